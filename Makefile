@@ -1,0 +1,53 @@
+# Every target builds what it needs under .venvs/, with only Python 3.10+ and make.
+AIRFLOW ?= 3.3.2
+PYTHON ?= python3
+ARGS ?=
+
+# Older Airflow releases break on today's libraries, so each is resolved as of a date on which it worked.
+AS_OF_2.10.5 := 2025-02-15
+AS_OF_2.11.2 := 2026-03-20
+AS_OF_3.0.6 := 2025-09-05
+AS_OF_3.1.8 := 2026-03-20
+AS_OF_3.2.2 := 2026-06-01
+
+UV := .venvs/uv/bin/uv
+ENV := .venvs/$(AIRFLOW)
+INSTALL := $(UV) pip install --quiet --python $(ENV)/bin/python $(addprefix --exclude-newer ,$(AS_OF_$(AIRFLOW))) \
+	"apache-airflow==$(AIRFLOW)" --compile-bytecode --editable
+
+.PHONY: demo test stress chaos bench lint env
+
+demo: $(ENV)/.installed
+	$(ENV)/bin/sla-triggers demo $(ARGS)
+
+test: env
+	$(ENV)/bin/python -m pytest $(ARGS)
+
+stress: env
+	$(ENV)/bin/python -m pytest -m stress $(ARGS)
+
+chaos: env
+	$(ENV)/bin/python -m benchmarks.chaos $(ARGS)
+
+bench: env $(ENV)/.installed-bench
+	$(ENV)/bin/python -m benchmarks.bench $(ARGS)
+
+lint: $(ENV)/.installed-lint
+	$(ENV)/bin/ruff check .
+	$(ENV)/bin/ruff format --check .
+	$(ENV)/bin/mypy
+
+env: $(ENV)/.installed-test
+
+$(UV):
+	$(PYTHON) -m venv .venvs/uv
+	.venvs/uv/bin/python -m pip install --quiet uv
+
+$(ENV)/.installed: pyproject.toml | $(UV)
+	$(UV) venv --quiet --allow-existing --python .venvs/uv/bin/python $(ENV)
+	$(INSTALL) .
+	touch $@
+
+$(ENV)/.installed-%: $(ENV)/.installed
+	$(INSTALL) ".[$*]"
+	touch $@

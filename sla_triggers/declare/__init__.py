@@ -1,0 +1,1 @@
+"""Turns what a DAG declares into watchers."""

@@ -1,0 +1,1 @@
+"""Calls callbacks, on a worker or in the triggerer."""

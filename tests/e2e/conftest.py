@@ -1,0 +1,64 @@
+"""One real Airflow for all the end-to-end tests. Most of them only wait, so several run at a time."""
+
+import inspect
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from tests.harness.deployment import AIRFLOW_3, ROOT, Deployment
+from tests.harness.docs import documented_policy
+from tests.harness.servers import Listeners
+
+CALLBACK_TIMEOUT = 8
+
+
+@pytest.fixture(scope="session")
+def airflow(request):
+    deployment = Deployment({"sla_triggers.callback_timeout": CALLBACK_TIMEOUT})
+    deployment.listeners = Listeners()
+    try:
+        deployment.extra_env |= deployment.listeners.env
+        if AIRFLOW_3:
+            deployment.passwords["finance"] = "finance"
+            deployment.settings["core.simple_auth_manager_users"] = "admin:admin,finance:viewer"
+            deployment.settings["core.auth_manager"] = "per_dag_rights.PerDagRights"
+        for source in Path(__file__).with_name("dags").glob("*.py"):
+            deployment.deploy(source)
+        shutil.copytree(ROOT / "example_dags" / "plugins", deployment.home / "plugins")
+        # The policy meets every DAG of the suite, so the others show that it does no harm.
+        (deployment.home / "config" / "airflow_local_settings.py").write_text(documented_policy())
+        deployment.boot()
+        yield deployment
+    finally:
+        deployment.close(keep_files=request.session.testsfailed > 0)
+        deployment.listeners.remove()
+
+
+_results = pytest.StashKey[dict]()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """The first `concurrent` test starts them all in threads; each then reports its own result."""
+    if not pyfuncitem.get_closest_marker("concurrent"):
+        return None
+    session = pyfuncitem.session
+    if _results not in session.stash:
+        airflow = pyfuncitem.funcargs["airflow"]
+        pool = ThreadPoolExecutor(int(os.environ.get("SLA_TEST_THREADS", 8 if airflow.postgres else 4)))
+        session.stash[_results] = {
+            item: pool.submit(_call, item, airflow)
+            for item in session.items
+            if item.get_closest_marker("concurrent") and not any(mark.args[0] for mark in item.iter_markers("skipif"))
+        }
+        session.addfinalizer(lambda: pool.shutdown(wait=False, cancel_futures=True))
+    session.stash[_results][pyfuncitem].result()
+    return True
+
+
+def _call(item, airflow):
+    available = {"airflow": airflow, **(item.callspec.params if hasattr(item, "callspec") else {})}
+    item.obj(**{name: available[name] for name in inspect.signature(item.obj).parameters})

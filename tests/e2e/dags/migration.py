@@ -1,0 +1,53 @@
+"""Airflow 2 DAGs for test_migration.py. Those named policy_* get their watcher from the cluster policy."""
+
+from datetime import timedelta
+
+from probes import LONG_AGO, Quick, TaskGroup, Work, dag, hear, manual, recipient, task, wait_at_gate, write_down
+
+from sla_triggers import Sla, add_sla_watcher
+
+SOON = timedelta(seconds=15)
+
+
+def old_callback(dag, task_list, blocking_task_list, slas, blocking_tis):
+    """Touches all that callbacks in public DAGs rely on."""
+    first, blocker = slas[0], blocking_tis[0]
+    write_down(
+        dag_id=dag.dag_id,
+        run_id=blocker.run_id,
+        params=dict(dag.params),
+        task_list=task_list,
+        blocking_task_list=blocking_task_list,
+        sla=[first.dag_id, first.task_id, first.execution_date.isoformat(), first.timestamp.isoformat()],
+        blocker=[blocker.dag_id, blocker.task_id, blocker.execution_date.isoformat(), blocker.state == "running"],
+        dates=[blocker.start_date, blocker.end_date],
+        log_url=blocker.log_url,
+        printed=f"{slas} {blocking_tis}",
+    )
+
+
+@dag(schedule=None, start_date=LONG_AGO, sla_miss_callback=old_callback, params={"team": "data"})
+def migrated():
+    @task(sla=timedelta(seconds=40))
+    def extract(ti=None):
+        wait_at_gate(ti)
+
+    with TaskGroup("publish", default_args={"sla": timedelta(seconds=40)}) as publish:
+        Quick(task_id="report")
+        Quick(task_id="opted_out", sla=None)
+    extract() >> publish >> Quick(task_id="relaxed", sla=timedelta(hours=1))
+
+
+add_sla_watcher(migrated())
+
+with manual("aip_57") as aip_57:
+    Work(task_id="limited", sla=SOON)
+    special = Work(task_id="special")
+own = Sla(SOON, watch=special, since="task_start", on_sla_miss_callback=recipient("its owner"))
+add_sla_watcher(aip_57, sla=["20s", own], since="task_start", on_sla_miss_callback=hear)
+
+with manual("policy_adopted", sla_miss_callback=old_callback):
+    Work(task_id="work", sla=SOON)
+
+with manual("policy_refused", sla_miss_callback=lambda too, few: None):
+    Quick(task_id="work", sla=SOON)

@@ -1,0 +1,58 @@
+"""Every example DAG, as shipped, with no connection of its own."""
+
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from tests.e2e.test_companion import next_minute
+from tests.harness.deployment import ROOT
+from tests.harness.run import instant
+
+pytestmark = pytest.mark.concurrent
+
+EXAMPLES = ROOT / "example_dags"
+PRINTED = {
+    "sla_escalation": [", warning: SLA", ", miss: SLA", 'PAGE: SLA "pager"', ", recovery: SLA"],
+    "sla_task_start": ["Too slow: [('load', 2)]"],
+    "sla_run_start": ['PAGE: SLA "run within 20s" of sla_run_start'],
+    "sla_scheduled_start": ["is late, blocked by ['extract']"],
+    "sla_no_worker": ["to page, from the triggerer"],
+    "sla_must_start": ["load (not started) had not started by then, blocked by wait_for_input"],
+    "sla_from_airflow_2": ["Late in sla_from_airflow_2:", "Blocked by extract: http"],
+}
+
+
+def run_example(airflow, name):
+    airflow.deploy(EXAMPLES / f"{name}.py")
+    run = airflow.trigger(name)
+    assert run.finish() == "success"
+    return run
+
+
+@pytest.mark.parametrize("name", PRINTED)
+def test_an_example_prints_its_alerts_in_order(airflow, name):
+    log = run_example(airflow, name).log("sla_watcher" if name == "sla_from_airflow_2" else "sla")
+    positions = [log.index(line) for line in PRINTED[name]]
+    assert positions == sorted(positions)
+
+
+def test_the_time_of_day_example(airflow):
+    run = run_example(airflow, "sla_time_of_day")
+    pack, whole = run.record()["slas"]
+    local = instant(pack["deadline"]).astimezone(ZoneInfo("Europe/London"))
+    assert (f"{local:%H:%M:%S}", local.weekday() < 5) == ("09:00:00", True)
+    assert whole["outcome"] == "met"
+    assert (instant(whole["deadline"]) - run.started_at).total_seconds() == 7200
+
+
+def test_the_companion_example(airflow):
+    start, cron = next_minute()
+    scaled_down = {'"0 2 * * *"': repr(cron), "datetime(2026, 1, 1, tzinfo=timezone.utc)": start, '"30m"': '"10s"'}
+    airflow.deploy(EXAMPLES / "sla_companion.py", scaled_down)
+    run = airflow.first_run("sla_companion__sla")
+    run.wait("the page", lambda: "PAGE: SLA" in run.log())
+    assert run.sla()["reason"] == "no_run"
+
+
+def test_no_example_is_left_out(airflow):
+    assert {file.stem for file in EXAMPLES.glob("*.py")} == {*PRINTED, "sla_time_of_day", "sla_companion"}

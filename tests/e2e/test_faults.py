@@ -1,0 +1,155 @@
+"""Real faults on the running stack. Each test has the stack to itself, and plays several runs through one fault."""
+
+import time
+from datetime import timedelta
+
+import pytest
+
+from tests.harness.deployment import AIRFLOW_3, STARTS_IN_TRIGGERER, VERSION
+from tests.harness.run import instant, sleep_until
+from tests.harness.servers import postgres_bin
+
+needs_postgres = pytest.mark.skipif(not postgres_bin(), reason="needs PostgreSQL")
+
+
+def start(airflow, *dag_ids, **arguments):
+    runs = [airflow.trigger(dag_id, **arguments) for dag_id in dag_ids]
+    for run in runs:
+        run.wait_watched()
+        run.wait_task("work", "running", "deferred")
+    return runs
+
+
+def who_heard(run):
+    return sorted(call["who"] for call in run.heard(event="miss"))
+
+
+@pytest.fixture(autouse=True)
+def whole_stack(airflow):
+    """Leave every service running, whatever the test did."""
+    yield
+    airflow.reviving = True
+    for service in airflow.services.keys() - airflow.processes.keys():
+        airflow.start(service)
+    airflow.wait_for("Airflow to recover", airflow.is_up)
+    airflow.reviving = False
+
+
+def test_the_triggerer_is_killed_before_across_and_after_deadlines(airflow):  # 50481
+    (already_told,) = start(airflow, "short_sla")
+    across, after, limited, in_time, unseen = start(
+        airflow, "due_in_outage", "due_after_outage", "own_limit", "ends_unseen", "ends_unseen"
+    )
+    already_told.wait_heard()
+    observed_deadline = limited.wait("its start to be seen", lambda: limited.sla()["deadline"])
+    airflow.kill("triggerer")
+    in_time.release("work")
+    sleep_until(instant(unseen.sla()["deadline"]), plus=2)
+    unseen.release("work")
+    sleep_until(instant(unseen.sla()["deadline"]), plus=12)
+    airflow.start("triggerer")
+
+    for run, count in ((across, 2), (after, 2), (limited, 1)):
+        run.wait_heard(count)
+    runs = (already_told, across, after, limited, in_time, unseen)
+    for run in runs:
+        run.release("work")
+    assert [run.finish() for run in runs] == ["success"] * 6
+    assert [who_heard(run) for run in runs[:5]] == [["team"], ["pager", "team"], ["pager", "team"], ["team"], []]
+    assert instant(limited.heard()[0]["deadline"]) <= instant(observed_deadline)
+    # Only exact times can tell the two runs apart that ended while nobody looked.
+    has_exact_times = not AIRFLOW_3 or VERSION >= (3, 2)
+    outcomes = (in_time.sla()["outcome"], unseen.sla()["outcome"], who_heard(unseen))
+    assert outcomes == (("met", "missed", ["team"]) if has_exact_times else ("unknown", "unknown", []))
+
+
+def test_with_no_triggerer_the_alert_still_comes_and_says_why_it_is_late(airflow):
+    airflow.kill("triggerer")
+    run = airflow.trigger("short_sla")
+    (alert,) = run.wait_heard()
+    assert alert["summary"].endswith("this alert is late because no triggerer was running the watcher.")
+    assert "No triggerer was running" in run.record()["warnings"][0]
+    print("lag", alert["at"] - instant(alert["deadline"]).timestamp())
+
+    # It goes on coming back, and a triggerer that appears takes over.
+    run.wait_task("sla", "deferred")
+    query = "SELECT trigger_timeout FROM task_instance WHERE run_id = :run AND task_id = 'sla'"
+    assert instant(airflow.sql(query, run=run.run_id)[0][0]) < instant(alert["noticed_at"]) + timedelta(minutes=4)
+    check = airflow.command("check", env={"AIRFLOW__CORE__DAGS_FOLDER": str(airflow.home / "gates")})
+    assert (check.returncode, "No triggerer is alive" in check.stdout) == (1, True)
+    airflow.start("triggerer")
+    assert run.finish("work") == "success"
+    assert [call["event"] for call in run.heard()] == ["miss", "recovery"]
+
+
+def test_with_the_scheduler_dead_and_then_every_slot_taken_the_miss_is_still_delivered(airflow):
+    late, pager_only = start(airflow, "deferred_work", "pager_only")
+    late.wait_task("work", "deferred"), pager_only.wait_task("work", "deferred")
+    airflow.kill("scheduler")
+    late.wait_heard(who="pager")
+    assert late.heard(who="team") == []
+    airflow.start("scheduler", {"AIRFLOW__CORE__PARALLELISM": "3"})
+    late.wait_heard(who="team")
+    assert (late.finish("work"), pager_only.finish("work")) == ("success", "success")
+    assert (who_heard(late), who_heard(pager_only)) == (["pager", "team"], ["pager"])
+
+    late, pager_only = start(airflow, "deferred_work", "pager_only")
+    hogs = [airflow.trigger("slot_hog") for _ in range(3)]
+    for hog in hogs:
+        hog.wait_task("work", "running")
+    for run in (late, pager_only):
+        run.wait_heard(who="pager")
+        run.release("work")
+    late.wait_task("work", "success")
+    assert pager_only.finish() == "success"
+    assert pager_only.task("sla").used_worker == (not STARTS_IN_TRIGGERER)
+    assert (late.task("sla").state, late.heard(who="team")) == ("scheduled", [])
+    assert [run.finish("work") for run in (*hogs, late)] == ["success"] * 4
+    assert (who_heard(late), who_heard(pager_only)) == (["pager", "team"], ["pager"])
+    airflow.restart("scheduler")
+
+
+@needs_postgres
+def test_the_database_is_away_across_a_deadline(airflow):
+    late, in_time = start(airflow, "deferred_work", "deferred_in_time")
+    late.wait_task("work", "deferred"), in_time.wait_task("work", "deferred")
+    sleep_until(instant(late.sla()["deadline"]), plus=-20)
+    airflow.reviving = True
+    airflow.postgres.stop()
+    time.sleep(30)
+    airflow.postgres.start()
+    late.wait_heard(2)
+    assert (late.finish("work"), in_time.finish("work")) == ("success", "success")
+    assert (who_heard(late), who_heard(in_time)) == (["pager", "team"], [])
+
+
+_REFUSE_STATE_READS = """
+CREATE OR REPLACE FUNCTION refuse_state_reads() RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF current_setting('application_name') = 'triggerer' AND strpos(current_query(), 'task_instance.run_id IN') > 0 THEN
+        RAISE EXCEPTION 'state reads are refused';
+    END IF;
+    RETURN true;
+END $$;
+CREATE POLICY refusal ON task_instance USING (refuse_state_reads());
+ALTER TABLE task_instance ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY
+"""
+
+
+@needs_postgres
+def test_state_reads_fail_across_a_deadline(airflow):
+    late, in_time = start(airflow, "deferred_work", "deferred_in_time")
+    airflow.reviving = VERSION in ((3, 0), (3, 1))  # Their triggerer exits when it cannot serve a request.
+    sleep_until(instant(late.sla()["deadline"]), plus=-8)
+    airflow.sql(_REFUSE_STATE_READS)
+    try:
+        sleep_until(instant(late.sla()["deadline"]), plus=8)
+        if not airflow.reviving:
+            late.wait("the warning", lambda: "Task states could not be read" in late.log())
+        assert late.heard() == []
+    finally:
+        airflow.sql("ALTER TABLE task_instance DISABLE ROW LEVEL SECURITY; DROP POLICY refusal ON task_instance")
+    late.wait_heard(2)
+    assert (late.finish("work"), in_time.finish("work")) == ("success", "success")
+    assert (who_heard(late), who_heard(in_time), in_time.sla()["outcome"]) == (["pager", "team"], [], "met")
+    assert airflow.reviving or late.record()["warnings"][0].startswith("Task states could not be read")

@@ -1,0 +1,149 @@
+"""What people do to a run while it is watched: clear, mark, pause, edit, test locally."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.harness.deployment import STARTS_IN_TRIGGERER
+from tests.harness.run import instant, sleep_until
+
+pytestmark = pytest.mark.concurrent
+
+DEPLOYED = Path(__file__).with_name("deployed")
+
+
+def watching_again(run, tries):
+    run.wait("the next try", lambda: (run.task("sla").state, run.task("sla").tries) == ("deferred", tries))
+
+
+def test_a_paused_dag_alerts_from_the_triggerer_and_owes_the_rest_until_unpaused(airflow):
+    run = airflow.trigger("to_be_paused")
+    run.wait_watched()
+    run.wait_task("work", "running")
+    airflow.set_paused("to_be_paused", True)
+    run.wait_heard(who="pager")
+    run.wait_task("sla", "scheduled")
+    assert run.heard(who="team") == []
+    airflow.set_paused("to_be_paused", False)
+    assert run.finish("work") == "success"
+    assert [call["who"] for call in run.heard()] == ["pager", "team"]
+
+
+def test_a_watcher_cleared_before_the_deadline_keeps_it(airflow):
+    run = airflow.trigger("medium_sla")
+    deadline = run.wait_watched()
+    run.clear("sla")
+    assert instant(run.wait_heard()[0]["deadline"]) == deadline
+    assert run.finish("work") == "success"
+    assert (len(run.heard()), run.task("sla").tries) == (1, 2)
+
+
+def test_a_watcher_cleared_after_the_alert_never_sends_a_new_one(airflow):
+    run = airflow.trigger("short_sla")
+    run.wait_heard()
+    watching_again(run, tries=1)
+    run.clear("sla")
+    watching_again(run, tries=2)
+    assert run.finish("work") == "success"
+    # Where the watcher starts on a worker, Airflow wipes its record, so the same alert comes again.
+    misses = run.heard(event="miss")
+    assert (len(misses), len({call["alert_id"] for call in misses})) == (1 if STARTS_IN_TRIGGERER else 2, 1)
+    assert (len(run.heard(event="recovery")), run.sla()["outcome"]) == (1, "missed")
+
+
+@pytest.mark.parametrize(("dag_id", "events"), [("long_sla", []), ("short_sla", ["miss", "recovery"])])
+@pytest.mark.parametrize("action", ["cleared", "marked"])
+def test_a_watched_task_cleared_or_marked_before_and_after_the_deadline(airflow, dag_id, events, action):
+    run = airflow.trigger(dag_id)
+    run.wait_task("work", "running")
+    run.wait_heard() if events else run.wait_watched()
+    if action == "marked":
+        run.mark("success", "work")
+    else:
+        run.clear("work")
+        run.wait("the second try", lambda: (run.task("work").state, run.task("work").tries) == ("running", 2))
+        run.release("work")
+    assert run.finish() == "success"
+    assert [call["event"] for call in run.heard()] == events
+
+
+def test_a_watched_task_marked_failed_is_a_miss(airflow):
+    run = airflow.trigger("long_sla")
+    run.wait_task("work", "running")
+    run.mark("failed", "work")
+    assert run.finish() == "failed"
+    assert [call["reason"] for call in run.heard()] == ["failed"]
+
+
+@pytest.mark.parametrize(("dag_id", "alerts"), [("medium_sla", 0), ("short_sla", 1)])
+@pytest.mark.parametrize(("state", "task_id"), [("success", "sla"), ("failed", None), ("success", None)])
+def test_a_marked_watcher_or_run_ends_and_says_no_more(airflow, dag_id, alerts, state, task_id):
+    run = airflow.trigger(dag_id)
+    run.wait_heard(alerts) if alerts else None
+    deadline = run.wait_watched()
+    watching_again(run, tries=1)
+    run.mark(state, task_id)
+    if task_id:
+        sleep_until(deadline, plus=5)
+    assert run.finish("work") == state
+    assert (run.task("sla").state, len(run.heard(event="miss"))) == (state, alerts)
+
+
+def test_a_running_run_cleared_before_the_deadline_keeps_it(airflow):
+    run = airflow.trigger("long_sla")
+    deadline = run.wait_watched()
+    run.wait_task("work", "running")
+    run.clear()
+    watching_again(run, tries=2)
+    assert run.finish("work") == "success"
+    assert (instant(run.sla()["deadline"]), run.sla()["outcome"], run.heard()) == (deadline, "met", [])
+
+
+@pytest.mark.parametrize("dag_id", ["short_sla", "short_scheduled_sla"])
+def test_a_finished_run_that_is_cleared_starts_a_new_record(airflow, dag_id):
+    run = airflow.trigger(dag_id)
+    run.wait_heard()
+    assert run.finish("work") == "success"
+    run.hold("work")
+    run.clear()
+    if dag_id == "short_sla":  # A new start, so a new deadline, and a new alert.
+        first, second = run.wait_heard(2, event="miss")
+        assert first["alert_id"] != second["alert_id"]
+        assert instant(second["deadline"]) > instant(first["deadline"])
+    else:
+        run.wait("the second try", lambda: (run.task("sla").state, run.task("sla").tries) == ("success", 2))
+        assert (run.sla()["reason"], run.xcom("sla_missed"), len(run.heard())) == (
+            "the run was cleared, and restarted after its deadline",
+            None,
+            1,
+        )
+    assert run.finish("work") == "success"
+
+
+def test_a_task_removed_in_mid_run_counts_as_finished(airflow):
+    airflow.deploy(DEPLOYED / "edited.py")
+    run = airflow.trigger("edited")
+    run.wait_watched()
+    run.wait_task("work", "running")
+    time.sleep(1)
+    airflow.deploy(DEPLOYED / "edited.py", {'work >> Quick(task_id="doomed")': ""})
+    run.wait_task("doomed", "removed")
+    assert run.finish("work") == "success"
+    assert (run.sla()["outcome"], run.heard()) == ("met", [])
+
+
+@pytest.mark.smoke
+def test_local_tests_finish_without_waiting_or_alerting(airflow):
+    airflow.deploy(DEPLOYED / "local_test.py")
+    airflow.wait_for_dag("local_test")
+    file = str(airflow.dags / "local_test.py")
+    script = subprocess.run([sys.executable, file], env=airflow.env, capture_output=True, text=True, timeout=600)
+    assert script.returncode == 0, script.stderr
+    assert script.stdout.splitlines()[-1].endswith("success")
+    for output in (script.stdout + script.stderr, airflow.run("dags", "test", "local_test")):
+        assert "neither waits nor alerts" in output
+        assert "work must have finished by" in output
+    assert [call for call in airflow.heard() if call["dag_id"] == "local_test"] == []

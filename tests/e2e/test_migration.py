@@ -1,0 +1,75 @@
+"""Airflow 2 DAGs, with `add_sla_watcher` as their only change."""
+
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
+
+import pytest
+
+from tests.harness.deployment import AIRFLOW_3
+from tests.harness.run import instant
+
+pytestmark = pytest.mark.concurrent
+
+
+@pytest.mark.skipif(AIRFLOW_3, reason="only Airflow 2 has the old checker")
+def test_the_same_tasks_are_reported_as_by_airflow_2s_own_checker(airflow):
+    # The second run's interval ends 30 s from now.
+    start = (datetime.now(timezone.utc) - timedelta(hours=2, seconds=-30)).replace(microsecond=0)
+    source = Path(__file__).with_name("deployed") / "side_by_side.py"
+    airflow.deploy(source, {"datetime.datetime.min.replace(tzinfo=datetime.timezone.utc)": repr(start)})
+    second = start + timedelta(hours=1)
+
+    def reported(dag_id):
+        calls = [call["late"] for call in airflow.heard() if call["dag_id"] == dag_id]
+        return [late for call in calls if (late := sorted(task for task, date in call if instant(date) == second))]
+
+    airflow.wait_for("both to report", lambda: reported("old_checker") and reported("new_watcher"), 300)
+    runs = [airflow.runs(dag_id)[1] for dag_id in ("old_checker", "new_watcher")]
+    assert [run.finish("slow") for run in runs] == ["success", "success"]
+    assert reported("old_checker") == reported("new_watcher") == [["behind", "slow"]]
+    assert instant(runs[1].sla("sla_watcher")["deadline"]) == second + timedelta(hours=1, seconds=45)
+    assert airflow.sql("SELECT 1 FROM sla_miss WHERE dag_id = 'new_watcher'") == []
+
+
+@pytest.mark.smoke
+def test_an_old_callback_runs_unchanged_once_for_the_tasks_that_are_late_together(airflow):
+    run = airflow.trigger("migrated", dated=False)
+    (call,) = run.wait_heard()
+    assert run.finish("extract") == "success"
+    assert len(run.heard()) == 1
+
+    date = call["sla"][2]
+    assert abs(instant(date) - run.started_at) < timedelta(minutes=2)
+    assert call["task_list"] == f"extract on {date}\npublish.report on {date}"
+    assert call["blocking_task_list"] == f"extract on {date}"
+    assert (call["sla"][:2], call["params"]) == (["migrated", "extract"], {"team": "data"})
+    assert call["blocker"] == ["migrated", "extract", date, True]
+    assert (call["dates"][0] is None) == AIRFLOW_3
+    assert call["log_url"].startswith(airflow.url) and "extract" in call["log_url"]
+    assert f"<TaskInstance: migrated.extract {run.run_id} [running]>" in call["printed"]
+    assert [sla["outcome"] for sla in run.record("sla_watcher")["slas"]] == ["missed", "met"]
+
+
+def test_aip_57s_run_sla_time_limits_and_a_tasks_own_callback(airflow):
+    run = airflow.trigger("aip_57")
+    run.wait_heard(3)
+    assert run.finish("limited", "special") == "success"
+    assert sorted((call["name"], call["who"]) for call in run.heard()) == [
+        ("limited within 15s of task start", "team"),
+        ("run within 20s", "team"),
+        ("special within 15s of task start", "its owner"),
+    ]
+
+
+def test_the_documented_policy_adopts_a_dag_that_nobody_edited(airflow):
+    run = airflow.trigger("policy_adopted")
+    assert run.wait_heard()[0]["sla"][1] == "work"
+    assert run.finish("work") == "success"
+    assert (run.task("sla_watcher").state, len(run.heard())) == ("success", 1)
+
+
+def test_a_dag_that_the_policy_cannot_handle_is_logged_and_still_runs(airflow):
+    run = airflow.trigger("policy_refused")
+    assert (run.finish(), run.task("sla_watcher").tries) == ("success", None)
+    logs = [file.read_text() for file in (airflow.home / "logs").rglob("migration.py.log")]
+    assert any("The SLAs of policy_refused are not watched" in log for log in logs)

@@ -1,0 +1,139 @@
+"""Work that a test ends when it likes, and callbacks that write down what they hear. Importable by every service."""
+
+import asyncio
+import functools
+import json
+import os
+import time
+from datetime import datetime, timezone
+from pathlib import Path
+
+from airflow import __version__
+from airflow.triggers.base import BaseTrigger, TaskSuccessEvent
+
+if __version__.startswith("2."):
+    from airflow.datasets import Dataset as Asset
+    from airflow.decorators import dag, task
+    from airflow.models import DAG, BaseOperator, Variable
+    from airflow.sensors.base import BaseSensorOperator
+    from airflow.utils.task_group import TaskGroup
+
+    FAIL_FAST = {"fail_stop": True}
+else:
+    from airflow.sdk import DAG, Asset, BaseOperator, BaseSensorOperator, TaskGroup, Variable, dag, task
+
+    FAIL_FAST = {"fail_fast": True}
+
+__all__ = ["DAG", "Asset", "TaskGroup", "Variable", "dag", "task"]
+
+HOME = Path(os.environ["AIRFLOW_HOME"])
+LONG_AGO = datetime(2024, 1, 1, tzinfo=timezone.utc)
+
+
+def manual(dag_id, **arguments):
+    return DAG(dag_id, **{"schedule": None, "start_date": LONG_AGO, "catchup": False, **arguments})
+
+
+def gate_of(ti):
+    index = f".{ti.map_index}" if ti.map_index is not None and ti.map_index >= 0 else ""
+    return HOME / "gates" / f"{ti.dag_id}.{ti.run_id}.{ti.task_id}{index}"
+
+
+def wait_at_gate(ti):
+    while not gate_of(ti).exists():
+        time.sleep(0.2)
+    if gate_of(ti).read_text() == "fail":
+        raise RuntimeError("told to fail")
+
+
+class Quick(BaseOperator):
+    def execute(self, context):
+        pass
+
+
+class Work(BaseOperator):
+    """Holds a worker until released."""
+
+    def __init__(self, *, item=None, **kwargs):
+        super().__init__(**kwargs)
+        self.item = item
+
+    def execute(self, context):
+        wait_at_gate(context["ti"])
+
+
+class DeferredWork(BaseOperator):
+    """Waits in the triggerer until released, and ends there."""
+
+    def execute(self, context):
+        self.defer(trigger=GateTrigger(str(gate_of(context["ti"]))), method_name="execute")
+
+
+class GateTrigger(BaseTrigger):
+    def __init__(self, gate):
+        super().__init__()
+        self.gate = gate
+
+    def serialize(self):
+        return "probes.GateTrigger", {"gate": self.gate}
+
+    async def run(self):
+        while not os.access(self.gate, os.F_OK):  # noqa: ASYNC110
+            await asyncio.sleep(0.2)
+        yield TaskSuccessEvent()
+
+
+class PokingWork(BaseSensorOperator):
+    def poke(self, context):
+        return gate_of(context["ti"]).exists()
+
+
+def write_down(**facts):
+    with (HOME / "heard.jsonl").open("a") as file:
+        file.write(json.dumps({"at": time.time(), **facts}, default=str) + "\n")
+
+
+def hear(context, who="team", **extra):
+    alert = context["sla"]
+    lists = {
+        name: [[item.task_id, item.map_index, item.state] for item in getattr(alert, name)]
+        for name in ("tasks", "blocking")
+    }
+    write_down(**(vars(alert) | lists), who=who, on_worker="ti" in context, context=sorted(context), **extra)
+
+
+def recipient(who):
+    return functools.partial(hear, who=who)
+
+
+async def hear_async(context, who="pager", **extra):
+    hear(context, who, **extra)
+
+
+async def hang_async(context):
+    hear(context, "hanger")
+    await asyncio.sleep(3600)
+
+
+async def exit_async(context):
+    hear(context, "exiter")
+    raise SystemExit(3)
+
+
+async def flaky_async(context):
+    marker = HOME / f"{context['sla'].alert_id}.tried"
+    if not marker.exists():
+        marker.touch()
+        raise ConnectionError("first try")
+    hear(context, "flaky")
+
+
+async def chatter_async(context):
+    """Always has a request in flight when its time runs out."""
+    from asgiref.sync import sync_to_async
+
+    if "ti" in context:
+        hear(context, "chatterer")
+        return
+    while True:
+        await sync_to_async(Variable.get)("chatter", None)

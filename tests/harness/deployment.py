@@ -1,0 +1,196 @@
+"""A real Airflow of either major, with the handles that tests, benchmarks and the soak need."""
+
+import contextlib
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+import uuid
+from datetime import datetime, timezone
+from importlib.metadata import version
+from pathlib import Path
+
+import httpx
+import sqlalchemy
+
+from sla_triggers.cli.stack import LOOPBACK, LocalAirflow
+from tests.harness.run import RunHandle
+from tests.harness.servers import Postgres, Redis, postgres_bin
+
+VERSION = tuple(int(part) for part in version("apache-airflow").split(".")[:2])
+AIRFLOW_3 = VERSION >= (3, 0)
+STARTS_IN_TRIGGERER = not AIRFLOW_3 or VERSION >= (3, 3)
+ROOT = Path(__file__).parents[2]
+
+_SETTINGS = {
+    "core.parallelism": 24,
+    "core.max_active_runs_per_dag": 1000,
+    "core.max_active_tasks_per_dag": 1000,
+    "core.min_serialized_dag_update_interval": 0,
+    "core.min_serialized_dag_fetch_interval": 0,
+    # Two busy cores can be slow to import a DAG file.
+    "core.dagbag_import_timeout": 300,
+    "triggerer.job_heartbeat_sec": 2,
+    "triggerer.triggerer_health_check_threshold": 20,
+    "scheduler.orphaned_tasks_check_interval": 10,
+}
+# New and changed files are parsed at once, and the others hardly ever.
+_SETTINGS_3 = {
+    "dag_processor.refresh_interval": 2,
+    "dag_processor.min_file_process_interval": 3600,
+    "dag_processor.dag_file_processor_timeout": 300,
+    "dag_processor.parsing_processes": 1,
+}
+_SETTINGS_2 = {
+    "scheduler.dag_dir_list_interval": 2,
+    "scheduler.min_file_process_interval": 3600,
+    "scheduler.parsing_processes": 1,
+    "core.dag_file_processor_timeout": 300,
+    "api.auth_backends": "airflow.api.auth.backend.default",
+    "webserver.worker_refresh_batch_size": 0,
+    "database.load_default_connections": False,
+}
+
+
+class Deployment(LocalAirflow):
+    def __init__(self, settings=None, *, distributed=False):
+        home = Path(tempfile.mkdtemp(prefix="sla-triggers-test-"))
+        super().__init__(home, _SETTINGS | (_SETTINGS_3 if AIRFLOW_3 else _SETTINGS_2))
+        self._cleanup = contextlib.ExitStack()
+        self.postgres = Postgres() if postgres_bin() else None
+        if self.postgres:
+            self._cleanup.callback(self.postgres.remove)
+            self.settings["database.sql_alchemy_conn"] = self.postgres.url
+        elif not AIRFLOW_3 or distributed:
+            raise RuntimeError("This needs PostgreSQL's server programs: apt-get install postgresql")
+        if not AIRFLOW_3:
+            del self.services["api-server"], self.services["dag-processor"], self.settings["api.base_url"]
+            self.services["webserver"] = ["webserver", "-H", LOOPBACK, "-p", str(self.port), "--workers", "1"]
+            self.settings["webserver.base_url"] = self.url
+            (home / "webserver_config.py").write_text('AUTH_ROLE_PUBLIC = "Admin"\n')
+        if distributed:
+            self._distribute()
+        self.settings |= settings or {}
+        #: Start a service again when it exits, as a real deployment's supervisor would.
+        self.reviving = False
+        shutil.copytree(Path(__file__).with_name("config"), home / "config", ignore=shutil.ignore_patterns("__*"))
+        (home / "gates").mkdir()
+        self.dags.mkdir()
+        self._database = sqlalchemy.create_engine(self.settings["database.sql_alchemy_conn"], pool_pre_ping=True)
+
+    def _distribute(self):
+        redis = Redis(self.home)
+        self._cleanup.callback(redis.remove)
+        self.settings |= {
+            "core.executor": "CeleryExecutor",
+            "celery.broker_url": redis.url,
+            "celery.result_backend": f"db+{self.postgres.url}",
+            "celery.sync_parallelism": 1,
+        }
+        self.services["scheduler-2"] = self.services["scheduler"]
+        self.services["triggerer-2"] = self.services["triggerer"]
+        self.services["worker"] = ["celery", "worker", "--skip-serve-logs", "--concurrency", "8"]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, failure, *_):
+        self.close(keep_files=failure is not None)
+
+    def close(self, *, keep_files=False):
+        self.stop()
+        self._database.dispose()
+        self._cleanup.close()
+        if keep_files:
+            print(f"Airflow's logs are kept in {self.home}", file=sys.stderr)
+        else:
+            shutil.rmtree(self.home, ignore_errors=True)
+
+    def boot(self):
+        self.create_database()
+        for service in self.services:
+            self.start(service)
+        self.wait_for("Airflow to start", self.is_up, 400)
+
+    def start(self, name, env=None):
+        super().start(name, {"PGAPPNAME": name, **(env or {})})
+
+    def restart(self, name, env=None):
+        self.kill(name)
+        self.start(name, env)
+
+    def check_alive(self):
+        for name, process in list(self.processes.items()):
+            if self.reviving and process.poll() is not None:
+                self.restart(name)
+        if not self.reviving:
+            super().check_alive()
+
+    def is_up(self):
+        if AIRFLOW_3:
+            return super().is_up()
+        try:
+            health = self._http.get("/health").json()
+        except httpx.TransportError:
+            return False
+        return all(health[part]["status"] == "healthy" for part in ("scheduler", "triggerer"))
+
+    def api(self, method, path, body=None):
+        if AIRFLOW_3:
+            return super().api(method, path, body)
+        return self._decoded(self._http.request(method, f"/api/v1{path}", json=body))
+
+    def sql(self, statement, **parameters):
+        with self._database.begin() as connection:
+            result = connection.execute(sqlalchemy.text(statement), parameters)
+            return result.fetchall() if result.returns_rows else None
+
+    def command(self, *arguments, env=None):
+        """Run `sla-triggers` against this Airflow."""
+        program = Path(sys.executable).with_name("sla-triggers")
+        return subprocess.run([program, *arguments], env=self.env | (env or {}), capture_output=True, text=True)
+
+    def deploy(self, source, replacements=None):
+        """Put a DAG file in place, with some of its text replaced."""
+        text = source.read_text()
+        for old, new in (replacements or {}).items():
+            assert old in text, f"{source.name} has no {old!r}"
+            text = text.replace(old, new)
+        draft = self.home / f"{source.name}.draft"
+        draft.write_text(text)
+        draft.rename(self.dags / source.name)
+
+    def wait_for_dag(self, dag_id):
+        def parsed():
+            return self.sql("SELECT 1 FROM serialized_dag WHERE dag_id = :dag", dag=dag_id)
+
+        try:
+            self.wait_for(f"DAG {dag_id}", parsed, 300)
+        except RuntimeError as error:
+            raise RuntimeError(f"{error} Import errors: {self.sql('SELECT stacktrace FROM import_error')}") from None
+
+    def set_paused(self, dag_id, paused):
+        self.wait_for_dag(dag_id)
+        self.sql("UPDATE dag SET is_paused = :paused WHERE dag_id = :dag", dag=dag_id, paused=paused)
+
+    def trigger(self, dag_id, *, conf=None, dated=True, run_id=None):
+        """Start a run. Without ``dated`` it has no logical date, on the versions that allow that."""
+        self.set_paused(dag_id, False)
+        body = {"dag_run_id": run_id or f"run_{uuid.uuid4().hex[:8]}", "conf": conf or {}}
+        if AIRFLOW_3:
+            body["logical_date"] = datetime.now(timezone.utc).isoformat() if dated else None
+        assert self.api("POST", f"/dags/{dag_id}/dagRuns", body)
+        return RunHandle(self, dag_id, body["dag_run_id"])
+
+    def runs(self, dag_id):
+        rows = self.sql("SELECT run_id FROM dag_run WHERE dag_id = :dag ORDER BY id", dag=dag_id)
+        return [RunHandle(self, dag_id, run_id) for (run_id,) in rows]
+
+    def first_run(self, dag_id):
+        return self.wait_for(f"a run of {dag_id}", lambda: self.runs(dag_id), 240)[0]
+
+    def heard(self):
+        """Every call of a test callback so far."""
+        file = self.home / "heard.jsonl"
+        return [json.loads(line) for line in file.read_text().split("\n")[:-1]] if file.exists() else []

@@ -1,0 +1,13 @@
+"""The Python snippets in the docs, which the tests run as they stand."""
+
+import re
+
+from tests.harness.deployment import ROOT
+
+
+def snippets(page):
+    return re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+
+
+def documented_policy():
+    return next(code for code in snippets("docs/migration.md") if "def dag_policy" in code)

@@ -1,0 +1,131 @@
+"""The servers that the tests start for themselves, all on loopback."""
+
+import email
+import email.policy
+import glob
+import json
+import os
+import shutil
+import socket
+import socketserver
+import subprocess
+import tempfile
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+from aiosmtpd.controller import Controller
+
+from sla_triggers.cli.stack import LOOPBACK, free_port
+
+
+def postgres_bin():
+    """Return PostgreSQL's folder of programs, or None. SLA_TEST_DATABASE=sqlite hides it."""
+    found = [shutil.which("initdb"), *sorted(glob.glob("/usr/lib/postgresql/*/bin/initdb"), reverse=True)]
+    if os.environ.get("SLA_TEST_DATABASE") == "sqlite":
+        return None
+    return next((Path(path).resolve().parent for path in found if path), None)
+
+
+class Postgres:
+    def __init__(self):
+        self.port = free_port()
+        self.url = f"postgresql+psycopg2://airflow@{LOOPBACK}:{self.port}/airflow"
+        self._data = Path(tempfile.mkdtemp(prefix="sla-triggers-postgres-"))
+        self._user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root.
+        if self._user:
+            shutil.chown(self._data, self._user)
+        self._run("initdb", "-D", self._data, "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync")
+        self.start()
+        # Airflow's role is no superuser, so that row security can make its reads fail.
+        create = ["-c", "CREATE ROLE airflow LOGIN", "-c", "CREATE DATABASE airflow OWNER airflow"]
+        self._run("psql", "-h", LOOPBACK, "-p", self.port, "-U", "postgres", *create)
+
+    def _run(self, program, *arguments, check=True):
+        command = [postgres_bin() / program, *map(str, arguments)]
+        subprocess.run(command, user=self._user, cwd="/", check=check, stdout=subprocess.DEVNULL)
+
+    def start(self):
+        options = f"-h {LOOPBACK} -p {self.port} -k '' -c fsync=off -c max_connections=300"
+        self._run("pg_ctl", "start", "-w", "-D", self._data, "-l", self._data / "log", "-o", options)
+
+    def stop(self):
+        self._run("pg_ctl", "stop", "-w", "-D", self._data, "-m", "fast", check=False)
+
+    def remove(self):
+        self.stop()
+        shutil.rmtree(self._data)
+
+
+class Redis:
+    def __init__(self, folder):
+        port = free_port()
+        self.url = f"redis://{LOOPBACK}:{port}/0"
+        command = ["redis-server", "--bind", LOOPBACK, "--port", str(port), "--save", "", "--dir", folder]
+        self._process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+        for _ in range(100):
+            with socket.socket() as probe:
+                if probe.connect_ex((LOOPBACK, port)) == 0:
+                    return
+            time.sleep(0.1)
+
+    def remove(self):
+        self._process.kill()
+        self._process.wait()
+
+
+class Listeners:
+    """An SMTP server, a Slack-style webhook and a StatsD listener, each keeping what it receives."""
+
+    def __init__(self):
+        self.mails, self.posts, self.metrics = [], [], []
+        listeners = self
+
+        class Webhook(BaseHTTPRequestHandler):
+            def do_POST(self):
+                listeners.posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+                self.send_response(200)
+                self.send_header("Content-Length", "2")
+                self.end_headers()
+                self.wfile.write(b"ok")
+
+            def log_message(self, *_):
+                pass
+
+        class Statsd(socketserver.BaseRequestHandler):
+            def handle(self):
+                listeners.metrics += [line for line in self.request[0].decode().split("\n") if "sla_triggers." in line]
+
+        self._smtp = Controller(self, hostname=LOOPBACK, port=free_port(), ready_timeout=60)
+        self._smtp.start()
+        self._servers = [ThreadingHTTPServer((LOOPBACK, 0), Webhook), socketserver.UDPServer((LOOPBACK, 0), Statsd)]
+        for server in self._servers:
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+
+    async def handle_DATA(self, _server, _session, envelope):
+        self.mails.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
+        return "250 OK"
+
+    @property
+    def env(self):
+        webhook_port, statsd_port = (server.server_address[1] for server in self._servers)
+        plain = {"disable_ssl": True, "disable_tls": True, "from_email": "airflow@example.com"}
+        smtp = {"conn_type": "smtp", "host": LOOPBACK, "port": self._smtp.port, "extra": plain}
+        slack = {"conn_type": "slackwebhook", "password": f"http://{LOOPBACK}:{webhook_port}/hook"}
+        return {
+            "AIRFLOW_CONN_SMTP_DEFAULT": json.dumps(smtp),
+            "AIRFLOW_CONN_SLACK_DEFAULT": json.dumps(slack),
+            "AIRFLOW__METRICS__STATSD_ON": "True",
+            "AIRFLOW__METRICS__STATSD_HOST": LOOPBACK,
+            "AIRFLOW__METRICS__STATSD_PORT": str(statsd_port),
+            "AIRFLOW__METRICS__STATSD_DATADOG_ENABLED": "False",
+            "AIRFLOW__METRICS__STATSD_INFLUXDB_ENABLED": "True",  # Carries the dag_id tag.
+            "AIRFLOW__METRICS__METRICS_ALLOW_LIST": "sla_triggers",
+        }
+
+    def remove(self):
+        self._smtp.stop()
+        for server in self._servers:
+            server.shutdown()
+            server.server_close()

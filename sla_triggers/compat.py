@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import json
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
 from importlib import import_module
-from types import FrameType
+from types import FrameType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
@@ -29,7 +30,6 @@ AIRFLOW_3 = VERSION >= (3, 0)
 #: 3.1 and 3.2 ignore ``start_from_trigger``, and 3.0 tells such a trigger nothing about its run.
 CAN_START_IN_TRIGGERER = not AIRFLOW_3 or VERSION >= (3, 3)
 HAS_ASYNC_NOTIFIERS = VERSION >= (3, 1)
-HAS_UI_VIEWS = VERSION >= (3, 1)
 
 if TYPE_CHECKING or AIRFLOW_3:
     from airflow.providers.standard.triggers.temporal import DateTimeTrigger
@@ -122,7 +122,7 @@ def run_facts(dag_run: Any, watcher_id: str, outside: Outside | None) -> Run:
         logical_date=dag_run.logical_date and utc(dag_run.logical_date),
         cleared=bool(dag_run.clear_number),
         url=base_url() + ui_path(outside.dag_id if outside else dag_run.dag_id, dag_run.run_id),
-        next_start=outside and next_cron_start(outside.crons, outside.timezone, scheduled_start),
+        next_start=next_cron_start(outside.crons, outside.timezone, scheduled_start) if outside else None,
     )
 
 
@@ -136,7 +136,7 @@ def is_local_test(context: Any) -> bool:
     """
     Tell ``dag.test()`` and ``airflow dags test`` from a real run.
 
-    They run one task at a time, so a waiting watcher would starve its own work, and only the call stack gives them away.
+    They run one task at a time, so a waiting watcher would starve its own work, and only the stack gives them away.
     """
     modules = ("airflow.models.dag", "airflow.sdk.definitions.dag")
     return bool(context.get("test_mode")) or any(
@@ -165,7 +165,7 @@ async def cancel_safely(task: asyncio.Task[Any]) -> None:
 
 
 async def allow_sync_sdk_calls() -> None:
-    """Give the current task what Airflow gives a trigger's own, so that hooks can fetch connections as they do there."""
+    """Give the current task what Airflow gives a trigger's own, so that hooks can fetch connections."""
     if greenback := sys.modules.get("greenback"):
         await greenback.ensure_portal()
 
@@ -190,6 +190,24 @@ def declared_sla(task: Any) -> object:
 def switch_off_old_checker(task: Any) -> None:
     if not AIRFLOW_3:
         task.sla = None
+
+
+def old_checker_runs(dag: Any) -> bool:
+    return not AIRFLOW_3 and conf.getboolean("core", "check_slas") and dag.timetable.periodic
+
+
+def xcom_table() -> tuple[Any, Any, Callable[[Any], Any]]:
+    """Return the XCom table, its value column left undecoded so that one bad row stops nothing, and the decoder."""
+    from sqlalchemy import Text, cast
+
+    models = import_module("airflow.models.xcom")
+    if AIRFLOW_3:
+        table = models.XComModel.__table__
+        return table, cast(table.c.value, Text), json.loads
+    table = models.BaseXCom.__table__
+    if conf.getboolean("core", "enable_xcom_pickling"):
+        return table, table.c.value, lambda value: models.BaseXCom.deserialize_value(SimpleNamespace(value=value))
+    return table, table.c.value, json.loads
 
 
 def cron_schedule(dag: Any) -> tuple[Sequence[str], str | int] | None:

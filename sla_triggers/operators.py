@@ -204,7 +204,7 @@ class SlaWatchOperator(BaseOperator):
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Any) -> Any:
         """Airflow would fail the task when its trigger fails or times out, just when an alert matters most."""
         if next_method != compat.TRIGGER_FAILED:
-            return super().resume_execution(next_method, next_kwargs, context)  # type: ignore[no-untyped-call]
+            return super().resume_execution(next_method, next_kwargs, context)
         failure = next_kwargs or {}
         if "timeout" in str(failure.get("error")).lower():
             return visit(self, context, Arrival.TIMEOUT)

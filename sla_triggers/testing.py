@@ -114,7 +114,7 @@ def _context(watcher: SlaWatchOperator, run: Run) -> dict[str, Any]:
         "run_id": run.run_id,
         "ds": run.scheduled_start.date().isoformat(),
         "ts": run.scheduled_start.isoformat(),
-        "params": watcher.params.dump(),
+        "params": dict(watcher.params),
         "macros": compat.macros(),
     }
 

@@ -53,7 +53,7 @@ class SlaDeadlineTrigger(DateTimeTrigger):
         except Exception as error:
             raise TypeError(f"moment={moment!r} is not usable ({error}). Give a datetime with a time zone.") from None
         ids = [task_ids] if isinstance(task_ids, str) else list(task_ids or ())
-        if plan is None and not all(isinstance(one, str) and one for one in (dag_id, run_id, *(ids or [None]))):
+        if plan is None and not all(isinstance(one, str) and one for one in (dag_id, run_id, *(ids or [""]))):
             raise TypeError(
                 f"dag_id={dag_id!r}, run_id={run_id!r} and task_ids={task_ids!r} do not say what to watch. "
                 "Give all three as text, with at least one task id."

@@ -41,7 +41,7 @@ def _ask_airflow(options: argparse.Namespace, out: TextIO) -> int:
 
 
 def _take_stdout() -> TextIO:
-    """Keep standard output for the result. Airflow, its plugins and DAG files print there too, so send them to stderr."""
+    """Keep standard output for the result. Airflow, its plugins and DAG files print there too; they get stderr."""
     sys.stdout.flush()
     out = os.fdopen(os.dup(1), "w", encoding="utf-8", newline="")
     os.dup2(2, 1)

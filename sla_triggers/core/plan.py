@@ -23,6 +23,7 @@ from sla_triggers.core.words import Event, IfFailed, Since, Until
 
 FORMAT = 1
 MAX_INSTANCES = 20_000
+COMPANION_SUFFIX = "__sla"
 
 
 class FormatError(ValueError):

@@ -24,7 +24,7 @@ def next_look(plan: Plan, progress: Mapping[str, Progress]) -> datetime | None:
 
 
 def deferral_timeout(plan: Plan, progress: Mapping[str, Progress], now: datetime) -> timedelta:
-    moments = []
+    moments: list[datetime] = []
     for sla, case in _open(progress):
         if case.outcome == Outcome.PENDING:
             moments += _moments(plan, sla, case)

@@ -6,12 +6,11 @@ from typing import Any
 
 from sla_triggers import compat
 from sla_triggers.compat import DAG
-from sla_triggers.core.plan import Outside
+from sla_triggers.core.plan import COMPANION_SUFFIX, Outside
 from sla_triggers.core.words import Event, Since, refusal
 from sla_triggers.declare.shape import require_dag
 from sla_triggers.operators import SlaWatchOperator, slas_from
 
-SUFFIX = "__sla"
 _SHARED_DEFAULT_ARGS = {event.argument for event in Event} | {
     "owner",
     "queue",
@@ -47,7 +46,7 @@ def companion_dag(dag: DAG, **watcher_keywords: Any) -> DAG:
             raise refusal("since", sla.since, "cannot be seen from a companion DAG", fix)
 
     companion = DAG(
-        dag.dag_id + SUFFIX,
+        dag.dag_id + COMPANION_SUFFIX,
         description=f"Watches the SLAs of {dag.dag_id}.",
         schedule=dag.timetable,
         start_date=dag.start_date,
@@ -62,7 +61,7 @@ def companion_dag(dag: DAG, **watcher_keywords: Any) -> DAG:
         user_defined_macros=dag.user_defined_macros,
         user_defined_filters=dag.user_defined_filters,
         access_control=dag.access_control,
-        tags=sorted(dag.tags or ()),  # type: ignore[arg-type]
+        tags=sorted(dag.tags or ()),
     )
     companion.fileloc, companion.timezone = dag.fileloc, dag.timezone
     # The block registers the DAG with Airflow, even if the caller drops the result.

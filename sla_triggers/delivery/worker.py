@@ -46,7 +46,7 @@ def call(callback: Callback, alert: SlaAlert, run: Run, task_context: Any) -> No
     context["sla"] = alert
     result = None
     if isinstance(callback, TriggererCallback):
-        target = pkgutil.resolve_name(callback.path) if isinstance(callback.target, str) else callback.target
+        target: Any = pkgutil.resolve_name(callback.path) if isinstance(callback.target, str) else callback.target
         # Its sync half is the one that is made for a worker.
         if is_notifier(target) and (target.notify is not compat.BaseNotifier.notify or not has_async_notify(target)):
             _notify(build_notifier(target, callback.kwargs, context), context)

@@ -18,7 +18,7 @@ class WatcherKey(NamedTuple):
 
 
 class StateReader(Protocol):
-    """Every method but ``can_tell_times`` blocks, and works on a worker and in the triggerer unless it says otherwise."""
+    """Every method but ``can_tell_times`` blocks. Each works on a worker and in the triggerer, or says not."""
 
     def read_tasks(self, dag_id: str, run_ids: Collection[str], task_ids: Collection[str]) -> Found: ...
 

@@ -137,9 +137,9 @@ def test_a_task_removed_in_mid_run_counts_as_finished(airflow):
 
 @pytest.mark.smoke
 def test_local_tests_finish_without_waiting_or_alerting(airflow):
-    airflow.deploy(DEPLOYED / "local_test.py")
+    airflow.deploy(DEPLOYED / "tried_locally.py")
     airflow.wait_for_dag("local_test")
-    file = str(airflow.dags / "local_test.py")
+    file = str(airflow.dags / "tried_locally.py")
     script = subprocess.run([sys.executable, file], env=airflow.env, capture_output=True, text=True, timeout=600)
     assert script.returncode == 0, script.stderr
     assert script.stdout.splitlines()[-1].endswith("success")

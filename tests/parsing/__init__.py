@@ -1,0 +1,1 @@
+"""Tests that import Airflow to build DAGs, with none running."""

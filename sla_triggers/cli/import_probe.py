@@ -1,0 +1,16 @@
+"""Tries ``TriggererCallback`` targets as the triggerer would. Arguments: a file for the answer, then the paths."""
+
+import json
+import sys
+from pathlib import Path
+
+from sla_triggers.delivery.targets import CannotRunInTriggerer, import_target
+
+if __name__ == "__main__":
+    problems = {}
+    for path in sys.argv[2:]:
+        try:
+            import_target(path)
+        except CannotRunInTriggerer as why:
+            problems[path] = str(why)
+    Path(sys.argv[1]).write_text(json.dumps(problems))

@@ -1,0 +1,32 @@
+"""The page in the Airflow UI. Airflow does not authenticate the apps that it mounts, so this one does."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from airflow.api_fastapi.app import get_auth_manager
+from airflow.api_fastapi.core_api.security import get_user
+from fastapi import Depends, FastAPI, HTTPException
+from fastapi.responses import HTMLResponse
+
+from sla_triggers import compat
+from sla_triggers.core.durations import parse_duration
+from sla_triggers.reporting.page import render_page
+from sla_triggers.reporting.plugin import base_path
+from sla_triggers.reporting.source import summarise
+
+app = FastAPI(openapi_url=None)
+
+
+@app.get("/")
+@app.get("/dags/{dag_id}")
+def page(user: Annotated[Any, Depends(get_user)], dag_id: str | None = None, since: str = "30d") -> HTMLResponse:
+    try:
+        window = parse_duration("since", since)
+    except ValueError as error:
+        raise HTTPException(400, str(error)) from None
+    readable = get_auth_manager().get_authorized_dag_ids(user=user)
+    if dag_id is not None and dag_id not in readable:
+        raise HTTPException(403, "There is no such DAG, or you may not read it.")
+    summary = summarise(compat.now(), window, readable if dag_id is None else {dag_id})
+    return HTMLResponse(render_page(summary, window, base_path(), in_ui=True), headers={"Cache-Control": "no-store"})

@@ -1,0 +1,38 @@
+from datetime import datetime, timezone
+from importlib import import_module
+
+from sla_triggers import SlaWatchOperator, compat
+
+if compat.AIRFLOW_3:
+    from airflow.sdk import TaskGroup, task, task_group
+else:
+    from airflow.decorators import task, task_group
+    from airflow.utils.task_group import TaskGroup
+
+__all__ = ["TaskGroup", "task", "task_group"]
+
+FAIL_FAST = {"fail_fast" if compat.AIRFLOW_3 else "fail_stop": True}
+START = datetime(2026, 1, 1, tzinfo=timezone.utc)
+
+
+class Step(compat.BaseOperator):
+    def __init__(self, *, item=None, **kwargs):
+        super().__init__(**kwargs)
+        self.item = item
+
+
+def new_dag(dag_id="sales", **keywords):
+    return compat.DAG(dag_id, **{"schedule": None, "start_date": START, **keywords})
+
+
+def steps(*task_ids):
+    return [Step(task_id=task_id) for task_id in task_ids]
+
+
+def watcher(**keywords):
+    return SlaWatchOperator(**{"task_id": "sla", **keywords})
+
+
+def serialised(dag):
+    module = import_module("airflow.serialization.serialized_objects")
+    return (module.DagSerialization if compat.VERSION >= (3, 2) else module.SerializedDAG).to_dict(dag)

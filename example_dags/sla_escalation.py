@@ -24,7 +24,7 @@ def page(context):
     print("PAGE:", context["sla"].summary)
 
 
-with DAG("sla_escalation", schedule=None, tags=["sla"]):
+with DAG("sla_escalation", schedule=None, tags=["sla"]) as dag:
 
     @task
     def load():

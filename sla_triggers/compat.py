@@ -85,6 +85,12 @@ def _send_metric(method: str, metric: str, dag_id: str, *value: timedelta) -> No
         getattr(stats, method)(f"sla_triggers.{metric}", *value, tags={"dag_id": dag_id})
 
 
+def redact(text: str) -> str:
+    """Hide the secrets that Airflow hides in logs."""
+    module = "airflow.sdk.execution_time.secrets_masker" if AIRFLOW_3 else "airflow.utils.log.secrets_masker"
+    return str(import_module("airflow.sdk._shared.secrets_masker" if VERSION >= (3, 1) else module).redact(text))
+
+
 def macros() -> Any:
     return import_module("airflow.sdk.execution_time.macros" if AIRFLOW_3 else "airflow.macros")
 

@@ -14,7 +14,7 @@ from sla_triggers.compat import BaseOperator, StartTriggerArgs
 from sla_triggers.core.callbacks import Callback, Callbacks
 from sla_triggers.core.durations import dump_instant
 from sla_triggers.core.opening import Due, open_record, resolve
-from sla_triggers.core.plan import Outside, Plan, Rule
+from sla_triggers.core.plan import Options, Outside, Plan, Rule
 from sla_triggers.core.record import Owed
 from sla_triggers.core.schedule import deferral_timeout
 from sla_triggers.core.sla import UNSET, Deadline, Duration, Sla, Unset, callbacks_of, complete
@@ -55,12 +55,12 @@ class SlaWatchOperator(BaseOperator):
     outside: Outside | None = None
     #: Set by ``add_sla_watcher``.
     adopted_task_ids: frozenset[str] | None = None
-    _typed_arguments: frozenset[str]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> SlaWatchOperator:
         # By the time of __init__, Airflow has mixed default_args in with what the user typed.
         watcher = super().__new__(cls)
-        object.__setattr__(watcher, "_typed_arguments", frozenset(kwargs))
+        if kwargs:  # A copy is made with none.
+            vars(watcher)["_typed"] = frozenset(kwargs)
         return watcher
 
     def __init__(
@@ -89,18 +89,19 @@ class SlaWatchOperator(BaseOperator):
         given = without_inherited(
             {keyword: passed[keyword] for keyword in _DEFAULTS},
             _DEFAULTS,
-            self._typed_arguments,
+            vars(self).pop("_typed", ()),
             kwargs["default_args"],
         )
         slas = slas_from(given)
         options = parse_options(given, kwargs)
-        if kwargs.get("dag") is not None:
-            _refuse_fail_flags(kwargs["dag"], options.fail_on_miss, options.fail_on_error)
+        _refuse_fail_flags(kwargs.get("dag"), options)
         super().__init__(**base_arguments(kwargs))
         # Not `sla`: on Airflow 2 that attribute switches on the old checker.
         self.slas = slas
         self.options = options
         self._plans: dict[tuple[int, int], Plan] = {}
+        if self.has_dag():  # Airflow 2 finds the DAG of a `with` block only in its own constructor.
+            _refuse_fail_flags(self.dag, options)
 
     @classmethod
     def partial(cls, **kwargs: Any) -> NoReturn:
@@ -138,7 +139,7 @@ class SlaWatchOperator(BaseOperator):
         if self.get_closest_mapped_task_group() is not None:
             problem = "is in a mapped task group"
             raise refusal("task_id", self.task_id, problem, "Move the watcher out, and name the group in watch=")
-        _refuse_fail_flags(self.dag, self.options.fail_on_miss, self.options.fail_on_error)
+        _refuse_fail_flags(self.dag, self.options)
 
     @property
     def why_on_worker(self) -> str | None:
@@ -224,7 +225,7 @@ def slas_from(keywords: dict[str, Any]) -> tuple[Sla, ...]:
     return complete(keywords.get("sla"), Sla(**{name: keywords[name] for name in _SLA_KEYWORDS if name in keywords}))
 
 
-def _refuse_fail_flags(dag: Any, fail_on_miss: bool, fail_on_error: bool) -> None:
-    if (fail_on_miss or fail_on_error) and compat.is_fail_fast(dag):
-        flag = "fail_on_miss" if fail_on_miss else "fail_on_error"
+def _refuse_fail_flags(dag: Any, options: Options) -> None:
+    if (options.fail_on_miss or options.fail_on_error) and dag is not None and compat.is_fail_fast(dag):
+        flag = "fail_on_miss" if options.fail_on_miss else "fail_on_error"
         raise refusal(flag, True, "would stop every other task of this fail-fast DAG", f"Drop {flag}")

@@ -12,7 +12,7 @@ from sla_triggers.compat import DateTimeTrigger, TaskSkippedEvent, TaskSuccessEv
 from sla_triggers.core.durations import dump_instant, load_instant, utc
 from sla_triggers.core.plan import FORMAT, Plan
 from sla_triggers.core.record import Ending
-from sla_triggers.core.schedule import SHORTEST_DEFERRAL
+from sla_triggers.core.schedule import SHORTEST_DEFERRAL, earliest_resume
 from sla_triggers.core.words import describe_error
 from sla_triggers.states.poller import shared_poller
 from sla_triggers.watching.standalone import watch_tasks
@@ -79,14 +79,14 @@ class SlaDeadlineTrigger(DateTimeTrigger):
         yield TriggerEvent(payload)
 
     async def _watch_for_operator(self, packed_plan: str) -> TriggerEvent:
-        not_before = load_instant(self.deferred_at) + SHORTEST_DEFERRAL if self.deferred_at else compat.now()
+        deferred_at = load_instant(self.deferred_at)
         try:
             plan = Plan.unpack(packed_plan)
-            vigil = Vigil(plan, self.task_instance, shared_poller(), self.log, not_before, compat.timed_out_at(self))
+            vigil = Vigil(plan, self.task_instance, shared_poller(), self.log, deferred_at, compat.timed_out_at(self))
             ending = await vigil.keep()
         except Exception as error:
             self.log.exception("The trigger failed, so a worker takes over.")
-            await _sleep_until(not_before)
+            await _sleep_until(earliest_resume(deferred_at, compat.now()))
             return TriggerEvent({"format": FORMAT, "error": describe_error(error)})
         if ending is None:
             return TriggerEvent({"format": FORMAT, "error": None})

@@ -19,6 +19,10 @@ HAND_BACK_MARGIN = timedelta(seconds=10)
 UNATTENDED_INTERVAL = timedelta(minutes=3)
 
 
+def earliest_resume(deferred_at: datetime | None, now: datetime) -> datetime:
+    return deferred_at + SHORTEST_DEFERRAL if deferred_at else now
+
+
 def next_look(plan: Plan, progress: Mapping[str, Progress]) -> datetime | None:
     return min((moment for sla, case in _open(progress) for moment in _moments(plan, sla, case)), default=None)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import re
 import reprlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
 from typing import TypeVar
 
@@ -46,8 +46,10 @@ def numbered(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
     return unique
 
 
-def describe_error(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"[:500]
+def describe_error(error: BaseException, redact: Callable[[str], str] = str) -> str:
+    """Fit for the record: short, and free of what PostgreSQL's JSON refuses."""
+    text = redact(f"{type(error).__name__}: {error}")[:500]
+    return text.replace("\0", " ").encode(errors="replace").decode()
 
 
 def parse_flag(argument: str, value: object) -> bool:

@@ -110,7 +110,7 @@ def _warn_of_lost_email(dag: Any, adopted: list[Any], watcher: SlaWatchOperator)
     typed = [text for task in mailing for text in ([task.email] if isinstance(task.email, str) else task.email)]
     addresses = sorted({address.strip() for text in typed for address in re.split("[,;]", text)} - {""})
     notifier = (
-        f'SmtpNotifier(to={addresses}, subject="SLA miss on DAG={{{{ sla.dag_id }}}}", '
+        f'SmtpNotifier(to={addresses}, from_email=None, subject="SLA miss on DAG={{{{ sla.dag_id }}}}", '
         'html_content="{{ sla.summary | e }}")'
     )
     warnings.warn(

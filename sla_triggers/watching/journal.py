@@ -95,7 +95,7 @@ class Journal:
             if alert.event == Event.MISS:
                 compat.timing("alert_lag", alert.dag_id, delivery.delivered_at - _due(alert))
             return
-        delivery.error = describe_error(error)
+        delivery.error = describe_error(error, compat.redact)
         self._log.warning(
             "Attempt %d to deliver %s failed: %s", delivery.attempts, what, delivery.error, exc_info=error
         )

@@ -13,7 +13,7 @@ from sla_triggers.core.judge import judge, tasks_to_read
 from sla_triggers.core.opening import open_record
 from sla_triggers.core.plan import FormatError, Plan, Recipient
 from sla_triggers.core.record import MAX_ATTEMPTS, Ending, Owed, Place, Status
-from sla_triggers.core.schedule import HAND_BACK_MARGIN, next_look
+from sla_triggers.core.schedule import HAND_BACK_MARGIN, earliest_resume, next_look
 from sla_triggers.core.snapshot import Run, Snapshot
 from sla_triggers.core.words import describe_error
 from sla_triggers.delivery.context import alert_context
@@ -33,7 +33,7 @@ _NEVER = timedelta(days=3650)
 
 class Vigil:
     """
-    :param not_before: A worker is not called before this moment; see ``SHORTEST_DEFERRAL``.
+    :param deferred_at: When the watcher left a worker, unless it started here.
     :param timeout_at: When the scheduler gives up on this trigger.
     """
 
@@ -45,15 +45,16 @@ class Vigil:
         task_instance: Any,
         poller: Poller,
         log: Any,
-        not_before: datetime,
+        deferred_at: datetime | None,
         timeout_at: datetime | None,
     ) -> None:
         self._plan = plan
         self._task_instance = task_instance
         self._poller = poller
         self._log = log
-        self._not_before = not_before
-        self._hand_back_at = timeout_at - HAND_BACK_MARGIN if timeout_at else not_before + _NEVER
+        self._from_worker = deferred_at is not None
+        self._not_before = earliest_resume(deferred_at, compat.now())
+        self._hand_back_at = timeout_at - HAND_BACK_MARGIN if timeout_at else self._not_before + _NEVER
         key = WatcherKey(task_instance.dag_id, task_instance.run_id, task_instance.task_id)
         self._store = RecordStore(poller.reader, key, keep_spare=plan.options.starts_on_worker)
         self._look: asyncio.Future[Snapshot] | None = None
@@ -79,10 +80,7 @@ class Vigil:
 
     async def _begin(self) -> None:
         stored = await self._insist(self._store.load)
-        if stored and self._plan.options.starts_on_worker:
-            run = stored.run
-        else:
-            run = await self._insist(self._own_run)
+        run = stored.run if stored and self._from_worker else await self._insist(self._own_run)
         record = open_record(self._plan, run, stored)
         self._journal = Journal(self._plan, record, self._log)
         if record is stored:

@@ -37,10 +37,26 @@ def test_callbacks_that_raise_or_hang_harm_neither_the_others_nor_the_run(airflo
         "SmtpNotifier": ("failed", 3),
         "hear": ("delivered", 1),
     }
-    assert record["raises"]["error"] == "ValueError: the pager is on fire"
+    assert record["raises"]["error"] == "ValueError: the pager is on fire at ***"
     assert "did not return within" in record["hangs"]["error"]
     assert "never reached raises: ValueError: the pager is on fire" in run.log()
     assert {"outcome.missed", "delivery.succeeded", "delivery.failed", "alert_lag"} <= metrics(airflow, "bad_callbacks")
+
+
+def test_a_deferral_that_runs_out_under_a_healthy_triggerer_is_routine(airflow):
+    run = airflow.trigger("very_late")
+    run.wait("a second deferral", lambda: "Watching from the triggerer" in run.log() and run.task("sla").used_worker)
+    if not STARTS_IN_TRIGGERER:
+        run.wait("a second deferral", lambda: run.log().count("Watching from the triggerer") == 2)
+    assert run.finish("work") == "success"
+    assert ([call["event"] for call in run.heard()], run.record()["warnings"]) == (["miss", "recovery"], [])
+
+
+def test_a_trigger_that_cannot_run_leaves_the_watching_to_a_worker(airflow):
+    run = airflow.trigger("broken_trigger")
+    (alert,) = run.wait_heard()
+    assert (alert["on_worker"], run.finish("work"), len(run.heard())) == (True, "success", 1)
+    assert "The trigger failed, so the watcher looks from a worker every few minutes" in run.log()
 
 
 def test_async_callbacks_that_hang_exit_or_chatter_leave_the_triggerer_standing(airflow):  # 58560

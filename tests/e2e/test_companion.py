@@ -79,7 +79,9 @@ def test_a_paused_dag_and_its_recovery(airflow):
 def test_a_run_held_back_by_max_active_runs(airflow):
     companion, watched = runs(airflow, "held_back")
     (alert,) = watched.wait_heard()
-    assert alert["reason"] == "no_run"
+    # Airflow makes the run and leaves it queued, unless it has already noticed that the DAG is at its limit.
+    is_queued = len(airflow.runs("held_back")) == 2
+    assert alert["reason"] == ("not_started" if is_queued else "no_run")
     watched.release("work")
     assert (deploy(airflow).finish("work"), companion.finish()) == ("success", "success")
     assert [event for event, _ in told(watched)] == ["miss", "recovery"]

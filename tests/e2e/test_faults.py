@@ -69,7 +69,7 @@ def test_with_no_triggerer_the_alert_still_comes_and_says_why_it_is_late(airflow
     (alert,) = run.wait_heard()
     assert alert["summary"].endswith("this alert is late because no triggerer was running the watcher.")
     assert "No triggerer was running" in run.record()["warnings"][0]
-    print("lag", alert["at"] - instant(alert["deadline"]).timestamp())
+    print(f"The alert came {alert['at'] - instant(alert['deadline']).timestamp():.0f} s after the deadline.")
 
     # It goes on coming back, and a triggerer that appears takes over.
     run.wait_task("sla", "deferred")
@@ -82,13 +82,14 @@ def test_with_no_triggerer_the_alert_still_comes_and_says_why_it_is_late(airflow
     assert [call["event"] for call in run.heard()] == ["miss", "recovery"]
 
 
-def test_with_the_scheduler_dead_and_then_every_slot_taken_the_miss_is_still_delivered(airflow):
+def test_with_the_scheduler_dead_and_then_every_slot_taken_the_miss_is_still_delivered(airflow, request):
     late, pager_only = start(airflow, "deferred_work", "pager_only")
     late.wait_task("work", "deferred"), pager_only.wait_task("work", "deferred")
     airflow.kill("scheduler")
     late.wait_heard(who="pager")
     assert late.heard(who="team") == []
     airflow.start("scheduler", {"AIRFLOW__CORE__PARALLELISM": "3"})
+    request.addfinalizer(lambda: airflow.kill("scheduler"))
     late.wait_heard(who="team")
     assert (late.finish("work"), pager_only.finish("work")) == ("success", "success")
     assert (who_heard(late), who_heard(pager_only)) == (["pager", "team"], ["pager"])
@@ -103,10 +104,10 @@ def test_with_the_scheduler_dead_and_then_every_slot_taken_the_miss_is_still_del
     late.wait_task("work", "success")
     assert pager_only.finish() == "success"
     assert pager_only.task("sla").used_worker == (not STARTS_IN_TRIGGERER)
-    assert (late.task("sla").state, late.heard(who="team")) == ("scheduled", [])
+    late.wait_task("sla", "scheduled", "queued")
+    assert late.heard(who="team") == []
     assert [run.finish("work") for run in (*hogs, late)] == ["success"] * 4
     assert (who_heard(late), who_heard(pager_only)) == (["pager", "team"], ["pager"])
-    airflow.restart("scheduler")
 
 
 @needs_postgres

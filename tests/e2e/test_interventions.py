@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import time
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -102,25 +103,27 @@ def test_a_running_run_cleared_before_the_deadline_keeps_it(airflow):
     assert (instant(run.sla()["deadline"]), run.sla()["outcome"], run.heard()) == (deadline, "met", [])
 
 
-@pytest.mark.parametrize("dag_id", ["short_sla", "short_scheduled_sla"])
-def test_a_finished_run_that_is_cleared_starts_a_new_record(airflow, dag_id):
-    run = airflow.trigger(dag_id)
+def test_a_finished_run_that_is_cleared_gets_a_new_deadline_and_a_new_alert(airflow):
+    run = airflow.trigger("short_sla")
     run.wait_heard()
     assert run.finish("work") == "success"
     run.hold("work")
     run.clear()
-    if dag_id == "short_sla":  # A new start, so a new deadline, and a new alert.
-        first, second = run.wait_heard(2, event="miss")
-        assert first["alert_id"] != second["alert_id"]
-        assert instant(second["deadline"]) > instant(first["deadline"])
-    else:
-        run.wait("the second try", lambda: (run.task("sla").state, run.task("sla").tries) == ("success", 2))
-        assert (run.sla()["reason"], run.xcom("sla_missed"), len(run.heard())) == (
-            "the run was cleared, and restarted after its deadline",
-            None,
-            1,
-        )
+    first, second = run.wait_heard(2, event="miss")
+    assert first["alert_id"] != second["alert_id"]
+    assert instant(second["deadline"]) == run.started_at + timedelta(seconds=10)
     assert run.finish("work") == "success"
+
+
+def test_a_cleared_run_that_restarts_after_its_scheduled_deadline_is_void(airflow):
+    airflow.set_paused("long_overdue", False)
+    run = airflow.first_run("long_overdue")
+    run.wait_heard()
+    assert (run.finish("work"), run.xcom("sla_missed")) == ("success", True)
+    run.clear()
+    assert (run.finish(), run.task("sla").tries) == ("success", 2)
+    assert run.sla()["reason"] == "the run was cleared, and restarted after its deadline"
+    assert (run.xcom("sla_missed"), len(run.heard())) == (None, 1)
 
 
 def test_a_task_removed_in_mid_run_counts_as_finished(airflow):

@@ -163,7 +163,7 @@ class Deployment(LocalAirflow):
 
     def wait_for_dag(self, dag_id):
         def parsed():
-            return self.sql("SELECT 1 FROM serialized_dag WHERE dag_id = :dag", dag=dag_id)
+            return self.sql("SELECT 1 FROM serialized_dag JOIN dag USING (dag_id) WHERE dag_id = :dag", dag=dag_id)
 
         try:
             self.wait_for(f"DAG {dag_id}", parsed, 300)

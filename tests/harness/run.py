@@ -115,4 +115,5 @@ class RunHandle:
             assert self.airflow.api("PATCH", self._path, {"state": state})
         else:
             for_real = {"dry_run": False} if version("apache-airflow").startswith("2.") else {}
-            assert self.airflow.api("PATCH", f"{self._path}/taskInstances/{task_id}", {"new_state": state, **for_real})
+            body = {"new_state": state, **for_real}
+            assert self.airflow.api("PATCH", f"{self._path}/taskInstances/{task_id}", body) is not None

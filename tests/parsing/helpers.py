@@ -12,6 +12,8 @@ else:
 __all__ = ["TaskGroup", "task", "task_group"]
 
 FAIL_FAST = {"fail_fast" if compat.AIRFLOW_3 else "fail_stop": True}
+_serialisers = import_module("airflow.serialization.serialized_objects")
+SERIALISER = _serialisers.DagSerialization if compat.VERSION >= (3, 2) else _serialisers.SerializedDAG
 START = datetime(2026, 1, 1, tzinfo=timezone.utc)
 
 
@@ -34,5 +36,4 @@ def watcher(**keywords):
 
 
 def serialised(dag):
-    module = import_module("airflow.serialization.serialized_objects")
-    return (module.DagSerialization if compat.VERSION >= (3, 2) else module.SerializedDAG).to_dict(dag)
+    return SERIALISER.to_dict(dag)

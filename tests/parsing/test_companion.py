@@ -7,7 +7,7 @@ from airflow.timetables.base import TimeRestriction
 
 from sla_triggers import Sla, companion_dag, compat
 from sla_triggers.testing import simulate
-from tests.parsing.helpers import FAIL_FAST, new_dag, serialised, steps
+from tests.parsing.helpers import FAIL_FAST, SERIALISER, new_dag, serialised, steps
 
 triggers = import_module("airflow.sdk" if compat.VERSION >= (3, 2) else "airflow.timetables.trigger")
 intervals = import_module("airflow.sdk" if compat.VERSION >= (3, 2) else "airflow.timetables.interval")
@@ -24,9 +24,7 @@ if compat.AIRFLOW_3:
 
 def scheduled_runs(dag, count):
     """As the scheduler would make them, from the DAG as it is stored."""
-    stored = serialised(dag)["dag"]["timetable"]
-    module = "airflow.serialization." + ("decoders" if compat.VERSION >= (3, 2) else "serialized_objects")
-    timetable, last = import_module(module).decode_timetable(stored), None
+    timetable, last = SERIALISER.from_dict(serialised(dag)).timetable, None
     for _ in range(count):
         restriction = TimeRestriction(dag.start_date, None, catchup=True)
         info = timetable.next_dagrun_info(last_automated_data_interval=last, restriction=restriction)

@@ -70,7 +70,7 @@ def test_refusals(keywords, message):
         (page, {}, "is not an async function"),
         (page_async, {"team": "a"}, r"cannot be called with the keywords \['team'\]"),
         ("page", {}, "is not a dotted path"),
-        (SmtpNotifier(to="a@example.com"), {}, r"TriggererCallback\(SmtpNotifier, \.\.\.\)"),
+        (SmtpNotifier(to="a@example.com", from_email=None), {}, r"TriggererCallback\(SmtpNotifier, \.\.\.\)"),
         (SmtpNotifier, {"to": START}, "to=.* is not JSON"),
     ],
 )

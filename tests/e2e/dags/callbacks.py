@@ -6,6 +6,7 @@ import time
 from datetime import datetime, timedelta, timezone
 
 import probes
+from airflow.hooks.base import BaseHook
 from airflow.providers.slack.notifications.slack_webhook import SlackWebhookNotifier
 from airflow.providers.smtp.notifications.smtp import SmtpNotifier
 from probes import Work, hear, hear_async, manual, recipient
@@ -24,7 +25,8 @@ def late(dag_id, callbacks, sla="15s", **arguments):
 
 def raises(context):
     hear(context, "raiser")
-    raise ValueError("the pager is on fire")
+    password = BaseHook.get_connection("slack_default").password
+    raise ValueError(f"the pager is on fire\0at {password}")
 
 
 def hangs(context):

@@ -1,22 +1,23 @@
 """Airflow DAGs for test_interventions.py and test_faults.py."""
 
-from probes import DeferredWork, Work, hear, hear_async, manual
+from probes import LONG_AGO, DeferredWork, Work, hear, hear_async, manual
 
 from sla_triggers import SlaWatchOperator, TriggererCallback
 
 PAGER = TriggererCallback(hear_async)
 
 
-def watched(dag_id, work=Work, **arguments):
-    with manual(dag_id):
-        work(task_id="work")
+def watched(dag_id, work=Work, dag_arguments=None, **arguments):
+    with manual(dag_id, **dag_arguments or {}):
+        work(task_id="work", retry_delay=1)  # Airflow 2 waits that long before it restarts a cleared task.
         SlaWatchOperator(**{"task_id": "sla", "on_sla_miss_callback": hear, "poke_interval": 1, **arguments})
 
 
 watched("long_sla", sla="1h")
 watched("medium_sla", sla="45s")
 watched("short_sla", sla="10s", on_sla_recovery_callback=hear)
-watched("short_scheduled_sla", sla="10s", since="scheduled_start")
+one_old_run = {"schedule": "@daily", "catchup": True, "end_date": LONG_AGO}
+watched("long_overdue", dag_arguments=one_old_run, sla="10s", since="scheduled_start", stale_after=None)
 watched("to_be_paused", sla="45s", on_sla_miss_callback=[PAGER, hear])
 watched("own_limit", sla="75s", since="task_start", watch="work")
 watched("ends_unseen", sla="30s")
@@ -28,3 +29,16 @@ watched("pager_only", DeferredWork, sla="35s", on_sla_miss_callback=PAGER)
 
 with manual("slot_hog"):
     Work(task_id="work")
+
+
+class NotInstalledOnTheTriggerer(SlaWatchOperator):
+    def defer(self, *, trigger, **arguments):
+        classpath, kwargs = trigger.serialize()
+        trigger.serialize = lambda: (classpath.replace("sla_triggers", "not_installed"), kwargs)
+        super().defer(trigger=trigger, **arguments)
+
+
+with manual("broken_trigger"):
+    Work(task_id="work")
+    NotInstalledOnTheTriggerer(task_id="sla", sla="{{ '40s' }}", on_sla_miss_callback=PAGER, recovery_timeout="1s")
+watched("very_late", sla="5s", on_sla_miss_callback=PAGER, on_sla_recovery_callback=PAGER)

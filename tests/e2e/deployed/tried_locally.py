@@ -2,6 +2,7 @@
 
 import time
 
+import airflow  # noqa: F401  # Puts `probes` on the path, when this file runs as a script.
 from probes import hear, manual, task
 
 from sla_triggers import SlaWatchOperator

@@ -1,6 +1,8 @@
 import os
 import tempfile
 
+import pytest
+
 # Before anything imports Airflow: the tests must never touch the developer's own installation.
 for name in [name for name in os.environ if name.startswith("AIRFLOW")]:
     del os.environ[name]
@@ -9,6 +11,10 @@ os.environ["AIRFLOW_HOME"] = _home.name
 os.environ["AIRFLOW__CORE__LOAD_EXAMPLES"] = "False"
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Quick tests first; then those that share the stack; then those that need it to themselves."""
+    for item in items:
+        if "parsing" in item.path.parts:  # Quick, and different on each Airflow version.
+            item.add_marker("smoke")
+    # Quick tests first; then those that share the stack; then those that need it to themselves.
     items.sort(key=lambda item: ("e2e" in item.path.parts, not item.get_closest_marker("concurrent")))

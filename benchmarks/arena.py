@@ -1,0 +1,111 @@
+"""One real Airflow on PostgreSQL, in which the contenders are given deadlines."""
+
+import os
+import random
+import subprocess
+import sys
+import time
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
+
+import psutil
+
+from tests.harness.deployment import Deployment
+
+SLOTS = 4
+LIMIT = timedelta(minutes=10)
+
+
+class Arena(Deployment):
+    def __init__(self):
+        # Airflow's own heartbeat settings, and room for a probe beside 1,000 watchers.
+        super().__init__({"core.parallelism": SLOTS, "triggerer.capacity": 1100, "triggerer.job_heartbeat_sec": 5})
+        assert self.postgres, "The benchmark needs PostgreSQL."
+        self.random = random.Random(57)
+        self._runs = 0
+
+    def open(self):
+        source = Path(__file__).with_name("dags") / "contenders.py"
+        self.deploy(source)
+        (self.dags / "many.py").write_text(source.read_text().replace('GROUP = "single"', 'GROUP = "many"', 1))
+        self.boot()
+        self.api("POST", "/pools", {"name": "closed", "slots": 1})
+        self.sql("UPDATE slot_pool SET slots = 0 WHERE pool = 'closed'")
+        self.wait_for_dag("deadline_async_199")
+        self.wait_for_dag("on_time")
+        self.sql("UPDATE dag SET is_paused = false")
+
+    def create(self, dag_id, deadline):
+        """Create a run whose deadline is this timestamp."""
+        self._runs += 1
+        start = (datetime.fromtimestamp(deadline, timezone.utc) - LIMIT).isoformat()
+        body = {"dag_run_id": f"run{self._runs}", "logical_date": start, "run_after": start}
+        assert self.api("POST", f"/dags/{dag_id}/dagRuns", body)
+        return body["dag_run_id"]
+
+    def wait_until_armed(self, seconds=600):
+        """Wait until every run is running, and every watcher and helper is waiting in the triggerer."""
+        unready = """
+            SELECT 1 FROM task_instance i JOIN dag_run r USING (dag_id, run_id)
+            WHERE r.state = 'queued' OR (r.state = 'running' AND (
+                (i.task_id = 'helper' AND i.state IS DISTINCT FROM 'deferred') OR
+                (i.task_id = 'sla' AND NOT EXISTS (SELECT 1 FROM xcom x WHERE x.dag_run_id = r.id)))) LIMIT 1"""
+        self.wait_for("the runs to be armed", lambda: time.sleep(1) or not self.sql(unready), seconds)
+
+    def race(self, entries, lead, before=None):
+        """Give each (DAG, offset) a deadline that long after ``lead`` seconds from now. Return the lags by DAG."""
+        zero = time.time() + lead
+        deadlines = {self.create(dag_id, zero + offset): (dag_id, zero + offset) for dag_id, offset in entries}
+        self.wait_until_armed()
+        if before:
+            before()
+        assert time.time() < zero - 2, f"Arming took longer than the lead of {lead} s."
+        time.sleep(max(deadline for _, deadline in deadlines.values()) - time.time())
+
+        def stamps():
+            return [call for call in self.heard() if call["run_id"] in deadlines]
+
+        self.wait_for("the alerts", lambda: len(stamps()) >= len(deadlines), 300)
+        lags = {}
+        for call in stamps():
+            dag_id, deadline = deadlines[call["run_id"]]
+            lags.setdefault(dag_id.rstrip("0123456789").rstrip("_"), []).append(call["at"] - deadline)
+        return lags
+
+    def spaced(self, dag_ids, count, gap):
+        """Deadlines that take turns and do not overlap, at random phases of Airflow's one-second loops."""
+        return [(dag_id, gap * turn + self.random.random()) for turn, dag_id in enumerate(dag_ids * count)]
+
+    def sweep(self):
+        """End every run, so that the next measurement starts from an idle stack."""
+        self.sql("UPDATE task_instance SET state = 'success' WHERE state IS DISTINCT FROM 'success'")
+        self.sql("UPDATE dag_run SET state = 'success' WHERE state <> 'success'")
+        self.sql("UPDATE dag SET is_paused = false")
+        self.wait_for("the triggers to go", lambda: not self.sql("SELECT 1 FROM trigger LIMIT 1"))
+        time.sleep(3)
+
+    def usage(self, service):
+        """Return a service's CPU seconds so far and its memory in MB, children included."""
+        root = psutil.Process(self.processes[service].pid)
+        cpu = megabytes = 0
+        for process in (root, *root.children(recursive=True)):
+            try:
+                cpu += sum(process.cpu_times()[:4])
+                megabytes += process.memory_full_info().pss / 1e6
+            except psutil.Error:  # It has just exited, and its parent now carries its time.
+                continue
+        return cpu, megabytes
+
+    def measured_command(self, *arguments):
+        """Run `sla-triggers`, and return its output and its peak memory in MB."""
+        program = Path(sys.executable).with_name("sla-triggers")
+        with subprocess.Popen([program, *arguments], env=self.env, stdout=subprocess.PIPE, text=True) as process:
+            output = process.stdout.read()
+            return output, os.wait4(process.pid, 0)[2].ru_maxrss / 1e3
+
+    def load(self, service, seconds):
+        """Return the share of a core that a service takes over some seconds, and its memory."""
+        before, _ = self.usage(service)
+        time.sleep(seconds)
+        after, megabytes = self.usage(service)
+        return (after - before) / seconds, megabytes

@@ -1,0 +1,109 @@
+"""`make chaos`: a seeded soak under random kills, checked against the true times in Airflow's database."""
+
+import argparse
+import contextlib
+import random
+import sys
+import threading
+import time
+from collections import Counter
+from datetime import timedelta
+from pathlib import Path
+
+import psutil
+
+from tests.harness.deployment import Deployment
+
+LIMIT = timedelta(seconds=30)
+CALLBACKS = ("pager", "team")
+VICTIMS = [["triggerer"], ["triggerer-2"], ["triggerer", "triggerer-2"], ["scheduler"], ["scheduler-2"], ["watcher"]]
+
+
+def kill_a_watchers_process(airflow):
+    """Catch a watcher on a worker, if one gets there within 15 s."""
+    for _ in range(300):
+        rows = airflow.sql("SELECT pid FROM task_instance WHERE task_id = 'sla' AND state = 'running'")
+        for process in psutil.Process(airflow.processes["worker"].pid).children(recursive=True) if rows else ():
+            if (process.pid,) in rows:
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
+                    return True
+        time.sleep(0.05)
+    return False
+
+
+def wreak_havoc(airflow, dice, done, kills):
+    while not done.wait(dice.uniform(10, 25)):
+        victims = dice.choice(VICTIMS)
+        if victims == ["watcher"]:
+            if kill_a_watchers_process(airflow):
+                kills.append((time.time(), "watcher"))
+            continue
+        for victim in victims:
+            airflow.kill(victim)
+            kills.append((time.time(), victim.removesuffix("-2")))
+        time.sleep(dice.uniform(0, 8))
+        for victim in victims:
+            airflow.start(victim)
+
+
+def compare(run, kills):
+    """Yield the counts that one run adds to."""
+    work, outcome = run.task("work"), run.sla()["outcome"]
+    late = work.state != "success" or work.end > run.started_at + LIMIT
+    calls = [run.heard(who=who, event="miss") for who in CALLBACKS]
+    yield "late" if late else "on time"
+    if outcome == "unknown":
+        yield "unknown"
+        if late:
+            yield "unknown, and in truth late"
+    elif late and not all(calls):
+        within_grace = outcome == "met" and work.end <= run.started_at + LIMIT + timedelta(seconds=15)
+        yield "met, by the 15 s of grace" if within_grace else "lost"
+    if not late and any(calls):
+        yield "false"
+    if len({call["alert_id"] for heard in calls for call in heard}) > 1:
+        yield "duplicate with another id"
+    for heard in calls:
+        for first, second in zip(heard, heard[1:], strict=False):
+            # Both times are taken a moment after the fact.
+            yield "duplicate" if any(first["at"] - 1 <= at <= second["at"] for at, _ in kills) else "duplicate with no kill"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=57)
+    options = parser.parse_args()
+    dice, done, kills, runs = random.Random(options.seed), threading.Event(), [], []
+    with Deployment({"core.parallelism": 64}, distributed=True) as airflow:
+        airflow.services["worker"][-1] = "24"
+        airflow.deploy(Path(__file__).with_name("dags") / "soak.py")
+        airflow.boot()
+        havoc = threading.Thread(target=wreak_havoc, args=(airflow, random.Random(options.seed + 1), done, kills))
+        havoc.start()
+        try:
+            for _ in range(options.runs):
+                seconds = dice.uniform(32, 60) if dice.random() < 0.5 else dice.uniform(1, 15)
+                # Half have no logical date, and so no exact times on Airflow 3.
+                runs.append(airflow.trigger("soak", conf={"seconds": seconds}, dated=dice.random() < 0.5))
+                time.sleep(2)
+            time.sleep(45)
+        finally:
+            done.set()
+            havoc.join()
+        unfinished = "SELECT 1 FROM dag_run WHERE state IN ('queued', 'running')"
+        airflow.wait_for("the runs to end", lambda: not airflow.sql(unfinished), 900)
+
+        counts = Counter(kind for run in runs for kind in compare(run, kills))
+        counts["watcher not ended as success"] = sum(run.task("sla").state != "success" for run in runs)
+        broken = ["lost", "false", "duplicate with no kill", "duplicate with another id", "watcher not ended as success"]
+        print(f"{len(runs)} runs, seed {options.seed}; kills: {dict(Counter(victim for _, victim in kills))}")
+        for kind in ["late", "on time", *broken, "duplicate", "unknown", "unknown, and in truth late", "met, by the 15 s of grace"]:
+            print(f"{counts[kind]:5}  {kind}")
+        if any(counts[kind] for kind in broken):
+            sys.exit("A promise was broken.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,57 @@
+"""
+The Airflow DAGs of the benchmark. Every contender's deadline is ten minutes after the run's logical date.
+
+The benchmark deploys this file once per group of DAGs, so that no file is slow to parse.
+"""
+
+from datetime import timedelta
+
+import stamps
+from airflow.providers.standard.triggers.temporal import DateTimeTrigger
+from airflow.sdk import AsyncCallback, DeadlineAlert, DeadlineReference, SyncCallback
+from probes import BaseOperator, Quick, Work, manual
+
+from sla_triggers import SlaWatchOperator, TriggererCallback
+
+GROUP = "single"
+LIMIT = timedelta(minutes=10)
+
+
+class Helper(BaseOperator):
+    """AIP-57's suggestion, written naively."""
+
+    def execute(self, context):
+        self.defer(trigger=DateTimeTrigger(context["logical_date"] + LIMIT), method_name="done")
+
+    def done(self, context, event):
+        stamps.stamp(self.dag_id, context["run_id"])
+
+
+def contender(dag_id, callback=None, **dag_arguments):
+    with manual(dag_id, **dag_arguments) as dag:
+        Quick(task_id="work", pool="closed")
+        if callback:
+            SlaWatchOperator(task_id="sla", sla=LIMIT, since="scheduled_start", on_sla_miss_callback=callback)
+    return dag
+
+
+def deadline_alert(callback):
+    return DeadlineAlert(DeadlineReference.DAGRUN_LOGICAL_DATE, LIMIT, callback)
+
+
+if GROUP == "single":
+    contender("ours_triggerer", TriggererCallback(stamps.ours_async))
+    contender("ours_plain", stamps.ours)
+    contender("deadline_async", deadline=deadline_alert(AsyncCallback(stamps.theirs_async)))
+    contender("deadline_sync", deadline=deadline_alert(SyncCallback(stamps.theirs)))
+    with contender("helper"):
+        Helper(task_id="helper")
+    with manual("slot_hog"):
+        Work(task_id="work")
+    with manual("on_time"):
+        Work(task_id="work")
+        SlaWatchOperator(task_id="sla", sla="1h")
+else:
+    for index in range(200):
+        contender(f"ours_triggerer_{index}", TriggererCallback(stamps.ours_async))
+        contender(f"deadline_async_{index}", deadline=deadline_alert(AsyncCallback(stamps.theirs_async)))

@@ -1,0 +1,130 @@
+"""The measurements that need a running Airflow. Each yields lines, and may keep lags for the chart."""
+
+import math
+import statistics
+import time
+
+from benchmarks.arena import SLOTS
+from benchmarks.results import against
+
+median = statistics.median
+
+
+def p99(values):
+    return sorted(values)[math.ceil(len(values) * 0.99) - 1]
+
+
+def idle(arena, lags):
+    contenders = ["ours_triggerer", "deadline_async", "ours_plain", "deadline_sync", "helper"]
+    arena.race(arena.spaced(contenders, 1, 1), lead=30)  # Warms every contender's imports.
+    arena.sweep()
+    found = lags["Idle, median"] = {
+        name: median(values) for name, values in arena.race(arena.spaced(contenders, 12, 3), lead=40).items()
+    }
+    yield "Median lag, idle: " + ", ".join(f"{name} {lag:.3f} s" for name, lag in found.items())
+    yield against("TriggererCallback / async Deadline Alerts, idle", found["ours_triggerer"] / found["deadline_async"], 1 / 20)
+    yield against("Plain callback / sync Deadline Alerts, idle", found["ours_plain"] / found["deadline_sync"], 1)
+
+
+def full(arena, lags):
+    hogs = []
+
+    def take_every_slot():
+        hogs.extend(arena.trigger("slot_hog") for _ in range(SLOTS))
+        for hog in hogs:
+            hog.wait_task("work", "running")
+
+    raced = arena.race(arena.spaced(["ours_triggerer", "deadline_async"], 12, 2), lead=30, before=take_every_slot)
+    for hog in hogs:
+        hog.finish("work")
+    found = lags["Every worker slot taken, median"] = {name: median(values) for name, values in raced.items()}
+    yield "Median lag, every slot taken: " + ", ".join(f"{name} {lag:.3f} s" for name, lag in found.items())
+    yield against("TriggererCallback / async Deadline Alerts, slots taken", found["ours_triggerer"] / found["deadline_async"], 1 / 20)
+
+
+def burst(arena, lags):
+    for title, suffix, target in (("one DAG", "", 1 / 4), ("200 DAGs", "_{}", 1)):
+        found = lags[f"200 deadlines in a second, {title}, p99"] = {}
+        for name in ("ours_triggerer", "deadline_async"):
+            values = arena.race([(name + suffix.format(n), n / 200) for n in range(200)], lead=60)[name]
+            found[name] = p99(values)
+            yield f"200 deadlines in a second, {title}: {name} p50 {median(values):.3f} s, p99 {found[name]:.3f} s"
+            arena.sweep()
+        yield against(f"p99 / async Deadline Alerts, {title}", found["ours_triggerer"] / found["deadline_async"], target)
+
+
+def on_time(arena, lags):
+    count, held = 10, []
+    idle_share, _ = arena.load("dag-processor", 15)
+    began, (cpu_before, _) = time.monotonic(), arena.usage("dag-processor")
+    for _ in range(count):
+        run = arena.trigger("on_time")
+        run.wait_watched()
+        run.wait_task("work", "running")
+        time.sleep(arena.random.uniform(0, 5))
+        run.finish("work")
+        assert not run.task("sla").used_worker
+        ((ended,),) = arena.sql("SELECT end_date FROM dag_run WHERE run_id = :run", run=run.run_id)
+        held.append((ended - run.task("work").end).total_seconds())
+    time.sleep(5)
+    cpu = arena.usage("dag-processor")[0] - cpu_before - idle_share * (time.monotonic() - began)
+    yield against(f"On-time run stays open, worst of {count} (median {median(held):.1f} s), in s", max(held), 5 + 3)
+    yield f"DAG processor CPU per watcher that ends in the triggerer: {cpu / count:.2f} s"
+
+
+def fleet(arena, lags):
+    arena.restart("triggerer")
+    time.sleep(25)
+    _, cold_memory = arena.load("triggerer", 1)
+    arena.race([("ours_triggerer", 0)], lead=25)  # Airflow builds its in-process API at any trigger's first request.
+    arena.sweep()
+    idle_cpu, idle_memory = arena.load("triggerer", 20)
+    yield f"Idle triggerer: {idle_cpu:.1%} of a core, {idle_memory:.0f} MB ({cold_memory:.0f} MB before its first request)"
+
+    costs = {}
+    for first, count in ((0, 100), (100, 1000)):
+        arena.sql("UPDATE dag SET is_paused = false")
+        for n in range(first, count):
+            arena.create(f"ours_triggerer_{n % 100}", time.time() + 590)
+        arena.wait_until_armed()
+        # Paused, so that the scheduler's share of two cores does not count against the triggerer.
+        arena.sql("UPDATE dag SET is_paused = true WHERE dag_id LIKE 'ours_triggerer_%'")
+        time.sleep(5)
+        blocked_before = arena.log_of("triggerer").count("thread was blocked")
+        cpu, memory = arena.load("triggerer", 40)
+        costs[count] = cpu - idle_cpu, memory - idle_memory
+        yield f"{count} watchers over 100 DAGs: {costs[count][0]:.1%} of a core and {costs[count][1]:.0f} MB above idle"
+    probes = arena.race(arena.spaced(["ours_triggerer"], 10, 2), lead=20)["ours_triggerer"]
+    blocked = arena.log_of("triggerer").count("thread was blocked")
+    yield against("1,000 watchers, share of a core above idle", costs[1000][0], 0.3)
+    yield against("1,000 watchers, MB above idle", costs[1000][1], 50)
+    yield against(f"1,000 watchers, blocked-loop warnings while waiting ({blocked} with start-up)", blocked - blocked_before, 0)
+    yield against(f"1,000 watchers, worst lag of 10 (median {median(probes):.3f} s), in s", max(probes), 0.5)
+    yield against("1,000 / 100 watchers, CPU", costs[1000][0] / costs[100][0], 10)
+    yield against("1,000 / 100 watchers, memory", costs[1000][1] / costs[100][1], 10)
+
+
+def report(arena, lags):
+    """Copies one real record to 100,000 runs."""
+    run = arena.trigger("on_time")
+    run.finish("work")
+    arena.kill("scheduler")
+    for table, only, changes in (
+        ("dag_run", "t.dag_id = 'on_time'", "'id', 1000000 + n, 'logical_date', NULL"),
+        ("task_instance", "t.task_id = 'sla'", "'id', gen_random_uuid()"),
+        ("xcom", "t.key = 'sla_report'", "'dag_run_id', 1000000 + n"),
+    ):
+        arena.sql(
+            f"INSERT INTO {table} SELECT copy.* FROM {table} t, generate_series(1, 100000) n, "
+            f"jsonb_populate_record(t, jsonb_build_object('run_id', 'copy' || n, {changes})) copy "
+            f"WHERE t.run_id = :run AND {only}",
+            run=run.run_id,
+        )
+    arena.sql("ANALYZE")
+    for output in ("table", "json", "csv", "html"):
+        began = time.monotonic()
+        text, megabytes = arena.measured_command("report", "--output", output)
+        assert output in ("table", "html") or text.count("copy") == 100_000
+        yield against(f"Report of 100,000 records as {output} ({megabytes:.0f} MB), in s", time.monotonic() - began, 10)
+    yield f"Report of no records: {arena.measured_command('report', '--since', '1s')[1]:.0f} MB"
+    arena.start("scheduler")

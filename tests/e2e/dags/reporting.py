@@ -1,0 +1,18 @@
+"""Airflow DAGs for test_reporting.py and test_ui.py."""
+
+from probes import DeferredWork, Quick, manual
+
+from sla_triggers import Sla, SlaWatchOperator
+
+NASTY = '=1+1 <img src=x onerror="document.title=1"> [red]\x1b[2J'
+
+
+def broken(context):
+    raise ValueError("<b>no pager</b>")
+
+
+for dag_id in ("reported", "finance_close", "payroll"):
+    with manual(dag_id):
+        quick, stuck = Quick(task_id="quick"), DeferredWork(task_id="stuck")
+        slas = [Sla("1h", watch=quick, name="quick"), Sla("5s", watch=stuck, name=NASTY), Sla("1h", name="whole")]
+        SlaWatchOperator(task_id="sla", sla=slas, on_sla_miss_callback=broken, poke_interval=1)

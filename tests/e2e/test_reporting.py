@@ -1,0 +1,107 @@
+"""`sla-triggers report` and `check`, on records that real watchers wrote."""
+
+import csv
+import io
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.harness.deployment import AIRFLOW_3
+
+pytestmark = pytest.mark.concurrent
+
+NASTY = '=1+1 <img src=x onerror="document.title=1"> [red]\x1b[2J'
+
+
+def late_and_undelivered(airflow, dag_id):
+    run = airflow.trigger(dag_id)
+
+    def settled():
+        quick, stuck, _ = run.record()["slas"]
+        return quick["outcome"] == "met" and stuck["alerts"] and stuck["alerts"][0]["deliveries"][0]["status"] == "failed"
+
+    run.wait("a failed delivery", lambda: run.record() and settled() and run.task("sla").state == "deferred")
+    return run
+
+
+@pytest.mark.smoke
+def test_the_report_in_every_format(airflow):
+    late, killed, corrupt = (late_and_undelivered(airflow, "reported") for _ in range(3))
+    killed.mark("failed", "sla")
+    corrupt.mark("failed", "sla")
+    garbage = '{"format": 99}' if AIRFLOW_3 else b"not json"
+    airflow.sql("UPDATE xcom SET value = :value WHERE run_id = :run AND key = 'sla_report'", value=garbage, run=corrupt.run_id)
+
+    def report(output):
+        done = airflow.command("report", "--dag-id", "reported", "--since", "1 Day", "--output", output)
+        assert done.returncode == 0, done.stderr
+        assert f"Unreadable records, left out: 1\n  reported / {corrupt.run_id} / sla: " in done.stderr
+        return done.stdout
+
+    rows = json.loads(report("JSON"))
+    assert [(row["run_id"], row["name"], row["outcome"], row["undelivered"]) for row in rows] == [
+        (run.run_id, *sla)
+        for run, whole in ((late, "pending"), (killed, "unknown"))
+        for sla in (("quick", "met", 0), (NASTY, "missed", 1), ("whole", whole, 0))
+    ]
+    quick = late.sla()
+    assert (rows[0]["dag_id"], rows[0]["deadline"], rows[0]["finished_at"]) == ("reported", quick["deadline"], quick["finished_at"])
+    assert -3600 < rows[0]["lateness_seconds"] < 0
+
+    cells = list(csv.DictReader(io.StringIO(report("csv"))))
+    assert (len(cells), cells[1]["name"], float(cells[0]["lateness_seconds"])) == (6, f"'{NASTY}", rows[0]["lateness_seconds"])
+
+    table = report("table")
+    assert "\x1b" not in table
+    assert next(line for line in table.splitlines() if "[red]\\x1b[2J" in line).split()[-7:] == ["2", "0%", "2", "0", "-", "-", "2"]
+    assert f"of reported, run {late.run_id}" in table
+    assert killed.run_id not in table
+
+    page = report("html")
+    assert page.startswith("<!doctype html>")
+    assert not any(markup in page for markup in ("<img", "<b>", "<script"))
+    assert page.index("Late now") < page.index("&lt;b&gt;no pager") < page.index("<svg")
+
+    typo = airflow.command("report", "--dag-id", "Reportd")
+    assert (typo.returncode, typo.stdout, "The nearest is 'reported'" in typo.stderr) == (2, "", True)
+    assert [run.finish("stuck") for run in (late, killed, corrupt)] == ["success", "failed", "failed"]
+
+
+@pytest.mark.smoke
+def test_check_names_each_hazard_with_its_fix(airflow):
+    source = Path(__file__).with_name("deployed") / "unhealthy.py"
+    airflow.deploy(source)
+    airflow.set_paused("check_paused__sla", True)
+    folder = airflow.home / "checked"
+    folder.mkdir()
+    only_these = {"AIRFLOW__CORE__DAGS_FOLDER": str(folder)}
+
+    shutil.copy(Path(__file__).with_name("dags") / "faults.py", folder)
+    healthy = airflow.command("check", env=only_these)
+    assert (healthy.returncode, [line[:2] for line in healthy.stdout.splitlines()]) == (0, ["ok"] * 5), healthy.stderr
+
+    shutil.copy(source, folder)
+    run = airflow.trigger("long_sla")
+    run.wait_watched()
+    one_place = {f"AIRFLOW__TRIGGERER__{'' if AIRFLOW_3 else 'DEFAULT_'}CAPACITY": "1"}
+    unhealthy = airflow.command("check", env=only_these | one_place)
+    assert (run.finish("work"), unhealthy.returncode) == ("success", 1)
+    findings = unhealthy.stdout.replace("\n      Fix:", " Fix:").splitlines()
+    expected = [
+        ("FAIL", "of 1 places taken", "Start another triggerer"),
+        ("FAIL", "DAG check_unwatched has an sla= that nothing watches", "add_sla_watcher"),
+        ("warn", "of DAG check_local, so its alerts wait for a worker", "plugins folder"),
+        ("FAIL", "probes.hear_asnyc of DAG check_typo", "install it on the triggerer"),
+        ("FAIL", "DAG check_timeout can be silenced: dagrun_timeout", "companion_dag"),
+        ("FAIL", "DAG check_fail_fast can be silenced", "companion_dag"),
+        ("FAIL", "check_paused__sla is paused", "airflow dags unpause check_paused__sla"),
+    ]
+    assert len(findings) == len(expected), findings
+    for level, text, fix in expected:
+        assert any(line.startswith(level) and text in line and fix in line.split("Fix:")[1] for line in findings), text
+
+
+def test_the_provider_is_listed(airflow):
+    assert "airflow-provider-sla-triggers" in airflow.run("providers", "list", "--output", "plain")

@@ -1,0 +1,38 @@
+"""CeleryExecutor on Redis and PostgreSQL, with two schedulers and two triggerers."""
+
+import shutil
+
+import pytest
+
+from tests.harness.deployment import ROOT, Deployment
+from tests.harness.servers import postgres_bin
+
+pytestmark = pytest.mark.skipif(not (postgres_bin() and shutil.which("redis-server")), reason="needs PostgreSQL and Redis")
+
+
+@pytest.mark.stress
+def test_one_delivery_when_a_scheduler_and_a_triggerer_are_killed_in_mid_run():  # 50481, 64710
+    with Deployment(distributed=True) as airflow:
+        airflow.deploy(ROOT / "tests" / "e2e" / "dags" / "faults.py")
+        airflow.boot()
+        late = [airflow.trigger(dag_id) for dag_id in ("due_after_outage", "deferred_work") * 2]
+        in_time = [airflow.trigger("long_sla") for _ in range(2)]
+        for run in late + in_time:
+            run.wait_watched()
+            run.wait_task("work", "running", "deferred")
+
+        # The triggerer that holds a watcher now, so that the other has to take it over.
+        query = (
+            "SELECT t.triggerer_id FROM trigger t JOIN task_instance i ON i.trigger_id = t.id "
+            "WHERE i.run_id = :run AND i.task_id = 'sla'"
+        )
+        ((holder,),) = airflow.sql(query, run=late[0].run_id)
+        airflow.kill(next(name for name in ("triggerer", "triggerer-2") if late[0].run_id in airflow.log_of(name)))
+        airflow.kill("scheduler")
+        late[0].wait("the takeover", lambda: airflow.sql(query, run=late[0].run_id) not in ([], [(holder,)], [(None,)]))
+
+        for run in late:
+            run.wait_heard(2)
+        assert [run.finish("work") for run in late + in_time] == ["success"] * 6
+        assert [sorted(call["who"] for call in run.heard()) for run in late] == [["pager", "team"]] * 4
+        assert [(run.heard(), run.sla()["outcome"]) for run in in_time] == [([], "met")] * 2

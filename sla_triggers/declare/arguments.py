@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from datetime import timedelta
 from typing import Any
 
-from sla_triggers.compat import BaseOperator
+from sla_triggers.compat import CAN_END_IN_TRIGGERER, BaseOperator
 from sla_triggers.core.durations import parse_duration
 from sla_triggers.core.plan import Options
 from sla_triggers.core.words import Event, parse_flag
@@ -70,5 +70,5 @@ def parse_options(given: Mapping[str, Any], kwargs: Mapping[str, Any]) -> Option
         fail_on_error=parse_flag("fail_on_error", given["fail_on_error"]),
         enabled=parse_flag("enabled", given["enabled"]),
         starts_on_worker=any(kwargs.get(name) for name in _WORKER_HOOKS_BEFORE),
-        ends_on_worker=any(kwargs.get(name) for name in _WORKER_HOOKS_AFTER),
+        ends_on_worker=not CAN_END_IN_TRIGGERER or any(kwargs.get(name) for name in _WORKER_HOOKS_AFTER),
     )

@@ -15,7 +15,7 @@ from sla_triggers.reporting.summary import Summary, margin_in_words
 
 MOST_CHARTS = 200
 # The plot's edges, in the SVG's own units.
-_LEFT, _RIGHT, _TOP, _BOTTOM = 84, 552, 14, 116
+_LEFT, _RIGHT, _TOP, _BOTTOM = 92, 552, 14, 116
 
 
 class Mark(NamedTuple):

@@ -18,7 +18,8 @@ MOST_LISTED = 100
 def margin_in_words(lateness: float | None) -> str:
     if lateness is None:
         return "-"
-    return format_duration(timedelta(seconds=lateness)) + (" late" if lateness > 0 else " spare")
+    unit = 3600 if abs(lateness) >= 86400 else 60 if abs(lateness) >= 3600 else 0.1  # Two units are enough to read.
+    return format_duration(timedelta(seconds=round(lateness / unit) * unit)) + (" late" if lateness > 0 else " spare")
 
 
 @dataclass

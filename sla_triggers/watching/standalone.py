@@ -19,6 +19,8 @@ from sla_triggers.states.poller import Poller, Question
 from sla_triggers.watching.vigil import RETRY_PAUSE
 
 _NAME = "deadline"
+#: Airflow logs each event whole, and a very long line garbles the log of 3.0's triggerer.
+_MOST_LISTED = 100
 #: The run's start is not known here, so it is never evidence of a miss.
 _LONG_AGO = datetime.min.replace(tzinfo=timezone.utc)
 
@@ -60,6 +62,6 @@ async def watch_tasks(
         "deadline": dump_instant(deadline),
         "noticed_at": dump_instant(snapshot.received_at),
         "finished_at": dump_instant(case.finish.at) if case.finish else None,
-        "tasks": dump_alert(verdict.alerts[0])["tasks"] if verdict.alerts else [],
-        "not_found": absent,
+        "tasks": dump_alert(verdict.alerts[0], _MOST_LISTED)["tasks"] if verdict.alerts else [],
+        "not_found": absent[:_MOST_LISTED],
     }

@@ -162,10 +162,10 @@ def test_the_trigger_in_anyones_operator_fires_when_the_tasks_finish(airflow):
 
 @pytest.mark.smoke
 def test_the_trigger_in_anyones_operator_fires_at_its_moment_even_with_a_very_long_query(airflow):
-    absent = [f"a_task_with_a_rather_long_name_number_{index:05}" for index in range(2000)]
+    absent = [f"zz_task_with_a_rather_long_name_number_{index:05}" for index in range(2000)]
     run = airflow.trigger("own_operator", conf={"seconds": 1, "tasks": ["work", *absent]})
     run.wait_task("sla", "success")
     event = run.xcom("return_value")
-    assert (event["outcome"], event["not_found"], event["tasks"][-1]["task_id"]) == ("missed", absent, "work")
+    assert (event["outcome"], event["not_found"], event["tasks"][0]["task_id"]) == ("missed", absent[:100], "work")
     assert event["noticed_at"] >= event["deadline"]
     assert run.finish("work") == "success"

@@ -96,17 +96,21 @@ def test_with_the_scheduler_dead_and_then_every_slot_taken_the_miss_is_still_del
 
     late, pager_only = start(airflow, "deferred_work", "pager_only")
     hogs = [airflow.trigger("slot_hog") for _ in range(3)]
-    for hog in hogs:
-        hog.wait_task("work", "running")
+    airflow.wait_for("every slot", lambda: len(airflow.sql("SELECT 1 FROM task_instance WHERE state = 'running'")) == 3)
     for run in (late, pager_only):
         run.wait_heard(who="pager")
         run.release("work")
     late.wait_task("work", "success")
-    assert pager_only.finish() == "success"
-    assert pager_only.task("sla").used_worker == (not STARTS_IN_TRIGGERER)
+    if VERSION == (3, 0):  # The one version on which a watcher needs a worker to end.
+        pager_only.wait_task("sla", "scheduled", "queued")
+    else:
+        assert pager_only.finish() == "success"
+        assert pager_only.task("sla").used_worker == (not STARTS_IN_TRIGGERER)
     late.wait_task("sla", "scheduled", "queued")
     assert late.heard(who="team") == []
-    assert [run.finish("work") for run in (*hogs, late)] == ["success"] * 4
+    for hog in hogs:
+        hog.release("work")
+    assert [run.finish() for run in (*hogs, late, pager_only)] == ["success"] * 5
     assert (who_heard(late), who_heard(pager_only)) == (["pager", "team"], ["pager"])
 
 

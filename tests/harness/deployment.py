@@ -69,6 +69,10 @@ class Deployment(LocalAirflow):
             self.services["webserver"] = ["webserver", "-H", LOOPBACK, "-p", str(self.port), "--workers", "1"]
             self.settings["webserver.base_url"] = self.url
             (home / "webserver_config.py").write_text('AUTH_ROLE_PUBLIC = "Admin"\n')
+        if VERSION == (3, 0):
+            # The tests' own deferred work ends in the triggerer, which can make 3.0 deactivate its DAG file.
+            self.settings["dag_processor.stale_dag_threshold"] = 86400
+            self.settings["scheduler.task_instance_heartbeat_timeout"] = 60
         if distributed:
             self._distribute()
         self.settings |= settings or {}

@@ -7,6 +7,8 @@ from importlib.metadata import version
 from types import SimpleNamespace
 from urllib.parse import quote
 
+_AIRFLOW_2 = version("apache-airflow").startswith("2.")
+
 
 def instant(value):
     """Read a time from a record, from PostgreSQL or from SQLite."""
@@ -102,18 +104,22 @@ class RunHandle:
         text = "".join(file.read_text() for file in sorted(folder.glob("*.log")))
         return text.replace('\\"', '"')
 
-    def clear(self, *task_ids):
-        """Clear these tasks, or the whole run."""
-        if task_ids:
-            body = {"dry_run": False, "dag_run_id": self.run_id, "task_ids": task_ids, "only_failed": False}
-            assert self.airflow.api("POST", f"/dags/{self.dag_id}/clearTaskInstances", body | {"reset_dag_runs": True})
-        else:
+    def clear(self, task_id=None):
+        """Clear one task, or the whole run."""
+        if task_id is None:
             assert self.airflow.api("POST", f"{self._path}/clear", {"dry_run": False})
+        elif _AIRFLOW_2 and self.task(task_id).state == "running":  # Its REST API leaves such a task a zombie.
+            date = self._select("execution_date", "dag_run")[0][0].isoformat()
+            where = ["-s", date, "-e", date, "-S", str(self.airflow.dags / "faults.py")]
+            self.airflow.run("tasks", "clear", self.dag_id, "--yes", "-t", f"^{task_id}$", *where)
+        else:
+            body = {"dry_run": False, "dag_run_id": self.run_id, "task_ids": [task_id], "only_failed": False}
+            assert self.airflow.api("POST", f"/dags/{self.dag_id}/clearTaskInstances", body | {"reset_dag_runs": True})
 
     def mark(self, state, task_id=None):
         if task_id is None:
             assert self.airflow.api("PATCH", self._path, {"state": state})
         else:
-            for_real = {"dry_run": False} if version("apache-airflow").startswith("2.") else {}
+            for_real = {"dry_run": False} if _AIRFLOW_2 else {}
             body = {"new_state": state, **for_real}
             assert self.airflow.api("PATCH", f"{self._path}/taskInstances/{task_id}", body) is not None

@@ -11,7 +11,7 @@ from airflow.providers.slack.notifications.slack_webhook import SlackWebhookNoti
 from airflow.providers.smtp.notifications.smtp import SmtpNotifier
 from probes import Work, hear, hear_async, manual, recipient
 
-from sla_triggers import Sla, SlaWatchOperator, TriggererCallback
+from sla_triggers import Sla, SlaWatchOperator, TriggererCallback, compat
 
 MAIL = {"from_email": "airflow@example.com", "subject": "{{ sla.run_id }} {{ sla.name }}"}
 MAIL["html_content"] = "{{ sla.summary }} ds={{ ds }}"
@@ -40,6 +40,8 @@ def dies_once(context):
         marker.touch()
         # The work ends before the retry, which then has only the record for evidence.
         (probes.HOME / "gates" / f"worker_dies.{context['run_id']}.work").touch()
+        if compat.VERSION == (3, 0):  # It retries a killed task only if its supervisor dies with it.
+            os.kill(os.getppid(), signal.SIGKILL)
         os.kill(os.getpid(), signal.SIGKILL)
     hear(context, "second")
 
@@ -56,18 +58,18 @@ late("worker_dies", [recipient("first"), dies_once])
 late("bad_template", hear, sla=[Sla("{{ no_such_name.limit }}", name="broken"), Sla("15s", name="sound")])
 
 pager = TriggererCallback(hear_async, text="{{ sla.name }} on {{ ds }}", nested={"list": ["{{ dag_id }}", 1]})
-late("in_triggerer", [pager, TriggererCallback(probes.flaky_async)], sla=Sla("30s", name="{{ 6 * 7 }}"))
+late("in_triggerer", [pager, TriggererCallback(probes.flaky_async)], sla=Sla("45s", name="{{ 6 * 7 }}"))
 late(
     "async_notifiers",
     [
         TriggererCallback(SmtpNotifier, to="async@example.com", **MAIL),
         TriggererCallback(SlackWebhookNotifier, text="{{ sla.run_id }} {{ sla.name }}"),
     ],
-    sla=Sla("30s", name="{{ 6 * 7 }}"),
+    sla=Sla("45s", name="{{ 6 * 7 }}"),
 )
-late("not_importable", [TriggererCallback(in_the_dag_file, text="{{ run_id }}")], sla="30s")
+late("not_importable", [TriggererCallback(in_the_dag_file, text="{{ run_id }}")], sla="45s")
 misbehaving = (probes.hang_async, probes.exit_async, probes.chatter_async, hear_async)
-late("bad_async", [TriggererCallback(target) for target in misbehaving], sla="30s")
+late("bad_async", [TriggererCallback(target) for target in misbehaving], sla="45s")
 
 
 class OwnOperator(probes.BaseOperator):

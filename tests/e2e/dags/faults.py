@@ -41,4 +41,4 @@ class NotInstalledOnTheTriggerer(SlaWatchOperator):
 with manual("broken_trigger"):
     Work(task_id="work")
     NotInstalledOnTheTriggerer(task_id="sla", sla="{{ '40s' }}", on_sla_miss_callback=PAGER, recovery_timeout="1s")
-watched("very_late", sla="5s", on_sla_miss_callback=PAGER, on_sla_recovery_callback=PAGER)
+watched("very_late", sla="45s", on_sla_miss_callback=PAGER, on_sla_recovery_callback=PAGER)

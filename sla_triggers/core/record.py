@@ -6,6 +6,7 @@ Its JSON is a stored format; docs/record.md describes it.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -149,7 +150,8 @@ class Record:
             return Ending.FAILED, "An SLA was missed, and fail_on_miss is set."
         if problems:
             return Ending.FAILED if options.fail_on_error else Ending.SKIPPED, " ".join(problems[:3])
-        return Ending.SUCCESS, "Every SLA is settled."
+        outcomes = Counter(sla.worst.outcome for sla in self.progress.values())
+        return Ending.SUCCESS, "SLAs: " + ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items()) + "."
 
     def to_json(self) -> dict[str, Any]:
         alerts: dict[str, list[dict[str, Any]]] = {name: [] for name in self.progress}

@@ -69,7 +69,10 @@ class ApiReader:
         return BaseXCom.get_one(key=key, map_index=-1, **watcher._asdict())
 
     def set_xcom(self, watcher: WatcherKey, key: str, value: Any) -> None:
-        BaseXCom.set(key=key, value=value, **watcher._asdict())
+        if value is None and compat.VERSION == (3, 0):  # Its API refuses null, and a missing XCom pulls as None.
+            BaseXCom.delete(key=key, map_index=-1, **watcher._asdict())
+        else:
+            BaseXCom.set(key=key, value=value, **watcher._asdict())
 
 
 def _unambiguous(task_ids: Collection[str]) -> list[list[str]]:

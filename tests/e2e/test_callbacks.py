@@ -45,9 +45,8 @@ def test_callbacks_that_raise_or_hang_harm_neither_the_others_nor_the_run(airflo
 
 def test_a_deferral_that_runs_out_under_a_healthy_triggerer_is_routine(airflow):
     run = airflow.trigger("very_late")
-    run.wait("a second deferral", lambda: "Watching from the triggerer" in run.log() and run.task("sla").used_worker)
-    if not STARTS_IN_TRIGGERER:
-        run.wait("a second deferral", lambda: run.log().count("Watching from the triggerer") == 2)
+    from_workers = 1 if STARTS_IN_TRIGGERER else 2
+    run.wait("a second deferral", lambda: run.log().count("Pausing task as DEFERRED") == from_workers)
     assert run.finish("work") == "success"
     assert ([call["event"] for call in run.heard()], run.record()["warnings"]) == (["miss", "recovery"], [])
 

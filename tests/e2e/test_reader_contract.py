@@ -17,7 +17,7 @@ def test_the_reader_gives_the_same_answers_everywhere(airflow):
         "tasks": [["a", 0, "success"], ["a", 1, "success"], ["a_1", -1, "failed"], ["empty", -1, "skipped"], ["later", -1, None]],
         "nothing_asked": [{}, {}],
         "run_state": "running",
-        "xcoms": [{"list": [1, None], "text": "é"}, None],
+        "xcoms": [{"list": [1, None], "text": "é"}, None, None],
     }
     assert run.xcom("worker") == expected
     assert run.xcom("return_value") == expected

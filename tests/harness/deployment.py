@@ -167,12 +167,11 @@ class Deployment(LocalAirflow):
 
     def wait_for_dag(self, dag_id):
         def parsed():
+            errors = self.sql("SELECT stacktrace FROM import_error")
+            assert not errors, errors
             return self.sql("SELECT 1 FROM serialized_dag JOIN dag USING (dag_id) WHERE dag_id = :dag", dag=dag_id)
 
-        try:
-            self.wait_for(f"DAG {dag_id}", parsed, 300)
-        except RuntimeError as error:
-            raise RuntimeError(f"{error} Import errors: {self.sql('SELECT stacktrace FROM import_error')}") from None
+        self.wait_for(f"DAG {dag_id}", parsed, 300)
 
     def set_paused(self, dag_id, paused):
         self.wait_for_dag(dag_id)

@@ -13,12 +13,14 @@ def interview(dag_id, run_id):
     reader, me = state_reader(), WatcherKey(dag_id, run_id, "sla")
     found = reader.read_tasks(dag_id, [run_id, "no_such_run"], ["a", "a_1", "empty", "later", "no_such_task"])
     reader.set_xcom(me, "note", {"list": [1, None], "text": "é"})
+    reader.set_xcom(me, "flag", True)
+    reader.set_xcom(me, "flag", None)
     return {
         "runs": list(found),
         "tasks": sorted(list(one[:3]) for instances in found[run_id].values() for one in instances),
         "nothing_asked": [reader.read_tasks(dag_id, [run_id], []), reader.read_tasks(dag_id, [], ["a"])],
         "run_state": reader.read_run_state(dag_id, run_id),
-        "xcoms": [reader.get_xcom(me, "note"), reader.get_xcom(me, "no_such_key")],
+        "xcoms": [reader.get_xcom(me, key) for key in ("note", "flag", "no_such_key")],
     }
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import itertools
 import random
 import sys
 import threading
@@ -65,9 +66,13 @@ def compare(run, kills):
     if len({call["alert_id"] for heard in calls for call in heard}) > 1:
         yield "duplicate with another id"
     for heard in calls:
-        for first, second in zip(heard, heard[1:], strict=False):
+        for first, second in itertools.pairwise(heard):
             # Both times are taken a moment after the fact.
-            yield "duplicate" if any(first["at"] - 1 <= at <= second["at"] for at, _ in kills) else "duplicate with no kill"
+            yield (
+                "duplicate"
+                if any(first["at"] - 1 <= at <= second["at"] for at, _ in kills)
+                else "duplicate with no kill"
+            )
 
 
 def main():
@@ -97,9 +102,23 @@ def main():
 
         counts = Counter(kind for run in runs for kind in compare(run, kills))
         counts["watcher not ended as success"] = sum(run.task("sla").state != "success" for run in runs)
-        broken = ["lost", "false", "duplicate with no kill", "duplicate with another id", "watcher not ended as success"]
+        broken = [
+            "lost",
+            "false",
+            "duplicate with no kill",
+            "duplicate with another id",
+            "watcher not ended as success",
+        ]
         print(f"{len(runs)} runs, seed {options.seed}; kills: {dict(Counter(victim for _, victim in kills))}")
-        for kind in ["late", "on time", *broken, "duplicate", "unknown", "unknown, and in truth late", "met, by the 15 s of grace"]:
+        for kind in [
+            "late",
+            "on time",
+            *broken,
+            "duplicate",
+            "unknown",
+            "unknown, and in truth late",
+            "met, by the 15 s of grace",
+        ]:
             print(f"{counts[kind]:5}  {kind}")
         if any(counts[kind] for kind in broken):
             sys.exit("A promise was broken.")

@@ -22,7 +22,9 @@ def idle(arena, lags):
         name: median(values) for name, values in arena.race(arena.spaced(contenders, 12, 3), lead=40).items()
     }
     yield "Median lag, idle: " + ", ".join(f"{name} {lag:.3f} s" for name, lag in found.items())
-    yield against("TriggererCallback / async Deadline Alerts, idle", found["ours_triggerer"] / found["deadline_async"], 1 / 20)
+    yield against(
+        "TriggererCallback / async Deadline Alerts, idle", found["ours_triggerer"] / found["deadline_async"], 1 / 20
+    )
     yield against("Plain callback / sync Deadline Alerts, idle", found["ours_plain"] / found["deadline_sync"], 1)
 
 
@@ -39,7 +41,11 @@ def full(arena, lags):
         hog.finish("work")
     found = lags["Every worker slot taken, median"] = {name: median(values) for name, values in raced.items()}
     yield "Median lag, every slot taken: " + ", ".join(f"{name} {lag:.3f} s" for name, lag in found.items())
-    yield against("TriggererCallback / async Deadline Alerts, slots taken", found["ours_triggerer"] / found["deadline_async"], 1 / 20)
+    yield against(
+        "TriggererCallback / async Deadline Alerts, slots taken",
+        found["ours_triggerer"] / found["deadline_async"],
+        1 / 20,
+    )
 
 
 def burst(arena, lags):
@@ -50,7 +56,9 @@ def burst(arena, lags):
             found[name] = p99(values)
             yield f"200 deadlines in a second, {title}: {name} p50 {median(values):.3f} s, p99 {found[name]:.3f} s"
             arena.sweep()
-        yield against(f"p99 / async Deadline Alerts, {title}", found["ours_triggerer"] / found["deadline_async"], target)
+        yield against(
+            f"p99 / async Deadline Alerts, {title}", found["ours_triggerer"] / found["deadline_async"], target
+        )
 
 
 def on_time(arena, lags):
@@ -79,7 +87,7 @@ def fleet(arena, lags):
     arena.race([("ours_triggerer", 0)], lead=25)  # Airflow builds its in-process API at any trigger's first request.
     arena.sweep()
     idle_cpu, idle_memory = arena.load("triggerer", 20)
-    yield f"Idle triggerer: {idle_cpu:.1%} of a core, {idle_memory:.0f} MB ({cold_memory:.0f} MB before its first request)"
+    yield f"Idle triggerer: {idle_cpu:.1%} of a core, {idle_memory:.0f} MB ({cold_memory:.0f} before any request)"
 
     costs = {}
     for first, count in ((0, 100), (100, 1000)):
@@ -98,7 +106,9 @@ def fleet(arena, lags):
     blocked = arena.log_of("triggerer").count("thread was blocked")
     yield against("1,000 watchers, share of a core above idle", costs[1000][0], 0.3)
     yield against("1,000 watchers, MB above idle", costs[1000][1], 50)
-    yield against(f"1,000 watchers, blocked-loop warnings while waiting ({blocked} with start-up)", blocked - blocked_before, 0)
+    yield against(
+        f"1,000 watchers, blocked-loop warnings while waiting ({blocked} with start-up)", blocked - blocked_before, 0
+    )
     yield against(f"1,000 watchers, worst lag of 10 (median {median(probes):.3f} s), in s", max(probes), 0.5)
     yield against("1,000 / 100 watchers, CPU", costs[1000][0] / costs[100][0], 10)
     yield against("1,000 / 100 watchers, memory", costs[1000][1] / costs[100][1], 10)

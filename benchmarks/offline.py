@@ -54,7 +54,11 @@ def peak_memory(count):
 if __name__ == "__main__":
     plain, watched = best_times(lambda: parse(watched=False), lambda: parse(watched=True))
     print(against(f"A watcher in a 1,000-task DAG, added parse time (on {plain:.2f} s)", watched / plain - 1, 0.1))
-    print(against("A watcher in a 1,000-task DAG, added serialised size", parse(watched=True) / parse(watched=False) - 1, 0.1))
+    print(
+        against(
+            "A watcher in a 1,000-task DAG, added serialised size", parse(watched=True) / parse(watched=False) - 1, 0.1
+        )
+    )
     few, many = best_times(lambda: life_of_a_watcher(100), lambda: life_of_a_watcher(1000))
     print(against(f"1,000 / 100 SLAs in one watcher, time ({many:.3f} s for 1,000)", many / few, 10))
     few, many = peak_memory(100), peak_memory(1000)

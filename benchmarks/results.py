@@ -20,7 +20,13 @@ def draw(lags, path):
     from matplotlib import pyplot
 
     sizes = [len(found) for found in lags.values()]
-    figure, panels = pyplot.subplots(len(lags), figsize=(8, 0.3 * sum(sizes) + 0.5 * len(sizes) + 0.4), height_ratios=sizes, squeeze=False, layout="constrained")
+    figure, panels = pyplot.subplots(
+        len(lags),
+        figsize=(8, 0.3 * sum(sizes) + 0.5 * len(sizes) + 0.4),
+        height_ratios=sizes,
+        squeeze=False,
+        layout="constrained",
+    )
     for (panel,), (title, found) in zip(panels, lags.items(), strict=True):
         names = [name for name in reversed(NAMES) if name in found]
         colours = ["#2a7fb8" if name.startswith("ours") else "#a5abb8" for name in names]

@@ -100,8 +100,8 @@ class SlaWatchOperator(BaseOperator):
         self.slas = slas
         self.options = options
         self._plans: dict[tuple[int, int], Plan] = {}
-        if self.has_dag():  # Airflow 2 finds the DAG of a `with` block only in its own constructor.
-            _refuse_fail_flags(self.dag, options)
+        # Again, because Airflow 2 finds the DAG of a `with` block only in its own constructor.
+        _refuse_fail_flags(self.get_dag(), options)
 
     @classmethod
     def partial(cls, **kwargs: Any) -> NoReturn:
@@ -160,7 +160,7 @@ class SlaWatchOperator(BaseOperator):
 
     @property
     def start_from_trigger(self) -> bool:  # type: ignore[override]
-        return self.has_dag() and self.why_on_worker is None
+        return self.get_dag() is not None and self.why_on_worker is None
 
     @property
     def start_trigger_args(self) -> StartTriggerArgs | None:  # type: ignore[override]

@@ -7,7 +7,9 @@ import pytest
 from tests.harness.deployment import ROOT, Deployment
 from tests.harness.servers import postgres_bin
 
-pytestmark = pytest.mark.skipif(not (postgres_bin() and shutil.which("redis-server")), reason="needs PostgreSQL and Redis")
+pytestmark = pytest.mark.skipif(
+    not (postgres_bin() and shutil.which("redis-server")), reason="needs PostgreSQL and Redis"
+)
 
 
 @pytest.mark.stress

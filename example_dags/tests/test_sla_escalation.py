@@ -14,5 +14,9 @@ def test_a_quick_run_tells_nobody():
 
 def test_a_slightly_late_run_tells_the_team_and_spares_the_pager(capsys):
     alerts = simulate(dag.get_task("sla"), {"load": ("0s", "40s")}, deliver=True)
-    assert [(alert.name, alert.event) for alert in alerts] == [("team", "warning"), ("team", "miss"), ("team", "recovery")]
+    assert [(alert.name, alert.event) for alert in alerts] == [
+        ("team", "warning"),
+        ("team", "miss"),
+        ("team", "recovery"),
+    ]
     assert "PAGE" not in capsys.readouterr().out

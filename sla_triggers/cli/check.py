@@ -42,7 +42,9 @@ def check(out: TextIO) -> int:
     for bag in compat.parsed_dag_bags():
         dags |= bag.dags
         for file, error in bag.import_errors.items():
-            findings.append(Finding(WARN, f"{file} does not import, so it was not checked.", error.strip().split("\n")[-1]))
+            findings.append(
+                Finding(WARN, f"{file} does not import, so it was not checked.", error.strip().split("\n")[-1])
+            )
     watchers = [task for dag in dags.values() for task in dag.tasks if is_watcher(task) and task.options.enabled]
     with create_session() as session:
         paused = set(session.scalars(select(DagModel.dag_id).where(DagModel.is_paused)))
@@ -63,7 +65,9 @@ def _triggerer() -> Finding:
     capacity, patience = compat.triggerer_limits()
     with create_session() as session:
         recent = Job.latest_heartbeat >= compat.now() - patience
-        alive = session.scalar(select(func.count()).where(Job.job_type == "TriggererJob", Job.state == "running", recent))
+        alive = session.scalar(
+            select(func.count()).where(Job.job_type == "TriggererJob", Job.state == "running", recent)
+        )
         triggers = session.scalar(select(func.count()).select_from(Trigger)) or 0
     if not alive:
         return Finding(FAIL, "No triggerer is alive, so alerts are late and some are lost.", "Run `airflow triggerer`.")
@@ -91,7 +95,9 @@ def _unwatched(dags: Iterable[Any], watchers: list[SlaWatchOperator]) -> Iterato
         ]
         if task_ids:
             old = compat.old_checker_runs(dag)
-            who = "only Airflow 2's own checker watches, which misses first and manual runs" if old else "nothing watches"
+            who = (
+                "only Airflow 2's own checker watches, which misses first and manual runs" if old else "nothing watches"
+            )
             text = f"DAG {dag.dag_id} has an sla= that {who}: {some_of(task_ids)}."
             yield Finding(WARN if old else FAIL, text, "Call add_sla_watcher(dag) after its last task.")
 

@@ -72,7 +72,9 @@ class Summary:
     @property
     def slas(self) -> list[SlaSummary]:
         """Worst first."""
-        return sorted(self._slas.values(), key=lambda sla: (2 if sla.share_met is None else sla.share_met, sla.dag_id, sla.name))
+        return sorted(
+            self._slas.values(), key=lambda sla: (2 if sla.share_met is None else sla.share_met, sla.dag_id, sla.name)
+        )
 
     def add(self, row: Row) -> None:
         key = row.dag_id, row.name

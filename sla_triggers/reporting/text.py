@@ -33,7 +33,16 @@ COLUMNS = (
 
 def _cells(row: Row) -> tuple[Any, ...]:
     times = dump_instant(row.deadline), dump_instant(row.finished_at), row.finish_is_exact, row.lateness
-    return row.dag_id, row.source.run_id, row.name, row.outcome, row.reason, *times, len(row.undelivered), row.source.task_id
+    return (
+        row.dag_id,
+        row.source.run_id,
+        row.name,
+        row.outcome,
+        row.reason,
+        *times,
+        len(row.undelivered),
+        row.source.task_id,
+    )
 
 
 def write_json(rows: Iterable[Row], out: TextIO) -> None:

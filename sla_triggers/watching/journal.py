@@ -17,7 +17,7 @@ from sla_triggers.core.words import Event, Outcome, Reason, describe_error, some
 
 #: A miss noticed later than this after its deadline says why.
 _PROMPT = timedelta(seconds=20)
-_MOST_SLAS_LISTED = 50
+_MOST_LISTED = 50
 
 
 class Journal:
@@ -30,30 +30,39 @@ class Journal:
     def introduce(self, where: str) -> None:
         """Say what is watched and when it is due. Once per start of the run."""
         self._log.info("The watcher started %s.", where)
-        for position, rule in enumerate(self.plan.rules):
-            sla = self.record.progress[rule.name]
+        self._describe()
+        for sla in self.record.progress.values():
             if sla.closed:
-                self._settled(rule.name, sla)
-            elif position < _MOST_SLAS_LISTED:
-                deadline = sla.worst.deadline
-                due = f"within {format_duration(sla.limit)} of starting" if sla.limit else ""
-                due = due or (f"by {format_instant(deadline)}" if deadline else "")
-                told = some_of([one.label for one in rule.recipients.get(Event.MISS, ())]) or "nobody; it is recorded"
-                self._log.info(
-                    'SLA "%s": %s must have %s %s. A miss goes to %s.',
-                    rule.name,
-                    some_of(rule.tasks),
-                    rule.until,
-                    due,
-                    told,
-                )
-        if (unlisted := len(self.plan.rules) - _MOST_SLAS_LISTED) > 0:
+                self._count(f"outcome.{sla.worst.outcome}")
+        for _ in self.record.errors:
+            self._count("error")
+
+    def recap(self) -> None:
+        """Say it all again, because Airflow 3 overwrites the log of a task's earlier trigger."""
+        began = "on a worker" if self.plan.options.starts_on_worker else "here"
+        self._log.info("Watching from the triggerer. The watcher first ran %s; so far:", began)
+        self._describe()
+        for alert, deliveries in self.record.alerts[:_MOST_LISTED]:
+            results = ", ".join(f"{delivery.callback} {delivery.status}" for delivery in deliveries)
+            self._log.info("%s Callbacks: %s.", alert.summary, results or "none")
+
+    def _describe(self) -> None:
+        for rule in self.plan.rules[:_MOST_LISTED]:
+            sla = self.record.progress[rule.name]
+            case = sla.worst
+            due = f"by {format_instant(case.deadline)}" if case.deadline else None
+            if due := f"within {format_duration(sla.limit)} of starting" if sla.limit else due:
+                told = some_of([one.label for one in rule.recipients.get(Event.MISS, ())]) or "the record only"
+                promise = f"{some_of(rule.tasks)} must have {rule.until} {due}"
+                self._log.info('SLA "%s": %s. A miss goes to %s.', rule.name, promise, told)
+            if case.outcome != Outcome.PENDING:
+                self._log.info('SLA "%s": %s.', rule.name, _in_words(case))
+        if (unlisted := len(self.plan.rules) - _MOST_LISTED) > 0:
             self._log.info("The deadlines of %d more SLAs are in the XCom sla_report.", unlisted)
         for text in self.record.warnings:
             self._log.warning("%s", text)
         for text in self.record.errors:
             self._log.error("%s", text)
-            self._count("error")
 
     def apply(self, verdict: Verdict, delay_cause: str | None = None) -> bool:
         """Take a verdict in, and return whether the record is now worth saving."""

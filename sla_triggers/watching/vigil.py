@@ -84,7 +84,7 @@ class Vigil:
         record = open_record(self._plan, run, stored)
         self._journal = Journal(self._plan, record, self._log)
         if record is stored:
-            self._log.info("Watching from the triggerer.")
+            self._journal.recap()
         else:
             self._journal.introduce("in the triggerer, with no worker")
         for recipient in {one.path: one for one in self._plan.recipients}.values():

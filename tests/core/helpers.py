@@ -1,5 +1,6 @@
 """Plays timelines through the judge, with times as seconds from T0."""
 
+import itertools
 import json
 from datetime import datetime, timedelta, timezone
 
@@ -24,7 +25,7 @@ def graph(*chains, **keywords):
     for chain in map(str.split, chains):
         for task_id in chain:
             upstream.setdefault(task_id, set()), downstream.setdefault(task_id, set())
-        for parent, child in zip(chain, chain[1:], strict=False):
+        for parent, child in itertools.pairwise(chain):
             upstream[child].add(parent), downstream[parent].add(child)
     return Graph("sales", upstream, downstream, **keywords)
 
@@ -46,7 +47,9 @@ class Watch:
     def look(self, seconds, *, takes=0, run_state=None, can_ask=False, **states):
         """A state is text, or (state, start, end); a mapped task has a list. Returns (event, reason) per new alert."""
         tasks = {
-            task_id: [_instance(task_id, *one) for one in (enumerate(given) if isinstance(given, list) else [(-1, given)])]
+            task_id: [
+                _instance(task_id, *one) for one in (enumerate(given) if isinstance(given, list) else [(-1, given)])
+            ]
             for task_id, given in states.items()
         }
         snapshot = Snapshot(at(seconds), at(seconds + takes), tasks, run_state)
@@ -60,7 +63,9 @@ class Watch:
     def restart(self):
         """Keep only what a restarted trigger would have."""
         self.plan = Plan.unpack(self.plan.packed)
-        self.record = open_record(self.plan, self.record.run, Record.from_json(json.loads(json.dumps(self.record.to_json()))))
+        self.record = open_record(
+            self.plan, self.record.run, Record.from_json(json.loads(json.dumps(self.record.to_json())))
+        )
 
     @property
     def sla(self):

@@ -27,7 +27,10 @@ def test_spellings_of_ninety_minutes(typed):
         (timedelta(seconds=-1), "positive"),
         ("P1M", "PT30M"),
         ("99999999999999999999d", "at most 3650 days"),
-        *((typed, '"1h30m"') for typed in ("1h30", "1,5h", "2 months", "500ms", "", "P", "soon", True, float("nan"), [])),
+        *(
+            (typed, '"1h30m"')
+            for typed in ("1h30", "1,5h", "2 months", "500ms", "", "P", "soon", True, float("nan"), [])
+        ),
     ],
 )
 def test_refusals_name_the_argument_the_value_and_the_fix(typed, fix):

@@ -24,11 +24,17 @@ def test_only_a_read_requested_at_or_after_the_deadline_shows_a_miss(requested, 
 def test_an_exact_end_decides_however_late_it_is_seen(end, outcome):
     watch = Watch("10s")
     events = watch.look(5000, a=("success", 1, end))
-    assert (watch.outcome, watch.sla["finished_at"], watch.sla["finish_is_exact"]) == (outcome, at(end).isoformat(), True)
+    assert (watch.outcome, watch.sla["finished_at"], watch.sla["finish_is_exact"]) == (
+        outcome,
+        at(end).isoformat(),
+        True,
+    )
     assert events == ([] if outcome == "met" else [LATE, ("recovery", "late")])
 
 
-@pytest.mark.parametrize(("seen", "outcome", "flag"), [(9, "met", False), (25, "met", False), (25.001, "unknown", None)])
+@pytest.mark.parametrize(
+    ("seen", "outcome", "flag"), [(9, "met", False), (25, "met", False), (25.001, "unknown", None)]
+)
 def test_work_first_seen_finished_has_15_seconds_of_grace(seen, outcome, flag):
     watch = Watch("10s")
     watch.look(5, a="running")
@@ -101,7 +107,10 @@ def test_an_ignored_failure_that_came_after_the_deadline_was_late_first():
 
 def test_a_failure_that_the_dag_tolerates_is_no_miss():
     tolerant = Watch("30s", graph("a cleanup"))
-    assert (tolerant.look(5, a="failed", cleanup="running"), tolerant.look(9, a="failed", cleanup="success")) == ([], [])
+    assert (tolerant.look(5, a="failed", cleanup="running"), tolerant.look(9, a="failed", cleanup="success")) == (
+        [],
+        [],
+    )
     assert tolerant.outcome == "met"
     assert Watch(Sla("30s", watch="a"), graph("a cleanup")).look(5, a="failed", cleanup="running") == [FAILED]
 
@@ -198,7 +207,11 @@ class TestTaskStart:
     def test_an_observed_start_is_when_the_reply_came(self):
         watch = self.watch()
         watch.look(100, takes=2, a="running")
-        assert (watch.verdict.wake_at, watch.look(111.9, a="running"), watch.look(112, a="running")) == (at(112), [], [LATE])
+        assert (watch.verdict.wake_at, watch.look(111.9, a="running"), watch.look(112, a="running")) == (
+            at(112),
+            [],
+            [LATE],
+        )
 
     def test_the_clock_runs_through_a_retry_and_a_restart(self):  # 31876
         watch = self.watch("15s")
@@ -216,7 +229,9 @@ class TestTaskStart:
         watch = self.watch(tasks="a b")
         watch.look(0, a="running", b="running")
         assert watch.look(10, a="running", b="running") == [LATE, LATE]
-        assert len({alert.alert_id for alert in watch.alerts}) == len({alert.incident_id for alert in watch.alerts}) == 2
+        assert (
+            len({alert.alert_id for alert in watch.alerts}) == len({alert.incident_id for alert in watch.alerts}) == 2
+        )
 
     def test_a_mapped_task_alerts_once_with_its_late_indexes(self):  # 35275
         watch = self.watch()
@@ -241,7 +256,9 @@ class TestTaskStart:
         watch.look(505, a=["success", "success"])
         assert watch.outcome == "met"
 
-    @pytest.mark.parametrize(("policy", "at_5", "at_10"), [("miss", [FAILED], []), ("wait", [], [FAILED]), (None, [], [])])
+    @pytest.mark.parametrize(
+        ("policy", "at_5", "at_10"), [("miss", [FAILED], []), ("wait", [], [FAILED]), (None, [], [])]
+    )
     def test_failure(self, policy, at_5, at_10):
         watch = self.watch(if_failed=policy)
         watch.look(0, a="running")

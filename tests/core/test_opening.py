@@ -47,7 +47,10 @@ def test_which_runs_are_judged(run, options, outcome):
     assert Watch(SCHEDULED, run=run, **options).outcome == outcome
 
 
-@pytest.mark.parametrize(("run_type", "outcome", "hours"), [("manual", "void", -1), ("asset_triggered", "pending", -1), ("scheduled", "pending", 23)])
+@pytest.mark.parametrize(
+    ("run_type", "outcome", "hours"),
+    [("manual", "void", -1), ("asset_triggered", "pending", -1), ("scheduled", "pending", 23)],
+)
 def test_a_run_that_starts_just_after_a_time_of_day(run_type, outcome, hours):
     watch = Watch(Sla(deadline="01:00"), run=a_run(run_type=run_type))
     assert (watch.outcome, watch.sla["deadline"]) == (outcome, at(hours * 3600).isoformat())
@@ -69,7 +72,9 @@ def alert_id(sla="10s", **run):
 
 def test_the_alert_id_follows_the_runs_start_and_not_the_deadline():
     assert alert_id() == alert_id("20s")
-    assert len({alert_id(), alert_id(start=1), alert_id(run_id="r2"), alert_id(dag_id="x"), alert_id(watcher_id="x")}) == 5
+    assert (
+        len({alert_id(), alert_id(start=1), alert_id(run_id="r2"), alert_id(dag_id="x"), alert_id(watcher_id="x")}) == 5
+    )
 
 
 def test_a_record_from_an_earlier_start_is_discarded():

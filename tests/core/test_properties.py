@@ -39,7 +39,9 @@ def lives(draw, run_start):
 @st.composite
 def stories(draw):
     run_start = draw(st.integers(0, 20))
-    tasks = {name: draw(st.lists(lives(run_start), min_size=1, max_size=3)) for name in "abc"[: draw(st.integers(1, 3))]}
+    tasks = {
+        name: draw(st.lists(lives(run_start), min_size=1, max_size=3)) for name in "abc"[: draw(st.integers(1, 3))]
+    }
     # Per look: the gap before it, how long the reply takes, how far into that the states are read, and a restart.
     look = st.tuples(st.integers(0, 30), st.integers(0, 3), st.sampled_from([0, 1]), st.booleans())
     return run_start, tasks, draw(st.lists(look, max_size=14))

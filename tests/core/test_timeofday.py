@@ -78,7 +78,9 @@ def test_noon_and_midnight():
     assert [TimeOfDay(typed).time.hour for typed in ("12am", "Midnight", "12pm", "noon")] == [0, 0, 12, 12]
 
 
-@pytest.mark.parametrize("typed", ["Mon-Fri", "monday to friday", "mon, tues, wed-fri", "weekdays", ["mon - thurs", "FRI"]])
+@pytest.mark.parametrize(
+    "typed", ["Mon-Fri", "monday to friday", "mon, tues, wed-fri", "weekdays", ["mon - thurs", "FRI"]]
+)
 def test_spellings_of_business_days(typed):
     assert TimeOfDay("9am", business_days=typed).business_days == {0, 1, 2, 3, 4}
 

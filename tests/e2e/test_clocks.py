@@ -46,7 +46,8 @@ def test_a_run_on_time_is_not_held_until_its_deadline(airflow):
     log = run.log()
     assert f"work must have finished by {deadline:%Y-%m-%d %H:%M:%S} UTC. A miss goes to hear." in log
     assert ("started in the triggerer" if STARTS_IN_TRIGGERER else "started on a worker, because") in log
-    assert log.count('SLA "run within 1h"') == 2  # What is watched, and the outcome; nothing per look.
+    # What is watched, from each place that the watcher was in, and the outcome; nothing per look.
+    assert log.count('SLA "run within 1h"') == (2 if STARTS_IN_TRIGGERER else 3)
 
 
 @pytest.mark.smoke
@@ -71,6 +72,7 @@ def test_a_late_run_alerts_once_while_it_is_still_running(airflow, dated):  # 14
     assert instant(sla["finished_at"]) >= run.task("work").end
     assert [delivery["status"] for alert in sla["alerts"] for delivery in alert["deliveries"]] == ["delivered"] * 2
     assert run.task("sla").state == "success"
+    assert all(text in run.log() for text in ("work must have finished by", miss["summary"], "SLAs: 1 missed."))
 
 
 def test_the_alert_names_what_blocks_the_late_task(airflow):  # 16389

@@ -14,7 +14,13 @@ def test_the_reader_gives_the_same_answers_everywhere(airflow):
     run.finish("a.0", "a.1")
     expected = {
         "runs": [run.run_id],
-        "tasks": [["a", 0, "success"], ["a", 1, "success"], ["a_1", -1, "failed"], ["empty", -1, "skipped"], ["later", -1, None]],
+        "tasks": [
+            ["a", 0, "success"],
+            ["a", 1, "success"],
+            ["a_1", -1, "failed"],
+            ["empty", -1, "skipped"],
+            ["later", -1, None],
+        ],
         "nothing_asked": [{}, {}],
         "run_state": "running",
         "xcoms": [{"list": [1, None], "text": "é"}, None, None],

@@ -20,7 +20,9 @@ def late_and_undelivered(airflow, dag_id):
 
     def settled():
         quick, stuck, _ = run.record()["slas"]
-        return quick["outcome"] == "met" and stuck["alerts"] and stuck["alerts"][0]["deliveries"][0]["status"] == "failed"
+        return (
+            quick["outcome"] == "met" and stuck["alerts"] and stuck["alerts"][0]["deliveries"][0]["status"] == "failed"
+        )
 
     run.wait("a failed delivery", lambda: run.record() and settled() and run.task("sla").state == "deferred")
     return run
@@ -32,7 +34,9 @@ def test_the_report_in_every_format(airflow):
     killed.mark("failed", "sla")
     corrupt.mark("failed", "sla")
     garbage = '{"format": 99}' if AIRFLOW_3 else b"not json"
-    airflow.sql("UPDATE xcom SET value = :value WHERE run_id = :run AND key = 'sla_report'", value=garbage, run=corrupt.run_id)
+    airflow.sql(
+        "UPDATE xcom SET value = :value WHERE run_id = :run AND key = 'sla_report'", value=garbage, run=corrupt.run_id
+    )
 
     def report(output):
         done = airflow.command("report", "--dag-id", "reported", "--since", "1 Day", "--output", output)
@@ -47,15 +51,31 @@ def test_the_report_in_every_format(airflow):
         for sla in (("quick", "met", 0), (NASTY, "missed", 1), ("whole", whole, 0))
     ]
     quick = late.sla()
-    assert (rows[0]["dag_id"], rows[0]["deadline"], rows[0]["finished_at"]) == ("reported", quick["deadline"], quick["finished_at"])
+    assert (rows[0]["dag_id"], rows[0]["deadline"], rows[0]["finished_at"]) == (
+        "reported",
+        quick["deadline"],
+        quick["finished_at"],
+    )
     assert -3600 < rows[0]["lateness_seconds"] < 0
 
     cells = list(csv.DictReader(io.StringIO(report("csv"))))
-    assert (len(cells), cells[1]["name"], float(cells[0]["lateness_seconds"])) == (6, f"'{NASTY}", rows[0]["lateness_seconds"])
+    assert (len(cells), cells[1]["name"], float(cells[0]["lateness_seconds"])) == (
+        6,
+        f"'{NASTY}",
+        rows[0]["lateness_seconds"],
+    )
 
     table = report("table")
     assert "\x1b" not in table
-    assert next(line for line in table.splitlines() if "[red]\\x1b[2J" in line).split()[-7:] == ["2", "0%", "2", "0", "-", "-", "2"]
+    assert next(line for line in table.splitlines() if "[red]\\x1b[2J" in line).split()[-7:] == [
+        "2",
+        "0%",
+        "2",
+        "0",
+        "-",
+        "-",
+        "2",
+    ]
     assert f"of reported, run {late.run_id}" in table
     assert killed.run_id not in table
 

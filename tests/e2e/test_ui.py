@@ -12,7 +12,13 @@ from tests.harness.deployment import VERSION
 pytestmark = pytest.mark.skipif(VERSION < (3, 1), reason="Airflow's UI takes plugin pages from 3.1")
 
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+QUIET = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +39,9 @@ def test_the_page_needs_a_login_and_shows_only_readable_dags(airflow, finance_ru
     admin, finance = airflow.log_in("admin"), airflow.log_in("finance")
     assert [get(path).status_code for path in ("/", "/dags/finance_close")] == [401, 401]
     assert get("/", "not.a.token").status_code in (401, 403)
-    assert [("finance_close" in page, "payroll" in page) for page in (get("/", admin).text, get("/", finance).text)] == [
+    assert [
+        ("finance_close" in page, "payroll" in page) for page in (get("/", admin).text, get("/", finance).text)
+    ] == [
         (True, True),
         (True, False),
     ]

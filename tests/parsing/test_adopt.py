@@ -57,7 +57,9 @@ def test_a_dag_with_no_sla_is_left_alone():
     assert (add_sla_watcher(dag), dag.task_ids) == (None, ["load"])
 
 
-@pytest.mark.parametrize("keywords", [{"on_sla_miss_callback": "page"}, {"poke_interval": "often"}, {"task_id": "load"}])
+@pytest.mark.parametrize(
+    "keywords", [{"on_sla_miss_callback": "page"}, {"poke_interval": "often"}, {"task_id": "load"}]
+)
 def test_a_refusal_leaves_the_dag_as_it_was(keywords):
     with new_dag() as dag:
         load = Step(task_id="load", sla=HOUR)

@@ -1,3 +1,4 @@
+import itertools
 from datetime import timedelta
 from importlib import import_module
 
@@ -35,7 +36,12 @@ def scheduled_runs(dag, count):
 @pytest.mark.parametrize("kind", SCHEDULES)
 @pytest.mark.parametrize(
     ("zone", "day"),
-    [("Europe/London", "03-28"), ("Europe/London", "10-24"), ("Australia/Sydney", "04-04"), ("Australia/Sydney", "10-03")],
+    [
+        ("Europe/London", "03-28"),
+        ("Europe/London", "10-24"),
+        ("Australia/Sydney", "04-04"),
+        ("Australia/Sydney", "10-03"),
+    ],
 )
 def test_both_dags_get_the_same_runs_and_healthy_ones_are_quiet_across_a_clock_change(kind, zone, day):
     start = pendulum.parse(f"2026-{day}T20:00", tz=zone).subtract(days=0 if kind == "preset" else 2)
@@ -44,7 +50,7 @@ def test_both_dags_get_the_same_runs_and_healthy_ones_are_quiet_across_a_clock_c
     companion = companion_dag(dag, sla="30m")
     watcher, runs = companion.get_task("sla"), list(scheduled_runs(dag, 10))
     assert runs == list(scheduled_runs(companion, 10))
-    for run, following in zip(runs, runs[1:], strict=False):
+    for run, following in itertools.pairwise(runs):
         assert simulate(watcher, {"load": ("1m", "29m")}, scheduled_start=run.run_after) == []
         next_start = compat.next_cron_start(watcher.outside.crons, watcher.outside.timezone, run.run_after)
         assert next_start.timestamp() == following.run_after.timestamp()
@@ -56,7 +62,11 @@ def test_the_companion_takes_none_of_the_watched_dags_limits():
         steps("load")
     companion = companion_dag(dag, deadline="09:00", watch="load")
     assert (companion.dag_id, companion.is_paused_upon_creation, companion.catchup) == ("sales__sla", False, False)
-    assert (companion.dagrun_timeout, compat.is_fail_fast(companion), companion.max_active_runs > 1) == (None, False, True)
+    assert (companion.dagrun_timeout, compat.is_fail_fast(companion), companion.max_active_runs > 1) == (
+        None,
+        False,
+        True,
+    )
     assert (companion.tasks[0].owner, companion.tasks[0].pool, dag.task_ids) == ("data", "default_pool", ["load"])
     assert [alert.reason for alert in simulate(companion.tasks[0], None)] == ["no_run"]
 

@@ -16,7 +16,9 @@ from tests.core.helpers import at
 from tests.harness.deployment import ROOT
 from tests.parsing.helpers import new_dag, watcher
 
-RECORD, IN_FLIGHT = (json.loads((ROOT / "tests" / "fixtures" / f"{name}-1.json").read_text()) for name in ("record", "in-flight"))
+RECORD, IN_FLIGHT = (
+    json.loads((ROOT / "tests" / "fixtures" / f"{name}-1.json").read_text()) for name in ("record", "in-flight")
+)
 
 
 def test_a_format_1_record_opens_whole():
@@ -24,7 +26,12 @@ def test_a_format_1_record_opens_whole():
     assert record.to_json() == RECORD
     assert [(owed.alert.event, owed.delivery.callback) for owed in record.deliverable()] == [("miss", "print")]
     rows = rows_of(RECORD, Source("sales", "r1", "sla", "deferred"))
-    assert [(row.outcome, row.lateness) for row in rows] == [("missed", None), ("pending", None), ("pending", None), ("met", -3598)]
+    assert [(row.outcome, row.lateness) for row in rows] == [
+        ("missed", None),
+        ("pending", None),
+        ("pending", None),
+        ("met", -3598),
+    ]
 
 
 def test_a_format_1_watcher_carries_on_with_the_same_ids():
@@ -34,7 +41,11 @@ def test_a_format_1_watcher_carries_on_with_the_same_ids():
     done = {task_id: [Instance(task_id, state="success")] for task_id in ("extract", "report", "optional")}
     done["load"] = [Instance("load", 0, "success"), Instance("load", 1, "success", at(3), at(34))]
     alerts = judge(plan, record.run, record.progress, Snapshot(at(34), at(34), done, "running")).alerts
-    assert [(alert.name, alert.event) for alert in alerts] == [("each", "miss"), ("whole", "recovery"), ("each", "recovery")]
+    assert [(alert.name, alert.event) for alert in alerts] == [
+        ("each", "miss"),
+        ("whole", "recovery"),
+        ("each", "recovery"),
+    ]
     assert alerts[1].incident_id == RECORD["slas"][0]["alerts"][0]["incident_id"]
 
 

@@ -11,7 +11,18 @@ import sla_triggers
 from sla_triggers import Sla, SlaDeadlineTrigger, SlaWatchOperator, TimeOfDay, TriggererCallback, compat
 from sla_triggers.core.sla import callbacks_of
 from sla_triggers.core.words import Event
-from tests.parsing.helpers import FAIL_FAST, START, Step, TaskGroup, new_dag, serialised, steps, task, task_group, watcher
+from tests.parsing.helpers import (
+    FAIL_FAST,
+    START,
+    Step,
+    TaskGroup,
+    new_dag,
+    serialised,
+    steps,
+    task,
+    task_group,
+    watcher,
+)
 
 
 def page(context):
@@ -50,7 +61,10 @@ def complete(dag):
         ({"sla": "1h", "poke_interval": 0}, "poke_interval=.* not longer than zero"),
         ({"sla": "1h", "enabled": "maybe"}, "enabled='maybe' .* Pass True or False"),
         # 38931: the callback is called instead of passed.
-        ({"sla": "1h", "on_sla_miss_callback": page({})}, r"on_sla_miss_callback=None cannot be called.*not `page\(\)`"),
+        (
+            {"sla": "1h", "on_sla_miss_callback": page({})},
+            r"on_sla_miss_callback=None cannot be called.*not `page\(\)`",
+        ),
         ({"sla": "1h", "on_sla_miss_callback": [page, "sent"]}, "on_sla_miss_callback='sent' cannot be called"),
         ({"sla": "1h", "on_sla_miss_callback": lambda: 0}, "cannot be called with a context"),
         ({"sla": "1h", "on_sla_miss_callback": page_async}, r"is async. Wrap it: TriggererCallback\(page_async\)"),
@@ -131,7 +145,11 @@ def test_too_many_instances_are_refused_at_parse_time():
 
 @pytest.mark.parametrize(
     ("settings", "warns"),
-    [(FAIL_FAST, True), ({"dagrun_timeout": timedelta(hours=1)}, True), ({"dagrun_timeout": timedelta(hours=2)}, False)],
+    [
+        (FAIL_FAST, True),
+        ({"dagrun_timeout": timedelta(hours=1)}, True),
+        ({"dagrun_timeout": timedelta(hours=2)}, False),
+    ],
 )
 def test_a_warning_where_the_run_can_end_first(settings, warns):
     with new_dag(**settings) as dag:
@@ -173,14 +191,24 @@ def test_an_sla_inherits_what_it_leaves_unset():
 def test_default_args_supply_only_what_is_harmless():
     hour = timedelta(hours=1)
     defaults = {"sla": hour, "name": "x", "poke_interval": 60, "enabled": False, "retries": 0, "pool": "small"}
-    defaults |= {"depends_on_past": True, "execution_timeout": hour, "on_failure_callback": page, "trigger_rule": "all_done"}
+    defaults |= {
+        "depends_on_past": True,
+        "execution_timeout": hour,
+        "on_failure_callback": page,
+        "trigger_rule": "all_done",
+    }
     defaults |= {"owner": "data", "queue": "fast", "on_sla_miss_callback": page, "on_sla_warning_callback": None}
     with new_dag(default_args=defaults) as dag:
         plain = watcher(deadline="09:00")
         explicit = watcher(task_id="explicit", sla=dag.default_args["sla"], poke_interval=60, pool="small", retries=0)
     assert (plain.owner, plain.queue, list(callbacks_of(plain.slas[0], Event.MISS))) == ("data", "fast", ["page"])
     assert (plain.slas[0].name, plain.options.poke_interval.seconds, plain.options.enabled) == ("run by 09:00", 5, True)
-    assert (plain.pool, plain.retries, plain.depends_on_past, plain.execution_timeout) == ("default_pool", 5, False, None)
+    assert (plain.pool, plain.retries, plain.depends_on_past, plain.execution_timeout) == (
+        "default_pool",
+        5,
+        False,
+        None,
+    )
     assert (plain.trigger_rule, bool(plain.on_failure_callback)) == ("all_success", False)
     assert (explicit.slas[0].within, explicit.options.poke_interval.seconds) == (hour, 60)
     assert (explicit.pool, explicit.retries, getattr(explicit, "sla", None)) == ("small", 0, None)
@@ -235,7 +263,8 @@ def test_the_trigger_is_a_datetime_trigger_with_primitive_kwargs():
 
 
 @pytest.mark.parametrize(
-    "change", [{"moment": START.replace(tzinfo=None)}, {"moment": "soon"}, {"moment": None}, {"task_ids": []}, {"run_id": 5}]
+    "change",
+    [{"moment": START.replace(tzinfo=None)}, {"moment": "soon"}, {"moment": None}, {"task_ids": []}, {"run_id": 5}],
 )
 def test_the_triggers_constructor_raises_only_what_the_triggerer_survives(change):
     with pytest.raises(TypeError, match=f"{next(iter(change))}="):

@@ -35,7 +35,10 @@ async def test_the_runs_of_one_dag_share_a_read_and_ask_only_for_what_they_watch
 
 async def test_a_deadline_goes_ahead_of_routine_looks_and_saves():
     poller = Poller(ListingReader())
-    waiting = [poller.look(question("routine"), NOW, None), poller.save(lambda: lambda: poller.reader.reads.append(["save"]))]
+    waiting = [
+        poller.look(question("routine"), NOW, None),
+        poller.save(lambda: lambda: poller.reader.reads.append(["save"])),
+    ]
     await asyncio.gather(*waiting, poller.look(question("urgent"), LATER, compat.now()))
     assert poller.reader.reads[0] == ("urgent", {"r"}, {"watched", "ancestor"})
 

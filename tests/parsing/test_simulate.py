@@ -45,7 +45,11 @@ def test_a_time_of_day_is_in_the_dags_zone():
 def test_templates_see_params_macros_and_what_the_test_supplies():
     slas = [Sla("{{ params.limit }}"), Sla("{{ macros.timedelta(hours=2) }}"), Sla("{{ var.value.limit }}")]
     sla = chain({"params": {"limit": "1h"}}, sla=slas)
-    assert [alert.deadline.hour for alert in simulate(sla, {}, context={"var": {"value": {"limit": "3h"}}})] == [1, 2, 3]
+    assert [alert.deadline.hour for alert in simulate(sla, {}, context={"var": {"value": {"limit": "3h"}}})] == [
+        1,
+        2,
+        3,
+    ]
     with pytest.raises(ValueError, match="'var' is undefined"):
         simulate(sla, {})
 
@@ -56,7 +60,9 @@ def test_callbacks_run_only_when_asked_and_their_errors_come_through():
     async def page(context, text):
         heard.append(text)
 
-    sla = chain(sla="1h", on_sla_miss_callback=[TriggererCallback(page, text="{{ sla.reason }}"), lambda context: 1 / 0])
+    sla = chain(
+        sla="1h", on_sla_miss_callback=[TriggererCallback(page, text="{{ sla.reason }}"), lambda context: 1 / 0]
+    )
     failure = {"a": (0, 5, "failed"), "b": (None, 5, "upstream_failed")}
     assert (len(simulate(sla, failure)), heard) == (1, [])
     with pytest.raises(ZeroDivisionError):

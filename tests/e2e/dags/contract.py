@@ -23,5 +23,9 @@ class Interview(BaseOperator):
 
 with manual("contract"):
     sla = Interview(task_id="sla", trigger_rule="all_done", retries=2, retry_delay=1)
-    [Work.partial(task_id="a").expand(item=[0, 1]), Work(task_id="a_1"), Work.partial(task_id="empty").expand(item=[])] >> sla
+    [
+        Work.partial(task_id="a").expand(item=[0, 1]),
+        Work(task_id="a_1"),
+        Work.partial(task_id="empty").expand(item=[]),
+    ] >> sla
     sla >> Quick(task_id="later")

@@ -10,10 +10,13 @@ AS_OF_3.0.6 := 2025-09-05
 AS_OF_3.1.8 := 2026-03-20
 AS_OF_3.2.2 := 2026-06-01
 
+# Airflow starts a process for every task, and each would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 UV := .venvs/uv/bin/uv
 ENV := .venvs/$(AIRFLOW)
 INSTALL := $(UV) pip install --quiet --python $(ENV)/bin/python $(addprefix --exclude-newer ,$(AS_OF_$(AIRFLOW))) \
-	"apache-airflow==$(AIRFLOW)" --compile-bytecode --editable
+	"apache-airflow==$(AIRFLOW)" --editable
 
 .PHONY: demo test stress chaos bench lint env
 

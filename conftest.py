@@ -16,5 +16,5 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "parsing" in item.path.parts:  # Quick, and different on each Airflow version.
             item.add_marker("smoke")
-    # Quick tests first; then those that share the stack; then those that need it to themselves.
-    items.sort(key=lambda item: ("e2e" in item.path.parts, not item.get_closest_marker("concurrent")))
+    # Quick tests first; then those that need the stack to themselves; then those that share it.
+    items.sort(key=lambda item: ("e2e" in item.path.parts, bool(item.get_closest_marker("concurrent"))))

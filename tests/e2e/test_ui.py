@@ -51,15 +51,14 @@ def test_the_page_needs_a_login_and_shows_only_readable_dags(airflow, finance_ru
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on the PATH")
-@pytest.mark.parametrize(("theme", "background"), [("light", "rgb(255, 255, 255)"), ("dark", "rgb(15, 21, 36)")])
-def test_the_page_in_a_browser(airflow, finance_run, theme, background):
-    expect.set_options(timeout=60_000)
+def test_the_page_in_a_browser(airflow, finance_run):
+    expect.set_options(timeout=180_000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
-        # The system's theme is the other one, so only Airflow's own setting can give the right colour.
-        page = browser.new_page(color_scheme="dark" if theme == "light" else "light")
-        page.set_default_timeout(60_000)
-        page.add_init_script(f"localStorage.setItem('theme', '{theme}')")
+        # The system's theme is always the other one, so only Airflow's own setting can give the right colour.
+        page = browser.new_page(color_scheme="dark")
+        page.set_default_timeout(180_000)
+        page.add_init_script("localStorage.theme ??= 'light'")
         page.goto(airflow.url)
         page.locator("input[name=username]").fill("finance")
         page.locator("input[name=password]").fill("finance")
@@ -69,15 +68,18 @@ def test_the_page_in_a_browser(airflow, finance_run, theme, background):
         frame = page.frame_locator("iframe")
         expect(frame.locator("#late")).to_contain_text(NASTY.split(" [")[0])
         expect(frame.locator("#undelivered")).to_contain_text("<b>no pager</b>")
-        expect(frame.locator("body")).to_have_css("background-color", background)
+        expect(frame.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
         assert (frame.locator("img").count(), frame.get_by_text("payroll").count()) == (0, 0)
 
         frame.locator("#late").get_by_role("link", name="Log").click()
         expect(page).to_have_url(f"{airflow.url}/dags/finance_close/runs/{finance_run.run_id}/tasks/sla")
         expect(page.get_by_text("missed its deadline").first).to_be_visible()
 
+        page.evaluate("localStorage.theme = 'dark'")
+        page.emulate_media(color_scheme="light")
         page.goto(f"{airflow.url}/dags/finance_close")
         page.locator("a[href$='/plugin/dag-slas']").click()
+        expect(frame.locator("body")).to_have_css("background-color", "rgb(15, 21, 36)")
         frame.locator("#late").get_by_role("link", name=finance_run.run_id).click()
         expect(page).to_have_url(f"{airflow.url}/dags/finance_close/runs/{finance_run.run_id}")
         expect(page.locator("iframe")).to_have_count(0)

@@ -58,18 +58,18 @@ late("worker_dies", [recipient("first"), dies_once])
 late("bad_template", hear, sla=[Sla("{{ no_such_name.limit }}", name="broken"), Sla("15s", name="sound")])
 
 pager = TriggererCallback(hear_async, text="{{ sla.name }} on {{ ds }}", nested={"list": ["{{ dag_id }}", 1]})
-late("in_triggerer", [pager, TriggererCallback(probes.flaky_async)], sla=Sla("45s", name="{{ 6 * 7 }}"))
+late("in_triggerer", [pager, TriggererCallback(probes.flaky_async)], sla=Sla("60s", name="{{ 6 * 7 }}"))
 late(
     "async_notifiers",
     [
         TriggererCallback(SmtpNotifier, to="async@example.com", **MAIL),
         TriggererCallback(SlackWebhookNotifier, text="{{ sla.run_id }} {{ sla.name }}"),
     ],
-    sla=Sla("45s", name="{{ 6 * 7 }}"),
+    sla=Sla("60s", name="{{ 6 * 7 }}"),
 )
-late("not_importable", [TriggererCallback(in_the_dag_file, text="{{ run_id }}")], sla="45s")
+late("not_importable", [TriggererCallback(in_the_dag_file, text="{{ run_id }}")], sla="60s")
 misbehaving = (probes.hang_async, probes.exit_async, probes.chatter_async, hear_async)
-late("bad_async", [TriggererCallback(target) for target in misbehaving], sla="45s")
+late("bad_async", [TriggererCallback(target) for target in misbehaving], sla="60s")
 
 
 class OwnOperator(probes.BaseOperator):

@@ -1,5 +1,7 @@
 """Airflow DAGs for test_interventions.py and test_faults.py."""
 
+from datetime import datetime, timedelta, timezone
+
 from probes import LONG_AGO, DeferredWork, Work, hear, hear_async, manual
 
 from sla_triggers import SlaWatchOperator, TriggererCallback
@@ -14,18 +16,19 @@ def watched(dag_id, work=Work, dag_arguments=None, **arguments):
 
 
 watched("long_sla", sla="1h")
-watched("medium_sla", sla="45s")
+watched("medium_sla", sla="60s")
 watched("short_sla", sla="10s", on_sla_recovery_callback=hear)
 one_old_run = {"schedule": "@daily", "catchup": True, "end_date": LONG_AGO}
 watched("long_overdue", dag_arguments=one_old_run, sla="10s", since="scheduled_start", stale_after=None)
-watched("to_be_paused", sla="45s", on_sla_miss_callback=[PAGER, hear])
-watched("own_limit", sla="75s", since="task_start", watch="work")
-watched("ends_unseen", sla="30s")
-watched("due_in_outage", sla="30s", on_sla_miss_callback=[PAGER, hear])
-watched("due_after_outage", sla="80s", on_sla_miss_callback=[PAGER, hear])
-watched("deferred_work", DeferredWork, sla="35s", on_sla_miss_callback=[PAGER, hear])
+watched("to_be_paused", sla="60s", on_sla_miss_callback=[PAGER, hear])
+watched("very_late", sla="60s", on_sla_miss_callback=PAGER, on_sla_recovery_callback=PAGER)
+watched("own_limit", sla="90s", since="task_start", watch="work")
+watched("ends_unseen", sla="45s")
+watched("due_in_outage", sla="45s", on_sla_miss_callback=[PAGER, hear])
+watched("due_after_outage", sla="95s", on_sla_miss_callback=[PAGER, hear])
+watched("deferred_work", DeferredWork, sla="40s", on_sla_miss_callback=[PAGER, hear])
 watched("deferred_in_time", DeferredWork, sla="1h")
-watched("pager_only", DeferredWork, sla="35s", on_sla_miss_callback=PAGER)
+watched("pager_only", DeferredWork, sla="40s", on_sla_miss_callback=PAGER)
 
 with manual("slot_hog"):
     Work(task_id="work")
@@ -38,7 +41,11 @@ class NotInstalledOnTheTriggerer(SlaWatchOperator):
         super().defer(trigger=trigger, **arguments)
 
 
+def in_40s(context):
+    """Counts from the watcher's first visit to a worker, however long it waited for one."""
+    return datetime.now(timezone.utc) + timedelta(seconds=40)
+
+
 with manual("broken_trigger"):
     Work(task_id="work")
-    NotInstalledOnTheTriggerer(task_id="sla", sla="{{ '40s' }}", on_sla_miss_callback=PAGER, recovery_timeout="1s")
-watched("very_late", sla="45s", on_sla_miss_callback=PAGER, on_sla_recovery_callback=PAGER)
+    NotInstalledOnTheTriggerer(task_id="sla", deadline=in_40s, on_sla_miss_callback=PAGER, recovery_timeout="1s")

@@ -47,7 +47,8 @@ class Postgres:
         subprocess.run(command, user=self._user, cwd="/", check=check, stdout=subprocess.DEVNULL)
 
     def start(self):
-        options = f"-h {LOOPBACK} -p {self.port} -k '' -c fsync=off -c max_connections=300"
+        # These tables grow from nothing in seconds, and stale statistics slow a triggerer's own queries to a crawl.
+        options = f"-h {LOOPBACK} -p {self.port} -k '' -c fsync=off -c max_connections=300 -c autovacuum_naptime=1"
         self._run("pg_ctl", "start", "-w", "-D", self._data, "-l", self._data / "log", "-o", options)
 
     def stop(self):

@@ -8,7 +8,9 @@ from benchmarks import live
 from benchmarks.arena import Arena
 from benchmarks.results import draw
 
-PARTS = {part.__name__: part for part in (live.idle, live.full, live.burst, live.on_time, live.fleet, live.report)}
+PARTS = {
+    part.__name__: part for part in (live.idle, live.full, live.burst, live.on_time, live.bare, live.fleet, live.report)
+}
 
 
 def main():

@@ -80,13 +80,29 @@ def on_time(arena, lags):
     yield f"DAG processor CPU per watcher that ends in the triggerer: {cpu / count:.2f} s"
 
 
-def fleet(arena, lags):
+def fresh_triggerer(arena):
+    """Return its share of a core, and its memory after and before its first request."""
     arena.restart("triggerer")
     time.sleep(25)
     _, cold_memory = arena.load("triggerer", 1)
     arena.race([("ours_triggerer", 0)], lead=25)  # Airflow builds its in-process API at any trigger's first request.
     arena.sweep()
-    idle_cpu, idle_memory = arena.load("triggerer", 20)
+    return *arena.load("triggerer", 20), cold_memory
+
+
+def bare(arena, lags):
+    idle_cpu, idle_memory, _ = fresh_triggerer(arena)
+    for _ in range(1000):
+        arena.create("bare", time.time())
+    arena.wait_until_armed()
+    arena.wait_for("the triggers to start", lambda: len(list(arena.home.glob("logs/dag_id=bare/*/*/*"))) >= 1000)
+    arena.set_paused("bare", True)
+    cpu, memory = arena.load("triggerer", 20)
+    yield f"1,000 bare DateTimeTriggers: {cpu - idle_cpu:.1%} of a core and {memory - idle_memory:.0f} MB above idle"
+
+
+def fleet(arena, lags):
+    idle_cpu, idle_memory, cold_memory = fresh_triggerer(arena)
     yield f"Idle triggerer: {idle_cpu:.1%} of a core, {idle_memory:.0f} MB ({cold_memory:.0f} before any request)"
 
     costs = {}

@@ -4,11 +4,12 @@ The Airflow DAGs of the benchmark. Every contender's deadline is ten minutes aft
 The benchmark deploys this file once per group of DAGs, so that no file is slow to parse.
 """
 
-from datetime import timedelta
+from datetime import datetime, timedelta, timezone
 
 import stamps
 from airflow.providers.standard.triggers.temporal import DateTimeTrigger
 from airflow.sdk import AsyncCallback, DeadlineAlert, DeadlineReference, SyncCallback
+from airflow.triggers.base import StartTriggerArgs
 from probes import BaseOperator, Quick, Work, manual
 
 from sla_triggers import SlaWatchOperator, TriggererCallback
@@ -25,6 +26,17 @@ class Helper(BaseOperator):
 
     def done(self, context, event):
         stamps.stamp(self.dag_id, context["run_id"])
+
+
+class Bare(BaseOperator):
+    """The least that a task can cost a triggerer: Airflow's own trigger, asleep."""
+
+    start_from_trigger = True
+    start_trigger_args = StartTriggerArgs(
+        trigger_cls="airflow.providers.standard.triggers.temporal.DateTimeTrigger",
+        trigger_kwargs={"moment": datetime(2100, 1, 1, tzinfo=timezone.utc)},
+        next_method="execute",
+    )
 
 
 def contender(dag_id, callback=None, **dag_arguments):
@@ -46,6 +58,8 @@ if GROUP == "single":
     contender("deadline_sync", deadline=deadline_alert(SyncCallback(stamps.theirs)))
     with contender("helper"):
         Helper(task_id="helper")
+    with contender("bare"):
+        Bare(task_id="helper")
     with manual("slot_hog"):
         Work(task_id="work")
     with manual("on_time"):

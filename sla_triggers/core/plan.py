@@ -14,6 +14,7 @@ from dataclasses import asdict, dataclass, field
 from datetime import timedelta
 from functools import cached_property
 from typing import Any
+from weakref import WeakValueDictionary
 
 from sla_triggers.core.callbacks import TriggererCallback
 from sla_triggers.core.durations import dump_duration, load_duration
@@ -160,6 +161,11 @@ class Plan:
 
     @classmethod
     def unpack(cls, packed: str) -> Plan:
+        """The runs of one DAG share one plan, which can be far larger than all else that a watcher holds."""
+        return _in_use.get(packed) or _in_use.setdefault(packed, cls._decode(packed))
+
+    @classmethod
+    def _decode(cls, packed: str) -> Plan:
         stored = json.loads(zlib.decompress(base64.b64decode(packed)))
         check_format("plan", stored)
         ids, options = stored["tasks"], stored["options"]
@@ -188,6 +194,9 @@ class Plan:
             options=Options(**options | {name: load_duration(options[name]) for name in _DURATION_OPTIONS}),
             outside=stored["outside"] and Outside(**stored["outside"]),
         )
+
+
+_in_use: WeakValueDictionary[str, Plan] = WeakValueDictionary()
 
 
 def _rule_for(sla: Sla, graph: Graph) -> Rule:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import pkgutil
@@ -50,7 +51,9 @@ def has_async_notify(notifier_class: Any) -> bool:
 def build_notifier(notifier_class: Any, kwargs: Mapping[str, Any], context: Mapping[str, Any]) -> Any:
     # It renders its template fields itself. Rendering them here too would run users' text as a template.
     own = notifier_class.template_fields
-    return notifier_class(**{name: value if name in own else _render(value, context) for name, value in kwargs.items()})
+    return notifier_class(
+        **{name: copy.deepcopy(value) if name in own else _render(value, context) for name, value in kwargs.items()}
+    )
 
 
 async def call_target(target: Any, kwargs: Mapping[str, Any], context: Any) -> None:

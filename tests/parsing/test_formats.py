@@ -1,7 +1,9 @@
 """What a release stored must open in every later one. Add a fixture for each new format; never edit an old one."""
 
+import gc
 import json
 import pkgutil
+import weakref
 from datetime import timedelta
 
 import pytest
@@ -32,6 +34,16 @@ def test_a_format_1_record_opens_whole():
         ("pending", None),
         ("met", -3598),
     ]
+
+
+def test_watchers_share_a_plan_for_as_long_as_one_holds_it():
+    packed = IN_FLIGHT["triggers"][0]["kwargs"]["plan"]
+    plan = Plan.unpack(packed)
+    assert Plan.unpack(packed) is plan
+    remembered = weakref.ref(plan)
+    del plan
+    gc.collect()
+    assert remembered() is None
 
 
 def test_a_format_1_watcher_carries_on_with_the_same_ids():

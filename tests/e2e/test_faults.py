@@ -122,7 +122,10 @@ def test_the_database_is_away_across_a_deadline(airflow):
     airflow.reviving = True
     airflow.postgres.stop()
     time.sleep(30)
+    # A scheduler exits without its database, but LocalExecutor can hang on the way out. This is its liveness probe.
+    airflow.kill("scheduler")
     airflow.postgres.start()
+    airflow.start("scheduler")
     late.wait_heard(2)
     assert (late.finish("work"), in_time.finish("work")) == ("success", "success")
     assert (who_heard(late), who_heard(in_time)) == (["pager", "team"], [])

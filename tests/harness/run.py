@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from urllib.parse import quote
 
 _AIRFLOW_2 = version("apache-airflow").startswith("2.")
+_AIRFLOW_3_0 = version("apache-airflow").startswith("3.0.")
 
 
 def instant(value):
@@ -115,6 +116,10 @@ class RunHandle:
         else:
             body = {"dry_run": False, "dag_run_id": self.run_id, "task_ids": [task_id], "only_failed": False}
             assert self.airflow.api("POST", f"/dags/{self.dag_id}/clearTaskInstances", body | {"reset_dag_runs": True})
+        if _AIRFLOW_3_0:  # It leaves a running task restarting until that is cleared again.
+            for (stuck,) in self._select("task_id", "task_instance", "AND state = 'restarting'"):
+                time.sleep(20)  # For its process to learn of it and end.
+                self.clear(stuck)
 
     def mark(self, state, task_id=None):
         if task_id is None:

@@ -73,8 +73,8 @@ def test_the_page_in_a_browser(airflow, finance_run):
 
         frame.locator("#late").get_by_role("link", name="Log").click()
         expect(page).to_have_url(f"{airflow.url}/dags/finance_close/runs/{finance_run.run_id}/tasks/sla")
-        # An early line, because Airflow draws only those that are in view.
-        expect(page.get_by_text("The watcher started").first).to_be_visible()
+        # Airflow draws only the lines in view, and overwrites a trigger's log. This one is early, and is repeated.
+        expect(page.get_by_text("A miss goes to broken").first).to_be_visible()
 
         page.evaluate("localStorage.theme = 'dark'")
         page.emulate_media(color_scheme="light")

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import uuid
 from datetime import datetime, timezone
 from importlib.metadata import version
@@ -14,7 +15,7 @@ from pathlib import Path
 import httpx
 import sqlalchemy
 
-from sla_triggers.cli.stack import LOOPBACK, LocalAirflow
+from sla_triggers.cli.stack import LOOPBACK, LocalAirflow, free_port
 from tests.harness.run import RunHandle
 from tests.harness.servers import Postgres, Redis, postgres_bin
 
@@ -64,6 +65,9 @@ class Deployment(LocalAirflow):
             self.settings["database.sql_alchemy_conn"] = self.postgres.url
         elif not AIRFLOW_3 or distributed:
             raise RuntimeError("This needs PostgreSQL's server programs: apt-get install postgresql")
+        self._api_turn = contextlib.nullcontext()
+        if not self.postgres:
+            self._keep_sqlite_writers_apart()
         if not AIRFLOW_3:
             del self.services["api-server"], self.services["dag-processor"], self.settings["api.base_url"]
             self.services["webserver"] = ["webserver", "-H", LOOPBACK, "-p", str(self.port), "--workers", "1"]
@@ -82,6 +86,21 @@ class Deployment(LocalAirflow):
         (home / "gates").mkdir()
         self.dags.mkdir()
         self._database = sqlalchemy.create_engine(self.settings["database.sql_alchemy_conn"], pool_pre_ping=True)
+
+    def _keep_sqlite_writers_apart(self):
+        """A REST call writes its audit log on the event loop, and deadlocks with a request that has the lock."""
+        port = free_port()
+        self.services["execution-api"] = ["api-server", "--apps", "execution", "-H", LOOPBACK, "-p", str(port)]
+        self.services["execution-api"] += ["--workers", "1"]
+        self.settings["core.execution_api_server_url"] = f"http://{LOOPBACK}:{port}/execution/"
+        self._api_turn = threading.Lock()
+
+    def _never_reuse_trigger_ids(self):
+        """SQLite reuses a deleted row's id, and Airflow then gives the old trigger's event to the new one's task."""
+        ((schema,),) = self.sql("SELECT sql FROM sqlite_master WHERE name = 'trigger'")
+        assert "PRIMARY KEY (id)" in schema
+        self.sql('DROP TABLE "trigger"')
+        self.sql(schema.replace("PRIMARY KEY (id)", "PRIMARY KEY (id AUTOINCREMENT)"))
 
     def _distribute(self):
         redis = Redis(self.home)
@@ -113,6 +132,8 @@ class Deployment(LocalAirflow):
 
     def boot(self):
         self.create_database()
+        if not self.postgres:
+            self._never_reuse_trigger_ids()
         for service in self.services:
             self.start(service)
         self.wait_for("Airflow to start", self.is_up, 400)
@@ -142,7 +163,8 @@ class Deployment(LocalAirflow):
 
     def api(self, method, path, body=None):
         if AIRFLOW_3:
-            return super().api(method, path, body)
+            with self._api_turn:
+                return super().api(method, path, body)
         return self._decoded(self._http.request(method, f"/api/v1{path}", json=body))
 
     def sql(self, statement, **parameters):

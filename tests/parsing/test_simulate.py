@@ -3,7 +3,7 @@ from datetime import datetime, timedelta, timezone
 import pendulum
 import pytest
 
-from sla_triggers import Sla, TriggererCallback
+from sla_triggers import Sla, TriggererCallback, compat
 from sla_triggers.testing import simulate
 from tests.core.helpers import names
 from tests.parsing.helpers import new_dag, steps, watcher
@@ -68,6 +68,26 @@ def test_callbacks_run_only_when_asked_and_their_errors_come_through():
     with pytest.raises(ZeroDivisionError):
         simulate(sla, failure, deliver=True)
     assert heard == ["failed"]
+
+
+def test_a_notifier_that_changes_its_arguments_does_not_change_the_next_alerts():
+    sent = []
+
+    class Signing(compat.BaseNotifier):
+        template_fields = ("lines",)
+
+        def __init__(self, lines):
+            super().__init__()
+            lines.append("the data team")
+            self.lines = lines
+
+        def notify(self, context):
+            sent.append(self.lines)
+
+    notifier = TriggererCallback(Signing, lines=["{{ sla.name }}"])
+    sla = chain(sla=[Sla("1h", name="first"), Sla("2h", name="second")], on_sla_miss_callback=notifier)
+    simulate(sla, {}, deliver=True)
+    assert sent == [["first", "the data team"], ["second", "the data team"]]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,8 @@ import httpx
 import psutil
 import pytest
 
-from tests.harness.deployment import AIRFLOW_3, ROOT, VERSION
+from tests.harness.deployment import ROOT
+from tests.harness.versions import AIRFLOW_3, VERSION
 
 pytestmark = pytest.mark.skipif(not AIRFLOW_3, reason="the demo needs Airflow 3")
 

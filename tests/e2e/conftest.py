@@ -3,14 +3,16 @@
 import inspect
 import os
 import shutil
+import zoneinfo
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from tests.harness.deployment import AIRFLOW_3, ROOT, Deployment
+from tests.harness.deployment import ROOT, Deployment
 from tests.harness.docs import documented_policy
 from tests.harness.servers import Listeners
+from tests.harness.versions import AIRFLOW_3
 
 CALLBACK_TIMEOUT = 8
 
@@ -21,6 +23,7 @@ def airflow(request):
     deployment.listeners = Listeners()
     try:
         deployment.extra_env |= deployment.listeners.env
+        deployment.extra_env["PYTHONTZPATH"] = os.pathsep.join([str(deployment.home / "zones"), *zoneinfo.TZPATH])
         if AIRFLOW_3:
             deployment.passwords["finance"] = "finance"
             deployment.settings["core.simple_auth_manager_users"] = "admin:admin,finance:viewer"

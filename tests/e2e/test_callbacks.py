@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness.deployment import STARTS_IN_TRIGGERER, VERSION
+from tests.harness.versions import STARTS_IN_TRIGGERER, VERSION
 
 pytestmark = pytest.mark.concurrent
 

@@ -5,8 +5,8 @@ from datetime import timedelta
 
 import pytest
 
-from tests.harness.deployment import AIRFLOW_3, STARTS_IN_TRIGGERER
 from tests.harness.run import instant, sleep_until
+from tests.harness.versions import AIRFLOW_3, STARTS_IN_TRIGGERER
 
 pytestmark = pytest.mark.concurrent
 

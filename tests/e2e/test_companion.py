@@ -7,17 +7,26 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness.deployment import AIRFLOW_3
-from tests.harness.run import RunHandle
+from tests.harness.run import RunHandle, instant, sleep_until
+from tests.harness.versions import AIRFLOW_3
+from tests.harness.zones import write_zone
 
 pytestmark = pytest.mark.concurrent
+
+DEPLOYED = Path(__file__).with_name("deployed")
+LOGICAL_DATE = "logical_date" if AIRFLOW_3 else "execution_date"
 
 _deploying = threading.Lock()
 
 
+def minute_soon():
+    """A whole minute, 30 to 90 s from now."""
+    return (datetime.now(timezone.utc) + timedelta(seconds=90)).replace(second=0, microsecond=0)
+
+
 def next_minute():
-    """Return source for a start date, and a daily cron, that give one run at a whole minute 30 to 90 s from now."""
-    due = (datetime.now(timezone.utc) + timedelta(seconds=90)).replace(second=0, microsecond=0)
+    """Return source for a start date, and a daily cron, that give one run soon."""
+    due = minute_soon()
     # Airflow 2 runs a cron's interval once it has ended.
     start = due if AIRFLOW_3 else due - timedelta(days=1)
     return f"__import__('pendulum').parse({start.isoformat()!r})", f"{due.minute} {due.hour} * * *"
@@ -29,7 +38,7 @@ def _deploy(airflow):
     airflow.sql("UPDATE slot_pool SET slots = 0 WHERE pool = 'closed'")
     start, cron = next_minute()
     replacements = {"datetime.datetime.min.replace(tzinfo=datetime.timezone.utc)": start, "0 0 * * *": cron}
-    airflow.deploy(Path(__file__).with_name("deployed") / "companions.py", replacements)
+    airflow.deploy(DEPLOYED / "companions.py", replacements)
     return airflow.trigger("held_back", dated=False)
 
 
@@ -43,6 +52,11 @@ def runs(airflow, dag_id):
     deploy(airflow)
     companion = airflow.first_run(f"{dag_id}__sla")
     return companion, RunHandle(airflow, dag_id, companion.run_id)
+
+
+def logical_dates(airflow, dag_id):
+    rows = airflow.sql(f"SELECT {LOGICAL_DATE} FROM dag_run WHERE dag_id = :dag", dag=dag_id)
+    return [instant(date) for (date,) in rows]
 
 
 def told(watched):
@@ -62,9 +76,37 @@ def test_a_healthy_run_has_the_same_logical_date_and_no_alert(airflow):
     companion, watched = runs(airflow, "healthy")
     assert (companion.finish(), watched.finish()) == ("success", "success")
     assert (companion.sla()["outcome"], told(watched)) == ("met", [])
-    column = "logical_date" if AIRFLOW_3 else "execution_date"
-    first, second = airflow.sql(f"SELECT {column} FROM dag_run WHERE dag_id IN ('healthy', 'healthy__sla')")
-    assert first == second
+    assert logical_dates(airflow, "healthy") == logical_dates(airflow, "healthy__sla")
+
+
+def test_healthy_runs_are_quiet_when_the_clocks_change_before_or_during_them(airflow):
+    due = minute_soon()
+    before, during = due - timedelta(hours=2), due + timedelta(seconds=20)
+    # Airflow puts a daily time in a repeated hour off until its second coming, so the last two are hourly.
+    cases = {
+        "forward_before": (before, 0, 1, (due.hour + 1) % 24, timedelta(hours=23)),
+        "back_before": (before, 1, 0, due.hour, timedelta(hours=25)),
+        "forward_during": (during, 0, 1, "*", timedelta(hours=1)),
+        "back_during": (during, 1, 0, "*", timedelta(hours=1)),
+    }
+    starts = {}
+    for dag_id, (change_at, old_offset, new_offset, hour, interval) in cases.items():
+        write_zone(airflow.home / "zones" / "Test" / dag_id, change_at, old_offset, new_offset)
+        starts[dag_id] = due if AIRFLOW_3 else due - interval
+        blanks = {"DAG_ID": dag_id, "ZONE": f"Test/{dag_id}", "START": starts[dag_id].isoformat()}
+        airflow.deploy(DEPLOYED / "clock_change.py", blanks | {"CRON": f"{due.minute} {hour} * * *"}, name=dag_id)
+
+    pairs = [(airflow.first_run(f"{dag_id}__sla"), airflow.first_run(dag_id)) for dag_id in cases]
+    for companion, _ in pairs:
+        assert companion.wait_watched() == due + timedelta(minutes=30)
+    sleep_until(during, plus=5)
+    for _, watched in pairs:
+        watched.release("work")
+    for companion, watched in pairs:
+        assert (watched.finish(), companion.finish()) == ("success", "success")
+        assert (companion.sla()["outcome"], told(watched)) == ("met", [])
+        dates = [starts[watched.dag_id]]
+        assert logical_dates(airflow, watched.dag_id) == logical_dates(airflow, companion.dag_id) == dates
 
 
 def test_a_paused_dag_and_its_recovery(airflow):

@@ -6,7 +6,9 @@ import pytest
 
 from tests.e2e.test_companion import next_minute
 from tests.harness.deployment import ROOT
+from tests.harness.docs import snippets
 from tests.harness.run import instant
+from tests.harness.versions import AIRFLOW_3
 
 pytestmark = pytest.mark.concurrent
 
@@ -52,6 +54,17 @@ def test_the_companion_example(airflow):
     run = airflow.first_run("sla_companion__sla")
     run.wait("the page", lambda: "PAGE: SLA" in run.log())
     assert run.sla()["reason"] == "no_run"
+
+
+@pytest.mark.skipif(not AIRFLOW_3, reason="the README's DAG has Airflow 3's imports")
+def test_the_readmes_dag(airflow):
+    (code,) = snippets("README.md")
+    airflow.write_dag("readme", code)
+    run = airflow.trigger("sales")
+    assert (run.finish(), run.record()["errors"]) == ("success", [])
+    *durations, by_nine = run.record()["slas"]
+    assert [sla["outcome"] for sla in durations] == ["met"] * 3
+    assert f"{instant(by_nine['deadline']).astimezone(ZoneInfo('Europe/London')):%H:%M}" == "09:00"
 
 
 def test_no_example_is_left_out(airflow):

@@ -5,9 +5,9 @@ from datetime import timedelta
 
 import pytest
 
-from tests.harness.deployment import AIRFLOW_3, STARTS_IN_TRIGGERER, VERSION
 from tests.harness.run import instant, sleep_until
 from tests.harness.servers import postgres_bin
+from tests.harness.versions import AIRFLOW_3, STARTS_IN_TRIGGERER, VERSION
 
 needs_postgres = pytest.mark.skipif(not postgres_bin(), reason="needs PostgreSQL")
 

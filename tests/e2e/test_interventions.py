@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness.deployment import STARTS_IN_TRIGGERER
 from tests.harness.run import instant, sleep_until
+from tests.harness.versions import STARTS_IN_TRIGGERER
 
 pytestmark = pytest.mark.concurrent
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness.deployment import AIRFLOW_3
 from tests.harness.run import instant
+from tests.harness.versions import AIRFLOW_3
 
 pytestmark = pytest.mark.concurrent
 

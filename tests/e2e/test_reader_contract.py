@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.harness.deployment import VERSION
 from tests.harness.run import instant
+from tests.harness.versions import VERSION
 
 pytestmark = [pytest.mark.concurrent, pytest.mark.smoke]
 

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.e2e.test_reporting import NASTY, late_and_undelivered
-from tests.harness.deployment import VERSION
+from tests.harness.versions import VERSION
 
 pytestmark = pytest.mark.skipif(VERSION < (3, 1), reason="Airflow's UI takes plugin pages from 3.1")
 

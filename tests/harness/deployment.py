@@ -9,7 +9,6 @@ import tempfile
 import threading
 import uuid
 from datetime import datetime, timezone
-from importlib.metadata import version
 from pathlib import Path
 
 import httpx
@@ -18,10 +17,8 @@ import sqlalchemy
 from sla_triggers.cli.stack import LOOPBACK, LocalAirflow, free_port
 from tests.harness.run import RunHandle
 from tests.harness.servers import Postgres, Redis, postgres_bin
+from tests.harness.versions import AIRFLOW_3, VERSION
 
-VERSION = tuple(int(part) for part in version("apache-airflow").split(".")[:2])
-AIRFLOW_3 = VERSION >= (3, 0)
-STARTS_IN_TRIGGERER = not AIRFLOW_3 or VERSION >= (3, 3)
 ROOT = Path(__file__).parents[2]
 
 _SETTINGS = {
@@ -177,15 +174,18 @@ class Deployment(LocalAirflow):
         program = Path(sys.executable).with_name("sla-triggers")
         return subprocess.run([program, *arguments], env=self.env | (env or {}), capture_output=True, text=True)
 
-    def deploy(self, source, replacements=None):
+    def deploy(self, source, replacements=None, name=None):
         """Put a DAG file in place, with some of its text replaced."""
         text = source.read_text()
         for old, new in (replacements or {}).items():
             assert old in text, f"{source.name} has no {old!r}"
             text = text.replace(old, new)
-        draft = self.home / f"{source.name}.draft"
+        self.write_dag(name or source.stem, text)
+
+    def write_dag(self, name, text):
+        draft = self.home / f"{name}.draft"
         draft.write_text(text)
-        draft.rename(self.dags / source.name)
+        draft.rename(self.dags / f"{name}.py")
 
     def wait_for_dag(self, dag_id):
         def parsed():

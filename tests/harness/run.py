@@ -3,12 +3,10 @@
 import json
 import time
 from datetime import datetime, timezone
-from importlib.metadata import version
 from types import SimpleNamespace
 from urllib.parse import quote
 
-_AIRFLOW_2 = version("apache-airflow").startswith("2.")
-_AIRFLOW_3_0 = version("apache-airflow").startswith("3.0.")
+from tests.harness.versions import AIRFLOW_3, VERSION
 
 
 def instant(value):
@@ -109,14 +107,14 @@ class RunHandle:
         """Clear one task, or the whole run."""
         if task_id is None:
             assert self.airflow.api("POST", f"{self._path}/clear", {"dry_run": False})
-        elif _AIRFLOW_2 and self.task(task_id).state == "running":  # Its REST API leaves such a task a zombie.
+        elif not AIRFLOW_3 and self.task(task_id).state == "running":  # Its REST API leaves such a task a zombie.
             date = self._select("execution_date", "dag_run")[0][0].isoformat()
             where = ["-s", date, "-e", date, "-S", str(self.airflow.dags / "faults.py")]
             self.airflow.run("tasks", "clear", self.dag_id, "--yes", "-t", f"^{task_id}$", *where)
         else:
             body = {"dry_run": False, "dag_run_id": self.run_id, "task_ids": [task_id], "only_failed": False}
             assert self.airflow.api("POST", f"/dags/{self.dag_id}/clearTaskInstances", body | {"reset_dag_runs": True})
-        if _AIRFLOW_3_0:  # It leaves a running task restarting until that is cleared again.
+        if VERSION == (3, 0):  # It leaves a running task restarting until that is cleared again.
             for (stuck,) in self._select("task_id", "task_instance", "AND state = 'restarting'"):
                 time.sleep(20)  # For its process to learn of it and end.
                 self.clear(stuck)
@@ -125,6 +123,6 @@ class RunHandle:
         if task_id is None:
             assert self.airflow.api("PATCH", self._path, {"state": state})
         else:
-            for_real = {"dry_run": False} if _AIRFLOW_2 else {}
+            for_real = {} if AIRFLOW_3 else {"dry_run": False}
             body = {"new_state": state, **for_real}
             assert self.airflow.api("PATCH", f"{self._path}/taskInstances/{task_id}", body) is not None

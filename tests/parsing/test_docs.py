@@ -7,8 +7,9 @@ import pytest
 import sla_triggers
 from sla_triggers import SlaWatchOperator
 from sla_triggers.testing import simulate
-from tests.harness.deployment import AIRFLOW_3, ROOT
+from tests.harness.deployment import ROOT
 from tests.harness.docs import documented_policy, snippets
+from tests.harness.versions import AIRFLOW_3
 from tests.parsing.helpers import new_dag, serialised, steps
 
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]

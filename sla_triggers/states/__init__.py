@@ -29,6 +29,9 @@ def take_snapshots(
     states = {
         run_id: reader.read_run_state(dag_id, run_id) if run_id in found else NO_RUN for run_id in run_ids if run_states
     }
+    # A run that failed between the two reads would make work that has just succeeded look cut short.
+    if failed := [run_id for run_id, state in states.items() if state == "failed"]:
+        found |= reader.read_tasks(dag_id, failed, task_ids)
     received_at = compat.now()
     return {
         run_id: Snapshot(requested_at, received_at, found.get(run_id, {}), states.get(run_id)) for run_id in run_ids

@@ -1,5 +1,6 @@
 """What people do to a run while it is watched: clear, mark, pause, edit, test locally."""
 
+import shutil
 import subprocess
 import sys
 import time
@@ -142,11 +143,18 @@ def test_a_task_removed_in_mid_run_counts_as_finished(airflow):
 def test_local_tests_finish_without_waiting_or_alerting(airflow):
     airflow.deploy(DEPLOYED / "tried_locally.py")
     airflow.wait_for_dag("local_test")
-    file = str(airflow.dags / "tried_locally.py")
-    script = subprocess.run([sys.executable, file], env=airflow.env, capture_output=True, text=True, timeout=600)
-    assert script.returncode == 0, script.stderr
+    # A folder of its own: on 3.1+ a local test stores all the DAGs beside it, and a clash kills the DAG processor.
+    folder = airflow.home / "local"
+    folder.mkdir()
+    file = shutil.copy(DEPLOYED / "tried_locally.py", folder)
+    env = airflow.env | {"AIRFLOW__CORE__DAGS_FOLDER": str(folder)}
+    script, command = (
+        subprocess.run([sys.executable, *arguments], env=env, capture_output=True, text=True, timeout=600)
+        for arguments in ([file], ["-m", "airflow", "dags", "test", "local_test"])
+    )
+    assert (script.returncode, command.returncode) == (0, 0), script.stderr + command.stderr
     assert script.stdout.splitlines()[-1].endswith("success")
-    for output in (script.stdout + script.stderr, airflow.run("dags", "test", "local_test")):
+    for output in (script.stdout + script.stderr, command.stdout + command.stderr):
         assert "neither waits nor alerts" in output
         assert "work must have finished by" in output
     assert [call for call in airflow.heard() if call["dag_id"] == "local_test"] == []

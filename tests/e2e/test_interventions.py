@@ -87,6 +87,7 @@ def test_a_marked_watcher_or_run_ends_and_says_no_more(airflow, dag_id, alerts, 
     run.wait_heard(alerts) if alerts else None
     deadline = run.wait_watched()
     watching_again(run, tries=1)
+    run.wait_task("work", "running")  # Airflow 2 can deadlock on a run that is marked while one of its tasks starts.
     run.mark(state, task_id)
     if task_id:
         sleep_until(deadline, plus=5)

@@ -17,6 +17,9 @@ from sla_triggers.core.words import Event, Outcome, Reason
 GRACE = timedelta(seconds=15)
 #: The same, where exact times can be had for the asking: about what a prompt look takes.
 SHORT_GRACE = timedelta(seconds=2)
+#: Before 3.3, marking a run failed commits each waiting task's skip first, and the run's failure last.
+#: Shorter than ``GRACE``, so that a skip seen by the deadline is still met.
+SKIP_PROBATION = timedelta(seconds=10)
 
 NOBODY_LOOKED = "the work ended while nobody was looking, and Airflow gave no exact time"
 WORK_FAILED = 'the work failed, and if_failed is "ignore"'
@@ -87,7 +90,9 @@ class Evidence:
         """Whether the failure of the whole run cut this instance short."""
         if not self.run_failed:
             return False
-        return instance.state not in ENDED or (instance.state == "skipped" and instance.task_id not in case.skipped)
+        if instance.state == "skipped":
+            return instance.task_id not in case.skipped or case.skips_trusted_at is not None
+        return instance.state not in ENDED
 
     def failed(self, case: Case, instance: Instance) -> bool:
         return instance.state in FAILED or self.aborted(case, instance)
@@ -95,8 +100,16 @@ class Evidence:
     def noted(self, case: Case, instances: Sequence[Instance]) -> Case:
         """Remember this look."""
         if self.plan.outside and not self.run_failed:
-            case = replace(case, skipped=frozenset(one.task_id for one in instances if one.state == "skipped"))
+            skipped = frozenset(one.task_id for one in instances if one.state == "skipped")
+            trusted_at = self.now + SKIP_PROBATION if skipped - case.skipped else case.skips_trusted_at
+            if trusted_at and (self.reached(trusted_at) or self.snapshot.run_state == "success"):
+                trusted_at = None
+            case = replace(case, skipped=skipped, skips_trusted_at=trusted_at)
         return replace(case, looked_at=self.snapshot.requested_at)
+
+    def may_be_failing(self, case: Case) -> bool:
+        """Whether work that looks done must wait for a later look, because of a fresh skip."""
+        return case.skips_trusted_at is not None and not self.run_failed
 
     def missed(self, case: Case, finding: Finding) -> Case:
         return replace(

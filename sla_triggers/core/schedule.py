@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
 
 from sla_triggers.core.plan import Plan
@@ -24,7 +24,7 @@ def earliest_resume(deferred_at: datetime | None, now: datetime) -> datetime:
 
 
 def next_look(plan: Plan, progress: Mapping[str, Progress]) -> datetime | None:
-    return min((moment for sla, case in _open(progress) for moment in _moments(plan, sla, case)), default=None)
+    return min((moment for sla, case in _open(progress) for moment in _looks(plan, sla, case)), default=None)
 
 
 def deferral_timeout(plan: Plan, progress: Mapping[str, Progress], now: datetime) -> timedelta:
@@ -42,6 +42,13 @@ def deferral_timeout(plan: Plan, progress: Mapping[str, Progress], now: datetime
 
 def _open(progress: Mapping[str, Progress]) -> Iterator[tuple[Progress, Case]]:
     return ((sla, case) for sla in progress.values() for case in sla.cases.values() if not case.closed)
+
+
+def _looks(plan: Plan, sla: Progress, case: Case) -> Iterable[datetime]:
+    moments, looked_at = _moments(plan, sla, case), case.looked_at
+    if case.skips_trusted_at and looked_at:  # Such a case can stay pending past a deadline that has had its look.
+        return [moment for moment in (*moments, case.skips_trusted_at) if moment > looked_at]
+    return moments
 
 
 def _moments(plan: Plan, sla: Progress, case: Case) -> Iterator[datetime]:

@@ -46,6 +46,8 @@ def judge_shared_deadline(rule: Rule, warn_before: timedelta | None, before: Cas
         elif standing.failed and rule.if_failed == IfFailed.IGNORE:
             return Step(replace(case, outcome=Outcome.VOID, reason=WORK_FAILED, closed=True))
         elif not standing.waiting and not standing.failed:
+            if evidence.may_be_failing(case):
+                return Step(case)
             return _done_with_no_proof_of_lateness(before, case, deadline, standing, evidence)
         elif warn_before and not case.warned and evidence.reached(deadline - warn_before):
             reason = _reason(rule, case, standing, evidence)
@@ -54,7 +56,7 @@ def judge_shared_deadline(rule: Rule, warn_before: timedelta | None, before: Cas
         else:
             return Step(case)
 
-    if standing.waiting:
+    if standing.waiting or (not standing.failed and evidence.may_be_failing(case)):
         return Step(replace(case, closed=evidence.out_of_patience(case)), findings)
     if not standing.failed:
         case = replace(case, finish=Finish(deadline, standing.done_at or evidence.now, standing.done_at is not None))

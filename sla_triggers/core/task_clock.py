@@ -57,7 +57,7 @@ def judge_task_clock(
         else:
             return _not_missed(rule, task_id, case, tally, warn_before, evidence)
 
-    if tally.waiting:
+    if tally.waiting or evidence.may_be_failing(case):
         return Step(replace(case, closed=evidence.out_of_patience(case)), findings)
     if any(evidence.failed(case, one) for one in instances):
         return Step(replace(case, finish=None, closed=True), findings)
@@ -74,7 +74,7 @@ def _not_missed(
         case = replace(case, reason=NOBODY_LOOKED)
     if evidence.out_of_patience(case):
         return Step(replace(case, outcome=Outcome.VOID, reason="the run never came", closed=True))
-    if tally.waiting or tally.ticking:
+    if tally.waiting or tally.ticking or evidence.may_be_failing(case):
         case = replace(case, deadline=min((due for due, _ in tally.ticking), default=None))
         near = [(due, one) for due, one in tally.ticking if warn_before and evidence.reached(due - warn_before)]
         if near and not case.warned:

@@ -272,7 +272,7 @@ class TestTaskStart:
 
 class TestCompanion:
     def watch(self, fail_fast=False, run=None, **keywords):
-        sla = Sla("60s", since="scheduled_start", **keywords)
+        sla = Sla("60s", **{"since": "scheduled_start"} | keywords)
         outside = Outside("watched", ["* * * * *"], "UTC", fail_fast)
         return Watch(sla, graph("a b"), run or a_run(next_start=at(3600)), outside)
 
@@ -294,8 +294,32 @@ class TestCompanion:
     def test_a_skip_from_before_the_run_failed_stands(self):
         watch = self.watch()
         watch.look(2, run_state="running", a="running", b="skipped")
+        watch.look(12, run_state="running", a="running", b="skipped")
         watch.restart()
-        assert (watch.look(5, run_state="failed", a="success", b="skipped"), watch.outcome) == ([], "met")
+        assert (watch.look(15, run_state="failed", a="success", b="skipped"), watch.outcome) == ([], "met")
+
+    @pytest.mark.parametrize("keywords", [{}, {"until": "started"}, {"since": "task_start"}])
+    def test_a_skip_that_is_seen_just_before_the_run_is_marked_failed(self, keywords):
+        watch = self.watch(watch="b", if_failed="miss", **keywords)
+        for second in (2, 11):
+            assert watch.look(second, run_state="running", b="skipped") == []
+            assert (watch.outcome, watch.verdict.wake_at) == ("pending", at(12))
+        watch.restart()
+        assert (watch.look(12, run_state="failed", b="skipped"), watch.record.closed) == ([FAILED], True)
+
+    @pytest.mark.parametrize("since", ["scheduled_start", "task_start"])
+    @pytest.mark.parametrize(("second", "run_state"), [(70, "running"), (61, "success")])
+    def test_a_skip_at_the_deadline_is_met_once_the_run_outlives_it(self, since, second, run_state):
+        watch = self.watch(watch="b", since=since)
+        assert (watch.look(60, run_state="running", b="skipped"), watch.verdict.wake_at) == ([], at(70))
+        assert (watch.look(second, run_state=run_state, b="skipped"), watch.outcome) == ([], "met")
+
+    @pytest.mark.parametrize(("run_state", "alerts"), [("failed", []), ("running", [("recovery", "not_started")])])
+    def test_a_fresh_skip_is_not_yet_a_recovery(self, run_state, alerts):
+        watch = self.watch(watch="b")
+        assert watch.look(60, run_state="running", b="scheduled") == [NOT_STARTED]
+        assert watch.look(70, run_state="running", b="skipped") == []
+        assert (watch.look(80, run_state=run_state, b="skipped"), watch.record.closed) == (alerts, True)
 
     def test_fail_fast_is_seen_before_the_run_is_failed(self):
         assert self.watch(fail_fast=True, watch="b").look(5, run_state="running", a="failed", b="skipped") == [FAILED]

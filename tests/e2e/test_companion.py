@@ -2,13 +2,15 @@
 
 import functools
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 import pytest
 
 from tests.harness.run import RunHandle, instant, sleep_until
-from tests.harness.versions import AIRFLOW_3
+from tests.harness.versions import AIRFLOW_3, VERSION
 from tests.harness.zones import write_zone
 
 pytestmark = pytest.mark.concurrent
@@ -129,6 +131,19 @@ def test_a_run_held_back_by_max_active_runs(airflow):
     assert [event for event, _ in told(watched)] == ["miss", "recovery"]
 
 
+def mark_failed_slowly(airflow, run):
+    """Before 3.3 the skips are committed ahead of the run's failure. Hold the two apart for a few looks."""
+    if VERSION >= (3, 3) or not airflow.postgres:
+        run.mark("failed")
+        return
+    with ThreadPoolExecutor(1) as pool, run.locked():
+        marking = pool.submit(run.mark, "failed")
+        run.wait_task("work", "skipped")
+        assert run.state == "running"
+        time.sleep(3)
+    marking.result()
+
+
 @pytest.mark.parametrize("dag_id", ["timed_out", "failed_fast", "marked_failed"])
 def test_a_run_that_is_cut_short(airflow, dag_id):
     companion, watched = runs(airflow, dag_id)
@@ -136,7 +151,8 @@ def test_a_run_that_is_cut_short(airflow, dag_id):
         watched.release("other", fail=True)
     elif dag_id == "marked_failed":
         watched.wait_task("work", "scheduled")
-        watched.mark("failed")
+        companion.wait_watched()
+        mark_failed_slowly(airflow, watched)
     assert (companion.finish(), watched.finish()) == ("success", "failed")
     assert told(watched) == [("miss", "failed")]
     assert watched.heard()[0]["tasks"] == [["work", -1, "skipped"]]

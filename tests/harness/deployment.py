@@ -169,6 +169,13 @@ class Deployment(LocalAirflow):
             result = connection.execute(sqlalchemy.text(statement), parameters)
             return result.fetchall() if result.returns_rows else None
 
+    @contextlib.contextmanager
+    def holding(self, statement, **parameters):
+        """Keep a statement's locks until the block ends."""
+        with self._database.begin() as connection:
+            connection.execute(sqlalchemy.text(statement), parameters)
+            yield
+
     def command(self, *arguments, env=None):
         """Run `sla-triggers` against this Airflow."""
         program = Path(sys.executable).with_name("sla-triggers")

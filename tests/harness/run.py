@@ -119,6 +119,11 @@ class RunHandle:
                 time.sleep(20)  # For its process to learn of it and end.
                 self.clear(stuck)
 
+    def locked(self):
+        """Keep Airflow from changing the run's row, on PostgreSQL."""
+        statement = "SELECT 1 FROM dag_run WHERE dag_id = :dag AND run_id = :run FOR NO KEY UPDATE"
+        return self.airflow.holding(statement, dag=self.dag_id, run=self.run_id)
+
     def mark(self, state, task_id=None):
         if task_id is None:
             assert self.airflow.api("PATCH", self._path, {"state": state})

@@ -165,16 +165,14 @@ class Deployment(LocalAirflow):
         return self._decoded(self._http.request(method, f"/api/v1{path}", json=body))
 
     def sql(self, statement, **parameters):
-        with self._database.begin() as connection:
-            result = connection.execute(sqlalchemy.text(statement), parameters)
+        with self.holding(statement, **parameters) as result:
             return result.fetchall() if result.returns_rows else None
 
     @contextlib.contextmanager
     def holding(self, statement, **parameters):
-        """Keep a statement's locks until the block ends."""
+        """Run a statement, and keep its locks until the block ends."""
         with self._database.begin() as connection:
-            connection.execute(sqlalchemy.text(statement), parameters)
-            yield
+            yield connection.execute(sqlalchemy.text(statement), parameters)
 
     def command(self, *arguments, env=None):
         """Run `sla-triggers` against this Airflow."""

@@ -25,7 +25,7 @@ def take_snapshots(
     """Read several runs of one DAG at once. Blocks."""
     requested_at = compat.now()
     found = reader.read_tasks(dag_id, run_ids, task_ids)
-    # After the tasks, so that one skipped by a failing run is never seen beside a healthy run.
+    # After the tasks, so that a failure is seen with the skips that were committed with it.
     states = {
         run_id: reader.read_run_state(dag_id, run_id) if run_id in found else NO_RUN for run_id in run_ids if run_states
     }

@@ -81,6 +81,24 @@ def test_a_healthy_run_has_the_same_logical_date_and_no_alert(airflow):
     assert logical_dates(airflow, "healthy") == logical_dates(airflow, "healthy__sla")
 
 
+def test_both_dags_get_the_same_logical_date_under_each_cron_timetable(airflow):
+    due = minute_soon()
+    starts = {"CronDataIntervalTimetable": due - timedelta(days=1), "CronTriggerTimetable": due}
+    if AIRFLOW_3:
+        starts["MultipleCronTriggerTimetable"] = due
+    cron_in_tokyo = f"{due.minute} {(due.hour + 9) % 24} * * *"
+    for kind, start in starts.items():
+        blanks = {"KIND": kind, "CRON": cron_in_tokyo, "START": start.isoformat()}
+        airflow.deploy(DEPLOYED / "cron_timetable.py", blanks, name=kind)
+    for kind in starts:
+        airflow.set_paused(kind, False)
+    for kind, start in starts.items():
+        companion, watched = airflow.first_run(f"{kind}__sla"), airflow.first_run(kind)
+        assert (companion.finish(), companion.sla()["outcome"], told(watched)) == ("success", "met", [])
+        assert logical_dates(airflow, kind) == logical_dates(airflow, companion.dag_id) == [start]
+        assert instant(companion.sla()["deadline"]) == due + timedelta(hours=1)
+
+
 def test_healthy_runs_are_quiet_when_the_clocks_change_before_or_during_them(airflow):
     due = minute_soon()
     before, during = due - timedelta(hours=2), due + timedelta(seconds=20)

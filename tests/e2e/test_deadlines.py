@@ -47,6 +47,38 @@ def test_a_changed_variable_moves_only_the_new_runs_deadline(airflow):  # 64751
     assert (instant(old.sla()["deadline"]), old.heard()) == (old.started_at + timedelta(hours=1), [])
 
 
+def test_a_duration_from_a_param_that_the_run_overrides(airflow):
+    run = airflow.trigger("from_param", conf={"limit": "10 seconds"})
+    assert instant(run.wait_heard()[0]["deadline"]) == run.started_at + timedelta(seconds=10)
+    assert run.finish("work") == "success"
+
+
+def test_aware_datetimes_long_past_and_far_off(airflow):
+    run = airflow.trigger("fixed_instants")
+    assert (run.finish(), len(run.heard())) == ("success", 1)
+    assert [(sla["deadline"], sla["outcome"]) for sla in run.record()["slas"]] == [
+        ("2025-01-15T00:00:00+00:00", "missed"),
+        ("2125-01-15T00:00:00+00:00", "met"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("dag_id", "due"),
+    [
+        ("north_forward", "2025-03-09 03:30-04:00"),
+        ("north_back", "2025-11-02 01:30-04:00"),
+        ("south_forward", "2025-10-05 03:30+11:00"),
+        ("south_back", "2025-04-06 02:30+11:00"),
+        ("thanksgiving", "2025-12-01 09:00-05:00"),
+    ],
+)
+def test_a_time_of_day_when_the_clocks_change_or_the_market_is_shut(airflow, dag_id, due):
+    airflow.set_paused(dag_id, False)
+    run = airflow.first_run(dag_id)
+    assert run.finish() == "success"
+    assert [instant(call["deadline"]) for call in run.heard()] == [instant(due)]
+
+
 def test_until_started_leaves_as_soon_as_the_tasks_are_running(airflow):
     run = airflow.trigger("must_start")
     (alert,) = run.wait_heard()

@@ -34,6 +34,32 @@ def test_a_paused_dag_alerts_from_the_triggerer_and_owes_the_rest_until_unpaused
     assert [call["who"] for call in run.heard()] == ["pager", "team"]
 
 
+def test_work_that_ends_in_time_in_a_paused_dag_is_not_reported_when_it_is_unpaused_late(airflow):
+    run = airflow.trigger("paused_in_time")
+    deadline = run.wait_watched()
+    run.wait_task("work", "running")
+    airflow.set_paused("paused_in_time", True)
+    run.release("work")
+    assert run.wait_task("work", "success").end < deadline
+    sleep_until(deadline, plus=5)
+    airflow.set_paused("paused_in_time", False)
+    assert (run.finish(), run.sla()["outcome"], run.heard()) == ("success", "met", [])
+
+
+def test_a_dag_paused_after_the_alert_still_sends_the_recovery(airflow):
+    run = airflow.trigger("paused_when_late")
+    run.wait_heard()
+    run.wait_watched()
+    run.wait_task("work", "running")
+    airflow.set_paused("paused_when_late", True)
+    run.release("work")
+    run.wait_heard(event="recovery", who="pager")
+    airflow.set_paused("paused_when_late", False)
+    assert run.finish() == "success"
+    expected = [("miss", "pager"), ("recovery", "pager"), ("recovery", "team")]
+    assert [(call["event"], call["who"]) for call in run.heard()] == expected
+
+
 def test_a_watcher_cleared_before_the_deadline_keeps_it(airflow):
     run = airflow.trigger("medium_sla")
     deadline = run.wait_watched()
@@ -80,6 +106,14 @@ def test_a_watched_task_marked_failed_is_a_miss(airflow):
     assert [call["reason"] for call in run.heard()] == ["failed"]
 
 
+def test_a_watched_task_marked_failed_after_the_alert_sends_nothing_more(airflow):
+    run = airflow.trigger("short_sla")
+    run.wait_task("work", "running")
+    alerts = run.wait_heard()
+    run.mark("failed", "work")
+    assert (run.finish(), run.task("sla").state, run.heard()) == ("failed", "success", alerts)
+
+
 @pytest.mark.parametrize(("dag_id", "alerts"), [("medium_sla", 0), ("short_sla", 1)])
 @pytest.mark.parametrize(("state", "task_id"), [("success", "sla"), ("failed", None), ("success", None)])
 def test_a_marked_watcher_or_run_ends_and_says_no_more(airflow, dag_id, alerts, state, task_id):
@@ -105,6 +139,19 @@ def test_a_running_run_cleared_before_the_deadline_keeps_it(airflow):
     assert (instant(run.sla()["deadline"]), run.sla()["outcome"], run.heard()) == (deadline, "met", [])
 
 
+def test_a_running_run_cleared_after_the_alert_closes_the_same_incident(airflow):
+    run = airflow.trigger("short_sla")
+    run.wait_task("work", "running")
+    (alert,) = run.wait_heard()
+    watching_again(run, tries=1)
+    run.clear()
+    watching_again(run, tries=2)
+    assert run.finish("work") == "success"
+    assert {call["alert_id"] for call in run.heard(event="miss")} == {alert["alert_id"]}
+    assert [call["incident_id"] for call in run.heard(event="recovery")] == [alert["incident_id"]]
+    assert (run.sla()["outcome"], instant(run.sla()["deadline"])) == ("missed", instant(alert["deadline"]))
+
+
 def test_a_finished_run_that_is_cleared_gets_a_new_deadline_and_a_new_alert(airflow):
     run = airflow.trigger("short_sla")
     run.wait_heard()
@@ -128,16 +175,19 @@ def test_a_cleared_run_that_restarts_after_its_scheduled_deadline_is_void(airflo
     assert (run.xcom("sla_missed"), len(run.heard())) == (None, 1)
 
 
-def test_a_task_removed_in_mid_run_counts_as_finished(airflow):
-    airflow.deploy(DEPLOYED / "edited.py")
-    run = airflow.trigger("edited")
-    run.wait_watched()
+@pytest.mark.parametrize(("sla", "outcome", "events"), [("1h", "met", []), ("10s", "missed", ["miss", "recovery"])])
+def test_a_task_removed_before_or_after_the_deadline_counts_as_finished(airflow, sla, outcome, events):
+    dag_id = f"edited_{outcome}"
+    blanks = {"DAG_ID": dag_id, "DURATION": sla}
+    airflow.deploy(DEPLOYED / "edited.py", blanks, name=dag_id)
+    run = airflow.trigger(dag_id)
+    run.wait_heard() if events else run.wait_watched()
     run.wait_task("work", "running")
     time.sleep(1)
-    airflow.deploy(DEPLOYED / "edited.py", {'work >> Quick(task_id="doomed")': ""})
+    airflow.deploy(DEPLOYED / "edited.py", blanks | {'work >> Quick(task_id="doomed")': ""}, name=dag_id)
     run.wait_task("doomed", "removed")
     assert run.finish("work") == "success"
-    assert (run.sla()["outcome"], run.heard()) == ("met", [])
+    assert (run.sla()["outcome"], [call["event"] for call in run.heard()]) == (outcome, events)
 
 
 @pytest.mark.smoke

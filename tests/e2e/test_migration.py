@@ -1,5 +1,8 @@
 """Airflow 2 DAGs, with `add_sla_watcher` as their only change."""
 
+import re
+import subprocess
+import sys
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
@@ -10,12 +13,14 @@ from tests.harness.versions import AIRFLOW_3
 
 pytestmark = pytest.mark.concurrent
 
+DEPLOYED = Path(__file__).with_name("deployed")
+
 
 @pytest.mark.skipif(AIRFLOW_3, reason="only Airflow 2 has the old checker")
 def test_the_same_tasks_are_reported_as_by_airflow_2s_own_checker(airflow):
     # The second run's interval ends 30 s from now.
     start = (datetime.now(timezone.utc) - timedelta(hours=2, seconds=-30)).replace(microsecond=0)
-    source = Path(__file__).with_name("deployed") / "side_by_side.py"
+    source = DEPLOYED / "side_by_side.py"
     airflow.deploy(source, {"datetime.datetime.min.replace(tzinfo=datetime.timezone.utc)": repr(start)})
     second = start + timedelta(hours=1)
 
@@ -48,6 +53,33 @@ def test_an_old_callback_runs_unchanged_once_for_the_tasks_that_are_late_togethe
     assert call["log_url"].startswith(airflow.url) and "extract" in call["log_url"]
     assert f"<TaskInstance: migrated.extract {run.run_id} [running]>" in call["printed"]
     assert [sla["outcome"] for sla in run.record("sla_watcher")["slas"]] == ["missed", "met"]
+
+
+@pytest.mark.skipif(not AIRFLOW_3, reason="Airflow 2 itself refuses sla= on a mapped task")
+def test_mapped_tasks_inherit_set_or_opt_out_of_an_sla(airflow):
+    run = airflow.trigger("mapped_sla")
+    (call,) = run.wait_heard()
+    assert {line.split(" on ")[0] for line in call["task_list"].splitlines()} == {"inherited"}
+    run.release("inherited.0", "inherited.1", "own.0")
+    run.wait_task("sla_watcher", "success")
+    assert run.finish("opted_out.0") == "success"
+    assert ([sla["outcome"] for sla in run.record("sla_watcher")["slas"]], len(run.heard())) == (["missed", "met"], 1)
+
+
+def test_the_line_in_the_warning_brings_the_old_email_back(airflow):
+    source = DEPLOYED / "mailing.py"
+    parse = subprocess.run([sys.executable, source], env=airflow.env, capture_output=True, text=True, check=True)
+    notifier = re.search(r'SmtpNotifier\(to=.*}}"\)', parse.stdout + parse.stderr)[0]
+    airflow.deploy(source, {"add_sla_watcher(dag)": f"add_sla_watcher(dag, on_sla_miss_callback={notifier})"})
+    run = airflow.trigger("mailing")
+
+    def mails():
+        return [mail for mail in airflow.listeners.mails if mail["Subject"] == "SLA miss on DAG=mailing"]
+
+    run.wait("the mail", mails)
+    assert run.finish("work") == "success"
+    (mail,) = mails()
+    assert (mail["To"], run.run_id in mail.get_body().get_content()) == ("a@example.com, b@example.com", True)
 
 
 def test_aip_57s_run_sla_time_limits_and_a_tasks_own_callback(airflow):

@@ -1,13 +1,33 @@
-"""Races and limits, at full size."""
+"""Races and limits at full size, and whatever else is too slow for every run of the tests."""
 
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
+from tests.e2e.test_companion import next_minute
+from tests.harness.docs import fragments
+
 pytestmark = pytest.mark.stress
 
 DEPLOYED = Path(__file__).with_name("deployed")
+
+
+def test_each_snippet_in_the_docs_reports_a_failed_run(airflow):
+    airflow.api("POST", "/variables", {"key": "sales_sla", "value": "1h"})
+    start, cron = next_minute()
+    recipes = {f"recipe_{index}": code for index, code in enumerate(fragments()) if "simulate" not in code}
+    for dag_id, code in recipes.items():
+        blanks = {"DAG_ID": dag_id, "CRON": cron, '"START"': start, '"SNIPPET"': repr(code)}
+        airflow.deploy(DEPLOYED / "recipe.py", blanks, name=dag_id)
+    for dag_id, code in recipes.items():
+        run = airflow.first_run(f"{dag_id}__sla" if "companion_dag" in code else dag_id)
+        watcher = "sla_watcher" if "add_sla_watcher" in code else "sla"
+        run.finish()
+        record = run.record(watcher)
+        statuses = {one["status"] for sla in record["slas"] for alert in sla["alerts"] for one in alert["deliveries"]}
+        expected = set() if 'until="started"' in code else {"delivered"}  # The task did start before it failed.
+        assert (run.task(watcher).state, record["errors"], statuses) == ("success", [], expected), code
 
 
 def test_200_deadlines_just_after_deferral_fail_no_watcher_and_repeat_no_alert(airflow):

@@ -9,5 +9,11 @@ def snippets(page):
     return re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
 
 
+def fragments():
+    """The snippets that go inside a DAG with the tasks `load` and `report`."""
+    pages = sorted(ROOT.glob("docs/*.md"))
+    return [code for page in pages for code in snippets(page) if code != documented_policy()]
+
+
 def documented_policy():
     return next(code for code in snippets("docs/migration.md") if "def dag_policy" in code)

@@ -8,12 +8,12 @@ import sla_triggers
 from sla_triggers import SlaWatchOperator
 from sla_triggers.testing import simulate
 from tests.harness.deployment import ROOT
-from tests.harness.docs import documented_policy, snippets
+from tests.harness.docs import fragments, snippets
 from tests.harness.versions import AIRFLOW_3
 from tests.parsing.helpers import new_dag, serialised, steps
 
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-FRAGMENTS = [code for page in ROOT.glob("docs/*.md") for code in snippets(page) if code != documented_policy()]
+FRAGMENTS = fragments()
 
 
 def misses_when_nothing_ends(watcher):

@@ -21,6 +21,8 @@ watched("short_sla", sla="10s", on_sla_recovery_callback=hear)
 one_old_run = {"schedule": "@daily", "catchup": True, "end_date": LONG_AGO}
 watched("long_overdue", dag_arguments=one_old_run, sla="10s", since="scheduled_start", stale_after=None)
 watched("to_be_paused", sla="60s", on_sla_miss_callback=[PAGER, hear])
+watched("paused_in_time", sla="60s", on_sla_miss_callback=[PAGER, hear])
+watched("paused_when_late", sla="10s", on_sla_miss_callback=PAGER, on_sla_recovery_callback=[PAGER, hear])
 watched("very_late", sla="60s", on_sla_miss_callback=PAGER, on_sla_recovery_callback=PAGER)
 watched("own_limit", sla="90s", since="task_start", watch="work")
 watched("ends_unseen", sla="45s")

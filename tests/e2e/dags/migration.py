@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+from airflow import __version__
 from probes import LONG_AGO, Quick, TaskGroup, Work, dag, hear, manual, recipient, task, wait_at_gate, write_down
 
 from sla_triggers import Sla, add_sla_watcher
@@ -46,8 +47,15 @@ with manual("aip_57") as aip_57:
 own = Sla(SOON, watch=special, since="task_start", on_sla_miss_callback=recipient("its owner"))
 add_sla_watcher(aip_57, sla=["20s", own], since="task_start", on_sla_miss_callback=hear)
 
-with manual("policy_adopted", sla_miss_callback=old_callback):
-    Work(task_id="work", sla=SOON)
+if not __version__.startswith("2."):
+    with manual("mapped_sla", default_args={"sla": SOON}, sla_miss_callback=old_callback) as mapped_sla:
+        Work.partial(task_id="inherited").expand(item=[0, 1])
+        Work.partial(task_id="own", sla=timedelta(hours=1)).expand(item=[0])
+        Work.partial(task_id="opted_out", sla=None).expand(item=[0])
+    add_sla_watcher(mapped_sla)
+
+with manual("policy_adopted", default_args={"sla": SOON}, sla_miss_callback=old_callback):
+    Work(task_id="work")
 
 with manual("policy_refused", sla_miss_callback=lambda too, few: None):
     Quick(task_id="work", sla=SOON)

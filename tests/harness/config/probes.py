@@ -6,6 +6,7 @@ import json
 import os
 import time
 from datetime import datetime, timezone
+from importlib import import_module
 from pathlib import Path
 
 from airflow import __version__
@@ -32,6 +33,13 @@ LONG_AGO = datetime(2024, 1, 1, tzinfo=timezone.utc)
 
 def manual(dag_id, **arguments):
     return DAG(dag_id, **{"schedule": None, "start_date": LONG_AGO, "catchup": False, **arguments})
+
+
+def timetable(name, *arguments, **keywords):
+    module = "airflow.sdk"
+    if __version__.startswith(("2.", "3.0.", "3.1.")):
+        module = "airflow.timetables." + ("trigger" if "Trigger" in name else "interval")
+    return getattr(import_module(module), name)(*arguments, **keywords)
 
 
 def gate_of(ti):

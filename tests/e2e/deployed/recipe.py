@@ -1,0 +1,19 @@
+"""The Airflow DAG that the docs' snippets go inside. test_stress.py fills in the capitals."""
+
+from probes import DAG, BaseOperator, Quick, hear
+
+import sla_triggers
+
+
+class Broken(BaseOperator):
+    def execute(self, context):
+        raise RuntimeError("no input")
+
+
+with DAG("DAG_ID", schedule="CRON", start_date="START", catchup=False, is_paused_upon_creation=False) as dag:
+    load, report = Broken(task_id="load"), Quick(task_id="report")
+    load >> report
+    names = {name: getattr(sla_triggers, name) for name in sla_triggers.__all__}
+    names |= {"dag": dag, "load": load, "report": report, "page": hear}
+    exec("SNIPPET", names)
+companion = names.get("companion")

@@ -91,7 +91,7 @@ class Evidence:
         if not self.run_failed:
             return False
         if instance.state == "skipped":
-            return instance.task_id not in case.skipped or case.skips_trusted_at is not None
+            return instance.task_id not in case.skipped
         return instance.state not in ENDED
 
     def failed(self, case: Case, instance: Instance) -> bool:
@@ -101,10 +101,11 @@ class Evidence:
         """Remember this look."""
         if self.plan.outside and not self.run_failed:
             skipped = frozenset(one.task_id for one in instances if one.state == "skipped")
-            trusted_at = self.now + SKIP_PROBATION if skipped - case.skipped else case.skips_trusted_at
+            fresh = skipped - case.skipped
+            trusted_at = self.now + SKIP_PROBATION if fresh - case.fresh_skips else case.skips_trusted_at
             if trusted_at and (self.reached(trusted_at) or self.snapshot.run_state == "success"):
-                trusted_at = None
-            case = replace(case, skipped=skipped, skips_trusted_at=trusted_at)
+                fresh, trusted_at = frozenset(), None
+            case = replace(case, skipped=skipped - fresh, fresh_skips=fresh, skips_trusted_at=trusted_at)
         return replace(case, looked_at=self.snapshot.requested_at)
 
     def may_be_failing(self, case: Case) -> bool:

@@ -52,7 +52,8 @@ class Case:
     started: frozenset[str] = frozenset()
     #: Tasks skipped while the run was healthy, unlike those that a failing run skips.
     skipped: frozenset[str] = frozenset()
-    #: Set while the latest of those skips may yet prove to be the first step of the run's failure.
+    #: Skips that may yet prove to be the first step of the run's failure, and when they no longer can.
+    fresh_skips: frozenset[str] = frozenset()
     skips_trusted_at: datetime | None = None
     # Left out of comparisons: alone, neither is worth a write of the record.
     began: bool = field(default=False, compare=False)
@@ -72,6 +73,7 @@ class Case:
             "judged": sorted(self.judged),
             "started": sorted(self.started),
             "skipped": sorted(self.skipped),
+            "fresh_skips": sorted(self.fresh_skips),
             "skips_trusted_at": dump_instant(self.skips_trusted_at),
             "began": self.began,
             "looked_at": dump_instant(self.looked_at),
@@ -96,6 +98,7 @@ class Case:
             judged=frozenset(stored.get("judged", ())),
             started=frozenset(stored.get("started", ())),
             skipped=frozenset(stored.get("skipped", ())),
+            fresh_skips=frozenset(stored.get("fresh_skips", ())),
             skips_trusted_at=load_instant(stored.get("skips_trusted_at")),
             began=stored.get("began", False),
             looked_at=load_instant(stored.get("looked_at")),

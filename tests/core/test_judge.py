@@ -298,6 +298,14 @@ class TestCompanion:
         watch.restart()
         assert (watch.look(15, run_state="failed", a="success", b="skipped"), watch.outcome) == ([], "met")
 
+    def test_a_fresh_skip_casts_no_doubt_on_an_older_one(self):
+        watch = self.watch()
+        for second, b in ((2, "scheduled"), (12, "scheduled"), (20, "skipped"), (21, "skipped")):
+            watch.look(second, run_state="running", a="skipped", b=b)
+        watch.restart()
+        assert watch.look(22, run_state="failed", a="skipped", b="skipped") == [FAILED]
+        assert names(watch.alerts[0].tasks) == ["b"]
+
     @pytest.mark.parametrize("keywords", [{}, {"until": "started"}, {"since": "task_start"}])
     def test_a_skip_that_is_seen_just_before_the_run_is_marked_failed(self, keywords):
         watch = self.watch(watch="b", if_failed="miss", **keywords)

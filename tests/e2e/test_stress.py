@@ -7,6 +7,7 @@ import pytest
 
 from tests.e2e.test_companion import next_minute
 from tests.harness.docs import fragments
+from tests.harness.versions import STARTS_IN_TRIGGERER
 
 pytestmark = pytest.mark.stress
 
@@ -58,7 +59,8 @@ def test_an_expansion_past_the_limit_is_refused_and_harms_nothing(airflow):
 def test_1000_slas_over_20000_instances(airflow):
     airflow.deploy(DEPLOYED / "huge.py")
     run = airflow.trigger("huge")
-    run.wait("the watcher", lambda: run.task("sla").state == "deferred", seconds=900)
+    if STARTS_IN_TRIGGERER:  # Elsewhere this many instances can delay its start until it has nothing to wait for.
+        run.wait("the watcher", lambda: run.task("sla").state == "deferred", seconds=900)
     run.wait("its end", lambda: run.task("sla").state == "success", seconds=900)
     airflow.set_paused("huge", True)
     heard = run.heard()

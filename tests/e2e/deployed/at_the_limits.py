@@ -13,7 +13,7 @@ def in_a_moment(context):
     return datetime.now(timezone.utc) + timedelta(seconds=seconds)
 
 
-with manual("quick_resume"):
+with manual("quick_resume", max_active_runs=20):
     DeferredWork(task_id="work")
     for index in range(10):
         SlaWatchOperator(task_id=f"sla{index}", deadline=in_a_moment, on_sla_miss_callback=hear, recovery_timeout="1s")
@@ -24,5 +24,6 @@ with manual("outgrown"):
     def many():
         return list(range(25))
 
-    Work.partial(task_id="work").expand(item=many())
+    # Leaves a slot free, since on 3.0 a watcher needs one to end.
+    Work.partial(task_id="work", max_active_tis_per_dag=8).expand(item=many())
     SlaWatchOperator(task_id="sla", sla=["1h"] * 1000, watch="work", poke_interval=1)

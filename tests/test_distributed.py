@@ -14,7 +14,7 @@ pytestmark = pytest.mark.skipif(
 
 @pytest.mark.stress
 def test_one_delivery_when_a_scheduler_and_a_triggerer_are_killed_in_mid_run():  # 50481, 64710
-    with Deployment(distributed=True) as airflow:
+    with Deployment({"core.hostname_callable": "service_name.get"}, distributed=True) as airflow:
         airflow.deploy(ROOT / "tests" / "e2e" / "dags" / "faults.py")
         airflow.boot()
         late = [airflow.trigger(dag_id) for dag_id in ("due_after_outage", "deferred_work") * 2]
@@ -25,13 +25,14 @@ def test_one_delivery_when_a_scheduler_and_a_triggerer_are_killed_in_mid_run(): 
 
         # The triggerer that holds a watcher now, so that the other has to take it over.
         query = (
-            "SELECT t.triggerer_id FROM trigger t JOIN task_instance i ON i.trigger_id = t.id "
+            "SELECT j.hostname FROM task_instance i "
+            "JOIN trigger t ON t.id = i.trigger_id JOIN job j ON j.id = t.triggerer_id "
             "WHERE i.run_id = :run AND i.task_id = 'sla'"
         )
         ((holder,),) = airflow.sql(query, run=late[0].run_id)
-        airflow.kill(next(name for name in ("triggerer", "triggerer-2") if late[0].run_id in airflow.log_of(name)))
+        airflow.kill(holder)
         airflow.kill("scheduler")
-        late[0].wait("the takeover", lambda: airflow.sql(query, run=late[0].run_id) not in ([], [(holder,)], [(None,)]))
+        late[0].wait("the takeover", lambda: airflow.sql(query, run=late[0].run_id) not in ([], [(holder,)]))
 
         for run in late:
             run.wait_heard(2)

@@ -5,17 +5,16 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta, timezone
-from pathlib import Path
 
 import pytest
 
+from tests.harness.deployment import DEPLOYED
 from tests.harness.run import RunHandle, instant, sleep_until
 from tests.harness.versions import AIRFLOW_3, VERSION
 from tests.harness.zones import write_zone
 
 pytestmark = pytest.mark.concurrent
 
-DEPLOYED = Path(__file__).with_name("deployed")
 LOGICAL_DATE = "logical_date" if AIRFLOW_3 else "execution_date"
 
 _deploying = threading.Lock()
@@ -90,8 +89,6 @@ def test_both_dags_get_the_same_logical_date_under_each_cron_timetable(airflow):
     for kind, start in starts.items():
         blanks = {"KIND": kind, "CRON": cron_in_tokyo, "START": start.isoformat()}
         airflow.deploy(DEPLOYED / "cron_timetable.py", blanks, name=kind)
-    for kind in starts:
-        airflow.set_paused(kind, False)
     for kind, start in starts.items():
         companion, watched = airflow.first_run(f"{kind}__sla"), airflow.first_run(kind)
         assert (companion.finish(), companion.sla()["outcome"], told(watched)) == ("success", "met", [])

@@ -5,16 +5,14 @@ import subprocess
 import sys
 import time
 from datetime import timedelta
-from pathlib import Path
 
 import pytest
 
+from tests.harness.deployment import DEPLOYED
 from tests.harness.run import instant, sleep_until
 from tests.harness.versions import STARTS_IN_TRIGGERER
 
 pytestmark = pytest.mark.concurrent
-
-DEPLOYED = Path(__file__).with_name("deployed")
 
 
 def watching_again(run, tries):

@@ -4,16 +4,14 @@ import re
 import subprocess
 import sys
 from datetime import datetime, timedelta, timezone
-from pathlib import Path
 
 import pytest
 
+from tests.harness.deployment import DEPLOYED
 from tests.harness.run import instant
 from tests.harness.versions import AIRFLOW_3
 
 pytestmark = pytest.mark.concurrent
-
-DEPLOYED = Path(__file__).with_name("deployed")
 
 
 @pytest.mark.skipif(AIRFLOW_3, reason="only Airflow 2 has the old checker")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.harness.deployment import DEPLOYED
 from tests.harness.versions import AIRFLOW_3
 
 pytestmark = pytest.mark.concurrent
@@ -91,7 +92,7 @@ def test_the_report_in_every_format(airflow):
 
 @pytest.mark.smoke
 def test_check_names_each_hazard_with_its_fix(airflow):
-    source = Path(__file__).with_name("deployed") / "unhealthy.py"
+    source = DEPLOYED / "unhealthy.py"
     airflow.deploy(source)
     airflow.set_paused("check_paused__sla", True)
     folder = airflow.home / "checked"

@@ -1,17 +1,15 @@
 """Races and limits at full size, and whatever else is too slow for every run of the tests."""
 
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
 from tests.e2e.test_companion import next_minute
+from tests.harness.deployment import DEPLOYED
 from tests.harness.docs import fragments
 from tests.harness.versions import STARTS_IN_TRIGGERER
 
 pytestmark = pytest.mark.stress
-
-DEPLOYED = Path(__file__).with_name("deployed")
 
 
 def test_each_snippet_in_the_docs_reports_a_failed_run(airflow):
@@ -22,6 +20,7 @@ def test_each_snippet_in_the_docs_reports_a_failed_run(airflow):
         blanks = {"DAG_ID": dag_id, "CRON": cron, '"START"': start, '"SNIPPET"': repr(code)}
         airflow.deploy(DEPLOYED / "recipe.py", blanks, name=dag_id)
     for dag_id, code in recipes.items():
+        airflow.first_run(dag_id).release("load", fail=True)
         run = airflow.first_run(f"{dag_id}__sla" if "companion_dag" in code else dag_id)
         watcher = "sla_watcher" if "add_sla_watcher" in code else "sla"
         run.finish()

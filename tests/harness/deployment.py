@@ -20,6 +20,8 @@ from tests.harness.servers import Postgres, Redis, postgres_bin
 from tests.harness.versions import AIRFLOW_3, VERSION
 
 ROOT = Path(__file__).parents[2]
+#: DAG files that a test puts in place itself.
+DEPLOYED = ROOT / "tests" / "e2e" / "deployed"
 
 _SETTINGS = {
     "core.parallelism": 24,

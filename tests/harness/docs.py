@@ -11,8 +11,8 @@ def snippets(page):
 
 def fragments():
     """The snippets that go inside a DAG with the tasks `load` and `report`."""
-    pages = sorted(ROOT.glob("docs/*.md"))
-    return [code for page in pages for code in snippets(page) if code != documented_policy()]
+    policy = documented_policy()
+    return [code for page in sorted(ROOT.glob("docs/*.md")) for code in snippets(page) if code != policy]
 
 
 def documented_policy():

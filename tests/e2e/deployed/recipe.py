@@ -1,17 +1,11 @@
 """The Airflow DAG that the docs' snippets go inside. test_stress.py fills in the capitals."""
 
-from probes import DAG, BaseOperator, Quick, hear
+from probes import DAG, Quick, Work, hear
 
 import sla_triggers
 
-
-class Broken(BaseOperator):
-    def execute(self, context):
-        raise RuntimeError("no input")
-
-
 with DAG("DAG_ID", schedule="CRON", start_date="START", catchup=False, is_paused_upon_creation=False) as dag:
-    load, report = Broken(task_id="load"), Quick(task_id="report")
+    load, report = Work(task_id="load"), Quick(task_id="report")
     load >> report
     names = {name: getattr(sla_triggers, name) for name in sla_triggers.__all__}
     names |= {"dag": dag, "load": load, "report": report, "page": hear}

@@ -18,10 +18,16 @@ ENV := .venvs/$(AIRFLOW)
 INSTALL := $(UV) pip install --quiet --python $(ENV)/bin/python $(addprefix --exclude-newer ,$(AS_OF_$(AIRFLOW))) \
 	"apache-airflow==$(AIRFLOW)" --editable
 
-.PHONY: demo test stress chaos bench lint env
+.PHONY: demo quick faults test stress chaos bench lint env
 
 demo: $(ENV)/.installed
 	$(ENV)/bin/sla-triggers demo $(ARGS)
+
+quick: env lint
+	$(ENV)/bin/python -m pytest -q --ignore tests/e2e $(ARGS)
+
+faults: env
+	$(ENV)/bin/python -m tests.simulation $(ARGS)
 
 test: env
 	$(ENV)/bin/python -m pytest $(ARGS)
@@ -38,6 +44,7 @@ bench: env $(ENV)/.installed-bench
 lint: $(ENV)/.installed-lint
 	$(ENV)/bin/ruff check .
 	$(ENV)/bin/ruff format --check .
+	$(ENV)/bin/lint-imports --no-logo
 	$(ENV)/bin/mypy
 
 env: $(ENV)/.installed-test

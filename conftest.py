@@ -11,10 +11,19 @@ os.environ["AIRFLOW_HOME"] = _home.name
 os.environ["AIRFLOW__CORE__LOAD_EXAMPLES"] = "False"
 
 
+#: The tests of code that never imports Airflow, which are the same on every version of it.
+_WITHOUT_AIRFLOW = {"model", "judge", "watch"}
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "parsing" in item.path.parts:  # Quick, and different on each Airflow version.
+        if item.path.parent.name not in {*_WITHOUT_AIRFLOW, "e2e"}:
             item.add_marker("smoke")
-    # Quick tests first; then those that need the stack to themselves; then those that share it.
-    items.sort(key=lambda item: ("e2e" in item.path.parts, bool(item.get_closest_marker("concurrent"))))
+
+    def order(item):
+        """Quick tests, those that need the shared stack alone, those that share it, and those with their own."""
+        has_own_stack = "airflow" not in item.fixturenames
+        return item.path.parent.name == "e2e", has_own_stack, bool(item.get_closest_marker("concurrent"))
+
+    items.sort(key=order)

@@ -7,8 +7,9 @@ import tracemalloc
 
 from benchmarks.results import against
 from sla_triggers import Sla
-from tests.core.helpers import Watch, graph
-from tests.parsing.helpers import new_dag, serialised, steps, watcher
+from sla_triggers.formats.record import dump_record
+from tests.declare.helpers import new_dag, serialised, steps, watcher
+from tests.judge.helpers import Watch, graph
 
 
 def best_times(*calls, rounds=15):
@@ -40,7 +41,7 @@ def life_of_a_watcher(count):
     watch = Watch([Sla("10s", watch=task_id) for task_id in ids], graph(*ids))
     for second in (1, 10):
         watch.look(second, **dict.fromkeys(ids, "running"))
-    return json.dumps(watch.record.to_json())
+    return json.dumps(dump_record(watch.record))
 
 
 def peak_memory(count):

@@ -6,12 +6,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sla_triggers.core.alerts import SlaAlert
-    from sla_triggers.core.callbacks import TriggererCallback
-    from sla_triggers.core.sla import Sla
-    from sla_triggers.core.timeofday import TimeOfDay
-    from sla_triggers.declare.adopt import add_sla_watcher
     from sla_triggers.declare.companion import companion_dag
+    from sla_triggers.declare.task_slas import add_sla_watcher
+    from sla_triggers.model.alert import SlaAlert
+    from sla_triggers.model.callbacks import TriggererCallback
+    from sla_triggers.model.sla import Sla
+    from sla_triggers.model.time_of_day import TimeOfDay
     from sla_triggers.operators import SlaWatchOperator
     from sla_triggers.triggers import SlaDeadlineTrigger
 
@@ -30,13 +30,13 @@ __all__ = [
 
 # Lazy, because Airflow imports this package while it is itself half imported, to discover providers.
 _MODULES = {
-    "Sla": "core.sla",
-    "SlaAlert": "core.alerts",
+    "Sla": "model.sla",
+    "SlaAlert": "model.alert",
     "SlaDeadlineTrigger": "triggers",
     "SlaWatchOperator": "operators",
-    "TimeOfDay": "core.timeofday",
-    "TriggererCallback": "core.callbacks",
-    "add_sla_watcher": "declare.adopt",
+    "TimeOfDay": "model.time_of_day",
+    "TriggererCallback": "model.callbacks",
+    "add_sla_watcher": "declare.task_slas",
     "companion_dag": "declare.companion",
 }
 

@@ -9,22 +9,36 @@ from dataclasses import fields, replace
 from datetime import datetime, timedelta, timezone
 from typing import Any, ClassVar, NoReturn
 
-from sla_triggers import compat
-from sla_triggers.compat import BaseOperator, StartTriggerArgs
-from sla_triggers.core.callbacks import Callback, Callbacks
-from sla_triggers.core.durations import dump_instant
-from sla_triggers.core.opening import Due, open_record, resolve
-from sla_triggers.core.plan import Options, Outside, Plan, Rule
-from sla_triggers.core.record import Owed
-from sla_triggers.core.schedule import deferral_timeout
-from sla_triggers.core.sla import UNSET, Deadline, Duration, Sla, Unset, callbacks_of, complete
-from sla_triggers.core.snapshot import Run
-from sla_triggers.core.words import refusal
-from sla_triggers.declare.arguments import base_arguments, parse_options, without_inherited
-from sla_triggers.declare.hazards import silencers
-from sla_triggers.declare.shape import graph_of
-from sla_triggers.triggers import CLASS_PATH
-from sla_triggers.watching.visit import Arrival, visit
+from sla_triggers.adapters import clock
+from sla_triggers.adapters.classes import (
+    AirflowFailException,
+    AirflowSkipException,
+    BaseOperator,
+    DateTimeTrigger,
+    StartTriggerArgs,
+)
+from sla_triggers.adapters.dags import graph_of, is_fail_fast, lacks_a_param_default, ways_to_end_early
+from sla_triggers.adapters.default_args import base_arguments, parse_options, without_inherited
+from sla_triggers.adapters.metrics import send_metric
+from sla_triggers.adapters.runs import TRIGGER_FAILED, is_local_test
+from sla_triggers.adapters.secrets import redact
+from sla_triggers.adapters.version import CAN_START_IN_TRIGGERER
+from sla_triggers.formats.events import load_hand_off
+from sla_triggers.formats.fields import dump_instant
+from sla_triggers.formats.plan import pack_plan
+from sla_triggers.judge.deadlines import open_record
+from sla_triggers.model.callbacks import Callbacks
+from sla_triggers.model.choices import FinalState, Place
+from sla_triggers.model.errors import describe_error, refusal
+from sla_triggers.model.plan import Options, Plan, WatchedDag
+from sla_triggers.model.planning import build_plan
+from sla_triggers.model.sla import UNSET, Deadline, Duration, Sla, Unset, complete
+from sla_triggers.model.snapshot import Run
+from sla_triggers.runtime.declared import DeclaredWatcher
+from sla_triggers.runtime.worker import WorkerDriver
+from sla_triggers.triggers import CLASS_PATH, SlaDeadlineTrigger
+from sla_triggers.watch.deferral import deferral_timeout
+from sla_triggers.watch.messages import End, HandOff, Start, StartReason
 
 _SLA_KEYWORDS = [field.name for field in fields(Sla) if field.name != "within"]
 # Stands in for the run's start when the DAG is serialised, and only durations matter.
@@ -52,9 +66,9 @@ class SlaWatchOperator(BaseOperator):
 
     #: Set by ``companion_dag``.
     watched_dag: Any = None
-    outside: Outside | None = None
+    companion_of: WatchedDag | None = None
     #: Set by ``add_sla_watcher``.
-    adopted_task_ids: frozenset[str] | None = None
+    migrated_task_ids: frozenset[str] | None = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> SlaWatchOperator:
         # By the time of __init__, Airflow has mixed default_args in with what the user typed.
@@ -112,7 +126,7 @@ class SlaWatchOperator(BaseOperator):
         plan = self.plan
         where = f"SLA watcher {self.task_id!r} of DAG {self.dag_id!r}"
         if self.options.enabled:
-            for hazard in silencers(self.dag, plan):
+            for hazard in ways_to_end_early(self.dag, plan):
                 warnings.warn(f"{where} can be silenced: {hazard}. companion_dag watches from outside.", stacklevel=2)
         if self.upstream_task_ids:
             warnings.warn(f"{where} watches nothing until its upstream tasks succeed. Remove its edges.", stacklevel=2)
@@ -121,16 +135,16 @@ class SlaWatchOperator(BaseOperator):
     def plan(self) -> Plan:
         """Airflow asks several times per parse, and a cluster policy may change the DAG in between."""
         dag = self.watched_dag or self.dag
-        shape = len(dag.task_dict), sum(len(task.upstream_task_ids) for task in dag.task_dict.values())
-        if shape not in self._plans:
+        size = len(dag.task_dict), sum(len(task.upstream_task_ids) for task in dag.task_dict.values())
+        if size not in self._plans:
             self._refuse_bad_placement()
             options = replace(
                 self.options,
                 runs_once=type(dag.timetable).__name__ == "OnceTimetable",
                 starts_on_worker=self.why_on_worker is not None,
             )
-            self._plans = {shape: Plan.build(self.slas, graph_of(dag), options, self.outside)}
-        return self._plans[shape]
+            self._plans = {size: build_plan(self.slas, graph_of(dag), options, self.companion_of)}
+        return self._plans[size]
 
     def _refuse_bad_placement(self) -> None:
         if self.is_teardown:
@@ -144,7 +158,7 @@ class SlaWatchOperator(BaseOperator):
     @property
     def why_on_worker(self) -> str | None:
         """Why the watcher cannot start in the triggerer, if it cannot."""
-        if not compat.CAN_START_IN_TRIGGERER:
+        if not CAN_START_IN_TRIGGERER:
             return "this version of Airflow cannot start it in the triggerer"
         if not self.options.enabled:
             return "it is disabled"
@@ -154,7 +168,7 @@ class SlaWatchOperator(BaseOperator):
             return "it has code to run before it defers"
         if self.upstream_task_ids:
             return "it has upstream tasks"
-        if compat.lacks_a_param_default(self.dag):
+        if lacks_a_param_default(self.dag):
             return "a param of the DAG has no default"
         return None
 
@@ -170,7 +184,7 @@ class SlaWatchOperator(BaseOperator):
         run = Run(self.dag_id, "", self.task_id, "scheduled", _SOME_TIME, _SOME_TIME)
         return StartTriggerArgs(
             trigger_cls=CLASS_PATH,
-            trigger_kwargs={"moment": dump_instant(_SOME_TIME), "plan": plan.packed},
+            trigger_kwargs={"moment": dump_instant(_SOME_TIME), "plan": pack_plan(plan)},
             next_method="execute_complete",
             timeout=deferral_timeout(plan, open_record(plan, run, None).progress, _SOME_TIME),
         )
@@ -178,39 +192,48 @@ class SlaWatchOperator(BaseOperator):
     def _validate_start_from_trigger_kwargs(self) -> None:
         """Airflow 3.3 would read ``start_trigger_args`` here, before the rest of the DAG exists. They are only text."""
 
-    def due(self, rule: Rule, context: Any) -> Due:
-        def render(template: str) -> Any:
-            return self.render_template(template, context, self.dag.get_template_env())
-
-        return resolve(self._sla_named(rule.name), self.dag.timezone, render, context)
-
-    def callback_for(self, owed: Owed) -> Callback | None:
-        if owed.alert.name not in self.plan.by_name:
-            return None
-        return callbacks_of(self._sla_named(owed.alert.name), owed.alert.event).get(owed.delivery.callback)
-
-    def _sla_named(self, name: str) -> Sla:
-        return next(sla for sla in self.slas if sla.name == name)
-
     def execute(self, context: Any) -> None:
-        visit(self, context, Arrival.START)
+        self._watch(context, StartReason.LOCAL_TEST if is_local_test(context) else StartReason.NEW, self.why_on_worker)
 
     def execute_complete(self, context: Any, event: dict[str, Any] | None = None) -> None:
-        error = (event or {}).get("error")
-        visit(self, context, Arrival.TRIGGER_FAILED if error else Arrival.EVENT, error)
+        error = load_hand_off(event)
+        self._watch(context, StartReason.TRIGGER_FAILED if error else StartReason.HANDED_OFF, error)
 
     def execute_after_nap(self, context: Any, event: object = None) -> None:
-        visit(self, context, Arrival.NAP_OVER)
+        """Resumes a watcher that waited on Airflow's own trigger. Deferred tasks have stored this name."""
+        self._watch(context, StartReason.TRIGGER_FAILED_EARLIER)
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Any) -> Any:
         """Airflow would fail the task when its trigger fails or times out, just when an alert matters most."""
-        if next_method != compat.TRIGGER_FAILED:
+        if next_method != TRIGGER_FAILED:
             return super().resume_execution(next_method, next_kwargs, context)
         failure = next_kwargs or {}
         if "timeout" in str(failure.get("error")).lower():
-            return visit(self, context, Arrival.TIMEOUT)
+            return self._watch(context, StartReason.TIMED_OUT)
         lines = failure.get("traceback") or [str(failure.get("error"))]
-        return visit(self, context, Arrival.TRIGGER_FAILED, lines[-1].strip())
+        return self._watch(context, StartReason.TRIGGER_FAILED, lines[-1].strip())
+
+    def _watch(self, context: Any, reason: StartReason, detail: str | None = None) -> None:
+        try:
+            result = WorkerDriver(DeclaredWatcher(self), Start(Place.WORKER, reason, detail), context).run(self.log)
+        except Exception as error:
+            self.log.exception("The watcher cannot go on, and could not record why.")
+            send_metric("error", self.dag_id)
+            result = End(self.options.state_after_error, describe_error(error, redact))
+        if isinstance(result, HandOff):
+            assert result.moment is not None
+            if result.only_wait:
+                self.defer(
+                    trigger=DateTimeTrigger(result.moment), method_name="execute_after_nap", timeout=result.timeout
+                )
+            trigger = SlaDeadlineTrigger(
+                result.moment, plan=pack_plan(self.plan), deferred_at=dump_instant(clock.now())
+            )
+            self.defer(trigger=trigger, method_name="execute_complete", timeout=result.timeout)
+        if result.state == FinalState.FAILED:
+            raise AirflowFailException(result.why)
+        if result.state == FinalState.SKIPPED:
+            raise AirflowSkipException(result.why)
 
 
 #: The watcher's own keywords, with their defaults.
@@ -226,6 +249,6 @@ def slas_from(keywords: dict[str, Any]) -> tuple[Sla, ...]:
 
 
 def _refuse_fail_flags(dag: Any, options: Options) -> None:
-    if (options.fail_on_miss or options.fail_on_error) and dag is not None and compat.is_fail_fast(dag):
+    if (options.fail_on_miss or options.fail_on_error) and dag is not None and is_fail_fast(dag):
         flag = "fail_on_miss" if options.fail_on_miss else "fail_on_error"
         raise refusal(flag, True, "would stop every other task of this fail-fast DAG", f"Drop {flag}")

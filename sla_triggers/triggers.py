@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
-from sla_triggers import compat
-from sla_triggers.compat import DateTimeTrigger, TaskSkippedEvent, TaskSuccessEvent, TriggerEvent
-from sla_triggers.core.durations import dump_instant, load_instant, utc
-from sla_triggers.core.plan import FORMAT, Plan
-from sla_triggers.core.record import Ending
-from sla_triggers.core.schedule import SHORTEST_DEFERRAL, earliest_resume
-from sla_triggers.core.words import describe_error
-from sla_triggers.states.poller import shared_poller
-from sla_triggers.watching.standalone import watch_tasks
-from sla_triggers.watching.vigil import Vigil
+from sla_triggers.adapters import clock
+from sla_triggers.adapters.classes import DateTimeTrigger, TaskSkippedEvent, TaskSuccessEvent, TriggerEvent
+from sla_triggers.adapters.runs import timed_out_at
+from sla_triggers.adapters.secrets import redact
+from sla_triggers.formats.events import dump_hand_off
+from sla_triggers.formats.fields import dump_instant, load_instant
+from sla_triggers.formats.plan import unpack_plan
+from sla_triggers.model.choices import FinalState, Place
+from sla_triggers.model.durations import utc
+from sla_triggers.model.errors import describe_error
+from sla_triggers.runtime.driving import seconds_until
+from sla_triggers.runtime.standalone import StandaloneDriver
+from sla_triggers.runtime.triggerer import TriggererDriver
+from sla_triggers.watch.deferral import SHORTEST_DEFERRAL, earliest_resume
+from sla_triggers.watch.messages import HandOff, Start, StartReason
 
 CLASS_PATH = "sla_triggers.triggers.SlaDeadlineTrigger"
 
@@ -68,30 +73,24 @@ class SlaDeadlineTrigger(DateTimeTrigger):
         return CLASS_PATH, kwargs | {"plan": self.plan, "deferred_at": self.deferred_at}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        if self.plan is not None:
-            yield await self._watch_for_operator(self.plan)
-            return
-        not_before = compat.now() + SHORTEST_DEFERRAL
-        payload = await watch_tasks(
-            shared_poller(), str(self.dag_id), str(self.run_id), self.task_ids, utc(self.moment), self.log
-        )
-        await _sleep_until(not_before)
-        yield TriggerEvent(payload)
+        yield await (self._watch_tasks() if self.plan is None else self._watch_for_operator(self.plan))
+
+    async def _watch_tasks(self) -> TriggerEvent:
+        not_before = clock.now() + SHORTEST_DEFERRAL
+        driver = StandaloneDriver(str(self.dag_id), str(self.run_id), self.task_ids, utc(self.moment))
+        payload = await driver.run(self.log)
+        await asyncio.sleep(seconds_until(not_before) or 0)
+        return TriggerEvent(payload)
 
     async def _watch_for_operator(self, packed_plan: str) -> TriggerEvent:
         deferred_at = load_instant(self.deferred_at)
         try:
-            plan = Plan.unpack(packed_plan)
-            vigil = Vigil(plan, self.task_instance, shared_poller(), self.log, deferred_at, compat.timed_out_at(self))
-            ending = await vigil.keep()
+            start = Start(Place.TRIGGERER, StartReason.DEFERRED, deferred_at=deferred_at, timeout_at=timed_out_at(self))
+            result = await TriggererDriver(unpack_plan(packed_plan), start, self.task_instance).run(self.log)
         except Exception as error:
             self.log.exception("The trigger failed, so a worker takes over.")
-            await _sleep_until(earliest_resume(deferred_at, compat.now()))
-            return TriggerEvent({"format": FORMAT, "error": describe_error(error)})
-        if ending is None:
-            return TriggerEvent({"format": FORMAT, "error": None})
-        return TaskSuccessEvent() if ending == Ending.SUCCESS else TaskSkippedEvent()
-
-
-async def _sleep_until(moment: datetime) -> None:
-    await asyncio.sleep(max(moment - compat.now(), timedelta(0)).total_seconds())
+            await asyncio.sleep(seconds_until(earliest_resume(deferred_at, clock.now())) or 0)
+            return TriggerEvent(dump_hand_off(describe_error(error, redact)))
+        if isinstance(result, HandOff):
+            return TriggerEvent(dump_hand_off(None))
+        return TaskSuccessEvent() if result.state == FinalState.SUCCESS else TaskSkippedEvent()

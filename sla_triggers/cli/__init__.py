@@ -10,7 +10,7 @@ from datetime import timedelta
 from typing import TextIO
 
 from sla_triggers import __version__
-from sla_triggers.core.durations import parse_duration
+from sla_triggers.model.durations import parse_duration
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -17,12 +17,12 @@ from airflow.models.trigger import Trigger
 from airflow.utils.session import create_session
 from sqlalchemy import func, select
 
-from sla_triggers import compat
-from sla_triggers.core.callbacks import TriggererCallback
-from sla_triggers.core.sla import callbacks_of
-from sla_triggers.core.words import Event, some_of
-from sla_triggers.declare.hazards import silencers
-from sla_triggers.declare.shape import is_watcher
+from sla_triggers.adapters import clock, config
+from sla_triggers.adapters.dags import declared_sla, is_watcher, old_checker_runs, parsed_dag_bags, ways_to_end_early
+from sla_triggers.model.callbacks import TriggererCallback
+from sla_triggers.model.choices import Event
+from sla_triggers.model.names import some_of
+from sla_triggers.model.sla import callbacks_of
 from sla_triggers.operators import SlaWatchOperator
 from sla_triggers.reporting.text import printable
 
@@ -30,7 +30,7 @@ OK, WARN, FAIL = "ok", "warn", "FAIL"
 _NEARLY_FULL = 0.9
 
 
-class Finding(NamedTuple):
+class CheckResult(NamedTuple):
     level: str
     text: str
     fix: str = ""
@@ -39,11 +39,11 @@ class Finding(NamedTuple):
 def check(out: TextIO) -> int:
     findings = [_triggerer()]
     dags: dict[str, Any] = {}
-    for bag in compat.parsed_dag_bags():
+    for bag in parsed_dag_bags():
         dags |= bag.dags
         for file, error in bag.import_errors.items():
             findings.append(
-                Finding(WARN, f"{file} does not import, so it was not checked.", error.strip().split("\n")[-1])
+                CheckResult(WARN, f"{file} does not import, so it was not checked.", error.strip().split("\n")[-1])
             )
     watchers = [task for dag in dags.values() for task in dag.tasks if is_watcher(task) and task.options.enabled]
     with create_session() as session:
@@ -51,35 +51,37 @@ def check(out: TextIO) -> int:
     for all_clear, found in {
         f"Every sla= in {len(dags)} DAGs is watched.": _unwatched(dags.values(), watchers),
         "The triggerer can import every TriggererCallback.": _unimportable(watchers),
-        f"No dagrun_timeout or fail-fast can silence any of {len(watchers)} watchers.": _silenced(watchers, paused),
+        f"No dagrun_timeout or fail-fast can silence any of {len(watchers)} watchers.": _ended_early(watchers, paused),
         "No companion DAG is paused.": _paused_companions(watchers, paused),
     }.items():
-        findings += list(found) or [Finding(OK, all_clear)]
+        findings += list(found) or [CheckResult(OK, all_clear)]
 
     for level, text, fix in findings:
         print(f"{level:4}  {printable(text)}" + (f"\n      Fix: {printable(fix)}" if fix else ""), file=out)
     return int(any(finding.level == FAIL for finding in findings))
 
 
-def _triggerer() -> Finding:
-    capacity, patience = compat.triggerer_limits()
+def _triggerer() -> CheckResult:
+    capacity, oldest_heartbeat = config.triggerer_limits()
     with create_session() as session:
-        recent = Job.latest_heartbeat >= compat.now() - patience
+        recent = Job.latest_heartbeat >= clock.now() - oldest_heartbeat
         alive = session.scalar(
             select(func.count()).where(Job.job_type == "TriggererJob", Job.state == "running", recent)
         )
         triggers = session.scalar(select(func.count()).select_from(Trigger)) or 0
     if not alive:
-        return Finding(FAIL, "No triggerer is alive, so alerts are late and some are lost.", "Run `airflow triggerer`.")
+        return CheckResult(
+            FAIL, "No triggerer is alive, so alerts are late and some are lost.", "Run `airflow triggerer`."
+        )
     room = alive * capacity
     load = f"Triggerers alive: {alive}, with {triggers:,} of {room:,} places taken."
     if triggers < room * _NEARLY_FULL:
-        return Finding(OK, load)
+        return CheckResult(OK, load)
     fix = "Start another triggerer, or raise the capacity in the [triggerer] settings."
-    return Finding(FAIL if triggers >= room else WARN, f"{load} A watcher that gets none alerts late.", fix)
+    return CheckResult(FAIL if triggers >= room else WARN, f"{load} A watcher that gets none alerts late.", fix)
 
 
-def _unwatched(dags: Iterable[Any], watchers: list[SlaWatchOperator]) -> Iterator[Finding]:
+def _unwatched(dags: Iterable[Any], watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]:
     watched = {
         ((watcher.watched_dag or watcher.dag).dag_id, task_id)
         for watcher in watchers
@@ -91,18 +93,18 @@ def _unwatched(dags: Iterable[Any], watchers: list[SlaWatchOperator]) -> Iterato
         task_ids = [
             task.task_id
             for task in dag.tasks
-            if not is_watcher(task) and compat.declared_sla(task) and (dag.dag_id, task.task_id) not in watched
+            if not is_watcher(task) and declared_sla(task) and (dag.dag_id, task.task_id) not in watched
         ]
         if task_ids:
-            old = compat.old_checker_runs(dag)
+            old = old_checker_runs(dag)
             who = (
                 "only Airflow 2's own checker watches, which misses first and manual runs" if old else "nothing watches"
             )
             text = f"DAG {dag.dag_id} has an sla= that {who}: {some_of(task_ids)}."
-            yield Finding(WARN if old else FAIL, text, "Call add_sla_watcher(dag) after its last task.")
+            yield CheckResult(WARN if old else FAIL, text, "Call add_sla_watcher(dag) after its last task.")
 
 
-def _unimportable(watchers: list[SlaWatchOperator]) -> Iterator[Finding]:
+def _unimportable(watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]:
     users = {
         (watcher.dag_id, callback.path): callback
         for watcher in watchers
@@ -117,7 +119,7 @@ def _unimportable(watchers: list[SlaWatchOperator]) -> Iterator[Finding]:
             falls_back = not isinstance(callback.target, str) or _resolves(path)
             effect = "so its alerts wait for a worker" if falls_back else "nor can a worker, so its alerts are lost"
             text = f"The triggerer cannot run {path} of DAG {dag_id}, {effect}."
-            yield Finding(WARN if falls_back else FAIL, text, f"{problems[path][0].upper()}{problems[path][1:]}.")
+            yield CheckResult(WARN if falls_back else FAIL, text, f"{problems[path][0].upper()}{problems[path][1:]}.")
 
 
 def _resolves(path: str) -> bool:
@@ -136,16 +138,18 @@ def _import_as_the_triggerer(paths: set[str]) -> Mapping[str, str]:
         return dict(json.loads(answer.read_text()))
 
 
-def _silenced(watchers: list[SlaWatchOperator], paused: set[str]) -> Iterator[Finding]:
-    covered = {watcher.outside.dag_id for watcher in watchers if watcher.outside and watcher.dag_id not in paused}
+def _ended_early(watchers: list[SlaWatchOperator], paused: set[str]) -> Iterator[CheckResult]:
+    covered = {
+        watcher.companion_of.dag_id for watcher in watchers if watcher.companion_of and watcher.dag_id not in paused
+    }
     for watcher in watchers:
-        for hazard in silencers(watcher.dag, watcher.plan) if watcher.dag_id not in covered else ():
+        for hazard in ways_to_end_early(watcher.dag, watcher.plan) if watcher.dag_id not in covered else ():
             text = f"Watcher {watcher.task_id} of DAG {watcher.dag_id} can be silenced: {hazard}."
-            yield Finding(FAIL, text, "Watch it from outside with companion_dag(dag, ...), or drop that setting.")
+            yield CheckResult(FAIL, text, "Watch it from outside with companion_dag(dag, ...), or drop that setting.")
 
 
-def _paused_companions(watchers: list[SlaWatchOperator], paused: set[str]) -> Iterator[Finding]:
+def _paused_companions(watchers: list[SlaWatchOperator], paused: set[str]) -> Iterator[CheckResult]:
     for watcher in watchers:
-        if watcher.outside and watcher.dag_id in paused:
-            text = f"Companion DAG {watcher.dag_id} is paused, so nothing watches {watcher.outside.dag_id}."
-            yield Finding(FAIL, text, f"Run `airflow dags unpause {watcher.dag_id}`.")
+        if watcher.companion_of and watcher.dag_id in paused:
+            text = f"Companion DAG {watcher.dag_id} is paused, so nothing watches {watcher.companion_of.dag_id}."
+            yield CheckResult(FAIL, text, f"Run `airflow dags unpause {watcher.dag_id}`.")

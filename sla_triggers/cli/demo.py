@@ -21,26 +21,26 @@ def demo(*, keep: bool) -> int:
         return 2
     for interruption in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(interruption, signal.default_int_handler)
-    show = _Show(LocalAirflow(Path(tempfile.mkdtemp(prefix="sla-triggers-demo-"))))
+    running_demo = _Demo(LocalAirflow(Path(tempfile.mkdtemp(prefix="sla-triggers-demo-"))))
     try:
-        show.play()
+        running_demo.play()
         if keep:
-            show.stay()
+            running_demo.keep_running()
     except StackError as error:
         print(error, file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        if not show.is_over:
+        if not running_demo.is_over:
             return 130
     finally:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # A second Ctrl-C must not leave services behind.
-        show.airflow.stop()
-        shutil.rmtree(show.airflow.home, ignore_errors=True)
-        show.say("Airflow is stopped and its files are removed.")
+        running_demo.airflow.stop()
+        shutil.rmtree(running_demo.airflow.home, ignore_errors=True)
+        running_demo.say("Airflow is stopped and its files are removed.")
     return 0
 
 
-class _Show:
+class _Demo:
     def __init__(self, airflow: LocalAirflow) -> None:
         self.airflow = airflow
         self.is_over = False
@@ -68,7 +68,7 @@ class _Show:
             raise StackError("The late run ended, and no alert came.")
         self.is_over = True
 
-    def stay(self) -> None:
+    def keep_running(self) -> None:
         airflow = self.airflow
         self.say(f"The UI is at {airflow.url} (user admin, password {airflow.passwords['admin']}). Ctrl-C stops it.")
         airflow.wait_for("Ctrl-C", lambda: False, seconds=float("inf"))

@@ -6,8 +6,9 @@ import sys
 from datetime import timedelta
 from typing import TextIO
 
-from sla_triggers import compat
-from sla_triggers.core.words import nearest
+from sla_triggers.adapters import clock
+from sla_triggers.adapters.urls import base_url
+from sla_triggers.model.errors import nearest
 from sla_triggers.reporting.page import render_page
 from sla_triggers.reporting.source import known_dag_ids, read_rows, summarise
 from sla_triggers.reporting.summary import Summary
@@ -19,14 +20,14 @@ def report(out: TextIO, dag_id: str | None, window: timedelta, output: str) -> i
         hint = f" The nearest is {nearest(dag_id, known)!r}." if known else ""
         print(f"--dag-id={dag_id!r} is not a DAG of this Airflow.{hint}", file=sys.stderr)
         return 2
-    now, dag_ids = compat.now(), None if dag_id is None else {dag_id}
+    now, dag_ids = clock.now(), None if dag_id is None else {dag_id}
     if output in ("json", "csv"):
         summary = Summary(now)
         (write_json if output == "json" else write_csv)(read_rows(now - window, dag_ids, summary.add_unreadable), out)
     else:
         summary = summarise(now, window, dag_ids)
         if output == "html":
-            out.write(render_page(summary, window, compat.base_url()))
+            out.write(render_page(summary, window, base_url()))
         else:
             write_table(summary, out)
     if summary.unreadable_count:

@@ -1,14 +1,15 @@
-"""Watches a DAG from a second DAG, which nothing that stops the first can stop."""
+"""Watches a DAG from a second DAG, which keeps running when the first is paused, held back or cut short."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from sla_triggers import compat
-from sla_triggers.compat import DAG
-from sla_triggers.core.plan import COMPANION_SUFFIX, Outside
-from sla_triggers.core.words import Event, Since, refusal
-from sla_triggers.declare.shape import require_dag
+from sla_triggers.adapters.classes import DAG
+from sla_triggers.adapters.dags import is_fail_fast, require_dag
+from sla_triggers.adapters.timetables import cron_schedule
+from sla_triggers.model.choices import Event, Since
+from sla_triggers.model.errors import refusal
+from sla_triggers.model.plan import COMPANION_SUFFIX, WatchedDag
 from sla_triggers.operators import SlaWatchOperator, slas_from
 
 _SHARED_DEFAULT_ARGS = {event.argument for event in Event} | {
@@ -32,7 +33,7 @@ def companion_dag(dag: DAG, **watcher_keywords: Any) -> DAG:
     :param watcher_keywords: Passed to ``SlaWatchOperator``.
     """
     require_dag(dag)
-    schedule = compat.cron_schedule(dag)
+    schedule = cron_schedule(dag)
     if schedule is None:
         problem = f"of DAG {dag.dag_id!r} is not a cron timetable, so a companion's runs would not match its runs"
         fix = "Give the DAG a cron schedule, or put a SlaWatchOperator inside it"
@@ -68,5 +69,5 @@ def companion_dag(dag: DAG, **watcher_keywords: Any) -> DAG:
     with companion:
         watcher = SlaWatchOperator(dag=companion, task_group=companion.task_group, **keywords)
     watcher.watched_dag = dag
-    watcher.outside = Outside(dag.dag_id, *schedule, fail_fast=compat.is_fail_fast(dag))
+    watcher.companion_of = WatchedDag(dag.dag_id, *schedule, fail_fast=is_fail_fast(dag))
     return companion

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import jinja2
 
-from sla_triggers import compat
-from sla_triggers.core.durations import format_duration, format_instant
+from sla_triggers.adapters.urls import ui_path
+from sla_triggers.model.durations import format_duration, format_instant
 from sla_triggers.reporting.rows import Row
 from sla_triggers.reporting.summary import Summary, margin_in_words
 
@@ -75,6 +75,6 @@ def render_page(summary: Summary, window: timedelta, base_url: str, *, in_ui: bo
         chart_of=chart_of,
         left=_LEFT,
         right=_RIGHT,
-        run_url=lambda row: base_url + compat.ui_path(row.dag_id, row.source.run_id),
-        log_url=lambda row: base_url + compat.ui_path(*row.source[:3]),
+        run_url=lambda row: base_url + ui_path(row.dag_id, row.source.run_id),
+        log_url=lambda row: base_url + ui_path(*row.source[:3]),
     )

@@ -10,7 +10,7 @@ from airflow.configuration import conf
 from airflow.plugins_manager import AirflowPlugin
 
 _PREFIX = "/sla-triggers"
-# Not from compat, which would load the task SDK into processes that have no use for it.
+# Not from the adapters, so that loading the plugin imports nothing else.
 _HAS_VIEWS = tuple(map(int, __version__.split(".")[:2])) >= (3, 1)
 
 

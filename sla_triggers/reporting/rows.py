@@ -5,9 +5,10 @@ from __future__ import annotations
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sla_triggers.core.plan import COMPANION_SUFFIX, check_format
-from sla_triggers.core.snapshot import ENDED
-from sla_triggers.core.words import Outcome
+from sla_triggers.formats.fields import format_of
+from sla_triggers.model.choices import Outcome
+from sla_triggers.model.plan import COMPANION_SUFFIX
+from sla_triggers.model.snapshot import ENDED
 
 _OUTCOMES = frozenset(outcome.value for outcome in Outcome)
 
@@ -48,7 +49,7 @@ class Row(NamedTuple):
 
 def rows_of(stored: Any, source: Source) -> list[Row]:
     """Raises if the record is unreadable."""
-    check_format("record", stored)
+    format_of("record", stored)
     if stored["dag_id"] not in (source.dag_id, source.dag_id.removesuffix(COMPANION_SUFFIX)):
         raise ValueError(f"it is about another DAG, {stored['dag_id']!r}")
     started_at = _instant(stored["run"]["started_at"])

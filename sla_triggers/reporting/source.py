@@ -10,10 +10,10 @@ from airflow.models.taskinstance import TaskInstance
 from airflow.utils.session import create_session
 from sqlalchemy import and_, select
 
-from sla_triggers import compat
-from sla_triggers.core.plan import COMPANION_SUFFIX
-from sla_triggers.core.record import REPORT_KEY
-from sla_triggers.core.words import describe_error
+from sla_triggers.adapters.xcom_table import xcom_table
+from sla_triggers.formats.record import REPORT_KEY
+from sla_triggers.model.errors import describe_error
+from sla_triggers.model.plan import COMPANION_SUFFIX
 from sla_triggers.reporting.rows import Row, Source, rows_of
 from sla_triggers.reporting.summary import Summary
 
@@ -26,7 +26,7 @@ def read_rows(
 
     :param dag_ids: Only these DAGs, with what their companions recorded of them. None: all.
     """
-    xcom, value, decode = compat.xcom_table()
+    xcom, value, decode = xcom_table()
     ti = TaskInstance.__table__
     same_instance = and_(*(xcom.c[name] == ti.c[name] for name in ("dag_id", "run_id", "task_id", "map_index")))
     query = (

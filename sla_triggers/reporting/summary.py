@@ -7,7 +7,7 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from sla_triggers.core.durations import format_duration
+from sla_triggers.model.durations import format_duration
 from sla_triggers.reporting.rows import Row, Source
 
 RUNS_CHARTED = 60

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from sla_triggers.core.durations import dump_instant
+from sla_triggers.formats.fields import dump_instant
 from sla_triggers.reporting.rows import Row
 from sla_triggers.reporting.summary import Summary, margin_in_words
 

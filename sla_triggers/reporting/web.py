@@ -9,8 +9,8 @@ from airflow.api_fastapi.core_api.security import get_user
 from fastapi import Depends, FastAPI, HTTPException
 from fastapi.responses import HTMLResponse
 
-from sla_triggers import compat
-from sla_triggers.core.durations import parse_duration
+from sla_triggers.adapters import clock
+from sla_triggers.model.durations import parse_duration
 from sla_triggers.reporting.page import render_page
 from sla_triggers.reporting.plugin import base_path
 from sla_triggers.reporting.source import summarise
@@ -28,5 +28,5 @@ def page(user: Annotated[Any, Depends(get_user)], dag_id: str | None = None, sin
     readable = get_auth_manager().get_authorized_dag_ids(user=user)
     if dag_id is not None and dag_id not in readable:
         raise HTTPException(403, "There is no such DAG, or you may not read it.")
-    summary = summarise(compat.now(), window, readable if dag_id is None else {dag_id})
+    summary = summarise(clock.now(), window, readable if dag_id is None else {dag_id})
     return HTMLResponse(render_page(summary, window, base_path(), in_ui=True), headers={"Cache-Control": "no-store"})

@@ -40,6 +40,22 @@ def airflow(request):
         deployment.listeners.remove()
 
 
+@pytest.fixture
+def own_airflow(request):
+    """Starts an Airflow for one test alone: ``own_airflow(settings, dags=[...], env={...}, **keywords)``."""
+
+    def start(settings=None, *, dags=(), env=None, **keywords):
+        deployment = Deployment(settings, **keywords)
+        request.addfinalizer(lambda: deployment.close(keep_files=request.session.testsfailed > 0))
+        deployment.extra_env |= env or {}
+        for name in dags:
+            deployment.deploy(Path(__file__).with_name("dags") / f"{name}.py")
+        deployment.boot()
+        return deployment
+
+    return start
+
+
 _results = pytest.StashKey[dict]()
 
 

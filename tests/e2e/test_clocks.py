@@ -158,12 +158,15 @@ def test_a_repair_in_time_is_met(airflow):  # 9939
     run = airflow.trigger("repaired")
     run.wait_watched()
     run.release("work", fail=True)
-    run.wait_task("work", "failed")
-    time.sleep(5)
+    # The second SLA ignores failures, so its outcome proves that the watcher has seen this one.
+    run.wait("the failure to be seen", lambda: run.record()["slas"][1]["outcome"] == "void")
+    assert (run.task("work").state, run.sla()["outcome"], run.state) == ("failed", "pending", "running")
     run.release("work")
     run.clear("work")
     assert run.finish() == "success"
-    assert (run.heard(), run.sla()["outcome"]) == ([], "met")
+    repaired = run.task("work")
+    assert (repaired.state, repaired.tries, run.heard(), run.sla()["outcome"]) == ("success", 2, [], "met")
+    assert instant(run.sla()["finished_at"]) >= repaired.end
 
 
 def test_fail_on_miss_fails_the_watcher_once_the_work_has_ended(airflow):

@@ -11,7 +11,8 @@ from airflow.providers.slack.notifications.slack_webhook import SlackWebhookNoti
 from airflow.providers.smtp.notifications.smtp import SmtpNotifier
 from probes import Work, hear, hear_async, manual, recipient
 
-from sla_triggers import Sla, SlaWatchOperator, TriggererCallback, compat
+from sla_triggers import Sla, SlaWatchOperator, TriggererCallback
+from sla_triggers.adapters.version import VERSION
 
 MAIL = {"from_email": "airflow@example.com", "subject": "{{ sla.run_id }} {{ sla.name }}"}
 MAIL["html_content"] = "{{ sla.summary }} ds={{ ds }}"
@@ -40,7 +41,7 @@ def dies_once(context):
         marker.touch()
         # The work ends before the retry, which then has only the record for evidence.
         (probes.HOME / "gates" / f"worker_dies.{context['run_id']}.work").touch()
-        if compat.VERSION == (3, 0):  # It retries a killed task only if its supervisor dies with it.
+        if VERSION == (3, 0):  # It retries a killed task only if its supervisor dies with it.
             os.kill(os.getppid(), signal.SIGKILL)
         os.kill(os.getpid(), signal.SIGKILL)
     hear(context, "second")

@@ -80,7 +80,7 @@ for policy, limit in (("miss", "1h"), ("wait", "60s"), ("ignore", "1h")):
 
 with manual("repaired"):
     Work(task_id="work")
-    watcher(sla="1h", if_failed="wait")
+    watcher(sla=[Sla("1h", if_failed="wait"), Sla("1h", if_failed="ignore")])
 
 with manual("fail_on_miss"):
     Work(task_id="work")

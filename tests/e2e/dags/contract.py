@@ -3,14 +3,14 @@
 from probes import BaseOperator, Quick, Work, manual
 from reader_probe import ReaderTrigger, interview
 
-from sla_triggers import compat
-from sla_triggers.states import state_reader
+from sla_triggers.adapters.runs import run_facts
+from sla_triggers.adapters.states import state_reader
 
 
 class Interview(BaseOperator):
     def execute(self, context):
         context["ti"].xcom_push("worker", interview(self.dag_id, context["run_id"]))
-        reader, run = state_reader(), compat.run_facts(context["dag_run"], self.task_id, None)
+        reader, run = state_reader(), run_facts(context["dag_run"], self.task_id, None)
         (instance,) = reader.read_tasks(self.dag_id, [run.run_id], ["a_1"])[run.run_id]["a_1"]
         if reader.can_tell_times(run):
             instance = reader.with_times(self.dag_id, run, instance)

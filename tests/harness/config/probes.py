@@ -107,6 +107,7 @@ def hear(context, who="team", **extra):
         name: [[item.task_id, item.map_index, item.state] for item in getattr(alert, name)]
         for name in ("tasks", "blocking")
     }
+    extra["package"] = str(Path(import_module("sla_triggers").__file__).parents[1])
     write_down(**(vars(alert) | lists), who=who, on_worker="ti" in context, context=sorted(context), **extra)
 
 

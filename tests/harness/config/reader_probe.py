@@ -4,9 +4,9 @@ import asyncio
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
-from sla_triggers.states import state_reader
-from sla_triggers.states.base import WatcherKey
-from sla_triggers.states.poller import shared_poller
+from sla_triggers.adapters.states import state_reader
+from sla_triggers.adapters.states.base import WatcherKey
+from sla_triggers.runtime.poller import shared_poller
 
 
 def interview(dag_id, run_id):

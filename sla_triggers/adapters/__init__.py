@@ -1,0 +1,1 @@
+"""All that depends on Airflow's version or uses its private names, a file per subject."""

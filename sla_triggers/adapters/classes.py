@@ -1,0 +1,37 @@
+"""Airflow's public classes, from wherever this version keeps them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from airflow.triggers.base import StartTriggerArgs, TaskSkippedEvent, TaskSuccessEvent, TriggerEvent
+
+from sla_triggers.adapters.version import AIRFLOW_3, VERSION
+
+if TYPE_CHECKING or AIRFLOW_3:
+    from airflow.providers.standard.triggers.temporal import DateTimeTrigger
+    from airflow.sdk import DAG, BaseOperator, Variable
+    from airflow.sdk.bases.notifier import BaseNotifier
+else:
+    from airflow.models import DAG, BaseOperator, Variable
+    from airflow.notifications.basenotifier import BaseNotifier
+    from airflow.triggers.temporal import DateTimeTrigger
+
+if TYPE_CHECKING or VERSION >= (3, 2):
+    from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+else:
+    from airflow.exceptions import AirflowFailException, AirflowSkipException
+
+__all__ = [
+    "DAG",
+    "AirflowFailException",
+    "AirflowSkipException",
+    "BaseNotifier",
+    "BaseOperator",
+    "DateTimeTrigger",
+    "StartTriggerArgs",
+    "TaskSkippedEvent",
+    "TaskSuccessEvent",
+    "TriggerEvent",
+    "Variable",
+]

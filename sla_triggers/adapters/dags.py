@@ -1,0 +1,110 @@
+"""Reads DAGs: their tasks, edges and settings."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from importlib import import_module
+from typing import Any
+
+from airflow.configuration import conf
+
+from sla_triggers.adapters.classes import DAG
+from sla_triggers.adapters.version import AIRFLOW_3, VERSION
+from sla_triggers.model.choices import Since
+from sla_triggers.model.durations import format_duration
+from sla_triggers.model.errors import refusal
+from sla_triggers.model.graph import Graph
+from sla_triggers.model.plan import Plan
+
+
+def is_watcher(task: object) -> bool:
+    return getattr(task, "is_sla_watcher", False) is True
+
+
+def require_dag(value: object) -> None:
+    if not isinstance(value, DAG):
+        raise refusal("dag", value, "is not a DAG", "Pass the DAG; for a @dag function, call it and pass the result")
+
+
+def graph_of(dag: Any) -> Graph:
+    tasks = dag.task_dict
+    groups = dag.task_group.get_task_group_dict()
+    return Graph(
+        dag_id=dag.dag_id,
+        upstream={task_id: task.upstream_task_ids for task_id, task in tasks.items()},
+        downstream={task_id: task.downstream_task_ids for task_id, task in tasks.items()},
+        groups={group_id: list(_task_ids_in(group)) for group_id, group in groups.items() if group_id},
+        watchers=frozenset(task_id for task_id, task in tasks.items() if is_watcher(task)),
+        teardowns=frozenset(
+            task_id for task_id, task in tasks.items() if task.is_teardown and not task.on_failure_fail_dagrun
+        ),
+    )
+
+
+def _task_ids_in(group: Any) -> Iterator[str]:
+    for child in group.children.values():
+        yield from _task_ids_in(child) if hasattr(child, "children") else [child.task_id]
+
+
+def rescheduling_tasks(dag: Any) -> set[str]:
+    """Airflow 3 overwrites the start of such a sensor at each poke."""
+    return {
+        task.task_id for task in dag.tasks if getattr(task, "partial_kwargs", vars(task)).get("mode") == "reschedule"
+    }
+
+
+def is_fail_fast(dag: Any) -> bool:
+    return bool(dag.fail_fast if AIRFLOW_3 else dag.fail_stop)
+
+
+def lacks_a_param_default(dag: Any) -> bool:
+    """3.3's triggerer builds a context for a task that starts there, and exits if a param then has no value."""
+    params = (dag.params.get_param(name) for name in dag.params)
+    return AIRFLOW_3 and any(not param.has_value and param.value is not None for param in params)
+
+
+def declared_sla(task: Any) -> object:
+    """Return a task's ``sla=``. Airflow 3 accepts the argument and keeps it only among the constructor's."""
+    if hasattr(task, "partial_kwargs"):
+        return task.partial_kwargs.get("sla")
+    return task._BaseOperator__init_kwargs.get("sla") if AIRFLOW_3 else task.sla
+
+
+def switch_off_old_checker(task: Any) -> None:
+    if not AIRFLOW_3:
+        task.sla = None
+
+
+def old_checker_runs(dag: Any) -> bool:
+    return not AIRFLOW_3 and conf.getboolean("core", "check_slas") and dag.timetable.periodic
+
+
+def parsed_dag_bags() -> Iterator[Any]:
+    """Parse the deployment's DAG files, as its DAG processor does."""
+    dag_bag = import_module("airflow.dag_processing.dagbag" if VERSION >= (3, 2) else "airflow.models.dagbag").DagBag
+    if not AIRFLOW_3:
+        yield dag_bag(include_examples=False)
+        return
+    from airflow.dag_processing.bundles.manager import DagBundlesManager
+
+    for bundle in DagBundlesManager().get_all_dag_bundles():
+        bundle.initialize()
+        sys.path.append(str(bundle.path))
+        yield dag_bag(
+            bundle.path, bundle_path=bundle.path, **({} if VERSION >= (3, 3) else {"include_examples": False})
+        )
+
+
+def ways_to_end_early(dag: Any, plan: Plan) -> list[str]:
+    """Describe the settings that can end a run, and its watcher, before an alert is due."""
+    found = []
+    if is_fail_fast(dag):
+        found.append("the DAG is fail-fast, so the first failure skips the watcher")
+    timeout = dag.dagrun_timeout
+    # Only a fixed duration that counts from no later than the run's start is sure to fall before the timeout.
+    if timeout and any(
+        not rule.within or rule.within >= timeout or rule.since == Since.TASK_START for rule in plan.rules
+    ):
+        found.append(f"dagrun_timeout ({format_duration(timeout)}) can skip the watcher before a deadline")
+    return found

@@ -1,0 +1,75 @@
+"""Checks a watcher's own arguments, and keeps a DAG's ``default_args`` from changing how it works."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Collection, Mapping
+from datetime import timedelta
+from typing import Any
+
+from sla_triggers.adapters.classes import BaseOperator
+from sla_triggers.adapters.version import CAN_END_IN_TRIGGERER
+from sla_triggers.model.choices import Event, parse_flag
+from sla_triggers.model.durations import parse_duration
+from sla_triggers.model.plan import Options
+
+_INHERITED = {event.argument for event in Event} | {
+    "owner",
+    "queue",
+    "executor",
+    "executor_config",
+    "run_as_user",
+    "start_date",
+    "end_date",
+}
+
+_OWN_DEFAULTS = {
+    # First in line for a worker slot, which matters most when slots are scarce.
+    "priority_weight": 1_000_000,
+    "weight_rule": "absolute",
+    # More than the attempts at one callback, so that a callback that kills the process cannot use them all up.
+    "retries": 5,
+    "retry_delay": timedelta(seconds=10),
+    "execution_timeout": None,
+}
+
+_WORKER_HOOKS_BEFORE = ("on_execute_callback", "pre_execute")
+_WORKER_HOOKS_AFTER = ("on_success_callback", "on_skipped_callback", "post_execute", "outlets")
+
+
+def without_inherited(
+    given: Mapping[str, Any], defaults: Mapping[str, Any], typed: Collection[str], default_args: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Undo Airflow's filling of every named parameter from ``default_args``, where ``sla`` means something else."""
+
+    def was_filled_in(name: str) -> bool:
+        return name not in typed and name in default_args and given[name] is default_args[name]
+
+    return {
+        name: defaults[name] if was_filled_in(name) and (name not in _INHERITED or value is None) else value
+        for name, value in given.items()
+    }
+
+
+def base_arguments(kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Spell out ``BaseOperator``'s own default for all that ``default_args`` would otherwise supply."""
+    parameters = inspect.signature(BaseOperator.__init__).parameters
+    unwanted = (kwargs.get("default_args") or {}).keys() & parameters.keys() - _INHERITED - {"task_id", "dag", "params"}
+    return {name: parameters[name].default for name in unwanted} | _OWN_DEFAULTS | dict(kwargs)
+
+
+def parse_options(given: Mapping[str, Any], kwargs: Mapping[str, Any]) -> Options:
+    poke_interval, stale_after = given["poke_interval"], given["stale_after"]
+    # Seconds as a bare number, since that is what every Airflow sensor takes under this name.
+    if isinstance(poke_interval, (int, float)) and not isinstance(poke_interval, bool):
+        poke_interval = timedelta(seconds=poke_interval)
+    return Options(
+        poke_interval=parse_duration("poke_interval", poke_interval),
+        stale_after=None if stale_after is None else parse_duration("stale_after", stale_after),
+        recovery_timeout=parse_duration("recovery_timeout", given["recovery_timeout"]),
+        fail_on_miss=parse_flag("fail_on_miss", given["fail_on_miss"]),
+        fail_on_error=parse_flag("fail_on_error", given["fail_on_error"]),
+        enabled=parse_flag("enabled", given["enabled"]),
+        starts_on_worker=any(kwargs.get(name) for name in _WORKER_HOOKS_BEFORE),
+        ends_on_worker=not CAN_END_IN_TRIGGERER or any(kwargs.get(name) for name in _WORKER_HOOKS_AFTER),
+    )

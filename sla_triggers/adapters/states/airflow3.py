@@ -1,0 +1,103 @@
+"""Airflow 3: workers and triggers ask their supervisor, which tells states but hardly any times."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator
+from datetime import timedelta
+from itertools import product
+from typing import Any
+from urllib.parse import quote
+
+from airflow.sdk.bases.xcom import BaseXCom
+from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
+
+from sla_triggers.adapters.states.base import InstancesByRun, WatcherKey
+from sla_triggers.adapters.supervisor import supervisor_comms
+from sla_triggers.adapters.version import VERSION
+from sla_triggers.model.durations import utc
+from sla_triggers.model.snapshot import ENDED, Instance, Run
+
+# The most characters of query string for task ids and for run ids. Together they stay under a proxy's usual
+# limit of 8 kB, and far below the 65,536 that crash the triggerer on 3.0 and 3.1.
+_TASK_BUDGET = 4_000
+_RUN_BUDGET = 3_500
+
+
+class ApiReader:
+    def read_tasks(self, dag_id: str, run_ids: Collection[str], task_ids: Collection[str]) -> InstancesByRun:
+        task_batches = [batch for group in _unambiguous(task_ids) for batch in _batches(group, _TASK_BUDGET)]
+        found: InstancesByRun = {}
+        for runs, tasks in product(_batches(run_ids, _RUN_BUDGET), task_batches):
+            asked = set(tasks)
+            reply = RuntimeTaskInstance.get_task_states(dag_id=dag_id, run_ids=runs, task_ids=tasks)
+            for run_id, states in reply.items():
+                for key, state in states.items():
+                    task_id, _, index = (key, "", "-1") if key in asked else key.rpartition("_")
+                    found.setdefault(run_id, {}).setdefault(task_id, []).append(Instance(task_id, int(index), state))
+        return found
+
+    def read_run_state(self, dag_id: str, run_id: str) -> str:
+        state = RuntimeTaskInstance.get_dagrun_state(dag_id=dag_id, run_id=run_id)
+        return str(getattr(state, "value", state))
+
+    def read_own_run(self, task_instance: Any) -> Any:
+        return task_instance.get_template_context()["dag_run"]
+
+    def can_tell_times(self, run: Run) -> bool:
+        return VERSION >= (3, 2) and run.logical_date is not None
+
+    def with_times(self, dag_id: str, run: Run, instance: Instance) -> Instance:
+        from airflow.sdk.execution_time.comms import GetPreviousTI
+
+        # The one message that carries another task's times finds "the previous instance" before a logical date.
+        assert run.logical_date is not None
+        request = GetPreviousTI(
+            dag_id=dag_id,
+            task_id=instance.task_id,
+            map_index=instance.map_index,
+            logical_date=run.logical_date + timedelta(microseconds=1),
+        )
+        row = supervisor_comms().send(request).task_instance
+        if row is None or row.run_id != run.run_id or (instance.state in ENDED and row.state != instance.state):
+            return instance
+        return instance._replace(
+            start=row.start_date and utc(row.start_date),
+            end=row.end_date and utc(row.end_date),
+            start_is_first=row.try_number <= 1,
+        )
+
+    def get_xcom(self, watcher: WatcherKey, key: str) -> Any:
+        return BaseXCom.get_one(key=key, map_index=-1, **watcher._asdict())
+
+    def set_xcom(self, watcher: WatcherKey, key: str, value: Any) -> None:
+        if value is None and VERSION == (3, 0):  # Its API refuses null, and a missing XCom pulls as None.
+            BaseXCom.delete(key=key, map_index=-1, **watcher._asdict())
+        else:
+            BaseXCom.set(key=key, value=value, **watcher._asdict())
+
+
+def _unambiguous(task_ids: Collection[str]) -> list[list[str]]:
+    """Keep ``load`` and ``load_1`` in separate requests: in a reply, index 1 of the first has the key of the second."""
+    asked = set(task_ids)
+    groups: list[list[str]] = [[], []]
+    for task_id in sorted(asked):
+        depth, (stem, _, index) = 0, task_id.rpartition("_")
+        while index.isdecimal() and stem in asked:
+            depth, (stem, _, index) = depth + 1, stem.rpartition("_")
+        groups[depth % 2].append(task_id)
+    return groups
+
+
+def _batches(ids: Iterable[str], budget: int) -> Iterator[list[str]]:
+    """Never yields an empty list, which Airflow would read as "all"."""
+    batch: list[str] = []
+    length = 0
+    for one in ids:
+        cost = len("&task_ids=") + len(quote(one, safe=""))
+        if batch and length + cost > budget:
+            yield batch
+            batch, length = [], 0
+        batch.append(one)
+        length += cost
+    if batch:
+        yield batch

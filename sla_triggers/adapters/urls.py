@@ -1,0 +1,24 @@
+"""Links into the Airflow UI."""
+
+from __future__ import annotations
+
+from urllib.parse import quote
+
+from airflow.configuration import conf
+
+from sla_triggers.adapters.version import AIRFLOW_3
+
+
+def base_url() -> str:
+    url = conf.get("api" if AIRFLOW_3 else "webserver", "base_url", fallback=None)
+    return (url or "http://localhost:8080").rstrip("/")
+
+
+def ui_path(dag_id: str, run_id: str, task_id: str | None = None, map_index: int = -1) -> str:
+    """Return the path of a run's page, or of a task's log in it."""
+    run = quote(run_id, safe="")
+    if AIRFLOW_3:
+        task = f"/tasks/{task_id}" + (f"/mapped/{map_index}" if map_index >= 0 else "") if task_id else ""
+        return f"/dags/{dag_id}/runs/{run}{task}"
+    task = f"&task_id={task_id}&tab=logs" + (f"&map_index={map_index}" if map_index >= 0 else "") if task_id else ""
+    return f"/dags/{dag_id}/grid?dag_run_id={run}{task}"

@@ -1,0 +1,123 @@
+"""Gives the ``sla=`` of an Airflow 2 DAG a watcher."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
+from sla_triggers.adapters.classes import DAG
+from sla_triggers.adapters.dags import declared_sla, graph_of, is_watcher, require_dag, switch_off_old_checker
+from sla_triggers.model.callbacks import Callbacks, TriggererCallback, accepts, is_notifier, name_of
+from sla_triggers.model.choices import Event, Since
+from sla_triggers.model.durations import format_duration, parse_duration
+from sla_triggers.model.errors import refusal
+from sla_triggers.model.limits import MAX_SLAS
+from sla_triggers.model.names import numbered, some_of
+from sla_triggers.model.plan import Options
+from sla_triggers.model.planning import build_plan
+from sla_triggers.model.sla import Duration, Sla, callbacks_of, parse_within
+from sla_triggers.operators import SlaWatchOperator, slas_from
+from sla_triggers.runtime.callbacks.legacy import LegacyCallback
+
+WATCHER_ID = "sla_watcher"
+
+
+def add_sla_watcher(
+    dag: DAG,
+    *,
+    sla: Duration | Sla | list[Sla] | None = None,
+    since: str = "scheduled_start",
+    on_sla_miss_callback: Callbacks | None = None,
+    **watcher_keywords: Any,
+) -> SlaWatchOperator | None:
+    """
+    Add one watcher for every ``sla=`` among a DAG's tasks. Call it after the last task.
+
+    Returns the watcher, or None if there is no SLA. A second call changes nothing, and nor does one that raises.
+
+    :param dag: The DAG; for a ``@dag`` function, what calling it returns.
+    :param sla: A duration for the whole run, from its start; or further ``Sla``s.
+    :param since: The clock for the tasks' own ``sla=``. ``"task_start"`` reads each as a time limit.
+    :param on_sla_miss_callback: Default: the DAG's ``sla_miss_callback``.
+    :param watcher_keywords: Passed to ``SlaWatchOperator``.
+    """
+    require_dag(dag)
+    for task in dag.tasks:
+        if isinstance(task, SlaWatchOperator) and task.migrated_task_ids is not None:
+            return task
+    task_id = watcher_keywords.pop("task_id", WATCHER_ID)
+    if task_id in dag.task_group.used_group_ids:
+        raise refusal("task_id", task_id, f"is taken in DAG {dag.dag_id!r}", "Pass another task_id= for the watcher")
+
+    by_duration = tasks_by_sla(dag)
+    slas = _task_slas(by_duration, Since.parse("since", since))
+    if sla is not None and not all(map(is_watcher, dag.tasks)):
+        extra = sla if isinstance(sla, (list, tuple)) else [sla]
+        slas += [one if isinstance(one, Sla) else Sla(parse_within("sla", one)) for one in extra]
+    if not slas:
+        return None
+    keywords = {"sla": slas, **watcher_keywords}
+    if on_sla_miss_callback is not None:
+        keywords["on_sla_miss_callback"] = on_sla_miss_callback
+    elif old := getattr(dag, "sla_miss_callback", None):
+        keywords["on_sla_miss_callback"] = [_adapted(one) for one in (old if isinstance(old, (list, tuple)) else [old])]
+
+    # An operator joins its DAG as it is built, so whatever can be refused is refused first.
+    build_plan(slas_from(keywords), graph_of(dag), Options())
+    watcher = SlaWatchOperator(task_id=task_id, dag=dag, task_group=dag.task_group, **keywords)
+    migrated = [task for tasks in by_duration.values() for task in tasks]
+    watcher.migrated_task_ids = frozenset(task.task_id for task in migrated)
+    for task in migrated:
+        switch_off_old_checker(task)
+    _warn_of_lost_email(dag, migrated, watcher)
+    # From a cluster policy, Airflow's own call has already gone by.
+    watcher.prepare_template()
+    return watcher
+
+
+def tasks_by_sla(dag: Any) -> dict[timedelta, list[Any]]:
+    found: dict[timedelta, list[Any]] = {}
+    for task in dag.tasks:
+        # Airflow 2 ignores a zero, as it does None.
+        if not is_watcher(task) and (declared := declared_sla(task)):
+            found.setdefault(parse_duration(f"task {task.task_id!r}: sla", declared), []).append(task)
+    return found
+
+
+def _task_slas(by_duration: dict[timedelta, list[Any]], since: Since) -> list[Sla]:
+    slas = [Sla(duration, watch=by_duration[duration], since=since) for duration in sorted(by_duration)]
+    if since != Since.TASK_START:
+        # Named for the duration alone, so that an SLA keeps its history as tasks come and go.
+        origin = since.replace("_", " ")
+        names = [f"tasks within {format_duration(duration)} of {origin}" for duration in sorted(by_duration)]
+        return [replace(sla, name=name) for sla, name in zip(slas, numbered(names), strict=True)]
+    each = [replace(sla, watch=target) for sla in slas for target in sla.watch]
+    # A shared SLA also alerts once per task; only the reports are coarser.
+    return each if len(each) < MAX_SLAS else slas
+
+
+def _adapted(callback: Any) -> Any:
+    if isinstance(callback, TriggererCallback) or not callable(callback):
+        return callback
+    return LegacyCallback(callback) if is_notifier(callback) or accepts(callback, 5) else callback
+
+
+def _warn_of_lost_email(dag: Any, migrated: list[Any], watcher: SlaWatchOperator) -> None:
+    mailing = [task for task in migrated if task.email]
+    callbacks = [getattr(one, "wrapped", one) for sla in watcher.slas for one in callbacks_of(sla, Event.MISS).values()]
+    if not mailing or any(name_of(callback) == "SmtpNotifier" for callback in callbacks):
+        return
+    typed = [text for task in mailing for text in ([task.email] if isinstance(task.email, str) else task.email)]
+    addresses = sorted({address.strip() for text in typed for address in re.split("[,;]", text)} - {""})
+    notifier = (
+        f'SmtpNotifier(to={addresses}, from_email=None, subject="SLA miss on DAG={{{{ sla.dag_id }}}}", '
+        'html_content="{{ sla.summary | e }}")'
+    )
+    warnings.warn(
+        f"DAG {dag.dag_id!r} relied on Airflow 2's SLA e-mail for {some_of([task.task_id for task in mailing])}, "
+        f"which is no longer sent. To keep it, add this to on_sla_miss_callback of add_sla_watcher: {notifier}",
+        stacklevel=3,
+    )

@@ -1,1 +1,0 @@
-"""Calls callbacks, on a worker or in the triggerer."""

@@ -1,0 +1,118 @@
+"""A plan as text. It is stored in serialised DAGs and in the kwargs of triggers in flight."""
+
+from __future__ import annotations
+
+import base64
+import json
+import zlib
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Any
+from weakref import WeakValueDictionary
+
+from sla_triggers.formats.fields import FORMAT, dump_duration, format_of, load_duration
+from sla_triggers.model.choices import Event, IfFailed, Since, Until
+from sla_triggers.model.plan import Options, Plan, Recipient, Rule, WatchedDag
+
+# The runs of one DAG share one plan, which can be far larger than all else that a watcher holds.
+_in_use: WeakValueDictionary[str, Plan] = WeakValueDictionary()
+
+
+def pack_plan(plan: Plan) -> str:
+    """Compressed, so that a watcher adds little to a large DAG. Sorted, so that the DAG's hash does not change."""
+    ids = sorted(plan.upstream)
+    index = {task_id: position for position, task_id in enumerate(ids)}
+    options, watched = plan.options, plan.companion_of
+    stored = {
+        "format": FORMAT,
+        "tasks": ids,
+        "upstream": [sorted(index[parent] for parent in plan.upstream[task_id]) for task_id in ids],
+        "options": {
+            "poke_interval": dump_duration(options.poke_interval),
+            "stale_after": dump_duration(options.stale_after),
+            "recovery_timeout": dump_duration(options.recovery_timeout),
+            "fail_on_miss": options.fail_on_miss,
+            "fail_on_error": options.fail_on_error,
+            "enabled": options.enabled,
+            "runs_once": options.runs_once,
+            "starts_on_worker": options.starts_on_worker,
+            "ends_on_worker": options.ends_on_worker,
+        },
+        "outside": watched
+        and {
+            "dag_id": watched.dag_id,
+            "crons": watched.crons,
+            "timezone": watched.timezone,
+            "fail_fast": watched.fail_fast,
+        },
+        "rules": [_dump_rule(rule, index) for rule in plan.rules],
+    }
+    return base64.b64encode(zlib.compress(json.dumps(stored, separators=(",", ":")).encode())).decode()
+
+
+def _dump_rule(rule: Rule, index: Mapping[str, int]) -> dict[str, Any]:
+    return {
+        "name": rule.name,
+        "tasks": [index[task_id] for task_id in rule.tasks],
+        "decisive": sorted(index[task_id] for task_id in rule.decisive),
+        "within": dump_duration(rule.within),
+        "since": rule.since.value,
+        "until": rule.until.value,
+        "if_failed": rule.if_failed.value,
+        "warn_before": dump_duration(rule.warn_before),
+        "recipients": {
+            event.value: [{"label": one.label, "path": one.path, "kwargs": one.kwargs} for one in group]
+            for event, group in rule.recipients.items()
+        },
+    }
+
+
+def unpack_plan(packed: str) -> Plan:
+    if plan := _in_use.get(packed):
+        return plan
+    stored = json.loads(zlib.decompress(base64.b64decode(packed)))
+    return _in_use.setdefault(packed, _READERS[format_of("plan", stored)](stored))
+
+
+def _read_1(stored: Any) -> Plan:
+    ids, options, watched = stored["tasks"], stored["options"], stored["outside"]
+    return Plan(
+        rules=tuple(_load_rule(rule, ids) for rule in stored["rules"]),
+        upstream={
+            task_id: {ids[position] for position in parents}
+            for task_id, parents in zip(ids, stored["upstream"], strict=True)
+        },
+        options=Options(
+            poke_interval=timedelta(seconds=options["poke_interval"]),
+            stale_after=load_duration(options["stale_after"]),
+            recovery_timeout=timedelta(seconds=options["recovery_timeout"]),
+            fail_on_miss=options["fail_on_miss"],
+            fail_on_error=options["fail_on_error"],
+            enabled=options["enabled"],
+            runs_once=options["runs_once"],
+            starts_on_worker=options["starts_on_worker"],
+            ends_on_worker=options["ends_on_worker"],
+        ),
+        companion_of=watched
+        and WatchedDag(watched["dag_id"], watched["crons"], watched["timezone"], watched["fail_fast"]),
+    )
+
+
+def _load_rule(stored: Any, ids: Sequence[str]) -> Rule:
+    return Rule(
+        name=stored["name"],
+        tasks=tuple(ids[position] for position in stored["tasks"]),
+        decisive=frozenset(ids[position] for position in stored["decisive"]),
+        within=load_duration(stored["within"]),
+        since=Since(stored["since"]),
+        until=Until(stored["until"]),
+        if_failed=IfFailed(stored["if_failed"]),
+        warn_before=load_duration(stored["warn_before"]),
+        recipients={
+            Event(event): tuple(Recipient(one["label"], one["path"], one["kwargs"]) for one in group)
+            for event, group in stored["recipients"].items()
+        },
+    )
+
+
+_READERS = {1: _read_1}

@@ -1,0 +1,103 @@
+"""The part of a record that a restarted watcher continues from."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sla_triggers.formats.fields import dump_duration, dump_instant, load_duration, load_instant, without_empty
+from sla_triggers.model.choices import Outcome
+from sla_triggers.model.progress import Case, Finish, ObservedStart, Progress
+from sla_triggers.model.snapshot import Run
+
+
+def dump_run(run: Run) -> dict[str, Any]:
+    return {
+        "dag_id": run.dag_id,
+        "run_id": run.run_id,
+        "watcher_id": run.watcher_id,
+        "run_type": run.run_type,
+        "started_at": dump_instant(run.started_at),
+        "scheduled_start": dump_instant(run.scheduled_start),
+        "logical_date": dump_instant(run.logical_date),
+        "cleared": run.cleared,
+        "url": run.url,
+        "next_start": dump_instant(run.next_start),
+    }
+
+
+def load_run(stored: Any) -> Run:
+    return Run(
+        dag_id=stored["dag_id"],
+        run_id=stored["run_id"],
+        watcher_id=stored["watcher_id"],
+        run_type=stored["run_type"],
+        started_at=load_instant(stored["started_at"]),
+        scheduled_start=load_instant(stored["scheduled_start"]),
+        logical_date=load_instant(stored["logical_date"]),
+        cleared=stored["cleared"],
+        url=stored["url"],
+        next_start=load_instant(stored["next_start"]),
+    )
+
+
+def dump_progress(progress: Progress) -> dict[str, Any]:
+    return {
+        "limit": dump_duration(progress.limit),
+        "warn_before": dump_duration(progress.warn_before),
+        # Pairs, because Airflow's serialisers give a meaning to some dict keys, and task ids are the user's.
+        "cases": [[key, _dump_case(case)] for key, case in progress.cases.items()],
+    }
+
+
+def load_progress(stored: Any) -> Progress:
+    cases = {key: _load_case(case) for key, case in stored["cases"]}
+    return Progress(cases, load_duration(stored["limit"]), load_duration(stored["warn_before"]))
+
+
+def _dump_case(case: Case) -> dict[str, Any]:
+    finish = case.finish
+    return without_empty(
+        {
+            "outcome": case.outcome.value,
+            "reason": case.reason,
+            "deadline": dump_instant(case.deadline),
+            "finish": finish and [dump_instant(finish.deadline), dump_instant(finish.at), finish.exact],
+            "warned": case.warned,
+            "missed_at": dump_instant(case.missed_at),
+            "closed": case.closed,
+            "clocks": [
+                [index, dump_instant(one.latest), dump_instant(one.earliest)] for index, one in case.starts.items()
+            ],
+            "judged": sorted(case.judged),
+            "started": sorted(case.started),
+            "skipped": sorted(case.skipped),
+            "fresh_skips": sorted(case.unconfirmed_skips),
+            "skips_trusted_at": dump_instant(case.skips_confirmed_at),
+            "began": case.began,
+            "looked_at": dump_instant(case.looked_at),
+        }
+    )
+
+
+def _load_case(stored: Any) -> Case:
+    finish = stored.get("finish")
+    return Case(
+        outcome=Outcome(stored["outcome"]),
+        reason=stored.get("reason"),
+        deadline=load_instant(stored.get("deadline")),
+        finish=Finish(load_instant(finish[0]), load_instant(finish[1]), finish[2]) if finish else None,
+        warned=stored.get("warned", False),
+        missed_at=load_instant(stored.get("missed_at")),
+        closed=stored.get("closed", False),
+        starts={
+            index: ObservedStart(load_instant(latest), load_instant(earliest))
+            for index, latest, earliest in stored.get("clocks", ())
+        },
+        judged=frozenset(stored.get("judged", ())),
+        started=frozenset(stored.get("started", ())),
+        skipped=frozenset(stored.get("skipped", ())),
+        unconfirmed_skips=frozenset(stored.get("fresh_skips", ())),
+        skips_confirmed_at=load_instant(stored.get("skips_trusted_at")),
+        began=stored.get("began", False),
+        looked_at=load_instant(stored.get("looked_at")),
+    )

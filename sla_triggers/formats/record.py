@@ -1,0 +1,116 @@
+"""A record as JSON, as docs/record.md describes it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+from sla_triggers.formats.alert import dump_alert, load_alert
+from sla_triggers.formats.fields import FORMAT, dump_instant, format_of, load_instant
+from sla_triggers.formats.progress import dump_progress, dump_run, load_progress, load_run
+from sla_triggers.model.alert import SlaAlert
+from sla_triggers.model.choices import DeliveryStatus, Event, Place
+from sla_triggers.model.progress import Progress
+from sla_triggers.model.record import Delivery, Record
+
+REPORT_KEY = "sla_report"
+MISSED_KEY = "sla_missed"
+
+#: Of an alert that has reached every callback. Its summary keeps the full count.
+_MOST_TASKS_KEPT = 100
+
+
+class StoredRecord(NamedTuple):
+    """A copy of a record for a store to write, which stays the same while the record goes on changing."""
+
+    report: dict[str, Any]
+    missed: bool | None
+    ended: bool
+    has_pending_alerts: bool
+
+    @classmethod
+    def of(cls, record: Record) -> StoredRecord:
+        return cls(dump_record(record), record.missed, record.ended, bool(record.with_status(DeliveryStatus.PENDING)))
+
+
+def dump_record(record: Record) -> dict[str, Any]:
+    deliveries: dict[str, list[Delivery]] = defaultdict(list)
+    for delivery in record.deliveries:
+        deliveries[delivery.alert.alert_id].append(delivery)
+    alerts: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    for alert in record.alerts:
+        own = deliveries[alert.alert_id]
+        most_tasks = _MOST_TASKS_KEPT if all(one.status == DeliveryStatus.DELIVERED for one in own) else None
+        alerts[alert.name].append(dump_alert(alert, most_tasks) | {"deliveries": list(map(_dump_delivery, own))})
+    return {
+        "format": FORMAT,
+        "dag_id": record.watched_dag_id,
+        "run_id": record.run.run_id,
+        "slas": [_dump_sla(name, sla, alerts[name]) for name, sla in record.progress.items()],
+        "warnings": list(record.warnings),
+        "errors": list(record.errors),
+        "ended": record.ended,
+        "run": dump_run(record.run),
+    }
+
+
+def _dump_sla(name: str, sla: Progress, alerts: list[dict[str, Any]]) -> dict[str, Any]:
+    case = sla.worst
+    finish = case.finish if case.closed else None
+    return {
+        "name": name,
+        "outcome": case.outcome.value,
+        "reason": case.reason,
+        "deadline": dump_instant(case.deadline),
+        "finished_at": dump_instant(finish.at) if finish else None,
+        "finish_is_exact": finish.exact if finish else None,
+        "closed": sla.closed,
+        "alerts": alerts,
+        "progress": dump_progress(sla),
+    }
+
+
+def _dump_delivery(delivery: Delivery) -> dict[str, Any]:
+    return {
+        "callback": delivery.callback,
+        "place": delivery.place.value,
+        "status": delivery.status.value,
+        "attempts": delivery.attempts,
+        "delivered_at": dump_instant(delivery.delivered_at),
+        "error": delivery.error,
+    }
+
+
+def load_record(stored: Any) -> Record:
+    return _READERS[format_of("record", stored)](stored)
+
+
+def _read_1(stored: Any) -> Record:
+    alerts = [(load_alert(alert), alert["deliveries"]) for sla in stored["slas"] for alert in sla["alerts"]]
+    # They are stored by SLA, and are delivered in the order in which they were raised.
+    alerts.sort(key=lambda pair: (pair[0].noticed_at, pair[0].event == Event.RECOVERY, pair[0].deadline))
+    return Record(
+        run=load_run(stored["run"]),
+        watched_dag_id=stored["dag_id"],
+        progress={sla["name"]: load_progress(sla["progress"]) for sla in stored["slas"]},
+        alerts=[alert for alert, _ in alerts],
+        deliveries=[_load_delivery(alert, one) for alert, deliveries in alerts for one in deliveries],
+        warnings=list(stored["warnings"]),
+        errors=list(stored["errors"]),
+        ended=stored["ended"],
+    )
+
+
+def _load_delivery(alert: SlaAlert, stored: Any) -> Delivery:
+    return Delivery(
+        alert=alert,
+        callback=stored["callback"],
+        place=Place(stored["place"]),
+        status=DeliveryStatus(stored["status"]),
+        attempts=stored["attempts"],
+        delivered_at=load_instant(stored["delivered_at"]),
+        error=stored["error"],
+    )
+
+
+_READERS = {1: _read_1}

@@ -1,0 +1,1 @@
+"""Evidence in; outcomes, alerts and the next moment to look out."""

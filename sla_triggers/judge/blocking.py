@@ -1,0 +1,39 @@
+"""Finds the tasks that late work is waiting for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from sla_triggers.judge.evidence import Evidence
+from sla_triggers.model.snapshot import ENDED, Instance
+
+
+class BlockingTasks:
+    """Walks each edge once however many SLAs are missed in one look."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self._tasks = evidence.snapshot.tasks
+        self._upstream = evidence.plan.upstream
+        self._found: dict[str, frozenset[str]] = {}
+
+    def of(self, late: Iterable[Instance]) -> list[Instance]:
+        outstanding = {instance.task_id for instance in late if instance.state not in ENDED}
+        task_ids = frozenset().union(*map(self._search, outstanding))
+        return [one for task_id in task_ids for one in self._tasks[task_id] if one.state not in ENDED]
+
+    def _search(self, task_id: str) -> frozenset[str]:
+        stack = [task_id]  # Not recursion: a chain can be thousands of tasks long.
+        while stack:
+            current = stack[-1]
+            if current in self._found:
+                stack.pop()
+                continue
+            parents = [parent for parent in self._upstream.get(current, ()) if self._unfinished(parent)]
+            if unsearched := [parent for parent in parents if parent not in self._found]:
+                stack += unsearched
+            else:
+                self._found[current] = frozenset().union(*(self._found[parent] or {parent} for parent in parents))
+        return self._found[task_id]
+
+    def _unfinished(self, task_id: str) -> bool:
+        return any(instance.state not in ENDED for instance in self._tasks.get(task_id, ()))

@@ -1,0 +1,131 @@
+"""Sets each SLA's deadline for one run, or says why the run is not judged."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from datetime import datetime, timedelta, tzinfo
+from typing import Any, TypeAlias
+
+from sla_triggers.model.choices import Outcome, Since
+from sla_triggers.model.durations import format_duration, is_template, parse_rendered_duration
+from sla_triggers.model.errors import describe_error
+from sla_triggers.model.plan import Plan, Rule
+from sla_triggers.model.progress import SHARED, Case, Progress
+from sla_triggers.model.record import Record
+from sla_triggers.model.sla import Sla, check_warning_fits
+from sla_triggers.model.snapshot import Run
+from sla_triggers.model.time_of_day import TimeOfDay, due_at, in_zone, parse_deadline
+
+Due: TypeAlias = timedelta | datetime | TimeOfDay
+#: By SLA name: what its template or callable gave, or the error that it raised, in words.
+Resolved: TypeAlias = Mapping[str, Due | str]
+
+_EDITED_AWAY = "it was removed from the DAG during the run"
+
+
+def resolve(sla: Sla, dag_zone: tzinfo, render: Callable[[str], Any], context: Any) -> Due:
+    if sla.within is not None:
+        return parse_rendered_duration("sla", render(str(sla.within)))
+    given = sla.deadline
+    if callable(given):
+        given = given(context)
+    elif is_template(given):
+        given = render(str(given))
+    deadline = parse_deadline(given)
+    return in_zone(deadline, dag_zone) if isinstance(deadline, TimeOfDay) else deadline
+
+
+def open_record(plan: Plan, run: Run, stored: Record | None, resolved: Resolved | None = None) -> Record:
+    """Continue the stored record if it is of this start of the run, and update it for edits to the DAG."""
+    if stored and _is_of(stored, run):
+        record = stored
+    else:
+        watched = plan.companion_of.dag_id if plan.companion_of else run.dag_id
+        record = Record(replace(run, cleared=run.cleared or stored is not None), watched)
+    if record.ended:
+        record.reopen()
+    for name, sla in record.progress.items():
+        rule = plan.by_name.get(name)
+        kept = rule.tasks if rule else ()
+        cases = {
+            key: case if case.closed or (rule and key == SHARED) or key in kept else _dropped(case)
+            for key, case in sla.cases.items()
+        }
+        record.progress[name] = replace(sla, cases=cases)
+    for rule in plan.rules:
+        if rule.name not in record.progress:
+            record.progress[rule.name] = _open(plan, rule, record, resolved or {})
+    return record
+
+
+def _dropped(case: Case) -> Case:
+    if case.outcome == Outcome.PENDING:
+        case = replace(case, outcome=Outcome.VOID, reason=_EDITED_AWAY)
+    return replace(case, closed=True)
+
+
+def _open(plan: Plan, rule: Rule, record: Record, resolved: Resolved) -> Progress:
+    run = record.run
+    if reason := _why_not_judged(plan, run):
+        return Progress.ended(Outcome.VOID, reason)
+    origin = run.scheduled_start
+    if rule.since == Since.RUN_START or (plan.options.runs_once and run.run_type == "scheduled"):
+        origin = run.started_at
+    due = rule.within or resolved.get(rule.name, "only a worker can work it out, and none did")
+    if isinstance(due, str):
+        return _without_deadline(rule, record, due)
+    try:
+        if isinstance(due, TimeOfDay):
+            deadline = due_at(due, origin, scheduled=run.run_type == "scheduled")
+        else:
+            deadline = origin + due if isinstance(due, timedelta) else due
+    except Exception as error:
+        return _without_deadline(rule, record, describe_error(error))
+
+    warn_before = rule.warn_before
+    if warn_before and isinstance(due, timedelta):
+        try:
+            check_warning_fits(warn_before, due)
+        except ValueError as error:
+            record.add_warning(f'SLA "{rule.name}" gives no warning in this run: {error}')
+            warn_before = None
+    if rule.since == Since.TASK_START and isinstance(due, timedelta):
+        return Progress(dict.fromkeys(rule.tasks, Case()), due, warn_before)
+
+    age, stale_after = run.started_at - deadline, plan.options.stale_after
+    if isinstance(due, TimeOfDay) and run.run_type == "manual" and deadline <= origin:
+        return Progress.ended(Outcome.VOID, "the run was triggered by hand after its deadline", deadline)
+    if run.cleared and age > timedelta(0):
+        return Progress.ended(Outcome.VOID, "the run was cleared, and restarted after its deadline", deadline)
+    if stale_after is not None and age >= stale_after:
+        reason = f"catch-up: the deadline was {format_duration(age)} old when the run started"
+        return Progress.ended(Outcome.VOID, reason, deadline)
+    return Progress({SHARED: Case(deadline=deadline)}, warn_before=warn_before)
+
+
+def _without_deadline(rule: Rule, record: Record, error: str) -> Progress:
+    record.add_error(f'SLA "{rule.name}" is not watched, because it has no deadline: {error}')
+    return Progress.ended(Outcome.UNKNOWN, "its deadline could not be worked out")
+
+
+def unresolved(plan: Plan, run: Run, stored: Record | None) -> list[str]:
+    """Name the SLAs that ``open_record`` needs a template rendered or a callable called for."""
+    known = stored.progress if stored and _is_of(stored, run) else {}
+    names = [rule.name for rule in plan.rules if rule.within is None and rule.name not in known]
+    return [] if _why_not_judged(plan, run) else names
+
+
+def _is_of(record: Record, run: Run) -> bool:
+    """Clearing a finished run gives it a new start."""
+    return record.run.started_at == run.started_at
+
+
+def _why_not_judged(plan: Plan, run: Run) -> str | None:
+    if not plan.options.enabled:
+        return "the watcher is disabled"
+    if run.run_type == "backfill":
+        return "the run is a backfill"
+    if plan.companion_of and run.run_type != "scheduled":
+        return "a companion DAG watches scheduled runs only"
+    return None

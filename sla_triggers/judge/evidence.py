@@ -1,0 +1,127 @@
+"""What one snapshot proves. Shared deadlines and per-task limits are both judged from this."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import NamedTuple
+
+from sla_triggers.model.choices import Event, Outcome, Reason
+from sla_triggers.model.plan import Plan
+from sla_triggers.model.progress import Case
+from sla_triggers.model.snapshot import ENDED, FAILED, NO_RUN, UNSTARTED, Instance, Run, Snapshot
+
+#: Work that is first seen finished this soon after its deadline, with no exact time, counts as in time.
+GRACE = timedelta(seconds=15)
+#: The same, where a worker could get exact times. A look at the deadline can take this long.
+SHORT_GRACE = timedelta(seconds=2)
+#: A companion waits this long before it counts a skip as finished: before 3.3, marking a run failed first skips its
+#: waiting tasks. It is shorter than ``GRACE``, so that a real skip at the deadline is still in time.
+SKIP_CONFIRMATION = timedelta(seconds=10)
+
+NOBODY_LOOKED = "the work ended while nobody was looking, and Airflow gave no exact time"
+WORK_FAILED = 'the work failed, and if_failed is "ignore"'
+
+
+class Finding(NamedTuple):
+    event: Event
+    reason: Reason
+    deadline: datetime
+    instances: Sequence[Instance]
+
+
+class Step(NamedTuple):
+    case: Case
+    findings: Sequence[Finding] = ()
+    #: The case was left as it was, until exact times are read.
+    needs_times: bool = False
+
+
+@dataclass(frozen=True)
+class Evidence:
+    plan: Plan
+    run: Run
+    snapshot: Snapshot
+    #: Whether the caller could get exact times, if the states alone leave a doubt.
+    can_get_times: bool
+
+    @property
+    def now(self) -> datetime:
+        return self.snapshot.received_at
+
+    @property
+    def grace(self) -> timedelta:
+        return SHORT_GRACE if self.can_get_times else GRACE
+
+    @property
+    def no_run(self) -> bool:
+        return self.snapshot.run_state == NO_RUN
+
+    def reached(self, moment: datetime) -> bool:
+        """Only a read that was requested at or after a moment shows how things stood after it."""
+        return self.snapshot.requested_at >= moment
+
+    def instances(self, task_id: str) -> Sequence[Instance]:
+        # Airflow makes no instance of a task whose own start_date or end_date excludes the run.
+        return self.snapshot.tasks.get(task_id) or [Instance(task_id, state=None if self.no_run else "removed")]
+
+    @cached_property
+    def run_start(self) -> datetime:
+        """The earliest that a task can have started. An earlier start is left over from before a clear."""
+        return min(self.run.started_at, self.run.scheduled_start) if self.plan.companion_of else self.run.started_at
+
+    def has_started(self, instance: Instance) -> bool:
+        if instance.state in ("scheduled", "queued"):  # A task returns to these after a deferral or for a retry.
+            return instance.start is not None and instance.start >= self.run_start
+        return instance.state not in UNSTARTED
+
+    @cached_property
+    def run_failed(self) -> bool:
+        # Fail-fast skips the other tasks a moment before the scheduler fails the run.
+        if self.plan.companion_of and self.plan.companion_of.fail_fast:
+            tasks = self.snapshot.tasks.values()
+            if any(instance.state == "failed" for instances in tasks for instance in instances):
+                return True
+        return self.snapshot.run_state == "failed"
+
+    def aborted(self, case: Case, instance: Instance) -> bool:
+        """Whether the failure of the whole run cut this instance short."""
+        if not self.run_failed:
+            return False
+        if instance.state == "skipped":
+            return instance.task_id not in case.skipped
+        return instance.state not in ENDED
+
+    def failed(self, case: Case, instance: Instance) -> bool:
+        return instance.state in FAILED or self.aborted(case, instance)
+
+    def after_look(self, case: Case, instances: Sequence[Instance]) -> Case:
+        """Return the case with the time of this look and, for a companion, with the skips that it shows."""
+        if self.plan.companion_of and not self.run_failed:
+            skipped = frozenset(one.task_id for one in instances if one.state == "skipped")
+            unconfirmed = skipped - case.skipped
+            confirmed_at = (
+                self.now + SKIP_CONFIRMATION if unconfirmed - case.unconfirmed_skips else case.skips_confirmed_at
+            )
+            if confirmed_at and (self.reached(confirmed_at) or self.snapshot.run_state == "success"):
+                unconfirmed, confirmed_at = frozenset(), None
+            case = replace(
+                case, skipped=skipped - unconfirmed, unconfirmed_skips=unconfirmed, skips_confirmed_at=confirmed_at
+            )
+        return replace(case, looked_at=self.snapshot.requested_at)
+
+    def has_unconfirmed_skip(self, case: Case) -> bool:
+        """If so, work that looks done is not judged until a later look."""
+        return case.skips_confirmed_at is not None and not self.run_failed
+
+    def missed(self, case: Case, finding: Finding) -> Case:
+        return replace(
+            case, outcome=Outcome.MISSED, reason=finding.reason.value, deadline=finding.deadline, missed_at=self.now
+        )
+
+    def waited_long_enough(self, case: Case) -> bool:
+        if self.no_run and self.run.next_start and self.now >= self.run.next_start:
+            return True
+        return case.missed_at is not None and self.now >= case.missed_at + self.plan.options.recovery_timeout

@@ -1,0 +1,33 @@
+"""When a watcher must next look, whatever its polling interval."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
+
+from sla_triggers.model.plan import Plan
+from sla_triggers.model.progress import Case, Progress
+
+
+def next_look(plan: Plan, progress: Mapping[str, Progress]) -> datetime | None:
+    return min((moment for sla, case in open_cases(progress) for moment in _looks(plan, sla, case)), default=None)
+
+
+def open_cases(progress: Mapping[str, Progress]) -> Iterator[tuple[Progress, Case]]:
+    return ((sla, case) for sla in progress.values() for case in sla.cases.values() if not case.closed)
+
+
+def _looks(plan: Plan, sla: Progress, case: Case) -> Iterable[datetime]:
+    moments, looked_at = due_moments(plan, sla, case), case.looked_at
+    if case.skips_confirmed_at and looked_at:  # It can be pending after its deadline was looked at.
+        return [moment for moment in (*moments, case.skips_confirmed_at) if moment > looked_at]
+    return moments
+
+
+def due_moments(plan: Plan, sla: Progress, case: Case) -> Iterator[datetime]:
+    if case.missed_at:
+        yield case.missed_at + plan.options.recovery_timeout
+    elif case.deadline:
+        yield case.deadline
+        if sla.warn_before and not case.warned:
+            yield case.deadline - sla.warn_before

@@ -1,0 +1,140 @@
+"""Judges an SLA whose tasks share one deadline."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from sla_triggers.judge.evidence import NOBODY_LOOKED, WORK_FAILED, Evidence, Finding, Step
+from sla_triggers.model.choices import Event, IfFailed, Outcome, Reason, Until
+from sla_triggers.model.plan import Rule
+from sla_triggers.model.progress import Case, Finish
+from sla_triggers.model.snapshot import ENDED, SUCCEEDED, Instance
+
+
+@dataclass(frozen=True)
+class _WorkState:
+    """How the work stands, where "done" is finished or started, as the SLA asks."""
+
+    waiting: Sequence[Instance]
+    #: Empty unless the work as a whole has failed.
+    failed: Sequence[Instance]
+    #: Done, and by their exact times done after the deadline.
+    done_late: Sequence[Instance]
+    #: When the last was done, if Airflow told it for all of them.
+    done_at: datetime | None
+
+
+def judge_shared_deadline(rule: Rule, warn_before: timedelta | None, before: Case, evidence: Evidence) -> Step:
+    deadline = before.deadline
+    assert deadline is not None
+    instances = [instance for task_id in rule.tasks for instance in evidence.instances(task_id)]
+    started = {one.task_id for one in instances if evidence.has_started(one)}
+    case = replace(evidence.after_look(before, instances), began=before.began or bool(started))
+    if rule.until == Until.STARTED:
+        case = replace(case, started=case.started | started)
+        work = _towards_start(rule, case, deadline, evidence)
+    else:
+        work = _towards_finish(rule, case, deadline, instances, evidence)
+
+    findings = []
+    if case.outcome == Outcome.PENDING:
+        if miss := _miss(rule, case, deadline, work, instances, evidence):
+            findings.append(miss)
+            case = evidence.missed(case, miss)
+        elif work.failed and rule.if_failed == IfFailed.IGNORE:
+            return Step(replace(case, outcome=Outcome.VOID, reason=WORK_FAILED, closed=True))
+        elif not work.waiting and not work.failed:
+            if evidence.has_unconfirmed_skip(case):
+                return Step(case)
+            return _done_with_no_proof_of_lateness(before, case, deadline, work, evidence)
+        elif warn_before and not case.warned and evidence.reached(deadline - warn_before):
+            reason = _reason(rule, case, work, evidence)
+            warning = Finding(Event.WARNING, reason, deadline, [*work.failed, *work.waiting])
+            return Step(replace(case, warned=True), [warning])
+        else:
+            return Step(case)
+
+    if work.waiting or (not work.failed and evidence.has_unconfirmed_skip(case)):
+        return Step(replace(case, closed=evidence.waited_long_enough(case)), findings)
+    if not work.failed:
+        case = replace(case, finish=Finish(deadline, work.done_at or evidence.now, work.done_at is not None))
+        findings.append(Finding(Event.RECOVERY, Reason(case.reason), deadline, instances))
+    return Step(replace(case, closed=True), findings)
+
+
+def _towards_finish(
+    rule: Rule, case: Case, deadline: datetime, instances: Sequence[Instance], evidence: Evidence
+) -> _WorkState:
+    failed = [one for one in instances if evidence.failed(case, one)]
+    is_decisive = any(one.task_id in rule.decisive or evidence.aborted(case, one) for one in failed)
+    ended = [one for one in instances if one.state in ENDED and one.state != "removed"]
+    ends = [one.end for one in ended if one.end]
+    return _WorkState(
+        waiting=[] if evidence.run_failed else [one for one in instances if one.state not in ENDED],
+        failed=failed if is_decisive else [],
+        done_late=[one for one in ended if one.end and one.end > deadline],
+        done_at=max(ends) if ends and len(ends) == len(ended) else None,
+    )
+
+
+def _towards_start(rule: Rule, case: Case, deadline: datetime, evidence: Evidence) -> _WorkState:
+    """A mapped task has started when any of its instances has. One that is skipped has nothing to start."""
+    waiting, failed, late = [], [], []
+    starts: list[datetime | None] = []
+    for task_id in rule.tasks:
+        instances = evidence.instances(task_id)
+        if task_id in case.started:
+            begun = [one for one in instances if evidence.has_started(one)]
+            first = min((one.start for one in begun if one.start), default=None)
+            if first and first > deadline:
+                if all(one.start_is_first for one in begun):
+                    late += begun
+                else:
+                    first = None
+            starts.append(first)
+        elif cannot_start := [one for one in instances if evidence.failed(case, one)]:
+            failed += cannot_start
+        else:
+            waiting += [one for one in instances if one.state not in SUCCEEDED]
+    known = [start for start in starts if start]
+    return _WorkState(waiting, failed, late, max(known) if known and len(known) == len(starts) else None)
+
+
+def _reason(rule: Rule, case: Case, work: _WorkState, evidence: Evidence) -> Reason:
+    if evidence.no_run:
+        return Reason.NO_RUN
+    if work.failed and rule.if_failed != IfFailed.IGNORE:
+        return Reason.FAILED
+    if rule.until == Until.STARTED or (work.waiting and not case.began):
+        return Reason.NOT_STARTED
+    return Reason.LATE
+
+
+def _miss(
+    rule: Rule, case: Case, deadline: datetime, work: _WorkState, instances: Sequence[Instance], evidence: Evidence
+) -> Finding | None:
+    overdue = evidence.reached(deadline)
+    # A companion's own start says nothing about the run that it watches.
+    started_after_deadline = evidence.run.started_at > deadline and not evidence.plan.companion_of
+    late: Sequence[Instance] = []
+    if work.failed and rule.if_failed != IfFailed.IGNORE:
+        if overdue or rule.if_failed == IfFailed.MISS:
+            late = [*work.failed, *work.waiting] if overdue else work.failed
+    elif work.done_late or started_after_deadline:
+        late = [*work.waiting, *work.done_late] or instances
+    elif overdue and not work.failed:
+        late = work.waiting
+    return Finding(Event.MISS, _reason(rule, case, work, evidence), deadline, late) if late else None
+
+
+def _done_with_no_proof_of_lateness(
+    before: Case, case: Case, deadline: datetime, work: _WorkState, evidence: Evidence
+) -> Step:
+    if work.done_at or evidence.now <= deadline + evidence.grace:
+        finish = Finish(deadline, work.done_at or min(evidence.now, deadline), work.done_at is not None)
+        return Step(replace(case, outcome=Outcome.MET, finish=finish, closed=True))
+    if evidence.can_get_times:
+        return Step(before, needs_times=True)
+    return Step(replace(case, outcome=Outcome.UNKNOWN, reason=NOBODY_LOOKED, closed=True))

@@ -1,0 +1,120 @@
+"""
+The one function that decides lateness.
+
+The rules:
+
+1. A miss needs proof: an exact end after the deadline, a run that started after the deadline, or a read requested
+   at or after the deadline that shows outstanding work. An end on the deadline is in time.
+2. Work that is first seen done, with no exact time, is met up to ``GRACE`` after the deadline and unknown after that.
+   Unknown alerts nobody.
+3. A failure is a miss at once, a miss at the deadline, or void, as ``if_failed`` says.
+4. A case warns at most once, misses at most once and recovers at most once, in that order.
+5. After a miss a case stays open until the work ends, to learn how late it was.
+6. Only a pending outcome ever changes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from sla_triggers.judge.blocking import BlockingTasks
+from sla_triggers.judge.evidence import Evidence, Finding, Step
+from sla_triggers.judge.next_look import next_look
+from sla_triggers.judge.shared_deadline import judge_shared_deadline
+from sla_triggers.judge.summary import summary_of
+from sla_triggers.judge.task_clock import judge_task_clock
+from sla_triggers.model.alert import SlaAlert, TaskState, identify
+from sla_triggers.model.choices import Event
+from sla_triggers.model.graph import reachable
+from sla_triggers.model.limits import check_size
+from sla_triggers.model.plan import Plan, Rule
+from sla_triggers.model.progress import SHARED, Case, Progress
+from sla_triggers.model.snapshot import Instance, Run, Snapshot
+
+
+@dataclass(frozen=True)
+class Verdict:
+    progress: Mapping[str, Progress]
+    alerts: Sequence[SlaAlert]
+    #: The next moment that must have a look, whatever the polling interval.
+    wake_at: datetime | None
+    #: Tasks whose exact times would settle an SLA that was left as it was. Only with ``can_get_times``.
+    needs_times_of: frozenset[str]
+
+
+def judge(
+    plan: Plan, run: Run, progress: Mapping[str, Progress], snapshot: Snapshot, *, can_get_times: bool = False
+) -> Verdict:
+    """
+    Judge every open SLA by one snapshot, which carries the time.
+
+    :param can_get_times: The caller can get exact times, so an SLA that needs them is left undecided.
+    """
+    evidence = Evidence(plan, run, snapshot, can_get_times)
+    open_rules = [rule for rule in plan.rules if not progress[rule.name].closed]
+    check_size(sum(len(evidence.instances(task_id)) for rule in open_rules for task_id in rule.tasks))
+    blocking = BlockingTasks(evidence)
+    after = dict(progress)
+    alerts: list[SlaAlert] = []
+    needs_times_of: set[str] = set()
+    for rule in open_rules:
+        sla = progress[rule.name]
+        cases = dict(sla.cases)
+        for key, case in sla.cases.items():
+            if case.closed:
+                continue
+            step = _step(rule, key, sla, case, evidence)
+            cases[key] = step.case
+            alerts += (_alert(rule, key, step.case, finding, evidence, blocking) for finding in step.findings)
+            if step.needs_times:
+                needs_times_of.update(rule.tasks if key == SHARED else [key])
+        after[rule.name] = replace(sla, cases=cases)
+    alerts.sort(key=lambda alert: (alert.event == Event.RECOVERY, alert.deadline))
+    return Verdict(after, alerts, next_look(plan, after), frozenset(needs_times_of))
+
+
+def tasks_to_read(plan: Plan, progress: Mapping[str, Progress]) -> tuple[frozenset[str], frozenset[str]]:
+    """Return the undecided tasks; and those with their ancestors, which an alert needs to name what blocks them."""
+    if plan.companion_of and plan.companion_of.fail_fast:
+        return frozenset(plan.upstream), frozenset(plan.upstream)
+    undecided = frozenset(
+        task_id
+        for rule in plan.rules
+        for key, case in progress[rule.name].cases.items()
+        if not case.closed
+        for task_id in (rule.tasks if key == SHARED else [key])
+    )
+    return undecided, frozenset(reachable(undecided, plan.upstream))
+
+
+def _step(rule: Rule, key: str, sla: Progress, case: Case, evidence: Evidence) -> Step:
+    if sla.limit is None:
+        return judge_shared_deadline(rule, sla.warn_before, case, evidence)
+    return judge_task_clock(rule, key, sla.limit, sla.warn_before, case, evidence)
+
+
+def _alert(rule: Rule, key: str, case: Case, finding: Finding, evidence: Evidence, blocking: BlockingTasks) -> SlaAlert:
+    run, watched = evidence.run, evidence.plan.companion_of
+    alert = SlaAlert(
+        name=rule.name,
+        dag_id=watched.dag_id if watched else run.dag_id,
+        run_id=run.run_id,
+        event=finding.event,
+        reason=finding.reason,
+        deadline=finding.deadline,
+        noticed_at=evidence.now,
+        tasks=_states(finding.instances),
+        blocking=_states(blocking.of(finding.instances)),
+        alert_id=identify(run, rule.name, key, finding.event),
+        incident_id=identify(run, rule.name, key),
+        summary="",
+        url=run.url,
+    )
+    return replace(alert, summary=summary_of(alert, rule.until, case.finish.at if case.finish else None))
+
+
+def _states(instances: Iterable[Instance]) -> tuple[TaskState, ...]:
+    ordered = sorted(instances, key=lambda instance: (instance.task_id, instance.map_index))
+    return tuple(TaskState(one.task_id, one.map_index, one.state, one.start, one.end) for one in ordered)

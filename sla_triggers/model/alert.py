@@ -1,0 +1,70 @@
+"""What a callback is told."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from sla_triggers.model.choices import Event, Reason
+from sla_triggers.model.snapshot import Run
+
+
+@dataclass(frozen=True)
+class TaskState:
+    task_id: str
+    #: -1 if the task is not mapped, or not yet expanded.
+    map_index: int
+    state: str | None
+    #: Of the current try, where Airflow tells them.
+    start_date: datetime | None = field(default=None, compare=False, repr=False)
+    end_date: datetime | None = field(default=None, compare=False, repr=False)
+
+    def __str__(self) -> str:
+        index = f"[{self.map_index}]" if self.map_index >= 0 else ""
+        return f"{self.task_id}{index} ({self.state or 'not started'})"
+
+
+@dataclass(frozen=True)
+class SlaAlert:
+    """
+    InstancesByRun by callbacks at ``context["sla"]``, and by templates at ``{{ sla }}``.
+
+    :param name: The SLA's name.
+    :param dag_id: The watched DAG.
+    :param run_id: The watched run.
+    :param event: ``"warning"``, ``"miss"`` or ``"recovery"``.
+    :param reason: ``"late"``, ``"not_started"``, ``"failed"`` or ``"no_run"``. A recovery repeats its miss's.
+    :param deadline: When the work was due.
+    :param noticed_at: When the watcher saw what it reports.
+    :param tasks: The late task instances; in a recovery, the watched ones.
+    :param blocking: The unfinished ancestors of ``tasks`` that wait for nothing unfinished themselves.
+    :param alert_id: The same each time that this alert is delivered; use it to drop repeats.
+    :param incident_id: Shared by one SLA's warning, miss and recovery.
+    :param summary: One readable sentence.
+    :param url: The watched run in the Airflow UI.
+    """
+
+    name: str
+    dag_id: str
+    run_id: str
+    event: Event
+    reason: Reason
+    deadline: datetime
+    noticed_at: datetime
+    tasks: tuple[TaskState, ...]
+    blocking: tuple[TaskState, ...]
+    alert_id: str
+    incident_id: str
+    summary: str
+    url: str
+
+    def __str__(self) -> str:
+        return self.summary
+
+
+def identify(run: Run, *parts: str) -> str:
+    """Hash only what stays the same through retries and restarts, so not the try number or the deadline."""
+    facts = [run.dag_id, run.run_id, run.started_at.isoformat(), run.watcher_id, *parts]
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]

@@ -1,0 +1,96 @@
+"""Values that come from a fixed list, read in any spelling that people use."""
+
+from __future__ import annotations
+
+import re
+from enum import Enum
+from typing import TypeVar
+
+from sla_triggers.model.errors import refusal
+
+C = TypeVar("C", bound="Choice")
+
+
+def parse_flag(argument: str, value: object) -> bool:
+    """Read a switch. Text is common, since switches often come from the environment, and "false" is truthy."""
+    text = str(value).strip().lower()
+    if text not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise refusal(argument, value, "is neither true nor false", "Pass True or False")
+    return text in ("true", "yes", "on", "1")
+
+
+class Choice(str, Enum):
+    """Compares, prints and serialises as its value."""
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+    @classmethod
+    def parse(cls: type[C], argument: str, value: object) -> C:
+        squeezed = re.sub(r"[\s_-]", "", str(value)).lower()
+        for choice in cls:
+            if squeezed == choice.value.replace("_", ""):
+                return choice
+        raise refusal(argument, value, "is not a known choice", "Use one of " + ", ".join(map(repr, cls)))
+
+
+class Since(Choice):
+    RUN_START = "run_start"
+    SCHEDULED_START = "scheduled_start"
+    TASK_START = "task_start"
+
+
+class Until(Choice):
+    FINISHED = "finished"
+    STARTED = "started"
+
+
+class IfFailed(Choice):
+    MISS = "miss"
+    WAIT = "wait"
+    IGNORE = "ignore"
+
+
+class Event(Choice):
+    WARNING = "warning"
+    MISS = "miss"
+    RECOVERY = "recovery"
+
+    @property
+    def argument(self) -> str:
+        return f"on_sla_{self}_callback"
+
+
+class Reason(Choice):
+    LATE = "late"
+    NOT_STARTED = "not_started"
+    FAILED = "failed"
+    NO_RUN = "no_run"
+
+
+class Outcome(Choice):
+    PENDING = "pending"
+    MET = "met"
+    MISSED = "missed"
+    UNKNOWN = "unknown"
+    VOID = "void"
+
+
+class DeliveryStatus(Choice):
+    PENDING = "pending"
+    DELIVERED = "delivered"
+    FAILED = "failed"
+
+
+class Place(Choice):
+    TRIGGERER = "triggerer"
+    WORKER = "worker"
+
+
+class FinalState(Choice):
+    SUCCESS = "success"
+    SKIPPED = "skipped"
+    FAILED = "failed"

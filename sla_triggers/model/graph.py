@@ -1,0 +1,79 @@
+"""A DAG's tasks and edges, and which of the tasks an SLA covers."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from sla_triggers.model.errors import nearest, refusal
+from sla_triggers.model.sla import Target
+
+Edges = Mapping[str, Collection[str]]
+
+
+def reachable(start: Iterable[str], edges: Edges) -> set[str]:
+    """Return ``start`` and all that the edges lead to from there."""
+    seen = set(start)
+    todo = list(seen)
+    while todo:
+        for neighbour in edges.get(todo.pop(), ()):
+            if neighbour not in seen:
+                seen.add(neighbour)
+                todo.append(neighbour)
+    return seen
+
+
+@dataclass(frozen=True)
+class Graph:
+    dag_id: str
+    upstream: Edges
+    downstream: Edges
+    groups: Edges = field(default_factory=dict)
+    watchers: frozenset[str] = frozenset()
+    #: Teardowns whose failure Airflow ignores when it gives the run its state.
+    teardowns: frozenset[str] = frozenset()
+
+    @cached_property
+    def unwatchable(self) -> set[str]:
+        """These wait for a watcher, so a watcher that waited for them would hold the run for ever."""
+        return reachable(self.watchers, self.downstream)
+
+    def select(self, watch: Sequence[Target] | None) -> tuple[set[str], set[str]]:
+        """Return the watched tasks, and those among them whose failure is a failure of the work."""
+        if watch is None:
+            tasks = self.upstream.keys() - self.unwatchable
+            if not tasks:
+                problem = f"means the whole run, but DAG {self.dag_id!r} has no task to watch"
+                raise refusal("watch", None, problem, "Add a task that is not downstream of a watcher")
+            return tasks, self._leaves(tasks)
+        tasks, decisive = set(), set()
+        for target in watch:
+            members = self._members(target)
+            tasks |= members
+            decisive |= self._leaves(members) if target.node_id in self.groups else members
+        return tasks, decisive
+
+    def _members(self, target: Target) -> set[str]:
+        node_id = target.node_id
+        if target.dag_id not in (None, self.dag_id):
+            fix = f"Watch a task of {self.dag_id!r}, or put the watcher in that DAG"
+            raise refusal("watch", node_id, f"belongs to DAG {target.dag_id!r}", fix)
+        if node_id in self.groups:
+            members = set(self.groups[node_id]) - self.watchers
+        elif node_id in self.upstream:
+            members = {node_id}
+        else:
+            suggestion = nearest(node_id, (self.upstream.keys() | self.groups.keys()) - self.unwatchable)
+            fix = f"The nearest is {suggestion!r}" if suggestion else "Add the task to the DAG"
+            raise refusal("watch", node_id, f"is not a task or group of DAG {self.dag_id!r}", fix)
+        if not members:
+            raise refusal("watch", node_id, "is a group with no task to watch", "Add a task to it")
+        if stuck := members & self.unwatchable:
+            problem = f"covers {min(stuck)!r}, which is a watcher or downstream of one"
+            raise refusal("watch", node_id, problem, "Watch other tasks, or remove the edge from the watcher")
+        return members
+
+    def _leaves(self, tasks: set[str]) -> set[str]:
+        counted = tasks - self.teardowns or tasks
+        return {task_id for task_id in counted if counted.isdisjoint(self.downstream[task_id])}

@@ -1,0 +1,18 @@
+"""How much one watcher takes."""
+
+from __future__ import annotations
+
+MAX_SLAS = 1_000
+MAX_INSTANCES = 20_000
+
+
+class TooMuchToWatch(ValueError):
+    """Past ``MAX_INSTANCES``."""
+
+
+def check_size(instances: int) -> None:
+    if instances > MAX_INSTANCES:
+        raise TooMuchToWatch(
+            f"watch= covers {instances:,} task instances, counting each once per SLA, and one watcher takes at most "
+            f"{MAX_INSTANCES:,}. Split the SLAs over several watchers, or watch a task downstream of the many."
+        )

@@ -1,0 +1,26 @@
+"""Lists of names, for people to read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    """List a few names, so that a line stays readable with thousands of them."""
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def numbered(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
+    """Make names unique by numbering the repeats."""
+    used = set(taken)
+    counts: dict[str, int] = {}
+    unique = []
+    for name in names:
+        candidate = name
+        while candidate in used:
+            counts[name] = counts.get(name, 1) + 1
+            candidate = f"{name} ({counts[name]})"
+        used.add(candidate)
+        unique.append(candidate)
+    return unique

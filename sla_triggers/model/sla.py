@@ -1,0 +1,221 @@
+"""One SLA as the user declares it, and how a watcher completes a list of them."""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from enum import Enum
+from typing import Any, TypeAlias
+
+from sla_triggers.model.callbacks import Callback, Callbacks, accepts, labelled, name_of, parse_callbacks
+from sla_triggers.model.choices import Event, IfFailed, Since, Until
+from sla_triggers.model.durations import format_duration, is_template, parse_duration
+from sla_triggers.model.errors import refusal
+from sla_triggers.model.limits import MAX_SLAS
+from sla_triggers.model.names import numbered, some_of
+from sla_triggers.model.time_of_day import TimeOfDay, parse_deadline
+
+MAX_NAME_LENGTH = 250
+
+Duration: TypeAlias = dt.timedelta | str
+Deadline: TypeAlias = str | dt.time | dt.datetime | TimeOfDay | Callable[[Any], Any]
+
+
+class Unset(Enum):
+    """Marks a callback argument that was left out, since None is refused there."""
+
+    UNSET = "unset"
+
+
+UNSET = Unset.UNSET
+
+
+@dataclass(frozen=True)
+class Target:
+    """A watched task or group. Only ids are kept, because Airflow copies and pickles operators."""
+
+    node_id: str
+    dag_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Sla:
+    """
+    When some work is due, and who hears if it is late. Fields left unset come from the watcher.
+
+    :param within: A ``timedelta``, text such as ``"1h30m"``, or a template that renders to one.
+    :param deadline: Instead of ``within``: a time of day, a ``TimeOfDay``, an aware datetime, a template or a
+        ``callable(context)``.
+    :param watch: Tasks, ``@task`` results, groups or their ids. Default: the whole run.
+    :param since: Where ``within`` counts from: ``"run_start"`` (default), ``"scheduled_start"`` or ``"task_start"``.
+    :param until: ``"finished"`` (default) or ``"started"``.
+    :param if_failed: ``"miss"`` at once, ``"wait"`` for a repair until the deadline, or ``"ignore"``.
+    :param warn_before: How long before the deadline to call ``on_sla_warning_callback``.
+    :param name: Shown in alerts and reports. Default: derived from the other fields.
+    :param on_sla_miss_callback: One callback or a list; ``[]`` means none.
+    :param on_sla_warning_callback: Called ``warn_before`` the deadline if the work is still outstanding.
+    :param on_sla_recovery_callback: Called when the work succeeds after a miss.
+    """
+
+    within: Duration | None = None
+    _: KW_ONLY
+    deadline: Deadline | None = None
+    watch: Any = None
+    since: str | None = None
+    until: str | None = None
+    if_failed: str | None = None
+    warn_before: Duration | None = None
+    name: str | None = None
+    on_sla_miss_callback: Callbacks | Unset = UNSET
+    on_sla_warning_callback: Callbacks | Unset = UNSET
+    on_sla_recovery_callback: Callbacks | Unset = UNSET
+
+    def __post_init__(self) -> None:
+        if self.deadline is not None and self.within is not None:
+            problem = f"is given beside a duration, {self.within!r}"
+            raise refusal("deadline", self.deadline, problem, "Keep either the duration or the deadline")
+        if self.deadline is not None and self.since is not None:
+            problem = "has no meaning beside a deadline"
+            raise refusal("since", self.since, problem, "Drop since=, or give a duration instead of deadline=")
+        for argument, parse in _PARSERS.items():
+            if (value := getattr(self, argument)) is not None:
+                object.__setattr__(self, argument, parse(argument, value))
+        for event in Event:
+            if (value := getattr(self, event.argument)) is not UNSET:
+                object.__setattr__(self, event.argument, parse_callbacks(event.argument, value))
+
+
+def parse_within(argument: str, value: Any) -> Duration:
+    return str(value) if is_template(value) else parse_duration(argument, value)
+
+
+def _parse_deadline(argument: str, value: Any) -> Any:
+    if callable(value) and not accepts(value, 1):
+        raise refusal(argument, value, "cannot be called with one argument", "Make it take the task's context")
+    return value if callable(value) or is_template(value) else parse_deadline(value)
+
+
+def _parse_name(argument: str, value: Any) -> str:
+    if not isinstance(value, str) or not 0 < len(value.strip()) <= MAX_NAME_LENGTH or "\0" in value:
+        raise refusal(argument, value, "is not a usable name", f"Give text of 1 to {MAX_NAME_LENGTH} characters")
+    return value.strip()
+
+
+def _parse_watch(argument: str, value: Any) -> tuple[Target, ...]:
+    targets = tuple(dict.fromkeys(_targets_in(value)))
+    if not targets:
+        raise refusal(argument, value, "is empty", "Name at least one task, or drop watch= to watch the whole run")
+    return targets
+
+
+def _targets_in(value: Any) -> Iterator[Target]:
+    if isinstance(value, Target):
+        yield value
+    elif isinstance(value, str):
+        # No Airflow id holds a comma.
+        yield from (Target(part.strip()) for part in value.split(",") if part.strip())
+    elif hasattr(value, "iter_references"):  # A @task result.
+        for operator, _key in value.iter_references():
+            yield from _targets_in(operator)
+    elif isinstance(getattr(value, "node_id", None), str) and value.node_id:  # A task or a group.
+        yield Target(value.node_id, value.dag_id if value.has_dag() else None)
+    elif isinstance(value, Iterable) and not isinstance(value, bytes):
+        for item in sorted(value, key=str) if isinstance(value, (set, frozenset)) else value:
+            yield from _targets_in(item)
+    else:
+        fix = "Pass a task, a group, an id, or what calling a @task function returns"
+        raise refusal("watch", value, "is not a task or a group", fix)
+
+
+_PARSERS: dict[str, Callable[[str, Any], Any]] = {
+    "within": parse_within,
+    "deadline": _parse_deadline,
+    "watch": _parse_watch,
+    "since": Since.parse,
+    "until": Until.parse,
+    "if_failed": IfFailed.parse,
+    "warn_before": parse_duration,
+    "name": _parse_name,
+}
+
+
+def callbacks_of(sla: Sla, event: Event) -> dict[str, Callback]:
+    value = getattr(sla, event.argument)
+    return {} if value is UNSET else labelled(value)
+
+
+def complete(declared: object, shared: Sla) -> tuple[Sla, ...]:
+    """Turn a watcher's ``sla=`` and its other keywords into named SLAs with every field settled."""
+    items = list(declared) if isinstance(declared, (list, tuple)) else [declared]
+    if not items:
+        raise refusal("sla", declared, "is empty", "Give at least one Sla, or pass enabled=False")
+    if len(items) > MAX_SLAS:
+        problem = f"holds {len(items):,} SLAs, and one watcher takes at most {MAX_SLAS:,}"
+        raise refusal("sla", declared, problem, "Split them over several watchers")
+    slas = [_settle(item if isinstance(item, Sla) else _shorthand(item, shared), shared) for item in items]
+    if shared.deadline is not None and all(sla.deadline is None for sla in slas):
+        raise refusal("deadline", shared.deadline, "is given beside durations", "Keep either sla= or deadline=")
+    return _named(slas)
+
+
+def _shorthand(within: object, shared: Sla) -> Sla:
+    return replace(shared, within=None if within is None else parse_within("sla", within))
+
+
+def _settle(own: Sla, shared: Sla) -> Sla:
+    values = {field.name: getattr(own, field.name) for field in fields(Sla)}
+    values = {name: getattr(shared, name) if value in (None, UNSET) else value for name, value in values.items()}
+    if own.within is not None:
+        values["deadline"] = None
+        values["since"] = values["since"] or Since.RUN_START
+    elif own.deadline is not None:
+        values["since"] = None
+    values["until"] = values["until"] or Until.FINISHED
+    timed_by_task = values["since"] == Since.TASK_START
+    values["if_failed"] = values["if_failed"] or (IfFailed.IGNORE if timed_by_task else IfFailed.MISS)
+    sla = Sla(**values)
+
+    if sla.within is None and sla.deadline is None:
+        raise refusal("sla", None, "leaves the work with no due time", 'Give sla="2h", or deadline="09:00"')
+    if timed_by_task and sla.until == Until.STARTED:
+        fix = 'Use since="run_start" or since="scheduled_start"'
+        raise refusal("until", sla.until, 'is always met with since="task_start"', fix)
+    if sla.watch is None and (timed_by_task or sla.until == Until.STARTED):
+        argument = "since" if timed_by_task else "until"
+        raise refusal(argument, getattr(sla, argument), "is about particular tasks", "Name them with watch=")
+    if isinstance(sla.within, dt.timedelta) and isinstance(sla.warn_before, dt.timedelta):
+        check_warning_fits(sla.warn_before, sla.within)
+    return sla
+
+
+def check_warning_fits(warn_before: dt.timedelta, within: dt.timedelta) -> None:
+    if warn_before >= within:
+        problem = f"is not shorter than the SLA's {format_duration(within)}"
+        raise refusal("warn_before", format_duration(warn_before), problem, "Shorten it, or every run would warn")
+
+
+def _named(slas: Sequence[Sla]) -> tuple[Sla, ...]:
+    given = Counter(sla.name for sla in slas if sla.name)
+    for name, count in given.items():
+        if count > 1:
+            raise refusal("name", name, f"is used by {count} SLAs of one watcher", "Give each Sla its own name")
+    derived = iter(numbered((_derived_name(sla) for sla in slas if not sla.name), taken=given))
+    return tuple(sla if sla.name else replace(sla, name=next(derived)) for sla in slas)
+
+
+def _derived_name(sla: Sla) -> str:
+    subject = some_of(sorted(target.node_id for target in sla.watch), 3) if sla.watch else "run"
+    verb = " started" if sla.until == Until.STARTED else ""
+    if sla.deadline is None:
+        within = format_duration(sla.within) if isinstance(sla.within, dt.timedelta) else sla.within
+        origin = "" if sla.since == Since.RUN_START else f" of {sla.since}".replace("_", " ")
+        due = f"within {within}{origin}"
+    elif isinstance(sla.deadline, dt.datetime):
+        # Not the instant itself: one computed in the DAG file changes at each parse, and names must not.
+        due = "by its deadline"
+    else:
+        due = f"by {name_of(sla.deadline) if callable(sla.deadline) else sla.deadline}"
+    # Room is left for a number.
+    return f"{subject[:120]}{verb} {due[:110]}"

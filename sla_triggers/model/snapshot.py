@@ -1,0 +1,57 @@
+"""What Airflow tells us: the facts of a run, and the states of its tasks at one look."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+SUCCEEDED = frozenset({"success", "skipped", "removed"})
+FAILED = frozenset({"failed", "upstream_failed"})
+ENDED = SUCCEEDED | FAILED
+#: Every other state, including any that a later Airflow adds, shows that the task has started.
+UNSTARTED = frozenset({None, "scheduled", "queued", "upstream_failed", "skipped", "removed"})
+
+NO_RUN = "missing"
+
+
+class Instance(NamedTuple):
+    """One task instance. The times are None where Airflow does not tell them."""
+
+    task_id: str
+    map_index: int = -1
+    state: str | None = None
+    start: datetime | None = None
+    end: datetime | None = None
+    #: Whether ``start`` is the first try's. Airflow overwrites it at a retry.
+    start_is_first: bool = False
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """States that were true at some instant between ``requested_at`` and ``received_at``."""
+
+    requested_at: datetime
+    received_at: datetime
+    tasks: Mapping[str, Sequence[Instance]]
+    #: Read only for a run that is watched from outside; ``NO_RUN`` if there is none.
+    run_state: str | None = None
+
+
+@dataclass(frozen=True)
+class Run:
+    """The run that holds the watcher. A companion's run has the same id as the run that it watches."""
+
+    dag_id: str
+    run_id: str
+    watcher_id: str
+    run_type: str
+    started_at: datetime
+    scheduled_start: datetime
+    logical_date: datetime | None = None
+    cleared: bool = False
+    #: The watched run's page in the UI.
+    url: str = ""
+    #: For a companion: when the watched DAG's next run is due to start.
+    next_start: datetime | None = None

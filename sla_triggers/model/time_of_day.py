@@ -1,0 +1,204 @@
+"""Deadlines on the wall clock."""
+
+from __future__ import annotations
+
+import copy
+import datetime as dt
+import re
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, field
+from zoneinfo import ZoneInfo, available_timezones
+
+import pendulum
+
+from sla_triggers.model.durations import parse_duration, utc
+from sla_triggers.model.errors import nearest, refusal
+
+_DAY = dt.timedelta(days=1)
+_DAY_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_CLOCK = re.compile(r"(\d{1,2})(?:[:.](\d\d)(?::(\d\d))?)?\s*(?:([ap])\.?m\.?)?")
+_NAMED_TIMES = {"noon": "12:00", "midnight": "00:00"}
+_DAYS_SEARCHED = 366
+# Real keys, but without daylight saving, which is rarely what was meant.
+_MISLEADING_ZONES = {"EST": "America/New_York", "MST": "America/Denver"}
+
+
+@dataclass(frozen=True, init=False)
+class TimeOfDay:
+    """
+    A deadline such as "09:00 in London on trading days".
+
+    :param time: ``"09:00"``, ``"9am"`` or a ``datetime.time``.
+    :param timezone: An IANA name or a ``tzinfo``. Default: the DAG's zone.
+    :param days_later: Business days to add.
+    :param business_days: Day names, such as ``"mon-fri"`` or ``["mon", "thu"]``. Default: every day.
+    :param holidays: Any container of dates that are not business days.
+    :param rollover: An unscheduled run triggered less than this long after the time belongs to that deadline,
+        not to the next.
+    """
+
+    time: dt.time
+    timezone: dt.tzinfo | None
+    days_later: int
+    business_days: frozenset[int]
+    holidays: Container[dt.date] = field(hash=False, repr=False)
+    rollover: dt.timedelta
+
+    def __init__(
+        self,
+        time: str | dt.time,
+        *,
+        timezone: str | dt.tzinfo | None = None,
+        days_later: int = 0,
+        business_days: str | Iterable[str] | None = None,
+        holidays: Container[dt.date] | None = None,
+        rollover: str | dt.timedelta = "12h",
+    ) -> None:
+        clock = _parse_time("time", time)
+        if clock.tzinfo and timezone is not None:
+            raise refusal("timezone", timezone, "is given twice, since the time has a zone", "Keep one of the two")
+        if isinstance(days_later, bool) or not isinstance(days_later, int) or not 0 <= days_later <= 366:
+            raise refusal("days_later", days_later, "is not a number of days", "Give a whole number from 0 to 366")
+        zone = clock.tzinfo or timezone
+        vars(self).update(
+            time=clock.replace(tzinfo=None, fold=0),
+            timezone=None if zone is None else _parse_zone(zone),
+            days_later=days_later,
+            business_days=_parse_days(business_days),
+            holidays=_parse_holidays(holidays),
+            rollover=parse_duration("rollover", rollover),
+        )
+
+    def __str__(self) -> str:
+        text = self.time.isoformat("seconds" if self.time.second else "minutes")
+        if self.timezone:
+            text += f" {self.timezone}"
+        return text + (f" +{self.days_later}d" if self.days_later else "")
+
+
+def in_zone(deadline: TimeOfDay, default: dt.tzinfo) -> TimeOfDay:
+    """Give a deadline that names no zone the DAG's."""
+    placed = copy.copy(deadline)
+    vars(placed)["timezone"] = deadline.timezone or _parse_zone(default)
+    return placed
+
+
+def due_at(deadline: TimeOfDay, start: dt.datetime, *, scheduled: bool) -> dt.datetime:
+    """Return the UTC instant at which a run that was meant to start at ``start`` is due."""
+    zone = deadline.timezone or dt.timezone.utc
+
+    def on(day: dt.date) -> dt.datetime:
+        # With fold=0, zoneinfo takes the first of a repeated time and moves a missing one forward by the gap.
+        return utc(dt.datetime.combine(day, deadline.time, zone))
+
+    start = utc(start)
+    day = start.astimezone(zone).date() - _DAY
+    while on(day) <= start:
+        day += _DAY
+    if not scheduled and start - on(day - _DAY) < deadline.rollover:
+        day -= _DAY
+    day = _business_day_from(deadline, day)
+    for _ in range(deadline.days_later):
+        day = _business_day_from(deadline, day + _DAY)
+    return on(day)
+
+
+def _business_day_from(deadline: TimeOfDay, first: dt.date) -> dt.date:
+    for offset in range(_DAYS_SEARCHED):
+        day = first + offset * _DAY
+        if day.weekday() in deadline.business_days and day not in deadline.holidays:
+            return day
+    problem = f"leaves no business day in the year from {first}"
+    raise refusal("holidays", deadline.holidays, problem, "Check holidays and business_days")
+
+
+def parse_deadline(value: object) -> TimeOfDay | dt.datetime:
+    """Read a fixed ``deadline=``, or what a template or a callable gave for one."""
+    if isinstance(value, TimeOfDay):
+        return value
+    instant = value
+    if isinstance(value, str) and re.match(r"\s*\d{4}-\d\d-\d\d", value):
+        try:
+            instant = pendulum.parse(value.strip().upper(), tz=None)
+        except ValueError:
+            raise refusal("deadline", value, "is not a date and time", 'Write "2026-01-31T09:00:00+00:00"') from None
+    if not isinstance(instant, dt.datetime):
+        return TimeOfDay(_parse_time("deadline", value))
+    if instant.utcoffset() is None:
+        raise refusal("deadline", value, "has no time zone", "Give an aware datetime, or end the text with +00:00")
+    return utc(instant)
+
+
+def _parse_time(argument: str, value: object) -> dt.time:
+    if isinstance(value, dt.time):
+        return value
+    text = value.strip().lower() if isinstance(value, str) else ""
+    match = _CLOCK.fullmatch(_NAMED_TIMES.get(text, text))
+    if match and (match[2] or match[4]):
+        hour, minute, second = (int(part or 0) for part in match.groups()[:3])
+        if minute < 60 and second < 60 and (1 <= hour <= 12 if match[4] else hour < 24):
+            return dt.time(hour % 12 + 12 * (match[4] == "p") if match[4] else hour, minute, second)
+    fix = 'Write "09:00", "9am" or TimeOfDay("09:00", timezone="Europe/London"); a duration goes in sla='
+    raise refusal(argument, value, "is not a time of day", fix)
+
+
+def _parse_zone(value: object) -> dt.tzinfo:
+    if isinstance(value, dt.tzinfo):
+        # pendulum and pytz settle repeated hours in their own ways, so only their names are kept.
+        key = getattr(value, "key", None) or getattr(value, "zone", None)
+        return ZoneInfo(key) if key else value
+    name = re.sub(r"\s*/\s*", "/", str(value).strip()).replace(" ", "_")
+    if meant := _MISLEADING_ZONES.get(name.upper()):
+        raise refusal("timezone", value, "ignores daylight saving", f"Name a place, such as {meant!r}")
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        known = sorted(available_timezones())
+    for key in known:
+        if key.lower() == name.lower():
+            return ZoneInfo(key)
+    cities = [key for key in known if key.lower().endswith(f"/{name.lower()}")]
+    suggestion = cities[0] if cities else nearest(name, known)
+    raise refusal("timezone", value, "is not a known time zone", f"Use an IANA name; the nearest is {suggestion!r}")
+
+
+def _parse_days(value: object) -> frozenset[int]:
+    if value is None:
+        return frozenset(range(7))
+    fix = 'Name the days, as in "mon-fri" or "mon, wed, fri"'
+
+    def number(name: str) -> int:
+        found = [index for index, day in enumerate(_DAY_NAMES) if len(name) >= 2 and day.startswith(name)]
+        if not found:
+            raise refusal("business_days", value, f"holds {name!r}, which is not the name of a day", fix)
+        return found[0]
+
+    text = ",".join(map(str, value)) if isinstance(value, Iterable) and not isinstance(value, str) else str(value)
+    text = re.sub(r"\s*[-\N{EN DASH}]\s*|\s+to\s+", "-", text.lower()).replace("weekdays", "mon-fri")
+    days: set[int] = set()
+    for span in re.findall(r"[^,;\s]+", text):
+        first, _, last = span.partition("-")
+        start, end = number(first), number(last or first)
+        days.update((start + step) % 7 for step in range((end - start) % 7 + 1))
+    if not days:
+        raise refusal("business_days", value, "leaves no business day", fix)
+    return frozenset(days)
+
+
+def _parse_holidays(value: object) -> Container[dt.date]:
+    fix = 'Give a container of dates, such as [date(2026, 12, 25)] or holidays.financial_holidays("NYSE")'
+
+    def as_date(item: object) -> dt.date:
+        # Text and datetimes never equal a date, so left as they are they would be ignored in silence.
+        try:
+            return item.date() if isinstance(item, dt.datetime) else dt.date.fromisoformat(str(item).strip())
+        except ValueError:
+            raise refusal("holidays", value, f"holds {item!r}, which is not a date", fix) from None
+
+    if value is None:
+        return frozenset()
+    if isinstance(value, (list, tuple, set, frozenset)) or type(value) is dict:
+        return frozenset(map(as_date, value))
+    if isinstance(value, (str, bytes)) or not isinstance(value, Container):
+        raise refusal("holidays", value, "is not a container of dates", fix)
+    return value

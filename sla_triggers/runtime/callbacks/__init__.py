@@ -1,0 +1,1 @@
+"""Calls the user's callbacks, on a worker or in the triggerer."""

@@ -1,0 +1,62 @@
+"""Runs ``TriggererCallback``s on the triggerer's event loop, where an uncaught error would stop every trigger."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any
+
+from asgiref.sync import sync_to_async
+
+from sla_triggers.adapters import config
+from sla_triggers.adapters.supervisor import allow_sync_sdk_calls, cancel_safely
+from sla_triggers.model.plan import Recipient
+from sla_triggers.runtime.callbacks.targets import call_target, import_target
+from sla_triggers.watch.messages import CannotRunInTriggerer
+
+# The event loop holds tasks only weakly.
+_running: set[asyncio.Task[Any]] = set()
+_imported: dict[str, Any] = {}
+
+
+async def find_target(path: str) -> Any:
+    """Raises ``CannotRunInTriggerer``. Importing takes long enough to need a thread, so watchers call this early."""
+    if path not in _imported:
+        importing = sync_to_async(import_target, thread_sensitive=False)(path)
+        try:
+            _imported[path] = await asyncio.wait_for(asyncio.shield(importing), max(config.callback_timeout(), 30))
+        except asyncio.TimeoutError:
+            raise CannotRunInTriggerer(f"importing {path} did not finish") from None
+    return _imported[path]
+
+
+async def attempt_in_triggerer(recipient: Recipient, context: Mapping[str, Any]) -> BaseException | None:
+    """Call a callback once, under the time limit, and return what went wrong."""
+    target = await find_target(str(recipient.path))
+    # Shielded, so that cancelling the watcher never cancels a request that the callback has in flight.
+    return await asyncio.shield(_start_task(_with_time_limit(_catching_all(target, recipient.kwargs, context))))
+
+
+def _start_task(coroutine: Any) -> asyncio.Task[BaseException | None]:
+    task = asyncio.create_task(coroutine)
+    _running.add(task)
+    task.add_done_callback(_running.discard)
+    return task
+
+
+async def _with_time_limit(call: Any) -> BaseException | None:
+    task, limit = _start_task(call), config.callback_timeout()
+    await asyncio.wait([task], timeout=limit)
+    if task.done():
+        return task.result()
+    await cancel_safely(task)
+    return TimeoutError(f"it did not return within {limit:g} s")
+
+
+async def _catching_all(target: Any, kwargs: Mapping[str, Any], context: Mapping[str, Any]) -> BaseException | None:
+    try:
+        await allow_sync_sdk_calls()
+        await call_target(target, kwargs, dict(context))
+    except BaseException as error:  # A SystemExit that left this task would stop the event loop.
+        return error
+    return None

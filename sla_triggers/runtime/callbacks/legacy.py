@@ -1,0 +1,102 @@
+"""The five arguments of Airflow 2's ``sla_miss_callback``, rebuilt from an alert."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import pendulum
+from airflow.utils.state import TaskInstanceState
+
+from sla_triggers.adapters.urls import base_url, ui_path
+from sla_triggers.model.alert import SlaAlert, TaskState
+from sla_triggers.model.callbacks import name_of
+from sla_triggers.model.snapshot import Run
+
+
+class LegacyCallback:
+    """Marks what was written as a ``sla_miss_callback``, so that it gets five arguments even if it could take one."""
+
+    def __init__(self, wrapped: Callable[..., Any]) -> None:
+        self.wrapped = wrapped
+        self.__name__ = name_of(wrapped)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.wrapped(*arguments)
+
+
+@dataclass(frozen=True)
+class SlaMiss:
+    """Stands in for a row of Airflow 2's ``sla_miss`` table."""
+
+    dag_id: str
+    task_id: str
+    execution_date: datetime
+    timestamp: datetime
+    description: str
+    email_sent: bool = False
+    notification_sent: bool = False
+
+    def __repr__(self) -> str:
+        return str((self.dag_id, self.task_id, self.execution_date.isoformat()))
+
+
+@dataclass(frozen=True)
+class BlockingTaskInstance:
+    """Stands in for Airflow 2's ORM task instance. The dates are None where Airflow does not tell them."""
+
+    dag_id: str
+    task_id: str
+    run_id: str
+    map_index: int
+    execution_date: datetime
+    state: str | None
+    start_date: datetime | None
+    end_date: datetime | None
+    log_url: str
+    task: Any
+
+    @property
+    def logical_date(self) -> datetime:
+        return self.execution_date
+
+    def __repr__(self) -> str:
+        index = f" map_index={self.map_index}" if self.map_index >= 0 else ""
+        return f"<TaskInstance: {self.dag_id}.{self.task_id} {self.run_id}{index} [{self.state}]>"
+
+
+def legacy_arguments(alert: SlaAlert, run: Run, context: Any) -> dict[str, Any]:
+    """Return the five arguments by name, in the order in which they are passed."""
+    dag = getattr(context.get("task"), "watched_dag", None) or context["dag"]
+    date = pendulum.instance(run.logical_date or run.scheduled_start)
+    slas = [
+        SlaMiss(alert.dag_id, task_id, date, pendulum.instance(alert.noticed_at), alert.summary)
+        for task_id in dict.fromkeys(task.task_id for task in alert.tasks)
+    ]
+
+    def stand_in(task: TaskState) -> BlockingTaskInstance:
+        return BlockingTaskInstance(
+            dag_id=alert.dag_id,
+            task_id=task.task_id,
+            run_id=alert.run_id,
+            map_index=task.map_index,
+            execution_date=date,
+            state=next((state for state in TaskInstanceState if state.value == task.state), task.state),
+            start_date=task.start_date and pendulum.instance(task.start_date),
+            end_date=task.end_date and pendulum.instance(task.end_date),
+            log_url=base_url() + ui_path(alert.dag_id, alert.run_id, task.task_id, task.map_index),
+            task=dag.task_dict.get(task.task_id),
+        )
+
+    # As in Airflow 2, a late task that is under way blocks too. Old callbacks index [0] unchecked, so never none.
+    under_way = [task for task in alert.tasks if task.state is not None]
+    blocking_tis = [stand_in(task) for task in dict.fromkeys([*alert.blocking, *under_way] or alert.tasks)]
+    return {
+        "dag": dag,
+        "task_list": "\n".join(sorted(f"{sla.task_id} on {date.isoformat()}" for sla in slas)),
+        "blocking_task_list": "\n".join(f"{ti.task_id} on {date.isoformat()}" for ti in blocking_tis),
+        "slas": slas,
+        "blocking_tis": blocking_tis,
+    }

@@ -1,0 +1,114 @@
+"""Runs callbacks in a worker's process, each apart from the others."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import copy
+import inspect
+import pkgutil
+import signal
+import threading
+import time
+from collections.abc import Awaitable, Iterator
+from types import FrameType
+from typing import Any
+
+from sla_triggers.adapters import config
+from sla_triggers.adapters.classes import BaseNotifier
+from sla_triggers.adapters.supervisor import is_mid_request
+from sla_triggers.model.alert import SlaAlert
+from sla_triggers.model.callbacks import Callback, TriggererCallback, accepts, is_notifier
+from sla_triggers.model.snapshot import Run
+from sla_triggers.runtime.callbacks.context import alert_context
+from sla_triggers.runtime.callbacks.legacy import LegacyCallback, legacy_arguments
+from sla_triggers.runtime.callbacks.targets import build_notifier, call_target, has_async_notify
+
+
+class _OutOfTime(BaseException):
+    """Not an Exception, so that a callback's own ``except Exception`` cannot swallow it."""
+
+
+def attempt_on_worker(callback: Callback, alert: SlaAlert, run: Run, task_context: Any) -> BaseException | None:
+    """Call a callback once, under the time limit, and return what went wrong."""
+    limit = config.callback_timeout()
+    try:
+        with _time_limit(limit):
+            call(callback, alert, run, task_context)
+    except _OutOfTime:
+        return TimeoutError(f"it did not return within {limit:g} s")
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        return error
+    return None
+
+
+def call(callback: Callback, alert: SlaAlert, run: Run, task_context: Any) -> None:
+    context = copy.copy(task_context)
+    context.update({key: value for key, value in alert_context(alert, run).items() if key not in context})
+    context["sla"] = alert
+    result = None
+    if isinstance(callback, TriggererCallback):
+        target: Any = pkgutil.resolve_name(callback.path) if isinstance(callback.target, str) else callback.target
+        # On a worker, a notifier's own `notify` is preferred to its `async_notify`.
+        if is_notifier(target) and (target.notify is not BaseNotifier.notify or not has_async_notify(target)):
+            _notify(build_notifier(target, callback.kwargs, context), context)
+        else:
+            result = call_target(target, callback.kwargs, context)
+    elif isinstance(callback, LegacyCallback) or not (is_notifier(callback) or accepts(callback, 1)):
+        old = callback.wrapped if isinstance(callback, LegacyCallback) else callback
+        arguments = legacy_arguments(alert, run, context)
+        if is_notifier(old):
+            context.update(arguments)
+            _notify(old, context)
+        else:
+            result = old(*arguments.values())
+    elif is_notifier(callback):
+        _notify(callback, context)
+    else:
+        result = callback(context)
+    if inspect.isawaitable(result):
+        asyncio.run(_awaited(result))
+
+
+async def _awaited(result: Awaitable[Any]) -> None:
+    await result
+
+
+def _notify(original: Any, context: Any) -> None:
+    # A notifier renders itself in place, and would send its first text again for every later alert.
+    notifier = copy.copy(original)
+    fields = {name: copy.deepcopy(getattr(original, name)) for name in original.template_fields}
+    vars(notifier).update(fields)
+    if type(notifier).__call__ is not BaseNotifier.__call__:
+        notifier(context)
+        return
+    # Not notifier(context): up to Airflow 3.0 that swallows errors, and a lost alert would count as delivered.
+    context.update(fields)
+    notifier.render_template_fields(context)
+    notifier.notify(context)
+
+
+@contextlib.contextmanager
+def _time_limit(seconds: float) -> Iterator[None]:
+    """Uses an alarm, as Airflow's ``execution_timeout`` does; the SDK is not safe to call from a second thread."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    armed = True
+
+    def interrupt(_signal: int, frame: FrameType | None) -> None:
+        if armed and not is_mid_request(frame):
+            signal.setitimer(signal.ITIMER_REAL, 1, 0.01)  # Again in a second, in case the callback catches it.
+            raise _OutOfTime
+
+    began = time.monotonic()
+    outer_handler = signal.signal(signal.SIGALRM, interrupt)
+    outer_delay, _ = signal.setitimer(signal.ITIMER_REAL, seconds, 0.01)
+    try:
+        yield
+    finally:
+        armed = False
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, outer_handler)
+        if outer_delay:
+            signal.setitimer(signal.ITIMER_REAL, max(outer_delay - (time.monotonic() - began), 0.01))

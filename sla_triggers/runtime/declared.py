@@ -1,0 +1,30 @@
+"""The parts of a watcher that exist only where its DAG file is parsed: templates, callables and callbacks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sla_triggers.judge.deadlines import Due, resolve
+from sla_triggers.model.callbacks import Callback
+from sla_triggers.model.plan import Plan
+from sla_triggers.model.sla import Sla, callbacks_of
+from sla_triggers.watch.messages import Deliver
+
+
+class DeclaredWatcher:
+    """:param task: The ``SlaWatchOperator``."""
+
+    def __init__(self, task: Any) -> None:
+        self.task = task
+        self.plan: Plan = task.plan
+        self.watched_dag = task.watched_dag or task.dag
+        self._slas: dict[str, Sla] = {sla.name: sla for sla in task.slas}
+
+    def resolve(self, name: str, context: Any) -> Due:
+        def render(template: str) -> Any:
+            return self.task.render_template(template, context, self.task.dag.get_template_env())
+
+        return resolve(self._slas[name], self.task.dag.timezone, render, context)
+
+    def callback(self, request: Deliver) -> Callback:
+        return callbacks_of(self._slas[request.sla_name], request.alert.event)[request.recipient.label]

@@ -1,0 +1,66 @@
+"""The two ways to drive a watch loop: one request at a time, or many at once on an event loop."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from datetime import datetime
+from typing import Any
+
+from sla_triggers.adapters import clock
+from sla_triggers.adapters.metrics import send_metric
+from sla_triggers.watch.loop import WatchLoop
+from sla_triggers.watch.messages import End, HandOff, Log, Metric, SleepUntil, Work
+
+
+def drive(loop: WatchLoop, perform: Callable[[Work], Any], log: Any) -> HandOff | End:
+    while True:
+        match request := loop.next_request(clock.now()):
+            case HandOff() | End():
+                return request
+            case Log() | Metric():
+                _emit(request, log)
+            case SleepUntil(moment):
+                time.sleep(seconds_until(moment) or 0)
+            case _:
+                try:
+                    result = perform(request)
+                except Exception as error:
+                    result = error
+                loop.receive(request, result, clock.now())
+
+
+async def drive_async(
+    loop: WatchLoop, begin: Callable[[Work], Awaitable[Any]], log: Any, *, send_metrics: bool = True
+) -> HandOff | End:
+    under_way: dict[asyncio.Future[Any], Work] = {}
+    try:
+        while True:
+            match request := loop.next_request(clock.now()):
+                case HandOff() | End():
+                    return request
+                case Log() | Metric():
+                    if send_metrics or isinstance(request, Log):
+                        _emit(request, log)
+                case SleepUntil(moment):
+                    futures = list(under_way) or [asyncio.Future()]
+                    await asyncio.wait(futures, timeout=seconds_until(moment), return_when=asyncio.FIRST_COMPLETED)
+                    for future in filter(asyncio.Future.done, futures):
+                        loop.receive(under_way.pop(future), future.exception() or future.result(), clock.now())
+                case _:
+                    under_way[asyncio.ensure_future(begin(request))] = request
+    finally:
+        for future in under_way:
+            future.cancel()
+
+
+def seconds_until(moment: datetime | None) -> float | None:
+    return None if moment is None else max((moment - clock.now()).total_seconds(), 0)
+
+
+def _emit(request: Log | Metric, log: Any) -> None:
+    if isinstance(request, Log):
+        log.log(request.level, "%s", request.text, exc_info=request.error)
+    else:
+        send_metric(request.name, request.dag_id, request.duration)

@@ -1,0 +1,177 @@
+"""
+The one route from all the watchers of a triggerer to Airflow.
+
+A triggerer serves one request at a time, for everyone's triggers, so the order matters: looks at a deadline go first,
+routine looks get a fixed share, and loading and saving records fills the rest. Looks at one DAG share a read.
+
+Requests are made by the poller's own task, which nobody cancels: on Airflow 3.0 and 3.1, cancelling a request in
+flight kills the triggerer.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import contextvars
+import math
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from asgiref.sync import sync_to_async
+
+from sla_triggers.adapters.states import state_reader
+from sla_triggers.adapters.states.base import StateReader
+from sla_triggers.adapters.states.snapshots import take_snapshots
+from sla_triggers.model.snapshot import Snapshot
+from sla_triggers.watch.messages import Read
+
+T = TypeVar("T")
+
+#: Routine looks take at most this share of the time, and this many reads a second: under a quarter of a triggerer.
+ROUTINE_SHARE = 0.2
+ROUTINE_READS_PER_SECOND = 8
+#: No other request begins this close to a deadline, unless it has already waited for ``_LONGEST_WAIT``.
+_DEADLINE_MARGIN = 0.15
+_LONGEST_WAIT = 5.0
+#: The wall clock can jump, so it is read again at least this often.
+_LONGEST_SLEEP = 30.0
+
+
+@dataclass(eq=False)
+class _Look:
+    request: Read
+    routine_at: float
+    deadline: float
+    answer: asyncio.Future[Snapshot]
+
+
+class _Job(NamedTuple):
+    call: Callable[[], Any]
+    queued_at: float
+    answer: asyncio.Future[Any]
+
+
+class Poller:
+    def __init__(self, reader: StateReader) -> None:
+        self.reader = reader
+        self._looks: list[_Look] = []
+        self._loads: deque[_Job] = deque()
+        self._saves: deque[_Job] = deque()
+        self._routine_allowed_at = 0.0
+        self._new_request = asyncio.Event()
+        self.loop = asyncio.get_running_loop()
+        # Its own thread, because asgiref's default one is shared with every other trigger's blocking calls.
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="sla-poller")
+        # An empty context, or all that it logs would land in the log of the watcher that came first.
+        self._task = contextvars.Context().run(self.loop.create_task, self._serve())
+
+    def look(self, request: Read) -> asyncio.Future[Snapshot]:
+        """The answer can come early, with another watcher's. Cancelling the future is safe."""
+        deadline = request.deadline.timestamp() if request.deadline else math.inf
+        look = _Look(request, time.time() + request.after.total_seconds(), deadline, self.loop.create_future())
+        self._looks.append(look)
+        self._new_request.set()
+        return look.answer
+
+    def load(self, call: Callable[[], T]) -> asyncio.Future[T]:
+        """Make a blocking call that a watcher cannot begin without."""
+        return self._queue(self._loads, call)
+
+    def save(self, call: Callable[[], T]) -> asyncio.Future[T]:
+        """Make a blocking call that can wait for all the others."""
+        return self._queue(self._saves, call)
+
+    def _queue(self, jobs: deque[_Job], call: Callable[[], T]) -> asyncio.Future[T]:
+        jobs.append(_Job(call, time.time(), self.loop.create_future()))
+        self._new_request.set()
+        return jobs[-1].answer
+
+    async def _serve(self) -> None:
+        while True:
+            self._new_request.clear()
+            self._looks = [look for look in self._looks if not look.answer.done()]
+            turn = self._next_turn(time.time())
+            if isinstance(turn, float):
+                with contextlib.suppress(asyncio.TimeoutError):
+                    await asyncio.wait_for(self._new_request.wait(), turn)
+            else:
+                await turn
+
+    def _next_turn(self, now: float) -> Awaitable[None] | float:
+        """Return what to do now, or how long there is nothing to do."""
+        urgent = min(self._looks, key=lambda look: look.deadline, default=None)
+        deadline = urgent.deadline if urgent else math.inf
+        if urgent and deadline <= now:
+            return self._read([look for look in self._same_dag(urgent) if look.deadline <= now], routine=False)
+
+        def may_begin(ready_at: float) -> bool:
+            return ready_at <= now and (deadline - now > _DEADLINE_MARGIN or now - ready_at > _LONGEST_WAIT)
+
+        routine = min(self._looks, key=lambda look: look.routine_at, default=None)
+        routine_at = max(routine.routine_at, self._routine_allowed_at) if routine else math.inf
+        if routine and may_begin(routine_at):
+            return self._read(self._same_dag(routine), routine=True)
+        for jobs in (self._loads, self._saves):
+            if jobs and may_begin(jobs[0].queued_at):
+                return self._run(jobs.popleft())
+        return min(deadline - now, routine_at - now if routine_at > now else math.inf, _LONGEST_SLEEP)
+
+    def _same_dag(self, first: _Look) -> list[_Look]:
+        return [look for look in self._looks if look.request.dag_id == first.request.dag_id]
+
+    async def _read(self, looks: list[_Look], *, routine: bool) -> None:
+        began = time.time()
+        # A routine read may end up being sent after a close deadline, and its alert then needs the ancestors too.
+        wanted = {
+            look.request.all_tasks if look.deadline <= began + 1 else look.request.routine_tasks for look in looks
+        }
+        try:
+            snapshots = await self._offload(take_snapshots)(
+                self.reader,
+                looks[0].request.dag_id,
+                {look.request.run_id for look in looks},
+                frozenset().union(*wanted),
+                run_states=any(look.request.with_run_state for look in looks),
+            )
+        except Exception as error:
+            for look in looks:
+                if not look.answer.done():
+                    look.answer.set_exception(error)
+        else:
+            for look in looks:
+                if not look.answer.done():
+                    look.answer.set_result(snapshots[look.request.run_id])
+        if routine:
+            cost = time.time() - began
+            self._routine_allowed_at = began + max(min(cost / ROUTINE_SHARE, cost + 15), 1 / ROUTINE_READS_PER_SECOND)
+        # Let the watchers judge, and their callbacks begin, before the next request takes the supervisor.
+        await asyncio.sleep(0)
+
+    async def _run(self, job: _Job) -> None:
+        """Runs even if its watcher was cancelled meanwhile: a lost save could mean a repeated alert."""
+        try:
+            result = await self._offload(job.call)()
+        except Exception as error:
+            if not job.answer.done():
+                job.answer.set_exception(error)
+        else:
+            if not job.answer.done():
+                job.answer.set_result(result)
+
+    def _offload(self, call: Callable[..., T]) -> Callable[..., Awaitable[T]]:
+        # Not asyncio.to_thread: on 3.0 and 3.1 the SDK finds its way back to this loop only through asgiref.
+        return sync_to_async(call, thread_sensitive=False, executor=self._thread)
+
+
+_shared: Poller | None = None
+
+
+def shared_poller() -> Poller:
+    global _shared
+    if _shared is None or _shared.loop is not asyncio.get_running_loop():
+        _shared = Poller(state_reader())
+    return _shared

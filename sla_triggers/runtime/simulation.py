@@ -1,0 +1,72 @@
+"""Drives a watcher through a timeline, on a clock that jumps from one change to the next."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from sla_triggers.model.alert import SlaAlert
+from sla_triggers.model.choices import Place
+from sla_triggers.model.snapshot import NO_RUN, Instance, Run, Snapshot
+from sla_triggers.runtime.callbacks.on_worker import call
+from sla_triggers.runtime.declared import DeclaredWatcher
+from sla_triggers.runtime.timeline import Span
+from sla_triggers.watch.loop import WatchLoop
+from sla_triggers.watch.messages import (
+    Deliver,
+    End,
+    HandOff,
+    Load,
+    Loaded,
+    Log,
+    Metric,
+    Read,
+    ResolveDeadline,
+    SleepUntil,
+    Start,
+    StartReason,
+)
+
+
+def play(
+    watcher: DeclaredWatcher, run: Run, spans: Sequence[Span] | None, context: Any, *, deliver: bool
+) -> list[SlaAlert]:
+    """:param spans: None if the watched run never exists."""
+    loop = WatchLoop(watcher.plan, Start(Place.WORKER, StartReason.NEW, stays=True))
+    changes = sorted({moment for span in spans or () for moment in (span.start, span.end) if moment})
+    now = run.started_at
+    while not isinstance(request := loop.next_request(now), (End, HandOff)):
+        result: Any = None
+        match request:
+            case Log() | Metric() | SleepUntil():
+                continue
+            case Load():
+                result = Loaded(run, None)
+            case ResolveDeadline(name):
+                try:
+                    result = watcher.resolve(name, context)
+                except Exception as error:
+                    result = error
+            case Read():
+                if request.after:
+                    moments = [*changes[bisect.bisect_right(changes, now) :][:1], *filter(None, [request.deadline])]
+                    if not moments:
+                        break
+                    now = min(moments)
+                result = _snapshot(spans, now)
+            case Deliver(alert) if deliver:
+                call(watcher.callback(request), alert, run, context)
+        loop.receive(request, result, now)
+    assert loop.record is not None
+    if loop.record.errors:
+        raise ValueError(" ".join(loop.record.errors))
+    return loop.record.alerts
+
+
+def _snapshot(spans: Sequence[Span] | None, now: datetime) -> Snapshot:
+    tasks: dict[str, list[Instance]] = {}
+    for span in spans or ():
+        tasks.setdefault(span.task_id, []).append(span.at(now))
+    return Snapshot(now, now, tasks, NO_RUN if spans is None else None)

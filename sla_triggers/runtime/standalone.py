@@ -1,0 +1,53 @@
+"""Drives ``SlaDeadlineTrigger`` in someone else's operator: one SLA, with no stored record and no callbacks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta, timezone
+from typing import Any
+
+from sla_triggers.adapters.secrets import redact
+from sla_triggers.formats.events import dump_outcome
+from sla_triggers.model.choices import Place
+from sla_triggers.model.names import some_of
+from sla_triggers.model.plan import Options, Plan, Rule
+from sla_triggers.model.snapshot import Instance, Run, Snapshot
+from sla_triggers.runtime.driving import drive_async
+from sla_triggers.runtime.poller import shared_poller
+from sla_triggers.watch.loop import WatchLoop
+from sla_triggers.watch.messages import Load, Loaded, Read, Start, StartReason, Work
+
+_NAME = "deadline"
+#: The run's start is not known here, so it is never evidence of a miss.
+_LONG_AGO = datetime.min.replace(tzinfo=timezone.utc)
+
+
+class StandaloneDriver:
+    def __init__(self, dag_id: str, run_id: str, task_ids: Sequence[str], deadline: datetime) -> None:
+        self._tasks = frozenset(task_ids)
+        rule = Rule(_NAME, tuple(sorted(self._tasks)), self._tasks, within=deadline - _LONG_AGO)
+        # The event is due at the miss, so there is no waiting for a recovery.
+        self._plan = Plan((rule,), upstream={}, options=Options(recovery_timeout=timedelta(0)))
+        self._run = Run(dag_id, run_id, "", "manual", _LONG_AGO, _LONG_AGO)
+        self._snapshot: Snapshot | None = None
+
+    async def run(self, log: Any) -> dict[str, Any]:
+        """Return the event's payload."""
+        loop = WatchLoop(self._plan, Start(Place.TRIGGERER, StartReason.DEFERRED), redact)
+        await drive_async(loop, self._perform, log, send_metrics=False)
+        record, snapshot = loop.record, self._snapshot
+        assert record and snapshot
+        if absent := sorted(self._tasks - snapshot.tasks.keys()):
+            log.warning("Run %s of %s has no task %s.", self._run.run_id, self._run.dag_id, some_of(absent))
+        late = record.alerts[0].tasks if record.alerts else ()
+        return dump_outcome(record.progress[_NAME].worst, snapshot.received_at, late, absent)
+
+    async def _perform(self, request: Work) -> Loaded | Snapshot | None:
+        if isinstance(request, Load):
+            return Loaded(self._run, None)
+        if not isinstance(request, Read):
+            return None
+        snapshot = self._snapshot = await shared_poller().look(request)
+        # Nothing has checked these ids, so a task that is not there counts as not started, never as removed.
+        return replace(snapshot, tasks={one: snapshot.tasks.get(one) or [Instance(one)] for one in self._tasks})

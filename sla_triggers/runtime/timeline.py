@@ -1,0 +1,72 @@
+"""The timeline of a simulated run: when each task instance starts and ends."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from sla_triggers.model.durations import parse_duration, utc
+from sla_triggers.model.errors import nearest, refusal
+from sla_triggers.model.sla import Sla
+from sla_triggers.model.snapshot import ENDED, Instance
+
+
+class Span(NamedTuple):
+    task_id: str
+    map_index: int
+    start: datetime | None
+    end: datetime | None
+    final_state: str
+
+    def at(self, now: datetime) -> Instance:
+        if self.end and self.end <= now:
+            return Instance(self.task_id, self.map_index, self.final_state, self.start, self.end, start_is_first=True)
+        if self.start and self.start <= now:
+            return Instance(self.task_id, self.map_index, "running", self.start, start_is_first=True)
+        return Instance(self.task_id, self.map_index)
+
+
+def parse_timeline(timeline: Mapping[Any, Any], dag: Any, run_start: datetime) -> list[Span]:
+    given = {target.node_id: times for task, times in timeline.items() for target in Sla(watch=task).watch}
+    for task_id in given.keys() - dag.task_dict.keys():
+        fix = f"The nearest is {nearest(task_id, dag.task_dict)!r}"
+        raise refusal("timeline", task_id, f"is not a task of DAG {dag.dag_id!r}", fix)
+    spans = []
+    for task_id in dag.task_dict:
+        times = given.get(task_id, (None, None))
+        if times == []:  # An empty expansion.
+            spans.append(Span(task_id, -1, None, run_start, "skipped"))
+        elif isinstance(times, list) and isinstance(times[0], (list, tuple)):
+            spans += (_span(task_id, index, one, run_start) for index, one in enumerate(times))
+        else:
+            spans.append(_span(task_id, -1, times, run_start))
+    return spans
+
+
+def _span(task_id: str, map_index: int, times: Any, run_start: datetime) -> Span:
+    argument = f"timeline[{task_id!r}]"
+    if not isinstance(times, (list, tuple)) or len(times) not in (2, 3):
+        raise refusal(argument, times, "is not a span", "Give (start, end) or (start, end, state)")
+    start, end = (_moment(argument, time, run_start) for time in times[:2])
+    state = str(times[2]).strip().lower() if len(times) == 3 else "success"
+    if state not in ENDED:
+        raise refusal(argument, times, "does not end in a final state", "Use one of " + ", ".join(sorted(ENDED)))
+    if start and end and end < start:
+        raise refusal(argument, times, "ends before it starts", "Count both times from the run's start")
+    return Span(task_id, map_index, start or end, end, state)
+
+
+def _moment(argument: str, time: Any, run_start: datetime) -> datetime | None:
+    if time is None or isinstance(time, datetime):
+        return time and aware(argument, time)
+    if isinstance(time, str):
+        return run_start if re.fullmatch(r"\s*0+\s*[a-zA-Z]*\s*", time) else run_start + parse_duration(argument, time)
+    return run_start + (time if isinstance(time, timedelta) else timedelta(seconds=time))
+
+
+def aware(argument: str, moment: datetime) -> datetime:
+    if moment.utcoffset() is None:
+        raise refusal(argument, moment, "has no time zone", "Give an aware datetime")
+    return utc(moment)

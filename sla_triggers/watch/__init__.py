@@ -1,0 +1,1 @@
+"""The watch loop, which decides what a watcher does next wherever it runs."""

@@ -1,0 +1,179 @@
+"""Changes to a watcher's record, each with its line in the task log and its metric."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import datetime, timedelta
+from logging import ERROR, INFO, WARNING
+
+from sla_triggers.formats.record import StoredRecord
+from sla_triggers.judge.verdict import Verdict
+from sla_triggers.model.choices import DeliveryStatus, Event, Outcome, Reason
+from sla_triggers.model.durations import format_duration, format_instant
+from sla_triggers.model.errors import describe_error
+from sla_triggers.model.names import some_of
+from sla_triggers.model.plan import Plan
+from sla_triggers.model.progress import Case
+from sla_triggers.model.record import Delivery, Record
+from sla_triggers.watch.messages import Log, Metric, Save, Start, StartReason
+
+#: A miss noticed later than this after its deadline says why.
+_PROMPT = timedelta(seconds=20)
+_MOST_LISTED = 50
+
+
+class Journal:
+    def __init__(
+        self,
+        plan: Plan,
+        record: Record,
+        start: Start,
+        request: Callable[[Log | Metric], None],
+        redact: Callable[[str], str],
+    ) -> None:
+        self.record = record
+        #: The record has changes that are worth a save.
+        self.unsaved = False
+        self._plan, self._start, self._request, self._redact = plan, start, request, redact
+
+    def begin(self, *, is_new: bool) -> None:
+        start = self._start
+        self.unsaved = is_new or start.on_worker
+        if is_new:
+            self._log(INFO, f"The watcher started {_where(start)}.")
+            self._describe()
+            for sla in self.record.progress.values():
+                if sla.closed:
+                    self._count(f"outcome.{sla.worst.outcome}")
+            for _ in self.record.errors:
+                self._count("error")
+        elif not start.on_worker:  # Airflow 3 overwrites the log of a task's earlier trigger, so say it all again.
+            began = "on a worker" if self._plan.options.starts_on_worker else "here"
+            self._log(INFO, f"Watching from the triggerer. The watcher first ran {began}; so far:")
+            self._describe()
+            for alert in self.record.alerts[:_MOST_LISTED]:
+                results = [f"{one.callback} {one.status}" for one in self.record.deliveries if one.alert is alert]
+                self._log(INFO, f"{alert.summary} Callbacks: {', '.join(results) or 'none'}.")
+        if start.reason == StartReason.TIMED_OUT:
+            self.warn("No triggerer was running this watcher, so its alerts can be late. Start `airflow triggerer`.")
+        elif start.reason == StartReason.TRIGGER_FAILED:
+            self.warn(f"The trigger failed, so the watcher looks from a worker every few minutes. {start.detail}")
+
+    def apply(self, verdict: Verdict, delay_cause: str) -> None:
+        before, self.record.progress = self.record.progress, dict(verdict.progress)
+        for alert in verdict.alerts:
+            if alert.event == Event.MISS and alert.noticed_at - alert.deadline > _PROMPT and not self._start.stays:
+                alert = replace(alert, summary=f"{alert.summary[:-1]}; this alert is late because {delay_cause}.")
+            self.record.add_alert(self._plan, alert)
+            self._log(INFO if alert.event == Event.RECOVERY else WARNING, alert.summary)
+        for name, sla in verdict.progress.items():
+            if sla != before[name]:
+                self.unsaved = True
+                if before[name].worst.outcome == Outcome.PENDING != sla.worst.outcome:
+                    self._decided(name, sla.worst)
+
+    def warn(self, text: str) -> None:
+        if text not in self.record.warnings:
+            self._log(WARNING, text)
+            self.record.add_warning(text)
+            self.unsaved = True
+
+    def warn_once(self, text: str, error: BaseException) -> None:
+        """For a fault that repeats, perhaps with another error each time."""
+        if not any(warning.startswith(text) for warning in self.record.warnings):
+            self.warn(f"{text} {describe_error(error, self._redact)}")
+
+    def abandon(self, error: Exception) -> None:
+        text = describe_error(error, self._redact)
+        self._log(ERROR, f"The watcher cannot go on: {text}", error)
+        self.record.abandon(text)
+        self._count("error")
+        self.unsaved = True
+
+    def runs_on_worker(self, label: str, why: str) -> None:
+        self.warn(f"TriggererCallback {label} runs on a worker instead, because {why}.")
+        self.unsaved = True
+
+    def delivered(self, delivery: Delivery, now: datetime) -> None:
+        alert = delivery.alert
+        delivery.status, delivery.delivered_at, delivery.error = DeliveryStatus.DELIVERED, now, None
+        self.unsaved = True
+        self._log(INFO, f"Delivered {delivery}, from the {delivery.place} (alert_id {alert.alert_id}).")
+        self._count("delivery.succeeded")
+        if alert.event == Event.MISS:
+            # A failure is reported before its deadline, so its lag counts from when it was seen.
+            due = min(alert.deadline, alert.noticed_at) if alert.reason == Reason.FAILED else alert.deadline
+            self._request(Metric("alert_lag", alert.dag_id, now - due))
+
+    def attempt_failed(self, delivery: Delivery, error: BaseException) -> None:
+        delivery.error = describe_error(error, self._redact)
+        self.unsaved = True
+        self._log(WARNING, f"Attempt {delivery.attempts} to deliver {delivery} failed: {delivery.error}", error)
+        self._count("delivery.attempt_failed")
+
+    def give_up(self, delivery: Delivery, error: str | None = None) -> None:
+        delivery.status, delivery.error = DeliveryStatus.FAILED, error or delivery.error
+        self.unsaved = True
+        self._log(ERROR, delivery.why_undelivered)
+        self._count("delivery.failed")
+
+    def end(self) -> None:
+        self.record.ended = self.unsaved = True
+        state, why = self.record.final_state(self._plan.options)
+        self._log(INFO, f"The watcher ends as {state}. {why}")
+
+    def save(self) -> Save:
+        self.unsaved = False
+        return Save(StoredRecord.of(self.record))
+
+    def save_failed(self, error: BaseException) -> None:
+        # Only its type: a database's error can quote the whole record.
+        self.warn(f"The record could not be saved; trying until it can. {type(error).__name__}")
+        self.unsaved = True
+
+    def _describe(self) -> None:
+        for rule in self._plan.rules[:_MOST_LISTED]:
+            sla = self.record.progress[rule.name]
+            case = sla.worst
+            due = f"by {format_instant(case.deadline)}" if case.deadline else None
+            if due := f"within {format_duration(sla.limit)} of starting" if sla.limit else due:
+                told = some_of([one.label for one in rule.recipients.get(Event.MISS, ())]) or "the record only"
+                promise = f"{some_of(rule.tasks)} must have {rule.until} {due}"
+                self._log(INFO, f'SLA "{rule.name}": {promise}. A miss goes to {told}.')
+            if case.outcome != Outcome.PENDING:
+                self._log(INFO, f'SLA "{rule.name}": {_in_words(case)}.')
+        if (unlisted := len(self._plan.rules) - _MOST_LISTED) > 0:
+            self._log(INFO, f"The deadlines of {unlisted} more SLAs are in the XCom sla_report.")
+        for text in self.record.warnings:
+            self._log(WARNING, text)
+        for text in self.record.errors:
+            self._log(ERROR, text)
+
+    def _decided(self, name: str, case: Case) -> None:
+        self._count(f"outcome.{case.outcome}")
+        if case.outcome == Outcome.UNKNOWN:
+            self.warn(f'SLA "{name}": unknown, since {case.reason}.')
+        else:
+            self._log(INFO, f'SLA "{name}": {_in_words(case)}.')
+
+    def _log(self, level: int, text: str, error: BaseException | None = None) -> None:
+        self._request(Log(level, text, error))
+
+    def _count(self, metric: str) -> None:
+        if self._start.reason != StartReason.LOCAL_TEST:
+            self._request(Metric(metric, self.record.watched_dag_id))
+
+
+def _where(start: Start) -> str:
+    if start.reason == StartReason.LOCAL_TEST:
+        return "in a local test, so it neither waits nor alerts"
+    if not start.on_worker:
+        return "in the triggerer, with no worker"
+    return f"on a worker, because {(start.reason == StartReason.NEW and start.detail) or start.reason.value}"
+
+
+def _in_words(case: Case) -> str:
+    if case.outcome == Outcome.MET and case.finish:
+        return f"met, with {format_duration(case.finish.margin)} to spare"
+    return f"{case.outcome} ({case.reason})" if case.reason else str(case.outcome)

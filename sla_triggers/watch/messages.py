@@ -1,0 +1,164 @@
+"""What the watch loop is told, and what it asks for. Each request's docstring names its result."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from enum import Enum
+from typing import TypeAlias
+
+from sla_triggers.formats.record import StoredRecord
+from sla_triggers.model.alert import SlaAlert
+from sla_triggers.model.choices import FinalState, Place
+from sla_triggers.model.plan import Recipient
+from sla_triggers.model.record import Record
+from sla_triggers.model.snapshot import Run, Snapshot
+
+
+class StartReason(Enum):
+    """Why a loop begins. The value says why a miss that it finds at its first look is reported late."""
+
+    NEW = "the watcher could not start until now"
+    DEFERRED = "no triggerer was running the watcher at the deadline"
+    HANDED_OFF = "nothing was watching at the deadline"
+    TIMED_OUT = "no triggerer was running the watcher"
+    TRIGGER_FAILED = "the watcher's trigger failed"
+    TRIGGER_FAILED_EARLIER = "the watcher's trigger had failed"
+    LOCAL_TEST = "this is a local test"
+
+
+@dataclass(frozen=True)
+class Start:
+    place: Place
+    reason: StartReason
+    #: Why a new watcher starts on a worker, or the error of a trigger that failed.
+    detail: str | None = None
+    #: When the watcher left a worker, and when the scheduler will give up on its trigger.
+    deferred_at: datetime | None = None
+    timeout_at: datetime | None = None
+    #: Stay on the worker between looks. Only a simulation may, since it holds no slot.
+    stays: bool = False
+
+    @property
+    def on_worker(self) -> bool:
+        return self.place == Place.WORKER
+
+
+@dataclass(frozen=True)
+class Loaded:
+    run: Run
+    stored: Record | None
+    #: Whether ``ReadTimes`` can add anything to a snapshot.
+    can_get_times: bool = False
+
+
+class CannotRunInTriggerer(Exception):
+    """Its text says why a ``TriggererCallback`` has to run on a worker."""
+
+
+@dataclass(frozen=True)
+class Load:
+    """Fetch the run's facts and its stored record. Result: ``Loaded``."""
+
+
+@dataclass(frozen=True)
+class ResolveDeadline:
+    """Render an SLA's template or call its callable. Result: ``Due``."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Read:
+    """Read task states in about ``after``, or at ``deadline`` if that is sooner. Result: ``Snapshot``."""
+
+    dag_id: str
+    run_id: str
+    routine_tasks: frozenset[str]
+    #: To be read instead at the deadline.
+    all_tasks: frozenset[str]
+    with_run_state: bool = False
+    after: timedelta = timedelta(0)
+    deadline: datetime | None = None
+
+
+@dataclass(frozen=True)
+class ReadTimes:
+    """Add these tasks' exact times to a snapshot. Only on a worker. Result: ``Snapshot``."""
+
+    dag_id: str
+    run: Run
+    snapshot: Snapshot
+    task_ids: frozenset[str]
+
+
+@dataclass(frozen=True)
+class ImportCallback:
+    """Import a ``TriggererCallback`` now, so that its alert does not wait for that. Result: None."""
+
+    recipient: Recipient
+
+
+@dataclass(frozen=True)
+class Deliver:
+    """Call one callback once, under the time limit. Result: None."""
+
+    alert: SlaAlert
+    run: Run
+    #: The SLA that has the callback.
+    sla_name: str
+    recipient: Recipient
+
+
+@dataclass(frozen=True)
+class Save:
+    """Result: None."""
+
+    record: StoredRecord
+
+
+@dataclass(frozen=True)
+class Log:
+    """No result."""
+
+    level: int
+    text: str
+    error: BaseException | None = None
+
+
+@dataclass(frozen=True)
+class Metric:
+    """Count an event or, with a duration, time it. No result."""
+
+    name: str
+    dag_id: str
+    duration: timedelta | None = None
+
+
+@dataclass(frozen=True)
+class SleepUntil:
+    """Wait for this moment, or for the result of an earlier request if that comes first. No result."""
+
+    moment: datetime | None
+
+
+@dataclass(frozen=True)
+class HandOff:
+    """Go on somewhere else, with a new loop: from a worker by deferring, from the triggerer by yielding an event."""
+
+    to: Place
+    #: When deferring: the trigger's moment, and how long the scheduler is to wait for its event.
+    moment: datetime | None = None
+    timeout: timedelta | None = None
+    #: When deferring: use Airflow's own ``DateTimeTrigger``, and come back to a worker at ``moment``.
+    only_wait: bool = False
+
+
+@dataclass(frozen=True)
+class End:
+    state: FinalState
+    why: str
+
+
+Work: TypeAlias = Load | ResolveDeadline | Read | ReadTimes | ImportCallback | Deliver | Save
+Request: TypeAlias = Work | Log | Metric | SleepUntil | HandOff | End

@@ -1,0 +1,59 @@
+"""What the store keeps where. The end-to-end tests run it on Airflow's own XComs and Variables."""
+
+import pytest
+
+from sla_triggers import Sla
+from sla_triggers.adapters.record_store import RecordStore
+from sla_triggers.adapters.states.base import WatcherKey
+from sla_triggers.formats.record import StoredRecord, dump_record
+from sla_triggers.model.choices import DeliveryStatus
+from tests.judge.helpers import Watch, a_run
+from tests.simulation.platform import Storage
+
+KEY = WatcherKey("sales", "r1", "sla")
+
+
+def store(storage, keep_spare=True):
+    return RecordStore(storage, KEY, storage, keep_spare=keep_spare)
+
+
+def missed():
+    watch = Watch(Sla("10s", on_sla_miss_callback=print))
+    watch.look(10, a="running")
+    return watch.record
+
+
+def test_a_saved_record_loads_whole_and_sets_the_flag():
+    storage, record = Storage(), missed()
+    assert store(storage).load() is None
+    store(storage).save(StoredRecord.of(record))
+    assert (dump_record(store(storage).load()), storage.get_xcom(KEY, "sla_missed")) == (dump_record(record), True)
+
+
+@pytest.mark.parametrize(
+    ("keep_spare", "is_retry", "found"), [(True, True, True), (True, False, False), (False, True, False)]
+)
+def test_a_pending_alert_outlives_the_xcoms(keep_spare, is_retry, found):
+    storage = Storage()
+    store(storage, keep_spare).save(StoredRecord.of(missed()))
+    storage.xcoms.clear()
+    assert bool(store(storage, keep_spare).load(is_retry=is_retry)) == found
+
+
+def test_the_spare_has_its_released_key_and_goes_once_the_alert_is_delivered():
+    storage = Storage()
+    store(storage).save(StoredRecord.of(missed()))
+    assert list(storage.variables) == ["sla_triggers.undelivered.ce310253a3700df868789bb9"]
+    later = store(storage)
+    record = later.load()
+    record.deliveries[0].status = DeliveryStatus.DELIVERED
+    later.save(StoredRecord.of(record))
+    assert storage.variables == {}
+
+
+def test_the_flag_of_an_earlier_start_of_the_run_is_taken_back():
+    storage = Storage()
+    store(storage).save(StoredRecord.of(missed()))
+    again = store(storage)
+    again.save(StoredRecord.of(Watch("10s", run=a_run(start=100), stored=again.load()).record))
+    assert storage.get_xcom(KEY, "sla_missed") is None

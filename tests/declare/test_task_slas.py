@@ -1,0 +1,115 @@
+import functools
+import warnings
+from datetime import timedelta
+
+import pytest
+from airflow.providers.smtp.notifications.smtp import SmtpNotifier
+
+from sla_triggers import add_sla_watcher
+from sla_triggers.adapters.classes import BaseNotifier
+from sla_triggers.adapters.dags import declared_sla
+from sla_triggers.adapters.version import AIRFLOW_3
+from sla_triggers.testing import simulate
+from tests.declare.helpers import Step, TaskGroup, new_dag, serialised, task
+
+HOUR = timedelta(hours=1)
+
+
+def watched(dag, **keywords):
+    return {rule.name: set(rule.tasks) for rule in add_sla_watcher(dag, **keywords).plan.rules}
+
+
+def test_sla_is_found_wherever_it_was_given():
+    with new_dag(default_args={"sla": HOUR}) as dag:
+        Step(task_id="from_dag")
+        Step(task_id="own", sla=2 * HOUR)
+        Step(task_id="opted_out", sla=None)
+        task(task_id="decorated", sla=2 * HOUR)(lambda: None)()
+        with TaskGroup("group", default_args={"sla": 3 * HOUR}):
+            Step(task_id="from_group")
+    assert watched(dag) == {
+        "tasks within 1h of scheduled start": {"from_dag"},
+        "tasks within 2h of scheduled start": {"own", "decorated"},
+        "tasks within 3h of scheduled start": {"group.from_group"},
+    }
+    assert not any(getattr(one, "sla", None) for one in dag.tasks)  # So Airflow 2's checker has nothing to check.
+    assert serialised(dag)
+
+
+@pytest.mark.skipif(not AIRFLOW_3, reason="Airflow 2 itself refuses sla= on a mapped task")
+def test_sla_is_found_on_mapped_tasks():
+    with new_dag(default_args={"sla": HOUR}) as dag:
+        Step.partial(task_id="inherited").expand(item=[1])
+        Step.partial(task_id="opted_out", sla=None).expand(item=[1])
+        Step.partial(task_id="own", sla=2 * HOUR).expand(item=[1])
+        task(task_id="decorated", sla=2 * HOUR)(lambda item: None).expand(item=[1])
+    assert list(watched(dag).values()) == [{"inherited"}, {"own", "decorated"}]
+
+
+def test_two_hundred_tasks_get_one_watcher_once():  # 15596
+    with new_dag(default_args={"sla": HOUR}) as dag:
+        for index in range(200):
+            Step(task_id=f"t{index}")
+    assert add_sla_watcher(dag) is add_sla_watcher(dag)
+    assert (len(dag.tasks), len(dag.get_task("sla_watcher").slas)) == (201, 1)
+
+
+def test_a_dag_with_no_sla_is_left_alone():
+    with new_dag() as dag:
+        Step(task_id="load")
+    assert (add_sla_watcher(dag), dag.task_ids) == (None, ["load"])
+
+
+@pytest.mark.parametrize(
+    "keywords", [{"on_sla_miss_callback": "page"}, {"poke_interval": "often"}, {"task_id": "load"}]
+)
+def test_a_refusal_leaves_the_dag_as_it_was(keywords):
+    with new_dag() as dag:
+        load = Step(task_id="load", sla=HOUR)
+    with pytest.raises(ValueError, match=f"{next(iter(keywords))}="):
+        add_sla_watcher(dag, **keywords)
+    assert (dag.task_ids, declared_sla(load)) == (["load"], HOUR)
+
+
+def test_a_factory_that_was_not_called_is_refused():
+    with pytest.raises(ValueError, match="for a @dag function, call it"):
+        add_sla_watcher(new_dag)
+
+
+def test_old_callbacks_of_every_shape_get_what_they_expect():
+    calls = []
+
+    def five(team, dag, task_list, blocking_task_list, slas, blocking_tis):
+        calls.append((team, task_list, blocking_task_list, slas[0].task_id, blocking_tis[0].state))
+
+    class OldNotifier(BaseNotifier):
+        template_fields = ("text",)
+        text = "{{ task_list }} for {{ sla.dag_id }}"
+
+        def notify(self, context):
+            calls.append(self.text)
+
+    old = [functools.partial(five, "data"), lambda *arguments: calls.append(len(arguments)), OldNotifier()]
+    with new_dag(sla_miss_callback=old) as dag:
+        Step(task_id="load", sla=HOUR)
+    simulate(add_sla_watcher(dag), {}, deliver=True)
+    line = "load on 2026-01-05T00:00:00+00:00"
+    assert calls == [("data", line, line, "load", None), 5, f"{line} for sales"]
+
+
+def test_the_lost_email_gets_a_warning_with_a_line_that_works():
+    def build():
+        with new_dag() as dag:
+            Step(task_id="load", sla=HOUR, email="a@example.com; b@example.com")
+        return dag
+
+    with pytest.warns(UserWarning, match="relied on Airflow 2's SLA e-mail for load") as caught:
+        add_sla_watcher(build())
+    line = str(caught[-1].message).split("add_sla_watcher: ")[1]
+    notifier = eval(line, {"SmtpNotifier": SmtpNotifier})
+    assert (notifier.to, notifier.subject) == (["a@example.com", "b@example.com"], "SLA miss on DAG={{ sla.dag_id }}")
+
+    dag = build()
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        add_sla_watcher(dag, on_sla_miss_callback=notifier)

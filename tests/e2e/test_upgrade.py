@@ -1,0 +1,59 @@
+"""Watchers that a released version deferred, and records that it stored, under the code of this checkout."""
+
+import json
+import subprocess
+
+import pytest
+
+from tests.harness.deployment import ROOT
+from tests.harness.run import instant
+
+pytestmark = pytest.mark.stress
+
+#: By stored format.
+RELEASES = {1: "8d83e4a"}
+
+
+@pytest.mark.parametrize("stored_format", RELEASES)
+def test_watchers_in_flight_resume_and_old_records_open(own_airflow, tmp_path, stored_format):
+    archive = subprocess.check_output(["git", "archive", RELEASES[stored_format], "sla_triggers"], cwd=ROOT)
+    subprocess.run(["tar", "-x", "-C", tmp_path], input=archive, check=True)
+    airflow = own_airflow(dags=["upgrade"], env={"PYTHONPATH": str(tmp_path)})
+    ended, told, owed, waiting, standalone = runs = [
+        airflow.trigger(f"upgrade_{name}") for name in ("told", "told", "owed", "waiting", "standalone")
+    ]
+    ended.wait_heard(2)
+    assert ended.finish("work") == "success"
+    told.wait_heard(2)
+    for run in runs[1:]:
+        run.wait_task("sla", "deferred"), run.wait_task("work", "deferred")
+    airflow.set_paused("upgrade_owed", True)
+    deadline = waiting.wait_watched()
+    owed.wait_task("sla", "scheduled")
+    assert {run.record()["format"] for run in runs[:4]} == {stored_format}
+    assert {call["package"] for call in airflow.heard()} == {str(tmp_path)}
+    assert (waiting.heard(), owed.heard(who="team"), told.task("sla").state) == ([], [], "deferred")
+
+    for service in airflow.services:
+        airflow.kill(service)
+    del airflow.extra_env["PYTHONPATH"]
+    for service in airflow.services:
+        airflow.start(service)
+    airflow.wait_for("Airflow to start", airflow.is_up, 400)
+    airflow.set_paused("upgrade_owed", False)
+
+    waiting.wait_heard(2)
+    assert [run.finish("work") for run in runs[1:]] == ["success"] * 4
+    for run in (told, owed, waiting):
+        calls = run.heard()
+        assert sorted((call["event"], call["who"]) for call in calls) == [
+            ("miss", "pager"),
+            ("miss", "team"),
+            ("recovery", "team"),
+        ]
+        assert (len({call["incident_id"] for call in calls}), calls[-1]["package"]) == (1, str(ROOT))
+        assert (run.task("sla").state, run.task("sla").tries, run.record()["errors"]) == ("success", 1, [])
+    assert instant(waiting.heard()[0]["deadline"]) == deadline
+    assert standalone.xcom("return_value")["outcome"] == "met"
+    report = airflow.command("report", "--output", "json")
+    assert [row["outcome"] for row in json.loads(report.stdout)] == ["missed"] * 4, report.stderr

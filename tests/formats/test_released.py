@@ -1,0 +1,97 @@
+"""What a release stored must open in every later one. Add a fixture for each new format; never edit an old one."""
+
+import base64
+import gc
+import json
+import pkgutil
+import weakref
+import zlib
+from datetime import timedelta
+
+import pytest
+
+from sla_triggers.formats.fields import FormatError
+from sla_triggers.formats.plan import pack_plan, unpack_plan
+from sla_triggers.formats.record import dump_record, load_record
+from sla_triggers.judge.verdict import judge
+from sla_triggers.model.snapshot import Instance, Snapshot
+from sla_triggers.operators import SlaWatchOperator
+from sla_triggers.reporting.rows import Source, rows_of
+from tests.declare.helpers import new_dag, watcher
+from tests.harness.deployment import ROOT
+from tests.judge.helpers import at
+
+RECORD, IN_FLIGHT = (
+    json.loads((ROOT / "tests" / "fixtures" / f"{name}-1.json").read_text()) for name in ("record", "in-flight")
+)
+
+
+def test_a_format_1_record_opens_whole():
+    record = load_record(RECORD)
+    assert dump_record(record) == RECORD
+    assert [(one.alert.event, one.callback) for one in record.deliverable()] == [("miss", "print")]
+    rows = rows_of(RECORD, Source("sales", "r1", "sla", "deferred"))
+    assert [(row.outcome, row.lateness) for row in rows] == [
+        ("missed", None),
+        ("pending", None),
+        ("pending", None),
+        ("met", -3598),
+    ]
+
+
+def test_watchers_share_a_plan_for_as_long_as_one_holds_it():
+    packed = IN_FLIGHT["triggers"][0]["kwargs"]["plan"]
+    plan = unpack_plan(packed)
+    assert unpack_plan(packed) is plan
+    remembered = weakref.ref(plan)
+    del plan
+    gc.collect()
+    assert remembered() is None
+
+
+def test_a_format_1_watcher_carries_on_with_the_same_ids():
+    plan, record = unpack_plan(IN_FLIGHT["triggers"][0]["kwargs"]["plan"]), load_record(RECORD)
+    assert (plan.options.poke_interval, plan.companion_of.crons) == (timedelta(seconds=5), ["0 2 * * *"])
+    assert plan.rules[0].recipients["miss"][1].kwargs == {"team": "{{ dag_id }}"}
+    done = {task_id: [Instance(task_id, state="success")] for task_id in ("extract", "report", "optional")}
+    done["load"] = [Instance("load", 0, "success"), Instance("load", 1, "success", at(3), at(34))]
+    alerts = judge(plan, record.run, record.progress, Snapshot(at(34), at(34), done, "running")).alerts
+    assert [(alert.name, alert.event) for alert in alerts] == [
+        ("each", "miss"),
+        ("whole", "recovery"),
+        ("each", "recovery"),
+    ]
+    assert alerts[1].incident_id == RECORD["slas"][0]["alerts"][0]["incident_id"]
+
+
+@pytest.mark.parametrize("stored", IN_FLIGHT["triggers"])
+def test_a_format_1_trigger_inflates(stored):
+    classpath, kwargs = pkgutil.resolve_name(stored["classpath"])(**stored["kwargs"]).serialize()
+    assert (classpath, stored["kwargs"].items() <= kwargs.items()) == (stored["classpath"], True)
+
+
+@pytest.mark.parametrize("stored", IN_FLIGHT["resumes"])
+def test_a_format_1_event_resumes_the_watcher(stored, monkeypatch):
+    reasons = []
+    monkeypatch.setattr(SlaWatchOperator, "_watch", lambda _watcher, _context, reason, *_: reasons.append(reason.name))
+    with new_dag():
+        watcher(sla="1h").resume_execution(stored["next_method"], stored["next_kwargs"], {})
+    meant = {"EVENT": "HANDED_OFF", "TRIGGER_FAILED": "TRIGGER_FAILED", "NAP_OVER": "TRIGGER_FAILED_EARLIER"}
+    assert reasons == [meant[stored["arrival"]]]
+
+
+def test_a_newer_format_is_refused_with_the_fix():
+    with pytest.raises(FormatError, match=r"format 2, from a newer sla_triggers\. Upgrade"):
+        load_record(RECORD | {"format": 2})
+
+
+def test_a_format_1_plan_is_written_back_as_it_was():
+    packed = IN_FLIGHT["triggers"][0]["kwargs"]["plan"]
+    assert pack_plan(unpack_plan(packed)) == packed
+
+
+def test_a_plan_from_before_an_event_existed_has_no_callbacks_for_it():
+    stored = json.loads(zlib.decompress(base64.b64decode(IN_FLIGHT["triggers"][0]["kwargs"]["plan"])))
+    del stored["rules"][0]["recipients"]["miss"]
+    plan = unpack_plan(base64.b64encode(zlib.compress(json.dumps(stored).encode())).decode())
+    assert plan.recipient_for(load_record(RECORD).alerts[0], "print") is None

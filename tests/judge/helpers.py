@@ -1,0 +1,94 @@
+"""Plays timelines through the judge, with times as seconds from T0."""
+
+import itertools
+import json
+from datetime import datetime, timedelta, timezone
+
+from sla_triggers.formats.plan import pack_plan, unpack_plan
+from sla_triggers.formats.record import dump_record, load_record
+from sla_triggers.judge.deadlines import open_record, resolve, unresolved
+from sla_triggers.judge.verdict import judge
+from sla_triggers.model.graph import Graph
+from sla_triggers.model.plan import Options
+from sla_triggers.model.planning import build_plan
+from sla_triggers.model.sla import Sla, complete
+from sla_triggers.model.snapshot import Instance, Run, Snapshot
+
+T0 = datetime(2026, 1, 5, 2, tzinfo=timezone.utc)
+
+
+def at(seconds):
+    return None if seconds is None else T0 + timedelta(seconds=seconds)
+
+
+def graph(*chains, **keywords):
+    """Each chain is like "a b c", for a >> b >> c."""
+    upstream, downstream = {}, {}
+    for chain in map(str.split, chains):
+        for task_id in chain:
+            upstream.setdefault(task_id, set()), downstream.setdefault(task_id, set())
+        for parent, child in itertools.pairwise(chain):
+            upstream[child].add(parent), downstream[parent].add(child)
+    return Graph("sales", upstream, downstream, **keywords)
+
+
+def a_run(start=0, **facts):
+    usual = {"dag_id": "sales", "run_id": "r1", "watcher_id": "sla", "run_type": "scheduled", "scheduled_start": T0}
+    return Run(**usual | facts, started_at=at(start))
+
+
+class Watch:
+    def __init__(self, slas, shape=None, run=None, outside=None, stored=None, **options):
+        slas = {sla.name: sla for sla in complete(slas, Sla())}
+        self.plan = build_plan(list(slas.values()), shape or graph("a"), Options(**options), outside)
+        run = run or a_run()
+        resolved = {name: _resolve(slas[name]) for name in unresolved(self.plan, run, stored)}
+        self.record = open_record(self.plan, run, stored, resolved)
+        self.alerts = []
+
+    def look(self, seconds, *, takes=0, run_state=None, can_get_times=False, **states):
+        """A state is text, or (state, start, end); a mapped task has a list. Returns (event, reason) per new alert."""
+        tasks = {
+            task_id: [
+                _instance(task_id, *one) for one in (enumerate(given) if isinstance(given, list) else [(-1, given)])
+            ]
+            for task_id, given in states.items()
+        }
+        snapshot = Snapshot(at(seconds), at(seconds + takes), tasks, run_state)
+        self.verdict = judge(self.plan, self.record.run, self.record.progress, snapshot, can_get_times=can_get_times)
+        self.record.progress = dict(self.verdict.progress)
+        for alert in self.verdict.alerts:
+            self.record.add_alert(self.plan, alert)
+        self.alerts += self.verdict.alerts
+        return [(alert.event, alert.reason) for alert in self.verdict.alerts]
+
+    def restart(self):
+        """Keep only what a restarted trigger would have."""
+        self.plan = unpack_plan(pack_plan(self.plan))
+        self.record = open_record(
+            self.plan, self.record.run, load_record(json.loads(json.dumps(dump_record(self.record))))
+        )
+
+    @property
+    def sla(self):
+        return dump_record(self.record)["slas"][0]
+
+    @property
+    def outcome(self):
+        return self.sla["outcome"]
+
+
+def _instance(task_id, map_index, given):
+    state, start, end = given if isinstance(given, tuple) else (given, None, None)
+    return Instance(task_id, map_index, state, at(start), at(end), start_is_first=start is not None)
+
+
+def names(tasks):
+    return [task.task_id if task.map_index < 0 else f"{task.task_id}[{task.map_index}]" for task in tasks]
+
+
+def _resolve(sla):
+    try:
+        return resolve(sla, timezone.utc, str, {})
+    except ValueError as error:
+        return str(error)

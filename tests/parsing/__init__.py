@@ -1,1 +1,0 @@
-"""Tests that import Airflow to build DAGs, with none running."""

@@ -1,0 +1,24 @@
+"""`make faults`: many seeds of the fault simulation, or the whole story of one."""
+
+import argparse
+import sys
+from collections import Counter
+
+from tests.simulation.promises import broken_promises
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--seeds", type=int, default=10_000, help="how many to play")
+parser.add_argument("--seed", type=int, help="play only this one, and print its log")
+options = parser.parse_args()
+
+failures, faults, calls = 0, Counter(), Counter()
+for seed in range(options.seeds) if options.seed is None else [options.seed]:
+    broken, platform = broken_promises(seed)
+    faults.update(platform.struck), calls.update(str(call.alert.event) for call in platform.calls)
+    if options.seed is not None:
+        print(f"Exact times: {platform.scenario.times}", *platform.scenario.tasks.values(), *platform.log, sep="\n")
+    failures += bool(broken)
+    for text in broken:
+        print(f"Seed {seed}: {text}")
+print(f"Faults: {dict(faults)}\nCalls: {dict(calls)}\nSeeds that broke a promise: {failures}")
+sys.exit(bool(failures))

@@ -1,0 +1,304 @@
+"""Just enough of Airflow to run a watcher: its task's states, workers, triggers, XComs, and their faults."""
+
+import heapq
+import itertools
+import json
+from dataclasses import replace
+from typing import NamedTuple
+
+from sla_triggers.adapters.record_store import RecordStore
+from sla_triggers.adapters.states.base import WatcherKey
+from sla_triggers.formats.plan import pack_plan, unpack_plan
+from sla_triggers.formats.record import REPORT_KEY
+from sla_triggers.judge.deadlines import open_record
+from sla_triggers.model.alert import SlaAlert
+from sla_triggers.model.choices import FinalState, Place
+from sla_triggers.model.snapshot import ENDED, Snapshot
+from sla_triggers.watch.deferral import deferral_timeout
+from sla_triggers.watch.loop import WatchLoop
+from sla_triggers.watch.messages import End, HandOff, Loaded, Log, Metric, SleepUntil, Start, StartReason
+from tests.judge.helpers import T0, a_run, at
+
+CALLBACK_TIMEOUT = 30
+_LONGEST = 20_000
+
+
+class Call(NamedTuple):
+    at: float
+    callback: str
+    alert: SlaAlert
+
+
+class Storage:
+    """XComs and Variables, as ``RecordStore`` asks for them. Values go through JSON, as they do in Airflow."""
+
+    def __init__(self):
+        self.xcoms, self.variables = {}, {}
+
+    def get_xcom(self, watcher, key):
+        return json.loads(self.xcoms.get((watcher, key), "null"))
+
+    def set_xcom(self, watcher, key, value):
+        self.xcoms[watcher, key] = json.dumps(value)
+
+    def get(self, key, default):
+        return self.variables.get(key, default)
+
+    def set(self, key, value, description):
+        self.variables[key] = value
+
+    def delete(self, key):
+        self.variables.pop(key, None)
+
+
+class Platform:
+    def __init__(self, scenario):
+        self.scenario, self.dice, self.plan = scenario, scenario.dice, scenario.plan
+        self.run, self.storage = a_run(), Storage()
+        self.key = WatcherKey(self.run.dag_id, self.run.run_id, self.run.watcher_id)
+        self.now, self._agenda, self._order = 0.0, [], itertools.count()
+        self.state, self.tries, self.ended_at, self.final_record = "scheduled", 0, None, None
+        #: Changes whenever the task does, so that what was meant for its earlier state is ignored.
+        self.generation = 0
+        self.processes, self.calls, self.log, self.struck = [], [], [], []
+        #: Seconds for which a worker slot was held with nothing to do, and the ids of the misses that a loop passed on.
+        self.idle_on_worker, self.known_misses = 0.0, set()
+
+    def play(self):
+        self._new_try()
+        if self.strikes("watcher_cleared", 0.7):
+            self.later(self.dice.uniform(0, self.scenario.faults_end), self._clear)
+        while self._agenda and self.now < _LONGEST:
+            self.now, _, action = heapq.heappop(self._agenda)
+            action()
+        return self
+
+    def later(self, seconds, action):
+        heapq.heappush(self._agenda, (self.now + max(seconds, 0), next(self._order), action))
+
+    def strikes(self, fault, chance):
+        if struck := self.scenario.strikes(fault, self.now, chance):
+            self.struck.append(fault)
+            self.log.append(f"{self.now:8.2f} FAULT {fault}")
+        return struck
+
+    @property
+    def stored(self):
+        return self.storage.get_xcom(self.key, REPORT_KEY)
+
+    def _set_state(self, state):
+        self.state, self.generation = state, self.generation + 1
+        self.log.append(f"{self.now:8.2f} the watcher is {state}")
+        for process in self.processes:  # A triggerer takes a moment to learn that its trigger is gone.
+            self.later(0 if process.start.on_worker else self.dice.uniform(0, 1), process.kill)
+        self.processes = []
+
+    def _unless_changed(self, seconds, action):
+        generation = self.generation
+        self.later(seconds, lambda: generation == self.generation and action())
+
+    def _new_try(self):
+        self.tries += 1
+        if self.plan.options.starts_on_worker:
+            self._schedule(StartReason.NEW)
+        else:
+            timeout = deferral_timeout(self.plan, open_record(self.plan, self.run, None).progress, T0)
+            self._defer(timeout, deferred_at=None)
+
+    def _clear(self):
+        if self.ended_at is None:
+            self._set_state("cleared")
+            self._unless_changed(2, self._new_try)
+
+    def _schedule(self, reason):
+        def run():
+            self._set_state("running")
+            if reason == StartReason.NEW:
+                self.storage.xcoms.clear()
+            self._spawn(Start(Place.WORKER, reason))
+
+        self._set_state("scheduled")
+        self._unless_changed(
+            self.dice.uniform(20, 200) if self.strikes("no_slot", 0.4) else self.dice.uniform(1, 3), run
+        )
+
+    def _defer(self, timeout, deferred_at):
+        self._set_state("deferred")
+        start = Start(Place.TRIGGERER, StartReason.DEFERRED, deferred_at=deferred_at, timeout_at=at(self.now) + timeout)
+        self._assign(start)
+        self._unless_changed(
+            timeout.total_seconds() + self.dice.uniform(0, 15), lambda: self._schedule(StartReason.TIMED_OUT)
+        )
+
+    def _assign(self, start, after=0):
+        def begin():
+            self._spawn(start)
+            if self.strikes("two_triggerers", 0.5):
+                self._unless_changed(self.dice.uniform(0, 60), lambda: self._spawn(start))
+
+        self._unless_changed(after + (self.dice.uniform(20, 200) if self.strikes("no_triggerer", 0.3) else 1), begin)
+
+    def _spawn(self, start):
+        self.processes.append(Process(self, start))
+        self.processes[-1].step()
+
+    def on_crash(self, process):
+        if process not in self.processes:
+            return
+        if process.start.on_worker:
+            self._set_state("up_for_retry")
+            self._unless_changed(10, self._new_try)
+        else:
+            self._assign(process.start, after=self.dice.uniform(0, 40))
+
+    def on_exit(self, process, request):
+        def act():
+            if isinstance(request, End):
+                self._set_state(request.state)
+                self.ended_at, self.final_record = self.now, process.loop.record
+            elif request.to == Place.WORKER:
+                self.known_misses |= {alert.alert_id for alert in process.loop.record.alerts}
+                self._schedule(StartReason.HANDED_OFF)
+            else:
+                self._defer(request.timeout, at(self.now))
+
+        if process in self.processes:  # The first event wins.
+            self._unless_changed(0 if process.start.on_worker else self.dice.uniform(0, 1), act)
+
+
+class Process:
+    """The fourth driver of the loop. It can die between any two steps, and in the middle of a request."""
+
+    def __init__(self, platform, start):
+        self.platform, self.start, self.dice = platform, start, platform.dice
+        self.loop = WatchLoop(unpack_plan(pack_plan(platform.plan)), start)
+        storage = platform.storage
+        self.store = RecordStore(storage, platform.key, storage, keep_spare=platform.plan.options.starts_on_worker)
+        self.alive, self._sleeps = True, 0
+
+    def kill(self):
+        self.alive = False
+
+    def _crashes(self):
+        platform = self.platform
+        # A task has five retries, and a callback may kill the process twice.
+        if (not self.start.on_worker or platform.tries < 3) and platform.strikes("crash", 0.015):
+            self.kill()
+            platform.on_crash(self)
+        return not self.alive
+
+    def _later(self, seconds, action):
+        self.platform.later(seconds, lambda: self.alive and action())
+
+    def step(self):
+        platform = self.platform
+        self._sleeps += 1
+        while not self._crashes():
+            match request := self.loop.next_request(at(platform.now)):
+                case Log(_, text):
+                    platform.log.append(f"{platform.now:8.2f} {self.start.place}: {text}")
+                case Metric():
+                    pass
+                case HandOff() | End():
+                    self.kill()
+                    return platform.on_exit(self, request)
+                case SleepUntil(moment):
+                    return self._sleep(moment)
+                case _:
+                    self._begin(request)
+                    if self.start.on_worker:
+                        return None
+
+    def _sleep(self, moment):
+        if moment:
+            seconds, this_sleep = (moment - at(self.platform.now)).total_seconds(), self._sleeps
+            self.platform.idle_on_worker += max(seconds, 0) * self.start.on_worker
+            self._later(seconds + 1e-5, lambda: this_sleep == self._sleeps and self.step())
+
+    def _begin(self, request):
+        """A request takes effect after one delay, and its result comes after a second."""
+        before, after, effect = getattr(self, f"_{type(request).__name__.lower()}")(request)
+
+        def answer(result):
+            if not self._crashes():
+                try:
+                    self.loop.receive(request, result, at(self.platform.now))
+                except ConnectionError as error:  # The operator's last resort.
+                    self.kill()
+                    self.platform.on_exit(self, End(FinalState.SKIPPED, str(error)))
+                else:
+                    self.step()
+
+        def take_effect():
+            result = effect()
+            self._later(after, lambda: answer(result))
+
+        self._later(before, take_effect)
+
+    def _load(self, _):
+        platform = self.platform
+
+        def effect():
+            if platform.strikes("failed_load", 0.5):
+                return ConnectionError("no answer")
+            stored = self.store.load(is_retry=self.start.on_worker and platform.tries > 1)
+            return Loaded(platform.run, stored, platform.scenario.times == "worker")
+
+        return 0.02, 0.02, effect
+
+    def _importcallback(self, _):
+        return 0.1, 0, lambda: None
+
+    def _read(self, request):
+        platform, wait = self.platform, request.after.total_seconds()
+        if not self.start.on_worker and self.dice.random() < 0.2:  # It shares another watcher's read.
+            wait *= self.dice.random()
+        to_deadline = (request.deadline - at(platform.now)).total_seconds() + 1e-5 if request.deadline else wait + 1
+        wait, task_ids = (
+            (max(to_deadline, 0), request.all_tasks) if to_deadline <= wait else (wait, request.routine_tasks)
+        )
+        requested_at = platform.now + wait
+        slow = self.dice.uniform(1, 25) if platform.strikes("slow_read", 0.15) else 0.01
+        # The states are read at once, and have long changed when the answer comes.
+        stale = self.dice.uniform(1, 25) if platform.strikes("stale_read", 0.25) else 0.01
+
+        def effect():
+            if platform.strikes("failed_read", 0.3):
+                return ConnectionError("no answer")
+            tasks = self._instances(task_ids, with_times=platform.scenario.times == "always")
+            return Snapshot(at(requested_at), at(platform.now + stale), tasks)
+
+        return wait + slow, stale, effect
+
+    def _readtimes(self, request):
+        def effect():
+            tasks = dict(request.snapshot.tasks)
+            for task_id, (exact,) in self._instances(request.task_ids, with_times=True).items():
+                (seen,) = tasks[task_id]
+                if seen.state and (seen.state not in ENDED or seen.state == exact.state):
+                    tasks[task_id] = [exact._replace(state=seen.state)]
+            return replace(request.snapshot, tasks=tasks)
+
+        return 0.05, 0.05, effect
+
+    def _instances(self, task_ids, *, with_times):
+        tasks = self.platform.scenario.tasks
+        return {one: [tasks[one].at(self.platform.now, with_times=with_times)] for one in task_ids}
+
+    def _save(self, request):
+        platform = self.platform
+
+        def effect():
+            if platform.strikes("failed_save", 0.4):
+                return ConnectionError("no answer")
+            self.store.save(request.record)
+            alerts = (alert for sla in request.record.report["slas"] for alert in sla["alerts"])
+            platform.known_misses |= {alert["alert_id"] for alert in alerts if alert["event"] == "miss"}
+
+        return self.dice.uniform(0.01, 0.5), 0.02, effect
+
+    def _deliver(self, request):
+        platform = self.platform
+        if platform.strikes("hung_callback", 0.3):
+            return CALLBACK_TIMEOUT, 0, lambda: TimeoutError("it hung")
+        return 0.1, 0.1, lambda: platform.calls.append(Call(platform.now, request.recipient.label, request.alert))

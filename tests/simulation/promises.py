@@ -1,0 +1,139 @@
+"""The five promises, checked against a scenario's true timeline."""
+
+from collections import Counter
+
+from sla_triggers.formats.record import dump_record
+from sla_triggers.model.alert import identify
+from tests.simulation.platform import Platform
+from tests.simulation.scenario import Scenario
+
+#: With no fault, a miss can wait this long for a watcher that is moving between a worker and the triggerer.
+PROMPT = 25
+#: After the last fault, a watcher is back at work within this long.
+SETTLED = 300
+#: Lateness that can pass as met: the grace, and for a task's own limit the two polls that bracket its start and end.
+GRACE = {"always": 0, "worker": 2.1, "never": 15.1}
+
+
+class Work:
+    """What can be missed once: an SLA's tasks, or one task with its own limit."""
+
+    def __init__(self, platform, rule, key):
+        scenario = platform.scenario
+        self.rule, self.key, self.what = rule, key, f"{rule.name} {key}".strip()
+        self.tasks = [scenario.tasks[one] for one in ([key] if key else rule.tasks)]
+        self.end, self.succeeds = max(one.end for one in self.tasks), all(one.succeeds for one in self.tasks)
+        limit = rule.within.total_seconds()
+        # A task's limit counts from its first start, or from its last if the watcher saw it cleared or never saw it.
+        self.earliest_deadline = limit + (self.tasks[0].tries[0].start if key else 0)
+        self.deadline = limit + (self.tasks[0].tries[-1].start if key else 0)
+        incident = identify(platform.run, rule.name, key)
+        self.calls = [call for call in platform.calls if call.alert.incident_id == incident]
+        self.miss_id = identify(platform.run, rule.name, key, "miss")
+        self.callbacks = {one.label for one in rule.recipients["miss"]}
+
+    def heard(self, event):
+        return [call for call in self.calls if call.alert.event == event]
+
+
+def broken_promises(seed):
+    """Play one seed. Return what went wrong, and the platform as it ended."""
+    platform = Platform(Scenario(seed)).play()
+    works = [
+        Work(platform, rule, key)
+        for rule in platform.plan.rules
+        for key in (rule.tasks if rule.since == "task_start" else [""])
+    ]
+    broken = list(_pipeline_is_unharmed(platform, works)) or list(_never_silent(platform))
+    for check in () if broken else (_noticed_when_it_happens, _no_false_alarm, _no_lost_alert):
+        broken += [f"{work.what}: {text}" for work in works for text in check(platform, work)]
+    return broken, platform
+
+
+def _noticed_when_it_happens(platform, work):
+    slack = PROMPT * (2 if work.key else 1)
+    if not platform.struck and work.end > work.deadline + slack:
+        told = {call.callback for call in work.heard("miss") if call.at <= work.deadline + slack}
+        if told != work.callbacks:
+            yield f"LATE: only {sorted(told)} heard within {slack} s of the deadline"
+
+
+def _no_false_alarm(platform, work):
+    for call in work.heard("miss"):
+        if work.succeeds and (work.end <= work.earliest_deadline or call.at < work.earliest_deadline):
+            yield f"FALSE: a miss at {call.at:.2f}, for work that ended at {work.end:.2f}"
+    for call in work.heard("recovery"):
+        if not work.succeeds or call.at < work.end:
+            yield f"FALSE: a recovery at {call.at:.2f}, for work that had not succeeded"
+
+
+def _no_lost_alert(platform, work):
+    scenario, record = platform.scenario, platform.final_record
+    case = record.progress[work.rule.name].cases[work.key]
+    # A callback that kept failing is no silent loss: the record names it, and the watcher ends as skipped.
+    given_up = {(one.alert.alert_id, one.callback) for one in record.with_status("failed")}
+    deaf = {one for one in work.callbacks if (work.miss_id, one) not in given_up} - {
+        call.callback for call in work.heard("miss")
+    }
+    grace = GRACE[scenario.times] + (5 if work.key else 0)
+    still_late_afterwards = work.end > max(
+        work.deadline, scenario.faults_end + SETTLED
+    ) + PROMPT + work.deadline * bool(work.key)
+    record_was_replaced = {"two_triggerers", "watcher_cleared"} & set(platform.struck)
+    must_hear = (
+        not work.succeeds
+        or still_late_afterwards
+        or (work.end > work.deadline + grace and (scenario.times != "never" or case.outcome != "unknown"))
+        or (work.miss_id in platform.known_misses and not record_was_replaced)
+    )
+    if must_hear and deaf:
+        yield f"LOST: {sorted(deaf)} never heard of work due at {work.deadline:.2f} that ended at {work.end:.2f}"
+    if (
+        case.outcome == "missed"
+        and work.succeeds
+        and not given_up
+        and {call.callback for call in work.heard("recovery")} != work.callbacks
+    ):
+        yield "LOST: the recovery"
+    for call in work.heard("recovery"):
+        if not given_up and not any(
+            miss.callback == call.callback and miss.at <= call.at for miss in work.heard("miss")
+        ):
+            yield f"LOST: {call.callback} heard the recovery before the miss"
+    counts = Counter((call.alert.event, call.callback) for call in work.calls)
+    if not platform.struck and set(counts.values()) - {1}:
+        yield f"TWICE, with no fault: {dict(counts)}"
+    if len({call.alert.alert_id for call in work.calls}) != len({call.alert.event for call in work.calls}):
+        yield "TWICE, with another alert_id"
+
+
+def _pipeline_is_unharmed(platform, works):
+    scenario = platform.scenario
+    # Failed work keeps a watcher until its deadline, in case of a repair.
+    over_at = max(
+        work.end if work.succeeds else max(work.end, work.deadline) + work.deadline * bool(work.key) for work in works
+    )
+    allowed = max(over_at, scenario.faults_end) + (SETTLED if platform.struck else PROMPT)
+    if platform.ended_at is None or platform.ended_at > allowed:
+        yield f"HARM: the watcher ended at {platform.ended_at}, and its work at {over_at:.2f}"
+    if platform.state == "failed":
+        yield "HARM: the watcher failed"
+    if platform.idle_on_worker > 0 and not {"failed_load", "failed_save", "hung_callback"} & set(platform.struck):
+        yield f"HARM: a worker slot was held idle for {platform.idle_on_worker:.1f} s"
+
+
+def _never_silent(platform):
+    record = platform.final_record
+    if record is None or not record.closed:
+        yield "SILENT: the watcher ended, and its record does not say how"
+        return
+    # Airflow has no conditional write, so the slower of two triggerers can store an older state last.
+    if platform.stored != dump_record(record) and "two_triggerers" not in platform.struck:
+        yield "SILENT: the watcher ended with unsaved changes"
+    if record.with_status("pending"):
+        yield "SILENT: the watcher ended with an alert pending"
+    if record.with_status("failed") and platform.state != "skipped":
+        yield "SILENT: an alert is undelivered, and the watcher succeeded"
+    for name, sla in record.progress.items():
+        if sla.worst.outcome == "unknown" and not any(name in warning for warning in record.warnings):
+            yield f"SILENT: {name} is unknown, with no warning"

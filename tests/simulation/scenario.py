@@ -1,0 +1,106 @@
+"""One seed's DAG, true timeline, platform and faults. Times are seconds from the run's start."""
+
+import random
+from dataclasses import dataclass
+
+from sla_triggers import Sla, TriggererCallback
+from sla_triggers.model.plan import Options
+from sla_triggers.model.planning import build_plan
+from sla_triggers.model.sla import complete
+from sla_triggers.model.snapshot import Instance
+from tests.judge.helpers import at, graph
+
+FAULTS = (
+    "crash",
+    "two_triggerers",
+    "failed_read",
+    "slow_read",
+    "stale_read",
+    "failed_save",
+    "failed_load",
+    "hung_callback",
+    "watcher_cleared",
+    "no_triggerer",
+    "no_slot",
+)
+PAGER = TriggererCallback("alerts.pager")
+
+
+def team(context):
+    """Stands for a callback that needs a worker."""
+
+
+@dataclass(frozen=True)
+class Try:
+    """One try of a task. One that does not end in a final state is followed by another."""
+
+    start: float
+    end: float
+    then: str | None
+
+
+@dataclass(frozen=True)
+class Task:
+    task_id: str
+    tries: list
+
+    @property
+    def end(self):
+        return self.tries[-1].end
+
+    @property
+    def succeeds(self):
+        return self.tries[-1].then == "success"
+
+    def at(self, now, *, with_times):
+        begun = [one for one in self.tries if one.start <= now]
+        if not begun:
+            return Instance(self.task_id)
+        current = begun[-1]
+        state, end = (current.then, current.end) if current.end <= now else ("running", None)
+        if not with_times or state is None:
+            return Instance(self.task_id, state=state)
+        return Instance(self.task_id, -1, state, at(current.start), at(end), start_is_first=len(begun) == 1)
+
+
+class Scenario:
+    def __init__(self, seed):
+        dice = self.dice = random.Random(seed)
+        #: Where exact times can be had: as on Airflow 2, on 3.2+, and on 3.0 and 3.1.
+        self.times = dice.choice(["always", "worker", "never"])
+        self.faults = set() if dice.random() < 0.2 else {one for one in FAULTS if dice.random() < 0.4}
+        self.faults_end = dice.uniform(60, 400) if self.faults else 0
+        self.tasks = {name: self._task(name) for name in "abc"[: dice.randint(1, 3)]}
+        callbacks = dice.choice([[PAGER], [team], [PAGER, team]])
+        shared = Sla(
+            on_sla_miss_callback=callbacks, on_sla_recovery_callback=callbacks, on_sla_warning_callback=callbacks
+        )
+        slas = complete([self._sla(f"sla{number}") for number in range(dice.randint(1, 3))], shared)
+        options = Options(starts_on_worker=dice.random() < 0.5, ends_on_worker=dice.random() < 0.2)
+        self.plan = build_plan(slas, graph(*self.tasks), options)
+
+    def _task(self, name):
+        dice = self.dice
+        start = dice.uniform(1, 40)
+        end = start + dice.choice([dice.uniform(1, 120), dice.uniform(1, 120), dice.uniform(120, 900)])
+        final = "failed" if dice.random() < 0.15 else "success"
+        if dice.random() < 0.75:
+            return Task(name, [Try(start, end, final)])
+        stop, restart = sorted(dice.uniform(start, end) for _ in range(2))
+        return Task(name, [Try(start, stop, dice.choice(["up_for_retry", None])), Try(restart, end, final)])
+
+    def _sla(self, name):
+        dice = self.dice
+        watched = dice.sample(list(self.tasks), dice.randint(1, len(self.tasks)))
+        since = dice.choice(["run_start", "run_start", "task_start"])
+        # Half of the deadlines fall within seconds of the work's end, where the mistakes are.
+        last = max(
+            self.tasks[one].end - (self.tasks[one].tries[0].start if since == "task_start" else 0) for one in watched
+        )
+        limit = max(dice.choice([dice.uniform(15, 200), last + dice.uniform(-4, 4)]), 12)
+        warn_before = dice.choice([None, None, "10s"])
+        if_failed = dice.choice(["miss", "wait"])
+        return Sla(f"{limit:.3f}s", watch=watched, since=since, if_failed=if_failed, warn_before=warn_before, name=name)
+
+    def strikes(self, fault, now, chance):
+        return fault in self.faults and now < self.faults_end and self.dice.random() < chance

@@ -1,0 +1,53 @@
+"""The docs' snippets run, and their links lead somewhere."""
+
+import re
+
+import pytest
+
+import sla_triggers
+from sla_triggers import SlaWatchOperator
+from sla_triggers.testing import simulate
+from tests.declare.helpers import new_dag, serialised, steps
+from tests.harness.deployment import ROOT
+from tests.harness.docs import fragments, snippets
+from tests.harness.versions import AIRFLOW_3
+
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+FRAGMENTS = fragments()
+
+
+def misses_when_nothing_ends(watcher):
+    never_ending = dict.fromkeys(watcher.plan.upstream, (0, None)) if watcher.slas[0].until == "finished" else {}
+    alerts = simulate(watcher, never_ending, context={"var": {"value": {"sales_sla": "1h"}}})
+    return {alert.name for alert in alerts if alert.event == "miss"} == {sla.name for sla in watcher.slas}
+
+
+@pytest.mark.parametrize("code", FRAGMENTS, ids=range(len(FRAGMENTS)))
+def test_a_snippet_gives_a_watcher_that_alerts(code):
+    names = {name: getattr(sla_triggers, name) for name in sla_triggers.__all__}
+    with new_dag(schedule="0 2 * * *") as dag:
+        load, report = steps("load", "report")
+        load >> report
+        names |= {"dag": dag, "load": load, "report": report, "page": lambda context: None}
+        exec(code, names)
+    holder = names.get("companion", dag)
+    (watcher,) = [task for task in holder.tasks if isinstance(task, SlaWatchOperator)]
+    assert serialised(holder)
+    assert misses_when_nothing_ends(watcher)
+
+
+@pytest.mark.skipif(not AIRFLOW_3, reason="the README's DAG has Airflow 3's imports")
+def test_the_readmes_dag():
+    (code,), names = snippets("README.md"), {}
+    exec(code, names)
+    assert misses_when_nothing_ends(names["dag"].get_task("sla"))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]

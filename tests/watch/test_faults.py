@@ -1,0 +1,54 @@
+"""The real loop under the fault simulation, and proof that the simulation notices a broken loop."""
+
+import pytest
+
+from sla_triggers.judge.evidence import Evidence
+from sla_triggers.model.choices import DeliveryStatus
+from sla_triggers.watch.deliveries import Deliveries
+from sla_triggers.watch.journal import Journal
+from tests.simulation.promises import broken_promises
+from tests.simulation.scenario import FAULTS
+
+SEEDS = range(500)
+
+
+def test_the_promises_hold_under_every_fault():
+    struck = set()
+    for seed in SEEDS:
+        broken, platform = broken_promises(seed)
+        assert not broken, f'For its log, run: make faults ARGS="--seed {seed}"'
+        struck.update(platform.struck)
+    assert struck == set(FAULTS)
+
+
+def mark_sent_before_sending(monkeypatch):
+    begin = Deliveries._begin
+
+    def begin_and_mark(self, delivery, **keywords):
+        delivery.status = DeliveryStatus.DELIVERED
+        begin(self, delivery, **keywords)
+
+    monkeypatch.setattr(Deliveries, "_begin", begin_and_mark)
+
+
+def skip_the_save_after_a_look(monkeypatch):
+    apply = Journal.apply
+
+    def apply_and_forget(self, *arguments):
+        apply(self, *arguments)
+        self.unsaved = False
+
+    monkeypatch.setattr(Journal, "apply", apply_and_forget)
+
+
+def trust_a_stale_read(monkeypatch):
+    monkeypatch.setattr(Evidence, "reached", lambda self, moment: self.snapshot.received_at >= moment)
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "harm"),
+    [(mark_sent_before_sending, "LOST"), (skip_the_save_after_a_look, "LOST"), (trust_a_stale_read, "FALSE")],
+)
+def test_the_simulation_catches_a_broken_loop(monkeypatch, sabotage, harm):
+    sabotage(monkeypatch)
+    assert any(harm in text for seed in SEEDS for text in broken_promises(seed)[0])

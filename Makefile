@@ -14,11 +14,11 @@ AS_OF_3.2.2 := 2026-06-01
 unexport PYTHONDONTWRITEBYTECODE
 
 UV := .venvs/uv/bin/uv
-ENV := .venvs/$(AIRFLOW)
+ENV ?= .venvs/$(AIRFLOW)
 INSTALL := $(UV) pip install --quiet --python $(ENV)/bin/python $(addprefix --exclude-newer ,$(AS_OF_$(AIRFLOW))) \
-	"apache-airflow==$(AIRFLOW)" --editable
+	$(if $(findstring b,$(AIRFLOW)),--prerelease allow) "apache-airflow==$(AIRFLOW)" --editable
 
-.PHONY: demo quick faults test stress chaos bench lint env
+.PHONY: demo quick faults test matrix mysql integrations stress chaos bench lint env
 
 demo: $(ENV)/.installed
 	$(ENV)/bin/sla-triggers demo $(ARGS)
@@ -31,6 +31,20 @@ faults: env
 
 test: env
 	$(ENV)/bin/python -m pytest $(ARGS)
+
+MATRIX ?= 2.10.5 2.11.2 3.0.6 3.1.8 3.2.2 3.3.2 3.4.0b2
+matrix:
+	for version in $(MATRIX); do $(MAKE) test AIRFLOW=$$version ARGS="-q -m smoke" || exit; done
+	$(MAKE) mysql ARGS="-q -m smoke"
+
+mysql: env $(ENV)/.installed-mysql
+	SLA_TEST_DATABASE=mysql $(ENV)/bin/python -m pytest $(ARGS)
+
+# Apart from the others, since these packages register plugins and listeners of their own.
+integrations: OWN := .venvs/integrations-$(AIRFLOW)
+integrations:
+	$(MAKE) env $(OWN)/.installed-integrations ENV=$(OWN)
+	$(OWN)/bin/python -m pytest tests/integrations $(ARGS)
 
 stress: env
 	$(ENV)/bin/python -m pytest -m stress $(ARGS)

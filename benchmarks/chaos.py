@@ -17,33 +17,54 @@ from tests.harness.deployment import Deployment
 
 LIMIT = timedelta(seconds=30)
 CALLBACKS = ("pager", "team")
-VICTIMS = [["triggerer"], ["triggerer-2"], ["triggerer", "triggerer-2"], ["scheduler"], ["scheduler-2"], ["watcher"]]
+AIMS = ("triggerer", "watcher", "scheduler")
+FEWEST_HITS = 10
 
 
 def kill_a_watchers_process(airflow):
     """Catch a watcher on a worker, if one gets there within 15 s."""
+    aim, caught = airflow.home / "aim", airflow.home / "caught"
+    aim.touch()
     for _ in range(300):
-        rows = airflow.sql("SELECT pid FROM task_instance WHERE task_id = 'sla' AND state = 'running'")
-        for process in psutil.Process(airflow.processes["worker"].pid).children(recursive=True) if rows else ():
-            if (process.pid,) in rows:
-                with contextlib.suppress(psutil.Error):
-                    process.kill()
-                    return True
+        if caught.exists():
+            pid = int(caught.read_text())
+            caught.unlink()
+            with contextlib.suppress(psutil.Error):
+                for process in psutil.Process(airflow.processes["worker"].pid).children(recursive=True):
+                    if process.pid == pid:
+                        process.kill()
+                        return True
         time.sleep(0.05)
+    aim.unlink(missing_ok=True)
     return False
 
 
+def triggerers_with_watchers(airflow):
+    """In this stack a job's host name is the name of its service."""
+    query = """
+        SELECT DISTINCT j.hostname FROM job j JOIN trigger t ON t.triggerer_id = j.id
+        JOIN task_instance i ON i.trigger_id = t.id
+        WHERE i.task_id = 'sla' AND j.latest_heartbeat > now() - interval '5 s'"""
+    return sorted(name for (name,) in airflow.sql(query))
+
+
 def wreak_havoc(airflow, dice, done, kills):
-    while not done.wait(dice.uniform(10, 25)):
-        victims = dice.choice(VICTIMS)
-        if victims == ["watcher"]:
+    """Take the aims in turn. A kill counts only if it hits."""
+    for aim in itertools.cycle(AIMS):
+        if done.wait(dice.uniform(3, 9)):
+            return
+        if aim == "watcher":
             if kill_a_watchers_process(airflow):
-                kills.append((time.time(), "watcher"))
+                kills.append((time.time(), aim))
             continue
+        victims = (
+            triggerers_with_watchers(airflow) if aim == "triggerer" else [dice.choice(["scheduler", "scheduler-2"])]
+        )
+        victims = [dice.choice(victims)] if victims and dice.random() < 0.7 else victims
         for victim in victims:
             airflow.kill(victim)
-            kills.append((time.time(), victim.removesuffix("-2")))
-        time.sleep(dice.uniform(0, 8))
+            kills.append((time.time(), aim))
+        time.sleep(dice.uniform(0, 4))
         for victim in victims:
             airflow.start(victim)
 
@@ -55,12 +76,10 @@ def compare(run, kills):
     calls = [run.heard(who=who, event="miss") for who in CALLBACKS]
     yield "late" if late else "on time"
     if outcome == "unknown":
-        yield "unknown"
-        if late:
-            yield "unknown, and in truth late"
-    elif late and not all(calls):
-        within_grace = outcome == "met" and work.end <= run.started_at + LIMIT + timedelta(seconds=15)
-        yield "met, by the 15 s of grace" if within_grace else "lost"
+        yield f"unverified, and in truth {'late' if late else 'on time'}"
+    unverified = [run.heard(who=who, reason="unverified") for who in CALLBACKS]
+    if (late or outcome == "unknown") and not (all(calls) or all(unverified)):
+        yield "lost"
     if not late and any(calls):
         yield "false"
     if len({call["alert_id"] for heard in calls for call in heard}) > 1:
@@ -81,7 +100,9 @@ def main():
     parser.add_argument("--seed", type=int, default=57)
     options = parser.parse_args()
     dice, done, kills, runs = random.Random(options.seed), threading.Event(), [], []
-    with Deployment({"core.parallelism": 64}, distributed=True) as airflow:
+    with Deployment(
+        {"core.parallelism": 64, "core.hostname_callable": "service_name.get"}, distributed=True
+    ) as airflow:
         airflow.services["worker"][-1] = "24"
         airflow.deploy(Path(__file__).with_name("dags") / "soak.py")
         airflow.boot()
@@ -92,7 +113,7 @@ def main():
                 seconds = dice.uniform(32, 60) if dice.random() < 0.5 else dice.uniform(1, 15)
                 # Half have no logical date, and so no exact times on Airflow 3.
                 runs.append(airflow.trigger("soak", conf={"seconds": seconds}, dated=dice.random() < 0.5))
-                time.sleep(2)
+                time.sleep(2.5)
             time.sleep(45)
         finally:
             done.set()
@@ -115,13 +136,14 @@ def main():
             "on time",
             *broken,
             "duplicate",
-            "unknown",
-            "unknown, and in truth late",
-            "met, by the 15 s of grace",
+            "unverified, and in truth late",
+            "unverified, and in truth on time",
         ]:
             print(f"{counts[kind]:5}  {kind}")
         if any(counts[kind] for kind in broken):
             sys.exit("A promise was broken.")
+        if any(sum(victim == aim for _, victim in kills) < FEWEST_HITS for aim in AIMS):
+            sys.exit(f"Fewer than {FEWEST_HITS} kills hit one of {AIMS}.")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import warnings
 from collections.abc import Sequence
@@ -17,7 +18,14 @@ from sla_triggers.adapters.classes import (
     DateTimeTrigger,
     StartTriggerArgs,
 )
-from sla_triggers.adapters.dags import graph_of, is_fail_fast, lacks_a_param_default, ways_to_end_early
+from sla_triggers.adapters.dags import (
+    graph_of,
+    is_asset_triggered,
+    is_fail_fast,
+    lacks_a_param_default,
+    shape_of,
+    ways_to_end_early,
+)
 from sla_triggers.adapters.default_args import base_arguments, parse_options, without_inherited
 from sla_triggers.adapters.metrics import send_metric
 from sla_triggers.adapters.runs import TRIGGER_FAILED, is_local_test
@@ -25,20 +33,21 @@ from sla_triggers.adapters.secrets import redact
 from sla_triggers.adapters.version import CAN_START_IN_TRIGGERER
 from sla_triggers.formats.events import load_hand_off
 from sla_triggers.formats.fields import dump_instant
-from sla_triggers.formats.plan import pack_plan
+from sla_triggers.formats.plan import LARGEST_IN_KWARGS, pack_plan
 from sla_triggers.judge.deadlines import open_record
 from sla_triggers.model.callbacks import Callbacks
-from sla_triggers.model.choices import FinalState, Place
+from sla_triggers.model.choices import FinalState
 from sla_triggers.model.errors import describe_error, refusal
 from sla_triggers.model.plan import Options, Plan, WatchedDag
 from sla_triggers.model.planning import build_plan
-from sla_triggers.model.sla import UNSET, Deadline, Duration, Sla, Unset, complete
+from sla_triggers.model.sla import UNSET, Deadline, Declared, Duration, Sla, Unset, complete
 from sla_triggers.model.snapshot import Run
+from sla_triggers.model.time_of_day import TimeOfDay
 from sla_triggers.runtime.declared import DeclaredWatcher
 from sla_triggers.runtime.worker import WorkerDriver
 from sla_triggers.triggers import CLASS_PATH, SlaDeadlineTrigger
 from sla_triggers.watch.deferral import deferral_timeout
-from sla_triggers.watch.messages import End, HandOff, Start, StartReason
+from sla_triggers.watch.messages import End, HandOff, StartReason
 
 _SLA_KEYWORDS = [field.name for field in fields(Sla) if field.name != "within"]
 # Stands in for the run's start when the DAG is serialised, and only durations matter.
@@ -51,7 +60,7 @@ class SlaWatchOperator(BaseOperator):
 
     It needs no edges. Every keyword of ``Sla`` is accepted: as shorthand for one SLA, or as the default for a list.
 
-    :param sla: A duration, an ``Sla``, or a list of them.
+    :param sla: A duration, an ``Sla`` or a dict of its keywords, or a list of them.
     :param poke_interval: Between routine looks; a number is seconds. There is always a look at each deadline.
     :param stale_after: A deadline this old when the run starts is catch-up, and alerts nobody. None: always alert.
     :param recovery_timeout: How long to stay after a miss, waiting for the work to end.
@@ -80,12 +89,13 @@ class SlaWatchOperator(BaseOperator):
     def __init__(
         self,
         *,
-        sla: Duration | Sla | Sequence[Duration | Sla] | None = None,
+        sla: Declared | Sequence[Declared] | None = None,
         deadline: Deadline | None = None,
         watch: Any = None,
         since: str | None = None,
         until: str | None = None,
         if_failed: str | None = None,
+        if_skipped: str | None = None,
         warn_before: Duration | None = None,
         name: str | None = None,
         on_sla_miss_callback: Callbacks | Unset = UNSET,
@@ -113,7 +123,7 @@ class SlaWatchOperator(BaseOperator):
         # Not `sla`: on Airflow 2 that attribute switches on the old checker.
         self.slas = slas
         self.options = options
-        self._plans: dict[tuple[int, int], Plan] = {}
+        self._plans: dict[int, tuple[Plan, str]] = {}
         # Again, because Airflow 2 finds the DAG of a `with` block only in its own constructor.
         _refuse_fail_flags(self.get_dag(), options)
 
@@ -128,23 +138,31 @@ class SlaWatchOperator(BaseOperator):
         if self.options.enabled:
             for hazard in ways_to_end_early(self.dag, plan):
                 warnings.warn(f"{where} can be silenced: {hazard}. companion_dag watches from outside.", stacklevel=2)
+            if is_asset_triggered(self.dag) and any(isinstance(sla.deadline, TimeOfDay) for sla in self.slas):
+                text = "starts only when its assets are updated, so it is silent if they never are"
+                warnings.warn(f"{where} {text}. For a promise such as 'ready by 09:00', use monitor_dag.", stacklevel=2)
         if self.upstream_task_ids:
             warnings.warn(f"{where} watches nothing until its upstream tasks succeed. Remove its edges.", stacklevel=2)
 
     @property
     def plan(self) -> Plan:
-        """Airflow asks several times per parse, and a cluster policy may change the DAG in between."""
-        dag = self.watched_dag or self.dag
-        size = len(dag.task_dict), sum(len(task.upstream_task_ids) for task in dag.task_dict.values())
-        if size not in self._plans:
+        return self._planned()[0]
+
+    def _planned(self) -> tuple[Plan, str]:
+        """Return the plan, and packed. Airflow asks several times per parse, and the DAG may change in between."""
+        dag, why_on_worker = self.watched_dag or self.dag, self._why_always_on_worker()
+        key = hash((shape_of(dag), len(self.slas), self.is_teardown, why_on_worker))
+        if key not in self._plans:
             self._refuse_bad_placement()
-            options = replace(
-                self.options,
-                runs_once=type(dag.timetable).__name__ == "OnceTimetable",
-                starts_on_worker=self.why_on_worker is not None,
-            )
-            self._plans = {size: build_plan(self.slas, graph_of(dag), options, self.companion_of)}
-        return self._plans[size]
+            runs_once = type(dag.timetable).__name__ == "OnceTimetable"
+            options = replace(self.options, runs_once=runs_once, starts_on_worker=why_on_worker is not None)
+            plan = build_plan(self.slas, graph_of(dag), options, self.companion_of)
+            packed = pack_plan(plan)
+            if len(packed) > LARGEST_IN_KWARGS:
+                plan = replace(plan, options=replace(options, starts_on_worker=True))
+                packed = pack_plan(plan)
+            self._plans = {key: (plan, packed)}
+        return self._plans[key]
 
     def _refuse_bad_placement(self) -> None:
         if self.is_teardown:
@@ -158,6 +176,16 @@ class SlaWatchOperator(BaseOperator):
     @property
     def why_on_worker(self) -> str | None:
         """Why the watcher cannot start in the triggerer, if it cannot."""
+        if why := self._why_always_on_worker():
+            return why
+        with contextlib.suppress(
+            ValueError
+        ):  # The DAG is not complete yet. `prepare_template` refuses what stays wrong.
+            if self.plan.options.starts_on_worker:
+                return "its plan is too large to be sent with the trigger"
+        return None
+
+    def _why_always_on_worker(self) -> str | None:
         if not CAN_START_IN_TRIGGERER:
             return "this version of Airflow cannot start it in the triggerer"
         if not self.options.enabled:
@@ -180,13 +208,13 @@ class SlaWatchOperator(BaseOperator):
     def start_trigger_args(self) -> StartTriggerArgs | None:  # type: ignore[override]
         if not self.start_from_trigger:
             return None
-        plan = self.plan
+        plan, packed = self._planned()
         run = Run(self.dag_id, "", self.task_id, "scheduled", _SOME_TIME, _SOME_TIME)
         return StartTriggerArgs(
             trigger_cls=CLASS_PATH,
-            trigger_kwargs={"moment": dump_instant(_SOME_TIME), "plan": pack_plan(plan)},
+            trigger_kwargs={"moment": dump_instant(_SOME_TIME), "plan": packed},
             next_method="execute_complete",
-            timeout=deferral_timeout(plan, open_record(plan, run, None).progress, _SOME_TIME),
+            timeout=deferral_timeout(plan, open_record(plan, run, None), _SOME_TIME),
         )
 
     def _validate_start_from_trigger_kwargs(self) -> None:
@@ -215,7 +243,10 @@ class SlaWatchOperator(BaseOperator):
 
     def _watch(self, context: Any, reason: StartReason, detail: str | None = None) -> None:
         try:
-            result = WorkerDriver(DeclaredWatcher(self), Start(Place.WORKER, reason, detail), context).run(self.log)
+            driver = WorkerDriver(DeclaredWatcher(self), reason, detail, context)
+            result = driver.run(self.log)
+            if isinstance(result, HandOff) and not result.only_wait:
+                plan = driver.plan_for_trigger(self._planned()[1])
         except Exception as error:
             self.log.exception("The watcher cannot go on, and could not record why.")
             send_metric("error", self.dag_id)
@@ -223,12 +254,9 @@ class SlaWatchOperator(BaseOperator):
         if isinstance(result, HandOff):
             assert result.moment is not None
             if result.only_wait:
-                self.defer(
-                    trigger=DateTimeTrigger(result.moment), method_name="execute_after_nap", timeout=result.timeout
-                )
-            trigger = SlaDeadlineTrigger(
-                result.moment, plan=pack_plan(self.plan), deferred_at=dump_instant(clock.now())
-            )
+                method = "execute_after_nap" if result.trigger_fails else "execute_complete"
+                self.defer(trigger=DateTimeTrigger(result.moment), method_name=method, timeout=result.timeout)
+            trigger = SlaDeadlineTrigger(result.moment, plan=plan, deferred_at=dump_instant(clock.now()))
             self.defer(trigger=trigger, method_name="execute_complete", timeout=result.timeout)
         if result.state == FinalState.FAILED:
             raise AirflowFailException(result.why)

@@ -7,6 +7,7 @@ from typing import Any
 from sla_triggers import __version__
 
 DEFAULT_CALLBACK_TIMEOUT = 30.0
+DEFAULT_RETRY_FOR = "15m"
 
 
 def get_provider_info() -> dict[str, Any]:
@@ -28,7 +29,14 @@ def get_provider_info() -> dict[str, Any]:
                         "type": "float",
                         "example": None,
                         "default": str(DEFAULT_CALLBACK_TIMEOUT),
-                    }
+                    },
+                    "retry_for": {
+                        "description": "How long a failing SLA callback is retried: a duration, or seconds.",
+                        "version_added": "0.2.0",
+                        "type": "string",
+                        "example": "1h",
+                        "default": DEFAULT_RETRY_FOR,
+                    },
                 },
             }
         },

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from datetime import datetime, timezone
-from types import SimpleNamespace
 from typing import Any
 
-import pendulum
-
-from sla_triggers.adapters.runs import macros
 from sla_triggers.model.alert import SlaAlert
 from sla_triggers.model.errors import refusal
 from sla_triggers.model.snapshot import Run
 from sla_triggers.operators import SlaWatchOperator
+from sla_triggers.runtime.callbacks.context import stand_in_context
 from sla_triggers.runtime.declared import DeclaredWatcher
 from sla_triggers.runtime.simulation import play
 from sla_triggers.runtime.timeline import aware, parse_timeline
@@ -38,7 +35,8 @@ def simulate(
     :param watcher: A watcher in a complete DAG.
     :param timeline: Maps each task, or its id, to ``(start, end)`` or ``(start, end, state)``; a mapped task to a list
         of them. A time is an aware datetime, or counts from the run's start: ``"20m"``, a ``timedelta`` or seconds.
-        None is never, and a task that is left out never starts. For a companion, a timeline of None is no run at all.
+        None is never, and a task that is left out never starts, or fails with its upstream.
+        For a companion, a timeline of None is no run at all.
     :param deliver: Call the real callbacks too, and let their errors through.
     :param run_start: Default: the scheduled start.
     :param scheduled_start: Default: the run's start, or else Monday 2026-01-05 00:00 UTC.
@@ -53,26 +51,10 @@ def simulate(
     declared = DeclaredWatcher(watcher)
     has_no_run = timeline is None and declared.plan.companion_of is not None
     spans = None if has_no_run else parse_timeline(timeline or {}, declared.watched_dag, started)
-    return play(declared, run, spans, _context(watcher, run) | dict(context or {}), deliver=deliver)
-
-
-def _context(watcher: SlaWatchOperator, run: Run) -> dict[str, Any]:
-    dates = dict.fromkeys(
-        ("logical_date", "data_interval_start", "data_interval_end"), pendulum.instance(run.scheduled_start)
+    return play(
+        declared,
+        declared.with_next_start(run),
+        spans,
+        stand_in_context(watcher, run) | dict(context or {}),
+        deliver=deliver,
     )
-    identity = {"dag_id": run.dag_id, "run_id": run.run_id}
-    ti = SimpleNamespace(**identity, task_id=run.watcher_id, map_index=-1, try_number=1, log_url="")
-    return dates | {
-        "dag": watcher.dag,
-        "task": watcher,
-        "ti": ti,
-        "task_instance": ti,
-        "dag_run": SimpleNamespace(
-            **identity, **dates, conf={}, start_date=run.started_at, run_after=run.scheduled_start
-        ),
-        "run_id": run.run_id,
-        "ds": run.scheduled_start.date().isoformat(),
-        "ts": run.scheduled_start.isoformat(),
-        "params": dict(watcher.params),
-        "macros": macros(),
-    }

@@ -7,13 +7,12 @@ from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
 from typing import Any
 
-from sla_triggers.adapters import clock
+from sla_triggers.adapters import clock, config
 from sla_triggers.adapters.classes import DateTimeTrigger, TaskSkippedEvent, TaskSuccessEvent, TriggerEvent
 from sla_triggers.adapters.runs import timed_out_at
 from sla_triggers.adapters.secrets import redact
 from sla_triggers.formats.events import dump_hand_off
 from sla_triggers.formats.fields import dump_instant, load_instant
-from sla_triggers.formats.plan import unpack_plan
 from sla_triggers.model.choices import FinalState, Place
 from sla_triggers.model.durations import utc
 from sla_triggers.model.errors import describe_error
@@ -85,8 +84,14 @@ class SlaDeadlineTrigger(DateTimeTrigger):
     async def _watch_for_operator(self, packed_plan: str) -> TriggerEvent:
         deferred_at = load_instant(self.deferred_at)
         try:
-            start = Start(Place.TRIGGERER, StartReason.DEFERRED, deferred_at=deferred_at, timeout_at=timed_out_at(self))
-            result = await TriggererDriver(unpack_plan(packed_plan), start, self.task_instance).run(self.log)
+            start = Start(
+                Place.TRIGGERER,
+                StartReason.DEFERRED,
+                deferred_at=deferred_at,
+                timeout_at=timed_out_at(self),
+                retry_for=config.retry_for_or_default(),
+            )
+            result = await TriggererDriver(packed_plan, start, self.task_instance).run(self.log)
         except Exception as error:
             self.log.exception("The trigger failed, so a worker takes over.")
             await asyncio.sleep(seconds_until(earliest_resume(deferred_at, clock.now())) or 0)

@@ -67,7 +67,7 @@ def complete(dag):
             {"sla": "1h", "on_sla_miss_callback": page({})},
             r"on_sla_miss_callback=None cannot be called.*not `page\(\)`",
         ),
-        ({"sla": "1h", "on_sla_miss_callback": [page, "sent"]}, "on_sla_miss_callback='sent' cannot be called"),
+        ({"sla": "1h", "on_sla_miss_callback": [page, "sent"]}, "on_sla_miss_callback='sent' is not a dotted path"),
         ({"sla": "1h", "on_sla_miss_callback": lambda: 0}, "cannot be called with a context"),
         ({"sla": "1h", "on_sla_miss_callback": page_async}, r"is async. Wrap it: TriggererCallback\(page_async\)"),
         ({"sla": "1h", "on_sla_miss_callback": SmtpNotifier}, r"is a class. Pass an instance: SmtpNotifier\("),

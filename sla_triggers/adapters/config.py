@@ -2,16 +2,34 @@
 
 from __future__ import annotations
 
+import logging
 from datetime import timedelta
 
 from airflow.configuration import conf
 
 from sla_triggers.adapters.version import AIRFLOW_3
-from sla_triggers.provider import DEFAULT_CALLBACK_TIMEOUT
+from sla_triggers.model.durations import parse_duration
+from sla_triggers.provider import DEFAULT_CALLBACK_TIMEOUT, DEFAULT_RETRY_FOR
 
 
 def callback_timeout() -> float:
     return conf.getfloat("sla_triggers", "callback_timeout", fallback=DEFAULT_CALLBACK_TIMEOUT)
+
+
+def retry_for() -> timedelta:
+    """Raises ``ValueError`` for a setting that is not a duration."""
+    text = str(conf.get("sla_triggers", "retry_for", fallback=DEFAULT_RETRY_FOR)).strip()
+    # A bare number is seconds, as in Airflow's other settings.
+    return timedelta(seconds=int(text)) if text.isdecimal() else parse_duration("[sla_triggers] retry_for", text)
+
+
+def retry_for_or_default() -> timedelta:
+    """A bad setting must not cost an alert. ``sla-triggers check`` names it."""
+    try:
+        return retry_for()
+    except ValueError as error:
+        logging.getLogger(__name__).warning("%s Using %s.", error, DEFAULT_RETRY_FOR)
+        return parse_duration("retry_for", DEFAULT_RETRY_FOR)
 
 
 def triggerer_limits() -> tuple[int, timedelta]:

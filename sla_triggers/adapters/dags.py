@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import sys
-from collections.abc import Iterator
+import traceback
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from datetime import datetime, timezone
+from graphlib import TopologicalSorter
 from importlib import import_module
 from typing import Any
 
@@ -12,10 +17,13 @@ from airflow.configuration import conf
 from sla_triggers.adapters.classes import DAG
 from sla_triggers.adapters.version import AIRFLOW_3, VERSION
 from sla_triggers.model.choices import Since
-from sla_triggers.model.durations import format_duration
+from sla_triggers.model.durations import format_duration, zone_key
 from sla_triggers.model.errors import refusal
 from sla_triggers.model.graph import Graph
 from sla_triggers.model.plan import Plan
+
+#: Only a zone with a fixed offset is asked about this.
+_ANY_TIME = datetime(2000, 1, 1, tzinfo=timezone.utc)
 
 
 def is_watcher(task: object) -> bool:
@@ -39,6 +47,22 @@ def graph_of(dag: Any) -> Graph:
         teardowns=frozenset(
             task_id for task_id, task in tasks.items() if task.is_teardown and not task.on_failure_fail_dagrun
         ),
+        loop_gates={
+            task_id: gate
+            for group in groups.values()
+            if (gate := getattr(group, "gate_task_id", None))
+            for task_id in _task_ids_in(group)
+            if task_id != gate
+        },
+        timezone=zone_key(dag.timezone, _ANY_TIME),
+    )
+
+
+def shape_of(dag: Any) -> Hashable:
+    """Changes whenever ``graph_of`` would, and is much quicker."""
+    return tuple(
+        (task_id, frozenset(task.upstream_task_ids), task.is_teardown and not task.on_failure_fail_dagrun)
+        for task_id, task in dag.task_dict.items()
     )
 
 
@@ -54,6 +78,35 @@ def rescheduling_tasks(dag: Any) -> set[str]:
     }
 
 
+def single_try_tasks(dag: Any) -> set[str]:
+    return {task.task_id for task in dag.tasks if not task.retries} - rescheduling_tasks(dag)
+
+
+def is_in_cluster_policy() -> bool:
+    """Airflow has collected a file's DAGs by the time that it applies its policies to them."""
+    return any(
+        frame.f_code.co_name in ("bag_dag", "_bag_dag") and frame.f_globals.get("__name__", "").startswith("airflow.")
+        for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+
+
+def can_run_at_once(dag: Any) -> float:
+    """Estimate how many of a run's tasks can be running together, by the most that have the same depth."""
+    tasks = {task_id: task for task_id, task in dag.task_dict.items() if not is_watcher(task)}
+    if any(hasattr(task, "partial_kwargs") for task in tasks.values()):  # Mapped, so there can be any number.
+        return math.inf
+    depth: dict[str, int] = {}
+    for task_id in TopologicalSorter(
+        {one: task.upstream_task_ids for one, task in dag.task_dict.items()}
+    ).static_order():
+        depth[task_id] = 1 + max((depth[parent] for parent in dag.task_dict[task_id].upstream_task_ids), default=0)
+    return max(Counter(depth[task_id] for task_id in tasks).values(), default=0)
+
+
+def is_asset_triggered(dag: Any) -> bool:
+    return type(dag.timetable).__name__ in ("AssetTriggeredTimetable", "DatasetTriggeredTimetable")
+
+
 def is_fail_fast(dag: Any) -> bool:
     return bool(dag.fail_fast if AIRFLOW_3 else dag.fail_stop)
 
@@ -66,6 +119,8 @@ def lacks_a_param_default(dag: Any) -> bool:
 
 def declared_sla(task: Any) -> object:
     """Return a task's ``sla=``. Airflow 3 accepts the argument and keeps it only among the constructor's."""
+    if "sla" in getattr(task, "__dict__", ()):  # On Airflow 3, only if a cluster policy has set it.
+        return task.sla
     if hasattr(task, "partial_kwargs"):
         return task.partial_kwargs.get("sla")
     return task._BaseOperator__init_kwargs.get("sla") if AIRFLOW_3 else task.sla

@@ -1,4 +1,4 @@
-"""Reads cron schedules through Airflow's own timetables."""
+"""Reads schedules through Airflow's own timetables."""
 
 from __future__ import annotations
 
@@ -13,15 +13,36 @@ from sla_triggers.adapters.version import VERSION
 from sla_triggers.model.durations import utc
 
 
+def _core_timetable(dag: Any) -> Any:
+    if VERSION >= (3, 2):
+        return import_module("airflow.serialization.encoders").coerce_to_core_timetable(dag.timetable)
+    return dag.timetable
+
+
+def next_scheduled_start(dag: Any, scheduled_start: datetime) -> datetime | None:
+    """Return None if there is no next run, or if the timetable cannot say."""
+    from airflow.timetables.base import TimeRestriction
+
+    try:
+        timetable = _core_timetable(dag)
+        info = timetable.next_dagrun_info(
+            last_automated_data_interval=timetable.infer_manual_data_interval(
+                run_after=pendulum.instance(scheduled_start)
+            ),
+            restriction=TimeRestriction(earliest=None, latest=dag.end_date, catchup=True),
+        )
+    except Exception:  # Anyone's timetable can run here, and without an answer the run is simply judged.
+        return None
+    return utc(info.run_after) if info and info.run_after > scheduled_start else None
+
+
 def cron_schedule(dag: Any) -> tuple[Sequence[str], str | int] | None:
     """Return the expressions and zone of a plain cron timetable, or None for any other kind."""
     timetable = dag.timetable
     plain = ("CronDataIntervalTimetable", "CronTriggerTimetable", "MultipleCronTriggerTimetable")
     if type(timetable).__name__ not in plain or not type(timetable).__module__.startswith("airflow."):
         return None
-    if VERSION >= (3, 2):
-        timetable = import_module("airflow.serialization.encoders").coerce_to_core_timetable(timetable)
-    stored = timetable.serialize()
+    stored = _core_timetable(dag).serialize()
     return stored.get("expressions") or [stored["expression"]], stored["timezone"]
 
 

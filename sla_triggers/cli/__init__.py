@@ -10,6 +10,7 @@ from datetime import timedelta
 from typing import TextIO
 
 from sla_triggers import __version__
+from sla_triggers.adapters.outside_tasks import use_database_for_secrets
 from sla_triggers.model.durations import parse_duration
 
 
@@ -27,12 +28,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _ask_airflow(options: argparse.Namespace, out: TextIO) -> int:
+    use_database_for_secrets()
     from sqlalchemy.exc import DBAPIError
 
     from sla_triggers.cli.check import check
+    from sla_triggers.cli.redeliver import redeliver
     from sla_triggers.cli.report import report
 
     try:
+        if options.command == "redeliver":
+            return redeliver(out, options.dag_id, options.since)
         return check(out) if options.command == "check" else report(out, options.dag_id, options.since, options.output)
     except DBAPIError as error:
         fix = "Run this where the `airflow` command runs, with the same AIRFLOW_HOME and settings"
@@ -64,8 +69,12 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument("--keep", action="store_true", help="leave the UI up until Ctrl-C")
 
     report = commands.add_parser("report", help="show how the SLAs have done")
-    report.add_argument("--dag-id", metavar="ID", type=str.strip, help="only this DAG, with its companion")
-    report.add_argument("--since", metavar="30d", type=_since, default="30d", help="how far back (default: 30d)")
+    redeliver = commands.add_parser("redeliver", help="send the alerts that never arrived; exits 1 if any fails")
+    for command, since in ((report, "30d"), (redeliver, "7d")):
+        command.add_argument("--dag-id", metavar="ID", type=str.strip, help="only this DAG, with its companion")
+        command.add_argument(
+            "--since", metavar=since, type=_since, default=since, help=f"how far back (default: {since})"
+        )
     report.add_argument(
         "--output", type=lambda text: text.strip().lower(), choices=["table", "json", "csv", "html"], default="table"
     )

@@ -15,10 +15,16 @@ from sla_triggers.reporting.summary import Summary
 from sla_triggers.reporting.text import printable, write_csv, write_json, write_table
 
 
+def refuse_unknown_dag(dag_id: str | None) -> bool:
+    if dag_id is None or dag_id in (known := known_dag_ids()):
+        return False
+    hint = f" The nearest is {nearest(dag_id, known)!r}." if known else ""
+    print(f"--dag-id={dag_id!r} is not a DAG of this Airflow.{hint}", file=sys.stderr)
+    return True
+
+
 def report(out: TextIO, dag_id: str | None, window: timedelta, output: str) -> int:
-    if dag_id is not None and dag_id not in (known := known_dag_ids()):
-        hint = f" The nearest is {nearest(dag_id, known)!r}." if known else ""
-        print(f"--dag-id={dag_id!r} is not a DAG of this Airflow.{hint}", file=sys.stderr)
+    if refuse_unknown_dag(dag_id):
         return 2
     now, dag_ids = clock.now(), None if dag_id is None else {dag_id}
     if output in ("json", "csv"):

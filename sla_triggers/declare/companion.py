@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from sla_triggers.adapters.classes import DAG
-from sla_triggers.adapters.dags import is_fail_fast, require_dag
+from sla_triggers.adapters.dags import is_fail_fast, is_in_cluster_policy, require_dag
 from sla_triggers.adapters.timetables import cron_schedule
 from sla_triggers.model.choices import Event, Since
 from sla_triggers.model.errors import refusal
@@ -33,6 +33,10 @@ def companion_dag(dag: DAG, **watcher_keywords: Any) -> DAG:
     :param watcher_keywords: Passed to ``SlaWatchOperator``.
     """
     require_dag(dag)
+    if is_in_cluster_policy():
+        problem = "is given to companion_dag in a cluster policy, where Airflow never collects a new DAG"
+        fix = 'Call it in the DAG file, or watch many DAGs at once with monitor_dag and Sla(dag="*")'
+        raise refusal("dag", dag.dag_id, problem, fix)
     schedule = cron_schedule(dag)
     if schedule is None:
         problem = f"of DAG {dag.dag_id!r} is not a cron timetable, so a companion's runs would not match its runs"

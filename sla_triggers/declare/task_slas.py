@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
@@ -18,7 +19,7 @@ from sla_triggers.model.limits import MAX_SLAS
 from sla_triggers.model.names import numbered, some_of
 from sla_triggers.model.plan import Options
 from sla_triggers.model.planning import build_plan
-from sla_triggers.model.sla import Duration, Sla, callbacks_of, parse_within
+from sla_triggers.model.sla import Declared, Sla, callbacks_of, complete, listed, parse_within
 from sla_triggers.operators import SlaWatchOperator, slas_from
 from sla_triggers.runtime.callbacks.legacy import LegacyCallback
 
@@ -28,7 +29,7 @@ WATCHER_ID = "sla_watcher"
 def add_sla_watcher(
     dag: DAG,
     *,
-    sla: Duration | Sla | list[Sla] | None = None,
+    sla: Declared | Sequence[Declared] | None = None,
     since: str = "scheduled_start",
     on_sla_miss_callback: Callbacks | None = None,
     **watcher_keywords: Any,
@@ -36,7 +37,8 @@ def add_sla_watcher(
     """
     Add one watcher for every ``sla=`` among a DAG's tasks. Call it after the last task.
 
-    Returns the watcher, or None if there is no SLA. A second call changes nothing, and nor does one that raises.
+    Returns the watcher, or None if there is no SLA. A second call adds only the SLAs that the watcher lacks. One
+    that raises changes nothing.
 
     :param dag: The DAG; for a ``@dag`` function, what calling it returns.
     :param sla: A duration for the whole run, from its start; or further ``Sla``s.
@@ -45,25 +47,31 @@ def add_sla_watcher(
     :param watcher_keywords: Passed to ``SlaWatchOperator``.
     """
     require_dag(dag)
-    for task in dag.tasks:
-        if isinstance(task, SlaWatchOperator) and task.migrated_task_ids is not None:
-            return task
+    watchers = (task for task in dag.tasks if isinstance(task, SlaWatchOperator))
+    existing = next((one for one in watchers if one.migrated_task_ids is not None), None)
     task_id = watcher_keywords.pop("task_id", WATCHER_ID)
-    if task_id in dag.task_group.used_group_ids:
+    if not existing and task_id in dag.task_group.used_group_ids:
         raise refusal("task_id", task_id, f"is taken in DAG {dag.dag_id!r}", "Pass another task_id= for the watcher")
 
-    by_duration = tasks_by_sla(dag)
+    by_duration = {} if existing else tasks_by_sla(dag)
     slas = _task_slas(by_duration, Since.parse("since", since))
-    if sla is not None and not all(map(is_watcher, dag.tasks)):
-        extra = sla if isinstance(sla, (list, tuple)) else [sla]
-        slas += [one if isinstance(one, Sla) else Sla(parse_within("sla", one)) for one in extra]
+    if not all(map(is_watcher, dag.tasks)):
+        slas += [
+            one if isinstance(one, Sla) else Sla(parse_within("sla", one)) for one in listed([] if sla is None else sla)
+        ]
+        # Unless an Sla takes it as its default, a deadline is an SLA of its own.
+        if watcher_keywords.get("deadline") is not None and all(one.within or one.deadline for one in slas):
+            slas.append(Sla(deadline=watcher_keywords.pop("deadline")))
     if not slas:
-        return None
+        return existing
     keywords = {"sla": slas, **watcher_keywords}
     if on_sla_miss_callback is not None:
         keywords["on_sla_miss_callback"] = on_sla_miss_callback
     elif old := getattr(dag, "sla_miss_callback", None):
         keywords["on_sla_miss_callback"] = [_adapted(one) for one in (old if isinstance(old, (list, tuple)) else [old])]
+
+    if existing:
+        return _extended(existing, keywords)
 
     # An operator joins its DAG as it is built, so whatever can be refused is refused first.
     build_plan(slas_from(keywords), graph_of(dag), Options())
@@ -76,6 +84,27 @@ def add_sla_watcher(
     # From a cluster policy, Airflow's own call has already gone by.
     watcher.prepare_template()
     return watcher
+
+
+def _extended(watcher: SlaWatchOperator, keywords: dict[str, Any]) -> SlaWatchOperator:
+    inherited = {event.argument: one for event in Event if (one := watcher.dag.default_args.get(event.argument))}
+    known = {sla.name: sla for sla in watcher.slas}
+    added = []
+    for sla in slas_from(inherited | keywords):
+        if sla.name not in known:
+            added.append(sla)
+        elif _promise(sla) != _promise(known[sla.name]):
+            raise refusal(
+                "name", sla.name, "is used by another SLA of this DAG's watcher", "Give this one its own name"
+            )
+    slas = complete([*watcher.slas, *added], Sla())
+    build_plan(slas, graph_of(watcher.dag), Options())
+    watcher.slas = slas
+    return watcher
+
+
+def _promise(sla: Sla) -> tuple[object, ...]:
+    return sla.within, sla.deadline, sla.watch, sla.since, sla.until
 
 
 def tasks_by_sla(dag: Any) -> dict[timedelta, list[Any]]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import Any, overload
 
-FORMAT = 1
+FORMAT = 2
 
 
 class FormatError(ValueError):

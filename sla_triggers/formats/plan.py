@@ -11,8 +11,14 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from sla_triggers.formats.fields import FORMAT, dump_duration, format_of, load_duration
-from sla_triggers.model.choices import Event, IfFailed, Since, Until
+from sla_triggers.model.choices import Event, IfFailed, IfSkipped, Since, Until
 from sla_triggers.model.plan import Options, Plan, Recipient, Rule, WatchedDag
+
+#: On MySQL a trigger's kwargs hold 65,535 bytes, and encryption adds a third. A larger plan goes in this XCom, and the
+#: kwargs hold ``IN_XCOM`` instead.
+LARGEST_IN_KWARGS = 45_000
+PLAN_KEY = "sla_plan"
+IN_XCOM = "xcom"
 
 # The runs of one DAG share one plan, which can be far larger than all else that a watcher holds.
 _in_use: WeakValueDictionary[str, Plan] = WeakValueDictionary()
@@ -45,6 +51,8 @@ def pack_plan(plan: Plan) -> str:
             "timezone": watched.timezone,
             "fail_fast": watched.fail_fast,
         },
+        "loop_gates": dict(sorted(plan.loop_gates.items())),
+        "timezone": plan.timezone,
         "rules": [_dump_rule(rule, index) for rule in plan.rules],
     }
     return base64.b64encode(zlib.compress(json.dumps(stored, separators=(",", ":")).encode())).decode()
@@ -59,6 +67,7 @@ def _dump_rule(rule: Rule, index: Mapping[str, int]) -> dict[str, Any]:
         "since": rule.since.value,
         "until": rule.until.value,
         "if_failed": rule.if_failed.value,
+        "if_skipped": rule.if_skipped.value,
         "warn_before": dump_duration(rule.warn_before),
         "recipients": {
             event.value: [{"label": one.label, "path": one.path, "kwargs": one.kwargs} for one in group]
@@ -75,6 +84,11 @@ def unpack_plan(packed: str) -> Plan:
 
 
 def _read_1(stored: Any) -> Plan:
+    rules = [rule | {"if_skipped": "met"} for rule in stored["rules"]]
+    return _read_2(stored | {"rules": rules, "loop_gates": {}, "timezone": "UTC"})
+
+
+def _read_2(stored: Any) -> Plan:
     ids, options, watched = stored["tasks"], stored["options"], stored["outside"]
     return Plan(
         rules=tuple(_load_rule(rule, ids) for rule in stored["rules"]),
@@ -95,6 +109,8 @@ def _read_1(stored: Any) -> Plan:
         ),
         companion_of=watched
         and WatchedDag(watched["dag_id"], watched["crons"], watched["timezone"], watched["fail_fast"]),
+        loop_gates=stored["loop_gates"],
+        timezone=stored["timezone"],
     )
 
 
@@ -107,6 +123,7 @@ def _load_rule(stored: Any, ids: Sequence[str]) -> Rule:
         since=Since(stored["since"]),
         until=Until(stored["until"]),
         if_failed=IfFailed(stored["if_failed"]),
+        if_skipped=IfSkipped(stored["if_skipped"]),
         warn_before=load_duration(stored["warn_before"]),
         recipients={
             Event(event): tuple(Recipient(one["label"], one["path"], one["kwargs"]) for one in group)
@@ -115,4 +132,4 @@ def _load_rule(stored: Any, ids: Sequence[str]) -> Rule:
     )
 
 
-_READERS = {1: _read_1}
+_READERS = {1: _read_1, 2: _read_2}

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from sla_triggers.formats.fields import dump_duration, dump_instant, load_duration, load_instant, without_empty
-from sla_triggers.model.choices import Outcome
-from sla_triggers.model.progress import Case, Finish, ObservedStart, Progress
+from sla_triggers.model.choices import Outcome, Until
+from sla_triggers.model.progress import Case, Finish, ObservedStart, ObservedState, Progress
 from sla_triggers.model.snapshot import Run
 
 
@@ -41,17 +41,27 @@ def load_run(stored: Any) -> Run:
 
 
 def dump_progress(progress: Progress) -> dict[str, Any]:
+    is_undecided = progress.worst.outcome in (Outcome.PENDING, Outcome.UNKNOWN)
     return {
         "limit": dump_duration(progress.limit),
         "warn_before": dump_duration(progress.warn_before),
         # Pairs, because Airflow's serialisers give a meaning to some dict keys, and task ids are the user's.
         "cases": [[key, _dump_case(case)] for key, case in progress.cases.items()],
+        "timezone": progress.timezone,
+        "decisive": sorted(progress.decisive) if is_undecided else [],
+        "until": progress.until.value,
     }
 
 
 def load_progress(stored: Any) -> Progress:
-    cases = {key: _load_case(case) for key, case in stored["cases"]}
-    return Progress(cases, load_duration(stored["limit"]), load_duration(stored["warn_before"]))
+    return Progress(
+        cases={key: _load_case(case) for key, case in stored["cases"]},
+        limit=load_duration(stored["limit"]),
+        warn_before=load_duration(stored["warn_before"]),
+        timezone=stored["timezone"],
+        decisive=frozenset(stored["decisive"]),
+        until=Until(stored["until"]),
+    )
 
 
 def _dump_case(case: Case) -> dict[str, Any]:
@@ -75,6 +85,10 @@ def _dump_case(case: Case) -> dict[str, Any]:
             "skips_trusted_at": dump_instant(case.skips_confirmed_at),
             "began": case.began,
             "looked_at": dump_instant(case.looked_at),
+            "observed": [
+                [task_id, one.state, dump_instant(one.since), dump_instant(one.unstarted_at)]
+                for task_id, one in case.observed.items()
+            ],
         }
     )
 
@@ -100,4 +114,8 @@ def _load_case(stored: Any) -> Case:
         skips_confirmed_at=load_instant(stored.get("skips_trusted_at")),
         began=stored.get("began", False),
         looked_at=load_instant(stored.get("looked_at")),
+        observed={
+            task_id: ObservedState(state, load_instant(since), load_instant(unstarted_at))
+            for task_id, state, since, unstarted_at in stored.get("observed", ())
+        },
     )

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 from collections import defaultdict
 from typing import Any, NamedTuple
 
 from sla_triggers.formats.alert import dump_alert, load_alert
 from sla_triggers.formats.fields import FORMAT, dump_instant, format_of, load_instant
+from sla_triggers.formats.incidents import dump_incident, load_incident
 from sla_triggers.formats.progress import dump_progress, dump_run, load_progress, load_run
 from sla_triggers.model.alert import SlaAlert
 from sla_triggers.model.choices import DeliveryStatus, Event, Place
@@ -38,15 +40,22 @@ def dump_record(record: Record) -> dict[str, Any]:
     for delivery in record.deliveries:
         deliveries[delivery.alert.alert_id].append(delivery)
     alerts: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    repaired = []
     for alert in record.alerts:
         own = deliveries[alert.alert_id]
         most_tasks = _MOST_TASKS_KEPT if all(one.status == DeliveryStatus.DELIVERED for one in own) else None
-        alerts[alert.name].append(dump_alert(alert, most_tasks) | {"deliveries": list(map(_dump_delivery, own))})
+        stored = dump_alert(alert, most_tasks) | {"deliveries": list(map(_dump_delivery, own))}
+        if alert.event == Event.RECOVERY and (incident := record.repaired.get(alert.incident_id)):
+            repaired.append(stored | {"incident": dump_incident(incident)})
+        else:
+            alerts[alert.name].append(stored)
     return {
         "format": FORMAT,
         "dag_id": record.watched_dag_id,
         "run_id": record.run.run_id,
         "slas": [_dump_sla(name, sla, alerts[name]) for name, sla in record.progress.items()],
+        "repaired": repaired,
+        "inherited_incidents": record.inherited_incidents,
         "warnings": list(record.warnings),
         "errors": list(record.errors),
         "ended": record.ended,
@@ -78,6 +87,9 @@ def _dump_delivery(delivery: Delivery) -> dict[str, Any]:
         "attempts": delivery.attempts,
         "delivered_at": dump_instant(delivery.delivered_at),
         "error": delivery.error,
+        "first_attempt_at": dump_instant(delivery.first_attempt_at),
+        "retry_at": dump_instant(delivery.retry_at),
+        "interruptions": delivery.interruptions,
     }
 
 
@@ -86,7 +98,17 @@ def load_record(stored: Any) -> Record:
 
 
 def _read_1(stored: Any) -> Record:
-    alerts = [(load_alert(alert), alert["deliveries"]) for sla in stored["slas"] for alert in sla["alerts"]]
+    stored = copy.deepcopy(stored) | {"repaired": [], "inherited_incidents": None}
+    for sla in stored["slas"]:
+        sla["progress"] |= {"timezone": None, "decisive": [], "until": "finished"}
+        for delivery in (one for alert in sla["alerts"] for one in alert["deliveries"]):
+            delivery |= {"first_attempt_at": None, "retry_at": None, "interruptions": 0}
+    return _read_2(stored)
+
+
+def _read_2(stored: Any) -> Record:
+    own = [alert for sla in stored["slas"] for alert in sla["alerts"]]
+    alerts = [(load_alert(alert), alert["deliveries"]) for alert in own + stored["repaired"]]
     # They are stored by SLA, and are delivered in the order in which they were raised.
     alerts.sort(key=lambda pair: (pair[0].noticed_at, pair[0].event == Event.RECOVERY, pair[0].deadline))
     return Record(
@@ -98,6 +120,8 @@ def _read_1(stored: Any) -> Record:
         warnings=list(stored["warnings"]),
         errors=list(stored["errors"]),
         ended=stored["ended"],
+        repaired={alert["incident_id"]: load_incident(alert["incident"]) for alert in stored["repaired"]},
+        inherited_incidents=stored["inherited_incidents"],
     )
 
 
@@ -110,7 +134,10 @@ def _load_delivery(alert: SlaAlert, stored: Any) -> Delivery:
         attempts=stored["attempts"],
         delivered_at=load_instant(stored["delivered_at"]),
         error=stored["error"],
+        first_attempt_at=load_instant(stored["first_attempt_at"]),
+        retry_at=load_instant(stored["retry_at"]),
+        interruptions=stored["interruptions"],
     )
 
 
-_READERS = {1: _read_1}
+_READERS = {1: _read_1, 2: _read_2}

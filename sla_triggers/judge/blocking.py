@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
+from functools import cached_property
 
 from sla_triggers.judge.evidence import Evidence
+from sla_triggers.model.graph import Edges, reachable
 from sla_triggers.model.snapshot import ENDED, Instance
 
 
@@ -16,10 +18,25 @@ class BlockingTasks:
         self._upstream = evidence.plan.upstream
         self._found: dict[str, frozenset[str]] = {}
 
-    def of(self, late: Iterable[Instance]) -> list[Instance]:
+    def of(self, late: Sequence[Instance]) -> list[Instance]:
         outstanding = {instance.task_id for instance in late if instance.state not in ENDED}
         task_ids = frozenset().union(*map(self._search, outstanding))
-        return [one for task_id in task_ids for one in self._tasks[task_id] if one.state not in ENDED]
+        unfinished = [one for task_id in task_ids for one in self._tasks[task_id] if one.state not in ENDED]
+        return unfinished + self._failed_roots({one.task_id for one in late if one.state == "upstream_failed"})
+
+    def _failed_roots(self, task_ids: set[str]) -> list[Instance]:
+        if not task_ids:
+            return []
+        above = reachable(task_ids, self._edges_of_upstream_failed)
+        return [one for task_id in above for one in self._tasks.get(task_id, ()) if one.state == "failed"]
+
+    @cached_property
+    def _edges_of_upstream_failed(self) -> Edges:
+        return {
+            task_id: self._upstream.get(task_id, ())
+            for task_id, instances in self._tasks.items()
+            if any(one.state == "upstream_failed" for one in instances)
+        }
 
     def _search(self, task_id: str) -> frozenset[str]:
         stack = [task_id]  # Not recursion: a chain can be thousands of tasks long.

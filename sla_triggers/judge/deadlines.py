@@ -8,20 +8,21 @@ from datetime import datetime, timedelta, tzinfo
 from typing import Any, TypeAlias
 
 from sla_triggers.model.choices import Outcome, Since
-from sla_triggers.model.durations import format_duration, is_template, parse_rendered_duration
+from sla_triggers.model.durations import format_duration, is_template, parse_rendered_duration, zone_key
 from sla_triggers.model.errors import describe_error
 from sla_triggers.model.plan import Plan, Rule
 from sla_triggers.model.progress import SHARED, Case, Progress
 from sla_triggers.model.record import Record
 from sla_triggers.model.sla import Sla, check_warning_fits
 from sla_triggers.model.snapshot import Run
-from sla_triggers.model.time_of_day import TimeOfDay, due_at, in_zone, parse_deadline
+from sla_triggers.model.time_of_day import TimeOfDay, due_at, falls_on_a_day_off, in_zone, parse_deadline
 
 Due: TypeAlias = timedelta | datetime | TimeOfDay
 #: By SLA name: what its template or callable gave, or the error that it raised, in words.
 Resolved: TypeAlias = Mapping[str, Due | str]
 
 _EDITED_AWAY = "it was removed from the DAG during the run"
+_DAY_OFF = "the run is for a day off, and a later run has the same deadline"
 
 
 def resolve(sla: Sla, dag_zone: tzinfo, render: Callable[[str], Any], context: Any) -> Due:
@@ -36,7 +37,9 @@ def resolve(sla: Sla, dag_zone: tzinfo, render: Callable[[str], Any], context: A
     return in_zone(deadline, dag_zone) if isinstance(deadline, TimeOfDay) else deadline
 
 
-def open_record(plan: Plan, run: Run, stored: Record | None, resolved: Resolved | None = None) -> Record:
+def open_record(
+    plan: Plan, run: Run, stored: Record | None, resolved: Resolved | None = None, redact: Callable[[str], str] = str
+) -> Record:
     """Continue the stored record if it is of this start of the run, and update it for edits to the DAG."""
     if stored and _is_of(stored, run):
         record = stored
@@ -44,7 +47,8 @@ def open_record(plan: Plan, run: Run, stored: Record | None, resolved: Resolved 
         watched = plan.companion_of.dag_id if plan.companion_of else run.dag_id
         record = Record(replace(run, cleared=run.cleared or stored is not None), watched)
     if record.ended:
-        record.reopen()
+        record.ended = False  # Someone cleared a finished watcher.
+        record.retry_undelivered()
     for name, sla in record.progress.items():
         rule = plan.by_name.get(name)
         kept = rule.tasks if rule else ()
@@ -55,7 +59,7 @@ def open_record(plan: Plan, run: Run, stored: Record | None, resolved: Resolved 
         record.progress[name] = replace(sla, cases=cases)
     for rule in plan.rules:
         if rule.name not in record.progress:
-            record.progress[rule.name] = _open(plan, rule, record, resolved or {})
+            record.progress[rule.name] = _open(plan, rule, record, resolved or {}, redact)
     return record
 
 
@@ -65,7 +69,7 @@ def _dropped(case: Case) -> Case:
     return replace(case, closed=True)
 
 
-def _open(plan: Plan, rule: Rule, record: Record, resolved: Resolved) -> Progress:
+def _open(plan: Plan, rule: Rule, record: Record, resolved: Resolved, redact: Callable[[str], str]) -> Progress:
     run = record.run
     if reason := _why_not_judged(plan, run):
         return Progress.ended(Outcome.VOID, reason)
@@ -78,10 +82,12 @@ def _open(plan: Plan, rule: Rule, record: Record, resolved: Resolved) -> Progres
     try:
         if isinstance(due, TimeOfDay):
             deadline = due_at(due, origin, scheduled=run.run_type == "scheduled")
+            if _is_for_a_day_off(due, run, deadline):
+                return Progress.ended(Outcome.VOID, _DAY_OFF, deadline)
         else:
             deadline = origin + due if isinstance(due, timedelta) else due
     except Exception as error:
-        return _without_deadline(rule, record, describe_error(error))
+        return _without_deadline(rule, record, describe_error(error, redact))
 
     warn_before = rule.warn_before
     if warn_before and isinstance(due, timedelta):
@@ -101,7 +107,15 @@ def _open(plan: Plan, rule: Rule, record: Record, resolved: Resolved) -> Progres
     if stale_after is not None and age >= stale_after:
         reason = f"catch-up: the deadline was {format_duration(age)} old when the run started"
         return Progress.ended(Outcome.VOID, reason, deadline)
-    return Progress({SHARED: Case(deadline=deadline)}, warn_before=warn_before)
+    zone = zone_key(due.timezone, deadline) if isinstance(due, TimeOfDay) and due.timezone else None
+    return Progress({SHARED: Case(deadline=deadline)}, None, warn_before, zone, rule.decisive, rule.until)
+
+
+def _is_for_a_day_off(due: TimeOfDay, run: Run, deadline: datetime) -> bool:
+    """Of the scheduled runs that days off move onto one deadline, only the last is owed by then."""
+    if run.run_type != "scheduled" or run.next_start is None or not falls_on_a_day_off(due, run.scheduled_start):
+        return False
+    return due_at(due, run.next_start, scheduled=True) == deadline
 
 
 def _without_deadline(rule: Rule, record: Record, error: str) -> Progress:

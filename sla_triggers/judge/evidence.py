@@ -8,21 +8,23 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import NamedTuple
 
-from sla_triggers.model.choices import Event, Outcome, Reason
-from sla_triggers.model.plan import Plan
-from sla_triggers.model.progress import Case
-from sla_triggers.model.snapshot import ENDED, FAILED, NO_RUN, UNSTARTED, Instance, Run, Snapshot
+from sla_triggers.model.choices import Event, IfSkipped, Outcome, Reason
+from sla_triggers.model.plan import Plan, Rule
+from sla_triggers.model.progress import Case, ObservedState
+from sla_triggers.model.snapshot import ENDED, FAILED, NO_RUN, UNSTARTED, Instance, Run, Snapshot, Times
 
-#: Work that is first seen finished this soon after its deadline, with no exact time, counts as in time.
-GRACE = timedelta(seconds=15)
-#: The same, where a worker could get exact times. A look at the deadline can take this long.
-SHORT_GRACE = timedelta(seconds=2)
+#: Where no exact time can be had, work that is first seen finished this soon after its deadline counts as in time.
+#: The look at the deadline can itself take this long.
+GRACE = timedelta(seconds=2)
 #: A companion waits this long before it counts a skip as finished: before 3.3, marking a run failed first skips its
-#: waiting tasks. It is shorter than ``GRACE``, so that a real skip at the deadline is still in time.
+#: waiting tasks.
 SKIP_CONFIRMATION = timedelta(seconds=10)
 
 NOBODY_LOOKED = "the work ended while nobody was looking, and Airflow gave no exact time"
 WORK_FAILED = 'the work failed, and if_failed is "ignore"'
+WORK_SKIPPED = 'the work was skipped, and if_skipped is "ignore"'
+#: The state of a task that has finished one pass of a loop that is not over.
+LOOPING = "looping"
 
 
 class Finding(NamedTuple):
@@ -44,8 +46,8 @@ class Evidence:
     plan: Plan
     run: Run
     snapshot: Snapshot
-    #: Whether the caller could get exact times, if the states alone leave a doubt.
-    can_get_times: bool
+    #: What the caller could still get, if the states alone leave a doubt.
+    times: Times
 
     @property
     def now(self) -> datetime:
@@ -53,11 +55,20 @@ class Evidence:
 
     @property
     def grace(self) -> timedelta:
-        return SHORT_GRACE if self.can_get_times else GRACE
+        return timedelta(0) if self.times == Times.EXACT else GRACE
+
+    @property
+    def can_get_times(self) -> bool:
+        return self.times != Times.NOTHING
+
+    @property
+    def run_state(self) -> str | None:
+        """A watcher inside the run can share a companion's read, and must not judge by what only that one asked for."""
+        return self.snapshot.run_state if self.plan.companion_of else None
 
     @property
     def no_run(self) -> bool:
-        return self.snapshot.run_state == NO_RUN
+        return self.run_state == NO_RUN
 
     def reached(self, moment: datetime) -> bool:
         """Only a read that was requested at or after a moment shows how things stood after it."""
@@ -65,7 +76,10 @@ class Evidence:
 
     def instances(self, task_id: str) -> Sequence[Instance]:
         # Airflow makes no instance of a task whose own start_date or end_date excludes the run.
-        return self.snapshot.tasks.get(task_id) or [Instance(task_id, state=None if self.no_run else "removed")]
+        found = self.snapshot.tasks.get(task_id) or [Instance(task_id, state=None if self.no_run else "removed")]
+        if gates := self.snapshot.tasks.get(self.plan.loop_gates.get(task_id, "")):
+            return [_over_all_passes(one, gates[0]) for one in found]
+        return found
 
     @cached_property
     def run_start(self) -> datetime:
@@ -84,7 +98,7 @@ class Evidence:
             tasks = self.snapshot.tasks.values()
             if any(instance.state == "failed" for instances in tasks for instance in instances):
                 return True
-        return self.snapshot.run_state == "failed"
+        return self.run_state == "failed"
 
     def aborted(self, case: Case, instance: Instance) -> bool:
         """Whether the failure of the whole run cut this instance short."""
@@ -105,12 +119,43 @@ class Evidence:
             confirmed_at = (
                 self.now + SKIP_CONFIRMATION if unconfirmed - case.unconfirmed_skips else case.skips_confirmed_at
             )
-            if confirmed_at and (self.reached(confirmed_at) or self.snapshot.run_state == "success"):
+            if confirmed_at and (self.reached(confirmed_at) or self.run_state == "success"):
                 unconfirmed, confirmed_at = frozenset(), None
             case = replace(
                 case, skipped=skipped - unconfirmed, unconfirmed_skips=unconfirmed, skips_confirmed_at=confirmed_at
             )
-        return replace(case, looked_at=self.snapshot.requested_at)
+        return replace(case, looked_at=self.snapshot.requested_at, observed=self._observed(case, instances))
+
+    def _observed(self, case: Case, instances: Sequence[Instance]) -> dict[str, ObservedState]:
+        observed = {}
+        for one in instances:
+            if one.state and one.state not in ENDED and one.map_index < 0:
+                known = case.observed.get(one.task_id)
+                unstarted_at = known.unstarted_at if known else case.looked_at or self.run_start
+                since = known.since if known and known.state == one.state else self.now
+                observed[one.task_id] = ObservedState(one.state, since, unstarted_at)
+        return observed
+
+    def all_skipped(self, case: Case, instances: Sequence[Instance]) -> bool:
+        present = [one for one in instances if one.state != "removed"]
+        skipped = all(one.state == "skipped" and not self.aborted(case, one) for one in present)
+        return bool(present) and skipped and not self.has_unconfirmed_skip(case)
+
+    def after_skip(self, rule: Rule, case: Case, deadline: datetime, instances: Sequence[Instance]) -> Step | None:
+        """End a case whose work was all skipped, unless that counts as done."""
+        if rule.if_skipped == IfSkipped.MET or not self.all_skipped(case, instances):
+            return None
+        case = replace(case, finish=None, closed=True)
+        if case.outcome != Outcome.PENDING:  # A skip is no recovery either.
+            return Step(case)
+        if rule.if_skipped == IfSkipped.IGNORE:
+            return Step(replace(case, outcome=Outcome.VOID, reason=WORK_SKIPPED))
+        miss = Finding(Event.MISS, Reason.SKIPPED, deadline, instances)
+        return Step(self.missed(case, miss), [miss])
+
+    def unverified(self, case: Case, deadline: datetime, instances: Sequence[Instance]) -> Step:
+        case = replace(case, outcome=Outcome.UNKNOWN, reason=NOBODY_LOOKED, finish=None, closed=True)
+        return Step(case, [Finding(Event.WARNING, Reason.UNVERIFIED, deadline, instances)])
 
     def has_unconfirmed_skip(self, case: Case) -> bool:
         """If so, work that looks done is not judged until a later look."""
@@ -125,3 +170,13 @@ class Evidence:
         if self.no_run and self.run.next_start and self.now >= self.run.next_start:
             return True
         return case.missed_at is not None and self.now >= case.missed_at + self.plan.options.recovery_timeout
+
+
+def _over_all_passes(instance: Instance, gate: Instance) -> Instance:
+    """Airflow tells only a looped task's latest pass. The task is finished when its loop is."""
+    instance = instance._replace(start_is_first=False, duration=None)
+    if instance.state != "success":
+        return instance
+    if gate.state not in ENDED:
+        return instance._replace(state=LOOPING, end=None)
+    return instance._replace(state="failed" if gate.state == "failed" else "success", end=gate.end)

@@ -7,10 +7,12 @@ from datetime import datetime
 
 from sla_triggers.model.plan import Plan
 from sla_triggers.model.progress import Case, Progress
+from sla_triggers.model.snapshot import LONG_AGO
 
 
-def next_look(plan: Plan, progress: Mapping[str, Progress]) -> datetime | None:
-    return min((moment for sla, case in open_cases(progress) for moment in _looks(plan, sla, case)), default=None)
+def next_look(plan: Plan, progress: Mapping[str, Progress], after: datetime = LONG_AGO) -> datetime | None:
+    moments = (moment for sla, case in open_cases(progress) for moment in _looks(plan, sla, case))
+    return min((moment for moment in moments if moment > after), default=None)
 
 
 def open_cases(progress: Mapping[str, Progress]) -> Iterator[tuple[Progress, Case]]:

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from sla_triggers.judge.evidence import NOBODY_LOOKED, WORK_FAILED, Evidence, Finding, Step
+from sla_triggers.judge.evidence import WORK_FAILED, Evidence, Finding, Step
 from sla_triggers.model.choices import Event, IfFailed, Outcome, Reason, Until
 from sla_triggers.model.plan import Rule
 from sla_triggers.model.progress import Case, Finish
-from sla_triggers.model.snapshot import ENDED, SUCCEEDED, Instance
+from sla_triggers.model.snapshot import ENDED, LONG_AGO, SUCCEEDED, Instance
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class _WorkState:
     waiting: Sequence[Instance]
     #: Empty unless the work as a whole has failed.
     failed: Sequence[Instance]
-    #: Done, and by their exact times done after the deadline.
+    #: Done, and by their times or durations done after the deadline.
     done_late: Sequence[Instance]
     #: When the last was done, if Airflow told it for all of them.
     done_at: datetime | None
@@ -32,13 +32,17 @@ def judge_shared_deadline(rule: Rule, warn_before: timedelta | None, before: Cas
     instances = [instance for task_id in rule.tasks for instance in evidence.instances(task_id)]
     started = {one.task_id for one in instances if evidence.has_started(one)}
     case = replace(evidence.after_look(before, instances), began=before.began or bool(started))
+    if step := evidence.after_skip(rule, case, deadline, instances):
+        return step
     if rule.until == Until.STARTED:
         case = replace(case, started=case.started | started)
         work = _towards_start(rule, case, deadline, evidence)
     else:
-        work = _towards_finish(rule, case, deadline, instances, evidence)
+        work = _towards_finish(rule, case, before, deadline, instances, evidence)
 
     findings = []
+    if work.waiting or work.failed:
+        case = replace(case, finish=None)
     if case.outcome == Outcome.PENDING:
         if miss := _miss(rule, case, deadline, work, instances, evidence):
             findings.append(miss)
@@ -47,8 +51,9 @@ def judge_shared_deadline(rule: Rule, warn_before: timedelta | None, before: Cas
             return Step(replace(case, outcome=Outcome.VOID, reason=WORK_FAILED, closed=True))
         elif not work.waiting and not work.failed:
             if evidence.has_unconfirmed_skip(case):
-                return Step(case)
-            return _done_with_no_proof_of_lateness(before, case, deadline, work, evidence)
+                # The work counts as done from when it was first seen so, not from when its skip is confirmed.
+                return Step(replace(case, finish=case.finish or Finish(deadline, evidence.now, False)))
+            return _done_with_no_proof_of_lateness(before, case, deadline, work, instances, evidence)
         elif warn_before and not case.warned and evidence.reached(deadline - warn_before):
             reason = _reason(rule, case, work, evidence)
             warning = Finding(Event.WARNING, reason, deadline, [*work.failed, *work.waiting])
@@ -65,7 +70,7 @@ def judge_shared_deadline(rule: Rule, warn_before: timedelta | None, before: Cas
 
 
 def _towards_finish(
-    rule: Rule, case: Case, deadline: datetime, instances: Sequence[Instance], evidence: Evidence
+    rule: Rule, case: Case, before: Case, deadline: datetime, instances: Sequence[Instance], evidence: Evidence
 ) -> _WorkState:
     failed = [one for one in instances if evidence.failed(case, one)]
     is_decisive = any(one.task_id in rule.decisive or evidence.aborted(case, one) for one in failed)
@@ -74,9 +79,18 @@ def _towards_finish(
     return _WorkState(
         waiting=[] if evidence.run_failed else [one for one in instances if one.state not in ENDED],
         failed=failed if is_decisive else [],
-        done_late=[one for one in ended if one.end and one.end > deadline],
+        done_late=[one for one in ended if _earliest_end(one, before, evidence) > deadline],
         done_at=max(ends) if ends and len(ends) == len(ended) else None,
     )
+
+
+def _earliest_end(instance: Instance, before: Case, evidence: Evidence) -> datetime:
+    if instance.end:
+        return instance.end
+    if not instance.duration:
+        return LONG_AGO
+    known = before.observed.get(instance.task_id)
+    return (known.unstarted_at if known else evidence.run_start) + instance.duration
 
 
 def _towards_start(rule: Rule, case: Case, deadline: datetime, evidence: Evidence) -> _WorkState:
@@ -130,11 +144,12 @@ def _miss(
 
 
 def _done_with_no_proof_of_lateness(
-    before: Case, case: Case, deadline: datetime, work: _WorkState, evidence: Evidence
+    before: Case, case: Case, deadline: datetime, work: _WorkState, instances: Sequence[Instance], evidence: Evidence
 ) -> Step:
-    if work.done_at or evidence.now <= deadline + evidence.grace:
-        finish = Finish(deadline, work.done_at or min(evidence.now, deadline), work.done_at is not None)
+    seen_at = case.finish.at if case.finish else evidence.now
+    if work.done_at or seen_at <= deadline + evidence.grace:
+        finish = Finish(deadline, work.done_at or min(seen_at, deadline), work.done_at is not None)
         return Step(replace(case, outcome=Outcome.MET, finish=finish, closed=True))
     if evidence.can_get_times:
         return Step(before, needs_times=True)
-    return Step(replace(case, outcome=Outcome.UNKNOWN, reason=NOBODY_LOOKED, closed=True))
+    return evidence.unverified(case, deadline, instances)

@@ -1,38 +1,137 @@
-"""The sentence that tells a person what an alert is about."""
+"""The text that tells a person what an alert is about: the culprit first, then the deadline."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import timedelta
 
+from sla_triggers.judge.evidence import LOOPING
 from sla_triggers.model.alert import SlaAlert, TaskState
 from sla_triggers.model.choices import Event, Reason, Until
-from sla_triggers.model.durations import format_duration, format_instant
+from sla_triggers.model.durations import ZoneKey, format_duration, format_local
 from sla_triggers.model.names import some_of
+from sla_triggers.model.plan import Rule
+from sla_triggers.model.progress import Case, Progress
+from sla_triggers.model.snapshot import ENDED, UNSTARTED
+
+_DOING = {
+    None: "has not started",
+    "running": "is still running",
+    "scheduled": "is waiting for a slot",
+    "queued": "is queued",
+    "deferred": "is deferred",
+    "up_for_retry": "is waiting to retry",
+    "up_for_reschedule": "is waiting for its next poke",
+    LOOPING: "is in a loop that has not ended",
+}
+_PLURAL = {"is": "are", "has": "have", "was": "were", "holds": "hold"}
+_MOST_NAMED = 3
 
 
-def summary_of(alert: SlaAlert, until: Until, finished_at: datetime | None) -> str:
-    def listed(tasks: Sequence[TaskState]) -> str:
-        return some_of([str(task) for task in tasks])
+def summary_of(alert: SlaAlert, rule: Rule, sla: Progress, case: Case, zone: ZoneKey) -> str:
+    return f"{alert.dag_id}: {_culprit(alert, rule, sla, case)}. {deadline_in_words(alert, zone)} Run {alert.run_id}."
 
-    subject = f'SLA "{alert.name}" of {alert.dag_id}, run {alert.run_id},'
-    due = format_instant(alert.deadline)
+
+def deadline_in_words(alert: SlaAlert, zone: ZoneKey) -> str:
+    subject, due = f'SLA "{alert.name}"', format_local(alert.deadline, zone)
     if alert.event == Event.RECOVERY:
-        finished_at = finished_at or alert.noticed_at
-        side = "after" if finished_at > alert.deadline else "before"
-        gap = format_duration(finished_at - alert.deadline)
-        return f"{subject} has recovered: the work {until} {gap} {side} its deadline, {due}."
+        return f"{subject} has recovered; its deadline {'was' if alert.deadline <= alert.noticed_at else 'is'} {due}."
+    if alert.reason == Reason.UNVERIFIED:
+        return f"{subject} may have missed its deadline, {due}."
+    if alert.noticed_at < alert.deadline:
+        return f"{subject} is due in {_rounded(alert.deadline - alert.noticed_at)}, at {due}."
+    if alert.event == Event.WARNING or alert.reason == Reason.SKIPPED:
+        return f"{subject} is not met, as of {due}."
+    return f"{subject} missed its deadline, {due}."
 
+
+def _culprit(alert: SlaAlert, rule: Rule, sla: Progress, case: Case) -> str:
+    tasks = alert.tasks
+    # Of a whole run, the last tasks say more than the first few in the alphabet.
+    last = [task for task in tasks if task.task_id in rule.decisive] or tasks
+    if alert.event == Event.RECOVERY:
+        if alert.reason in (Reason.FAILED, Reason.SKIPPED) or not case.finish:
+            return _say(last, f"has now {'succeeded' if rule.until == Until.FINISHED else 'started'}")
+        gap = f"{_rounded(case.finish.margin)} {'after' if case.finish.margin < timedelta(0) else 'before'}"
+        return _say(last, f"{rule.until if case.finish.exact else f'was seen {rule.until}'} {gap} the deadline")
     if alert.reason == Reason.NO_RUN:
-        detail = "the run does not exist, so the DAG may be paused or held back by max_active_runs"
-    elif alert.reason == Reason.FAILED:
-        detail = f"the work failed at {listed(alert.tasks)}"
-    elif alert.event == Event.WARNING:
-        detail = f"still waiting for {listed(alert.tasks)}"
-    else:
-        detail = f"{listed(alert.tasks)} had not {until} by then"
-    if others := set(alert.blocking) - set(alert.tasks):
-        detail += f", blocked by {listed([task for task in alert.blocking if task in others])}"
-    if alert.event == Event.WARNING:
-        return f"{subject} is due in {format_duration(alert.deadline - alert.noticed_at)}, at {due}: {detail}."
-    return f"{subject} missed its deadline, {due}: {detail}."
+        return "the run does not exist, so the DAG may be paused or held back by max_active_runs"
+    if alert.reason == Reason.UNVERIFIED:
+        return _say(last, f"{rule.until} while nobody was looking, and Airflow gives no exact time")
+    if alert.reason == Reason.SKIPPED:
+        return _say(tasks, "was skipped")
+    if alert.reason == Reason.FAILED:
+        return _failure(alert)
+    if any(task.state not in ENDED for task in tasks) and (rule.until == Until.FINISHED or not _started_late(alert)):
+        return _outstanding(alert, sla, case)
+    moments = [task.end_date if rule.until == Until.FINISHED else task.start_date for task in tasks]
+    latest = max(filter(None, moments), default=alert.deadline)
+    if latest > alert.deadline:
+        return _say(last, f"{rule.until} {_rounded(latest - alert.deadline)} late")
+    return _say(last, f"{rule.until} late")
+
+
+def _started_late(alert: SlaAlert) -> bool:
+    return all(task.state not in UNSTARTED for task in alert.tasks)
+
+
+def _failure(alert: SlaAlert) -> str:
+    roots = sorted({task for task in (*alert.blocking, *alert.tasks) if task.state == "failed"}, key=_name)
+    taken = [task for task in alert.tasks if task.state == "upstream_failed"]
+    if roots:
+        return _say(roots, "failed") + (f", so {_names(taken)} cannot run" if taken else "")
+    if taken:
+        return _say(taken, "cannot run, because a task upstream failed")
+    return f"the run failed before {_names(alert.tasks)} could finish"
+
+
+def _outstanding(alert: SlaAlert, sla: Progress, case: Case) -> str:
+    unfinished = [task for task in alert.tasks if task.state not in ENDED]
+    blocking = [task for task in alert.blocking if task.state not in ENDED]
+    # A task that is under way waits for nothing, whether or not it holds anything up.
+    culprits = list(dict.fromkeys([*blocking, *(task for task in unfinished if task.state)])) or unfinished
+    by_state: dict[str | None, list[TaskState]] = defaultdict(list)
+    for task in culprits:
+        by_state[task.state].append(task)
+    clauses = [
+        _say(group, _DOING.get(state, f"is {state}".replace("_", " "))) + _how_long(group, alert, sla, case)
+        for state, group in by_state.items()
+    ]
+    named = set(culprits)
+    held_up = [task for task in unfinished if task not in named]
+    return "; ".join(clauses) + (f", and {_agree('holds', culprits)} up {_names(held_up)}" if held_up else "")
+
+
+def _how_long(group: Sequence[TaskState], alert: SlaAlert, sla: Progress, case: Case) -> str:
+    task, now = group[0], alert.noticed_at
+    if sla.limit:
+        return f" after {_rounded(now - alert.deadline + sla.limit)}"
+    if task.start_date and task.state not in UNSTARTED:
+        return f" after {_rounded(now - task.start_date)}"
+    observed = case.observed.get(task.task_id)
+    return f" after at least {_rounded(now - observed.since)}" if observed and observed.since < now else ""
+
+
+def _say(tasks: Sequence[TaskState], predicate: str) -> str:
+    return f"{_names(tasks)} {_agree(predicate, tasks)}"
+
+
+def _agree(predicate: str, tasks: Sequence[TaskState]) -> str:
+    verb, _, rest = predicate.partition(" ")
+    return f"{_PLURAL.get(verb, verb)} {rest.replace('its ', 'their ')}".strip() if len(tasks) > 1 else predicate
+
+
+def _names(tasks: Sequence[TaskState]) -> str:
+    return some_of([_name(task) for task in tasks], _MOST_NAMED)
+
+
+def _name(task: TaskState) -> str:
+    return task.task_id + (f"[{task.map_index}]" if task.map_index >= 0 else "")
+
+
+def _rounded(duration: timedelta) -> str:
+    """Two units are enough to read."""
+    seconds = abs(duration.total_seconds())
+    unit = 3600 if seconds >= 86400 else 60 if seconds >= 3600 else 1 if seconds >= 1 else 0.1
+    return format_duration(timedelta(seconds=max(round(seconds / unit), 1) * unit))

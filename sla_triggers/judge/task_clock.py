@@ -9,7 +9,7 @@ from sla_triggers.judge.evidence import NOBODY_LOOKED, WORK_FAILED, Evidence, Fi
 from sla_triggers.model.choices import Event, IfFailed, Outcome, Reason
 from sla_triggers.model.plan import Rule
 from sla_triggers.model.progress import Case, Finish, ObservedStart
-from sla_triggers.model.snapshot import ENDED, UNSTARTED, Instance
+from sla_triggers.model.snapshot import ENDED, SUCCEEDED, UNSTARTED, Instance
 
 _WithDeadlines = list[tuple[datetime, Instance]]
 
@@ -42,6 +42,9 @@ def judge_task_clock(
         judged=frozenset(summary.judged),
         finish=min(finishes, key=lambda finish: finish.margin, default=None),
     )
+
+    if step := evidence.after_skip(rule, case, case.deadline or evidence.now, instances):
+        return step
 
     findings = []
     if case.outcome == Outcome.PENDING:
@@ -82,7 +85,7 @@ def _not_missed(
         return Step(case)
     case = replace(case, deadline=case.finish.deadline if case.finish else None, closed=True)
     if case.reason:
-        return Step(replace(case, outcome=Outcome.UNKNOWN, finish=None))
+        return evidence.unverified(case, case.deadline or evidence.now, evidence.instances(task_id))
     if summary.failed and task_id in rule.decisive:
         return Step(replace(case, outcome=Outcome.VOID, reason=WORK_FAILED, finish=None))
     return Step(replace(case, outcome=Outcome.MET))
@@ -93,11 +96,12 @@ def _add_instance(
 ) -> None:
     index = instance.map_index
     failed = evidence.failed(case, instance)
-    if instance.state is None and not failed:  # Not started, or cleared: either way no clock runs.
+    known = case.starts.get(index)
+    between_passes = known is not None and instance.task_id in evidence.plan.loop_gates
+    if instance.state is None and not failed and not between_passes:  # Not started, or cleared: no clock runs.
         summary.waiting = True
         return
 
-    known = case.starts.get(index)
     has_run = known is not None or instance.state not in UNSTARTED
     start = _observed_start(known, instance, case, evidence)
     due = start.latest + limit
@@ -117,20 +121,34 @@ def _add_instance(
         summary.failed.append((due, instance))
     if index in case.judged:
         return
+    if instance.duration and not instance.end:
+        _add_by_duration(summary, instance, limit, start)
+        if instance.duration > limit or instance.start_is_first:
+            return
     if instance.end and instance.end > due:
         summary.ended_late.append((due, instance))
     if failed or not (has_run or (instance.end and instance.end > due)):
         return
     end = instance.end or evidence.now
-    # A start is normally seen up to one poll late, so that much more than the limit still counts as in time.
-    in_time = end - start.earliest <= limit + evidence.plan.options.poke_interval + evidence.grace
+    # A start is normally seen up to one poll late. Where no exact start can be had, that much more is still in time.
     is_exact = instance.end is not None and instance.start is not None
+    slack = timedelta(0) if evidence.can_get_times else evidence.plan.options.poke_interval + evidence.grace
+    summary.undecidable |= end - start.earliest > limit + slack
     if not is_exact and known is None:
         due = start.earliest + limit
     if case.outcome == Outcome.PENDING and not instance.end:
         end = min(end, due)
     summary.finishes.append(Finish(due, end, is_exact))
-    summary.undecidable |= not in_time
+
+
+def _add_by_duration(summary: _InstanceSummary, instance: Instance, limit: timedelta, start: ObservedStart) -> None:
+    """The last try's duration proves lateness. It proves the opposite only if there was no other try."""
+    assert instance.duration is not None
+    due = start.earliest + limit
+    if instance.duration > limit:
+        summary.ended_late.append((due, instance))
+    if instance.state in SUCCEEDED and (instance.duration > limit or instance.start_is_first):
+        summary.finishes.append(Finish(due, start.earliest + instance.duration, False))
 
 
 def _observed_start(known: ObservedStart | None, instance: Instance, case: Case, evidence: Evidence) -> ObservedStart:

@@ -3,11 +3,13 @@ The one function that decides lateness.
 
 The rules:
 
-1. A miss needs proof: an exact end after the deadline, a run that started after the deadline, or a read requested
-   at or after the deadline that shows outstanding work. An end on the deadline is in time.
-2. Work that is first seen done, with no exact time, is met up to ``GRACE`` after the deadline and unknown after that.
-   Unknown alerts nobody.
-3. A failure is a miss at once, a miss at the deadline, or void, as ``if_failed`` says.
+1. A miss needs proof: an exact end after the deadline, a duration that cannot have fitted, a run that started after
+   the deadline, or a read requested at or after the deadline that shows outstanding work. An end on the deadline is in
+   time.
+2. Work that is first seen done after its deadline waits for its exact times. Where there are none, it is met up to
+   ``GRACE`` after the deadline. After that it is unknown, with an ``unverified`` warning.
+3. A failure is a miss at once, a miss at the deadline, or void, as ``if_failed`` says. ``if_skipped`` says the same of
+   work that was all skipped.
 4. A case warns at most once, misses at most once and recovers at most once, in that order.
 5. After a miss a case stays open until the work ends, to learn how late it was.
 6. Only a pending outcome ever changes.
@@ -15,7 +17,7 @@ The rules:
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -26,12 +28,12 @@ from sla_triggers.judge.shared_deadline import judge_shared_deadline
 from sla_triggers.judge.summary import summary_of
 from sla_triggers.judge.task_clock import judge_task_clock
 from sla_triggers.model.alert import SlaAlert, TaskState, identify
-from sla_triggers.model.choices import Event
+from sla_triggers.model.choices import Event, Reason
 from sla_triggers.model.graph import reachable
 from sla_triggers.model.limits import check_size
 from sla_triggers.model.plan import Plan, Rule
 from sla_triggers.model.progress import SHARED, Case, Progress
-from sla_triggers.model.snapshot import Instance, Run, Snapshot
+from sla_triggers.model.snapshot import Instance, Run, Snapshot, Times
 
 
 @dataclass(frozen=True)
@@ -40,19 +42,19 @@ class Verdict:
     alerts: Sequence[SlaAlert]
     #: The next moment that must have a look, whatever the polling interval.
     wake_at: datetime | None
-    #: Tasks whose exact times would settle an SLA that was left as it was. Only with ``can_get_times``.
+    #: Tasks whose exact times would settle an SLA that was left as it was. Only if ``times`` offers any.
     needs_times_of: frozenset[str]
 
 
 def judge(
-    plan: Plan, run: Run, progress: Mapping[str, Progress], snapshot: Snapshot, *, can_get_times: bool = False
+    plan: Plan, run: Run, progress: Mapping[str, Progress], snapshot: Snapshot, *, times: Times = Times.NOTHING
 ) -> Verdict:
     """
     Judge every open SLA by one snapshot, which carries the time.
 
-    :param can_get_times: The caller can get exact times, so an SLA that needs them is left undecided.
+    :param times: What the caller can still get. An SLA that this could settle is left undecided.
     """
-    evidence = Evidence(plan, run, snapshot, can_get_times)
+    evidence = Evidence(plan, run, snapshot, times)
     open_rules = [rule for rule in plan.rules if not progress[rule.name].closed]
     check_size(sum(len(evidence.instances(task_id)) for rule in open_rules for task_id in rule.tasks))
     blocking = BlockingTasks(evidence)
@@ -67,12 +69,12 @@ def judge(
                 continue
             step = _step(rule, key, sla, case, evidence)
             cases[key] = step.case
-            alerts += (_alert(rule, key, step.case, finding, evidence, blocking) for finding in step.findings)
+            alerts += (_alert(rule, key, sla, step.case, finding, evidence, blocking) for finding in step.findings)
             if step.needs_times:
                 needs_times_of.update(rule.tasks if key == SHARED else [key])
         after[rule.name] = replace(sla, cases=cases)
     alerts.sort(key=lambda alert: (alert.event == Event.RECOVERY, alert.deadline))
-    return Verdict(after, alerts, next_look(plan, after), frozenset(needs_times_of))
+    return Verdict(after, alerts, next_look(plan, after), _with_gates(plan, needs_times_of))
 
 
 def tasks_to_read(plan: Plan, progress: Mapping[str, Progress]) -> tuple[frozenset[str], frozenset[str]]:
@@ -86,7 +88,12 @@ def tasks_to_read(plan: Plan, progress: Mapping[str, Progress]) -> tuple[frozens
         if not case.closed
         for task_id in (rule.tasks if key == SHARED else [key])
     )
+    undecided = _with_gates(plan, undecided)
     return undecided, frozenset(reachable(undecided, plan.upstream))
+
+
+def _with_gates(plan: Plan, task_ids: Collection[str]) -> frozenset[str]:
+    return frozenset(task_ids) | {gate for task_id, gate in plan.loop_gates.items() if task_id in task_ids}
 
 
 def _step(rule: Rule, key: str, sla: Progress, case: Case, evidence: Evidence) -> Step:
@@ -95,7 +102,9 @@ def _step(rule: Rule, key: str, sla: Progress, case: Case, evidence: Evidence) -
     return judge_task_clock(rule, key, sla.limit, sla.warn_before, case, evidence)
 
 
-def _alert(rule: Rule, key: str, case: Case, finding: Finding, evidence: Evidence, blocking: BlockingTasks) -> SlaAlert:
+def _alert(
+    rule: Rule, key: str, sla: Progress, case: Case, finding: Finding, evidence: Evidence, blocking: BlockingTasks
+) -> SlaAlert:
     run, watched = evidence.run, evidence.plan.companion_of
     alert = SlaAlert(
         name=rule.name,
@@ -107,12 +116,17 @@ def _alert(rule: Rule, key: str, case: Case, finding: Finding, evidence: Evidenc
         noticed_at=evidence.now,
         tasks=_states(finding.instances),
         blocking=_states(blocking.of(finding.instances)),
-        alert_id=identify(run, rule.name, key, finding.event),
+        alert_id=identify(
+            run, rule.name, key, finding.reason if finding.reason == Reason.UNVERIFIED else finding.event
+        ),
         incident_id=identify(run, rule.name, key),
         summary="",
         url=run.url,
     )
-    return replace(alert, summary=summary_of(alert, rule.until, case.finish.at if case.finish else None))
+    return replace(
+        alert,
+        summary=summary_of(alert, rule, sla, case, evidence.plan.timezone if sla.timezone is None else sla.timezone),
+    )
 
 
 def _states(instances: Iterable[Instance]) -> tuple[TaskState, ...]:

@@ -29,20 +29,22 @@ class TaskState:
 @dataclass(frozen=True)
 class SlaAlert:
     """
-    InstancesByRun by callbacks at ``context["sla"]``, and by templates at ``{{ sla }}``.
+    Found by callbacks at ``context["sla"]``, and by templates at ``{{ sla }}``.
 
     :param name: The SLA's name.
     :param dag_id: The watched DAG.
     :param run_id: The watched run.
     :param event: ``"warning"``, ``"miss"`` or ``"recovery"``.
-    :param reason: ``"late"``, ``"not_started"``, ``"failed"`` or ``"no_run"``. A recovery repeats its miss's.
+    :param reason: ``"late"``, ``"not_started"``, ``"failed"``, ``"skipped"`` or ``"no_run"``; a recovery repeats its
+        miss's. A warning can also be ``"unverified"``: the work may have been late, and Airflow cannot tell.
     :param deadline: When the work was due.
     :param noticed_at: When the watcher saw what it reports.
     :param tasks: The late task instances; in a recovery, the watched ones.
-    :param blocking: The unfinished ancestors of ``tasks`` that wait for nothing unfinished themselves.
+    :param blocking: The unfinished ancestors of ``tasks`` that wait for nothing unfinished themselves, and
+        the failed tasks at the root of any ``upstream_failed``.
     :param alert_id: The same each time that this alert is delivered; use it to drop repeats.
     :param incident_id: Shared by one SLA's warning, miss and recovery.
-    :param summary: One readable sentence.
+    :param summary: A line for a person: the culprit first, then the deadline.
     :param url: The watched run in the Airflow UI.
     """
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import json
+import pkgutil
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -28,7 +29,9 @@ class TriggererCallback:
     path: str
     kwargs: Mapping[str, Any] = field(hash=False)
 
-    def __init__(self, target: Callable[..., Any] | str, /, **kwargs: Any) -> None:
+    def __init__(self, target: Callable[..., Any] | str | None = None, /, **kwargs: Any) -> None:
+        # Beside a positional target, `target=` is one of that target's own arguments.
+        target = kwargs.pop("target", None) if target is None else target
         for name, value in kwargs.items():
             try:
                 json.dumps(value, allow_nan=False)
@@ -41,7 +44,7 @@ class TriggererCallback:
 
 
 Callback: TypeAlias = Callable[..., Any] | TriggererCallback
-Callbacks: TypeAlias = Callback | Sequence[Callback]
+Callbacks: TypeAlias = Callback | str | Mapping[str, Any] | Sequence[Callback | str | Mapping[str, Any]]
 
 
 def is_notifier(value: object) -> bool:
@@ -61,11 +64,26 @@ def accepts(callback: Callable[..., Any], positional: int, keywords: Mapping[str
     return True
 
 
+def _dotted_path(argument: str, text: str) -> str:
+    if not re.fullmatch(r"\w+(\.\w+)*[.:]\w+(\.\w+)*", text.strip()):
+        raise refusal(argument, text, "is not a dotted path", 'Write it as "my_package.alerts.page"')
+    return text.strip()
+
+
+def _imported(argument: str, text: str) -> object:
+    """Imports now, as the DAG file's own import would, so that a wrong path is an error before it costs an alert."""
+    path = _dotted_path(argument, text)
+    try:
+        found = pkgutil.resolve_name(path)
+    except (ImportError, AttributeError) as error:
+        raise refusal(argument, text, f"cannot be imported ({error})", "Correct the path, or install it") from error
+    # Plain data cannot say TriggererCallback(...), and an async function can run nowhere else.
+    return TriggererCallback(path) if inspect.iscoroutinefunction(found) else found
+
+
 def _path_of(target: Any, kwargs: Mapping[str, Any]) -> str:
     if isinstance(target, str):
-        if not re.fullmatch(r"\w+(\.\w+)*[.:]\w+(\.\w+)*", target.strip()):
-            raise refusal("target", target, "is not a dotted path", 'Write it as "my_package.alerts.page"')
-        return target.strip()
+        return _dotted_path("target", target)
     if is_notifier(target) and not inspect.isclass(target):
         fix = f"Pass the class and its arguments: TriggererCallback({type(target).__name__}, ...)"
         raise refusal("target", target, "is an instance, which cannot be sent to the triggerer", fix)
@@ -84,6 +102,10 @@ def parse_callbacks(argument: str, value: object) -> tuple[Callback, ...]:
 
 
 def _checked(argument: str, callback: object) -> Callback:
+    if isinstance(callback, str):
+        callback = _imported(argument, callback)
+    elif isinstance(callback, Mapping) and "target" in callback:
+        callback = TriggererCallback(**callback)
     if isinstance(callback, TriggererCallback):
         return callback
     if not callable(callback):

@@ -54,6 +54,12 @@ class IfFailed(Choice):
     IGNORE = "ignore"
 
 
+class IfSkipped(Choice):
+    MET = "met"
+    MISS = "miss"
+    IGNORE = "ignore"
+
+
 class Event(Choice):
     WARNING = "warning"
     MISS = "miss"
@@ -68,7 +74,9 @@ class Reason(Choice):
     LATE = "late"
     NOT_STARTED = "not_started"
     FAILED = "failed"
+    SKIPPED = "skipped"
     NO_RUN = "no_run"
+    UNVERIFIED = "unverified"
 
 
 class Outcome(Choice):

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import re
-from datetime import datetime, timedelta, timezone
+from datetime import datetime, timedelta, timezone, tzinfo
+from typing import TypeAlias
+from zoneinfo import ZoneInfo
 
 import pendulum
 
 from sla_triggers.model.errors import refusal
+
+#: A time zone as it is stored: its IANA name, or its offset from UTC in seconds.
+ZoneKey: TypeAlias = str | int
 
 LONGEST = timedelta(days=3650)
 
@@ -79,6 +84,19 @@ def format_duration(duration: timedelta) -> str:
 
 def format_instant(instant: datetime) -> str:
     return utc(instant).strftime("%Y-%m-%d %H:%M:%S UTC")
+
+
+def zone_key(zone: tzinfo, at: datetime) -> ZoneKey:
+    return getattr(zone, "key", None) or int((at.astimezone(zone).utcoffset() or timedelta(0)).total_seconds())
+
+
+def zone_of(key: ZoneKey) -> tzinfo:
+    return ZoneInfo(key) if isinstance(key, str) else timezone(timedelta(seconds=key))
+
+
+def format_local(instant: datetime, zone: ZoneKey) -> str:
+    local = utc(instant).astimezone(zone_of(zone))
+    return f"{local:%H:%M:%S}".removesuffix(":00") + f" {local:%Z on %a} {local.day} {local:%b %Y}"
 
 
 def utc(instant: datetime) -> datetime:

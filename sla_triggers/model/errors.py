@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 import difflib
+import inspect
+import re
 import reprlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = _SHORT.maxother = 120
@@ -18,6 +23,19 @@ def nearest(word: str, choices: Iterable[str]) -> str | None:
     folded = {choice.casefold(): choice for choice in choices}
     matches = difflib.get_close_matches(word.casefold(), folded, n=1, cutoff=0)
     return folded[matches[0]] if matches else None
+
+
+def from_keywords(argument: str, kind: Callable[..., T], keywords: Mapping[Any, Any]) -> T:
+    """Build a value from a dict of its keywords, as YAML or JSON gives them."""
+    parameters = inspect.signature(kind).parameters
+    cleaned = {re.sub(r"[\s-]+", "_", str(key).strip().lower()): value for key, value in keywords.items()}
+    for key in cleaned.keys() - parameters.keys():
+        problem = f"holds {key!r}, which is not a keyword of {kind.__name__}"
+        raise refusal(argument, keywords, problem, f"The nearest is {nearest(key, parameters)!r}")
+    for name, parameter in parameters.items():
+        if parameter.default is parameter.empty and name not in cleaned:
+            raise refusal(argument, keywords, f"is not a whole {kind.__name__}", f"Add the key {name!r}")
+    return kind(**cleaned)
 
 
 def describe_error(error: BaseException, redact: Callable[[str], str] = str) -> str:

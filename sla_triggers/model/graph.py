@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from functools import cached_property
 
+from sla_triggers.model.durations import ZoneKey
 from sla_triggers.model.errors import nearest, refusal
+from sla_triggers.model.names import is_glob
 from sla_triggers.model.sla import Target
 
 Edges = Mapping[str, Collection[str]]
@@ -33,6 +36,9 @@ class Graph:
     watchers: frozenset[str] = frozenset()
     #: Teardowns whose failure Airflow ignores when it gives the run its state.
     teardowns: frozenset[str] = frozenset()
+    #: For each task in a task-group loop, the task that decides whether there is another pass.
+    loop_gates: Mapping[str, str] = field(default_factory=dict)
+    timezone: ZoneKey = "UTC"
 
     @cached_property
     def unwatchable(self) -> set[str]:
@@ -48,11 +54,22 @@ class Graph:
                 raise refusal("watch", None, problem, "Add a task that is not downstream of a watcher")
             return tasks, self._leaves(tasks)
         tasks, decisive = set(), set()
-        for target in watch:
+        for target in (match for given in watch for match in self._matches(given)):
             members = self._members(target)
             tasks |= members
             decisive |= self._leaves(members) if target.node_id in self.groups else members
         return tasks, decisive
+
+    def _matches(self, target: Target) -> list[Target]:
+        if not is_glob(target.node_id):
+            return [target]
+        groups = {one for one, members in self.groups.items() if members and self.unwatchable.isdisjoint(members)}
+        candidates = self.upstream.keys() - self.unwatchable | groups
+        if matches := [Target(one) for one in candidates if fnmatchcase(one, target.node_id)]:
+            return matches
+        suggestion = nearest(target.node_id, candidates)
+        fix = f"The nearest id is {suggestion!r}" if suggestion else "Add a task to the DAG"
+        raise refusal("watch", target.node_id, f"matches no task or group of DAG {self.dag_id!r}", fix)
 
     def _members(self, target: Target) -> set[str]:
         node_id = target.node_id

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 
 
@@ -9,6 +10,16 @@ def some_of(names: Sequence[str], most: int = 5) -> str:
     """List a few names, so that a line stays readable with thousands of them."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def without_number(name: str) -> str:
+    """Undo ``numbered``."""
+    return re.sub(r" \(\d+\)$", "", name)
+
+
+def is_glob(pattern: str) -> bool:
+    """No Airflow id holds one of these characters."""
+    return any(character in pattern for character in "*?[")
 
 
 def numbered(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
 from sla_triggers.model.alert import SlaAlert
-from sla_triggers.model.choices import Event, FinalState, IfFailed, Since, Until
+from sla_triggers.model.choices import Event, FinalState, IfFailed, IfSkipped, Since, Until
+from sla_triggers.model.durations import ZoneKey
 from sla_triggers.model.graph import Edges
 
 COMPANION_SUFFIX = "__sla"
@@ -38,6 +39,10 @@ class Rule:
     if_failed: IfFailed = IfFailed.MISS
     warn_before: timedelta | None = None
     recipients: Mapping[Event, tuple[Recipient, ...]] = field(default_factory=dict)
+    if_skipped: IfSkipped = IfSkipped.MET
+
+    def recipient(self, event: Event, label: str) -> Recipient | None:
+        return next((one for one in self.recipients.get(event, ()) if one.label == label), None)
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,7 @@ class WatchedDag:
 
     dag_id: str
     crons: Sequence[str]
-    timezone: str | int
+    timezone: ZoneKey
     fail_fast: bool = False
 
 
@@ -75,14 +80,35 @@ class Plan:
     upstream: Edges
     options: Options = Options()
     companion_of: WatchedDag | None = None
+    #: As in ``Graph``.
+    loop_gates: Mapping[str, str] = field(default_factory=dict)
+    timezone: ZoneKey = "UTC"
 
     @cached_property
     def by_name(self) -> dict[str, Rule]:
         return {rule.name: rule for rule in self.rules}
 
-    def recipient_for(self, alert: SlaAlert, label: str) -> Recipient | None:
-        rule = self.by_name.get(alert.name)
-        return next((one for one in rule.recipients.get(alert.event, ()) if one.label == label), None) if rule else None
+    def rule_for(self, alert: SlaAlert, label: str, position: int) -> Rule | None:
+        """
+        Find the SLA that has this callback for this alert.
+
+        Editing an unnamed SLA renames it. Then the best guess is one with that callback over the same tasks, and
+        nearest to ``position``, its old place in the list.
+        """
+        if rule := self.by_name.get(alert.name):
+            return rule if rule.recipient(alert.event, label) else None
+        tasks = {task.task_id for task in alert.tasks}
+        distances = [
+            (tasks.isdisjoint(rule.tasks), abs(index - position), index)
+            for index, rule in enumerate(self.rules)
+            if rule.recipient(alert.event, label)
+        ]
+        return self.rules[min(distances)[-1]] if distances else None
+
+    def only(self, rule: Rule) -> Plan:
+        """Return the plan of one SLA, without the edges."""
+        gates = {task_id: gate for task_id, gate in self.loop_gates.items() if task_id in rule.tasks}
+        return replace(self, rules=(rule,), upstream=dict.fromkeys(rule.tasks, frozenset()), loop_gates=gates)
 
     @property
     def recipients(self) -> list[Recipient]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from sla_triggers.model.callbacks import TriggererCallback
-from sla_triggers.model.choices import Event, IfFailed, Since, Until
+from sla_triggers.model.choices import Event, IfFailed, IfSkipped, Since, Until
 from sla_triggers.model.graph import Graph, reachable
 from sla_triggers.model.limits import check_size
 from sla_triggers.model.plan import Options, Plan, Recipient, Rule, WatchedDag
@@ -19,10 +19,12 @@ def build_plan(slas: Sequence[Sla], graph: Graph, options: Options, companion_of
         rules.append(_rule_for(sla, graph))
         size += len(rules[-1].tasks)
         check_size(size)
-    if companion_of and companion_of.fail_fast:  # There, the failure of any task ends the watched work.
-        return Plan(tuple(rules), graph.upstream, options, companion_of)
-    relevant = reachable((task_id for rule in rules for task_id in rule.tasks), graph.upstream)
-    return Plan(tuple(rules), {task_id: graph.upstream[task_id] for task_id in relevant}, options, companion_of)
+    watched = {task_id for rule in rules for task_id in rule.tasks}
+    # In a fail-fast DAG, the failure of any task ends the watched work.
+    relevant = graph.upstream if companion_of and companion_of.fail_fast else reachable(watched, graph.upstream)
+    gates = {task_id: gate for task_id, gate in graph.loop_gates.items() if task_id in watched}
+    upstream = {task_id: graph.upstream[task_id] for task_id in relevant}
+    return Plan(tuple(rules), upstream, options, companion_of, gates, graph.timezone)
 
 
 def _rule_for(sla: Sla, graph: Graph) -> Rule:
@@ -35,6 +37,7 @@ def _rule_for(sla: Sla, graph: Graph) -> Rule:
         since=Since(sla.since or Since.SCHEDULED_START),
         until=Until(sla.until),
         if_failed=IfFailed(sla.if_failed),
+        if_skipped=IfSkipped(sla.if_skipped),
         warn_before=sla.warn_before if isinstance(sla.warn_before, timedelta) else None,
         recipients={
             event: tuple(

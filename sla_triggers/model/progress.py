@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from sla_triggers.model.choices import Outcome
+from sla_triggers.model.choices import Outcome, Until
+from sla_triggers.model.durations import ZoneKey
 
 #: The key of the only case of an SLA whose tasks share one deadline.
 SHARED = ""
@@ -18,6 +19,15 @@ class ObservedStart(NamedTuple):
 
     latest: datetime
     earliest: datetime
+
+
+class ObservedState(NamedTuple):
+    """What the looks so far have shown of an unfinished task."""
+
+    state: str
+    since: datetime
+    #: The task had not started by this time.
+    unstarted_at: datetime
 
 
 class Finish(NamedTuple):
@@ -54,9 +64,10 @@ class Case:
     #: Recent skips, which could be part of marking the run failed, and when they count as real.
     unconfirmed_skips: frozenset[str] = frozenset()
     skips_confirmed_at: datetime | None = None
-    # Not compared, so that a change in these two alone does not cause a save.
+    # Not compared, so that a change in these alone does not cause a save.
     began: bool = field(default=False, compare=False)
     looked_at: datetime | None = field(default=None, compare=False)
+    observed: Mapping[str, ObservedState] = field(default_factory=dict, compare=False)
 
 
 _WORST_FIRST = (Outcome.MISSED, Outcome.PENDING, Outcome.UNKNOWN, Outcome.VOID, Outcome.MET)
@@ -70,6 +81,11 @@ class Progress:
     #: Set for ``since="task_start"``, whose cases are keyed by task id.
     limit: timedelta | None = None
     warn_before: timedelta | None = None
+    #: Set where the deadline has a zone of its own.
+    timezone: ZoneKey | None = None
+    #: What a report needs to settle a shared deadline that the watcher could not: the decisive tasks, and their goal.
+    decisive: frozenset[str] = frozenset()
+    until: Until = Until.FINISHED
 
     @classmethod
     def ended(cls, outcome: Outcome, reason: str, deadline: datetime | None = None) -> Progress:

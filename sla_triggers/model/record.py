@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from sla_triggers.model.alert import SlaAlert
 from sla_triggers.model.choices import DeliveryStatus, Event, FinalState, Outcome, Place
+from sla_triggers.model.incident import OpenIncident
+from sla_triggers.model.names import without_number
 from sla_triggers.model.plan import Options, Plan
 from sla_triggers.model.progress import Progress
 from sla_triggers.model.snapshot import Run
@@ -27,7 +30,18 @@ class Delivery:
     attempts: int = 0
     delivered_at: datetime | None = None
     error: str | None = None
+    first_attempt_at: datetime | None = None
     retry_at: datetime | None = None
+    #: Attempts on a worker that began and never returned.
+    interruptions: int = 0
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.alert.alert_id, self.callback
+
+    def start_again(self) -> None:
+        self.status, self.attempts, self.interruptions = DeliveryStatus.PENDING, 0, 0
+        self.first_attempt_at = self.retry_at = None
 
     def __str__(self) -> str:
         return f'the {self.alert.event} of SLA "{self.alert.name}" to {self.callback}'
@@ -48,6 +62,10 @@ class Record:
     errors: list[str] = field(default_factory=list)
     #: The watcher has finished with this run.
     ended: bool = False
+    #: By incident id: the incidents of earlier runs, or of this run's earlier work, whose recovery is among ``alerts``.
+    repaired: dict[str, OpenIncident] = field(default_factory=dict)
+    #: How many incidents earlier watchers had left open when this one began. None until that is known.
+    inherited_incidents: int | None = None
 
     @property
     def closed(self) -> bool:
@@ -78,11 +96,41 @@ class Record:
     def with_status(self, status: DeliveryStatus) -> list[Delivery]:
         return [delivery for delivery in self.deliveries if delivery.status == status]
 
+    def run_of(self, alert: SlaAlert) -> Run:
+        incident = self.repaired.get(alert.incident_id)
+        return incident.run if incident else self.run
+
+    def position_of(self, alert: SlaAlert) -> int:
+        """Return the place that the alert's SLA had in its watcher's list."""
+        incident = self.repaired.get(alert.incident_id)
+        return incident.position if incident else list(self.progress).index(alert.name)
+
+    def with_openers(self, deliveries: Sequence[Delivery]) -> list[tuple[Delivery, list[Delivery]]]:
+        """
+        Pair each delivery with those that it must not overtake.
+
+        A recovery follows its incident's warning and miss to the same callback. Where that callback gets no miss,
+        nothing tells which one opens what it closes, so it follows them all.
+        """
+        by_incident: dict[str, list[Delivery]] = defaultdict(list)
+        for one in self.deliveries if any(one.alert.event == Event.RECOVERY for one in deliveries) else ():
+            if one.alert.event != Event.RECOVERY:
+                by_incident[one.alert.incident_id].append(one)
+
+        def openers(recovery: Delivery) -> list[Delivery]:
+            every = by_incident[recovery.alert.incident_id]
+            own = [one for one in every if without_number(one.callback) == without_number(recovery.callback)]
+            return own if any(one.alert.event == Event.MISS for one in own) else every
+
+        return [(one, openers(one) if one.alert.event == Event.RECOVERY else []) for one in deliveries]
+
     def deliverable(self) -> list[Delivery]:
         """What is pending, except a recovery that would close an incident before its miss has opened it."""
-        pending = self.with_status(DeliveryStatus.PENDING)
-        unopened = {one.alert.incident_id for one in pending if one.alert.event != Event.RECOVERY}
-        return [one for one in pending if one.alert.event != Event.RECOVERY or one.alert.incident_id not in unopened]
+        return [
+            one
+            for one, openers in self.with_openers(self.with_status(DeliveryStatus.PENDING))
+            if all(opener.status != DeliveryStatus.PENDING for opener in openers)
+        ]
 
     def abandon(self, error: str) -> None:
         """Stop judging, after an error that another look would only repeat."""
@@ -96,11 +144,26 @@ class Record:
             }
             self.progress[name] = replace(sla, cases=cases)
 
-    def reopen(self) -> None:
-        """Someone cleared a finished watcher, so give what was never delivered another chance."""
-        self.ended = False
-        for delivery in self.with_status(DeliveryStatus.FAILED):
-            delivery.status, delivery.attempts = DeliveryStatus.PENDING, 0
+    def retry_undelivered(self) -> None:
+        """Give what was never delivered another chance."""
+        # A miss that comes after its recovery would open the incident again, so the recovery is repeated after it.
+        overtook = [
+            one
+            for one, openers in self.with_openers(self.with_status(DeliveryStatus.DELIVERED))
+            if any(opener.status == DeliveryStatus.FAILED for opener in openers)
+        ]
+        for delivery in self.with_status(DeliveryStatus.FAILED) + overtook:
+            delivery.start_again()
+
+    def adopt_deliveries(self, other: Record) -> None:
+        """Take over what another copy of this record has delivered: ``redeliver`` can run beside a watcher."""
+        done = {one.key: one for one in other.with_status(DeliveryStatus.DELIVERED)}
+        self.deliveries = [
+            replace(done[one.key], alert=one.alert)
+            if one.key in done and one.status != DeliveryStatus.DELIVERED
+            else one
+            for one in self.deliveries
+        ]
 
     def final_state(self, options: Options) -> tuple[FinalState, str]:
         """Return the watcher's final state, and why."""

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import datetime as dt
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from enum import Enum
 from typing import Any, TypeAlias
 
 from sla_triggers.model.callbacks import Callback, Callbacks, accepts, labelled, name_of, parse_callbacks
-from sla_triggers.model.choices import Event, IfFailed, Since, Until
+from sla_triggers.model.choices import Event, IfFailed, IfSkipped, Since, Until
 from sla_triggers.model.durations import format_duration, is_template, parse_duration
-from sla_triggers.model.errors import refusal
+from sla_triggers.model.errors import from_keywords, refusal
 from sla_triggers.model.limits import MAX_SLAS
 from sla_triggers.model.names import numbered, some_of
 from sla_triggers.model.time_of_day import TimeOfDay, parse_deadline
@@ -20,7 +20,7 @@ from sla_triggers.model.time_of_day import TimeOfDay, parse_deadline
 MAX_NAME_LENGTH = 250
 
 Duration: TypeAlias = dt.timedelta | str
-Deadline: TypeAlias = str | dt.time | dt.datetime | TimeOfDay | Callable[[Any], Any]
+Deadline: TypeAlias = str | dt.time | dt.datetime | TimeOfDay | Mapping[str, Any] | Callable[[Any], Any]
 
 
 class Unset(Enum):
@@ -48,10 +48,11 @@ class Sla:
     :param within: A ``timedelta``, text such as ``"1h30m"``, or a template that renders to one.
     :param deadline: Instead of ``within``: a time of day, a ``TimeOfDay``, an aware datetime, a template or a
         ``callable(context)``.
-    :param watch: Tasks, ``@task`` results, groups or their ids. Default: the whole run.
+    :param watch: Tasks, ``@task`` results, groups, their ids or globs over those. Default: the whole run.
     :param since: Where ``within`` counts from: ``"run_start"`` (default), ``"scheduled_start"`` or ``"task_start"``.
     :param until: ``"finished"`` (default) or ``"started"``.
     :param if_failed: ``"miss"`` at once, ``"wait"`` for a repair until the deadline, or ``"ignore"``.
+    :param if_skipped: ``"met"`` (default), ``"miss"`` or ``"ignore"``, when all of the watched work was skipped.
     :param warn_before: How long before the deadline to call ``on_sla_warning_callback``.
     :param name: Shown in alerts and reports. Default: derived from the other fields.
     :param on_sla_miss_callback: One callback or a list; ``[]`` means none.
@@ -66,6 +67,7 @@ class Sla:
     since: str | None = None
     until: str | None = None
     if_failed: str | None = None
+    if_skipped: str | None = None
     warn_before: Duration | None = None
     name: str | None = None
     on_sla_miss_callback: Callbacks | Unset = UNSET
@@ -85,6 +87,15 @@ class Sla:
         for event in Event:
             if (value := getattr(self, event.argument)) is not UNSET:
                 object.__setattr__(self, event.argument, parse_callbacks(event.argument, value))
+
+
+Declared: TypeAlias = Duration | Sla | Mapping[str, Any]
+
+
+def listed(declared: object) -> list[Any]:
+    """Return the items of an ``sla=``, with each dict made an ``Sla``."""
+    items = declared if isinstance(declared, (list, tuple)) else [declared]
+    return [from_keywords("sla", Sla, item) if isinstance(item, Mapping) else item for item in items]
 
 
 def parse_within(argument: str, value: Any) -> Duration:
@@ -136,6 +147,7 @@ _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "since": Since.parse,
     "until": Until.parse,
     "if_failed": IfFailed.parse,
+    "if_skipped": IfSkipped.parse,
     "warn_before": parse_duration,
     "name": _parse_name,
 }
@@ -148,7 +160,7 @@ def callbacks_of(sla: Sla, event: Event) -> dict[str, Callback]:
 
 def complete(declared: object, shared: Sla) -> tuple[Sla, ...]:
     """Turn a watcher's ``sla=`` and its other keywords into named SLAs with every field settled."""
-    items = list(declared) if isinstance(declared, (list, tuple)) else [declared]
+    items = listed(declared)
     if not items:
         raise refusal("sla", declared, "is empty", "Give at least one Sla, or pass enabled=False")
     if len(items) > MAX_SLAS:
@@ -173,6 +185,7 @@ def _settle(own: Sla, shared: Sla) -> Sla:
     elif own.deadline is not None:
         values["since"] = None
     values["until"] = values["until"] or Until.FINISHED
+    values["if_skipped"] = values["if_skipped"] or IfSkipped.MET
     timed_by_task = values["since"] == Since.TASK_START
     values["if_failed"] = values["if_failed"] or (IfFailed.IGNORE if timed_by_task else IfFailed.MISS)
     sla = Sla(**values)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta, timezone
+from enum import Enum, auto
 from typing import NamedTuple
 
 SUCCEEDED = frozenset({"success", "skipped", "removed"})
@@ -14,6 +15,16 @@ ENDED = SUCCEEDED | FAILED
 UNSTARTED = frozenset({None, "scheduled", "queued", "upstream_failed", "skipped", "removed"})
 
 NO_RUN = "missing"
+#: Stands for a start that is not known, and so is never evidence of a miss.
+LONG_AGO = datetime.min.replace(tzinfo=timezone.utc)
+
+
+class Times(Enum):
+    """What a worker could add to a snapshot that has only states."""
+
+    NOTHING = auto()
+    DURATIONS = auto()
+    EXACT = auto()
 
 
 class Instance(NamedTuple):
@@ -26,6 +37,8 @@ class Instance(NamedTuple):
     end: datetime | None = None
     #: Whether ``start`` is the first try's. Airflow overwrites it at a retry.
     start_is_first: bool = False
+    #: Of the last try, where Airflow tells that and neither time.
+    duration: timedelta | None = None
 
 
 @dataclass(frozen=True)
@@ -53,5 +66,5 @@ class Run:
     cleared: bool = False
     #: The watched run's page in the UI.
     url: str = ""
-    #: For a companion: when the watched DAG's next run is due to start.
+    #: When the watched DAG's next run is due to start, if a companion or a time of day needs to know.
     next_start: datetime | None = None

@@ -5,14 +5,14 @@ from __future__ import annotations
 import copy
 import datetime as dt
 import re
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from zoneinfo import ZoneInfo, available_timezones
 
 import pendulum
 
 from sla_triggers.model.durations import parse_duration, utc
-from sla_triggers.model.errors import nearest, refusal
+from sla_triggers.model.errors import from_keywords, nearest, refusal
 
 _DAY = dt.timedelta(days=1)
 _DAY_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
@@ -85,22 +85,31 @@ def in_zone(deadline: TimeOfDay, default: dt.tzinfo) -> TimeOfDay:
 
 def due_at(deadline: TimeOfDay, start: dt.datetime, *, scheduled: bool) -> dt.datetime:
     """Return the UTC instant at which a run that was meant to start at ``start`` is due."""
-    zone = deadline.timezone or dt.timezone.utc
-
-    def on(day: dt.date) -> dt.datetime:
-        # With fold=0, zoneinfo takes the first of a repeated time and moves a missing one forward by the gap.
-        return utc(dt.datetime.combine(day, deadline.time, zone))
-
-    start = utc(start)
-    day = start.astimezone(zone).date() - _DAY
-    while on(day) <= start:
-        day += _DAY
-    if not scheduled and start - on(day - _DAY) < deadline.rollover:
+    day = _first_day_after(deadline, start)
+    if not scheduled and utc(start) - _on(deadline, day - _DAY) < deadline.rollover:
         day -= _DAY
     day = _business_day_from(deadline, day)
     for _ in range(deadline.days_later):
         day = _business_day_from(deadline, day + _DAY)
-    return on(day)
+    return _on(deadline, day)
+
+
+def falls_on_a_day_off(deadline: TimeOfDay, start: dt.datetime) -> bool:
+    """Whether the first such time after ``start`` is on no business day, so that ``due_at`` moves it."""
+    day = _first_day_after(deadline, start)
+    return _business_day_from(deadline, day) != day
+
+
+def _on(deadline: TimeOfDay, day: dt.date) -> dt.datetime:
+    # With fold=0, zoneinfo takes the first of a repeated time and moves a missing one forward by the gap.
+    return utc(dt.datetime.combine(day, deadline.time, deadline.timezone or dt.timezone.utc))
+
+
+def _first_day_after(deadline: TimeOfDay, start: dt.datetime) -> dt.date:
+    day = start.astimezone(deadline.timezone or dt.timezone.utc).date() - _DAY
+    while _on(deadline, day) <= utc(start):
+        day += _DAY
+    return day
 
 
 def _business_day_from(deadline: TimeOfDay, first: dt.date) -> dt.date:
@@ -116,6 +125,8 @@ def parse_deadline(value: object) -> TimeOfDay | dt.datetime:
     """Read a fixed ``deadline=``, or what a template or a callable gave for one."""
     if isinstance(value, TimeOfDay):
         return value
+    if isinstance(value, Mapping):
+        return from_keywords("deadline", TimeOfDay, value)
     instant = value
     if isinstance(value, str) and re.match(r"\s*\d{4}-\d\d-\d\d", value):
         try:
@@ -132,6 +143,9 @@ def parse_deadline(value: object) -> TimeOfDay | dt.datetime:
 def _parse_time(argument: str, value: object) -> dt.time:
     if isinstance(value, dt.time):
         return value
+    if type(value) is int and 60 <= value < 24 * 3600:
+        typed = f"{value // 60}:{value % 60:02}" if value < 24 * 60 else str(dt.timedelta(seconds=value))
+        raise refusal(argument, value, "is a number", f'YAML reads an unquoted {typed} as one, so quote it: "{typed}"')
     text = value.strip().lower() if isinstance(value, str) else ""
     match = _CLOCK.fullmatch(_NAMED_TIMES.get(text, text))
     if match and (match[2] or match[4]):

@@ -54,7 +54,9 @@ def rows_of(stored: Any, source: Source) -> list[Row]:
         raise ValueError(f"it is about another DAG, {stored['dag_id']!r}")
     started_at = _instant(stored["run"]["started_at"])
     alive = source.state not in ENDED
-    rows = []
+    rows: list[Row] = []
+    # The recoveries that a watcher sends for other runs are shown with its first SLA.
+    repaired = stored.get("repaired", ())
     for sla in stored["slas"]:
         outcome, reason = sla["outcome"], sla["reason"]
         if outcome not in _OUTCOMES:
@@ -63,7 +65,7 @@ def rows_of(stored: Any, source: Source) -> list[Row]:
             outcome, reason = "unknown", f"the watcher ended as {source.state} before the SLA was settled"
         undelivered = tuple(
             f"the {alert['event']} to {delivery['callback']}: {delivery['error'] or 'not yet attempted'}"
-            for alert in sla["alerts"]
+            for alert in (*sla["alerts"], *(() if rows else repaired))
             for delivery in alert["deliveries"]
             if delivery["status"] != "delivered"
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import statistics
 from collections import Counter, deque
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from sla_triggers.reporting.rows import Row, Source
 RUNS_CHARTED = 60
 RUNS_FOR_TYPICAL = 1000
 MOST_LISTED = 100
+_MOST_TELLING = ("missed", "met", "pending", "unknown", "void")
 
 
 def margin_in_words(lateness: float | None) -> str:
@@ -31,6 +33,28 @@ class SlaSummary:
     worst: float | None = None
     latenesses: deque[float] = field(default_factory=lambda: deque(maxlen=RUNS_FOR_TYPICAL))
     latest: deque[Row] = field(default_factory=lambda: deque(maxlen=RUNS_CHARTED))
+    _recent: dict[str, Row] = field(default_factory=dict)
+
+    def count(self, row: Row) -> bool:
+        """Count a run once, by its most telling row, though several watchers have this SLA. False if one has."""
+        run_id = row.source.run_id
+        if other := self._recent.get(run_id):
+            if _MOST_TELLING.index(row.outcome) >= _MOST_TELLING.index(other.outcome):
+                return False
+            self.outcomes[other.outcome] -= 1
+            for kept, item in ((self.latenesses, other.lateness), (self.latest, other)):
+                with contextlib.suppress(ValueError):
+                    kept.remove(item)  # type: ignore[arg-type]
+        self._recent[run_id] = row
+        if len(self._recent) > RUNS_CHARTED:
+            del self._recent[next(iter(self._recent))]
+        self.outcomes[row.outcome] += 1
+        if (lateness := row.lateness) is not None:
+            self.latenesses.append(lateness)
+            self.worst = lateness if self.worst is None else max(self.worst, lateness)
+        if row.outcome != "void":
+            self.latest.append(row)
+        return True
 
     @property
     def share_met(self) -> float | None:
@@ -79,18 +103,14 @@ class Summary:
     def add(self, row: Row) -> None:
         key = row.dag_id, row.name
         sla = self._slas.get(key) or self._slas.setdefault(key, SlaSummary(*key))
-        sla.outcomes[row.outcome] += 1
         sla.undelivered += len(row.undelivered)
-        if (lateness := row.lateness) is not None:
-            sla.latenesses.append(lateness)
-            sla.worst = lateness if sla.worst is None else max(sla.worst, lateness)
-        if row.outcome != "void":
-            sla.latest.append(row)
+        if row.undelivered or row.errors:
+            self.undelivered.add(row)
+        if not sla.count(row):
+            return
         # A pending SLA past its deadline is one that nobody is looking at.
         if row.is_open and (row.outcome == "missed" or (row.deadline and row.deadline < self.now)):
             self.late_now.add(row)
-        if row.undelivered or row.errors:
-            self.undelivered.add(row)
 
     def add_unreadable(self, source: Source, why: str) -> None:
         self.unreadable_count += 1

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Annotated, Any
 
-from airflow.api_fastapi.app import get_auth_manager
 from airflow.api_fastapi.core_api.security import get_user
 from fastapi import Depends, FastAPI, HTTPException
 from fastapi.responses import HTMLResponse
 
 from sla_triggers.adapters import clock
+from sla_triggers.adapters.rights import readable_dag_ids
 from sla_triggers.model.durations import parse_duration
 from sla_triggers.reporting.page import render_page
 from sla_triggers.reporting.plugin import base_path
@@ -25,8 +25,8 @@ def page(user: Annotated[Any, Depends(get_user)], dag_id: str | None = None, sin
         window = parse_duration("since", since)
     except ValueError as error:
         raise HTTPException(400, str(error)) from None
-    readable = get_auth_manager().get_authorized_dag_ids(user=user)
+    readable = readable_dag_ids(user, dag_id)
     if dag_id is not None and dag_id not in readable:
-        raise HTTPException(403, "There is no such DAG, or you may not read it.")
-    summary = summarise(clock.now(), window, readable if dag_id is None else {dag_id})
+        raise HTTPException(403, "There is no such DAG, or you may not read it and its XComs.")
+    summary = summarise(clock.now(), window, readable)
     return HTMLResponse(render_page(summary, window, base_path(), in_ui=True), headers={"Cache-Control": "no-store"})

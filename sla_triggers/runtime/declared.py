@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
+from sla_triggers.adapters.timetables import next_scheduled_start
 from sla_triggers.judge.deadlines import Due, resolve
 from sla_triggers.model.callbacks import Callback
 from sla_triggers.model.plan import Plan
 from sla_triggers.model.sla import Sla, callbacks_of
+from sla_triggers.model.snapshot import Run
 from sla_triggers.watch.messages import Deliver
 
 
@@ -25,6 +28,12 @@ class DeclaredWatcher:
             return self.task.render_template(template, context, self.task.dag.get_template_env())
 
         return resolve(self._slas[name], self.task.dag.timezone, render, context)
+
+    def with_next_start(self, run: Run) -> Run:
+        """Only a time of day needs it, and a companion's run has it already."""
+        if run.next_start or run.run_type != "scheduled" or all(rule.within for rule in self.plan.rules):
+            return run
+        return replace(run, next_start=next_scheduled_start(self.watched_dag, run.scheduled_start))
 
     def callback(self, request: Deliver) -> Callback:
         return callbacks_of(self._slas[request.sla_name], request.alert.event)[request.recipient.label]

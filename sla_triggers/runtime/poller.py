@@ -16,7 +16,7 @@ import contextvars
 import math
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
@@ -66,6 +66,8 @@ class Poller:
         self.loop = asyncio.get_running_loop()
         # Its own thread, because asgiref's default one is shared with every other trigger's blocking calls.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="sla-poller")
+        self._variables_thread = ThreadPoolExecutor(1, thread_name_prefix="sla-variables")
+        self._detached: set[asyncio.Future[Any]] = set()
         # An empty context, or all that it logs would land in the log of the watcher that came first.
         self._task = contextvars.Context().run(self.loop.create_task, self._serve())
 
@@ -84,6 +86,19 @@ class Poller:
     def save(self, call: Callable[[], T]) -> asyncio.Future[T]:
         """Make a blocking call that can wait for all the others."""
         return self._queue(self._saves, call)
+
+    def with_variables(self, call: Callable[[], T]) -> asyncio.Future[T]:
+        """Make a blocking call that uses Variables. A secrets backend can be slow, so these have their own thread."""
+        return asyncio.shield(
+            self.detach(sync_to_async(call, thread_sensitive=False, executor=self._variables_thread)())
+        )
+
+    def detach(self, coroutine: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
+        """Run something that outlives the trigger that began it."""
+        task = contextvars.Context().run(self.loop.create_task, coroutine)
+        self._detached.add(task)
+        task.add_done_callback(self._detached.discard)
+        return task
 
     def _queue(self, jobs: deque[_Job], call: Callable[[], T]) -> asyncio.Future[T]:
         jobs.append(_Job(call, time.time(), self.loop.create_future()))

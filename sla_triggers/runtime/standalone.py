@@ -4,32 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime, timedelta, timezone
+from datetime import datetime, timedelta
 from typing import Any
 
 from sla_triggers.adapters.secrets import redact
 from sla_triggers.formats.events import dump_outcome
-from sla_triggers.model.choices import Place
+from sla_triggers.model.choices import Event, Place
 from sla_triggers.model.names import some_of
 from sla_triggers.model.plan import Options, Plan, Rule
-from sla_triggers.model.snapshot import Instance, Run, Snapshot
+from sla_triggers.model.snapshot import LONG_AGO, Instance, Run, Snapshot
 from sla_triggers.runtime.driving import drive_async
 from sla_triggers.runtime.poller import shared_poller
 from sla_triggers.watch.loop import WatchLoop
 from sla_triggers.watch.messages import Load, Loaded, Read, Start, StartReason, Work
 
 _NAME = "deadline"
-#: The run's start is not known here, so it is never evidence of a miss.
-_LONG_AGO = datetime.min.replace(tzinfo=timezone.utc)
 
 
 class StandaloneDriver:
     def __init__(self, dag_id: str, run_id: str, task_ids: Sequence[str], deadline: datetime) -> None:
         self._tasks = frozenset(task_ids)
-        rule = Rule(_NAME, tuple(sorted(self._tasks)), self._tasks, within=deadline - _LONG_AGO)
+        rule = Rule(_NAME, tuple(sorted(self._tasks)), self._tasks, within=deadline - LONG_AGO)
         # The event is due at the miss, so there is no waiting for a recovery.
         self._plan = Plan((rule,), upstream={}, options=Options(recovery_timeout=timedelta(0)))
-        self._run = Run(dag_id, run_id, "", "manual", _LONG_AGO, _LONG_AGO)
+        self._run = Run(dag_id, run_id, "", "manual", LONG_AGO, LONG_AGO)
         self._snapshot: Snapshot | None = None
 
     async def run(self, log: Any) -> dict[str, Any]:
@@ -40,7 +38,7 @@ class StandaloneDriver:
         assert record and snapshot
         if absent := sorted(self._tasks - snapshot.tasks.keys()):
             log.warning("Run %s of %s has no task %s.", self._run.run_id, self._run.dag_id, some_of(absent))
-        late = record.alerts[0].tasks if record.alerts else ()
+        late = next((alert.tasks for alert in record.alerts if alert.event == Event.MISS), ())
         return dump_outcome(record.progress[_NAME].worst, snapshot.received_at, late, absent)
 
     async def _perform(self, request: Work) -> Loaded | Snapshot | None:

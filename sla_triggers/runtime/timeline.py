@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime, timedelta
+from graphlib import TopologicalSorter
 from typing import Any, NamedTuple
 
 from sla_triggers.model.durations import parse_duration, utc
 from sla_triggers.model.errors import nearest, refusal
 from sla_triggers.model.sla import Sla
-from sla_triggers.model.snapshot import ENDED, Instance
+from sla_triggers.model.snapshot import ENDED, FAILED, Instance
+
+_FAIL_WITH_ANY_PARENT = ("all_success", "none_failed", "none_failed_min_one_success")
 
 
 class Span(NamedTuple):
@@ -42,7 +45,31 @@ def parse_timeline(timeline: Mapping[Any, Any], dag: Any, run_start: datetime) -
             spans += (_span(task_id, index, one, run_start) for index, one in enumerate(times))
         else:
             spans.append(_span(task_id, -1, times, run_start))
-    return spans
+    return _with_upstream_failures(spans, dag, given.keys())
+
+
+def _with_upstream_failures(spans: list[Span], dag: Any, given: Collection[str]) -> list[Span]:
+    """Fail the tasks that the timeline leaves out, where and when Airflow's trigger rules would."""
+    failed_at: dict[str, datetime] = {}
+    for span in sorted((one for one in spans if one.end and one.final_state in FAILED), key=lambda one: one.end or 0):
+        assert span.end is not None
+        failed_at.setdefault(span.task_id, span.end)
+    upstream = {task_id: task.upstream_task_ids for task_id, task in dag.task_dict.items()}
+    for task_id in TopologicalSorter(upstream).static_order():
+        rule = dag.task_dict[task_id].trigger_rule
+        failures = [failed_at[parent] for parent in upstream[task_id] if parent in failed_at]
+        if task_id in given or not failures:
+            continue
+        if rule in _FAIL_WITH_ANY_PARENT:
+            failed_at[task_id] = min(failures)
+        elif rule == "one_success" and len(failures) == len(upstream[task_id]):
+            failed_at[task_id] = max(failures)
+    return [
+        Span(one.task_id, -1, None, failed_at[one.task_id], "upstream_failed")
+        if one.task_id in failed_at and one.task_id not in given
+        else one
+        for one in spans
+    ]
 
 
 def _span(task_id: str, map_index: int, times: Any, run_start: datetime) -> Span:

@@ -2,53 +2,111 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Awaitable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from sla_triggers.adapters.classes import Variable
-from sla_triggers.adapters.record_store import RecordStore
+from sla_triggers.adapters.incident_store import update_incidents
+from sla_triggers.adapters.record_store import RecordStore, needs_spare
 from sla_triggers.adapters.runs import run_facts
 from sla_triggers.adapters.secrets import redact
 from sla_triggers.adapters.states.base import WatcherKey
-from sla_triggers.model.plan import Plan
+from sla_triggers.adapters.states.snapshots import read_runs
+from sla_triggers.formats.plan import IN_XCOM, PLAN_KEY, unpack_plan
 from sla_triggers.runtime.callbacks.context import alert_context
 from sla_triggers.runtime.callbacks.in_triggerer import attempt_in_triggerer, find_target
 from sla_triggers.runtime.driving import drive_async
 from sla_triggers.runtime.poller import shared_poller
 from sla_triggers.watch.loop import WatchLoop
-from sla_triggers.watch.messages import Deliver, End, HandOff, ImportCallback, Load, Loaded, Read, Save, Start, Work
+from sla_triggers.watch.messages import (
+    Deliver,
+    End,
+    HandOff,
+    ImportCallback,
+    Load,
+    Loaded,
+    OwnTask,
+    Read,
+    ReadOwnTask,
+    ReadRuns,
+    Save,
+    Start,
+    StartReason,
+    UpdateIncidents,
+    Work,
+)
 
 
 class TriggererDriver:
-    def __init__(self, plan: Plan, start: Start, task_instance: Any) -> None:
-        self._plan, self._start, self._task_instance = plan, start, task_instance
+    def __init__(self, packed_plan: str, start: Start, task_instance: Any) -> None:
+        self._packed_plan, self._start, self._task_instance = packed_plan, start, task_instance
         self._poller = shared_poller()
-        key = WatcherKey(task_instance.dag_id, task_instance.run_id, task_instance.task_id)
-        self._store = RecordStore(self._poller.reader, key, Variable, keep_spare=plan.options.starts_on_worker)
+        self._key = WatcherKey(task_instance.dag_id, task_instance.run_id, task_instance.task_id)
 
     async def run(self, log: Any) -> HandOff | End:
-        return await drive_async(WatchLoop(self._plan, self._start, redact), self._begin, log)
+        reader, packed = self._poller.reader, self._packed_plan
+        if packed == IN_XCOM:
+            packed = await self._poller.load(lambda: reader.get_xcom(self._key, PLAN_KEY))
+        self._plan = unpack_plan(packed)
+        self._store = RecordStore(reader, self._key, Variable, keep_spare=needs_spare(self._plan))
+        result = await drive_async(WatchLoop(self._plan, self._start, redact), self._begin, log)
+        if isinstance(result, HandOff) and result.stand_by:
+            self._poller.detach(self._stand_by())
+        return result
+
+    async def _stand_by(self) -> None:
+        # The task's own log is closed once its trigger has fired.
+        log = logging.getLogger(__name__)
+        start = replace(self._start, reason=StartReason.STANDBY)
+        try:
+            await drive_async(WatchLoop(self._plan, start, redact), self._begin, log)
+        except Exception:
+            log.exception("Nothing watches for %s until it gets a worker.", self._key)
 
     def _begin(self, request: Work) -> Awaitable[Any]:
+        poller = self._poller
         match request:
             case Load():
-                return self._poller.load(self._load)
+                is_retry = not self._start.deferred_at and self._task_instance.try_number > 1
+                lane = poller.with_variables if self._store.load_needs_variable(is_retry=is_retry) else poller.load
+                return lane(lambda: self._load(is_retry))
             case Read():
-                return self._poller.look(request)
+                return poller.look(request)
+            case ReadRuns():
+                return poller.save(lambda: read_runs(poller.reader, request))
+            case ReadOwnTask():
+                return poller.load(self._own_task)
+            case UpdateIncidents():
+                return poller.with_variables(lambda: update_incidents(Variable, request))
             case Save(record):
-                return self._poller.save(lambda: self._store.save(record))
+                call = partial(self._save, request)
+                return poller.with_variables(call) if self._store.save_needs_variable(record) else poller.save(call)
             case ImportCallback(recipient):
                 return find_target(str(recipient.path))
             case Deliver(alert, run, _, recipient):
                 return attempt_in_triggerer(recipient, alert_context(alert, run))
         raise NotImplementedError(request)
 
-    def _load(self) -> Loaded:
-        stored, reader = self._store.load(), self._poller.reader
+    def _load(self, is_retry: bool) -> Loaded:
+        stored, reader = self._store.load(is_retry=is_retry), self._poller.reader
         # Airflow 3 tells a trigger about its run only if the task started here.
         if stored and self._start.deferred_at:
             run = stored.run
         else:
             dag_run = reader.read_own_run(self._task_instance)
             run = run_facts(dag_run, self._task_instance.task_id, self._plan.companion_of)
-        return Loaded(run, stored, reader.can_tell_times(run))
+        return Loaded(run, stored, reader.times_of(run))
+
+    def _own_task(self) -> OwnTask:
+        dag_id, run_id, task_id = self._key
+        found = self._poller.reader.read_tasks(dag_id, [run_id], [task_id]).get(run_id, {}).get(task_id)
+        return OwnTask(found[0].state if found else None, self._store.is_unchanged())
+
+    def _save(self, request: Save) -> OwnTask | None:
+        if request.only_if_awaiting_worker and not (own_task := self._own_task()).awaits_worker:
+            return own_task
+        self._store.save(request.record)
+        return None

@@ -6,15 +6,19 @@ import time
 from dataclasses import replace
 from typing import Any
 
+from sla_triggers.adapters import config
 from sla_triggers.adapters.classes import Variable
-from sla_triggers.adapters.dags import rescheduling_tasks
-from sla_triggers.adapters.record_store import RecordStore
+from sla_triggers.adapters.dags import rescheduling_tasks, single_try_tasks
+from sla_triggers.adapters.incident_store import update_incidents
+from sla_triggers.adapters.record_store import RecordStore, needs_spare
 from sla_triggers.adapters.runs import run_facts
 from sla_triggers.adapters.secrets import redact
 from sla_triggers.adapters.states import state_reader
 from sla_triggers.adapters.states.base import WatcherKey
-from sla_triggers.adapters.states.snapshots import take_snapshots
-from sla_triggers.model.snapshot import Instance, Snapshot
+from sla_triggers.adapters.states.snapshots import read_runs, take_snapshots
+from sla_triggers.formats.plan import IN_XCOM, LARGEST_IN_KWARGS, PLAN_KEY
+from sla_triggers.model.choices import Place
+from sla_triggers.model.snapshot import Instance, Snapshot, Times
 from sla_triggers.runtime.callbacks.on_worker import attempt_on_worker
 from sla_triggers.runtime.declared import DeclaredWatcher
 from sla_triggers.runtime.driving import drive
@@ -26,11 +30,13 @@ from sla_triggers.watch.messages import (
     Load,
     Loaded,
     Read,
+    ReadRuns,
     ReadTimes,
     ResolveDeadline,
     Save,
     Start,
     StartReason,
+    UpdateIncidents,
     Work,
 )
 
@@ -39,23 +45,28 @@ _TIME_FOR_TIMES = 60
 
 
 class WorkerDriver:
-    def __init__(self, watcher: DeclaredWatcher, start: Start, context: Any) -> None:
-        self._watcher, self._start, self._context = watcher, start, context
+    def __init__(self, watcher: DeclaredWatcher, reason: StartReason, detail: str | None, context: Any) -> None:
+        self._watcher, self._context = watcher, context
         self._reader = state_reader()
         self._run = run_facts(context["dag_run"], watcher.task.task_id, watcher.plan.companion_of)
-        key = WatcherKey(self._run.dag_id, self._run.run_id, self._run.watcher_id)
-        self._store = RecordStore(self._reader, key, Variable, keep_spare=watcher.plan.options.starts_on_worker)
+        retry_for = config.retry_for_or_default()
+        self._start = Start(Place.WORKER, reason, detail, retry_for=retry_for, run_started_at=self._run.started_at)
+        self._key = WatcherKey(self._run.dag_id, self._run.run_id, self._run.watcher_id)
+        self._store = RecordStore(self._reader, self._key, Variable, keep_spare=needs_spare(watcher.plan))
 
     def run(self, log: Any) -> HandOff | End:
         return drive(WatchLoop(self._watcher.plan, self._start, redact), self._perform, log)
 
+    def plan_for_trigger(self, packed_plan: str) -> str:
+        if len(packed_plan) <= LARGEST_IN_KWARGS:
+            return packed_plan
+        self._reader.set_xcom(self._key, PLAN_KEY, packed_plan)
+        return IN_XCOM
+
     def _perform(self, request: Work) -> Any:
         match request:
-            case Load() if self._start.reason == StartReason.LOCAL_TEST:
-                return Loaded(self._run, None)
             case Load():
-                stored = self._store.load(is_retry=self._context["ti"].try_number > 1)
-                return Loaded(self._run, stored, self._reader.can_tell_times(self._run))
+                return self._load()
             case ResolveDeadline(name):
                 return self._watcher.resolve(name, self._context)
             case Read(dag_id, run_id):
@@ -63,15 +74,32 @@ class WorkerDriver:
                     self._reader, dag_id, [run_id], request.all_tasks, run_states=request.with_run_state
                 )[run_id]
             case ReadTimes():
-                return self._with_times(request)
+                is_exact = self._reader.times_of(request.run) == Times.EXACT
+                return self._with_times(request) if is_exact else self._with_durations(request)
+            case ReadRuns():
+                return read_runs(self._reader, request)
+            case UpdateIncidents():
+                return update_incidents(Variable, request)
             case Deliver(alert, run):
                 return attempt_on_worker(self._watcher.callback(request), alert, run, self._context)
             case Save(record):
                 return self._store.save(record)
         raise NotImplementedError(request)
 
+    def _load(self) -> Loaded:
+        run = self._watcher.with_next_start(self._run)
+        if self._start.reason == StartReason.LOCAL_TEST:
+            return Loaded(run, None)
+        # That matters only to a time of day, and costs a query on Airflow 2.
+        may_matter = run.run_type == "manual" and not all(rule.within for rule in self._watcher.plan.rules)
+        if may_matter and self._reader.was_started_by_a_task(self._context["dag_run"]):
+            run = replace(run, run_type="operator_triggered")
+        stored = self._store.load(is_retry=self._context["ti"].try_number > 1)
+        return Loaded(run, stored, self._reader.times_of(run))
+
     def _with_times(self, request: ReadTimes) -> Snapshot:
-        stop_at, rescheduling = time.monotonic() + _TIME_FOR_TIMES, rescheduling_tasks(self._watcher.watched_dag)
+        dag = self._watcher.watched_dag
+        stop_at, rescheduling = time.monotonic() + _TIME_FOR_TIMES, rescheduling_tasks(dag)
 
         def timed(instance: Instance) -> Instance:
             if instance.state in (None, "scheduled", "queued") or time.monotonic() > stop_at:
@@ -79,8 +107,23 @@ class WorkerDriver:
             exact = self._reader.with_times(request.dag_id, request.run, instance)
             return exact._replace(start_is_first=exact.start_is_first and instance.task_id not in rescheduling)
 
+        # The last tasks go first: if the time runs out, they are the ones that can prove a miss.
+        parents = {parent for task in dag.tasks for parent in task.upstream_task_ids}
+        tasks = dict(request.snapshot.tasks)
+        for task_id in sorted(request.task_ids & tasks.keys(), key=parents.__contains__):
+            tasks[task_id] = list(map(timed, tasks[task_id]))
+        return replace(request.snapshot, tasks=tasks)
+
+    def _with_durations(self, request: ReadTimes) -> Snapshot:
+        durations = self._reader.read_durations(request.dag_id, request.run)
+        single_try = single_try_tasks(self._watcher.watched_dag)
         tasks = {
-            task_id: list(map(timed, instances)) if task_id in request.task_ids else instances
+            task_id: [
+                one._replace(
+                    duration=durations.get((task_id, one.map_index, one.state)), start_is_first=task_id in single_try
+                )
+                for one in instances
+            ]
             for task_id, instances in request.snapshot.tasks.items()
         }
         return replace(request.snapshot, tasks=tasks)

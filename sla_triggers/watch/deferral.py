@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 from sla_triggers.judge.next_look import due_moments, next_look, open_cases
 from sla_triggers.model.choices import Outcome, Place
 from sla_triggers.model.plan import Plan
-from sla_triggers.model.progress import Progress
-from sla_triggers.model.record import Record
+from sla_triggers.model.record import Delivery, Record
 from sla_triggers.watch.messages import HandOff, Start, StartReason
 
 #: Airflow can fail a task that resumes while the worker process that deferred it is still exiting.
@@ -20,15 +18,20 @@ TIMEOUT_SLACK = timedelta(seconds=65)
 RENEWAL_MARGIN = timedelta(seconds=10)
 #: How often a watcher with no working trigger looks from a worker.
 INTERVAL_WITHOUT_TRIGGER = timedelta(minutes=3)
+#: A task that has not started is given this many times the run's age, so a long wait costs few worker visits.
+_PATIENCE = 3
+#: How long a worker leaves it before it tries again to load or save its record.
+_PAUSE_WITHOUT_RECORD = timedelta(minutes=1)
 
 
-def deferral_timeout(plan: Plan, progress: Mapping[str, Progress], now: datetime) -> timedelta:
+def deferral_timeout(plan: Plan, record: Record, now: datetime) -> timedelta:
     moments: list[datetime] = []
+    progress = record.progress
     for sla, case in open_cases(progress):
         if case.outcome == Outcome.PENDING:
             moments += due_moments(plan, sla, case)
             if sla.limit and not case.starts:
-                moments.append(now + sla.limit)
+                moments.append(now + max(sla.limit, _PATIENCE * (now - record.run.started_at)))
     # A worker is needed at the next deadline anyway, unless the triggerer can deliver everything by itself.
     needs_no_worker = bool(plan.recipients) and all(recipient.path for recipient in plan.recipients)
     moment = (max if needs_no_worker else min)(moments) if moments else next_look(plan, progress) or now
@@ -39,29 +42,45 @@ def earliest_resume(deferred_at: datetime | None, now: datetime) -> datetime:
     return deferred_at + SHORTEST_DEFERRAL if deferred_at else now
 
 
-def must_renew_deferral(start: Start, now: datetime) -> bool:
-    return start.timeout_at is not None and now >= start.timeout_at - RENEWAL_MARGIN
-
-
-def time_to_leave(start: Start, needs_worker: bool, now: datetime) -> datetime | None:
+def time_to_leave(start: Start, worker_needed_at: datetime | None, now: datetime) -> datetime | None:
     """Return when a watcher that is not over should hand off, if ever."""
     if start.on_worker:
         return None if start.stays else now
-    if needs_worker:
-        return earliest_resume(start.deferred_at, now)
-    return start.timeout_at and start.timeout_at - RENEWAL_MARGIN
+    if start.reason == StartReason.STANDBY:
+        return None
+    moments = [
+        worker_needed_at and max(worker_needed_at, earliest_resume(start.deferred_at, now)),
+        start.timeout_at and start.timeout_at - RENEWAL_MARGIN,
+    ]
+    return min(filter(None, moments), default=None)
 
 
-def hand_off(plan: Plan, record: Record, start: Start, now: datetime) -> HandOff:
-    if not start.on_worker:
-        return HandOff(Place.WORKER)
-    moment = next_look(plan, record.progress)
+def defer(plan: Plan, record: Record, start: Start, now: datetime) -> HandOff:
+    """Hand off from a worker."""
+    pending = record.deliverable()
+    retries = [max(one.retry_at or now, now) for one in pending]
+    moment = min(filter(None, [next_look(plan, record.progress), *retries]), default=None)
     if start.reason in (StartReason.TRIGGER_FAILED, StartReason.TRIGGER_FAILED_EARLIER):
         # Our trigger would fail again at once, perhaps because the triggerer lacks this package.
         wait = max(min(moment - now if moment else timedelta.max, INTERVAL_WITHOUT_TRIGGER), SHORTEST_DEFERRAL)
-        return HandOff(Place.TRIGGERER, now + wait, wait + TIMEOUT_SLACK, only_wait=True)
-    timeout = deferral_timeout(plan, record.progress, now)
+        return HandOff(Place.TRIGGERER, now + wait, wait + TIMEOUT_SLACK, only_wait=True, trigger_fails=True)
+    timeouts = [max(_worker_due_at(one, start, now) - now, timedelta(0)) + TIMEOUT_SLACK for one in pending]
+    timeout = min(timeouts if record.closed and timeouts else [*timeouts, deferral_timeout(plan, record, now)])
     if start.reason == StartReason.TIMED_OUT:
         until_look = max(moment - now, timedelta(0)) if moment else timeout
         timeout = min(timeout, INTERVAL_WITHOUT_TRIGGER, until_look + TIMEOUT_SLACK)
     return HandOff(Place.TRIGGERER, moment or now + timeout, timeout)
+
+
+def _worker_due_at(delivery: Delivery, start: Start, now: datetime) -> datetime:
+    if delivery.place == Place.WORKER:
+        return delivery.retry_at or now
+    return (delivery.first_attempt_at or now) + start.retry_for
+
+
+def wait_for_record(plan: Plan, start: Start, now: datetime) -> HandOff | None:
+    """Leave a worker that cannot reach its record, and come back; unless the run has been held open long enough."""
+    longest = max(rule.within or timedelta(days=1) for rule in plan.rules) + plan.options.recovery_timeout
+    if start.run_started_at is None or now > start.run_started_at + longest:
+        return None
+    return HandOff(Place.TRIGGERER, now + _PAUSE_WITHOUT_RECORD, _PAUSE_WITHOUT_RECORD + TIMEOUT_SLACK, only_wait=True)

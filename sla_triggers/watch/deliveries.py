@@ -1,18 +1,34 @@
-"""The loop's deliveries: which callback is called next and where, and what follows a failure."""
+"""
+The loop's deliveries: which callback is called next and where, and what follows a failure.
+
+A failing callback is retried with back-off for ``retry_for``. The waiting is done in the triggerer: a worker gives each
+callback one attempt and leaves. Only a worker gives up, since a ``TriggererCallback`` may work there when it does not
+in the triggerer.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from datetime import datetime, timedelta
 
-from sla_triggers.model.choices import DeliveryStatus, Place
+from sla_triggers.model.choices import DeliveryStatus, Event, Place
 from sla_triggers.model.plan import Plan, Recipient
 from sla_triggers.model.record import Delivery
-from sla_triggers.watch.deferral import must_renew_deferral
 from sla_triggers.watch.journal import Journal
-from sla_triggers.watch.messages import CannotRunInTriggerer, Deliver, ImportCallback, Request, SleepUntil, Start
+from sla_triggers.watch.messages import (
+    CannotRunInTriggerer,
+    Deliver,
+    ImportCallback,
+    Request,
+    SleepUntil,
+    Start,
+    StartReason,
+)
 
-MAX_ATTEMPTS = 3
+#: However short ``retry_for`` is. A ``TriggererCallback`` that has failed this often is also tried on a worker.
+FEWEST_ATTEMPTS = 3
+_MOST_INTERRUPTIONS = 3
+_LONGEST_PAUSE = timedelta(minutes=1)
 #: With more deliveries than this waiting, a worker saves every few seconds rather than before each.
 _FEW = 20
 _SAVE_INTERVAL = timedelta(seconds=2)
@@ -23,41 +39,55 @@ class Deliveries:
         self._plan, self._journal, self._record = plan, journal, journal.record
         self._start, self._request = start, request
         self._under_way: dict[tuple[str, str], Delivery] = {}
+        #: On a worker, what has had its attempt.
+        self.attempted: set[tuple[str, str]] = set()
+        self._to_try_on_worker: set[tuple[str, str]] = set()
         self._saved_at: datetime | None = None
         if not start.on_worker and not self._record.closed:
             for recipient in {one.path: one for one in plan.recipients if one.path}.values():
                 request(ImportCallback(recipient))
 
     @property
-    def busy(self) -> bool:
-        """Whether a callback is running here, or is still to be tried here."""
-        return any(map(self._is_for_here, self._record.deliverable()))
+    def under_way(self) -> bool:
+        return bool(self._under_way)
 
     @property
-    def needs_worker(self) -> bool:
-        return any(one.place == Place.WORKER for one in self._record.with_status(DeliveryStatus.PENDING))
+    def has_work_here(self) -> bool:
+        return any(one.place == Place.TRIGGERER for one in self._record.deliverable())
 
-    @property
-    def next_attempt_at(self) -> datetime | None:
-        return min((one.retry_at for one in self._record.deliverable() if one.retry_at), default=None)
+    def worker_needed_at(self, now: datetime) -> datetime | None:
+        deliverable = self._record.deliverable()
+        if any(one.key in self._to_try_on_worker for one in deliverable):
+            return now
+        return min((one.retry_at or now for one in deliverable if one.place == Place.WORKER), default=None)
 
-    def next_request(self, now: datetime) -> Request | None:
-        due = [
+    def retry_times(self) -> list[datetime]:
+        return [one.retry_at for one in self._record.deliverable() if one.retry_at]
+
+    def due(self, now: datetime, *, leaving: bool = False) -> list[Delivery]:
+        """:param leaving: No retry begins, or callbacks that hang in turn could keep the watcher from its worker."""
+        waiting = [one for one in self._record.deliverable() if one.key not in self._under_way]
+        if self._start.on_worker:
+            return [one for one in waiting if one.key not in self.attempted]
+        return [
             one
-            for one in self._record.deliverable()
-            if self._is_for_here(one) and _key(one) not in self._under_way and (one.retry_at or now) <= now
+            for one in waiting
+            if one.place == Place.TRIGGERER and (one.retry_at is None or (one.retry_at <= now and not leaving))
         ]
+
+    def next_request(self, now: datetime, *, leaving: bool) -> Request | None:
+        due = self.due(now, leaving=leaving)
         if not due:
             return None
         if not self._start.on_worker:
-            for delivery in due:
-                self._begin(delivery)
+            for delivery, openers in self._record.with_openers(due):
+                self._begin(delivery, openers, now)
         else:
-            # The least tried goes first, in case one of them kills the process.
-            delivery = min(due, key=lambda one: one.attempts)
+            # One that has killed the process before goes last.
+            ((delivery, openers),) = self._record.with_openers([min(due, key=lambda one: one.interruptions)])
             must_save = len(due) <= _FEW or not self._saved_at or now - self._saved_at > _SAVE_INTERVAL
             self._saved_at = now if must_save else self._saved_at
-            self._begin(delivery, save_first=must_save)
+            self._begin(delivery, openers, now, save_first=must_save)
         # Those requests are queued by now; this has the loop decide again once they are out.
         return SleepUntil(now)
 
@@ -67,51 +97,60 @@ class Deliveries:
 
     def on_attempted(self, request: Deliver, error: BaseException | None, now: datetime) -> None:
         delivery = self._under_way.pop((request.alert.alert_id, request.recipient.label))
+        delivery.interruptions -= self._start.on_worker
         if error is None:
             self._journal.delivered(delivery, now)
-            return
-        if isinstance(error, CannotRunInTriggerer):
+        elif isinstance(error, CannotRunInTriggerer):
             delivery.attempts -= 1
             self._move_to_worker(delivery, str(error))
-            return
-        self._journal.attempt_failed(delivery, error)
-        delivery.retry_at = now + timedelta(seconds=delivery.attempts)
-        if self._start.on_worker:
-            if delivery.attempts >= MAX_ATTEMPTS:
-                self._journal.give_up(delivery)
-        # Retrying here would keep the other callbacks from their worker.
-        elif delivery.attempts >= MAX_ATTEMPTS or self.needs_worker or must_renew_deferral(self._start, now):
+        else:
+            self._journal.attempt_failed(delivery, error)
+            self._after_failure(delivery, request.recipient, now)
+
+    def _after_failure(self, delivery: Delivery, recipient: Recipient, now: datetime) -> None:
+        last_at = (delivery.first_attempt_at or now) + self._start.retry_for
+        is_out_of_time = now >= last_at and delivery.attempts >= FEWEST_ATTEMPTS
+        if self._start.reason == StartReason.REDELIVERY or (is_out_of_time and self._start.on_worker):
+            self._journal.give_up(delivery)
+        elif is_out_of_time:
             self._move_to_worker(delivery, f"it failed in the triggerer with {delivery.error}")
+        else:
+            delivery.place = Place.TRIGGERER if recipient.path else Place.WORKER
+            retry_at = now + min(timedelta(seconds=2 ** min(delivery.attempts - 1, 10)), _LONGEST_PAUSE)
+            delivery.retry_at = min(retry_at, last_at) if last_at > now else retry_at
+            if delivery.attempts == FEWEST_ATTEMPTS and not self._start.on_worker:
+                self._to_try_on_worker.add(delivery.key)
 
-    def _is_for_here(self, delivery: Delivery) -> bool:
-        return self._start.on_worker or delivery.place == Place.TRIGGERER
-
-    def _begin(self, delivery: Delivery, *, save_first: bool = False) -> None:
-        recipient = self._plan.recipient_for(delivery.alert, delivery.callback)
+    def _begin(self, delivery: Delivery, openers: list[Delivery], now: datetime, *, save_first: bool = False) -> None:
+        alert, record = delivery.alert, self._record
+        misses = [one for one in openers if one.alert.event == Event.MISS]
+        if misses and all(one.status == DeliveryStatus.FAILED for one in misses):
+            self._journal.give_up(delivery, "it is held until its miss has been delivered")
+            return
+        rule = self._plan.rule_for(alert, delivery.callback, record.position_of(alert))
+        recipient = rule.recipient(alert.event, delivery.callback) if rule else None
         if not self._start.on_worker:
-            if not (recipient and recipient.path):
+            if not (rule and recipient and recipient.path):
                 self._move_to_worker(delivery, "the DAG has changed since the alert")
                 return
-        elif recipient is None or delivery.attempts >= MAX_ATTEMPTS:
+        elif not (rule and recipient) or delivery.interruptions >= _MOST_INTERRUPTIONS:
             self._journal.give_up(delivery, None if recipient else "the callback is no longer in the DAG")
             return
         else:
-            if delivery.place == Place.TRIGGERER:
-                self._move_to_worker(delivery, "a worker noticed the alert")
-            # If the callback kills the process, the task's retry finds this and the count of attempts.
-            delivery.error = "the worker stopped during the call"
+            if delivery.place == Place.TRIGGERER and self._start.reason != StartReason.REDELIVERY:
+                why = "its last attempt failed" if delivery.error else "a worker noticed the alert"
+                self._journal.runs_on_worker(delivery.callback, why)
+            self.attempted.add(delivery.key)
+            # If the callback kills the process, the task's retry finds these.
+            delivery.place, delivery.error = Place.WORKER, "the worker stopped during the call"
+            delivery.interruptions += 1
         delivery.attempts += 1
-        delivery.retry_at = None
-        self._under_way[_key(delivery)] = delivery
+        delivery.first_attempt_at, delivery.retry_at = delivery.first_attempt_at or now, None
+        self._under_way[delivery.key] = delivery
         if save_first:
             self._request(self._journal.save())
-        self._request(Deliver(delivery.alert, self._record.run, delivery.alert.name, recipient))
+        self._request(Deliver(alert, record.run_of(alert), rule.name, recipient))
 
     def _move_to_worker(self, delivery: Delivery, why: str) -> None:
         delivery.place, delivery.retry_at = Place.WORKER, None
-        delivery.attempts = min(delivery.attempts, MAX_ATTEMPTS - 1)
         self._journal.runs_on_worker(delivery.callback, why)
-
-
-def _key(delivery: Delivery) -> tuple[str, str]:
-    return delivery.alert.alert_id, delivery.callback

@@ -9,12 +9,14 @@ from logging import ERROR, INFO, WARNING
 
 from sla_triggers.formats.record import StoredRecord
 from sla_triggers.judge.verdict import Verdict
+from sla_triggers.model.alert import SlaAlert
 from sla_triggers.model.choices import DeliveryStatus, Event, Outcome, Reason
 from sla_triggers.model.durations import format_duration, format_instant
 from sla_triggers.model.errors import describe_error
+from sla_triggers.model.incident import OpenIncident
 from sla_triggers.model.names import some_of
 from sla_triggers.model.plan import Plan
-from sla_triggers.model.progress import Case
+from sla_triggers.model.progress import Case, Progress
 from sla_triggers.model.record import Delivery, Record
 from sla_triggers.watch.messages import Log, Metric, Save, Start, StartReason
 
@@ -48,7 +50,9 @@ class Journal:
                     self._count(f"outcome.{sla.worst.outcome}")
             for _ in self.record.errors:
                 self._count("error")
-        elif not start.on_worker:  # Airflow 3 overwrites the log of a task's earlier trigger, so say it all again.
+        elif (
+            start.reason == StartReason.DEFERRED
+        ):  # Airflow 3 overwrites the log of a task's earlier trigger, so say it all again.
             began = "on a worker" if self._plan.options.starts_on_worker else "here"
             self._log(INFO, f"Watching from the triggerer. The watcher first ran {began}; so far:")
             self._describe()
@@ -60,18 +64,37 @@ class Journal:
         elif start.reason == StartReason.TRIGGER_FAILED:
             self.warn(f"The trigger failed, so the watcher looks from a worker every few minutes. {start.detail}")
 
-    def apply(self, verdict: Verdict, delay_cause: str) -> None:
+    def apply(self, verdict: Verdict, delay_cause: str, *, keep_starts: bool = False) -> None:
+        """:param keep_starts: Save when a task begins, since that and its duration may later have to prove a miss."""
         before, self.record.progress = self.record.progress, dict(verdict.progress)
         for alert in verdict.alerts:
             if alert.event == Event.MISS and alert.noticed_at - alert.deadline > _PROMPT and not self._start.stays:
-                alert = replace(alert, summary=f"{alert.summary[:-1]}; this alert is late because {delay_cause}.")
+                alert = replace(alert, summary=f"{alert.summary} {self._why_late(alert, delay_cause)}")
             self.record.add_alert(self._plan, alert)
             self._log(INFO if alert.event == Event.RECOVERY else WARNING, alert.summary)
         for name, sla in verdict.progress.items():
+            self.unsaved |= keep_starts and _observed_tasks(sla) != _observed_tasks(before[name])
             if sla != before[name]:
                 self.unsaved = True
                 if before[name].worst.outcome == Outcome.PENDING != sla.worst.outcome:
                     self._decided(name, sla.worst)
+
+    def _why_late(self, alert: SlaAlert, delay_cause: str) -> str:
+        delay = self.record.run.started_at - alert.deadline
+        if delay > timedelta(0):
+            run = "the companion's run" if self._plan.companion_of else "the run"
+            delay_cause = f"{run} started only {format_duration(delay)} after the deadline"
+        return f"This alert is late because {delay_cause}."
+
+    def add_recovery(self, incident: OpenIncident, recovery: SlaAlert) -> None:
+        self.record.repaired[incident.incident_id] = incident
+        self.record.add_alert(self._plan if recovery.name in self._plan.by_name else incident.plan, recovery)
+        self._log(INFO, recovery.summary)
+        self.unsaved = True
+
+    def inherits(self, count: int) -> None:
+        # Not worth a save of its own: without it, the next loop only looks again.
+        self.record.inherited_incidents = count
 
     def warn(self, text: str) -> None:
         if text not in self.record.warnings:
@@ -113,7 +136,7 @@ class Journal:
         self._count("delivery.attempt_failed")
 
     def give_up(self, delivery: Delivery, error: str | None = None) -> None:
-        delivery.status, delivery.error = DeliveryStatus.FAILED, error or delivery.error
+        delivery.status, delivery.error, delivery.retry_at = DeliveryStatus.FAILED, error or delivery.error, None
         self.unsaved = True
         self._log(ERROR, delivery.why_undelivered)
         self._count("delivery.failed")
@@ -125,7 +148,7 @@ class Journal:
 
     def save(self) -> Save:
         self.unsaved = False
-        return Save(StoredRecord.of(self.record))
+        return Save(StoredRecord.of(self.record), self._start.reason == StartReason.STANDBY)
 
     def save_failed(self, error: BaseException) -> None:
         # Only its type: a database's error can quote the whole record.
@@ -163,6 +186,10 @@ class Journal:
     def _count(self, metric: str) -> None:
         if self._start.reason != StartReason.LOCAL_TEST:
             self._request(Metric(metric, self.record.watched_dag_id))
+
+
+def _observed_tasks(sla: Progress) -> set[str]:
+    return {task_id for case in sla.cases.values() if not case.closed for task_id in case.observed}
 
 
 def _where(start: Start) -> str:

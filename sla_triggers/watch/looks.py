@@ -6,26 +6,28 @@ from datetime import datetime, timedelta
 
 from sla_triggers.judge.next_look import next_look
 from sla_triggers.judge.verdict import judge, tasks_to_read
+from sla_triggers.model.names import some_of
 from sla_triggers.model.plan import Plan
-from sla_triggers.model.snapshot import Snapshot
+from sla_triggers.model.snapshot import LONG_AGO, NO_RUN, Snapshot, Times
 from sla_triggers.watch.journal import Journal
 from sla_triggers.watch.messages import Read, ReadTimes, Start
 
 _PAUSE_AFTER_FAILED_READ = timedelta(seconds=2)
-#: While a worker is awaited for exact times. That deadline has passed, and would be looked at without a pause.
-_PAUSE_WHILE_UNDECIDED = timedelta(seconds=1)
 
 
 class Looks:
-    def __init__(self, plan: Plan, journal: Journal, start: Start, can_get_times: bool) -> None:
+    def __init__(self, plan: Plan, journal: Journal, start: Start, times: Times) -> None:
         self._plan, self._journal, self._record = plan, journal, journal.record
-        self._on_worker, self._can_get_times = start.on_worker, can_get_times
+        self._on_worker, self._times = start.on_worker, times
         self._keeps_looking = not start.on_worker or start.stays
         self._wanted = True
         self._under_way = False
         self._after = timedelta(0)
         self._not_before: datetime | None = None
         self._times_request: ReadTimes | None = None
+        #: Deadlines up to here have had their look, even if their SLA is still waiting for exact times.
+        self._looked_until = LONG_AGO
+        self._reads_ancestors = False
         self._delay_cause = start.reason.value
         #: Only exact times can decide an SLA, and only a worker can get them.
         self.needs_times = False
@@ -43,11 +45,11 @@ class Looks:
             return None
         self._under_way, self._wanted = True, False
         routine_tasks, all_tasks = tasks_to_read(self._plan, record.progress)
-        deadline = next_look(self._plan, record.progress)
+        deadline = next_look(self._plan, record.progress, self._looked_until)
         return Read(
             record.watched_dag_id,
             record.run.run_id,
-            routine_tasks,
+            all_tasks if self._reads_ancestors else routine_tasks,
             all_tasks,
             with_run_state=self._plan.companion_of is not None,
             after=self._after,
@@ -58,31 +60,47 @@ class Looks:
         self._under_way, self._not_before = False, None
         self._after = self._plan.options.poke_interval if self._keeps_looking else timedelta(0)
         if isinstance(result, Snapshot):
-            self._judge(result, self._can_get_times and isinstance(request, Read), now)
+            if isinstance(request, Read) and self._lacks_failed_root(request, result):
+                self._reads_ancestors, self._wanted, self._after = True, True, timedelta(0)
+            else:
+                self._judge(result, self._times if isinstance(request, Read) else Times.NOTHING)
         elif isinstance(request, ReadTimes):
             self._journal.warn_once("Exact times could not be read.", result)
-            self._judge(request.snapshot, False, now)
+            self._judge(request.snapshot, Times.NOTHING)
         else:
             self._journal.warn_once("Task states could not be read; trying until they can.", result)
             self._delay_cause = "task states could not be read"
             self._not_before = now + _PAUSE_AFTER_FAILED_READ
 
-    def _judge(self, snapshot: Snapshot, can_get_times: bool, now: datetime) -> None:
+    def _lacks_failed_root(self, request: Read, snapshot: Snapshot) -> bool:
+        """A routine read leaves out the ancestors, and an alert about an ``upstream_failed`` has to name one."""
+        if self._reads_ancestors or request.all_tasks <= snapshot.tasks.keys():
+            return False
+        return any(one.state == "upstream_failed" for instances in snapshot.tasks.values() for one in instances)
+
+    def _judge(self, snapshot: Snapshot, times: Times) -> None:
         record = self._record
         try:
-            verdict = judge(self._plan, record.run, record.progress, snapshot, can_get_times=can_get_times)
+            verdict = judge(self._plan, record.run, record.progress, snapshot, times=times)
         except Exception as error:
             self._journal.abandon(error)
             return
-        if self._on_worker and can_get_times:
+        if self._on_worker and times != Times.NOTHING:
             # An exact start also moves a running task's deadline to where it truly is.
             running = {key for sla in verdict.progress.values() for key, case in sla.cases.items() if case.starts}
+            running = running if times == Times.EXACT else set()
             if task_ids := verdict.needs_times_of | (running & snapshot.tasks.keys()):
                 self._times_request = ReadTimes(record.watched_dag_id, record.run, snapshot, task_ids)
                 return
-        self._journal.apply(verdict, self._delay_cause)
+        self._warn_of_absent_tasks(snapshot)
+        self._journal.apply(verdict, self._delay_cause, keep_starts=times == Times.DURATIONS)
         self.needs_times = bool(verdict.needs_times_of)
-        if self.needs_times:
-            self._not_before = now + _PAUSE_WHILE_UNDECIDED
+        self._looked_until = snapshot.requested_at if self.needs_times else LONG_AGO
         if not self._on_worker:
             self._delay_cause = "the triggerer was too busy to look at the deadline"
+
+    def _warn_of_absent_tasks(self, snapshot: Snapshot) -> None:
+        if self._plan.companion_of and snapshot.run_state != NO_RUN:
+            watched, _ = tasks_to_read(self._plan, self._record.progress)
+            if absent := sorted(watched - snapshot.tasks.keys()):
+                self._journal.warn(f"The run has no instance of {some_of(absent)}, which therefore counts as finished.")

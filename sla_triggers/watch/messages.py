@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import Enum
@@ -10,9 +11,10 @@ from typing import TypeAlias
 from sla_triggers.formats.record import StoredRecord
 from sla_triggers.model.alert import SlaAlert
 from sla_triggers.model.choices import FinalState, Place
+from sla_triggers.model.incident import OpenIncident
 from sla_triggers.model.plan import Recipient
 from sla_triggers.model.record import Record
-from sla_triggers.model.snapshot import Run, Snapshot
+from sla_triggers.model.snapshot import Run, Snapshot, Times
 
 
 class StartReason(Enum):
@@ -24,6 +26,8 @@ class StartReason(Enum):
     TIMED_OUT = "no triggerer was running the watcher"
     TRIGGER_FAILED = "the watcher's trigger failed"
     TRIGGER_FAILED_EARLIER = "the watcher's trigger had failed"
+    STANDBY = "the watcher was on its way to a worker"
+    REDELIVERY = "it is being redelivered"
     LOCAL_TEST = "this is a local test"
 
 
@@ -38,6 +42,10 @@ class Start:
     timeout_at: datetime | None = None
     #: Stay on the worker between looks. Only a simulation may, since it holds no slot.
     stays: bool = False
+    #: How long a failing callback is retried.
+    retry_for: timedelta = timedelta(0)
+    #: On a worker, which knows it even if the record cannot be read.
+    run_started_at: datetime | None = None
 
     @property
     def on_worker(self) -> bool:
@@ -48,8 +56,23 @@ class Start:
 class Loaded:
     run: Run
     stored: Record | None
-    #: Whether ``ReadTimes`` can add anything to a snapshot.
-    can_get_times: bool = False
+    #: What ``ReadTimes`` can add to a snapshot.
+    times: Times = Times.NOTHING
+    #: In a redelivery: the record's own watcher is still at work.
+    is_still_watched: bool = False
+
+
+@dataclass(frozen=True)
+class OwnTask:
+    """The watcher's own task instance."""
+
+    state: str | None
+    #: The stored record is as this process last read or wrote it.
+    record_is_unchanged: bool
+
+    @property
+    def awaits_worker(self) -> bool:
+        return self.record_is_unchanged and self.state in ("scheduled", "queued")
 
 
 class CannotRunInTriggerer(Exception):
@@ -93,6 +116,29 @@ class ReadTimes:
 
 
 @dataclass(frozen=True)
+class ReadRuns:
+    """Read task states in other runs, once. Result: a ``Snapshot`` by run id."""
+
+    dag_id: str
+    run_ids: frozenset[str]
+    task_ids: frozenset[str]
+    with_run_state: bool
+
+
+@dataclass(frozen=True)
+class ReadOwnTask:
+    """Result: ``OwnTask``."""
+
+
+@dataclass(frozen=True)
+class UpdateIncidents:
+    """Apply a change, which can be applied twice, to a DAG's open incidents. Result: the list after it."""
+
+    dag_id: str
+    change: Callable[[Sequence[OpenIncident]], list[OpenIncident]]
+
+
+@dataclass(frozen=True)
 class ImportCallback:
     """Import a ``TriggererCallback`` now, so that its alert does not wait for that. Result: None."""
 
@@ -112,9 +158,10 @@ class Deliver:
 
 @dataclass(frozen=True)
 class Save:
-    """Result: None."""
+    """Result: None, or the ``OwnTask`` that kept it from being saved."""
 
     record: StoredRecord
+    only_if_awaiting_worker: bool = False
 
 
 @dataclass(frozen=True)
@@ -152,6 +199,10 @@ class HandOff:
     timeout: timedelta | None = None
     #: When deferring: use Airflow's own ``DateTimeTrigger``, and come back to a worker at ``moment``.
     only_wait: bool = False
+    #: With ``only_wait``: our own trigger is known to fail.
+    trigger_fails: bool = False
+    #: When yielding: there is more to do here, for as long as no worker takes over.
+    stand_by: bool = False
 
 
 @dataclass(frozen=True)
@@ -160,5 +211,16 @@ class End:
     why: str
 
 
-Work: TypeAlias = Load | ResolveDeadline | Read | ReadTimes | ImportCallback | Deliver | Save
+Work: TypeAlias = (
+    Load
+    | ResolveDeadline
+    | Read
+    | ReadTimes
+    | ReadRuns
+    | ReadOwnTask
+    | UpdateIncidents
+    | ImportCallback
+    | Deliver
+    | Save
+)
 Request: TypeAlias = Work | Log | Metric | SleepUntil | HandOff | End

@@ -41,3 +41,29 @@ def test_a_healthy_run_costs_one_read_of_tasks_and_one_of_its_state():
     reader = FailingRun(0, "skipped")
     take_snapshots(reader, "sales", ["healthy"], ["work"], run_states=True)
     assert reader.reads == 2
+
+
+class RunWithoutTheTask:
+    """The run is created after some reads, and has only the task `other`."""
+
+    def __init__(self, created_after):
+        self.created_after, self.reads = created_after, 0
+
+    def has_run(self, dag_id, run_id):
+        self.reads += 1
+        return self.reads > self.created_after
+
+    def read_tasks(self, dag_id, run_ids, task_ids):
+        return {"r1": {"other": [Instance("other")]}} if self.has_run(dag_id, "r1") and "other" in task_ids else {}
+
+    def read_run_state(self, dag_id, run_id):
+        return "running"
+
+
+@pytest.mark.parametrize(
+    ("created_after", "task_id", "run_state", "found"),
+    [(0, "absent", "running", []), (1, "other", "running", ["other"]), (2, "other", "missing", [])],
+)
+def test_a_run_that_lacks_a_task_is_told_from_no_run(created_after, task_id, run_state, found):
+    snapshot = take_snapshots(RunWithoutTheTask(created_after), "sales", ["r1"], [task_id], run_states=True)["r1"]
+    assert (snapshot.run_state, list(snapshot.tasks)) == (run_state, found)

@@ -6,12 +6,13 @@ from sla_triggers.adapters.classes import DAG, BaseOperator
 from sla_triggers.adapters.version import AIRFLOW_3, VERSION
 
 if AIRFLOW_3:
-    from airflow.sdk import TaskGroup, task, task_group
+    from airflow.sdk import Asset, TaskGroup, task, task_group
 else:
+    from airflow.datasets import Dataset as Asset
     from airflow.decorators import task, task_group
     from airflow.utils.task_group import TaskGroup
 
-__all__ = ["TaskGroup", "task", "task_group"]
+__all__ = ["Asset", "TaskGroup", "task", "task_group"]
 
 FAIL_FAST = {"fail_fast" if AIRFLOW_3 else "fail_stop": True}
 _serialisers = import_module("airflow.serialization.serialized_objects")

@@ -19,14 +19,14 @@ CALLBACK_TIMEOUT = 8
 
 @pytest.fixture(scope="session")
 def airflow(request):
-    deployment = Deployment({"sla_triggers.callback_timeout": CALLBACK_TIMEOUT})
+    deployment = Deployment({"sla_triggers.callback_timeout": CALLBACK_TIMEOUT, "sla_triggers.retry_for": 0})
     deployment.listeners = Listeners()
     try:
         deployment.extra_env |= deployment.listeners.env
         deployment.extra_env["PYTHONTZPATH"] = os.pathsep.join([str(deployment.home / "zones"), *zoneinfo.TZPATH])
         if AIRFLOW_3:
-            deployment.passwords["finance"] = "finance"
-            deployment.settings["core.simple_auth_manager_users"] = "admin:admin,finance:viewer"
+            deployment.passwords |= {"finance": "finance", "payroll": "payroll"}
+            deployment.settings["core.simple_auth_manager_users"] = "admin:admin,finance:viewer,payroll:viewer"
             deployment.settings["core.auth_manager"] = "per_dag_rights.PerDagRights"
         for source in Path(__file__).with_name("dags").glob("*.py"):
             deployment.deploy(source)
@@ -67,7 +67,7 @@ def pytest_pyfunc_call(pyfuncitem):
     session = pyfuncitem.session
     if _results not in session.stash:
         airflow = pyfuncitem.funcargs["airflow"]
-        pool = ThreadPoolExecutor(int(os.environ.get("SLA_TEST_THREADS", 8 if airflow.postgres else 4)))
+        pool = ThreadPoolExecutor(int(os.environ.get("SLA_TEST_THREADS", 8 if airflow.server else 4)))
         session.stash[_results] = {
             item: pool.submit(_call, item, airflow)
             for item in session.items

@@ -14,12 +14,17 @@ pytestmark = pytest.mark.concurrent
 
 EXAMPLES = ROOT / "example_dags"
 PRINTED = {
-    "sla_escalation": [", warning: SLA", ", miss: SLA", 'PAGE: SLA "pager"', ", recovery: SLA"],
+    "sla_escalation": [
+        ", warning: sla_escalation:",
+        ", miss: sla_escalation:",
+        "PAGE: sla_escalation:",
+        ", recovery: sla_escalation:",
+    ],
     "sla_task_start": ["Too slow: [('load', 2)]"],
-    "sla_run_start": ['PAGE: SLA "run within 20s" of sla_run_start'],
+    "sla_run_start": ["PAGE: sla_run_start: "],
     "sla_scheduled_start": ["is late, blocked by ['extract']"],
     "sla_no_worker": ["to page, from the triggerer"],
-    "sla_must_start": ["load (not started) had not started by then, blocked by wait_for_input"],
+    "sla_must_start": ["and holds up load. SLA"],
     "sla_from_airflow_2": ["Late in sla_from_airflow_2:", "Blocked by extract: http"],
 }
 
@@ -52,7 +57,7 @@ def test_the_companion_example(airflow):
     scaled_down = {'"0 2 * * *"': repr(cron), "datetime(2026, 1, 1, tzinfo=timezone.utc)": start, '"30m"': '"10s"'}
     airflow.deploy(EXAMPLES / "sla_companion.py", scaled_down)
     run = airflow.first_run("sla_companion__sla")
-    run.wait("the page", lambda: "PAGE: SLA" in run.log())
+    run.wait("the page", lambda: "PAGE: sla_companion: the run does not exist" in run.log())
     assert run.sla()["reason"] == "no_run"
 
 

@@ -1,5 +1,6 @@
 """Real faults on the running stack. Each test has the stack to itself, and plays several runs through one fault."""
 
+import json
 import time
 from datetime import timedelta
 
@@ -40,34 +41,50 @@ def test_the_triggerer_is_killed_before_across_and_after_deadlines(airflow):  # 
     across, after, limited, in_time, unseen = start(
         airflow, "due_in_outage", "due_after_outage", "own_limit", "ends_unseen", "ends_unseen"
     )
+    undated, undated_in_time = start(airflow, "ends_unseen", "ends_unseen", dated=False)
     already_told.wait_heard()
     observed_deadline = limited.wait("its start to be seen", lambda: limited.sla()["deadline"])
     airflow.kill("triggerer")
-    in_time.release("work")
+    in_time.release("work"), undated_in_time.release("work")
     sleep_until(instant(unseen.sla()["deadline"]), plus=2)
     unseen.release("work")
-    sleep_until(instant(unseen.sla()["deadline"]), plus=12)
+    sleep_until(undated.task("work").start, plus=46)
+    undated.release("work")
+    undated.wait_task("work", "success")
+    sleep_until(instant(undated_in_time.sla()["deadline"]), plus=3)
     airflow.start("triggerer")
 
     for run, count in ((across, 2), (after, 2), (limited, 1)):
         run.wait_heard(count)
-    runs = (already_told, across, after, limited, in_time, unseen)
+    runs = (already_told, across, after, limited, in_time, unseen, undated, undated_in_time)
     for run in runs:
         run.release("work")
-    assert [run.finish() for run in runs] == ["success"] * 6
+    assert [run.finish() for run in runs] == ["success"] * 8
     assert [who_heard(run) for run in runs[:5]] == [["team"], ["pager", "team"], ["pager", "team"], ["team"], []]
     assert instant(limited.heard()[0]["deadline"]) <= instant(observed_deadline)
     # Only exact times can tell the two runs apart that ended while nobody looked.
     has_exact_times = not AIRFLOW_3 or VERSION >= (3, 2)
     outcomes = (in_time.sla()["outcome"], unseen.sla()["outcome"], who_heard(unseen))
     assert outcomes == (("met", "missed", ["team"]) if has_exact_times else ("unknown", "unknown", []))
+    # With no logical date 3.2+ tells only durations. This one is longer than the limit, and the other proves nothing.
+    assert who_heard(undated) == (["team"] if has_exact_times else [])
+    warnings = [call["reason"] for call in undated_in_time.heard()]
+    assert warnings == (["unverified"] if AIRFLOW_3 else [])
+    rows = json.loads(airflow.command("report", "--dag-id", "ends_unseen", "--output", "json").stdout)
+    settled = {row["run_id"]: row["outcome"] for row in rows}
+    assert [settled[run.run_id] for run in (in_time, unseen, undated, undated_in_time)] == [
+        "met",
+        "missed",
+        "missed",
+        "met",
+    ]
 
 
 def test_with_no_triggerer_the_alert_still_comes_and_says_why_it_is_late(airflow):
     airflow.kill("triggerer")
     run = airflow.trigger("short_sla")
     (alert,) = run.wait_heard()
-    assert alert["summary"].endswith("this alert is late because no triggerer was running the watcher.")
+    assert alert["summary"].endswith("This alert is late because no triggerer was running the watcher.")
     assert "No triggerer was running" in run.record()["warnings"][0]
     print(f"The alert came {alert['at'] - instant(alert['deadline']).timestamp():.0f} s after the deadline.")
 

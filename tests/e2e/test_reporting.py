@@ -9,16 +9,14 @@ from pathlib import Path
 import pytest
 
 from tests.harness.deployment import DEPLOYED
-from tests.harness.versions import AIRFLOW_3
+from tests.harness.versions import AIRFLOW_3, VERSION
 
 pytestmark = pytest.mark.concurrent
 
 NASTY = '=1+1 <img src=x onerror="document.title=1"> [red]\x1b[2J'
 
 
-def late_and_undelivered(airflow, dag_id):
-    run = airflow.trigger(dag_id)
-
+def late_and_undelivered(run):
     def settled():
         quick, stuck, _ = run.record()["slas"]
         return (
@@ -31,13 +29,11 @@ def late_and_undelivered(airflow, dag_id):
 
 @pytest.mark.smoke
 def test_the_report_in_every_format(airflow):
-    late, killed, corrupt = (late_and_undelivered(airflow, "reported") for _ in range(3))
+    late, killed, corrupt = map(late_and_undelivered, [airflow.trigger("reported") for _ in range(3)])
     killed.mark("failed", "sla")
     corrupt.mark("failed", "sla")
     garbage = '{"format": 99}' if AIRFLOW_3 else b"not json"
-    airflow.sql(
-        "UPDATE xcom SET value = :value WHERE run_id = :run AND key = 'sla_report'", value=garbage, run=corrupt.run_id
-    )
+    airflow.set_record(corrupt, garbage)
 
     def report(output):
         done = airflow.command("report", "--dag-id", "reported", "--since", "1 Day", "--output", output)
@@ -101,23 +97,36 @@ def test_check_names_each_hazard_with_its_fix(airflow):
 
     shutil.copy(Path(__file__).with_name("dags") / "faults.py", folder)
     healthy = airflow.command("check", env=only_these)
-    assert (healthy.returncode, [line[:2] for line in healthy.stdout.splitlines()]) == (0, ["ok"] * 5), healthy.stderr
+    assert (healthy.returncode, [line[:2] for line in healthy.stdout.splitlines()]) == (0, ["ok"] * 12), healthy.stdout
 
     shutil.copy(source, folder)
     run = airflow.trigger("long_sla")
     run.wait_watched()
     one_place = {f"AIRFLOW__TRIGGERER__{'' if AIRFLOW_3 else 'DEFAULT_'}CAPACITY": "1"}
-    unhealthy = airflow.command("check", env=only_these | one_place)
+    unhealthy = airflow.command("check", env=only_these | one_place | {"AIRFLOW__SLA_TRIGGERS__RETRY_FOR": "soon"})
     assert (run.finish("work"), unhealthy.returncode) == ("success", 1)
     findings = unhealthy.stdout.replace("\n      Fix:", " Fix:").splitlines()
+    if VERSION < (3, 1):  # There an async notifier always runs on a worker.
+        findings = [line for line in findings if "async notifiers need" not in line]
+    findings = [line for line in findings if not line.startswith("ok")]
     expected = [
         ("FAIL", "of 1 places taken", "Start another triggerer"),
         ("FAIL", "DAG check_unwatched has an sla= that nothing watches", "add_sla_watcher"),
         ("warn", "of DAG check_local, so its alerts wait for a worker", "plugins folder"),
         ("FAIL", "probes.hear_asnyc of DAG check_typo", "install it on the triggerer"),
-        ("FAIL", "DAG check_timeout can be silenced: dagrun_timeout", "companion_dag"),
-        ("FAIL", "DAG check_fail_fast can be silenced", "companion_dag"),
+        ("FAIL", "DAG check_timeout can be silenced: dagrun_timeout", "monitor_dag"),
+        ("FAIL", "DAG check_fail_fast can be silenced", "monitor_dag"),
         ("FAIL", "check_paused__sla is paused", "airflow dags unpause check_paused__sla"),
+        ("FAIL", "Connection no_such_slack does not exist", "airflow connections add no_such_slack"),
+        ("FAIL", "Connection no_such_smtp does not exist", "airflow connections add no_such_smtp"),
+        ("FAIL", "in DAG check_template uses sla.sumary", "sla.summary"),
+        ("FAIL", "in DAG check_template uses params, which the triggerer does not have", "Use only"),
+        ("FAIL", "DAG check_nobody tells nobody", "on_sla_miss_callback"),
+        ("FAIL", "DAG check_edge has an edge from work", "Remove the edge"),
+        ("FAIL", "DAG check_pool is in pool absent", "airflow pools set absent"),
+        ("warn", "DAG check_pool has an execution_timeout", "is_sla_watcher"),
+        ("warn", "DAG check_crowded has plain callbacks", "TriggererCallback"),
+        ("warn", "[sla_triggers] retry_for='soon' is not a duration", "[sla_triggers]"),
     ]
     assert len(findings) == len(expected), findings
     for level, text, fix in expected:

@@ -24,7 +24,7 @@ QUIET = [
 @pytest.fixture(scope="module")
 def finance_run(airflow):
     airflow.trigger("payroll").wait("a record", lambda: airflow.runs("payroll")[0].record())
-    run = late_and_undelivered(airflow, "finance_close")
+    run = late_and_undelivered(airflow.trigger("finance_close"))
     yield run
     for each in (run, *airflow.runs("payroll")):
         each.mark("success")
@@ -47,6 +47,8 @@ def test_the_page_needs_a_login_and_shows_only_readable_dags(airflow, finance_ru
     ]
     assert [get("/dags/payroll", token).status_code for token in (admin, finance)] == [200, 403]
     assert "payroll" not in get("/dags/finance_close", admin).text
+    without_xcoms = airflow.log_in("payroll")
+    assert ("payroll" in get("/", without_xcoms).text, get("/dags/payroll", without_xcoms).status_code) == (False, 403)
     assert get("/?since=30", admin).status_code == 400
 
 

@@ -10,7 +10,8 @@ from datetime import timedelta
 
 import pytest
 
-from sla_triggers.formats.fields import FormatError
+from sla_triggers.formats.fields import FORMAT, FormatError
+from sla_triggers.formats.incidents import dump_incidents, load_incidents
 from sla_triggers.formats.plan import pack_plan, unpack_plan
 from sla_triggers.formats.record import dump_record, load_record
 from sla_triggers.judge.verdict import judge
@@ -26,9 +27,16 @@ RECORD, IN_FLIGHT = (
 )
 
 
+def holds(new, old):
+    """Whether all of the old is in the new, which may have more keys."""
+    if isinstance(old, dict):
+        return all(key in new and holds(new[key], value) for key, value in old.items())
+    return len(new) == len(old) and all(map(holds, new, old)) if isinstance(old, list) else new == old
+
+
 def test_a_format_1_record_opens_whole():
     record = load_record(RECORD)
-    assert dump_record(record) == RECORD
+    assert holds(dump_record(record), RECORD | {"format": FORMAT})
     assert [(one.alert.event, one.callback) for one in record.deliverable()] == [("miss", "print")]
     rows = rows_of(RECORD, Source("sales", "r1", "sla", "deferred"))
     assert [(row.outcome, row.lateness) for row in rows] == [
@@ -57,11 +65,12 @@ def test_a_format_1_watcher_carries_on_with_the_same_ids():
     done["load"] = [Instance("load", 0, "success"), Instance("load", 1, "success", at(3), at(34))]
     alerts = judge(plan, record.run, record.progress, Snapshot(at(34), at(34), done, "running")).alerts
     assert [(alert.name, alert.event) for alert in alerts] == [
+        ("started", "warning"),
         ("each", "miss"),
         ("whole", "recovery"),
         ("each", "recovery"),
     ]
-    assert alerts[1].incident_id == RECORD["slas"][0]["alerts"][0]["incident_id"]
+    assert alerts[2].incident_id == RECORD["slas"][0]["alerts"][0]["incident_id"]
 
 
 @pytest.mark.parametrize("stored", IN_FLIGHT["triggers"])
@@ -81,17 +90,25 @@ def test_a_format_1_event_resumes_the_watcher(stored, monkeypatch):
 
 
 def test_a_newer_format_is_refused_with_the_fix():
-    with pytest.raises(FormatError, match=r"format 2, from a newer sla_triggers\. Upgrade"):
-        load_record(RECORD | {"format": 2})
+    with pytest.raises(FormatError, match=r"format 3, from a newer sla_triggers\. Upgrade"):
+        load_record(RECORD | {"format": 3})
 
 
-def test_a_format_1_plan_is_written_back_as_it_was():
+def test_a_format_1_plan_loses_nothing():
     packed = IN_FLIGHT["triggers"][0]["kwargs"]["plan"]
-    assert pack_plan(unpack_plan(packed)) == packed
+    old, new = (json.loads(zlib.decompress(base64.b64decode(one))) for one in (packed, pack_plan(unpack_plan(packed))))
+    assert holds(new, old | {"format": FORMAT})
+
+
+def test_format_2_is_written_back_as_it_was():
+    stored = json.loads((ROOT / "tests" / "fixtures" / "all-2.json").read_text())
+    assert dump_record(load_record(stored["record"])) == stored["record"]
+    assert dump_incidents(load_incidents(stored["incidents"])) == stored["incidents"]
+    assert pack_plan(unpack_plan(stored["plan"])) == stored["plan"]
 
 
 def test_a_plan_from_before_an_event_existed_has_no_callbacks_for_it():
     stored = json.loads(zlib.decompress(base64.b64decode(IN_FLIGHT["triggers"][0]["kwargs"]["plan"])))
     del stored["rules"][0]["recipients"]["miss"]
     plan = unpack_plan(base64.b64encode(zlib.compress(json.dumps(stored).encode())).decode())
-    assert plan.recipient_for(load_record(RECORD).alerts[0], "print") is None
+    assert plan.rule_for(load_record(RECORD).alerts[0], "print", 0) is None

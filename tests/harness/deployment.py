@@ -16,7 +16,7 @@ import sqlalchemy
 
 from sla_triggers.cli.stack import LOOPBACK, LocalAirflow, free_port
 from tests.harness.run import RunHandle
-from tests.harness.servers import Postgres, Redis, postgres_bin
+from tests.harness.servers import MySql, Postgres, Redis, postgres_bin, wanted_database
 from tests.harness.versions import AIRFLOW_3, VERSION
 
 ROOT = Path(__file__).parents[2]
@@ -51,6 +51,11 @@ _SETTINGS_2 = {
     "webserver.worker_refresh_batch_size": 0,
     "database.load_default_connections": False,
 }
+#: Shows the current attempts under the names that the tests' queries use. For PostgreSQL.
+_TABLES_AS_BEFORE_3_4 = """
+WITH task_instance AS (SELECT *, region_index AS map_index FROM public.task_instance WHERE working_set),
+xcom AS (SELECT dag_id, run_id, task_id, x.* FROM xcom_v2 x JOIN task_instance i ON i.id = x.task_instance_id)
+"""
 
 
 class Deployment(LocalAirflow):
@@ -59,13 +64,14 @@ class Deployment(LocalAirflow):
         super().__init__(home, _SETTINGS | (_SETTINGS_3 if AIRFLOW_3 else _SETTINGS_2))
         self._cleanup = contextlib.ExitStack()
         self.postgres = Postgres() if postgres_bin() else None
-        if self.postgres:
-            self._cleanup.callback(self.postgres.remove)
-            self.settings["database.sql_alchemy_conn"] = self.postgres.url
+        self.server = MySql() if wanted_database() == "mysql" else self.postgres
+        if self.server:
+            self._cleanup.callback(self.server.remove)
+            self.settings["database.sql_alchemy_conn"] = self.server.url
         elif not AIRFLOW_3 or distributed:
             raise RuntimeError("This needs PostgreSQL's server programs: apt-get install postgresql")
         self._api_turn = contextlib.nullcontext()
-        if not self.postgres:
+        if not self.server:
             self._keep_sqlite_writers_apart()
         if not AIRFLOW_3:
             del self.services["api-server"], self.services["dag-processor"], self.settings["api.base_url"]
@@ -131,7 +137,7 @@ class Deployment(LocalAirflow):
 
     def boot(self):
         self.create_database()
-        if not self.postgres:
+        if not self.server:
             self._never_reuse_trigger_ids()
         for service in self.services:
             self.start(service)
@@ -173,8 +179,19 @@ class Deployment(LocalAirflow):
     @contextlib.contextmanager
     def holding(self, statement, **parameters):
         """Run a statement, and keep its locks until the block ends."""
+        if VERSION >= (3, 4) and statement.lstrip().startswith("SELECT"):
+            statement = _TABLES_AS_BEFORE_3_4 + statement
         with self._database.begin() as connection:
             yield connection.execute(sqlalchemy.text(statement), parameters)
+
+    def set_record(self, run, value):
+        """Overwrite a watcher's record."""
+        table, own = "xcom", "run_id = :run"
+        if VERSION >= (3, 4):
+            table, own = "xcom_v2", "task_instance_id IN (SELECT id FROM task_instance WHERE run_id = :run)"
+        self.sql(
+            f"UPDATE {table} SET value = :value WHERE {own} AND {table}.key = 'sla_report'", value=value, run=run.run_id
+        )
 
     def command(self, *arguments, env=None):
         """Run `sla-triggers` against this Airflow."""

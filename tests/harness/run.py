@@ -79,9 +79,9 @@ class RunHandle:
         return self.heard(**wanted)
 
     def xcom(self, key, task_id="sla"):
-        rows = self._select("value", "xcom", "AND task_id = :task AND key = :key", task=task_id, key=key)
+        rows = self._select("value", "xcom", "AND task_id = :task AND xcom.key = :key", task=task_id, key=key)
         value = rows[0][0] if rows else None
-        if isinstance(value, memoryview):
+        if isinstance(value, (memoryview, bytes)):
             return json.loads(bytes(value))
         return json.loads(value) if isinstance(value, str) and not self.airflow.postgres else value
 
@@ -103,8 +103,8 @@ class RunHandle:
         text = "".join(file.read_text() for file in sorted(folder.glob("*.log")))
         return text.replace('\\"', '"')
 
-    def clear(self, task_id=None):
-        """Clear one task, or the whole run."""
+    def clear(self, task_id=None, *others):
+        """Clear some tasks, or the whole run."""
         if task_id is None:
             assert self.airflow.api("POST", f"{self._path}/clear", {"dry_run": False})
         elif not AIRFLOW_3 and self.task(task_id).state == "running":  # Its REST API leaves such a task a zombie.
@@ -112,7 +112,7 @@ class RunHandle:
             where = ["-s", date, "-e", date, "-S", str(self.airflow.dags / "faults.py")]
             self.airflow.run("tasks", "clear", self.dag_id, "--yes", "-t", f"^{task_id}$", *where)
         else:
-            body = {"dry_run": False, "dag_run_id": self.run_id, "task_ids": [task_id], "only_failed": False}
+            body = {"dry_run": False, "dag_run_id": self.run_id, "task_ids": [task_id, *others], "only_failed": False}
             assert self.airflow.api("POST", f"/dags/{self.dag_id}/clearTaskInstances", body | {"reset_dag_runs": True})
         if VERSION == (3, 0):  # It leaves a running task restarting until that is cleared again.
             for (stuck,) in self._select("task_id", "task_instance", "AND state = 'restarting'"):

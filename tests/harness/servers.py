@@ -2,6 +2,7 @@
 
 import email
 import email.policy
+import getpass
 import glob
 import json
 import os
@@ -20,10 +21,14 @@ from aiosmtpd.controller import Controller
 from sla_triggers.cli.stack import LOOPBACK, free_port
 
 
+def wanted_database():
+    return os.environ.get("SLA_TEST_DATABASE", "postgres")
+
+
 def postgres_bin():
-    """Return PostgreSQL's folder of programs, or None. SLA_TEST_DATABASE=sqlite hides it."""
+    """Return PostgreSQL's folder of programs, or None. SLA_TEST_DATABASE=sqlite or mysql hides it."""
     found = [shutil.which("initdb"), *sorted(glob.glob("/usr/lib/postgresql/*/bin/initdb"), reverse=True)]
-    if os.environ.get("SLA_TEST_DATABASE") == "sqlite":
+    if wanted_database() != "postgres":
         return None
     return next((Path(path).resolve().parent for path in found if path), None)
 
@@ -59,17 +64,47 @@ class Postgres:
         shutil.rmtree(self._data)
 
 
+class MySql:
+    def __init__(self):
+        program = shutil.which("mysqld")
+        if not program:
+            raise RuntimeError("This needs MySQL 8's mysqld on the PATH.")
+        port = free_port()
+        self.url = f"mysql+mysqldb://root@{LOOPBACK}:{port}/airflow"
+        self._folder = Path(tempfile.mkdtemp(prefix="sla-triggers-mysql-"))
+        (self._folder / "init.sql").write_text(
+            "CREATE DATABASE airflow CHARACTER SET utf8mb4 COLLATE utf8mb4_unicode_ci;"
+        )
+        command = [program, "--no-defaults", f"--datadir={self._folder / 'data'}", f"--user={getpass.getuser()}"]
+        command += [f"--log-error={self._folder / 'log'}", "--innodb-flush-log-at-trx-commit=0", "--skip-log-bin"]
+        subprocess.run([*command, "--initialize-insecure"], check=True)
+        command += [f"--bind-address={LOOPBACK}", f"--port={port}", f"--socket={self._folder / 'socket'}", "--mysqlx=0"]
+        # Airflow sorts rows that hold whole DAGs, and with the default buffer that fails for a large one.
+        command += [f"--init-file={self._folder / 'init.sql'}", "--max-connections=300", "--sort-buffer-size=32M"]
+        self._process = subprocess.Popen(command)
+        _wait_for_port(port)
+
+    def remove(self):
+        self._process.kill()
+        self._process.wait()
+        shutil.rmtree(self._folder)
+
+
+def _wait_for_port(port):
+    for _ in range(1200):
+        with socket.socket() as probe:
+            if probe.connect_ex((LOOPBACK, port)) == 0:
+                return
+        time.sleep(0.1)
+
+
 class Redis:
     def __init__(self, folder):
         port = free_port()
         self.url = f"redis://{LOOPBACK}:{port}/0"
         command = ["redis-server", "--bind", LOOPBACK, "--port", str(port), "--save", "", "--dir", folder]
         self._process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-        for _ in range(100):
-            with socket.socket() as probe:
-                if probe.connect_ex((LOOPBACK, port)) == 0:
-                    return
-            time.sleep(0.1)
+        _wait_for_port(port)
 
     def remove(self):
         self._process.kill()
@@ -81,12 +116,17 @@ class Listeners:
 
     def __init__(self):
         self.mails, self.posts, self.metrics = [], [], []
+        self.webhook_status = 200
         listeners = self
 
         class Webhook(BaseHTTPRequestHandler):
             def do_POST(self):
-                listeners.posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-                self.send_response(200)
+                post, status = (
+                    json.loads(self.rfile.read(int(self.headers["Content-Length"]))),
+                    listeners.webhook_status,
+                )
+                listeners.posts += [post] if status == 200 else []
+                self.send_response(status)
                 self.send_header("Content-Length", "2")
                 self.end_headers()
                 self.wfile.write(b"ok")

@@ -12,7 +12,7 @@ from sla_triggers.model.graph import Graph
 from sla_triggers.model.plan import Options
 from sla_triggers.model.planning import build_plan
 from sla_triggers.model.sla import Sla, complete
-from sla_triggers.model.snapshot import Instance, Run, Snapshot
+from sla_triggers.model.snapshot import Instance, Run, Snapshot, Times
 
 T0 = datetime(2026, 1, 5, 2, tzinfo=timezone.utc)
 
@@ -46,8 +46,8 @@ class Watch:
         self.record = open_record(self.plan, run, stored, resolved)
         self.alerts = []
 
-    def look(self, seconds, *, takes=0, run_state=None, can_get_times=False, **states):
-        """A state is text, or (state, start, end); a mapped task has a list. Returns (event, reason) per new alert."""
+    def look(self, seconds, *, takes=0, run_state=None, times=Times.NOTHING, **states):
+        """A state is text, (state, start, end) or a dict; a mapped task has a list. Returns the new alerts in short."""
         tasks = {
             task_id: [
                 _instance(task_id, *one) for one in (enumerate(given) if isinstance(given, list) else [(-1, given)])
@@ -55,7 +55,7 @@ class Watch:
             for task_id, given in states.items()
         }
         snapshot = Snapshot(at(seconds), at(seconds + takes), tasks, run_state)
-        self.verdict = judge(self.plan, self.record.run, self.record.progress, snapshot, can_get_times=can_get_times)
+        self.verdict = judge(self.plan, self.record.run, self.record.progress, snapshot, times=times)
         self.record.progress = dict(self.verdict.progress)
         for alert in self.verdict.alerts:
             self.record.add_alert(self.plan, alert)
@@ -79,6 +79,8 @@ class Watch:
 
 
 def _instance(task_id, map_index, given):
+    if isinstance(given, dict):
+        return Instance(task_id, map_index, **given)
     state, start, end = given if isinstance(given, tuple) else (given, None, None)
     return Instance(task_id, map_index, state, at(start), at(end), start_is_first=start is not None)
 

@@ -105,7 +105,7 @@ def test_clearing_a_finished_watcher_retries_what_was_never_delivered():
 @pytest.mark.parametrize(("callback", "seconds"), [(print, 100), (TriggererCallback("a.b"), 900)])
 def test_the_deferral_times_out_about_a_minute_after_a_deadline(callback, seconds):
     watch = Watch([Sla(limit, on_sla_miss_callback=callback) for limit in ("900s", "100s")])
-    assert deferral_timeout(watch.plan, watch.record.progress, T0) == timedelta(seconds=seconds + 65)
+    assert deferral_timeout(watch.plan, watch.record, T0) == timedelta(seconds=seconds + 65)
 
 
 def test_a_look_asks_only_for_what_is_undecided():

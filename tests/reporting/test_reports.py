@@ -24,16 +24,22 @@ def row(end, name="daily", watcher_state="success"):
     return rows_of(dump_record(watch.record), Source("sales", "r1", "sla", watcher_state))[0]
 
 
-def summary_of(rows):
+def summary_of(rows, same_run=False):
     summary = Summary(at(1000))
-    for one in rows:
-        summary.add(one)
+    for number, one in enumerate(rows):
+        summary.add(one if same_run else one._replace(source=one.source._replace(run_id=f"r{number}")))
     return summary
 
 
 def test_share_met_and_margins():
     (sla,) = summary_of([row(10), row(40), row(130), row(None)]).slas
     assert (sla.share_in_words, sla.worst, sla.typical, sla.outcomes["unknown"]) == ("66.6%", 30, -60, 1)
+
+
+@pytest.mark.parametrize("ends", [(130, 130), (10, 130), (130, None), (None, 10, 130)])
+def test_two_watchers_with_the_same_sla_count_a_run_once(ends):
+    (sla,) = summary_of(map(row, ends), same_run=True).slas
+    assert (+sla.outcomes, list(sla.latenesses), len(sla.latest)) == ({"missed": 1}, [30], 1)
 
 
 def test_memory_does_not_grow_with_the_runs_and_one_miss_is_never_rounded_away():

@@ -6,6 +6,7 @@ import json
 from dataclasses import replace
 from typing import NamedTuple
 
+from sla_triggers.adapters.incident_store import update_incidents
 from sla_triggers.adapters.record_store import RecordStore
 from sla_triggers.adapters.states.base import WatcherKey
 from sla_triggers.formats.plan import pack_plan, unpack_plan
@@ -13,14 +14,16 @@ from sla_triggers.formats.record import REPORT_KEY
 from sla_triggers.judge.deadlines import open_record
 from sla_triggers.model.alert import SlaAlert
 from sla_triggers.model.choices import FinalState, Place
-from sla_triggers.model.snapshot import ENDED, Snapshot
+from sla_triggers.model.snapshot import ENDED, Snapshot, Times
 from sla_triggers.watch.deferral import deferral_timeout
 from sla_triggers.watch.loop import WatchLoop
-from sla_triggers.watch.messages import End, HandOff, Loaded, Log, Metric, SleepUntil, Start, StartReason
-from tests.judge.helpers import T0, a_run, at
+from sla_triggers.watch.messages import End, HandOff, Loaded, Log, Metric, OwnTask, SleepUntil, Start, StartReason
+from tests.judge.helpers import a_run, at
+from tests.simulation.scenario import Task, Try
 
 CALLBACK_TIMEOUT = 30
 _LONGEST = 20_000
+_TIMES = {"worker": Times.EXACT, "durations": Times.DURATIONS}
 
 
 class Call(NamedTuple):
@@ -52,11 +55,17 @@ class Storage:
 
 
 class Platform:
-    def __init__(self, scenario):
-        self.scenario, self.dice, self.plan = scenario, scenario.dice, scenario.plan
-        self.run, self.storage = a_run(), Storage()
+    """:param earlier: The platform of the run before. This run is then a healthy one, a while after it."""
+
+    def __init__(self, scenario, earlier=None):
+        self.scenario, self.dice, self.plan, self.earlier = scenario, scenario.dice, scenario.plan, earlier
+        self.began, self.tasks, self.run, self.storage = 0.0, scenario.tasks, a_run(), Storage()
+        if earlier:
+            self.began = began = earlier.now + 2000
+            self.tasks = {name: Task(name, [Try(began + 1, began + 5, "success")]) for name in scenario.tasks}
+            self.run, self.storage = a_run(began, run_id="r2"), earlier.storage
         self.key = WatcherKey(self.run.dag_id, self.run.run_id, self.run.watcher_id)
-        self.now, self._agenda, self._order = 0.0, [], itertools.count()
+        self.now, self._agenda, self._order = self.began, [], itertools.count()
         self.state, self.tries, self.ended_at, self.final_record = "scheduled", 0, None, None
         #: Changes whenever the task does, so that what was meant for its earlier state is ignored.
         self.generation = 0
@@ -68,7 +77,7 @@ class Platform:
         self._new_try()
         if self.strikes("watcher_cleared", 0.7):
             self.later(self.dice.uniform(0, self.scenario.faults_end), self._clear)
-        while self._agenda and self.now < _LONGEST:
+        while self._agenda and self.now < self.began + _LONGEST:
             self.now, _, action = heapq.heappop(self._agenda)
             action()
         return self
@@ -77,7 +86,7 @@ class Platform:
         heapq.heappush(self._agenda, (self.now + max(seconds, 0), next(self._order), action))
 
     def strikes(self, fault, chance):
-        if struck := self.scenario.strikes(fault, self.now, chance):
+        if struck := self.scenario.strikes(fault, self.now - self.began, chance):
             self.struck.append(fault)
             self.log.append(f"{self.now:8.2f} FAULT {fault}")
         return struck
@@ -102,7 +111,7 @@ class Platform:
         if self.plan.options.starts_on_worker:
             self._schedule(StartReason.NEW)
         else:
-            timeout = deferral_timeout(self.plan, open_record(self.plan, self.run, None).progress, T0)
+            timeout = deferral_timeout(self.plan, open_record(self.plan, self.run, None), self.run.started_at)
             self._defer(timeout, deferred_at=None)
 
     def _clear(self):
@@ -114,7 +123,7 @@ class Platform:
         def run():
             self._set_state("running")
             if reason == StartReason.NEW:
-                self.storage.xcoms.clear()
+                self.storage.xcoms = {key: value for key, value in self.storage.xcoms.items() if key[0] != self.key}
             self._spawn(Start(Place.WORKER, reason))
 
         self._set_state("scheduled")
@@ -139,7 +148,7 @@ class Platform:
         self._unless_changed(after + (self.dice.uniform(20, 200) if self.strikes("no_triggerer", 0.3) else 1), begin)
 
     def _spawn(self, start):
-        self.processes.append(Process(self, start))
+        self.processes.append(Process(self, replace(start, retry_for=self.scenario.retry_for)))
         self.processes[-1].step()
 
     def on_crash(self, process):
@@ -162,6 +171,9 @@ class Platform:
             else:
                 self._defer(request.timeout, at(self.now))
 
+        if getattr(request, "stand_by", False) and process.start.reason != StartReason.STANDBY:
+            # Airflow does not know of this one, so nothing but a crash or its own decision ends it.
+            Process(self, replace(process.start, reason=StartReason.STANDBY), process.store).step()
         if process in self.processes:  # The first event wins.
             self._unless_changed(0 if process.start.on_worker else self.dice.uniform(0, 1), act)
 
@@ -169,11 +181,13 @@ class Platform:
 class Process:
     """The fourth driver of the loop. It can die between any two steps, and in the middle of a request."""
 
-    def __init__(self, platform, start):
+    def __init__(self, platform, start, store=None):
         self.platform, self.start, self.dice = platform, start, platform.dice
         self.loop = WatchLoop(unpack_plan(pack_plan(platform.plan)), start)
         storage = platform.storage
-        self.store = RecordStore(storage, platform.key, storage, keep_spare=platform.plan.options.starts_on_worker)
+        self.store = store or RecordStore(
+            storage, platform.key, storage, keep_spare=platform.plan.options.starts_on_worker
+        )
         self.alive, self._sleeps = True, 0
 
     def kill(self):
@@ -242,7 +256,7 @@ class Process:
             if platform.strikes("failed_load", 0.5):
                 return ConnectionError("no answer")
             stored = self.store.load(is_retry=self.start.on_worker and platform.tries > 1)
-            return Loaded(platform.run, stored, platform.scenario.times == "worker")
+            return Loaded(platform.run, stored, _TIMES.get(platform.scenario.times, Times.NOTHING))
 
         return 0.02, 0.02, effect
 
@@ -275,14 +289,44 @@ class Process:
             tasks = dict(request.snapshot.tasks)
             for task_id, (exact,) in self._instances(request.task_ids, with_times=True).items():
                 (seen,) = tasks[task_id]
-                if seen.state and (seen.state not in ENDED or seen.state == exact.state):
+                if self.platform.scenario.times == "durations":
+                    if seen.state in ENDED and seen.state == exact.state:
+                        is_single = len(self.platform.tasks[task_id].tries) == 1
+                        tasks[task_id] = [seen._replace(duration=exact.end - exact.start, start_is_first=is_single)]
+                elif seen.state and (seen.state not in ENDED or seen.state == exact.state):
                     tasks[task_id] = [exact._replace(state=seen.state)]
             return replace(request.snapshot, tasks=tasks)
 
         return 0.05, 0.05, effect
 
-    def _instances(self, task_ids, *, with_times):
-        tasks = self.platform.scenario.tasks
+    def _readruns(self, request):
+        platform = self.platform
+
+        def snapshot(run_id):
+            tasks = platform.tasks if run_id == platform.run.run_id else platform.earlier.tasks
+            found = self._instances(request.task_ids, with_times=platform.scenario.times == "always", tasks=tasks)
+            return Snapshot(at(platform.now), at(platform.now), found)
+
+        return 0.05, 0.05, lambda: {run_id: snapshot(run_id) for run_id in request.run_ids}
+
+    def _updateincidents(self, request):
+        platform = self.platform
+
+        def effect():
+            if platform.struck.count("failed_variable") < 2 and platform.strikes("failed_variable", 0.5):
+                return ConnectionError("no answer")
+            return update_incidents(platform.storage, request)
+
+        return 0.2, 0.05, effect
+
+    def _readowntask(self, _):
+        return 0.02, 0.02, self._own_task
+
+    def _own_task(self):
+        return OwnTask(self.platform.state, self.store.is_unchanged())
+
+    def _instances(self, task_ids, *, with_times, tasks=None):
+        tasks = tasks or self.platform.tasks
         return {one: [tasks[one].at(self.platform.now, with_times=with_times)] for one in task_ids}
 
     def _save(self, request):
@@ -291,6 +335,8 @@ class Process:
         def effect():
             if platform.strikes("failed_save", 0.4):
                 return ConnectionError("no answer")
+            if request.only_if_awaiting_worker and not self._own_task().awaits_worker:
+                return self._own_task()
             self.store.save(request.record)
             alerts = (alert for sla in request.record.report["slas"] for alert in sla["alerts"])
             platform.known_misses |= {alert["alert_id"] for alert in alerts if alert["event"] == "miss"}
@@ -299,6 +345,9 @@ class Process:
 
     def _deliver(self, request):
         platform = self.platform
+        is_down = platform.now - platform.began >= platform.scenario.outages[request.recipient.label]
+        if is_down and platform.strikes("channel_down", 1):
+            return 0.1, 0.1, lambda: ConnectionError("503")
         if platform.strikes("hung_callback", 0.3):
             return CALLBACK_TIMEOUT, 0, lambda: TimeoutError("it hung")
         return 0.1, 0.1, lambda: platform.calls.append(Call(platform.now, request.recipient.label, request.alert))

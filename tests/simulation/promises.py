@@ -4,7 +4,7 @@ from collections import Counter
 
 from sla_triggers.formats.record import dump_record
 from sla_triggers.model.alert import identify
-from tests.simulation.platform import Platform
+from tests.simulation.platform import CALLBACK_TIMEOUT, Platform
 from tests.simulation.scenario import Scenario
 
 #: With no fault, a miss can wait this long for a watcher that is moving between a worker and the triggerer.
@@ -12,23 +12,24 @@ PROMPT = 25
 #: After the last fault, a watcher is back at work within this long.
 SETTLED = 300
 #: Lateness that can pass as met: the grace, and for a task's own limit the two polls that bracket its start and end.
-GRACE = {"always": 0, "worker": 2.1, "never": 15.1}
+GRACE = {"always": 0, "worker": 0, "durations": 2.1, "never": 2.1}
 
 
 class Work:
     """What can be missed once: an SLA's tasks, or one task with its own limit."""
 
-    def __init__(self, platform, rule, key):
+    def __init__(self, platform, next_run, rule, key):
         scenario = platform.scenario
         self.rule, self.key, self.what = rule, key, f"{rule.name} {key}".strip()
         self.tasks = [scenario.tasks[one] for one in ([key] if key else rule.tasks)]
         self.end, self.succeeds = max(one.end for one in self.tasks), all(one.succeeds for one in self.tasks)
+        self.ever_fails = any(one.ever_fails for one in self.tasks)
         limit = rule.within.total_seconds()
         # A task's limit counts from its first start, or from its last if the watcher saw it cleared or never saw it.
         self.earliest_deadline = limit + (self.tasks[0].tries[0].start if key else 0)
         self.deadline = limit + (self.tasks[0].tries[-1].start if key else 0)
         incident = identify(platform.run, rule.name, key)
-        self.calls = [call for call in platform.calls if call.alert.incident_id == incident]
+        self.calls = [call for call in platform.calls + next_run.calls if call.alert.incident_id == incident]
         self.miss_id = identify(platform.run, rule.name, key, "miss")
         self.callbacks = {one.label for one in rule.recipients["miss"]}
 
@@ -39,8 +40,12 @@ class Work:
 def broken_promises(seed):
     """Play one seed. Return what went wrong, and the platform as it ended."""
     platform = Platform(Scenario(seed)).play()
+    next_run = Platform(platform.scenario, earlier=platform)
+    if platform.storage.variables:  # It has left an incident open.
+        next_run.play()
+    platform.next_run, platform.log = next_run, platform.log + next_run.log
     works = [
-        Work(platform, rule, key)
+        Work(platform, next_run, rule, key)
         for rule in platform.plan.rules
         for key in (rule.tasks if rule.since == "task_start" else [""])
     ]
@@ -52,15 +57,18 @@ def broken_promises(seed):
 
 def _noticed_when_it_happens(platform, work):
     slack = PROMPT * (2 if work.key else 1)
-    if not platform.struck and work.end > work.deadline + slack:
+    owed = set() if platform.struck else work.callbacks
+    if set(platform.struck) == {"no_slot"} and not platform.plan.options.starts_on_worker:
+        owed = work.callbacks & {"pager"}  # It needs no slot, even while the watcher is waiting for one.
+    if work.end > work.deadline + slack:
         told = {call.callback for call in work.heard("miss") if call.at <= work.deadline + slack}
-        if told != work.callbacks:
+        if owed - told:
             yield f"LATE: only {sorted(told)} heard within {slack} s of the deadline"
 
 
 def _no_false_alarm(platform, work):
     for call in work.heard("miss"):
-        if work.succeeds and (work.end <= work.earliest_deadline or call.at < work.earliest_deadline):
+        if not work.ever_fails and (work.end <= work.earliest_deadline or call.at < work.earliest_deadline):
             yield f"FALSE: a miss at {call.at:.2f}, for work that ended at {work.end:.2f}"
     for call in work.heard("recovery"):
         if not work.succeeds or call.at < work.end:
@@ -72,6 +80,13 @@ def _no_lost_alert(platform, work):
     case = record.progress[work.rule.name].cases[work.key]
     # A callback that kept failing is no silent loss: the record names it, and the watcher ends as skipped.
     given_up = {(one.alert.alert_id, one.callback) for one in record.with_status("failed")}
+    if next_record := platform.next_run.final_record:
+        given_up |= {(one.alert.alert_id, one.callback) for one in next_record.with_status("failed")}
+    if given_up and scenario.retry_for.total_seconds() > scenario.faults_end + CALLBACK_TIMEOUT:
+        yield "LOST: a delivery was given up, though its channel came back within retry_for"
+    unverified = {call.callback for call in work.heard("warning") if call.alert.reason == "unverified"}
+    if case.outcome == "unknown" and not given_up and unverified != work.callbacks:
+        yield "LOST: the outcome is unknown, and not everyone was warned"
     deaf = {one for one in work.callbacks if (work.miss_id, one) not in given_up} - {
         call.callback for call in work.heard("miss")
     }
@@ -83,7 +98,7 @@ def _no_lost_alert(platform, work):
     must_hear = (
         not work.succeeds
         or still_late_afterwards
-        or (work.end > work.deadline + grace and (scenario.times != "never" or case.outcome != "unknown"))
+        or (work.end > work.deadline + grace and (scenario.times in ("always", "worker") or case.outcome != "unknown"))
         or (work.miss_id in platform.known_misses and not record_was_replaced)
     )
     if must_hear and deaf:
@@ -100,10 +115,11 @@ def _no_lost_alert(platform, work):
             miss.callback == call.callback and miss.at <= call.at for miss in work.heard("miss")
         ):
             yield f"LOST: {call.callback} heard the recovery before the miss"
-    counts = Counter((call.alert.event, call.callback) for call in work.calls)
-    if not platform.struck and set(counts.values()) - {1}:
+    kinds = [(call.alert.event, call.alert.reason == "unverified") for call in work.calls]
+    counts = Counter(zip(kinds, (call.callback for call in work.calls), strict=True))
+    if not platform.struck + platform.next_run.struck and set(counts.values()) - {1}:
         yield f"TWICE, with no fault: {dict(counts)}"
-    if len({call.alert.alert_id for call in work.calls}) != len({call.alert.event for call in work.calls}):
+    if len({call.alert.alert_id for call in work.calls}) != len(set(kinds)):
         yield "TWICE, with another alert_id"
 
 
@@ -111,14 +127,15 @@ def _pipeline_is_unharmed(platform, works):
     scenario = platform.scenario
     # Failed work keeps a watcher until its deadline, in case of a repair.
     over_at = max(
-        work.end if work.succeeds else max(work.end, work.deadline) + work.deadline * bool(work.key) for work in works
+        work.end if not work.ever_fails else max(work.end, work.deadline) + work.deadline * bool(work.key)
+        for work in works
     )
     allowed = max(over_at, scenario.faults_end) + (SETTLED if platform.struck else PROMPT)
     if platform.ended_at is None or platform.ended_at > allowed:
         yield f"HARM: the watcher ended at {platform.ended_at}, and its work at {over_at:.2f}"
     if platform.state == "failed":
         yield "HARM: the watcher failed"
-    if platform.idle_on_worker > 0 and not {"failed_load", "failed_save", "hung_callback"} & set(platform.struck):
+    if platform.idle_on_worker > 0 and not {"failed_load", "failed_save", "failed_variable"} & set(platform.struck):
         yield f"HARM: a worker slot was held idle for {platform.idle_on_worker:.1f} s"
 
 

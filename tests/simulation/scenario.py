@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import dataclass
+from datetime import timedelta
 
 from sla_triggers import Sla, TriggererCallback
 from sla_triggers.model.plan import Options
@@ -22,6 +23,8 @@ FAULTS = (
     "watcher_cleared",
     "no_triggerer",
     "no_slot",
+    "channel_down",
+    "failed_variable",
 )
 PAGER = TriggererCallback("alerts.pager")
 
@@ -32,7 +35,7 @@ def team(context):
 
 @dataclass(frozen=True)
 class Try:
-    """One try of a task. One that does not end in a final state is followed by another."""
+    """One try of a task. One that is followed by another was retried, cleared or, if it failed, repaired."""
 
     start: float
     end: float
@@ -52,6 +55,10 @@ class Task:
     def succeeds(self):
         return self.tries[-1].then == "success"
 
+    @property
+    def ever_fails(self):
+        return any(one.then == "failed" for one in self.tries)
+
     def at(self, now, *, with_times):
         begun = [one for one in self.tries if one.start <= now]
         if not begun:
@@ -66,10 +73,15 @@ class Task:
 class Scenario:
     def __init__(self, seed):
         dice = self.dice = random.Random(seed)
-        #: Where exact times can be had: as on Airflow 2, on 3.2+, and on 3.0 and 3.1.
-        self.times = dice.choice(["always", "worker", "never"])
+        #: Where exact times can be had: as on Airflow 2, on 3.2+ with and without a logical date, and on 3.0 and 3.1.
+        self.times = dice.choice(["always", "worker", "durations", "never"])
+        self.retry_for = timedelta(seconds=dice.choice([30, 900]))
         self.faults = set() if dice.random() < 0.2 else {one for one in FAULTS if dice.random() < 0.4}
+        if self.faults and dice.random() < 0.25:  # With one kind alone, more can be promised.
+            self.faults = {dice.choice(["no_slot", dice.choice(FAULTS)])}
         self.faults_end = dice.uniform(60, 400) if self.faults else 0
+        #: By callback, when its channel goes down. It stays down until the faults end.
+        self.outages = {name: dice.uniform(-100, self.faults_end) for name in ("pager", "team")}
         self.tasks = {name: self._task(name) for name in "abc"[: dice.randint(1, 3)]}
         callbacks = dice.choice([[PAGER], [team], [PAGER, team]])
         shared = Sla(
@@ -87,7 +99,7 @@ class Scenario:
         if dice.random() < 0.75:
             return Task(name, [Try(start, end, final)])
         stop, restart = sorted(dice.uniform(start, end) for _ in range(2))
-        return Task(name, [Try(start, stop, dice.choice(["up_for_retry", None])), Try(restart, end, final)])
+        return Task(name, [Try(start, stop, dice.choice(["up_for_retry", None, "failed"])), Try(restart, end, final)])
 
     def _sla(self, name):
         dice = self.dice

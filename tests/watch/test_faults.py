@@ -6,6 +6,9 @@ from sla_triggers.judge.evidence import Evidence
 from sla_triggers.model.choices import DeliveryStatus
 from sla_triggers.watch.deliveries import Deliveries
 from sla_triggers.watch.journal import Journal
+from sla_triggers.watch.messages import SleepUntil
+from sla_triggers.watch.repairs import Repairs
+from sla_triggers.watch.standby import Standby
 from tests.simulation.promises import broken_promises
 from tests.simulation.scenario import FAULTS
 
@@ -24,9 +27,9 @@ def test_the_promises_hold_under_every_fault():
 def mark_sent_before_sending(monkeypatch):
     begin = Deliveries._begin
 
-    def begin_and_mark(self, delivery, **keywords):
+    def begin_and_mark(self, delivery, *arguments, **keywords):
         delivery.status = DeliveryStatus.DELIVERED
-        begin(self, delivery, **keywords)
+        begin(self, delivery, *arguments, **keywords)
 
     monkeypatch.setattr(Deliveries, "_begin", begin_and_mark)
 
@@ -34,8 +37,8 @@ def mark_sent_before_sending(monkeypatch):
 def skip_the_save_after_a_look(monkeypatch):
     apply = Journal.apply
 
-    def apply_and_forget(self, *arguments):
-        apply(self, *arguments)
+    def apply_and_forget(self, *arguments, **keywords):
+        apply(self, *arguments, **keywords)
         self.unsaved = False
 
     monkeypatch.setattr(Journal, "apply", apply_and_forget)
@@ -45,9 +48,23 @@ def trust_a_stale_read(monkeypatch):
     monkeypatch.setattr(Evidence, "reached", lambda self, moment: self.snapshot.received_at >= moment)
 
 
+def never_stand_by(monkeypatch):
+    monkeypatch.setattr(Standby, "next_request", lambda *_: SleepUntil(None))
+
+
+def forget_open_incidents(monkeypatch):
+    monkeypatch.setattr(Repairs, "_own", lambda _: [])
+
+
 @pytest.mark.parametrize(
     ("sabotage", "harm"),
-    [(mark_sent_before_sending, "LOST"), (skip_the_save_after_a_look, "LOST"), (trust_a_stale_read, "FALSE")],
+    [
+        (mark_sent_before_sending, "LOST"),
+        (skip_the_save_after_a_look, "LOST"),
+        (trust_a_stale_read, "FALSE"),
+        (never_stand_by, "LATE"),
+        (forget_open_incidents, "LOST: the recovery"),
+    ],
 )
 def test_the_simulation_catches_a_broken_loop(monkeypatch, sabotage, harm):
     sabotage(monkeypatch)

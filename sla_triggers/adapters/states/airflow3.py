@@ -15,7 +15,7 @@ from sla_triggers.adapters.states.base import InstancesByRun, WatcherKey
 from sla_triggers.adapters.supervisor import supervisor_comms
 from sla_triggers.adapters.version import VERSION
 from sla_triggers.model.durations import utc
-from sla_triggers.model.snapshot import ENDED, Instance, Run
+from sla_triggers.model.snapshot import ENDED, Instance, Run, Times
 
 # The most characters of query string for task ids and for run ids. Together they stay under a proxy's usual
 # limit of 8 kB, and far below the 65,536 that crash the triggerer on 3.0 and 3.1.
@@ -40,11 +40,28 @@ class ApiReader:
         state = RuntimeTaskInstance.get_dagrun_state(dag_id=dag_id, run_id=run_id)
         return str(getattr(state, "value", state))
 
+    def has_run(self, dag_id: str, run_id: str) -> bool:
+        # Not by its state: Airflow logs an error each time that it is asked for that of a missing run.
+        return RuntimeTaskInstance.get_dr_count(dag_id=dag_id, run_ids=[run_id]) > 0
+
     def read_own_run(self, task_instance: Any) -> Any:
         return task_instance.get_template_context()["dag_run"]
 
-    def can_tell_times(self, run: Run) -> bool:
-        return VERSION >= (3, 2) and run.logical_date is not None
+    def times_of(self, run: Run) -> Times:
+        if VERSION < (3, 2):
+            return Times.NOTHING
+        return Times.DURATIONS if run.logical_date is None else Times.EXACT
+
+    def read_durations(self, dag_id: str, run: Run) -> dict[tuple[str, int, str | None], timedelta]:
+        return {
+            (one["task_id"], one["map_index"], one["state"]): timedelta(seconds=one["duration"])
+            for one in RuntimeTaskInstance.get_task_breadcrumbs(dag_id, run.run_id)
+            if one["duration"]
+        }
+
+    def was_started_by_a_task(self, dag_run: Any) -> bool:
+        # The UI, the REST API and the CLI all name their user. 3.0 does not tell.
+        return VERSION < (3, 3) and getattr(dag_run, "triggering_user_name", "unknown") is None
 
     def with_times(self, dag_id: str, run: Run, instance: Instance) -> Instance:
         from airflow.sdk.execution_time.comms import GetPreviousTI

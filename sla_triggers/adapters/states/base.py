@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from datetime import timedelta
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from sla_triggers.model.snapshot import Instance, Run
+from sla_triggers.model.snapshot import Instance, Run, Times
 
 #: By run id, then task id. What does not exist is left out.
 InstancesByRun: TypeAlias = dict[str, dict[str, list[Instance]]]
@@ -18,20 +19,28 @@ class WatcherKey(NamedTuple):
 
 
 class StateReader(Protocol):
-    """Every method but ``can_tell_times`` blocks. All but ``with_times`` work in the triggerer as on a worker."""
+    """Every method but ``times_of`` blocks. Those that give times work only on a worker."""
 
     def read_tasks(self, dag_id: str, run_ids: Collection[str], task_ids: Collection[str]) -> InstancesByRun: ...
 
     def read_run_state(self, dag_id: str, run_id: str) -> str: ...
 
+    def has_run(self, dag_id: str, run_id: str) -> bool: ...
+
     def read_own_run(self, task_instance: Any) -> Any:
         """Return Airflow's run for the task instance of a trigger that started without a worker."""
 
-    def can_tell_times(self, run: Run) -> bool:
-        """Whether ``with_times`` can add anything to what ``read_tasks`` gave."""
+    def times_of(self, run: Run) -> Times:
+        """What can be added to what ``read_tasks`` gave."""
 
     def with_times(self, dag_id: str, run: Run, instance: Instance) -> Instance:
-        """Add the exact start and end. Only on a worker."""
+        """Add the exact start and end."""
+
+    def read_durations(self, dag_id: str, run: Run) -> dict[tuple[str, int, str | None], timedelta]:
+        """By task id, map index and state."""
+
+    def was_started_by_a_task(self, dag_run: Any) -> bool:
+        """Whether a manual run is known to come from ``TriggerDagRunOperator``. From 3.3 that has its own run type."""
 
     def get_xcom(self, watcher: WatcherKey, key: str) -> Any:
         """Both XCom methods bypass a custom XCom backend, because reports read Airflow's own table."""

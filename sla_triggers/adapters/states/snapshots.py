@@ -7,6 +7,7 @@ from collections.abc import Collection
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.states.base import StateReader
 from sla_triggers.model.snapshot import NO_RUN, Snapshot
+from sla_triggers.watch.messages import ReadRuns
 
 
 def take_snapshots(
@@ -17,12 +18,19 @@ def take_snapshots(
     found = reader.read_tasks(dag_id, run_ids, task_ids)
     # Run states are read second: a failing run skips its tasks, and a skip must not be seen without that failure.
     states = {
-        run_id: reader.read_run_state(dag_id, run_id) if run_id in found else NO_RUN for run_id in run_ids if run_states
+        run_id: reader.read_run_state(dag_id, run_id) if run_id in found or reader.has_run(dag_id, run_id) else NO_RUN
+        for run_id in run_ids
+        if run_states
     }
-    # A run that failed between the two reads would make work that has just succeeded look cut short.
-    if failed := [run_id for run_id, state in states.items() if state == "failed"]:
-        found |= reader.read_tasks(dag_id, failed, task_ids)
+    # A run that failed between the two reads would make work that has just succeeded look cut short, and one that was
+    # created between them would look as if it had no such tasks.
+    if again := [one for one, state in states.items() if state == "failed" or (state != NO_RUN and one not in found)]:
+        found |= reader.read_tasks(dag_id, again, task_ids)
     received_at = clock.now()
     return {
         run_id: Snapshot(requested_at, received_at, found.get(run_id, {}), states.get(run_id)) for run_id in run_ids
     }
+
+
+def read_runs(reader: StateReader, request: ReadRuns) -> dict[str, Snapshot]:
+    return take_snapshots(reader, request.dag_id, request.run_ids, request.task_ids, run_states=request.with_run_state)

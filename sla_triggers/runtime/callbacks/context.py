@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import Any
 
+import pendulum
+
+from sla_triggers.adapters.runs import macros
 from sla_triggers.model.alert import SlaAlert
 from sla_triggers.model.snapshot import Run
 
@@ -16,4 +20,27 @@ def alert_context(alert: SlaAlert, run: Run) -> dict[str, Any]:
         "run_id": alert.run_id,
         "logical_date": run.logical_date,
         "ds": (run.logical_date or run.scheduled_start).date().isoformat(),
+    }
+
+
+def stand_in_context(watcher: Any, run: Run) -> dict[str, Any]:
+    """The usual names of a task's context, for callbacks that are called where no task is running."""
+    dates = dict.fromkeys(
+        ("logical_date", "data_interval_start", "data_interval_end"), pendulum.instance(run.scheduled_start)
+    )
+    identity = {"dag_id": run.dag_id, "run_id": run.run_id}
+    ti = SimpleNamespace(**identity, task_id=run.watcher_id, map_index=-1, try_number=1, log_url="")
+    return dates | {
+        "dag": watcher.dag,
+        "task": watcher,
+        "ti": ti,
+        "task_instance": ti,
+        "dag_run": SimpleNamespace(
+            **identity, **dates, conf={}, start_date=run.started_at, run_after=run.scheduled_start
+        ),
+        "run_id": run.run_id,
+        "ds": run.scheduled_start.date().isoformat(),
+        "ts": run.scheduled_start.isoformat(),
+        "params": dict(watcher.params),
+        "macros": macros(),
     }

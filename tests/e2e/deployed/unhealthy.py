@@ -2,6 +2,8 @@
 
 from datetime import datetime, timedelta, timezone
 
+from airflow.providers.slack.notifications.slack_webhook import SlackWebhookNotifier
+from airflow.providers.smtp.notifications.smtp import SmtpNotifier
 from probes import FAIL_FAST, Quick, hear_async, manual
 
 from sla_triggers import SlaWatchOperator, TriggererCallback, companion_dag
@@ -23,9 +25,23 @@ watched("check_local", TriggererCallback(local))
 watched("check_typo", TriggererCallback("probes.hear_asnyc"))
 watched("check_timeout", dagrun_timeout=timedelta(hours=1))
 watched("check_fail_fast", **FAIL_FAST)
+mail = SmtpNotifier(to="a@example.com", smtp_conn_id="no_such_smtp", subject="{{ sla.sumary }}", html_content="")
+slack = TriggererCallback(SlackWebhookNotifier, slack_webhook_conn_id="no_such_slack", text="{{ params.team }}")
+watched("check_template", [mail, slack])
+watched("check_crowded", print, max_active_tasks=1)
+edged = watched("check_edge")
+edged.get_task("work") >> edged.get_task("sla")
+with manual("check_nobody"):
+    Quick(task_id="work")
+    SlaWatchOperator(task_id="sla", sla="2h")
+with manual("check_pool"):
+    Quick(task_id="work")
+    SlaWatchOperator(
+        task_id="sla", sla="2h", on_sla_miss_callback=[], pool="absent", execution_timeout=timedelta(hours=1)
+    )
 never = {"schedule": "@daily", "start_date": datetime(2100, 1, 1, tzinfo=timezone.utc)}
-companion_dag(watched("check_covered", **never, **FAIL_FAST), sla="1h")
-companion_dag(watched("check_paused", **never), sla="1h")
+companion_dag(watched("check_covered", **never, **FAIL_FAST), sla="1h", on_sla_miss_callback=[])
+companion_dag(watched("check_paused", **never), sla="1h", on_sla_miss_callback=[])
 
 with manual("check_unwatched"):
     # The test stack's policy cannot add a watcher where its id is taken.

@@ -16,16 +16,18 @@ if __version__.startswith("2."):
     from airflow.datasets import Dataset as Asset
     from airflow.decorators import dag, task
     from airflow.models import DAG, BaseOperator, Variable
+    from airflow.operators.trigger_dagrun import TriggerDagRunOperator
     from airflow.sensors.base import BaseSensorOperator
     from airflow.utils.task_group import TaskGroup
 
     FAIL_FAST = {"fail_stop": True}
 else:
+    from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
     from airflow.sdk import DAG, Asset, BaseOperator, BaseSensorOperator, TaskGroup, Variable, dag, task
 
     FAIL_FAST = {"fail_fast": True}
 
-__all__ = ["DAG", "Asset", "TaskGroup", "Variable", "dag", "task"]
+__all__ = ["DAG", "Asset", "TaskGroup", "TriggerDagRunOperator", "Variable", "dag", "task"]
 
 HOME = Path(os.environ["AIRFLOW_HOME"])
 LONG_AGO = datetime(2024, 1, 1, tzinfo=timezone.utc)
@@ -57,6 +59,11 @@ def wait_at_gate(ti):
 class Quick(BaseOperator):
     def execute(self, context):
         pass
+
+
+class Skipping(BaseOperator):
+    def execute(self, context):
+        raise import_module("sla_triggers.adapters.classes").AirflowSkipException
 
 
 class Work(BaseOperator):

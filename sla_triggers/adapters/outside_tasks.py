@@ -1,0 +1,39 @@
+"""Connections and Variables in a process that runs no task, such as the CLI."""
+
+from __future__ import annotations
+
+import os
+from importlib import import_module
+from typing import Any
+
+
+def use_database_for_secrets() -> None:
+    """Call it before Airflow is imported. Without it, Airflow 3's hooks would look for a task's supervisor."""
+    os.environ.setdefault("_AIRFLOW_PROCESS_CONTEXT", "server")
+
+
+def database_variables() -> Any:
+    return import_module("airflow.models.variable").Variable
+
+
+def accessors() -> dict[str, Any]:
+    """Return the ``var`` and ``conn`` of templates."""
+    is_airflow_2 = import_module("airflow").__version__.startswith("2.")
+    module = import_module("airflow.utils.context" if is_airflow_2 else "airflow.sdk.execution_time.context")
+    # Airflow 3's subclasses there, where it has them, read the database.
+    variable, connection = (
+        getattr(import_module("airflow.utils.context"), name, getattr(module, name))
+        for name in ("VariableAccessor", "ConnectionAccessor")
+    )
+    variables = {"json": variable(deserialize_json=True), "value": variable(deserialize_json=False)}
+    return {"var": variables, "conn": connection()}
+
+
+def has_connection(conn_id: str) -> bool:
+    from airflow.models.connection import Connection
+
+    try:
+        Connection.get_connection_from_secrets(conn_id)
+    except import_module("airflow.exceptions").AirflowNotFoundException:
+        return False
+    return True

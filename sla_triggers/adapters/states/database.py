@@ -1,0 +1,76 @@
+"""Reads the database, exact times included: for Airflow 2's workers and triggers, and for the CLI and the page."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from datetime import timedelta
+from typing import Any
+
+from airflow.models.dagrun import DagRun
+from airflow.utils.session import create_session
+from sqlalchemy import select
+
+from sla_triggers.adapters.states.base import InstancesByRun, WatcherKey
+from sla_triggers.adapters.tables import own_connection, read_xcom, task_instance_table, write_xcom, xcom_table
+from sla_triggers.model.durations import utc
+from sla_triggers.model.snapshot import NO_RUN, Instance, Run, Times
+
+
+class DatabaseReader:
+    def read_tasks(self, dag_id: str, run_ids: Collection[str], task_ids: Collection[str]) -> InstancesByRun:
+        ti, map_index, is_current, pass_order = task_instance_table()
+        query = (
+            select(ti.c.run_id, ti.c.task_id, map_index, ti.c.state, ti.c.start_date, ti.c.end_date, ti.c.try_number)
+            .where(ti.c.dag_id == dag_id, ti.c.run_id.in_(list(run_ids)), ti.c.task_id.in_(list(task_ids)), is_current)
+            .order_by(*pass_order)
+        )
+        with own_connection() as connection:
+            # Of a loop's passes the latest stays, as in what Airflow tells a trigger.
+            latest = {tuple(row[:3]): row for row in connection.execute(query)}
+        found: InstancesByRun = {}
+        for run_id, task_id, index, state, start, end, try_number in latest.values():
+            instance = Instance(task_id, index, state, start and utc(start), end and utc(end), try_number <= 1)
+            found.setdefault(run_id, {}).setdefault(task_id, []).append(instance)
+        return found
+
+    def read_run_state(self, dag_id: str, run_id: str) -> str:
+        return str(self._of_run("state", dag_id, run_id) or NO_RUN)
+
+    def has_run(self, dag_id: str, run_id: str) -> bool:
+        return self._of_run("id", dag_id, run_id) is not None
+
+    def was_cleared(self, dag_id: str, run_id: str) -> bool:
+        return bool(self._of_run("clear_number", dag_id, run_id))
+
+    def _of_run(self, column: str, dag_id: str, run_id: str) -> Any:
+        run = DagRun.__table__.c
+        with own_connection() as connection:
+            return connection.scalar(select(run[column]).where(run.dag_id == dag_id, run.run_id == run_id))
+
+    def read_own_run(self, task_instance: Any) -> Any:
+        query = select(DagRun).where(DagRun.dag_id == task_instance.dag_id, DagRun.run_id == task_instance.run_id)
+        with create_session() as session:
+            return session.scalars(query).one()
+
+    def times_of(self, run: Run) -> Times:
+        return Times.NOTHING
+
+    def with_times(self, dag_id: str, run: Run, instance: Instance) -> Instance:
+        return instance
+
+    def read_durations(self, dag_id: str, run: Run) -> dict[tuple[str, int, str | None], timedelta]:
+        return {}
+
+    def was_started_by_a_task(self, dag_run: Any) -> bool:
+        """The operator leaves the id of the run that it starts in an XCom."""
+        xcom, value, decode = xcom_table()
+        since = (dag_run.queued_at or dag_run.start_date) - timedelta(minutes=1)
+        query = select(value).where(xcom.c.key == "trigger_run_id", xcom.c.timestamp >= since)
+        with own_connection() as connection:
+            return any(decode(stored) == dag_run.run_id for stored in connection.scalars(query))
+
+    def get_xcom(self, watcher: WatcherKey, key: str) -> Any:
+        return read_xcom(watcher, key)
+
+    def set_xcom(self, watcher: WatcherKey, key: str, value: Any) -> None:
+        write_xcom(watcher, key, value)

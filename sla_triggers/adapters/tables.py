@@ -1,0 +1,95 @@
+"""Airflow's task instance and XCom tables, whose shape differs by version."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from importlib import import_module
+from types import SimpleNamespace
+from typing import Any
+
+from airflow import settings
+from airflow.configuration import conf
+from airflow.models.taskinstance import TaskInstance
+from airflow.utils.session import create_session
+from sqlalchemy import Text, and_, case, cast, select, true, update
+
+from sla_triggers.adapters.states.base import WatcherKey
+from sla_triggers.adapters.version import AIRFLOW_3, VERSION, XCOMS_BELONG_TO_AN_ATTEMPT
+
+
+def own_connection() -> Any:
+    """Not Airflow's session: a thread has only one, and a report asks more while its records are streaming."""
+    assert settings.engine is not None
+    return settings.engine.connect()
+
+
+def task_instance_table() -> tuple[Any, Any, Any, list[Any]]:
+    """Return the table, its map index, the condition for a current attempt, and the order of a loop's passes."""
+    table: Any = TaskInstance.__table__
+    if VERSION < (3, 4):
+        return table, table.c.map_index, true(), []
+    map_index = import_module("airflow.models.task_coordinates").public_map_index_expression(table)
+    return table, map_index, table.c.working_set.is_(True), [table.c.id]
+
+
+def xcom_table() -> tuple[Any, Any, Callable[[Any], Any]]:
+    """Return the XCom table, its value column left undecoded so that one bad row stops nothing, and the decoder."""
+    models = import_module("airflow.models.xcom")
+    if AIRFLOW_3:
+        table = models.XComModel.__table__
+        return table, cast(table.c.value, Text), json.loads
+    table = models.BaseXCom.__table__
+    if conf.getboolean("core", "enable_xcom_pickling"):
+        return table, table.c.value, lambda value: models.BaseXCom.deserialize_value(SimpleNamespace(value=value))
+    return table, table.c.value, json.loads
+
+
+def xcoms_with_state(key: str) -> tuple[Any, Any, Any]:
+    """
+    Return a query, with its XCom table and the state column, for each task instance's newest XCom of this key.
+
+    Its columns are the undecoded value, ``dag_id``, ``run_id``, ``task_id`` and the state.
+    """
+    xcom, value, _ = xcom_table()
+    ti: Any = TaskInstance.__table__
+    conditions = [xcom.c.key == key]
+    if XCOMS_BELONG_TO_AN_ATTEMPT:
+        # An earlier attempt's record stands until a later attempt has written its own.
+        same_instance, newer = xcom.c.task_instance_id == ti.c.id, xcom.alias()
+        same_task = [newer.c[name] == xcom.c[name] for name in ("dag_run_id", "task_id", "key")]
+        conditions.append(~select(1).where(*same_task, newer.c.timestamp > xcom.c.timestamp).exists())
+        state = case((ti.c.working_set.is_(True), ti.c.state), else_="removed")
+    else:
+        same_instance = and_(*(xcom.c[name] == ti.c[name] for name in ("dag_id", "run_id", "task_id", "map_index")))
+        state = ti.c.state
+    query = select(value, xcom.c.dag_id, xcom.c.run_id, xcom.c.task_id, state)
+    return query.select_from(xcom.join(ti, same_instance)).where(*conditions), xcom, state
+
+
+def _of_watcher(watcher: WatcherKey, key: str) -> tuple[Any, Any]:
+    query, xcom, _ = xcoms_with_state(key)
+    return query.where(*(xcom.c[name] == value for name, value in watcher._asdict().items())), xcom
+
+
+def read_xcom(watcher: WatcherKey, key: str) -> Any:
+    with own_connection() as connection:
+        stored = connection.scalar(_of_watcher(watcher, key)[0])
+    return None if stored is None else xcom_table()[2](stored)
+
+
+def write_xcom(watcher: WatcherKey, key: str, value: Any) -> None:
+    """On Airflow 3 only the CLI writes this way, and only to change an XCom that exists."""
+    models = import_module("airflow.models.xcom")
+    if not AIRFLOW_3:
+        models.BaseXCom.set(key=key, value=value, **watcher._asdict())
+        return
+    query, xcom = _of_watcher(watcher, key)
+    with create_session() as session:
+        if not XCOMS_BELONG_TO_AN_ATTEMPT:
+            own = [xcom.c[name] == one for name, one in (watcher._asdict() | {"key": key}).items()]
+            session.execute(update(xcom).where(*own).values(value=value))
+        elif attempt := session.connection().scalar(query.with_only_columns(xcom.c.task_instance_id)):
+            models.XComModel.set_for_attempt(
+                task_instance_id=attempt, key=key, value=value, serialize=False, session=session
+            )

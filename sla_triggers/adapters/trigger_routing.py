@@ -1,0 +1,55 @@
+"""Which triggerers may take a trigger: by its queue from Airflow 3.2, and by its team from 3.3."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+from airflow.configuration import conf
+from airflow.models.dag import DagModel
+from airflow.models.trigger import Trigger
+from sqlalchemy import null, select
+
+from sla_triggers.adapters import clock
+from sla_triggers.adapters.tables import own_connection
+from sla_triggers.adapters.version import VERSION
+
+#: A triggerer with room takes a trigger well within this time.
+_PROMPT = timedelta(seconds=15)
+
+
+class Routing(NamedTuple):
+    queue: str | None
+    team: str | None
+
+    def __str__(self) -> str:
+        queue = f"of queue {self.queue}" if self.queue else "with no queue"
+        return f"{queue}, of team {self.team}" if self.team else queue
+
+    @property
+    def flags(self) -> str:
+        return (f" --queues {self.queue}" if self.queue else "") + (f" --team-name {self.team}" if self.team else "")
+
+
+def routings_of(watcher: Any) -> set[Routing]:
+    """Return nothing where any triggerer will do."""
+    has_queues = VERSION >= (3, 2) and conf.getboolean("triggerer", "queues_enabled", fallback=False)
+    has_teams = VERSION >= (3, 3) and conf.getboolean("core", "multi_team", fallback=False)
+    if not (has_queues or has_teams):
+        return set()
+    # A deferral from a worker takes the task's queue. A start in the triggerer takes none.
+    queues = {watcher.queue if has_queues else None, *([None] if watcher.start_from_trigger else [])}
+    return {Routing(queue, DagModel.get_team_name(watcher.dag_id) if has_teams else None) for queue in queues}
+
+
+def routings_in_use() -> tuple[set[Routing], set[Routing]]:
+    """Return those of the triggers that a triggerer holds, and of those that have long waited for one."""
+    trigger = Trigger.__table__.c
+    columns = trigger.queue, trigger.team_name if VERSION >= (3, 3) else null()
+    is_waiting = trigger.triggerer_id.is_(None) & (trigger.created_date < clock.now() - _PROMPT)
+    with own_connection() as connection:
+        taken, waiting = (
+            {Routing(*row) for row in connection.execute(select(*columns).where(condition).distinct())}
+            for condition in (trigger.triggerer_id.is_not(None), is_waiting)
+        )
+    return taken, waiting

@@ -1,0 +1,49 @@
+"""``sla-triggers check``: would an alert get out?"""
+
+from __future__ import annotations
+
+from typing import Any, TextIO
+
+from airflow.models.dag import DagModel
+from airflow.utils.session import create_session
+from sqlalchemy import select
+
+from sla_triggers.adapters.dags import is_watcher, parsed_dag_bags
+from sla_triggers.cli.check import callbacks, capacity
+from sla_triggers.cli.check import watchers as placement
+from sla_triggers.cli.check.result import FAIL, OK, WARN, CheckResult
+from sla_triggers.reporting.text import printable
+
+
+def check(out: TextIO) -> int:
+    findings = [capacity.triggerers()]
+    dags: dict[str, Any] = {}
+    for bag in parsed_dag_bags():
+        dags |= bag.dags
+        for file, error in bag.import_errors.items():
+            findings.append(
+                CheckResult(WARN, f"{file} does not import, so it was not checked.", error.strip().split("\n")[-1])
+            )
+    watchers = [task for dag in dags.values() for task in dag.tasks if is_watcher(task) and task.options.enabled]
+    with create_session() as session:
+        paused = set(session.scalars(select(DagModel.dag_id).where(DagModel.is_paused)))
+    for all_clear, found in {
+        f"Every sla= in {len(dags)} DAGs is watched.": placement.unwatched(dags.values(), watchers),
+        "The triggerer can import every TriggererCallback.": callbacks.unimportable(watchers),
+        f"No dagrun_timeout or fail-fast can silence any of {len(watchers)} watchers.": placement.ended_early(
+            watchers, paused
+        ),
+        "No companion DAG is paused.": placement.paused_companions(watchers, paused),
+        "Every watcher starts with its run.": placement.starting_late(watchers),
+        "Every SLA has a callback for its miss.": callbacks.missing(watchers),
+        "Every connection that a callback names exists.": callbacks.unknown_connections(watchers),
+        "Every callback's templates use only names that it gets.": callbacks.bad_templates(watchers),
+        "The settings are usable.": callbacks.bad_settings(),
+        "A triggerer can take every watcher.": capacity.without_triggerer(watchers),
+        "Every watcher can get a worker slot.": capacity.without_slot(watchers),
+    }.items():
+        findings += list(found) or [CheckResult(OK, all_clear)]
+
+    for level, text, fix in findings:
+        print(f"{level:4}  {printable(text)}" + (f"\n      Fix: {printable(fix)}" if fix else ""), file=out)
+    return int(any(finding.level == FAIL for finding in findings))

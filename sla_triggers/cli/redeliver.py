@@ -1,0 +1,63 @@
+"""``sla-triggers redeliver``."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import TextIO
+
+from sla_triggers.adapters import clock
+from sla_triggers.adapters.dags import is_watcher, parsed_dag_bags
+from sla_triggers.adapters.states.base import WatcherKey
+from sla_triggers.cli.report import refuse_unknown_dag
+from sla_triggers.formats.record import load_record
+from sla_triggers.model.choices import DeliveryStatus
+from sla_triggers.model.errors import describe_error
+from sla_triggers.model.record import Record
+from sla_triggers.model.snapshot import ENDED
+from sla_triggers.reporting.rows import Source
+from sla_triggers.reporting.source import read_records
+from sla_triggers.reporting.text import printable
+from sla_triggers.runtime.declared import DeclaredWatcher
+from sla_triggers.runtime.redelivery import RedeliveryDriver
+
+
+def redeliver(out: TextIO, dag_id: str | None, window: timedelta) -> int:
+    if refuse_unknown_dag(dag_id):
+        return 2
+    owed = list(_undelivered(dag_id, window))
+    if not owed:
+        print("Nothing is undelivered.", file=out)
+        return 0
+    dags = {name: dag for bag in parsed_dag_bags() for name, dag in bag.dags.items()}
+    all_arrived = True
+    for source, before in owed:
+        task = dags[source.dag_id].task_dict.get(source.task_id) if source.dag_id in dags else None
+        if not is_watcher(task):
+            print(printable(f"FAIL  {source}: no DAG file here has this watcher, or its callbacks."), file=out)
+            all_arrived = False
+            continue
+        key, is_still_watched = WatcherKey(*source[:3]), source.state not in ENDED
+        driver = RedeliveryDriver(DeclaredWatcher(task), key, is_still_watched=is_still_watched)
+        delivered_at = {one.key: one.delivered_at for one in before.with_status(DeliveryStatus.DELIVERED)}
+        for delivery in driver.run(logging.getLogger(__name__)).deliveries:
+            if delivery.status != DeliveryStatus.DELIVERED:
+                print(printable(f"FAIL  {source}: {delivery.why_undelivered}"), file=out, flush=True)
+                all_arrived = False
+            elif delivery.delivered_at != delivered_at.get(delivery.key):
+                print(printable(f"sent  {source}: {delivery}"), file=out, flush=True)
+    return int(not all_arrived)
+
+
+def _undelivered(dag_id: str | None, window: timedelta) -> Iterator[tuple[Source, Record]]:
+    for source, decode in read_records(clock.now() - window, None if dag_id is None else {dag_id}):
+        try:
+            record = load_record(decode())
+        except Exception as error:
+            print(printable(f"{source} is unreadable: {describe_error(error)}"), file=sys.stderr)
+            continue
+        is_abandoned = source.state in ENDED and record.with_status(DeliveryStatus.PENDING)
+        if is_abandoned or record.with_status(DeliveryStatus.FAILED):
+            yield source, record

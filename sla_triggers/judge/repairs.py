@@ -1,0 +1,55 @@
+"""Which misses a watcher leaves open, and whether the work of such a miss has since been repaired."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from sla_triggers.judge.verdict import judge
+from sla_triggers.model.alert import SlaAlert, identify
+from sla_triggers.model.choices import DeliveryStatus, Event, Outcome, Until
+from sla_triggers.model.incident import OpenIncident
+from sla_triggers.model.plan import Plan
+from sla_triggers.model.progress import SHARED, Case, Progress
+from sla_triggers.model.record import Record
+from sla_triggers.model.snapshot import SUCCEEDED, Snapshot
+
+
+def left_open(plan: Plan, record: Record) -> list[OpenIncident]:
+    """Return the misses that have had no recovery, and have a callback waiting for one."""
+    recovered = {alert.incident_id for alert in record.alerts if alert.event == Event.RECOVERY}
+    # A recovery must not overtake its miss. If that is ever redelivered, the incident is left open then.
+    misses = [one for one in record.deliveries if one.alert.event == Event.MISS]
+    heard = {one.alert.incident_id for one in misses if one.status == DeliveryStatus.DELIVERED}
+    not_open = recovered | {one.alert.incident_id for one in misses} - heard
+    incidents = []
+    for position, (name, sla) in enumerate(record.progress.items()):
+        # An unnamed SLA that was edited during the run has another name now, in the same place.
+        rule = plan.by_name.get(name) or (plan.rules[position] if position < len(plan.rules) else None)
+        if rule is None or not rule.recipients.get(Event.RECOVERY):
+            continue
+        for key, case in sla.cases.items():
+            incident_id = identify(record.run, name, key)
+            if case.outcome == Outcome.MISSED and incident_id not in not_open:
+                own = replace(rule, name=name)
+                own = own if key == SHARED else replace(own, tasks=(key,), decisive=frozenset([key]))
+                missed = Case(case.outcome, case.reason, case.deadline, missed_at=case.missed_at)
+                progress = Progress({key: missed}, sla.limit, timezone=sla.timezone)
+                incidents.append(OpenIncident(plan.only(own), position, record.run, progress, incident_id))
+    return incidents
+
+
+def may_be_repaired(incident: OpenIncident, snapshot: Snapshot) -> bool:
+    (rule,) = incident.plan.rules
+    states = {one.state for task_id in rule.decisive for one in snapshot.tasks.get(task_id, ())}
+    return bool(states) and (rule.until == Until.STARTED or states <= SUCCEEDED)
+
+
+def recovery_of(incident: OpenIncident, snapshot: Snapshot) -> SlaAlert | None:
+    """:param snapshot: Of the incident's run, with its state."""
+    states = {one.state for instances in snapshot.tasks.values() for one in instances}
+    # A deleted run has no tasks, and a run that timed out has skipped ones. Both would read as finished.
+    if not states or (snapshot.run_state == "failed" and "skipped" in states):
+        return None
+    (rule,) = incident.plan.rules
+    verdict = judge(incident.plan, incident.run, {rule.name: incident.progress}, snapshot)
+    return next(iter(verdict.alerts), None)

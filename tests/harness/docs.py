@@ -5,14 +5,15 @@ import re
 from tests.harness.deployment import ROOT
 
 
-def snippets(page):
-    return re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+def snippets(page, language="python"):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
 
 
 def fragments():
     """The snippets that go inside a DAG with the tasks `load` and `report`."""
     policy = documented_policy()
-    return [code for page in sorted(ROOT.glob("docs/*.md")) for code in snippets(page) if code != policy]
+    pages = [page for page in sorted(ROOT.glob("docs/*.md")) if page.stem not in ("integrations", "monitor")]
+    return [code for page in pages for code in snippets(page) if code != policy]
 
 
 def documented_policy():

@@ -103,7 +103,7 @@ def test_a_worker_that_dies_between_two_callbacks_delivers_both(airflow):
     first, second = run.heard()
     assert (first["who"], second["who"]) == ("first", "second")
     assert first["alert_id"] == second["alert_id"]
-    # A scheduler that lags can fail a task that has just resumed, which costs one more try.
+    # A scheduler that lags can fail a try before it has run, which costs one more.
     assert (run.task("sla").state, run.task("sla").tries >= 2) == ("success", True)
     assert airflow.sql("SELECT 1 FROM variable WHERE description LIKE '%worker_dies'") == []
 

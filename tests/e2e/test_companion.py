@@ -139,8 +139,12 @@ def test_a_run_held_back_by_max_active_runs(airflow):
     companion, watched = runs(airflow, "held_back")
     (alert,) = watched.wait_heard()
     # Airflow makes the run and leaves it queued, unless it has already noticed that the DAG is at its limit.
-    is_queued = len(airflow.runs("held_back")) == 2
-    assert alert["reason"] == ("not_started" if is_queued else "no_run")
+    # A busy scheduler can also make it only after the deadline.
+    made = airflow.sql("SELECT queued_at FROM dag_run WHERE dag_id = 'held_back' AND run_id = :run", run=watched.run_id)
+    if made and instant(made[0][0]) < instant(alert["deadline"]) - timedelta(seconds=5):
+        assert alert["reason"] == "not_started"
+    else:
+        assert alert["reason"] in (("no_run", "not_started") if made else ("no_run",))
     watched.release("work")
     assert (deploy(airflow).finish("work"), companion.finish()) == ("success", "success")
     assert [event for event, _ in told(watched)] == ["miss", "recovery"]

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sla_triggers.declare.companion import companion_dag
+    from sla_triggers.declare.monitor import monitor_dag
     from sla_triggers.declare.task_slas import add_sla_watcher
     from sla_triggers.model.alert import SlaAlert
+    from sla_triggers.model.business_hours import BusinessHours
     from sla_triggers.model.callbacks import TriggererCallback
     from sla_triggers.model.sla import Sla
     from sla_triggers.model.time_of_day import TimeOfDay
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 
 __all__ = [
+    "BusinessHours",
     "Sla",
     "SlaAlert",
     "SlaDeadlineTrigger",
@@ -26,10 +29,12 @@ __all__ = [
     "TriggererCallback",
     "add_sla_watcher",
     "companion_dag",
+    "monitor_dag",
 ]
 
 # Lazy, because Airflow imports this package while it is itself half imported, to discover providers.
 _MODULES = {
+    "BusinessHours": "model.business_hours",
     "Sla": "model.sla",
     "SlaAlert": "model.alert",
     "SlaDeadlineTrigger": "triggers",
@@ -38,6 +43,7 @@ _MODULES = {
     "TriggererCallback": "model.callbacks",
     "add_sla_watcher": "declare.task_slas",
     "companion_dag": "declare.companion",
+    "monitor_dag": "declare.monitor",
 }
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from datetime import datetime, timedelta, timezone
 from typing import Any, ClassVar, NoReturn
@@ -35,12 +35,22 @@ from sla_triggers.formats.events import load_hand_off
 from sla_triggers.formats.fields import dump_instant
 from sla_triggers.formats.plan import LARGEST_IN_KWARGS, pack_plan
 from sla_triggers.judge.deadlines import open_record
+from sla_triggers.model.business_hours import BusinessHours
 from sla_triggers.model.callbacks import Callbacks
 from sla_triggers.model.choices import FinalState
 from sla_triggers.model.errors import describe_error, refusal
 from sla_triggers.model.plan import Options, Plan, WatchedDag
 from sla_triggers.model.planning import build_plan
-from sla_triggers.model.sla import UNSET, Deadline, Declared, Duration, Sla, Unset, complete
+from sla_triggers.model.sla import (
+    UNSET,
+    Deadline,
+    Declared,
+    Duration,
+    Sla,
+    Unset,
+    complete,
+    refuse_what_needs_a_monitor,
+)
 from sla_triggers.model.snapshot import Run
 from sla_triggers.model.time_of_day import TimeOfDay
 from sla_triggers.runtime.declared import DeclaredWatcher
@@ -49,7 +59,7 @@ from sla_triggers.triggers import CLASS_PATH, SlaDeadlineTrigger
 from sla_triggers.watch.deferral import deferral_timeout
 from sla_triggers.watch.messages import End, HandOff, StartReason
 
-_SLA_KEYWORDS = [field.name for field in fields(Sla) if field.name != "within"]
+_SLA_KEYWORDS = [field.name for field in fields(Sla) if field.name not in ("within", "dag")]
 # Stands in for the run's start when the DAG is serialised, and only durations matter.
 _SOME_TIME = datetime(2000, 1, 1, tzinfo=timezone.utc)
 
@@ -92,6 +102,7 @@ class SlaWatchOperator(BaseOperator):
         sla: Declared | Sequence[Declared] | None = None,
         deadline: Deadline | None = None,
         watch: Any = None,
+        during: BusinessHours | Mapping[str, Any] | str | None = None,
         since: str | None = None,
         until: str | None = None,
         if_failed: str | None = None,
@@ -117,6 +128,8 @@ class SlaWatchOperator(BaseOperator):
             kwargs["default_args"],
         )
         slas = slas_from(given)
+        for one in slas:
+            self._check_sla(one)
         options = parse_options(given, kwargs)
         _refuse_fail_flags(kwargs.get("dag"), options)
         super().__init__(**base_arguments(kwargs))
@@ -126,6 +139,10 @@ class SlaWatchOperator(BaseOperator):
         self._plans: dict[int, tuple[Plan, str]] = {}
         # Again, because Airflow 2 finds the DAG of a `with` block only in its own constructor.
         _refuse_fail_flags(self.get_dag(), options)
+
+    @staticmethod
+    def _check_sla(sla: Sla) -> None:
+        refuse_what_needs_a_monitor(sla)
 
     @classmethod
     def partial(cls, **kwargs: Any) -> NoReturn:
@@ -147,6 +164,10 @@ class SlaWatchOperator(BaseOperator):
     @property
     def plan(self) -> Plan:
         return self._planned()[0]
+
+    def plan_at(self, now: datetime) -> Plan:
+        """Return the plan for a run. Only a monitor's depends on the time."""
+        return self.plan
 
     def _planned(self) -> tuple[Plan, str]:
         """Return the plan, and packed. Airflow asks several times per parse, and the DAG may change in between."""
@@ -190,7 +211,7 @@ class SlaWatchOperator(BaseOperator):
             return "this version of Airflow cannot start it in the triggerer"
         if not self.options.enabled:
             return "it is disabled"
-        if any(not isinstance(sla.within, timedelta) for sla in self.slas):
+        if any(not isinstance(sla.within, timedelta) or sla.during for sla in self.slas):
             return "a deadline or a template has to be worked out"
         if self.options.starts_on_worker or type(self).execute is not SlaWatchOperator.execute:
             return "it has code to run before it defers"
@@ -241,16 +262,20 @@ class SlaWatchOperator(BaseOperator):
         lines = failure.get("traceback") or [str(failure.get("error"))]
         return self._watch(context, StartReason.TRIGGER_FAILED, lines[-1].strip())
 
+    def _after_error(self, why: str) -> HandOff | End:
+        return End(self.options.state_after_error, why)
+
     def _watch(self, context: Any, reason: StartReason, detail: str | None = None) -> None:
         try:
-            driver = WorkerDriver(DeclaredWatcher(self), reason, detail, context)
+            declared = DeclaredWatcher(self)
+            driver = WorkerDriver(declared, reason, detail, context)
             result = driver.run(self.log)
             if isinstance(result, HandOff) and not result.only_wait:
-                plan = driver.plan_for_trigger(self._planned()[1])
+                plan = driver.plan_for_trigger(pack_plan(declared.plan))
         except Exception as error:
             self.log.exception("The watcher cannot go on, and could not record why.")
             send_metric("error", self.dag_id)
-            result = End(self.options.state_after_error, describe_error(error, redact))
+            result = self._after_error(describe_error(error, redact))
         if isinstance(result, HandOff):
             assert result.moment is not None
             if result.only_wait:

@@ -7,7 +7,6 @@ import sys
 import traceback
 from collections import Counter
 from collections.abc import Hashable, Iterator
-from datetime import datetime, timezone
 from graphlib import TopologicalSorter
 from importlib import import_module
 from typing import Any
@@ -17,13 +16,10 @@ from airflow.configuration import conf
 from sla_triggers.adapters.classes import DAG
 from sla_triggers.adapters.version import AIRFLOW_3, VERSION
 from sla_triggers.model.choices import Since
-from sla_triggers.model.durations import format_duration, zone_key
+from sla_triggers.model.durations import ANY_TIME, format_duration, zone_key
 from sla_triggers.model.errors import refusal
 from sla_triggers.model.graph import Graph
 from sla_triggers.model.plan import Plan
-
-#: Only a zone with a fixed offset is asked about this.
-_ANY_TIME = datetime(2000, 1, 1, tzinfo=timezone.utc)
 
 
 def is_watcher(task: object) -> bool:
@@ -54,7 +50,7 @@ def graph_of(dag: Any) -> Graph:
             for task_id in _task_ids_in(group)
             if task_id != gate
         },
-        timezone=zone_key(dag.timezone, _ANY_TIME),
+        timezone=zone_key(dag.timezone, ANY_TIME),
     )
 
 

@@ -7,15 +7,9 @@ import json
 from typing import Any
 
 from sla_triggers.adapters.states.base import StateReader, WatcherKey
-from sla_triggers.adapters.version import XCOMS_BELONG_TO_AN_ATTEMPT
 from sla_triggers.formats.record import MISSED_KEY, REPORT_KEY, StoredRecord, load_record
 from sla_triggers.model.choices import DeliveryStatus
-from sla_triggers.model.plan import Plan
 from sla_triggers.model.record import Record
-
-
-def needs_spare(plan: Plan) -> bool:
-    return plan.options.starts_on_worker or XCOMS_BELONG_TO_AN_ATTEMPT
 
 
 class RecordStore:

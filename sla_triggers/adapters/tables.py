@@ -12,10 +12,13 @@ from airflow import settings
 from airflow.configuration import conf
 from airflow.models.taskinstance import TaskInstance
 from airflow.utils.session import create_session
-from sqlalchemy import Text, and_, case, cast, select, true, update
+from sqlalchemy import Text, and_, case, cast, select, update
 
 from sla_triggers.adapters.states.base import WatcherKey
 from sla_triggers.adapters.version import AIRFLOW_3, VERSION, XCOMS_BELONG_TO_AN_ATTEMPT
+from sla_triggers.model.durations import utc
+from sla_triggers.model.metadata import TaskChange
+from sla_triggers.model.snapshot import Instance
 
 
 def own_connection() -> Any:
@@ -24,13 +27,22 @@ def own_connection() -> Any:
     return settings.engine.connect()
 
 
-def task_instance_table() -> tuple[Any, Any, Any, list[Any]]:
-    """Return the table, its map index, the condition for a current attempt, and the order of a loop's passes."""
+def read_instances(conditions: Callable[[Any], list[Any]]) -> list[TaskChange]:
+    """Return current attempts, and of a loop its latest pass. ``conditions`` gets the table's columns."""
     table: Any = TaskInstance.__table__
+    ti = table.c
     if VERSION < (3, 4):
-        return table, table.c.map_index, true(), []
-    map_index = import_module("airflow.models.task_coordinates").public_map_index_expression(table)
-    return table, map_index, table.c.working_set.is_(True), [table.c.id]
+        query = select(ti.dag_id, ti.run_id, ti.task_id, ti.map_index)
+    else:
+        map_index = import_module("airflow.models.task_coordinates").public_map_index_expression(table)
+        query = select(ti.dag_id, ti.run_id, ti.task_id, map_index).where(ti.working_set.is_(True)).order_by(ti.id)
+    query = query.add_columns(ti.state, ti.start_date, ti.end_date, ti.try_number).where(*conditions(ti))
+    with own_connection() as connection:
+        latest = {tuple(row[:4]): row for row in connection.execute(query)}
+    return [
+        TaskChange(dag_id, run_id, Instance(task_id, index, state, start and utc(start), end and utc(end), tries <= 1))
+        for dag_id, run_id, task_id, index, state, start, end, tries in latest.values()
+    ]
 
 
 def xcom_table() -> tuple[Any, Any, Callable[[Any], Any]]:

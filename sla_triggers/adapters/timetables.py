@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from importlib import import_module
 from typing import Any
 
 import pendulum
 
 from sla_triggers.adapters.version import VERSION
-from sla_triggers.model.durations import utc
+from sla_triggers.model.durations import ZoneKey, utc
+from sla_triggers.model.metadata import Schedule
+from sla_triggers.model.snapshot import LONG_AGO
 
 
 def _core_timetable(dag: Any) -> Any:
@@ -60,3 +63,31 @@ def next_cron_start(crons: Sequence[str], zone: str | int, after: datetime) -> d
         assert info is not None
         starts.append(utc(info.run_after))
     return min(starts)
+
+
+def schedule_from(
+    summary: str | None, zone: ZoneKey, start: datetime | None, end: datetime | None, planned: datetime | None
+) -> Schedule:
+    """
+    Work out a DAG's schedule from the little that the REST API tells.
+
+    :param summary: The timetable's, which for a cron timetable is its expressions.
+    :param planned: When the scheduler means to make the next run.
+    """
+    crons = re.sub(r"^(Asset|Dataset) or ", "", summary or "").split(", ")
+    try:
+        # A timetable can have a zone of its own, which is not told. Then the ticks here would not be the real ones.
+        if planned is None or next_cron_start(crons, zone, planned - timedelta(seconds=1)) != planned:
+            return Schedule(zone)
+        # The first tick may only open the first data interval.
+        first = next_cron_start(crons, zone, start - timedelta(seconds=1)) if start else LONG_AGO
+    except Exception:  # It is not cron.
+        return Schedule(zone)
+
+    def tick_after(moment: datetime) -> datetime | None:
+        tick = next_cron_start(
+            crons, zone, max(moment.replace(microsecond=0), min(first, planned - timedelta(seconds=1)))
+        )
+        return None if end and tick > end else tick
+
+    return Schedule(zone, tick_after)

@@ -14,8 +14,14 @@ def base_url() -> str:
     return (url or "http://localhost:8080").rstrip("/")
 
 
-def ui_path(dag_id: str, run_id: str, task_id: str | None = None, map_index: int = -1) -> str:
-    """Return the path of a run's page, or of a task's log in it."""
+def link(dag_id: str, run_id: str | None, task_id: str | None) -> str:
+    return base_url() + ui_path(dag_id, run_id, task_id)
+
+
+def ui_path(dag_id: str, run_id: str | None, task_id: str | None = None, map_index: int = -1) -> str:
+    """Return the path of a DAG's page, a run's, or a task's log in it."""
+    if run_id is None:
+        return f"/dags/{dag_id}" if AIRFLOW_3 else f"/dags/{dag_id}/grid"
     run = quote(run_id, safe="")
     if AIRFLOW_3:
         task = f"/tasks/{task_id}" + (f"/mapped/{map_index}" if map_index >= 0 else "") if task_id else ""

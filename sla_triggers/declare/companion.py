@@ -40,7 +40,7 @@ def companion_dag(dag: DAG, **watcher_keywords: Any) -> DAG:
     schedule = cron_schedule(dag)
     if schedule is None:
         problem = f"of DAG {dag.dag_id!r} is not a cron timetable, so a companion's runs would not match its runs"
-        fix = "Give the DAG a cron schedule, or put a SlaWatchOperator inside it"
+        fix = "Watch it with monitor_dag, or put a SlaWatchOperator inside it"
         raise refusal("schedule", type(dag.timetable).__name__, problem, fix)
     keywords = {"task_id": "sla", **watcher_keywords}
     if keywords.get("deadline") is None:

@@ -19,7 +19,15 @@ from sla_triggers.model.limits import MAX_SLAS
 from sla_triggers.model.names import numbered, some_of
 from sla_triggers.model.plan import Options
 from sla_triggers.model.planning import build_plan
-from sla_triggers.model.sla import Declared, Sla, callbacks_of, complete, listed, parse_within
+from sla_triggers.model.sla import (
+    Declared,
+    Sla,
+    callbacks_of,
+    complete,
+    listed,
+    parse_within,
+    refuse_what_needs_a_monitor,
+)
 from sla_triggers.operators import SlaWatchOperator, slas_from
 from sla_triggers.runtime.callbacks.legacy import LegacyCallback
 
@@ -73,6 +81,8 @@ def add_sla_watcher(
     if existing:
         return _extended(existing, keywords)
 
+    for one in slas_from(keywords):
+        refuse_what_needs_a_monitor(one)
     # An operator joins its DAG as it is built, so whatever can be refused is refused first.
     build_plan(slas_from(keywords), graph_of(dag), Options())
     watcher = SlaWatchOperator(task_id=task_id, dag=dag, task_group=dag.task_group, **keywords)
@@ -91,6 +101,7 @@ def _extended(watcher: SlaWatchOperator, keywords: dict[str, Any]) -> SlaWatchOp
     known = {sla.name: sla for sla in watcher.slas}
     added = []
     for sla in slas_from(inherited | keywords):
+        refuse_what_needs_a_monitor(sla)
         if sla.name not in known:
             added.append(sla)
         elif _promise(sla) != _promise(known[sla.name]):

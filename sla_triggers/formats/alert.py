@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from sla_triggers.formats.fields import dump_instant, load_instant, without_empty
-from sla_triggers.model.alert import SlaAlert, TaskState
-from sla_triggers.model.choices import Event, Reason
+from sla_triggers.model.alert import Cause, SlaAlert, TaskState
+from sla_triggers.model.choices import CauseKind, Event, Reason
 
 
 def dump_alert(alert: SlaAlert, most_tasks: int | None = None) -> dict[str, Any]:
@@ -24,7 +24,23 @@ def dump_alert(alert: SlaAlert, most_tasks: int | None = None) -> dict[str, Any]
         "incident_id": alert.incident_id,
         "summary": alert.summary,
         "url": alert.url,
-    }
+    } | without_empty(
+        {
+            "asset": alert.asset,
+            "cause": alert.cause and _dump_cause(alert.cause),
+            "related": [dump_alert(one, most_tasks) for one in alert.related],
+        }
+    )
+
+
+def _dump_cause(cause: Cause) -> dict[str, Any]:
+    where = {"dag_id": cause.dag_id, "run_id": cause.run_id, "task_id": cause.task_id}
+    return {"kind": cause.kind.value, **where, "url": cause.url, "asset": cause.asset}
+
+
+def _load_cause(stored: Any) -> Cause:
+    where = stored["dag_id"], stored["run_id"], stored["task_id"]
+    return Cause(CauseKind(stored["kind"]), *where, stored["url"], stored["asset"])
 
 
 def load_alert(stored: Any) -> SlaAlert:
@@ -42,6 +58,9 @@ def load_alert(stored: Any) -> SlaAlert:
         incident_id=stored["incident_id"],
         summary=stored["summary"],
         url=stored["url"],
+        asset=stored.get("asset"),
+        cause=_load_cause(stored["cause"]) if "cause" in stored else None,
+        related=tuple(map(load_alert, stored.get("related", ()))),
     )
 
 

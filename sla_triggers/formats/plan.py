@@ -10,9 +10,10 @@ from datetime import timedelta
 from typing import Any
 from weakref import WeakValueDictionary
 
-from sla_triggers.formats.fields import FORMAT, dump_duration, format_of, load_duration
+from sla_triggers.formats.fields import FORMAT, dump_duration, format_of, load_duration, without_empty
+from sla_triggers.formats.monitor import dump_promise, load_promise
 from sla_triggers.model.choices import Event, IfFailed, IfSkipped, Since, Until
-from sla_triggers.model.plan import Options, Plan, Recipient, Rule, WatchedDag
+from sla_triggers.model.plan import MonitorPlan, Options, Plan, Recipient, Rule, WatchedDag
 
 #: On MySQL a trigger's kwargs hold 65,535 bytes, and encryption adds a third. A larger plan goes in this XCom, and the
 #: kwargs hold ``IN_XCOM`` instead.
@@ -54,8 +55,29 @@ def pack_plan(plan: Plan) -> str:
         "loop_gates": dict(sorted(plan.loop_gates.items())),
         "timezone": plan.timezone,
         "rules": [_dump_rule(rule, index) for rule in plan.rules],
-    }
+    } | ({"monitor": _dump_monitor(plan.monitor)} if plan.monitor else {})
     return base64.b64encode(zlib.compress(json.dumps(stored, separators=(",", ":")).encode())).decode()
+
+
+def _dump_monitor(monitor: MonitorPlan) -> dict[str, Any]:
+    return {
+        "promises": list(map(dump_promise, monitor.promises.values())),
+        "conn_id": monitor.conn_id,
+        "heartbeat": list(map(_dump_recipient, monitor.heartbeat)),
+    }
+
+
+def _load_monitor(stored: Any) -> MonitorPlan:
+    promises = {one["name"]: load_promise(one) for one in stored["promises"]}
+    return MonitorPlan(promises, stored["conn_id"], tuple(map(_load_recipient, stored["heartbeat"])))
+
+
+def _dump_recipient(one: Recipient) -> dict[str, Any]:
+    return {"label": one.label, "path": one.path, "kwargs": one.kwargs} | without_empty({"channel": one.channel})
+
+
+def _load_recipient(stored: Any) -> Recipient:
+    return Recipient(stored["label"], stored["path"], stored["kwargs"], stored.get("channel", 0))
 
 
 def _dump_rule(rule: Rule, index: Mapping[str, int]) -> dict[str, Any]:
@@ -69,10 +91,7 @@ def _dump_rule(rule: Rule, index: Mapping[str, int]) -> dict[str, Any]:
         "if_failed": rule.if_failed.value,
         "if_skipped": rule.if_skipped.value,
         "warn_before": dump_duration(rule.warn_before),
-        "recipients": {
-            event.value: [{"label": one.label, "path": one.path, "kwargs": one.kwargs} for one in group]
-            for event, group in rule.recipients.items()
-        },
+        "recipients": {event.value: list(map(_dump_recipient, group)) for event, group in rule.recipients.items()},
     }
 
 
@@ -111,6 +130,7 @@ def _read_2(stored: Any) -> Plan:
         and WatchedDag(watched["dag_id"], watched["crons"], watched["timezone"], watched["fail_fast"]),
         loop_gates=stored["loop_gates"],
         timezone=stored["timezone"],
+        monitor=_load_monitor(stored["monitor"]) if "monitor" in stored else None,
     )
 
 
@@ -125,10 +145,7 @@ def _load_rule(stored: Any, ids: Sequence[str]) -> Rule:
         if_failed=IfFailed(stored["if_failed"]),
         if_skipped=IfSkipped(stored["if_skipped"]),
         warn_before=load_duration(stored["warn_before"]),
-        recipients={
-            Event(event): tuple(Recipient(one["label"], one["path"], one["kwargs"]) for one in group)
-            for event, group in stored["recipients"].items()
-        },
+        recipients={Event(event): tuple(map(_load_recipient, group)) for event, group in stored["recipients"].items()},
     )
 
 

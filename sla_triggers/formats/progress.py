@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from sla_triggers.formats.calendars import dump_business_hours, load_business_hours
 from sla_triggers.formats.fields import dump_duration, dump_instant, load_duration, load_instant, without_empty
 from sla_triggers.model.choices import Outcome, Until
 from sla_triggers.model.progress import Case, Finish, ObservedStart, ObservedState, Progress
@@ -46,25 +47,26 @@ def dump_progress(progress: Progress) -> dict[str, Any]:
         "limit": dump_duration(progress.limit),
         "warn_before": dump_duration(progress.warn_before),
         # Pairs, because Airflow's serialisers give a meaning to some dict keys, and task ids are the user's.
-        "cases": [[key, _dump_case(case)] for key, case in progress.cases.items()],
+        "cases": [[key, dump_case(case)] for key, case in progress.cases.items()],
         "timezone": progress.timezone,
         "decisive": sorted(progress.decisive) if is_undecided else [],
         "until": progress.until.value,
-    }
+    } | ({"during": dump_business_hours(progress.during)} if progress.during else {})
 
 
 def load_progress(stored: Any) -> Progress:
     return Progress(
-        cases={key: _load_case(case) for key, case in stored["cases"]},
+        cases={key: load_case(case) for key, case in stored["cases"]},
         limit=load_duration(stored["limit"]),
         warn_before=load_duration(stored["warn_before"]),
         timezone=stored["timezone"],
         decisive=frozenset(stored["decisive"]),
         until=Until(stored["until"]),
+        during=load_business_hours(stored["during"]) if "during" in stored else None,
     )
 
 
-def _dump_case(case: Case) -> dict[str, Any]:
+def dump_case(case: Case) -> dict[str, Any]:
     finish = case.finish
     return without_empty(
         {
@@ -93,7 +95,7 @@ def _dump_case(case: Case) -> dict[str, Any]:
     )
 
 
-def _load_case(stored: Any) -> Case:
+def load_case(stored: Any) -> Case:
     finish = stored.get("finish")
     return Case(
         outcome=Outcome(stored["outcome"]),

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from sla_triggers.formats.alert import dump_alert, load_alert
 from sla_triggers.formats.fields import FORMAT, dump_instant, format_of, load_instant
 from sla_triggers.formats.incidents import dump_incident, load_incident
+from sla_triggers.formats.monitor import dump_carried, dump_results, load_monitor
 from sla_triggers.formats.progress import dump_progress, dump_run, load_progress, load_run
 from sla_triggers.model.alert import SlaAlert
 from sla_triggers.model.choices import DeliveryStatus, Event, Place
@@ -29,10 +30,14 @@ class StoredRecord(NamedTuple):
     missed: bool | None
     ended: bool
     has_pending_alerts: bool
+    #: A monitor's state, which is too large for every one of its runs to keep.
+    carried: dict[str, Any] | None = None
 
     @classmethod
     def of(cls, record: Record) -> StoredRecord:
-        return cls(dump_record(record), record.missed, record.ended, bool(record.with_status(DeliveryStatus.PENDING)))
+        is_pending = bool(record.with_status(DeliveryStatus.PENDING))
+        carried = dump_carried(record.monitor) if record.monitor else None
+        return cls(dump_record(record), record.missed, record.ended, is_pending, carried)
 
 
 def dump_record(record: Record) -> dict[str, Any]:
@@ -48,8 +53,12 @@ def dump_record(record: Record) -> dict[str, Any]:
         if alert.event == Event.RECOVERY and (incident := record.repaired.get(alert.incident_id)):
             repaired.append(stored | {"incident": dump_incident(incident)})
         else:
-            alerts[alert.name].append(stored)
-    return {
+            alerts["" if record.monitor else alert.name].append(stored)
+    state = record.monitor
+    monitor = (
+        {"monitor": {"results": dump_results(state), "alerts": alerts[""], "is_over": state.is_over}} if state else {}
+    )
+    return monitor | {
         "format": FORMAT,
         "dag_id": record.watched_dag_id,
         "run_id": record.run.run_id,
@@ -108,6 +117,7 @@ def _read_1(stored: Any) -> Record:
 
 def _read_2(stored: Any) -> Record:
     own = [alert for sla in stored["slas"] for alert in sla["alerts"]]
+    own += stored["monitor"]["alerts"] if "monitor" in stored else []
     alerts = [(load_alert(alert), alert["deliveries"]) for alert in own + stored["repaired"]]
     # They are stored by SLA, and are delivered in the order in which they were raised.
     alerts.sort(key=lambda pair: (pair[0].noticed_at, pair[0].event == Event.RECOVERY, pair[0].deadline))
@@ -122,6 +132,7 @@ def _read_2(stored: Any) -> Record:
         ended=stored["ended"],
         repaired={alert["incident_id"]: load_incident(alert["incident"]) for alert in stored["repaired"]},
         inherited_incidents=stored["inherited_incidents"],
+        monitor=load_monitor(stored["monitor"]) if "monitor" in stored else None,
     )
 
 

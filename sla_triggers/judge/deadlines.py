@@ -7,6 +7,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta, tzinfo
 from typing import Any, TypeAlias
 
+from sla_triggers.model.business_hours import BusinessHours, Limit
 from sla_triggers.model.choices import Outcome, Since
 from sla_triggers.model.durations import format_duration, is_template, parse_rendered_duration, zone_key
 from sla_triggers.model.errors import describe_error
@@ -15,9 +16,17 @@ from sla_triggers.model.progress import SHARED, Case, Progress
 from sla_triggers.model.record import Record
 from sla_triggers.model.sla import Sla, check_warning_fits
 from sla_triggers.model.snapshot import Run
-from sla_triggers.model.time_of_day import TimeOfDay, due_at, falls_on_a_day_off, in_zone, parse_deadline
+from sla_triggers.model.time_of_day import (
+    TimeOfDay,
+    changed,
+    due_at,
+    falls_on_a_day_off,
+    in_zone,
+    listed_holidays,
+    parse_deadline,
+)
 
-Due: TypeAlias = timedelta | datetime | TimeOfDay
+Due: TypeAlias = timedelta | Limit | datetime | TimeOfDay
 #: By SLA name: what its template or callable gave, or the error that it raised, in words.
 Resolved: TypeAlias = Mapping[str, Due | str]
 
@@ -27,7 +36,9 @@ _DAY_OFF = "the run is for a day off, and a later run has the same deadline"
 
 def resolve(sla: Sla, dag_zone: tzinfo, render: Callable[[str], Any], context: Any) -> Due:
     if sla.within is not None:
-        return parse_rendered_duration("sla", render(str(sla.within)))
+        within = sla.within
+        within = within if isinstance(within, timedelta) else parse_rendered_duration("sla", render(within))
+        return Limit(within, in_zone(sla.during, dag_zone)) if isinstance(sla.during, BusinessHours) else within
     given = sla.deadline
     if callable(given):
         given = given(context)
@@ -79,13 +90,15 @@ def _open(plan: Plan, rule: Rule, record: Record, resolved: Resolved, redact: Ca
     due = rule.within or resolved.get(rule.name, "only a worker can work it out, and none did")
     if isinstance(due, str):
         return _without_deadline(rule, record, due)
+    due, during = due if isinstance(due, Limit) else (due, None)
     try:
+        during = during and changed(during, holidays=listed_holidays(during.holidays, run.started_at))
         if isinstance(due, TimeOfDay):
             deadline = due_at(due, origin, scheduled=run.run_type == "scheduled")
             if _is_for_a_day_off(due, run, deadline):
                 return Progress.ended(Outcome.VOID, _DAY_OFF, deadline)
         else:
-            deadline = origin + due if isinstance(due, timedelta) else due
+            deadline = Limit(due, during).after(origin) if isinstance(due, timedelta) else due
     except Exception as error:
         return _without_deadline(rule, record, describe_error(error, redact))
 
@@ -97,7 +110,7 @@ def _open(plan: Plan, rule: Rule, record: Record, resolved: Resolved, redact: Ca
             record.add_warning(f'SLA "{rule.name}" gives no warning in this run: {error}')
             warn_before = None
     if rule.since == Since.TASK_START and isinstance(due, timedelta):
-        return Progress(dict.fromkeys(rule.tasks, Case()), due, warn_before)
+        return Progress(dict.fromkeys(rule.tasks, Case()), due, warn_before, during=during)
 
     age, stale_after = run.started_at - deadline, plan.options.stale_after
     if isinstance(due, TimeOfDay) and run.run_type == "manual" and deadline <= origin:
@@ -107,7 +120,8 @@ def _open(plan: Plan, rule: Rule, record: Record, resolved: Resolved, redact: Ca
     if stale_after is not None and age >= stale_after:
         reason = f"catch-up: the deadline was {format_duration(age)} old when the run started"
         return Progress.ended(Outcome.VOID, reason, deadline)
-    zone = zone_key(due.timezone, deadline) if isinstance(due, TimeOfDay) and due.timezone else None
+    calendar = due if isinstance(due, TimeOfDay) else during
+    zone = zone_key(calendar.timezone, deadline) if calendar and calendar.timezone else None
     return Progress({SHARED: Case(deadline=deadline)}, None, warn_before, zone, rule.decisive, rule.until)
 
 

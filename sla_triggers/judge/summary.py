@@ -40,7 +40,7 @@ def deadline_in_words(alert: SlaAlert, zone: ZoneKey) -> str:
     if alert.reason == Reason.UNVERIFIED:
         return f"{subject} may have missed its deadline, {due}."
     if alert.noticed_at < alert.deadline:
-        return f"{subject} is due in {_rounded(alert.deadline - alert.noticed_at)}, at {due}."
+        return f"{subject} is due in {rounded(alert.deadline - alert.noticed_at)}, at {due}."
     if alert.event == Event.WARNING or alert.reason == Reason.SKIPPED:
         return f"{subject} is not met, as of {due}."
     return f"{subject} missed its deadline, {due}."
@@ -53,7 +53,7 @@ def _culprit(alert: SlaAlert, rule: Rule, sla: Progress, case: Case) -> str:
     if alert.event == Event.RECOVERY:
         if alert.reason in (Reason.FAILED, Reason.SKIPPED) or not case.finish:
             return _say(last, f"has now {'succeeded' if rule.until == Until.FINISHED else 'started'}")
-        gap = f"{_rounded(case.finish.margin)} {'after' if case.finish.margin < timedelta(0) else 'before'}"
+        gap = f"{rounded(case.finish.margin)} {'after' if case.finish.margin < timedelta(0) else 'before'}"
         return _say(last, f"{rule.until if case.finish.exact else f'was seen {rule.until}'} {gap} the deadline")
     if alert.reason == Reason.NO_RUN:
         return "the run does not exist, so the DAG may be paused or held back by max_active_runs"
@@ -68,7 +68,7 @@ def _culprit(alert: SlaAlert, rule: Rule, sla: Progress, case: Case) -> str:
     moments = [task.end_date if rule.until == Until.FINISHED else task.start_date for task in tasks]
     latest = max(filter(None, moments), default=alert.deadline)
     if latest > alert.deadline:
-        return _say(last, f"{rule.until} {_rounded(latest - alert.deadline)} late")
+        return _say(last, f"{rule.until} {rounded(latest - alert.deadline)} late")
     return _say(last, f"{rule.until} late")
 
 
@@ -105,12 +105,12 @@ def _outstanding(alert: SlaAlert, sla: Progress, case: Case) -> str:
 
 def _how_long(group: Sequence[TaskState], alert: SlaAlert, sla: Progress, case: Case) -> str:
     task, now = group[0], alert.noticed_at
-    if sla.limit:
-        return f" after {_rounded(now - alert.deadline + sla.limit)}"
+    if sla.limit and not sla.during:
+        return f" after {rounded(now - alert.deadline + sla.limit)}"
     if task.start_date and task.state not in UNSTARTED:
-        return f" after {_rounded(now - task.start_date)}"
+        return f" after {rounded(now - task.start_date)}"
     observed = case.observed.get(task.task_id)
-    return f" after at least {_rounded(now - observed.since)}" if observed and observed.since < now else ""
+    return f" after at least {rounded(now - observed.since)}" if observed and observed.since < now else ""
 
 
 def _say(tasks: Sequence[TaskState], predicate: str) -> str:
@@ -130,7 +130,7 @@ def _name(task: TaskState) -> str:
     return task.task_id + (f"[{task.map_index}]" if task.map_index >= 0 else "")
 
 
-def _rounded(duration: timedelta) -> str:
+def rounded(duration: timedelta) -> str:
     """Two units are enough to read."""
     seconds = abs(duration.total_seconds())
     unit = 3600 if seconds >= 86400 else 60 if seconds >= 3600 else 1 if seconds >= 1 else 0.1

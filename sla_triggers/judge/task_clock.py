@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from sla_triggers.judge.evidence import NOBODY_LOOKED, WORK_FAILED, Evidence, Finding, Step
+from sla_triggers.model.business_hours import Limit
 from sla_triggers.model.choices import Event, IfFailed, Outcome, Reason
 from sla_triggers.model.plan import Rule
 from sla_triggers.model.progress import Case, Finish, ObservedStart
@@ -29,7 +30,7 @@ class _InstanceSummary:
 
 
 def judge_task_clock(
-    rule: Rule, task_id: str, limit: timedelta, warn_before: timedelta | None, before: Case, evidence: Evidence
+    rule: Rule, task_id: str, limit: Limit, warn_before: timedelta | None, before: Case, evidence: Evidence
 ) -> Step:
     instances = evidence.instances(task_id)
     summary = _InstanceSummary()
@@ -92,7 +93,7 @@ def _not_missed(
 
 
 def _add_instance(
-    summary: _InstanceSummary, instance: Instance, rule: Rule, limit: timedelta, case: Case, evidence: Evidence
+    summary: _InstanceSummary, instance: Instance, rule: Rule, limit: Limit, case: Case, evidence: Evidence
 ) -> None:
     index = instance.map_index
     failed = evidence.failed(case, instance)
@@ -104,7 +105,7 @@ def _add_instance(
 
     has_run = known is not None or instance.state not in UNSTARTED
     start = _observed_start(known, instance, case, evidence)
-    due = start.latest + limit
+    due = limit.after(start.latest)
     if instance.state not in ENDED and not failed:
         summary.waiting = True
         if has_run:
@@ -121,9 +122,9 @@ def _add_instance(
         summary.failed.append((due, instance))
     if index in case.judged:
         return
-    if instance.duration and not instance.end:
+    if instance.duration and not instance.end and limit.during is None:
         _add_by_duration(summary, instance, limit, start)
-        if instance.duration > limit or instance.start_is_first:
+        if instance.duration > limit.duration or instance.start_is_first:
             return
     if instance.end and instance.end > due:
         summary.ended_late.append((due, instance))
@@ -133,21 +134,21 @@ def _add_instance(
     # A start is normally seen up to one poll late. Where no exact start can be had, that much more is still in time.
     is_exact = instance.end is not None and instance.start is not None
     slack = timedelta(0) if evidence.can_get_times else evidence.plan.options.poke_interval + evidence.grace
-    summary.undecidable |= end - start.earliest > limit + slack
+    summary.undecidable |= end > limit.after(start.earliest) + slack
     if not is_exact and known is None:
-        due = start.earliest + limit
+        due = limit.after(start.earliest)
     if case.outcome == Outcome.PENDING and not instance.end:
         end = min(end, due)
     summary.finishes.append(Finish(due, end, is_exact))
 
 
-def _add_by_duration(summary: _InstanceSummary, instance: Instance, limit: timedelta, start: ObservedStart) -> None:
+def _add_by_duration(summary: _InstanceSummary, instance: Instance, limit: Limit, start: ObservedStart) -> None:
     """The last try's duration proves lateness. It proves the opposite only if there was no other try."""
     assert instance.duration is not None
-    due = start.earliest + limit
-    if instance.duration > limit:
+    due = limit.after(start.earliest)
+    if instance.duration > limit.duration:
         summary.ended_late.append((due, instance))
-    if instance.state in SUCCEEDED and (instance.duration > limit or instance.start_is_first):
+    if instance.state in SUCCEEDED and (instance.duration > limit.duration or instance.start_is_first):
         summary.finishes.append(Finish(due, start.earliest + instance.duration, False))
 
 

@@ -28,6 +28,7 @@ from sla_triggers.judge.shared_deadline import judge_shared_deadline
 from sla_triggers.judge.summary import summary_of
 from sla_triggers.judge.task_clock import judge_task_clock
 from sla_triggers.model.alert import SlaAlert, TaskState, identify
+from sla_triggers.model.business_hours import Limit
 from sla_triggers.model.choices import Event, Reason
 from sla_triggers.model.graph import reachable
 from sla_triggers.model.limits import check_size
@@ -99,7 +100,7 @@ def _with_gates(plan: Plan, task_ids: Collection[str]) -> frozenset[str]:
 def _step(rule: Rule, key: str, sla: Progress, case: Case, evidence: Evidence) -> Step:
     if sla.limit is None:
         return judge_shared_deadline(rule, sla.warn_before, case, evidence)
-    return judge_task_clock(rule, key, sla.limit, sla.warn_before, case, evidence)
+    return judge_task_clock(rule, key, Limit(sla.limit, sla.during), sla.warn_before, case, evidence)
 
 
 def _alert(

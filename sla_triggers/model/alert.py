@@ -7,7 +7,7 @@ import json
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from sla_triggers.model.choices import Event, Reason
+from sla_triggers.model.choices import CauseKind, Event, Reason
 from sla_triggers.model.snapshot import Run
 
 
@@ -27,16 +27,42 @@ class TaskState:
 
 
 @dataclass(frozen=True)
+class Cause:
+    """The first thing upstream of late work that is not itself waiting for another."""
+
+    kind: CauseKind
+    dag_id: str | None = None
+    run_id: str | None = None
+    task_id: str | None = None
+    url: str | None = None
+    #: With ``no_producer``, the asset that has none.
+    asset: str | None = None
+
+    def __str__(self) -> str:
+        task = f" at task {self.task_id}" if self.task_id else ""
+        return {
+            CauseKind.RUNNING: f"{self.dag_id} is still running{task}",
+            CauseKind.QUEUED: f"{self.dag_id} has a run that is queued",
+            CauseKind.FAILED: f"{self.dag_id} failed{task}",
+            CauseKind.PAUSED: f"{self.dag_id} is paused",
+            CauseKind.IMPORT_ERROR: f"{self.dag_id} does not import",
+            CauseKind.NO_RUN: f"{self.dag_id} has no run for it",
+            CauseKind.NO_PRODUCER: f"No DAG has updated {self.asset}, and none declares it",
+            CauseKind.SCHEDULER_DOWN: "The scheduler is down",
+        }[self.kind]
+
+
+@dataclass(frozen=True)
 class SlaAlert:
     """
     Found by callbacks at ``context["sla"]``, and by templates at ``{{ sla }}``.
 
     :param name: The SLA's name.
-    :param dag_id: The watched DAG.
-    :param run_id: The watched run.
+    :param dag_id: The watched DAG; for an asset, the monitor.
+    :param run_id: The watched run, or None if the alert is about no run.
     :param event: ``"warning"``, ``"miss"`` or ``"recovery"``.
-    :param reason: ``"late"``, ``"not_started"``, ``"failed"``, ``"skipped"`` or ``"no_run"``; a recovery repeats its
-        miss's. A warning can also be ``"unverified"``: the work may have been late, and Airflow cannot tell.
+    :param reason: ``"late"``, ``"not_started"``, ``"failed"``, ``"skipped"``, ``"no_run"`` or ``"stale"``; a recovery
+        repeats its miss's. A warning can also be ``"unverified"``: the work may be late, and Airflow cannot tell.
     :param deadline: When the work was due.
     :param noticed_at: When the watcher saw what it reports.
     :param tasks: The late task instances; in a recovery, the watched ones.
@@ -46,11 +72,14 @@ class SlaAlert:
     :param incident_id: Shared by one SLA's warning, miss and recovery.
     :param summary: A line for a person: the culprit first, then the deadline.
     :param url: The watched run in the Airflow UI.
+    :param asset: The watched asset's name.
+    :param cause: Only in a monitor's warnings and misses.
+    :param related: The other alerts that a monitor delivers with this one.
     """
 
     name: str
     dag_id: str
-    run_id: str
+    run_id: str | None
     event: Event
     reason: Reason
     deadline: datetime
@@ -61,6 +90,9 @@ class SlaAlert:
     incident_id: str
     summary: str
     url: str
+    asset: str | None = None
+    cause: Cause | None = None
+    related: tuple[SlaAlert, ...] = ()
 
     def __str__(self) -> str:
         return self.summary
@@ -68,5 +100,8 @@ class SlaAlert:
 
 def identify(run: Run, *parts: str) -> str:
     """Hash only what stays the same through retries and restarts, so not the try number or the deadline."""
-    facts = [run.dag_id, run.run_id, run.started_at.isoformat(), run.watcher_id, *parts]
+    return hashed(run.dag_id, run.run_id, run.started_at.isoformat(), run.watcher_id, *parts)
+
+
+def hashed(*facts: str | None) -> str:
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]

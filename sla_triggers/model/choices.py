@@ -41,6 +41,7 @@ class Since(Choice):
     RUN_START = "run_start"
     SCHEDULED_START = "scheduled_start"
     TASK_START = "task_start"
+    LAST_UPDATE = "last_update"
 
 
 class Until(Choice):
@@ -76,7 +77,19 @@ class Reason(Choice):
     FAILED = "failed"
     SKIPPED = "skipped"
     NO_RUN = "no_run"
+    STALE = "stale"
     UNVERIFIED = "unverified"
+
+
+class CauseKind(Choice):
+    RUNNING = "running"
+    QUEUED = "queued"
+    FAILED = "failed"
+    PAUSED = "paused"
+    IMPORT_ERROR = "import_error"
+    NO_RUN = "no_run"
+    NO_PRODUCER = "no_producer"
+    SCHEDULER_DOWN = "scheduler_down"
 
 
 class Outcome(Choice):

@@ -14,6 +14,8 @@ from sla_triggers.model.errors import refusal
 #: A time zone as it is stored: its IANA name, or its offset from UTC in seconds.
 ZoneKey: TypeAlias = str | int
 
+#: For asking about a zone with a fixed offset, whose answer is the same at any time.
+ANY_TIME = datetime(2000, 1, 1, tzinfo=timezone.utc)
 LONGEST = timedelta(days=3650)
 
 _SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}

@@ -1,9 +1,12 @@
-"""How much one watcher takes."""
+"""How much one watcher, or one monitor, takes."""
 
 from __future__ import annotations
 
 MAX_SLAS = 1_000
 MAX_INSTANCES = 20_000
+#: In an Airflow that a monitor watches.
+MAX_DAGS = 5_000
+MAX_ASSETS = 10_000
 
 
 class TooMuchToWatch(ValueError):

@@ -12,8 +12,11 @@ from sla_triggers.model.alert import SlaAlert
 from sla_triggers.model.choices import Event, FinalState, IfFailed, IfSkipped, Since, Until
 from sla_triggers.model.durations import ZoneKey
 from sla_triggers.model.graph import Edges
+from sla_triggers.model.promise import Promise
 
 COMPANION_SUFFIX = "__sla"
+MONITOR_TASK_ID = "sla_monitor"
+MONITOR_TAG = "sla-monitor"
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,8 @@ class Recipient:
     label: str
     path: str | None = None
     kwargs: Mapping[str, Any] = field(default_factory=dict)
+    #: In a monitor, the same number wherever the same callback is given.
+    channel: int = 0
 
 
 @dataclass(frozen=True)
@@ -67,10 +72,19 @@ class Options:
     runs_once: bool = False
     starts_on_worker: bool = False
     ends_on_worker: bool = False
+    #: Send a recovery for work that was warned of and then in time. Never stored: the monitor sets it for one look.
+    closes_warnings: bool = False
 
     @property
     def state_after_error(self) -> FinalState:
         return FinalState.FAILED if self.fail_on_error else FinalState.SKIPPED
+
+
+@dataclass(frozen=True)
+class MonitorPlan:
+    promises: Mapping[str, Promise]
+    conn_id: str
+    heartbeat: tuple[Recipient, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -83,6 +97,8 @@ class Plan:
     #: As in ``Graph``.
     loop_gates: Mapping[str, str] = field(default_factory=dict)
     timezone: ZoneKey = "UTC"
+    #: Set for a monitor, whose rules have no tasks.
+    monitor: MonitorPlan | None = None
 
     @cached_property
     def by_name(self) -> dict[str, Rule]:

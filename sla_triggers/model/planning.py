@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from datetime import timedelta
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import Any
 
-from sla_triggers.model.callbacks import TriggererCallback
+from sla_triggers.model.business_hours import Limit
+from sla_triggers.model.callbacks import Callback, TriggererCallback, name_of
 from sla_triggers.model.choices import Event, IfFailed, IfSkipped, Since, Until
+from sla_triggers.model.durations import ZoneKey, is_template
+from sla_triggers.model.errors import refusal
 from sla_triggers.model.graph import Graph, reachable
-from sla_triggers.model.limits import check_size
-from sla_triggers.model.plan import Options, Plan, Recipient, Rule, WatchedDag
-from sla_triggers.model.sla import Sla, callbacks_of
+from sla_triggers.model.limits import MAX_ASSETS, MAX_DAGS, check_size
+from sla_triggers.model.plan import MonitorPlan, Options, Plan, Recipient, Rule, WatchedDag
+from sla_triggers.model.promise import Promise
+from sla_triggers.model.sla import Sla, assets_of, callbacks_of
+from sla_triggers.model.time_of_day import TimeOfDay, changed, listed_holidays
 
 
 def build_plan(slas: Sequence[Sla], graph: Graph, options: Options, companion_of: WatchedDag | None = None) -> Plan:
     rules, size = [], 0
     for sla in slas:
-        rules.append(_rule_for(sla, graph))
+        rules.append(rule_for(sla, *graph.select(sla.watch)))
         size += len(rules[-1].tasks)
         check_size(size)
     watched = {task_id for rule in rules for task_id in rule.tasks}
@@ -27,13 +34,12 @@ def build_plan(slas: Sequence[Sla], graph: Graph, options: Options, companion_of
     return Plan(tuple(rules), upstream, options, companion_of, gates, graph.timezone)
 
 
-def _rule_for(sla: Sla, graph: Graph) -> Rule:
-    tasks, decisive = graph.select(sla.watch)
+def rule_for(sla: Sla, tasks: Collection[str], decisive: Collection[str]) -> Rule:
     return Rule(
         name=str(sla.name),
         tasks=tuple(sorted(tasks)),
         decisive=frozenset(decisive),
-        within=sla.within if isinstance(sla.within, timedelta) else None,
+        within=sla.within if isinstance(sla.within, timedelta) and sla.during is None else None,
         since=Since(sla.since or Since.SCHEDULED_START),
         until=Until(sla.until),
         if_failed=IfFailed(sla.if_failed),
@@ -48,4 +54,65 @@ def _rule_for(sla: Sla, graph: Graph) -> Rule:
             )
             for event in Event
         },
+    )
+
+
+def check_monitored(sla: Sla) -> None:
+    assets = assets_of(sla)
+    if is_template(sla.within) or not isinstance(sla.deadline, (TimeOfDay, type(None))):
+        problem = "is worked out for one run, and a monitor outlives runs"
+        raise refusal("sla", sla.deadline or sla.within, problem, "Give a fixed duration or a time of day")
+    if not assets and not sla.dag:
+        raise refusal("sla", sla.name, "does not say what to watch", 'Give it dag="...", or watch=Asset("...")')
+    if assets and (sla.dag or len(assets) < len(sla.watch)):
+        raise refusal("watch", assets, "mixes assets with DAGs or tasks", "Give the assets an Sla of their own")
+    if assets and (sla.since not in (None, Since.LAST_UPDATE) or sla.until != Until.FINISHED):
+        raise refusal("watch", assets, "holds assets, which have no start", 'Use since="last_update", or a deadline')
+    for argument, count, most in (("dag", len(sla.dag or ()), MAX_DAGS), ("watch", len(assets), MAX_ASSETS)):
+        if count > most:
+            raise refusal(argument, count, f"is more than the {most:,} that a monitor takes", "Watch fewer")
+
+
+def build_monitor_plan(
+    slas: Sequence[Sla],
+    options: Options,
+    conn_id: str,
+    heartbeat: Sequence[TriggererCallback],
+    zone: ZoneKey,
+    now: datetime,
+) -> Plan:
+    """:param now: Holidays are listed around it."""
+    channels: list[Callback] = []
+
+    def numbered_channel(recipient: Recipient, callback: Callback) -> Recipient:
+        channels.extend([] if callback in channels else [callback])
+        return replace(recipient, channel=channels.index(callback) + 1)
+
+    rules = []
+    for sla in slas:
+        rule = rule_for(sla, (), ())
+        recipients = {
+            event: tuple(map(numbered_channel, rule.recipients[event], callbacks_of(sla, event).values()))
+            for event in Event
+        }
+        rules.append(replace(rule, recipients=recipients))
+    pinged = tuple(Recipient(name_of(one), one.path, one.kwargs) for one in heartbeat)
+    promises = {rule.name: _promise(sla, rule, now) for sla, rule in zip(slas, rules, strict=True)}
+    return Plan(tuple(rules), {}, options, timezone=zone, monitor=MonitorPlan(promises, conn_id, pinged))
+
+
+def _promise(sla: Sla, rule: Rule, now: datetime) -> Promise:
+    calendar: Any = sla.deadline or sla.during
+    calendar = calendar and changed(calendar, holidays=listed_holidays(calendar.holidays, now))
+    return Promise(
+        name=rule.name,
+        due=Limit(sla.within, calendar) if isinstance(sla.within, timedelta) else calendar,
+        dags=sla.dag or (),
+        tasks=tuple(target.node_id for target in sla.watch or () if not target.is_asset),
+        assets=tuple(assets_of(sla)),
+        since=Since(sla.since) if sla.since else None,
+        until=rule.until,
+        if_failed=rule.if_failed,
+        if_skipped=rule.if_skipped,
+        warn_before=rule.warn_before,
     )

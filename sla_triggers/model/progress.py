@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from sla_triggers.model.business_hours import BusinessHours
 from sla_triggers.model.choices import Outcome, Until
 from sla_triggers.model.durations import ZoneKey
 
@@ -86,6 +87,8 @@ class Progress:
     #: What a report needs to settle a shared deadline that the watcher could not: the decisive tasks, and their goal.
     decisive: frozenset[str] = frozenset()
     until: Until = Until.FINISHED
+    #: The hours in which ``limit`` counts.
+    during: BusinessHours | None = None
 
     @classmethod
     def ended(cls, outcome: Outcome, reason: str, deadline: datetime | None = None) -> Progress:

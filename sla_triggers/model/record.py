@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
@@ -11,8 +11,9 @@ from sla_triggers.model.alert import SlaAlert
 from sla_triggers.model.choices import DeliveryStatus, Event, FinalState, Outcome, Place
 from sla_triggers.model.incident import OpenIncident
 from sla_triggers.model.names import without_number
-from sla_triggers.model.plan import Options, Plan
+from sla_triggers.model.plan import Options, Plan, Recipient
 from sla_triggers.model.progress import Progress
+from sla_triggers.model.promise import MonitorState
 from sla_triggers.model.snapshot import Run
 
 _MOST_NOTES = 20
@@ -66,21 +67,34 @@ class Record:
     repaired: dict[str, OpenIncident] = field(default_factory=dict)
     #: How many incidents earlier watchers had left open when this one began. None until that is known.
     inherited_incidents: int | None = None
+    #: A monitor has this in place of ``progress``.
+    monitor: MonitorState | None = None
 
     @property
     def closed(self) -> bool:
-        return all(sla.closed for sla in self.progress.values())
+        return self.monitor.is_over if self.monitor else all(sla.closed for sla in self.progress.values())
 
     @property
     def missed(self) -> bool | None:
-        outcomes = {sla.worst.outcome for sla in self.progress.values()}
+        outcomes = set(self._outcomes())
         if Outcome.MISSED in outcomes:
             return True
         return False if outcomes == {Outcome.MET} else None
 
+    def _outcomes(self) -> list[Outcome]:
+        if self.monitor:
+            missed = [
+                Outcome.MISSED for duty in self.monitor.duties.values() if duty.open_cases and not duty.is_reported
+            ]
+            return missed + [result.case.outcome for result in self.monitor.results]
+        return [sla.worst.outcome for sla in self.progress.values()]
+
     def add_alert(self, plan: Plan, alert: SlaAlert) -> None:
+        self.add_message(alert, plan.by_name[alert.name].recipients.get(alert.event, ()))
+
+    def add_message(self, alert: SlaAlert, recipients: Iterable[Recipient]) -> None:
         self.alerts.append(alert)
-        for recipient in plan.by_name[alert.name].recipients.get(alert.event, ()):
+        for recipient in recipients:
             self.deliveries.append(
                 Delivery(alert, recipient.label, Place.TRIGGERER if recipient.path else Place.WORKER)
             )
@@ -103,7 +117,9 @@ class Record:
     def position_of(self, alert: SlaAlert) -> int:
         """Return the place that the alert's SLA had in its watcher's list."""
         incident = self.repaired.get(alert.incident_id)
-        return incident.position if incident else list(self.progress).index(alert.name)
+        if incident or self.monitor:
+            return incident.position if incident else 0
+        return list(self.progress).index(alert.name)
 
     def with_openers(self, deliveries: Sequence[Delivery]) -> list[tuple[Delivery, list[Delivery]]]:
         """
@@ -172,7 +188,7 @@ class Record:
             return FinalState.FAILED, "An SLA was missed, and fail_on_miss is set."
         if problems:
             return options.state_after_error, " ".join(problems[:3])
-        outcomes = Counter(sla.worst.outcome for sla in self.progress.values())
+        outcomes = Counter(self._outcomes())
         return FinalState.SUCCESS, "SLAs: " + ", ".join(
             f"{count} {outcome}" for outcome, count in outcomes.items()
         ) + "."

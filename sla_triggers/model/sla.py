@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import datetime as dt
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from enum import Enum
 from typing import Any, TypeAlias
 
+from sla_triggers.model.business_hours import BusinessHours, parse_business_hours
 from sla_triggers.model.callbacks import Callback, Callbacks, accepts, labelled, name_of, parse_callbacks
 from sla_triggers.model.choices import Event, IfFailed, IfSkipped, Since, Until
 from sla_triggers.model.durations import format_duration, is_template, parse_duration
@@ -18,6 +20,9 @@ from sla_triggers.model.names import numbered, some_of
 from sla_triggers.model.time_of_day import TimeOfDay, parse_deadline
 
 MAX_NAME_LENGTH = 250
+TAG = "tag:"
+# By name, since the classes differ between Airflow's versions.
+_ASSET_CLASSES = frozenset({"Asset", "Dataset", "AssetRef"})
 
 Duration: TypeAlias = dt.timedelta | str
 Deadline: TypeAlias = str | dt.time | dt.datetime | TimeOfDay | Mapping[str, Any] | Callable[[Any], Any]
@@ -34,10 +39,11 @@ UNSET = Unset.UNSET
 
 @dataclass(frozen=True)
 class Target:
-    """A watched task or group. Only ids are kept, because Airflow copies and pickles operators."""
+    """A watched task, group or asset. Only ids are kept, because Airflow copies and pickles operators."""
 
     node_id: str
     dag_id: str | None = None
+    is_asset: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,8 +54,12 @@ class Sla:
     :param within: A ``timedelta``, text such as ``"1h30m"``, or a template that renders to one.
     :param deadline: Instead of ``within``: a time of day, a ``TimeOfDay``, an aware datetime, a template or a
         ``callable(context)``.
-    :param watch: Tasks, ``@task`` results, groups, their ids or globs over those. Default: the whole run.
+    :param watch: Tasks, ``@task`` results, groups, their ids or globs over those. Default: the whole run. In a
+        monitor, also assets.
+    :param dag: Only in a monitor: the DAGs to watch, as ids, globs, ``"tag:NAME"`` or DAGs.
+    :param during: ``BusinessHours``, outside which ``within`` does not count.
     :param since: Where ``within`` counts from: ``"run_start"`` (default), ``"scheduled_start"`` or ``"task_start"``.
+        In a monitor, also ``"last_update"``.
     :param until: ``"finished"`` (default) or ``"started"``.
     :param if_failed: ``"miss"`` at once, ``"wait"`` for a repair until the deadline, or ``"ignore"``.
     :param if_skipped: ``"met"`` (default), ``"miss"`` or ``"ignore"``, when all of the watched work was skipped.
@@ -64,6 +74,8 @@ class Sla:
     _: KW_ONLY
     deadline: Deadline | None = None
     watch: Any = None
+    dag: Any = None
+    during: BusinessHours | Mapping[str, Any] | str | None = None
     since: str | None = None
     until: str | None = None
     if_failed: str | None = None
@@ -81,6 +93,9 @@ class Sla:
         if self.deadline is not None and self.since is not None:
             problem = "has no meaning beside a deadline"
             raise refusal("since", self.since, problem, "Drop since=, or give a duration instead of deadline=")
+        if self.deadline is not None and self.during is not None:
+            fix = "Give the deadline its days with TimeOfDay(business_days=...)"
+            raise refusal("during", self.during, "has no meaning beside a deadline", fix)
         for argument, parse in _PARSERS.items():
             if (value := getattr(self, argument)) is not None:
                 object.__setattr__(self, argument, parse(argument, value))
@@ -124,6 +139,10 @@ def _parse_watch(argument: str, value: Any) -> tuple[Target, ...]:
 def _targets_in(value: Any) -> Iterator[Target]:
     if isinstance(value, Target):
         yield value
+    elif isinstance(value, str) and (match := re.fullmatch(r"\s*(?:asset|dataset)\s*:\s*(\S.*?)\s*", value, re.I)):
+        yield Target(match[1], is_asset=True)
+    elif _ASSET_CLASSES.intersection(kind.__name__ for kind in type(value).__mro__):
+        yield Target(getattr(value, "name", None) or value.uri, is_asset=True)
     elif isinstance(value, str):
         # No Airflow id holds a comma.
         yield from (Target(part.strip()) for part in value.split(",") if part.strip())
@@ -140,10 +159,24 @@ def _targets_in(value: Any) -> Iterator[Target]:
         raise refusal("watch", value, "is not a task or a group", fix)
 
 
+def _parse_dags(argument: str, value: Any) -> tuple[str, ...]:
+    selectors: list[str] = []
+    for item in sorted(value, key=str) if isinstance(value, (list, tuple, set, frozenset)) else [value]:
+        text = item if isinstance(item, str) else getattr(item, "dag_id", None)
+        if not isinstance(text, str):
+            raise refusal(argument, item, "is not a DAG", 'Pass a DAG, its id, a glob such as "sales_*", or "tag:NAME"')
+        selectors += (re.sub(r"(?i)^tag\s*:\s*", TAG, part.strip()) for part in text.split(",") if part.strip())
+    if not selectors:
+        raise refusal(argument, value, "is empty", 'Name at least one DAG, or pass "*" for all')
+    return tuple(dict.fromkeys(selectors))
+
+
 _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "within": parse_within,
     "deadline": _parse_deadline,
     "watch": _parse_watch,
+    "dag": _parse_dags,
+    "during": parse_business_hours,
     "since": Since.parse,
     "until": Until.parse,
     "if_failed": IfFailed.parse,
@@ -151,6 +184,20 @@ _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "warn_before": parse_duration,
     "name": _parse_name,
 }
+
+
+def assets_of(sla: Sla) -> list[str]:
+    return [target.node_id for target in sla.watch or () if target.is_asset]
+
+
+def refuse_what_needs_a_monitor(sla: Sla) -> None:
+    fix = "Give this Sla to monitor_dag, which watches across runs and DAGs"
+    if sla.dag is not None:
+        raise refusal("dag", sla.dag, "of an Sla cannot be seen by a watcher inside a run", fix)
+    if assets_of(sla):
+        raise refusal("watch", assets_of(sla), "holds assets, which a watcher inside a run cannot see", fix)
+    if sla.since == Since.LAST_UPDATE:
+        raise refusal("since", sla.since, "spans runs", fix)
 
 
 def callbacks_of(sla: Sla, event: Event) -> dict[str, Callback]:
@@ -181,9 +228,9 @@ def _settle(own: Sla, shared: Sla) -> Sla:
     values = {name: getattr(shared, name) if value in (None, UNSET) else value for name, value in values.items()}
     if own.within is not None:
         values["deadline"] = None
-        values["since"] = values["since"] or Since.RUN_START
+        values["since"] = values["since"] or (Since.LAST_UPDATE if assets_of(own) else Since.RUN_START)
     elif own.deadline is not None:
-        values["since"] = None
+        values["since"] = values["during"] = None
     values["until"] = values["until"] or Until.FINISHED
     values["if_skipped"] = values["if_skipped"] or IfSkipped.MET
     timed_by_task = values["since"] == Since.TASK_START
@@ -220,6 +267,8 @@ def _named(slas: Sequence[Sla]) -> tuple[Sla, ...]:
 
 def _derived_name(sla: Sla) -> str:
     subject = some_of(sorted(target.node_id for target in sla.watch), 3) if sla.watch else "run"
+    if sla.dag:
+        subject = f"{subject} of {some_of(sla.dag, 3)}" if sla.watch else some_of(sla.dag, 3)
     verb = " started" if sla.until == Until.STARTED else ""
     if sla.deadline is None:
         within = format_duration(sla.within) if isinstance(sla.within, dt.timedelta) else sla.within

@@ -7,12 +7,15 @@ import datetime as dt
 import re
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import TypeVar
 from zoneinfo import ZoneInfo, available_timezones
 
 import pendulum
 
 from sla_triggers.model.durations import parse_duration, utc
 from sla_triggers.model.errors import from_keywords, nearest, refusal
+
+C = TypeVar("C")
 
 _DAY = dt.timedelta(days=1)
 _DAY_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
@@ -54,7 +57,7 @@ class TimeOfDay:
         holidays: Container[dt.date] | None = None,
         rollover: str | dt.timedelta = "12h",
     ) -> None:
-        clock = _parse_time("time", time)
+        clock = parse_time("time", time)
         if clock.tzinfo and timezone is not None:
             raise refusal("timezone", timezone, "is given twice, since the time has a zone", "Keep one of the two")
         if isinstance(days_later, bool) or not isinstance(days_later, int) or not 0 <= days_later <= 366:
@@ -62,10 +65,10 @@ class TimeOfDay:
         zone = clock.tzinfo or timezone
         vars(self).update(
             time=clock.replace(tzinfo=None, fold=0),
-            timezone=None if zone is None else _parse_zone(zone),
+            timezone=None if zone is None else parse_zone(zone),
             days_later=days_later,
-            business_days=_parse_days(business_days),
-            holidays=_parse_holidays(holidays),
+            business_days=parse_days(business_days),
+            holidays=parse_holidays(holidays),
             rollover=parse_duration("rollover", rollover),
         )
 
@@ -76,11 +79,16 @@ class TimeOfDay:
         return text + (f" +{self.days_later}d" if self.days_later else "")
 
 
-def in_zone(deadline: TimeOfDay, default: dt.tzinfo) -> TimeOfDay:
-    """Give a deadline that names no zone the DAG's."""
-    placed = copy.copy(deadline)
-    vars(placed)["timezone"] = deadline.timezone or _parse_zone(default)
-    return placed
+def in_zone(calendar: C, default: dt.tzinfo) -> C:
+    """Give a time of day, or business hours, that names no zone the DAG's."""
+    return changed(calendar, timezone=vars(calendar)["timezone"] or parse_zone(default))
+
+
+def changed(calendar: C, **values: object) -> C:
+    """``dataclasses.replace`` would put the values through the checks on what users type."""
+    other = copy.copy(calendar)
+    vars(other).update(values)
+    return other
 
 
 def due_at(deadline: TimeOfDay, start: dt.datetime, *, scheduled: bool) -> dt.datetime:
@@ -100,6 +108,21 @@ def falls_on_a_day_off(deadline: TimeOfDay, start: dt.datetime) -> bool:
     return _business_day_from(deadline, day) != day
 
 
+def deadline_after(deadline: TimeOfDay, moment: dt.datetime) -> dt.datetime:
+    return _on(deadline, _business_day_from(deadline, _first_day_after(deadline, moment)))
+
+
+def deadline_before(deadline: TimeOfDay, moment: dt.datetime) -> dt.datetime:
+    last = _first_day_after(deadline, moment - dt.timedelta(microseconds=1)) - _DAY
+    return _on(deadline, _business_day_from(deadline, last, -_DAY))
+
+
+def listed_holidays(holidays: Container[dt.date], around: dt.datetime) -> frozenset[dt.date]:
+    """Spell out the holidays that can matter, since a calendar object cannot be sent to the triggerer."""
+    days = (around.date() + offset * _DAY for offset in range(-40, _DAYS_SEARCHED))
+    return frozenset(day for day in days if day in holidays)
+
+
 def _on(deadline: TimeOfDay, day: dt.date) -> dt.datetime:
     # With fold=0, zoneinfo takes the first of a repeated time and moves a missing one forward by the gap.
     return utc(dt.datetime.combine(day, deadline.time, deadline.timezone or dt.timezone.utc))
@@ -112,9 +135,9 @@ def _first_day_after(deadline: TimeOfDay, start: dt.datetime) -> dt.date:
     return day
 
 
-def _business_day_from(deadline: TimeOfDay, first: dt.date) -> dt.date:
+def _business_day_from(deadline: TimeOfDay, first: dt.date, step: dt.timedelta = _DAY) -> dt.date:
     for offset in range(_DAYS_SEARCHED):
-        day = first + offset * _DAY
+        day = first + offset * step
         if day.weekday() in deadline.business_days and day not in deadline.holidays:
             return day
     problem = f"leaves no business day in the year from {first}"
@@ -134,13 +157,13 @@ def parse_deadline(value: object) -> TimeOfDay | dt.datetime:
         except ValueError:
             raise refusal("deadline", value, "is not a date and time", 'Write "2026-01-31T09:00:00+00:00"') from None
     if not isinstance(instant, dt.datetime):
-        return TimeOfDay(_parse_time("deadline", value))
+        return TimeOfDay(parse_time("deadline", value))
     if instant.utcoffset() is None:
         raise refusal("deadline", value, "has no time zone", "Give an aware datetime, or end the text with +00:00")
     return utc(instant)
 
 
-def _parse_time(argument: str, value: object) -> dt.time:
+def parse_time(argument: str, value: object) -> dt.time:
     if isinstance(value, dt.time):
         return value
     if type(value) is int and 60 <= value < 24 * 3600:
@@ -156,7 +179,7 @@ def _parse_time(argument: str, value: object) -> dt.time:
     raise refusal(argument, value, "is not a time of day", fix)
 
 
-def _parse_zone(value: object) -> dt.tzinfo:
+def parse_zone(value: object) -> dt.tzinfo:
     if isinstance(value, dt.tzinfo):
         # pendulum and pytz settle repeated hours in their own ways, so only their names are kept.
         key = getattr(value, "key", None) or getattr(value, "zone", None)
@@ -176,7 +199,7 @@ def _parse_zone(value: object) -> dt.tzinfo:
     raise refusal("timezone", value, "is not a known time zone", f"Use an IANA name; the nearest is {suggestion!r}")
 
 
-def _parse_days(value: object) -> frozenset[int]:
+def parse_days(value: object, argument: str = "business_days") -> frozenset[int]:
     if value is None:
         return frozenset(range(7))
     fix = 'Name the days, as in "mon-fri" or "mon, wed, fri"'
@@ -184,7 +207,7 @@ def _parse_days(value: object) -> frozenset[int]:
     def number(name: str) -> int:
         found = [index for index, day in enumerate(_DAY_NAMES) if len(name) >= 2 and day.startswith(name)]
         if not found:
-            raise refusal("business_days", value, f"holds {name!r}, which is not the name of a day", fix)
+            raise refusal(argument, value, f"holds {name!r}, which is not the name of a day", fix)
         return found[0]
 
     text = ",".join(map(str, value)) if isinstance(value, Iterable) and not isinstance(value, str) else str(value)
@@ -195,11 +218,11 @@ def _parse_days(value: object) -> frozenset[int]:
         start, end = number(first), number(last or first)
         days.update((start + step) % 7 for step in range((end - start) % 7 + 1))
     if not days:
-        raise refusal("business_days", value, "leaves no business day", fix)
+        raise refusal(argument, value, "leaves no business day", fix)
     return frozenset(days)
 
 
-def _parse_holidays(value: object) -> Container[dt.date]:
+def parse_holidays(value: object) -> Container[dt.date]:
     fix = 'Give a container of dates, such as [date(2026, 12, 25)] or holidays.financial_holidays("NYSE")'
 
     def as_date(item: object) -> dt.date:

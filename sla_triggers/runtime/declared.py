@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
+from sla_triggers.adapters import clock
 from sla_triggers.adapters.timetables import next_scheduled_start
 from sla_triggers.judge.deadlines import Due, resolve
-from sla_triggers.model.callbacks import Callback
+from sla_triggers.model.callbacks import Callback, TriggererCallback
 from sla_triggers.model.plan import Plan
 from sla_triggers.model.sla import Sla, callbacks_of
 from sla_triggers.model.snapshot import Run
@@ -17,9 +19,9 @@ from sla_triggers.watch.messages import Deliver
 class DeclaredWatcher:
     """:param task: The ``SlaWatchOperator``."""
 
-    def __init__(self, task: Any) -> None:
+    def __init__(self, task: Any, now: datetime | None = None) -> None:
         self.task = task
-        self.plan: Plan = task.plan
+        self.plan: Plan = task.plan_at(now or clock.now())
         self.watched_dag = task.watched_dag or task.dag
         self._slas: dict[str, Sla] = {sla.name: sla for sla in task.slas}
 
@@ -36,4 +38,8 @@ class DeclaredWatcher:
         return replace(run, next_start=next_scheduled_start(self.watched_dag, run.scheduled_start))
 
     def callback(self, request: Deliver) -> Callback:
-        return callbacks_of(self._slas[request.sla_name], request.alert.event)[request.recipient.label]
+        recipient = request.recipient
+        # A monitor also sends the recoveries of other DAGs' watchers.
+        if self.plan.monitor and recipient.path and not recipient.channel:
+            return TriggererCallback(recipient.path, **recipient.kwargs)
+        return callbacks_of(self._slas[request.sla_name], request.alert.event)[recipient.label]

@@ -55,6 +55,12 @@ async def drive_async(
             future.cancel()
 
 
+async def sleep_until(moment: datetime) -> None:
+    """The wall clock is read again after each sleep, so this never returns early."""
+    while left := seconds_until(moment):  # noqa: ASYNC110
+        await asyncio.sleep(left)
+
+
 def seconds_until(moment: datetime | None) -> float | None:
     return None if moment is None else max((moment - clock.now()).total_seconds(), 0)
 

@@ -5,26 +5,33 @@ from __future__ import annotations
 import logging
 from collections.abc import Awaitable
 from dataclasses import replace
+from datetime import datetime, timezone
 from functools import partial
 from typing import Any
 
+from sla_triggers.adapters import clock
 from sla_triggers.adapters.classes import Variable
 from sla_triggers.adapters.incident_store import update_incidents
-from sla_triggers.adapters.record_store import RecordStore, needs_spare
+from sla_triggers.adapters.monitor_store import store_for
 from sla_triggers.adapters.runs import run_facts
 from sla_triggers.adapters.secrets import redact
 from sla_triggers.adapters.states.base import WatcherKey
 from sla_triggers.adapters.states.snapshots import read_runs
+from sla_triggers.adapters.urls import link
 from sla_triggers.formats.plan import IN_XCOM, PLAN_KEY, unpack_plan
-from sla_triggers.runtime.callbacks.context import alert_context
+from sla_triggers.runtime.callbacks.context import alert_context, heartbeat_context
 from sla_triggers.runtime.callbacks.in_triggerer import attempt_in_triggerer, find_target
-from sla_triggers.runtime.driving import drive_async
+from sla_triggers.runtime.driving import drive_async, sleep_until
+from sla_triggers.runtime.metadata import MetadataClient
 from sla_triggers.runtime.poller import shared_poller
 from sla_triggers.watch.loop import WatchLoop
 from sla_triggers.watch.messages import (
+    Ask,
+    AwaitLook,
     Deliver,
     End,
     HandOff,
+    Heartbeat,
     ImportCallback,
     Load,
     Loaded,
@@ -51,18 +58,26 @@ class TriggererDriver:
         if packed == IN_XCOM:
             packed = await self._poller.load(lambda: reader.get_xcom(self._key, PLAN_KEY))
         self._plan = unpack_plan(packed)
-        self._store = RecordStore(reader, self._key, Variable, keep_spare=needs_spare(self._plan))
-        result = await drive_async(WatchLoop(self._plan, self._start, redact), self._begin, log)
+        self._store = store_for(self._plan, reader, self._key, Variable)
+        result = await self._drive(self._start, log)
         if isinstance(result, HandOff) and result.stand_by:
             self._poller.detach(self._stand_by())
         return result
+
+    async def _drive(self, start: Start, log: Any) -> HandOff | End:
+        self._metadata = MetadataClient(self._plan.monitor.conn_id) if self._plan.monitor else None
+        try:
+            return await drive_async(WatchLoop(self._plan, start, redact), self._begin, log)
+        finally:
+            if self._metadata:
+                self._poller.detach(self._metadata.close())
 
     async def _stand_by(self) -> None:
         # The task's own log is closed once its trigger has fired.
         log = logging.getLogger(__name__)
         start = replace(self._start, reason=StartReason.STANDBY)
         try:
-            await drive_async(WatchLoop(self._plan, start, redact), self._begin, log)
+            await self._drive(start, log)
         except Exception:
             log.exception("Nothing watches for %s until it gets a worker.", self._key)
 
@@ -78,7 +93,13 @@ class TriggererDriver:
             case ReadRuns():
                 return poller.save(lambda: read_runs(poller.reader, request))
             case ReadOwnTask():
-                return poller.load(self._own_task)
+                return poller.with_variables(self._own_task) if self._plan.monitor else poller.load(self._own_task)
+            case Ask() if self._metadata:
+                return self._metadata.ask(request)
+            case AwaitLook(after, deadline):
+                return sleep_until(min(clock.now() + after, deadline or datetime.max.replace(tzinfo=timezone.utc)))
+            case Heartbeat(recipient, run):
+                return attempt_in_triggerer(recipient, heartbeat_context(run))
             case UpdateIncidents():
                 return poller.with_variables(lambda: update_incidents(Variable, request))
             case Save(record):
@@ -98,7 +119,7 @@ class TriggererDriver:
         else:
             dag_run = reader.read_own_run(self._task_instance)
             run = run_facts(dag_run, self._task_instance.task_id, self._plan.companion_of)
-        return Loaded(run, stored, reader.times_of(run))
+        return Loaded(run, stored, reader.times_of(run), link=link)
 
     def _own_task(self) -> OwnTask:
         dag_id, run_id, task_id = self._key

@@ -10,7 +10,7 @@ from sla_triggers.adapters import config
 from sla_triggers.adapters.classes import Variable
 from sla_triggers.adapters.dags import rescheduling_tasks, single_try_tasks
 from sla_triggers.adapters.incident_store import update_incidents
-from sla_triggers.adapters.record_store import RecordStore, needs_spare
+from sla_triggers.adapters.monitor_store import store_for
 from sla_triggers.adapters.runs import run_facts
 from sla_triggers.adapters.secrets import redact
 from sla_triggers.adapters.states import state_reader
@@ -52,7 +52,7 @@ class WorkerDriver:
         retry_for = config.retry_for_or_default()
         self._start = Start(Place.WORKER, reason, detail, retry_for=retry_for, run_started_at=self._run.started_at)
         self._key = WatcherKey(self._run.dag_id, self._run.run_id, self._run.watcher_id)
-        self._store = RecordStore(self._reader, self._key, Variable, keep_spare=needs_spare(watcher.plan))
+        self._store = store_for(watcher.plan, self._reader, self._key, Variable)
 
     def run(self, log: Any) -> HandOff | End:
         return drive(WatchLoop(self._watcher.plan, self._start, redact), self._perform, log)

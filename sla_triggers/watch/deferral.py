@@ -18,6 +18,8 @@ TIMEOUT_SLACK = timedelta(seconds=65)
 RENEWAL_MARGIN = timedelta(seconds=10)
 #: How often a watcher with no working trigger looks from a worker.
 INTERVAL_WITHOUT_TRIGGER = timedelta(minutes=3)
+#: How long one run of a monitor lasts.
+RUN_LENGTH = timedelta(hours=1)
 #: A task that has not started is given this many times the run's age, so a long wait costs few worker visits.
 _PATIENCE = 3
 #: How long a worker leaves it before it tries again to load or save its record.
@@ -25,6 +27,8 @@ _PAUSE_WITHOUT_RECORD = timedelta(minutes=1)
 
 
 def deferral_timeout(plan: Plan, record: Record, now: datetime) -> timedelta:
+    if plan.monitor:
+        return max(record.run.started_at + RUN_LENGTH - now, INTERVAL_WITHOUT_TRIGGER) + TIMEOUT_SLACK
     moments: list[datetime] = []
     progress = record.progress
     for sla, case in open_cases(progress):
@@ -63,10 +67,12 @@ def defer(plan: Plan, record: Record, start: Start, now: datetime) -> HandOff:
     if start.reason in (StartReason.TRIGGER_FAILED, StartReason.TRIGGER_FAILED_EARLIER):
         # Our trigger would fail again at once, perhaps because the triggerer lacks this package.
         wait = max(min(moment - now if moment else timedelta.max, INTERVAL_WITHOUT_TRIGGER), SHORTEST_DEFERRAL)
-        return HandOff(Place.TRIGGERER, now + wait, wait + TIMEOUT_SLACK, only_wait=True, trigger_fails=True)
+        return HandOff(
+            Place.TRIGGERER, now + wait, wait + TIMEOUT_SLACK, only_wait=True, trigger_fails=not plan.monitor
+        )
     timeouts = [max(_worker_due_at(one, start, now) - now, timedelta(0)) + TIMEOUT_SLACK for one in pending]
     timeout = min(timeouts if record.closed and timeouts else [*timeouts, deferral_timeout(plan, record, now)])
-    if start.reason == StartReason.TIMED_OUT:
+    if start.reason == StartReason.TIMED_OUT and not plan.monitor:
         until_look = max(moment - now, timedelta(0)) if moment else timeout
         timeout = min(timeout, INTERVAL_WITHOUT_TRIGGER, until_look + TIMEOUT_SLACK)
     return HandOff(Place.TRIGGERER, moment or now + timeout, timeout)
@@ -81,6 +87,6 @@ def _worker_due_at(delivery: Delivery, start: Start, now: datetime) -> datetime:
 def wait_for_record(plan: Plan, start: Start, now: datetime) -> HandOff | None:
     """Leave a worker that cannot reach its record, and come back; unless the run has been held open long enough."""
     longest = max(rule.within or timedelta(days=1) for rule in plan.rules) + plan.options.recovery_timeout
-    if start.run_started_at is None or now > start.run_started_at + longest:
+    if start.run_started_at is None or (now > start.run_started_at + longest and not plan.monitor):
         return None
     return HandOff(Place.TRIGGERER, now + _PAUSE_WITHOUT_RECORD, _PAUSE_WITHOUT_RECORD + TIMEOUT_SLACK, only_wait=True)

@@ -127,7 +127,8 @@ class Deliveries:
         if misses and all(one.status == DeliveryStatus.FAILED for one in misses):
             self._journal.give_up(delivery, "it is held until its miss has been delivered")
             return
-        rule = self._plan.rule_for(alert, delivery.callback, record.position_of(alert))
+        incident = record.repaired.get(alert.incident_id) if self._plan.monitor else None
+        rule = (incident.plan if incident else self._plan).rule_for(alert, delivery.callback, record.position_of(alert))
         recipient = rule.recipient(alert.event, delivery.callback) if rule else None
         if not self._start.on_worker:
             if not (rule and recipient and recipient.path):

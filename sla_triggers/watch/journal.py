@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from logging import ERROR, INFO, WARNING
 
 from sla_triggers.formats.record import StoredRecord
+from sla_triggers.judge.grouping import Message
 from sla_triggers.judge.verdict import Verdict
 from sla_triggers.model.alert import SlaAlert
 from sla_triggers.model.choices import DeliveryStatus, Event, Outcome, Reason
 from sla_triggers.model.durations import format_duration, format_instant
 from sla_triggers.model.errors import describe_error
 from sla_triggers.model.incident import OpenIncident
+from sla_triggers.model.metadata import CannotRead
 from sla_triggers.model.names import some_of
 from sla_triggers.model.plan import Plan
 from sla_triggers.model.progress import Case, Progress
+from sla_triggers.model.promise import MonitorState
 from sla_triggers.model.record import Delivery, Record
 from sla_triggers.watch.messages import Log, Metric, Save, Start, StartReason
 
@@ -59,7 +62,7 @@ class Journal:
             for alert in self.record.alerts[:_MOST_LISTED]:
                 results = [f"{one.callback} {one.status}" for one in self.record.deliveries if one.alert is alert]
                 self._log(INFO, f"{alert.summary} Callbacks: {', '.join(results) or 'none'}.")
-        if start.reason == StartReason.TIMED_OUT:
+        if start.reason == StartReason.TIMED_OUT and not self._plan.monitor:
             self.warn("No triggerer was running this watcher, so its alerts can be late. Start `airflow triggerer`.")
         elif start.reason == StartReason.TRIGGER_FAILED:
             self.warn(f"The trigger failed, so the watcher looks from a worker every few minutes. {start.detail}")
@@ -88,9 +91,35 @@ class Journal:
 
     def add_recovery(self, incident: OpenIncident, recovery: SlaAlert) -> None:
         self.record.repaired[incident.incident_id] = incident
-        self.record.add_alert(self._plan if recovery.name in self._plan.by_name else incident.plan, recovery)
+        is_current = recovery.name in self._plan.by_name and not self._plan.monitor
+        self.record.add_alert(self._plan if is_current else incident.plan, recovery)
         self._log(INFO, recovery.summary)
         self.unsaved = True
+
+    def add_messages(self, messages: Sequence[Message]) -> None:
+        for alert, recipients in messages:
+            self.record.add_message(alert, recipients)
+            self._log(INFO if alert.event == Event.RECOVERY else WARNING, alert.summary)
+            self.unsaved = True
+
+    def count_results(self, before: MonitorState, after: MonitorState) -> None:
+        """A miss is counted when it happens, and any other outcome when its duty closes."""
+        was_missed = {key for key, duty in before.duties.items() if duty.open_cases}
+        outcomes = {key: Outcome.MISSED for key, duty in after.duties.items() if duty.open_cases}
+        outcomes |= {result.key: result.case.outcome for result in after.results[len(before.results) :]}
+        for key, outcome in outcomes.items():
+            if key not in was_missed:
+                dag_id = self.record.watched_dag_id if key.subject.is_asset else key.subject.name
+                self._request(Metric(f"outcome.{outcome}", dag_id))
+
+    def look_failed(self, error: Exception) -> str:
+        """Return why, in words."""
+        why = self._redact(str(error)) if isinstance(error, CannotRead) else describe_error(error, self._redact)
+        if (text := f"A look failed; trying until one succeeds: {why}") not in self.record.warnings:
+            self.warn(text)
+            if not isinstance(error, CannotRead):
+                self._log(ERROR, "That is an error of the monitor's own.", error)
+        return why
 
     def inherits(self, count: int) -> None:
         # Not worth a save of its own: without it, the next loop only looks again.
@@ -156,7 +185,9 @@ class Journal:
         self.unsaved = True
 
     def _describe(self) -> None:
-        for rule in self._plan.rules[:_MOST_LISTED]:
+        if self._plan.monitor:
+            self._log(INFO, f"Monitoring: {some_of([rule.name for rule in self._plan.rules], _MOST_LISTED)}.")
+        for rule in () if self._plan.monitor else self._plan.rules[:_MOST_LISTED]:
             sla = self.record.progress[rule.name]
             case = sla.worst
             due = f"by {format_instant(case.deadline)}" if case.deadline else None
@@ -166,7 +197,7 @@ class Journal:
                 self._log(INFO, f'SLA "{rule.name}": {promise}. A miss goes to {told}.')
             if case.outcome != Outcome.PENDING:
                 self._log(INFO, f'SLA "{rule.name}": {_in_words(case)}.')
-        if (unlisted := len(self._plan.rules) - _MOST_LISTED) > 0:
+        if (unlisted := len(self._plan.rules) - _MOST_LISTED) > 0 and not self._plan.monitor:
             self._log(INFO, f"The deadlines of {unlisted} more SLAs are in the XCom sla_report.")
         for text in self.record.warnings:
             self._log(WARNING, text)

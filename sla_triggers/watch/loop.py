@@ -20,6 +20,7 @@ from __future__ import annotations
 import logging
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -34,9 +35,12 @@ from sla_triggers.watch.deliveries import Deliveries
 from sla_triggers.watch.journal import Journal
 from sla_triggers.watch.looks import Looks
 from sla_triggers.watch.messages import (
+    Ask,
+    AwaitLook,
     Deliver,
     End,
     HandOff,
+    Heartbeat,
     ImportCallback,
     Load,
     Loaded,
@@ -55,6 +59,7 @@ from sla_triggers.watch.messages import (
     UpdateIncidents,
     Work,
 )
+from sla_triggers.watch.monitor.looks import MonitorLooks, open_monitor_record
 from sla_triggers.watch.repairs import Repairs
 from sla_triggers.watch.standby import Standby
 
@@ -95,7 +100,7 @@ class WatchLoop:
     :param redact: Masks secrets in the errors that go into the record.
     """
 
-    _looks: Looks
+    _looks: Looks | MonitorLooks
     _deliveries: Deliveries
     _repairs: Repairs
 
@@ -128,7 +133,11 @@ class WatchLoop:
                 self._on_loaded(result, now)
             case ResolveDeadline(name):
                 self._resolved[name] = describe_error(error, self._redact) if error else result
-            case Read() | ReadTimes():
+            case Read() | ReadTimes() if isinstance(self._looks, Looks):
+                self._looks.receive(request, result, now)
+            case Ask() | AwaitLook() | Heartbeat() | ReadRuns() | UpdateIncidents() if isinstance(
+                self._looks, MonitorLooks
+            ):
                 self._looks.receive(request, result, now)
             case ImportCallback(recipient):
                 self._deliveries.on_imported(recipient, error)
@@ -161,7 +170,10 @@ class WatchLoop:
         record, start = journal.record, self._start
         is_redelivery = start.reason == StartReason.REDELIVERY
         worker_needed_at = self._worker_needed_at(record, now)
-        leave_at = time_to_leave(start, worker_needed_at, now)
+        # A monitor does not renew its deferral: that would need the scheduler, whose death it is there to tell of.
+        leave_at = time_to_leave(
+            replace(start, timeout_at=None) if self._plan.monitor else start, worker_needed_at, now
+        )
         leaving = leave_at is not None and now >= leave_at
         if request := self._deliveries.next_request(now, leaving=leaving):
             return request
@@ -229,7 +241,9 @@ class WatchLoop:
         self._loading.finish(isinstance(result, BaseException), now)
         if isinstance(result, Loaded):
             self._loaded = result
-            is_watcher = self._start.on_worker and self._start.reason != StartReason.REDELIVERY
+            is_watcher = (
+                self._start.on_worker and self._start.reason != StartReason.REDELIVERY and not self._plan.monitor
+            )
             self._unresolved = unresolved(self._plan, result.run, result.stored) if is_watcher else []
         elif isinstance(result, (FormatError, LookupError, AttributeError)):  # Asking again would not change these.
             raise result
@@ -250,13 +264,18 @@ class WatchLoop:
         start = self._start
         if start.reason == StartReason.REDELIVERY:
             record = _for_redelivery(loaded)
+        elif self._plan.monitor:
+            record = open_monitor_record(self._plan, loaded.run, loaded.stored)
         else:
             record = open_record(self._plan, loaded.run, loaded.stored, self._resolved, self._redact)
         journal = self._journal = Journal(self._plan, record, start, self._requests.append, self._redact)
         journal.begin(is_new=record is not loaded.stored)
-        self._looks = Looks(self._plan, journal, start, loaded.times)
+        if self._plan.monitor:
+            self._looks = MonitorLooks(self._plan, journal, start, loaded.link)
+        else:
+            self._looks = Looks(self._plan, journal, start, loaded.times)
         self._deliveries = Deliveries(self._plan, journal, start, self._requests.append)
-        is_in_charge = not (start.stays or self._standby or loaded.is_still_watched)
+        is_in_charge = not (start.stays or self._standby or loaded.is_still_watched or self._plan.monitor)
         self._repairs = Repairs(self._plan, journal, enabled=is_in_charge and self._plan.options.enabled)
         return journal
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import Enum
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from sla_triggers.formats.record import StoredRecord
 from sla_triggers.model.alert import SlaAlert
@@ -15,6 +15,8 @@ from sla_triggers.model.incident import OpenIncident
 from sla_triggers.model.plan import Recipient
 from sla_triggers.model.record import Record
 from sla_triggers.model.snapshot import Run, Snapshot, Times
+
+Link: TypeAlias = Callable[[str, str | None, str | None], str]
 
 
 class StartReason(Enum):
@@ -60,6 +62,8 @@ class Loaded:
     times: Times = Times.NOTHING
     #: In a redelivery: the record's own watcher is still at work.
     is_still_watched: bool = False
+    #: For a monitor: gives the UI's page of a DAG, a run or a task.
+    link: Link = lambda *_: ""
 
 
 @dataclass(frozen=True)
@@ -136,6 +140,30 @@ class UpdateIncidents:
 
     dag_id: str
     change: Callable[[Sequence[OpenIncident]], list[OpenIncident]]
+
+
+@dataclass(frozen=True)
+class Ask:
+    """Call a method of ``Metadata``. Result: its answer."""
+
+    method: str
+    arguments: tuple[tuple[str, Any], ...] = ()
+
+
+@dataclass(frozen=True)
+class AwaitLook:
+    """Wait for the monitor's next look: in ``after``, or at ``deadline`` if that is sooner. Result: None."""
+
+    after: timedelta
+    deadline: datetime | None
+
+
+@dataclass(frozen=True)
+class Heartbeat:
+    """Call a ``TriggererCallback`` once, with no alert. Result: None."""
+
+    recipient: Recipient
+    run: Run
 
 
 @dataclass(frozen=True)
@@ -219,6 +247,9 @@ Work: TypeAlias = (
     | ReadRuns
     | ReadOwnTask
     | UpdateIncidents
+    | Ask
+    | AwaitLook
+    | Heartbeat
     | ImportCallback
     | Deliver
     | Save

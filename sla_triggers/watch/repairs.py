@@ -90,7 +90,7 @@ class Repairs:
 
     def _check(self, now: datetime, at_end: bool) -> _Steps:
         record, dag_id, finished = self._record, self._record.watched_dag_id, self._finished()
-        listed = yield UpdateIncidents(dag_id, partial(_updated, self._own() if at_end else [], finished, now))
+        listed = yield UpdateIncidents(dag_id, partial(updated_incidents, self._own() if at_end else [], finished, now))
         self._dropped |= finished
         watcher = record.run.dag_id, record.run.watcher_id
         ours = [
@@ -128,7 +128,7 @@ def _read(dag_id: str, incidents: Sequence[OpenIncident], *, with_run_state: boo
     return ReadRuns(dag_id, frozenset(one.run.run_id for one in incidents), task_ids, with_run_state)
 
 
-def _updated(
+def updated_incidents(
     added: Sequence[OpenIncident], dropped: Collection[str], now: datetime, listed: Sequence[OpenIncident]
 ) -> list[OpenIncident]:
     merged = {one.incident_id: one for one in (*added, *listed)}

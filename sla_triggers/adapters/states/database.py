@@ -11,26 +11,17 @@ from airflow.utils.session import create_session
 from sqlalchemy import select
 
 from sla_triggers.adapters.states.base import InstancesByRun, WatcherKey
-from sla_triggers.adapters.tables import own_connection, read_xcom, task_instance_table, write_xcom, xcom_table
-from sla_triggers.model.durations import utc
+from sla_triggers.adapters.tables import own_connection, read_instances, read_xcom, write_xcom, xcom_table
 from sla_triggers.model.snapshot import NO_RUN, Instance, Run, Times
 
 
 class DatabaseReader:
     def read_tasks(self, dag_id: str, run_ids: Collection[str], task_ids: Collection[str]) -> InstancesByRun:
-        ti, map_index, is_current, pass_order = task_instance_table()
-        query = (
-            select(ti.c.run_id, ti.c.task_id, map_index, ti.c.state, ti.c.start_date, ti.c.end_date, ti.c.try_number)
-            .where(ti.c.dag_id == dag_id, ti.c.run_id.in_(list(run_ids)), ti.c.task_id.in_(list(task_ids)), is_current)
-            .order_by(*pass_order)
-        )
-        with own_connection() as connection:
-            # Of a loop's passes the latest stays, as in what Airflow tells a trigger.
-            latest = {tuple(row[:3]): row for row in connection.execute(query)}
         found: InstancesByRun = {}
-        for run_id, task_id, index, state, start, end, try_number in latest.values():
-            instance = Instance(task_id, index, state, start and utc(start), end and utc(end), try_number <= 1)
-            found.setdefault(run_id, {}).setdefault(task_id, []).append(instance)
+        for _, run_id, instance in read_instances(
+            lambda ti: [ti.dag_id == dag_id, ti.run_id.in_(list(run_ids)), ti.task_id.in_(list(task_ids))]
+        ):
+            found.setdefault(run_id, {}).setdefault(instance.task_id, []).append(instance)
         return found
 
     def read_run_state(self, dag_id: str, run_id: str) -> str:

@@ -14,10 +14,13 @@ from sla_triggers.model.snapshot import Run
 
 def alert_context(alert: SlaAlert, run: Run) -> dict[str, Any]:
     """A run with no logical date still gets a ``ds``, so that a template does not cost it its alert."""
+    return heartbeat_context(run) | {"sla": alert, "dag_id": alert.dag_id, "run_id": alert.run_id}
+
+
+def heartbeat_context(run: Run) -> dict[str, Any]:
     return {
-        "sla": alert,
-        "dag_id": alert.dag_id,
-        "run_id": alert.run_id,
+        "dag_id": run.dag_id,
+        "run_id": run.run_id,
         "logical_date": run.logical_date,
         "ds": (run.logical_date or run.scheduled_start).date().isoformat(),
     }

@@ -80,7 +80,7 @@ def legacy_arguments(alert: SlaAlert, run: Run, context: Any) -> dict[str, Any]:
         return BlockingTaskInstance(
             dag_id=alert.dag_id,
             task_id=task.task_id,
-            run_id=alert.run_id,
+            run_id=alert.run_id or run.run_id,
             map_index=task.map_index,
             execution_date=date,
             state=next((state for state in TaskInstanceState if state.value == task.state), task.state),

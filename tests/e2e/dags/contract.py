@@ -5,6 +5,7 @@ from reader_probe import ReaderTrigger, interview
 
 from sla_triggers.adapters.runs import run_facts
 from sla_triggers.adapters.states import state_reader
+from sla_triggers.model.snapshot import Times
 
 
 class Interview(BaseOperator):
@@ -12,7 +13,7 @@ class Interview(BaseOperator):
         context["ti"].xcom_push("worker", interview(self.dag_id, context["run_id"]))
         reader, run = state_reader(), run_facts(context["dag_run"], self.task_id, None)
         (instance,) = reader.read_tasks(self.dag_id, [run.run_id], ["a_1"])[run.run_id]["a_1"]
-        if reader.can_tell_times(run):
+        if reader.times_of(run) == Times.EXACT:
             instance = reader.with_times(self.dag_id, run, instance)
         context["ti"].xcom_push("times", [time and time.isoformat() for time in (instance.start, instance.end)])
         self.defer(trigger=ReaderTrigger(self.dag_id, context["run_id"]), method_name="done")

@@ -1,0 +1,113 @@
+"""Watches promises that span runs and DAGs, from one DAG of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import Any
+
+from sla_triggers.adapters import clock
+from sla_triggers.adapters.classes import DAG
+from sla_triggers.adapters.dags import is_in_cluster_policy
+from sla_triggers.model.callbacks import Callbacks, TriggererCallback, parse_callbacks
+from sla_triggers.model.choices import Event, Place
+from sla_triggers.model.durations import ANY_TIME, zone_key
+from sla_triggers.model.errors import refusal
+from sla_triggers.model.plan import MONITOR_TAG, MONITOR_TASK_ID, Plan
+from sla_triggers.model.planning import build_monitor_plan, check_monitored
+from sla_triggers.model.sla import UNSET, Declared, Duration, Sla, Unset
+from sla_triggers.operators import SlaWatchOperator, slas_from
+from sla_triggers.watch.deferral import TIMEOUT_SLACK
+from sla_triggers.watch.messages import HandOff
+
+#: After an error of its own a monitor waits this long, since ending would only start its next run at once.
+_PAUSE_AFTER_ERROR = timedelta(minutes=1)
+
+
+class SlaMonitorOperator(SlaWatchOperator):
+    """The one task of a monitor."""
+
+    #: Set by ``monitor_dag``.
+    conn_id = ""
+    heartbeat: Sequence[TriggererCallback] = ()
+
+    @staticmethod
+    def _check_sla(sla: Sla) -> None:
+        check_monitored(sla)
+
+    @property
+    def plan(self) -> Plan:
+        return self.plan_at(ANY_TIME)
+
+    def plan_at(self, now: datetime) -> Plan:
+        options, zone = replace(self.options, starts_on_worker=True), zone_key(self.dag.timezone, ANY_TIME)
+        return build_monitor_plan(self.slas, options, self.conn_id, self.heartbeat, zone, now)
+
+    def prepare_template(self) -> None:
+        """There are no ids to check: what a monitor watches is in other files."""
+
+    def _why_always_on_worker(self) -> str:
+        return "it is a monitor"
+
+    def _after_error(self, why: str) -> HandOff:
+        return HandOff(
+            Place.TRIGGERER, clock.now() + _PAUSE_AFTER_ERROR, _PAUSE_AFTER_ERROR + TIMEOUT_SLACK, only_wait=True
+        )
+
+
+def monitor_dag(
+    dag_id: str,
+    *,
+    sla: Declared | Sequence[Declared],
+    conn_id: str = "airflow_api",
+    on_sla_miss_callback: Callbacks | Unset = UNSET,
+    on_sla_warning_callback: Callbacks | Unset = UNSET,
+    on_sla_recovery_callback: Callbacks | Unset = UNSET,
+    on_heartbeat_callback: Callbacks | None = None,
+    poke_interval: Duration | float = timedelta(seconds=10),
+    **dag_keywords: Any,
+) -> DAG:
+    """
+    Return an unpaused DAG whose one deferred task watches other DAGs and assets from the triggerer.
+
+    :param sla: An ``Sla`` or a list of them, each with ``dag=`` or with assets in ``watch=``.
+    :param conn_id: On Airflow 3, the Connection to Airflow's own REST API.
+    :param on_heartbeat_callback: A ``TriggererCallback``, called once a minute after a good look.
+    :param poke_interval: Between routine looks; a number is seconds. There is always a look at each deadline.
+    :param dag_keywords: Passed to the DAG. Its ``start_date`` gives the default time zone.
+    """
+    if is_in_cluster_policy():
+        problem = "is made in a cluster policy, where Airflow never collects a new DAG"
+        raise refusal("dag_id", dag_id, problem, "Call monitor_dag in a DAG file")
+    for name in dag_keywords.keys() & {"schedule", "max_active_runs", "dagrun_timeout", "end_date", "catchup"}:
+        raise refusal(name, dag_keywords[name], "would leave a gap in the monitor's watch", f"Drop {name}")
+    given = parse_callbacks("on_heartbeat_callback", [] if on_heartbeat_callback is None else on_heartbeat_callback)
+    heartbeat = [one for one in given if isinstance(one, TriggererCallback)]
+    if len(heartbeat) < len(given):
+        fix = "Pass TriggererCallback(an_async_function)"
+        raise refusal("on_heartbeat_callback", on_heartbeat_callback, "would need a worker every minute", fix)
+    callbacks = zip(Event, (on_sla_warning_callback, on_sla_miss_callback, on_sla_recovery_callback), strict=True)
+    keywords: dict[str, Any] = {event.argument: one for event, one in callbacks if one is not UNSET}
+    # A DAG is registered as soon as its block is entered, so whatever can be refused is refused first.
+    for one in slas_from(keywords | {"sla": sla}):
+        check_monitored(one)
+
+    defaults: dict[str, Any] = {
+        "description": "Watches SLAs across DAGs.",
+        "start_date": ANY_TIME,
+        "is_paused_upon_creation": False,
+    }
+    own: dict[str, Any] = {"tags": [*dag_keywords.get("tags", ()), MONITOR_TAG], "max_consecutive_failed_dag_runs": 0}
+    dag = DAG(dag_id, schedule="@continuous", max_active_runs=1, catchup=False, **defaults | dag_keywords | own)
+    with dag:
+        task = SlaMonitorOperator(
+            task_id=MONITOR_TASK_ID,
+            dag=dag,
+            task_group=dag.task_group,
+            sla=sla,
+            poke_interval=poke_interval,
+            **keywords,
+        )
+    task.conn_id, task.heartbeat = conn_id.strip(), heartbeat
+    return dag

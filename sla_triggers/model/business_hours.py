@@ -1,0 +1,82 @@
+"""A clock that runs only in working hours."""
+
+from __future__ import annotations
+
+import datetime as dt
+import re
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from sla_triggers.model.durations import utc
+from sla_triggers.model.errors import from_keywords, refusal
+from sla_triggers.model.time_of_day import parse_days, parse_holidays, parse_time, parse_zone
+
+_DAY = dt.timedelta(days=1)
+_DAYS_SEARCHED = 3660
+
+
+@dataclass(frozen=True, init=False)
+class BusinessHours:
+    """
+    The hours in which a duration counts.
+
+    :param hours: Such as ``"08:00-18:00"`` or ``"9am to 5pm"``. An end that is not after the start is on the next day.
+    :param days: The days on which the hours begin, such as ``"mon-fri"`` or ``["mon", "thu"]``.
+    :param timezone: An IANA name or a ``tzinfo``. Default: the DAG's zone.
+    :param holidays: Any container of dates on which the hours do not begin.
+    """
+
+    opens: dt.time
+    closes: dt.time
+    days: frozenset[int]
+    timezone: dt.tzinfo | None
+    holidays: Container[dt.date] = field(hash=False, repr=False)
+
+    def __init__(
+        self,
+        hours: str,
+        *,
+        days: str | Iterable[str] = "mon-fri",
+        timezone: str | dt.tzinfo | None = None,
+        holidays: Container[dt.date] | None = None,
+    ) -> None:
+        ends = re.split(r"\s*[-\N{EN DASH}]\s*|\s+to\s+", hours.strip().lower()) if isinstance(hours, str) else []
+        if len(ends) != 2:
+            raise refusal("hours", hours, "is not a span of the day", 'Write "08:00-18:00" or "9am to 5pm"')
+        vars(self).update(
+            opens=parse_time("hours", ends[0]),
+            closes=parse_time("hours", "00:00" if ends[1] == "24:00" else ends[1]),
+            days=parse_days(days, "days"),
+            timezone=None if timezone is None else parse_zone(timezone),
+            holidays=parse_holidays(holidays),
+        )
+
+
+def parse_business_hours(argument: str, value: object) -> BusinessHours:
+    if isinstance(value, Mapping):
+        return from_keywords(argument, BusinessHours, value)
+    return value if isinstance(value, BusinessHours) else BusinessHours(str(value))
+
+
+class Limit(NamedTuple):
+    """A duration, with the hours in which it counts."""
+
+    duration: dt.timedelta
+    during: BusinessHours | None = None
+
+    def after(self, start: dt.datetime) -> dt.datetime:
+        """Return when the limit runs out."""
+        hours, left = self.during, self.duration
+        if hours is None:
+            return start + left
+        zone = hours.timezone or dt.timezone.utc
+        for offset in range(-1, _DAYS_SEARCHED):
+            day = start.astimezone(zone).date() + offset * _DAY
+            if day.weekday() in hours.days and day not in hours.holidays:
+                opens = max(utc(dt.datetime.combine(day, hours.opens, zone)), start)
+                closes = utc(dt.datetime.combine(day + _DAY * (hours.closes <= hours.opens), hours.closes, zone))
+                if closes - opens >= left:
+                    return opens + left
+                left -= max(closes - opens, dt.timedelta(0))
+        raise refusal("during", hours, "has too few hours in ten years", "Check its days and holidays")

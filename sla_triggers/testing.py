@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timezone
 from typing import Any
 
+from sla_triggers.adapters.classes import DAG
 from sla_triggers.model.alert import SlaAlert
 from sla_triggers.model.errors import refusal
+from sla_triggers.model.plan import MONITOR_TASK_ID
 from sla_triggers.model.snapshot import Run
 from sla_triggers.operators import SlaWatchOperator
 from sla_triggers.runtime.callbacks.context import stand_in_context
 from sla_triggers.runtime.declared import DeclaredWatcher
-from sla_triggers.runtime.simulation import play
-from sla_triggers.runtime.timeline import aware, parse_timeline
+from sla_triggers.runtime.monitor_timeline import parse_monitor_timeline
+from sla_triggers.runtime.simulation import play, play_monitor
+from sla_triggers.runtime.timeline import aware, parse_moment, parse_timeline
 
 __all__ = ["simulate"]
 
@@ -21,40 +24,45 @@ _A_MONDAY = datetime(2026, 1, 5, tzinfo=timezone.utc)
 
 
 def simulate(
-    watcher: SlaWatchOperator,
+    watcher: SlaWatchOperator | DAG,
     timeline: Mapping[Any, Any] | None,
     *,
     deliver: bool = False,
     run_start: datetime | None = None,
     scheduled_start: datetime | None = None,
     context: Mapping[str, Any] | None = None,
+    dags: Sequence[DAG] = (),
+    until: Any = None,
 ) -> list[SlaAlert]:
     """
-    Play one scheduled run through the real watch loop, and return its alerts in order.
+    Play one scheduled run, or some days of a monitor, through the real watch loop. Return the alerts in order.
 
-    :param watcher: A watcher in a complete DAG.
+    :param watcher: A watcher in a complete DAG, or what ``monitor_dag`` returns.
     :param timeline: Maps each task, or its id, to ``(start, end)`` or ``(start, end, state)``; a mapped task to a list
         of them. A time is an aware datetime, or counts from the run's start: ``"20m"``, a ``timedelta`` or seconds.
         None is never, and a task that is left out never starts, or fails with its upstream.
         For a companion, a timeline of None is no run at all.
+        For a monitor, it maps each asset to the times of its updates, and each DAG to a list of such spans, whose
+        state can also be ``"paused"`` or ``"import_error"``.
     :param deliver: Call the real callbacks too, and let their errors through.
     :param run_start: Default: the scheduled start.
     :param scheduled_start: Default: the run's start, or else Monday 2026-01-05 00:00 UTC.
     :param context: Added to what templates and callbacks see, such as ``{"var": {"value": {"limit": "1h"}}}``.
+    :param dags: For a monitor: the DAGs, which give their tasks, tags, schedules and assets.
+    :param until: For a monitor: when to stop. Default: at the timeline's last change.
     """
+    if isinstance(watcher, DAG) and isinstance(task := watcher.task_dict.get(MONITOR_TASK_ID), SlaWatchOperator):
+        watcher = task
     if not isinstance(watcher, SlaWatchOperator):
         raise refusal("watcher", watcher, "is not a watcher", 'Pass the SlaWatchOperator, as in dag.get_task("sla")')
     scheduled = aware("scheduled_start", scheduled_start or run_start or _A_MONDAY)
     started = aware("run_start", run_start or scheduled)
     run_id = f"scheduled__{scheduled.isoformat()}"
     run = Run(watcher.dag_id, run_id, watcher.task_id, "scheduled", started, scheduled, logical_date=scheduled)
-    declared = DeclaredWatcher(watcher)
+    declared, seen = DeclaredWatcher(watcher, started), stand_in_context(watcher, run) | dict(context or {})
+    if declared.plan.monitor:
+        airflow = parse_monitor_timeline(timeline or {}, dags, started)
+        return play_monitor(declared, run, airflow, parse_moment("until", until, started), seen, deliver=deliver)
     has_no_run = timeline is None and declared.plan.companion_of is not None
     spans = None if has_no_run else parse_timeline(timeline or {}, declared.watched_dag, started)
-    return play(
-        declared,
-        declared.with_next_start(run),
-        spans,
-        stand_in_context(watcher, run) | dict(context or {}),
-        deliver=deliver,
-    )
+    return play(declared, declared.with_next_start(run), spans, seen, deliver=deliver)

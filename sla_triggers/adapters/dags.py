@@ -159,3 +159,14 @@ def ways_to_end_early(dag: Any, plan: Plan) -> list[str]:
     ):
         found.append(f"dagrun_timeout ({format_duration(timeout)}) can skip the watcher before a deadline")
     return found
+
+
+def asset_names(given: Any) -> list[str]:
+    """Return the assets among some outlets, or in a condition over assets."""
+    if isinstance(given, (list, tuple)) or hasattr(given, "objects"):
+        return [name for one in getattr(given, "objects", given) for name in asset_names(one)]
+    return [getattr(given, "name", None) or given.uri] if hasattr(given, "uri") else []
+
+
+def awaited_assets(dag: Any) -> list[str]:
+    return asset_names(getattr(dag.timetable, "asset_condition" if AIRFLOW_3 else "dataset_condition", ()))

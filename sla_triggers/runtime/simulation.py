@@ -12,9 +12,12 @@ from sla_triggers.model.choices import Place
 from sla_triggers.model.snapshot import NO_RUN, Instance, Run, Snapshot
 from sla_triggers.runtime.callbacks.on_worker import call
 from sla_triggers.runtime.declared import DeclaredWatcher
+from sla_triggers.runtime.simulated_airflow import SimulatedAirflow
 from sla_triggers.runtime.timeline import Span
 from sla_triggers.watch.loop import WatchLoop
 from sla_triggers.watch.messages import (
+    Ask,
+    AwaitLook,
     Deliver,
     End,
     HandOff,
@@ -56,8 +59,8 @@ def play(
                         break
                     now = min(moments)
                 result = _snapshot(spans, now)
-            case Deliver(alert) if deliver:
-                call(watcher.callback(request), alert, run, context)
+            case Deliver() if deliver:
+                _call(watcher, request, context)
         loop.receive(request, result, now)
     assert loop.record is not None
     if loop.record.errors:
@@ -70,3 +73,43 @@ def _snapshot(spans: Sequence[Span] | None, now: datetime) -> Snapshot:
     for span in spans or ():
         tasks.setdefault(span.task_id, []).append(span.at(now))
     return Snapshot(now, now, tasks, NO_RUN if spans is None else None)
+
+
+def play_monitor(
+    monitor: DeclaredWatcher,
+    run: Run,
+    airflow: SimulatedAirflow,
+    until: datetime | None,
+    context: Any,
+    *,
+    deliver: bool,
+) -> list[SlaAlert]:
+    """:param until: Default: the last change."""
+    loop = WatchLoop(monitor.plan, Start(Place.WORKER, StartReason.NEW, stays=True))
+    changes, pause = airflow.changes(), monitor.plan.options.poke_interval
+    until = until or max([*changes, run.started_at])
+    # A monitor can take two looks to see that a task has started or ended.
+    looks = sorted({*changes, *(moment + pause for moment in changes)})
+    while not isinstance(request := loop.next_request(airflow.now), (End, HandOff)):
+        result: Any = None
+        match request:
+            case Log() | Metric() | SleepUntil():
+                continue
+            case Load():
+                result = Loaded(run, None)
+            case Ask():
+                result = airflow.answer(request)
+            case AwaitLook():
+                moments = [*looks[bisect.bisect_right(looks, airflow.now) :][:1], *filter(None, [request.deadline])]
+                if not moments or min(moments) > until:
+                    break
+                airflow.now = max(min(moments), airflow.now)
+            case Deliver() if deliver:
+                _call(monitor, request, context)
+        loop.receive(request, result, airflow.now)
+    assert loop.record is not None
+    return loop.record.alerts
+
+
+def _call(watcher: DeclaredWatcher, request: Deliver, context: Any) -> None:
+    call(watcher.callback(request), request.alert, request.run, context)

@@ -76,7 +76,7 @@ def _span(task_id: str, map_index: int, times: Any, run_start: datetime) -> Span
     argument = f"timeline[{task_id!r}]"
     if not isinstance(times, (list, tuple)) or len(times) not in (2, 3):
         raise refusal(argument, times, "is not a span", "Give (start, end) or (start, end, state)")
-    start, end = (_moment(argument, time, run_start) for time in times[:2])
+    start, end = (parse_moment(argument, time, run_start) for time in times[:2])
     state = str(times[2]).strip().lower() if len(times) == 3 else "success"
     if state not in ENDED:
         raise refusal(argument, times, "does not end in a final state", "Use one of " + ", ".join(sorted(ENDED)))
@@ -85,12 +85,15 @@ def _span(task_id: str, map_index: int, times: Any, run_start: datetime) -> Span
     return Span(task_id, map_index, start or end, end, state)
 
 
-def _moment(argument: str, time: Any, run_start: datetime) -> datetime | None:
+def parse_moment(argument: str, time: Any, origin: datetime) -> datetime | None:
     if time is None or isinstance(time, datetime):
         return time and aware(argument, time)
-    if isinstance(time, str):
-        return run_start if re.fullmatch(r"\s*0+\s*[a-zA-Z]*\s*", time) else run_start + parse_duration(argument, time)
-    return run_start + (time if isinstance(time, timedelta) else timedelta(seconds=time))
+    if not isinstance(time, str):
+        return origin + (time if isinstance(time, timedelta) else timedelta(seconds=time))
+    if re.fullmatch(r"\s*0+\s*[a-zA-Z]*\s*", time):
+        return origin
+    text = time.strip()
+    return origin - parse_duration(argument, text[1:]) if text[:1] == "-" else origin + parse_duration(argument, text)
 
 
 def aware(argument: str, moment: datetime) -> datetime:

@@ -4,6 +4,8 @@ from importlib import import_module
 from sla_triggers import SlaWatchOperator
 from sla_triggers.adapters.classes import DAG, BaseOperator
 from sla_triggers.adapters.version import AIRFLOW_3, VERSION
+from sla_triggers.declare.monitor import monitor_dag
+from sla_triggers.testing import simulate
 
 if AIRFLOW_3:
     from airflow.sdk import Asset, TaskGroup, task, task_group
@@ -40,3 +42,18 @@ def watcher(**keywords):
 
 def serialised(dag):
     return SERIALISER.to_dict(dag)
+
+
+def chain_of_dags():
+    """ingest runs at 02:00, and its asset starts model, whose asset starts publish."""
+    dags, schedule = [], "0 2 * * *"
+    for dag_id, asset in (("ingest", "raw"), ("model", "marts"), ("publish", "board_pack")):
+        with new_dag(dag_id, schedule=schedule) as dag:
+            Step(task_id="work", outlets=[Asset(asset)])
+        dags.append(dag)
+        schedule = [Asset(asset)]
+    return dags
+
+
+def play(sla, timeline, **keywords):
+    return simulate(monitor_dag("monitor", sla=sla), timeline, **keywords)

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from sla_triggers.model.alert import SlaAlert
     from sla_triggers.model.business_hours import BusinessHours
     from sla_triggers.model.callbacks import TriggererCallback
+    from sla_triggers.model.learned import Learned
     from sla_triggers.model.sla import Sla
     from sla_triggers.model.time_of_day import TimeOfDay
     from sla_triggers.operators import SlaWatchOperator
@@ -21,6 +22,7 @@ __version__ = "0.2.0"
 
 __all__ = [
     "BusinessHours",
+    "Learned",
     "Sla",
     "SlaAlert",
     "SlaDeadlineTrigger",
@@ -35,6 +37,7 @@ __all__ = [
 # Lazy, because Airflow imports this package while it is itself half imported, to discover providers.
 _MODULES = {
     "BusinessHours": "model.business_hours",
+    "Learned": "model.learned",
     "Sla": "model.sla",
     "SlaAlert": "model.alert",
     "SlaDeadlineTrigger": "triggers",

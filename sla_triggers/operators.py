@@ -39,6 +39,7 @@ from sla_triggers.model.business_hours import BusinessHours
 from sla_triggers.model.callbacks import Callbacks
 from sla_triggers.model.choices import FinalState
 from sla_triggers.model.errors import describe_error, refusal
+from sla_triggers.model.learned import Learned
 from sla_triggers.model.plan import Options, Plan, WatchedDag
 from sla_triggers.model.planning import build_plan
 from sla_triggers.model.sla import (
@@ -108,6 +109,10 @@ class SlaWatchOperator(BaseOperator):
         if_failed: str | None = None,
         if_skipped: str | None = None,
         warn_before: Duration | None = None,
+        predict: bool | float | str | None = None,
+        remind_every: Duration | None = None,
+        target: str | float | None = None,
+        labels: Mapping[str, Any] | None = None,
         name: str | None = None,
         on_sla_miss_callback: Callbacks | Unset = UNSET,
         on_sla_warning_callback: Callbacks | Unset = UNSET,
@@ -211,7 +216,7 @@ class SlaWatchOperator(BaseOperator):
             return "this version of Airflow cannot start it in the triggerer"
         if not self.options.enabled:
             return "it is disabled"
-        if any(not isinstance(sla.within, timedelta) or sla.during for sla in self.slas):
+        if any(not isinstance(sla.within, (timedelta, Learned)) or sla.during for sla in self.slas):
             return "a deadline or a template has to be worked out"
         if self.options.starts_on_worker or type(self).execute is not SlaWatchOperator.execute:
             return "it has code to run before it defers"

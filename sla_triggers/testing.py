@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
 from typing import Any
 
 from sla_triggers.adapters.classes import DAG
 from sla_triggers.model.alert import SlaAlert
 from sla_triggers.model.errors import refusal
+from sla_triggers.model.history import PastRun
 from sla_triggers.model.plan import MONITOR_TASK_ID
 from sla_triggers.model.snapshot import Run
 from sla_triggers.operators import SlaWatchOperator
 from sla_triggers.runtime.callbacks.context import stand_in_context
 from sla_triggers.runtime.declared import DeclaredWatcher
 from sla_triggers.runtime.monitor_timeline import parse_monitor_timeline
-from sla_triggers.runtime.simulation import play, play_monitor
+from sla_triggers.runtime.simulation import past_run_of, play, play_monitor
 from sla_triggers.runtime.timeline import aware, parse_moment, parse_timeline
 
 __all__ = ["simulate"]
@@ -31,6 +32,7 @@ def simulate(
     run_start: datetime | None = None,
     scheduled_start: datetime | None = None,
     context: Mapping[str, Any] | None = None,
+    history: Sequence[Any] = (),
     dags: Sequence[DAG] = (),
     until: Any = None,
 ) -> list[SlaAlert]:
@@ -48,6 +50,8 @@ def simulate(
     :param run_start: Default: the scheduled start.
     :param scheduled_start: Default: the run's start, or else Monday 2026-01-05 00:00 UTC.
     :param context: Added to what templates and callbacks see, such as ``{"var": {"value": {"limit": "1h"}}}``.
+    :param history: For learned limits and forecasts: the timelines of earlier runs, oldest first and one a day, or
+        ``(run_start, timeline)`` pairs. A monitor finds its history in ``timeline``, at times such as ``"-22h"``.
     :param dags: For a monitor: the DAGs, which give their tasks, tags, schedules and assets.
     :param until: For a monitor: when to stop. Default: at the timeline's last change.
     """
@@ -61,8 +65,22 @@ def simulate(
     run = Run(watcher.dag_id, run_id, watcher.task_id, "scheduled", started, scheduled, logical_date=scheduled)
     declared, seen = DeclaredWatcher(watcher, started), stand_in_context(watcher, run) | dict(context or {})
     if declared.plan.monitor:
+        if history:
+            raise refusal(
+                "history", history, "is for a watcher", 'List earlier runs in the timeline, at times such as "-22h"'
+            )
         airflow = parse_monitor_timeline(timeline or {}, dags, started)
         return play_monitor(declared, run, airflow, parse_moment("until", until, started), seen, deliver=deliver)
     has_no_run = timeline is None and declared.plan.companion_of is not None
     spans = None if has_no_run else parse_timeline(timeline or {}, declared.watched_dag, started)
-    return play(declared, declared.with_next_start(run), spans, seen, deliver=deliver)
+    past = _past_runs(history, declared.watched_dag, scheduled)
+    return play(declared, declared.with_next_start(run), spans, seen, past, deliver=deliver)
+
+
+def _past_runs(history: Sequence[Any], dag: Any, scheduled: datetime) -> list[PastRun]:
+    runs = []
+    for days_before, entry in enumerate(reversed(history), 1):
+        start, timeline = (scheduled - timedelta(days=days_before), entry) if isinstance(entry, Mapping) else entry
+        start = aware("history", start)
+        runs.append(past_run_of(start, parse_timeline(timeline, dag, start)))
+    return [run for run in reversed(runs) if run]

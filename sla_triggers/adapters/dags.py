@@ -19,6 +19,7 @@ from sla_triggers.model.choices import Since
 from sla_triggers.model.durations import ANY_TIME, format_duration, zone_key
 from sla_triggers.model.errors import refusal
 from sla_triggers.model.graph import Graph
+from sla_triggers.model.labels import owner_of
 from sla_triggers.model.plan import Plan
 
 
@@ -51,6 +52,7 @@ def graph_of(dag: Any) -> Graph:
             if task_id != gate
         },
         timezone=zone_key(dag.timezone, ANY_TIME),
+        owner=owner_of(task.owner or "" for task in tasks.values() if not is_watcher(task)),
     )
 
 

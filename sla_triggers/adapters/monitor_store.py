@@ -7,14 +7,12 @@ each run holds the part that reports read.
 
 from __future__ import annotations
 
-import base64
-import json
-import zlib
 from typing import Any
 
 from sla_triggers.adapters.record_store import RecordStore
 from sla_triggers.adapters.states.base import StateReader, WatcherKey
 from sla_triggers.adapters.version import XCOMS_BELONG_TO_AN_ATTEMPT
+from sla_triggers.formats.fields import pack, unpack
 from sla_triggers.formats.record import REPORT_KEY, StoredRecord, load_record
 from sla_triggers.model.alert import hashed
 from sla_triggers.model.plan import Plan
@@ -35,7 +33,7 @@ class MonitorStore:
         packed = self._last_seen = self._variables.get(self._key, None) or self._variables.get(self._key, None)
         if not packed:
             return None
-        record = load_record(json.loads(zlib.decompress(base64.b64decode(packed))))
+        record = load_record(unpack(packed))
         if published:  # `redeliver` marks only the XCom.
             record.adopt_deliveries(load_record(published))
         return record
@@ -51,7 +49,7 @@ class MonitorStore:
 
     def save(self, record: StoredRecord) -> None:
         whole = record.report | {"monitor": record.report["monitor"] | {"carried": record.carried}}
-        packed = base64.b64encode(zlib.compress(json.dumps(whole, separators=(",", ":")).encode())).decode()
+        packed = pack(whole)
         self._variables.set(self._key, packed, f"The state of SLA monitor {self._monitor.dag_id}")
         self._last_seen = packed
         self._reader.set_xcom(self._monitor, REPORT_KEY, record.report)

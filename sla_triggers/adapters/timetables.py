@@ -69,25 +69,35 @@ def schedule_from(
     summary: str | None, zone: ZoneKey, start: datetime | None, end: datetime | None, planned: datetime | None
 ) -> Schedule:
     """
-    Work out a DAG's schedule from the little that the REST API tells.
+    Work out a DAG's schedule from the little that the REST API tells. It can take a tenth of a second.
 
     :param summary: The timetable's, which for a cron timetable is its expressions.
     :param planned: When the scheduler means to make the next run.
     """
-    crons = re.sub(r"^(Asset|Dataset) or ", "", summary or "").split(", ")
+    if planned is None:
+        return Schedule(zone)
+    crons, before = re.sub(r"^(Asset|Dataset) or ", "", summary or "").split(", "), planned - timedelta(seconds=1)
     try:
-        # A timetable can have a zone of its own, which is not told. Then the ticks here would not be the real ones.
-        if planned is None or next_cron_start(crons, zone, planned - timedelta(seconds=1)) != planned:
-            return Schedule(zone)
-        # The first tick may only open the first data interval.
-        first = next_cron_start(crons, zone, start - timedelta(seconds=1)) if start else LONG_AGO
+        fits = next_cron_start(crons, zone, before) == planned
+        cron_zone = zone if fits else _offset_that_gives(crons, planned)
     except Exception:  # It is not cron.
         return Schedule(zone)
+    if cron_zone is None:
+        return Schedule(zone, has_other_zone=True)
+    # The first tick may only open the first data interval.
+    first = next_cron_start(crons, cron_zone, start - timedelta(seconds=1)) if start else LONG_AGO
 
     def tick_after(moment: datetime) -> datetime | None:
-        tick = next_cron_start(
-            crons, zone, max(moment.replace(microsecond=0), min(first, planned - timedelta(seconds=1)))
-        )
+        tick = next_cron_start(crons, cron_zone, max(moment.replace(microsecond=0), min(first, before)))
         return None if end and tick > end else tick
 
-    return Schedule(zone, tick_after)
+    return Schedule(zone, tick_after, has_other_zone=not fits)
+
+
+def _offset_that_gives(crons: Sequence[str], planned: datetime) -> int | None:
+    """Return the offset from UTC at which ``planned`` is a tick, unless several would differ on the next ticks."""
+    by_ticks = {}
+    for offset in range(-11 * 3600, 13 * 3600 + 1, 1800):
+        if (tick := next_cron_start(crons, offset, planned - timedelta(seconds=1))) == planned:
+            by_ticks[tuple(tick := next_cron_start(crons, offset, tick) for _ in range(8))] = offset
+    return next(iter(by_ticks.values())) if len(by_ticks) == 1 else None

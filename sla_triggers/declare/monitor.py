@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
@@ -14,7 +14,7 @@ from sla_triggers.model.callbacks import Callbacks, TriggererCallback, parse_cal
 from sla_triggers.model.choices import Event, Place
 from sla_triggers.model.durations import ANY_TIME, zone_key
 from sla_triggers.model.errors import refusal
-from sla_triggers.model.plan import MONITOR_TAG, MONITOR_TASK_ID, Plan
+from sla_triggers.model.plan import DEFAULT_CONN_ID, MONITOR_TAG, MONITOR_TASK_ID, Plan
 from sla_triggers.model.planning import build_monitor_plan, check_monitored
 from sla_triggers.model.sla import UNSET, Declared, Duration, Sla, Unset
 from sla_triggers.operators import SlaWatchOperator, slas_from
@@ -60,7 +60,8 @@ def monitor_dag(
     dag_id: str,
     *,
     sla: Declared | Sequence[Declared],
-    conn_id: str = "airflow_api",
+    conn_id: str = DEFAULT_CONN_ID,
+    labels: Mapping[str, Any] | None = None,
     on_sla_miss_callback: Callbacks | Unset = UNSET,
     on_sla_warning_callback: Callbacks | Unset = UNSET,
     on_sla_recovery_callback: Callbacks | Unset = UNSET,
@@ -73,6 +74,7 @@ def monitor_dag(
 
     :param sla: An ``Sla`` or a list of them, each with ``dag=`` or with assets in ``watch=``.
     :param conn_id: On Airflow 3, the Connection to Airflow's own REST API.
+    :param labels: For every SLA, beneath its own.
     :param on_heartbeat_callback: A ``TriggererCallback``, called once a minute after a good look.
     :param poke_interval: Between routine looks; a number is seconds. There is always a look at each deadline.
     :param dag_keywords: Passed to the DAG. Its ``start_date`` gives the default time zone.
@@ -89,6 +91,7 @@ def monitor_dag(
         raise refusal("on_heartbeat_callback", on_heartbeat_callback, "would need a worker every minute", fix)
     callbacks = zip(Event, (on_sla_warning_callback, on_sla_miss_callback, on_sla_recovery_callback), strict=True)
     keywords: dict[str, Any] = {event.argument: one for event, one in callbacks if one is not UNSET}
+    keywords["labels"] = labels
     # A DAG is registered as soon as its block is entered, so whatever can be refused is refused first.
     for one in slas_from(keywords | {"sla": sla}):
         check_monitored(one)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from sla_triggers.formats.fields import dump_instant, load_instant, without_empty
+from sla_triggers.formats.fields import dump_duration, dump_instant, load_duration, load_instant, without_empty
 from sla_triggers.model.alert import Cause, SlaAlert, TaskState
 from sla_triggers.model.choices import CauseKind, Event, Reason
 
@@ -27,18 +27,24 @@ def dump_alert(alert: SlaAlert, most_tasks: int | None = None) -> dict[str, Any]
     } | without_empty(
         {
             "asset": alert.asset,
-            "cause": alert.cause and _dump_cause(alert.cause),
+            "cause": alert.cause and dump_cause(alert.cause),
             "related": [dump_alert(one, most_tasks) for one in alert.related],
+            "labels": dict(alert.labels),
+            "reminder": alert.reminder,
+            "limit": dump_duration(alert.limit),
+            "basis": alert.basis,
+            "expected_at": dump_instant(alert.expected_at),
+            "probability": alert.probability,
         }
     )
 
 
-def _dump_cause(cause: Cause) -> dict[str, Any]:
+def dump_cause(cause: Cause) -> dict[str, Any]:
     where = {"dag_id": cause.dag_id, "run_id": cause.run_id, "task_id": cause.task_id}
     return {"kind": cause.kind.value, **where, "url": cause.url, "asset": cause.asset}
 
 
-def _load_cause(stored: Any) -> Cause:
+def load_cause(stored: Any) -> Cause:
     where = stored["dag_id"], stored["run_id"], stored["task_id"]
     return Cause(CauseKind(stored["kind"]), *where, stored["url"], stored["asset"])
 
@@ -59,8 +65,14 @@ def load_alert(stored: Any) -> SlaAlert:
         summary=stored["summary"],
         url=stored["url"],
         asset=stored.get("asset"),
-        cause=_load_cause(stored["cause"]) if "cause" in stored else None,
+        cause=load_cause(stored["cause"]) if "cause" in stored else None,
         related=tuple(map(load_alert, stored.get("related", ()))),
+        labels=stored.get("labels", {}),
+        reminder=stored.get("reminder", 0),
+        limit=load_duration(stored.get("limit")),
+        basis=stored.get("basis"),
+        expected_at=load_instant(stored.get("expected_at")),
+        probability=stored.get("probability"),
     )
 
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import base64
+import json
+import zlib
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import Any, overload
@@ -45,6 +48,14 @@ def dump_duration(duration: timedelta | None) -> float | None:
 
 def load_duration(seconds: float | None) -> timedelta | None:
     return None if seconds is None else timedelta(seconds=seconds)
+
+
+def pack(stored: Any) -> str:
+    return base64.b64encode(zlib.compress(json.dumps(stored, separators=(",", ":")).encode())).decode()
+
+
+def unpack(packed: str) -> Any:
+    return json.loads(zlib.decompress(base64.b64decode(packed)))
 
 
 def without_empty(stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,14 +5,19 @@ from __future__ import annotations
 from datetime import timedelta
 from typing import Any
 
+from sla_triggers.formats.alert import dump_cause, load_cause
 from sla_triggers.formats.calendars import dump_business_hours, dump_time_of_day, load_business_hours, load_time_of_day
-from sla_triggers.formats.fields import dump_duration, dump_instant, load_duration, load_instant
-from sla_triggers.formats.progress import dump_progress, load_progress
+from sla_triggers.formats.fields import dump_duration, dump_instant, load_duration, load_instant, without_empty
+from sla_triggers.formats.progress import dump_expectation, dump_progress, load_expectation, load_progress
+from sla_triggers.formats.settings import dump_settings, load_settings
 from sla_triggers.model.business_hours import Limit
 from sla_triggers.model.choices import IfFailed, IfSkipped, Outcome, Since, Until
 from sla_triggers.model.progress import Case, Finish
 from sla_triggers.model.promise import Duty, DutyKey, MonitorState, Promise, Result, SharedIncident, Subject
 from sla_triggers.model.time_of_day import TimeOfDay
+
+#: Of the deadlines that are yet to come, a record lists this many of the nearest.
+_MOST_UPCOMING = 500
 
 
 def dump_promise(promise: Promise) -> dict[str, Any]:
@@ -30,7 +35,7 @@ def dump_promise(promise: Promise) -> dict[str, Any]:
         "if_failed": promise.if_failed.value,
         "if_skipped": promise.if_skipped.value,
         "warn_before": dump_duration(promise.warn_before),
-    }
+    } | dump_settings(promise)
 
 
 def load_promise(stored: Any) -> Promise:
@@ -50,45 +55,61 @@ def load_promise(stored: Any) -> Promise:
         if_failed=IfFailed(stored["if_failed"]),
         if_skipped=IfSkipped(stored["if_skipped"]),
         warn_before=load_duration(stored["warn_before"]),
+        **load_settings(stored),
     )
 
 
 def dump_results(state: MonitorState) -> list[dict[str, Any]]:
     """
-    What has been decided in this run of the monitor, and what is late now.
+    What has been decided in this run of the monitor, what is late or at risk now, and what is due next.
 
     A miss that is still open when the run ends is left to the next run's record, so that it is counted once.
     """
-    late = [duty for duty in state.duties.values() if duty.open_cases and not duty.is_reported and not state.is_over]
+    urgent, upcoming = [], []
+    for duty in () if state.is_over else state.duties.values():
+        result = Result.of(duty, state.promises[duty.key.sla])
+        if (duty.open_cases or result.case.expected_at) and not duty.is_reported:
+            urgent.append(result)
+        elif result.case.outcome == Outcome.PENDING and result.case.deadline:
+            upcoming.append(result)
+    upcoming.sort(key=lambda one: one.case.deadline or one.key.origin)
     return [_dump_result(one, closed=True) for one in state.results] + [
-        _dump_result(Result(duty.key, duty.run_id, duty.progress.worst), closed=False) for duty in late
+        _dump_result(one, closed=False) for one in urgent + upcoming[:_MOST_UPCOMING]
     ]
 
 
 def _dump_result(result: Result, *, closed: bool) -> dict[str, Any]:
     key, case = result.key, result.case
     finish = case.finish if closed else None
-    return {
-        "name": key.sla,
-        "dag_id": None if key.subject.is_asset else key.subject.name,
-        "asset": key.subject.name if key.subject.is_asset else None,
-        "run_id": result.run_id,
-        "counted_from": dump_instant(key.origin),
-        "outcome": case.outcome.value,
-        "reason": case.reason,
-        "deadline": dump_instant(case.deadline),
-        "finished_at": dump_instant(finish.at) if finish else None,
-        "finish_is_exact": finish.exact if finish else None,
-        "closed": closed,
-    }
+    return (
+        {
+            "name": key.sla,
+            "dag_id": None if key.subject.is_asset else key.subject.name,
+            "asset": key.subject.name if key.subject.is_asset else None,
+            "run_id": result.run_id,
+            "counted_from": dump_instant(key.origin),
+            "outcome": case.outcome.value,
+            "reason": case.reason,
+            "deadline": dump_instant(case.deadline),
+            "finished_at": dump_instant(finish.at) if finish else None,
+            "finish_is_exact": finish.exact if finish else None,
+            "closed": closed,
+        }
+        | dump_expectation(case)
+        | without_empty(
+            {"labels": dict(result.labels), "target": result.target, "cause": result.cause and dump_cause(result.cause)}
+        )
+    )
 
 
 def _load_result(stored: Any) -> Result:
     subject = Subject(stored["asset"] or stored["dag_id"], stored["asset"] is not None)
     deadline, finished_at = load_instant(stored["deadline"]), load_instant(stored["finished_at"])
     finish = Finish(deadline, finished_at, stored["finish_is_exact"]) if finished_at else None
-    case = Case(Outcome(stored["outcome"]), stored["reason"], deadline, finish, closed=True)
-    return Result(DutyKey(stored["name"], subject, load_instant(stored["counted_from"])), stored["run_id"], case)
+    case = Case(Outcome(stored["outcome"]), stored["reason"], deadline, finish, closed=True, **load_expectation(stored))
+    key = DutyKey(stored["name"], subject, load_instant(stored["counted_from"]))
+    cause = load_cause(stored["cause"]) if "cause" in stored else None
+    return Result(key, stored["run_id"], case, stored.get("labels", {}), stored.get("target"), cause)
 
 
 def dump_carried(state: MonitorState) -> dict[str, Any]:
@@ -137,6 +158,7 @@ def _dump_duty(duty: Duty) -> dict[str, Any]:
         "has_successor": duty.has_successor,
         "open_cases": sorted(duty.open_cases),
         "is_reported": duty.is_reported,
+        "cause": duty.cause and dump_cause(duty.cause),
     }
 
 
@@ -148,4 +170,5 @@ def _load_duty(stored: Any) -> Duty:
         has_successor=stored["has_successor"],
         open_cases=frozenset(stored["open_cases"]),
         is_reported=stored["is_reported"],
+        cause=stored["cause"] and load_cause(stored["cause"]),
     )

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import base64
-import json
-import zlib
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 from weakref import WeakValueDictionary
 
-from sla_triggers.formats.fields import FORMAT, dump_duration, format_of, load_duration, without_empty
+from sla_triggers.formats.fields import FORMAT, dump_duration, format_of, load_duration, pack, unpack, without_empty
 from sla_triggers.formats.monitor import dump_promise, load_promise
+from sla_triggers.formats.settings import dump_settings, load_settings
 from sla_triggers.model.choices import Event, IfFailed, IfSkipped, Since, Until
 from sla_triggers.model.plan import MonitorPlan, Options, Plan, Recipient, Rule, WatchedDag
 
@@ -56,7 +54,7 @@ def pack_plan(plan: Plan) -> str:
         "timezone": plan.timezone,
         "rules": [_dump_rule(rule, index) for rule in plan.rules],
     } | ({"monitor": _dump_monitor(plan.monitor)} if plan.monitor else {})
-    return base64.b64encode(zlib.compress(json.dumps(stored, separators=(",", ":")).encode())).decode()
+    return pack(stored)
 
 
 def _dump_monitor(monitor: MonitorPlan) -> dict[str, Any]:
@@ -81,24 +79,28 @@ def _load_recipient(stored: Any) -> Recipient:
 
 
 def _dump_rule(rule: Rule, index: Mapping[str, int]) -> dict[str, Any]:
-    return {
-        "name": rule.name,
-        "tasks": [index[task_id] for task_id in rule.tasks],
-        "decisive": sorted(index[task_id] for task_id in rule.decisive),
-        "within": dump_duration(rule.within),
-        "since": rule.since.value,
-        "until": rule.until.value,
-        "if_failed": rule.if_failed.value,
-        "if_skipped": rule.if_skipped.value,
-        "warn_before": dump_duration(rule.warn_before),
-        "recipients": {event.value: list(map(_dump_recipient, group)) for event, group in rule.recipients.items()},
-    }
+    return (
+        {
+            "name": rule.name,
+            "tasks": [index[task_id] for task_id in rule.tasks],
+            "decisive": sorted(index[task_id] for task_id in rule.decisive),
+            "within": dump_duration(rule.within),
+            "since": rule.since.value,
+            "until": rule.until.value,
+            "if_failed": rule.if_failed.value,
+            "if_skipped": rule.if_skipped.value,
+            "warn_before": dump_duration(rule.warn_before),
+            "recipients": {event.value: list(map(_dump_recipient, group)) for event, group in rule.recipients.items()},
+        }
+        | dump_settings(rule)
+        | without_empty({"has_hours": rule.has_hours})
+    )
 
 
 def unpack_plan(packed: str) -> Plan:
     if plan := _in_use.get(packed):
         return plan
-    stored = json.loads(zlib.decompress(base64.b64decode(packed)))
+    stored = unpack(packed)
     return _in_use.setdefault(packed, _READERS[format_of("plan", stored)](stored))
 
 
@@ -146,6 +148,8 @@ def _load_rule(stored: Any, ids: Sequence[str]) -> Rule:
         if_skipped=IfSkipped(stored["if_skipped"]),
         warn_before=load_duration(stored["warn_before"]),
         recipients={Event(event): tuple(map(_load_recipient, group)) for event, group in stored["recipients"].items()},
+        has_hours=stored.get("has_hours", False),
+        **load_settings(stored),
     )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from sla_triggers.formats.calendars import dump_business_hours, load_business_hours
 from sla_triggers.formats.fields import dump_duration, dump_instant, load_duration, load_instant, without_empty
 from sla_triggers.model.choices import Outcome, Until
+from sla_triggers.model.learned import LearnedLimit
 from sla_triggers.model.progress import Case, Finish, ObservedStart, ObservedState, Progress
 from sla_triggers.model.snapshot import Run
 
@@ -51,7 +52,15 @@ def dump_progress(progress: Progress) -> dict[str, Any]:
         "timezone": progress.timezone,
         "decisive": sorted(progress.decisive) if is_undecided else [],
         "until": progress.until.value,
-    } | ({"during": dump_business_hours(progress.during)} if progress.during else {})
+    } | without_empty(
+        {
+            "during": progress.during and dump_business_hours(progress.during),
+            "remind_every": dump_duration(progress.remind_every),
+            "awaits_history": progress.awaits_history,
+            "labels": dict(progress.labels),
+            "target": progress.target,
+        }
+    )
 
 
 def load_progress(stored: Any) -> Progress:
@@ -63,6 +72,10 @@ def load_progress(stored: Any) -> Progress:
         decisive=frozenset(stored["decisive"]),
         until=Until(stored["until"]),
         during=load_business_hours(stored["during"]) if "during" in stored else None,
+        remind_every=load_duration(stored.get("remind_every")),
+        awaits_history=stored.get("awaits_history", False),
+        labels=stored.get("labels", {}),
+        target=stored.get("target"),
     )
 
 
@@ -85,6 +98,10 @@ def dump_case(case: Case) -> dict[str, Any]:
             "skipped": sorted(case.skipped),
             "fresh_skips": sorted(case.unconfirmed_skips),
             "skips_trusted_at": dump_instant(case.skips_confirmed_at),
+            **dump_expectation(case),
+            "reminders": case.reminders,
+            "reminded_at": dump_instant(case.reminded_at),
+            "is_held": case.is_held,
             "began": case.began,
             "looked_at": dump_instant(case.looked_at),
             "observed": [
@@ -93,6 +110,20 @@ def dump_case(case: Case) -> dict[str, Any]:
             ],
         }
     )
+
+
+def dump_expectation(case: Case) -> dict[str, Any]:
+    """What the history gave: the limit and the forecast."""
+    limit, basis = case.learned or (None, None)
+    return without_empty({"limit": dump_duration(limit), "basis": basis, "expected_at": dump_instant(case.expected_at)})
+
+
+def load_expectation(stored: Any) -> dict[str, Any]:
+    limit = load_duration(stored.get("limit"))
+    return {
+        "learned": limit and LearnedLimit(limit, stored["basis"]),
+        "expected_at": load_instant(stored.get("expected_at")),
+    }
 
 
 def load_case(stored: Any) -> Case:
@@ -114,6 +145,10 @@ def load_case(stored: Any) -> Case:
         skipped=frozenset(stored.get("skipped", ())),
         unconfirmed_skips=frozenset(stored.get("fresh_skips", ())),
         skips_confirmed_at=load_instant(stored.get("skips_trusted_at")),
+        **load_expectation(stored),
+        reminders=stored.get("reminders", 0),
+        reminded_at=load_instant(stored.get("reminded_at")),
+        is_held=stored.get("is_held", False),
         began=stored.get("began", False),
         looked_at=load_instant(stored.get("looked_at")),
         observed={

@@ -7,10 +7,12 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 from sla_triggers.formats.alert import dump_alert, load_alert
-from sla_triggers.formats.fields import FORMAT, dump_instant, format_of, load_instant
+from sla_triggers.formats.fields import FORMAT, dump_instant, format_of, load_instant, without_empty
+from sla_triggers.formats.history import dump_observation, load_observation
 from sla_triggers.formats.incidents import dump_incident, load_incident
 from sla_triggers.formats.monitor import dump_carried, dump_results, load_monitor
-from sla_triggers.formats.progress import dump_progress, dump_run, load_progress, load_run
+from sla_triggers.formats.progress import dump_expectation, dump_progress, dump_run, load_progress, load_run
+from sla_triggers.formats.silences import dump_silence, load_silence
 from sla_triggers.model.alert import SlaAlert
 from sla_triggers.model.choices import DeliveryStatus, Event, Place
 from sla_triggers.model.progress import Progress
@@ -58,34 +60,42 @@ def dump_record(record: Record) -> dict[str, Any]:
     monitor = (
         {"monitor": {"results": dump_results(state), "alerts": alerts[""], "is_over": state.is_over}} if state else {}
     )
-    return monitor | {
-        "format": FORMAT,
-        "dag_id": record.watched_dag_id,
-        "run_id": record.run.run_id,
-        "slas": [_dump_sla(name, sla, alerts[name]) for name, sla in record.progress.items()],
-        "repaired": repaired,
-        "inherited_incidents": record.inherited_incidents,
-        "warnings": list(record.warnings),
-        "errors": list(record.errors),
-        "ended": record.ended,
-        "run": dump_run(record.run),
-    }
+    return (
+        monitor
+        | {
+            "format": FORMAT,
+            "dag_id": record.watched_dag_id,
+            "run_id": record.run.run_id,
+            "slas": [_dump_sla(name, sla, alerts[name]) for name, sla in record.progress.items()],
+            "repaired": repaired,
+            "inherited_incidents": record.inherited_incidents,
+            "warnings": list(record.warnings),
+            "errors": list(record.errors),
+            "ended": record.ended,
+            "run": dump_run(record.run),
+        }
+        | ({"observation": dump_observation(record.observation)} if record.observation else {})
+    )
 
 
 def _dump_sla(name: str, sla: Progress, alerts: list[dict[str, Any]]) -> dict[str, Any]:
     case = sla.worst
     finish = case.finish if case.closed else None
-    return {
-        "name": name,
-        "outcome": case.outcome.value,
-        "reason": case.reason,
-        "deadline": dump_instant(case.deadline),
-        "finished_at": dump_instant(finish.at) if finish else None,
-        "finish_is_exact": finish.exact if finish else None,
-        "closed": sla.closed,
-        "alerts": alerts,
-        "progress": dump_progress(sla),
-    }
+    return (
+        {
+            "name": name,
+            "outcome": case.outcome.value,
+            "reason": case.reason,
+            "deadline": dump_instant(case.deadline),
+            "finished_at": dump_instant(finish.at) if finish else None,
+            "finish_is_exact": finish.exact if finish else None,
+            "closed": sla.closed,
+            "alerts": alerts,
+            "progress": dump_progress(sla),
+        }
+        | dump_expectation(case)
+        | without_empty({"labels": dict(sla.labels), "target": sla.target})
+    )
 
 
 def _dump_delivery(delivery: Delivery) -> dict[str, Any]:
@@ -99,7 +109,7 @@ def _dump_delivery(delivery: Delivery) -> dict[str, Any]:
         "first_attempt_at": dump_instant(delivery.first_attempt_at),
         "retry_at": dump_instant(delivery.retry_at),
         "interruptions": delivery.interruptions,
-    }
+    } | without_empty({"silence": delivery.silence and dump_silence(delivery.silence), "is_held": delivery.is_held})
 
 
 def load_record(stored: Any) -> Record:
@@ -133,6 +143,7 @@ def _read_2(stored: Any) -> Record:
         repaired={alert["incident_id"]: load_incident(alert["incident"]) for alert in stored["repaired"]},
         inherited_incidents=stored["inherited_incidents"],
         monitor=load_monitor(stored["monitor"]) if "monitor" in stored else None,
+        observation=load_observation(stored["observation"]) if "observation" in stored else None,
     )
 
 
@@ -148,6 +159,8 @@ def _load_delivery(alert: SlaAlert, stored: Any) -> Delivery:
         first_attempt_at=load_instant(stored["first_attempt_at"]),
         retry_at=load_instant(stored["retry_at"]),
         interruptions=stored["interruptions"],
+        silence=load_silence(stored["silence"]) if "silence" in stored else None,
+        is_held=stored.get("is_held", False),
     )
 
 

@@ -7,10 +7,13 @@ from dataclasses import replace
 from datetime import datetime, timedelta, tzinfo
 from typing import Any, TypeAlias
 
+from sla_triggers.judge.learning import Limits, with_limits
 from sla_triggers.model.business_hours import BusinessHours, Limit
 from sla_triggers.model.choices import Outcome, Since
-from sla_triggers.model.durations import format_duration, is_template, parse_rendered_duration, zone_key
+from sla_triggers.model.durations import LONGEST, format_duration, is_template, parse_rendered_duration, zone_key
 from sla_triggers.model.errors import describe_error
+from sla_triggers.model.history import Observation
+from sla_triggers.model.learned import Learned
 from sla_triggers.model.plan import Plan, Rule
 from sla_triggers.model.progress import SHARED, Case, Progress
 from sla_triggers.model.record import Record
@@ -37,6 +40,7 @@ _DAY_OFF = "the run is for a day off, and a later run has the same deadline"
 def resolve(sla: Sla, dag_zone: tzinfo, render: Callable[[str], Any], context: Any) -> Due:
     if sla.within is not None:
         within = sla.within
+        within = LONGEST if isinstance(within, Learned) else within  # Only its hours are asked for.
         within = within if isinstance(within, timedelta) else parse_rendered_duration("sla", render(within))
         return Limit(within, in_zone(sla.during, dag_zone)) if isinstance(sla.during, BusinessHours) else within
     given = sla.deadline
@@ -57,6 +61,8 @@ def open_record(
     else:
         watched = plan.companion_of.dag_id if plan.companion_of else run.dag_id
         record = Record(replace(run, cleared=run.cleared or stored is not None), watched)
+        if plan.learned_tasks and not _why_not_judged(plan, run):
+            record.observation = Observation(can_teach=not record.run.cleared)
     if record.ended:
         record.ended = False  # Someone cleared a finished watcher.
         record.retry_undelivered()
@@ -70,8 +76,26 @@ def open_record(
         record.progress[name] = replace(sla, cases=cases)
     for rule in plan.rules:
         if rule.name not in record.progress:
-            record.progress[rule.name] = _open(plan, rule, record, resolved or {}, redact)
+            due = (resolved or {}).get(rule.name, "only a worker can work it out, and none did")
+            due = due if rule.needs_a_worker else rule.within or LONGEST
+            record.progress[rule.name] = _open(plan, rule, record, due, redact)
+        record.progress[rule.name] = _described(record.progress[rule.name], rule)
     return record
+
+
+def open_learned(plan: Plan, record: Record, limits: Mapping[str, Limits]) -> dict[str, Progress]:
+    """Open the SLAs that were waiting for these limits."""
+    opened = {}
+    for name, own in limits.items():
+        rule, sla = plan.by_name[name], record.progress[name]
+        if longest := max((one.duration for one in own.values() if one), default=None):
+            sla = _open(plan, replace(rule, learned=None), record, Limit(longest, sla.during), str)
+        opened[name] = _described(with_limits(sla, own), rule)
+    return opened
+
+
+def _described(sla: Progress, rule: Rule) -> Progress:
+    return replace(sla, remind_every=rule.remind_every, labels=rule.labels, target=rule.target)
 
 
 def _dropped(case: Case) -> Case:
@@ -80,19 +104,20 @@ def _dropped(case: Case) -> Case:
     return replace(case, closed=True)
 
 
-def _open(plan: Plan, rule: Rule, record: Record, resolved: Resolved, redact: Callable[[str], str]) -> Progress:
+def _open(plan: Plan, rule: Rule, record: Record, due: Due | str, redact: Callable[[str], str]) -> Progress:
     run = record.run
     if reason := _why_not_judged(plan, run):
         return Progress.ended(Outcome.VOID, reason)
     origin = run.scheduled_start
     if rule.since == Since.RUN_START or (plan.options.runs_once and run.run_type == "scheduled"):
         origin = run.started_at
-    due = rule.within or resolved.get(rule.name, "only a worker can work it out, and none did")
     if isinstance(due, str):
         return _without_deadline(rule, record, due)
     due, during = due if isinstance(due, Limit) else (due, None)
     try:
         during = during and changed(during, holidays=listed_holidays(during.holidays, run.started_at))
+        if rule.learned:
+            return Progress({SHARED: Case()}, during=during, awaits_history=True)
         if isinstance(due, TimeOfDay):
             deadline = due_at(due, origin, scheduled=run.run_type == "scheduled")
             if _is_for_a_day_off(due, run, deadline):
@@ -140,7 +165,7 @@ def _without_deadline(rule: Rule, record: Record, error: str) -> Progress:
 def unresolved(plan: Plan, run: Run, stored: Record | None) -> list[str]:
     """Name the SLAs that ``open_record`` needs a template rendered or a callable called for."""
     known = stored.progress if stored and _is_of(stored, run) else {}
-    names = [rule.name for rule in plan.rules if rule.within is None and rule.name not in known]
+    names = [rule.name for rule in plan.rules if rule.needs_a_worker and rule.name not in known]
     return [] if _why_not_judged(plan, run) else names
 
 

@@ -13,10 +13,12 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from sla_triggers.forecast.replay import Forecast
+from sla_triggers.judge.learning import Limits, with_limits
 from sla_triggers.judge.next_look import next_look
-from sla_triggers.judge.summary import deadline_in_words, rounded
-from sla_triggers.judge.verdict import judge
-from sla_triggers.model.alert import Cause, SlaAlert, identify
+from sla_triggers.judge.summary import deadline_in_words, forecast_in_words, rounded
+from sla_triggers.judge.verdict import judge, judge_forecasts
+from sla_triggers.model.alert import Cause, SlaAlert, TaskState, identify
 from sla_triggers.model.business_hours import BusinessHours, Limit
 from sla_triggers.model.choices import CauseKind, Event, Outcome, Reason, Since
 from sla_triggers.model.durations import ANY_TIME, LONGEST, ZoneKey, format_local, zone_key, zone_of
@@ -65,14 +67,29 @@ def calendar_of(promise: Promise) -> TimeOfDay | BusinessHours | None:
 def new_duty(
     promise: Promise, key: DutyKey, zone: ZoneKey, run_id: str | None = None, tasks: Iterable[str] = ()
 ) -> Duty:
+    """A learned limit is still to be given, with ``with_learned_limits``."""
     due = promise.due
+    progress = Progress({SHARED: Case()}, None, promise.warn_before, zone, remind_every=promise.remind_every)
     if promise.since == Since.TASK_START and isinstance(due, Limit):
-        during = due.during and in_zone(due.during, zone_of(zone))
-        return Duty(
-            key, Progress(dict.fromkeys(tasks, Case()), due.duration, promise.warn_before, zone, during=during), run_id
+        progress = replace(
+            progress, cases=dict.fromkeys(tasks, Case()), limit=due.duration, during=hours_of(promise, zone)
         )
-    case = Case(deadline=deadline_of(promise, key.origin, zone))
-    return Duty(key, Progress({SHARED: case}, None, promise.warn_before, zone), run_id)
+    elif not promise.learned:
+        progress = replace(progress, cases={SHARED: Case(deadline=deadline_of(promise, key.origin, zone))})
+    return Duty(key, replace(progress, awaits_history=promise.learned is not None), run_id)
+
+
+def hours_of(promise: Promise, zone: ZoneKey) -> BusinessHours | None:
+    due = promise.due
+    return in_zone(due.during, zone_of(zone)) if isinstance(due, Limit) and due.during else None
+
+
+def with_learned_limits(promise: Promise, duty: Duty, limits: Limits) -> Duty:
+    progress = duty.progress
+    if limit := limits.get(SHARED):
+        deadline = Limit(limit.duration, hours_of(promise, zone_of_duty(duty))).after(duty.key.origin)
+        progress = replace(progress, cases={SHARED: Case(deadline=deadline)})
+    return replace(duty, progress=with_limits(progress, limits))
 
 
 def zone_of_duty(duty: Duty) -> ZoneKey:
@@ -168,6 +185,27 @@ def judge_run(monitor_id: str, promise: Promise, duty: Duty, graph: Graph, snaps
     )
 
 
+def judge_forecast(
+    monitor_id: str, promise: Promise, duty: Duty, key: str, forecast: Forecast, cause: Cause, look: Snapshot
+) -> Judged:
+    rule = Rule(promise.name, (), frozenset(), predict=promise.predict)
+    progress, forecasts = {rule.name: duty.progress}, {(rule.name, key): forecast}
+    verdict = judge_forecasts(Plan((rule,), {}), _as_run(monitor_id, duty), progress, look, forecasts)
+    subject, alerts = duty.key.subject, []
+    for alert in verdict.alerts:
+        alert = replace(
+            alert,
+            dag_id=monitor_id if subject.is_asset else subject.name,
+            run_id=duty.run_id,
+            asset=subject.name if subject.is_asset else None,
+            cause=cause,
+            url=cause.url or "",
+            blocking=(TaskState(cause.task_id, -1, None),) if cause.task_id else (),
+        )
+        alerts.append(replace(alert, summary=forecast_in_words(alert, forecast, zone_of_duty(duty), str(subject))))
+    return Judged(replace(duty, progress=verdict.progress[rule.name]), alerts)
+
+
 def own_incident_id(monitor_id: str, duty: Duty, case_key: str) -> str:
     return identify(_as_run(monitor_id, duty), duty.key.sla, case_key)
 
@@ -248,7 +286,7 @@ def _about_an_update(
         dag_id=monitor_id if subject.is_asset else subject.name,
         run_id=None,
         asset=subject.name if subject.is_asset else None,
-        reason=Reason.STALE if is_freshness else Reason.LATE,
+        reason=alert.reason if alert.reason == Reason.PREDICTED else Reason.STALE if is_freshness else Reason.LATE,
         tasks=(),
     )
     return replace(alert, summary=f"{state}. {deadline_in_words(alert, zone_of_duty(duty))}")

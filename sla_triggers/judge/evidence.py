@@ -32,6 +32,7 @@ class Finding(NamedTuple):
     reason: Reason
     deadline: datetime
     instances: Sequence[Instance]
+    reminder: int = 0
 
 
 class Step(NamedTuple):
@@ -156,6 +157,13 @@ class Evidence:
     def unverified(self, case: Case, deadline: datetime, instances: Sequence[Instance]) -> Step:
         case = replace(case, outcome=Outcome.UNKNOWN, reason=NOBODY_LOOKED, finish=None, closed=True)
         return Step(case, [Finding(Event.WARNING, Reason.UNVERIFIED, deadline, instances)])
+
+    def met(self, case: Case, instances: Sequence[Instance]) -> Step:
+        """A recovery closes a prediction, which would otherwise leave people waiting for the miss."""
+        is_open = case.expected_at or (case.warned and self.plan.options.closes_warnings)
+        reason = Reason.PREDICTED if case.expected_at else Reason.LATE
+        closing = [Finding(Event.RECOVERY, reason, case.deadline or self.now, instances)] if is_open else []
+        return Step(replace(case, outcome=Outcome.MET, closed=True), closing)
 
     def has_unconfirmed_skip(self, case: Case) -> bool:
         """If so, work that looks done is not judged until a later look."""

@@ -35,7 +35,7 @@ def messages_for(
     messages = [one for alert in alerts if alert.event == Event.WARNING for one in _together(plan, [alert])]
     by_cause: dict[str, list[SlaAlert]] = defaultdict(list)
     for alert in alerts:
-        if alert.event == Event.MISS:
+        if alert.event == Event.MISS and not alert.reminder:
             by_cause[_cause_key(alert)].append(alert)
     for cause, misses in by_cause.items():
         incident = incidents.get(cause) or SharedIncident(misses[0].incident_id, {})
@@ -43,6 +43,13 @@ def messages_for(
             incident, members={**incident.members, **{one.incident_id: one.name for one in misses}}
         )
         messages += _together(plan, [replace(one, incident_id=incident.incident_id) for one in misses])
+
+    shared = {member: incident.incident_id for incident in incidents.values() for member in incident.members}
+    reminders: dict[str, list[SlaAlert]] = defaultdict(list)
+    for alert in (one for one in alerts if one.reminder):  # They stay in their incident, whatever the cause is by now.
+        incident_id = shared.get(alert.incident_id, alert.incident_id)
+        reminders[incident_id].append(replace(alert, incident_id=incident_id))
+    messages += (one for group in reminders.values() for one in _together(plan, group))
 
     recoveries = {alert.incident_id: alert for alert in alerts if alert.event == Event.RECOVERY}
     for cause, incident in list(incidents.items()) if recoveries else ():

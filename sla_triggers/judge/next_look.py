@@ -29,6 +29,8 @@ def _looks(plan: Plan, sla: Progress, case: Case) -> Iterable[datetime]:
 def due_moments(plan: Plan, sla: Progress, case: Case) -> Iterator[datetime]:
     if case.missed_at:
         yield case.missed_at + plan.options.recovery_timeout
+        if sla.remind_every:
+            yield (case.reminded_at or case.missed_at) + sla.remind_every
     elif case.deadline:
         yield case.deadline
         if sla.warn_before and not case.warned:

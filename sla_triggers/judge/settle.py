@@ -25,7 +25,11 @@ def settle(sla: Progress, run: Run, snapshot: Snapshot) -> Progress:
         return sla
     if_failed = IfFailed.IGNORE if sla.limit else IfFailed.MISS
     rule = Rule("", tuple(sorted(task_ids)), task_ids, until=sla.until, if_failed=if_failed)
-    reopened = {key: Case(deadline=case.deadline) for key, case in sla.cases.items() if _is_undecided(case)}
+    reopened = {
+        key: Case(deadline=case.deadline, learned=case.learned)
+        for key, case in sla.cases.items()
+        if _is_undecided(case)
+    }
     before = {rule.name: replace(sla, cases=reopened, warn_before=None)}
     after = judge(Plan((rule,), {}), run, before, snapshot).progress[rule.name]
     decided = {key: case for key, case in after.cases.items() if case.outcome in (Outcome.MET, Outcome.MISSED)}

@@ -149,9 +149,7 @@ def _done_with_no_proof_of_lateness(
     seen_at = case.finish.at if case.finish else evidence.now
     if work.done_at or seen_at <= deadline + evidence.grace:
         finish = Finish(deadline, work.done_at or min(seen_at, deadline), work.done_at is not None)
-        closing = [Finding(Event.RECOVERY, Reason.LATE, deadline, instances)]
-        closing = closing if case.warned and evidence.plan.options.closes_warnings else []
-        return Step(replace(case, outcome=Outcome.MET, finish=finish, closed=True), closing)
+        return evidence.met(replace(case, finish=finish), instances)
     if evidence.can_get_times:
         return Step(before, needs_times=True)
     return evidence.unverified(case, deadline, instances)

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import timedelta
 
+from sla_triggers.forecast.replay import Forecast
 from sla_triggers.judge.evidence import LOOPING
 from sla_triggers.model.alert import SlaAlert, TaskState
 from sla_triggers.model.choices import Event, Reason, Until
 from sla_triggers.model.durations import ZoneKey, format_duration, format_local
+from sla_triggers.model.labels import NOBODY, Labels
 from sla_triggers.model.names import some_of
 from sla_triggers.model.plan import Rule
 from sla_triggers.model.progress import Case, Progress
@@ -33,8 +36,44 @@ def summary_of(alert: SlaAlert, rule: Rule, sla: Progress, case: Case, zone: Zon
     return f"{alert.dag_id}: {_culprit(alert, rule, sla, case)}. {deadline_in_words(alert, zone)} Run {alert.run_id}."
 
 
+def forecast_in_words(alert: SlaAlert, forecast: Forecast, zone: ZoneKey, work: str = "the work") -> str:
+    assert alert.expected_at is not None
+    behind = forecast.behind
+    if behind is None:
+        why = f"no task is slow, but from {forecast.head} on there is too much left to do"
+    else:
+        taken, usual = (timedelta(seconds=one) for one in (behind.seconds, behind.usual))
+        doing = {"running": "has run for", "ended": "took", "waiting": "has waited to start for"}[behind.state]
+        why = (
+            f"{behind.task_id} {doing} {rounded(taken)}, {rounded(taken - usual)} more than its usual {rounded(usual)}"
+        )
+    chance = f"{min(forecast.probability, 0.99):.0%} likely to be late"
+    expected = f"{work} is {chance}, and is expected at {format_local(alert.expected_at, zone)}"
+    return f"{why}. Forecast: {expected}. {deadline_in_words(alert, zone)}"
+
+
+def with_labels(alert: SlaAlert, labels: Labels) -> SlaAlert:
+    """The last touch to an alert, wherever it was raised."""
+    owner, runbook = labels.get("owner"), labels.get("runbook")
+    parts = [
+        alert.reminder and f"Reminder {alert.reminder}:",
+        alert.summary,
+        owner and owner != NOBODY and f"Owner: {owner}.",
+        runbook and f"Runbook: {runbook}",
+    ]
+    return replace(alert, labels=dict(labels), summary=" ".join(str(part) for part in parts if part))
+
+
 def deadline_in_words(alert: SlaAlert, zone: ZoneKey) -> str:
+    if alert.limit and alert.event != Event.RECOVERY:
+        return f"{_deadline(alert, zone)} Its limit, {format_duration(alert.limit)}, is {alert.basis}."
+    return _deadline(alert, zone)
+
+
+def _deadline(alert: SlaAlert, zone: ZoneKey) -> str:
     subject, due = f'SLA "{alert.name}"', format_local(alert.deadline, zone)
+    if alert.event == Event.RECOVERY and alert.reason == Reason.PREDICTED:
+        return f"{subject} is met after all; it was due at {due}."
     if alert.event == Event.RECOVERY:
         return f"{subject} has recovered; its deadline {'was' if alert.deadline <= alert.noticed_at else 'is'} {due}."
     if alert.reason == Reason.UNVERIFIED:
@@ -105,8 +144,8 @@ def _outstanding(alert: SlaAlert, sla: Progress, case: Case) -> str:
 
 def _how_long(group: Sequence[TaskState], alert: SlaAlert, sla: Progress, case: Case) -> str:
     task, now = group[0], alert.noticed_at
-    if sla.limit and not sla.during:
-        return f" after {rounded(now - alert.deadline + sla.limit)}"
+    if (limit := sla.limit_of(case)) and not sla.during:
+        return f" after {rounded(now - alert.deadline + limit)}"
     if task.start_date and task.state not in UNSTARTED:
         return f" after {rounded(now - task.start_date)}"
     observed = case.observed.get(task.task_id)

@@ -89,7 +89,7 @@ def _not_missed(
         return evidence.unverified(case, case.deadline or evidence.now, evidence.instances(task_id))
     if summary.failed and task_id in rule.decisive:
         return Step(replace(case, outcome=Outcome.VOID, reason=WORK_FAILED, finish=None))
-    return Step(replace(case, outcome=Outcome.MET))
+    return evidence.met(case, evidence.instances(task_id))
 
 
 def _add_instance(

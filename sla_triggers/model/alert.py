@@ -5,9 +5,10 @@ from __future__ import annotations
 import hashlib
 import json
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from sla_triggers.model.choices import CauseKind, Event, Reason
+from sla_triggers.model.labels import Labels
 from sla_triggers.model.snapshot import Run
 
 
@@ -62,7 +63,8 @@ class SlaAlert:
     :param run_id: The watched run, or None if the alert is about no run.
     :param event: ``"warning"``, ``"miss"`` or ``"recovery"``.
     :param reason: ``"late"``, ``"not_started"``, ``"failed"``, ``"skipped"``, ``"no_run"`` or ``"stale"``; a recovery
-        repeats its miss's. A warning can also be ``"unverified"``: the work may be late, and Airflow cannot tell.
+        repeats its miss's. A warning can also be ``"unverified"``: the work may be late, and Airflow cannot tell;
+        or ``"predicted"``.
     :param deadline: When the work was due.
     :param noticed_at: When the watcher saw what it reports.
     :param tasks: The late task instances; in a recovery, the watched ones.
@@ -75,6 +77,13 @@ class SlaAlert:
     :param asset: The watched asset's name.
     :param cause: Only in a monitor's warnings and misses.
     :param related: The other alerts that a monitor delivers with this one.
+    :param labels: The SLA's, with the DAG's ``owner`` unless they name one.
+    :param reminder: 0 for the miss itself, and then 1, 2 and so on.
+    :param limit: With a learned limit, what it was.
+    :param basis: Where that limit comes from, in words.
+    :param expected_at: In a ``"predicted"`` warning, when the work is now expected to be done.
+    :param probability: In such a warning, how likely the miss is.
+    :param test: It is a sample, from ``sla-triggers test-alert``.
     """
 
     name: str
@@ -93,6 +102,13 @@ class SlaAlert:
     asset: str | None = None
     cause: Cause | None = None
     related: tuple[SlaAlert, ...] = ()
+    labels: Labels = field(default_factory=dict, hash=False)
+    reminder: int = 0
+    limit: timedelta | None = None
+    basis: str | None = None
+    expected_at: datetime | None = None
+    probability: float | None = None
+    test: bool = False
 
     def __str__(self) -> str:
         return self.summary

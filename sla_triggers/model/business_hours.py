@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import datetime as dt
+import itertools
 import re
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -59,6 +60,24 @@ def parse_business_hours(argument: str, value: object) -> BusinessHours:
     return value if isinstance(value, BusinessHours) else BusinessHours(str(value))
 
 
+def time_between(start: dt.datetime, end: dt.datetime, hours: BusinessHours | None) -> dt.timedelta:
+    if hours is None:
+        return end - start
+    spans = itertools.takewhile(lambda span: span[0] < end, _open_spans(hours, start))
+    return sum((min(closes, end) - opens for opens, closes in spans), dt.timedelta(0))
+
+
+def _open_spans(hours: BusinessHours, start: dt.datetime) -> Iterator[tuple[dt.datetime, dt.datetime]]:
+    zone = hours.timezone or dt.timezone.utc
+    for offset in range(-1, _DAYS_SEARCHED):
+        day = start.astimezone(zone).date() + offset * _DAY
+        if day.weekday() in hours.days and day not in hours.holidays:
+            opens = max(utc(dt.datetime.combine(day, hours.opens, zone)), start)
+            closes = utc(dt.datetime.combine(day + _DAY * (hours.closes <= hours.opens), hours.closes, zone))
+            if closes > opens:
+                yield opens, closes
+
+
 class Limit(NamedTuple):
     """A duration, with the hours in which it counts."""
 
@@ -70,13 +89,8 @@ class Limit(NamedTuple):
         hours, left = self.during, self.duration
         if hours is None:
             return start + left
-        zone = hours.timezone or dt.timezone.utc
-        for offset in range(-1, _DAYS_SEARCHED):
-            day = start.astimezone(zone).date() + offset * _DAY
-            if day.weekday() in hours.days and day not in hours.holidays:
-                opens = max(utc(dt.datetime.combine(day, hours.opens, zone)), start)
-                closes = utc(dt.datetime.combine(day + _DAY * (hours.closes <= hours.opens), hours.closes, zone))
-                if closes - opens >= left:
-                    return opens + left
-                left -= max(closes - opens, dt.timedelta(0))
+        for opens, closes in _open_spans(hours, start):
+            if closes - opens >= left:
+                return opens + left
+            left -= closes - opens
         raise refusal("during", hours, "has too few hours in ten years", "Check its days and holidays")

@@ -19,6 +19,20 @@ def parse_flag(argument: str, value: object) -> bool:
     return text in ("true", "yes", "on", "1")
 
 
+def parse_share(argument: str, value: object, most: float = 1) -> float:
+    """Read ``"99%"`` or ``0.99``."""
+    match = re.fullmatch(r"(\d+(?:[.,]\d+)?|\.\d+)\s*(%|percent)?", str(value).strip().lower())
+    if match is None:
+        raise refusal(argument, value, "is not a percentage", 'Write it as "90%" or 0.9')
+    number = float(match[1].replace(",", "."))
+    if number > 1 and not match[2]:
+        raise refusal(argument, value, "has no unit", f'Write "{match[1]}%"')
+    share = round(number / 100, 9) if match[2] else number
+    if share > most:
+        raise refusal(argument, value, f"is more than {most:.0%}", "Give a smaller percentage")
+    return share
+
+
 class Choice(str, Enum):
     """Compares, prints and serialises as its value."""
 
@@ -79,6 +93,7 @@ class Reason(Choice):
     NO_RUN = "no_run"
     STALE = "stale"
     UNVERIFIED = "unverified"
+    PREDICTED = "predicted"
 
 
 class CauseKind(Choice):
@@ -104,6 +119,8 @@ class DeliveryStatus(Choice):
     PENDING = "pending"
     DELIVERED = "delivered"
     FAILED = "failed"
+    #: Held by a silence until it was no longer true.
+    SILENCED = "silenced"
 
 
 class Place(Choice):

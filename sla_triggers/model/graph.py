@@ -39,6 +39,7 @@ class Graph:
     #: For each task in a task-group loop, the task that decides whether there is another pass.
     loop_gates: Mapping[str, str] = field(default_factory=dict)
     timezone: ZoneKey = "UTC"
+    owner: str = ""
 
     @cached_property
     def unwatchable(self) -> set[str]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 MAX_SLAS = 1_000
 MAX_INSTANCES = 20_000
+#: In the history of one DAG.
+MAX_LEARNED_TASKS = 5_000
 #: In an Airflow that a monitor watches.
 MAX_DAGS = 5_000
 MAX_ASSETS = 10_000

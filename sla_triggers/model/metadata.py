@@ -41,12 +41,15 @@ class DagInfo(NamedTuple):
     #: No DAG file holds it now.
     is_stale: bool = False
     next_run_after: datetime | None = None
+    owner: str = ""
 
 
 class Schedule(NamedTuple):
     timezone: ZoneKey = "UTC"
     #: Gives the first tick after a moment, or None once the DAG has ended. Only a cron schedule has it.
     tick_after: Callable[[datetime], datetime | None] | None = None
+    #: Its runs show that ``timezone`` is not its own. The REST API gives Airflow's default zone for every DAG.
+    has_other_zone: bool = False
 
 
 class RunInfo(NamedTuple):

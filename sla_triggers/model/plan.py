@@ -11,12 +11,15 @@ from typing import Any
 from sla_triggers.model.alert import SlaAlert
 from sla_triggers.model.choices import Event, FinalState, IfFailed, IfSkipped, Since, Until
 from sla_triggers.model.durations import ZoneKey
-from sla_triggers.model.graph import Edges
+from sla_triggers.model.graph import Edges, reachable
+from sla_triggers.model.labels import Labels
+from sla_triggers.model.learned import Learned
 from sla_triggers.model.promise import Promise
 
 COMPANION_SUFFIX = "__sla"
 MONITOR_TASK_ID = "sla_monitor"
 MONITOR_TAG = "sla-monitor"
+DEFAULT_CONN_ID = "airflow_api"
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,24 @@ class Rule:
     warn_before: timedelta | None = None
     recipients: Mapping[Event, tuple[Recipient, ...]] = field(default_factory=dict)
     if_skipped: IfSkipped = IfSkipped.MET
+    #: In place of ``within``.
+    learned: Learned | None = None
+    #: The probability of a miss at which to warn; 0 is never.
+    predict: float = 0
+    remind_every: timedelta | None = None
+    labels: Labels = field(default_factory=dict)
+    target: float | None = None
+    #: Its duration counts in business hours, which only a worker has.
+    has_hours: bool = False
+
+    @property
+    def uses_history(self) -> bool:
+        return bool(self.learned or self.predict)
+
+    @property
+    def needs_a_worker(self) -> bool:
+        """For its deadline."""
+        return self.has_hours or not (self.within or self.learned)
 
     def recipient(self, event: Event, label: str) -> Recipient | None:
         return next((one for one in self.recipients.get(event, ()) if one.label == label), None)
@@ -103,6 +124,13 @@ class Plan:
     @cached_property
     def by_name(self) -> dict[str, Rule]:
         return {rule.name: rule for rule in self.rules}
+
+    @cached_property
+    def learned_tasks(self) -> frozenset[str]:
+        """The tasks whose times go into the history."""
+        return frozenset(
+            reachable((one for rule in self.rules if rule.uses_history for one in rule.tasks), self.upstream)
+        )
 
     def rule_for(self, alert: SlaAlert, label: str, position: int) -> Rule | None:
         """

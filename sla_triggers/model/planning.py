@@ -10,10 +10,12 @@ from typing import Any
 from sla_triggers.model.business_hours import Limit
 from sla_triggers.model.callbacks import Callback, TriggererCallback, name_of
 from sla_triggers.model.choices import Event, IfFailed, IfSkipped, Since, Until
-from sla_triggers.model.durations import ZoneKey, is_template
+from sla_triggers.model.durations import LONGEST, ZoneKey, is_template
 from sla_triggers.model.errors import refusal
 from sla_triggers.model.graph import Graph, reachable
-from sla_triggers.model.limits import MAX_ASSETS, MAX_DAGS, check_size
+from sla_triggers.model.labels import with_owner
+from sla_triggers.model.learned import Learned
+from sla_triggers.model.limits import MAX_ASSETS, MAX_DAGS, MAX_LEARNED_TASKS, check_size
 from sla_triggers.model.plan import MonitorPlan, Options, Plan, Recipient, Rule, WatchedDag
 from sla_triggers.model.promise import Promise
 from sla_triggers.model.sla import Sla, assets_of, callbacks_of
@@ -23,7 +25,7 @@ from sla_triggers.model.time_of_day import TimeOfDay, changed, listed_holidays
 def build_plan(slas: Sequence[Sla], graph: Graph, options: Options, companion_of: WatchedDag | None = None) -> Plan:
     rules, size = [], 0
     for sla in slas:
-        rules.append(rule_for(sla, *graph.select(sla.watch)))
+        rules.append(rule_for(sla, *graph.select(sla.watch), graph.owner))
         size += len(rules[-1].tasks)
         check_size(size)
     watched = {task_id for rule in rules for task_id in rule.tasks}
@@ -31,10 +33,14 @@ def build_plan(slas: Sequence[Sla], graph: Graph, options: Options, companion_of
     relevant = graph.upstream if companion_of and companion_of.fail_fast else reachable(watched, graph.upstream)
     gates = {task_id: gate for task_id, gate in graph.loop_gates.items() if task_id in watched}
     upstream = {task_id: graph.upstream[task_id] for task_id in relevant}
-    return Plan(tuple(rules), upstream, options, companion_of, gates, graph.timezone)
+    plan = Plan(tuple(rules), upstream, options, companion_of, gates, graph.timezone)
+    if len(plan.learned_tasks) > MAX_LEARNED_TASKS:
+        problem = f"needs the history of {len(plan.learned_tasks):,} tasks, and at most {MAX_LEARNED_TASKS:,} are kept"
+        raise refusal("sla", graph.dag_id, problem, "Give a fixed duration, and drop predict=")
+    return plan
 
 
-def rule_for(sla: Sla, tasks: Collection[str], decisive: Collection[str]) -> Rule:
+def rule_for(sla: Sla, tasks: Collection[str], decisive: Collection[str], owner: str = "") -> Rule:
     return Rule(
         name=str(sla.name),
         tasks=tuple(sorted(tasks)),
@@ -45,6 +51,12 @@ def rule_for(sla: Sla, tasks: Collection[str], decisive: Collection[str]) -> Rul
         if_failed=IfFailed(sla.if_failed),
         if_skipped=IfSkipped(sla.if_skipped),
         warn_before=sla.warn_before if isinstance(sla.warn_before, timedelta) else None,
+        learned=sla.within if isinstance(sla.within, Learned) else None,
+        predict=float(sla.predict or 0),
+        remind_every=sla.remind_every if isinstance(sla.remind_every, timedelta) else None,
+        labels=with_owner(sla.labels or {}, owner),
+        target=float(sla.target) if sla.target else None,
+        has_hours=sla.during is not None,
         recipients={
             event: tuple(
                 Recipient(label, callback.path, callback.kwargs)
@@ -106,7 +118,7 @@ def _promise(sla: Sla, rule: Rule, now: datetime) -> Promise:
     calendar = calendar and changed(calendar, holidays=listed_holidays(calendar.holidays, now))
     return Promise(
         name=rule.name,
-        due=Limit(sla.within, calendar) if isinstance(sla.within, timedelta) else calendar,
+        due=calendar if sla.deadline else Limit(sla.within if isinstance(sla.within, timedelta) else LONGEST, calendar),
         dags=sla.dag or (),
         tasks=tuple(target.node_id for target in sla.watch or () if not target.is_asset),
         assets=tuple(assets_of(sla)),
@@ -115,4 +127,9 @@ def _promise(sla: Sla, rule: Rule, now: datetime) -> Promise:
         if_failed=rule.if_failed,
         if_skipped=rule.if_skipped,
         warn_before=rule.warn_before,
+        learned=rule.learned,
+        predict=rule.predict,
+        remind_every=rule.remind_every,
+        labels=rule.labels,
+        target=rule.target,
     )

@@ -10,6 +10,8 @@ from typing import NamedTuple
 from sla_triggers.model.business_hours import BusinessHours
 from sla_triggers.model.choices import Outcome, Until
 from sla_triggers.model.durations import ZoneKey
+from sla_triggers.model.labels import Labels
+from sla_triggers.model.learned import LearnedLimit
 
 #: The key of the only case of an SLA whose tasks share one deadline.
 SHARED = ""
@@ -65,6 +67,13 @@ class Case:
     #: Recent skips, which could be part of marking the run failed, and when they count as real.
     unconfirmed_skips: frozenset[str] = frozenset()
     skips_confirmed_at: datetime | None = None
+    learned: LearnedLimit | None = None
+    #: Set once a miss has been predicted.
+    expected_at: datetime | None = None
+    reminders: int = 0
+    reminded_at: datetime | None = None
+    #: A silence holds its miss. It stays open meanwhile, since a repair would make that miss untrue.
+    is_held: bool = False
     # Not compared, so that a change in these alone does not cause a save.
     began: bool = field(default=False, compare=False)
     looked_at: datetime | None = field(default=None, compare=False)
@@ -89,6 +98,16 @@ class Progress:
     until: Until = Until.FINISHED
     #: The hours in which ``limit`` counts.
     during: BusinessHours | None = None
+    remind_every: timedelta | None = None
+    #: Its limit is yet to be learned, and until then it is not judged.
+    awaits_history: bool = False
+    #: For reports.
+    labels: Labels = field(default_factory=dict)
+    target: float | None = None
+
+    def limit_of(self, case: Case) -> timedelta | None:
+        """Return the limit of a task's own clock."""
+        return self.limit and (case.learned.duration if case.learned else self.limit)
 
     @classmethod
     def ended(cls, outcome: Outcome, reason: str, deadline: datetime | None = None) -> Progress:

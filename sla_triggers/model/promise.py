@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from sla_triggers.model.alert import Cause
 from sla_triggers.model.business_hours import Limit
-from sla_triggers.model.choices import IfFailed, IfSkipped, Since, Until
+from sla_triggers.model.choices import IfFailed, IfSkipped, Outcome, Reason, Since, Until
+from sla_triggers.model.labels import Labels
+from sla_triggers.model.learned import Learned
 from sla_triggers.model.progress import Case, Progress
 from sla_triggers.model.time_of_day import TimeOfDay
 
@@ -30,6 +33,12 @@ class Promise:
     if_failed: IfFailed = IfFailed.MISS
     if_skipped: IfSkipped = IfSkipped.MET
     warn_before: timedelta | None = None
+    #: In place of the duration in ``due``.
+    learned: Learned | None = None
+    predict: float = 0
+    remind_every: timedelta | None = None
+    labels: Labels = field(default_factory=dict)
+    target: float | None = None
 
     @property
     def spans_runs(self) -> bool:
@@ -70,14 +79,27 @@ class Duty:
     open_cases: frozenset[str] = frozenset()
     #: Its outcome is among the results. It is kept only in case of a repair.
     is_reported: bool = False
+    #: As of its last warning or miss.
+    cause: Cause | None = None
 
 
-class Result(NamedTuple):
+@dataclass(frozen=True)
+class Result:
     """A duty's line in reports."""
 
     key: DutyKey
     run_id: str | None
     case: Case
+    labels: Labels = field(default_factory=dict)
+    target: float | None = None
+    cause: Cause | None = None
+
+    @classmethod
+    def of(cls, duty: Duty, promise: Promise) -> Result:
+        case = duty.progress.worst
+        if case.outcome == Outcome.MISSED and promise.since == Since.LAST_UPDATE:
+            case = replace(case, reason=Reason.STALE.value)
+        return cls(duty.key, duty.run_id, case, duty.progress.labels, promise.target, duty.cause)
 
 
 @dataclass(frozen=True)

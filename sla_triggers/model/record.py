@@ -9,14 +9,17 @@ from datetime import datetime
 
 from sla_triggers.model.alert import SlaAlert
 from sla_triggers.model.choices import DeliveryStatus, Event, FinalState, Outcome, Place
+from sla_triggers.model.history import Observation
 from sla_triggers.model.incident import OpenIncident
 from sla_triggers.model.names import without_number
 from sla_triggers.model.plan import Options, Plan, Recipient
 from sla_triggers.model.progress import Progress
 from sla_triggers.model.promise import MonitorState
+from sla_triggers.model.silence import Silence
 from sla_triggers.model.snapshot import Run
 
 _MOST_NOTES = 20
+_MOST_REMINDERS = 20
 
 
 @dataclass(eq=False)
@@ -35,6 +38,9 @@ class Delivery:
     retry_at: datetime | None = None
     #: Attempts on a worker that began and never returned.
     interruptions: int = 0
+    #: The last silence that held it, and whether it still does.
+    silence: Silence | None = None
+    is_held: bool = False
 
     @property
     def key(self) -> tuple[str, str]:
@@ -43,6 +49,7 @@ class Delivery:
     def start_again(self) -> None:
         self.status, self.attempts, self.interruptions = DeliveryStatus.PENDING, 0, 0
         self.first_attempt_at = self.retry_at = None
+        self.is_held = False
 
     def __str__(self) -> str:
         return f'the {self.alert.event} of SLA "{self.alert.name}" to {self.callback}'
@@ -69,10 +76,14 @@ class Record:
     inherited_incidents: int | None = None
     #: A monitor has this in place of ``progress``.
     monitor: MonitorState | None = None
+    #: Kept until the run has been added to the history, or cannot be.
+    observation: Observation | None = None
 
     @property
     def closed(self) -> bool:
-        return self.monitor.is_over if self.monitor else all(sla.closed for sla in self.progress.values())
+        if self.monitor:
+            return self.monitor.is_over
+        return self.observation is None and all(sla.closed for sla in self.progress.values())
 
     @property
     def missed(self) -> bool | None:
@@ -110,6 +121,20 @@ class Record:
     def with_status(self, status: DeliveryStatus) -> list[Delivery]:
         return [delivery for delivery in self.deliveries if delivery.status == status]
 
+    def held(self) -> list[Delivery]:
+        return [delivery for delivery in self.deliveries if delivery.is_held]
+
+    def has_deliveries_to_wait_for(self) -> bool:
+        """What a silence holds, a monitor leaves to its next run."""
+        return any(not (one.is_held and self.monitor) for one in self.with_status(DeliveryStatus.PENDING))
+
+    def drop_old_reminders(self) -> None:
+        """Keep the record small, however long the work stays late."""
+        pending = {one.alert.alert_id for one in self.with_status(DeliveryStatus.PENDING)}
+        old = {one.alert_id for one in [one for one in self.alerts if one.reminder][:-_MOST_REMINDERS]} - pending
+        self.alerts = [one for one in self.alerts if one.alert_id not in old]
+        self.deliveries = [one for one in self.deliveries if one.alert.alert_id not in old]
+
     def run_of(self, alert: SlaAlert) -> Run:
         incident = self.repaired.get(alert.incident_id)
         return incident.run if incident else self.run
@@ -141,16 +166,17 @@ class Record:
         return [(one, openers(one) if one.alert.event == Event.RECOVERY else []) for one in deliveries]
 
     def deliverable(self) -> list[Delivery]:
-        """What is pending, except a recovery that would close an incident before its miss has opened it."""
+        """What is pending and not held, except a recovery that would close an incident before its miss opens it."""
         return [
             one
             for one, openers in self.with_openers(self.with_status(DeliveryStatus.PENDING))
-            if all(opener.status != DeliveryStatus.PENDING for opener in openers)
+            if not one.is_held and all(opener.status != DeliveryStatus.PENDING for opener in openers)
         ]
 
     def abandon(self, error: str) -> None:
         """Stop judging, after an error that another look would only repeat."""
         self.add_error(error)
+        self.observation = None
         for name, sla in self.progress.items():
             cases = {
                 key: replace(case, outcome=Outcome.UNKNOWN, reason="the watcher stopped on an error", closed=True)

@@ -6,20 +6,23 @@ import datetime as dt
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, fields, replace
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from enum import Enum
 from typing import Any, TypeAlias
 
 from sla_triggers.model.business_hours import BusinessHours, parse_business_hours
 from sla_triggers.model.callbacks import Callback, Callbacks, accepts, labelled, name_of, parse_callbacks
-from sla_triggers.model.choices import Event, IfFailed, IfSkipped, Since, Until
+from sla_triggers.model.choices import Event, IfFailed, IfSkipped, Since, Until, parse_flag, parse_share
 from sla_triggers.model.durations import format_duration, is_template, parse_duration
 from sla_triggers.model.errors import from_keywords, refusal
+from sla_triggers.model.labels import parse_labels
+from sla_triggers.model.learned import Learned
 from sla_triggers.model.limits import MAX_SLAS
 from sla_triggers.model.names import numbered, some_of
 from sla_triggers.model.time_of_day import TimeOfDay, parse_deadline
 
 MAX_NAME_LENGTH = 250
+_DEFAULT_PROBABILITY = 0.9
 TAG = "tag:"
 # By name, since the classes differ between Airflow's versions.
 _ASSET_CLASSES = frozenset({"Asset", "Dataset", "AssetRef"})
@@ -51,7 +54,7 @@ class Sla:
     """
     When some work is due, and who hears if it is late. Fields left unset come from the watcher.
 
-    :param within: A ``timedelta``, text such as ``"1h30m"``, or a template that renders to one.
+    :param within: A ``timedelta``, text such as ``"1h30m"``, or a template that renders to one; or ``Learned()``.
     :param deadline: Instead of ``within``: a time of day, a ``TimeOfDay``, an aware datetime, a template or a
         ``callable(context)``.
     :param watch: Tasks, ``@task`` results, groups, their ids or globs over those. Default: the whole run. In a
@@ -64,13 +67,17 @@ class Sla:
     :param if_failed: ``"miss"`` at once, ``"wait"`` for a repair until the deadline, or ``"ignore"``.
     :param if_skipped: ``"met"`` (default), ``"miss"`` or ``"ignore"``, when all of the watched work was skipped.
     :param warn_before: How long before the deadline to call ``on_sla_warning_callback``.
+    :param predict: True or a probability: call ``on_sla_warning_callback`` once a miss is that likely. True is 0.9.
+    :param remind_every: How often to call ``on_sla_miss_callback`` again while the work stays late.
+    :param target: The share of deadlines that should be met, such as ``"99%"``, for reports.
+    :param labels: Text for alerts and reports, added to the watcher's. ``owner`` and ``runbook`` go in the summary.
     :param name: Shown in alerts and reports. Default: derived from the other fields.
     :param on_sla_miss_callback: One callback or a list; ``[]`` means none.
     :param on_sla_warning_callback: Called ``warn_before`` the deadline if the work is still outstanding.
     :param on_sla_recovery_callback: Called when the work succeeds after a miss.
     """
 
-    within: Duration | None = None
+    within: Duration | Learned | None = None
     _: KW_ONLY
     deadline: Deadline | None = None
     watch: Any = None
@@ -81,6 +88,10 @@ class Sla:
     if_failed: str | None = None
     if_skipped: str | None = None
     warn_before: Duration | None = None
+    predict: bool | float | str | None = None
+    remind_every: Duration | None = None
+    target: str | float | None = None
+    labels: Mapping[str, Any] | None = field(default=None, hash=False)
     name: str | None = None
     on_sla_miss_callback: Callbacks | Unset = UNSET
     on_sla_warning_callback: Callbacks | Unset = UNSET
@@ -104,7 +115,7 @@ class Sla:
                 object.__setattr__(self, event.argument, parse_callbacks(event.argument, value))
 
 
-Declared: TypeAlias = Duration | Sla | Mapping[str, Any]
+Declared: TypeAlias = Duration | Learned | Sla | Mapping[str, Any]
 
 
 def listed(declared: object) -> list[Any]:
@@ -113,8 +124,21 @@ def listed(declared: object) -> list[Any]:
     return [from_keywords("sla", Sla, item) if isinstance(item, Mapping) else item for item in items]
 
 
-def parse_within(argument: str, value: Any) -> Duration:
+def parse_within(argument: str, value: Any) -> Duration | Learned:
+    if isinstance(value, Mapping):
+        return from_keywords(argument, Learned, value)
+    if isinstance(value, str) and value.strip().lower() in ("auto", "learned"):
+        return Learned()
+    if isinstance(value, Learned):
+        return value
     return str(value) if is_template(value) else parse_duration(argument, value)
+
+
+def _parse_predict(argument: str, value: Any) -> float:
+    """Return the probability, or 0 for no forecast."""
+    if str(value).strip().isalpha():
+        return _DEFAULT_PROBABILITY * parse_flag(argument, value)
+    return parse_share(argument, value)
 
 
 def _parse_deadline(argument: str, value: Any) -> Any:
@@ -182,6 +206,10 @@ _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "if_failed": IfFailed.parse,
     "if_skipped": IfSkipped.parse,
     "warn_before": parse_duration,
+    "predict": _parse_predict,
+    "remind_every": parse_duration,
+    "target": parse_share,
+    "labels": parse_labels,
     "name": _parse_name,
 }
 
@@ -224,13 +252,14 @@ def _shorthand(within: object, shared: Sla) -> Sla:
 
 
 def _settle(own: Sla, shared: Sla) -> Sla:
-    values = {field.name: getattr(own, field.name) for field in fields(Sla)}
+    values = {one.name: getattr(own, one.name) for one in fields(Sla)}
     values = {name: getattr(shared, name) if value in (None, UNSET) else value for name, value in values.items()}
     if own.within is not None:
         values["deadline"] = None
         values["since"] = values["since"] or (Since.LAST_UPDATE if assets_of(own) else Since.RUN_START)
     elif own.deadline is not None:
         values["since"] = values["during"] = None
+    values["labels"] = {**(shared.labels or {}), **(own.labels or {})}
     values["until"] = values["until"] or Until.FINISHED
     values["if_skipped"] = values["if_skipped"] or IfSkipped.MET
     timed_by_task = values["since"] == Since.TASK_START

@@ -17,6 +17,7 @@ UNSTARTED = frozenset({None, "scheduled", "queued", "upstream_failed", "skipped"
 NO_RUN = "missing"
 #: Stands for a start that is not known, and so is never evidence of a miss.
 LONG_AGO = datetime.min.replace(tzinfo=timezone.utc)
+NEVER = datetime.max.replace(tzinfo=timezone.utc)
 
 
 class Times(Enum):

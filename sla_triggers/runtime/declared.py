@@ -33,7 +33,7 @@ class DeclaredWatcher:
 
     def with_next_start(self, run: Run) -> Run:
         """Only a time of day needs it, and a companion's run has it already."""
-        if run.next_start or run.run_type != "scheduled" or all(rule.within for rule in self.plan.rules):
+        if run.next_start or run.run_type != "scheduled" or not any(rule.needs_a_worker for rule in self.plan.rules):
             return run
         return replace(run, next_start=next_scheduled_start(self.watched_dag, run.scheduled_start))
 

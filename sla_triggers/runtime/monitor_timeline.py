@@ -49,7 +49,7 @@ def parse_monitor_timeline(timeline: Mapping[Any, Any], dags: Sequence[Any], sta
 def _simulated(dag: Any) -> SimulatedDag:
     graph, cron = graph_of(dag), cron_schedule(dag)
     schedule = Schedule(graph.timezone, partial(next_cron_start, *cron) if cron else None)
-    return SimulatedDag(DagInfo(dag.dag_id, frozenset(dag.tags or ())), graph, schedule)
+    return SimulatedDag(DagInfo(dag.dag_id, frozenset(dag.tags or ()), owner=graph.owner), graph, schedule)
 
 
 class _Entry:

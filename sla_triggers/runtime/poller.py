@@ -67,6 +67,7 @@ class Poller:
         # Its own thread, because asgiref's default one is shared with every other trigger's blocking calls.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="sla-poller")
         self._variables_thread = ThreadPoolExecutor(1, thread_name_prefix="sla-variables")
+        self._compute_thread = ThreadPoolExecutor(1, thread_name_prefix="sla-forecasts")
         self._detached: set[asyncio.Future[Any]] = set()
         # An empty context, or all that it logs would land in the log of the watcher that came first.
         self._task = contextvars.Context().run(self.loop.create_task, self._serve())
@@ -92,6 +93,10 @@ class Poller:
         return asyncio.shield(
             self.detach(sync_to_async(call, thread_sensitive=False, executor=self._variables_thread)())
         )
+
+    def compute(self, call: Callable[[], T]) -> asyncio.Future[T]:
+        """One thread for all, so that the event loop never has to take turns with more."""
+        return self.loop.run_in_executor(self._compute_thread, call)
 
     def detach(self, coroutine: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
         """Run something that outlives the trigger that began it."""

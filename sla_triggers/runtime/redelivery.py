@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from sla_triggers.adapters.incident_store import update_incidents
 from sla_triggers.adapters.outside_tasks import accessors, database_variables
 from sla_triggers.adapters.secrets import redact
 from sla_triggers.adapters.states.base import WatcherKey
 from sla_triggers.adapters.states.database import DatabaseReader
 from sla_triggers.adapters.states.snapshots import read_runs
+from sla_triggers.adapters.variables import update_incidents
 from sla_triggers.formats.record import REPORT_KEY, dump_record, load_record
 from sla_triggers.model.choices import Place
 from sla_triggers.model.record import Record

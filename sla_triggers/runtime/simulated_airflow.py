@@ -56,7 +56,8 @@ class SimulatedAirflow:
 
     def changes(self) -> list[datetime]:
         runs = [run for dag in self.by_id.values() for run in dag.runs]
-        moments = [moment for run in runs for one in (run.info, *run.spans) for moment in (one.start, one.end)]
+        moments = [moment for run in runs for moment in (run.info.start, run.info.end)]
+        moments += [moment for run in runs for span in run.spans for moment in (span.start, span.end)]
         return sorted({*filter(None, moments), *(event.at for event in self.all_events)})
 
     def answer(self, request: Ask) -> Any:

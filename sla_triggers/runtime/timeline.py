@@ -32,7 +32,15 @@ class Span(NamedTuple):
 
 
 def parse_timeline(timeline: Mapping[Any, Any], dag: Any, run_start: datetime) -> list[Span]:
-    given = {target.node_id: times for task, times in timeline.items() for target in Sla(watch=task).watch}
+    given = {
+        task_id: times
+        for task, times in timeline.items()
+        for task_id in (
+            [task]
+            if isinstance(task, str) and task in dag.task_dict
+            else (one.node_id for one in Sla(watch=task).watch)
+        )
+    }
     for task_id in given.keys() - dag.task_dict.keys():
         fix = f"The nearest is {nearest(task_id, dag.task_dict)!r}"
         raise refusal("timeline", task_id, f"is not a task of DAG {dag.dag_id!r}", fix)

@@ -2,32 +2,36 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 from collections.abc import Awaitable
 from dataclasses import replace
-from datetime import datetime, timezone
 from functools import partial
 from typing import Any
 
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.classes import Variable
-from sla_triggers.adapters.incident_store import update_incidents
 from sla_triggers.adapters.monitor_store import store_for
 from sla_triggers.adapters.runs import run_facts
 from sla_triggers.adapters.secrets import redact
 from sla_triggers.adapters.states.base import WatcherKey
 from sla_triggers.adapters.states.snapshots import read_runs
 from sla_triggers.adapters.urls import link
+from sla_triggers.adapters.variables import update_history, update_incidents
 from sla_triggers.formats.plan import IN_XCOM, PLAN_KEY, unpack_plan
+from sla_triggers.model.plan import DEFAULT_CONN_ID
+from sla_triggers.model.snapshot import NEVER
 from sla_triggers.runtime.callbacks.context import alert_context, heartbeat_context
 from sla_triggers.runtime.callbacks.in_triggerer import attempt_in_triggerer, find_target
 from sla_triggers.runtime.driving import drive_async, sleep_until
 from sla_triggers.runtime.metadata import MetadataClient
 from sla_triggers.runtime.poller import shared_poller
+from sla_triggers.runtime.silences import read_silences
 from sla_triggers.watch.loop import WatchLoop
 from sla_triggers.watch.messages import (
     Ask,
     AwaitLook,
+    Compute,
     Deliver,
     End,
     HandOff,
@@ -39,12 +43,17 @@ from sla_triggers.watch.messages import (
     Read,
     ReadOwnTask,
     ReadRuns,
+    ReadSilences,
     Save,
     Start,
     StartReason,
+    UpdateHistory,
     UpdateIncidents,
     Work,
 )
+
+#: In seconds. Long, since the watchers of a busy hour all ask at once.
+_HISTORY_TIMEOUT = 120
 
 
 class TriggererDriver:
@@ -65,12 +74,11 @@ class TriggererDriver:
         return result
 
     async def _drive(self, start: Start, log: Any) -> HandOff | End:
-        self._metadata = MetadataClient(self._plan.monitor.conn_id) if self._plan.monitor else None
+        self._metadata = MetadataClient(self._plan.monitor.conn_id if self._plan.monitor else DEFAULT_CONN_ID)
         try:
             return await drive_async(WatchLoop(self._plan, start, redact), self._begin, log)
         finally:
-            if self._metadata:
-                self._poller.detach(self._metadata.close())
+            self._poller.detach(self._metadata.close())
 
     async def _stand_by(self) -> None:
         # The task's own log is closed once its trigger has fired.
@@ -94,14 +102,22 @@ class TriggererDriver:
                 return poller.save(lambda: read_runs(poller.reader, request))
             case ReadOwnTask():
                 return poller.with_variables(self._own_task) if self._plan.monitor else poller.load(self._own_task)
-            case Ask() if self._metadata:
+            case Ask():
                 return self._metadata.ask(request)
             case AwaitLook(after, deadline):
-                return sleep_until(min(clock.now() + after, deadline or datetime.max.replace(tzinfo=timezone.utc)))
+                return sleep_until(min(clock.now() + after, deadline or NEVER))
             case Heartbeat(recipient, run):
                 return attempt_in_triggerer(recipient, heartbeat_context(run))
             case UpdateIncidents():
                 return poller.with_variables(lambda: update_incidents(Variable, request))
+            case UpdateHistory():
+                return asyncio.wait_for(
+                    poller.with_variables(lambda: update_history(Variable, request)), _HISTORY_TIMEOUT
+                )
+            case ReadSilences():
+                return read_silences()
+            case Compute(computation):
+                return poller.compute(computation)
             case Save(record):
                 call = partial(self._save, request)
                 return poller.with_variables(call) if self._store.save_needs_variable(record) else poller.save(call)

@@ -9,13 +9,13 @@ from typing import Any
 from sla_triggers.adapters import config
 from sla_triggers.adapters.classes import Variable
 from sla_triggers.adapters.dags import rescheduling_tasks, single_try_tasks
-from sla_triggers.adapters.incident_store import update_incidents
 from sla_triggers.adapters.monitor_store import store_for
 from sla_triggers.adapters.runs import run_facts
 from sla_triggers.adapters.secrets import redact
 from sla_triggers.adapters.states import state_reader
 from sla_triggers.adapters.states.base import WatcherKey
 from sla_triggers.adapters.states.snapshots import read_runs, take_snapshots
+from sla_triggers.adapters.variables import update_history, update_incidents, update_silences
 from sla_triggers.formats.plan import IN_XCOM, LARGEST_IN_KWARGS, PLAN_KEY
 from sla_triggers.model.choices import Place
 from sla_triggers.model.snapshot import Instance, Snapshot, Times
@@ -24,6 +24,7 @@ from sla_triggers.runtime.declared import DeclaredWatcher
 from sla_triggers.runtime.driving import drive
 from sla_triggers.watch.loop import WatchLoop
 from sla_triggers.watch.messages import (
+    Compute,
     Deliver,
     End,
     HandOff,
@@ -31,11 +32,13 @@ from sla_triggers.watch.messages import (
     Loaded,
     Read,
     ReadRuns,
+    ReadSilences,
     ReadTimes,
     ResolveDeadline,
     Save,
     Start,
     StartReason,
+    UpdateHistory,
     UpdateIncidents,
     Work,
 )
@@ -80,6 +83,12 @@ class WorkerDriver:
                 return read_runs(self._reader, request)
             case UpdateIncidents():
                 return update_incidents(Variable, request)
+            case UpdateHistory():
+                return update_history(Variable, request)
+            case ReadSilences():
+                return update_silences(Variable)
+            case Compute(computation):
+                return computation()
             case Deliver(alert, run):
                 return attempt_on_worker(self._watcher.callback(request), alert, run, self._context)
             case Save(record):
@@ -91,7 +100,7 @@ class WorkerDriver:
         if self._start.reason == StartReason.LOCAL_TEST:
             return Loaded(run, None)
         # That matters only to a time of day, and costs a query on Airflow 2.
-        may_matter = run.run_type == "manual" and not all(rule.within for rule in self._watcher.plan.rules)
+        may_matter = run.run_type == "manual" and any(rule.needs_a_worker for rule in self._watcher.plan.rules)
         if may_matter and self._reader.was_started_by_a_task(self._context["dag_run"]):
             run = replace(run, run_type="operator_triggered")
         stored = self._store.load(is_retry=self._context["ti"].try_number > 1)

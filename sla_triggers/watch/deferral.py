@@ -22,6 +22,8 @@ INTERVAL_WITHOUT_TRIGGER = timedelta(minutes=3)
 RUN_LENGTH = timedelta(hours=1)
 #: A task that has not started is given this many times the run's age, so a long wait costs few worker visits.
 _PATIENCE = 3
+#: Stands in for a limit that is yet to be learned.
+_GUESSED_LIMIT = timedelta(hours=1)
 #: How long a worker leaves it before it tries again to load or save its record.
 _PAUSE_WITHOUT_RECORD = timedelta(minutes=1)
 
@@ -30,12 +32,16 @@ def deferral_timeout(plan: Plan, record: Record, now: datetime) -> timedelta:
     if plan.monitor:
         return max(record.run.started_at + RUN_LENGTH - now, INTERVAL_WITHOUT_TRIGGER) + TIMEOUT_SLACK
     moments: list[datetime] = []
-    progress = record.progress
+    progress, patience = record.progress, _PATIENCE * (now - record.run.started_at)
     for sla, case in open_cases(progress):
         if case.outcome == Outcome.PENDING:
             moments += due_moments(plan, sla, case)
-            if sla.limit and not case.starts:
-                moments.append(now + max(sla.limit, _PATIENCE * (now - record.run.started_at)))
+            if (limit := sla.limit_of(case)) and not case.starts:
+                moments.append(now + max(limit, patience))
+    if any(sla.awaits_history for sla, _ in open_cases(progress)) or (
+        record.observation and not any(open_cases(progress))
+    ):
+        moments.append(now + max(_GUESSED_LIMIT, patience))
     # A worker is needed at the next deadline anyway, unless the triggerer can deliver everything by itself.
     needs_no_worker = bool(plan.recipients) and all(recipient.path for recipient in plan.recipients)
     moment = (max if needs_no_worker else min)(moments) if moments else next_look(plan, progress) or now
@@ -71,6 +77,7 @@ def defer(plan: Plan, record: Record, start: Start, now: datetime) -> HandOff:
             Place.TRIGGERER, now + wait, wait + TIMEOUT_SLACK, only_wait=True, trigger_fails=not plan.monitor
         )
     timeouts = [max(_worker_due_at(one, start, now) - now, timedelta(0)) + TIMEOUT_SLACK for one in pending]
+    timeouts += [max(one.silence.until - now, timedelta(0)) + TIMEOUT_SLACK for one in record.held() if one.silence]
     timeout = min(timeouts if record.closed and timeouts else [*timeouts, deferral_timeout(plan, record, now)])
     if start.reason == StartReason.TIMED_OUT and not plan.monitor:
         until_look = max(moment - now, timedelta(0)) if moment else timeout

@@ -9,6 +9,7 @@ in the triggerer.
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from sla_triggers.model.choices import DeliveryStatus, Event, Place
@@ -124,7 +125,7 @@ class Deliveries:
     def _begin(self, delivery: Delivery, openers: list[Delivery], now: datetime, *, save_first: bool = False) -> None:
         alert, record = delivery.alert, self._record
         misses = [one for one in openers if one.alert.event == Event.MISS]
-        if misses and all(one.status == DeliveryStatus.FAILED for one in misses):
+        if {one.status for one in misses} - {DeliveryStatus.SILENCED} == {DeliveryStatus.FAILED}:
             self._journal.give_up(delivery, "it is held until its miss has been delivered")
             return
         incident = record.repaired.get(alert.incident_id) if self._plan.monitor else None
@@ -150,6 +151,8 @@ class Deliveries:
         self._under_way[delivery.key] = delivery
         if save_first:
             self._request(self._journal.save())
+        if delivery.silence:
+            alert = replace(alert, summary=f"Held until now by a silence ({delivery.silence.reason}): {alert.summary}")
         self._request(Deliver(alert, record.run_of(alert), rule.name, recipient))
 
     def _move_to_worker(self, delivery: Delivery, why: str) -> None:

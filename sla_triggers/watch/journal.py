@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from logging import ERROR, INFO, WARNING
 
 from sla_triggers.formats.record import StoredRecord
 from sla_triggers.judge.grouping import Message
+from sla_triggers.judge.silences import Change, Ruling, with_holds
+from sla_triggers.judge.summary import with_labels
 from sla_triggers.judge.verdict import Verdict
 from sla_triggers.model.alert import SlaAlert
 from sla_triggers.model.choices import DeliveryStatus, Event, Outcome, Reason
@@ -71,10 +73,11 @@ class Journal:
         """:param keep_starts: Save when a task begins, since that and its duration may later have to prove a miss."""
         before, self.record.progress = self.record.progress, dict(verdict.progress)
         for alert in verdict.alerts:
-            if alert.event == Event.MISS and alert.noticed_at - alert.deadline > _PROMPT and not self._start.stays:
+            is_miss = alert.event == Event.MISS and not alert.reminder
+            if is_miss and alert.noticed_at - alert.deadline > _PROMPT and not self._start.stays:
                 alert = replace(alert, summary=f"{alert.summary} {self._why_late(alert, delay_cause)}")
-            self.record.add_alert(self._plan, alert)
-            self._log(INFO if alert.event == Event.RECOVERY else WARNING, alert.summary)
+            rule = self._plan.by_name[alert.name]
+            self.add_messages([Message(with_labels(alert, rule.labels), rule.recipients.get(alert.event, ()))])
         for name, sla in verdict.progress.items():
             self.unsaved |= keep_starts and _observed_tasks(sla) != _observed_tasks(before[name])
             if sla != before[name]:
@@ -92,7 +95,9 @@ class Journal:
     def add_recovery(self, incident: OpenIncident, recovery: SlaAlert) -> None:
         self.record.repaired[incident.incident_id] = incident
         is_current = recovery.name in self._plan.by_name and not self._plan.monitor
-        self.record.add_alert(self._plan if is_current else incident.plan, recovery)
+        plan = self._plan if is_current else incident.plan
+        recovery = with_labels(recovery, plan.by_name[recovery.name].labels)
+        self.record.add_alert(plan, recovery)
         self._log(INFO, recovery.summary)
         self.unsaved = True
 
@@ -101,6 +106,35 @@ class Journal:
             self.record.add_message(alert, recipients)
             self._log(INFO if alert.event == Event.RECOVERY else WARNING, alert.summary)
             self.unsaved = True
+
+        if any(alert.reminder for alert, _ in messages) and not (self._start.stays or self._plan.monitor):
+            self.record.drop_old_reminders()
+
+    def open_learned(self, opened: Mapping[str, Progress]) -> None:
+        for name, sla in list(opened.items())[:_MOST_LISTED]:
+            for key, case in list(sla.cases.items())[:_MOST_LISTED]:
+                if case.learned:
+                    limit, subject = format_duration(case.learned.duration), f" for {key}" if key else ""
+                    self._log(INFO, f'SLA "{name}": the limit{subject} is {limit}, {case.learned.basis}.')
+        self.apply(Verdict({**self.record.progress, **opened}, (), None, frozenset()), "")
+
+    def end_observation(self, text: str | None) -> None:
+        self.record.observation, self.unsaved = None, True
+        if text:
+            self._log(INFO, text)
+
+    def apply_silences(self, changes: Sequence[Change]) -> None:
+        for delivery, ruling, silence in changes:
+            delivery.is_held, delivery.silence = ruling == Ruling.HOLD, silence or delivery.silence
+            if ruling == Ruling.HOLD and silence:
+                self._log(INFO, f"A silence holds {delivery} until {format_instant(silence.until)}: {silence.reason}")
+            elif ruling == Ruling.DROP:
+                delivery.status = DeliveryStatus.SILENCED
+                self._log(INFO, f"Because of a silence, {delivery} is not sent.")
+            elif ruling == Ruling.GIVE_UP:
+                self.give_up(delivery, "a silence held it for longer than recovery_timeout")
+        if changes:
+            self.record.progress, self.unsaved = with_holds(self.record), True
 
     def count_results(self, before: MonitorState, after: MonitorState) -> None:
         """A miss is counted when it happens, and any other outcome when its duty closes."""
@@ -153,7 +187,7 @@ class Journal:
         self.unsaved = True
         self._log(INFO, f"Delivered {delivery}, from the {delivery.place} (alert_id {alert.alert_id}).")
         self._count("delivery.succeeded")
-        if alert.event == Event.MISS:
+        if alert.event == Event.MISS and not (alert.reminder or delivery.silence):
             # A failure is reported before its deadline, so its lag counts from when it was seen.
             due = min(alert.deadline, alert.noticed_at) if alert.reason == Reason.FAILED else alert.deadline
             self._request(Metric("alert_lag", alert.dag_id, now - due))

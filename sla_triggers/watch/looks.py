@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from datetime import datetime, timedelta
+from typing import Any
 
 from sla_triggers.judge.next_look import next_look
 from sla_triggers.judge.verdict import judge, tasks_to_read
@@ -10,7 +11,8 @@ from sla_triggers.model.names import some_of
 from sla_triggers.model.plan import Plan
 from sla_triggers.model.snapshot import LONG_AGO, NO_RUN, Snapshot, Times
 from sla_triggers.watch.journal import Journal
-from sla_triggers.watch.messages import Read, ReadTimes, Start
+from sla_triggers.watch.learning import Learning
+from sla_triggers.watch.messages import Read, ReadTimes, Start, Work
 
 _PAUSE_AFTER_FAILED_READ = timedelta(seconds=2)
 
@@ -21,7 +23,7 @@ class Looks:
         self._on_worker, self._times = start.on_worker, times
         self._keeps_looking = not start.on_worker or start.stays
         self._wanted = True
-        self._under_way = False
+        self._under_way: Read | None = None
         self._after = timedelta(0)
         self._not_before: datetime | None = None
         self._times_request: ReadTimes | None = None
@@ -31,22 +33,34 @@ class Looks:
         self._delay_cause = start.reason.value
         #: Only exact times can decide an SLA, and only a worker can get them.
         self.needs_times = False
+        self._start = start
+        self._learning = Learning(plan, journal, start, self._read_anew)
 
     def look_again(self) -> None:
         """A callback can take long, and on a worker nothing was looking meanwhile."""
         self._wanted = True
 
-    def next_request(self, now: datetime) -> Read | ReadTimes | None:
+    def _read_anew(self) -> None:
+        """The read that is under way would wait past a deadline that has only now been set."""
+        self._under_way, self._wanted, self._after = None, True, timedelta(0)
+
+    def next_request(self, now: datetime) -> Work | None:
         record = self._record
+        if not self._times_request and (other := self._learning.next_request(now)):
+            return other
         if self._times_request:
             request, self._times_request = self._times_request, None
             return request
         if record.closed or self._under_way or not (self._wanted or self._keeps_looking):
             return None
-        self._under_way, self._wanted = True, False
+        self._wanted = False
         routine_tasks, all_tasks = tasks_to_read(self._plan, record.progress)
+        if record.observation:
+            routine_tasks, all_tasks = routine_tasks | self._plan.learned_tasks, all_tasks | self._plan.learned_tasks
         deadline = next_look(self._plan, record.progress, self._looked_until)
-        return Read(
+        if self._start.stays:  # A simulation makes no routine looks.
+            deadline = min(filter(None, [deadline, self._learning.next_forecast_at()]), default=None)
+        self._under_way = Read(
             record.watched_dag_id,
             record.run.run_id,
             all_tasks if self._reads_ancestors else routine_tasks,
@@ -55,9 +69,16 @@ class Looks:
             after=self._after,
             deadline=deadline and max(deadline, self._not_before or deadline),
         )
+        return self._under_way
 
-    def receive(self, request: Read | ReadTimes, result: Snapshot | BaseException, now: datetime) -> None:
-        self._under_way, self._not_before = False, None
+    def receive(self, request: Work, result: Any, now: datetime) -> None:
+        if isinstance(request, ReadTimes) or (isinstance(request, Read) and request is self._under_way):
+            self._on_read(request, result, now)
+        else:
+            self._learning.receive(request, result, now)
+
+    def _on_read(self, request: Read | ReadTimes, result: Snapshot | BaseException, now: datetime) -> None:
+        self._under_way, self._not_before = None, None
         self._after = self._plan.options.poke_interval if self._keeps_looking else timedelta(0)
         if isinstance(result, Snapshot):
             if isinstance(request, Read) and self._lacks_failed_root(request, result):
@@ -94,6 +115,7 @@ class Looks:
                 return
         self._warn_of_absent_tasks(snapshot)
         self._journal.apply(verdict, self._delay_cause, keep_starts=times == Times.DURATIONS)
+        self._learning.observe(snapshot)
         self.needs_times = bool(verdict.needs_times_of)
         self._looked_until = snapshot.requested_at if self.needs_times else LONG_AGO
         if not self._on_worker:

@@ -7,7 +7,7 @@ several requests under way at once. It decides nothing, and may die between any 
 The rules:
 
 1. First load the record, and continue from it.
-2. Then, in this order: deliver what is due, look at the tasks, save what has changed, leave.
+2. Then, in this order: deliver what is due and not silenced, look at the tasks, save what has changed, leave.
 3. A delivery is recorded only after its callback has returned. A crash can repeat an alert, but not lose it.
 4. Nothing leaves with unsaved changes, or while a callback is running.
 5. A worker looks, delivers and leaves. The waiting is done in the triggerer.
@@ -35,21 +35,17 @@ from sla_triggers.watch.deliveries import Deliveries
 from sla_triggers.watch.journal import Journal
 from sla_triggers.watch.looks import Looks
 from sla_triggers.watch.messages import (
-    Ask,
-    AwaitLook,
     Deliver,
     End,
     HandOff,
-    Heartbeat,
     ImportCallback,
     Load,
     Loaded,
     Log,
     OwnTask,
-    Read,
     ReadOwnTask,
     ReadRuns,
-    ReadTimes,
+    ReadSilences,
     Request,
     ResolveDeadline,
     Save,
@@ -61,6 +57,7 @@ from sla_triggers.watch.messages import (
 )
 from sla_triggers.watch.monitor.looks import MonitorLooks, open_monitor_record
 from sla_triggers.watch.repairs import Repairs
+from sla_triggers.watch.silences import Silences
 from sla_triggers.watch.standby import Standby
 
 #: Between attempts to load or save.
@@ -103,6 +100,7 @@ class WatchLoop:
     _looks: Looks | MonitorLooks
     _deliveries: Deliveries
     _repairs: Repairs
+    _silences: Silences
 
     def __init__(self, plan: Plan, start: Start, redact: Callable[[str], str] = str) -> None:
         self._plan, self._start, self._redact = plan, start, redact
@@ -133,24 +131,22 @@ class WatchLoop:
                 self._on_loaded(result, now)
             case ResolveDeadline(name):
                 self._resolved[name] = describe_error(error, self._redact) if error else result
-            case Read() | ReadTimes() if isinstance(self._looks, Looks):
-                self._looks.receive(request, result, now)
-            case Ask() | AwaitLook() | Heartbeat() | ReadRuns() | UpdateIncidents() if isinstance(
-                self._looks, MonitorLooks
-            ):
-                self._looks.receive(request, result, now)
+            case ReadSilences():
+                self._silences.receive(result, now)
             case ImportCallback(recipient):
                 self._deliveries.on_imported(recipient, error)
             case Deliver():
                 self._deliveries.on_attempted(request, error, now)
                 self._looks.look_again()
-            case ReadRuns() | UpdateIncidents():
+            case ReadRuns() | UpdateIncidents() if not self._plan.monitor:
                 self._repairs.receive(result, now)
             case Save() | ReadOwnTask():
                 if isinstance(request, Save):
                     self._on_saved(error, now)
                 if self._standby and (isinstance(request, ReadOwnTask) or isinstance(result, OwnTask)):
                     self._standby.receive(result, now)
+            case _:
+                self._looks.receive(request, result, now)
 
     def _decide(self, now: datetime) -> Request:
         if self._standby and (request := self._stand_by(self._standby, now)):
@@ -169,18 +165,21 @@ class WatchLoop:
     def _watch(self, journal: Journal, now: datetime) -> Request:
         record, start = journal.record, self._start
         is_redelivery = start.reason == StartReason.REDELIVERY
+        request: Request | None
+        if request := self._silences.next_request(now, self._deliveries.due(now)):
+            return request
         worker_needed_at = self._worker_needed_at(record, now)
         # A monitor does not renew its deferral: that would need the scheduler, whose death it is there to tell of.
         leave_at = time_to_leave(
             replace(start, timeout_at=None) if self._plan.monitor else start, worker_needed_at, now
         )
         leaving = leave_at is not None and now >= leave_at
-        if request := self._deliveries.next_request(now, leaving=leaving):
+        if self._silences.are_known(now) and (request := self._deliveries.next_request(now, leaving=leaving)):
             return request
         if not is_redelivery and (request := self._looks.next_request(now)):
             return request
 
-        at_end = record.closed and not record.with_status(DeliveryStatus.PENDING) and worker_needed_at is None
+        at_end = record.closed and not record.has_deliveries_to_wait_for() and worker_needed_at is None
         is_saved = not (journal.unsaved or self._saving.under_way)
         # The list of incidents changes only after the record has, and is not begun by a watcher about to leave.
         may_check = is_saved and (at_end or not leaving or self._repairs.busy)
@@ -191,7 +190,9 @@ class WatchLoop:
             journal.end()
         if journal.unsaved and self._saving.begin(now):
             return journal.save()
-        if is_saved and not (journal.unsaved or self._deliveries.under_way or self._repairs.busy):
+        if is_saved and not (
+            journal.unsaved or self._deliveries.under_way or self._silences.under_way or self._repairs.busy
+        ):
             if is_over:
                 return End(*record.final_state(self._plan.options))
             if leaving and start.on_worker:
@@ -200,7 +201,7 @@ class WatchLoop:
             if leaving or (self._standby and not has_work_here):
                 return HandOff(Place.WORKER, stand_by=has_work_here)
         moments = [self._saving.retry_at, self._repairs.retry_at, leave_at]
-        moments += [] if start.on_worker else self._deliveries.retry_times()
+        moments += [] if start.on_worker else [*self._deliveries.retry_times(), self._silences.next_check_at()]
         moments += [self._standby.next_check_at] if self._standby else []
         return SleepUntil(min((moment for moment in moments if moment and moment > now), default=None))
 
@@ -216,7 +217,7 @@ class WatchLoop:
             return None
         if self._looks.needs_times:
             return now
-        if not record.closed or record.with_status(DeliveryStatus.PENDING):
+        if not record.closed or record.has_deliveries_to_wait_for():
             return self._deliveries.worker_needed_at(now)
         # Only a worker can run the task's own hooks, or fail it without a retry.
         options = self._plan.options
@@ -275,6 +276,7 @@ class WatchLoop:
         else:
             self._looks = Looks(self._plan, journal, start, loaded.times)
         self._deliveries = Deliveries(self._plan, journal, start, self._requests.append)
+        self._silences = Silences(journal, start)
         is_in_charge = not (start.stays or self._standby or loaded.is_still_watched or self._plan.monitor)
         self._repairs = Repairs(self._plan, journal, enabled=is_in_charge and self._plan.options.enabled)
         return journal
@@ -300,7 +302,9 @@ class WatchLoop:
 def _for_redelivery(loaded: Loaded) -> Record:
     record = loaded.stored
     assert record is not None
-    if loaded.is_still_watched:  # What is pending is its watcher's to deliver.
+    if loaded.is_still_watched or record.monitor:  # What is pending is its watcher's to deliver.
         record.deliveries = [one for one in record.deliveries if one.status != DeliveryStatus.PENDING]
+    for delivery in record.held():  # Its watcher has gone, and someone is asking for it by hand.
+        delivery.start_again()
     record.retry_undelivered()
     return record

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import Enum
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from sla_triggers.formats.record import StoredRecord
 from sla_triggers.model.alert import SlaAlert
 from sla_triggers.model.choices import FinalState, Place
+from sla_triggers.model.history import PastRun
 from sla_triggers.model.incident import OpenIncident
 from sla_triggers.model.plan import Recipient
 from sla_triggers.model.record import Record
 from sla_triggers.model.snapshot import Run, Snapshot, Times
 
 Link: TypeAlias = Callable[[str, str | None, str | None], str]
+
+
+T = TypeVar("T")
+#: Work that takes several requests: it yields each, and is sent its result.
+Steps: TypeAlias = Generator[Any, Any, T]
 
 
 class StartReason(Enum):
@@ -143,6 +149,28 @@ class UpdateIncidents:
 
 
 @dataclass(frozen=True)
+class UpdateHistory:
+    """Apply a change, which can be applied twice, to what a watcher keeps of a DAG's past. Result: that, after it."""
+
+    #: The watcher's DAG id and task id.
+    owner: tuple[str, str]
+    dag_id: str
+    change: Callable[[Sequence[PastRun]], list[PastRun]]
+
+
+@dataclass(frozen=True)
+class ReadSilences:
+    """Result: a list of ``Silence``."""
+
+
+@dataclass(frozen=True)
+class Compute:
+    """Make a call that does no I/O, but is too long for an event loop. Result: what it returns."""
+
+    call: Callable[[], Any]
+
+
+@dataclass(frozen=True)
 class Ask:
     """Call a method of ``Metadata``. Result: its answer."""
 
@@ -152,7 +180,7 @@ class Ask:
 
 @dataclass(frozen=True)
 class AwaitLook:
-    """Wait for the monitor's next look: in ``after``, or at ``deadline`` if that is sooner. Result: None."""
+    """Wait for the next look, or the next try: in ``after``, or at ``deadline`` if that is sooner. Result: None."""
 
     after: timedelta
     deadline: datetime | None
@@ -247,6 +275,9 @@ Work: TypeAlias = (
     | ReadRuns
     | ReadOwnTask
     | UpdateIncidents
+    | UpdateHistory
+    | ReadSilences
+    | Compute
     | Ask
     | AwaitLook
     | Heartbeat

@@ -1,3 +1,4 @@
+import itertools
 from datetime import datetime, timezone
 from importlib import import_module
 
@@ -57,3 +58,21 @@ def chain_of_dags():
 
 def play(sla, timeline, **keywords):
     return simulate(monitor_dag("monitor", sla=sla), timeline, **keywords)
+
+
+def chain(**keywords):
+    """A watcher of extract >> load >> report."""
+    with new_dag():
+        extract, load, report = steps("extract", "load", "report")
+        extract >> load >> report
+        return watcher(**keywords)
+
+
+def minutes(*durations):
+    """The timeline in which the chain's tasks take this long."""
+    ends = [0, *itertools.accumulate(60 * one for one in durations)]
+    return dict(zip(("extract", "load", "report"), itertools.pairwise(ends), strict=False))
+
+
+def told(alerts):
+    return [(alert.event, alert.reason) for alert in alerts]

@@ -136,6 +136,9 @@ class Deployment(LocalAirflow):
             shutil.rmtree(self.home, ignore_errors=True)
 
     def boot(self):
+        if AIRFLOW_3:
+            own_api = {"conn_type": "http", "host": self.url, "login": "admin", "password": self.passwords["admin"]}
+            self.extra_env["AIRFLOW_CONN_AIRFLOW_API"] = json.dumps(own_api)
         self.create_database()
         if not self.server:
             self._never_reuse_trigger_ids()
@@ -213,7 +216,7 @@ class Deployment(LocalAirflow):
 
     def wait_for_dag(self, dag_id):
         def parsed():
-            errors = self.sql("SELECT stacktrace FROM import_error")
+            errors = self.sql("SELECT stacktrace FROM import_error WHERE stacktrace NOT LIKE '%on purpose%'")
             assert not errors, errors
             return self.sql("SELECT 1 FROM serialized_dag JOIN dag USING (dag_id) WHERE dag_id = :dag", dag=dag_id)
 
@@ -239,7 +242,22 @@ class Deployment(LocalAirflow):
     def first_run(self, dag_id):
         return self.wait_for(f"a run of {dag_id}", lambda: self.runs(dag_id), 240)[0]
 
-    def heard(self):
+    def heard(self, **wanted):
         """Every call of a test callback so far."""
         file = self.home / "heard.jsonl"
-        return [json.loads(line) for line in file.read_text().split("\n")[:-1]] if file.exists() else []
+        calls = map(json.loads, file.read_text().split("\n")[:-1] if file.exists() else [])
+        return [call for call in calls if all(call.get(key) == value for key, value in wanted.items())]
+
+    def wait_heard(self, count=1, seconds=240, **wanted):
+        self.wait_for(f"{count} alerts {wanted}", lambda: len(self.heard(**wanted)) >= count, seconds)
+        return self.heard(**wanted)
+
+    def start_monitor(self, dag_id):
+        """Unpause a monitor, and return its run once it has had a look."""
+        self.set_paused(dag_id, False)
+        self.wait_heard(heartbeat=dag_id)
+        return self.runs(dag_id)[-1]
+
+    def stop_monitor(self, dag_id):
+        self.set_paused(dag_id, True)
+        self.runs(dag_id)[-1].mark("success")

@@ -22,6 +22,7 @@ def sleep_until(moment, plus=0):
 class RunHandle:
     def __init__(self, airflow, dag_id, run_id):
         self.airflow, self.dag_id, self.run_id = airflow, dag_id, run_id
+        self._watcher = "sla_monitor" if dag_id.endswith("monitor") else "sla"
         self._path = f"/dags/{dag_id}/dagRuns/{quote(run_id, safe='')}"
 
     def _select(self, columns, table, condition="", **parameters):
@@ -71,8 +72,7 @@ class RunHandle:
         return self.state
 
     def heard(self, **wanted):
-        wanted |= {"dag_id": self.dag_id, "run_id": self.run_id}
-        return [call for call in self.airflow.heard() if all(call.get(key) == value for key, value in wanted.items())]
+        return self.airflow.heard(**wanted, dag_id=self.dag_id, run_id=self.run_id)
 
     def wait_heard(self, count=1, **wanted):
         self.wait(f"{count} alerts {wanted}", lambda: len(self.heard(**wanted)) >= count)
@@ -85,8 +85,8 @@ class RunHandle:
             return json.loads(bytes(value))
         return json.loads(value) if isinstance(value, str) and not self.airflow.postgres else value
 
-    def record(self, task_id="sla"):
-        return self.xcom("sla_report", task_id)
+    def record(self, task_id=None):
+        return self.xcom("sla_report", task_id or self._watcher)
 
     def sla(self, task_id="sla"):
         """The first SLA in the record, once there is one."""
@@ -98,7 +98,8 @@ class RunHandle:
         self.wait("the trigger", lambda: any(line in self.log() for line in lines))
         return instant(self.sla()["deadline"])
 
-    def log(self, task_id="sla"):
+    def log(self, task_id=None):
+        task_id = task_id or self._watcher
         folder = self.airflow.home / "logs" / f"dag_id={self.dag_id}" / f"run_id={self.run_id}" / f"task_id={task_id}"
         text = "".join(file.read_text() for file in sorted(folder.glob("*.log")))
         return text.replace('\\"', '"')

@@ -6,9 +6,9 @@ import json
 from dataclasses import replace
 from typing import NamedTuple
 
-from sla_triggers.adapters.incident_store import update_incidents
 from sla_triggers.adapters.record_store import RecordStore
 from sla_triggers.adapters.states.base import WatcherKey
+from sla_triggers.adapters.variables import update_incidents
 from sla_triggers.formats.plan import pack_plan, unpack_plan
 from sla_triggers.formats.record import REPORT_KEY
 from sla_triggers.judge.deadlines import open_record
@@ -318,6 +318,9 @@ class Process:
             return update_incidents(platform.storage, request)
 
         return 0.2, 0.05, effect
+
+    def _readsilences(self, _):
+        return 0.02, 0.02, list
 
     def _readowntask(self, _):
         return 0.02, 0.02, self._own_task

@@ -22,6 +22,7 @@ from sla_triggers.adapters.timetables import schedule_from
 from sla_triggers.adapters.version import AIRFLOW_3
 from sla_triggers.model.durations import ANY_TIME, utc, zone_key
 from sla_triggers.model.graph import Graph
+from sla_triggers.model.labels import owner_of
 from sla_triggers.model.metadata import (
     PAGE_SIZE,
     AssetEvent,
@@ -67,14 +68,26 @@ class DatabaseMetadata:
         dag, tag = DagModel.__table__.c, DagTag.__table__.c
         is_stale = dag.is_stale if AIRFLOW_3 else ~dag.is_active
         rows = _rows(
-            narrow(select(dag.dag_id, dag.is_paused, dag.has_import_errors, is_stale, dag.next_dagrun_create_after))
+            narrow(
+                select(
+                    dag.dag_id, dag.is_paused, dag.has_import_errors, is_stale, dag.next_dagrun_create_after, dag.owners
+                )
+            )
         )
         tags: dict[str, set[str]] = defaultdict(set)
         for dag_id, name in _rows(select(tag.dag_id, tag.name).where(tag.dag_id.in_([row[0] for row in rows]))):
             tags[dag_id].add(name)
         return [
-            DagInfo(dag_id, frozenset(tags[dag_id]), bool(paused), bool(broken), bool(stale), _instant(planned))
-            for dag_id, paused, broken, stale, planned in rows
+            DagInfo(
+                dag_id,
+                frozenset(tags[dag_id]),
+                bool(paused),
+                bool(broken),
+                bool(stale),
+                _instant(planned),
+                owner_of([owners or ""]),
+            )
+            for dag_id, paused, broken, stale, planned, owners in rows
         ]
 
     def schedule(self, dag_id: str) -> Schedule:

@@ -20,6 +20,7 @@ from sla_triggers.adapters.urls import base_url
 from sla_triggers.adapters.version import VERSION
 from sla_triggers.model.durations import ANY_TIME, utc, zone_key
 from sla_triggers.model.graph import Graph
+from sla_triggers.model.labels import owner_of
 from sla_triggers.model.metadata import (
     PAGE_SIZE,
     AssetEvent,
@@ -174,7 +175,7 @@ class RestMetadata:
         start, end, planned = (_instant(found[key]) for key in ("start_date", "end_date", "next_dagrun_run_after"))
         zone = found["timezone"] or "UTC"
         zone = zone_key(datetime.strptime(zone, "%z").tzinfo or timezone.utc, ANY_TIME) if zone[0] in "+-" else zone
-        return schedule_from(found["timetable_summary"], zone, start, end, planned)
+        return await asyncio.to_thread(schedule_from, found["timetable_summary"], zone, start, end, planned)
 
     async def graph(self, dag_id: str) -> Graph | None:
         found = await self._get(f"/dags/{dag_id}/tasks")
@@ -259,7 +260,7 @@ def _instant(text: str | None) -> datetime | None:
 def _dag(one: Any) -> DagInfo:
     tags = frozenset(tag["name"] for tag in one["tags"])
     flags = one["is_paused"], one["has_import_errors"], one["is_stale"]
-    return DagInfo(one["dag_id"], tags, *flags, _instant(one["next_dagrun_run_after"]))
+    return DagInfo(one["dag_id"], tags, *flags, _instant(one["next_dagrun_run_after"]), owner_of(one["owners"]))
 
 
 def _run(one: Any) -> RunInfo:

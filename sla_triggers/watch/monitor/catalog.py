@@ -8,18 +8,15 @@ asked for when it is needed, and at most once per look.
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Collection, Generator, Iterable
+from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from sla_triggers.model.limits import MAX_ASSETS, MAX_DAGS
 from sla_triggers.model.metadata import ACTIVE, PAGE_SIZE, AssetEvent, AssetInfo, DagInfo, Misconfigured, Page, RunInfo
 from sla_triggers.model.promise import Promise, Subject
 from sla_triggers.model.snapshot import LONG_AGO, Instance
-from sla_triggers.watch.messages import Ask
-
-T = TypeVar("T")
-Steps: TypeAlias = Generator[Any, Any, T]
+from sla_triggers.watch.messages import Ask, Steps
 
 #: A change can be committed this long after the time that it carries.
 OVERLAP = timedelta(seconds=60)
@@ -29,7 +26,7 @@ _SHAPES_LAST = timedelta(minutes=10)
 class Catalog:
     def __init__(self, promises: Collection[Promise], poke_interval: timedelta) -> None:
         self._watches_assets = any(promise.assets for promise in promises)
-        self._watches_dags = any(promise.dags for promise in promises)
+        self._watches_dags = any(promise.dags or promise.predict for promise in promises)
         self._poke_interval = poke_interval
         self.dags: dict[str, DagInfo] = {}
         self.assets: dict[str, AssetInfo] = {}
@@ -39,8 +36,7 @@ class Catalog:
         self.changed: set[Subject] = set()
         #: A DAG or an asset has come or gone, or a DAG's tags have changed.
         self.selection_changed = True
-        #: Runs that have just succeeded, and may have been repaired.
-        self.repaired: list[RunInfo] = []
+        self.succeeded: list[RunInfo] = []
         self._tasks: dict[tuple[str, str], dict[tuple[str, int], Instance]] = {}
         self._seen: dict[tuple[str, str], RunInfo] = {}
         self._names: dict[int, str] = {}
@@ -104,7 +100,7 @@ class Catalog:
             self.changed.update(Subject(name, True) for name in self.events)
 
     def look_is_complete(self) -> None:
-        self.changed, self.selection_changed, self.repaired = set(), False, []
+        self.changed, self.selection_changed, self.succeeded = set(), False, []
         self._seen = self.runs
         self.runs = {key: run for key, run in self.runs.items() if run.state in ACTIVE}
         self._tasks = {key: tasks for key, tasks in self._tasks.items() if key in self.runs}
@@ -151,7 +147,7 @@ class Catalog:
         for run in runs:
             if (self.runs.get(run.key) or self._seen.get(run.key)) != run:
                 self.changed.add(Subject(run.dag_id))
-                self.repaired += [run] if run.state == "success" and run.may_be_rerun else []
+                self.succeeded += [run] if run.state == "success" else []
             self.runs[run.key] = run
 
     def _read_task_changes(self, now: datetime, since: datetime) -> Steps[None]:

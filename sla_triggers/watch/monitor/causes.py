@@ -11,8 +11,8 @@ from sla_triggers.model.graph import Graph
 from sla_triggers.model.metadata import ACTIVE, DagInfo, RunInfo
 from sla_triggers.model.promise import Subject
 from sla_triggers.model.snapshot import ENDED, Instance
-from sla_triggers.watch.messages import Link
-from sla_triggers.watch.monitor.catalog import Catalog, Steps, is_gone
+from sla_triggers.watch.messages import Link, Steps
+from sla_triggers.watch.monitor.catalog import Catalog, is_gone
 
 _RUNS_CONSIDERED = 10
 
@@ -39,11 +39,19 @@ class Causes:
             return self._cause(CauseKind.NO_RUN, dag_id)
         return self._in_run(run, [*alert.blocking, *alert.tasks], has_failed=has_failed)
 
-    def _of_asset(self, name: str, since: datetime, seen: set[str]) -> Steps[Cause]:
+    def expected(self, dag_id: str, run: RunInfo | None, task_id: str) -> Cause:
+        """For a prediction, whose path has already been walked."""
+        if run is None:
+            return self._cause(CauseKind.NO_RUN, dag_id)
+        return self._in_run(run, [Instance(task_id, state="running")], has_failed=False)
+
+    def producers(self, name: str) -> list[tuple[str, str]]:
         asset = self._catalog.assets.get(name)
-        producers = sorted({dag_id for dag_id, _ in asset.producers if not self._is_gone(dag_id)}) if asset else []
+        return [one for one in asset.producers if not self._is_gone(one[0])] if asset else []
+
+    def _of_asset(self, name: str, since: datetime, seen: set[str]) -> Steps[Cause]:
         causes = []
-        for dag_id in producers:
+        for dag_id in sorted({dag_id for dag_id, _ in self.producers(name)}):
             causes.append((yield from self._of_dag(dag_id, since, seen)))
         # Of several producers, one that was at work says more than one that was not.
         return min(causes, key=lambda cause: cause.run_id is None, default=Cause(CauseKind.NO_PRODUCER, asset=name))

@@ -15,19 +15,22 @@ from sla_triggers.judge.duties import (
     own_zone,
     select_tasks,
 )
+from sla_triggers.judge.summary import with_labels
 from sla_triggers.model.alert import SlaAlert
-from sla_triggers.model.choices import Outcome, Reason, Since
+from sla_triggers.model.choices import Outcome, Since
 from sla_triggers.model.durations import ZoneKey
 from sla_triggers.model.graph import Graph
+from sla_triggers.model.labels import owner_of, with_owner
 from sla_triggers.model.metadata import AssetEvent, RunInfo, Schedule
 from sla_triggers.model.names import some_of
 from sla_triggers.model.plan import Plan
 from sla_triggers.model.promise import Duty, Promise, Result, Subject
 from sla_triggers.model.record import Record
 from sla_triggers.model.snapshot import Snapshot
-from sla_triggers.watch.messages import Link
-from sla_triggers.watch.monitor.catalog import OVERLAP, Catalog, Steps
+from sla_triggers.watch.messages import Link, Steps
+from sla_triggers.watch.monitor.catalog import OVERLAP, Catalog
 from sla_triggers.watch.monitor.causes import Causes
+from sla_triggers.watch.monitor.histories import Histories
 
 #: Failed runs that are kept in case of a repair.
 _MOST_AWAITING_REPAIR = 2_000
@@ -45,6 +48,7 @@ class MonitorLook:
         plan: Plan,
         record: Record,
         catalog: Catalog,
+        histories: Histories,
         link: Link,
         clock: Callable[[], datetime],
         *,
@@ -58,6 +62,8 @@ class MonitorLook:
         self.alerts: list[SlaAlert] = []
         #: What keeps an SLA from being watched: its name and the text, under a key that stays while the problem does.
         self.problems: dict[str, tuple[str, str]] = {}
+        self.histories = histories
+        self._reminding: set[tuple[str, Subject]] = set()
         self._plan, self._clock = plan, clock
         self._runs: dict[str, list[RunInfo]] | None = None
 
@@ -83,6 +89,9 @@ class MonitorLook:
         if subject.is_asset or not (calendar_of(promise) or promise.since == Since.SCHEDULED_START):
             return self._plan.timezone
         schedule: Schedule = yield from self.catalog.shape("schedule", subject.name)
+        if schedule.has_other_zone and calendar_of(promise):
+            text = f"{subject} has a time zone that Airflow's API does not tell, and the SLA has no timezone="
+            self.problems[f"zone {promise.name} {subject}"] = promise.name, text
         return schedule.timezone
 
     def source_run(self, event: AssetEvent) -> Steps[RunInfo | None]:
@@ -97,19 +106,25 @@ class MonitorLook:
         return tasks
 
     def keep(self, promise: Promise, duty: Duty, alerts: Sequence[SlaAlert]) -> None:
-        self.alerts += alerts
-        state, case = self.state, duty.progress.worst
-        if duty.progress.closed and not duty.is_reported:
-            reason = (
-                Reason.STALE.value
-                if case.outcome == Outcome.MISSED and promise.since == Since.LAST_UPDATE
-                else case.reason
-            )
-            state.results.append(Result(duty.key, duty.run_id, replace(case, reason=reason)))
+        state, subject = self.state, (duty.key.sla, duty.key.subject)
+        if duty.open_cases and not duty.run_id and not duty.progress.closed:
+            # Of the deadlines that go by in one stoppage, only the first is reminded of.
+            alerts = [alert for alert in alerts if not (alert.reminder and subject in self._reminding)]
+            self._reminding.add(subject)
+        labels = with_owner(promise.labels, self._owner_of(duty.key.subject))
+        self.alerts += (with_labels(alert, labels) for alert in alerts)
+        progress = replace(duty.progress, labels=labels, remind_every=promise.remind_every)
+        duty = replace(duty, progress=progress, cause=next((one.cause for one in alerts if one.cause), duty.cause))
+        if progress.closed and not duty.is_reported:
+            state.results.append(Result.of(duty, promise))
             duty = replace(duty, is_reported=True)
         state.duties[duty.key] = duty
         if duty.progress.closed and not duty.open_cases:
             self.drop(duty)
+
+    def _owner_of(self, subject: Subject) -> str:
+        dag_ids = [dag_id for dag_id, _ in self.causes.producers(subject.name)] if subject.is_asset else [subject.name]
+        return owner_of(self.catalog.dags[one].owner for one in dag_ids if one in self.catalog.dags)
 
     def drop(self, duty: Duty) -> None:
         self.state.duties.pop(duty.key, None)

@@ -21,12 +21,24 @@ from sla_triggers.model.choices import DeliveryStatus, Event, Reason
 from sla_triggers.model.metadata import Misconfigured
 from sla_triggers.model.plan import Plan
 from sla_triggers.model.promise import Duty, DutyKey, MonitorState, Subject
-from sla_triggers.model.record import Record
+from sla_triggers.model.record import Delivery, Record
 from sla_triggers.model.snapshot import LONG_AGO, Run
 from sla_triggers.watch.deferral import RUN_LENGTH
 from sla_triggers.watch.journal import Journal
-from sla_triggers.watch.messages import Ask, AwaitLook, Heartbeat, Link, Start, StartReason, UpdateIncidents, Work
-from sla_triggers.watch.monitor.catalog import Catalog, Steps
+from sla_triggers.watch.messages import (
+    Ask,
+    AwaitLook,
+    Heartbeat,
+    Link,
+    Start,
+    StartReason,
+    Steps,
+    UpdateIncidents,
+    Work,
+)
+from sla_triggers.watch.monitor.catalog import Catalog
+from sla_triggers.watch.monitor.forecasts import MonitorForecasts
+from sla_triggers.watch.monitor.histories import Histories
 from sla_triggers.watch.monitor.look import MonitorLook
 from sla_triggers.watch.monitor.runs import RunDuties
 from sla_triggers.watch.monitor.selection import subjects_of
@@ -53,7 +65,7 @@ def open_monitor_record(plan: Plan, run: Run, stored: Record | None) -> Record:
         state = replace(stored.monitor, results=[], is_over=False) if stored and stored.monitor else MonitorState()
         record = Record(run, run.dag_id, monitor=state)
         if stored:
-            record.deliveries = stored.with_status(DeliveryStatus.PENDING)
+            record.deliveries = _carried_over(stored, state)
             record.alerts = list({one.alert.alert_id: one.alert for one in record.deliveries}.values())
             record.repaired = {
                 one.incident_id: stored.repaired[one.incident_id]
@@ -67,6 +79,16 @@ def open_monitor_record(plan: Plan, run: Run, stored: Record | None) -> Record:
     state.duties = {key: duty for key, duty in state.duties.items() if key.sla not in changed}
     state.promises |= promises
     return record
+
+
+def _carried_over(stored: Record, state: MonitorState) -> list[Delivery]:
+    """What is pending, and the proof that an open incident has been heard of, which a silence must not hide."""
+    still_open = {one.incident_id for one in state.incidents.values()}
+    heard: dict[tuple[str, str], Delivery] = {}
+    for one in stored.with_status(DeliveryStatus.DELIVERED):
+        if one.alert.event == Event.MISS and one.alert.incident_id in still_open:
+            heard.setdefault((one.alert.incident_id, one.callback), replace(one, alert=replace(one.alert, related=())))
+    return [*heard.values(), *stored.with_status(DeliveryStatus.PENDING)]
 
 
 class MonitorLooks:
@@ -86,6 +108,8 @@ class MonitorLooks:
         self._saved_at = self._heartbeat_at = self._now = LONG_AGO
         self._dropped: set[str] = set()
         self._has_begun = False
+        self._histories = Histories(plan, journal, start)
+        self._forecasts = MonitorForecasts(journal, plan.options.poke_interval)
 
     @property
     def _state(self) -> MonitorState:
@@ -100,6 +124,8 @@ class MonitorLooks:
         if self._start.on_worker and not self._start.stays:
             if not self._has_begun and self._start.reason in (StartReason.TIMED_OUT, StartReason.TRIGGER_FAILED):
                 self._back_without_a_look()
+        elif request := self._histories.next_request():
+            return request
         elif self._steps is None and not self._record.closed:
             self._steps = self._wait_and_look(is_first=not self._has_begun)
             self._requests.append(next(self._steps))
@@ -108,6 +134,8 @@ class MonitorLooks:
 
     def receive(self, request: Work, result: Any, now: datetime) -> None:
         self._now = now
+        if self._histories.background.receive(request, result):
+            return
         if isinstance(request, Heartbeat):
             if isinstance(result, BaseException):
                 self._journal.warn_once(f"The heartbeat callback {request.recipient.label} failed.", result)
@@ -131,27 +159,41 @@ class MonitorLooks:
     def _wait_and_look(self, *, is_first: bool) -> Steps[None]:
         deadline = None if self._failing_since else self._next_deadline()
         if not is_first:
-            pause = self._plan.options.poke_interval
-            yield AwaitLook(
-                min(pause, max(self._now - self._failing_since, _PAUSE_AFTER_FAILURE))
-                if self._failing_since
-                else pause,
-                deadline,
-            )
+            yield self._wait(deadline)
         is_at_deadline = deadline is not None and deadline <= self._now
         look = MonitorLook(
-            self._plan, self._record, self._catalog, self._link, lambda: self._now, is_at_deadline=is_at_deadline
+            self._plan,
+            self._record,
+            self._catalog,
+            self._histories,
+            self._link,
+            lambda: self._now,
+            is_at_deadline=is_at_deadline,
         )
         yield from self._catalog.refresh(look.now, look.state.read_until or look.now, at_deadline=is_at_deadline)
         if self._catalog.selection_changed:
             self._select(look)
+        self._histories.refresh(run.dag_id for run in self._catalog.succeeded)
+        self._catalog.changed.update(map(Subject, self._histories.arrived))
+        self._histories.arrived.clear()
         yield from self._follow_duties(look)
-        repaired = {run.dag_id for run in self._catalog.repaired}
+        if not is_at_deadline:
+            yield from self._forecasts.make(look, deadline)
+        repaired = {run.dag_id for run in self._catalog.succeeded if run.may_be_rerun}
         self._commit(look)
         if not self._start.stays:
             yield from self._close_watchers_incidents(repaired)
             if self._is_due_to_end() and (yield Ask("scheduler_is_alive")):
                 self._end_if_due()
+
+    def _wait(self, deadline: datetime | None) -> AwaitLook:
+        pause = self._plan.options.poke_interval
+        if self._failing_since:
+            pause = min(pause, max(self._now - self._failing_since, _PAUSE_AFTER_FAILURE))
+        if self._start.stays:  # A simulation makes no routine looks.
+            moments = [deadline, self._forecasts.next_at(), self._now if self._histories.arrived else None]
+            deadline = min(filter(None, moments), default=None)
+        return AwaitLook(pause, deadline)
 
     def _select(self, look: MonitorLook) -> None:
         self._selected, self._unmatched = {}, {}
@@ -252,11 +294,7 @@ class MonitorLooks:
 
     def _is_due_to_end(self) -> bool:
         is_due = self._now >= self._record.run.started_at + RUN_LENGTH or len(self._state.results) >= _MOST_RESULTS
-        return (
-            is_due
-            and not self._record.with_status(DeliveryStatus.PENDING)
-            and self._start.reason != StartReason.STANDBY
-        )
+        return is_due and not self._record.has_deliveries_to_wait_for() and self._start.reason != StartReason.STANDBY
 
     def _end_if_due(self) -> None:
         if self._is_due_to_end():

@@ -4,24 +4,30 @@ from __future__ import annotations
 
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 
 from sla_triggers.judge.duties import (
     Judged,
+    hours_of,
     judge_run,
     new_duty,
     select_tasks,
     stand_in_for_run,
     with_cause,
+    with_learned_limits,
     zone_of_duty,
 )
+from sla_triggers.judge.learning import limits_for
 from sla_triggers.judge.summary import deadline_in_words
 from sla_triggers.model.choices import Event, IfSkipped, Outcome, Since, Until
 from sla_triggers.model.limits import TooMuchToWatch
 from sla_triggers.model.metadata import ACTIVE, DagInfo, RunInfo, Schedule
+from sla_triggers.model.plan import Rule
 from sla_triggers.model.progress import Progress
 from sla_triggers.model.promise import Duty, DutyKey, Promise, Subject
 from sla_triggers.model.snapshot import NO_RUN
-from sla_triggers.watch.monitor.catalog import Steps, is_gone
+from sla_triggers.watch.messages import Compute, Steps
+from sla_triggers.watch.monitor.catalog import is_gone
 from sla_triggers.watch.monitor.look import MonitorLook
 
 _RUNS_SEARCHED = 100
@@ -74,9 +80,8 @@ class RunDuties:
             graph = yield from self._catalog.shape("graph", subject.name)
             tasks = look.tasks_of(promise, graph) if graph else tasks
         duty = new_duty(promise, key, (yield from look.zone_for(promise, subject)), run.run_id, sorted(tasks))
-        if (tasks or not promise.tasks) and (
-            duty.progress.limit or (duty.progress.worst.deadline or origin) > owed_from
-        ):
+        is_owed = promise.learned or duty.progress.limit or (duty.progress.worst.deadline or origin) > owed_from
+        if is_owed and (tasks or not promise.tasks):
             by_key[key] = duty
 
     def _add_ticks(self, promise: Promise, subject: Subject, by_key: dict[DutyKey, Duty]) -> Steps[None]:
@@ -108,7 +113,12 @@ class RunDuties:
         """What is at hand can show that all is well. An alert needs the run and its tasks read afresh."""
         look, dag_id = self._look, duty.key.subject.name
         run = self._catalog.runs.get((dag_id, duty.run_id or ""))
-        if duty.run_id and run is None and not look.is_due(promise, duty):
+        if duty.progress.awaits_history:
+            duty = yield from self._with_limits(promise, duty)
+            if duty.progress.awaits_history or duty.progress.closed:
+                look.keep(promise, duty, [])
+                return
+        elif duty.run_id and run is None and not look.is_due(promise, duty):
             return  # It has ended, and has not changed since.
         needs_tasks = bool(promise.tasks or duty.open_cases) or promise.if_skipped != IfSkipped.MET
         judged = yield from self._judged(promise, duty, run, with_tasks=needs_tasks, fresh=False)
@@ -128,6 +138,23 @@ class RunDuties:
                 alert = with_cause(alert, (yield from look.causes.of_run(dag_id, run, alert)), promise, duty)
             alerts.append(alert)
         look.keep(promise, judged.duty, alerts)
+
+    def _with_limits(self, promise: Promise, duty: Duty) -> Steps[Duty]:
+        dag_id, zone = duty.key.subject.name, zone_of_duty(duty)
+        history = self._look.histories.of(dag_id)
+        if history is None:
+            return duty
+        graph = yield from self._catalog.shape("graph", dag_id)
+        tasks = tuple(sorted(select_tasks(promise, graph)[0])) if graph else ()
+        since = promise.since or Since.RUN_START
+        rule = Rule(promise.name, tasks, frozenset(), since=since, until=promise.until, learned=promise.learned)
+        earlier = [run for run in history if run.run_id != duty.run_id]
+        limits = yield Compute(partial(limits_for, rule, earlier, hours_of(promise, zone), duty.key.origin, zone))
+        duty = with_learned_limits(promise, duty, limits)
+        deadline = duty.progress.worst.deadline
+        if deadline and deadline <= self._look.state.first_seen.get((promise.name, duty.key.subject), deadline):
+            return replace(duty, progress=Progress.ended(Outcome.VOID, "it was due before the monitor saw the SLA"))
+        return duty
 
     def _judged(
         self, promise: Promise, duty: Duty, run: RunInfo | None, *, with_tasks: bool, fresh: bool

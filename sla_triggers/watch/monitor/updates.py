@@ -7,24 +7,29 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 
+from sla_triggers.forecast.limits import gaps_between, learn_limit
 from sla_triggers.judge.duties import (
     Update,
     counts_from,
     deadline_of,
     first_update,
+    hours_of,
     judge_update,
     new_duty,
     own_zone,
     with_cause,
+    with_learned_limits,
     zone_of_duty,
 )
 from sla_triggers.model.choices import IfSkipped, Until
 from sla_triggers.model.durations import zone_of
 from sla_triggers.model.metadata import AssetEvent, RunInfo
+from sla_triggers.model.progress import SHARED
 from sla_triggers.model.promise import Duty, DutyKey, Promise, Subject
 from sla_triggers.model.snapshot import SUCCEEDED, UNSTARTED, Instance
 from sla_triggers.model.time_of_day import TimeOfDay, deadline_after, deadline_before, in_zone
-from sla_triggers.watch.monitor.catalog import Steps
+from sla_triggers.watch.history import RUNS_LOOKED_BACK_AT
+from sla_triggers.watch.messages import Steps
 from sla_triggers.watch.monitor.look import MonitorLook, is_pending
 
 
@@ -48,6 +53,11 @@ class UpdateDuties:
         updates = history + (yield from self._recent_updates(promise, subject))
         while todo:
             duty = todo.popleft()
+            if duty.progress.awaits_history:
+                duty = yield from self._with_limit(promise, duty)
+                if duty.progress.closed:  # It is still learning, and begins afresh at the next update.
+                    look.keep(promise, duty, [])
+                    continue
             done_at = first_update(promise, duty, updates)
             duty, alerts = judge_update(look.monitor_id, promise, duty, done_at, look.times)
             if alerts and not done_at:
@@ -58,6 +68,15 @@ class UpdateDuties:
                 todo.append(new_duty(promise, duty.key._replace(origin=origin), zone_of_duty(duty)))
                 duty = replace(duty, has_successor=True)
             look.keep(promise, duty, alerts)
+
+    def _with_limit(self, promise: Promise, duty: Duty) -> Steps[Duty]:
+        """A learned age comes from the gaps between the updates before this one."""
+        assert promise.learned is not None
+        origin, zone = duty.key.origin, zone_of_duty(duty)
+        unnarrowed = replace(promise, tasks=())  # Reading the tasks of so many runs would hold the look up.
+        updates = yield from self._history(unnarrowed, duty.key.subject, None, RUNS_LOOKED_BACK_AT)
+        gaps = gaps_between((one.at for one in updates if one.at <= origin), hours_of(promise, zone))
+        return with_learned_limits(promise, duty, {SHARED: learn_limit(promise.learned, gaps, origin, zone, "gaps")})
 
     def _first_duty(self, promise: Promise, subject: Subject) -> Steps[tuple[Duty, list[Update]]]:
         look, due = self._look, promise.due
@@ -71,15 +90,17 @@ class UpdateDuties:
         origin = max((one.at for one in updates), default=look.state.first_seen[promise.name, subject])
         return new_duty(promise, DutyKey(promise.name, subject, origin), zone), []
 
-    def _history(self, promise: Promise, subject: Subject, since: datetime | None) -> Steps[list[Update]]:
+    def _history(
+        self, promise: Promise, subject: Subject, since: datetime | None, latest: int = 1
+    ) -> Steps[list[Update]]:
         """Return the updates from a moment on, or else the latest."""
         catalog = self._catalog
         if subject.is_asset:
             asset = catalog.assets.get(subject.name)
-            which = {"since": since} if since else {"latest": 1}
+            which = {"since": since} if since else {"latest": latest}
             events = (yield from catalog.ask("events", asset_id=asset.asset_id, **which)) if asset else []
             return (yield from self._of_events(promise, events))
-        wanted = {"updated_since": since} if since else {"states": ("success",), "latest": 1}
+        wanted = {"updated_since": since} if since else {"states": ("success",), "latest": latest}
         return (yield from self._of_runs(promise, (yield from catalog.ask("runs", dag_id=subject.name, **wanted))))
 
     def _recent_updates(self, promise: Promise, subject: Subject) -> Steps[list[Update]]:
@@ -108,6 +129,8 @@ class UpdateDuties:
 
 
 def _still_fits(promise: Promise, duty: Duty) -> bool:
+    if promise.learned or duty.progress.worst.learned:
+        return bool(promise.learned and duty.progress.worst.learned)
     zone = own_zone(promise) or zone_of_duty(duty)
     expected = deadline_of(promise, duty.key.origin, zone), promise.warn_before
     return expected == (duty.progress.worst.deadline, duty.progress.warn_before)

@@ -12,6 +12,8 @@ from pathlib import Path
 from airflow import __version__
 from airflow.triggers.base import BaseTrigger, TaskSuccessEvent
 
+from sla_triggers import TriggererCallback
+
 if __version__.startswith("2."):
     from airflow.datasets import Dataset as Asset
     from airflow.decorators import dag, task
@@ -54,6 +56,19 @@ def wait_at_gate(ti):
         time.sleep(0.2)
     if gate_of(ti).read_text() == "fail":
         raise RuntimeError("told to fail")
+
+
+def monitor(dag_id, sla, **arguments):
+    """Paused until a test starts it."""
+    pager = TriggererCallback(hear_async)
+    callbacks = {f"on_sla_{event}_callback": pager for event in ("warning", "miss", "recovery")}
+    own = {"on_heartbeat_callback": TriggererCallback(heartbeat), "is_paused_upon_creation": True, "poke_interval": 3}
+    return import_module("sla_triggers").monitor_dag(dag_id, sla=sla, **callbacks | own | arguments)
+
+
+def set_by_the_test(name, default):
+    """A worker parses the DAG file again, so a test can settle a value just before the task starts."""
+    return (HOME / name).read_text() if (HOME / name).exists() else default
 
 
 class Quick(BaseOperator):
@@ -114,6 +129,8 @@ def hear(context, who="team", **extra):
         name: [[item.task_id, item.map_index, item.state] for item in getattr(alert, name)]
         for name in ("tasks", "blocking")
     }
+    if hasattr(alert, "cause"):
+        lists |= {"cause": alert.cause and vars(alert.cause), "related": [one.asset for one in alert.related]}
     extra["package"] = str(Path(import_module("sla_triggers").__file__).parents[1])
     write_down(**(vars(alert) | lists), who=who, on_worker="ti" in context, context=sorted(context), **extra)
 
@@ -124,6 +141,17 @@ def recipient(who):
 
 async def hear_async(context, who="pager", **extra):
     hear(context, who, **extra)
+
+
+async def heartbeat(context):
+    write_down(heartbeat=context["dag_id"])
+
+
+async def freeze(context):
+    """Blocks the event loop, until the test lets go."""
+    write_down(frozen=True)
+    while not os.access(HOME / "gates" / "thaw", os.F_OK):
+        time.sleep(0.2)  # noqa: ASYNC251
 
 
 async def hang_async(context):

@@ -1,0 +1,1 @@
+"""History in; learned limits and the expected finish out."""

@@ -1,0 +1,86 @@
+"""
+What a silence does to each pending delivery.
+
+The rules:
+
+1. A warning or a miss is held while a silence covers it, and sent when none does. A reminder is dropped.
+2. What is no longer true by then is dropped: a miss that has recovered, and a warning whose deadline has been decided.
+3. A recovery is never held. It is dropped if nobody heard what it closes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+from enum import Enum, auto
+from typing import NamedTuple
+
+from sla_triggers.model.alert import SlaAlert, identify
+from sla_triggers.model.choices import DeliveryStatus, Event, Outcome, Reason
+from sla_triggers.model.progress import Case, Progress
+from sla_triggers.model.record import Delivery, Record
+from sla_triggers.model.silence import Silence
+
+
+class Ruling(Enum):
+    HOLD = auto()
+    RELEASE = auto()
+    DROP = auto()
+    #: The watcher cannot stay any longer, so the miss is left for ``redeliver``.
+    GIVE_UP = auto()
+
+
+class Change(NamedTuple):
+    delivery: Delivery
+    ruling: Ruling
+    silence: Silence | None = None
+
+
+def rule_on(record: Record, pending: Sequence[Delivery], silences: Sequence[Silence], now: datetime) -> list[Change]:
+    active = sorted((one for one in silences if one.until > now), key=lambda one: one.until, reverse=True)
+    recovered = {alert.incident_id for alert in record.alerts if alert.event == Event.RECOVERY}
+    cases = {incident_id: record.progress[name].cases[key] for incident_id, (name, key) in cases_of(record).items()}
+    changes = []
+    for delivery in (one for one in pending if one.alert.event != Event.RECOVERY):
+        alert, case = delivery.alert, cases.get(delivery.alert.incident_id)
+        silence = next((one for one in active if one.covers(alert)), None)
+        if not (silence or delivery.is_held):
+            continue
+        if alert.reminder or alert.incident_id in recovered or _is_outdated_warning(alert, case, now):
+            changes.append(Change(delivery, Ruling.DROP, silence))
+        elif silence is None:
+            changes.append(Change(delivery, Ruling.RELEASE))
+        elif delivery.is_held and case and case.closed:
+            changes.append(Change(delivery, Ruling.GIVE_UP))
+        elif silence != delivery.silence or not delivery.is_held:
+            changes.append(Change(delivery, Ruling.HOLD, silence))
+
+    dropped = {change.delivery for change in changes if change.ruling == Ruling.DROP}
+    for recovery, openers in record.with_openers([one for one in pending if one.alert.event == Event.RECOVERY]):
+        if openers and all(one in dropped or one.status == DeliveryStatus.SILENCED for one in openers):
+            changes.append(Change(recovery, Ruling.DROP))
+    return changes
+
+
+def cases_of(record: Record) -> dict[str, tuple[str, str]]:
+    """Return the SLA and the key of each of a watcher's cases, by incident id."""
+    return {identify(record.run, name, key): (name, key) for name, sla in record.progress.items() for key in sla.cases}
+
+
+def with_holds(record: Record) -> dict[str, Progress]:
+    """Return the progress, with each case marked as held exactly if its miss is."""
+    held = {one.alert.incident_id for one in record.held() if one.alert.event == Event.MISS}
+    progress = dict(record.progress)
+    for incident_id, (name, key) in cases_of(record).items():
+        sla, is_held = progress[name], incident_id in held
+        if (case := sla.cases[key]).is_held != is_held:
+            case = replace(case, is_held=is_held, closed=case.closed and not is_held)
+            progress[name] = replace(sla, cases={**sla.cases, key: case})
+    return progress
+
+
+def _is_outdated_warning(alert: SlaAlert, case: Case | None, now: datetime) -> bool:
+    if alert.event != Event.WARNING:
+        return False
+    return case.outcome != Outcome.PENDING if case else alert.reason != Reason.UNVERIFIED and alert.deadline <= now

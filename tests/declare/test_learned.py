@@ -1,0 +1,118 @@
+"""Learned limits, through `simulate`."""
+
+from datetime import date, datetime, timedelta, timezone
+
+import pytest
+
+from sla_triggers import BusinessHours, Learned, Sla
+from sla_triggers.testing import simulate
+from tests.declare.helpers import chain, minutes, play, told
+
+MONDAY = datetime(2026, 1, 5, tzinfo=timezone.utc)
+LATE = [("miss", "late"), ("recovery", "late")]
+
+
+def run(total):
+    return minutes(total / 2, total / 4, total / 4)
+
+
+def limit_after(totals, sla="auto", **keywords):
+    miss = simulate(chain(sla=sla), run(900), history=list(map(run, totals)), **keywords)[0]
+    return miss.limit / timedelta(minutes=1)
+
+
+def test_one_freak_run_does_not_widen_the_limit():  # elementary 980
+    miss, _ = simulate(chain(sla="Auto "), run(40), history=[run(10)] * 30 + [run(300)])
+    assert (miss.limit, miss.deadline) == (timedelta(minutes=12.5), MONDAY + timedelta(minutes=12.5))
+    assert "Its limit, 12m30s, is percentile 95 of 30 runs, plus 25%." in miss.summary
+    assert limit_after([10, 10, 300, 10, 10]) == 12.5
+
+
+def test_a_lasting_change_is_adopted():
+    assert [limit_after([10] * 30 + [20] * count) for count in (1, 2, 3, 15)] == [12.5, 12.5, 25, 25]
+    assert limit_after([20] * 30 + [10] * 40) == 12.5
+
+
+@pytest.mark.parametrize(("day", "alerts"), [(date(2026, 4, 30), []), (date(2026, 4, 28), LATE)])
+def test_a_month_end_peak_is_expected_and_an_ordinary_day_that_slow_alerts(day, alerts):  # elementary 2052
+    start = datetime(day.year, day.month, day.day, 2, tzinfo=timezone.utc)
+    days = [start - timedelta(days=count) for count in range(100, 0, -1)]
+    history = [(one, run(30 if (one + timedelta(days=1)).day == 1 else 10)) for one in days]
+    assert told(simulate(chain(sla=Learned()), run(30), history=history, run_start=start)) == alerts
+
+
+def test_a_weekly_peak_is_expected_only_on_its_day():
+    totals = [40, *[10] * 6] * 4
+    assert (limit_after(totals), limit_after([*totals, 40], run_start=MONDAY + timedelta(days=1))) == (50, 12.5)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "limit"),
+    [
+        ({"margin": "5m"}, 19),
+        ({"margin": 0, "percentile": "P50"}, 12),
+        ({"at_least": "1h"}, 60),
+        ({"at_most": "11m"}, 11),
+        ({"runs": 5, "margin": "50 %"}, 21),
+    ],
+)
+def test_each_setting(keywords, limit):
+    assert limit_after([10, 11, 12, 13, 14], {"within": keywords}) == limit
+
+
+def test_too_little_history_gives_the_fallback_or_no_alert_and_failed_runs_do_not_count():
+    history = [run(10)] * 4 + [{"extract": (0, 60, "failed")}] * 3
+    assert simulate(chain(sla="auto"), run(900), history=history) == []
+    miss = simulate(chain(sla=Learned(fallback="1h")), run(900), history=history)[0]
+    assert (miss.limit, "with 4 of the 5 runs" in miss.basis) == (timedelta(hours=1), True)
+
+
+def test_each_task_has_its_own_limit_and_a_new_or_skipped_one_is_still_learning():
+    history = [{"extract": [(0, 120), (0, 240)], "load": (240, 3000), "report": (3000, 3000, "skipped")}] * 6
+    sla = chain(sla="auto", watch="*", since="task_start", warn_before="10m")
+    miss, _ = simulate(
+        sla, {"extract": [(0, 200), (0, 1200)], "load": (1200, 3000), "report": (3000, 9000)}, history=history
+    )
+    assert (miss.limit, [str(task) for task in miss.tasks]) == (timedelta(minutes=5), ["extract[1] (running)"])
+
+
+def test_a_new_task_is_adopted_after_one_run():
+    before = [minutes(5, 5)] * 10
+    assert told(simulate(chain(sla="auto"), minutes(5, 5, 30), history=before)) == LATE
+    assert simulate(chain(sla="auto"), minutes(5, 5, 30), history=[*before, minutes(5, 5, 30)]) == []
+
+
+def test_the_other_clocks():
+    history = [run(40)] * 5
+    must_start = chain(sla="auto", watch="load", until="started", since="scheduled_start")
+    assert simulate(must_start, run(900), history=history)[0].limit == timedelta(minutes=25)
+    in_hours = chain(sla="auto", during=BusinessHours("00:30-09:00", days="mon-sun"))
+    miss = simulate(in_hours, run(900), history=history)[0]
+    assert (miss.limit, miss.deadline) == (timedelta(minutes=12.5), MONDAY + timedelta(minutes=42.5))
+
+
+@pytest.mark.parametrize(
+    ("keywords", "fix"),
+    [
+        ({"percentile": 0.95}, "Write it as 95"),
+        ({"margin": 25}, 'Write "25%"'),
+        ({"runs": 2}, "Give 5 to 200"),
+        ({"at_most": "30s"}, "Lower at_least"),
+    ],
+)
+def test_what_is_ambiguous_is_refused(keywords, fix):
+    with pytest.raises(ValueError, match=fix):
+        Learned(**keywords)
+
+
+def test_a_monitor_learns_from_runs_that_came_before_it():
+    runs = [(f"-{days}d", f"-{days * 1440 - 10}m") for days in range(8, 0, -1)]
+    for sla in (Sla("auto", dag="sales"), Sla("auto", dag="sales", watch="run", since="task_start")):
+        miss, _ = play(sla, {"sales": [*runs, ("1h", "70m"), ("2h", "3h")]})
+        assert (miss.limit, miss.deadline) == (timedelta(minutes=12.5), MONDAY + timedelta(minutes=132.5))
+
+
+def test_a_monitor_learns_how_often_an_asset_is_updated():
+    hourly = [f"{hours}h" for hours in range(1, 9)]
+    miss, _ = play(Sla("auto", watch="asset:orders"), {"asset:orders": [*hourly, "12h"]})
+    assert (miss.reason, miss.deadline) == ("stale", MONDAY + timedelta(hours=9.25))

@@ -1,0 +1,113 @@
+"""Warnings before the miss, through `simulate`."""
+
+import re
+from collections import defaultdict
+from datetime import datetime, timedelta, timezone
+
+from sla_triggers import Sla
+from sla_triggers.testing import simulate
+from tests.declare.helpers import Asset, chain, chain_of_dags, minutes, play, told
+
+MONDAY = datetime(2026, 1, 5, tzinfo=timezone.utc)
+USUAL = [minutes(10 + spread, 30 - spread, 10) for spread in (0, 1, -1, 0.5, -0.5, 0) * 2]
+WARNED = [("warning", "predicted"), ("miss", "late"), ("recovery", "late")]
+
+
+def after(alert):
+    return (alert.noticed_at - MONDAY) / timedelta(minutes=1)
+
+
+def test_a_healthy_run_gets_no_warning():
+    assert simulate(chain(sla="1h", predict=True), minutes(12, 32, 10), history=USUAL) == []
+
+
+def test_a_slow_first_task_is_warned_of_early_and_the_warning_explains_itself():
+    alerts = simulate(chain(sla="1h", predict=" Yes"), minutes(40, 30, 10), history=USUAL)
+    warning = alerts[0]
+    assert (told(alerts), len({one.incident_id for one in alerts}), len({one.alert_id for one in alerts})) == (
+        WARNED,
+        1,
+        3,
+    )
+    assert 19 < after(warning) < 21
+    assert ([task.task_id for task in warning.blocking], warning.probability >= 0.9) == (["extract"], True)
+    assert warning.deadline < warning.expected_at < MONDAY + timedelta(minutes=80)
+    assert re.match(
+        r"sales: extract has run for \w+, \w+ more than its usual 10m. Forecast: .* expected at 01:0", warning.summary
+    )
+
+
+def test_a_lower_probability_warns_sooner():
+    times = [
+        after(simulate(chain(sla="1h", predict=one), minutes(40, 30, 10), history=USUAL)[0]) for one in ("30%", 0.9)
+    ]
+    assert times[0] < times[1] - 5
+
+
+def test_a_recovery_closes_the_warning_when_the_work_is_in_time_after_all():
+    warning, recovery = simulate(chain(sla="1h", predict=True), minutes(30, 5, 5), history=USUAL)
+    assert (recovery.event, recovery.reason, recovery.incident_id) == ("recovery", "predicted", warning.incident_id)
+    assert "is met after all" in recovery.summary
+
+
+def test_it_goes_beside_warn_before_and_needs_history():
+    both = chain(sla="1h", predict=True, warn_before="5m")
+    assert told(simulate(both, minutes(40, 30, 10), history=USUAL))[:2] == [
+        ("warning", "predicted"),
+        ("warning", "late"),
+    ]
+    assert told(simulate(chain(sla="1h", predict=True), minutes(40, 30, 10), history=USUAL[:4])) == WARNED[1:]
+
+
+def test_a_run_that_starts_too_late_is_warned_of_at_once():
+    sla, late = chain(sla="1h", since="scheduled_start", predict=True), MONDAY + timedelta(minutes=20)
+    warning = simulate(sla, minutes(10, 30, 10), history=USUAL, scheduled_start=MONDAY, run_start=late)[0]
+    assert (after(warning), "no task is slow" in warning.summary) == (20, True)
+
+
+def test_a_task_that_waits_for_a_slot_is_named():
+    timeline = {"extract": ("0m", "10m"), "load": ("40m", "70m"), "report": ("70m", "80m")}
+    assert (
+        "load has waited to start for 1" in simulate(chain(sla="1h", predict=True), timeline, history=USUAL)[0].summary
+    )
+
+
+def test_skipped_new_and_removed_tasks():
+    sla = chain(sla="1h", predict=True)
+    skipping = {"extract": ("0m", "30m"), "load": ("1m", "1m", "skipped"), "report": ("30m", "40m")}
+    assert simulate(sla, skipping, history=USUAL) == []
+    recently_added = [minutes(10, 30)] * 8 + [minutes(10, 30, 15)]
+    assert after(simulate(sla, minutes(40, 30, 15), history=recently_added)[0]) < 16
+
+
+def test_a_tasks_own_clock():
+    sla = chain(sla="1h", watch="load", since="task_start", predict=0.5)
+    alerts = simulate(sla, minutes(10, 90, 10), history=USUAL)
+    assert (told(alerts), 55 < after(alerts[0]) < 62) == (WARNED, True)
+
+
+def days_of_the_chain(first_takes):
+    """Each DAG takes an hour, until the first one's last run."""
+    timeline = defaultdict(list)
+    for day in range(-7, 1):
+        start = (24 * day + 2) * 3600
+        for dag_id, takes in (("ingest", 1 if day else first_takes), ("model", 1), ("publish", 1)):
+            timeline[dag_id].append((start + 1, start := start + takes * 3600))
+    return timeline
+
+
+def test_in_a_monitor_the_path_crosses_dags():
+    sla = Sla(deadline="06:00", watch=Asset("board_pack"), predict=True)
+    assert play(sla, days_of_the_chain(1.2), dags=chain_of_dags(), until="7h") == []
+    alerts = play(sla, days_of_the_chain(4), dags=chain_of_dags())
+    warning = alerts[0]
+    assert (told(alerts), 230 < after(warning) < 250) == (WARNED, True)
+    assert (warning.asset, warning.cause.dag_id, warning.cause.task_id) == ("board_pack", "ingest", "work")
+    assert warning.summary.startswith("ingest/work has run for 2h")
+
+
+def test_a_monitor_predicts_for_each_run_and_closes_its_warning():
+    dag = chain(sla="1d").dag
+    earlier = [{"start": f"-{len(USUAL) - day}d", "tasks": tasks} for day, tasks in enumerate(USUAL)]
+    alerts = play(Sla("1h", dag="sales", predict=True), {dag: [*earlier, {"start": "1h", "tasks": minutes(30, 5, 5)}]})
+    assert told(alerts) == [("warning", "predicted"), ("recovery", "predicted")]

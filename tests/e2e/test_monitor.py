@@ -1,0 +1,58 @@
+"""A monitor over chains of three DAGs, of which the first goes wrong in each way."""
+
+import json
+import os
+import time
+from datetime import datetime, timedelta, timezone
+
+import pytest
+
+from tests.harness.deployment import DEPLOYED
+from tests.harness.run import instant
+
+pytestmark = pytest.mark.concurrent
+CAUSES = {"slow": "running", "failed": "failed", "paused": "paused", "broken": "import_error"}
+
+
+def test_each_broken_chain_gets_one_alert_with_its_cause_and_one_recovery(airflow):
+    airflow.deploy(DEPLOYED / "chains.py")
+    airflow.deploy(DEPLOYED / "broken_ingest.py")
+    healthy, slow, failed = (airflow.trigger(f"{kind}_ingest") for kind in ("healthy", "slow", "failed"))
+    airflow.wait_for_dag("broken_ingest")
+    airflow.write_dag("broken_ingest", 'raise ValueError("This Airflow DAG is broken on purpose.")')
+    # Airflow parses a file again only if it changed after the last parse ended, which may be yet to come.
+    os.utime(airflow.dags / "broken_ingest.py", (time.time() + 15,) * 2)
+    failed.release("work", fail=True)
+    assert (healthy.finish("work"), failed.finish()) == ("success", "failed")
+    assert airflow.first_run("healthy_publish").finish() == "success"
+    slow.wait_task("work", "running")
+    airflow.wait_for("the import error", lambda: airflow.sql("SELECT 1 FROM import_error"))
+
+    due = (datetime.now(timezone.utc) + timedelta(seconds=90)).replace(microsecond=0)
+    (airflow.home / "chains_due").write_text(f"{due:%H:%M:%S}")
+    monitor = airflow.start_monitor("chain_monitor")
+    misses = {call["name"]: call for call in airflow.wait_heard(4, dag_id="chain_monitor")}
+    for kind, cause in CAUSES.items():
+        miss = misses[kind]
+        assert (miss["cause"]["kind"], miss["cause"]["dag_id"]) == (cause, f"{kind}_ingest")
+        assert miss["summary"].startswith(f"{kind}_ingest ")
+        assert (miss["asset"], instant(miss["deadline"]), miss["on_worker"]) == (f"{kind}_pack", due, False)
+    assert [misses["failed"]["cause"][key] for key in ("run_id", "task_id")] == [failed.run_id, "work"]
+
+    airflow.deploy(DEPLOYED / "broken_ingest.py")
+    airflow.wait_for("the DAG to import", lambda: not airflow.sql("SELECT 1 FROM import_error"))
+    for run in (slow, *(airflow.trigger(f"{kind}_ingest") for kind in ("failed", "paused", "broken"))):
+        run.release("work")
+    airflow.wait_heard(4, dag_id="chain_monitor", event="recovery")
+    monitor.wait("its record", lambda: sum(one["closed"] for one in monitor.record()["monitor"]["results"]) == 5)
+    assert sorted(
+        (call["name"], call["event"], call["incident_id"]) for call in airflow.heard(dag_id="chain_monitor")
+    ) == [(kind, event, misses[kind]["incident_id"]) for kind in sorted(CAUSES) for event in ("miss", "recovery")]
+    airflow.stop_monitor("chain_monitor")
+
+    rows = json.loads(airflow.command("report", "--dag-id", "chain_monitor", "--output", "json").stdout)
+    outcomes = {row["asset"]: row["outcome"] for row in rows}
+    assert outcomes == {"healthy_pack": "met"} | {f"{kind}_pack": "missed" for kind in CAUSES}
+    assert sum("outcome.missed" in line and "chain_monitor" in line for line in airflow.listeners.metrics) == 4
+    stored = airflow.sql('SELECT kwargs FROM "trigger"')
+    assert airflow.passwords["admin"] not in f"{monitor.record()} {monitor.log()} {stored}"

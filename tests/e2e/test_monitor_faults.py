@@ -1,0 +1,134 @@
+"""A monitor while parts of Airflow are down. The tests take turns on an Airflow of their own."""
+
+import json
+import time
+from datetime import timedelta
+
+import pytest
+
+from tests.harness.deployment import DEPLOYED, Deployment
+from tests.harness.run import instant, sleep_until
+from tests.harness.versions import AIRFLOW_3
+
+pytestmark = pytest.mark.stress
+
+
+@pytest.fixture(scope="module")
+def stack(request):
+    deployment = Deployment({"scheduler.scheduler_health_check_threshold": 15})
+    request.addfinalizer(lambda: deployment.close(keep_files=request.session.testsfailed > 0))
+    deployment.deploy(DEPLOYED / "monitored.py")
+    deployment.boot()
+    return deployment
+
+
+@pytest.fixture
+def watching(stack):
+    """Starts a monitor for one test, and leaves every service running."""
+    started = []
+    yield lambda dag_id: started.append(dag_id) or stack.start_monitor(dag_id)
+    for service in stack.services.keys() - stack.processes.keys():
+        stack.start(service)
+    stack.wait_for("Airflow to recover", stack.is_up)
+    for dag_id in started:
+        stack.stop_monitor(dag_id)
+
+
+def events(calls):
+    return [(call["event"], call["reason"]) for call in calls]
+
+
+def test_with_the_scheduler_killed_the_miss_arrives_and_names_it(stack, watching):
+    watching("scheduler_monitor")
+    stack.kill("scheduler")
+    (miss,) = stack.wait_heard(name="unmade", event="miss")
+    assert (miss["cause"]["kind"], miss["reason"], miss["on_worker"]) == ("scheduler_down", "stale", False)
+
+
+@pytest.mark.skipif(not AIRFLOW_3, reason="on Airflow 2 a monitor reads the database")
+def test_with_the_api_server_killed_there_is_one_warning_and_then_only_the_true_miss(stack, watching):
+    assert [stack.trigger(name).finish() for name in ("orders", "stock")] == ["success"] * 2
+    watching("api_monitor")
+    time.sleep(30)
+    stack.kill("api-server")
+    stack.wait_heard(dag_id="api_monitor")
+    beats = len(stack.heard(heartbeat="api_monitor"))
+    # An update that the monitor cannot see until both deadlines have gone by.
+    stack.sql(
+        "INSERT INTO asset_event (asset_id, extra, timestamp) SELECT id, '{}', now() FROM asset WHERE name = 'stock'"
+    )
+    sleep_until(stack.runs("stock")[-1].task("work").end, plus=103)
+    assert events(stack.heard(dag_id="api_monitor")) == [("warning", "unverified")]
+    assert len(stack.heard(heartbeat="api_monitor")) == beats
+    stack.start("api-server")
+    stack.wait_heard(dag_id="api_monitor", event="miss")
+    time.sleep(5)
+    assert [(call["asset"], call["related"]) for call in stack.heard(dag_id="api_monitor")[1:]] == [("orders", [])]
+
+
+def test_an_open_incident_outlives_the_triggerer_and_the_monitors_run(stack, watching):
+    stack.trigger("orders").finish()
+    first = watching("restart_monitor")
+    stack.kill("triggerer")
+    sleep_until(stack.runs("orders")[-1].task("work").end, plus=42)
+    stack.start("triggerer")
+    (miss,) = stack.wait_heard(name="restart")
+    first.wait("its record", lambda: '"delivered"' in json.dumps(first.record()))
+
+    # A cleared task takes the run's start afresh, and a run that is an hour old ends.
+    stack.sql("UPDATE dag_run SET start_date = start_date - interval '1 h' WHERE dag_id = 'restart_monitor'")
+    first.clear("sla_monitor")
+    assert first.finish() == "success"
+    assert first.record()["monitor"]["is_over"]
+    second = stack.wait_for("the next run", lambda: stack.runs("restart_monitor")[1:])[0]
+    second.wait_task("sla_monitor", "deferred")
+    stack.trigger("orders").finish()
+    stack.wait_heard(name="restart", event="recovery")
+    assert [(call["event"], call["incident_id"]) for call in stack.heard(name="restart")] == [
+        (event, miss["incident_id"]) for event in ("miss", "recovery")
+    ]
+
+
+def test_task_limits_missing_runs_and_a_watchers_repair_are_seen_from_outside(stack, watching):
+    watching("dags_monitor")
+    slow, repaired = stack.trigger("tagged"), stack.trigger("repaired_by_hand")
+    repaired.release("work", fail=True)
+    (late,) = slow.wait_heard()
+    assert (late["tasks"], late["cause"]["task_id"]) == ([["load_ledger", -1, "running"]], "load_ledger")
+    assert instant(late["deadline"]) == slow.task("load_ledger").start + timedelta(seconds=15)
+    assert (slow.finish("load_ledger"), repaired.finish()) == ("success", "failed")
+
+    time.sleep(6)  # The REST API shows a clear only as a run that was queued well after it was due.
+    repaired.release("work")
+    repaired.clear("work")
+    for run in (slow, repaired):
+        assert [call["event"] for call in run.wait_heard(2)] == ["miss", "recovery"]
+    absent = stack.wait_heard(name="ticks")[0]
+    assert (absent["reason"], absent["run_id"], absent["cause"]["kind"]) == ("no_run", None, "paused")
+    assert events(stack.heard(name="typo")) == [("warning", "unverified")]
+
+
+@pytest.mark.skipif(not AIRFLOW_3, reason="on Airflow 2 a monitor reads the database")
+def test_a_missing_connection_is_named_with_its_fix(stack):
+    stack.set_paused("lost_monitor", False)
+    (warning,) = stack.wait_heard(name="lost")
+    check = stack.command("check")
+    stack.stop_monitor("lost_monitor")
+    assert (check.returncode, warning["reason"]) == (1, "unverified")
+    assert all("airflow connections add absent" in text for text in (warning["summary"], check.stdout))
+
+
+def test_a_frozen_event_loop_stops_the_heartbeat_and_a_watcher_still_alerts(stack, watching):  # 65945
+    watching("restart_monitor")
+    beside = stack.trigger("beside_the_freezer")
+    beside.wait_watched()
+    stack.trigger("freezer")
+    (frozen,) = stack.wait_heard(frozen=True)
+    try:
+        (miss,) = beside.wait_heard()
+        time.sleep(max(frozen["at"] + 65 - time.time(), 0))
+        assert [call for call in stack.heard(heartbeat="restart_monitor") if call["at"] > frozen["at"]] == []
+    finally:
+        (stack.home / "gates" / "thaw").touch()
+    assert "no triggerer was running" in miss["summary"]
+    assert beside.finish("work") == "success"

@@ -1,0 +1,63 @@
+"""What a watcher sees of its run, and what the history keeps."""
+
+from datetime import timedelta
+
+import pytest
+
+from sla_triggers.forecast.history import observe, past_run, past_run_from_airflow, with_runs
+from sla_triggers.formats.history import dump_history, load_history
+from sla_triggers.model.history import Observation, PastRun, TaskTimes
+from sla_triggers.model.metadata import RunInfo
+from sla_triggers.model.snapshot import Instance, Snapshot
+from tests.judge.helpers import T0, at
+
+
+def seen(*looks):
+    observation = Observation()
+    for seconds, states in looks:
+        tasks = {task_id: [Instance(task_id, state=state)] for task_id, state in states.items()}
+        observation = observe(observation, T0, Snapshot(at(seconds), at(seconds), tasks), tasks)
+    return observation
+
+
+def test_without_exact_times_a_change_is_put_between_two_looks_and_a_retry_keeps_the_first_start():
+    states = [None, "running", "up_for_retry", "queued", "running", "success"]
+    observation = seen(*((10 * (number + 1), {"a": state, "b": "skipped"}) for number, state in enumerate(states)))
+    assert observation.can_teach
+    assert past_run("r", T0, T0, observation).tasks == {"a": (15, 55, 40), "b": (5, 5, None)}
+
+
+@pytest.mark.parametrize(
+    "looks",
+    [
+        [(5, "running"), (10, "failed")],
+        [(5, "running"), (10, None), (15, "success")],
+        [(5, "success"), (10, "running"), (15, "success")],
+        [(5, "running"), (900, "success")],
+    ],
+    ids=["failed", "cleared", "run again", "nobody was looking"],
+)
+def test_runs_that_do_not_teach(looks):
+    assert not seen(*((seconds, {"a": state}) for seconds, state in looks)).can_teach
+
+
+def test_a_cleared_run_in_airflows_tables_does_not_teach_and_one_that_was_queued_late_does():
+    run = RunInfo("sales", "r", "scheduled", "success", T0, T0, at(9), may_be_rerun=True)
+    instances = [[Instance("a", -1, "success", at(1), at(9), is_first)] for is_first in (False, True)]
+    assert [past_run_from_airflow(run, one, None).tasks for one in instances] == [{}, {"a": (1, 9, 8)}]
+
+
+def daily(count, tasks=1):
+    times = {f"t{number}": TaskTimes(0, 1.5, 1.5) for number in range(tasks)}
+    return [PastRun(f"r{day}", at(86400 * day), at(86400 * day), times) for day in range(count)]
+
+
+def test_the_history_is_bounded_and_keeps_month_ends_whatever_the_order():
+    runs, history = daily(400), []
+    for pair in zip(runs[1::2], runs[::2], strict=True):
+        for run in pair:
+            history = with_runs([run], "UTC", 40, history)
+    assert history == with_runs(runs, "UTC", 40, history) == load_history(dump_history(history))
+    assert (history[-40:], len(history) <= 52) == (runs[-40:], True)
+    assert sum((run.started_at + timedelta(days=1)).day == 1 for run in history) == 3
+    assert len(with_runs(daily(40, 5000), "UTC", 40, [])) == 20

@@ -18,16 +18,26 @@ ENV ?= .venvs/$(AIRFLOW)
 INSTALL := $(UV) pip install --quiet --python $(ENV)/bin/python $(addprefix --exclude-newer ,$(AS_OF_$(AIRFLOW))) \
 	$(if $(findstring b,$(AIRFLOW)),--prerelease allow) "apache-airflow==$(AIRFLOW)" --editable
 
-.PHONY: demo quick faults test matrix mysql integrations stress chaos bench lint env
+.PHONY: demo quick quick-loop quick-rest screenshot faults test matrix mysql integrations stress chaos bench lint env
 
 demo: $(ENV)/.installed
 	$(ENV)/bin/sla-triggers demo $(ARGS)
 
-quick: env lint
-	$(ENV)/bin/python -m pytest -q --ignore tests/e2e $(ARGS)
+quick: env $(ENV)/.installed-lint
+	$(MAKE) --jobs 2 --output-sync --no-print-directory quick-loop quick-rest lint
+
+quick-loop:
+	$(ENV)/bin/python -m pytest -q tests/watch $(ARGS)
+
+quick-rest:
+	$(ENV)/bin/python -m pytest -q --ignore tests/e2e --ignore tests/watch $(ARGS)
+
+screenshot: env
+	$(ENV)/bin/python -m benchmarks.screenshot docs/images/page.png
 
 faults: env
 	$(ENV)/bin/python -m tests.simulation $(ARGS)
+	$(if $(ARGS),,$(ENV)/bin/python -m tests.simulation --monitor --seeds 1000)
 
 test: env
 	$(ENV)/bin/python -m pytest $(ARGS)

@@ -10,14 +10,13 @@ from airflow.configuration import conf
 from airflow.models.dag import DagModel
 
 
-def readable_dag_ids(user: Any, only: str | None = None) -> set[str]:
+def readable_dag_ids(user: Any) -> set[str]:
     """Records are XComs, and Airflow guards those with a permission of their own, beside the DAG's."""
     manager = get_auth_manager()
     return {
         dag_id
         for dag_id in manager.get_authorized_dag_ids(user=user)
-        if only in (None, dag_id)
-        and manager.is_authorized_dag(
+        if manager.is_authorized_dag(
             method="GET", access_entity=DagAccessEntity.XCOM, details=_details(dag_id), user=user
         )
     }

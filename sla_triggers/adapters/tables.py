@@ -46,15 +46,19 @@ def read_instances(conditions: Callable[[Any], list[Any]]) -> list[TaskChange]:
 
 
 def xcom_table() -> tuple[Any, Any, Callable[[Any], Any]]:
-    """Return the XCom table, its value column left undecoded so that one bad row stops nothing, and the decoder."""
+    """Return the XCom table, its value column, and what makes JSON of a value. So one bad row need stop nothing."""
     models = import_module("airflow.models.xcom")
     if AIRFLOW_3:
         table = models.XComModel.__table__
-        return table, cast(table.c.value, Text), json.loads
+        return table, cast(table.c.value, Text), str
     table = models.BaseXCom.__table__
     if conf.getboolean("core", "enable_xcom_pickling"):
-        return table, table.c.value, lambda value: models.BaseXCom.deserialize_value(SimpleNamespace(value=value))
-    return table, table.c.value, json.loads
+        return (
+            table,
+            table.c.value,
+            lambda value: json.dumps(models.BaseXCom.deserialize_value(SimpleNamespace(value=value))),
+        )
+    return table, table.c.value, bytes
 
 
 def xcoms_with_state(key: str) -> tuple[Any, Any, Any]:
@@ -87,7 +91,7 @@ def _of_watcher(watcher: WatcherKey, key: str) -> tuple[Any, Any]:
 def read_xcom(watcher: WatcherKey, key: str) -> Any:
     with own_connection() as connection:
         stored = connection.scalar(_of_watcher(watcher, key)[0])
-    return None if stored is None else xcom_table()[2](stored)
+    return None if stored is None else json.loads(xcom_table()[2](stored))
 
 
 def write_xcom(watcher: WatcherKey, key: str, value: Any) -> None:

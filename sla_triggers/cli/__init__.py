@@ -6,20 +6,27 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
-from datetime import timedelta
 from typing import TextIO
 
 from sla_triggers import __version__
+from sla_triggers.adapters import clock
 from sla_triggers.adapters.outside_tasks import use_database_for_secrets
 from sla_triggers.model.durations import parse_duration
+from sla_triggers.model.silence import LONGEST_SILENCE
+from sla_triggers.reporting.period import parse_period
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    parser = _parser()
+    options = parser.parse_args(arguments)
     if options.command == "demo":
         from sla_triggers.cli.demo import demo
 
         return demo(keep=options.keep)
+    try:
+        _settle(options)
+    except ValueError as error:
+        parser.error(str(error))
     try:
         with _take_stdout() as out:
             return _ask_airflow(options, out)
@@ -27,22 +34,57 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 0
 
 
+def _settle(options: argparse.Namespace) -> None:
+    """Check what depends on several options, before the seconds that importing Airflow takes."""
+    if "since" in options:
+        options.period = parse_period(options.since, getattr(options, "until", None), clock.now())
+    if options.command == "silence" and options.dags:
+        if not (options.duration and options.reason):
+            raise ValueError('A silence needs an end and a reason, as in: --for 2h --reason "Warehouse upgrade"')
+        options.duration = parse_duration("--for", options.duration)
+        if options.duration > LONGEST_SILENCE:
+            raise ValueError(f"A silence lasts at most {LONGEST_SILENCE.days} days. For longer, remove the SLA.")
+
+
 def _ask_airflow(options: argparse.Namespace, out: TextIO) -> int:
     use_database_for_secrets()
     from sqlalchemy.exc import DBAPIError
 
-    from sla_triggers.cli.check import check
-    from sla_triggers.cli.redeliver import redeliver
-    from sla_triggers.cli.report import report
-
     try:
-        if options.command == "redeliver":
-            return redeliver(out, options.dag_id, options.since)
-        return check(out) if options.command == "check" else report(out, options.dag_id, options.since, options.output)
+        return _run(options, out)
     except DBAPIError as error:
         fix = "Run this where the `airflow` command runs, with the same AIRFLOW_HOME and settings"
         print(f"Airflow's database cannot be read: {str(error.orig).strip()}\n{fix}.", file=sys.stderr)
         return 2
+
+
+def _run(options: argparse.Namespace, out: TextIO) -> int:
+    """Each command imports only what it needs, which saves seconds."""
+    if options.command == "report":
+        from sla_triggers.cli.report import report
+
+        return report(out, options.dag_id, options.period, options.by, options.output)
+    if options.command == "suggest":
+        from sla_triggers.cli.suggest import suggest_limits
+
+        return suggest_limits(out, options.dag_id, options.period.since, options.output)
+    if options.command == "redeliver":
+        from sla_triggers.cli.redeliver import redeliver
+
+        return redeliver(out, options.dag_id, options.period.since)
+    if options.command == "test-alert":
+        from sla_triggers.cli.sample_alert import send_test_alerts
+
+        return send_test_alerts(out, options.dag_id, options.sla)
+    if options.command == "silence":
+        from sla_triggers.cli.silence import add_silence, end_silence, list_silences
+
+        if options.dags:
+            return add_silence(out, options.dags, options.sla, options.duration, options.reason)
+        return end_silence(out, options.end) if options.end else list_silences(out)
+    from sla_triggers.cli.check import check
+
+    return check(out)
 
 
 def _take_stdout() -> TextIO:
@@ -53,11 +95,8 @@ def _take_stdout() -> TextIO:
     return out
 
 
-def _since(text: str) -> timedelta:
-    try:
-        return parse_duration("--since", text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+def _folded(text: str) -> str:
+    return text.strip().lower()
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -65,19 +104,34 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
 
-    demo = commands.add_parser("demo", help="watch a late run on a throwaway Airflow")
+    demo = commands.add_parser("demo", help="watch a late run and a stale asset on a throwaway Airflow")
     demo.add_argument("--keep", action="store_true", help="leave the UI up until Ctrl-C")
 
     report = commands.add_parser("report", help="show how the SLAs have done")
     redeliver = commands.add_parser("redeliver", help="send the alerts that never arrived; exits 1 if any fails")
-    for command, since in ((report, "30d"), (redeliver, "7d")):
-        command.add_argument("--dag-id", metavar="ID", type=str.strip, help="only this DAG, with its companion")
+    suggest = commands.add_parser("suggest", help="propose limits from how long past runs took")
+    for command, since in ((report, None), (suggest, "90d"), (redeliver, "7d")):
+        command.add_argument("--dag-id", metavar="ID", type=str.strip, help="only this DAG")
         command.add_argument(
-            "--since", metavar=since, type=_since, default=since, help=f"how far back (default: {since})"
+            "--since", metavar="DATE", default=since, help=f"a date, or how far back (default: {since or '30d'})"
         )
+    report.add_argument("--until", metavar="DATE", help="the last day, or month, to include")
     report.add_argument(
-        "--output", type=lambda text: text.strip().lower(), choices=["table", "json", "csv", "html"], default="table"
+        "--by", metavar="LABEL|month", type=_folded, help="give attainment per value of a label, or per month"
     )
+    for command in (report, suggest):
+        command.add_argument("--output", type=_folded, choices=["table", "json", "csv", "html"], default="table")
 
+    silence = commands.add_parser("silence", help="hold the alerts of some DAGs for a while")
+    action = silence.add_mutually_exclusive_group(required=True)
+    action.add_argument("dags", nargs="?", metavar="DAG_GLOB", type=str.strip, help="DAG ids, or asset names")
+    action.add_argument("--list", action="store_true", help="show the silences that are in force")
+    action.add_argument("--end", metavar="ID", type=_folded, help="end this silence now")
+    silence.add_argument("--for", dest="duration", metavar="2h", help="how long")
+    silence.add_argument("--reason", metavar="TEXT", type=str.strip, help="why, for those who see it")
+    test_alert = commands.add_parser("test-alert", help="send a sample through the callbacks; exits 1 if any fails")
+    test_alert.add_argument("dag_id", metavar="DAG_ID", type=str.strip)
+    for command in (silence, test_alert):
+        command.add_argument("--sla", metavar="NAME", type=str.strip, help="only this SLA")
     commands.add_parser("check", help="find what would lose an alert; exits 1 if anything would")
     return parser

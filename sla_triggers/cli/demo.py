@@ -1,4 +1,4 @@
-"""``sla-triggers demo``: one run on time and one late, on a throwaway Airflow."""
+"""``sla-triggers demo``: a run on time, a late one, and a promise that a paused DAG breaks, on a throwaway Airflow."""
 
 from __future__ import annotations
 
@@ -66,7 +66,22 @@ class _Demo:
         self._run("late", "load is stuck, so wait 30 s for the alert")
         if "late.miss.alert" not in self._printed:
             raise StackError("The late run ended, and no alert came.")
+        self._monitor()
         self.is_over = True
+
+    def _monitor(self) -> None:
+        airflow = self.airflow
+        self.say("Adding the Connection airflow_api, through which a monitor reads Airflow")
+        connection = {
+            "conn_type": "http",
+            "host": airflow.url,
+            "login": "admin",
+            "password": airflow.passwords["admin"],
+        }
+        airflow.api("POST", "/connections", {"connection_id": "airflow_api", **connection})
+        self.say("A monitor starts: board_pack must be fresh within 20 s, but a DAG upstream is paused")
+        airflow.api("PATCH", f"{_DAG}_monitor", {"is_paused": False})
+        airflow.wait_for("the monitor's alert", lambda: "board_pack.miss.alert" in self._print_alerts())
 
     def keep_running(self) -> None:
         airflow = self.airflow
@@ -87,8 +102,9 @@ class _Demo:
         flag = self.airflow.api("GET", f"{path}/taskInstances/sla/xcomEntries/sla_missed")
         self.say(f"Run {run_id} has ended, with sla_missed = {flag and flag['value']}")
 
-    def _print_alerts(self) -> None:
+    def _print_alerts(self) -> list[str]:
         for file in sorted(self.airflow.home.glob("*.alert")):
             if file.name not in self._printed:
                 self._printed.append(file.name)
                 self.say(f"{'ALERT' if '.miss.' in file.name else 'RECOVERY'}: {file.read_text()}")
+        return self._printed

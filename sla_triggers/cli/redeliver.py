@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import sys
 from collections.abc import Iterator
-from datetime import timedelta
+from datetime import datetime
 from typing import TextIO
 
-from sla_triggers.adapters import clock
 from sla_triggers.adapters.dags import is_watcher, parsed_dag_bags
 from sla_triggers.adapters.states.base import WatcherKey
 from sla_triggers.cli.report import refuse_unknown_dag
@@ -24,10 +24,10 @@ from sla_triggers.runtime.declared import DeclaredWatcher
 from sla_triggers.runtime.redelivery import RedeliveryDriver
 
 
-def redeliver(out: TextIO, dag_id: str | None, window: timedelta) -> int:
+def redeliver(out: TextIO, dag_id: str | None, since: datetime) -> int:
     if refuse_unknown_dag(dag_id):
         return 2
-    owed = list(_undelivered(dag_id, window))
+    owed = list(_undelivered(dag_id, since))
     if not owed:
         print("Nothing is undelivered.", file=out)
         return 0
@@ -43,7 +43,7 @@ def redeliver(out: TextIO, dag_id: str | None, window: timedelta) -> int:
         driver = RedeliveryDriver(DeclaredWatcher(task), key, is_still_watched=is_still_watched)
         delivered_at = {one.key: one.delivered_at for one in before.with_status(DeliveryStatus.DELIVERED)}
         for delivery in driver.run(logging.getLogger(__name__)).deliveries:
-            if delivery.status != DeliveryStatus.DELIVERED:
+            if delivery.status in (DeliveryStatus.FAILED, DeliveryStatus.PENDING):
                 print(printable(f"FAIL  {source}: {delivery.why_undelivered}"), file=out, flush=True)
                 all_arrived = False
             elif delivery.delivered_at != delivered_at.get(delivery.key):
@@ -51,13 +51,15 @@ def redeliver(out: TextIO, dag_id: str | None, window: timedelta) -> int:
     return int(not all_arrived)
 
 
-def _undelivered(dag_id: str | None, window: timedelta) -> Iterator[tuple[Source, Record]]:
-    for source, decode in read_records(clock.now() - window, None if dag_id is None else {dag_id}):
+def _undelivered(dag_id: str | None, since: datetime) -> Iterator[tuple[Source, Record]]:
+    for source, as_json in read_records(since, None if dag_id is None else {dag_id}):
         try:
-            record = load_record(decode())
+            record = load_record(json.loads(as_json()))
         except Exception as error:
             print(printable(f"{source} is unreadable: {describe_error(error)}"), file=sys.stderr)
             continue
-        is_abandoned = source.state in ENDED and record.with_status(DeliveryStatus.PENDING)
-        if is_abandoned or record.with_status(DeliveryStatus.FAILED):
+        # What a monitor leaves pending, its next run takes over.
+        is_abandoned = source.state in ENDED and not record.monitor
+        owed = record.with_status(DeliveryStatus.FAILED) + record.with_status(DeliveryStatus.PENDING) * is_abandoned
+        if any(dag_id in (None, source.dag_id, one.alert.dag_id) for one in owed):
             yield source, record

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import sys
-from datetime import timedelta
 from typing import TextIO
 
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.urls import base_url
 from sla_triggers.model.errors import nearest
-from sla_triggers.reporting.page import render_page
-from sla_triggers.reporting.source import known_dag_ids, read_rows, summarise
+from sla_triggers.reporting.groups import grouped
+from sla_triggers.reporting.page import render_report, write_sheet
+from sla_triggers.reporting.period import Period
+from sla_triggers.reporting.source import known_dag_ids, read_rows
 from sla_triggers.reporting.summary import Summary
-from sla_triggers.reporting.text import printable, write_csv, write_json, write_table
+from sla_triggers.reporting.text import printable, sheet_of_rows, sheet_of_slas
 
 
 def refuse_unknown_dag(dag_id: str | None) -> bool:
@@ -23,19 +24,22 @@ def refuse_unknown_dag(dag_id: str | None) -> bool:
     return True
 
 
-def report(out: TextIO, dag_id: str | None, window: timedelta, output: str) -> int:
+def report(out: TextIO, dag_id: str | None, period: Period, by: str | None, output: str) -> int:
     if refuse_unknown_dag(dag_id):
         return 2
-    now, dag_ids = clock.now(), None if dag_id is None else {dag_id}
-    if output in ("json", "csv"):
-        summary = Summary(now)
-        (write_json if output == "json" else write_csv)(read_rows(now - window, dag_ids, summary.add_unreadable), out)
+    summary = Summary(clock.now(), period)
+    rows = read_rows(period, None if dag_id is None else {dag_id}, summary.add_unreadable)
+    if by:
+        write_sheet(grouped(rows, by, summary.now, period), output, out)
+    elif output in ("json", "csv"):
+        write_sheet(sheet_of_rows(rows), output, out)
     else:
-        summary = summarise(now, window, dag_ids)
+        for row in rows:
+            summary.add(row)
         if output == "html":
-            out.write(render_page(summary, window, base_url()))
+            out.write(render_report(summary, base_url()))
         else:
-            write_table(summary, out)
+            write_sheet(sheet_of_slas(summary), output, out)
     if summary.unreadable_count:
         print(f"Unreadable records, left out: {summary.unreadable_count:,}", file=sys.stderr)
         for line in summary.unreadable:

@@ -11,6 +11,9 @@ from sla_triggers.model.learned import LearnedLimit
 from sla_triggers.model.progress import Case, Finish, ObservedStart, ObservedState, Progress
 from sla_triggers.model.snapshot import Run
 
+#: Once an SLA is decided, its decisive tasks are kept only for the page's timeline, and only if they are few.
+_FEW = 20
+
 
 def dump_run(run: Run) -> dict[str, Any]:
     return {
@@ -50,7 +53,7 @@ def dump_progress(progress: Progress) -> dict[str, Any]:
         # Pairs, because Airflow's serialisers give a meaning to some dict keys, and task ids are the user's.
         "cases": [[key, dump_case(case)] for key, case in progress.cases.items()],
         "timezone": progress.timezone,
-        "decisive": sorted(progress.decisive) if is_undecided else [],
+        "decisive": sorted(progress.decisive) if is_undecided or len(progress.decisive) <= _FEW else [],
         "until": progress.until.value,
     } | without_empty(
         {

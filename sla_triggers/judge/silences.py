@@ -44,7 +44,7 @@ def rule_on(record: Record, pending: Sequence[Delivery], silences: Sequence[Sile
     changes = []
     for delivery in (one for one in pending if one.alert.event != Event.RECOVERY):
         alert, case = delivery.alert, cases.get(delivery.alert.incident_id)
-        silence = next((one for one in active if one.covers(alert)), None)
+        silence = next((one for one in active if one.covers(alert, record.run.dag_id)), None)
         if not (silence or delivery.is_held):
             continue
         if alert.reminder or alert.incident_id in recovered or _is_outdated_warning(alert, case, now):
@@ -68,14 +68,14 @@ def cases_of(record: Record) -> dict[str, tuple[str, str]]:
     return {identify(record.run, name, key): (name, key) for name, sla in record.progress.items() for key in sla.cases}
 
 
-def with_holds(record: Record) -> dict[str, Progress]:
-    """Return the progress, with each case marked as held exactly if its miss is."""
+def with_holds(record: Record, now: datetime) -> dict[str, Progress]:
+    """Return the progress, with each case marked as held exactly if its miss is. Reminders count from then."""
     held = {one.alert.incident_id for one in record.held() if one.alert.event == Event.MISS}
     progress = dict(record.progress)
     for incident_id, (name, key) in cases_of(record).items():
         sla, is_held = progress[name], incident_id in held
         if (case := sla.cases[key]).is_held != is_held:
-            case = replace(case, is_held=is_held, closed=case.closed and not is_held)
+            case = replace(case, is_held=is_held, closed=case.closed and not is_held, reminded_at=now)
             progress[name] = replace(sla, cases={**sla.cases, key: case})
     return progress
 

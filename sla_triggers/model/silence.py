@@ -19,10 +19,17 @@ class Silence(NamedTuple):
     until: datetime
     reason: str
 
-    def covers(self, alert: SlaAlert) -> bool:
-        """A monitor's message is held only if all of the alerts in it are."""
-        return all(self.applies_to(one.dag_id, one.asset, one.name) for one in (alert, *alert.related))
+    def covers(self, alert: SlaAlert, raised_in: str) -> bool:
+        """
+        A monitor's message is held only if all of the alerts in it are.
 
-    def applies_to(self, dag_id: str, asset: str | None, sla: str) -> bool:
-        is_named = self.sla is None or self.sla.casefold() == sla.casefold()
-        return is_named and any(fnmatchcase(name, self.dags) for name in (dag_id, asset) if name)
+        :param raised_in: The DAG of the watcher. Naming a monitor exactly holds all of its alerts.
+        """
+        return all(
+            (self.sla is None or self.sla.casefold() == one.name.casefold())
+            and (self.dags == raised_in or self.matches(one.dag_id) or self.matches(one.asset or one.dag_id))
+            for one in (alert, *alert.related)
+        )
+
+    def matches(self, name: str) -> bool:
+        return name == self.dags or fnmatchcase(name, self.dags)

@@ -1,64 +1,32 @@
-"""The HTML report: one self-contained page, served as it is in the Airflow UI."""
+"""Renders HTML: the views of the page in the Airflow UI, and the self-contained report."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+import re
 from datetime import timedelta
-from typing import NamedTuple
+from typing import Any, TextIO
 
 import jinja2
 
 from sla_triggers.adapters.urls import ui_path
-from sla_triggers.model.durations import format_duration, format_instant
-from sla_triggers.reporting.rows import Row
-from sla_triggers.reporting.summary import Summary, margin_in_words
+from sla_triggers.judge.summary import rounded
+from sla_triggers.model.durations import format_instant
+from sla_triggers.reporting.chart import LEFT, RIGHT, chart_of
+from sla_triggers.reporting.selection import Paged
+from sla_triggers.reporting.summary import MOST_LISTED, Summary, margin_in_words, share_in_words, target_in_words
+from sla_triggers.reporting.text import Sheet, write_csv, write_json, write_table
 
 MOST_CHARTS = 200
-# The plot's edges, in the SVG's own units.
-_LEFT, _RIGHT, _TOP, _BOTTOM = 92, 552, 14, 116
 
 
-class Mark(NamedTuple):
-    row: Row
-    x: float
-    y: float
+def is_web_address(text: str) -> bool:
+    """Only these become links, since a label is anyone's text and ``javascript:`` is an address too."""
+    return re.fullmatch(r"https?://\S+", text, re.IGNORECASE) is not None
 
 
-class Chart(NamedTuple):
-    """Each run's finish against its deadline. Later is higher, so a shrinking margin climbs towards the line."""
-
-    marks: Sequence[Mark]
-    deadline_y: float
-    #: Heights with their labels.
-    ticks: Sequence[tuple[float, str]]
-    bar_width: float
-
-
-def chart_of(rows: Sequence[Row]) -> Chart:
-    known = [row.lateness for row in rows if row.lateness is not None]
-    low, high = min([*known, 0.0]), max([*known, 0.0])
-    # Room above the line, where a miss with no finish time is drawn.
-    ceiling = max(high, -low * 0.2) or 1.0
-
-    def height(lateness: float) -> float:
-        return round(_BOTTOM - (lateness - low) / (ceiling - low) * (_BOTTOM - _TOP), 1)
-
-    step = (_RIGHT - _LEFT) / max(len(rows), 12)
-    marks = [
-        Mark(row, round(_LEFT + step * (position + 0.5), 1), height(_level(row, ceiling)))
-        for position, row in enumerate(rows)
-    ]
-    ticks = [(height(edge), margin_in_words(edge)) for edge in (high, low) if abs(height(edge) - height(0)) > 12]
-    return Chart(marks, height(0), ticks, round(min(step * 0.7, 16), 1))
-
-
-def _level(row: Row, ceiling: float) -> float:
-    if row.lateness is not None:
-        return row.lateness
-    return ceiling if row.outcome == "missed" else 0
-
-
-def render_page(summary: Summary, window: timedelta, base_url: str, *, in_ui: bool = False) -> str:
+@functools.cache
+def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "templates"),
         autoescape=True,
@@ -66,15 +34,37 @@ def render_page(summary: Summary, window: timedelta, base_url: str, *, in_ui: bo
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"instant": format_instant, "duration": format_duration, "margin": margin_in_words}
-    return environment.get_template("report.html").render(
-        summary=summary,
-        window=window,
-        in_ui=in_ui,
-        most_charts=MOST_CHARTS,
-        chart_of=chart_of,
-        left=_LEFT,
-        right=_RIGHT,
-        run_url=lambda row: base_url + ui_path(row.dag_id, row.source.run_id),
-        log_url=lambda row: base_url + ui_path(*row.source[:3]),
+    environment.filters |= {
+        "instant": format_instant,
+        "duration": rounded,
+        "seconds": lambda seconds: rounded(timedelta(seconds=seconds)),
+        "margin": margin_in_words,
+        "share": share_in_words,
+        "target": target_in_words,
+    }
+    environment.tests["web_address"] = is_web_address
+    environment.globals |= {"chart_of": chart_of, "left": LEFT, "right": RIGHT, "ui_path": ui_path}
+    return environment
+
+
+def render(template: str, **values: Any) -> str:
+    """:param values: With ``selection``, it is a view in the UI, with links to the others and a script."""
+    return _templates().get_template(f"{template}.html").render({"selection": None, "base_url": "", **values})
+
+
+def render_report(summary: Summary, base_url: str) -> str:
+    counts = summary.attention.counts
+    sections = {
+        kind: Paged(list(reversed(rows))[:MOST_LISTED], counts[kind], 1, 1)
+        for kind, rows in summary.attention.rows.items()
+    }
+    return render(
+        "report", summary=summary, now=summary.now, sections=sections, base_url=base_url, most_charts=MOST_CHARTS
     )
+
+
+def write_sheet(sheet: Sheet, output: str, out: TextIO) -> None:
+    if output == "html":
+        out.write(render("sheet", sheet=sheet))
+    else:
+        {"table": write_table, "json": write_json, "csv": write_csv}[output](sheet, out)

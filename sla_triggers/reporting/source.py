@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+import json
+from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 from airflow.models.dag import DagModel
-from airflow.utils.session import create_session
+from airflow.models.dagrun import DagRun
 from sqlalchemy import select
 
 from sla_triggers.adapters.states.database import DatabaseReader
@@ -17,41 +18,83 @@ from sla_triggers.adapters.tables import own_connection, xcom_table, xcoms_with_
 from sla_triggers.formats.record import REPORT_KEY, dump_record, load_record
 from sla_triggers.judge.settle import settle, tasks_to_settle
 from sla_triggers.model.errors import describe_error
-from sla_triggers.model.plan import COMPANION_SUFFIX
+from sla_triggers.model.plan import COMPANION_SUFFIX, MONITOR_TASK_ID
+from sla_triggers.reporting.period import Period
 from sla_triggers.reporting.rows import Row, Source, rows_of
-from sla_triggers.reporting.summary import Summary
+
+OnUnreadable: TypeAlias = Callable[[Source, str], None]
+_Record: TypeAlias = tuple[Source, Callable[[], str | bytes]]
+
+#: More DAGs than this are not worth naming in a query.
+_MOST_NAMED = 200
+#: How long a failed run stays among what is late, and a watcher that ended badly among what is undelivered.
+_FAILED_RUN_SHOWN = timedelta(days=1)
+_UNDELIVERED_SHOWN = timedelta(days=7)
+_UNFINISHED = ("deferred", "scheduled", "queued", "running", "up_for_retry", "restarting")
 
 
-def read_records(since: datetime, dag_ids: Collection[str] | None) -> Iterator[tuple[Source, Callable[[], Any]]]:
+def read_records(since: datetime, dag_ids: Collection[str] | None) -> Iterator[_Record]:
     """
-    Yield the records written since ``since`` or still being watched, oldest run first, each as a call that decodes it.
+    Yield the records written since then or still being watched, oldest run first, as calls that give their JSON.
 
-    :param dag_ids: Only those of these DAGs and their companions. None: all.
+    :param dag_ids: At least those of these DAGs, their companions and the monitors. None: all.
     """
-    (query, xcom, state), (_, _, decode) = xcoms_with_state(REPORT_KEY), xcom_table()
-    query = query.where((xcom.c.timestamp >= since) | (state == "deferred")).order_by(xcom.c.dag_run_id)
-    if dag_ids is not None:
-        query = query.where(xcom.c.dag_id.in_([one + suffix for one in dag_ids for suffix in ("", COMPANION_SUFFIX)]))
+    return _read(lambda xcom, state: (xcom.c.timestamp >= since) | (state == "deferred"), dag_ids)
+
+
+def _read(condition: Callable[[Any, Any], Any], dag_ids: Collection[str] | None) -> Iterator[_Record]:
+    (query, xcom, state), (_, _, as_json) = xcoms_with_state(REPORT_KEY), xcom_table()
+    query = query.where(condition(xcom, state)).order_by(xcom.c.dag_run_id)
+    if dag_ids is not None and len(dag_ids) <= _MOST_NAMED:
+        own = xcom.c.dag_id.in_([one + suffix for one in dag_ids for suffix in ("", COMPANION_SUFFIX)])
+        query = query.where(own | (xcom.c.task_id == MONITOR_TASK_ID))
     with own_connection() as connection:
-        for stored, *place in connection.execute(query.execution_options(stream_results=True)).yield_per(500):
-            yield Source(*place), partial(decode, stored)
+        for batch in connection.execute(query.execution_options(stream_results=True)).partitions(2000):
+            for stored, dag_id, run_id, task_id, task_state in batch:
+                yield Source(dag_id, run_id, task_id, task_state), partial(as_json, stored)
 
 
-def read_rows(
-    since: datetime, dag_ids: Collection[str] | None, on_unreadable: Callable[[Source, str], None]
-) -> Iterator[Row]:
-    """:param dag_ids: Only these DAGs, with what their companions recorded of them. None: all."""
-    for source, decode in read_records(since, dag_ids):
+def read_rows(period: Period, dag_ids: Collection[str] | None, on_unreadable: OnUnreadable) -> Iterator[Row]:
+    """:param dag_ids: Only these DAGs, with what companions and monitors recorded of them. None: all."""
+    for row in _rows(read_records(period.written_since, dag_ids), dag_ids, on_unreadable):
+        # A monitor always has a next deadline, which is nothing to report yet.
+        is_to_come = row.outcome == "pending" and row.is_monitors and not (row.undelivered or row.expected_at)
+        if not is_to_come and (period.until is None or period.holds(row.due_at)):
+            yield row
+
+
+def read_present(now: datetime, dag_ids: Collection[str] | None, on_unreadable: OnUnreadable) -> Iterator[Row]:
+    """Only what can need attention, which is quick however many records there are. A failed run's misses are open."""
+    run = DagRun.__table__.c
+    failed = select(run.id).where(run.state == "failed", run.end_date >= now - _FAILED_RUN_SHOWN)
+
+    def unsettled(xcom: Any, state: Any) -> Any:
+        ended_badly = state.in_(("skipped", "failed")) & (xcom.c.timestamp >= now - _UNDELIVERED_SHOWN)
+        return state.in_((*_UNFINISHED, "skipped", "failed")) & (state.in_(_UNFINISHED) | ended_badly)
+
+    in_failed_runs = set()
+    for row in _rows(_read(lambda xcom, _: xcom.c.dag_run_id.in_(failed), dag_ids), dag_ids, on_unreadable):
+        in_failed_runs.add(row.source)
+        yield row._replace(
+            is_open=row.is_open or (row.outcome == "missed" and not (row.finished_at or row.is_monitors))
+        )
+    others = (record for record in _read(unsettled, dag_ids) if record[0] not in in_failed_runs)
+    yield from _rows(others, dag_ids, on_unreadable)
+
+
+def _rows(records: Iterable[_Record], dag_ids: Collection[str] | None, on_unreadable: OnUnreadable) -> Iterator[Row]:
+    for source, as_json in records:
         try:
-            stored = decode()
-            rows = rows_of(stored, source)
-            if unknown := [row.name for row in rows if row.outcome == "unknown"]:
-                rows = rows_of(_settled(stored, unknown), source)
+            rows = rows_of(as_json(), source)
+            if (unknown := [row.name for row in rows if row.outcome == "unknown"]) and not rows[0].is_monitors:
+                rows = rows_of(json.dumps(_settled(json.loads(as_json()), unknown)), source)
         except Exception as error:
             if dag_ids is None or source.dag_id in dag_ids:
                 on_unreadable(source, describe_error(error))
         else:
-            yield from (row for row in rows if dag_ids is None or row.dag_id in dag_ids or source.dag_id in dag_ids)
+            yield from (
+                rows if dag_ids is None or source.dag_id in dag_ids else [one for one in rows if one.dag_id in dag_ids]
+            )
 
 
 def _settled(stored: Any, names: Collection[str]) -> Any:
@@ -67,13 +110,6 @@ def _settled(stored: Any, names: Collection[str]) -> Any:
     return dump_record(record)
 
 
-def summarise(now: datetime, window: timedelta, dag_ids: Collection[str] | None) -> Summary:
-    summary = Summary(now)
-    for row in read_rows(now - window, dag_ids, summary.add_unreadable):
-        summary.add(row)
-    return summary
-
-
 def known_dag_ids() -> set[str]:
-    with create_session() as session:
-        return set(session.scalars(select(DagModel.dag_id)))
+    with own_connection() as connection:
+        return set(connection.scalars(select(DagModel.__table__.c.dag_id)))

@@ -3,97 +3,135 @@
 from __future__ import annotations
 
 import csv
-import json
-from collections.abc import Iterable
-from typing import Any, TextIO
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TextIO
 
+import msgspec
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from sla_triggers.formats.fields import dump_instant
 from sla_triggers.reporting.rows import Row
-from sla_triggers.reporting.summary import Summary, margin_in_words
+from sla_triggers.reporting.summary import MOST_LISTED, Summary, margin_in_words, share_in_words, target_in_words
 
-COLUMNS = (
-    "dag_id",
-    "run_id",
-    "name",
-    "outcome",
-    "reason",
-    "deadline",
-    "finished_at",
-    "finish_is_exact",
-    "lateness_seconds",
-    "undelivered",
-    "watcher",
-)
+_FORMULA = re.compile(r"\s*[=+@-]")
 
 
-def _cells(row: Row) -> tuple[Any, ...]:
-    times = dump_instant(row.deadline), dump_instant(row.finished_at), row.finish_is_exact, row.lateness
-    return (
-        row.dag_id,
-        row.source.run_id,
-        row.name,
-        row.outcome,
-        row.reason,
-        *times,
-        len(row.undelivered),
-        row.source.task_id,
+class Column(NamedTuple):
+    key: str
+    heading: str = ""
+    #: For people. JSON and CSV get the value itself.
+    in_words: Callable[[Any], str] = str
+
+
+class Sheet(NamedTuple):
+    title: str
+    columns: Sequence[Column]
+    rows: Iterable[Sequence[Any]]
+    #: Lines for people, to go beneath it.
+    notes: Sequence[str] = ()
+
+
+def sheet_of_rows(rows: Iterable[Row]) -> Sheet:
+    keys = (
+        "dag_id run_id name outcome reason deadline finished_at finish_is_exact lateness_seconds undelivered watcher "
+        "asset labels target limit_seconds basis"
     )
+    cells = (
+        (
+            row.dag_id,
+            row.run_id,
+            row.name,
+            row.outcome,
+            row.reason,
+            row.deadline and row.deadline.isoformat(),
+            row.finished_at and row.finished_at.isoformat(),
+            row.finish_is_exact,
+            row.lateness,
+            len(row.undelivered),
+            row.source.task_id,
+            row.asset,
+            row.labels,
+            row.target,
+            row.limit,
+            row.basis,
+        )
+        for row in rows
+    )
+    return Sheet("SLAs", list(map(Column, keys.split())), cells)
 
 
-def write_json(rows: Iterable[Row], out: TextIO) -> None:
-    separator = "["
-    for row in rows:
-        out.write(f"{separator}\n{json.dumps(dict(zip(COLUMNS, _cells(row), strict=True)))}")
-        separator = ","
-    out.write("[]\n" if separator == "[" else "\n]\n")
-
-
-def write_csv(rows: Iterable[Row], out: TextIO) -> None:
-    writer = csv.writer(out)
-    writer.writerow(COLUMNS)
-    writer.writerows(map(_not_a_formula, _cells(row)) for row in rows)
-
-
-def _not_a_formula(cell: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, which a terminal would obey."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
-
-
-def write_table(summary: Summary, out: TextIO) -> None:
-    console = Console(file=out, width=None if out.isatty() else 1000, highlight=False)
-    if not summary.slas:
-        console.print("No SLA was recorded in that time.")
-        return
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for heading in ("DAG", "SLA"):
-        table.add_column(heading, overflow="fold")
-    for heading in ("Runs", "Met", "Missed", "Unknown", "Worst", "Typical", "Undelivered"):
-        table.add_column(heading, justify="right")
-    for sla in summary.slas:
-        cells = (
-            sla.dag_id,
-            sla.name,
+def sheet_of_slas(summary: Summary) -> Sheet:
+    slas, late = summary.slas, list(summary.attention.rows["late"])[-MOST_LISTED:]
+    columns = [
+        Column(one, one)
+        for one in ("DAG", "SLA", "Runs", "Met", "Missed", "Unknown", "Worst", "Typical", "Undelivered")
+    ]
+    has_targets = any(sla.newest.target for sla in slas)
+    columns += [Column(one, one) for one in ("Target", "Misses left this month") if has_targets]
+    rows = [
+        (
+            sla.newest.subject,
+            sla.newest.name,
             sla.outcomes.total(),
-            sla.share_in_words,
+            share_in_words(sla.share_met),
             sla.outcomes["missed"],
             sla.outcomes["unknown"],
             margin_in_words(sla.worst),
             margin_in_words(sla.typical),
             sla.undelivered,
-        )
-        table.add_row(*(Text(printable(str(cell))) for cell in cells), style="red" if sla.undelivered else None)
-    console.print(table)
-    for row in summary.late_now.newest:
-        console.print(Text(printable(f'Late now: "{row.name}" of {row.dag_id}, run {row.source.run_id}')))
-    if (more := summary.late_now.count - len(summary.late_now.newest)) > 0:
-        console.print(f"Late now: {more:,} more")
+            target_in_words(sla.newest.target) + " (below)" * sla.is_below_target,
+            "-" if sla.misses_allowed is None else sla.misses_allowed,
+        )[: len(columns)]
+        for sla in slas
+    ]
+    notes = [
+        f'Late now: "{row.name}" of {row.subject}' + (f", run {row.run_id}" if row.run_id else "")
+        for row in reversed(late)
+    ]
+    if more := summary.attention.counts["late"] - len(late):
+        notes.append(f"Late now: {more:,} more")
+    return Sheet("SLAs", columns, rows, notes)
+
+
+def write_json(sheet: Sheet, out: TextIO) -> None:
+    separator, keys = "[", [column.key for column in sheet.columns]
+    for cells in sheet.rows:
+        out.write(f"{separator}\n{msgspec.json.encode(dict(zip(keys, cells, strict=True))).decode()}")
+        separator = ","
+    out.write("[]\n" if separator == "[" else "\n]\n")
+
+
+def write_csv(sheet: Sheet, out: TextIO) -> None:
+    writer = csv.writer(out)
+    writer.writerow(column.key for column in sheet.columns)
+    writer.writerows(
+        [_as_text(cell) if isinstance(cell, (str, dict)) else cell for cell in cells] for cells in sheet.rows
+    )
+
+
+def _as_text(cell: str | dict[str, str]) -> str:
+    """A spreadsheet would run text that starts like a formula."""
+    if isinstance(cell, dict):
+        return msgspec.json.encode(cell).decode()
+    return f"'{cell}" if _FORMULA.match(cell) else cell
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, which a terminal would obey."""
+    return text if text.isprintable() else "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def write_table(sheet: Sheet, out: TextIO) -> None:
+    console = Console(file=out, width=None if out.isatty() else 1000, highlight=False)
+    shown = [(position, column) for position, column in enumerate(sheet.columns) if column.heading]
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for _, column in shown:
+        table.add_column(Text(printable(column.heading)), overflow="fold")
+    for cells in sheet.rows:
+        table.add_row(*(Text(printable(column.in_words(cells[position]))) for position, column in shown))
+    console.print(table if table.rows else "Nothing was recorded in that time.")
+    for note in sheet.notes:
+        console.print(Text(printable(note)), soft_wrap=True)

@@ -44,13 +44,20 @@ class RedeliveryDriver:
                 return read_runs(self._reader, request)
             case UpdateIncidents():
                 return update_incidents(self._variables, request)
-            case Save(record) if self._is_still_watched:  # All else in the record is its watcher's to write.
-                stored = self._stored()
-                stored.adopt_deliveries(load_record(record.report))
-                return self._reader.set_xcom(self._key, REPORT_KEY, dump_record(stored))
+            case Save(record) if self._is_still_watched or self._watcher.plan.monitor:  # All else is the watcher's.
+                return self._mark_delivered(load_record(record.report))
             case Save(record):
                 return self._reader.set_xcom(self._key, REPORT_KEY, record.report)
         raise NotImplementedError(request)
+
+    def _mark_delivered(self, record: Record) -> None:
+        before = self._reader.get_xcom(self._key, REPORT_KEY)
+        stored = load_record(before)
+        stored.adopt_deliveries(record)
+        after = dump_record(stored)
+        if stored.monitor:  # Its open results are worked out from a state that the XCom does not have.
+            after["monitor"]["results"] = before["monitor"]["results"]
+        self._reader.set_xcom(self._key, REPORT_KEY, after)
 
     def _stored(self) -> Record:
         return load_record(self._reader.get_xcom(self._key, REPORT_KEY))

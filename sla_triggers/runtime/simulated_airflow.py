@@ -74,8 +74,14 @@ class SimulatedAirflow:
         return dag.info._replace(
             is_paused=CauseKind.PAUSED in kinds,
             has_import_errors=CauseKind.IMPORT_ERROR in kinds,
-            next_run_after=dag.schedule.tick_after and dag.schedule.tick_after(self.now),
+            next_run_after=self._next_tick(dag),
         )
+
+    def _next_tick(self, dag: SimulatedDag) -> datetime | None:
+        """A tick stays the next one until its run exists."""
+        unmade = [run.info.run_after for run in dag.runs if run.info.run_type == "scheduled" and not run.at(self.now)]
+        tick = dag.schedule.tick_after and dag.schedule.tick_after(self.now)
+        return min([tick, *unmade]) if tick else None
 
     def schedule(self, dag_id: str) -> Schedule:
         return self.by_id[dag_id].schedule

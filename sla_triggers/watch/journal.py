@@ -123,7 +123,7 @@ class Journal:
         if text:
             self._log(INFO, text)
 
-    def apply_silences(self, changes: Sequence[Change]) -> None:
+    def apply_silences(self, changes: Sequence[Change], now: datetime) -> None:
         for delivery, ruling, silence in changes:
             delivery.is_held, delivery.silence = ruling == Ruling.HOLD, silence or delivery.silence
             if ruling == Ruling.HOLD and silence:
@@ -134,7 +134,7 @@ class Journal:
             elif ruling == Ruling.GIVE_UP:
                 self.give_up(delivery, "a silence held it for longer than recovery_timeout")
         if changes:
-            self.record.progress, self.unsaved = with_holds(self.record), True
+            self.record.progress, self.unsaved = with_holds(self.record, now), True
 
     def count_results(self, before: MonitorState, after: MonitorState) -> None:
         """A miss is counted when it happens, and any other outcome when its duty closes."""

@@ -45,7 +45,7 @@ class Silences:
             pending = self._record.with_status(DeliveryStatus.PENDING)
             recoveries = [one for one in pending if one.alert.event == Event.RECOVERY and not one.attempts]
             waiting = list(dict.fromkeys([*due, *held, *recoveries]))
-            self._journal.apply_silences(rule_on(self._record, waiting, self._silences, now))
+            self._journal.apply_silences(rule_on(self._record, waiting, self._silences, now), now)
         return None
 
     def receive(self, result: Sequence[Silence] | BaseException, now: datetime) -> None:

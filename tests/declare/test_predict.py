@@ -103,7 +103,7 @@ def test_in_a_monitor_the_path_crosses_dags():
     warning = alerts[0]
     assert (told(alerts), 230 < after(warning) < 250) == (WARNED, True)
     assert (warning.asset, warning.cause.dag_id, warning.cause.task_id) == ("board_pack", "ingest", "work")
-    assert warning.summary.startswith("ingest/work has run for 2h")
+    assert warning.summary.startswith("ingest/work has run for 1h55m")
 
 
 def test_a_monitor_predicts_for_each_run_and_closes_its_warning():

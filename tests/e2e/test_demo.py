@@ -90,5 +90,6 @@ def test_the_demo_from_a_fresh_install(start_demo, tmp_path, source):
         assert demo.returncode == 0
     print(output)
     assert "Run on_time has ended, with sla_missed = False" in output
-    assert output.index('ALERT: SLA "run within 30s" of sla_demo, run late') < output.index("Run late has ended")
+    assert output.index("ALERT: sla_demo: load is still running") < output.index("Run late has ended")
+    assert "ALERT: sla_demo_ingest is paused, so asset board_pack" in output
     assert list((tmp_path / "user").iterdir()) == []

@@ -1,5 +1,9 @@
 """Every example DAG, as shipped, with no connection of its own."""
 
+import json
+import shutil
+import time
+from datetime import datetime, timedelta, timezone
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -72,5 +76,43 @@ def test_the_readmes_dag(airflow):
     assert f"{instant(by_nine['deadline']).astimezone(ZoneInfo('Europe/London')):%H:%M}" == "09:00"
 
 
+MONITORS = ("sla_ready_by", "sla_freshness", "sla_from_yaml")
+
+
+@pytest.mark.stress
+def test_the_monitor_examples(airflow):
+    due = f"{(datetime.now(timezone.utc) + timedelta(seconds=90)).astimezone(ZoneInfo('Europe/London')):%H:%M:%S}"
+    shutil.copy(EXAMPLES / "slas.yaml", airflow.dags)
+    around_the_clock = {'"2h"': '"10s"', '"08:00-18:00", days="mon-fri"': '"00:00-24:00", days="mon-sun"'}
+    for name, scaled_down in zip(MONITORS, ({'"09:00"': repr(due)}, around_the_clock, {}), strict=True):
+        airflow.deploy(EXAMPLES / f"{name}.py", scaled_down)
+    ready_by, freshness, from_yaml = (
+        airflow.first_run(f"sla_{name}_monitor") for name in ("ready_by", "freshness", "yaml")
+    )
+    freshness.wait(
+        "the page", lambda: "PAGE: sla_orders is paused, so asset orders has had no update" in freshness.log()
+    )
+    ready_by.wait("the page", lambda: "PAGE: sla_ingest is paused, so asset board_pack is not ready" in ready_by.log())
+    from_yaml.wait("its next deadline", lambda: '"asset": "board_pack"' in json.dumps(from_yaml.record()))
+    for run in (ready_by, freshness, from_yaml):
+        airflow.stop_monitor(run.dag_id)
+
+
+@pytest.mark.stress
+def test_the_predict_example(airflow):
+    airflow.deploy(EXAMPLES / "sla_predict.py")
+    usual = [time.sleep(5) or airflow.trigger("sla_predict") for _ in range(5)]
+    assert [run.finish() for run in usual] == ["success"] * 5
+    slow = airflow.trigger("sla_predict", conf={"extract": 40})
+    assert slow.finish() == "success"
+    assert all(text in slow.log() for text in ("WARNING: sla_predict: extract has run for", "Its limit, 20s, is"))
+
+
 def test_no_example_is_left_out(airflow):
-    assert {file.stem for file in EXAMPLES.glob("*.py")} == {*PRINTED, "sla_time_of_day", "sla_companion"}
+    assert {file.stem for file in EXAMPLES.glob("*.py")} == {
+        *PRINTED,
+        *MONITORS,
+        "sla_time_of_day",
+        "sla_companion",
+        "sla_predict",
+    }

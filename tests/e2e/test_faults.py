@@ -37,7 +37,7 @@ def whole_stack(airflow):
 
 
 def test_the_triggerer_is_killed_before_across_and_after_deadlines(airflow):  # 50481
-    (already_told,) = start(airflow, "short_sla")
+    already_told, reminded = start(airflow, "short_sla", "reminded")
     across, after, limited, in_time, unseen = start(
         airflow, "due_in_outage", "due_after_outage", "own_limit", "ends_unseen", "ends_unseen"
     )
@@ -52,10 +52,15 @@ def test_the_triggerer_is_killed_before_across_and_after_deadlines(airflow):  # 
     undated.release("work")
     undated.wait_task("work", "success")
     sleep_until(instant(undated_in_time.sla()["deadline"]), plus=3)
+    restarted_at = time.time()
     airflow.start("triggerer")
 
     for run, count in ((across, 2), (after, 2), (limited, 1)):
         run.wait_heard(count)
+    reminded.wait("a reminder", lambda: reminded.heard()[-1]["at"] > restarted_at)
+    assert reminded.finish("work") == "success"
+    *misses, recovery = {call["alert_id"]: call for call in reminded.heard()}.values()
+    assert ([call["reminder"] for call in misses], recovery["event"]) == (list(range(len(misses))), "recovery")
     runs = (already_told, across, after, limited, in_time, unseen, undated, undated_in_time)
     for run in runs:
         run.release("work")

@@ -1,12 +1,22 @@
 """The page in the Airflow UI, under an auth manager with per-DAG rights, and in a real browser."""
 
+import json
+import re
 import shutil
+from datetime import datetime, timedelta, timezone
+from zoneinfo import ZoneInfo
 
 import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from sla_triggers.formats.silences import dump_silence
+from sla_triggers.judge.summary import rounded
+from sla_triggers.model.silence import Silence
+from sla_triggers.reporting.summary import margin_in_words
 from tests.e2e.test_reporting import NASTY, late_and_undelivered
+from tests.harness.deployment import DEPLOYED
+from tests.harness.run import instant
 from tests.harness.versions import VERSION
 
 pytestmark = pytest.mark.skipif(VERSION < (3, 1), reason="Airflow's UI takes plugin pages from 3.1")
@@ -23,11 +33,24 @@ QUIET = [
 
 @pytest.fixture(scope="module")
 def finance_run(airflow):
-    airflow.trigger("payroll").wait("a record", lambda: airflow.runs("payroll")[0].record())
-    run = late_and_undelivered(airflow.trigger("finance_close"))
-    yield run
-    for each in (run, *airflow.runs("payroll")):
+    airflow.deploy(DEPLOYED / "shared_cause.py")
+    payroll, run = airflow.trigger("payroll"), airflow.trigger("finance_close")
+    monitor = airflow.start_monitor("page_monitor")
+    payroll.wait("a record", payroll.record)
+    monitor.wait("a failed delivery", lambda: '"status": "failed"' in json.dumps(monitor.record()))
+    yield late_and_undelivered(run)
+    airflow.stop_monitor("page_monitor")
+    for each in (run, payroll):
         each.mark("success")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not CHROMIUM:
+        pytest.skip("needs Chromium on the PATH")
+    expect.set_options(timeout=180_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
 
 
 @pytest.mark.smoke
@@ -51,39 +74,105 @@ def test_the_page_needs_a_login_and_shows_only_readable_dags(airflow, finance_ru
     assert ("payroll" in get("/", without_xcoms).text, get("/dags/payroll", without_xcoms).status_code) == (False, 403)
     assert get("/?since=30", admin).status_code == 400
 
+    for view in ("/", "/?view=slas", "/?q=payroll", "/?view=sla&dag=payroll&name=whole"):
+        shown = re.sub(r'(q=|dag=|value=")payroll', "", get(view, finance).text)  # Less what was asked for.
+        assert "payroll" not in shown, view
+    assert "payroll_source is paused" in get("/dags/finance_mart", admin).text
+    assert "a DAG that you may not read" in get("/dags/finance_mart", finance).text
 
-@pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on the PATH")
-def test_the_page_in_a_browser(airflow, finance_run):
-    expect.set_options(timeout=180_000)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
-        # The system's theme is always the other one, so only Airflow's own setting can give the right colour.
-        page = browser.new_page(color_scheme="dark")
-        page.set_default_timeout(180_000)
-        page.add_init_script("localStorage.theme ??= 'light'")
-        page.goto(airflow.url)
-        page.locator("input[name=username]").fill("finance")
-        page.locator("input[name=password]").fill("finance")
-        page.locator("button[type=submit]").click()
 
-        page.get_by_role("link", name="SLAs").click()
-        frame = page.frame_locator("iframe")
-        expect(frame.locator("#late")).to_contain_text(NASTY.split(" [")[0])
-        expect(frame.locator("#undelivered")).to_contain_text("<b>no pager</b>")
-        expect(frame.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
-        assert (frame.locator("img").count(), frame.get_by_text("payroll").count()) == (0, 0)
+def test_the_page_inside_airflows_own(airflow, finance_run, browser):
+    # The system's theme is always the other one, so only Airflow's own setting can give the right colour.
+    page = browser.new_page(color_scheme="dark")
+    page.set_default_timeout(180_000)
+    page.add_init_script("localStorage.theme ??= 'light'")
+    page.goto(airflow.url)
+    page.locator("input[name=username]").fill("finance")
+    page.locator("input[name=password]").fill("finance")
+    page.locator("button[type=submit]").click()
+    page.get_by_role("link", name="SLAs").click()
 
-        frame.locator("#late").get_by_role("link", name="Log").click()
-        expect(page).to_have_url(f"{airflow.url}/dags/finance_close/runs/{finance_run.run_id}/tasks/sla")
-        # Airflow draws only the lines in view, and overwrites a trigger's log. This one is early, and is repeated.
-        expect(page.get_by_text("A miss goes to broken").first).to_be_visible()
+    frame = page.frame_locator("iframe")
+    expect(frame.locator("#late")).to_contain_text(NASTY.split(" [")[0])
+    expect(frame.locator("#undelivered")).to_contain_text("<b>no pager</b>")
+    expect(frame.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
+    assert (frame.locator("img").count(), frame.get_by_text("payroll").count()) == (0, 0)
 
-        page.evaluate("localStorage.theme = 'dark'")
-        page.emulate_media(color_scheme="light")
-        page.goto(f"{airflow.url}/dags/finance_close")
-        page.locator("a[href$='/plugin/dag-slas']").click()
-        expect(frame.locator("body")).to_have_css("background-color", "rgb(15, 21, 36)")
-        frame.locator("#late").get_by_role("link", name=finance_run.run_id).click()
-        expect(page).to_have_url(f"{airflow.url}/dags/finance_close/runs/{finance_run.run_id}")
-        expect(page.locator("iframe")).to_have_count(0)
-        browser.close()
+    frame.get_by_role("searchbox").fill("close")
+    frame.get_by_role("searchbox").press("Enter")
+    expect(page).to_have_url(re.compile(r"#\?q=close"))
+    page.evaluate("localStorage.theme = 'dark'")
+    page.emulate_media(color_scheme="light")
+    page.reload()
+    expect(frame.get_by_role("searchbox")).to_have_value("close")
+    expect(frame.locator("body")).to_have_css("background-color", "rgb(15, 21, 36)")
+
+    run_page = f"{airflow.url}/dags/finance_close/runs/{finance_run.run_id}"
+    frame.locator("#late").get_by_role("link", name=re.compile("^stuck")).click()
+    expect(page).to_have_url(f"{run_page}/tasks/stuck")
+    page.goto(f"{airflow.url}/dags/finance_close")
+    page.locator("a[href$='/plugin/dag-slas']").click()
+    frame.locator("#late").get_by_role("link", name=finance_run.run_id).click()
+    expect(page).to_have_url(run_page)
+    expect(page.locator("iframe")).to_have_count(0)
+    page.close()
+
+
+def test_each_view_against_the_database_on_a_phone_in_tokyo(airflow, finance_run, browser):
+    context = browser.new_context(viewport={"width": 380, "height": 700}, timezone_id="Asia/Tokyo", locale="en-GB")
+    context.add_cookies([{"name": "_token", "value": airflow.log_in("finance"), "url": airflow.url}])
+    page, asked, errors = context.new_page(), [], []
+    page.on("request", lambda request: asked.append(request.url))
+    page.on("pageerror", errors.append)
+    quick, _, whole = finance_run.record()["slas"]
+
+    def cell(section, heading):
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+        return page.locator(f"#{section} td[data-heading='{heading}']")
+
+    page.goto(f"{airflow.url}/sla-triggers/dags/finance_close")
+    expect(cell("late", "Owner")).to_have_text("<i>books</i> Runbook: javascript:document.title=1")
+    assert page.locator("main i, a[href^=javascript]").count() == 0
+    expect(cell("due", "Deadline")).to_contain_text(
+        f"{instant(whole['deadline']).astimezone(ZoneInfo('Asia/Tokyo')):%H:%M}"
+    )
+    expect(cell("due", "Time left")).to_have_text(re.compile(r"[45]\dm"))
+    expect(page.get_by_role("link", name="Runbook")).to_have_attribute("href", "http://127.0.0.1/book")
+
+    # The page takes up changes by itself.
+    record = finance_run.record()
+    record["slas"][2]["expected_at"] = (instant(whole["deadline"]) + timedelta(minutes=7)).isoformat()
+    delivery = record["slas"][1]["alerts"][0]["deliveries"][0]
+    until = datetime.now(timezone.utc) + timedelta(hours=1)
+    delivery |= {
+        "status": "pending",
+        "is_held": True,
+        "silence": dump_silence(Silence("1", "*", None, until, "<u>racks</u>")),
+    }
+    airflow.set_record(finance_run, json.dumps(record))
+    expect(cell("at_risk", "Forecast")).to_contain_text("7m late")
+    expect(cell("silenced", "What is held")).to_have_text("the miss to broken: <u>racks</u>")
+
+    page.get_by_role("link", name="Now").focus()
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(cell("slas", "Met")).to_have_text(["0%", "100%", "-"])
+    page.get_by_role("link", name="SLA", exact=True).click()
+    expect(cell("slas", "Target")).to_have_text(["-", "-", "99%"])
+    page.get_by_label("Label").fill("Owner: <i>books</i>")
+    page.keyboard.press("Enter")
+    expect(cell("slas", "Runs")).to_have_text(["1", "1"])
+    assert "sort=sla" in page.url
+
+    page.get_by_role("link", name="quick").click()
+    task = finance_run.task("quick")
+    margin = (instant(quick["finished_at"]) - instant(quick["deadline"])).total_seconds()
+    expect(cell("runs", "Margin")).to_have_text(margin_in_words(margin))
+    took = timedelta(
+        seconds=round((task.end - finance_run.started_at).total_seconds(), 1)
+        - round((task.start - finance_run.started_at).total_seconds(), 1)
+    )
+    expect(cell("timeline", "Took")).to_have_text(rounded(took))
+    assert page.locator("svg.chart rect.met").count() == 1
+    assert (errors, [url for url in asked if not url.startswith(airflow.url)]) == ([], [])
+    context.close()

@@ -38,7 +38,7 @@ def test_a_format_1_record_opens_whole():
     record = load_record(RECORD)
     assert holds(dump_record(record), RECORD | {"format": FORMAT})
     assert [(one.alert.event, one.callback) for one in record.deliverable()] == [("miss", "print")]
-    rows = rows_of(RECORD, Source("sales", "r1", "sla", "deferred"))
+    rows = rows_of(json.dumps(RECORD), Source("sales", "r1", "sla", "deferred"))
     assert [(row.outcome, row.lateness) for row in rows] == [
         ("missed", None),
         ("pending", None),

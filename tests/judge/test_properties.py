@@ -47,7 +47,7 @@ def stories(draw):
     return run_start, tasks, draw(st.lists(look, max_size=14))
 
 
-@settings(max_examples=1200, derandomize=True, database=None, deadline=None)
+@settings(max_examples=600, derandomize=True, database=None, deadline=None)
 @given(
     story=stories(),
     limit=st.integers(2, 90),

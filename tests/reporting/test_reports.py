@@ -4,36 +4,45 @@ import io
 import json
 import subprocess
 import sys
-from datetime import timedelta
+from datetime import datetime, timezone
 
 import pytest
 
 from sla_triggers import Sla
+from sla_triggers.forecast.critical_path import critical_path
+from sla_triggers.forecast.replay import Present
 from sla_triggers.formats.record import dump_record
-from sla_triggers.reporting.page import chart_of, render_page
+from sla_triggers.model.history import PastRun, TaskTimes
+from sla_triggers.model.plan import WatchedDag
+from sla_triggers.model.snapshot import NO_RUN
+from sla_triggers.reporting.chart import chart_of
+from sla_triggers.reporting.groups import grouped
+from sla_triggers.reporting.page import render_report
+from sla_triggers.reporting.period import Period, parse_period
 from sla_triggers.reporting.rows import Source, rows_of
-from sla_triggers.reporting.summary import Summary
-from sla_triggers.reporting.text import write_csv, write_json
-from tests.judge.helpers import Watch, at
+from sla_triggers.reporting.selection import ROW_ORDERS, Selection
+from sla_triggers.reporting.summary import Summary, share_in_words
+from sla_triggers.reporting.text import sheet_of_rows, sheet_of_slas, write_csv, write_json
+from tests.judge.helpers import T0, Watch, at, graph
 
 
-def row(end, name="daily", watcher_state="success"):
-    watch = Watch(Sla("100s", name=name))
+def row(end, name="daily", watcher_state="success", **keywords):
+    watch = Watch(Sla("100s", name=name, **keywords))
     if end is not None:
         watch.look(end, a=("success", 0, end))
-    return rows_of(dump_record(watch.record), Source("sales", "r1", "sla", watcher_state))[0]
+    return rows_of(json.dumps(dump_record(watch.record)), Source("sales", "r1", "sla", watcher_state))[0]
 
 
-def summary_of(rows, same_run=False):
-    summary = Summary(at(1000))
+def summary_of(rows, same_run=False, now=1000):
+    summary = Summary(at(now), parse_period(None, None, at(now)))
     for number, one in enumerate(rows):
-        summary.add(one if same_run else one._replace(source=one.source._replace(run_id=f"r{number}")))
+        summary.add(one if same_run else one._replace(run_id=f"r{number}"))
     return summary
 
 
 def test_share_met_and_margins():
     (sla,) = summary_of([row(10), row(40), row(130), row(None)]).slas
-    assert (sla.share_in_words, sla.worst, sla.typical, sla.outcomes["unknown"]) == ("66.6%", 30, -60, 1)
+    assert (share_in_words(sla.share_met), sla.worst, sla.typical, sla.outcomes["unknown"]) == ("66.6%", 30, -60, 1)
 
 
 @pytest.mark.parametrize("ends", [(130, 130), (10, 130), (130, None), (None, 10, 130)])
@@ -44,11 +53,13 @@ def test_two_watchers_with_the_same_sla_count_a_run_once(ends):
 
 def test_memory_does_not_grow_with_the_runs_and_one_miss_is_never_rounded_away():
     (sla,) = summary_of([row(130), *[row(10)] * 5000]).slas
-    assert (sla.share_in_words, sla.worst, len(sla.latenesses), len(sla.latest)) == ("99.9%", 30, 1000, 60)
+    assert (share_in_words(sla.share_met), sla.worst, len(sla.latenesses), len(sla.latest)) == ("99.9%", 30, 1000, 60)
 
 
 def test_a_pending_sla_past_its_deadline_is_late_now_only_while_its_watcher_lives():
-    assert [summary_of([row(None, watcher_state=state)]).late_now.count for state in ("deferred", "failed")] == [1, 0]
+    assert [
+        summary_of([row(None, watcher_state=state)]).attention.counts["late"] for state in ("deferred", "failed")
+    ] == [1, 0]
 
 
 def test_a_shrinking_margin_climbs_to_the_deadline():
@@ -59,24 +70,24 @@ def test_a_shrinking_margin_climbs_to_the_deadline():
 
 @pytest.mark.parametrize("rows", [[], [row(None)], [row(100)]])
 def test_a_page_with_little_to_show(rows):
-    assert render_page(summary_of(rows), timedelta(days=1), "").count("<svg") == len(rows)
+    assert render_report(summary_of(rows), "").count("<svg") == len(rows)
 
 
 def test_an_empty_report_is_still_a_json_list():
-    write_json([], out := io.StringIO())
+    write_json(sheet_of_rows([]), out := io.StringIO())
     assert json.loads(out.getvalue()) == []
 
 
 @pytest.mark.parametrize("name", ["=cmd()", "+1", "-1", "@SUM(A1)"])
 def test_a_spreadsheet_gets_names_as_text_and_numbers_as_numbers(name):
-    write_csv([row(10, name)], out := io.StringIO())
+    write_csv(sheet_of_rows([row(10, name)]), out := io.StringIO())
     assert f",'{name},met," in out.getvalue()
     assert ",-90.0," in out.getvalue()
 
 
 def test_a_record_cannot_speak_for_another_dag():
     with pytest.raises(ValueError, match="about another DAG"):
-        rows_of(dump_record(Watch("1s").record), Source("payroll", "r1", "sla", None))
+        rows_of(json.dumps(dump_record(Watch("1s").record)), Source("payroll", "r1", "sla", None))
 
 
 def test_loading_the_plugin_imports_nothing_but_itself():
@@ -89,3 +100,74 @@ def test_loading_the_plugin_imports_nothing_but_itself():
     )
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert loaded.splitlines()[-1] == "sla_triggers.reporting sla_triggers.reporting.plugin"
+
+
+def on_day(one, day):
+    return one._replace(deadline=at(86400 * day), run_id=f"day{day}")
+
+
+def test_a_target_gives_the_misses_that_the_month_still_allows():
+    days = [on_day(row(130 if day == 0 else 10, target="90%"), day) for day in range(-4, 3)]
+    (sla,) = summary_of(days, now=3 * 86400).slas
+    assert (sla.is_below_target, sla.misses_allowed) == (True, 2)
+    assert sheet_of_slas(summary_of(days, now=3 * 86400)).rows[0][-2:] == ("90% (below)", 2)
+
+
+def test_by_label_and_by_month_count_a_missing_run_as_missed_and_give_no_attainment_without_a_deadline():
+    absent = Watch(
+        Sla("100s", since="scheduled_start", name="daily", labels={"team": "a"}), outside=WatchedDag("sales", [], "UTC")
+    )
+    absent.look(100, run_state=NO_RUN)
+    rows = [
+        on_day(row(10, labels={"team": "a"}, target=0.5), -9),
+        *rows_of(json.dumps(dump_record(absent.record)), Source("sales__sla", "r2", "sla", "success")),
+        row(10, "backfilled")._replace(outcome="void", deadline=None),
+    ]
+
+    def cells(by):
+        return [one[:6] for one in grouped(rows, by, T0, Period(T0)).rows]
+
+    assert cells("team") == [("a", 1, 1, 1, 0, 0.5), (None, 1, 0, 0, 0, None)]
+    assert cells("month") == [("2025-12", 1, 1, 0, 0, 1), ("2026-01", 2, 0, 1, 0, 0)]
+
+
+@pytest.mark.parametrize(
+    "typed", [("2025-11-01", "2025-11-30"), (" 2025-11", "2025-11 "), ("2025/11/01", "2025-12-01t00:00z")]
+)
+def test_a_period_includes_its_last_day(typed):
+    assert parse_period(*typed, T0) == tuple(datetime(2025, month, 1, tzinfo=timezone.utc) for month in (11, 12))
+
+
+@pytest.mark.parametrize(
+    ("typed", "fix"),
+    [(("01/11/2025", None), "2026-11-30"), (("2025-12-01", "2025-11-01"), "Swap"), (("30", None), "30m")],
+)
+def test_a_period_that_is_unclear_is_refused(typed, fix):
+    with pytest.raises(ValueError, match=fix):
+        parse_period(*typed, T0)
+
+
+def test_search_filter_order_and_paging():
+    rows = [row(10, labels={"owner": "Finance" if n % 2 else "ops"})._replace(name=f"load {n:03}") for n in range(120)]
+
+    def shown(**query):
+        selection = Selection(query)
+        paged = selection.page(filter(selection.wants, rows), ROW_ORDERS)
+        return paged.total, paged.number, paged.items[0].name
+
+    assert shown(sort="-sla", page="2") == (120, 2, "load 069")
+    assert shown(label=" Owner : finance", page="99") == (60, 2, "load 101")
+    assert shown(q="OPS 11", page="x") == (5, 1, "load 110")
+    assert Selection({"q": "a&b", "page_late": "3"}).url(sort="dag") == "?q=a%26b&sort=dag"
+
+
+def test_the_critical_path_shows_where_the_time_was_lost():
+    usual = {
+        "a": TaskTimes(0, 10, 10),
+        "side": TaskTimes(0, 5, 5),
+        "b": TaskTimes(10, 20, 10),
+        "c": TaskTimes(20, 30, 10),
+    }
+    presents = {"a": Present(0, 10), "side": Present(0, 40), "b": Present(40, None)}
+    stages = critical_path(graph("a b c", "side b").upstream, ["c"], presents, 50, [PastRun("r", T0, T0, usual)])
+    assert [(one.task_id, one.lost) for one in stages] == [("side", 35), ("b", -5), ("c", None)]

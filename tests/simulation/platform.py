@@ -3,6 +3,7 @@
 import heapq
 import itertools
 import json
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from sla_triggers.formats.record import REPORT_KEY
 from sla_triggers.judge.deadlines import open_record
 from sla_triggers.model.alert import SlaAlert
 from sla_triggers.model.choices import FinalState, Place
+from sla_triggers.model.metadata import Misconfigured
+from sla_triggers.model.silence import Silence
 from sla_triggers.model.snapshot import ENDED, Snapshot, Times
 from sla_triggers.watch.deferral import deferral_timeout
 from sla_triggers.watch.loop import WatchLoop
@@ -22,7 +25,6 @@ from tests.judge.helpers import a_run, at
 from tests.simulation.scenario import Task, Try
 
 CALLBACK_TIMEOUT = 30
-_LONGEST = 20_000
 _TIMES = {"worker": Times.EXACT, "durations": Times.DURATIONS}
 
 
@@ -57,6 +59,8 @@ class Storage:
 class Platform:
     """:param earlier: The platform of the run before. This run is then a healthy one, a while after it."""
 
+    longest = 20_000
+
     def __init__(self, scenario, earlier=None):
         self.scenario, self.dice, self.plan, self.earlier = scenario, scenario.dice, scenario.plan, earlier
         self.began, self.tasks, self.run, self.storage = 0.0, scenario.tasks, a_run(), Storage()
@@ -64,6 +68,7 @@ class Platform:
             self.began = began = earlier.now + 2000
             self.tasks = {name: Task(name, [Try(began + 1, began + 5, "success")]) for name in scenario.tasks}
             self.run, self.storage = a_run(began, run_id="r2"), earlier.storage
+        self.history = earlier.history if earlier else scenario.past_runs()
         self.key = WatcherKey(self.run.dag_id, self.run.run_id, self.run.watcher_id)
         self.now, self._agenda, self._order = self.began, [], itertools.count()
         self.state, self.tries, self.ended_at, self.final_record = "scheduled", 0, None, None
@@ -77,7 +82,7 @@ class Platform:
         self._new_try()
         if self.strikes("watcher_cleared", 0.7):
             self.later(self.dice.uniform(0, self.scenario.faults_end), self._clear)
-        while self._agenda and self.now < self.began + _LONGEST:
+        while self._agenda and self.now < self.began + self.longest:
             self.now, _, action = heapq.heappop(self._agenda)
             action()
         return self
@@ -148,8 +153,11 @@ class Platform:
         self._unless_changed(after + (self.dice.uniform(20, 200) if self.strikes("no_triggerer", 0.3) else 1), begin)
 
     def _spawn(self, start):
-        self.processes.append(Process(self, replace(start, retry_for=self.scenario.retry_for)))
+        self.processes.append(self.new_process(replace(start, retry_for=self.scenario.retry_for)))
         self.processes[-1].step()
+
+    def new_process(self, start, store=None):
+        return Process(self, start, store)
 
     def on_crash(self, process):
         if process not in self.processes:
@@ -173,7 +181,7 @@ class Platform:
 
         if getattr(request, "stand_by", False) and process.start.reason != StartReason.STANDBY:
             # Airflow does not know of this one, so nothing but a crash or its own decision ends it.
-            Process(self, replace(process.start, reason=StartReason.STANDBY), process.store).step()
+            self.new_process(replace(process.start, reason=StartReason.STANDBY), process.store).step()
         if process in self.processes:  # The first event wins.
             self._unless_changed(0 if process.start.on_worker else self.dice.uniform(0, 1), act)
 
@@ -320,7 +328,36 @@ class Process:
         return 0.2, 0.05, effect
 
     def _readsilences(self, _):
-        return 0.02, 0.02, list
+        def effect():
+            silence = self.platform.scenario.silence
+            if silence and silence[0] <= self.platform.now < silence[1] and self.platform.strikes("silenced", 1):
+                return [Silence("1", "*", None, at(silence[1]), "maintenance")]
+            return []
+
+        return 0.02, 0.02, effect
+
+    def _updatehistory(self, request):
+        platform = self.platform
+
+        def effect():
+            if platform.strikes("failed_history", 0.6):
+                return ConnectionError("no answer")
+            platform.history = request.change(platform.history)
+            return platform.history
+
+        return self.dice.uniform(0.01, 1), 0.02, effect
+
+    def _ask(self, _):
+        return 0.02, 0, lambda: Misconfigured("there is no Connection")
+
+    def _compute(self, request):
+        return 0, self.dice.uniform(0, 0.5), request.call
+
+    def _awaitlook(self, request):
+        to_deadline = (
+            (request.deadline - at(self.platform.now)).total_seconds() + 1e-5 if request.deadline else math.inf
+        )
+        return min(request.after.total_seconds(), to_deadline), 0, lambda: None
 
     def _readowntask(self, _):
         return 0.02, 0.02, self._own_task

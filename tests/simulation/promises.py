@@ -24,7 +24,7 @@ class Work:
         self.tasks = [scenario.tasks[one] for one in ([key] if key else rule.tasks)]
         self.end, self.succeeds = max(one.end for one in self.tasks), all(one.succeeds for one in self.tasks)
         self.ever_fails = any(one.ever_fails for one in self.tasks)
-        limit = rule.within.total_seconds()
+        limit = (rule.within or rule.learned.fallback).total_seconds()
         # A task's limit counts from its first start, or from its last if the watcher saw it cleared or never saw it.
         self.earliest_deadline = limit + (self.tasks[0].tries[0].start if key else 0)
         self.deadline = limit + (self.tasks[0].tries[-1].start if key else 0)
@@ -34,7 +34,7 @@ class Work:
         self.callbacks = {one.label for one in rule.recipients["miss"]}
 
     def heard(self, event):
-        return [call for call in self.calls if call.alert.event == event]
+        return [call for call in self.calls if call.alert.event == event and not call.alert.reminder]
 
 
 def broken_promises(seed):
@@ -50,7 +50,7 @@ def broken_promises(seed):
         for key in (rule.tasks if rule.since == "task_start" else [""])
     ]
     broken = list(_pipeline_is_unharmed(platform, works)) or list(_never_silent(platform))
-    for check in () if broken else (_noticed_when_it_happens, _no_false_alarm, _no_lost_alert):
+    for check in () if broken else (_noticed_when_it_happens, _no_false_alarm, _no_lost_alert, _silences_hold):
         broken += [f"{work.what}: {text}" for work in works for text in check(platform, work)]
     return broken, platform
 
@@ -84,6 +84,7 @@ def _no_lost_alert(platform, work):
         given_up |= {(one.alert.alert_id, one.callback) for one in next_record.with_status("failed")}
     if given_up and scenario.retry_for.total_seconds() > scenario.faults_end + CALLBACK_TIMEOUT:
         yield "LOST: a delivery was given up, though its channel came back within retry_for"
+    given_up |= {one.key for one in record.with_status("silenced") if not one.alert.reminder}
     unverified = {call.callback for call in work.heard("warning") if call.alert.reason == "unverified"}
     if case.outcome == "unknown" and not given_up and unverified != work.callbacks:
         yield "LOST: the outcome is unknown, and not everyone was warned"
@@ -111,16 +112,32 @@ def _no_lost_alert(platform, work):
     ):
         yield "LOST: the recovery"
     for call in work.heard("recovery"):
-        if not given_up and not any(
-            miss.callback == call.callback and miss.at <= call.at for miss in work.heard("miss")
-        ):
+        openers = work.heard("warning" if call.alert.reason == "predicted" else "miss")
+        if not given_up and not any(one.callback == call.callback and one.at <= call.at for one in openers):
             yield f"LOST: {call.callback} heard the recovery before the miss"
-    kinds = [(call.alert.event, call.alert.reason == "unverified") for call in work.calls]
+    kinds = [
+        (
+            alert.event,
+            alert.reminder,
+            alert.event == "warning" and alert.reason in ("unverified", "predicted") and alert.reason,
+        )
+        for _, _, alert in work.calls
+    ]
     counts = Counter(zip(kinds, (call.callback for call in work.calls), strict=True))
     if not platform.struck + platform.next_run.struck and set(counts.values()) - {1}:
         yield f"TWICE, with no fault: {dict(counts)}"
     if len({call.alert.alert_id for call in work.calls}) != len(set(kinds)):
         yield "TWICE, with another alert_id"
+
+
+def _silences_hold(platform, work):
+    start, end = platform.scenario.silence or (0, 0)
+    for call in work.calls:
+        if call.alert.event != "recovery" and start + 6 < call.at < end:
+            yield f"NOISE: a {call.alert.event} at {call.at:.2f}, in a silence"
+    dropped = {one.alert.alert_id for one in platform.final_record.with_status("silenced")}
+    if work.miss_id in dropped and not (work.succeeds and work.end <= platform.scenario.faults_end + SETTLED):
+        yield "LOST: a silence dropped a miss that was still true when it ended"
 
 
 def _pipeline_is_unharmed(platform, works):

@@ -4,7 +4,8 @@ import random
 from dataclasses import dataclass
 from datetime import timedelta
 
-from sla_triggers import Sla, TriggererCallback
+from sla_triggers import Learned, Sla, TriggererCallback
+from sla_triggers.model.history import PastRun, TaskTimes
 from sla_triggers.model.plan import Options
 from sla_triggers.model.planning import build_plan
 from sla_triggers.model.sla import complete
@@ -25,6 +26,8 @@ FAULTS = (
     "no_slot",
     "channel_down",
     "failed_variable",
+    "failed_history",
+    "silenced",
 )
 PAGER = TriggererCallback("alerts.pager")
 
@@ -83,6 +86,11 @@ class Scenario:
         #: By callback, when its channel goes down. It stays down until the faults end.
         self.outages = {name: dice.uniform(-100, self.faults_end) for name in ("pager", "team")}
         self.tasks = {name: self._task(name) for name in "abc"[: dice.randint(1, 3)]}
+        self.silence = (
+            sorted(dice.uniform(-50, self.faults_end) for _ in range(2)) if "silenced" in self.faults else None
+        )
+        #: A limit that is learned falls back on the fixed one, and a forecast has past runs like this one.
+        self.history = dice.choice([None, None, "learned", "predict"])
         callbacks = dice.choice([[PAGER], [team], [PAGER, team]])
         shared = Sla(
             on_sla_miss_callback=callbacks, on_sla_recovery_callback=callbacks, on_sla_warning_callback=callbacks
@@ -112,7 +120,24 @@ class Scenario:
         limit = max(dice.choice([dice.uniform(15, 200), last + dice.uniform(-4, 4)]), 12)
         warn_before = dice.choice([None, None, "10s"])
         if_failed = dice.choice(["miss", "wait"])
-        return Sla(f"{limit:.3f}s", watch=watched, since=since, if_failed=if_failed, warn_before=warn_before, name=name)
+        return Sla(
+            Learned(fallback=f"{limit:.3f}s") if self.history == "learned" else f"{limit:.3f}s",
+            watch=watched,
+            since=since,
+            if_failed=if_failed,
+            warn_before=warn_before,
+            predict=self.history == "predict",
+            remind_every=dice.choice([None, None, "70s"]),
+            name=name,
+        )
+
+    def past_runs(self):
+        def times(task):
+            start, end = task.tries[0].start, task.end * self.dice.uniform(1, 1.2)
+            return TaskTimes(start, end, end - start)
+
+        days = [at(-86400 * day) for day in range(5 * (self.history == "predict"), 0, -1)]
+        return [PastRun(str(day), day, day, {name: times(task) for name, task in self.tasks.items()}) for day in days]
 
     def strikes(self, fault, now, chance):
         return fault in self.faults and now < self.faults_end and self.dice.random() < chance

@@ -7,8 +7,10 @@ from sla_triggers.model.choices import DeliveryStatus
 from sla_triggers.watch.deliveries import Deliveries
 from sla_triggers.watch.journal import Journal
 from sla_triggers.watch.messages import SleepUntil
+from sla_triggers.watch.monitor.catalog import Catalog
 from sla_triggers.watch.repairs import Repairs
 from sla_triggers.watch.standby import Standby
+from tests.simulation.monitor import broken_promises_of_a_monitor
 from tests.simulation.promises import broken_promises
 from tests.simulation.scenario import FAULTS
 
@@ -69,3 +71,16 @@ def forget_open_incidents(monkeypatch):
 def test_the_simulation_catches_a_broken_loop(monkeypatch, sabotage, harm):
     sabotage(monkeypatch)
     assert any(harm in text for seed in SEEDS for text in broken_promises(seed)[0])
+
+
+def test_the_promises_hold_for_a_monitor():
+    for seed in range(40):
+        assert not broken_promises_of_a_monitor(seed)[0], (
+            f'For its log, run: make faults ARGS="--monitor --seed {seed}"'
+        )
+
+
+def test_the_simulation_catches_a_monitor_that_forgets_how_far_it_has_read(monkeypatch):
+    refresh = Catalog.refresh
+    monkeypatch.setattr(Catalog, "refresh", lambda self, now, _, **keywords: refresh(self, now, now, **keywords))
+    assert any(broken_promises_of_a_monitor(seed)[0] for seed in range(40))

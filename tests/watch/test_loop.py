@@ -22,7 +22,8 @@ def story(slas, *tries, fault=None, until=0, shape=None, retry_for=900, **option
     scenario = Scenario(0)
     scenario.times, scenario.retry_for = "never", timedelta(seconds=retry_for)
     scenario.faults, scenario.faults_end = {fault}, until
-    scenario.outages = {"pager": 0, "team": 0}
+    scenario.history = None
+    scenario.outages, scenario.silence = {"pager": 0, "team": 0}, (0, until) if fault == "silenced" else None
     scenario.tasks = {name: Task(name, [Try(*one)]) for name, one in zip("ab", tries, strict=False)}
     scenario.plan = build_plan(complete(slas, Sla()), shape or graph(*scenario.tasks), Options(**options))
     return Platform(scenario)
@@ -113,7 +114,7 @@ def test_a_worker_that_cannot_read_the_record_leaves_and_comes_back():
 def test_a_short_limit_on_a_task_that_starts_hours_in_costs_a_handful_of_worker_visits():
     platform = story(told(team, "2m", watch="a", since="task_start"), (6 * 3600, 6 * 3600 + 60, "success"))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("tests.simulation.platform._LONGEST", 10**5)
+        patch.setattr(Platform, "longest", 10**5)
         platform.play()
     assert (platform.state, platform.calls) == ("success", [])
     assert visits(platform) <= 5
@@ -138,3 +139,55 @@ def test_a_secret_in_the_error_of_a_deadline_is_masked():
     loop.receive(loop.next_request(T0), ValueError("the password hunter2 is wrong"), T0)
     loop.next_request(T0)
     assert loop.record.errors[0].endswith("the password *** is wrong")
+
+
+@pytest.mark.parametrize("callback", [PAGER, team])
+def test_what_is_still_late_when_a_silence_ends_alerts_then_and_what_recovered_sends_nothing(
+    callback,
+):  # healthchecks 451
+    late = story(told(callback, remind_every="20m"), (1, 4000, "success"), fault="silenced", until=3600).play()
+    assert [(call.alert.event, round(call.at, -1)) for call in late.calls] == [
+        ("miss", 3600),
+        ("recovery", pytest.approx(4000, abs=10)),
+    ]
+    assert late.calls[0].alert.summary.startswith("Held until now by a silence (maintenance): sales: a is still")
+
+    recovered = story(told(callback), (1, 100, "success"), fault="silenced", until=3600).play()
+    assert (recovered.calls, recovered.state, recovered.stored["slas"][0]["outcome"]) == ([], "success", "missed")
+    assert recovered.ended_at < 120
+
+
+def test_a_failure_in_a_silence_alerts_when_it_ends_unless_it_was_repaired():
+    failed = story(told(PAGER), (1, 10, "failed"), fault="silenced", until=600).play()
+    assert [(call.alert.reason, round(call.at)) for call in failed.calls] == [("failed", 600)]
+    repaired = story(told(PAGER), (1, 10, "failed"), fault="silenced", until=600)
+    repaired.tasks["a"].tries.append(Try(200, 220, "success"))
+    assert (repaired.play().calls, repaired.ended_at < 240) == ([], True)
+
+
+def test_silences_that_cannot_be_read_hold_nothing(monkeypatch):
+    monkeypatch.setattr(Process, "_readsilences", lambda *_: (5, 0, TimeoutError))
+    platform = story(told(PAGER), (1, 100, "success")).play()
+    assert [call.alert.event for call in platform.calls] == ["miss", "recovery"]
+    assert platform.stored["warnings"][0].startswith("Silences could not be read")
+
+
+def test_a_history_that_hangs_or_fails_never_costs_the_deadlines_own_alert(monkeypatch):
+    monkeypatch.setattr(Process, "_updatehistory", lambda *_: (120, 0, TimeoutError))
+    platform = story([told(PAGER, predict=True), told(PAGER, "auto")], (1, 500, "success")).play()
+    assert [(call.alert.event, round(call.at, -1)) for call in platform.calls] == [("miss", 30), ("recovery", 500)]
+    assert platform.stored["warnings"][0].startswith("The history could not be read")
+
+
+def test_a_watcher_that_is_learning_stays_to_add_its_run_to_the_history():
+    platform = story(told(PAGER, "auto"), (20, 120, "success")).play()
+    (run,), (sla,) = platform.history, platform.stored["slas"]
+    assert (sla["outcome"], sla["reason"][:8], visits(platform)) == ("void", "learning", 0)
+    assert run.tasks["a"].longest == pytest.approx(100, abs=5)
+    assert story(told(PAGER, "auto"), (20, 120, "failed")).play().history == []
+
+
+def test_a_record_keeps_only_its_latest_reminders():
+    platform = story(told(PAGER, remind_every="10s"), (1, 600, "success")).play()
+    assert [call.alert.reminder for call in platform.calls[:-1]] == list(range(57))
+    assert len(platform.stored["slas"][0]["alerts"]) == 22

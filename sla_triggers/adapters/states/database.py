@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Collection
 from datetime import timedelta
 from typing import Any
@@ -54,11 +55,11 @@ class DatabaseReader:
 
     def was_started_by_a_task(self, dag_run: Any) -> bool:
         """The operator leaves the id of the run that it starts in an XCom."""
-        xcom, value, decode = xcom_table()
+        xcom, value, as_json = xcom_table()
         since = (dag_run.queued_at or dag_run.start_date) - timedelta(minutes=1)
         query = select(value).where(xcom.c.key == "trigger_run_id", xcom.c.timestamp >= since)
         with own_connection() as connection:
-            return any(decode(stored) == dag_run.run_id for stored in connection.scalars(query))
+            return any(json.loads(as_json(stored)) == dag_run.run_id for stored in connection.scalars(query))
 
     def get_xcom(self, watcher: WatcherKey, key: str) -> Any:
         return read_xcom(watcher, key)

@@ -43,7 +43,7 @@ def _callbacks(watchers: list[SlaWatchOperator]) -> Iterator[tuple[str, Any]]:
         for sla in watcher.slas
         for event in Event
         for callback in callbacks_of(sla, event).values()
-    }
+    } | {(watcher.dag_id, id(one)): one for watcher in watchers for one in getattr(watcher, "heartbeat", ())}
     return ((dag_id, callback) for (dag_id, _), callback in found.items())
 
 
@@ -68,6 +68,15 @@ def missing(watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]:
         if names and not watcher.options.fail_on_miss:
             text = f"Watcher {watcher.task_id} of DAG {watcher.dag_id} tells nobody of a miss of: {some_of(names)}."
             yield CheckResult(FAIL, text, "Add on_sla_miss_callback, or pass [] to only record it.")
+        if names := [
+            str(sla.name)
+            for sla in watcher.slas
+            if (sla.predict or sla.warn_before) and sla.on_sla_warning_callback is UNSET
+        ]:
+            text = (
+                f"Watcher {watcher.task_id} of DAG {watcher.dag_id} tells nobody of the warnings of: {some_of(names)}."
+            )
+            yield CheckResult(WARN, text, "Add on_sla_warning_callback.")
 
 
 def unknown_connections(watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]:

@@ -35,8 +35,8 @@ def unwatched(dags: Iterable[Any], watchers: list[SlaWatchOperator]) -> Iterator
             yield CheckResult(WARN if old else FAIL, text, "Call add_sla_watcher(dag) after its last task.")
 
 
-def ended_early(watchers: list[SlaWatchOperator], paused: set[str]) -> Iterator[CheckResult]:
-    covered = {
+def ended_early(watchers: list[SlaWatchOperator], paused: set[str], monitored: set[str]) -> Iterator[CheckResult]:
+    covered = monitored | {
         watcher.companion_of.dag_id for watcher in watchers if watcher.companion_of and watcher.dag_id not in paused
     }
     for watcher in watchers:

@@ -14,5 +14,10 @@ def broken(context):
 for dag_id in ("reported", "finance_close", "payroll"):
     with manual(dag_id):
         quick, stuck = Quick(task_id="quick"), DeferredWork(task_id="stuck")
-        slas = [Sla("1h", watch=quick, name="quick"), Sla("5s", watch=stuck, name=NASTY), Sla("1h", name="whole")]
-        SlaWatchOperator(task_id="sla", sla=slas, on_sla_miss_callback=broken, poke_interval=1)
+        slas = [
+            Sla("1h", watch=quick, name="quick"),
+            Sla("5s", watch=stuck, name=NASTY),
+            Sla("1h", name="whole", target="99%", labels={"owner": "ops", "runbook": "http://127.0.0.1/book"}),
+        ]
+        labels = {"owner": "<i>books</i>", "runbook": "javascript:document.title=1"}
+        SlaWatchOperator(task_id="sla", sla=slas, labels=labels, on_sla_miss_callback=broken, poke_interval=1)

@@ -1,0 +1,71 @@
+"""``sla-triggers suggest``."""
+
+from __future__ import annotations
+
+import json
+import sys
+from datetime import datetime, timedelta
+from typing import TextIO
+
+from sla_triggers.adapters.metadata.database import DatabaseMetadata
+from sla_triggers.cli.report import refuse_unknown_dag
+from sla_triggers.forecast.suggestions import Suggestion, suggest
+from sla_triggers.model.durations import format_duration
+from sla_triggers.model.learned import FEWEST_RUNS, MOST_RUNS
+from sla_triggers.model.names import some_of
+from sla_triggers.reporting.page import write_sheet
+from sla_triggers.reporting.past_runs import read_past_runs
+from sla_triggers.reporting.source import known_dag_ids
+from sla_triggers.reporting.text import Column, Sheet
+
+
+def suggest_limits(out: TextIO, dag_id: str | None, since: datetime, output: str) -> int:
+    if refuse_unknown_dag(dag_id):
+        return 2
+    metadata, rows, code, too_new = DatabaseMetadata(), [], [], []
+    for own in [dag_id] if dag_id else sorted(known_dag_ids()):
+        runs = metadata.runs(own, ("success",), started_since=since, latest=MOST_RUNS)
+        graph = metadata.graph(own) if len(runs) >= FEWEST_RUNS else None
+        if graph and graph.upstream.keys() <= graph.unwatchable:  # A monitor or a companion.
+            continue
+        found = suggest(graph, read_past_runs(own, runs, graph.upstream)) if graph else []
+        too_new += [] if found else [own]
+        for one in found:
+            rows.append(
+                (
+                    own,
+                    one.task_id,
+                    one.runs,
+                    one.usual.total_seconds(),
+                    one.limit.total_seconds(),
+                    one.alerts,
+                    _code(one),
+                )
+            )
+        if found:
+            slas = ", ".join(map(_code, found))
+            code += [f"# In DAG {own}", f'SlaWatchOperator(task_id="sla", sla=[{slas}], on_sla_miss_callback=page)']
+    columns = [
+        Column("dag_id", "DAG"),
+        Column("task_id", "Task", lambda task_id: task_id or "(the whole run)"),
+        Column("runs", "Runs"),
+        Column("usual_seconds", "Usual", _in_words),
+        Column("limit_seconds", "Limit", _in_words),
+        Column("alerts", "Would have alerted"),
+        Column("code"),
+    ]
+    write_sheet(Sheet("Suggested limits", columns, rows, code), output, out)
+    if too_new:
+        print(
+            f"Left out, with fewer than {FEWEST_RUNS} successful runs in that time: {some_of(too_new)}", file=sys.stderr
+        )
+    return 0
+
+
+def _in_words(seconds: float) -> str:
+    return format_duration(timedelta(seconds=seconds))
+
+
+def _code(one: Suggestion) -> str:
+    own = f', watch={json.dumps(one.task_id, ensure_ascii=False)}, since="task_start"' if one.task_id else ""
+    return f'Sla("{format_duration(one.limit)}"{own})'

@@ -1,0 +1,56 @@
+"""Limits to propose for a DAG and for the tasks that its runs mostly wait for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import NamedTuple
+
+from sla_triggers.forecast.critical_path import critical_path
+from sla_triggers.forecast.limits import Sample, learn_limit, samples_of
+from sla_triggers.model.choices import Since, Until
+from sla_triggers.model.durations import ANY_TIME
+from sla_triggers.model.graph import Graph
+from sla_triggers.model.history import PastRun
+from sla_triggers.model.learned import Learned
+
+_MOST_TASKS = 3
+#: A task that takes less of the run than this is not worth a limit of its own.
+_LEAST_SHARE = 0.1
+
+
+class Suggestion(NamedTuple):
+    #: None for the whole run.
+    task_id: str | None
+    runs: int
+    usual: timedelta
+    limit: timedelta
+    #: How many of the runs were over it.
+    alerts: int
+
+
+def suggest(graph: Graph, history: Sequence[PastRun]) -> list[Suggestion]:
+    work = graph.upstream.keys() - graph.unwatchable
+    whole = _suggestion(None, samples_of(history, work, Since.RUN_START, Until.FINISHED, None))
+    if whole is None:
+        return []
+    # With nothing begun, the path is the one that usually ends last.
+    path = critical_path(graph.upstream, work, {}, 0, history) if len(work) > 1 else []
+    own = (
+        _suggestion(one.task_id, samples_of(history, [one.task_id], Since.TASK_START, Until.FINISHED, None))
+        for one in path
+    )
+    long = [one for one in own if one and one.usual >= _LEAST_SHARE * whole.usual]
+    return [whole, *sorted(long, key=lambda one: one.usual, reverse=True)[:_MOST_TASKS]]
+
+
+def _suggestion(task_id: str | None, samples: Sequence[Sample]) -> Suggestion | None:
+    # One fixed limit has to do for every kind of day, so all are given the same date.
+    learned = learn_limit(Learned(), [one._replace(at=ANY_TIME) for one in samples], ANY_TIME, "UTC")
+    if learned is None:
+        return None
+    unit = timedelta(minutes=5 if learned.duration > timedelta(hours=1) else 1)
+    limit = math.ceil(learned.duration / unit) * unit
+    times = [timedelta(seconds=one.seconds) for one in samples]
+    return Suggestion(task_id, len(times), sorted(times)[len(times) // 2], limit, sum(one > limit for one in times))

@@ -1,0 +1,79 @@
+"""Reads a DAG's past runs from Airflow's own tables, for the page's timeline and for ``suggest``."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from sla_triggers.adapters.metadata.database import DatabaseMetadata
+from sla_triggers.adapters.states.base import WatcherKey
+from sla_triggers.adapters.tables import read_instances, read_xcom
+from sla_triggers.forecast.critical_path import Stage, critical_path
+from sla_triggers.forecast.history import observe, past_run_from_airflow
+from sla_triggers.forecast.replay import presents_of
+from sla_triggers.formats.record import REPORT_KEY, load_record
+from sla_triggers.model.history import Observation, PastRun
+from sla_triggers.model.metadata import RunInfo
+from sla_triggers.model.progress import SHARED
+from sla_triggers.model.snapshot import Instance, Snapshot
+from sla_triggers.reporting.rows import Row
+
+_RUNS_FOR_USUAL = 20
+
+
+def read_past_runs(dag_id: str, runs: Sequence[RunInfo], task_ids: Collection[str]) -> list[PastRun]:
+    """Return those of these successful runs that are examples of how long the work takes, oldest first."""
+    usable = sorted((run for run in runs if run.start and run.run_type != "backfill"), key=lambda run: run.run_after)
+    instances: dict[str, list[Instance]] = defaultdict(list)
+    for _, run_id, one in read_instances(
+        lambda ti: [ti.dag_id == dag_id, ti.run_id.in_([run.run_id for run in usable])]
+    ):
+        instances[run_id].append(one)
+    past = (past_run_from_airflow(run, instances[run.run_id], task_ids) for run in usable)
+    return [run for run in past if run.tasks]
+
+
+class Timeline(NamedTuple):
+    dag_id: str
+    run_id: str
+    stages: Sequence[Stage]
+    #: Seconds from the run's start.
+    deadline: float | None
+    usual_runs: int
+
+    @property
+    def length(self) -> float:
+        ends = [end for stage in self.stages for end in (stage.end, stage.usual_end) if end]
+        # A deadline far beyond the work would squeeze the work into a corner.
+        longest = max([*ends, 1])
+        return max(longest, self.deadline) if self.deadline and self.deadline < 3 * longest else longest
+
+
+def read_timeline(row: Row, now: datetime) -> Timeline | None:
+    """For a row with no run of its own, that of its cause."""
+    dag_id, run_id = (row.dag_id, row.run_id) if row.run_id or not row.culprit else row.culprit[1:3]
+    metadata = DatabaseMetadata()
+    run = metadata.run(dag_id, run_id) if dag_id and run_id else None
+    graph = run and metadata.graph(run.dag_id)
+    if not (run and run.start and graph):
+        return None
+    tasks: dict[str, list[Instance]] = defaultdict(list)
+    for one in metadata.tasks(*run.key):
+        tasks[one.task_id].append(one)
+    snapshot = Snapshot(now, now, tasks)
+    presents = presents_of(observe(Observation(), run.start, snapshot, tasks), snapshot)
+    others = [one for one in metadata.runs(run.dag_id, ("success",), latest=_RUNS_FOR_USUAL + 1) if one.key != run.key]
+    history = read_past_runs(run.dag_id, others, graph.upstream)
+    goals = _watched_tasks(row) or graph.upstream.keys() - graph.unwatchable
+    stages = critical_path(graph.upstream, goals, presents, (now - run.start).total_seconds(), history)
+    deadline = (row.deadline - run.start).total_seconds() if row.deadline else None
+    return Timeline(*run.key, stages, deadline, len(history))
+
+
+def _watched_tasks(row: Row) -> Collection[str]:
+    if row.is_monitors:
+        return ()
+    sla = load_record(read_xcom(WatcherKey(*row.source[:3]), REPORT_KEY)).progress[row.name]
+    return [key for key, case in sla.cases.items() if case is sla.worst and key != SHARED] or sla.decisive

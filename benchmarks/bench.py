@@ -4,7 +4,7 @@ import argparse
 import subprocess
 import sys
 
-from benchmarks import live
+from benchmarks import live, monitor
 from benchmarks.arena import Arena
 from benchmarks.results import draw
 
@@ -15,19 +15,25 @@ PARTS = {
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=["offline", *PARTS], default=["offline", *PARTS])
+    parser.add_argument("--only", nargs="+", choices=["offline", *PARTS, "monitor", "traces"])
+    parser.add_argument("traces", nargs="?", help="a folder of recorded workflows, on which to score the forecasts")
     parser.add_argument("--chart", metavar="FILE", help="draw the lags into this image")
     options = parser.parse_args()
+    options.only = options.only or ["offline", *PARTS, "monitor", "traces"]
     lags = {}
     with Arena() as arena:
         if "offline" in options.only:
             subprocess.run([sys.executable, "-m", "benchmarks.offline"], env=arena.env, check=True)
+        if options.traces and "traces" in options.only:
+            subprocess.run([sys.executable, "-m", "benchmarks.traces", options.traces], env=arena.env, check=True)
         if parts := [part for name, part in PARTS.items() if name in options.only]:
             arena.open()
         for part in parts:
+            arena.sweep()
             for line in part(arena, lags):
                 print(line, flush=True)
-            arena.sweep()
+    for line in monitor.measure() if "monitor" in options.only else ():
+        print(line, flush=True)
     if options.chart and lags:
         draw(lags, options.chart)
 

@@ -1,8 +1,11 @@
 """The measurements that need a running Airflow. Each yields lines, and may keep lags for the chart."""
 
+import json
 import math
 import statistics
 import time
+
+import httpx
 
 from benchmarks.arena import SLOTS
 from benchmarks.results import against
@@ -131,26 +134,55 @@ def fleet(arena, lags):
 
 
 def report(arena, lags):
-    """Copies one real record to 100,000 runs."""
+    """Copies one real record to 100 runs of each of 1,000 DAGs. The last run of each is still being watched."""
     run = arena.trigger("on_time")
+    run.wait_watched()
+    waiting = json.dumps(run.record())
     run.finish("work")
-    arena.kill("scheduler")
-    for table, only, changes in (
-        ("dag_run", "t.dag_id = 'on_time'", "'id', 1000000 + n, 'logical_date', NULL"),
-        ("task_instance", "t.task_id = 'sla'", "'id', gen_random_uuid()"),
-        ("xcom", "t.key = 'sla_report'", "'dag_run_id', 1000000 + n"),
+    for service in ("scheduler", "triggerer", "dag-processor"):
+        arena.kill(service)
+    dag_id, is_last = "'copy' || n % 1000", "n > 99000"
+    record = f"CASE WHEN {is_last} THEN CAST(:waiting AS jsonb) ELSE t.value END"
+    value = f"jsonb_set({record}, '{{dag_id}}', to_jsonb({dag_id}))"
+    of_run = "t.run_id = :run AND t.dag_id = 'on_time'"
+    for table, count, only, changes in (
+        ("dag", 1000, "t.dag_id = 'on_time'", "'is_paused', true"),
+        ("dag_run", 100_000, of_run, "'id', 1000000 + n, 'logical_date', NULL"),
+        (
+            "task_instance",
+            100_000,
+            f"{of_run} AND t.task_id = 'sla'",
+            f"'id', gen_random_uuid(), 'state', CASE WHEN {is_last} THEN 'deferred' ELSE 'success' END",
+        ),
+        ("xcom", 100_000, f"{of_run} AND t.key = 'sla_report'", f"'dag_run_id', 1000000 + n, 'value', {value}"),
     ):
         arena.sql(
-            f"INSERT INTO {table} SELECT copy.* FROM {table} t, generate_series(1, 100000) n, "
-            f"jsonb_populate_record(t, jsonb_build_object('run_id', 'copy' || n, {changes})) copy "
-            f"WHERE t.run_id = :run AND {only}",
+            f"INSERT INTO {table} SELECT copy.* FROM {table} t, generate_series(1, {count}) n, "
+            f"jsonb_populate_record(t, jsonb_build_object('dag_id', {dag_id}, 'run_id', 'run' || n, {changes})) copy "
+            f"WHERE {only}",
             run=run.run_id,
+            waiting=waiting,
         )
     arena.sql("ANALYZE")
+
+    cookie = {"Cookie": f"_token={arena.log_in('admin')}"}
+    for title, query, most in (
+        ("opens", "", 1),
+        ("shows one SLA", "?view=sla&dag=copy7&name=run+within+1h", 1),
+        ("lists all SLAs", "?view=slas", 4),
+    ):
+        replies = [
+            httpx.get(f"{arena.url}/sla-triggers/{query}", headers=cookie, trust_env=False, timeout=120)
+            for _ in range(4)
+        ]
+        assert all(">copy" in reply.text for reply in replies), replies[0].text
+        first, *later = (reply.elapsed.total_seconds() for reply in replies)
+        yield against(f"The page {title} (first time {first:.2f}), median in s", median(later), most)
+    began = time.monotonic()
+    _, megabytes = arena.measured_command("report", "--dag-id", "bare")
+    yield f"Report of no records: {time.monotonic() - began:.2f} s, {megabytes:.0f} MB"
     for output in ("table", "json", "csv", "html"):
         began = time.monotonic()
         text, megabytes = arena.measured_command("report", "--output", output)
-        assert output in ("table", "html") or text.count("copy") == 100_000
-        yield against(f"Report of 100,000 records as {output} ({megabytes:.0f} MB), in s", time.monotonic() - began, 10)
-    yield f"Report of no records: {arena.measured_command('report', '--since', '1s')[1]:.0f} MB"
-    arena.start("scheduler")
+        assert text.count("copy") >= (1000 if output in ("table", "html") else 100_000)
+        yield against(f"Report of 100,000 records as {output} ({megabytes:.0f} MB), in s", time.monotonic() - began, 4)

@@ -1,15 +1,23 @@
 """The measurements that need no running Airflow. Run as a script, with a throwaway AIRFLOW_HOME."""
 
+import asyncio
 import gc
 import json
+import random
 import time
 import tracemalloc
 
 from benchmarks.results import against
 from sla_triggers import Sla
+from sla_triggers.forecast.history import observe
+from sla_triggers.forecast.run import RunForecaster
+from sla_triggers.formats.history import dump_history, load_history
 from sla_triggers.formats.record import dump_record
+from sla_triggers.model.history import Observation, PastRun, TaskTimes
+from sla_triggers.model.progress import SHARED
+from sla_triggers.model.snapshot import Instance, Snapshot
 from tests.declare.helpers import new_dag, serialised, steps, watcher
-from tests.judge.helpers import Watch, graph
+from tests.judge.helpers import Watch, at, graph
 
 
 def best_times(*calls, rounds=15):
@@ -52,7 +60,44 @@ def peak_memory(count):
     return peak
 
 
+async def forecast_beside_a_loop():
+    """Load a history and forecast 1,000 tasks. Return the time, the loop's longest pause and the history's size."""
+    ids = [f"t{index}" for index in range(1000)]
+    plan = Watch(
+        Sla("1h", predict=True), graph(*(f"{ids[index // 3]} {one}" for index, one in enumerate(ids[1:])))
+    ).plan
+    dice = random.Random(57)
+    runs = [
+        PastRun(f"r{day}", at(day), at(day), {one: TaskTimes(0, *[round(dice.uniform(1, 99), 1)] * 2) for one in ids})
+        for day in range(40)
+    ]
+    packed, watch = dump_history(runs), Watch("1h")
+    snapshot = Snapshot(
+        at(60),
+        at(60),
+        {one: [Instance(one, state="success" if index < 500 else None)] for index, one in enumerate(ids)},
+    )
+    seen = observe(Observation(), at(0), snapshot, ids)
+
+    def forecast():
+        wanted = [(plan.rules[0].name, SHARED)]
+        return RunForecaster(plan, load_history(packed)).forecast(wanted, watch.record.progress, at(0), seen, snapshot)
+
+    gc.collect()
+    began, pauses = time.monotonic(), []
+    work = asyncio.get_running_loop().run_in_executor(None, forecast)
+    while not work.done():
+        before = time.monotonic()
+        await asyncio.sleep(0)
+        pauses.append(time.monotonic() - before)
+    assert await work
+    return time.monotonic() - began, max(pauses), len(packed)
+
+
 if __name__ == "__main__":
+    taken, pause, size = asyncio.run(forecast_beside_a_loop())
+    title = f"A first forecast of 1,000 tasks from 40 runs ({taken:.2f} s, a history of {size / 1000:.0f} kB)"
+    print(against(f"{title}: the event loop's longest pause, in ms", pause * 1000, 20))
     plain, watched = best_times(lambda: parse(watched=False), lambda: parse(watched=True))
     print(against(f"A watcher in a 1,000-task DAG, added parse time (on {plain:.2f} s)", watched / plain - 1, 0.1))
     print(

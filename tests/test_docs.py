@@ -7,7 +7,7 @@ import pytest
 import sla_triggers
 from sla_triggers import SlaWatchOperator
 from sla_triggers.testing import simulate
-from tests.declare.helpers import new_dag, serialised, steps
+from tests.declare.helpers import chain, minutes, new_dag, serialised, steps
 from tests.harness.deployment import ROOT
 from tests.harness.docs import fragments, snippets
 from tests.harness.versions import AIRFLOW_3
@@ -41,6 +41,21 @@ def test_the_readmes_dag():
     (code,), names = snippets("README.md"), {}
     exec(code, names)
     assert misses_when_nothing_ends(names["dag"].get_task("sla"))
+
+
+@pytest.mark.parametrize("keywords", re.findall(r"\| `((?:sla|deadline)=.*)` \|", (ROOT / "README.md").read_text()))
+def test_the_readmes_variations(keywords):
+    sla = eval(f"chain({keywords})", {"chain": chain, "page": print})
+    alerts = simulate(sla, {"load": (0, None)}, history=[minutes(1, 1, 1)] * 5)
+    assert alerts[-1].event == "miss"
+
+
+def test_the_monitors_snippet():
+    (code,), names = snippets("docs/monitor.md"), {}
+    exec(code, names)
+    assert serialised(names["monitor"])
+    alerts = simulate(names["monitor"], {"asset:board_pack": [], "asset:orders": [], "ledger": []}, until="11h")
+    assert [one.asset or one.dag_id for one in alerts if one.event == "miss"] == ["ledger", "board_pack", "orders"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -71,9 +71,7 @@ def test_the_readmes_dag(airflow):
     airflow.write_dag("readme", code)
     run = airflow.trigger("sales")
     assert (run.finish(), run.record()["errors"]) == ("success", [])
-    *durations, by_nine = run.record()["slas"]
-    assert [sla["outcome"] for sla in durations] == ["met"] * 3
-    assert f"{instant(by_nine['deadline']).astimezone(ZoneInfo('Europe/London')):%H:%M}" == "09:00"
+    assert (run.sla()["name"], run.sla()["outcome"]) == ("run within 2h", "met")
 
 
 MONITORS = ("sla_ready_by", "sla_freshness", "sla_from_yaml")

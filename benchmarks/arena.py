@@ -24,13 +24,17 @@ class Arena(Deployment):
         self.random = random.Random(57)
         self._runs = 0
 
+    def boot(self):
+        """With a pool in which work waits for ever."""
+        super().boot()
+        self.api("POST", "/pools", {"name": "closed", "slots": 1})
+        self.sql("UPDATE slot_pool SET slots = 0 WHERE pool = 'closed'")
+
     def open(self):
         source = Path(__file__).with_name("dags") / "contenders.py"
         self.deploy(source)
         (self.dags / "many.py").write_text(source.read_text().replace('GROUP = "single"', 'GROUP = "many"', 1))
         self.boot()
-        self.api("POST", "/pools", {"name": "closed", "slots": 1})
-        self.sql("UPDATE slot_pool SET slots = 0 WHERE pool = 'closed'")
         self.wait_for_dag("deadline_async_199")
         self.wait_for_dag("on_time")
         self.sql("UPDATE dag SET is_paused = false")
@@ -63,7 +67,7 @@ class Arena(Deployment):
         time.sleep(max(deadline for _, deadline in deadlines.values()) - time.time())
 
         def stamps():
-            return [call for call in self.heard() if call["run_id"] in deadlines]
+            return [call for call in self.heard() if call.get("run_id") in deadlines]
 
         self.wait_for("the alerts", lambda: len(stamps()) >= len(deadlines), 300)
         lags = {}

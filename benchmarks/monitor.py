@@ -16,8 +16,6 @@ def measure():
     with Arena() as arena:
         arena.deploy(_DAGS / "contenders.py")
         arena.boot()
-        arena.api("POST", "/pools", {"name": "closed", "slots": 1})
-        arena.sql("UPDATE slot_pool SET slots = 0 WHERE pool = 'closed'")
         arena.wait_for_dag("ours_triggerer")
         arena.set_paused("ours_triggerer", False)
         arena.race(

@@ -206,4 +206,4 @@ def test_local_tests_finish_without_waiting_or_alerting(airflow):
     for output in (script.stdout + script.stderr, command.stdout + command.stderr):
         assert "neither waits nor alerts" in output
         assert "work must have finished by" in output
-    assert [call for call in airflow.heard() if call["dag_id"] == "local_test"] == []
+    assert airflow.heard(dag_id="local_test") == []

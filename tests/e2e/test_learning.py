@@ -4,6 +4,7 @@ import json
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
+from statistics import median
 
 import pytest
 
@@ -71,7 +72,8 @@ def test_a_learned_limit_catches_a_task_that_takes_five_times_as_long(airflow):
 
     slow = airflow.trigger("learned")
     (miss,) = slow.wait_heard()
-    assert (slow.finish("work"), slow.sla()["limit"] < 50) == ("success", True)
+    usual_time = median((run.task("work").end - run.task("work").start).total_seconds() for run in usual)
+    assert (slow.finish("work"), slow.sla()["limit"] < 5 * usual_time) == ("success", True)
     assert re.search(r"Its limit, \w+, is percentile 95 of [45] runs, plus 25%", miss["summary"])
 
     # Airflow's own tables make up for a history that is lost.

@@ -1,6 +1,7 @@
 """One contract for the database and the REST API, and what the API client does about each refusal."""
 
 import asyncio
+import itertools
 import json
 import subprocess
 import sys
@@ -27,7 +28,9 @@ def test_the_database_and_the_api_give_the_same_answers(airflow):
     done = subprocess.run(command, env=airflow.env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     found, *others = json.loads(done.stdout.splitlines()[-1])
-    assert others == [found] * AIRFLOW_3
+    assert len(others) == AIRFLOW_3
+    for other, key in itertools.product(others, found):
+        assert other[key] == found[key], key
 
     publish = run.task("publish")
     assert found["tasks"][-1] == ["publish", -1, "success", str(publish.start), str(publish.end), True, None]

@@ -23,7 +23,7 @@ def test_the_same_tasks_are_reported_as_by_airflow_2s_own_checker(airflow):
     second = start + timedelta(hours=1)
 
     def reported(dag_id):
-        calls = [call["late"] for call in airflow.heard() if call["dag_id"] == dag_id]
+        calls = [call["late"] for call in airflow.heard(dag_id=dag_id)]
         return [late for call in calls if (late := sorted(task for task, date in call if instant(date) == second))]
 
     airflow.wait_for("both to report", lambda: reported("old_checker") and reported("new_watcher"), 300)

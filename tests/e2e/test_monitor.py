@@ -56,3 +56,17 @@ def test_each_broken_chain_gets_one_alert_with_its_cause_and_one_recovery(airflo
     assert sum("outcome.missed" in line and "chain_monitor" in line for line in airflow.listeners.metrics) == 4
     stored = airflow.sql('SELECT kwargs FROM "trigger"')
     assert airflow.passwords["admin"] not in f"{monitor.record()} {monitor.log()} {stored}"
+
+
+@pytest.mark.stress
+def test_redeliver_sends_what_a_monitor_could_not(airflow):
+    airflow.deploy(DEPLOYED / "shared_cause.py")
+    monitor = airflow.start_monitor("page_monitor")
+    monitor.wait("a failed delivery", lambda: '"status": "failed"' in json.dumps(monitor.record()))
+    (airflow.home / "pager_is_back").write_text("yes")
+    assert airflow.command("redeliver", "--dag-id", "page_monitor").stdout.startswith("sent")
+    time.sleep(75)  # The monitor saves again meanwhile, and must keep the mark.
+    assert airflow.command("redeliver", "--dag-id", "page_monitor").stdout == "Nothing is undelivered.\n"
+    (miss,) = airflow.heard(dag_id="finance_mart")
+    assert (miss["cause"]["dag_id"], len(miss["related"])) == ("payroll_source", 1)
+    airflow.stop_monitor("page_monitor")

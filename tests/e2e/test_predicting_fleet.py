@@ -23,8 +23,6 @@ def test_1000_predicting_watchers_cost_at_most_twice_the_cpu_and_delay_no_alert(
     with Arena() as arena:
         arena.deploy(DEPLOYED / "fleet.py")
         arena.boot()
-        arena.api("POST", "/pools", {"name": "closed", "slots": 1})
-        arena.sql("UPDATE slot_pool SET slots = 0 WHERE pool = 'closed'")
         arena.wait_for_dag("probe")
         for dag_id in (f"predicting_{number}" for number in range(20)):
             arena.api("POST", "/variables", {"key": history_key((dag_id, "sla"), dag_id), "value": history})

@@ -64,7 +64,7 @@ def test_the_report_in_every_format(airflow):
 
     table = report("table")
     assert "\x1b" not in table
-    assert next(line for line in table.splitlines() if "[red]\\x1b[2J" in line).split()[-7:] == [
+    assert next(line for line in table.splitlines() if "[red]\\x1b[2J" in line).split()[-9:-2] == [
         "2",
         "0%",
         "2",
@@ -107,7 +107,7 @@ def test_check_names_each_hazard_with_its_fix(airflow):
     assert (run.finish("work"), unhealthy.returncode) == ("success", 1)
     findings = unhealthy.stdout.replace("\n      Fix:", " Fix:").splitlines()
     if VERSION < (3, 1):  # There an async notifier always runs on a worker.
-        findings = [line for line in findings if "async notifiers need" not in line]
+        findings = [line for line in findings if "Async notifiers need" not in line]
     findings = [line for line in findings if not line.startswith("ok")]
     expected = [
         ("FAIL", "of 1 places taken", "Start another triggerer"),
@@ -128,7 +128,7 @@ def test_check_names_each_hazard_with_its_fix(airflow):
         ("warn", "DAG check_crowded has plain callbacks", "TriggererCallback"),
         ("warn", "[sla_triggers] retry_for='soon' is not a duration", "[sla_triggers]"),
     ]
-    assert len(findings) == len(expected), findings
+    assert len(findings) == len(expected), "\n".join(findings)
     for level, text, fix in expected:
         assert any(line.startswith(level) and text in line and fix in line.split("Fix:")[1] for line in findings), text
 

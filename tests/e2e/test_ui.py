@@ -48,7 +48,7 @@ def finance_run(airflow):
 def browser():
     if not CHROMIUM:
         pytest.skip("needs Chromium on the PATH")
-    expect.set_options(timeout=180_000)
+    expect.set_options(timeout=90_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
 
@@ -100,7 +100,7 @@ def test_the_page_inside_airflows_own(airflow, finance_run, browser):
 
     frame.get_by_role("searchbox").fill("close")
     frame.get_by_role("searchbox").press("Enter")
-    expect(page).to_have_url(re.compile(r"#\?q=close"))
+    expect(page).to_have_url(re.compile(r"\?q=close"))
     page.evaluate("localStorage.theme = 'dark'")
     page.emulate_media(color_scheme="light")
     page.reload()
@@ -127,6 +127,7 @@ def test_each_view_against_the_database_on_a_phone_in_tokyo(airflow, finance_run
     quick, _, whole = finance_run.record()["slas"]
 
     def cell(section, heading):
+        page.locator(f"#{section}").wait_for()
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
         return page.locator(f"#{section} td[data-heading='{heading}']")
 
@@ -158,9 +159,11 @@ def test_each_view_against_the_database_on_a_phone_in_tokyo(airflow, finance_run
     page.keyboard.press("Enter")
     expect(cell("slas", "Met")).to_have_text(["0%", "100%", "-"])
     page.get_by_role("link", name="SLA", exact=True).click()
+    page.wait_for_url(re.compile("sort=sla"))
     expect(cell("slas", "Target")).to_have_text(["-", "-", "99%"])
     page.get_by_label("Label").fill("Owner: <i>books</i>")
     page.keyboard.press("Enter")
+    page.wait_for_url(re.compile("label="))
     expect(cell("slas", "Runs")).to_have_text(["1", "1"])
     assert "sort=sla" in page.url
 

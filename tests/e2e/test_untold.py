@@ -17,7 +17,7 @@ def test_a_failure_names_its_root_and_the_next_watcher_closes_it_after_the_repai
     run = airflow.trigger("repaired")
     run.release("root", fail=True)
     assert run.finish() == "failed"
-    miss = run.heard(who="pager")[0]
+    miss = run.wait_heard(who="pager")[0]
     assert (miss["blocking"], miss["summary"][:27]) == ([["root", -1, "failed"]], "repaired: root failed, so m")
 
     run.release("root")

@@ -11,9 +11,12 @@ from datetime import timedelta
 import pytest
 
 from sla_triggers.formats.fields import FORMAT, FormatError
+from sla_triggers.formats.history import dump_history, load_history
 from sla_triggers.formats.incidents import dump_incidents, load_incidents
+from sla_triggers.formats.monitor import dump_carried
 from sla_triggers.formats.plan import pack_plan, unpack_plan
 from sla_triggers.formats.record import dump_record, load_record
+from sla_triggers.formats.silences import dump_silences, load_silences
 from sla_triggers.judge.verdict import judge
 from sla_triggers.model.snapshot import Instance, Snapshot
 from sla_triggers.operators import SlaWatchOperator
@@ -112,3 +115,15 @@ def test_a_plan_from_before_an_event_existed_has_no_callbacks_for_it():
     del stored["rules"][0]["recipients"]["miss"]
     plan = unpack_plan(base64.b64encode(zlib.compress(json.dumps(stored).encode())).decode())
     assert plan.rule_for(load_record(RECORD).alerts[0], "print", 0) is None
+
+
+def test_what_format_2_has_for_monitors_history_and_silences_is_written_back_as_it_was():
+    stored = json.loads((ROOT / "tests" / "fixtures" / "more-2.json").read_text())
+    monitor = load_record(stored["monitor"])
+    assert dump_carried(monitor.monitor) == stored["monitor"]["monitor"].pop("carried")
+    assert (dump_record(monitor), dump_record(load_record(stored["held"]))) == (stored["monitor"], stored["held"])
+    assert [pack_plan(unpack_plan(plan)) for plan in stored["plans"]] == stored["plans"]
+    assert dump_history(load_history(stored["history"])) == stored["history"]
+    assert dump_silences(load_silences(stored["silences"])) == stored["silences"]
+    rows = rows_of(json.dumps(stored["monitor"]), Source("sales", "r1", "sla_monitor", "deferred"))
+    assert {row.outcome for row in rows} == {"met", "missed", "pending"}

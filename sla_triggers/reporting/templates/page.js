@@ -30,6 +30,18 @@ async function refresh() {
   [...fresh.querySelectorAll("a")].find((link) => link.getAttribute("href") === focused)?.focus({ preventScroll: true });
 }
 
+// The address bar is Airflow's, so the view is kept after its "#". Only a new frame starts from there.
+function keepViewInAddressBar() {
+  const isNewFrame = !frameElement.dataset.hasShown;
+  frameElement.dataset.hasShown = "yes";
+  if (isNewFrame && parent.location.hash.startsWith("#?")) {
+    location.replace(location.pathname + parent.location.hash.slice(1));
+  } else {
+    const view = location.search && `#${location.search}`;
+    parent.history.replaceState(parent.history.state, "", parent.location.pathname + view);
+  }
+}
+
 function followAirflow() {
   const host = parent.document.documentElement;
   const followTheme = () => {
@@ -38,14 +50,7 @@ function followAirflow() {
   followTheme();
   new MutationObserver(followTheme).observe(host, { attributeFilter: ["class"] });
 
-  // The address bar is Airflow's, so the view is kept after its "#". Only a new frame starts from there.
-  const isNewFrame = !frameElement.dataset.hasShown;
-  frameElement.dataset.hasShown = "yes";
-  if (isNewFrame && parent.location.hash.startsWith("#?")) {
-    location.replace(location.pathname + parent.location.hash.slice(1));
-    return;
-  }
-  parent.history.replaceState(parent.history.state, "", parent.location.pathname + (location.search && `#${location.search}`));
+  if (!parent.location.pathname.endsWith(location.pathname)) keepViewInAddressBar(); // Else Airflow does that.
 
   // Airflow's frame may neither navigate its parent nor open a window, so the parent does both.
   document.addEventListener("click", (click) => {

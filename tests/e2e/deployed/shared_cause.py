@@ -1,12 +1,14 @@
-"""Airflow DAGs for test_ui.py: a monitor whose one message, with one cause, is about two teams."""
+"""Airflow DAGs for the page and `redeliver`: a monitor whose one message, with one cause, is about two teams."""
 
-from probes import Asset, Quick, manual, monitor
+from probes import Asset, Quick, hear, manual, monitor, set_by_the_test
 
 from sla_triggers import Sla
 
 
 def broken(context):
-    raise ValueError(context["sla"].summary)
+    if not set_by_the_test("pager_is_back", ""):
+        raise ValueError(context["sla"].summary)
+    hear(context)
 
 
 with manual("payroll_source"):

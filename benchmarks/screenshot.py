@@ -41,3 +41,4 @@ with subprocess.Popen(
             page.screenshot(path=sys.argv[1])
     finally:
         demo.terminate()
+        demo.communicate()

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -61,6 +63,8 @@ def _ask_airflow(options: argparse.Namespace, out: TextIO) -> int:
 def _run(options: argparse.Namespace, out: TextIO) -> int:
     """Each command imports only what it needs, which saves seconds."""
     if options.command == "report":
+        gc.disable()  # Collecting takes half of a report's time, and it leaves no cycles to collect.
+        atexit.register(gc.freeze)
         from sla_triggers.cli.report import report
 
         return report(out, options.dag_id, options.period, options.by, options.output)

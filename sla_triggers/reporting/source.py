@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, TypeAlias
@@ -27,6 +28,7 @@ _Record: TypeAlias = tuple[Source, Callable[[], str | bytes]]
 
 #: More DAGs than this are not worth naming in a query.
 _MOST_NAMED = 200
+_BATCH = 2000
 #: How long a failed run stays among what is late, and a watcher that ended badly among what is undelivered.
 _FAILED_RUN_SHOWN = timedelta(days=1)
 _UNDELIVERED_SHOWN = timedelta(days=7)
@@ -48,8 +50,12 @@ def _read(condition: Callable[[Any, Any], Any], dag_ids: Collection[str] | None)
     if dag_ids is not None and len(dag_ids) <= _MOST_NAMED:
         own = xcom.c.dag_id.in_([one + suffix for one in dag_ids for suffix in ("", COMPANION_SUFFIX)])
         query = query.where(own | (xcom.c.task_id == MONITOR_TASK_ID))
-    with own_connection() as connection:
-        for batch in connection.execute(query.execution_options(stream_results=True)).partitions(2000):
+    with own_connection() as connection, ThreadPoolExecutor(1) as fetcher:
+        result = connection.execute(query.execution_options(stream_results=True))
+        # The database makes the next batch while this one is decoded.
+        coming = fetcher.submit(result.fetchmany, _BATCH)
+        while batch := coming.result():
+            coming = fetcher.submit(result.fetchmany, _BATCH)
             for stored, dag_id, run_id, task_id, task_state in batch:
                 yield Source(dag_id, run_id, task_id, task_state), partial(as_json, stored)
 

@@ -8,10 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TextIO
 
 import msgspec
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from tabulate import tabulate
 
 from sla_triggers.reporting.rows import Row
 from sla_triggers.reporting.summary import MOST_LISTED, Summary, margin_in_words, share_in_words, target_in_words
@@ -125,13 +122,7 @@ def printable(text: str) -> str:
 
 
 def write_table(sheet: Sheet, out: TextIO) -> None:
-    console = Console(file=out, width=None if out.isatty() else 1000, highlight=False)
     shown = [(position, column) for position, column in enumerate(sheet.columns) if column.heading]
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for _, column in shown:
-        table.add_column(Text(printable(column.heading)), overflow="fold")
-    for cells in sheet.rows:
-        table.add_row(*(Text(printable(column.in_words(cells[position]))) for position, column in shown))
-    console.print(table if table.rows else "Nothing was recorded in that time.")
-    for note in sheet.notes:
-        console.print(Text(printable(note)), soft_wrap=True)
+    rows = [[printable(column.in_words(cells[position])) for position, column in shown] for cells in sheet.rows]
+    table = tabulate(rows, [printable(column.heading) for _, column in shown], disable_numparse=True) if rows else None
+    print(table or "Nothing was recorded in that time.", *map(printable, sheet.notes), sep="\n", file=out)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 from functools import partial
@@ -50,14 +50,28 @@ def _read(condition: Callable[[Any, Any], Any], dag_ids: Collection[str] | None)
     if dag_ids is not None and len(dag_ids) <= _MOST_NAMED:
         own = xcom.c.dag_id.in_([one + suffix for one in dag_ids for suffix in ("", COMPANION_SUFFIX)])
         query = query.where(own | (xcom.c.task_id == MONITOR_TASK_ID))
-    with own_connection() as connection, ThreadPoolExecutor(1) as fetcher:
-        result = connection.execute(query.execution_options(stream_results=True))
-        # The database makes the next batch while this one is decoded.
-        coming = fetcher.submit(result.fetchmany, _BATCH)
-        while batch := coming.result():
-            coming = fetcher.submit(result.fetchmany, _BATCH)
-            for stored, dag_id, run_id, task_id, task_state in batch:
-                yield Source(dag_id, run_id, task_id, task_state), partial(as_json, stored)
+    for batch in _prefetched(query):
+        for stored, dag_id, run_id, task_id, task_state in batch:
+            yield Source(dag_id, run_id, task_id, task_state), partial(as_json, stored)
+
+
+def _prefetched(query: Any) -> Iterator[Sequence[Any]]:
+    """The database makes the next batch while this one is decoded. One thread does all the asking, as SQLite needs."""
+
+    def fetch() -> Generator[Sequence[Any], None, None]:
+        with own_connection() as connection:
+            yield from connection.execute(query.execution_options(stream_results=True)).partitions(_BATCH)
+
+    with ThreadPoolExecutor(1) as thread:
+        batches = fetch()
+        fetch_next = partial(thread.submit, lambda: next(batches, ()))
+        try:
+            coming = fetch_next()
+            while batch := coming.result():
+                coming = fetch_next()
+                yield batch
+        finally:
+            thread.submit(batches.close)
 
 
 def read_rows(period: Period, dag_ids: Collection[str] | None, on_unreadable: OnUnreadable) -> Iterator[Row]:

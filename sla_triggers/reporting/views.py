@@ -61,7 +61,11 @@ class Views:
     def _one_sla(self) -> dict[str, Any]:
         query = self._selection.query
         key = query.get("dag", ""), query.get("asset"), query.get("name")
-        rows = [row for row in self._rows({key[0]} & set(self._dag_ids)) if (row.dag_id, row.asset, row.name) == key]
+        rows = [
+            row
+            for row in self._rows({key[0]} & set(self._visibility.readable))
+            if (row.dag_id, row.asset, row.name) == key
+        ]
         for row in rows:
             self._summary.add(row)
         runs = [row for row in rows if row.is_counted]

@@ -81,14 +81,14 @@ def test_business_hours_work_on_an_operator_too():
     ],
 )
 def test_a_warning_at_one_hour_stale_and_a_miss_at_two(update, events):
-    alerts = play(Sla("2h", watch=Asset("orders"), warn_before="1h"), {Asset("orders"): ["0m", update]})
+    alerts = play(Sla("2h", watch=Asset("orders"), warn_before="1h"), {"asset:orders": ["0m", update]})
     assert [(event, when) for event, _, when in short(alerts)] == events
     assert len({alert.incident_id for alert in alerts}) == 1
 
 
 def test_an_update_on_the_deadline_is_in_time_and_a_second_later_is_not():
     sla = Sla("2h", watch=Asset("orders"))
-    assert [len(play(sla, {Asset("orders"): [0, at]})) for at in (7199, 7200, 7201)] == [0, 0, 2]
+    assert [len(play(sla, {"asset:orders": [0, at]})) for at in (7199, 7200, 7201)] == [0, 0, 2]
 
 
 def test_what_was_never_updated_counts_from_the_first_sight():
@@ -104,7 +104,7 @@ def test_a_rerun_of_yesterday_or_a_backfill_does_not_count_for_today(old):
 
 
 def test_a_late_update_recovers_its_own_deadline_and_does_not_meet_the_next():
-    alerts = play(READY, {Asset("board_pack"): ["10h"]}, until="34h")
+    alerts = play(READY, {"asset:board_pack": ["10h"]}, until="34h")
     assert [(event, when) for event, _, when in short(alerts)] == [
         ("miss", "Mon 09:00"),
         ("recovery", "Mon 10:00"),
@@ -114,14 +114,14 @@ def test_a_late_update_recovers_its_own_deadline_and_does_not_meet_the_next():
 
 def test_nothing_is_owed_from_before_the_first_sight_or_on_a_day_off():
     sla = Sla(deadline=TimeOfDay("09:00", business_days="mon-fri"), watch=Asset("x"))
-    alerts = play(sla, {Asset("x"): []}, run_start=MONDAY.replace(day=9, hour=10), until="3d")
+    alerts = play(sla, {"asset:x": []}, run_start=MONDAY.replace(day=9, hour=10), until="3d")
     assert short(alerts) == [("miss", "late", "Mon 09:00")]
 
 
 @pytest.mark.parametrize("saturday", [MONDAY.replace(month=3, day=28), MONDAY.replace(month=10, day=24)])
 def test_one_deadline_on_each_night_that_the_clocks_change(saturday):
     sla = Sla(deadline=TimeOfDay("02:30", timezone="Europe/Berlin"), watch=Asset("x"))
-    alerts = play(sla, {Asset("x"): []}, run_start=saturday, until="2d12h")
+    alerts = play(sla, {"asset:x": []}, run_start=saturday, until="2d12h")
     assert [f"{alert.deadline.astimezone(ZoneInfo('Europe/Berlin')):%a}" for alert in alerts] == ["Sat", "Sun", "Mon"]
 
 

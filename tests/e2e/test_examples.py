@@ -1,9 +1,12 @@
 """Every example DAG, as shipped, with no connection of its own."""
 
 import json
+import re
 import shutil
 import time
+from collections import Counter
 from datetime import datetime, timedelta, timezone
+from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -104,6 +107,12 @@ def test_the_predict_example(airflow):
     slow = airflow.trigger("sla_predict", conf={"extract": 40})
     assert slow.finish() == "success"
     assert all(text in slow.log() for text in ("WARNING: sla_predict: extract has run for", "Its limit, 20s, is"))
+
+
+def test_no_two_files_of_the_tests_have_a_dag_of_one_name(airflow):
+    sources = (file.read_text() for file in Path(__file__).parent.glob("d*/*.py"))
+    names = Counter(name for text in sources for name in set(re.findall(r'(?:manual|watched)\(\s*"(\w+)"', text)))
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_no_example_is_left_out(airflow):

@@ -37,7 +37,7 @@ def whole_stack(airflow):
 
 
 def test_the_triggerer_is_killed_before_across_and_after_deadlines(airflow):  # 50481
-    already_told, reminded = start(airflow, "short_sla", "reminded")
+    (already_told,) = start(airflow, "short_sla")
     across, after, limited, in_time, unseen = start(
         airflow, "due_in_outage", "due_after_outage", "own_limit", "ends_unseen", "ends_unseen"
     )
@@ -52,15 +52,10 @@ def test_the_triggerer_is_killed_before_across_and_after_deadlines(airflow):  # 
     undated.release("work")
     undated.wait_task("work", "success")
     sleep_until(instant(undated_in_time.sla()["deadline"]), plus=3)
-    restarted_at = time.time()
     airflow.start("triggerer")
 
     for run, count in ((across, 2), (after, 2), (limited, 1)):
         run.wait_heard(count)
-    reminded.wait("a reminder", lambda: reminded.heard()[-1]["at"] > restarted_at)
-    assert reminded.finish("work") == "success"
-    *misses, recovery = {call["alert_id"]: call for call in reminded.heard()}.values()
-    assert ([call["reminder"] for call in misses], recovery["event"]) == (list(range(len(misses))), "recovery")
     runs = (already_told, across, after, limited, in_time, unseen, undated, undated_in_time)
     for run in runs:
         run.release("work")
@@ -85,6 +80,19 @@ def test_the_triggerer_is_killed_before_across_and_after_deadlines(airflow):  # 
     ]
 
 
+@pytest.mark.stress
+def test_reminders_survive_a_triggerer_restart_and_stop_at_the_recovery(airflow):
+    run = airflow.trigger("reminded")
+    run.wait_heard(reminder=1)
+    time.sleep(3)  # For its record to be saved. A kill before that repeats it.
+    airflow.restart("triggerer")
+    run.wait_heard(reminder=3)
+    assert run.finish("work") == "success"
+    *misses, recovery = run.heard()
+    assert ([call["reminder"] for call in misses], recovery["event"]) == (list(range(len(misses))), "recovery")
+    assert len({call["incident_id"] for call in run.heard()}) == 1
+
+
 def test_with_no_triggerer_the_alert_still_comes_and_says_why_it_is_late(airflow):
     airflow.kill("triggerer")
     run = airflow.trigger("short_sla")
@@ -104,6 +112,7 @@ def test_with_no_triggerer_the_alert_still_comes_and_says_why_it_is_late(airflow
     assert [call["event"] for call in run.heard()] == ["miss", "recovery"]
 
 
+@pytest.mark.stress
 def test_with_the_scheduler_dead_and_then_every_slot_taken_the_miss_is_still_delivered(airflow, request):
     late, pager_only = start(airflow, "deferred_work", "pager_only")
     late.wait_task("work", "deferred"), pager_only.wait_task("work", "deferred")
@@ -136,6 +145,7 @@ def test_with_the_scheduler_dead_and_then_every_slot_taken_the_miss_is_still_del
     assert (who_heard(late), who_heard(pager_only)) == (["pager", "team"], ["pager"])
 
 
+@pytest.mark.stress
 @needs_postgres
 def test_the_database_is_away_across_a_deadline(airflow):
     late, in_time = start(airflow, "deferred_work", "deferred_in_time")
@@ -166,6 +176,7 @@ ALTER TABLE task_instance ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY
 """
 
 
+@pytest.mark.stress
 @needs_postgres
 def test_state_reads_fail_across_a_deadline(airflow):
     late, in_time = start(airflow, "deferred_work", "deferred_in_time")

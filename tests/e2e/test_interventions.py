@@ -1,5 +1,6 @@
 """What people do to a run while it is watched: clear, mark, pause, edit, test locally."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -202,7 +203,7 @@ def test_local_tests_finish_without_waiting_or_alerting(airflow):
         for arguments in ([file], ["-m", "airflow", "dags", "test", "local_test"])
     )
     assert (script.returncode, command.returncode) == (0, 0), script.stderr + command.stderr
-    assert script.stdout.splitlines()[-1].endswith("success")
+    assert re.search(r"^The run ended as \S*success$", script.stdout, re.MULTILINE)
     for output in (script.stdout + script.stderr, command.stdout + command.stderr):
         assert "neither waits nor alerts" in output
         assert "work must have finished by" in output

@@ -1,12 +1,14 @@
 """Races and limits at full size, and whatever else is too slow for every run of the tests."""
 
+import shutil
+import subprocess
 from collections import Counter
 
 import pytest
 
 from tests.e2e.test_companion import next_minute
-from tests.harness.deployment import DEPLOYED
-from tests.harness.docs import fragments
+from tests.harness.deployment import DEPLOYED, ROOT
+from tests.harness.docs import fragments, snippets
 from tests.harness.versions import STARTS_IN_TRIGGERER
 
 pytestmark = pytest.mark.stress
@@ -28,6 +30,23 @@ def test_each_snippet_in_the_docs_reports_a_failed_run(airflow):
         statuses = {one["status"] for sla in record["slas"] for alert in sla["alerts"] for one in alert["deliveries"]}
         expected = set() if 'until="started"' in code else {"delivered"}  # The task did start before it failed.
         assert (run.task(watcher).state, record["errors"], statuses) == ("success", [], expected), code
+
+
+def test_each_documented_command(airflow):
+    airflow.deploy(ROOT / "example_dags" / "sla_run_start.py")
+    assert airflow.trigger("sla_run_start").finish() == "success"
+    folder = airflow.home / "documented"
+    folder.mkdir()
+    shutil.copy(airflow.dags / "sla_run_start.py", folder)
+    env, silence_id = airflow.env | {"AIRFLOW__CORE__DAGS_FOLDER": str(folder)}, ""
+    for line in (
+        line for page in sorted(ROOT.glob("docs/*.md")) for code in snippets(page, "sh") for line in code.splitlines()
+    ):
+        command = line.replace("--end ID", f"--end {silence_id}")
+        done = subprocess.run(command, shell=True, env=env, cwd=airflow.home, capture_output=True, text=True)
+        print(f"$ {command}\n{done.stdout[:1500]}")
+        assert done.returncode == 0, done.stdout + done.stderr
+        silence_id = done.stdout.split()[1] if " --for " in line else silence_id
 
 
 def test_200_deadlines_just_after_deferral_fail_no_watcher_and_repeat_no_alert(airflow):

@@ -14,23 +14,23 @@ pytestmark = pytest.mark.concurrent
 
 @pytest.mark.smoke
 def test_a_failure_names_its_root_and_the_next_watcher_closes_it_after_the_repair(airflow):
-    run = airflow.trigger("repaired")
+    run = airflow.trigger("repaired_late")
     run.release("root", fail=True)
     assert run.finish() == "failed"
     miss = run.wait_heard(who="pager")[0]
-    assert (miss["blocking"], miss["summary"][:27]) == ([["root", -1, "failed"]], "repaired: root failed, so m")
+    assert (miss["blocking"], miss["summary"][:27]) == ([["root", -1, "failed"]], "repaired_late: root failed,")
 
     run.release("root")
     run.clear("root", *(f"mart_{name}" for name in "abcde"))
     run.wait("the repair", lambda: run.state == "success")
     assert run.heard(event="recovery") == []
-    later = [airflow.trigger("repaired") for _ in range(2)]
+    later = [airflow.trigger("repaired_late") for _ in range(2)]
     assert [one.finish("root") for one in later] == ["success"] * 2
     recoveries = run.heard(event="recovery")
     assert sorted((call["who"], call["incident_id"]) for call in recoveries) == [
         (who, miss["incident_id"]) for who in ("pager", "team")
     ]
-    assert airflow.sql("SELECT 1 FROM variable WHERE description = 'Open SLA incidents of repaired'") == []
+    assert airflow.sql("SELECT 1 FROM variable WHERE description = 'Open SLA incidents of repaired_late'") == []
 
 
 @pytest.mark.smoke

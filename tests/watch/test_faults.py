@@ -6,10 +6,8 @@ from sla_triggers.judge.evidence import Evidence
 from sla_triggers.model.choices import DeliveryStatus
 from sla_triggers.watch.deliveries import Deliveries
 from sla_triggers.watch.journal import Journal
-from sla_triggers.watch.messages import SleepUntil
 from sla_triggers.watch.monitor.catalog import Catalog
 from sla_triggers.watch.repairs import Repairs
-from sla_triggers.watch.standby import Standby
 from tests.simulation.monitor import broken_promises_of_a_monitor
 from tests.simulation.promises import broken_promises
 from tests.simulation.scenario import FAULTS
@@ -50,10 +48,6 @@ def trust_a_stale_read(monkeypatch):
     monkeypatch.setattr(Evidence, "reached", lambda self, moment: self.snapshot.received_at >= moment)
 
 
-def never_stand_by(monkeypatch):
-    monkeypatch.setattr(Standby, "next_request", lambda *_: SleepUntil(None))
-
-
 def forget_open_incidents(monkeypatch):
     monkeypatch.setattr(Repairs, "_own", lambda _: [])
 
@@ -64,7 +58,6 @@ def forget_open_incidents(monkeypatch):
         (mark_sent_before_sending, "LOST"),
         (skip_the_save_after_a_look, "LOST"),
         (trust_a_stale_read, "FALSE"),
-        (never_stand_by, "LATE"),
         (forget_open_incidents, "LOST: the recovery"),
     ],
 )

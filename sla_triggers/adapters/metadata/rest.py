@@ -208,10 +208,13 @@ class RestMetadata:
         return [change.instance for change in changes]
 
     async def started_tasks(self, since: datetime) -> list[TaskChange]:
-        return await self._task_changes("/dags/~/dagRuns/~", start_date_gte=since)
+        """The API lets a missing time pass any lower bound, so alone that would give all that never ran."""
+        found = await self._task_changes("/dags/~/dagRuns/~", start_date_gte=since, updated_at_gte=since)
+        return [one for one in found if one.instance.start]
 
     async def ended_tasks(self, since: datetime) -> list[TaskChange]:
-        return await self._task_changes("/dags/~/dagRuns/~", end_date_gte=since)
+        found = await self._task_changes("/dags/~/dagRuns/~", end_date_gte=since, updated_at_gte=since)
+        return [one for one in found if one.instance.end]
 
     async def _task_changes(self, run_path: str, **filters: Any) -> list[TaskChange]:
         """Of a loop's passes, the latest comes last."""

@@ -12,7 +12,7 @@ def watch(**arguments):
     SlaWatchOperator(task_id="sla", poke_interval=1, **{"on_sla_miss_callback": hear, **arguments})
 
 
-with manual("repaired"):
+with manual("repaired_late"):
     Work(task_id="root") >> [Quick(task_id=f"mart_{name}") for name in "abcde"]
     watch(sla="1h", watch="mart_*", on_sla_miss_callback=[PAGER, hear], on_sla_recovery_callback=[PAGER, hear])
 

@@ -194,7 +194,11 @@ class RestMetadata:
         latest: int | None = None,
     ) -> list[RunInfo]:
         order = ("-end_date" if tuple(states) == ("success",) else "-id") if latest else "id"
-        filters = {"state": list(states), "updated_at_gte": updated_since, "start_date_gte": started_since}
+        filters = {
+            "state": list(states),
+            "updated_at_gte": updated_since or started_since,
+            "start_date_gte": started_since,
+        }
         return list(
             map(_run, await self._all(f"/dags/{dag_id or '~'}/dagRuns", "dag_runs", latest, order_by=order, **filters))
         )

@@ -24,6 +24,9 @@ def pytest_collection_modifyitems(items):
     def order(item):
         """Quick tests, those that need the shared stack alone, those that share it, and those with their own."""
         has_own_stack = "airflow" not in item.fixturenames
-        return item.path.parent.name == "e2e", has_own_stack, bool(item.get_closest_marker("concurrent"))
+        is_concurrent = bool(item.get_closest_marker("concurrent"))
+        # The longest of the concurrent tests are smoke tests, and would otherwise be left running alone at the end.
+        starts_late = is_concurrent and not item.get_closest_marker("smoke")
+        return item.path.parent.name == "e2e", has_own_stack, is_concurrent, starts_late
 
     items.sort(key=order)

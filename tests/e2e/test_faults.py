@@ -13,8 +13,8 @@ from tests.harness.versions import AIRFLOW_3, STARTS_IN_TRIGGERER, VERSION
 needs_postgres = pytest.mark.skipif(not postgres_bin(), reason="needs PostgreSQL")
 
 
-def start(airflow, *dag_ids, **arguments):
-    runs = [airflow.trigger(dag_id, **arguments) for dag_id in dag_ids]
+def start(airflow, *dag_ids):
+    runs = [airflow.trigger(dag_id) for dag_id in dag_ids]
     for run in runs:
         run.wait_watched()
         run.wait_task("work", "running", "deferred")
@@ -38,17 +38,19 @@ def whole_stack(airflow):
 
 def test_the_triggerer_is_killed_before_across_and_after_deadlines(airflow):  # 50481
     (already_told,) = start(airflow, "short_sla")
+    undated, undated_in_time = (airflow.trigger("ends_unseen", dated=False) for _ in range(2))
     across, after, limited, in_time, unseen = start(
         airflow, "due_in_outage", "due_after_outage", "own_limit", "ends_unseen", "ends_unseen"
     )
-    undated, undated_in_time = start(airflow, "ends_unseen", "ends_unseen", dated=False)
+    for run in (undated, undated_in_time):
+        run.wait_watched(), run.wait_task("work", "running")
     already_told.wait_heard()
     observed_deadline = limited.wait("its start to be seen", lambda: limited.sla()["deadline"])
     airflow.kill("triggerer")
     in_time.release("work"), undated_in_time.release("work")
     sleep_until(instant(unseen.sla()["deadline"]), plus=2)
     unseen.release("work")
-    sleep_until(undated.task("work").start, plus=46)
+    sleep_until(undated.task("work").start, plus=61)
     undated.release("work")
     undated.wait_task("work", "success")
     sleep_until(instant(undated_in_time.sla()["deadline"]), plus=3)

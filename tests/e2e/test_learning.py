@@ -63,6 +63,7 @@ def test_after_a_dozen_healthy_runs_a_slow_one_is_warned_of_early_and_the_next_h
     assert (next_healthy.finish(), next_healthy.heard()) == ("success", [])
 
 
+@pytest.mark.smoke
 @pytest.mark.concurrent
 def test_a_learned_limit_catches_a_task_that_takes_five_times_as_long(airflow):
     usual = [airflow.trigger("learned") for _ in range(5)]

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.concurrent
 CAUSES = {"slow": "running", "failed": "failed", "paused": "paused", "broken": "import_error"}
 
 
+@pytest.mark.smoke
 def test_each_broken_chain_gets_one_alert_with_its_cause_and_one_recovery(airflow):
     airflow.deploy(DEPLOYED / "chains.py")
     airflow.deploy(DEPLOYED / "broken_ingest.py")

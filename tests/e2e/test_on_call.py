@@ -9,6 +9,7 @@ import pytest
 pytestmark = pytest.mark.concurrent
 
 
+@pytest.mark.smoke
 def test_a_silence_holds_the_alert_of_a_waiting_watcher_until_it_ends(airflow):  # healthchecks 451
     late, recovered = runs = [airflow.trigger("silenced") for _ in range(2)]
     late.wait_watched()

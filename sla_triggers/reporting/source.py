@@ -64,11 +64,10 @@ def _prefetched(query: Any) -> Iterator[Sequence[Any]]:
 
     with ThreadPoolExecutor(1) as thread:
         batches = fetch()
-        fetch_next = partial(thread.submit, lambda: next(batches, ()))
         try:
-            coming = fetch_next()
+            coming = thread.submit(lambda: next(batches, ()))
             while batch := coming.result():
-                coming = fetch_next()
+                coming = thread.submit(lambda: next(batches, ()))
                 yield batch
         finally:
             thread.submit(batches.close)

@@ -129,7 +129,7 @@ class Platform:
             self._set_state("running")
             if reason == StartReason.NEW:
                 self.storage.xcoms = {key: value for key, value in self.storage.xcoms.items() if key[0] != self.key}
-            self._spawn(Start(Place.WORKER, reason))
+            self._spawn(Start(Place.WORKER, reason, run_started_at=self.run.started_at))
 
         self._set_state("scheduled")
         self._unless_changed(
@@ -176,6 +176,10 @@ class Platform:
             elif request.to == Place.WORKER:
                 self.known_misses |= {alert.alert_id for alert in process.loop.record.alerts}
                 self._schedule(StartReason.HANDED_OFF)
+            elif request.only_wait:
+                self._set_state("deferred")
+                wait = (request.moment - at(self.now)).total_seconds()
+                self._unless_changed(wait, lambda: self._schedule(StartReason.HANDED_OFF))
             else:
                 self._defer(request.timeout, at(self.now))
 

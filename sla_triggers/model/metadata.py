@@ -82,6 +82,8 @@ class AssetInfo(NamedTuple):
     producers: tuple[tuple[str, str], ...] = ()
     #: The DAGs that it schedules.
     consumers: frozenset[str] = frozenset()
+    #: ``LONG_AGO`` if it has had none, and None where the list of assets does not tell.
+    last_update: datetime | None = None
 
 
 class AssetEvent(NamedTuple):

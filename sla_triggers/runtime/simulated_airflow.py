@@ -124,7 +124,11 @@ class SimulatedAirflow:
         return [TaskChange(*run.key, one) for run in self.runs(updated_since=since) for one in self.tasks(*run.key)]
 
     def assets(self, offset: int) -> Page[AssetInfo]:
-        return Page(self.all_assets[offset:][:PAGE_SIZE], len(self.all_assets))
+        latest = {event.asset_id: event.at for event in self.events()}
+        items = [
+            one._replace(last_update=latest.get(one.asset_id, LONG_AGO)) for one in self.all_assets[offset:][:PAGE_SIZE]
+        ]
+        return Page(items, len(self.all_assets))
 
     def events(
         self, asset_id: int | None = None, since: datetime | None = None, latest: int | None = None

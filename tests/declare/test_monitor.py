@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from sla_triggers import BusinessHours, Sla, TimeOfDay, TriggererCallback, monitor_dag
+from sla_triggers.runtime.simulated_airflow import SimulatedAirflow
 from sla_triggers.testing import simulate
 from tests.declare.helpers import Asset, Step, chain_of_dags, new_dag, play, serialised, steps, watcher
 
@@ -224,3 +225,13 @@ def test_an_operator_points_to_the_monitor(sla):
 def test_an_airflow_past_the_limit_is_refused():
     with pytest.raises(Exception, match="has 5,001 DAGs, and a monitor takes at most 5,000"):
         play(Sla("1h", dag="*"), {f"d{n}": [] for n in range(5001)})
+
+
+@pytest.mark.parametrize("promise", [{"within": "20h"}, {"deadline": "23:00"}])
+def test_the_first_look_makes_no_request_per_asset(monkeypatch, promise):
+    asked, answer = [], SimulatedAirflow.answer
+    monkeypatch.setattr(SimulatedAirflow, "answer", lambda self, one: asked.append(one) or answer(self, one))
+    timeline = {f"asset:table_{number}": ["1h"] * (number % 2) for number in range(30)}
+    assert play(Sla(**promise, watch="asset:table_*"), timeline, until="2h") == []
+    assert {one.method for one in asked} >= {"assets", "events"}
+    assert [one for one in asked if "asset_id" in dict(one.arguments)] == []

@@ -15,7 +15,7 @@ import pytest
 from sla_triggers.adapters.metadata.rest import Credentials, RestMetadata
 from sla_triggers.cli.stack import LOOPBACK
 from sla_triggers.model.metadata import CannotRead, Misconfigured
-from tests.harness.versions import AIRFLOW_3
+from tests.harness.versions import AIRFLOW_3, VERSION
 
 pytestmark = [pytest.mark.concurrent, pytest.mark.smoke]
 needs_rest = pytest.mark.skipif(not AIRFLOW_3, reason="on Airflow 2 a monitor reads the database")
@@ -29,6 +29,10 @@ def test_the_database_and_the_api_give_the_same_answers(airflow):
     assert done.returncode == 0, done.stderr[-3000:]
     found, *others = json.loads(done.stdout.splitlines()[-1])
     assert len(others) == AIRFLOW_3
+    assert found["last_update"] == found["events"][0][0]
+    if VERSION[:2] == (3, 0):  # Its list of assets has no events.
+        assert others[0]["last_update"] is None
+        del found["last_update"]
     for other, key in itertools.product(others, found):
         assert other[key] == found[key], key
 

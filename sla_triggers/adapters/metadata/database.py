@@ -35,7 +35,7 @@ from sla_triggers.model.metadata import (
     TaskInfo,
     graph_from,
 )
-from sla_triggers.model.snapshot import Instance
+from sla_triggers.model.snapshot import LONG_AGO, Instance
 
 _ASSET = "asset" if AIRFLOW_3 else "dataset"
 
@@ -139,9 +139,11 @@ class DatabaseMetadata:
     def assets(self, offset: int) -> Page[AssetInfo]:
         asset, outlet, schedule = map(_table, ("asset", "task_outlet_asset_reference", "dag_schedule_asset_reference"))
         name = asset.c.name if AIRFLOW_3 else asset.c.uri.label("name")
-        rows = _rows(select(asset.c.id, name, asset.c.uri).order_by(asset.c.id).offset(offset).limit(PAGE_SIZE))
-        producers, consumers = defaultdict(list), defaultdict(set)
-        own, ids = f"{_ASSET}_id", [row[0] for row in rows]
+        own, event = f"{_ASSET}_id", _table("asset_event").c
+        last_update = select(func.max(event.timestamp)).where(event[own] == asset.c.id).scalar_subquery()
+        listed = select(asset.c.id, name, asset.c.uri, last_update).order_by(asset.c.id)
+        rows = _rows(listed.offset(offset).limit(PAGE_SIZE))
+        producers, consumers, ids = defaultdict(list), defaultdict(set), [row[0] for row in rows]
         for asset_id, *task in _rows(
             select(outlet.c[own], outlet.c.dag_id, outlet.c.task_id).where(outlet.c[own].in_(ids))
         ):
@@ -149,8 +151,8 @@ class DatabaseMetadata:
         for asset_id, dag_id in _rows(select(schedule.c[own], schedule.c.dag_id).where(schedule.c[own].in_(ids))):
             consumers[asset_id].add(dag_id)
         items = [
-            AssetInfo(key, name, uri, tuple(sorted(producers[key])), frozenset(consumers[key]))
-            for key, name, uri in rows
+            AssetInfo(key, name, uri, tuple(sorted(producers[key])), frozenset(consumers[key]), utc(at or LONG_AGO))
+            for key, name, uri, at in rows
         ]
         return Page(items, _count(asset))
 

@@ -35,7 +35,7 @@ from sla_triggers.model.metadata import (
     TaskInfo,
     graph_from,
 )
-from sla_triggers.model.snapshot import Instance
+from sla_triggers.model.snapshot import LONG_AGO, Instance
 
 _TIMEOUT = 20
 _LONGEST_RETRY_AFTER = 5.0
@@ -280,4 +280,5 @@ def _run(one: Any) -> RunInfo:
 def _asset(one: Any) -> AssetInfo:
     producers = tuple(sorted((task["dag_id"], task["task_id"]) for task in one["producing_tasks"]))
     consumers = frozenset(dag["dag_id"] for dag in one["scheduled_dags" if VERSION >= (3, 1) else "consuming_dags"])
-    return AssetInfo(one["id"], one["name"], one["uri"], producers, consumers)
+    last_update = (_instant(one["last_asset_event"]["timestamp"]) or LONG_AGO) if VERSION >= (3, 1) else None
+    return AssetInfo(one["id"], one["name"], one["uri"], producers, consumers, last_update)

@@ -97,6 +97,8 @@ class Catalog:
             for event in events:
                 if name := self._names.get(event.asset_id):
                     self.events[name].append(event)
+                    if known := self.assets[name].last_update:
+                        self.assets[name] = self.assets[name]._replace(last_update=max(known, event.at))
             self.changed.update(Subject(name, True) for name in self.events)
 
     def look_is_complete(self) -> None:

@@ -26,7 +26,7 @@ from sla_triggers.model.durations import zone_of
 from sla_triggers.model.metadata import AssetEvent, RunInfo
 from sla_triggers.model.progress import SHARED
 from sla_triggers.model.promise import Duty, DutyKey, Promise, Subject
-from sla_triggers.model.snapshot import SUCCEEDED, UNSTARTED, Instance
+from sla_triggers.model.snapshot import LONG_AGO, SUCCEEDED, UNSTARTED, Instance
 from sla_triggers.model.time_of_day import TimeOfDay, deadline_after, deadline_before, in_zone
 from sla_triggers.watch.history import RUNS_LOOKED_BACK_AT
 from sla_triggers.watch.messages import Steps
@@ -97,6 +97,12 @@ class UpdateDuties:
         catalog = self._catalog
         if subject.is_asset:
             asset = catalog.assets.get(subject.name)
+            # With thousands of assets, a request for each would hold up every deadline for minutes.
+            if asset and asset.last_update:
+                if asset.last_update == LONG_AGO or (since and asset.last_update < since):
+                    return []
+                if not since and latest == 1:
+                    return [Update(asset.last_update, None)]
             which = {"since": since} if since else {"latest": latest}
             events = (yield from catalog.ask("events", asset_id=asset.asset_id, **which)) if asset else []
             return (yield from self._of_events(promise, events))

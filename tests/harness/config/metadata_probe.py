@@ -44,6 +44,7 @@ async def interview(metadata, dag_id, run_id):
         "tasks": sorted(await ask("tasks", dag_id=dag_id, run_id=run_id)),
         "no_tasks": [await ask(method, since=later) for method in ("started_tasks", "ended_tasks")],
         "asset": [asset.producers, sorted(asset.consumers)],
+        "last_update": asset.last_update,
         "events": [one[1:] for one in await ask("events", asset_id=asset.asset_id, latest=1)],
         "no_events": await ask("events", since=later),
         "scheduler": await ask("scheduler_is_alive"),

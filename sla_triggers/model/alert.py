@@ -48,7 +48,7 @@ class Cause:
             CauseKind.PAUSED: f"{self.dag_id} is paused",
             CauseKind.IMPORT_ERROR: f"{self.dag_id} does not import",
             CauseKind.NO_RUN: f"{self.dag_id} has no run for it",
-            CauseKind.NO_PRODUCER: f"No DAG has updated {self.asset}, and none declares it",
+            CauseKind.NO_PRODUCER: f"No DAG has {self.asset} as an outlet",
             CauseKind.SCHEDULER_DOWN: "The scheduler is down",
         }[self.kind]
 

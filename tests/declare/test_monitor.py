@@ -1,5 +1,6 @@
 """A monitor's promises, played through `simulate`. Day 0 is Monday 2026-01-05."""
 
+from dataclasses import replace
 from datetime import datetime, timezone
 from zoneinfo import ZoneInfo
 
@@ -53,6 +54,24 @@ def test_a_chain_names_its_first_dag_and_recovers_when_the_data_arrives(ingest, 
 def test_the_cause_is_as_far_up_as_the_data_has_come():
     (miss,) = play(READY, {"ingest": [("2h", "3h")], "model": [("3h", None)]}, dags=chain_of_dags(), until="10h")
     assert (miss.cause.kind, miss.cause.dag_id) == ("running", "model")
+
+
+@pytest.mark.parametrize(
+    ("stoppage", "cause"), [("import_error", ("import_error", "ingest")), ("paused", ("no_producer", None))]
+)
+def test_a_dag_whose_outlets_airflow_has_forgotten_is_found_by_its_last_update(monkeypatch, stoppage, cause):
+    listed = SimulatedAirflow.assets
+
+    def without_ingest(self, offset):
+        page = listed(self, offset)
+        items = [one._replace(producers=()) if one.producers[0][0] == "ingest" else one for one in page.items]
+        return replace(page, items=items)
+
+    monkeypatch.setattr(SimulatedAirflow, "assets", without_ingest)
+    timeline = healthy()
+    timeline["ingest"].append(("20h", None, stoppage))
+    (miss,) = play(READY, timeline, dags=chain_of_dags(), until="34h")
+    assert (miss.cause.kind, miss.cause.dag_id) == cause
 
 
 def test_an_asset_that_nothing_declares_is_warned_of_and_still_owed():

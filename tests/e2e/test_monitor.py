@@ -9,6 +9,7 @@ import pytest
 
 from tests.harness.deployment import DEPLOYED
 from tests.harness.run import instant
+from tests.harness.versions import AIRFLOW_3
 
 pytestmark = pytest.mark.concurrent
 CAUSES = {"slow": "running", "failed": "failed", "paused": "paused", "broken": "import_error"}
@@ -19,13 +20,18 @@ def test_each_broken_chain_gets_one_alert_with_its_cause_and_one_recovery(airflo
     airflow.deploy(DEPLOYED / "chains.py")
     airflow.deploy(DEPLOYED / "broken_ingest.py")
     healthy, slow, failed = (airflow.trigger(f"{kind}_ingest") for kind in ("healthy", "slow", "failed"))
-    airflow.wait_for_dag("broken_ingest")
+    assert airflow.trigger("broken_ingest").finish("work") == "success"
     airflow.write_dag("broken_ingest", 'raise ValueError("This Airflow DAG is broken on purpose.")')
     # Airflow parses a file again only if it changed after the last parse ended, which may be yet to come.
     os.utime(airflow.dags / "broken_ingest.py", (time.time() + 15,) * 2)
     failed.release("work", fail=True)
     assert (healthy.finish("work"), failed.finish()) == ("success", "failed")
     assert airflow.first_run("healthy_publish").finish() == "success"
+    assert airflow.first_run("broken_publish").finish() == "success"
+    airflow.sql(
+        f"UPDATE {'asset' if AIRFLOW_3 else 'dataset'}_event SET timestamp = :at WHERE source_dag_id LIKE 'broken%'",
+        at=datetime.now(timezone.utc) - timedelta(days=1),
+    )
     slow.wait_task("work", "running")
     airflow.wait_for("the import error", lambda: airflow.sql("SELECT 1 FROM import_error"))
 

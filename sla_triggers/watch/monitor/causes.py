@@ -53,8 +53,19 @@ class Causes:
         causes = []
         for dag_id in sorted({dag_id for dag_id, _ in self.producers(name)}):
             causes.append((yield from self._of_dag(dag_id, since, seen)))
+        if not causes:
+            return (yield from self._of_undeclared_asset(name))
         # Of several producers, one that was at work says more than one that was not.
-        return min(causes, key=lambda cause: cause.run_id is None, default=Cause(CauseKind.NO_PRODUCER, asset=name))
+        return min(causes, key=lambda cause: cause.run_id is None)
+
+    def _of_undeclared_asset(self, name: str) -> Steps[Cause]:
+        """Airflow 3 forgets the outlets of a DAG that does not import, but its last update still names it."""
+        asset = self._catalog.assets.get(name)
+        for event in (yield from self._catalog.ask("events", asset_id=asset.asset_id, latest=1)) if asset else ():
+            halted = (yield from self._halted(event.dag_id)) if event.dag_id else None
+            if halted and halted.kind == CauseKind.IMPORT_ERROR:
+                return halted
+        return Cause(CauseKind.NO_PRODUCER, asset=name)
 
     def _is_gone(self, dag_id: str) -> bool:
         return dag_id in self._catalog.dags and is_gone(self._catalog.dags[dag_id])

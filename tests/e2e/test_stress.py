@@ -28,7 +28,9 @@ def test_each_snippet_in_the_docs_reports_a_failed_run(airflow):
         run.finish()
         record = run.record(watcher)
         statuses = {one["status"] for sla in record["slas"] for alert in sla["alerts"] for one in alert["deliveries"]}
-        expected = set() if 'until="started"' in code else {"delivered"}  # The task did start before it failed.
+        is_day_off = "business_days" in code and record["slas"][0]["outcome"] == "void"
+        # The task did start before it failed.
+        expected = set() if is_day_off or 'until="started"' in code else {"delivered"}
         assert (run.task(watcher).state, record["errors"], statuses) == ("success", [], expected), code
 
 

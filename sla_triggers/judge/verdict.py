@@ -128,15 +128,18 @@ def tasks_to_read(plan: Plan, progress: Mapping[str, Progress]) -> tuple[frozens
     """Return the undecided tasks; and those with their ancestors, which an alert needs to name what blocks them."""
     if plan.companion_of and plan.companion_of.fail_fast:
         return frozenset(plan.upstream), frozenset(plan.upstream)
-    undecided = frozenset(
+    undecided = _with_gates(plan, undecided_tasks(plan, progress))
+    return undecided, frozenset(reachable(undecided, plan.upstream))
+
+
+def undecided_tasks(plan: Plan, progress: Mapping[str, Progress]) -> frozenset[str]:
+    return frozenset(
         task_id
         for rule in plan.rules
         for key, case in progress[rule.name].cases.items()
         if not case.closed
         for task_id in (rule.tasks if key == SHARED else [key])
     )
-    undecided = _with_gates(plan, undecided)
-    return undecided, frozenset(reachable(undecided, plan.upstream))
 
 
 def _with_gates(plan: Plan, task_ids: Collection[str]) -> frozenset[str]:

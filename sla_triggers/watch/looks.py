@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from sla_triggers.judge.next_look import next_look
-from sla_triggers.judge.verdict import judge, tasks_to_read
+from sla_triggers.judge.verdict import judge, tasks_to_read, undecided_tasks
 from sla_triggers.model.names import some_of
 from sla_triggers.model.plan import Plan
 from sla_triggers.model.snapshot import LONG_AGO, NO_RUN, Snapshot, Times
@@ -30,6 +30,7 @@ class Looks:
         #: Deadlines up to here have had their look, even if their SLA is still waiting for exact times.
         self._looked_until = LONG_AGO
         self._reads_ancestors = False
+        self._asked_for: frozenset[str] = frozenset()
         self._delay_cause = start.reason.value
         #: Only exact times can decide an SLA, and only a worker can get them.
         self.needs_times = False
@@ -57,6 +58,7 @@ class Looks:
         routine_tasks, all_tasks = tasks_to_read(self._plan, record.progress)
         if record.observation:
             routine_tasks, all_tasks = routine_tasks | self._plan.learned_tasks, all_tasks | self._plan.learned_tasks
+        self._asked_for = routine_tasks
         deadline = next_look(self._plan, record.progress, self._looked_until)
         if self._start.stays:  # A simulation makes no routine looks.
             deadline = min(filter(None, [deadline, self._learning.next_forecast_at()]), default=None)
@@ -101,6 +103,10 @@ class Looks:
 
     def _judge(self, snapshot: Snapshot, times: Times) -> None:
         record = self._record
+        # A silence can open a case again during the read, and a task that was not read would count as finished.
+        if not undecided_tasks(self._plan, record.progress) <= self._asked_for:
+            self._read_anew()
+            return
         try:
             verdict = judge(self._plan, record.run, record.progress, snapshot, times=times)
         except Exception as error:

@@ -191,3 +191,12 @@ def test_a_record_keeps_only_its_latest_reminders():
     platform = story(told(PAGER, remind_every="10s"), (1, 600, "success")).play()
     assert [call.alert.reminder for call in platform.calls[:-1]] == list(range(57))
     assert len(platform.stored["slas"][0]["alerts"]) == 22
+
+
+@pytest.mark.parametrize("since", ["run_start", "task_start"])
+def test_a_held_failure_is_not_judged_by_a_read_that_left_its_task_out(since):
+    slas = [told(PAGER, "1h", watch="a", since=since, if_failed="miss"), told(PAGER, "1h", watch="b")]
+    platform = story(slas, (1, 20, "failed"), (1, 300, "success"), fault="silenced", until=100).play()
+    assert [(call.alert.event, call.alert.reason, call.at >= 100) for call in platform.calls] == [
+        ("miss", "failed", True)
+    ]

@@ -1,7 +1,8 @@
 """
 The board pack is ready by 09:00, whichever of three DAGs holds it up.
 
-Leave `sla_ingest` paused, and at 09:00 the monitor names it. On Airflow 3 it needs the Connection `airflow_api`.
+Unpause `sla_model` and `sla_publish` but not `sla_ingest`, and at 09:00 the monitor names it. On Airflow 3 it needs the
+Connection `airflow_api`.
 """
 
 from datetime import datetime, timezone

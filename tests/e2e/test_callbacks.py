@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.harness.servers import wanted_database
 from tests.harness.versions import STARTS_IN_TRIGGERER, VERSION
 
 pytestmark = pytest.mark.concurrent
@@ -161,6 +162,7 @@ def test_the_trigger_in_anyones_operator_fires_when_the_tasks_finish(airflow):
 
 
 @pytest.mark.smoke
+@pytest.mark.skipif(wanted_database() == "mysql", reason="MySQL refuses a run with so long a conf")
 def test_the_trigger_in_anyones_operator_fires_at_its_moment_even_with_a_very_long_query(airflow):
     absent = [f"zz_task_with_a_rather_long_name_number_{index:05}" for index in range(2000)]
     run = airflow.trigger("own_operator", conf={"seconds": 1, "tasks": ["work", *absent]})

@@ -87,6 +87,8 @@ def test_the_monitor_examples(airflow):
     around_the_clock = {'"2h"': '"10s"', '"08:00-18:00", days="mon-fri"': '"00:00-24:00", days="mon-sun"'}
     for name, scaled_down in zip(MONITORS, ({'"09:00"': repr(due)}, around_the_clock, {}), strict=True):
         airflow.deploy(EXAMPLES / f"{name}.py", scaled_down)
+    for dag_id in ("sla_model", "sla_publish"):
+        airflow.set_paused(dag_id, False)
     ready_by, freshness, from_yaml = (
         airflow.first_run(f"sla_{name}_monitor") for name in ("ready_by", "freshness", "yaml")
     )

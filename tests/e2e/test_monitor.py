@@ -2,17 +2,28 @@
 
 import json
 import os
+import re
 import time
 from datetime import datetime, timedelta, timezone
 
 import pytest
 
+from sla_triggers.formats.fields import unpack
 from tests.harness.deployment import DEPLOYED
 from tests.harness.run import instant
 from tests.harness.versions import AIRFLOW_3
 
 pytestmark = pytest.mark.concurrent
 CAUSES = {"slow": "running", "failed": "failed", "paused": "paused", "broken": "import_error"}
+
+
+def trigger_kwargs(airflow, dag_id):
+    """As text, with the compressed plan spelled out."""
+    table = "trigger" if airflow.postgres else "`trigger`"
+    rows = airflow.sql(
+        f"SELECT kwargs FROM {table} WHERE id IN (SELECT trigger_id FROM task_instance WHERE dag_id = :dag)", dag=dag_id
+    )
+    return rows and re.sub(r'(?<=")eJ[\w+/=]+', lambda packed: str(unpack(packed[0])), rows[0][0])
 
 
 @pytest.mark.smoke
@@ -55,13 +66,14 @@ def test_each_broken_chain_gets_one_alert_with_its_cause_and_one_recovery(airflo
     assert sorted(
         (call["name"], call["event"], call["incident_id"]) for call in airflow.heard(dag_id="chain_monitor")
     ) == [(kind, event, misses[kind]["incident_id"]) for kind in sorted(CAUSES) for event in ("miss", "recovery")]
+    stored = monitor.wait("its trigger", lambda: trigger_kwargs(airflow, "chain_monitor"))
+    assert "airflow_api" in stored
     airflow.stop_monitor("chain_monitor")
 
     rows = json.loads(airflow.command("report", "--dag-id", "chain_monitor", "--output", "json").stdout)
     outcomes = {row["asset"]: row["outcome"] for row in rows}
     assert outcomes == {"healthy_pack": "met"} | {f"{kind}_pack": "missed" for kind in CAUSES}
     assert sum("outcome.missed" in line and "chain_monitor" in line for line in airflow.listeners.metrics) == 4
-    stored = airflow.sql('SELECT kwargs FROM "trigger"')
     assert airflow.passwords["admin"] not in f"{monitor.record()} {monitor.log()} {stored}"
 
 

@@ -25,7 +25,13 @@ watched("check_local", TriggererCallback(local))
 watched("check_typo", TriggererCallback("probes.hear_asnyc"))
 watched("check_timeout", dagrun_timeout=timedelta(hours=1))
 watched("check_fail_fast", **FAIL_FAST)
-mail = SmtpNotifier(to="a@example.com", smtp_conn_id="no_such_smtp", subject="{{ sla.sumary }}", html_content="")
+mail = SmtpNotifier(
+    to="a@example.com",
+    from_email="b@example.com",
+    smtp_conn_id="no_such_smtp",
+    subject="{{ sla.sumary }}",
+    html_content="",
+)
 slack = TriggererCallback(SlackWebhookNotifier, slack_webhook_conn_id="no_such_slack", text="{{ params.team }}")
 watched("check_template", [mail, slack])
 watched("check_crowded", print, max_active_tasks=1)
@@ -39,7 +45,7 @@ with manual("check_pool"):
     SlaWatchOperator(
         task_id="sla", sla="2h", on_sla_miss_callback=[], pool="absent", execution_timeout=timedelta(hours=1)
     )
-never = {"schedule": "@daily", "start_date": datetime(2100, 1, 1, tzinfo=timezone.utc)}
+never = {"schedule": "@daily", "start_date": datetime(2037, 1, 1, tzinfo=timezone.utc)}
 companion_dag(watched("check_covered", **never, **FAIL_FAST), sla="1h", on_sla_miss_callback=[])
 companion_dag(watched("check_paused", **never), sla="1h", on_sla_miss_callback=[])
 

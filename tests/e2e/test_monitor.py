@@ -66,15 +66,16 @@ def test_each_broken_chain_gets_one_alert_with_its_cause_and_one_recovery(airflo
     assert sorted(
         (call["name"], call["event"], call["incident_id"]) for call in airflow.heard(dag_id="chain_monitor")
     ) == [(kind, event, misses[kind]["incident_id"]) for kind in sorted(CAUSES) for event in ("miss", "recovery")]
-    stored = monitor.wait("its trigger", lambda: trigger_kwargs(airflow, "chain_monitor"))
-    assert "airflow_api" in stored
+    if AIRFLOW_3:  # On Airflow 2 a monitor has no password.
+        stored = monitor.wait("its trigger", lambda: trigger_kwargs(airflow, "chain_monitor"))
+        assert "airflow_api" in stored
+        assert airflow.passwords["admin"] not in f"{monitor.record()} {monitor.log()} {stored}"
     airflow.stop_monitor("chain_monitor")
 
     rows = json.loads(airflow.command("report", "--dag-id", "chain_monitor", "--output", "json").stdout)
     outcomes = {row["asset"]: row["outcome"] for row in rows}
     assert outcomes == {"healthy_pack": "met"} | {f"{kind}_pack": "missed" for kind in CAUSES}
     assert sum("outcome.missed" in line and "chain_monitor" in line for line in airflow.listeners.metrics) == 4
-    assert airflow.passwords["admin"] not in f"{monitor.record()} {monitor.log()} {stored}"
 
 
 @pytest.mark.stress

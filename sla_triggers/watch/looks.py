@@ -37,6 +37,10 @@ class Looks:
         self._start = start
         self._learning = Learning(plan, journal, start, self._read_anew)
 
+    @property
+    def awaited_deadline(self) -> datetime | None:
+        return self._under_way.deadline if self._under_way else None
+
     def look_again(self) -> None:
         """A callback can take long, and on a worker nothing was looking meanwhile."""
         self._wanted = True

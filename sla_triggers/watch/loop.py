@@ -166,7 +166,8 @@ class WatchLoop:
         record, start = journal.record, self._start
         is_redelivery = start.reason == StartReason.REDELIVERY
         request: Request | None
-        if request := self._silences.next_request(now, self._deliveries.due(now)):
+        deadline = None if start.on_worker else self._looks.awaited_deadline
+        if request := self._silences.next_request(now, self._deliveries.due(now), deadline):
             return request
         worker_needed_at = self._worker_needed_at(record, now)
         # A monitor does not renew its deferral: that would need the scheduler, whose death it is there to tell of.
@@ -200,7 +201,7 @@ class WatchLoop:
             has_work_here = not record.closed or self._deliveries.has_work_here
             if leaving or (self._standby and not has_work_here):
                 return HandOff(Place.WORKER, stand_by=has_work_here)
-        moments = [self._saving.retry_at, self._repairs.retry_at, leave_at]
+        moments = [self._saving.retry_at, self._repairs.retry_at, leave_at, self._silences.read_ahead_at(deadline)]
         moments += [] if start.on_worker else [*self._deliveries.retry_times(), self._silences.next_check_at()]
         moments += [self._standby.next_check_at] if self._standby else []
         return SleepUntil(min((moment for moment in moments if moment and moment > now), default=None))

@@ -14,6 +14,8 @@ from sla_triggers.watch.journal import Journal
 from sla_triggers.watch.messages import ReadSilences, Start, StartReason
 
 _ANSWER_LASTS = timedelta(seconds=5)
+#: The read takes longer than all the rest of an alert, so it is made this long before a deadline.
+_READ_AHEAD = timedelta(seconds=2)
 #: So a silence that is ended early lets its alerts go within this long.
 _RECHECK_INTERVAL = timedelta(seconds=30)
 
@@ -33,10 +35,21 @@ class Silences:
         ends = [one.silence.until for one in self._record.held() if one.silence]
         return min([*ends, self._read_at + _RECHECK_INTERVAL]) if ends else None
 
-    def next_request(self, now: datetime, due: Sequence[Delivery]) -> ReadSilences | None:
-        """Call it before any of ``due`` is attempted, and attempt none unless the silences ``are_known``."""
-        held = self._record.held()
-        if not self._apply or self.under_way or not (due or held):
+    def read_ahead_at(self, deadline: datetime | None) -> datetime | None:
+        return deadline - _READ_AHEAD if deadline and not self.are_known(deadline + _READ_AHEAD) else None
+
+    def next_request(self, now: datetime, due: Sequence[Delivery], deadline: datetime | None) -> ReadSilences | None:
+        """
+        Call it before any of ``due`` is attempted, and attempt none unless the silences ``are_known``.
+
+        :param deadline: The next moment at which the triggerer may have to alert.
+        """
+        if not self._apply or self.under_way:
+            return None
+        if deadline and (self.read_ahead_at(deadline) or NEVER) <= now < deadline:
+            self.under_way = True
+            return ReadSilences()
+        if not ((held := self._record.held()) or due):
             return None
         if not self.are_known(now) and (due or now >= (self.next_check_at() or NEVER)):
             self.under_way = True

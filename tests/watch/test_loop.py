@@ -200,3 +200,12 @@ def test_a_held_failure_is_not_judged_by_a_read_that_left_its_task_out(since):
     assert [(call.alert.event, call.alert.reason, call.at >= 100) for call in platform.calls] == [
         ("miss", "failed", True)
     ]
+
+
+def test_silences_are_read_just_before_a_deadline_so_that_the_miss_does_not_wait_for_them(monkeypatch):
+    reads, read = [], Process._readsilences
+    monkeypatch.setattr(Process, "_readsilences", lambda self, one: reads.append(self.platform.now) or read(self, one))
+    miss, _ = story(told(PAGER), (1, 60, "success")).play().calls
+    assert [round(moment) for moment in reads if moment < miss.at] == [28]
+    reads.clear()
+    assert (story(told(PAGER), (1, 15, "success")).play().calls, reads) == ([], [])

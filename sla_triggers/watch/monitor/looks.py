@@ -93,6 +93,8 @@ def _carried_over(stored: Record, state: MonitorState) -> list[Delivery]:
 
 class MonitorLooks:
     needs_times = False
+    #: Its look at a deadline takes several requests, beside which reading the silences is nothing.
+    awaited_deadline = None
 
     def __init__(self, plan: Plan, journal: Journal, start: Start, link: Link) -> None:
         assert plan.monitor is not None

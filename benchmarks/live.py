@@ -175,7 +175,7 @@ def report(arena, lags):
             httpx.get(f"{arena.url}/sla-triggers/{query}", headers=cookie, trust_env=False, timeout=120)
             for _ in range(4)
         ]
-        assert all(">copy" in reply.text for reply in replies), replies[0].text
+        assert all("run within" in reply.text for reply in replies), replies[0].text[-2000:]
         first, *later = (reply.elapsed.total_seconds() for reply in replies)
         yield against(f"The page {title} (first time {first:.2f}), median in s", median(later), most)
     began = time.monotonic()

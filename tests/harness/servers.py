@@ -68,7 +68,7 @@ class MySql:
     def __init__(self):
         program = shutil.which("mysqld")
         if not program:
-            raise RuntimeError("This needs MySQL 8's mysqld on the PATH.")
+            raise RuntimeError("This needs mysqld 8 or later on the PATH.")
         port = free_port()
         self.url = f"mysql+mysqldb://root@{LOOPBACK}:{port}/airflow"
         self._folder = Path(tempfile.mkdtemp(prefix="sla-triggers-mysql-"))

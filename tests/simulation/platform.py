@@ -77,6 +77,8 @@ class Platform:
         self.processes, self.calls, self.log, self.struck = [], [], [], []
         #: Seconds for which a worker slot was held with nothing to do, and the ids of the misses that a loop passed on.
         self.idle_on_worker, self.known_misses = 0.0, set()
+        #: The alerts that a saved record shows as dropped by a silence. A retry can lose it, as it owes nothing.
+        self.silenced = set()
 
     def play(self):
         self._new_try()
@@ -382,7 +384,10 @@ class Process:
             if request.only_if_awaiting_worker and not self._own_task().awaits_worker:
                 return self._own_task()
             self.store.save(request.record)
-            alerts = (alert for sla in request.record.report["slas"] for alert in sla["alerts"])
+            alerts = [alert for sla in request.record.report["slas"] for alert in sla["alerts"]]
+            platform.silenced |= {
+                alert["alert_id"] for alert in alerts if {one["status"] for one in alert["deliveries"]} == {"silenced"}
+            }
             platform.known_misses |= {alert["alert_id"] for alert in alerts if alert["event"] == "miss"}
 
         return self.dice.uniform(0.01, 0.5), 0.02, effect

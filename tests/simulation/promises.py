@@ -100,7 +100,7 @@ def _no_lost_alert(platform, work):
         not work.succeeds
         or still_late_afterwards
         or (work.end > work.deadline + grace and (scenario.times in ("always", "worker") or case.outcome != "unknown"))
-        or (work.miss_id in platform.known_misses and not record_was_replaced)
+        or (work.miss_id in platform.known_misses - platform.silenced and not record_was_replaced)
     )
     if must_hear and deaf:
         yield f"LOST: {sorted(deaf)} never heard of work due at {work.deadline:.2f} that ended at {work.end:.2f}"
@@ -135,7 +135,7 @@ def _silences_hold(platform, work):
     for call in work.calls:
         if call.alert.event != "recovery" and start + 6 < call.at < end:
             yield f"NOISE: a {call.alert.event} at {call.at:.2f}, in a silence"
-    dropped = {one.alert.alert_id for one in platform.final_record.with_status("silenced")}
+    dropped = platform.silenced | {one.alert.alert_id for one in platform.final_record.with_status("silenced")}
     if work.miss_id in dropped and not (work.succeeds and work.end <= platform.scenario.faults_end + SETTLED):
         yield "LOST: a silence dropped a miss that was still true when it ended"
 

@@ -82,6 +82,8 @@ class Deployment(LocalAirflow):
             # The tests' own deferred work ends in the triggerer, which can make 3.0 deactivate its DAG file.
             self.settings["dag_processor.stale_dag_threshold"] = 86400
             self.settings["scheduler.task_instance_heartbeat_timeout"] = 60
+            # Its API server can stall for minutes when more tasks start at once than it has connections.
+            self.settings["database.sql_alchemy_max_overflow"] = 60
         if distributed:
             self._distribute()
         self.settings |= settings or {}

@@ -57,13 +57,23 @@ def read_credentials(conn_id: str, find_connection: Callable[[str], Any]) -> Cre
     connection = find_connection(conn_id)
     if connection is None or not (connection.host or "").strip():
         raise _misconfigured(conn_id, "has no host" if connection else "does not exist")
-    host = connection.host.strip()
     try:
-        url = httpx.URL(host if "://" in host else f"{connection.schema or 'http'}://{host}")
-        url = url.copy_with(port=url.port or connection.port, userinfo=b"")
+        url = _address_of(connection)
     except (httpx.InvalidURL, TypeError):
         raise _misconfigured(conn_id, "has a host that is not an address") from None
     return Credentials(str(url).rstrip("/").removesuffix("/api/v2"), connection.login, connection.password)
+
+
+def _address_of(connection: Any) -> httpx.URL:
+    """Airflow keeps the scheme of a Connection's URI as its type, and the path as its schema."""
+    host, schema = connection.host.strip(), (connection.schema or "").strip().strip("/")
+    url = httpx.URL(host if "://" in host else f"http://{host}")
+    port = url.port or connection.port
+    # Any sign of HTTPS wins, since a wrong guess the other way would send the password in the clear.
+    signs = url.scheme, (connection.conn_type or "").strip().lower(), schema.lower()
+    scheme = "https" if "https" in signs or port == 443 else "http"
+    prefix = "" if schema.lower() in ("", "http", "https") else f"/{schema}"
+    return url.copy_with(scheme=scheme, port=port, userinfo=b"", path=url.path.rstrip("/") + prefix)
 
 
 def _misconfigured(conn_id: str, problem: str) -> Misconfigured:

@@ -38,8 +38,9 @@ from sla_triggers.judge.deadlines import open_record
 from sla_triggers.model.business_hours import BusinessHours
 from sla_triggers.model.callbacks import Callbacks
 from sla_triggers.model.choices import FinalState
-from sla_triggers.model.errors import describe_error, refusal
+from sla_triggers.model.errors import refusal
 from sla_triggers.model.learned import Learned
+from sla_triggers.model.masking import describe_error
 from sla_triggers.model.plan import Options, Plan, WatchedDag
 from sla_triggers.model.planning import build_plan
 from sla_triggers.model.sla import (

@@ -15,7 +15,7 @@ from sla_triggers.formats.events import dump_hand_off
 from sla_triggers.formats.fields import dump_instant, load_instant
 from sla_triggers.model.choices import FinalState, Place
 from sla_triggers.model.durations import utc
-from sla_triggers.model.errors import describe_error
+from sla_triggers.model.masking import describe_error
 from sla_triggers.runtime.driving import seconds_until
 from sla_triggers.runtime.standalone import StandaloneDriver
 from sla_triggers.runtime.triggerer import TriggererDriver

@@ -14,7 +14,7 @@ from sla_triggers.adapters.states.base import WatcherKey
 from sla_triggers.cli.report import refuse_unknown_dag
 from sla_triggers.formats.record import load_record
 from sla_triggers.model.choices import DeliveryStatus
-from sla_triggers.model.errors import describe_error
+from sla_triggers.model.masking import describe_error
 from sla_triggers.model.record import Record
 from sla_triggers.model.snapshot import ENDED
 from sla_triggers.reporting.rows import Source

@@ -9,14 +9,13 @@ from typing import Any, TextIO
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.dags import is_watcher, parsed_dag_bags
 from sla_triggers.adapters.outside_tasks import accessors
-from sla_triggers.adapters.secrets import redact
 from sla_triggers.adapters.urls import link
 from sla_triggers.cli.monitored import is_monitor, monitored_by
 from sla_triggers.judge.summary import with_labels
 from sla_triggers.model.alert import SlaAlert, TaskState, hashed, identify
 from sla_triggers.model.callbacks import Callback
 from sla_triggers.model.choices import Event, Reason
-from sla_triggers.model.errors import describe_error, nearest
+from sla_triggers.model.errors import nearest
 from sla_triggers.model.plan import Rule
 from sla_triggers.model.sla import callbacks_of
 from sla_triggers.model.snapshot import Run
@@ -62,7 +61,7 @@ def send_test_alerts(out: TextIO, dag_id: str, name: str | None) -> int:
                 error = attempt_on_worker(callback, alert, run, stand_in_context(task, run) | accessors())
                 what = f'the {event} of SLA "{rule.name}" to {label}'
                 print(
-                    printable(f"FAIL  {what}: {describe_error(error, redact)}" if error else f"sent  {what}"),
+                    printable(f"FAIL  {what}: {error.cause}" if error else f"sent  {what}"),
                     file=out,
                     flush=True,
                 )

@@ -11,9 +11,9 @@ from sla_triggers.judge.learning import Limits, with_limits
 from sla_triggers.model.business_hours import BusinessHours, Limit
 from sla_triggers.model.choices import Outcome, Since
 from sla_triggers.model.durations import LONGEST, format_duration, is_template, parse_rendered_duration, zone_key
-from sla_triggers.model.errors import describe_error
 from sla_triggers.model.history import Observation
 from sla_triggers.model.learned import Learned
+from sla_triggers.model.masking import describe_error
 from sla_triggers.model.plan import Plan, Rule
 from sla_triggers.model.progress import SHARED, Case, Progress
 from sla_triggers.model.record import Record

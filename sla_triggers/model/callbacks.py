@@ -136,6 +136,16 @@ def name_of(callback: Callback) -> str:
     return getattr(callback, "__name__", type(callback).__name__)
 
 
+def arguments_of(callback: Callback) -> object:
+    """Return what a callback is set up with, as far as that can be seen from outside."""
+    callback = getattr(callback, "wrapped", callback)
+    if isinstance(callback, TriggererCallback):
+        return callback.kwargs
+    if isinstance(callback, functools.partial):
+        return callback.args, callback.keywords
+    return getattr(callback, "__dict__", {})
+
+
 def labelled(callbacks: Sequence[Callback]) -> dict[str, Callback]:
     """Key callbacks by name rather than position, so that a delivery survives an edit of the list."""
     return dict(zip(numbered(map(name_of, callbacks)), callbacks, strict=True))

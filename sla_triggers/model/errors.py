@@ -36,9 +36,3 @@ def from_keywords(argument: str, kind: Callable[..., T], keywords: Mapping[Any, 
         if parameter.default is parameter.empty and name not in cleaned:
             raise refusal(argument, keywords, f"is not a whole {kind.__name__}", f"Add the key {name!r}")
     return kind(**cleaned)
-
-
-def describe_error(error: BaseException, redact: Callable[[str], str] = str) -> str:
-    """Fit for the record: short, and free of what PostgreSQL's JSON refuses."""
-    text = redact(f"{type(error).__name__}: {error}")[:500]
-    return text.replace("\0", " ").encode(errors="replace").decode()

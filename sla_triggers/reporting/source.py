@@ -18,7 +18,7 @@ from sla_triggers.adapters.states.snapshots import take_snapshots
 from sla_triggers.adapters.tables import own_connection, xcom_table, xcoms_with_state
 from sla_triggers.formats.record import REPORT_KEY, dump_record, load_record
 from sla_triggers.judge.settle import settle, tasks_to_settle
-from sla_triggers.model.errors import describe_error
+from sla_triggers.model.masking import describe_error
 from sla_triggers.model.plan import COMPANION_SUFFIX, MONITOR_TASK_ID
 from sla_triggers.reporting.period import Period
 from sla_triggers.reporting.rows import Row, Source, rows_of

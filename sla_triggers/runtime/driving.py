@@ -67,6 +67,6 @@ def seconds_until(moment: datetime | None) -> float | None:
 
 def _emit(request: Log | Metric, log: Any) -> None:
     if isinstance(request, Log):
-        log.log(request.level, "%s", request.text, exc_info=request.error)
+        log.log(request.level, "%s", request.text)
     else:
         send_metric(request.name, request.dag_id, request.duration)

@@ -15,8 +15,8 @@ from sla_triggers.judge.verdict import Verdict
 from sla_triggers.model.alert import SlaAlert
 from sla_triggers.model.choices import DeliveryStatus, Event, Outcome, Reason
 from sla_triggers.model.durations import format_duration, format_instant
-from sla_triggers.model.errors import describe_error
 from sla_triggers.model.incident import OpenIncident
+from sla_triggers.model.masking import CallbackError, describe_error, describe_stack
 from sla_triggers.model.metadata import CannotRead
 from sla_triggers.model.names import some_of
 from sla_triggers.model.plan import Plan
@@ -193,9 +193,10 @@ class Journal:
             self._request(Metric("alert_lag", alert.dag_id, now - due))
 
     def attempt_failed(self, delivery: Delivery, error: BaseException) -> None:
-        delivery.error = describe_error(error, self._redact)
-        self.unsaved = True
-        self._log(WARNING, f"Attempt {delivery.attempts} to deliver {delivery} failed: {delivery.error}", error)
+        failure = CallbackError.of(error, self._redact)
+        delivery.error, self.unsaved = str(failure), True
+        text = f"Attempt {delivery.attempts} to deliver {delivery} failed: {failure.cause}\n{failure.stack}"
+        self._log(WARNING, text.strip())
         self._count("delivery.attempt_failed")
 
     def give_up(self, delivery: Delivery, error: str | None = None) -> None:
@@ -246,7 +247,7 @@ class Journal:
             self._log(INFO, f'SLA "{name}": {_in_words(case)}.')
 
     def _log(self, level: int, text: str, error: BaseException | None = None) -> None:
-        self._request(Log(level, text, error))
+        self._request(Log(level, f"{text}\n{describe_stack(error, self._redact)}" if error else text))
 
     def _count(self, metric: str) -> None:
         if self._start.reason != StartReason.LOCAL_TEST:

@@ -27,7 +27,7 @@ from typing import Any
 from sla_triggers.formats.fields import FormatError
 from sla_triggers.judge.deadlines import Due, open_record, unresolved
 from sla_triggers.model.choices import DeliveryStatus, FinalState, Place
-from sla_triggers.model.errors import describe_error
+from sla_triggers.model.masking import describe_error
 from sla_triggers.model.plan import Plan
 from sla_triggers.model.record import Delivery, Record
 from sla_triggers.watch.deferral import defer, time_to_leave, wait_for_record

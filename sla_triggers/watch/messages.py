@@ -226,7 +226,6 @@ class Log:
 
     level: int
     text: str
-    error: BaseException | None = None
 
 
 @dataclass(frozen=True)

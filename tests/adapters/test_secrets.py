@@ -3,7 +3,7 @@
 import pytest
 
 from sla_triggers.adapters.secrets import masker, redact
-from sla_triggers.model.errors import describe_error
+from sla_triggers.model.masking import describe_error
 
 
 @pytest.fixture
@@ -13,7 +13,7 @@ def secret():
 
 
 def test_a_secret_that_airflow_knows_is_masked(secret):
-    assert describe_error(ValueError(f"https://x/{secret} said no"), redact) == "ValueError: https://x/*** said no"
+    assert describe_error(ValueError(f"{secret} is wrong"), redact) == "ValueError: *** is wrong"
 
 
 def test_a_secret_is_masked_before_a_long_error_is_cut(secret):

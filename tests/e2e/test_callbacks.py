@@ -38,9 +38,9 @@ def test_callbacks_that_raise_or_hang_harm_neither_the_others_nor_the_run(airflo
         "SmtpNotifier": ("failed", 3),
         "hear": ("delivered", 1),
     }
-    assert record["raises"]["error"] == "ValueError: the pager is on fire at ***"
+    assert record["raises"]["error"] == "ValueError"
     assert "did not return within" in record["hangs"]["error"]
-    assert "never reached raises: ValueError: the pager is on fire" in run.log()
+    assert "to raises failed: ValueError: the pager is on fire at ***" in run.log()
     assert {"outcome.missed", "delivery.succeeded", "delivery.failed", "alert_lag"} <= metrics(airflow, "bad_callbacks")
 
 

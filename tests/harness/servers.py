@@ -149,11 +149,15 @@ class Listeners:
         return "250 OK"
 
     @property
+    def webhook_url(self):
+        return f"http://{LOOPBACK}:{self._servers[0].server_address[1]}"
+
+    @property
     def env(self):
-        webhook_port, statsd_port = (server.server_address[1] for server in self._servers)
+        statsd_port = self._servers[1].server_address[1]
         plain = {"disable_ssl": True, "disable_tls": True, "from_email": "airflow@example.com"}
         smtp = {"conn_type": "smtp", "host": LOOPBACK, "port": self._smtp.port, "extra": plain}
-        slack = {"conn_type": "slackwebhook", "password": f"http://{LOOPBACK}:{webhook_port}/hook"}
+        slack = {"conn_type": "slackwebhook", "password": f"{self.webhook_url}/hook"}
         return {
             "AIRFLOW_CONN_SMTP_DEFAULT": json.dumps(smtp),
             "AIRFLOW_CONN_SLACK_DEFAULT": json.dumps(slack),

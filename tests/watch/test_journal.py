@@ -94,7 +94,9 @@ def test_no_error_reaches_the_record_or_the_logs_text_unmasked():
         recorded.journal.abandon(error),
     )
     assert "hunter2" not in str([recorded.journal.save(), recorded.lines()])
-    assert [text.endswith("the password is ***") for text in recorded.lines(ERROR)] == [True, True]
+    assert recorded.record.deliveries[0].error == "ValueError"
+    assert "failed: ValueError: the password is ***" in recorded.lines(WARNING)[1]
+    assert recorded.lines(ERROR)[1].endswith("the password is ***")
 
 
 def test_a_local_test_sends_no_metric():

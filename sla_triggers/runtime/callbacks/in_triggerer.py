@@ -9,7 +9,9 @@ from typing import Any
 from asgiref.sync import sync_to_async
 
 from sla_triggers.adapters import config
+from sla_triggers.adapters.secrets import redact
 from sla_triggers.adapters.supervisor import allow_sync_sdk_calls, cancel_safely
+from sla_triggers.model.masking import CallbackError
 from sla_triggers.model.plan import Recipient
 from sla_triggers.runtime.callbacks.targets import call_target, import_target
 from sla_triggers.watch.messages import CannotRunInTriggerer
@@ -50,7 +52,7 @@ async def _with_time_limit(call: Any) -> BaseException | None:
     if task.done():
         return task.result()
     await cancel_safely(task)
-    return TimeoutError(f"it did not return within {limit:g} s")
+    return CallbackError(f"it did not return within {limit:g} s")
 
 
 async def _catching_all(target: Any, kwargs: Mapping[str, Any], context: Mapping[str, Any]) -> BaseException | None:
@@ -58,5 +60,5 @@ async def _catching_all(target: Any, kwargs: Mapping[str, Any], context: Mapping
         await allow_sync_sdk_calls()
         await call_target(target, kwargs, dict(context))
     except BaseException as error:  # A SystemExit that left this task would stop the event loop.
-        return error
+        return CallbackError.of(error, redact, kwargs)
     return None

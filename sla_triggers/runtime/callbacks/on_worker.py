@@ -16,9 +16,11 @@ from typing import Any
 
 from sla_triggers.adapters import config
 from sla_triggers.adapters.classes import BaseNotifier
+from sla_triggers.adapters.secrets import redact
 from sla_triggers.adapters.supervisor import is_mid_request
 from sla_triggers.model.alert import SlaAlert
-from sla_triggers.model.callbacks import Callback, TriggererCallback, accepts, is_notifier
+from sla_triggers.model.callbacks import Callback, TriggererCallback, accepts, arguments_of, is_notifier
+from sla_triggers.model.masking import CallbackError
 from sla_triggers.model.snapshot import Run
 from sla_triggers.runtime.callbacks.context import alert_context
 from sla_triggers.runtime.callbacks.legacy import LegacyCallback, legacy_arguments
@@ -29,16 +31,16 @@ class _OutOfTime(BaseException):
     """Not an Exception, so that a callback's own ``except Exception`` cannot swallow it."""
 
 
-def attempt_on_worker(callback: Callback, alert: SlaAlert, run: Run, task_context: Any) -> BaseException | None:
+def attempt_on_worker(callback: Callback, alert: SlaAlert, run: Run, task_context: Any) -> CallbackError | None:
     """Call a callback once, under the time limit, and return what went wrong."""
     limit = config.callback_timeout()
     try:
         with _time_limit(limit):
             call(callback, alert, run, task_context)
     except _OutOfTime:
-        return TimeoutError(f"it did not return within {limit:g} s")
+        return CallbackError(f"it did not return within {limit:g} s")
     except (Exception, SystemExit, asyncio.CancelledError) as error:
-        return error
+        return CallbackError.of(error, redact, arguments_of(callback))
     return None
 
 

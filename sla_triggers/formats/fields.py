@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import Any, overload
 
-FORMAT = 2
+FORMAT = 3
 
 
 class FormatError(ValueError):

@@ -14,7 +14,7 @@ from sla_triggers.model.choices import Event, IfFailed, IfSkipped, Since, Until
 from sla_triggers.model.plan import MonitorPlan, Options, Plan, Recipient, Rule, WatchedDag
 
 #: On MySQL a trigger's kwargs hold 65,535 bytes, and encryption adds a third. A larger plan goes in this XCom, and the
-#: kwargs hold ``IN_XCOM`` instead.
+#: kwargs hold ``IN_XCOM`` and the callbacks' arguments instead.
 LARGEST_IN_KWARGS = 45_000
 PLAN_KEY = "sla_plan"
 IN_XCOM = "xcom"
@@ -97,6 +97,27 @@ def _dump_rule(rule: Rule, index: Mapping[str, int]) -> dict[str, Any]:
     )
 
 
+def split_plan(packed: str) -> tuple[str, str]:
+    """Return the part for an XCom, and the part for the trigger. More people can read XComs than the DAG's code."""
+    stored = unpack(packed)
+    arguments = [recipient.pop("kwargs") for recipient in _recipients_in(stored)]
+    return pack(stored), f"{IN_XCOM}:{pack(arguments)}"
+
+
+def join_plan(in_xcom: str, in_trigger: str) -> str:
+    if in_trigger == IN_XCOM:  # Format 2 kept all of it in the XCom.
+        return in_xcom
+    stored = unpack(in_xcom)
+    for recipient, kwargs in zip(_recipients_in(stored), unpack(in_trigger.partition(":")[2]), strict=True):
+        recipient["kwargs"] = kwargs
+    return pack(stored)
+
+
+def _recipients_in(stored: Any) -> list[dict[str, Any]]:
+    own = [one for rule in stored["rules"] for group in rule["recipients"].values() for one in group]
+    return [*own, *stored.get("monitor", {}).get("heartbeat", ())]
+
+
 def unpack_plan(packed: str) -> Plan:
     if plan := _in_use.get(packed):
         return plan
@@ -153,4 +174,5 @@ def _load_rule(stored: Any, ids: Sequence[str]) -> Rule:
     )
 
 
-_READERS = {1: _read_1, 2: _read_2}
+# Format 3 only adds keys.
+_READERS = {1: _read_1, 2: _read_2, 3: _read_2}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from sla_triggers.formats.alert import dump_alert, load_alert
@@ -38,7 +39,9 @@ class StoredRecord(NamedTuple):
     @classmethod
     def of(cls, record: Record) -> StoredRecord:
         is_pending = bool(record.with_status(DeliveryStatus.PENDING))
-        carried = dump_carried(record.monitor) if record.monitor else None
+        # A monitor sends other DAGs' recoveries, so it keeps their callbacks' arguments, though not in its XCom.
+        repaired = {"repaired": list(map(dump_incident, record.repaired.values()))} if record.monitor else {}
+        carried = dump_carried(record.monitor) | repaired if record.monitor else None
         return cls(dump_record(record), record.missed, record.ended, is_pending, carried)
 
 
@@ -53,7 +56,8 @@ def dump_record(record: Record) -> dict[str, Any]:
         most_tasks = _MOST_TASKS_KEPT if all(one.status == DeliveryStatus.DELIVERED for one in own) else None
         stored = dump_alert(alert, most_tasks) | {"deliveries": list(map(_dump_delivery, own))}
         if alert.event == Event.RECOVERY and (incident := record.repaired.get(alert.incident_id)):
-            repaired.append(stored | {"incident": dump_incident(incident)})
+            public = replace(incident, plan=incident.plan.without_arguments())
+            repaired.append(stored | {"incident": dump_incident(public)})
         else:
             alerts["" if record.monitor else alert.name].append(stored)
     state = record.monitor
@@ -131,6 +135,8 @@ def _read_2(stored: Any) -> Record:
     alerts = [(load_alert(alert), alert["deliveries"]) for alert in own + stored["repaired"]]
     # They are stored by SLA, and are delivered in the order in which they were raised.
     alerts.sort(key=lambda pair: (pair[0].noticed_at, pair[0].event == Event.RECOVERY, pair[0].deadline))
+    incidents = [alert["incident"] for alert in stored["repaired"]]
+    incidents += stored.get("monitor", {}).get("carried", {}).get("repaired", ())
     return Record(
         run=load_run(stored["run"]),
         watched_dag_id=stored["dag_id"],
@@ -140,7 +146,7 @@ def _read_2(stored: Any) -> Record:
         warnings=list(stored["warnings"]),
         errors=list(stored["errors"]),
         ended=stored["ended"],
-        repaired={alert["incident_id"]: load_incident(alert["incident"]) for alert in stored["repaired"]},
+        repaired={one["incident_id"]: load_incident(one) for one in incidents},
         inherited_incidents=stored["inherited_incidents"],
         monitor=load_monitor(stored["monitor"]) if "monitor" in stored else None,
         observation=load_observation(stored["observation"]) if "observation" in stored else None,
@@ -164,4 +170,5 @@ def _load_delivery(alert: SlaAlert, stored: Any) -> Delivery:
     )
 
 
-_READERS = {1: _read_1, 2: _read_2}
+# Format 3 only adds keys.
+_READERS = {1: _read_1, 2: _read_2, 3: _read_2}

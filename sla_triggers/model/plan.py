@@ -154,6 +154,15 @@ class Plan:
         gates = {task_id: gate for task_id, gate in self.loop_gates.items() if task_id in rule.tasks}
         return replace(self, rules=(rule,), upstream=dict.fromkeys(rule.tasks, frozenset()), loop_gates=gates)
 
+    def without_arguments(self) -> Plan:
+        """Return the plan with only the labels of its callbacks. An argument can be a token."""
+
+        def labels_only(rule: Rule) -> Rule:
+            groups = {event: tuple(Recipient(one.label) for one in group) for event, group in rule.recipients.items()}
+            return replace(rule, recipients=groups)
+
+        return replace(self, rules=tuple(map(labels_only, self.rules)))
+
     @property
     def recipients(self) -> list[Recipient]:
         return [recipient for rule in self.rules for group in rule.recipients.values() for recipient in group]

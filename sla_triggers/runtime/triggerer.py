@@ -18,7 +18,7 @@ from sla_triggers.adapters.states.base import WatcherKey
 from sla_triggers.adapters.states.snapshots import read_runs
 from sla_triggers.adapters.urls import link
 from sla_triggers.adapters.variables import update_history, update_incidents
-from sla_triggers.formats.plan import IN_XCOM, PLAN_KEY, unpack_plan
+from sla_triggers.formats.plan import IN_XCOM, PLAN_KEY, join_plan, unpack_plan
 from sla_triggers.model.plan import DEFAULT_CONN_ID
 from sla_triggers.model.snapshot import NEVER
 from sla_triggers.runtime.callbacks.context import alert_context, heartbeat_context
@@ -64,8 +64,8 @@ class TriggererDriver:
 
     async def run(self, log: Any) -> HandOff | End:
         reader, packed = self._poller.reader, self._packed_plan
-        if packed == IN_XCOM:
-            packed = await self._poller.load(lambda: reader.get_xcom(self._key, PLAN_KEY))
+        if packed.startswith(IN_XCOM):
+            packed = await self._poller.load(lambda: join_plan(reader.get_xcom(self._key, PLAN_KEY), self._packed_plan))
         self._plan = unpack_plan(packed)
         self._store = store_for(self._plan, reader, self._key, Variable)
         result = await self._drive(self._start, log)

@@ -16,7 +16,7 @@ from sla_triggers.adapters.states import state_reader
 from sla_triggers.adapters.states.base import WatcherKey
 from sla_triggers.adapters.states.snapshots import read_runs, take_snapshots
 from sla_triggers.adapters.variables import update_history, update_incidents, update_silences
-from sla_triggers.formats.plan import IN_XCOM, LARGEST_IN_KWARGS, PLAN_KEY
+from sla_triggers.formats.plan import LARGEST_IN_KWARGS, PLAN_KEY, split_plan
 from sla_triggers.model.choices import Place
 from sla_triggers.model.snapshot import Instance, Snapshot, Times
 from sla_triggers.runtime.callbacks.on_worker import attempt_on_worker
@@ -63,8 +63,9 @@ class WorkerDriver:
     def plan_for_trigger(self, packed_plan: str) -> str:
         if len(packed_plan) <= LARGEST_IN_KWARGS:
             return packed_plan
-        self._reader.set_xcom(self._key, PLAN_KEY, packed_plan)
-        return IN_XCOM
+        in_xcom, in_trigger = split_plan(packed_plan)
+        self._reader.set_xcom(self._key, PLAN_KEY, in_xcom)
+        return in_trigger
 
     def _perform(self, request: Work) -> Any:
         match request:

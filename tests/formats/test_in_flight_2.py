@@ -11,7 +11,7 @@ import pytest
 
 from sla_triggers.adapters.monitor_store import store_for
 from sla_triggers.adapters.states.base import WatcherKey
-from sla_triggers.formats.fields import FORMAT, unpack
+from sla_triggers.formats.fields import unpack
 from sla_triggers.formats.history import dump_history, load_history
 from sla_triggers.formats.incidents import dump_incidents, load_incidents
 from sla_triggers.formats.plan import pack_plan, unpack_plan
@@ -55,6 +55,6 @@ def test_a_trigger_inflates_and_finds_its_whole_record(dag_id):
 def test_the_variables_open_whole():
     (incidents,), (silences,), histories = variables("open_incidents"), variables("silences"), variables("history")
     assert holds(dump_incidents(load_incidents(json.loads(incidents))), json.loads(incidents))
-    assert holds(json.loads(dump_silences(load_silences(silences))), json.loads(silences) | {"format": FORMAT})
+    assert holds(json.loads(dump_silences(load_silences(silences))), json.loads(silences))
     assert [len(load_history(text)) for text in histories] == [1, 1]
     assert all(holds(unpack(dump_history(load_history(text))), unpack(text)) for text in histories)

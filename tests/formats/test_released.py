@@ -10,11 +10,11 @@ from datetime import timedelta
 
 import pytest
 
-from sla_triggers.formats.fields import FORMAT, FormatError
+from sla_triggers.formats.fields import FORMAT, FormatError, unpack
 from sla_triggers.formats.history import dump_history, load_history
 from sla_triggers.formats.incidents import dump_incidents, load_incidents
 from sla_triggers.formats.monitor import dump_carried
-from sla_triggers.formats.plan import pack_plan, unpack_plan
+from sla_triggers.formats.plan import join_plan, pack_plan, split_plan, unpack_plan
 from sla_triggers.formats.record import dump_record, load_record
 from sla_triggers.formats.silences import dump_silences, load_silences
 from sla_triggers.judge.verdict import judge
@@ -31,8 +31,11 @@ RECORD, IN_FLIGHT = (
 
 
 def holds(new, old):
-    """Whether all of the old is in the new, which may have more keys."""
+    """Whether all of the old is in the new, which has today's format number and may have more keys."""
     if isinstance(old, dict):
+        old = old | ({"format": FORMAT} if "format" in old else {})
+        if "plan" in old:
+            new, old = (one | {"plan": unpack(one["plan"])} for one in (new, old))
         return all(key in new and holds(new[key], value) for key, value in old.items())
     return len(new) == len(old) and all(map(holds, new, old)) if isinstance(old, list) else new == old
 
@@ -93,8 +96,8 @@ def test_a_format_1_event_resumes_the_watcher(stored, monkeypatch):
 
 
 def test_a_newer_format_is_refused_with_the_fix():
-    with pytest.raises(FormatError, match=r"format 3, from a newer sla_triggers\. Upgrade"):
-        load_record(RECORD | {"format": 3})
+    with pytest.raises(FormatError, match=rf"format {FORMAT + 1}, from a newer sla_triggers\. Upgrade"):
+        load_record(RECORD | {"format": FORMAT + 1})
 
 
 def test_a_format_1_plan_loses_nothing():
@@ -103,11 +106,24 @@ def test_a_format_1_plan_loses_nothing():
     assert holds(new, old | {"format": FORMAT})
 
 
-def test_format_2_is_written_back_as_it_was():
+def test_format_2_loses_nothing_but_the_arguments_that_it_leaked():
     stored = json.loads((ROOT / "tests" / "fixtures" / "all-2.json").read_text())
-    assert dump_record(load_record(stored["record"])) == stored["record"]
-    assert dump_incidents(load_incidents(stored["incidents"])) == stored["incidents"]
-    assert pack_plan(unpack_plan(stored["plan"])) == stored["plan"]
+    written = dump_record(load_record(stored["record"]))
+    ((new, old),) = zip(
+        *([one["incident"] for one in both["repaired"]] for both in (written, stored["record"])), strict=True
+    )
+    assert unpack_plan(new.pop("plan")) == unpack_plan(old.pop("plan")).without_arguments()
+    assert holds(written, stored["record"])
+    assert holds(dump_incidents(load_incidents(stored["incidents"])), stored["incidents"])
+    assert holds(unpack(pack_plan(unpack_plan(stored["plan"]))), unpack(stored["plan"]))
+
+
+def test_a_large_plan_leaves_its_callbacks_arguments_out_of_its_xcom():
+    packed = pack_plan(unpack_plan(IN_FLIGHT["triggers"][0]["kwargs"]["plan"]))
+    in_xcom, in_trigger = split_plan(packed)
+    assert ("team" in str(unpack(packed)), "team" in str(unpack(in_xcom))) == (True, False)
+    assert unpack(join_plan(in_xcom, in_trigger)) == unpack(packed)
+    assert join_plan(packed, "xcom") == packed
 
 
 def test_a_plan_from_before_an_event_existed_has_no_callbacks_for_it():
@@ -117,13 +133,13 @@ def test_a_plan_from_before_an_event_existed_has_no_callbacks_for_it():
     assert plan.rule_for(load_record(RECORD).alerts[0], "print", 0) is None
 
 
-def test_what_format_2_has_for_monitors_history_and_silences_is_written_back_as_it_was():
+def test_what_format_2_has_for_monitors_history_and_silences_loses_nothing():
     stored = json.loads((ROOT / "tests" / "fixtures" / "more-2.json").read_text())
     monitor = load_record(stored["monitor"])
-    assert dump_carried(monitor.monitor) == stored["monitor"]["monitor"].pop("carried")
-    assert (dump_record(monitor), dump_record(load_record(stored["held"]))) == (stored["monitor"], stored["held"])
-    assert [pack_plan(unpack_plan(plan)) for plan in stored["plans"]] == stored["plans"]
-    assert dump_history(load_history(stored["history"])) == stored["history"]
-    assert dump_silences(load_silences(stored["silences"])) == stored["silences"]
+    assert holds(dump_carried(monitor.monitor), stored["monitor"]["monitor"].pop("carried"))
+    assert holds([dump_record(monitor), dump_record(load_record(stored["held"]))], [stored["monitor"], stored["held"]])
+    assert all(holds(unpack(pack_plan(unpack_plan(plan))), unpack(plan)) for plan in stored["plans"])
+    assert holds(unpack(dump_history(load_history(stored["history"]))), unpack(stored["history"]))
+    assert holds(json.loads(dump_silences(load_silences(stored["silences"]))), json.loads(stored["silences"]))
     rows = rows_of(json.dumps(stored["monitor"]), Source("sales", "r1", "sla_monitor", "deferred"))
     assert {row.outcome for row in rows} == {"met", "missed", "pending"}

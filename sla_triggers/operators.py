@@ -23,6 +23,7 @@ from sla_triggers.adapters.dags import (
     is_asset_triggered,
     is_fail_fast,
     lacks_a_param_default,
+    refuse_bad_templates,
     shape_of,
     ways_to_end_early,
 )
@@ -144,7 +145,9 @@ class SlaWatchOperator(BaseOperator):
         self.options = options
         self._plans: dict[int, tuple[Plan, str]] = {}
         # Again, because Airflow 2 finds the DAG of a `with` block only in its own constructor.
-        _refuse_fail_flags(self.get_dag(), options)
+        if (dag := self.get_dag()) is not None:
+            _refuse_fail_flags(dag, options)
+            refuse_bad_templates(dag, slas)
 
     @staticmethod
     def _check_sla(sla: Sla) -> None:
@@ -199,6 +202,7 @@ class SlaWatchOperator(BaseOperator):
             problem = "is in a mapped task group"
             raise refusal("task_id", self.task_id, problem, "Move the watcher out, and name the group in watch=")
         _refuse_fail_flags(self.dag, self.options)
+        refuse_bad_templates(self.dag, self.slas)
 
     @property
     def why_on_worker(self) -> str | None:

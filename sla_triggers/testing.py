@@ -74,7 +74,7 @@ def simulate(
     has_no_run = timeline is None and declared.plan.companion_of is not None
     spans = None if has_no_run else parse_timeline(timeline or {}, declared.watched_dag, started)
     past = _past_runs(history, declared.watched_dag, scheduled)
-    return play(declared, declared.with_next_start(run), spans, seen, past, deliver=deliver)
+    return play(declared, declared.with_schedule(run), spans, seen, past, deliver=deliver)
 
 
 def _past_runs(history: Sequence[Any], dag: Any, scheduled: datetime) -> list[PastRun]:

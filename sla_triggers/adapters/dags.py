@@ -6,21 +6,23 @@ import math
 import sys
 import traceback
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from graphlib import TopologicalSorter
 from importlib import import_module
 from typing import Any
 
+import jinja2
 from airflow.configuration import conf
 
 from sla_triggers.adapters.classes import DAG
 from sla_triggers.adapters.version import AIRFLOW_3, VERSION
 from sla_triggers.model.choices import Since
-from sla_triggers.model.durations import ANY_TIME, format_duration, zone_key
+from sla_triggers.model.durations import ANY_TIME, format_duration, is_template, zone_key
 from sla_triggers.model.errors import refusal
 from sla_triggers.model.graph import Graph
 from sla_triggers.model.labels import owner_of
 from sla_triggers.model.plan import Plan
+from sla_triggers.model.sla import Sla
 
 
 def is_watcher(task: object) -> bool:
@@ -30,6 +32,16 @@ def is_watcher(task: object) -> bool:
 def require_dag(value: object) -> None:
     if not isinstance(value, DAG):
         raise refusal("dag", value, "is not a DAG", "Pass the DAG; for a @dag function, call it and pass the result")
+
+
+def refuse_bad_templates(dag: Any, slas: Iterable[Sla]) -> None:
+    """Compile them as the DAG will, with its own filters and extensions."""
+    for argument, value in (pair for sla in slas for pair in (("sla", sla.within), ("deadline", sla.deadline))):
+        if is_template(value):
+            try:
+                dag.get_template_env().compile(value)
+            except jinja2.TemplateSyntaxError as error:
+                raise refusal(argument, value, f"is not valid Jinja ({error})", "Correct the template") from None
 
 
 def graph_of(dag: Any) -> Graph:

@@ -11,7 +11,7 @@ from typing import Any
 import pendulum
 
 from sla_triggers.adapters.version import VERSION
-from sla_triggers.model.durations import ZoneKey, utc
+from sla_triggers.model.durations import ZoneKey, utc, zone_of
 from sla_triggers.model.metadata import Schedule
 from sla_triggers.model.snapshot import LONG_AGO
 
@@ -47,6 +47,22 @@ def cron_schedule(dag: Any) -> tuple[Sequence[str], str | int] | None:
         return None
     stored = _core_timetable(dag).serialize()
     return stored.get("expressions") or [stored["expression"]], stored["timezone"]
+
+
+def tick_moved_by(dag: Any, scheduled_start: datetime) -> timedelta:
+    """Return how far the tick was pushed along the wall clock, because daylight saving skipped its time."""
+    if (cron := cron_schedule(dag)) is None:
+        return timedelta(0)
+    (crons, zone), just_before = cron, scheduled_start - timedelta(seconds=1)
+    # No clock goes forward by more than two hours.
+    old, new = (
+        moment.astimezone(zone_of(zone)).utcoffset() or timedelta(0)
+        for moment in (scheduled_start - timedelta(hours=2), scheduled_start)
+    )
+    if new <= old:
+        return timedelta(0)
+    ticks = [next_cron_start(crons, int(one.total_seconds()), just_before) == scheduled_start for one in (old, new)]
+    return new - old if ticks == [True, False] else timedelta(0)
 
 
 def next_cron_start(crons: Sequence[str], zone: str | int, after: datetime) -> datetime:

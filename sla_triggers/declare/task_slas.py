@@ -10,7 +10,14 @@ from datetime import timedelta
 from typing import Any
 
 from sla_triggers.adapters.classes import DAG
-from sla_triggers.adapters.dags import declared_sla, graph_of, is_watcher, require_dag, switch_off_old_checker
+from sla_triggers.adapters.dags import (
+    declared_sla,
+    graph_of,
+    is_watcher,
+    refuse_bad_templates,
+    require_dag,
+    switch_off_old_checker,
+)
 from sla_triggers.model.callbacks import Callbacks, TriggererCallback, accepts, is_notifier, name_of
 from sla_triggers.model.choices import Event, Since
 from sla_triggers.model.durations import format_duration, parse_duration
@@ -85,6 +92,7 @@ def add_sla_watcher(
         refuse_what_needs_a_monitor(one)
     # An operator joins its DAG as it is built, so whatever can be refused is refused first.
     build_plan(slas_from(keywords), graph_of(dag), Options())
+    refuse_bad_templates(dag, slas_from(keywords))
     watcher = SlaWatchOperator(task_id=task_id, dag=dag, task_group=dag.task_group, **keywords)
     migrated = [task for tasks in by_duration.values() for task in tasks]
     watcher.migrated_task_ids = frozenset(task.task_id for task in migrated)
@@ -110,6 +118,7 @@ def _extended(watcher: SlaWatchOperator, keywords: dict[str, Any]) -> SlaWatchOp
             )
     slas = complete([*watcher.slas, *added], Sla())
     build_plan(slas, graph_of(watcher.dag), Options())
+    refuse_bad_templates(watcher.dag, slas)
     watcher.slas = slas
     return watcher
 

@@ -97,6 +97,7 @@ def dump_case(case: Case) -> dict[str, Any]:
                 [index, dump_instant(one.latest), dump_instant(one.earliest)] for index, one in case.starts.items()
             ],
             "judged": sorted(case.judged),
+            "late": sorted(map(list, case.late)),
             "started": sorted(case.started),
             "skipped": sorted(case.skipped),
             "fresh_skips": sorted(case.unconfirmed_skips),
@@ -144,6 +145,7 @@ def load_case(stored: Any) -> Case:
             for index, latest, earliest in stored.get("clocks", ())
         },
         judged=frozenset(stored.get("judged", ())),
+        late=frozenset(map(tuple, stored.get("late", ()))),
         started=frozenset(stored.get("started", ())),
         skipped=frozenset(stored.get("skipped", ())),
         unconfirmed_skips=frozenset(stored.get("fresh_skips", ())),

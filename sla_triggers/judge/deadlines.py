@@ -119,7 +119,7 @@ def _open(plan: Plan, rule: Rule, record: Record, due: Due | str, redact: Callab
         if rule.learned:
             return Progress({SHARED: Case()}, during=during, awaits_history=True)
         if isinstance(due, TimeOfDay):
-            deadline = due_at(due, origin, scheduled=run.run_type == "scheduled")
+            deadline = due_at(due, origin, scheduled=run.run_type == "scheduled", moved_by=run.tick_moved_by)
             if _is_for_a_day_off(due, run, deadline):
                 return Progress.ended(Outcome.VOID, _DAY_OFF, deadline)
         else:

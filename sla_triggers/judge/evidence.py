@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -171,13 +171,21 @@ class Evidence:
 
     def missed(self, case: Case, finding: Finding) -> Case:
         return replace(
-            case, outcome=Outcome.MISSED, reason=finding.reason.value, deadline=finding.deadline, missed_at=self.now
+            with_late(case, finding.instances),
+            outcome=Outcome.MISSED,
+            reason=finding.reason.value,
+            deadline=finding.deadline,
+            missed_at=self.now,
         )
 
     def waited_long_enough(self, case: Case) -> bool:
         if self.no_run and self.run.next_start and self.now >= self.run.next_start:
             return True
         return case.missed_at is not None and self.now >= case.missed_at + self.plan.options.recovery_timeout
+
+
+def with_late(case: Case, instances: Iterable[Instance]) -> Case:
+    return replace(case, late=case.late | {(one.task_id, one.map_index) for one in instances})
 
 
 def _over_all_passes(instance: Instance, gate: Instance) -> Instance:

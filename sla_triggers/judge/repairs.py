@@ -32,7 +32,14 @@ def left_open(plan: Plan, record: Record) -> list[OpenIncident]:
             if case.outcome == Outcome.MISSED and incident_id not in not_open:
                 own = replace(rule, name=name)
                 own = own if key == SHARED else replace(own, tasks=(key,), decisive=frozenset([key]))
-                missed = Case(case.outcome, case.reason, case.deadline, missed_at=case.missed_at, learned=case.learned)
+                missed = Case(
+                    case.outcome,
+                    case.reason,
+                    case.deadline,
+                    missed_at=case.missed_at,
+                    learned=case.learned,
+                    late=case.late,
+                )
                 progress = Progress({key: missed}, sla.limit, timezone=sla.timezone, during=sla.during)
                 incidents.append(OpenIncident(plan.only(own), position, record.run, progress, incident_id))
     return incidents

@@ -86,7 +86,10 @@ def _deadline(alert: SlaAlert, zone: ZoneKey) -> str:
 
 
 def _culprit(alert: SlaAlert, rule: Rule, sla: Progress, case: Case) -> str:
-    tasks = alert.tasks
+    tasks: Sequence[TaskState] = alert.tasks
+    if alert.event == Event.RECOVERY:
+        # A mapped task that had not expanded at the miss was late as a whole.
+        tasks = [one for one in tasks if {(one.task_id, one.map_index), (one.task_id, -1)} & case.late] or tasks
     # Of a whole run, the last tasks say more than the first few in the alphabet.
     last = [task for task in tasks if task.task_id in rule.decisive] or tasks
     if alert.event == Event.RECOVERY:

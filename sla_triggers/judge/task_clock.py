@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
-from sla_triggers.judge.evidence import NOBODY_LOOKED, WORK_FAILED, Evidence, Finding, Step
+from sla_triggers.judge.evidence import NOBODY_LOOKED, WORK_FAILED, Evidence, Finding, Step, with_late
 from sla_triggers.model.business_hours import Limit
 from sla_triggers.model.choices import Event, IfFailed, Outcome, Reason
 from sla_triggers.model.plan import Rule
@@ -48,8 +48,9 @@ def judge_task_clock(
         return step
 
     findings = []
+    overdue = [(due, one) for due, one in summary.running if evidence.reached(due)] + summary.ended_late
+    case = with_late(case, (one for _, one in overdue))
     if case.outcome == Outcome.PENDING:
-        overdue = [(due, one) for due, one in summary.running if evidence.reached(due)] + summary.ended_late
         failed = summary.failed if rule.if_failed == IfFailed.MISS and task_id in rule.decisive else []
         if overdue or failed:
             only_failures = rule.if_failed != IfFailed.IGNORE and all(evidence.failed(case, one) for _, one in overdue)

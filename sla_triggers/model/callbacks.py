@@ -52,6 +52,10 @@ def is_notifier(value: object) -> bool:
     return hasattr(value, "template_fields") and (hasattr(value, "notify") or hasattr(value, "async_notify"))
 
 
+def is_async(callback: object) -> bool:
+    return inspect.iscoroutinefunction(callback) or inspect.iscoroutinefunction(type(callback).__call__)
+
+
 def accepts(callback: Callable[..., Any], positional: int, keywords: Mapping[str, Any] | None = None) -> bool:
     try:
         signature = inspect.signature(callback)
@@ -116,7 +120,7 @@ def _checked(argument: str, callback: object) -> Callback:
         if inspect.isclass(callback):
             raise refusal(argument, callback, "is a class", f"Pass an instance: {callback.__name__}(...)")
         return callback
-    if inspect.iscoroutinefunction(callback) or inspect.iscoroutinefunction(type(callback).__call__):
+    if is_async(callback):
         raise refusal(argument, callback, "is async", f"Wrap it: TriggererCallback({name_of(callback)})")
     if inspect.isgeneratorfunction(callback):
         raise refusal(argument, callback, "is a generator, so calling it runs nothing", "Remove its `yield`")

@@ -60,6 +60,8 @@ class Case:
     #: By map index: the starts of the instances that are under way, and the instances that have been judged.
     starts: Mapping[int, ObservedStart] = field(default_factory=dict)
     judged: frozenset[int] = frozenset()
+    #: By task id and map index, the instances that were late or had failed. Its recovery names them.
+    late: frozenset[tuple[str, int]] = frozenset()
     #: Tasks seen to have started, since one that is queued again looks as if it never had.
     started: frozenset[str] = frozenset()
     #: Tasks skipped while the run was healthy, unlike those that a failing run skips.

@@ -11,7 +11,7 @@ from enum import Enum
 from typing import Any, TypeAlias
 
 from sla_triggers.model.business_hours import BusinessHours, parse_business_hours
-from sla_triggers.model.callbacks import Callback, Callbacks, accepts, labelled, name_of, parse_callbacks
+from sla_triggers.model.callbacks import Callback, Callbacks, accepts, is_async, labelled, name_of, parse_callbacks
 from sla_triggers.model.choices import Event, IfFailed, IfSkipped, Since, Until, parse_flag, parse_share
 from sla_triggers.model.durations import format_duration, is_template, parse_duration
 from sla_triggers.model.errors import from_keywords, refusal
@@ -142,6 +142,8 @@ def _parse_predict(argument: str, value: Any) -> float:
 
 
 def _parse_deadline(argument: str, value: Any) -> Any:
+    if is_async(value):
+        raise refusal(argument, value, "is async, and nothing would await it", "Make it a plain `def`")
     if callable(value) and not accepts(value, 1):
         raise refusal(argument, value, "cannot be called with one argument", "Make it take the task's context")
     return value if callable(value) or is_template(value) else parse_deadline(value)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
 from enum import Enum, auto
 from typing import NamedTuple
@@ -69,3 +69,5 @@ class Run:
     url: str = ""
     #: When the watched DAG's next run is due to start, if a companion or a time of day needs to know.
     next_start: datetime | None = None
+    #: Daylight saving skipped the time of its tick, so the run is scheduled this much later on the wall clock.
+    tick_moved_by: timedelta = field(default=timedelta(0), compare=False)

@@ -91,15 +91,28 @@ def changed(calendar: C, **values: object) -> C:
     return other
 
 
-def due_at(deadline: TimeOfDay, start: dt.datetime, *, scheduled: bool) -> dt.datetime:
-    """Return the UTC instant at which a run that was meant to start at ``start`` is due."""
-    day = _first_day_after(deadline, start)
-    if not scheduled and utc(start) - _on(deadline, day - _DAY) < deadline.rollover:
+def due_at(
+    deadline: TimeOfDay, start: dt.datetime, *, scheduled: bool, moved_by: dt.timedelta = dt.timedelta(0)
+) -> dt.datetime:
+    """
+    Return the UTC instant at which a run that was meant to start at ``start`` is due.
+
+    :param moved_by: How far daylight saving has pushed the run's tick along the wall clock.
+    """
+    day, start = _first_day_after(deadline, start), utc(start)
+    # When the clocks change, a tick can come before the deadline on the wall clock, and not before it in time.
+    zone = deadline.timezone or dt.timezone.utc
+    offset, earlier_offset = (one.astimezone(zone).utcoffset() for one in (start, start - moved_by))
+    tick = start.astimezone(zone).replace(tzinfo=None) - moved_by * (offset != earlier_offset)
+    if tick < dt.datetime.combine(day - _DAY, deadline.time) or (
+        not scheduled and start - _on(deadline, day - _DAY) < deadline.rollover
+    ):
         day -= _DAY
     day = _business_day_from(deadline, day)
     for _ in range(deadline.days_later):
         day = _business_day_from(deadline, day + _DAY)
-    return _on(deadline, day)
+    repeated = utc(dt.datetime.combine(day, deadline.time.replace(fold=1), zone))
+    return repeated if _on(deadline, day) <= start < repeated else _on(deadline, day)
 
 
 def falls_on_a_day_off(deadline: TimeOfDay, start: dt.datetime) -> bool:

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from sla_triggers.adapters import clock
-from sla_triggers.adapters.timetables import next_scheduled_start
+from sla_triggers.adapters.timetables import next_scheduled_start, tick_moved_by
 from sla_triggers.judge.deadlines import Due, resolve
 from sla_triggers.model.callbacks import Callback, TriggererCallback
 from sla_triggers.model.plan import Plan
@@ -31,11 +31,12 @@ class DeclaredWatcher:
 
         return resolve(self._slas[name], self.task.dag.timezone, render, context)
 
-    def with_next_start(self, run: Run) -> Run:
-        """Only a time of day needs it, and a companion's run has it already."""
-        if run.next_start or run.run_type != "scheduled" or not any(rule.needs_a_worker for rule in self.plan.rules):
+    def with_schedule(self, run: Run) -> Run:
+        """Add what a time of day needs to know of the schedule."""
+        if run.run_type != "scheduled" or not any(rule.needs_a_worker for rule in self.plan.rules):
             return run
-        return replace(run, next_start=next_scheduled_start(self.watched_dag, run.scheduled_start))
+        next_start = run.next_start or next_scheduled_start(self.watched_dag, run.scheduled_start)
+        return replace(run, next_start=next_start, tick_moved_by=tick_moved_by(self.watched_dag, run.scheduled_start))
 
     def callback(self, request: Deliver) -> Callback:
         recipient = request.recipient

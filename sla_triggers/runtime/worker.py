@@ -97,7 +97,7 @@ class WorkerDriver:
         raise NotImplementedError(request)
 
     def _load(self) -> Loaded:
-        run = self._watcher.with_next_start(self._run)
+        run = self._watcher.with_schedule(self._run)
         if self._start.reason == StartReason.LOCAL_TEST:
             return Loaded(run, None)
         # That matters only to a time of day, and costs a query on Airflow 2.

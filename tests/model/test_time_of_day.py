@@ -31,7 +31,7 @@ def due(deadline, start, scheduled=True):
         ("01:30", "Europe/London", "2026-10-24 23:00", "2026-10-25 00:30"),
         ("02:30", "Australia/Sydney", "2026-04-04 13:00", "2026-04-04 15:30"),
         ("23:30", "America/Santiago", "2026-04-05 00:00", "2026-04-05 02:30"),
-        ("01:30", "Europe/London", "2026-10-25 01:00", "2026-10-26 01:30"),
+        ("01:30", "Europe/London", "2026-10-25 01:00", "2026-10-25 01:30"),
     ],
 )
 @pytest.mark.parametrize("as_zone", [str, ZoneInfo, pendulum.timezone])

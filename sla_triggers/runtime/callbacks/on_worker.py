@@ -24,7 +24,7 @@ from sla_triggers.model.masking import CallbackError
 from sla_triggers.model.snapshot import Run
 from sla_triggers.runtime.callbacks.context import alert_context
 from sla_triggers.runtime.callbacks.legacy import LegacyCallback, legacy_arguments
-from sla_triggers.runtime.callbacks.targets import build_notifier, call_target, has_async_notify
+from sla_triggers.runtime.callbacks.targets import build_notifier, call_target, has_async_notify, refuse_factory
 
 
 class _OutOfTime(BaseException):
@@ -68,12 +68,11 @@ def call(callback: Callback, alert: SlaAlert, run: Run, task_context: Any) -> No
         _notify(callback, context)
     else:
         result = callback(context)
-    if inspect.isawaitable(result):
-        asyncio.run(_awaited(result))
+    refuse_factory(asyncio.run(_awaited(result)) if inspect.isawaitable(result) else result)
 
 
-async def _awaited(result: Awaitable[Any]) -> None:
-    await result
+async def _awaited(result: Awaitable[Any]) -> Any:
+    return await result
 
 
 def _notify(original: Any, context: Any) -> None:

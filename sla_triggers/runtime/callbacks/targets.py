@@ -14,8 +14,9 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from sla_triggers.adapters.classes import BaseNotifier
 from sla_triggers.adapters.version import HAS_ASYNC_NOTIFIERS
-from sla_triggers.model.callbacks import is_notifier
+from sla_triggers.model.callbacks import TriggererCallback, is_notifier
 from sla_triggers.model.durations import is_template
+from sla_triggers.model.masking import CallbackError
 from sla_triggers.watch.messages import CannotRunInTriggerer
 
 
@@ -59,8 +60,16 @@ async def call_target(target: Any, kwargs: Mapping[str, Any], context: Any) -> N
         notifier = build_notifier(target, kwargs, context)
         notifier.context = context
         await notifier
-    else:
-        await target(context, **_render(dict(kwargs), context))
+        return
+    # A dotted path can name a plain function, which a worker then calls.
+    result = target(context, **_render(dict(kwargs), context))
+    refuse_factory(await result if inspect.isawaitable(result) else result)
+
+
+def refuse_factory(result: object) -> None:
+    """What returns a callback has sent nothing, and must not count as delivered."""
+    if inspect.isfunction(result) or is_notifier(result) or isinstance(result, (functools.partial, TriggererCallback)):
+        raise CallbackError("it returned a callback and sent nothing. Call it in the DAG file, and pass its result")
 
 
 def _render(value: Any, context: Mapping[str, Any]) -> Any:

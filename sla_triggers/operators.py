@@ -19,13 +19,13 @@ from sla_triggers.adapters.classes import (
     StartTriggerArgs,
 )
 from sla_triggers.adapters.dags import (
+    add_failure_callback,
     graph_of,
     is_asset_triggered,
     is_fail_fast,
     lacks_a_param_default,
     refuse_bad_templates,
     shape_of,
-    ways_to_end_early,
 )
 from sla_triggers.adapters.default_args import base_arguments, parse_options, without_inherited
 from sla_triggers.adapters.metrics import send_metric
@@ -41,7 +41,7 @@ from sla_triggers.model.callbacks import Callbacks
 from sla_triggers.model.choices import FinalState
 from sla_triggers.model.errors import refusal
 from sla_triggers.model.learned import Learned
-from sla_triggers.model.masking import describe_error
+from sla_triggers.model.masking import describe_error, describe_stack
 from sla_triggers.model.plan import Options, Plan, WatchedDag
 from sla_triggers.model.planning import build_plan
 from sla_triggers.model.sla import (
@@ -57,7 +57,8 @@ from sla_triggers.model.sla import (
 from sla_triggers.model.snapshot import Run
 from sla_triggers.model.time_of_day import TimeOfDay
 from sla_triggers.runtime.declared import DeclaredWatcher
-from sla_triggers.runtime.worker import WorkerDriver
+from sla_triggers.runtime.failed_run import SendWhatIsOwed
+from sla_triggers.runtime.worker import ErrorDriver, WorkerDriver
 from sla_triggers.triggers import CLASS_PATH, SlaDeadlineTrigger
 from sla_triggers.watch.deferral import deferral_timeout
 from sla_triggers.watch.messages import End, HandOff, StartReason
@@ -159,16 +160,20 @@ class SlaWatchOperator(BaseOperator):
 
     def prepare_template(self) -> None:
         """Airflow calls this once the DAG file has run, which is the first moment at which ids can be checked."""
-        plan = self.plan
-        where = f"SLA watcher {self.task_id!r} of DAG {self.dag_id!r}"
-        if self.options.enabled:
-            for hazard in ways_to_end_early(self.dag, plan):
-                warnings.warn(f"{where} can be silenced: {hazard}. companion_dag watches from outside.", stacklevel=2)
-            if is_asset_triggered(self.dag) and any(isinstance(sla.deadline, TimeOfDay) for sla in self.slas):
-                text = "starts only when its assets are updated, so it is silent if they never are"
-                warnings.warn(f"{where} {text}. For a promise such as 'ready by 09:00', use monitor_dag.", stacklevel=2)
-        if self.upstream_task_ids:
-            warnings.warn(f"{where} watches nothing until its upstream tasks succeed. Remove its edges.", stacklevel=2)
+        self.cover_run_failures()
+        if (
+            self.options.enabled
+            and is_asset_triggered(self.dag)
+            and any(isinstance(sla.deadline, TimeOfDay) for sla in self.slas)
+        ):
+            where = f"SLA watcher {self.task_id!r} of DAG {self.dag_id!r}"
+            text = "starts only when its assets are updated, so it is silent if they never are"
+            warnings.warn(f"{where} {text}. For a promise such as 'ready by 09:00', use monitor_dag.", stacklevel=2)
+
+    def cover_run_failures(self) -> None:
+        """Give the DAG a failure callback, if its runs can fail without the watcher seeing it."""
+        if self.plan.options.needs_failure_callback:
+            add_failure_callback(self.dag, SendWhatIsOwed(self.task_id))
 
     @property
     def plan(self) -> Plan:
@@ -181,12 +186,25 @@ class SlaWatchOperator(BaseOperator):
     def _planned(self) -> tuple[Plan, str]:
         """Return the plan, and packed. Airflow asks several times per parse, and the DAG may change in between."""
         dag, why_on_worker = self.watched_dag or self.dag, self._why_always_on_worker()
-        key = hash((shape_of(dag), len(self.slas), self.is_teardown, why_on_worker))
+        options = replace(
+            self.options,
+            runs_once=type(dag.timetable).__name__ == "OnceTimetable",
+            starts_on_worker=why_on_worker is not None,
+            run_timeout=self.dag.dagrun_timeout,
+            fail_fast=is_fail_fast(self.dag),
+            max_active_runs=self.dag.max_active_runs,
+        )
+        key = hash((shape_of(dag), len(self.slas), self.is_teardown, options))
         if key not in self._plans:
             self._refuse_bad_placement()
-            runs_once = type(dag.timetable).__name__ == "OnceTimetable"
-            options = replace(self.options, runs_once=runs_once, starts_on_worker=why_on_worker is not None)
-            plan = build_plan(self.slas, graph_of(dag), options, self.companion_of)
+            graph = graph_of(dag)
+            if not self.watched_dag:
+                options = replace(options, follows_work=bool(graph.work_before(self.task_id)))
+            plan = build_plan(self.slas, graph, options, self.companion_of)
+            for sla, rule in (
+                zip(self.slas, plan.rules, strict=True) if options.enabled and not self.watched_dag else ()
+            ):
+                graph.refuse_misleading_edges(self.task_id, sla.watch, set(rule.tasks))
             packed = pack_plan(plan)
             if len(packed) > LARGEST_IN_KWARGS:
                 plan = replace(plan, options=replace(options, starts_on_worker=True))
@@ -283,9 +301,15 @@ class SlaWatchOperator(BaseOperator):
             if isinstance(result, HandOff) and not result.only_wait:
                 plan = driver.plan_for_trigger(pack_plan(declared.plan))
         except Exception as error:
-            self.log.exception("The watcher cannot go on, and could not record why.")
-            send_metric("error", self.dag_id)
-            result = self._after_error(describe_error(error, redact))
+            why = describe_error(error, redact)
+            self.log.error("The watcher cannot go on, and could not record why.\n%s", describe_stack(error, redact))
+            try:
+                if reason != StartReason.LOCAL_TEST:
+                    ErrorDriver(DeclaredWatcher(self), why, context).run(self.log)
+            except Exception as second:
+                self.log.error("Nor could it warn anybody: %s", describe_error(second, redact))
+                send_metric("error", self.dag_id)
+            result = self._after_error(why)
         if isinstance(result, HandOff):
             assert result.moment is not None
             if result.only_wait:

@@ -31,7 +31,7 @@ def get_provider_info() -> dict[str, Any]:
                         "default": str(DEFAULT_CALLBACK_TIMEOUT),
                     },
                     "retry_for": {
-                        "description": "How long a failing SLA callback is retried: a duration, or seconds.",
+                        "description": "How long a finished run waits for a failing callback: a duration, or seconds.",
                         "version_added": "0.2.0",
                         "type": "string",
                         "example": "1h",

@@ -4,6 +4,7 @@ import json
 import warnings
 from datetime import timedelta
 
+import airflow.settings
 import pytest
 from airflow.providers.smtp.notifications.smtp import SmtpNotifier
 
@@ -95,12 +96,10 @@ def test_triggerer_callback_refusals(target, kwargs, message):
         TriggererCallback(target, **kwargs)
 
 
-def test_what_is_downstream_of_a_watcher_cannot_be_watched_and_is_not_part_of_the_run():
+def test_what_is_downstream_of_a_watcher_cannot_be_watched():
     with new_dag() as dag:
-        whole = watcher(sla="1h")
         _, after = steps("load", "after")
-        whole >> after
-        assert whole.plan.rules[0].tasks == ("load",)
+        watcher(sla="1h", watch="load") >> after
         watcher(task_id="second", sla="1h", watch=after)
     with pytest.raises(ValueError, match="watch='after' covers 'after', which is a watcher or downstream of one"):
         complete(dag)
@@ -145,22 +144,26 @@ def test_too_many_instances_are_refused_at_parse_time():
         complete(dag)
 
 
-@pytest.mark.parametrize(
-    ("settings", "warns"),
-    [
-        (FAIL_FAST, True),
-        ({"dagrun_timeout": timedelta(hours=1)}, True),
-        ({"dagrun_timeout": timedelta(hours=2)}, False),
-    ],
-)
-def test_a_warning_where_the_run_can_end_first(settings, warns):
-    with new_dag(**settings) as dag:
+@pytest.mark.parametrize(("settings", "added"), [(FAIL_FAST, 1), ({"dagrun_timeout": timedelta(hours=2)}, 1), ({}, 0)])
+def test_a_run_that_can_be_cut_short_gets_a_failure_callback_after_its_own(settings, added):
+    shared = [print]
+    with new_dag(on_failure_callback=shared, **settings) as dag:
         steps("load")
         watcher(sla="1h")
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        complete(dag)
-    assert any("companion_dag" in str(warning.message) for warning in caught) == warns
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        complete(dag), complete(dag)
+    assert (dag.on_failure_callback[0], len(dag.on_failure_callback), shared) == (print, 1 + added, [print])
+
+
+def test_a_timeout_that_a_cluster_policy_sets_is_covered_too():
+    with new_dag() as dag:
+        steps("load")
+        sla = watcher(sla="1h")
+    complete(dag)
+    dag.dagrun_timeout = timedelta(hours=1)
+    airflow.settings.task_policy(sla)
+    assert (len(dag.on_failure_callback), serialised(dag)["dag"]["has_on_failure_callback"]) == (1, True)
 
 
 def test_every_kind_of_thing_can_be_watched():

@@ -16,12 +16,10 @@ from airflow.configuration import conf
 
 from sla_triggers.adapters.classes import DAG
 from sla_triggers.adapters.version import AIRFLOW_3, VERSION
-from sla_triggers.model.choices import Since
-from sla_triggers.model.durations import ANY_TIME, format_duration, is_template, zone_key
+from sla_triggers.model.durations import ANY_TIME, is_template, zone_key
 from sla_triggers.model.errors import refusal
 from sla_triggers.model.graph import Graph
 from sla_triggers.model.labels import owner_of
-from sla_triggers.model.plan import Plan
 from sla_triggers.model.sla import Sla
 
 
@@ -65,6 +63,8 @@ def graph_of(dag: Any) -> Graph:
         },
         timezone=zone_key(dag.timezone, ANY_TIME),
         owner=owner_of(task.owner or "" for task in tasks.values() if not is_watcher(task)),
+        empty=frozenset(task_id for task_id, task in tasks.items() if task.inherits_from_empty_operator),
+        rescheduling=frozenset(rescheduling_tasks(dag)),
     )
 
 
@@ -161,18 +161,12 @@ def parsed_dag_bags() -> Iterator[Any]:
         )
 
 
-def ways_to_end_early(dag: Any, plan: Plan) -> list[str]:
-    """Describe the settings that can end a run, and its watcher, before an alert is due."""
-    found = []
-    if is_fail_fast(dag):
-        found.append("the DAG is fail-fast, so the first failure skips the watcher")
-    timeout = dag.dagrun_timeout
-    # Only a fixed duration that counts from no later than the run's start is sure to fall before the timeout.
-    if timeout and any(
-        not rule.within or rule.within >= timeout or rule.since == Since.TASK_START for rule in plan.rules
-    ):
-        found.append(f"dagrun_timeout ({format_duration(timeout)}) can skip the watcher before a deadline")
-    return found
+def add_failure_callback(dag: Any, callback: Any) -> None:
+    """It goes last, so that nothing of ours can keep the DAG's own callbacks from running."""
+    given = dag.on_failure_callback or []
+    callbacks = given if isinstance(given, list) else [given]
+    dag.on_failure_callback = [*(one for one in callbacks if one != callback), callback]
+    dag.has_on_failure_callback = True
 
 
 def asset_names(given: Any) -> list[str]:

@@ -9,14 +9,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from sla_triggers.adapters.record_store import RecordStore
-from sla_triggers.adapters.states.base import StateReader, WatcherKey
-from sla_triggers.adapters.version import XCOMS_BELONG_TO_AN_ATTEMPT
+from sla_triggers.adapters.record_store import MirroredStore, RecordStore
+from sla_triggers.adapters.states.base import StateReader
+from sla_triggers.adapters.version import DAG_CALLBACKS_CAN_READ_TASKS, XCOMS_BELONG_TO_AN_ATTEMPT
 from sla_triggers.formats.fields import pack, unpack
 from sla_triggers.formats.record import REPORT_KEY, StoredRecord, load_record
 from sla_triggers.model.alert import hashed
 from sla_triggers.model.plan import Plan
 from sla_triggers.model.record import Record
+from sla_triggers.model.snapshot import WatcherKey
 
 
 class MonitorStore:
@@ -29,14 +30,9 @@ class MonitorStore:
 
     def load(self, *, is_retry: bool = False) -> Record | None:
         # Airflow 3 also answers "no such Variable" when it cannot tell. Reading the XCom would then raise.
-        published = self._reader.get_xcom(self._monitor, REPORT_KEY)
+        self._reader.get_xcom(self._monitor, REPORT_KEY)
         packed = self._last_seen = self._variables.get(self._key, None) or self._variables.get(self._key, None)
-        if not packed:
-            return None
-        record = load_record(unpack(packed))
-        if published:  # `redeliver` marks only the XCom.
-            record.adopt_deliveries(load_record(published))
-        return record
+        return load_record(unpack(packed)) if packed else None
 
     def is_unchanged(self) -> bool:
         return bool(self._variables.get(self._key, None) == self._last_seen)
@@ -48,8 +44,7 @@ class MonitorStore:
         return True
 
     def save(self, record: StoredRecord) -> None:
-        whole = record.report | {"monitor": record.report["monitor"] | {"carried": record.carried}}
-        packed = pack(whole)
+        packed = pack(record.whole)
         self._variables.set(self._key, packed, f"The state of SLA monitor {self._monitor.dag_id}")
         self._last_seen = packed
         self._reader.set_xcom(self._monitor, REPORT_KEY, record.report)
@@ -58,4 +53,6 @@ class MonitorStore:
 def store_for(plan: Plan, reader: StateReader, key: WatcherKey, variables: Any) -> RecordStore | MonitorStore:
     if plan.monitor:
         return MonitorStore(reader, key, variables)
+    if plan.options.needs_failure_callback and not DAG_CALLBACKS_CAN_READ_TASKS:
+        return MirroredStore(reader, key, variables, keep_spare=True)
     return RecordStore(reader, key, variables, keep_spare=plan.options.starts_on_worker or XCOMS_BELONG_TO_AN_ATTEMPT)

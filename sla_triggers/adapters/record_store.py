@@ -6,10 +6,15 @@ import hashlib
 import json
 from typing import Any
 
-from sla_triggers.adapters.states.base import StateReader, WatcherKey
-from sla_triggers.formats.record import MISSED_KEY, REPORT_KEY, StoredRecord, load_record
+from sla_triggers.adapters.states.base import StateReader
+from sla_triggers.adapters.variables import update_ended_runs
+from sla_triggers.formats.record import MISSED_KEY, REPORT_KEY, StoredRecord, dump_record, load_record
 from sla_triggers.model.choices import DeliveryStatus
 from sla_triggers.model.record import Record
+from sla_triggers.model.snapshot import Run, WatcherKey
+from sla_triggers.watch.messages import UpdateRecord
+
+_MOST_ENDED_RUNS = 200
 
 
 class RecordStore:
@@ -35,13 +40,26 @@ class RecordStore:
     def load(self, *, is_retry: bool = False) -> Record | None:
         stored = self._last_seen = self._reader.get_xcom(self._watcher, REPORT_KEY)
         if stored is None and is_retry and self._keep_spare:
-            stored = json.loads(self._variables.get(self._spare_key, "null"))
+            stored = self._spare()
         if stored is None:
             return None
         record = load_record(stored)
-        self._has_spare = self._keep_spare and any(record.with_status(DeliveryStatus.PENDING))
+        self._has_spare = self._needs_spare(
+            ended=record.ended, is_pending=any(record.with_status(DeliveryStatus.PENDING))
+        )
         self._flag_may_be_stale = record.missed is not None
         return record
+
+    def _spare(self) -> Any:
+        return json.loads(self._variables.get(self._spare_key, "null"))
+
+    def _needs_spare(self, *, ended: bool, is_pending: bool) -> bool:
+        return self._keep_spare and is_pending
+
+    def drop_spare(self) -> None:
+        if self._has_spare:
+            self._has_spare = False
+            self._variables.delete(self._spare_key)
 
     def is_unchanged(self) -> bool:
         return bool(self._reader.get_xcom(self._watcher, REPORT_KEY) == self._last_seen)
@@ -50,10 +68,10 @@ class RecordStore:
         return self._keep_spare and is_retry
 
     def save_needs_variable(self, record: StoredRecord) -> bool:
-        return self._has_spare or (self._keep_spare and record.has_pending_alerts)
+        return self._has_spare or self._needs_spare(ended=record.ended, is_pending=record.has_pending_alerts)
 
     def save(self, record: StoredRecord) -> None:
-        if self._keep_spare and record.has_pending_alerts:
+        if needs_spare := self._needs_spare(ended=record.ended, is_pending=record.has_pending_alerts):
             self._variables.set(
                 self._spare_key, json.dumps(record.report), f"Undelivered SLA alerts of {self._watcher.dag_id}"
             )
@@ -63,6 +81,42 @@ class RecordStore:
         if record.missed != self._flag or self._flag_may_be_stale or (record.ended and record.missed is None):
             self._reader.set_xcom(self._watcher, MISSED_KEY, record.missed)
             self._flag, self._flag_may_be_stale = record.missed, False
-        if self._has_spare and not record.has_pending_alerts:
-            self._has_spare = False
-            self._variables.delete(self._spare_key)
+        if not needs_spare:
+            self.drop_spare()
+
+
+class MirroredStore(RecordStore):
+    """For Airflow 3.0, where the DAG's failure callback can read only Variables."""
+
+    def _needs_spare(self, *, ended: bool, is_pending: bool) -> bool:
+        return not ended
+
+    def save_needs_variable(self, record: StoredRecord) -> bool:
+        return True
+
+    def save(self, record: StoredRecord) -> None:
+        if record.ended:  # Or its spare's absence would look like a watcher that never started.
+            run_id = self._watcher.run_id
+            update_ended_runs(
+                self._variables, self._watcher, lambda ids: [*dict.fromkeys([*ids, run_id])][-_MOST_ENDED_RUNS:]
+            )
+        super().save(record)
+
+    def load_without_xcoms(self, run: Run) -> Record | None:
+        if stored := self._spare():
+            self._has_spare = True
+            return load_record(stored)
+        has_ended = run.run_id in update_ended_runs(self._variables, self._watcher, list)
+        return Record(run, run.dag_id, ended=True) if has_ended else None
+
+
+def update_record(reader: StateReader, request: UpdateRecord) -> Record | None:
+    stored = reader.get_xcom(request.watcher, REPORT_KEY)
+    before = load_record(stored) if stored else None
+    missed_before = before and before.missed
+    after = request.change(before)
+    if after and (report := dump_record(after)) != stored:
+        reader.set_xcom(request.watcher, REPORT_KEY, report)
+        if after.missed != missed_before:
+            reader.set_xcom(request.watcher, MISSED_KEY, after.missed)
+    return before

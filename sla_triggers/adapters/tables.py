@@ -14,11 +14,10 @@ from airflow.models.taskinstance import TaskInstance
 from airflow.utils.session import create_session
 from sqlalchemy import Text, and_, case, cast, select, update
 
-from sla_triggers.adapters.states.base import WatcherKey
 from sla_triggers.adapters.version import AIRFLOW_3, VERSION, XCOMS_BELONG_TO_AN_ATTEMPT
 from sla_triggers.model.durations import utc
 from sla_triggers.model.metadata import TaskChange
-from sla_triggers.model.snapshot import Instance
+from sla_triggers.model.snapshot import Instance, WatcherKey
 
 
 def own_connection() -> Any:

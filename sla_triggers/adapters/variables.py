@@ -1,4 +1,4 @@
-"""Open incidents, histories and silences, in Variables. Every function blocks, perhaps on a secrets backend."""
+"""Backlogs, histories and silences, in Variables. Every function blocks, perhaps on a secrets backend."""
 
 from __future__ import annotations
 
@@ -7,32 +7,44 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from sla_triggers.formats.backlog import dump_backlog, load_backlog
 from sla_triggers.formats.fields import FormatError
 from sla_triggers.formats.history import dump_history, load_history
-from sla_triggers.formats.incidents import dump_incidents, load_incidents
 from sla_triggers.formats.silences import dump_silences, load_silences
 from sla_triggers.model.alert import hashed
+from sla_triggers.model.backlog import Backlog
 from sla_triggers.model.history import PastRun
-from sla_triggers.model.incident import OpenIncident
 from sla_triggers.model.silence import Silence
-from sla_triggers.watch.messages import UpdateHistory, UpdateIncidents
+from sla_triggers.model.snapshot import WatcherKey
+from sla_triggers.watch.messages import UpdateBacklog, UpdateHistory
 
 T = TypeVar("T")
 SILENCES_KEY = "sla_triggers.silences"
 _MOST_WRITES = 3
 
 
-def update_incidents(variables: Any, request: UpdateIncidents) -> list[OpenIncident]:
+def update_backlog(variables: Any, request: UpdateBacklog) -> Backlog:
     """:param variables: Airflow's ``Variable``."""
     key = "sla_triggers.open_incidents." + hashlib.sha256(request.dag_id.encode()).hexdigest()[:24]
     return _update(
         variables,
         key,
-        f"Open SLA incidents of {request.dag_id}",
+        f"What the SLA watchers of {request.dag_id} leave to its later runs",
         request.change,
-        lambda text: load_incidents(json.loads(text)),
-        lambda incidents: json.dumps(dump_incidents(incidents)),
+        lambda text: load_backlog(json.loads(text)),
+        lambda backlog: json.dumps(dump_backlog(backlog)),
+        Backlog(),
     )
+
+
+def read_backlog(variables: Any, dag_id: str) -> Backlog:
+    return update_backlog(variables, UpdateBacklog(dag_id, lambda backlog: backlog))
+
+
+def update_ended_runs(variables: Any, watcher: WatcherKey, change: Callable[[list[str]], list[str]]) -> list[str]:
+    key = "sla_triggers.ended_runs." + hashed(watcher.dag_id, watcher.task_id)[:24]
+    about = f"The runs of {watcher.dag_id} whose SLA watcher ended by itself"
+    return _update(variables, key, about, change, json.loads, json.dumps, [])
 
 
 def history_key(owner: tuple[str, str], dag_id: str) -> str:
@@ -52,27 +64,30 @@ def update_history(variables: Any, request: UpdateHistory) -> list[PastRun]:
             raise ValueError(f"Variable {key} was damaged, so the history begins again") from None
 
     about = f"Past run times of {request.dag_id}, for {'.'.join(request.owner)}"
-    return _update(variables, key, about, request.change, load, dump_history)
+    return _update(variables, key, about, request.change, load, dump_history, [])
 
 
 def update_silences(variables: Any, change: Callable[[Sequence[Silence]], list[Silence]] = list) -> list[Silence]:
     """With no change, only read them."""
-    return _update(variables, SILENCES_KEY, "See `sla-triggers silence --list`", change, load_silences, dump_silences)
+    return _update(
+        variables, SILENCES_KEY, "See `sla-triggers silence --list`", change, load_silences, dump_silences, []
+    )
 
 
 def _update(
     variables: Any,
     key: str,
     description: str,
-    change: Callable[[Sequence[T]], list[T]],
-    load: Callable[[str], list[T]],
-    dump: Callable[[Sequence[T]], str],
-) -> list[T]:
-    """The Variable exists only while the list is not empty."""
+    change: Callable[[T], T],
+    load: Callable[[str], T],
+    dump: Callable[[T], str],
+    empty: T,
+) -> T:
+    """The Variable exists only while its value is not empty."""
     # Airflow has no conditional write, so read back until the change has held against others' writes.
     for _ in range(_MOST_WRITES + 1):
         text = variables.get(key, None)
-        before = load(text) if text else []
+        before = load(text) if text else empty
         after = change(before)
         if after == before or dump(after) == text:
             return after

@@ -10,15 +10,13 @@ from datetime import datetime
 from typing import TextIO
 
 from sla_triggers.adapters.dags import is_watcher, parsed_dag_bags
-from sla_triggers.adapters.states.base import WatcherKey
 from sla_triggers.cli.report import refuse_unknown_dag
-from sla_triggers.formats.record import load_record
 from sla_triggers.model.choices import DeliveryStatus
 from sla_triggers.model.masking import describe_error
 from sla_triggers.model.record import Record
-from sla_triggers.model.snapshot import ENDED
+from sla_triggers.model.snapshot import ENDED, WatcherKey
 from sla_triggers.reporting.rows import Source
-from sla_triggers.reporting.source import read_records
+from sla_triggers.reporting.source import latest_record, read_records
 from sla_triggers.reporting.text import printable
 from sla_triggers.runtime.declared import DeclaredWatcher
 from sla_triggers.runtime.redelivery import RedeliveryDriver
@@ -39,11 +37,10 @@ def redeliver(out: TextIO, dag_id: str | None, since: datetime) -> int:
             print(printable(f"FAIL  {source}: no DAG file here has this watcher, or its callbacks."), file=out)
             all_arrived = False
             continue
-        key, is_still_watched = WatcherKey(*source[:3]), source.state not in ENDED
-        driver = RedeliveryDriver(DeclaredWatcher(task), key, is_still_watched=is_still_watched)
+        driver = RedeliveryDriver(DeclaredWatcher(task), WatcherKey(*source[:3]), before)
         delivered_at = {one.key: one.delivered_at for one in before.with_status(DeliveryStatus.DELIVERED)}
         for delivery in driver.run(logging.getLogger(__name__)).deliveries:
-            if delivery.status in (DeliveryStatus.FAILED, DeliveryStatus.PENDING):
+            if delivery.status == DeliveryStatus.FAILED and not delivery.inherited:
                 print(printable(f"FAIL  {source}: {delivery.why_undelivered}"), file=out, flush=True)
                 all_arrived = False
             elif delivery.delivered_at != delivered_at.get(delivery.key):
@@ -54,12 +51,11 @@ def redeliver(out: TextIO, dag_id: str | None, since: datetime) -> int:
 def _undelivered(dag_id: str | None, since: datetime) -> Iterator[tuple[Source, Record]]:
     for source, as_json in read_records(since, None if dag_id is None else {dag_id}):
         try:
-            record = load_record(json.loads(as_json()))
+            record = latest_record(source, json.loads(as_json()))
         except Exception as error:
             print(printable(f"{source} is unreadable: {describe_error(error)}"), file=sys.stderr)
             continue
-        # What a monitor leaves pending, its next run takes over.
-        is_abandoned = source.state in ENDED and not record.monitor
-        owed = record.with_status(DeliveryStatus.FAILED) + record.with_status(DeliveryStatus.PENDING) * is_abandoned
-        if any(dag_id in (None, source.dag_id, one.alert.dag_id) for one in owed):
+        # A watcher that is still there retries by itself, and a monitor's next run takes over what is pending.
+        owed = record.with_status(DeliveryStatus.FAILED) if record.monitor else record.undelivered()
+        if source.state in ENDED and any(dag_id in (None, source.dag_id, one.alert.dag_id) for one in owed):
             yield source, record

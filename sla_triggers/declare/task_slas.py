@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import html
 import re
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
@@ -18,18 +18,18 @@ from sla_triggers.adapters.dags import (
     require_dag,
     switch_off_old_checker,
 )
-from sla_triggers.model.callbacks import Callbacks, TriggererCallback, accepts, is_notifier, name_of
+from sla_triggers.adapters.mail import send_mail
+from sla_triggers.model.callbacks import Callbacks, TriggererCallback, accepts, is_notifier, parse_callbacks
 from sla_triggers.model.choices import Event, Since
 from sla_triggers.model.durations import format_duration, parse_duration
 from sla_triggers.model.errors import refusal
 from sla_triggers.model.limits import MAX_SLAS
-from sla_triggers.model.names import numbered, some_of
+from sla_triggers.model.names import numbered
 from sla_triggers.model.plan import Options
 from sla_triggers.model.planning import build_plan
 from sla_triggers.model.sla import (
     Declared,
     Sla,
-    callbacks_of,
     complete,
     listed,
     parse_within,
@@ -58,7 +58,7 @@ def add_sla_watcher(
     :param dag: The DAG; for a ``@dag`` function, what calling it returns.
     :param sla: A duration for the whole run, from its start; or further ``Sla``s.
     :param since: The clock for the tasks' own ``sla=``. ``"task_start"`` reads each as a time limit.
-    :param on_sla_miss_callback: Default: the DAG's ``sla_miss_callback``.
+    :param on_sla_miss_callback: Default: the DAG's ``sla_miss_callback``, and an e-mail to the late tasks' ``email``.
     :param watcher_keywords: Passed to ``SlaWatchOperator``.
     """
     require_dag(dag)
@@ -82,8 +82,8 @@ def add_sla_watcher(
     keywords = {"sla": slas, **watcher_keywords}
     if on_sla_miss_callback is not None:
         keywords["on_sla_miss_callback"] = on_sla_miss_callback
-    elif old := getattr(dag, "sla_miss_callback", None):
-        keywords["on_sla_miss_callback"] = [_adapted(one) for one in (old if isinstance(old, (list, tuple)) else [old])]
+    elif old := _old_callbacks(dag):
+        keywords["on_sla_miss_callback"] = old
 
     if existing:
         return _extended(existing, keywords)
@@ -98,7 +98,6 @@ def add_sla_watcher(
     watcher.migrated_task_ids = frozenset(task.task_id for task in migrated)
     for task in migrated:
         switch_off_old_checker(task)
-    _warn_of_lost_email(dag, migrated, watcher)
     # From a cluster policy, Airflow's own call has already gone by.
     watcher.prepare_template()
     return watcher
@@ -154,19 +153,20 @@ def _adapted(callback: Any) -> Any:
     return LegacyCallback(callback) if is_notifier(callback) or accepts(callback, 5) else callback
 
 
-def _warn_of_lost_email(dag: Any, migrated: list[Any], watcher: SlaWatchOperator) -> None:
-    mailing = [task for task in migrated if task.email]
-    callbacks = [getattr(one, "wrapped", one) for sla in watcher.slas for one in callbacks_of(sla, Event.MISS).values()]
-    if not mailing or any(name_of(callback) == "SmtpNotifier" for callback in callbacks):
-        return
-    typed = [text for task in mailing for text in ([task.email] if isinstance(task.email, str) else task.email)]
-    addresses = sorted({address.strip() for text in typed for address in re.split("[,;]", text)} - {""})
-    notifier = (
-        f'SmtpNotifier(to={addresses}, from_email=None, subject="SLA miss on DAG={{{{ sla.dag_id }}}}", '
-        'html_content="{{ sla.summary | e }}")'
-    )
-    warnings.warn(
-        f"DAG {dag.dag_id!r} relied on Airflow 2's SLA e-mail for {some_of([task.task_id for task in mailing])}, "
-        f"which is no longer sent. To keep it, add this to on_sla_miss_callback of add_sla_watcher: {notifier}",
-        stacklevel=3,
-    )
+def _old_callbacks(dag: Any) -> list[Any]:
+    """Return the ways in which Airflow 2 told of a miss."""
+    old = getattr(dag, "sla_miss_callback", None) or []
+    callbacks = [_adapted(one) for one in (old if isinstance(old, (list, tuple)) else [old])]
+    if not any(task.email for tasks in tasks_by_sla(dag).values() for task in tasks):
+        return callbacks
+    inherited = dag.default_args.get(Event.MISS.argument) or []
+    return [*(callbacks or parse_callbacks(Event.MISS.argument, inherited)), task_email]
+
+
+def task_email(context: Any) -> None:
+    """Write to the ``email`` of the late tasks; if the alert names none, to that of every task."""
+    alert, tasks = context["sla"], context["dag"].task_dict
+    given = [tasks[one].email or [] for one in {task.task_id for task in alert.tasks} & tasks.keys() or tasks]
+    typed = [text for email in given for text in ([email] if isinstance(email, str) else email)]
+    if addresses := sorted({address.strip() for text in typed for address in re.split("[,;]", text)} - {""}):
+        send_mail(addresses, f"[airflow] SLA miss on DAG={alert.dag_id}", html.escape(f"{alert.summary} {alert.url}"))

@@ -10,10 +10,20 @@ from sla_triggers.formats.calendars import dump_business_hours, dump_time_of_day
 from sla_triggers.formats.fields import dump_duration, dump_instant, load_duration, load_instant, without_empty
 from sla_triggers.formats.progress import dump_expectation, dump_progress, load_expectation, load_progress
 from sla_triggers.formats.settings import dump_settings, load_settings
+from sla_triggers.model.alert import hashed
 from sla_triggers.model.business_hours import Limit
 from sla_triggers.model.choices import IfFailed, IfSkipped, Outcome, Since, Until
 from sla_triggers.model.progress import Case, Finish
-from sla_triggers.model.promise import Duty, DutyKey, MonitorState, Promise, Result, SharedIncident, Subject
+from sla_triggers.model.promise import (
+    Duty,
+    DutyKey,
+    MonitorState,
+    OpenWarning,
+    Promise,
+    Result,
+    SharedIncident,
+    Subject,
+)
 from sla_triggers.model.time_of_day import TimeOfDay
 
 #: Of the deadlines that are yet to come, a record lists this many of the nearest.
@@ -121,6 +131,7 @@ def dump_carried(state: MonitorState) -> dict[str, Any]:
         "decided": [[_dump_key(key), run_id, dump_instant(at)] for key, (run_id, at) in state.decided.items()],
         "incidents": [[cause, one.incident_id, dict(one.members)] for cause, one in state.incidents.items()],
         "warned_of": sorted(state.warned_of),
+        "open_warnings": [list(state.warned_of[key]) for key in sorted(state.warned_of)],
     }
 
 
@@ -137,7 +148,9 @@ def load_monitor(stored: Any) -> MonitorState:
         state.duties = {duty.key: duty for duty in map(_load_duty, carried["duties"])}
         state.decided = {_load_key(key): (run_id, load_instant(at)) for key, run_id, at in carried["decided"]}
         state.incidents = {cause: SharedIncident(*rest) for cause, *rest in carried["incidents"]}
-        state.warned_of = set(carried["warned_of"])
+        # Format 2 did not keep whom a warning was for, or its id.
+        warnings = carried.get("open_warnings") or [(None, hashed(key)) for key in carried["warned_of"]]
+        state.warned_of = {key: OpenWarning(*one) for key, one in zip(carried["warned_of"], warnings, strict=True)}
     return state
 
 

@@ -42,6 +42,10 @@ def pack_plan(plan: Plan) -> str:
             "runs_once": options.runs_once,
             "starts_on_worker": options.starts_on_worker,
             "ends_on_worker": options.ends_on_worker,
+            "run_timeout": dump_duration(options.run_timeout),
+            "fail_fast": options.fail_fast,
+            "max_active_runs": options.max_active_runs,
+            "follows_work": options.follows_work,
         },
         "outside": watched
         and {
@@ -51,6 +55,7 @@ def pack_plan(plan: Plan) -> str:
             "fail_fast": watched.fail_fast,
         },
         "loop_gates": dict(sorted(plan.loop_gates.items())),
+        "rescheduling": sorted(plan.rescheduling),
         "timezone": plan.timezone,
         "rules": [_dump_rule(rule, index) for rule in plan.rules],
     } | ({"monitor": _dump_monitor(plan.monitor)} if plan.monitor else {})
@@ -90,6 +95,7 @@ def _dump_rule(rule: Rule, index: Mapping[str, int]) -> dict[str, Any]:
             "if_failed": rule.if_failed.value,
             "if_skipped": rule.if_skipped.value,
             "warn_before": dump_duration(rule.warn_before),
+            "unset": sorted(event.value for event in rule.unset),
             "recipients": {event.value: list(map(_dump_recipient, group)) for event, group in rule.recipients.items()},
         }
         | dump_settings(rule)
@@ -131,6 +137,13 @@ def _read_1(stored: Any) -> Plan:
 
 
 def _read_2(stored: Any) -> Plan:
+    """It did not tell ``[]`` from no argument. Taking it as none is the choice that loses no alert."""
+    rules = [rule | {"unset": [one for one in Event if not rule["recipients"].get(one)]} for rule in stored["rules"]]
+    options = stored["options"] | {"run_timeout": None, "fail_fast": False, "max_active_runs": 1, "follows_work": False}
+    return _read_3(stored | {"rules": rules, "options": options, "rescheduling": []})
+
+
+def _read_3(stored: Any) -> Plan:
     ids, options, watched = stored["tasks"], stored["options"], stored["outside"]
     return Plan(
         rules=tuple(_load_rule(rule, ids) for rule in stored["rules"]),
@@ -148,10 +161,15 @@ def _read_2(stored: Any) -> Plan:
             runs_once=options["runs_once"],
             starts_on_worker=options["starts_on_worker"],
             ends_on_worker=options["ends_on_worker"],
+            run_timeout=load_duration(options["run_timeout"]),
+            fail_fast=options["fail_fast"],
+            max_active_runs=options["max_active_runs"],
+            follows_work=options["follows_work"],
         ),
         companion_of=watched
         and WatchedDag(watched["dag_id"], watched["crons"], watched["timezone"], watched["fail_fast"]),
         loop_gates=stored["loop_gates"],
+        rescheduling=frozenset(stored["rescheduling"]),
         timezone=stored["timezone"],
         monitor=_load_monitor(stored["monitor"]) if "monitor" in stored else None,
     )
@@ -169,10 +187,10 @@ def _load_rule(stored: Any, ids: Sequence[str]) -> Rule:
         if_skipped=IfSkipped(stored["if_skipped"]),
         warn_before=load_duration(stored["warn_before"]),
         recipients={Event(event): tuple(map(_load_recipient, group)) for event, group in stored["recipients"].items()},
+        unset=frozenset(map(Event, stored["unset"])),
         has_hours=stored.get("has_hours", False),
         **load_settings(stored),
     )
 
 
-# Format 3 only adds keys.
-_READERS = {1: _read_1, 2: _read_2, 3: _read_2}
+_READERS = {1: _read_1, 2: _read_2, 3: _read_3}

@@ -92,6 +92,7 @@ def dump_case(case: Case) -> dict[str, Any]:
             "finish": finish and [dump_instant(finish.deadline), dump_instant(finish.at), finish.exact],
             "warned": case.warned,
             "missed_at": dump_instant(case.missed_at),
+            "unverified_at": dump_instant(case.unverified_at),
             "closed": case.closed,
             "clocks": [
                 [index, dump_instant(one.latest), dump_instant(one.earliest)] for index, one in case.starts.items()
@@ -139,6 +140,7 @@ def load_case(stored: Any) -> Case:
         finish=Finish(load_instant(finish[0]), load_instant(finish[1]), finish[2]) if finish else None,
         warned=stored.get("warned", False),
         missed_at=load_instant(stored.get("missed_at")),
+        unverified_at=load_instant(stored.get("unverified_at")),
         closed=stored.get("closed", False),
         starts={
             index: ObservedStart(load_instant(latest), load_instant(earliest))

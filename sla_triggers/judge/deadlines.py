@@ -7,6 +7,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta, tzinfo
 from typing import Any, TypeAlias
 
+from sla_triggers.judge.evidence import NO_DEADLINE
 from sla_triggers.judge.learning import Limits, with_limits
 from sla_triggers.model.business_hours import BusinessHours, Limit
 from sla_triggers.model.choices import Outcome, Since
@@ -61,10 +62,17 @@ def open_record(
     else:
         watched = plan.companion_of.dag_id if plan.companion_of else run.dag_id
         record = Record(replace(run, cleared=run.cleared or stored is not None), watched)
+        if stored:
+            cases = {name: stored.reported(name) for name in stored.progress}
+            record.earlier_misses = {
+                name: Case(case.outcome, case.reason, case.deadline, case.finish, closed=True)
+                for name, case in cases.items()
+                if case.outcome == Outcome.MISSED
+            }
         if plan.learned_tasks and not _why_not_judged(plan, run):
             record.observation = Observation(can_teach=not record.run.cleared)
     if record.ended:
-        record.ended = False  # Someone cleared a finished watcher.
+        record.ended, record.closed_at = False, None  # Someone cleared a finished watcher.
         record.retry_undelivered()
     for name, sla in record.progress.items():
         rule = plan.by_name.get(name)
@@ -159,7 +167,7 @@ def _is_for_a_day_off(due: TimeOfDay, run: Run, deadline: datetime) -> bool:
 
 def _without_deadline(rule: Rule, record: Record, error: str) -> Progress:
     record.add_error(f'SLA "{rule.name}" is not watched, because it has no deadline: {error}')
-    return Progress.ended(Outcome.UNKNOWN, "its deadline could not be worked out")
+    return Progress({SHARED: Case(Outcome.UNKNOWN, f"{NO_DEADLINE}: {error}")})
 
 
 def unresolved(plan: Plan, run: Run, stored: Record | None) -> list[str]:

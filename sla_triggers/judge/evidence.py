@@ -11,7 +11,7 @@ from typing import NamedTuple
 from sla_triggers.model.choices import Event, IfSkipped, Outcome, Reason
 from sla_triggers.model.plan import Plan, Rule
 from sla_triggers.model.progress import Case, ObservedState
-from sla_triggers.model.snapshot import ENDED, FAILED, NO_RUN, UNSTARTED, Instance, Run, Snapshot, Times
+from sla_triggers.model.snapshot import CUT_SHORT, ENDED, FAILED, NO_RUN, UNSTARTED, Instance, Run, Snapshot, Times
 
 #: Where no exact time can be had, work that is first seen finished this soon after its deadline counts as in time.
 #: The look at the deadline can itself take this long.
@@ -19,8 +19,11 @@ GRACE = timedelta(seconds=2)
 #: A companion waits this long before it counts a skip as finished: before 3.3, marking a run failed first skips its
 #: waiting tasks.
 SKIP_CONFIRMATION = timedelta(seconds=10)
+#: The same inside a run, where fail-fast skips the watched tasks a moment before it skips the watcher.
+_SKIP_CONFIRMATION_INSIDE = timedelta(seconds=2)
 
 NOBODY_LOOKED = "the work ended while nobody was looking, and Airflow gave no exact time"
+NO_DEADLINE = "its deadline could not be worked out"
 WORK_FAILED = 'the work failed, and if_failed is "ignore"'
 WORK_SKIPPED = 'the work was skipped, and if_skipped is "ignore"'
 #: The state of a task that has finished one pass of a loop that is not over.
@@ -99,7 +102,7 @@ class Evidence:
             tasks = self.snapshot.tasks.values()
             if any(instance.state == "failed" for instances in tasks for instance in instances):
                 return True
-        return self.run_state == "failed"
+        return self.run_state == "failed" or self.snapshot.run_state == CUT_SHORT
 
     def aborted(self, case: Case, instance: Instance) -> bool:
         """Whether the failure of the whole run cut this instance short."""
@@ -113,13 +116,12 @@ class Evidence:
         return instance.state in FAILED or self.aborted(case, instance)
 
     def after_look(self, case: Case, instances: Sequence[Instance]) -> Case:
-        """Return the case with the time of this look and, for a companion, with the skips that it shows."""
-        if self.plan.companion_of and not self.run_failed:
+        """Return the case with the time of this look and, where a failing run can skip tasks, with the real skips."""
+        if (self.plan.companion_of or self.plan.options.can_be_cut_short) and not self.run_failed:
+            wait = SKIP_CONFIRMATION if self.plan.companion_of else _SKIP_CONFIRMATION_INSIDE
             skipped = frozenset(one.task_id for one in instances if one.state == "skipped")
             unconfirmed = skipped - case.skipped
-            confirmed_at = (
-                self.now + SKIP_CONFIRMATION if unconfirmed - case.unconfirmed_skips else case.skips_confirmed_at
-            )
+            confirmed_at = self.now + wait if unconfirmed - case.unconfirmed_skips else case.skips_confirmed_at
             if confirmed_at and (self.reached(confirmed_at) or self.run_state == "success"):
                 unconfirmed, confirmed_at = frozenset(), None
             case = replace(
@@ -156,7 +158,10 @@ class Evidence:
 
     def unverified(self, case: Case, deadline: datetime, instances: Sequence[Instance]) -> Step:
         case = replace(case, outcome=Outcome.UNKNOWN, reason=NOBODY_LOOKED, finish=None, closed=True)
-        return Step(case, [Finding(Event.WARNING, Reason.UNVERIFIED, deadline, instances)])
+        # The work has ended, so the warning is closed as soon as it is given.
+        return Step(
+            case, [Finding(one, Reason.UNVERIFIED, deadline, instances) for one in (Event.WARNING, Event.RECOVERY)]
+        )
 
     def met(self, case: Case, instances: Sequence[Instance]) -> Step:
         """A recovery closes a prediction, which would otherwise leave people waiting for the miss."""
@@ -181,7 +186,8 @@ class Evidence:
     def waited_long_enough(self, case: Case) -> bool:
         if self.no_run and self.run.next_start and self.now >= self.run.next_start:
             return True
-        return case.missed_at is not None and self.now >= case.missed_at + self.plan.options.recovery_timeout
+        told_at = case.missed_at or case.unverified_at
+        return told_at is not None and self.now >= told_at + self.plan.options.recovery_timeout
 
 
 def with_late(case: Case, instances: Iterable[Instance]) -> Case:

@@ -67,7 +67,7 @@ def messages_for(
 
 
 def to_everyone(plan: Plan, alert: SlaAlert) -> list[Message]:
-    """For a warning about the monitor itself."""
+    """For an alert about the watcher or the monitor itself."""
     return _together(plan, [alert], also_for=[rule.name for rule in plan.rules])
 
 
@@ -81,15 +81,14 @@ def _cause_key(alert: SlaAlert) -> str:
 
 def _together(plan: Plan, alerts: Sequence[SlaAlert], also_for: Sequence[str] = ()) -> list[Message]:
     """Give each callback one message, with those of the alerts that are meant for it."""
-    event = alerts[0].event
-    heard: dict[int, tuple[str, Recipient, list[int]]] = {}
+    heard: dict[int | str, tuple[str, Recipient, list[int]]] = {}
     for position, alert in enumerate(alerts):
-        for recipient in _recipients(plan, alert.name, event):
-            positions = heard.setdefault(recipient.channel, (alert.name, recipient, []))[2]
+        for recipient in _recipients(plan, alert.name, alert):
+            positions = heard.setdefault(recipient.channel or recipient.label, (alert.name, recipient, []))[2]
             positions += [] if position in positions[-1:] else [position]
     for name in also_for:
-        for recipient in _recipients(plan, name, event):
-            heard.setdefault(recipient.channel, (name, recipient, [0]))
+        for recipient in _recipients(plan, name, alerts[0]):
+            heard.setdefault(recipient.channel or recipient.label, (name, recipient, [0]))
     audiences: dict[tuple[str, tuple[int, ...]], list[Recipient]] = defaultdict(list)
     for name, recipient, positions in heard.values():
         audiences[name, tuple(positions)].append(recipient)
@@ -101,9 +100,9 @@ def _together(plan: Plan, alerts: Sequence[SlaAlert], also_for: Sequence[str] = 
     ]
 
 
-def _recipients(plan: Plan, name: str, event: Event) -> Sequence[Recipient]:
+def _recipients(plan: Plan, name: str, alert: SlaAlert) -> Sequence[Recipient]:
     rule = plan.by_name.get(name)
-    return rule.recipients.get(event, ()) if rule else ()
+    return rule.recipients_of(alert) if rule else ()
 
 
 def _as_one(name: str, alerts: Sequence[SlaAlert]) -> SlaAlert:

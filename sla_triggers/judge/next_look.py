@@ -31,6 +31,8 @@ def due_moments(plan: Plan, sla: Progress, case: Case) -> Iterator[datetime]:
         yield case.missed_at + plan.options.recovery_timeout
         if sla.remind_every:
             yield (case.reminded_at or case.missed_at) + sla.remind_every
+    elif case.unverified_at:
+        yield case.unverified_at + plan.options.recovery_timeout
     elif case.deadline:
         yield case.deadline
         if sla.warn_before and not case.warned:

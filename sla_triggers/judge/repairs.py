@@ -17,10 +17,9 @@ from sla_triggers.model.snapshot import SUCCEEDED, Snapshot
 def left_open(plan: Plan, record: Record) -> list[OpenIncident]:
     """Return the misses that have had no recovery, and have a callback waiting for one."""
     recovered = {alert.incident_id for alert in record.alerts if alert.event == Event.RECOVERY}
-    # A recovery must not overtake its miss. If that is ever redelivered, the incident is left open then.
     misses = [one for one in record.deliveries if one.alert.event == Event.MISS]
-    heard = {one.alert.incident_id for one in misses if one.status == DeliveryStatus.DELIVERED}
-    not_open = recovered | {one.alert.incident_id for one in misses} - heard
+    to_be_heard = {one.alert.incident_id for one in misses if one.status != DeliveryStatus.SILENCED}
+    not_open = recovered | {one.alert.incident_id for one in misses} - to_be_heard
     incidents = []
     for position, (name, sla) in enumerate(record.progress.items()):
         # An unnamed SLA that was edited during the run has another name now, in the same place.
@@ -53,10 +52,10 @@ def may_be_repaired(incident: OpenIncident, snapshot: Snapshot) -> bool:
 
 def recovery_of(incident: OpenIncident, snapshot: Snapshot) -> SlaAlert | None:
     """:param snapshot: Of the incident's run, with its state."""
-    states = {one.state for instances in snapshot.tasks.values() for one in instances}
+    (rule,) = incident.plan.rules
+    states = {one.state for task_id in rule.tasks for one in snapshot.tasks.get(task_id, ())}
     # A deleted run has no tasks, and a run that timed out has skipped ones. Both would read as finished.
     if not states or (snapshot.run_state == "failed" and "skipped" in states):
         return None
-    (rule,) = incident.plan.rules
     verdict = judge(incident.plan, incident.run, {rule.name: incident.progress}, snapshot)
     return next(iter(verdict.alerts), None)

@@ -8,13 +8,13 @@ from dataclasses import replace
 from datetime import timedelta
 
 from sla_triggers.forecast.replay import Forecast
-from sla_triggers.judge.evidence import LOOPING
+from sla_triggers.judge.evidence import LOOPING, NO_DEADLINE
 from sla_triggers.model.alert import SlaAlert, TaskState
-from sla_triggers.model.choices import Event, Reason, Until
+from sla_triggers.model.choices import Event, Outcome, Reason, Until
 from sla_triggers.model.durations import ZoneKey, format_duration, format_local
 from sla_triggers.model.labels import NOBODY, Labels
 from sla_triggers.model.names import some_of
-from sla_triggers.model.plan import Rule
+from sla_triggers.model.plan import DEFAULT_CONN_ID, Rule
 from sla_triggers.model.progress import Case, Progress
 from sla_triggers.model.snapshot import ENDED, UNSTARTED
 
@@ -33,7 +33,21 @@ _MOST_NAMED = 3
 
 
 def summary_of(alert: SlaAlert, rule: Rule, sla: Progress, case: Case, zone: ZoneKey) -> str:
+    if alert.reason == Reason.UNVERIFIED:
+        return f"{alert.dag_id}: {_unverified(alert, rule, sla, case, zone)} Run {alert.run_id}."
+    if case.unverified_at:
+        return f'{alert.dag_id}: {_culprit(alert, rule, sla, case)}. SLA "{alert.name}" is not met. Run {alert.run_id}.'
     return f"{alert.dag_id}: {_culprit(alert, rule, sla, case)}. {deadline_in_words(alert, zone)} Run {alert.run_id}."
+
+
+def _unverified(alert: SlaAlert, rule: Rule, sla: Progress, case: Case, zone: ZoneKey) -> str:
+    if alert.event == Event.RECOVERY:
+        return f'the work has ended, which closes the warning about SLA "{alert.name}".'
+    if case.unverified_at:
+        why = case.reason if case.outcome == Outcome.UNKNOWN else NO_DEADLINE
+        return f'SLA "{alert.name}" is not watched, because {why}. Correct its template or function.'
+    advice = f"Look at the run. With the Connection {DEFAULT_CONN_ID}, a watcher can usually tell."
+    return f"{_culprit(alert, rule, sla, case)}. {deadline_in_words(alert, zone)} {advice}"
 
 
 def forecast_in_words(alert: SlaAlert, forecast: Forecast, zone: ZoneKey, work: str = "the work") -> str:

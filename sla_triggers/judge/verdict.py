@@ -13,7 +13,7 @@ The rules:
 4. A case warns at most once, misses at most once and recovers at most once, in that order. Beside those it can have one
    prediction before the miss, and reminders after it.
 5. After a miss a case stays open until the work ends, to learn how late it was.
-6. Only a pending outcome ever changes.
+6. Only a pending outcome ever changes. The exception is an SLA with no deadline, whose work can still fail.
 """
 
 from __future__ import annotations
@@ -25,8 +25,9 @@ from typing import TypeAlias
 
 from sla_triggers.forecast.replay import Forecast
 from sla_triggers.judge.blocking import BlockingTasks
-from sla_triggers.judge.evidence import Evidence, Finding, Step
+from sla_triggers.judge.evidence import NOBODY_LOOKED, Evidence, Finding, Step
 from sla_triggers.judge.next_look import next_look
+from sla_triggers.judge.no_deadline import judge_without_deadline
 from sla_triggers.judge.shared_deadline import judge_shared_deadline
 from sla_triggers.judge.still_late import while_late
 from sla_triggers.judge.summary import forecast_in_words, summary_of
@@ -52,6 +53,8 @@ class Verdict:
     wake_at: datetime | None
     #: Tasks whose exact times would settle an SLA that was left as it was. Only if ``times`` offers any.
     needs_times_of: frozenset[str]
+    #: A case was given up as unknown, and exact times might have settled it.
+    lacks_times: bool = False
 
 
 def judge(
@@ -69,6 +72,7 @@ def judge(
     after = dict(progress)
     alerts: list[SlaAlert] = []
     needs_times_of: set[str] = set()
+    lacks_times = False
     for rule in open_rules:
         sla = progress[rule.name]
         cases = dict(sla.cases)
@@ -77,12 +81,13 @@ def judge(
                 continue
             step = while_late(rule, key, sla, _step(rule, key, sla, case, evidence), evidence)
             cases[key] = step.case
+            lacks_times |= step.case.reason == NOBODY_LOOKED != case.reason
             alerts += (_alert(rule, key, sla, step.case, finding, evidence, blocking) for finding in step.findings)
             if step.needs_times:
                 needs_times_of.update(rule.tasks if key == SHARED else [key])
         after[rule.name] = replace(sla, cases=cases)
     alerts.sort(key=lambda alert: (alert.event == Event.RECOVERY, alert.deadline))
-    return Verdict(after, alerts, next_look(plan, after), _with_gates(plan, needs_times_of))
+    return Verdict(after, alerts, next_look(plan, after), _with_gates(plan, needs_times_of), lacks_times)
 
 
 def judge_forecasts(
@@ -147,6 +152,8 @@ def _with_gates(plan: Plan, task_ids: Collection[str]) -> frozenset[str]:
 
 
 def _step(rule: Rule, key: str, sla: Progress, case: Case, evidence: Evidence) -> Step:
+    if case.outcome == Outcome.UNKNOWN:
+        return judge_without_deadline(rule, case, evidence)
     if (limit := sla.limit_of(case)) is None:
         return judge_shared_deadline(rule, sla.warn_before, case, evidence)
     return judge_task_clock(rule, key, Limit(limit, sla.during), sla.warn_before, case, evidence)

@@ -121,6 +121,8 @@ class DeliveryStatus(Choice):
     FAILED = "failed"
     #: Held by a silence until it was no longer true.
     SILENCED = "silenced"
+    #: A later run has it now.
+    HANDED_ON = "handed_on"
 
 
 class Place(Choice):

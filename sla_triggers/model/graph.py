@@ -40,11 +40,32 @@ class Graph:
     loop_gates: Mapping[str, str] = field(default_factory=dict)
     timezone: ZoneKey = "UTC"
     owner: str = ""
+    #: Tasks that do no work, such as ``start`` and ``end``.
+    empty: frozenset[str] = frozenset()
+    #: Sensors in reschedule mode. Airflow 3 overwrites their start at each poke.
+    rescheduling: frozenset[str] = frozenset()
+    #: It is watched by a companion or a monitor, which no task of it can be waiting for.
+    is_seen_from_outside: bool = False
 
     @cached_property
     def unwatchable(self) -> set[str]:
         """These wait for a watcher, so a watcher that waited for them would hold the run for ever."""
-        return reachable(self.watchers, self.downstream)
+        return set(self.watchers) if self.is_seen_from_outside else reachable(self.watchers, self.downstream)
+
+    def work_before(self, task_id: str) -> set[str]:
+        return reachable([task_id], self.upstream) - self.empty - self.watchers
+
+    def refuse_misleading_edges(self, watcher_id: str, watch: Sequence[Target] | None, watched: set[str]) -> None:
+        """:param watched: What ``watch`` selects."""
+        if awaited := self.work_before(watcher_id) & watched:
+            problem = f"follows {min(awaited)!r}, which it watches, so it would not start while that is late"
+            raise refusal("task_id", watcher_id, problem, "Remove the edges into the watcher; it needs none")
+        globs = ["*"] if watch is None else [one.node_id for one in watch if is_glob(one.node_id)]
+        for task_id in sorted(self.unwatchable - self.watchers - self.empty):
+            if any(fnmatchcase(task_id, glob) for glob in globs):
+                problem = f"would leave out {task_id!r}, which follows a watcher"
+                fix = "Remove the edges out of the watcher, or name the tasks to watch in watch="
+                raise refusal("watch", watch and globs[0], problem, fix)
 
     def select(self, watch: Sequence[Target] | None) -> tuple[set[str], set[str]]:
         """Return the watched tasks, and those among them whose failure is a failure of the work."""

@@ -165,5 +165,6 @@ def graph_from(dag_id: str, tasks: Sequence[TaskInfo]) -> Graph:
             task.task_id for task in tasks if task.class_name in ("SlaWatchOperator", "SlaMonitorOperator")
         ),
         teardowns=frozenset(task.task_id for task in tasks if task.trigger_rule == "all_done_setup_success"),
+        is_seen_from_outside=True,
         loop_gates={one: gate for gate in gates for one in groups.get(gate.rpartition(".")[0], ()) if one != gate},
     )

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from sla_triggers.model.alert import SlaAlert
-from sla_triggers.model.choices import Event, FinalState, IfFailed, IfSkipped, Since, Until
+from sla_triggers.model.choices import Event, FinalState, IfFailed, IfSkipped, Reason, Since, Until
 from sla_triggers.model.durations import ZoneKey
 from sla_triggers.model.graph import Edges, reachable
 from sla_triggers.model.labels import Labels
@@ -29,7 +29,7 @@ class Recipient:
     label: str
     path: str | None = None
     kwargs: Mapping[str, Any] = field(default_factory=dict)
-    #: In a monitor, the same number wherever the same callback is given.
+    #: The same number wherever one watcher is given the same callback.
     channel: int = 0
 
 
@@ -57,6 +57,8 @@ class Rule:
     target: float | None = None
     #: Its duration counts in business hours, which only a worker has.
     has_hours: bool = False
+    #: The events whose callback argument was left out, which is not the same as ``[]``.
+    unset: frozenset[Event] = frozenset()
 
     @property
     def uses_history(self) -> bool:
@@ -67,8 +69,21 @@ class Rule:
         """For its deadline."""
         return self.has_hours or not (self.within or self.learned)
 
-    def recipient(self, event: Event, label: str) -> Recipient | None:
-        return next((one for one in self.recipients.get(event, ()) if one.label == label), None)
+    def event_for(self, alert: SlaAlert) -> Event:
+        """Return the event whose callbacks get this alert. That an SLA is not being watched must reach somebody."""
+        event = alert.event
+        if alert.reason != Reason.UNVERIFIED:
+            return event
+        # A monitor's warning is about a fault that lasts, so whoever heard of it must hear that it is over.
+        if event == Event.RECOVERY and event in self.unset and alert.run_id is None:
+            event = Event.WARNING
+        return Event.MISS if event == Event.WARNING and event in self.unset else event
+
+    def recipients_of(self, alert: SlaAlert) -> tuple[Recipient, ...]:
+        return self.recipients.get(self.event_for(alert), ())
+
+    def recipient(self, alert: SlaAlert, label: str) -> Recipient | None:
+        return next((one for one in self.recipients_of(alert) if one.label == label), None)
 
 
 @dataclass(frozen=True)
@@ -93,8 +108,23 @@ class Options:
     runs_once: bool = False
     starts_on_worker: bool = False
     ends_on_worker: bool = False
+    #: Of the DAG that holds the watcher.
+    run_timeout: timedelta | None = None
+    fail_fast: bool = False
+    max_active_runs: int = 1
+    #: A task that can fail is upstream of the watcher.
+    follows_work: bool = False
     #: Send a recovery for work that was warned of and then in time. Never stored: the monitor sets it for one look.
     closes_warnings: bool = False
+
+    @property
+    def can_be_cut_short(self) -> bool:
+        return bool(self.run_timeout or self.fail_fast)
+
+    @property
+    def needs_failure_callback(self) -> bool:
+        """Whether the run can fail without the watcher seeing it."""
+        return self.enabled and (self.can_be_cut_short or self.follows_work)
 
     @property
     def state_after_error(self) -> FinalState:
@@ -120,6 +150,8 @@ class Plan:
     timezone: ZoneKey = "UTC"
     #: Set for a monitor, whose rules have no tasks.
     monitor: MonitorPlan | None = None
+    #: As in ``Graph``.
+    rescheduling: frozenset[str] = frozenset()
 
     @cached_property
     def by_name(self) -> dict[str, Rule]:
@@ -140,19 +172,25 @@ class Plan:
         nearest to ``position``, its old place in the list.
         """
         if rule := self.by_name.get(alert.name):
-            return rule if rule.recipient(alert.event, label) else None
+            return rule if rule.recipient(alert, label) else None
         tasks = {task.task_id for task in alert.tasks}
         distances = [
             (tasks.isdisjoint(rule.tasks), abs(index - position), index)
             for index, rule in enumerate(self.rules)
-            if rule.recipient(alert.event, label)
+            if rule.recipient(alert, label)
         ]
         return self.rules[min(distances)[-1]] if distances else None
 
     def only(self, rule: Rule) -> Plan:
         """Return the plan of one SLA, without the edges."""
         gates = {task_id: gate for task_id, gate in self.loop_gates.items() if task_id in rule.tasks}
-        return replace(self, rules=(rule,), upstream=dict.fromkeys(rule.tasks, frozenset()), loop_gates=gates)
+        upstream = dict.fromkeys(rule.tasks, frozenset[str]())
+        return replace(self.after_the_run(), rules=(rule,), upstream=upstream, loop_gates=gates)
+
+    def after_the_run(self) -> Plan:
+        """Return the plan for a run that has ended, where nothing is left to wait for or to cut short."""
+        rules = (replace(one, if_failed=IfFailed.MISS) if one.if_failed == IfFailed.WAIT else one for one in self.rules)
+        return replace(self, rules=tuple(rules), options=replace(self.options, run_timeout=None, fail_fast=False))
 
     def without_arguments(self) -> Plan:
         """Return the plan with only the labels of its callbacks. An argument can be a token."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import json
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
@@ -18,12 +19,13 @@ from sla_triggers.model.learned import Learned
 from sla_triggers.model.limits import MAX_ASSETS, MAX_DAGS, MAX_LEARNED_TASKS, check_size
 from sla_triggers.model.plan import MonitorPlan, Options, Plan, Recipient, Rule, WatchedDag
 from sla_triggers.model.promise import Promise
-from sla_triggers.model.sla import Sla, assets_of, callbacks_of
+from sla_triggers.model.sla import UNSET, Sla, assets_of, callbacks_of
 from sla_triggers.model.time_of_day import TimeOfDay, changed, listed_holidays
 
 
 def build_plan(slas: Sequence[Sla], graph: Graph, options: Options, companion_of: WatchedDag | None = None) -> Plan:
     rules, size = [], 0
+    graph = replace(graph, is_seen_from_outside=companion_of is not None)
     for sla in slas:
         rules.append(rule_for(sla, *graph.select(sla.watch), graph.owner))
         size += len(rules[-1].tasks)
@@ -33,7 +35,8 @@ def build_plan(slas: Sequence[Sla], graph: Graph, options: Options, companion_of
     relevant = graph.upstream if companion_of and companion_of.fail_fast else reachable(watched, graph.upstream)
     gates = {task_id: gate for task_id, gate in graph.loop_gates.items() if task_id in watched}
     upstream = {task_id: graph.upstream[task_id] for task_id in relevant}
-    plan = Plan(tuple(rules), upstream, options, companion_of, gates, graph.timezone)
+    plan = Plan(_with_channels(slas, rules), upstream, options, companion_of, gates, graph.timezone)
+    plan = replace(plan, rescheduling=graph.rescheduling & watched)
     if len(plan.learned_tasks) > MAX_LEARNED_TASKS:
         problem = f"needs the history of {len(plan.learned_tasks):,} tasks, and at most {MAX_LEARNED_TASKS:,} are kept"
         raise refusal("sla", graph.dag_id, problem, "Give a fixed duration, and drop predict=")
@@ -57,6 +60,7 @@ def rule_for(sla: Sla, tasks: Collection[str], decisive: Collection[str], owner:
         labels=with_owner(sla.labels or {}, owner),
         target=float(sla.target) if sla.target else None,
         has_hours=sla.during is not None,
+        unset=frozenset(event for event in Event if getattr(sla, event.argument) is UNSET),
         recipients={
             event: tuple(
                 Recipient(label, callback.path, callback.kwargs)
@@ -66,6 +70,27 @@ def rule_for(sla: Sla, tasks: Collection[str], decisive: Collection[str], owner:
             )
             for event in Event
         },
+    )
+
+
+def _with_channels(slas: Sequence[Sla], rules: Sequence[Rule]) -> tuple[Rule, ...]:
+    """Number the callbacks, so that one that several SLAs share can be sent a single message."""
+    channels: dict[Hashable, int] = {}
+
+    def numbered(recipient: Recipient, callback: Callback) -> Recipient:
+        key: Hashable = callback if isinstance(callback, Hashable) else id(callback)
+        key = (recipient.path, json.dumps(recipient.kwargs, sort_keys=True)) if recipient.path else key
+        return replace(recipient, channel=channels.setdefault(key, len(channels) + 1))
+
+    return tuple(
+        replace(
+            rule,
+            recipients={
+                event: tuple(map(numbered, rule.recipients[event], callbacks_of(sla, event).values()))
+                for event in Event
+            },
+        )
+        for sla, rule in zip(slas, rules, strict=True)
     )
 
 
@@ -94,23 +119,10 @@ def build_monitor_plan(
     now: datetime,
 ) -> Plan:
     """:param now: Holidays are listed around it."""
-    channels: list[Callback] = []
-
-    def numbered_channel(recipient: Recipient, callback: Callback) -> Recipient:
-        channels.extend([] if callback in channels else [callback])
-        return replace(recipient, channel=channels.index(callback) + 1)
-
-    rules = []
-    for sla in slas:
-        rule = rule_for(sla, (), ())
-        recipients = {
-            event: tuple(map(numbered_channel, rule.recipients[event], callbacks_of(sla, event).values()))
-            for event in Event
-        }
-        rules.append(replace(rule, recipients=recipients))
+    rules = _with_channels(slas, [rule_for(sla, (), ()) for sla in slas])
     pinged = tuple(Recipient(name_of(one), one.path, one.kwargs) for one in heartbeat)
     promises = {rule.name: _promise(sla, rule, now) for sla, rule in zip(slas, rules, strict=True)}
-    return Plan(tuple(rules), {}, options, timezone=zone, monitor=MonitorPlan(promises, conn_id, pinged))
+    return Plan(rules, {}, options, timezone=zone, monitor=MonitorPlan(promises, conn_id, pinged))
 
 
 def _promise(sla: Sla, rule: Rule, now: datetime) -> Promise:

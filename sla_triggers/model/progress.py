@@ -55,6 +55,8 @@ class Case:
     finish: Finish | None = None
     warned: bool = False
     missed_at: datetime | None = None
+    #: When people were warned that it has no deadline. It stays open until the work ends, to close that warning.
+    unverified_at: datetime | None = None
     #: Nothing more can happen to it.
     closed: bool = False
     #: By map index: the starts of the instances that are under way, and the instances that have been judged.

@@ -109,6 +109,12 @@ class SharedIncident:
     members: Mapping[str, str]
 
 
+class OpenWarning(NamedTuple):
+    #: None if it is about all the SLAs.
+    sla: str | None
+    incident_id: str
+
+
 @dataclass
 class MonitorState:
     """What a monitor carries through restarts, and from one of its runs to the next."""
@@ -124,7 +130,7 @@ class MonitorState:
     #: By cause.
     incidents: dict[str, SharedIncident] = field(default_factory=dict)
     #: The ``unverified`` warnings that are out, so that each is sent once.
-    warned_of: set[str] = field(default_factory=set)
+    warned_of: dict[str, OpenWarning] = field(default_factory=dict)
     #: These two are of the monitor's present run only.
     results: list[Result] = field(default_factory=list)
     is_over: bool = False

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from sla_triggers.model.alert import SlaAlert
+from sla_triggers.model.backlog import Inherited
 from sla_triggers.model.choices import DeliveryStatus, Event, FinalState, Outcome, Place
 from sla_triggers.model.history import Observation
 from sla_triggers.model.incident import OpenIncident
 from sla_triggers.model.names import without_number
 from sla_triggers.model.plan import Options, Plan, Recipient
-from sla_triggers.model.progress import Progress
+from sla_triggers.model.progress import Case, Progress
 from sla_triggers.model.promise import MonitorState
 from sla_triggers.model.silence import Silence
 from sla_triggers.model.snapshot import Run
@@ -41,6 +42,7 @@ class Delivery:
     #: The last silence that held it, and whether it still does.
     silence: Silence | None = None
     is_held: bool = False
+    inherited: Inherited | None = None
 
     @property
     def key(self) -> tuple[str, str]:
@@ -72,12 +74,23 @@ class Record:
     ended: bool = False
     #: By incident id: the incidents of earlier runs, or of this run's earlier work, whose recovery is among ``alerts``.
     repaired: dict[str, OpenIncident] = field(default_factory=dict)
-    #: How many incidents earlier watchers had left open when this one began. None until that is known.
+    #: How many things earlier watchers had left in the backlog when this one began. None until that is known.
     inherited_incidents: int | None = None
     #: A monitor has this in place of ``progress``.
     monitor: MonitorState | None = None
     #: Kept until the run has been added to the history, or cannot be.
     observation: Observation | None = None
+    #: By SLA name: its miss from before the run was cleared.
+    earlier_misses: dict[str, Case] = field(default_factory=dict)
+    #: When nothing was left to judge.
+    closed_at: datetime | None = None
+    #: When the DAG's next run is due, as a worker last found.
+    next_run_at: datetime | None = None
+    has_had_triggerer: bool = False
+    #: When a worker first found that no triggerer was watching any more.
+    unwatched_since: datetime | None = None
+    #: People have been warned of that.
+    warned_of_triggerer: bool = False
 
     @property
     def closed(self) -> bool:
@@ -88,9 +101,14 @@ class Record:
     @property
     def missed(self) -> bool | None:
         outcomes = set(self._outcomes())
-        if Outcome.MISSED in outcomes:
+        if Outcome.MISSED in outcomes or self.earlier_misses:
             return True
         return False if outcomes == {Outcome.MET} else None
+
+    def reported(self, name: str) -> Case:
+        """Return the case that reports show for an SLA. A rerun that is in time does not undo a miss."""
+        case = self.progress[name].worst
+        return case if case.outcome == Outcome.MISSED else self.earlier_misses.get(name, case)
 
     def _outcomes(self) -> list[Outcome]:
         if self.monitor:
@@ -101,7 +119,7 @@ class Record:
         return [sla.worst.outcome for sla in self.progress.values()]
 
     def add_alert(self, plan: Plan, alert: SlaAlert) -> None:
-        self.add_message(alert, plan.by_name[alert.name].recipients.get(alert.event, ()))
+        self.add_message(alert, plan.by_name[alert.name].recipients_of(alert))
 
     def add_message(self, alert: SlaAlert, recipients: Iterable[Recipient]) -> None:
         self.alerts.append(alert)
@@ -124,9 +142,24 @@ class Record:
     def held(self) -> list[Delivery]:
         return [delivery for delivery in self.deliveries if delivery.is_held]
 
+    def undelivered(self) -> list[Delivery]:
+        """Return what has not arrived, of the alerts that this watcher raised."""
+        unsent = DeliveryStatus.PENDING, DeliveryStatus.FAILED
+        return [one for one in self.deliveries if one.status in unsent and not one.inherited]
+
     def has_deliveries_to_wait_for(self) -> bool:
-        """What a silence holds, a monitor leaves to its next run."""
-        return any(not (one.is_held and self.monitor) for one in self.with_status(DeliveryStatus.PENDING))
+        """A monitor leaves to its next run what a silence holds, and what has to be tried again."""
+        if self.monitor:
+            return any(not one.attempts for one in self.deliverable())
+        return bool(self.with_status(DeliveryStatus.PENDING))
+
+    def drop_stale_reminders(self, reminder: SlaAlert) -> None:
+        """A channel that comes back should get the latest reminder, and not all that it missed."""
+        self.deliveries = [
+            one
+            for one in self.deliveries
+            if not (one.alert.reminder and one.retry_at and one.alert.incident_id == reminder.incident_id)
+        ]
 
     def drop_old_reminders(self) -> None:
         """Keep the record small, however long the work stays late."""
@@ -135,16 +168,15 @@ class Record:
         self.alerts = [one for one in self.alerts if one.alert_id not in old]
         self.deliveries = [one for one in self.deliveries if one.alert.alert_id not in old]
 
-    def run_of(self, alert: SlaAlert) -> Run:
-        incident = self.repaired.get(alert.incident_id)
-        return incident.run if incident else self.run
+    def run_of(self, delivery: Delivery) -> Run:
+        source = delivery.inherited or self.repaired.get(delivery.alert.incident_id)
+        return source.run if source else self.run
 
-    def position_of(self, alert: SlaAlert) -> int:
+    def position_of(self, delivery: Delivery) -> int:
         """Return the place that the alert's SLA had in its watcher's list."""
-        incident = self.repaired.get(alert.incident_id)
-        if incident or self.monitor:
-            return incident.position if incident else 0
-        return list(self.progress).index(alert.name)
+        if source := delivery.inherited or self.repaired.get(delivery.alert.incident_id):
+            return source.position
+        return 0 if self.monitor else list(self.progress).index(delivery.alert.name)
 
     def with_openers(self, deliveries: Sequence[Delivery]) -> list[tuple[Delivery, list[Delivery]]]:
         """
@@ -161,7 +193,8 @@ class Record:
         def openers(recovery: Delivery) -> list[Delivery]:
             every = by_incident[recovery.alert.incident_id]
             own = [one for one in every if without_number(one.callback) == without_number(recovery.callback)]
-            return own if any(one.alert.event == Event.MISS for one in own) else every
+            opening = Event.MISS if any(one.alert.event == Event.MISS for one in every) else Event.WARNING
+            return own if any(one.alert.event == opening for one in own) else every
 
         return [(one, openers(one) if one.alert.event == Event.RECOVERY else []) for one in deliveries]
 
@@ -195,22 +228,26 @@ class Record:
             if any(opener.status == DeliveryStatus.FAILED for opener in openers)
         ]
         for delivery in self.with_status(DeliveryStatus.FAILED) + overtook:
-            delivery.start_again()
+            if not delivery.inherited:
+                delivery.start_again()
 
-    def adopt_deliveries(self, other: Record) -> None:
-        """Take over what another copy of this record has delivered: ``redeliver`` can run beside a watcher."""
-        done = {one.key: one for one in other.with_status(DeliveryStatus.DELIVERED)}
-        self.deliveries = [
-            replace(done[one.key], alert=one.alert)
-            if one.key in done and one.status != DeliveryStatus.DELIVERED
-            else one
-            for one in self.deliveries
-        ]
+    def replaces(self, stored: Record | None) -> bool:
+        """Whether this record, from the DAG's failure callback, is later than the one in the XCom."""
+        return not stored or (stored.run.started_at, stored.ended) < (self.run.started_at, True)
+
+    def mark_settled(self, statuses: Mapping[tuple[str, str], DeliveryStatus], now: datetime) -> None:
+        """Note what a later watcher has delivered for this one, or dropped because of a silence."""
+        for one in self.undelivered():
+            if status := statuses.get(one.key):
+                one.status, one.error, one.is_held = status, None, False
+                one.delivered_at = now if status == DeliveryStatus.DELIVERED else None
 
     def final_state(self, options: Options) -> tuple[FinalState, str]:
         """Return the watcher's final state, and why."""
-        problems = self.errors + [delivery.why_undelivered for delivery in self.with_status(DeliveryStatus.FAILED)]
-        if options.fail_on_miss and self.missed:
+        problems = self.errors + [
+            one.why_undelivered for one in self.undelivered() if one.status == DeliveryStatus.FAILED
+        ]
+        if options.fail_on_miss and Outcome.MISSED in self._outcomes():
             return FinalState.FAILED, "An SLA was missed, and fail_on_miss is set."
         if problems:
             return options.state_after_error, " ".join(problems[:3])

@@ -15,6 +15,8 @@ ENDED = SUCCEEDED | FAILED
 UNSTARTED = frozenset({None, "scheduled", "queued", "upstream_failed", "skipped", "removed"})
 
 NO_RUN = "missing"
+#: The state of a run that a timeout or fail-fast has ended, together with the watcher in it.
+CUT_SHORT = "cut short"
 #: Stands for a start that is not known, and so is never evidence of a miss.
 LONG_AGO = datetime.min.replace(tzinfo=timezone.utc)
 NEVER = datetime.max.replace(tzinfo=timezone.utc)
@@ -53,6 +55,12 @@ class Snapshot:
     run_state: str | None = None
 
 
+class WatcherKey(NamedTuple):
+    dag_id: str
+    run_id: str
+    task_id: str
+
+
 @dataclass(frozen=True)
 class Run:
     """The run that holds the watcher. A companion's run has the same id as the run that it watches."""
@@ -71,3 +79,7 @@ class Run:
     next_start: datetime | None = None
     #: Daylight saving skipped the time of its tick, so the run is scheduled this much later on the wall clock.
     tick_moved_by: timedelta = field(default=timedelta(0), compare=False)
+
+    @property
+    def watcher(self) -> WatcherKey:
+        return WatcherKey(self.dag_id, self.run_id, self.watcher_id)

@@ -8,7 +8,6 @@ from datetime import datetime
 from typing import NamedTuple
 
 from sla_triggers.adapters.metadata.database import DatabaseMetadata
-from sla_triggers.adapters.states.base import WatcherKey
 from sla_triggers.adapters.tables import read_instances, read_xcom
 from sla_triggers.forecast.critical_path import Stage, critical_path
 from sla_triggers.forecast.history import observe, past_run_from_airflow
@@ -17,7 +16,7 @@ from sla_triggers.formats.record import REPORT_KEY, load_record
 from sla_triggers.model.history import Observation, PastRun
 from sla_triggers.model.metadata import RunInfo
 from sla_triggers.model.progress import SHARED
-from sla_triggers.model.snapshot import Instance, Snapshot
+from sla_triggers.model.snapshot import Instance, Snapshot, WatcherKey
 from sla_triggers.reporting.rows import Row
 
 _RUNS_FOR_USUAL = 20

@@ -135,7 +135,7 @@ def _with_deliveries(row: Row, alert: StoredAlert) -> Row:
             continue
         if one.is_held and one.silence and is_watched:
             row = row._replace(held=(*row.held, f"{what}: {one.silence['reason']}"))
-        elif one.status not in ("delivered", "silenced"):
+        elif one.status not in ("delivered", "silenced", "handed_on"):
             row = row._replace(undelivered=(*row.undelivered, f"{what}: {one.error or 'not yet attempted'}"))
     return row
 

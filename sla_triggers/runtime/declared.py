@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from sla_triggers.adapters import clock
+from sla_triggers.adapters.dags import awaited_assets, is_asset_triggered
 from sla_triggers.adapters.timetables import next_scheduled_start, tick_moved_by
 from sla_triggers.judge.deadlines import Due, resolve
 from sla_triggers.model.callbacks import Callback, TriggererCallback
@@ -38,9 +39,16 @@ class DeclaredWatcher:
         next_start = run.next_start or next_scheduled_start(self.watched_dag, run.scheduled_start)
         return replace(run, next_start=next_start, tick_moved_by=tick_moved_by(self.watched_dag, run.scheduled_start))
 
+    def next_run_at(self, run: Run) -> datetime | None:
+        """A run that assets start could be waiting at any moment, and Airflow does not tell."""
+        dag = self.task.dag
+        if is_asset_triggered(dag) or awaited_assets(dag):
+            return run.started_at
+        return next_scheduled_start(dag, run.scheduled_start if run.run_type == "scheduled" else run.started_at)
+
     def callback(self, request: Deliver) -> Callback:
         recipient = request.recipient
-        # A monitor also sends the recoveries of other DAGs' watchers.
-        if self.plan.monitor and recipient.path and not recipient.channel:
+        if request.sla_name is None:
             return TriggererCallback(recipient.path, **recipient.kwargs)
-        return callbacks_of(self._slas[request.sla_name], request.alert.event)[recipient.label]
+        event = self.plan.by_name[request.sla_name].event_for(request.alert)
+        return callbacks_of(self._slas[request.sla_name], event)[recipient.label]

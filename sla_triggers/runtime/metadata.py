@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -33,6 +34,25 @@ class MetadataClient:
 
     async def _credentials(self) -> Credentials:
         return await shared_poller().with_variables(partial(read_credentials, self._conn_id, find_connection))
+
+
+def ask_and_wait(conn_id: str, request: Ask) -> Any:
+    """For a worker, which has no event loop."""
+    if not AIRFLOW_3:
+        return _ask_database(request.method, dict(request.arguments))
+    found = read_credentials(conn_id, find_connection)
+
+    async def credentials() -> Credentials:
+        return found
+
+    async def ask() -> Any:
+        rest = RestMetadata(conn_id, credentials)
+        try:
+            return await getattr(rest, request.method)(**dict(request.arguments))
+        finally:
+            await rest.close()
+
+    return asyncio.run(ask())
 
 
 def _ask_database(method: str, arguments: Mapping[str, Any]) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
@@ -47,7 +48,7 @@ def parse_monitor_timeline(timeline: Mapping[Any, Any], dags: Sequence[Any], sta
 
 
 def _simulated(dag: Any) -> SimulatedDag:
-    graph, cron = graph_of(dag), cron_schedule(dag)
+    graph, cron = replace(graph_of(dag), is_seen_from_outside=True), cron_schedule(dag)
     schedule = Schedule(graph.timezone, partial(next_cron_start, *cron) if cron else None)
     return SimulatedDag(DagInfo(dag.dag_id, frozenset(dag.tags or ()), owner=graph.owner), graph, schedule)
 

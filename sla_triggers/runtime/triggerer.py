@@ -12,15 +12,15 @@ from typing import Any
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.classes import Variable
 from sla_triggers.adapters.monitor_store import store_for
+from sla_triggers.adapters.record_store import update_record
 from sla_triggers.adapters.runs import run_facts
 from sla_triggers.adapters.secrets import redact
-from sla_triggers.adapters.states.base import WatcherKey
-from sla_triggers.adapters.states.snapshots import read_runs
+from sla_triggers.adapters.states.snapshots import count_runs, read_runs
 from sla_triggers.adapters.urls import link
-from sla_triggers.adapters.variables import update_history, update_incidents
+from sla_triggers.adapters.variables import update_backlog, update_history
 from sla_triggers.formats.plan import IN_XCOM, PLAN_KEY, join_plan, unpack_plan
 from sla_triggers.model.plan import DEFAULT_CONN_ID
-from sla_triggers.model.snapshot import NEVER
+from sla_triggers.model.snapshot import NEVER, WatcherKey
 from sla_triggers.runtime.callbacks.context import alert_context, heartbeat_context
 from sla_triggers.runtime.callbacks.in_triggerer import attempt_in_triggerer, find_target
 from sla_triggers.runtime.driving import drive_async, sleep_until
@@ -32,6 +32,7 @@ from sla_triggers.watch.messages import (
     Ask,
     AwaitLook,
     Compute,
+    CountRuns,
     Deliver,
     End,
     HandOff,
@@ -47,8 +48,9 @@ from sla_triggers.watch.messages import (
     Save,
     Start,
     StartReason,
+    UpdateBacklog,
     UpdateHistory,
-    UpdateIncidents,
+    UpdateRecord,
     Work,
 )
 
@@ -100,6 +102,10 @@ class TriggererDriver:
                 return poller.look(request)
             case ReadRuns():
                 return poller.save(lambda: read_runs(poller.reader, request))
+            case CountRuns(dag_id):
+                return poller.save(lambda: count_runs(poller.reader, dag_id))
+            case UpdateRecord():
+                return poller.save(lambda: update_record(poller.reader, request))
             case ReadOwnTask():
                 return poller.with_variables(self._own_task) if self._plan.monitor else poller.load(self._own_task)
             case Ask():
@@ -108,8 +114,8 @@ class TriggererDriver:
                 return sleep_until(min(clock.now() + after, deadline or NEVER))
             case Heartbeat(recipient, run):
                 return attempt_in_triggerer(recipient, heartbeat_context(run))
-            case UpdateIncidents():
-                return poller.with_variables(lambda: update_incidents(Variable, request))
+            case UpdateBacklog():
+                return poller.with_variables(lambda: update_backlog(Variable, request))
             case UpdateHistory():
                 return asyncio.wait_for(
                     poller.with_variables(lambda: update_history(Variable, request)), _HISTORY_TIMEOUT

@@ -2,29 +2,35 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from dataclasses import replace
 from typing import Any
 
 from sla_triggers.adapters import config
 from sla_triggers.adapters.classes import Variable
-from sla_triggers.adapters.dags import rescheduling_tasks, single_try_tasks
+from sla_triggers.adapters.dags import single_try_tasks
 from sla_triggers.adapters.monitor_store import store_for
+from sla_triggers.adapters.record_store import update_record
 from sla_triggers.adapters.runs import run_facts
 from sla_triggers.adapters.secrets import redact
 from sla_triggers.adapters.states import state_reader
-from sla_triggers.adapters.states.base import WatcherKey
-from sla_triggers.adapters.states.snapshots import read_runs, take_snapshots
-from sla_triggers.adapters.variables import update_history, update_incidents, update_silences
+from sla_triggers.adapters.states.snapshots import count_runs, read_runs, take_snapshots
+from sla_triggers.adapters.variables import update_backlog, update_history, update_silences
 from sla_triggers.formats.plan import LARGEST_IN_KWARGS, PLAN_KEY, split_plan
+from sla_triggers.formats.record import load_record
 from sla_triggers.model.choices import Place
+from sla_triggers.model.plan import DEFAULT_CONN_ID
 from sla_triggers.model.snapshot import Instance, Snapshot, Times
 from sla_triggers.runtime.callbacks.on_worker import attempt_on_worker
 from sla_triggers.runtime.declared import DeclaredWatcher
 from sla_triggers.runtime.driving import drive
+from sla_triggers.runtime.metadata import ask_and_wait
 from sla_triggers.watch.loop import WatchLoop
 from sla_triggers.watch.messages import (
+    Ask,
     Compute,
+    CountRuns,
     Deliver,
     End,
     HandOff,
@@ -38,13 +44,15 @@ from sla_triggers.watch.messages import (
     Save,
     Start,
     StartReason,
+    UpdateBacklog,
     UpdateHistory,
-    UpdateIncidents,
+    UpdateRecord,
     Work,
 )
 
 #: Exact times cost a request per task instance, so one look spends at most this many seconds on them.
 _TIME_FOR_TIMES = 60
+_ERROR_KEY = "sla_error"
 
 
 class WorkerDriver:
@@ -54,7 +62,7 @@ class WorkerDriver:
         self._run = run_facts(context["dag_run"], watcher.task.task_id, watcher.plan.companion_of)
         retry_for = config.retry_for_or_default()
         self._start = Start(Place.WORKER, reason, detail, retry_for=retry_for, run_started_at=self._run.started_at)
-        self._key = WatcherKey(self._run.dag_id, self._run.run_id, self._run.watcher_id)
+        self._key = self._run.watcher
         self._store = store_for(watcher.plan, self._reader, self._key, Variable)
 
     def run(self, log: Any) -> HandOff | End:
@@ -82,8 +90,14 @@ class WorkerDriver:
                 return self._with_times(request) if is_exact else self._with_durations(request)
             case ReadRuns():
                 return read_runs(self._reader, request)
-            case UpdateIncidents():
-                return update_incidents(Variable, request)
+            case CountRuns(dag_id):
+                return count_runs(self._reader, dag_id)
+            case UpdateRecord():
+                return update_record(self._reader, request)
+            case Ask():
+                return ask_and_wait(DEFAULT_CONN_ID, request)
+            case UpdateBacklog():
+                return update_backlog(Variable, request)
             case UpdateHistory():
                 return update_history(Variable, request)
             case ReadSilences():
@@ -105,11 +119,12 @@ class WorkerDriver:
         if may_matter and self._reader.was_started_by_a_task(self._context["dag_run"]):
             run = replace(run, run_type="operator_triggered")
         stored = self._store.load(is_retry=self._context["ti"].try_number > 1)
-        return Loaded(run, stored, self._reader.times_of(run))
+        is_retrying = stored and stored.undelivered()
+        return Loaded(run, stored, self._reader.times_of(run), self._watcher.next_run_at(run) if is_retrying else None)
 
     def _with_times(self, request: ReadTimes) -> Snapshot:
         dag = self._watcher.watched_dag
-        stop_at, rescheduling = time.monotonic() + _TIME_FOR_TIMES, rescheduling_tasks(dag)
+        stop_at, rescheduling = time.monotonic() + _TIME_FOR_TIMES, self._watcher.plan.rescheduling
 
         def timed(instance: Instance) -> Instance:
             if instance.state in (None, "scheduled", "queued") or time.monotonic() > stop_at:
@@ -137,3 +152,23 @@ class WorkerDriver:
             for task_id, instances in request.snapshot.tasks.items()
         }
         return replace(request.snapshot, tasks=tasks)
+
+
+class ErrorDriver(WorkerDriver):
+    """Tells people that a watcher cannot go on. Its record may be the cause, so this keeps one of its own."""
+
+    def __init__(self, watcher: DeclaredWatcher, why: str, context: Any) -> None:
+        # A monitor comes back every minute, so it retries its callbacks as it does when its trigger fails.
+        super().__init__(
+            watcher, StartReason.TRIGGER_FAILED if watcher.plan.monitor else StartReason.OWN_ERROR, why, context
+        )
+
+    def _perform(self, request: Work) -> Any:
+        if not isinstance(request, (Load, Save)):
+            return super()._perform(request)
+        with contextlib.suppress(Exception):
+            if isinstance(request, Save):
+                self._reader.set_xcom(self._key, _ERROR_KEY, request.record.whole)
+            elif stored := self._reader.get_xcom(self._key, _ERROR_KEY):
+                return Loaded(self._run, load_record(stored))
+        return Loaded(self._run, None) if isinstance(request, Load) else None

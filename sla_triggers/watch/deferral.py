@@ -8,6 +8,7 @@ from sla_triggers.judge.next_look import due_moments, next_look, open_cases
 from sla_triggers.model.choices import Outcome, Place
 from sla_triggers.model.plan import Plan
 from sla_triggers.model.record import Delivery, Record
+from sla_triggers.model.snapshot import LONG_AGO, NEVER, Run
 from sla_triggers.watch.messages import HandOff, Start, StartReason
 
 #: Airflow can fail a task that resumes while the worker process that deferred it is still exiting.
@@ -18,6 +19,12 @@ TIMEOUT_SLACK = timedelta(seconds=65)
 RENEWAL_MARGIN = timedelta(seconds=10)
 #: How often a watcher with no working trigger looks from a worker.
 INTERVAL_WITHOUT_TRIGGER = timedelta(minutes=3)
+#: The longest first deferral. Only its timeout can show that no triggerer runs; with one, it costs a worker's visit.
+_FIRST_DEFERRAL = timedelta(minutes=6)
+#: A ``TriggererCallback`` that keeps failing is tried on a worker this often, in case only the triggerer is at fault.
+_WORKER_ATTEMPT_INTERVAL = timedelta(minutes=15)
+#: Time enough to end before ``dagrun_timeout``, even by way of a worker.
+_TIME_TO_LEAVE = timedelta(seconds=45)
 #: How long one run of a monitor lasts.
 RUN_LENGTH = timedelta(hours=1)
 #: A task that has not started is given this many times the run's age, so a long wait costs few worker visits.
@@ -29,8 +36,23 @@ _PAUSE_WITHOUT_RECORD = timedelta(minutes=1)
 
 
 def deferral_timeout(plan: Plan, record: Record, now: datetime) -> timedelta:
-    if plan.monitor:
-        return max(record.run.started_at + RUN_LENGTH - now, INTERVAL_WITHOUT_TRIGGER) + TIMEOUT_SLACK
+    if record.monitor:
+        timeout = max(record.run.started_at + RUN_LENGTH - now, INTERVAL_WITHOUT_TRIGGER) + TIMEOUT_SLACK
+        is_proven = record.has_had_triggerer or now - (record.monitor.read_until or LONG_AGO) < INTERVAL_WITHOUT_TRIGGER
+        return timeout if is_proven else min(timeout, _FIRST_DEFERRAL)
+    timeout = _until_a_worker_is_due(plan, record, now)
+    if record.has_had_triggerer and not record.unwatched_since:
+        return timeout
+    # With no triggerer, a watcher that was still waiting would make a finished run time out.
+    time_left = before_run_timeout(plan, record.run) - now
+    return min(timeout, _FIRST_DEFERRAL, time_left if time_left > 3 * SHORTEST_DEFERRAL else timeout)
+
+
+def before_run_timeout(plan: Plan, run: Run) -> datetime:
+    return run.started_at + plan.options.run_timeout - _TIME_TO_LEAVE if plan.options.run_timeout else NEVER
+
+
+def _until_a_worker_is_due(plan: Plan, record: Record, now: datetime) -> timedelta:
     moments: list[datetime] = []
     progress, patience = record.progress, _PATIENCE * (now - record.run.started_at)
     for sla, case in open_cases(progress):
@@ -76,7 +98,7 @@ def defer(plan: Plan, record: Record, start: Start, now: datetime) -> HandOff:
         return HandOff(
             Place.TRIGGERER, now + wait, wait + TIMEOUT_SLACK, only_wait=True, trigger_fails=not plan.monitor
         )
-    timeouts = [max(_worker_due_at(one, start, now) - now, timedelta(0)) + TIMEOUT_SLACK for one in pending]
+    timeouts = [max(_worker_due_at(one, now) - now, timedelta(0)) + TIMEOUT_SLACK for one in pending]
     timeouts += [max(one.silence.until - now, timedelta(0)) + TIMEOUT_SLACK for one in record.held() if one.silence]
     timeout = min(timeouts if record.closed and timeouts else [*timeouts, deferral_timeout(plan, record, now)])
     if start.reason == StartReason.TIMED_OUT and not plan.monitor:
@@ -85,10 +107,10 @@ def defer(plan: Plan, record: Record, start: Start, now: datetime) -> HandOff:
     return HandOff(Place.TRIGGERER, moment or now + timeout, timeout)
 
 
-def _worker_due_at(delivery: Delivery, start: Start, now: datetime) -> datetime:
+def _worker_due_at(delivery: Delivery, now: datetime) -> datetime:
     if delivery.place == Place.WORKER:
         return delivery.retry_at or now
-    return (delivery.first_attempt_at or now) + start.retry_for
+    return now + _WORKER_ATTEMPT_INTERVAL
 
 
 def wait_for_record(plan: Plan, start: Start, now: datetime) -> HandOff | None:

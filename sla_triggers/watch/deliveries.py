@@ -1,9 +1,8 @@
 """
 The loop's deliveries: which callback is called next and where, and what follows a failure.
 
-A failing callback is retried with back-off for ``retry_for``. The waiting is done in the triggerer: a worker gives each
-callback one attempt and leaves. Only a worker gives up, since a ``TriggererCallback`` may work there when it does not
-in the triggerer.
+A failing callback is retried with back-off, for as long as its watcher or monitor is there. The waiting is done in the
+triggerer: a worker gives each callback one attempt and leaves.
 """
 
 from __future__ import annotations
@@ -12,6 +11,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime, timedelta
 
+from sla_triggers.judge.backlog import DELIVERED_WITHIN, MOST_INTERRUPTIONS
+from sla_triggers.judge.summary import rounded
+from sla_triggers.model.alert import SlaAlert
 from sla_triggers.model.choices import DeliveryStatus, Event, Place
 from sla_triggers.model.plan import Plan, Recipient
 from sla_triggers.model.record import Delivery
@@ -23,13 +25,18 @@ from sla_triggers.watch.messages import (
     Request,
     SleepUntil,
     Start,
-    StartReason,
 )
 
 #: However short ``retry_for`` is. A ``TriggererCallback`` that has failed this often is also tried on a worker.
 FEWEST_ATTEMPTS = 3
-_MOST_INTERRUPTIONS = 3
 _LONGEST_PAUSE = timedelta(minutes=1)
+#: An outage that has lasted this long is retried less often, since each attempt can take a worker.
+_LONG_OUTAGE = timedelta(minutes=15)
+_PAUSE_IN_LONG_OUTAGE = timedelta(minutes=4)
+#: Once a worker has seen failures for this long, it leaves a failing callback's other retries for its next visit.
+_LONGEST_VISIT = timedelta(minutes=1)
+#: An alert that arrives later than this after it was raised says so.
+_PROMPT = timedelta(minutes=2)
 #: With more deliveries than this waiting, a worker saves every few seconds rather than before each.
 _FEW = 20
 _SAVE_INTERVAL = timedelta(seconds=2)
@@ -44,6 +51,7 @@ class Deliveries:
         self.attempted: set[tuple[str, str]] = set()
         self._to_try_on_worker: set[tuple[str, str]] = set()
         self._saved_at: datetime | None = None
+        self._first_failure_at: datetime | None = None
         if not start.on_worker and not self._record.closed:
             for recipient in {one.path: one for one in plan.recipients if one.path}.values():
                 request(ImportCallback(recipient))
@@ -51,6 +59,16 @@ class Deliveries:
     @property
     def under_way(self) -> bool:
         return bool(self._under_way)
+
+    @property
+    def owes_an_attempt(self) -> bool:
+        """Each callback gets a first attempt, and one on a worker, before the watcher may leave it to the next."""
+        return self.under_way or any(
+            not one.attempts
+            or one.key in self._to_try_on_worker
+            or (self._start.on_worker and one.key not in self.attempted)
+            for one in self._record.deliverable()
+        )
 
     @property
     def has_work_here(self) -> bool:
@@ -85,7 +103,9 @@ class Deliveries:
                 self._begin(delivery, openers, now)
         else:
             # One that has killed the process before goes last.
-            ((delivery, openers),) = self._record.with_openers([min(due, key=lambda one: one.interruptions)])
+            ((delivery, openers),) = self._record.with_openers(
+                [min(due, key=lambda one: (one.interruptions, one.attempts))]
+            )
             must_save = len(due) <= _FEW or not self._saved_at or now - self._saved_at > _SAVE_INTERVAL
             self._saved_at = now if must_save else self._saved_at
             self._begin(delivery, openers, now, save_first=must_save)
@@ -109,18 +129,23 @@ class Deliveries:
             self._after_failure(delivery, request.recipient, now)
 
     def _after_failure(self, delivery: Delivery, recipient: Recipient, now: datetime) -> None:
-        last_at = (delivery.first_attempt_at or now) + self._start.retry_for
-        is_out_of_time = now >= last_at and delivery.attempts >= FEWEST_ATTEMPTS
-        if self._start.reason == StartReason.REDELIVERY or (is_out_of_time and self._start.on_worker):
+        if self._start.is_last or now - delivery.alert.noticed_at > DELIVERED_WITHIN:
             self._journal.give_up(delivery)
-        elif is_out_of_time:
-            self._move_to_worker(delivery, f"it failed in the triggerer with {delivery.error}")
-        else:
-            delivery.place = Place.TRIGGERER if recipient.path else Place.WORKER
-            retry_at = now + min(timedelta(seconds=2 ** min(delivery.attempts - 1, 10)), _LONGEST_PAUSE)
-            delivery.retry_at = min(retry_at, last_at) if last_at > now else retry_at
-            if delivery.attempts == FEWEST_ATTEMPTS and not self._start.on_worker:
+            return
+        pause = min(timedelta(seconds=2 ** min(delivery.attempts - 1, 10)), _LONGEST_PAUSE)
+        is_long = now - (delivery.first_attempt_at or now) >= _LONG_OUTAGE
+        delivery.place = Place.TRIGGERER if recipient.path else Place.WORKER
+        delivery.retry_at = now + (_PAUSE_IN_LONG_OUTAGE if is_long else pause)
+        if not self._start.on_worker:
+            if delivery.attempts == FEWEST_ATTEMPTS:
                 self._to_try_on_worker.add(delivery.key)
+            return
+        self._first_failure_at = self._first_failure_at or now
+        if now - self._first_failure_at > _LONGEST_VISIT:
+            for other in self.due(now):
+                if other.attempts and other.callback == delivery.callback:
+                    other.retry_at = delivery.retry_at
+                    self.attempted.add(other.key)
 
     def _begin(self, delivery: Delivery, openers: list[Delivery], now: datetime, *, save_first: bool = False) -> None:
         alert, record = delivery.alert, self._record
@@ -129,17 +154,19 @@ class Deliveries:
             self._journal.give_up(delivery, "it is held until its miss has been delivered")
             return
         incident = record.repaired.get(alert.incident_id) if self._plan.monitor else None
-        rule = (incident.plan if incident else self._plan).rule_for(alert, delivery.callback, record.position_of(alert))
-        recipient = rule.recipient(alert.event, delivery.callback) if rule else None
+        rule = (incident.plan if incident else self._plan).rule_for(
+            alert, delivery.callback, record.position_of(delivery)
+        )
+        recipient = rule.recipient(alert, delivery.callback) if rule else None
         if not self._start.on_worker:
             if not (rule and recipient and recipient.path):
                 self._move_to_worker(delivery, "the DAG has changed since the alert")
                 return
-        elif not (rule and recipient) or delivery.interruptions >= _MOST_INTERRUPTIONS:
+        elif not (rule and recipient) or delivery.interruptions >= MOST_INTERRUPTIONS:
             self._journal.give_up(delivery, None if recipient else "the callback is no longer in the DAG")
             return
         else:
-            if delivery.place == Place.TRIGGERER and self._start.reason != StartReason.REDELIVERY:
+            if delivery.place == Place.TRIGGERER and not self._start.is_last:
                 why = "its last attempt failed" if delivery.error else "a worker noticed the alert"
                 self._journal.runs_on_worker(delivery.callback, why)
             self.attempted.add(delivery.key)
@@ -151,10 +178,19 @@ class Deliveries:
         self._under_way[delivery.key] = delivery
         if save_first:
             self._request(self._journal.save())
-        if delivery.silence:
-            alert = replace(alert, summary=f"Held until now by a silence ({delivery.silence.reason}): {alert.summary}")
-        self._request(Deliver(alert, record.run_of(alert), rule.name, recipient))
+        self._request(
+            Deliver(_as_sent(delivery, now), record.run_of(delivery), None if incident else rule.name, recipient)
+        )
 
     def _move_to_worker(self, delivery: Delivery, why: str) -> None:
         delivery.place, delivery.retry_at = Place.WORKER, None
         self._journal.runs_on_worker(delivery.callback, why)
+
+
+def _as_sent(delivery: Delivery, now: datetime) -> SlaAlert:
+    alert, delay = delivery.alert, now - delivery.alert.noticed_at
+    if delivery.silence:
+        return replace(alert, summary=f"Held until now by a silence ({delivery.silence.reason}): {alert.summary}")
+    if delay > _PROMPT:
+        return replace(alert, summary=f"Delivered {rounded(delay)} late: {alert.summary}")
+    return alert

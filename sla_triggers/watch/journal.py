@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from logging import ERROR, INFO, WARNING
 
 from sla_triggers.formats.record import StoredRecord
-from sla_triggers.judge.grouping import Message
+from sla_triggers.judge.grouping import Message, to_everyone
 from sla_triggers.judge.silences import Change, Ruling, with_holds
 from sla_triggers.judge.summary import with_labels
 from sla_triggers.judge.verdict import Verdict
-from sla_triggers.model.alert import SlaAlert
+from sla_triggers.model.alert import SlaAlert, identify
+from sla_triggers.model.backlog import DeliveryRef, PastMiss
 from sla_triggers.model.choices import DeliveryStatus, Event, Outcome, Reason
 from sla_triggers.model.durations import format_duration, format_instant
 from sla_triggers.model.incident import OpenIncident
@@ -28,6 +29,8 @@ from sla_triggers.watch.messages import Log, Metric, Save, Start, StartReason
 #: A miss noticed later than this after its deadline says why.
 _PROMPT = timedelta(seconds=20)
 _MOST_LISTED = 50
+#: A triggerer that is restarted is back sooner than this, and should wake nobody.
+_PATIENCE = timedelta(minutes=3)
 
 
 class Journal:
@@ -42,16 +45,19 @@ class Journal:
         self.record = record
         #: The record has changes that are worth a save.
         self.unsaved = False
+        self.saves = 0
         self._plan, self._start, self._request, self._redact = plan, start, request, redact
 
     def begin(self, *, is_new: bool) -> None:
         start = self._start
         self.unsaved = is_new or start.on_worker
+        if not start.on_worker and (self.record.unwatched_since or not self.record.has_had_triggerer):
+            self.record.has_had_triggerer, self.record.unwatched_since, self.unsaved = True, None, True
         if is_new:
             self._log(INFO, f"The watcher started {_where(start)}.")
             self._describe()
             for sla in self.record.progress.values():
-                if sla.closed:
+                if sla.worst.outcome != Outcome.PENDING:
                     self._count(f"outcome.{sla.worst.outcome}")
             for _ in self.record.errors:
                 self._count("error")
@@ -77,7 +83,7 @@ class Journal:
             if is_miss and alert.noticed_at - alert.deadline > _PROMPT and not self._start.stays:
                 alert = replace(alert, summary=f"{alert.summary} {self._why_late(alert, delay_cause)}")
             rule = self._plan.by_name[alert.name]
-            self.add_messages([Message(with_labels(alert, rule.labels), rule.recipients.get(alert.event, ()))])
+            self.add_messages([Message(with_labels(alert, rule.labels), rule.recipients_of(alert))])
         for name, sla in verdict.progress.items():
             self.unsaved |= keep_starts and _observed_tasks(sla) != _observed_tasks(before[name])
             if sla != before[name]:
@@ -102,6 +108,8 @@ class Journal:
         self.unsaved = True
 
     def add_messages(self, messages: Sequence[Message]) -> None:
+        for alert in {one.incident_id: one for one, _ in messages if one.reminder}.values():
+            self.record.drop_stale_reminders(alert)
         for alert, recipients in messages:
             self.record.add_message(alert, recipients)
             self._log(INFO if alert.event == Event.RECOVERY else WARNING, alert.summary)
@@ -109,6 +117,50 @@ class Journal:
 
         if any(alert.reminder for alert, _ in messages) and not (self._start.stays or self._plan.monitor):
             self.record.drop_old_reminders()
+
+    def note_time(self, now: datetime) -> None:
+        """Note when the judging ended, and warn of a triggerer that has been away too long."""
+        record, start = self.record, self._start
+        was_closed, record.closed_at = record.closed_at, (record.closed_at or now) if record.closed else None
+        if start.lacks_triggerer and not (record.monitor or record.warned_of_triggerer):
+            record.unwatched_since = record.unwatched_since or now
+            since = record.unwatched_since if record.has_had_triggerer else record.run.started_at
+            if now - since >= _PATIENCE or (record.closed and not record.has_had_triggerer):
+                record.warned_of_triggerer, was_closed = True, None
+                self._tell_everyone(Event.WARNING, "triggerer", _without_triggerer(start), now)
+        if record.warned_of_triggerer and record.closed_at and not was_closed:
+            text = "the watcher has finished with this run, which closes its warning about the triggerer."
+            self._tell_everyone(Event.RECOVERY, "triggerer", text, now)
+
+    def _tell_everyone(self, event: Event, topic: str, text: str, now: datetime) -> None:
+        """Raise an ``unverified`` alert about the watcher itself, once, for the callbacks of all its SLAs."""
+        record, run, rule = self.record, self.record.run, self._plan.rules[0]
+        incident_id, dag_id = identify(run, "", "", topic), record.watched_dag_id
+        if not any((one.incident_id, one.event) == (incident_id, event) for one in record.alerts):
+            facts = event, Reason.UNVERIFIED, now, now, (), (), identify(run, "", "", topic, event), incident_id
+            alert = SlaAlert(rule.name, dag_id, run.run_id, *facts, f"{dag_id}: {text} Run {run.run_id}.", run.url)
+            messages = to_everyone(self._plan, alert)
+            self.add_messages(
+                [Message(with_labels(one, self._plan.by_name[one.name].labels), to) for one, to in messages]
+            )
+
+    def inherit(self, deliveries: Sequence[Delivery]) -> None:
+        self.record.alerts += {one.alert.alert_id: one.alert for one in deliveries}.values()
+        self.record.deliveries += deliveries
+        self.unsaved = True
+        self._log(INFO, f"Messages that earlier watchers could not deliver, and this one takes on: {len(deliveries)}.")
+
+    def forget_refs(self, refs: Collection[DeliveryRef]) -> None:
+        for one in self.record.deliveries:
+            if one.inherited:
+                one.inherited = one.inherited._replace(refs=tuple(ref for ref in one.inherited.refs if ref not in refs))
+        self.unsaved = True
+
+    def restore_misses(self, misses: Sequence[PastMiss]) -> None:
+        for _, name, reason, deadline in misses:
+            if name in self.record.progress and self.record.reported(name).outcome != Outcome.MISSED:
+                self.record.earlier_misses[name] = Case(Outcome.MISSED, reason, deadline, closed=True)
+                self.unsaved = True
 
     def open_learned(self, opened: Mapping[str, Progress]) -> None:
         for name, sla in list(opened.items())[:_MOST_LISTED]:
@@ -170,12 +222,16 @@ class Journal:
         if not any(warning.startswith(text) for warning in self.record.warnings):
             self.warn(f"{text} {describe_error(error, self._redact)}")
 
-    def abandon(self, error: Exception) -> None:
-        text = describe_error(error, self._redact)
-        self._log(ERROR, f"The watcher cannot go on: {text}", error)
+    def abandon(self, error: Exception | str, now: datetime) -> None:
+        text = error if isinstance(error, str) else describe_error(error, self._redact)
+        self._log(ERROR, f"The watcher cannot go on: {text}", None if isinstance(error, str) else error)
         self.record.abandon(text)
         self._count("error")
         self.unsaved = True
+        advice = "Look at the run, and at the watcher's log."
+        self._tell_everyone(
+            Event.WARNING, "error", f"its SLAs are no longer watched: {text.rstrip('.')}. {advice}", now
+        )
 
     def runs_on_worker(self, label: str, why: str) -> None:
         self.warn(f"TriggererCallback {label} runs on a worker instead, because {why}.")
@@ -187,7 +243,7 @@ class Journal:
         self.unsaved = True
         self._log(INFO, f"Delivered {delivery}, from the {delivery.place} (alert_id {alert.alert_id}).")
         self._count("delivery.succeeded")
-        if alert.event == Event.MISS and not (alert.reminder or delivery.silence):
+        if alert.event == Event.MISS and not (alert.reminder or delivery.silence or delivery.inherited):
             # A failure is reported before its deadline, so its lag counts from when it was seen.
             due = min(alert.deadline, alert.noticed_at) if alert.reason == Reason.FAILED else alert.deadline
             self._request(Metric("alert_lag", alert.dag_id, now - due))
@@ -211,7 +267,7 @@ class Journal:
         self._log(INFO, f"The watcher ends as {state}. {why}")
 
     def save(self) -> Save:
-        self.unsaved = False
+        self.unsaved, self.saves = False, self.saves + 1
         return Save(StoredRecord.of(self.record), self._start.reason == StartReason.STANDBY)
 
     def save_failed(self, error: BaseException) -> None:
@@ -256,6 +312,12 @@ class Journal:
 
 def _observed_tasks(sla: Progress) -> set[str]:
     return {task_id for case in sla.cases.values() if not case.closed for task_id in case.observed}
+
+
+def _without_triggerer(start: Start) -> str:
+    if start.reason == StartReason.TIMED_OUT:
+        return "no triggerer is running its watcher, so alerts come late. Start `airflow triggerer`."
+    return "its watcher's trigger fails, so alerts come late. Install sla_triggers on the triggerer, or read its log."
 
 
 def _where(start: Start) -> str:

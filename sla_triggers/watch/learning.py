@@ -56,7 +56,7 @@ class Learning:
         # A watcher that starts on a worker is about to defer, and leaves all this to the triggerer.
         if self._background.is_idle and (self._is_waiting_here or self._start.reason != StartReason.NEW):
             seen = self._record.observation
-            if not self._has_loaded and self._needs_history():
+            if not self._has_loaded and self._needs_history() and self._start.reason != StartReason.HANDED_OFF:
                 self._background.begin(self._load())
             elif seen and seen.is_complete:
                 self._background.begin(self._teach(seen))

@@ -13,6 +13,7 @@ The rules:
 5. A worker looks, delivers and leaves. The waiting is done in the triggerer.
 6. The triggerer hands off to a worker only for what it cannot do itself, or to renew its deferral. It then stands by,
    and goes on watching until a worker has taken over.
+7. The triggerer ends the task only after confirming that the task is still waiting for it.
 """
 
 from __future__ import annotations
@@ -30,11 +31,14 @@ from sla_triggers.model.choices import DeliveryStatus, FinalState, Place
 from sla_triggers.model.masking import describe_error
 from sla_triggers.model.plan import Plan
 from sla_triggers.model.record import Delivery, Record
+from sla_triggers.watch.backlog import BacklogKeeper
 from sla_triggers.watch.deferral import defer, time_to_leave, wait_for_record
 from sla_triggers.watch.deliveries import Deliveries
+from sla_triggers.watch.holding import Holding
 from sla_triggers.watch.journal import Journal
 from sla_triggers.watch.looks import Looks
 from sla_triggers.watch.messages import (
+    CountRuns,
     Deliver,
     End,
     HandOff,
@@ -44,7 +48,6 @@ from sla_triggers.watch.messages import (
     Log,
     OwnTask,
     ReadOwnTask,
-    ReadRuns,
     ReadSilences,
     Request,
     ResolveDeadline,
@@ -52,11 +55,9 @@ from sla_triggers.watch.messages import (
     SleepUntil,
     Start,
     StartReason,
-    UpdateIncidents,
     Work,
 )
 from sla_triggers.watch.monitor.looks import MonitorLooks, open_monitor_record
-from sla_triggers.watch.repairs import Repairs
 from sla_triggers.watch.silences import Silences
 from sla_triggers.watch.standby import Standby
 
@@ -99,10 +100,12 @@ class WatchLoop:
 
     _looks: Looks | MonitorLooks
     _deliveries: Deliveries
-    _repairs: Repairs
+    _backlog: BacklogKeeper
+    _holding: Holding
     _silences: Silences
 
     def __init__(self, plan: Plan, start: Start, redact: Callable[[str], str] = str) -> None:
+        plan = plan.after_the_run() if start.reason == StartReason.RUN_FAILED else plan
         self._plan, self._start, self._redact = plan, start, redact
         self._requests: deque[Request] = deque()
         self._loading, self._saving = _Attempts(), _Attempts()
@@ -111,7 +114,7 @@ class WatchLoop:
         self._unresolved: list[str] = []
         self._journal: Journal | None = None
         self._standby = Standby() if start.reason == StartReason.STANDBY else None
-        self._has_reloaded = False
+        self._confirming = False
 
     @property
     def record(self) -> Record | None:
@@ -125,8 +128,6 @@ class WatchLoop:
     def receive(self, request: Work, result: Any, now: datetime) -> None:
         error = result if isinstance(result, BaseException) else None
         match request:
-            case Load() if self._journal:
-                self._on_reloaded(result, now)
             case Load():
                 self._on_loaded(result, now)
             case ResolveDeadline(name):
@@ -138,15 +139,18 @@ class WatchLoop:
             case Deliver():
                 self._deliveries.on_attempted(request, error, now)
                 self._looks.look_again()
-            case ReadRuns() | UpdateIncidents() if not self._plan.monitor:
-                self._repairs.receive(result, now)
+            case CountRuns():
+                self._holding.receive(result, now)
+            case ReadOwnTask() if self._confirming:
+                self._requests.append(self._end() if result == OwnTask("deferred", True) else HandOff(Place.WORKER))
             case Save() | ReadOwnTask():
                 if isinstance(request, Save):
                     self._on_saved(error, now)
                 if self._standby and (isinstance(request, ReadOwnTask) or isinstance(result, OwnTask)):
                     self._standby.receive(result, now)
             case _:
-                self._looks.receive(request, result, now)
+                if not self._backlog.receive(request, result, now):
+                    self._looks.receive(request, result, now)
 
     def _decide(self, now: datetime) -> Request:
         if self._standby and (request := self._stand_by(self._standby, now)):
@@ -155,19 +159,26 @@ class WatchLoop:
             return Load() if self._loading.begin(now) else SleepUntil(self._loading.retry_at)
         if self._unresolved:
             return ResolveDeadline(self._unresolved.pop(0))
-        journal = self._journal or self._open(self._loaded)
+        if self._start.reason == StartReason.RUN_FAILED and not self._journal and _has_ended(self._loaded):
+            return End(FinalState.SUCCESS, "The watcher had ended by itself.")
+        journal = self._journal or self._open(self._loaded, now)
         if self._start.reason == StartReason.LOCAL_TEST:
-            return End(*journal.record.final_state(self._plan.options))
-        if self._must_reload(journal):
-            return Load() if self._loading.begin(now) else SleepUntil(None)
+            return self._end()
+        if self._looks.is_replaced:
+            return self._give_way(journal, now)
+        if self._start.reason == StartReason.RUN_FAILED and not self._looks.has_looked:
+            return self._looks.next_request(now) or SleepUntil(now)
         return self._watch(journal, now)
 
     def _watch(self, journal: Journal, now: datetime) -> Request:
         record, start = journal.record, self._start
-        is_redelivery = start.reason == StartReason.REDELIVERY
         request: Request | None
+        if start.reason != StartReason.REDELIVERY:
+            journal.note_time(now)
         deadline = None if start.on_worker else self._looks.awaited_deadline
         if request := self._silences.next_request(now, self._deliveries.due(now), deadline):
+            return request
+        if request := self._holding.next_request(now, is_delivering=self._deliveries.owes_an_attempt):
             return request
         worker_needed_at = self._worker_needed_at(record, now)
         # A monitor does not renew its deferral: that would need the scheduler, whose death it is there to tell of.
@@ -177,34 +188,60 @@ class WatchLoop:
         leaving = leave_at is not None and now >= leave_at
         if self._silences.are_known(now) and (request := self._deliveries.next_request(now, leaving=leaving)):
             return request
-        if not is_redelivery and (request := self._looks.next_request(now)):
+        if not start.is_last and (request := self._looks.next_request(now)):
             return request
+        at_end = (record.closed or start.is_last) and not record.has_deliveries_to_wait_for() and not worker_needed_at
+        if request := self._wind_up(journal, now, at_end=at_end, leaving=leaving):
+            return request
+        moments = [self._saving.retry_at, self._backlog.retry_at, leave_at, self._silences.read_ahead_at(deadline)]
+        if not start.on_worker:
+            moments += [*self._deliveries.retry_times(), self._silences.next_check_at(), self._holding.next_check_at]
+        moments += [self._standby.next_check_at] if self._standby else []
+        return SleepUntil(min((moment for moment in moments if moment and moment > now), default=None))
 
-        at_end = record.closed and not record.has_deliveries_to_wait_for() and worker_needed_at is None
+    def _wind_up(self, journal: Journal, now: datetime, *, at_end: bool, leaving: bool) -> Request | None:
+        """Bring the backlog and the stored record up to date, and then end or hand off if it is time to."""
+        record, start = journal.record, self._start
         is_saved = not (journal.unsaved or self._saving.under_way)
-        # The list of incidents changes only after the record has, and is not begun by a watcher about to leave.
-        may_check = is_saved and (at_end or not leaving or self._repairs.busy)
-        if may_check and (request := self._repairs.next_request(now, at_end=at_end)):
+        # The backlog changes only after the record has, and an alert that needs a worker does not wait for it.
+        if is_saved and (at_end or not leaving) and (request := self._backlog.next_request(now, at_end=at_end)):
             return request
-        is_over = is_redelivery or (at_end and not self._standby)
-        if is_over and not (record.ended or is_redelivery or self._repairs.is_needed(at_end=at_end)):
+        is_over = at_end and not self._standby and not self._backlog.is_needed(at_end=True)
+        if is_over and is_saved and not record.ended:
             journal.end()
         if journal.unsaved and self._saving.begin(now):
             return journal.save()
-        if is_saved and not (
-            journal.unsaved or self._deliveries.under_way or self._silences.under_way or self._repairs.busy
-        ):
-            if is_over:
-                return End(*record.final_state(self._plan.options))
-            if leaving and start.on_worker:
-                return defer(self._plan, record, start, now)
-            has_work_here = not record.closed or self._deliveries.has_work_here
-            if leaving or (self._standby and not has_work_here):
-                return HandOff(Place.WORKER, stand_by=has_work_here)
-        moments = [self._saving.retry_at, self._repairs.retry_at, leave_at, self._silences.read_ahead_at(deadline)]
-        moments += [] if start.on_worker else [*self._deliveries.retry_times(), self._silences.next_check_at()]
-        moments += [self._standby.next_check_at] if self._standby else []
-        return SleepUntil(min((moment for moment in moments if moment and moment > now), default=None))
+        if not is_saved or journal.unsaved or self._deliveries.under_way or self._silences.under_way:
+            return None
+        if is_over and (start.on_worker or not record.run.watcher_id):
+            return self._end()
+        if is_over:
+            # On SQLite a new trigger can get this one's id, and its task would then be ended in our place.
+            is_first, self._confirming = not self._confirming, True
+            return ReadOwnTask() if is_first else None
+        if at_end and not self._standby:
+            return None
+        if leaving and start.on_worker:
+            return defer(self._plan, record, start, now)
+        has_work_here = not record.closed or self._deliveries.has_work_here
+        if leaving or (self._standby and not has_work_here):
+            return HandOff(Place.WORKER, stand_by=has_work_here)
+        return None
+
+    def _give_way(self, journal: Journal, now: datetime) -> Request:
+        """Something else has ended or restarted the watcher's task. All that is left is to record what was sent."""
+        if self._deliveries.under_way or self._saving.under_way:
+            return SleepUntil(None)
+        is_worth_saving = journal.unsaved and not (self._start.is_last or self._saving.failing_since)
+        if is_worth_saving and self._saving.begin(now):
+            return journal.save()
+        return (
+            End(FinalState.SKIPPED, "The watcher's task was ended.") if self._start.on_worker else HandOff(Place.WORKER)
+        )
+
+    def _end(self) -> End:
+        assert self.record is not None
+        return End(*self.record.final_state(self._plan.options))
 
     def _stand_by(self, standby: Standby, now: datetime) -> Request | None:
         if standby.is_over:
@@ -224,28 +261,13 @@ class WatchLoop:
         options = self._plan.options
         return now if options.ends_on_worker or record.final_state(options)[0] == FinalState.FAILED else None
 
-    def _must_reload(self, journal: Journal) -> bool:
-        """``redeliver`` may since have sent what was given up on, and a save would undo its mark."""
-        has_waited = self._start.reason == StartReason.DEFERRED
-        if not (has_waited and journal.unsaved) or self._has_reloaded or self._saving.under_way:
-            return self._loading.under_way
-        return bool(journal.record.with_status(DeliveryStatus.FAILED))
-
-    def _on_reloaded(self, result: Loaded | BaseException, now: datetime) -> None:
-        assert self._journal is not None
-        self._loading.finish(False, now)
-        self._has_reloaded = True
-        if isinstance(result, Loaded) and result.stored:
-            self._journal.record.adopt_deliveries(result.stored)
-
     def _on_loaded(self, result: Loaded | BaseException, now: datetime) -> None:
         is_first_failure = self._loading.failing_since is None
         self._loading.finish(isinstance(result, BaseException), now)
         if isinstance(result, Loaded):
             self._loaded = result
-            is_watcher = (
-                self._start.on_worker and self._start.reason != StartReason.REDELIVERY and not self._plan.monitor
-            )
+            only_delivers = self._start.reason in (StartReason.REDELIVERY, StartReason.OWN_ERROR)
+            is_watcher = self._start.on_worker and not (only_delivers or self._plan.monitor)
             self._unresolved = unresolved(self._plan, result.run, result.stored) if is_watcher else []
         elif isinstance(result, (FormatError, LookupError, AttributeError)):  # Asking again would not change these.
             raise result
@@ -262,7 +284,7 @@ class WatchLoop:
         self._requests.append(Log(logging.WARNING, "The record is out of reach. The watcher tries again in a minute."))
         self._requests.append(hand_off)
 
-    def _open(self, loaded: Loaded) -> Journal:
+    def _open(self, loaded: Loaded, now: datetime) -> Journal:
         start = self._start
         if start.reason == StartReason.REDELIVERY:
             record = _for_redelivery(loaded)
@@ -271,21 +293,25 @@ class WatchLoop:
         else:
             record = open_record(self._plan, loaded.run, loaded.stored, self._resolved, self._redact)
         journal = self._journal = Journal(self._plan, record, start, self._requests.append, self._redact)
+        record.next_run_at = loaded.next_run_at or record.next_run_at
+        if start.reason == StartReason.RUN_FAILED:  # A run that was cut short is no example of how long the work takes.
+            record.observation = None
         journal.begin(is_new=record is not loaded.stored)
+        if start.reason == StartReason.OWN_ERROR:
+            journal.abandon(str(start.detail), now)
         if self._plan.monitor:
             self._looks = MonitorLooks(self._plan, journal, start, loaded.link)
         else:
             self._looks = Looks(self._plan, journal, start, loaded.times)
         self._deliveries = Deliveries(self._plan, journal, start, self._requests.append)
         self._silences = Silences(journal, start)
-        is_in_charge = not (start.stays or self._standby or loaded.is_still_watched or self._plan.monitor)
-        self._repairs = Repairs(self._plan, journal, enabled=is_in_charge and self._plan.options.enabled)
+        self._holding = Holding(self._plan, journal, start)
+        self._backlog = BacklogKeeper(self._plan, journal, start, None if record is loaded.stored else loaded.stored)
         return journal
 
     def _on_saved(self, error: BaseException | None, now: datetime) -> None:
         assert self._journal is not None
         self._saving.finish(error is not None, now)
-        self._has_reloaded = False
         if error:
             self._journal.save_failed(error)
             # An alert matters more than the record of it, so a worker gives up only once it has delivered.
@@ -300,12 +326,17 @@ class WatchLoop:
         return self._journal.record.with_status(DeliveryStatus.DELIVERED) if self._journal else []
 
 
+def _has_ended(loaded: Loaded) -> bool:
+    return bool(loaded.stored and loaded.stored.ended and loaded.stored.run.started_at == loaded.run.started_at)
+
+
 def _for_redelivery(loaded: Loaded) -> Record:
     record = loaded.stored
     assert record is not None
-    if loaded.is_still_watched or record.monitor:  # What is pending is its watcher's to deliver.
-        record.deliveries = [one for one in record.deliveries if one.status != DeliveryStatus.PENDING]
-    for delivery in record.held():  # Its watcher has gone, and someone is asking for it by hand.
-        delivery.start_again()
+    for delivery in record.with_status(DeliveryStatus.PENDING):
+        if record.monitor or delivery.inherited:  # A later run has taken it over.
+            delivery.status = DeliveryStatus.HANDED_ON
+        else:  # Someone is asking for it by hand, so no silence holds it.
+            delivery.start_again()
     record.retry_undelivered()
     return record

@@ -10,12 +10,12 @@ from typing import Any, TypeAlias, TypeVar
 
 from sla_triggers.formats.record import StoredRecord
 from sla_triggers.model.alert import SlaAlert
+from sla_triggers.model.backlog import Backlog
 from sla_triggers.model.choices import FinalState, Place
 from sla_triggers.model.history import PastRun
-from sla_triggers.model.incident import OpenIncident
 from sla_triggers.model.plan import Recipient
 from sla_triggers.model.record import Record
-from sla_triggers.model.snapshot import Run, Snapshot, Times
+from sla_triggers.model.snapshot import Run, Snapshot, Times, WatcherKey
 
 Link: TypeAlias = Callable[[str, str | None, str | None], str]
 
@@ -36,6 +36,8 @@ class StartReason(Enum):
     TRIGGER_FAILED_EARLIER = "the watcher's trigger had failed"
     STANDBY = "the watcher was on its way to a worker"
     REDELIVERY = "it is being redelivered"
+    RUN_FAILED = "the watcher had been ended with its run, or had never started"
+    OWN_ERROR = "the watcher had an error of its own"
     LOCAL_TEST = "this is a local test"
 
 
@@ -43,14 +45,14 @@ class StartReason(Enum):
 class Start:
     place: Place
     reason: StartReason
-    #: Why a new watcher starts on a worker, or the error of a trigger that failed.
+    #: Why a new watcher starts on a worker, or the error of a trigger or a watcher that failed.
     detail: str | None = None
     #: When the watcher left a worker, and when the scheduler will give up on its trigger.
     deferred_at: datetime | None = None
     timeout_at: datetime | None = None
     #: Stay on the worker between looks. Only a simulation may, since it holds no slot.
     stays: bool = False
-    #: How long a failing callback is retried.
+    #: How long a run whose work has ended is held open for a failing callback.
     retry_for: timedelta = timedelta(0)
     #: On a worker, which knows it even if the record cannot be read.
     run_started_at: datetime | None = None
@@ -59,6 +61,15 @@ class Start:
     def on_worker(self) -> bool:
         return self.place == Place.WORKER
 
+    @property
+    def is_last(self) -> bool:
+        """No loop follows this one, so each callback gets one attempt."""
+        return self.reason in (StartReason.REDELIVERY, StartReason.RUN_FAILED, StartReason.OWN_ERROR)
+
+    @property
+    def lacks_triggerer(self) -> bool:
+        return self.reason in (StartReason.TIMED_OUT, StartReason.TRIGGER_FAILED, StartReason.TRIGGER_FAILED_EARLIER)
+
 
 @dataclass(frozen=True)
 class Loaded:
@@ -66,8 +77,8 @@ class Loaded:
     stored: Record | None
     #: What ``ReadTimes`` can add to a snapshot.
     times: Times = Times.NOTHING
-    #: In a redelivery: the record's own watcher is still at work.
-    is_still_watched: bool = False
+    #: On a worker: when the DAG's next run is due.
+    next_run_at: datetime | None = None
     #: For a monitor: gives the UI's page of a DAG, a run or a task.
     link: Link = lambda *_: ""
 
@@ -141,11 +152,26 @@ class ReadOwnTask:
 
 
 @dataclass(frozen=True)
-class UpdateIncidents:
-    """Apply a change, which can be applied twice, to a DAG's open incidents. Result: the list after it."""
+class CountRuns:
+    """Result: how many of the DAG's runs are running, and how many are queued."""
 
     dag_id: str
-    change: Callable[[Sequence[OpenIncident]], list[OpenIncident]]
+
+
+@dataclass(frozen=True)
+class UpdateBacklog:
+    """Apply a change, which can be applied twice, to a DAG's backlog. Result: the backlog after it."""
+
+    dag_id: str
+    change: Callable[[Backlog], Backlog]
+
+
+@dataclass(frozen=True)
+class UpdateRecord:
+    """Change the record of a watcher that has ended; a change that gives None leaves it. Result: what was stored."""
+
+    watcher: WatcherKey
+    change: Callable[[Record | None], Record | None]
 
 
 @dataclass(frozen=True)
@@ -207,8 +233,8 @@ class Deliver:
 
     alert: SlaAlert
     run: Run
-    #: The SLA that has the callback.
-    sla_name: str
+    #: The SLA that has the callback. None when a monitor sends the recovery of another DAG's watcher.
+    sla_name: str | None
     recipient: Recipient
 
 
@@ -273,7 +299,9 @@ Work: TypeAlias = (
     | ReadTimes
     | ReadRuns
     | ReadOwnTask
-    | UpdateIncidents
+    | CountRuns
+    | UpdateBacklog
+    | UpdateRecord
     | UpdateHistory
     | ReadSilences
     | Compute

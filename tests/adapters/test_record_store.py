@@ -4,9 +4,9 @@ import pytest
 
 from sla_triggers import Sla
 from sla_triggers.adapters.record_store import RecordStore
-from sla_triggers.adapters.states.base import WatcherKey
 from sla_triggers.formats.record import StoredRecord, dump_record
 from sla_triggers.model.choices import DeliveryStatus
+from sla_triggers.model.snapshot import WatcherKey
 from tests.judge.helpers import Watch, a_run
 from tests.simulation.platform import Storage
 
@@ -51,9 +51,11 @@ def test_the_spare_has_its_released_key_and_goes_once_the_alert_is_delivered():
     assert storage.variables == {}
 
 
-def test_the_flag_of_an_earlier_start_of_the_run_is_taken_back():
-    storage = Storage()
-    store(storage).save(StoredRecord.of(missed()))
+@pytest.mark.parametrize(("state", "flag"), [("success", None), ("running", True)])
+def test_a_cleared_run_loses_the_flag_of_a_met_sla_and_keeps_that_of_a_miss(state, flag):
+    storage, watch = Storage(), Watch("10s")
+    watch.look(10, a=state)
+    store(storage).save(StoredRecord.of(watch.record))
     again = store(storage)
     again.save(StoredRecord.of(Watch("10s", run=a_run(start=100), stored=again.load()).record))
-    assert storage.get_xcom(KEY, "sla_missed") is None
+    assert storage.get_xcom(KEY, "sla_missed") is flag

@@ -9,13 +9,15 @@ from sla_triggers.declare.monitor import monitor_dag
 from sla_triggers.testing import simulate
 
 if AIRFLOW_3:
+    from airflow.providers.standard.operators.empty import EmptyOperator as Empty
     from airflow.sdk import Asset, TaskGroup, task, task_group
 else:
     from airflow.datasets import Dataset as Asset
     from airflow.decorators import task, task_group
+    from airflow.operators.empty import EmptyOperator as Empty
     from airflow.utils.task_group import TaskGroup
 
-__all__ = ["Asset", "TaskGroup", "task", "task_group"]
+__all__ = ["Asset", "Empty", "TaskGroup", "task", "task_group"]
 
 FAIL_FAST = {"fail_fast" if AIRFLOW_3 else "fail_stop": True}
 _serialisers = import_module("airflow.serialization.serialized_objects")

@@ -5,11 +5,11 @@ from datetime import datetime, timedelta, timezone
 import pendulum
 import pytest
 
-from sla_triggers import TriggererCallback, add_sla_watcher
+from sla_triggers import Sla, TriggererCallback, add_sla_watcher, companion_dag, monitor_dag
 from sla_triggers.adapters.timetables import next_cron_start
 from sla_triggers.model.masking import CallbackError
 from sla_triggers.testing import simulate
-from tests.declare.helpers import Step, chain, new_dag, steps, watcher
+from tests.declare.helpers import FAIL_FAST, Empty, Step, chain, new_dag, steps, told, watcher
 
 NEVER_ENDS = {"extract": (0, None)}
 HEARD = []
@@ -104,3 +104,95 @@ def test_a_recovery_names_a_late_teardown_and_not_the_work_that_was_in_time():
         sla = watcher(sla=timedelta(minutes=10))
     _, recovery = simulate(sla, {"load": ("0m", "5m"), "clean": ("5m", "15m")})
     assert recovery.summary.startswith("sales: clean finished 5m after the deadline.")
+
+
+@pytest.mark.parametrize(
+    ("if_failed", "alerts"), [("miss", [("miss", "failed")]), ("wait", [("miss", "failed")]), ("ignore", [])]
+)
+@pytest.mark.parametrize(
+    ("settings", "timeline"),
+    [
+        ({"dagrun_timeout": timedelta(seconds=30)}, {"load": (0, None)}),
+        (FAIL_FAST, {"load": (0, 50), "other": (0, 10, "failed")}),
+    ],
+)
+def test_work_that_a_timeout_or_fail_fast_cuts_short_is_a_miss_as_if_failed_allows(
+    settings, timeline, if_failed, alerts
+):
+    with new_dag(**settings):
+        steps("load", "other")
+        sla = watcher(sla="60s", watch="load", if_failed=if_failed)
+    assert told(simulate(sla, timeline)) == alerts
+
+
+def test_a_timeout_adds_nothing_to_a_miss_or_to_work_that_had_ended_with_a_skip():
+    with new_dag(dagrun_timeout=timedelta(minutes=2)):
+        steps("load", "optional", "hangs")
+        sla = watcher(sla=[Sla("60s", watch="hangs"), Sla("1h", watch=["load", "optional"])])
+    alerts = simulate(sla, {"load": (0, 9), "optional": (None, 5, "skipped"), "hangs": (0, None)})
+    assert told(alerts) == [("miss", "late")]
+
+
+@pytest.mark.parametrize(
+    ("edges", "watch", "error"),
+    [
+        (
+            "[first, sla] >> load",
+            None,
+            "watch=None would leave out 'load', which follows a watcher. Remove the edges out",
+        ),
+        ("sla >> load", "*", "would leave out 'load'"),
+        ("load >> sla", None, "follows 'load', which it watches.*Remove the edges into the watcher"),
+        ("load >> empty >> sla", "load", "follows 'load'"),
+        ("empty >> [sla, first, load]", None, None),
+        ("[sla, first, load] >> empty", None, None),
+        ("first >> [sla, load]", "load", None),
+        ("[first, sla] >> load", "first", None),
+    ],
+)
+def test_edges_are_refused_only_where_the_sla_could_not_mean_what_it_says(edges, watch, error):
+    with new_dag():
+        first, load = steps("first", "load")
+        sla = watcher(sla="15s", watch=watch)
+        eval(edges, {"first": first, "load": load, "sla": sla, "empty": Empty(task_id="empty")})
+    timeline = {"first": (0, 20), "load": (20, 35), "empty": (0, 0)}
+    if error:
+        with pytest.raises(ValueError, match=error):
+            sla.prepare_template()
+    else:
+        assert told(simulate(sla, timeline)) == [("miss", "late"), ("recovery", "late")]
+
+
+def test_a_watcher_starts_when_its_upstream_ends_and_a_failure_there_is_still_a_miss():
+    with new_dag():
+        first, load = steps("first", "load")
+        sla = watcher(sla="15s", watch=load)
+        first >> [sla, load]
+    (failure,), (late,) = (simulate(sla, {"first": (0, 60, state)}) for state in ("failed", "success"))
+    assert (failure.reason, failure.blocking[0].task_id) == ("failed", "first")
+    assert (late.reason, late.noticed_at.minute) == ("not_started", 1)
+
+
+def test_from_outside_the_whole_run_includes_what_follows_a_watcher():
+    with new_dag(schedule="@daily") as dag:
+        first, load = steps("first", "load")
+        [first, watcher(sla="1h", watch=first)] >> load
+    assert companion_dag(dag, sla="1h").get_task("sla").plan.rules[0].tasks == ("first", "load")
+    monitor = monitor_dag("monitor", sla=Sla("1h", dag="sales"))
+    run = {"start": "1m", "tasks": {"first": (0, 5), "load": (5, "2h")}}
+    assert told(simulate(monitor, {dag: [run]})) == [("miss", "late"), ("recovery", "late")]
+
+
+def test_an_old_callback_hears_that_a_monitors_selector_matches_nothing():
+    heard = []
+    monitor = monitor_dag(
+        "monitor",
+        sla=Sla("1h", dag="slaes"),
+        on_sla_miss_callback=lambda dag, tasks, blocking, slas, tis: heard.append(
+            (slas[0].description, tis[0].task_id)
+        ),
+    )
+    simulate(monitor, {"sales": []}, deliver=True)
+    assert [(text.partition(",")[0], task_id) for text, task_id in heard] == [
+        ("monitor: slaes matches no DAG", "sla_monitor")
+    ]

@@ -1,9 +1,7 @@
 import functools
-import warnings
 from datetime import timedelta
 
 import pytest
-from airflow.providers.smtp.notifications.smtp import SmtpNotifier
 
 from sla_triggers import add_sla_watcher
 from sla_triggers.adapters.classes import BaseNotifier
@@ -97,19 +95,15 @@ def test_old_callbacks_of_every_shape_get_what_they_expect():
     assert calls == [("data", line, line, "load", None), 5, f"{line} for sales"]
 
 
-def test_the_lost_email_gets_a_warning_with_a_line_that_works():
+def test_the_late_tasks_email_gets_the_miss_beside_the_old_callback_unless_callbacks_are_given(monkeypatch):
     def build():
-        with new_dag() as dag:
-            Step(task_id="load", sla=HOUR, email="a@example.com; b@example.com")
+        with new_dag(sla_miss_callback=lambda *arguments: called.append(len(arguments))) as dag:
+            Step(task_id="load", sla=HOUR, email="b@example.com; a@example.com")
+            Step(task_id="quick", sla=HOUR, email=["c@example.com"])
         return dag
 
-    with pytest.warns(UserWarning, match="relied on Airflow 2's SLA e-mail for load") as caught:
-        add_sla_watcher(build())
-    line = str(caught[-1].message).split("add_sla_watcher: ")[1]
-    notifier = eval(line, {"SmtpNotifier": SmtpNotifier})
-    assert (notifier.to, notifier.subject) == (["a@example.com", "b@example.com"], "SLA miss on DAG={{ sla.dag_id }}")
-
-    dag = build()
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", UserWarning)
-        add_sla_watcher(dag, on_sla_miss_callback=notifier)
+    called, mails = [], []
+    monkeypatch.setattr("sla_triggers.declare.task_slas.send_mail", lambda *mail: mails.append(mail[:2]))
+    for keywords in ({}, {"on_sla_miss_callback": []}):
+        simulate(add_sla_watcher(build(), **keywords), {"load": (0, None), "quick": (0, 1)}, deliver=True)
+    assert (called, mails) == ([5], [(["a@example.com", "b@example.com"], "[airflow] SLA miss on DAG=sales")])

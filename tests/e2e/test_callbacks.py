@@ -54,8 +54,9 @@ def test_a_deferral_that_runs_out_under_a_healthy_triggerer_is_routine(airflow):
 
 def test_a_trigger_that_cannot_run_leaves_the_watching_to_a_worker(airflow):
     run = airflow.trigger("broken_trigger")
-    (alert,) = run.wait_heard()
-    assert (alert["on_worker"], run.finish("work"), len(run.heard())) == (True, "success", 1)
+    (alert,) = run.wait_heard(event="miss")
+    assert (alert["on_worker"], run.finish("work")) == (True, "success")
+    assert [call["reason"] for call in run.heard()] == ["late", "unverified"]
     assert "The trigger failed, so the watcher looks from a worker every few minutes" in run.log()
 
 
@@ -106,16 +107,17 @@ def test_a_worker_that_dies_between_two_callbacks_delivers_both(airflow):
     assert first["alert_id"] == second["alert_id"]
     # A scheduler that lags can fail a try before it has run, which costs one more.
     assert (run.task("sla").state, run.task("sla").tries >= 2) == ("success", True)
-    assert airflow.sql("SELECT 1 FROM variable WHERE description LIKE '%worker_dies'") == []
+    assert airflow.sql("SELECT 1 FROM variable WHERE description LIKE 'Undelivered%worker_dies'") == []
 
 
 def test_a_bad_template_costs_only_its_own_sla(airflow):
     run = airflow.trigger("bad_template")
-    assert run.wait_heard()[0]["name"] == "sound"
+    warning, miss = run.wait_heard(2)
+    assert [(call["name"], call["reason"]) for call in (warning, miss)] == [("broken", "unverified"), ("sound", "late")]
     assert run.finish("work") == "success"
     assert run.task("sla").state == "skipped"
     assert [sla["outcome"] for sla in run.record()["slas"]] == ["unknown", "missed"]
-    assert "'no_such_name' is undefined" in run.record()["errors"][0]
+    assert "never_set" in run.record()["errors"][0] and "never_set" in warning["summary"]
     assert 'SLA "broken" is not watched' in run.log()
     assert "error" in metrics(airflow, "bad_template")
 

@@ -1,6 +1,5 @@
 """Real faults on the running stack. Each test has the stack to itself, and plays several runs through one fault."""
 
-import json
 import time
 from datetime import timedelta
 
@@ -8,7 +7,7 @@ import pytest
 
 from tests.harness.run import instant, sleep_until
 from tests.harness.servers import postgres_bin
-from tests.harness.versions import AIRFLOW_3, STARTS_IN_TRIGGERER, VERSION
+from tests.harness.versions import STARTS_IN_TRIGGERER, VERSION
 
 needs_postgres = pytest.mark.skipif(not postgres_bin(), reason="needs PostgreSQL")
 
@@ -64,21 +63,17 @@ def test_the_triggerer_is_killed_before_across_and_after_deadlines(airflow):  # 
     assert [run.finish() for run in runs] == ["success"] * 8
     assert [who_heard(run) for run in runs[:5]] == [["team"], ["pager", "team"], ["pager", "team"], ["team"], []]
     assert instant(limited.heard()[0]["deadline"]) <= instant(observed_deadline)
-    # Only exact times can tell the two runs apart that ended while nobody looked.
-    has_exact_times = not AIRFLOW_3 or VERSION >= (3, 2)
-    outcomes = (in_time.sla()["outcome"], unseen.sla()["outcome"], who_heard(unseen))
-    assert outcomes == (("met", "missed", ["team"]) if has_exact_times else ("unknown", "unknown", []))
-    # With no logical date 3.2+ tells only durations. This one is longer than the limit, and the other proves nothing.
-    assert who_heard(undated) == (["team"] if has_exact_times else [])
-    warnings = [call["reason"] for call in undated_in_time.heard()]
-    assert warnings == (["unverified"] if AIRFLOW_3 else [])
-    rows = json.loads(airflow.command("report", "--dag-id", "ends_unseen", "--output", "json").stdout)
-    settled = {row["run_id"]: row["outcome"] for row in rows}
-    assert [settled[run.run_id] for run in (in_time, unseen, undated, undated_in_time)] == [
+    # Only exact times can tell the runs apart that ended while nobody looked. The Connection has them all.
+    assert [run.sla()["outcome"] for run in (in_time, unseen, undated, undated_in_time)] == [
         "met",
         "missed",
         "missed",
         "met",
+    ]
+    assert [[call["reason"] for call in run.heard()] for run in (unseen, undated, undated_in_time)] == [
+        ["late"],
+        ["late"],
+        [],
     ]
 
 
@@ -111,7 +106,7 @@ def test_with_no_triggerer_the_alert_still_comes_and_says_why_it_is_late(airflow
     assert (check.returncode, "No triggerer is alive" in check.stdout) == (1, True)
     airflow.start("triggerer")
     assert run.finish("work") == "success"
-    assert [call["event"] for call in run.heard()] == ["miss", "recovery"]
+    assert [call["event"] for call in run.heard(reason="late")] == ["miss", "recovery"]
 
 
 @pytest.mark.stress

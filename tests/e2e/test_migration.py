@@ -1,8 +1,5 @@
 """Airflow 2 DAGs, with `add_sla_watcher` as their only change."""
 
-import re
-import subprocess
-import sys
 from datetime import datetime, timedelta, timezone
 
 import pytest
@@ -64,20 +61,18 @@ def test_mapped_tasks_inherit_set_or_opt_out_of_an_sla(airflow):
     assert ([sla["outcome"] for sla in run.record("sla_watcher")["slas"]], len(run.heard())) == (["missed", "met"], 1)
 
 
-def test_the_line_in_the_warning_brings_the_old_email_back(airflow):
-    source = DEPLOYED / "mailing.py"
-    parse = subprocess.run([sys.executable, source], env=airflow.env, capture_output=True, text=True, check=True)
-    notifier = re.search(r'SmtpNotifier\(to=.*}}"\)', parse.stdout + parse.stderr)[0]
-    airflow.deploy(source, {"add_sla_watcher(dag)": f"add_sla_watcher(dag, on_sla_miss_callback={notifier})"})
+@pytest.mark.smoke
+def test_the_old_email_is_still_sent(airflow):
+    airflow.deploy(DEPLOYED / "mailing.py")
     run = airflow.trigger("mailing")
 
     def mails():
-        return [mail for mail in airflow.listeners.mails if mail["Subject"] == "SLA miss on DAG=mailing"]
+        return [mail for mail in airflow.listeners.mails if mail["Subject"] == "[airflow] SLA miss on DAG=mailing"]
 
     run.wait("the mail", mails)
     assert run.finish("work") == "success"
     (mail,) = mails()
-    assert (mail["To"], run.run_id in mail.get_body().get_content()) == ("a@example.com, b@example.com", True)
+    assert (mail["To"], run.run_id in mail.get_body(["html"]).get_content()) == ("a@example.com, b@example.com", True)
 
 
 def test_aip_57s_run_sla_time_limits_and_a_tasks_own_callback(airflow):

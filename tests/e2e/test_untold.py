@@ -30,7 +30,8 @@ def test_a_failure_names_its_root_and_the_next_watcher_closes_it_after_the_repai
     assert sorted((call["who"], call["incident_id"]) for call in recoveries) == [
         (who, miss["incident_id"]) for who in ("pager", "team")
     ]
-    assert airflow.sql("SELECT 1 FROM variable WHERE description = 'Open SLA incidents of repaired_late'") == []
+    assert airflow.trigger("repaired_late").finish("root") == "success"
+    assert run.heard(event="recovery") == recoveries
 
 
 @pytest.mark.smoke

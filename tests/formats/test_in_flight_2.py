@@ -10,13 +10,13 @@ import pkgutil
 import pytest
 
 from sla_triggers.adapters.monitor_store import store_for
-from sla_triggers.adapters.states.base import WatcherKey
+from sla_triggers.formats.backlog import dump_backlog, load_backlog
 from sla_triggers.formats.fields import unpack
 from sla_triggers.formats.history import dump_history, load_history
-from sla_triggers.formats.incidents import dump_incidents, load_incidents
 from sla_triggers.formats.plan import pack_plan, unpack_plan
 from sla_triggers.formats.record import REPORT_KEY, StoredRecord
 from sla_triggers.formats.silences import dump_silences, load_silences
+from sla_triggers.model.snapshot import WatcherKey
 from tests.formats.test_released import holds
 from tests.harness.deployment import ROOT
 from tests.simulation.platform import Storage
@@ -54,7 +54,7 @@ def test_a_trigger_inflates_and_finds_its_whole_record(dag_id):
 
 def test_the_variables_open_whole():
     (incidents,), (silences,), histories = variables("open_incidents"), variables("silences"), variables("history")
-    assert holds(dump_incidents(load_incidents(json.loads(incidents))), json.loads(incidents))
+    assert holds(dump_backlog(load_backlog(json.loads(incidents))), json.loads(incidents))
     assert holds(json.loads(dump_silences(load_silences(silences))), json.loads(silences))
     assert [len(load_history(text)) for text in histories] == [1, 1]
     assert all(holds(unpack(dump_history(load_history(text))), unpack(text)) for text in histories)

@@ -10,9 +10,9 @@ from datetime import timedelta
 
 import pytest
 
+from sla_triggers.formats.backlog import dump_backlog, load_backlog
 from sla_triggers.formats.fields import FORMAT, FormatError, unpack
 from sla_triggers.formats.history import dump_history, load_history
-from sla_triggers.formats.incidents import dump_incidents, load_incidents
 from sla_triggers.formats.monitor import dump_carried
 from sla_triggers.formats.plan import join_plan, pack_plan, split_plan, unpack_plan
 from sla_triggers.formats.record import dump_record, load_record
@@ -74,6 +74,7 @@ def test_a_format_1_watcher_carries_on_with_the_same_ids():
         ("started", "warning"),
         ("each", "miss"),
         ("whole", "recovery"),
+        ("started", "recovery"),
         ("each", "recovery"),
     ]
     assert alerts[2].incident_id == RECORD["slas"][0]["alerts"][0]["incident_id"]
@@ -114,7 +115,7 @@ def test_format_2_loses_nothing_but_the_arguments_that_it_leaked():
     )
     assert unpack_plan(new.pop("plan")) == unpack_plan(old.pop("plan")).without_arguments()
     assert holds(written, stored["record"])
-    assert holds(dump_incidents(load_incidents(stored["incidents"])), stored["incidents"])
+    assert holds(dump_backlog(load_backlog(stored["incidents"])), stored["incidents"])
     assert holds(unpack(pack_plan(unpack_plan(stored["plan"]))), unpack(stored["plan"]))
 
 

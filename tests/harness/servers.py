@@ -123,7 +123,7 @@ class Listeners:
             def do_POST(self):
                 post, status = (
                     json.loads(self.rfile.read(int(self.headers["Content-Length"]))),
-                    listeners.webhook_status,
+                    403 if self.path.startswith("/refused") else listeners.webhook_status,
                 )
                 listeners.posts += [post] if status == 200 else []
                 self.send_response(status)
@@ -161,6 +161,11 @@ class Listeners:
         return {
             "AIRFLOW_CONN_SMTP_DEFAULT": json.dumps(smtp),
             "AIRFLOW_CONN_SLACK_DEFAULT": json.dumps(slack),
+            "WEBHOOK_URL": self.webhook_url,
+            # Airflow 2 sends its own mail by these settings.
+            "AIRFLOW__SMTP__SMTP_HOST": LOOPBACK,
+            "AIRFLOW__SMTP__SMTP_PORT": str(self._smtp.port),
+            "AIRFLOW__SMTP__SMTP_STARTTLS": "False",
             "AIRFLOW__METRICS__STATSD_ON": "True",
             "AIRFLOW__METRICS__STATSD_HOST": LOOPBACK,
             "AIRFLOW__METRICS__STATSD_PORT": str(statsd_port),

@@ -1,5 +1,6 @@
 """Deadlines per run, runs that are not judged, ids, timeouts and the record."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -49,9 +50,32 @@ def test_a_run_that_starts_just_after_a_time_of_day(run_type, outcome, hours):
 @pytest.mark.parametrize("value", [None, T0.replace(tzinfo=None), "soon", 5])
 def test_a_deadline_that_cannot_be_worked_out_is_an_error_of_that_sla_alone(value):
     watch = Watch([Sla(deadline=lambda context: value), "10s"])
-    assert (watch.outcome, watch.look(10, a="running")) == ("unknown", [("miss", "late")])
+    assert (watch.outcome, watch.look(10, a="running")) == ("unknown", [("warning", "unverified"), ("miss", "late")])
     assert watch.record.final_state(watch.plan.options)[0] == "skipped"
     assert "deadline=" in watch.record.errors[0]
+
+
+@pytest.mark.parametrize(
+    ("state", "closing"), [("success", ("recovery", "unverified")), ("failed", ("miss", "failed"))]
+)
+def test_an_sla_with_no_deadline_warns_the_miss_callback_once_and_follows_the_work_to_its_end(state, closing):
+    watch = Watch(Sla(deadline=lambda context: "soon", on_sla_miss_callback=print))
+    assert (watch.look(1, a="running"), watch.restart(), watch.look(9, a="running")) == (
+        [("warning", "unverified")],
+        None,
+        [],
+    )
+    assert "is not watched, because its deadline could not be worked out: deadline='soon'" in watch.alerts[0].summary
+    assert [one.callback for one in watch.record.deliveries] == ["print"]
+    assert (watch.look(20, a=state), watch.record.closed) == ([closing], True)
+    assert len({alert.incident_id for alert in watch.alerts}) == 1
+
+
+@pytest.mark.parametrize(("given", "told"), [([], []), (repr, ["repr"])])
+def test_a_warning_callback_or_an_empty_list_keeps_unverified_from_the_miss_callback(given, told):
+    watch = Watch(Sla("10s", on_sla_miss_callback=print, on_sla_warning_callback=given))
+    watch.restart(), watch.look(60, a="success")
+    assert [one.callback for one in watch.record.deliveries] == told
 
 
 def alert_id(sla="10s", **run):
@@ -67,12 +91,14 @@ def test_the_alert_id_follows_the_runs_start_and_not_the_deadline():
     )
 
 
-def test_a_record_from_an_earlier_start_is_discarded():
+def test_a_cleared_run_is_judged_afresh_and_its_miss_still_counts():
     first = Watch("10s")
     first.look(10, a="running")
     assert Watch("10s", stored=first.record).outcome == "missed"
     again = Watch("10s", run=a_run(start=100), stored=first.record)
-    assert (again.outcome, again.record.alerts, again.record.run.cleared) == ("pending", [], True)
+    assert (again.look(105, a="success"), again.restart(), again.record.run.cleared) == ([], None, True)
+    assert (again.outcome, again.sla["deadline"], again.record.missed) == ("missed", first.sla["deadline"], True)
+    assert again.record.final_state(replace(again.plan.options, fail_on_miss=True))[0] == "success"
 
 
 def test_an_sla_edited_during_the_run_is_replaced():
@@ -105,6 +131,8 @@ def test_clearing_a_finished_watcher_retries_what_was_never_delivered():
 @pytest.mark.parametrize(("callback", "seconds"), [(print, 100), (TriggererCallback("a.b"), 900)])
 def test_the_deferral_times_out_about_a_minute_after_a_deadline(callback, seconds):
     watch = Watch([Sla(limit, on_sla_miss_callback=callback) for limit in ("900s", "100s")])
+    assert deferral_timeout(watch.plan, watch.record, T0) == timedelta(seconds=min(seconds + 65, 360))
+    watch.record.has_had_triggerer = True
     assert deferral_timeout(watch.plan, watch.record, T0) == timedelta(seconds=seconds + 65)
 
 

@@ -6,8 +6,9 @@ from datetime import timedelta
 import pytest
 
 from sla_triggers import Sla, TimeOfDay
-from sla_triggers.formats.incidents import dump_incidents, load_incidents
-from sla_triggers.judge.repairs import left_open, recovery_of
+from sla_triggers.formats.backlog import dump_backlog, load_backlog
+from sla_triggers.judge.backlog import left_by
+from sla_triggers.judge.repairs import recovery_of
 from sla_triggers.judge.settle import settle
 from sla_triggers.judge.verdict import tasks_to_read
 from sla_triggers.model.plan import WatchedDag
@@ -15,7 +16,11 @@ from sla_triggers.model.snapshot import Instance, Snapshot, Times
 from tests.judge.helpers import Watch, a_run, at, graph
 
 DAY = 86400
-MISS, RECOVERY, UNVERIFIED = ("miss", "late"), ("recovery", "late"), ("warning", "unverified")
+MISS, RECOVERY, UNVERIFIED = (
+    ("miss", "late"),
+    ("recovery", "late"),
+    [("warning", "unverified"), ("recovery", "unverified")],
+)
 
 
 def lasted(seconds, *, single_try=True):
@@ -48,7 +53,7 @@ def test_where_exact_times_can_be_had_there_is_no_grace():
     assert watch.look(12, a=("success", 1, 10.05)) == [MISS, RECOVERY]
 
 
-@pytest.mark.parametrize(("duration", "alerts"), [(41, [MISS, RECOVERY]), (39, [UNVERIFIED])])
+@pytest.mark.parametrize(("duration", "alerts"), [(41, [MISS, RECOVERY]), (39, UNVERIFIED)])
 def test_a_duration_that_cannot_have_fitted_after_the_last_look_is_a_miss(duration, alerts):
     watch = Watch("100s")
     watch.look(60, a=None), watch.look(65, a="running")
@@ -58,7 +63,7 @@ def test_a_duration_that_cannot_have_fitted_after_the_last_look_is_a_miss(durati
 
 @pytest.mark.parametrize(
     ("instance", "alerts"),
-    [(lasted(11), [MISS, RECOVERY]), (lasted(9), []), (lasted(9, single_try=False), [UNVERIFIED])],
+    [(lasted(11), [MISS, RECOVERY]), (lasted(9), []), (lasted(9, single_try=False), UNVERIFIED)],
 )
 def test_a_duration_settles_a_task_limit_unless_there_may_have_been_other_tries(instance, alerts):
     assert Watch(Sla("10s", watch="a", since="task_start")).look(500, a=instance) == alerts
@@ -67,7 +72,7 @@ def test_a_duration_settles_a_task_limit_unless_there_may_have_been_other_tries(
 def test_unverified_is_an_alert_of_its_own_beside_the_warning():
     watch = Watch(Sla("10s", warn_before="5s"))
     watch.look(5, a="running"), watch.look(60, a="success")
-    first, second = watch.alerts
+    first, second, _ = watch.alerts
     assert (first.alert_id != second.alert_id, first.incident_id == second.incident_id) == (True, True)
 
 
@@ -133,7 +138,7 @@ def test_a_report_settles_what_was_unknown(since, seen, outcome):
 def test_a_repaired_run_recovers_under_the_misss_incident(seen, recovers):
     watch = Watch(Sla("10s", on_sla_recovery_callback=print))
     watch.look(5, a="failed")
-    (incident,) = load_incidents(json.loads(json.dumps(dump_incidents(left_open(watch.plan, watch.record)))))
+    (incident,) = load_backlog(json.loads(json.dumps(dump_backlog(left_by(watch.plan, watch.record))))).incidents
     recovery = recovery_of(incident, seen)
     assert bool(recovery) == recovers
     if recovery:

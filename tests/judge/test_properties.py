@@ -107,4 +107,5 @@ def test_the_promises_hold(story, limit, since, if_failed, exact):
     assert watch.record.closed
     for position, alert in enumerate(watch.alerts):
         if alert.event == "recovery":
-            assert ("miss", alert.incident_id) in [(one.event, one.incident_id) for one in watch.alerts[:position]]
+            opener = "warning" if alert.reason == "unverified" else "miss"
+            assert (opener, alert.incident_id) in [(one.event, one.incident_id) for one in watch.alerts[:position]]

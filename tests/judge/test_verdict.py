@@ -12,7 +12,7 @@ from sla_triggers.model.snapshot import NO_RUN, Times
 from tests.judge.helpers import Watch, a_run, at, graph, names
 
 LATE, FAILED, NOT_STARTED = ("miss", "late"), ("miss", "failed"), ("miss", "not_started")
-UNVERIFIED = ("warning", "unverified")
+UNVERIFIED = [("warning", "unverified"), ("recovery", "unverified")]
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def test_an_exact_end_decides_however_late_it_is_seen(end, outcome):
 def test_work_first_seen_finished_has_2_seconds_of_grace_where_there_are_no_times(seen, outcome, flag):
     watch = Watch("10s")
     watch.look(5, a="running")
-    assert watch.look(seen, a="success") == ([UNVERIFIED] if outcome == "unknown" else [])
+    assert watch.look(seen, a="success") == (UNVERIFIED if outcome == "unknown" else [])
     assert (watch.outcome, watch.record.missed, watch.record.closed) == (outcome, flag, True)
 
 
@@ -243,7 +243,7 @@ class TestTaskStart:
     @pytest.mark.parametrize(("state", "outcome"), [("success", "unknown"), ("skipped", "met"), ("failed", "void")])
     def test_a_task_that_came_and_went_while_nobody_looked(self, state, outcome):
         watch = self.watch()
-        assert (watch.look(500, a=state), watch.outcome) == ([UNVERIFIED] if outcome == "unknown" else [], outcome)
+        assert (watch.look(500, a=state), watch.outcome) == (UNVERIFIED if outcome == "unknown" else [], outcome)
 
     def test_an_index_that_finished_in_time_is_not_doubted_after_an_outage(self):
         watch = self.watch()
@@ -283,7 +283,7 @@ class TestCompanion:
     def test_its_own_late_start_is_no_evidence(self):
         watch = self.watch(run=a_run(start=500))
         assert (watch.look(501, run_state="success", a="success", b="success"), watch.outcome) == (
-            [UNVERIFIED],
+            UNVERIFIED,
             "unknown",
         )
 

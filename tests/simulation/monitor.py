@@ -25,7 +25,8 @@ _POKE = 60
 
 
 class MonitorScenario:
-    times, history, silence, retry_for = "always", None, None, timedelta(hours=3)
+    times, history, silence, retry_for = "always", None, None, timedelta(minutes=15)
+    cut_at = lasting = None
 
     def __init__(self, seed):
         dice = self.dice = random.Random(seed)

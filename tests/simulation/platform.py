@@ -5,22 +5,35 @@ import itertools
 import json
 import math
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
-from sla_triggers.adapters.record_store import RecordStore
-from sla_triggers.adapters.states.base import WatcherKey
-from sla_triggers.adapters.variables import update_incidents
+from sla_triggers.adapters.record_store import RecordStore, update_record
+from sla_triggers.adapters.variables import update_backlog
 from sla_triggers.formats.plan import pack_plan, unpack_plan
-from sla_triggers.formats.record import REPORT_KEY
+from sla_triggers.formats.record import REPORT_KEY, load_record
+from sla_triggers.judge.backlog import Update
 from sla_triggers.judge.deadlines import open_record
 from sla_triggers.model.alert import SlaAlert
+from sla_triggers.model.backlog import Backlog, UnfinishedRecord
 from sla_triggers.model.choices import FinalState, Place
 from sla_triggers.model.metadata import Misconfigured
 from sla_triggers.model.silence import Silence
-from sla_triggers.model.snapshot import ENDED, Snapshot, Times
+from sla_triggers.model.snapshot import ENDED, Instance, Snapshot, Times, WatcherKey
 from sla_triggers.watch.deferral import deferral_timeout
 from sla_triggers.watch.loop import WatchLoop
-from sla_triggers.watch.messages import End, HandOff, Loaded, Log, Metric, OwnTask, SleepUntil, Start, StartReason
+from sla_triggers.watch.messages import (
+    End,
+    HandOff,
+    Loaded,
+    Log,
+    Metric,
+    OwnTask,
+    SleepUntil,
+    Start,
+    StartReason,
+    UpdateBacklog,
+)
 from tests.judge.helpers import a_run, at
 from tests.simulation.scenario import Task, Try
 
@@ -59,19 +72,22 @@ class Storage:
 class Platform:
     """:param earlier: The platform of the run before. This run is then a healthy one, a while after it."""
 
-    longest = 20_000
+    longest = 30_000
 
-    def __init__(self, scenario, earlier=None):
+    def __init__(self, scenario, earlier=None, *, has_faults=True):
+        self.has_faults = has_faults
         self.scenario, self.dice, self.plan, self.earlier = scenario, scenario.dice, scenario.plan, earlier
         self.began, self.tasks, self.run, self.storage = 0.0, scenario.tasks, a_run(), Storage()
         if earlier:
             self.began = began = earlier.now + 2000
             self.tasks = {name: Task(name, [Try(began + 1, began + 5, "success")]) for name in scenario.tasks}
-            self.run, self.storage = a_run(began, run_id="r2"), earlier.storage
+            self.run, self.storage = a_run(began, run_id=f"r{len(earlier.runs) + 1}"), earlier.storage
+        self.runs = {**(earlier.runs if earlier else {}), self.run.run_id: self}
         self.history = earlier.history if earlier else scenario.past_runs()
         self.key = WatcherKey(self.run.dag_id, self.run.run_id, self.run.watcher_id)
         self.now, self._agenda, self._order = self.began, [], itertools.count()
         self.state, self.tries, self.ended_at, self.final_record = "scheduled", 0, None, None
+        self.was_cut_short, self.attempts = False, []
         #: Changes whenever the task does, so that what was meant for its earlier state is ignored.
         self.generation = 0
         self.processes, self.calls, self.log, self.struck = [], [], [], []
@@ -84,6 +100,8 @@ class Platform:
         self._new_try()
         if self.strikes("watcher_cleared", 0.7):
             self.later(self.dice.uniform(0, self.scenario.faults_end), self._clear)
+        if self.scenario.cut_at and not self.earlier:
+            self.later(self.scenario.cut_at, self._cut_short)
         while self._agenda and self.now < self.began + self.longest:
             self.now, _, action = heapq.heappop(self._agenda)
             action()
@@ -93,7 +111,7 @@ class Platform:
         heapq.heappush(self._agenda, (self.now + max(seconds, 0), next(self._order), action))
 
     def strikes(self, fault, chance):
-        if struck := self.scenario.strikes(fault, self.now - self.began, chance):
+        if struck := self.has_faults and self.scenario.strikes(fault, self.now - self.began, chance):
             self.struck.append(fault)
             self.log.append(f"{self.now:8.2f} FAULT {fault}")
         return struck
@@ -126,6 +144,15 @@ class Platform:
             self._set_state("cleared")
             self._unless_changed(2, self._new_try)
 
+    def _cut_short(self):
+        """Airflow skips the watcher, and then calls the DAG's failure callback, which can write no XCom."""
+        if self.ended_at is None:
+            self.was_cut_short, self.ended_at = True, self.now
+            self._set_state("skipped")
+        elif all(task.succeeds for task in self.tasks.values()):
+            return
+        self.later(self.dice.uniform(3, 20), FailureCallback(self, Start(Place.WORKER, StartReason.RUN_FAILED)).step)
+
     def _schedule(self, reason):
         def run():
             self._set_state("running")
@@ -152,6 +179,8 @@ class Platform:
             if self.strikes("two_triggerers", 0.5):
                 self._unless_changed(self.dice.uniform(0, 60), lambda: self._spawn(start))
 
+        if self.scenario.lasting == "no_triggerer" and self.strikes("no_triggerer", 1):
+            after = self.began + self.scenario.faults_end - self.now
         self._unless_changed(after + (self.dice.uniform(20, 200) if self.strikes("no_triggerer", 0.3) else 1), begin)
 
     def _spawn(self, start):
@@ -304,7 +333,7 @@ class Process:
             for task_id, (exact,) in self._instances(request.task_ids, with_times=True).items():
                 (seen,) = tasks[task_id]
                 if self.platform.scenario.times == "durations":
-                    if seen.state in ENDED and seen.state == exact.state:
+                    if seen.state in ENDED and seen.state == exact.state and exact.end:
                         is_single = len(self.platform.tasks[task_id].tries) == 1
                         tasks[task_id] = [seen._replace(duration=exact.end - exact.start, start_is_first=is_single)]
                 elif seen.state and (seen.state not in ENDED or seen.state == exact.state):
@@ -317,19 +346,32 @@ class Process:
         platform = self.platform
 
         def snapshot(run_id):
-            tasks = platform.tasks if run_id == platform.run.run_id else platform.earlier.tasks
-            found = self._instances(request.task_ids, with_times=platform.scenario.times == "always", tasks=tasks)
-            return Snapshot(at(platform.now), at(platform.now), found)
+            of = platform.runs[run_id]
+            found = self._instances(request.task_ids, with_times=platform.scenario.times == "always", of=of)
+            has_failed = request.with_run_state and not all(task.succeeds for task in of.tasks.values())
+            return Snapshot(
+                at(platform.now), at(platform.now), found, "failed" if has_failed and of.scenario.cut_at else None
+            )
 
         return 0.05, 0.05, lambda: {run_id: snapshot(run_id) for run_id in request.run_ids}
 
-    def _updateincidents(self, request):
+    def _countruns(self, _):
+        return (
+            0.05,
+            0.05,
+            lambda: (1, int(self.platform.now - self.platform.began >= self.platform.scenario.next_run_at)),
+        )
+
+    def _updaterecord(self, request):
+        return 0.05, 0.05, lambda: update_record(self.platform.storage, request)
+
+    def _updatebacklog(self, request):
         platform = self.platform
 
         def effect():
             if platform.struck.count("failed_variable") < 2 and platform.strikes("failed_variable", 0.5):
                 return ConnectionError("no answer")
-            return update_incidents(platform.storage, request)
+            return update_backlog(platform.storage, request)
 
         return 0.2, 0.05, effect
 
@@ -353,8 +395,13 @@ class Process:
 
         return self.dice.uniform(0.01, 1), 0.02, effect
 
-    def _ask(self, _):
-        return 0.02, 0, lambda: Misconfigured("there is no Connection")
+    def _ask(self, request):
+        def effect():
+            if request.method != "tasks" or not self.platform.scenario.has_connection:
+                return Misconfigured("there is no Connection")
+            return [one for (one,) in self._instances([*self.platform.tasks, "sla"], with_times=True).values()]
+
+        return 0.02, 0.1, effect
 
     def _compute(self, request):
         return 0, self.dice.uniform(0, 0.5), request.call
@@ -371,9 +418,10 @@ class Process:
     def _own_task(self):
         return OwnTask(self.platform.state, self.store.is_unchanged())
 
-    def _instances(self, task_ids, *, with_times, tasks=None):
-        tasks = tasks or self.platform.tasks
-        return {one: [tasks[one].at(self.platform.now, with_times=with_times)] for one in task_ids}
+    def _instances(self, task_ids, *, with_times, of=None):
+        of, now = of or self.platform, self.platform.now
+        own = Instance("sla", state=None if of.state == "cleared" else str(of.state))
+        return {one: [own if one == "sla" else of.tasks[one].at(now, with_times=with_times)] for one in task_ids}
 
     def _save(self, request):
         platform = self.platform
@@ -395,8 +443,32 @@ class Process:
     def _deliver(self, request):
         platform = self.platform
         is_down = platform.now - platform.began >= platform.scenario.outages[request.recipient.label]
+        platform.attempts.append(Call(platform.now, request.recipient.label, request.alert))
         if is_down and platform.strikes("channel_down", 1):
             return 0.1, 0.1, lambda: ConnectionError("503")
         if platform.strikes("hung_callback", 0.3):
             return CALLBACK_TIMEOUT, 0, lambda: TimeoutError("it hung")
         return 0.1, 0.1, lambda: platform.calls.append(Call(platform.now, request.recipient.label, request.alert))
+
+
+class FailureCallback(Process):
+    """In the DAG processor. Airflow calls it once, so there is nothing to learn from killing it."""
+
+    def _crashes(self):
+        return False
+
+    def _load(self, _):
+        times = Times.EXACT if self.platform.scenario.times == "worker" else Times.NOTHING
+        return 0.02, 0.02, lambda: Loaded(self.platform.run, self.store.load(is_retry=True), times)
+
+    def _save(self, request):
+        platform = self.platform
+
+        def effect():
+            note = UnfinishedRecord(platform.key, at(platform.now), json.loads(json.dumps(request.record.report)))
+            change = partial(Update(Backlog(unfinished=(note,))).apply, note.noted_at)
+            update_backlog(platform.storage, UpdateBacklog(platform.run.dag_id, change))
+            self.store.drop_spare()
+            platform.final_record = load_record(note.report)
+
+        return 0.05, 0.05, effect

@@ -1,10 +1,11 @@
 """The five promises, checked against a scenario's true timeline."""
 
-from collections import Counter
+import itertools
+from collections import Counter, defaultdict
 
-from sla_triggers.formats.record import dump_record
+from sla_triggers.formats.record import dump_record, load_record
 from sla_triggers.model.alert import identify
-from tests.simulation.platform import CALLBACK_TIMEOUT, Platform
+from tests.simulation.platform import Platform
 from tests.simulation.scenario import Scenario
 
 #: With no fault, a miss can wait this long for a watcher that is moving between a worker and the triggerer.
@@ -18,7 +19,7 @@ GRACE = {"always": 0, "worker": 0, "durations": 2.1, "never": 2.1}
 class Work:
     """What can be missed once: an SLA's tasks, or one task with its own limit."""
 
-    def __init__(self, platform, next_run, rule, key):
+    def __init__(self, platform, calls, rule, key):
         scenario = platform.scenario
         self.rule, self.key, self.what = rule, key, f"{rule.name} {key}".strip()
         self.tasks = [scenario.tasks[one] for one in ([key] if key else rule.tasks)]
@@ -29,27 +30,35 @@ class Work:
         self.earliest_deadline = limit + (self.tasks[0].tries[0].start if key else 0)
         self.deadline = limit + (self.tasks[0].tries[-1].start if key else 0)
         incident = identify(platform.run, rule.name, key)
-        self.calls = [call for call in platform.calls + next_run.calls if call.alert.incident_id == incident]
+        self.calls = [call for call in calls if call.alert.incident_id == incident]
         self.miss_id = identify(platform.run, rule.name, key, "miss")
         self.callbacks = {one.label for one in rule.recipients["miss"]}
 
     def heard(self, event):
         return [call for call in self.calls if call.alert.event == event and not call.alert.reminder]
 
+    @property
+    def warned(self):
+        """The callbacks that were told that it could not be verified."""
+        return {call.callback for call in self.heard("warning") if call.alert.reason == "unverified"}
+
 
 def broken_promises(seed):
     """Play one seed. Return what went wrong, and the platform as it ended."""
     platform = Platform(Scenario(seed)).play()
-    next_run = Platform(platform.scenario, earlier=platform)
-    if platform.storage.variables:  # It has left an incident open.
-        next_run.play()
-    platform.next_run, platform.log = next_run, platform.log + next_run.log
+    last = platform
+    for has_faults in (True, False):  # The second of the later runs comes after all faults.
+        if platform.storage.variables:
+            last = Platform(platform.scenario, earlier=last, has_faults=has_faults).play()
+            platform.log += last.log
+    platform.later_runs = list(last.runs.values())[1:]
+    calls = [call for run in last.runs.values() for call in run.calls]
     works = [
-        Work(platform, next_run, rule, key)
+        Work(platform, calls, rule, key)
         for rule in platform.plan.rules
         for key in (rule.tasks if rule.since == "task_start" else [""])
     ]
-    broken = list(_pipeline_is_unharmed(platform, works)) or list(_never_silent(platform))
+    broken = list(_pipeline_is_unharmed(platform, works)) or [*_never_silent(platform), *_outages_are_retried(platform)]
     for check in () if broken else (_noticed_when_it_happens, _no_false_alarm, _no_lost_alert, _silences_hold):
         broken += [f"{work.what}: {text}" for work in works for text in check(platform, work)]
     return broken, platform
@@ -71,27 +80,27 @@ def _no_false_alarm(platform, work):
         if not work.ever_fails and (work.end <= work.earliest_deadline or call.at < work.earliest_deadline):
             yield f"FALSE: a miss at {call.at:.2f}, for work that ended at {work.end:.2f}"
     for call in work.heard("recovery"):
-        if not work.succeeds or call.at < work.end:
+        is_about_a_doubt = call.alert.reason == "unverified"
+        if not (work.succeeds or is_about_a_doubt) or (call.at < work.end and not work.ever_fails):
             yield f"FALSE: a recovery at {call.at:.2f}, for work that had not succeeded"
 
 
 def _no_lost_alert(platform, work):
     scenario, record = platform.scenario, platform.final_record
     case = record.progress[work.rule.name].cases[work.key]
-    # A callback that kept failing is no silent loss: the record names it, and the watcher ends as skipped.
-    given_up = {(one.alert.alert_id, one.callback) for one in record.with_status("failed")}
-    if next_record := platform.next_run.final_record:
-        given_up |= {(one.alert.alert_id, one.callback) for one in next_record.with_status("failed")}
-    if given_up and scenario.retry_for.total_seconds() > scenario.faults_end + CALLBACK_TIMEOUT:
-        yield "LOST: a delivery was given up, though its channel came back within retry_for"
-    given_up |= {one.key for one in record.with_status("silenced") if not one.alert.reminder}
-    unverified = {call.callback for call in work.heard("warning") if call.alert.reason == "unverified"}
-    if case.outcome == "unknown" and not given_up and unverified != work.callbacks:
+    # A callback that was given up on is no excuse: a later run's watcher has to reach it.
+    records = [run.final_record for run in (platform, *platform.later_runs)]
+    given_up = {one.key for own in records for one in own.with_status("silenced") if not one.alert.reminder}
+    given_up |= {(alert_id, one) for alert_id in platform.silenced for one in work.callbacks}
+    warned = work.warned | _warned_about_the_watcher(platform)
+    if case.outcome == "unknown" and not given_up and warned != work.callbacks:
         yield "LOST: the outcome is unknown, and not everyone was warned"
+    if case.outcome == "unknown" and scenario.has_connection and all(len(one.tries) == 1 for one in work.tasks):
+        yield "SILENT: the outcome is unknown, though the Connection has the times"
     deaf = {one for one in work.callbacks if (work.miss_id, one) not in given_up} - {
         call.callback for call in work.heard("miss")
     }
-    grace = GRACE[scenario.times] + (5 if work.key else 0)
+    grace = GRACE[scenario.times] + (platform.plan.options.poke_interval.total_seconds() if work.key else 0)
     still_late_afterwards = work.end > max(
         work.deadline, scenario.faults_end + SETTLED
     ) + PROMPT + work.deadline * bool(work.key)
@@ -107,12 +116,12 @@ def _no_lost_alert(platform, work):
     if (
         case.outcome == "missed"
         and work.succeeds
-        and not given_up
+        and not (given_up or scenario.only_miss_callback)
         and {call.callback for call in work.heard("recovery")} != work.callbacks
     ):
         yield "LOST: the recovery"
     for call in work.heard("recovery"):
-        openers = work.heard("warning" if call.alert.reason == "predicted" else "miss")
+        openers = work.heard("warning" if call.alert.reason in ("predicted", "unverified") else "miss")
         if not given_up and not any(one.callback == call.callback and one.at <= call.at for one in openers):
             yield f"LOST: {call.callback} heard the recovery before the miss"
     kinds = [
@@ -124,10 +133,42 @@ def _no_lost_alert(platform, work):
         for _, _, alert in work.calls
     ]
     counts = Counter(zip(kinds, (call.callback for call in work.calls), strict=True))
-    if not platform.struck + platform.next_run.struck and set(counts.values()) - {1}:
+    if scenario.only_miss_callback and any(kind not in ("miss", "unverified") for kind in map(_kind, work.calls)):
+        yield "NOISE: the miss callback got what is neither a miss nor an unverified warning"
+    # A watcher that is cut short in the middle of a delivery has crashed, as far as that delivery goes.
+    was_cut_midway = platform.was_cut_short and any(abs(one.at - scenario.cut_at) < 2 for one in work.calls)
+    if not (was_cut_midway or any(run.struck for run in (platform, *platform.later_runs))) and set(counts.values()) - {
+        1
+    }:
         yield f"TWICE, with no fault: {dict(counts)}"
     if len({call.alert.alert_id for call in work.calls}) != len(set(kinds)):
         yield "TWICE, with another alert_id"
+
+
+def _kind(call):
+    return "unverified" if (call.alert.event, call.alert.reason) == ("warning", "unverified") else call.alert.event
+
+
+def _warned_about_the_watcher(platform):
+    calls = (call for run in (platform, *platform.later_runs) for call in run.calls)
+    return {call.callback for call in calls if "no longer watched" in call.alert.summary}
+
+
+def _outages_are_retried(platform):
+    scenario = platform.scenario
+    if scenario.lasting == "channel_down":
+        by_miss = defaultdict(list)
+        for attempt in platform.attempts:
+            if attempt.alert.event == "miss" and not attempt.alert.reminder:
+                by_miss[attempt.alert.alert_id, attempt.callback].append(attempt.at)
+        for key, times in by_miss.items():
+            has_arrived = any((call.alert.alert_id, call.callback) == key for call in platform.calls)
+            times += [] if has_arrived else [platform.ended_at]
+            if any(second - first > 300 for first, second in itertools.pairwise(times)):
+                yield "LATE: a miss went five minutes with no attempt, while its watcher was there"
+    is_told = any("no triggerer is running" in one.alert.summary and one.at < 600 for one in platform.calls)
+    if scenario.lasting == "no_triggerer" and not (is_told or (platform.was_cut_short and platform.ended_at < 600)):
+        yield "SILENT: no triggerer ran, and nobody was told within ten minutes"
 
 
 def _silences_hold(platform, work):
@@ -148,6 +189,13 @@ def _pipeline_is_unharmed(platform, works):
         for work in works
     )
     allowed = max(over_at, scenario.faults_end) + (SETTLED if platform.struck else PROMPT)
+    if scenario.lasting == "no_triggerer":
+        allowed = max(over_at, 600) + 300
+    elif scenario.lasting:
+        allowed = max(over_at, min(over_at + scenario.retry_for.total_seconds(), scenario.next_run_at)) + 60
+    is_calm = set(platform.struck) <= {"channel_down"}
+    if platform.was_cut_short and is_calm and scenario.cut_at > over_at + PROMPT:
+        yield "HARM: the watcher held a finished run open until it timed out"
     if platform.ended_at is None or platform.ended_at > allowed:
         yield f"HARM: the watcher ended at {platform.ended_at}, and its work at {over_at:.2f}"
     if platform.state == "failed":
@@ -158,16 +206,24 @@ def _pipeline_is_unharmed(platform, works):
 
 def _never_silent(platform):
     record = platform.final_record
-    if record is None or not record.closed:
+    if record is None or not (record.closed or (platform.was_cut_short and record.ended)):
         yield "SILENT: the watcher ended, and its record does not say how"
         return
     # Airflow has no conditional write, so the slower of two triggerers can store an older state last.
-    if platform.stored != dump_record(record) and "two_triggerers" not in platform.struck:
+    is_left_to_others = platform.was_cut_short or record.undelivered()
+    if platform.stored != dump_record(record) and not is_left_to_others and "two_triggerers" not in platform.struck:
         yield "SILENT: the watcher ended with unsaved changes"
     if record.with_status("pending"):
         yield "SILENT: the watcher ended with an alert pending"
     if record.with_status("failed") and platform.state != "skipped":
         yield "SILENT: an alert is undelivered, and the watcher succeeded"
+    is_calm = not {"two_triggerers", "watcher_cleared", "crash"} & {
+        one for run in platform.later_runs for one in run.struck
+    }
+    if is_calm and any(
+        one.alert.event == "miss" and not one.alert.reminder for one in load_record(platform.stored).undelivered()
+    ):
+        yield "SILENT: a later watcher has sent a miss, and reports still show it as undelivered"
     for name, sla in record.progress.items():
-        if sla.worst.outcome == "unknown" and not any(name in warning for warning in record.warnings):
+        if sla.worst.outcome == "unknown" and not record.errors and not any(name in one for one in record.warnings):
             yield f"SILENT: {name} is unknown, with no warning"

@@ -1,7 +1,8 @@
 """One seed's DAG, true timeline, platform and faults. Times are seconds from the run's start."""
 
+import math
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from sla_triggers import Learned, Sla, TriggererCallback
@@ -60,7 +61,15 @@ class Task:
 
     @property
     def ever_fails(self):
-        return any(one.then == "failed" for one in self.tries)
+        return any(one.then in ("failed", "skipped") for one in self.tries)
+
+    def cut_at(self, moment):
+        """As it turns out when Airflow ends the run at that moment."""
+        begun = [one for one in self.tries if one.start < moment]
+        if begun and begun[-1].end <= moment and begun[-1].then in ("success", "failed"):
+            return Task(self.task_id, begun)
+        start = begun.pop().start if begun and begun[-1].end > moment else moment
+        return Task(self.task_id, [*begun, Try(start, moment, "skipped")])
 
     def at(self, now, *, with_times):
         begun = [one for one in self.tries if one.start <= now]
@@ -68,7 +77,7 @@ class Task:
             return Instance(self.task_id)
         current = begun[-1]
         state, end = (current.then, current.end) if current.end <= now else ("running", None)
-        if not with_times or state is None:
+        if not with_times or state in (None, "skipped"):
             return Instance(self.task_id, state=state)
         return Instance(self.task_id, -1, state, at(current.start), at(end), start_is_first=len(begun) == 1)
 
@@ -83,8 +92,12 @@ class Scenario:
         if self.faults and dice.random() < 0.25:  # With one kind alone, more can be promised.
             self.faults = {dice.choice(["no_slot", dice.choice(FAULTS)])}
         self.faults_end = dice.uniform(60, 400) if self.faults else 0
+        #: A channel is down for hours, or nobody has started a triggerer. Nothing else goes wrong then.
+        self.lasting = dice.choice([None] * 10 + ["channel_down", "channel_down", "no_triggerer"])
+        if self.lasting:
+            self.faults, self.faults_end = {self.lasting}, dice.uniform(3600, 3 * 3600)
         #: By callback, when its channel goes down. It stays down until the faults end.
-        self.outages = {name: dice.uniform(-100, self.faults_end) for name in ("pager", "team")}
+        self.outages = {name: dice.uniform(-100, min(self.faults_end, 400)) for name in ("pager", "team")}
         self.tasks = {name: self._task(name) for name in "abc"[: dice.randint(1, 3)]}
         self.silence = (
             sorted(dice.uniform(-50, self.faults_end) for _ in range(2)) if "silenced" in self.faults else None
@@ -92,17 +105,33 @@ class Scenario:
         #: A limit that is learned falls back on the fixed one, and a forecast has past runs like this one.
         self.history = dice.choice([None, None, "learned", "predict"])
         callbacks = dice.choice([[PAGER], [team], [PAGER, team]])
-        shared = Sla(
-            on_sla_miss_callback=callbacks, on_sla_recovery_callback=callbacks, on_sla_warning_callback=callbacks
-        )
+        self.only_miss_callback, self.has_connection = dice.random() < 0.3, dice.random() < 0.4
+        events = ["miss"] if self.only_miss_callback else ["warning", "miss", "recovery"]
+        shared = Sla(**{f"on_sla_{event}_callback": callbacks for event in events})
         slas = complete([self._sla(f"sla{number}") for number in range(dice.randint(1, 3))], shared)
         options = Options(starts_on_worker=dice.random() < 0.5, ends_on_worker=dice.random() < 0.2)
+        if self.lasting:  # To keep hours quick to play.
+            options = replace(options, poke_interval=timedelta(seconds=20))
+        #: When another run begins to wait for this one's place.
+        self.next_run_at = dice.choice([math.inf, math.inf, dice.uniform(0, 1000)])
+        #: When Airflow ends the run, and the watcher with it.
+        self.cut_at = None
+        ending = dice.choice([None, None, None, "timeout", "fail_fast"])
+        if ending == "timeout":
+            self.cut_at = round(dice.uniform(20, 700), 3)
+            options = replace(options, run_timeout=timedelta(seconds=self.cut_at))
+        elif ending == "fail_fast":
+            failures = [one.end for task in self.tasks.values() for one in task.tries if one.then == "failed"]
+            self.cut_at, options = min(failures, default=None), replace(options, fail_fast=True)
+        if self.cut_at:
+            self.tasks = {name: task.cut_at(self.cut_at) for name, task in self.tasks.items()}
         self.plan = build_plan(slas, graph(*self.tasks), options)
 
     def _task(self, name):
         dice = self.dice
         start = dice.uniform(1, 40)
         end = start + dice.choice([dice.uniform(1, 120), dice.uniform(1, 120), dice.uniform(120, 900)])
+        end += dice.choice([0, 0, dice.uniform(0, 4 * 3600)]) if self.lasting else 0
         final = "failed" if dice.random() < 0.15 else "success"
         if dice.random() < 0.75:
             return Task(name, [Try(start, end, final)])
@@ -127,7 +156,7 @@ class Scenario:
             if_failed=if_failed,
             warn_before=warn_before,
             predict=self.history == "predict",
-            remind_every=dice.choice([None, None, "70s"]),
+            remind_every=dice.choice([None, None, "30m" if self.lasting else "70s"]),
             name=name,
         )
 

@@ -2,12 +2,15 @@
 
 import pytest
 
+from sla_triggers.judge import backlog
 from sla_triggers.judge.evidence import Evidence
 from sla_triggers.model.choices import DeliveryStatus
+from sla_triggers.model.plan import Rule
 from sla_triggers.watch.deliveries import Deliveries
+from sla_triggers.watch.holding import Holding
 from sla_triggers.watch.journal import Journal
+from sla_triggers.watch.looks import Looks
 from sla_triggers.watch.monitor.catalog import Catalog
-from sla_triggers.watch.repairs import Repairs
 from tests.simulation.monitor import broken_promises_of_a_monitor
 from tests.simulation.promises import broken_promises
 from tests.simulation.scenario import FAULTS
@@ -49,7 +52,24 @@ def trust_a_stale_read(monkeypatch):
 
 
 def forget_open_incidents(monkeypatch):
-    monkeypatch.setattr(Repairs, "_own", lambda _: [])
+    monkeypatch.setattr(backlog, "left_open", lambda *_: [])
+
+
+def forget_undelivered_alerts(monkeypatch):
+    monkeypatch.setattr(backlog, "_is_still_news", lambda _: False)
+
+
+def warn_only_warning_callbacks(monkeypatch):
+    monkeypatch.setattr(Rule, "event_for", lambda _, alert: alert.event)
+
+
+def take_a_timeouts_skips_for_finished_work(monkeypatch):
+    monkeypatch.setattr(Looks, "_on_states", Looks._judge)
+
+
+def stay_in_the_next_runs_way(monkeypatch):
+    receive = Holding.receive
+    monkeypatch.setattr(Holding, "receive", lambda self, _, now: receive(self, (1, 0), now))
 
 
 @pytest.mark.parametrize(
@@ -59,6 +79,10 @@ def forget_open_incidents(monkeypatch):
         (skip_the_save_after_a_look, "LOST"),
         (trust_a_stale_read, "FALSE"),
         (forget_open_incidents, "LOST: the recovery"),
+        (forget_undelivered_alerts, "never heard"),
+        (warn_only_warning_callbacks, "not everyone was warned"),
+        (take_a_timeouts_skips_for_finished_work, "never heard"),
+        (stay_in_the_next_runs_way, "HARM"),
     ],
 )
 def test_the_simulation_catches_a_broken_loop(monkeypatch, sabotage, harm):

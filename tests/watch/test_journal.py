@@ -91,7 +91,7 @@ def test_no_error_reaches_the_record_or_the_logs_text_unmasked():
     (
         recorded.journal.warn_once("No states.", error),
         recorded.journal.save_failed(error),
-        recorded.journal.abandon(error),
+        recorded.journal.abandon(error, at(11)),
     )
     assert "hunter2" not in str([recorded.journal.save(), recorded.lines()])
     assert recorded.record.deliveries[0].error == "ValueError"

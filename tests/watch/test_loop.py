@@ -1,18 +1,33 @@
 """Single stories through the real loop, on the fault simulation's platform with only the fault that they name."""
 
+import math
+import re
 from datetime import timedelta
 from functools import partial
 
 import pytest
 
 from sla_triggers import Sla
+from sla_triggers.adapters.variables import update_backlog
 from sla_triggers.formats.record import REPORT_KEY, dump_record, load_record
 from sla_triggers.model.choices import Place
 from sla_triggers.model.plan import Options
 from sla_triggers.model.planning import build_plan
 from sla_triggers.model.sla import complete
 from sla_triggers.watch.loop import WatchLoop
-from sla_triggers.watch.messages import Deliver, End, HandOff, Load, Loaded, Save, SleepUntil, Start, StartReason
+from sla_triggers.watch.messages import (
+    Deliver,
+    End,
+    HandOff,
+    Load,
+    Loaded,
+    OwnTask,
+    Save,
+    SleepUntil,
+    Start,
+    StartReason,
+    UpdateBacklog,
+)
 from tests.judge.helpers import T0, a_run, at, graph, names
 from tests.simulation.platform import Platform, Process
 from tests.simulation.scenario import PAGER, Scenario, Task, Try, team
@@ -22,7 +37,8 @@ def story(slas, *tries, fault=None, until=0, shape=None, retry_for=900, **option
     scenario = Scenario(0)
     scenario.times, scenario.retry_for = "never", timedelta(seconds=retry_for)
     scenario.faults, scenario.faults_end = {fault}, until
-    scenario.history = None
+    scenario.history = scenario.lasting = scenario.cut_at = None
+    scenario.has_connection, scenario.next_run_at = False, math.inf
     scenario.outages, scenario.silence = {"pager": 0, "team": 0}, (0, until) if fault == "silenced" else None
     scenario.tasks = {name: Task(name, [Try(*one)]) for name, one in zip("ab", tries, strict=False)}
     scenario.plan = build_plan(complete(slas, Sla()), shape or graph(*scenario.tasks), Options(**options))
@@ -46,12 +62,14 @@ def test_a_miss_outlasts_an_outage_and_its_recovery_follows_it(callback, most_vi
     assert visits(platform) <= most_visits
 
 
-def redeliver(platform, **loaded):
+def redeliver(platform):
     loop = WatchLoop(platform.plan, Start(Place.WORKER, StartReason.REDELIVERY))
     sent, now = [], at(platform.now)
     while not isinstance(request := loop.next_request(now), End):
         if isinstance(request, Load):
-            loop.receive(request, Loaded(platform.run, load_record(platform.stored), **loaded), now)
+            loop.receive(request, Loaded(platform.run, load_record(platform.stored)), now)
+        elif isinstance(request, UpdateBacklog):
+            loop.receive(request, update_backlog(platform.storage, request), now)
         elif isinstance(request, (Deliver, Save)):
             loop.receive(request, None, now)
             sent += [(request.alert.event, request.alert.alert_id)] if isinstance(request, Deliver) else []
@@ -62,19 +80,107 @@ def redeliver(platform, **loaded):
 def test_after_retry_for_both_stay_undelivered_until_they_are_redelivered_in_order():
     platform = story(told(team), (1, 60, "success"), fault="channel_down", until=9999, retry_for=100).play()
     miss, recovery = platform.final_record.deliveries
-    assert (platform.calls, platform.state, 130 < platform.ended_at < 150) == ([], "skipped", True)
+    assert (platform.calls, platform.state, 160 < platform.ended_at < 175) == ([], "skipped", True)
     assert (miss.status, recovery.status, recovery.attempts) == ("failed", "failed", 0)
     assert redeliver(platform) == [("miss", miss.alert.alert_id), ("recovery", recovery.alert.alert_id)]
     assert redeliver(platform) == []
+    assert Platform(platform.scenario, earlier=platform, has_faults=False).play().calls == []
 
 
-def test_a_watcher_that_is_still_waiting_keeps_what_was_redelivered_and_sends_its_recovery():
-    platform = story(told(PAGER, "30s"), (1, 900, "success"), fault="channel_down", until=300, retry_for=50)
-    sent = []
-    platform.later(400, lambda: sent.extend(redeliver(platform, is_still_watched=True)))
-    platform.play()
-    assert ([event for event, _ in sent], [call.alert.event for call in platform.calls]) == (["miss"], ["recovery"])
-    assert platform.state == "success"
+@pytest.mark.parametrize("callback", [PAGER, team])
+def test_a_miss_is_retried_for_as_long_as_its_watcher_is_there_and_says_that_it_is_late(callback):
+    platform = story(told(callback), (1, 3 * 3600, "success"), fault="channel_down", until=1230).play()
+    miss, _ = platform.calls
+    assert 1230 < miss.at < 1530
+    assert re.match(r"Delivered 2\dm(\d+s)? late: sales: a is still running", miss.alert.summary)
+
+
+def test_a_channel_that_comes_back_gets_the_miss_and_only_the_latest_reminder():
+    platform = story(told(PAGER, remind_every="10m"), (1, 4000, "success"), fault="channel_down", until=3700).play()
+    assert sorted(call.alert.reminder for call in platform.calls if call.alert.event == "miss") == [0, 6]
+
+
+def later_run(platform, **keywords):
+    return Platform(platform.scenario, earlier=platform, **keywords).play()
+
+
+@pytest.mark.parametrize("callback", [PAGER, team])
+def test_a_watcher_gives_way_to_a_waiting_run_whose_watcher_then_sends_the_alert(callback):
+    platform = story(Sla("10s", on_sla_miss_callback=callback), (1, 18, "success"), fault="channel_down", until=9999)
+    platform.scenario.next_run_at = 5
+    assert (platform.play().ended_at < 60, platform.state, platform.calls) == (True, "skipped", [])
+    second = later_run(platform, has_faults=False)
+    assert [(call.alert.run_id, call.alert.event) for call in second.calls] == [("r1", "miss")]
+    assert (second.state, load_record(platform.stored).undelivered()) == ("success", [])
+    assert later_run(second, has_faults=False).calls == []
+
+
+def test_a_healthy_run_is_not_held_open_for_an_earlier_runs_alert_and_a_week_ends_the_attempts():
+    platform = story(told(team), (1, 10, "failed"), fault="channel_down", until=9999).play()
+    second = later_run(platform)
+    assert (second.state, len(second.attempts), second.ended_at - second.began < 30) == ("success", 1, True)
+    second.now += 7 * 86400
+    assert later_run(second, has_faults=False).attempts == []
+
+
+def test_a_callback_that_was_corrected_since_gets_what_the_broken_one_did_not():
+    platform = story(Sla("1h", on_sla_miss_callback=PAGER), (1, 10, "failed"), fault="channel_down", until=9999).play()
+    platform.scenario.plan = story(Sla("1h", on_sla_miss_callback=team), (1, 2, None)).plan
+    assert [(call.callback, call.alert.run_id) for call in later_run(platform, has_faults=False).calls] == [
+        ("team", "r1")
+    ]
+
+
+@pytest.mark.parametrize(("count", "messages"), [(20, 20), (21, 1)])
+def test_more_than_twenty_alerts_that_were_left_go_as_one_message(count, messages):
+    slas = [told(PAGER, "1h", name=f"sla{number}") for number in range(count)]
+    platform = story(slas, (1, 10, "failed"), fault="channel_down", until=9999, retry_for=0).play()
+    calls = later_run(platform, has_faults=False).calls
+    assert (len(calls), sum(1 + len(call.alert.related) for call in calls)) == (messages, count)
+    assert ("21 alerts of sales could not be delivered" in calls[0].alert.summary) == (count == 21)
+    assert load_record(platform.stored).undelivered() == []
+
+
+def test_what_a_watcher_owed_when_a_person_ended_it_is_sent_by_the_next():
+    platform = story(told(PAGER), (1, 100, "success"), fault="channel_down", until=9999)
+    platform.later(80, lambda: platform._set_state("success"))
+    calls = later_run(platform.play(), has_faults=False).calls
+    assert [(call.alert.run_id, call.alert.event) for call in calls] == [("r1", "miss"), ("r1", "recovery")]
+
+
+@pytest.mark.parametrize("starts_on_worker", [False, True])
+def test_a_miss_outlasts_a_clear_of_its_run_and_gets_its_recovery(starts_on_worker):
+    platform = story(told(PAGER), (1, 10, "failed"), starts_on_worker=starts_on_worker).play()
+    rerun = Platform(platform.scenario, earlier=platform)
+    rerun.run, rerun.key, rerun.runs = a_run(rerun.began), platform.key, {"r1": rerun}
+    (recovery,) = rerun.play().calls
+    assert (recovery.alert.event, recovery.alert.incident_id) == ("recovery", platform.calls[0].alert.incident_id)
+    assert (rerun.stored["slas"][0]["outcome"], rerun.storage.get_xcom(rerun.key, "sla_missed")) == ("missed", True)
+
+
+@pytest.mark.parametrize(("seconds", "slots"), [(300, 0), (7000, 1)])
+def test_the_check_for_a_triggerer_costs_a_long_run_one_slot_and_a_short_run_none(seconds, slots):
+    platform = story(told(team, "2h"), (1, seconds, "success")).play()
+    assert (visits(platform), platform.calls) == (slots, [])
+
+
+def test_with_no_triggerer_the_miss_callback_is_warned_and_a_finished_run_is_let_go():
+    platform = story(Sla("2h", on_sla_miss_callback=team), (1, 3, "success"), fault="no_triggerer", until=9999)
+    platform.scenario.lasting = "no_triggerer"
+    (call,) = platform.play().calls
+    assert (call.alert.reason, "Start `airflow triggerer`" in call.alert.summary) == ("unverified", True)
+    assert platform.ended_at < 400
+
+
+def test_a_trigger_whose_task_has_moved_on_never_yields_an_event_that_ends_a_task(monkeypatch):
+    exits = []
+    monkeypatch.setattr(Platform, "on_exit", lambda _, process, request: exits.append(request))
+    for own in (OwnTask("deferred", True), OwnTask("deferred", False), OwnTask(None, True)):
+        monkeypatch.setattr(Process, "_own_task", lambda _, own=own: own)
+        platform = story(told(PAGER), (1, 10, "success"))
+        platform.longest = 20
+        platform.play()
+    assert list(map(type, exits)) == [End, HandOff, HandOff]
 
 
 def test_a_miss_is_delivered_though_its_unnamed_sla_was_edited_while_it_waited_for_a_worker():

@@ -11,11 +11,11 @@ from urllib.parse import quote
 from airflow.sdk.bases.xcom import BaseXCom
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 
-from sla_triggers.adapters.states.base import InstancesByRun, WatcherKey
+from sla_triggers.adapters.states.base import InstancesByRun
 from sla_triggers.adapters.supervisor import supervisor_comms
 from sla_triggers.adapters.version import VERSION
 from sla_triggers.model.durations import utc
-from sla_triggers.model.snapshot import ENDED, Instance, Run, Times
+from sla_triggers.model.snapshot import ENDED, Instance, Run, Times, WatcherKey
 
 # The most characters of query string for task ids and for run ids. Together they stay under a proxy's usual
 # limit of 8 kB, and far below the 65,536 that crash the triggerer on 3.0 and 3.1.
@@ -43,6 +43,9 @@ class ApiReader:
     def has_run(self, dag_id: str, run_id: str) -> bool:
         # Not by its state: Airflow logs an error each time that it is asked for that of a missing run.
         return RuntimeTaskInstance.get_dr_count(dag_id=dag_id, run_ids=[run_id]) > 0
+
+    def count_runs(self, dag_id: str, state: str) -> int:
+        return RuntimeTaskInstance.get_dr_count(dag_id=dag_id, states=[state])
 
     def read_own_run(self, task_instance: Any) -> Any:
         return task_instance.get_template_context()["dag_run"]

@@ -4,18 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from datetime import timedelta
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
-from sla_triggers.model.snapshot import Instance, Run, Times
+from sla_triggers.model.snapshot import Instance, Run, Times, WatcherKey
 
 #: By run id, then task id. What does not exist is left out.
 InstancesByRun: TypeAlias = dict[str, dict[str, list[Instance]]]
-
-
-class WatcherKey(NamedTuple):
-    dag_id: str
-    run_id: str
-    task_id: str
 
 
 class StateReader(Protocol):
@@ -26,6 +20,8 @@ class StateReader(Protocol):
     def read_run_state(self, dag_id: str, run_id: str) -> str: ...
 
     def has_run(self, dag_id: str, run_id: str) -> bool: ...
+
+    def count_runs(self, dag_id: str, state: str) -> int: ...
 
     def read_own_run(self, task_instance: Any) -> Any:
         """Return Airflow's run for the task instance of a trigger that started without a worker."""

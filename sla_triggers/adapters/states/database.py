@@ -9,11 +9,11 @@ from typing import Any
 
 from airflow.models.dagrun import DagRun
 from airflow.utils.session import create_session
-from sqlalchemy import select
+from sqlalchemy import func, select
 
-from sla_triggers.adapters.states.base import InstancesByRun, WatcherKey
+from sla_triggers.adapters.states.base import InstancesByRun
 from sla_triggers.adapters.tables import own_connection, read_instances, read_xcom, write_xcom, xcom_table
-from sla_triggers.model.snapshot import NO_RUN, Instance, Run, Times
+from sla_triggers.model.snapshot import NO_RUN, Instance, Run, Times, WatcherKey
 
 
 class DatabaseReader:
@@ -30,6 +30,11 @@ class DatabaseReader:
 
     def has_run(self, dag_id: str, run_id: str) -> bool:
         return self._of_run("id", dag_id, run_id) is not None
+
+    def count_runs(self, dag_id: str, state: str) -> int:
+        run = DagRun.__table__.c
+        with own_connection() as connection:
+            return int(connection.scalar(select(func.count()).where(run.dag_id == dag_id, run.state == state)))
 
     def was_cleared(self, dag_id: str, run_id: str) -> bool:
         return bool(self._of_run("clear_number", dag_id, run_id))

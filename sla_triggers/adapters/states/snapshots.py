@@ -34,3 +34,7 @@ def take_snapshots(
 
 def read_runs(reader: StateReader, request: ReadRuns) -> dict[str, Snapshot]:
     return take_snapshots(reader, request.dag_id, request.run_ids, request.task_ids, run_states=request.with_run_state)
+
+
+def count_runs(reader: StateReader, dag_id: str) -> tuple[int, int]:
+    return reader.count_runs(dag_id, "running"), reader.count_runs(dag_id, "queued")

@@ -13,7 +13,7 @@ from sla_triggers.cli.check import callbacks, capacity
 from sla_triggers.cli.check import watchers as placement
 from sla_triggers.cli.check.monitors import unable_to_look
 from sla_triggers.cli.check.result import FAIL, OK, WARN, CheckResult
-from sla_triggers.cli.monitored import is_monitor, monitored_by
+from sla_triggers.cli.monitored import is_monitor
 from sla_triggers.reporting.text import printable
 
 
@@ -30,20 +30,10 @@ def check(out: TextIO) -> int:
     with create_session() as session:
         paused = set(session.scalars(select(DagModel.dag_id).where(DagModel.is_paused)))
     monitors = list(filter(is_monitor, watchers))
-    monitored = {
-        dag_id
-        for one in monitors
-        if one.dag_id not in paused
-        for ids in monitored_by(one, dags.values()).values()
-        for dag_id in ids
-    }
-
     for all_clear, found in {
         f"Every sla= in {len(dags)} DAGs is watched.": placement.unwatched(dags.values(), watchers),
         "The triggerer can import every TriggererCallback.": callbacks.unimportable(watchers),
-        f"No dagrun_timeout or fail-fast can silence any of {len(watchers)} watchers.": placement.ended_early(
-            watchers, paused, monitored
-        ),
+        f"No execution_timeout can end any of {len(watchers)} watchers.": placement.ended_early(watchers),
         "No companion DAG is paused.": placement.paused_companions(watchers, paused),
         "Every monitor is unpaused and can read Airflow.": unable_to_look(monitors, paused),
         "Every watcher starts with its run.": placement.starting_late(watchers),

@@ -30,9 +30,7 @@ def triggerers() -> CheckResult:
         )
         triggers = session.scalar(select(func.count()).select_from(Trigger)) or 0
     if not alive:
-        return CheckResult(
-            FAIL, "No triggerer is alive, so alerts are late and some are lost.", "Run `airflow triggerer`."
-        )
+        return CheckResult(FAIL, "No triggerer is alive, so alerts are late.", "Run `airflow triggerer`.")
     room = alive * capacity
     load = f"Triggerers alive: {alive}, with {triggers:,} of {room:,} places taken."
     if triggers < room * _NEARLY_FULL:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from sla_triggers.adapters.dags import declared_sla, is_asset_triggered, is_watcher, old_checker_runs, ways_to_end_early
+from sla_triggers.adapters.dags import declared_sla, is_asset_triggered, is_watcher, old_checker_runs
 from sla_triggers.cli.check.result import FAIL, WARN, CheckResult
 from sla_triggers.model.names import some_of
 from sla_triggers.model.time_of_day import TimeOfDay
@@ -35,14 +35,8 @@ def unwatched(dags: Iterable[Any], watchers: list[SlaWatchOperator]) -> Iterator
             yield CheckResult(WARN if old else FAIL, text, "Call add_sla_watcher(dag) after its last task.")
 
 
-def ended_early(watchers: list[SlaWatchOperator], paused: set[str], monitored: set[str]) -> Iterator[CheckResult]:
-    covered = monitored | {
-        watcher.companion_of.dag_id for watcher in watchers if watcher.companion_of and watcher.dag_id not in paused
-    }
+def ended_early(watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]:
     for watcher in watchers:
-        for hazard in ways_to_end_early(watcher.dag, watcher.plan) if watcher.dag_id not in covered else ():
-            text = f"Watcher {watcher.task_id} of DAG {watcher.dag_id} can be silenced: {hazard}."
-            yield CheckResult(FAIL, text, "Watch it from outside with monitor_dag, or drop that setting.")
         if watcher.execution_timeout:
             text = (
                 f"Watcher {watcher.task_id} of DAG {watcher.dag_id} has an execution_timeout, which can end its wait."
@@ -60,9 +54,6 @@ def paused_companions(watchers: list[SlaWatchOperator], paused: set[str]) -> Ite
 def starting_late(watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]:
     for watcher in watchers:
         where = f"Watcher {watcher.task_id} of DAG {watcher.dag_id}"
-        if parents := sorted(watcher.upstream_task_ids):
-            text = f"{where} has an edge from {some_of(parents)}, so it is silent while that is late or failed."
-            yield CheckResult(FAIL, text, "Remove the edge; name the tasks in watch= instead.")
         if is_asset_triggered(watcher.dag) and any(isinstance(sla.deadline, TimeOfDay) for sla in watcher.slas):
             text = f"{where} has a time of day, and is silent if the DAG's assets are never updated."
             yield CheckResult(WARN, text, "State the promise in monitor_dag.")

@@ -71,9 +71,11 @@ def legacy_arguments(alert: SlaAlert, run: Run, context: Any) -> dict[str, Any]:
     """Return the five arguments by name, in the order in which they are passed."""
     dag = getattr(context.get("task"), "watched_dag", None) or context["dag"]
     date = pendulum.instance(run.logical_date or run.scheduled_start)
+    # An alert about the watcher itself names no task.
+    tasks = alert.tasks or (TaskState(run.watcher_id, -1, None),)
     slas = [
         SlaMiss(alert.dag_id, task_id, date, pendulum.instance(alert.noticed_at), alert.summary)
-        for task_id in dict.fromkeys(task.task_id for task in alert.tasks)
+        for task_id in dict.fromkeys(task.task_id for task in tasks)
     ]
 
     def stand_in(task: TaskState) -> BlockingTaskInstance:
@@ -92,7 +94,7 @@ def legacy_arguments(alert: SlaAlert, run: Run, context: Any) -> dict[str, Any]:
 
     # As in Airflow 2, a late task that is under way blocks too. Old callbacks index [0] unchecked, so never none.
     under_way = [task for task in alert.tasks if task.state is not None]
-    blocking_tis = [stand_in(task) for task in dict.fromkeys([*alert.blocking, *under_way] or alert.tasks)]
+    blocking_tis = [stand_in(task) for task in dict.fromkeys([*alert.blocking, *under_way] or tasks)]
     return {
         "dag": dag,
         "task_list": "\n".join(sorted(f"{sla.task_id} on {date.isoformat()}" for sla in slas)),

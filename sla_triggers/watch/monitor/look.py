@@ -62,6 +62,8 @@ class MonitorLook:
         self.alerts: list[SlaAlert] = []
         #: What keeps an SLA from being watched: its name and the text, under a key that stays while the problem does.
         self.problems: dict[str, tuple[str, str]] = {}
+        #: The keys of problems that this look has seen to be over.
+        self.solved: set[str] = set()
         self.histories = histories
         self._reminding: set[tuple[str, Subject]] = set()
         self._plan, self._clock = plan, clock
@@ -99,6 +101,8 @@ class MonitorLook:
 
     def tasks_of(self, promise: Promise, graph: Graph) -> set[str]:
         tasks, _ = select_tasks(promise, graph)
+        if tasks:
+            self.solved.add(f"{promise.name} {graph.dag_id}")
         # Among the DAGs of a glob or a tag, it is normal for some to have no such task.
         if not tasks and graph.dag_id in promise.dags:
             text = f"watch={some_of(promise.tasks)} matches no task of {graph.dag_id}"

@@ -14,15 +14,18 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
+from sla_triggers.judge.backlog import Update
 from sla_triggers.judge.duties import next_moment
-from sla_triggers.judge.grouping import messages_for, to_everyone
+from sla_triggers.judge.grouping import Message, messages_for, to_everyone
+from sla_triggers.judge.summary import with_labels
 from sla_triggers.model.alert import SlaAlert, hashed, identify
 from sla_triggers.model.choices import DeliveryStatus, Event, Reason
 from sla_triggers.model.metadata import Misconfigured
 from sla_triggers.model.plan import Plan
-from sla_triggers.model.promise import Duty, DutyKey, MonitorState, Subject
+from sla_triggers.model.promise import Duty, DutyKey, MonitorState, OpenWarning, Subject
 from sla_triggers.model.record import Delivery, Record
 from sla_triggers.model.snapshot import LONG_AGO, Run
+from sla_triggers.watch.backlog import claim_repaired
 from sla_triggers.watch.deferral import RUN_LENGTH
 from sla_triggers.watch.journal import Journal
 from sla_triggers.watch.messages import (
@@ -33,7 +36,7 @@ from sla_triggers.watch.messages import (
     Start,
     StartReason,
     Steps,
-    UpdateIncidents,
+    UpdateBacklog,
     Work,
 )
 from sla_triggers.watch.monitor.catalog import Catalog
@@ -43,7 +46,6 @@ from sla_triggers.watch.monitor.look import MonitorLook
 from sla_triggers.watch.monitor.runs import RunDuties
 from sla_triggers.watch.monitor.selection import subjects_of
 from sla_triggers.watch.monitor.updates import UpdateDuties
-from sla_triggers.watch.repairs import claim_repaired, updated_incidents
 
 #: A run of the monitor ends early with this many.
 _MOST_RESULTS = 5_000
@@ -92,7 +94,8 @@ def _carried_over(stored: Record, state: MonitorState) -> list[Delivery]:
 
 
 class MonitorLooks:
-    needs_times = False
+    needs_times = is_replaced = False
+    has_looked = True
     #: Its look at a deadline takes several requests, beside which reading the silences is nothing.
     awaited_deadline = None
 
@@ -240,14 +243,11 @@ class MonitorLooks:
         state, before = look.state, self._state
         alerts = [self._under_a_current_name(alert, state) for alert in look.alerts]
         messages = messages_for(self._plan, alerts, state.incidents, look.unfinished()) if alerts else []
-        state.warned_of = {
-            key for key in state.warned_of if key in self._unmatched or not key.startswith(("unmatched ", _UNREADABLE))
-        }
+        for key in sorted(state.warned_of.keys() - self._unmatched.keys() - look.problems.keys()):
+            if key in look.solved or key.startswith(("unmatched ", _UNREADABLE)):
+                messages += self._close_warning(state.warned_of.pop(key), key)
         for key, (name, text) in (self._unmatched | look.problems).items():
-            if key not in state.warned_of:
-                state.warned_of.add(key)
-                alert = self._unverified(name, key, f'{text}, so SLA "{name}" cannot be verified.')
-                messages += messages_for(self._plan, [alert], {}, ())
+            messages += self._warn(state, key, name, f'{text}, so SLA "{name}" cannot be verified. Correct the SLA.')
         look.tidy(self._selected)
         self._record.monitor, self._failing_since = state, None
         self._catalog.look_is_complete()
@@ -282,13 +282,14 @@ class MonitorLooks:
         )
         for dag_id in sorted({*dag_ids, *(one.dag_id for one in finished)}):
             ids = {one.incident_id for one in finished if one.dag_id == dag_id}
-            listed = yield UpdateIncidents(dag_id, partial(updated_incidents, [], ids, self._now))
+            backlog = yield UpdateBacklog(dag_id, partial(Update(closed_incidents=frozenset(ids)).apply, self._now))
+            unheard = {one.alert.incident_id for one in backlog.undelivered}
             self._dropped |= ids
             # A plain callback is in that DAG's file, and so is left to its next watcher.
             reachable = [
                 one
-                for one in listed
-                if one.incident_id not in record.repaired
+                for one in backlog.incidents
+                if one.incident_id not in record.repaired.keys() | unheard
                 and all(recipient.path for recipient in one.plan.rules[0].recipients[Event.RECOVERY])
             ]
             for incident, recovery in (yield from claim_repaired(dag_id, reachable, identify(record.run), self._now)):
@@ -311,14 +312,30 @@ class MonitorLooks:
             self._cannot_read(why)
 
     def _cannot_read(self, why: str) -> None:
-        if _UNREADABLE not in self._state.warned_of:
-            self._state.warned_of.add(_UNREADABLE)
-            text = f"The monitor cannot see Airflow, so none of its SLAs is being checked: {why.rstrip('.')}."
-            alert = self._unverified(self._plan.rules[0].name, _UNREADABLE, text)
-            self._journal.add_messages(to_everyone(self._plan, alert))
+        text = f"The monitor cannot see Airflow, so none of its SLAs is being checked: {why.rstrip('.')}."
+        self._journal.add_messages(self._warn(self._state, _UNREADABLE, None, text))
 
-    def _unverified(self, name: str, key: str, text: str) -> SlaAlert:
-        run = self._record.run
-        own_id = hashed(run.dag_id, key, (self._state.read_until or run.started_at).isoformat())
-        facts = Event.WARNING, Reason.UNVERIFIED, self._now, self._now, (), ()
-        return SlaAlert(name, run.dag_id, None, *facts, own_id, own_id, f"{run.dag_id}: {text}", run.url)
+    def _warn(self, state: MonitorState, key: str, sla: str | None, text: str) -> list[Message]:
+        """:param key: Stays the same for as long as the problem does, so that it is told once."""
+        if key in state.warned_of:
+            return []
+        since = self._state.read_until or self._record.run.started_at
+        warning = state.warned_of[key] = OpenWarning(sla, hashed(self._record.run.dag_id, key, since.isoformat()))
+        return self._unverified(Event.WARNING, warning, warning.incident_id, text)
+
+    def _close_warning(self, warning: OpenWarning, key: str) -> list[Message]:
+        if key == _UNREADABLE:
+            text = "The monitor can see Airflow again, and has checked the time in between."
+        elif warning.sla in self._plan.by_name:
+            text = f'What kept SLA "{warning.sla}" from being verified has been put right.'
+        else:
+            text = "An SLA that could not be verified has been corrected or removed."
+        return self._unverified(Event.RECOVERY, warning, hashed(warning.incident_id, Event.RECOVERY), text)
+
+    def _unverified(self, event: Event, warning: OpenWarning, alert_id: str, text: str) -> list[Message]:
+        run, rule = self._record.run, self._plan.by_name.get(warning.sla or "")
+        facts = event, Reason.UNVERIFIED, self._now, self._now, (), (), alert_id, warning.incident_id
+        alert = SlaAlert((rule or self._plan.rules[0]).name, run.dag_id, None, *facts, f"{run.dag_id}: {text}", run.url)
+        messages = messages_for(self._plan, [alert], {}, ()) if rule else to_everyone(self._plan, alert)
+        # A callback may route by the labels, and a warning without them would reach no team.
+        return [Message(with_labels(one, self._plan.by_name[one.name].labels), to) for one, to in messages]

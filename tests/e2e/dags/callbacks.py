@@ -56,7 +56,7 @@ late("mail", SmtpNotifier(to="team@example.com", **MAIL), sla=two_names)
 late("bad_callbacks", [raises, hangs, SmtpNotifier(to="x@example.com", smtp_conn_id="absent", **MAIL), hear])
 late("fail_on_error", raises, fail_on_error=True)
 late("worker_dies", [recipient("first"), dies_once])
-late("bad_template", hear, sla=[Sla("{{ no_such_name.limit }}", name="broken"), Sla("15s", name="sound")])
+late("bad_template", hear, sla=[Sla("{{ var.value.never_set }}", name="broken"), Sla("15s", name="sound")])
 
 pager = TriggererCallback(hear_async, text="{{ sla.name }} on {{ ds }}", nested={"list": ["{{ dag_id }}", 1]})
 late("in_triggerer", [pager, TriggererCallback(probes.flaky_async)], sla=Sla("60s", name="{{ 6 * 7 }}"))

@@ -1,8 +1,7 @@
-"""An Airflow 2 DAG that relied on the old SLA e-mail. test_migration.py follows the warning's advice."""
+"""An Airflow 2 DAG that relied on the old SLA e-mail."""
 
 from datetime import timedelta
 
-from airflow.providers.smtp.notifications.smtp import SmtpNotifier  # noqa: F401
 from probes import Work, manual
 
 from sla_triggers import add_sla_watcher

@@ -35,8 +35,6 @@ mail = SmtpNotifier(
 slack = TriggererCallback(SlackWebhookNotifier, slack_webhook_conn_id="no_such_slack", text="{{ params.team }}")
 watched("check_template", [mail, slack])
 watched("check_crowded", print, max_active_tasks=1)
-edged = watched("check_edge")
-edged.get_task("work") >> edged.get_task("sla")
 with manual("check_nobody"):
     Quick(task_id="work")
     SlaWatchOperator(task_id="sla", sla="2h")
@@ -46,7 +44,6 @@ with manual("check_pool"):
         task_id="sla", sla="2h", on_sla_miss_callback=[], pool="absent", execution_timeout=timedelta(hours=1)
     )
 never = {"schedule": "@daily", "start_date": datetime(2037, 1, 1, tzinfo=timezone.utc)}
-companion_dag(watched("check_covered", **never, **FAIL_FAST), sla="1h", on_sla_miss_callback=[])
 companion_dag(watched("check_paused", **never), sla="1h", on_sla_miss_callback=[])
 
 with manual("check_unwatched"):

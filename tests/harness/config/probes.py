@@ -181,3 +181,9 @@ async def chatter_async(context):
         return
     while True:
         await sync_to_async(Variable.get)("chatter", None)
+
+
+def hear_once_fixed(context):
+    if not (HOME / f"{context['sla'].dag_id}.fixed").exists():
+        raise KeyError("taem")
+    hear(context)

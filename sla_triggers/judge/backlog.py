@@ -1,0 +1,169 @@
+"""
+What goes into a DAG's backlog, what comes out, and how it is sent.
+
+Every change here can be applied twice, because Airflow has no conditional write and a change may have to be repeated.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+
+from sla_triggers.judge.repairs import left_open
+from sla_triggers.model.alert import SlaAlert, hashed
+from sla_triggers.model.backlog import Backlog, DeliveryRef, Inherited, PastMiss, Undelivered
+from sla_triggers.model.choices import DeliveryStatus, Event, Outcome, Place, Reason
+from sla_triggers.model.plan import Plan, Recipient
+from sla_triggers.model.record import Delivery, Record
+from sla_triggers.model.snapshot import WatcherKey
+
+#: How long an alert is tried, by its own watcher and by later ones.
+DELIVERED_WITHIN = timedelta(days=7)
+#: A callback that has killed this many workers would kill every later watcher's too.
+MOST_INTERRUPTIONS = 3
+_INCIDENTS_KEPT_FOR = timedelta(days=30)
+_MOST_INCIDENTS = 50
+_MOST_UNFINISHED = 50
+_MOST_UNDELIVERED = 1_000
+_MOST_MISSES = 1_000
+#: More than this for one callback go as one message.
+_MOST_MESSAGES = 20
+_MOST_RELATED = 100
+#: After this long, a watcher that claimed an incident and never dropped it is taken to be gone.
+_CLAIM_LASTS = timedelta(hours=1)
+
+
+@dataclass(frozen=True)
+class Update:
+    added: Backlog = field(default_factory=Backlog)
+    closed_incidents: frozenset[str] = frozenset()
+    delivered: frozenset[DeliveryRef] = frozenset()
+    #: The record of this watcher needs no more looking after.
+    finished: WatcherKey | None = None
+
+    def apply(self, now: datetime, backlog: Backlog) -> Backlog:
+        added = self.added
+        incidents = {one.incident_id: one for one in (*added.incidents, *backlog.incidents)}
+        still_open = [
+            one
+            for one in incidents.values()
+            if one.incident_id not in self.closed_incidents and now - one.missed_at < _INCIDENTS_KEPT_FOR
+        ]
+        undelivered = {one.ref: one for one in (*added.undelivered, *backlog.undelivered)}
+        owed = [
+            one
+            for one in undelivered.values()
+            if one.ref not in self.delivered and now - one.alert.noticed_at < DELIVERED_WITHIN
+        ]
+        misses = {(one.watcher, one.sla): one for one in (*backlog.misses, *added.misses)}
+        unfinished = {one.watcher: one for one in (*backlog.unfinished, *added.unfinished)}
+        return Backlog(
+            tuple(sorted(still_open, key=lambda one: (one.missed_at, one.incident_id))[-_MOST_INCIDENTS:]),
+            tuple(sorted(owed, key=lambda one: (one.alert.noticed_at, one.ref))[-_MOST_UNDELIVERED:]),
+            tuple(misses.values())[-_MOST_MISSES:],
+            tuple(one for key, one in unfinished.items() if key != self.finished)[-_MOST_UNFINISHED:],
+        )
+
+
+def misses_of(record: Record) -> tuple[PastMiss, ...]:
+    cases = ((name, sla.worst) for name, sla in record.progress.items())
+    return tuple(
+        PastMiss(record.run.watcher, name, case.reason, case.deadline)
+        for name, case in cases
+        if case.outcome == Outcome.MISSED
+    )
+
+
+def left_by(plan: Plan, record: Record) -> Backlog:
+    """Return what later watchers must take on, now that this record's watcher does no more."""
+    labels: dict[str, set[str]] = defaultdict(set)
+    for one in record.deliveries:
+        labels[one.alert.alert_id].add(one.callback)
+    undelivered = tuple(
+        Undelivered(
+            DeliveryRef(record.run.run_id, *one.key),
+            one.alert,
+            record.run_of(one),
+            record.position_of(one),
+            frozenset(labels[one.alert.alert_id]),
+        )
+        for one, openers in record.with_openers(record.undelivered())
+        if _is_still_news(one.alert) and _closes_something(openers) and one.interruptions < MOST_INTERRUPTIONS
+    )
+    return Backlog(tuple(left_open(plan, record)), undelivered, misses_of(record))
+
+
+def _is_still_news(alert: SlaAlert) -> bool:
+    """A reminder, or a warning of a deadline, means nothing once its run is over."""
+    return not alert.reminder and (alert.event != Event.WARNING or alert.reason == Reason.UNVERIFIED)
+
+
+def _closes_something(openers: Sequence[Delivery]) -> bool:
+    return not openers or any(one.status == DeliveryStatus.DELIVERED or _is_still_news(one.alert) for one in openers)
+
+
+def with_incidents_claimed(ids: Collection[str], claimant: str, now: datetime, backlog: Backlog) -> Backlog:
+    incidents = (
+        replace(one, claimed_by=claimant, claimed_at=now)
+        if one.incident_id in ids and (one.claimed_at is None or now - one.claimed_at > _CLAIM_LASTS)
+        else one
+        for one in backlog.incidents
+    )
+    return replace(backlog, incidents=tuple(incidents))
+
+
+def with_alerts_claimed(free: Sequence[Undelivered], run_id: str, backlog: Backlog) -> Backlog:
+    """What another watcher has claimed since ``free`` was read stays with that one."""
+    claims = {(one.ref, one.sent_by) for one in free}
+    undelivered = (
+        one._replace(sent_by=run_id) if (one.ref, one.sent_by) in claims else one for one in backlog.undelivered
+    )
+    return replace(backlog, undelivered=tuple(undelivered))
+
+
+def deliveries_for(plan: Plan, owed: Sequence[Undelivered]) -> list[Delivery]:
+    """Return the deliveries that send what earlier watchers could not."""
+    groups: dict[tuple[Event, int | str], list[tuple[Undelivered, Recipient]]] = defaultdict(list)
+    for one in sorted(owed, key=lambda one: (one.alert.deadline, one.alert.incident_id)):
+        for recipient in _recipients_of(plan, one):
+            groups[one.alert.event, recipient.channel or recipient.label].append((one, recipient))
+    deliveries: dict[tuple[str, str], Delivery] = {}
+    for group in groups.values():
+        for members in [group] if len(group) > _MOST_MESSAGES else [[one] for one in group]:
+            latest, recipient = members[-1]
+            alert = _as_one([one.alert for one, _ in members])
+            place = Place.TRIGGERER if recipient.path else Place.WORKER
+            known = deliveries.get((alert.alert_id, recipient.label))
+            refs = (*(known.inherited.refs if known and known.inherited else ()), *(one.ref for one, _ in members))
+            deliveries[alert.alert_id, recipient.label] = Delivery(
+                alert,
+                recipient.label,
+                place,
+                first_attempt_at=alert.noticed_at,
+                inherited=Inherited(latest.run, latest.position, refs),
+            )
+    return sorted(deliveries.values(), key=lambda one: one.alert.noticed_at)
+
+
+def _recipients_of(plan: Plan, owed: Undelivered) -> list[Recipient]:
+    """A callback that is gone has probably been corrected, so the SLA's new callbacks stand in for it."""
+    alert = owed.alert
+    if rule := plan.rule_for(alert, owed.ref.callback, owed.position):
+        return [one for one in rule.recipients_of(alert) if one.label == owed.ref.callback]
+    rule = plan.by_name.get(alert.name) or plan.rules[min(owed.position, len(plan.rules) - 1)]
+    return [one for one in rule.recipients_of(alert) if one.label not in owed.meant_for]
+
+
+def _as_one(alerts: Sequence[SlaAlert]) -> SlaAlert:
+    """The latest leads, so that the recoveries' message has the ``incident_id`` of the misses'."""
+    *earlier, latest = alerts
+    if not earlier:
+        return latest
+    return replace(
+        latest,
+        related=tuple(earlier[-_MOST_RELATED:]),
+        summary=f"{len(alerts)} alerts of {latest.dag_id} could not be delivered. The latest: {latest.summary}",
+        alert_id=hashed(*(one.alert_id for one in alerts)),
+    )

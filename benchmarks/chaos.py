@@ -19,6 +19,9 @@ LIMIT = timedelta(seconds=30)
 CALLBACKS = ("pager", "team")
 AIMS = ("triggerer", "watcher", "scheduler")
 FEWEST_HITS = 10
+DAGS = ("plain",) * 5 + ("timeout", "fail_fast", "outage")
+#: The outage lasts many times this, so its alerts have to go from watcher to watcher.
+RETRY_FOR = 20
 
 
 def kill_a_watchers_process(airflow):
@@ -71,18 +74,25 @@ def wreak_havoc(airflow, dice, done, kills):
 
 def compare(run, kills):
     """Yield the counts that one run adds to."""
-    work, outcome = run.task("work"), run.sla()["outcome"]
+    work = run.task("work")
     late = work.state != "success" or work.end > run.started_at + LIMIT
-    calls = [run.heard(who=who, event="miss") for who in CALLBACKS]
+    messages = run.airflow.heard(dag_id=run.dag_id, event="miss")
+    messages = [call for call in messages if run.run_id in (call["run_id"], *call["related_runs"])]
+    calls = [[call for call in messages if call["who"] == who] for who in CALLBACKS]
     yield "late" if late else "on time"
-    if outcome == "unknown":
-        yield f"unverified, and in truth {'late' if late else 'on time'}"
-    unverified = [run.heard(who=who, reason="unverified") for who in CALLBACKS]
-    if (late or outcome == "unknown") and not (all(calls) or all(unverified)):
+    if late and run.state == "failed":
+        yield f"of those, ended by {run.dag_id}"
+    elif late and run.dag_id == "outage":
+        yield "of those, during the outage"
+    if run.heard(reason="unverified"):
+        yield "unverified"
+    if late and not all(calls):
         yield "lost"
+    if run.state == "success" and run.task("sla").state != "success" and not (late and run.dag_id == "outage"):
+        yield "watcher not ended as success"
     if not late and any(calls):
         yield "false"
-    if len({call["alert_id"] for heard in calls for call in heard}) > 1:
+    if len({call["alert_id"] for call in messages if not call["related_runs"]}) > 1:
         yield "duplicate with another id"
     for heard in calls:
         for first, second in itertools.pairwise(heard):
@@ -97,12 +107,18 @@ def compare(run, kills):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--outage", type=float, default=0, help="least hours for which one channel is down")
     parser.add_argument("--seed", type=int, default=57)
     options = parser.parse_args()
     dice, done, kills, runs = random.Random(options.seed), threading.Event(), [], []
-    with Deployment(
-        {"core.parallelism": 64, "core.hostname_callable": "service_name.get"}, distributed=True
-    ) as airflow:
+    settings = {
+        "core.parallelism": 64,
+        "core.hostname_callable": "service_name.get",
+        "sla_triggers.retry_for": RETRY_FOR,
+    }
+    with Deployment(settings, distributed=True) as airflow:
+        (airflow.home / "outage").touch()
+        began = time.time()
         airflow.services["worker"][-1] = "24"
         airflow.deploy(Path(__file__).with_name("dags") / "soak.py")
         airflow.boot()
@@ -111,8 +127,9 @@ def main():
         try:
             for _ in range(options.runs):
                 seconds = dice.uniform(32, 60) if dice.random() < 0.5 else dice.uniform(1, 15)
-                # Half have no logical date, and so no exact times on Airflow 3.
-                runs.append(airflow.trigger("soak", conf={"seconds": seconds}, dated=dice.random() < 0.5))
+                # Half have no logical date, and so their exact times come only through the Connection.
+                conf = {"seconds": seconds, "fails": dice.random() < 0.5}
+                runs.append(airflow.trigger(dice.choice(DAGS), conf=conf, dated=dice.random() < 0.5))
                 time.sleep(2.5)
             time.sleep(45)
         finally:
@@ -121,27 +138,29 @@ def main():
         unfinished = "SELECT 1 FROM dag_run WHERE state IN ('queued', 'running')"
         airflow.wait_for("the runs to end", lambda: not airflow.sql(unfinished), 900)
 
+        time.sleep(max(began + 3600 * options.outage - time.time(), 30))  # For the last failure callbacks too.
+        (airflow.home / "outage").unlink()
+        print(f"One channel was down for {(time.time() - began) / 60:.0f} minutes.")
+        for dag_id in set(DAGS):  # Their watchers send what is left.
+            airflow.trigger(dag_id, conf={"seconds": 5, "fails": False})
+        airflow.wait_for("the last runs to end", lambda: not airflow.sql(unfinished), 900)
         counts = Counter(kind for run in runs for kind in compare(run, kills))
-        counts["watcher not ended as success"] = sum(run.task("sla").state != "success" for run in runs)
         broken = [
             "lost",
+            "unverified",
             "false",
             "duplicate with no kill",
             "duplicate with another id",
             "watcher not ended as success",
         ]
         print(f"{len(runs)} runs, seed {options.seed}; kills: {dict(Counter(victim for _, victim in kills))}")
-        for kind in [
-            "late",
-            "on time",
-            *broken,
-            "duplicate",
-            "unverified, and in truth late",
-            "unverified, and in truth on time",
-        ]:
+        kinds = [f"of those, {one}" for one in ("ended by timeout", "ended by fail_fast", "during the outage")]
+        for kind in ["on time", "late", *kinds, *broken, "duplicate"]:
             print(f"{counts[kind]:5}  {kind}")
         if any(counts[kind] for kind in broken):
             sys.exit("A promise was broken.")
+        if not all(counts[kind] for kind in kinds):
+            sys.exit("Some kind of late run did not occur.")
         if any(sum(victim == aim for _, victim in kills) < FEWEST_HITS for aim in AIMS):
             sys.exit(f"Fewer than {FEWEST_HITS} kills hit one of {AIMS}.")
 

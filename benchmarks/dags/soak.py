@@ -1,10 +1,11 @@
-"""The Airflow DAG of the soak."""
+"""The Airflow DAGs of the soak. Their watchers have only miss callbacks."""
 
 import contextlib
 import os
 import time
+from datetime import timedelta
 
-from probes import HOME, BaseOperator, hear, hear_async, manual
+from probes import FAIL_FAST, HOME, BaseOperator, hear, hear_async, manual
 
 from sla_triggers import SlaWatchOperator, TriggererCallback
 
@@ -12,6 +13,13 @@ from sla_triggers import SlaWatchOperator, TriggererCallback
 class Sleep(BaseOperator):
     def execute(self, context):
         time.sleep(context["dag_run"].conf["seconds"])
+
+
+class MayFail(BaseOperator):
+    def execute(self, context):
+        if context["dag_run"].conf["fails"]:
+            time.sleep(5)
+            raise RuntimeError("told to fail")
 
 
 def hear_slowly(context):
@@ -28,7 +36,21 @@ def hear_slowly(context):
         hear(context)
 
 
-with manual("soak"):
-    Sleep(task_id="work", retries=3, retry_delay=1)
-    callbacks = [TriggererCallback(hear_async), hear_slowly]
-    SlaWatchOperator(task_id="sla", sla="30s", on_sla_miss_callback=callbacks, on_sla_warning_callback=callbacks)
+def hear_unless_down(context):
+    if (HOME / "outage").exists():
+        raise ConnectionError("the channel is down")
+    hear(context)
+
+
+def soak(dag_id, team=hear_slowly, **arguments):
+    with manual(dag_id, **arguments) as dag:
+        Sleep(task_id="work", retries=3, retry_delay=1)
+        callbacks = [TriggererCallback(hear_async), team]
+        SlaWatchOperator(task_id="sla", sla="30s", watch="work", on_sla_miss_callback=callbacks)
+    return dag
+
+
+soak("plain")
+soak("timeout", dagrun_timeout=timedelta(seconds=50))
+MayFail(task_id="other", dag=soak("fail_fast", **FAIL_FAST))
+soak("outage", hear_unless_down)

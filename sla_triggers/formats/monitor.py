@@ -131,6 +131,7 @@ def dump_carried(state: MonitorState) -> dict[str, Any]:
         "decided": [[_dump_key(key), run_id, dump_instant(at)] for key, (run_id, at) in state.decided.items()],
         "incidents": [[cause, one.incident_id, dict(one.members)] for cause, one in state.incidents.items()],
         "warned_of": sorted(state.warned_of),
+        "closed_warnings": state.closed_warnings,
         "open_warnings": [list(state.warned_of[key]) for key in sorted(state.warned_of)],
     }
 
@@ -148,6 +149,7 @@ def load_monitor(stored: Any) -> MonitorState:
         state.duties = {duty.key: duty for duty in map(_load_duty, carried["duties"])}
         state.decided = {_load_key(key): (run_id, load_instant(at)) for key, run_id, at in carried["decided"]}
         state.incidents = {cause: SharedIncident(*rest) for cause, *rest in carried["incidents"]}
+        state.closed_warnings = carried.get("closed_warnings", 0)
         # Format 2 did not keep whom a warning was for, or its id.
         warnings = carried.get("open_warnings") or [(None, hashed(key)) for key in carried["warned_of"]]
         state.warned_of = {key: OpenWarning(*one) for key, one in zip(carried["warned_of"], warnings, strict=True)}

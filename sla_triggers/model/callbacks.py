@@ -21,8 +21,8 @@ class TriggererCallback:
     A callback that runs in the triggerer, so that it needs no free worker slot.
 
     :param target: An importable async function, a notifier class with ``async_notify``, or the dotted path of either.
-    :param kwargs: JSON values for the target. Text is rendered as a template at delivery. They are stored
-        unencrypted, so keep secrets in a connection.
+    :param kwargs: JSON values for the target. Text is rendered as a template at delivery. Airflow stores them
+        with the DAG and the trigger, so keep secrets in a Connection.
     """
 
     target: Callable[..., Any] | str = field(repr=False, compare=False)

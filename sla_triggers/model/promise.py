@@ -131,6 +131,8 @@ class MonitorState:
     incidents: dict[str, SharedIncident] = field(default_factory=dict)
     #: The ``unverified`` warnings that are out, so that each is sent once.
     warned_of: dict[str, OpenWarning] = field(default_factory=dict)
+    #: How many of those have been closed. It gives the next one an id that is new, and the same after a crash.
+    closed_warnings: int = 0
     #: These two are of the monitor's present run only.
     results: list[Result] = field(default_factory=list)
     is_over: bool = False

@@ -73,7 +73,8 @@ class Sla:
     :param labels: Text for alerts and reports, added to the watcher's. ``owner`` and ``runbook`` go in the summary.
     :param name: Shown in alerts and reports. Default: derived from the other fields.
     :param on_sla_miss_callback: One callback or a list; ``[]`` means none.
-    :param on_sla_warning_callback: Called ``warn_before`` the deadline if the work is still outstanding.
+    :param on_sla_warning_callback: Called ``warn_before`` the deadline if the work is still outstanding. It also
+        hears when the SLA cannot be judged; if it is not given, the miss callbacks do.
     :param on_sla_recovery_callback: Called when the work succeeds after a miss.
     """
 

@@ -32,11 +32,13 @@ class MonitorScenario:
         dice = self.dice = random.Random(seed)
         self.faults = set() if dice.random() < 0.2 else {one for one in FAULTS if dice.random() < 0.4} - {"silenced"}
         self.faults_end, self.tasks = dice.uniform(2000, _LAST_CHANGE), {}
-        self.outages = {name: self.faults_end - dice.uniform(0, 900) for name in ("pager", "team")}
+        self.outages = {name: dice.uniform(0, self.faults_end) for name in ("pager", "team")}
         self.callbacks = dice.choice([[PAGER], [team], [PAGER, team]])
         self.airflow, self.true_misses = SimulatedAirflow(T0), {}
         slas = [self._freshness(), self._run_limit()]
-        shared = Sla(**{event.argument: self.callbacks for event in Event})
+        self.only_miss_callback = dice.random() < 0.2
+        events = [Event.MISS] if self.only_miss_callback else Event
+        shared = Sla(**{event.argument: self.callbacks for event in events})
         options = Options(poke_interval=timedelta(seconds=_POKE), starts_on_worker=True)
         self.plan = build_monitor_plan(complete(slas, shared), options, "api", (), "UTC", T0)
 
@@ -137,7 +139,15 @@ def _check(platform, calls):
         elif not platform.struck and (len(own) > 1 or at(own[0].at - 25) > key[1]):
             yield f"LATE or TWICE, with no fault: {key}"
     recovered_at = {call.alert.incident_id: call.at for call in calls if call.alert.event == "recovery"}
-    for key, own in heard.items():
+    doubts = [
+        {call.alert.incident_id for call in calls if (call.alert.event, call.alert.reason) == (event, "unverified")}
+        for event in ("warning", "recovery")
+    ]
+    # Nothing in Airflow shows afterwards that a monitor was blind, so a warning that was never saved cannot be closed.
+    may_be_unsaved = {"crash", "two_triggerers", "watcher_cleared", "failed_save"} & set(platform.struck)
+    if doubts[1] - doubts[0] or (doubts[0] - doubts[1] and not may_be_unsaved):
+        yield "LOST: an unverified warning, or its recovery"
+    for key, own in () if platform.scenario.only_miss_callback else heard.items():
         closed_at = [recovered_at[call.alert.incident_id] for call in own if call.alert.incident_id in recovered_at]
         if not closed_at:
             yield f"LOST: the recovery of {key}"

@@ -246,6 +246,7 @@ class MonitorLooks:
         for key in sorted(state.warned_of.keys() - self._unmatched.keys() - look.problems.keys()):
             if key in look.solved or key.startswith(("unmatched ", _UNREADABLE)):
                 messages += self._close_warning(state.warned_of.pop(key), key)
+                state.closed_warnings += 1
         for key, (name, text) in (self._unmatched | look.problems).items():
             messages += self._warn(state, key, name, f'{text}, so SLA "{name}" cannot be verified. Correct the SLA.')
         look.tidy(self._selected)
@@ -319,8 +320,10 @@ class MonitorLooks:
         """:param key: Stays the same for as long as the problem does, so that it is told once."""
         if key in state.warned_of:
             return []
-        since = self._state.read_until or self._record.run.started_at
-        warning = state.warned_of[key] = OpenWarning(sla, hashed(self._record.run.dag_id, key, since.isoformat()))
+        run = self._record.run
+        warning = state.warned_of[key] = OpenWarning(
+            sla, hashed(run.dag_id, run.run_id, key, str(state.closed_warnings))
+        )
         return self._unverified(Event.WARNING, warning, warning.incident_id, text)
 
     def _close_warning(self, warning: OpenWarning, key: str) -> list[Message]:

@@ -131,6 +131,7 @@ def hear(context, who="team", **extra):
     }
     if hasattr(alert, "cause"):
         lists |= {"cause": alert.cause and vars(alert.cause), "related": [one.asset for one in alert.related]}
+        lists["related_runs"] = [one.run_id for one in alert.related]
     extra["package"] = str(Path(import_module("sla_triggers").__file__).parents[1])
     write_down(**(vars(alert) | lists), who=who, on_worker="ti" in context, context=sorted(context), **extra)
 

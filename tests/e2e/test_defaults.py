@@ -52,7 +52,8 @@ def test_a_miss_that_is_still_waiting_for_a_worker_at_the_timeout_is_sent_once(a
 @pytest.mark.smoke
 def test_a_fail_fast_failure_gives_one_miss_which_reports_show_and_the_next_watcher_does_not_repeat(airflow):
     run = airflow.trigger("failing_fast")
-    run.wait_watched(), run.release("other", fail=True)
+    # Airflow 2 would let a task that is still on its worker defer after the failure, and the run would go on.
+    run.wait_watched(), run.wait_task("work", "deferred"), run.release("other", fail=True)
     assert (misses(run), reported(run)) == (ONE_FAILURE_EACH, [("missed", "failed", False)])
     assert airflow.trigger("failing_fast").finish("other", "work") == "success"
     assert (run.sla()["outcome"], run.xcom("sla_missed"), len(run.heard())) == ("missed", True, 2)

@@ -44,7 +44,7 @@ class CallbackError(Exception):
 
 def describe_error(error: BaseException, redact: Callable[[str], str] = str) -> str:
     """Return one short line, free of what PostgreSQL's JSON refuses."""
-    text = _without_paths(redact(f"{type(error).__name__}: {error}")[: 10 * _LONGEST_ERROR])[:_LONGEST_ERROR]
+    text = without_paths(redact(f"{type(error).__name__}: {error}")[: 10 * _LONGEST_ERROR])[:_LONGEST_ERROR]
     return text.replace("\0", " ").encode(errors="replace").decode()
 
 
@@ -66,7 +66,7 @@ def describe_stack(error: BaseException, redact: Callable[[str], str] = str) -> 
     return "\n".join(lines)
 
 
-def _without_paths(text: str) -> str:
+def without_paths(text: str) -> str:
     return _PATH.sub(r"\1/***", _URL.sub(lambda url: url[1] + url[2] + ("/***" if url[3] else ""), text))
 
 

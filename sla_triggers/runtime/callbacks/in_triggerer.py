@@ -13,6 +13,7 @@ from sla_triggers.adapters.secrets import redact
 from sla_triggers.adapters.supervisor import allow_sync_sdk_calls, cancel_safely
 from sla_triggers.model.masking import CallbackError
 from sla_triggers.model.plan import Recipient
+from sla_triggers.runtime.callbacks.http_logs import masked_http_logs
 from sla_triggers.runtime.callbacks.targets import call_target, import_target
 from sla_triggers.watch.messages import CannotRunInTriggerer
 
@@ -58,7 +59,8 @@ async def _with_time_limit(call: Any) -> BaseException | None:
 async def _catching_all(target: Any, kwargs: Mapping[str, Any], context: Mapping[str, Any]) -> BaseException | None:
     try:
         await allow_sync_sdk_calls()
-        await call_target(target, kwargs, dict(context))
+        with masked_http_logs():
+            await call_target(target, kwargs, dict(context))
     except BaseException as error:  # A SystemExit that left this task would stop the event loop.
         return CallbackError.of(error, redact, kwargs)
     return None

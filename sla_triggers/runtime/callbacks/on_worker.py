@@ -23,6 +23,7 @@ from sla_triggers.model.callbacks import Callback, TriggererCallback, accepts, a
 from sla_triggers.model.masking import CallbackError
 from sla_triggers.model.snapshot import Run
 from sla_triggers.runtime.callbacks.context import alert_context
+from sla_triggers.runtime.callbacks.http_logs import masked_http_logs
 from sla_triggers.runtime.callbacks.legacy import LegacyCallback, legacy_arguments
 from sla_triggers.runtime.callbacks.targets import build_notifier, call_target, has_async_notify, refuse_factory
 
@@ -35,7 +36,7 @@ def attempt_on_worker(callback: Callback, alert: SlaAlert, run: Run, task_contex
     """Call a callback once, under the time limit, and return what went wrong."""
     limit = config.callback_timeout()
     try:
-        with _time_limit(limit):
+        with _time_limit(limit), masked_http_logs():
             call(callback, alert, run, task_context)
     except _OutOfTime:
         return CallbackError(f"it did not return within {limit:g} s")

@@ -1,0 +1,31 @@
+"""httpx and urllib3 log the address of a request, and Airflow 2 puts that in the task's log."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from contextvars import ContextVar
+
+from sla_triggers.model.masking import without_paths
+
+_in_callback = ContextVar("in_sla_callback", default=False)
+
+
+@contextlib.contextmanager
+def masked_http_logs() -> Iterator[None]:
+    """Other code in the same process goes on logging as it did."""
+    for name in ("httpx", "urllib3.connectionpool"):
+        logging.getLogger(name).addFilter(_mask)
+    token = _in_callback.set(True)
+    try:
+        yield
+    finally:
+        _in_callback.reset(token)
+
+
+def _mask(record: logging.LogRecord) -> bool:
+    if _in_callback.get() and isinstance(record.args, tuple):
+        record.args = tuple("/***" if str(one).startswith("/") else one for one in record.args)
+        record.msg, record.args = without_paths(record.getMessage()), ()
+    return True

@@ -27,17 +27,17 @@ quick: env $(ENV)/.installed-lint
 	$(MAKE) --jobs 2 --output-sync --no-print-directory quick-loop quick-rest lint
 
 quick-loop:
-	$(ENV)/bin/python -m pytest -q tests/watch $(ARGS)
+	$(ENV)/bin/python -m pytest -q tests/loop $(ARGS)
 
 quick-rest:
-	$(ENV)/bin/python -m pytest -q --ignore tests/e2e --ignore tests/watch $(ARGS)
+	$(ENV)/bin/python -m pytest -q --ignore tests/e2e --ignore tests/loop $(ARGS)
 
 screenshot: env
 	$(ENV)/bin/python -m benchmarks.screenshot docs/images/page.png
 
 faults: env
 	$(ENV)/bin/python -m tests.simulation $(ARGS)
-	$(if $(ARGS),,$(ENV)/bin/python -m tests.simulation --monitor --seeds 1000)
+	$(if $(ARGS),,$(ENV)/bin/python -m tests.simulation --monitor)
 
 test: env
 	$(ENV)/bin/python -m pytest $(ARGS)

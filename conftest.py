@@ -12,7 +12,7 @@ os.environ["AIRFLOW__CORE__LOAD_EXAMPLES"] = "False"
 
 
 #: The tests of code that never imports Airflow, which are the same on every version of it.
-_WITHOUT_AIRFLOW = {"model", "forecast", "judge", "watch"}
+_WITHOUT_AIRFLOW = {"model", "forecast", "judge", "loop"}
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import statistics
 import time
 
@@ -166,16 +167,16 @@ def report(arena, lags):
     arena.sql("ANALYZE")
 
     cookie = {"Cookie": f"_token={arena.log_in('admin')}"}
-    for title, query, most in (
-        ("opens", "", 1),
-        ("shows one SLA", "?view=sla&dag=copy7&name=run+within+1h", 1),
-        ("lists all SLAs", "?view=slas", 4),
+    for title, query, dags, most in (
+        ("opens", "", 10, 1),
+        ("shows one SLA", "?view=sla&dag=copy7&name=run+within+1h", 1, 1),
+        ("lists all SLAs", "?view=slas", 10, 4),
     ):
         replies = [
             httpx.get(f"{arena.url}/sla-triggers/{query}", headers=cookie, trust_env=False, timeout=120)
             for _ in range(4)
         ]
-        assert all("run within" in reply.text for reply in replies), replies[0].text[-2000:]
+        assert all(len(set(re.findall(r">\s*(copy\d+)", one.text))) >= dags for one in replies), replies[0].text[-2000:]
         first, *later = (reply.elapsed.total_seconds() for reply in replies)
         yield against(f"The page {title} (first time {first:.2f}), median in s", median(later), most)
     began = time.monotonic()

@@ -6,10 +6,12 @@ from statistics import median
 
 from benchmarks.arena import Arena
 from benchmarks.results import against
+from sla_triggers.formats.route import READER_PATH
 from tests.harness.run import instant
 
 _DAGS = Path(__file__).with_name("dags")
 _QUIET_SECONDS = 60
+_POKE_SECONDS = 10
 
 
 def measure():
@@ -40,14 +42,11 @@ def _watch(arena, dag_id, title, idle_cpu, idle_memory):
     time.sleep(5)
     before, api_before = len(arena.log_of("api-server")), arena.usage("api-server")[0]
     cpu, memory = arena.load("triggerer", _QUIET_SECONDS)
-    requests = [line for line in arena.log_of("api-server")[before:].splitlines() if "/api/v2/" in line]
+    requests = [line for line in arena.log_of("api-server")[before:].splitlines() if READER_PATH in line]
     api_share = (arena.usage("api-server")[0] - api_before) / _QUIET_SECONDS
-    looks = sum("/assets/events" in line for line in requests)
-    yield against(
-        f"{title}: requests per quiet look ({looks} looks; the API server took {api_share:.1%})",
-        len(requests) / looks,
-        5,
-    )
+    per_look = len(requests) / (_QUIET_SECONDS / _POKE_SECONDS)
+    assert requests, "the API server's log shows no request of the monitor's"
+    yield against(f"{title}: requests per quiet look (the API server took {api_share:.1%})", per_look, 1.5)
     yield against(f"{title}: share of a core above idle", cpu - idle_cpu, 0.1)
     yield against(f"{title}: MB above idle", memory - idle_memory, 100)
     lags = [

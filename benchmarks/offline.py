@@ -10,11 +10,11 @@ import tracemalloc
 from benchmarks.results import against
 from sla_triggers import Sla
 from sla_triggers.forecast.history import observe
-from sla_triggers.forecast.run import RunForecaster
-from sla_triggers.formats.history import dump_history, load_history
+from sla_triggers.forecast.replay import presents_of
+from sla_triggers.forecast.run import Forecaster
 from sla_triggers.formats.record import dump_record
-from sla_triggers.model.history import Observation, PastRun, TaskTimes
-from sla_triggers.model.progress import SHARED
+from sla_triggers.formats.variables import dump_history, load_history
+from sla_triggers.model.history import PastRun, RunTimes, TaskTimes
 from sla_triggers.model.snapshot import Instance, Snapshot
 from tests.declare.helpers import new_dag, serialised, steps, watcher
 from tests.judge.helpers import Watch, at, graph
@@ -77,11 +77,13 @@ async def forecast_beside_a_loop():
         at(60),
         {one: [Instance(one, state="success" if index < 500 else None)] for index, one in enumerate(ids)},
     )
-    seen = observe(Observation(), at(0), snapshot, ids)
+    seen = observe(RunTimes(), at(0), snapshot, ids)
 
     def forecast():
-        wanted = [(plan.rules[0].name, SHARED)]
-        return RunForecaster(plan, load_history(packed)).forecast(wanted, watch.record.progress, at(0), seen, snapshot)
+        forecaster, check = Forecaster(), watch.record.progress[watch.plan.rules[0].name].worst
+        forecaster.add("", plan.upstream, load_history(packed))
+        presents = presents_of(seen, snapshot)
+        return forecaster.forecast(ids, plan.rules[0].until, check, at(0), 60, presents, has_own_clock=False)
 
     gc.collect()
     began, pauses = time.monotonic(), []

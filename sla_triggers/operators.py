@@ -33,9 +33,8 @@ from sla_triggers.adapters.runs import TRIGGER_FAILED, is_local_test
 from sla_triggers.adapters.secrets import redact
 from sla_triggers.adapters.version import CAN_START_IN_TRIGGERER
 from sla_triggers.formats.events import load_hand_off
-from sla_triggers.formats.fields import dump_instant
 from sla_triggers.formats.plan import LARGEST_IN_KWARGS, pack_plan
-from sla_triggers.judge.deadlines import open_record
+from sla_triggers.loop.requests import End, HandOff, StartReason
 from sla_triggers.model.business_hours import BusinessHours
 from sla_triggers.model.callbacks import Callbacks
 from sla_triggers.model.choices import FinalState
@@ -60,8 +59,8 @@ from sla_triggers.runtime.declared import DeclaredWatcher
 from sla_triggers.runtime.failed_run import SendWhatIsOwed
 from sla_triggers.runtime.worker import ErrorDriver, WorkerDriver
 from sla_triggers.triggers import CLASS_PATH, SlaDeadlineTrigger
-from sla_triggers.watch.deferral import deferral_timeout
-from sla_triggers.watch.messages import End, HandOff, StartReason
+from sla_triggers.watcher.opening import open_record
+from sla_triggers.watcher.timeouts import deferral_timeout
 
 _SLA_KEYWORDS = [field.name for field in fields(Sla) if field.name not in ("within", "dag")]
 # Stands in for the run's start when the DAG is serialised, and only durations matter.
@@ -168,7 +167,7 @@ class SlaWatchOperator(BaseOperator):
         ):
             where = f"SLA watcher {self.task_id!r} of DAG {self.dag_id!r}"
             text = "starts only when its assets are updated, so it is silent if they never are"
-            warnings.warn(f"{where} {text}. For a promise such as 'ready by 09:00', use monitor_dag.", stacklevel=2)
+            warnings.warn(f"{where} {text}. For a rule such as 'ready by 09:00', use monitor_dag.", stacklevel=2)
 
     def cover_run_failures(self) -> None:
         """Give the DAG a failure callback, if its runs can fail without the watcher seeing it."""
@@ -227,9 +226,8 @@ class SlaWatchOperator(BaseOperator):
         """Why the watcher cannot start in the triggerer, if it cannot."""
         if why := self._why_always_on_worker():
             return why
-        with contextlib.suppress(
-            ValueError
-        ):  # The DAG is not complete yet. `prepare_template` refuses what stays wrong.
+        # The DAG may not be complete yet. `prepare_template` refuses what stays wrong.
+        with contextlib.suppress(ValueError):
             if self.plan.options.starts_on_worker:
                 return "its plan is too large to be sent with the trigger"
         return None
@@ -261,7 +259,7 @@ class SlaWatchOperator(BaseOperator):
         run = Run(self.dag_id, "", self.task_id, "scheduled", _SOME_TIME, _SOME_TIME)
         return StartTriggerArgs(
             trigger_cls=CLASS_PATH,
-            trigger_kwargs={"moment": dump_instant(_SOME_TIME), "plan": packed},
+            trigger_kwargs={"moment": _SOME_TIME.isoformat(), "plan": packed},
             next_method="execute_complete",
             timeout=deferral_timeout(plan, open_record(plan, run, None), _SOME_TIME),
         )
@@ -315,7 +313,7 @@ class SlaWatchOperator(BaseOperator):
             if result.only_wait:
                 method = "execute_after_nap" if result.trigger_fails else "execute_complete"
                 self.defer(trigger=DateTimeTrigger(result.moment), method_name=method, timeout=result.timeout)
-            trigger = SlaDeadlineTrigger(result.moment, plan=plan, deferred_at=dump_instant(clock.now()))
+            trigger = SlaDeadlineTrigger(result.moment, plan=plan, deferred_at=clock.now().isoformat())
             self.defer(trigger=trigger, method_name="execute_complete", timeout=result.timeout)
         if result.state == FinalState.FAILED:
             raise AirflowFailException(result.why)

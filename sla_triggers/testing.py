@@ -7,17 +7,20 @@ from datetime import datetime, timedelta, timezone
 from typing import Any
 
 from sla_triggers.adapters.classes import DAG
+from sla_triggers.adapters.dags import graph_of
 from sla_triggers.model.alert import SlaAlert
 from sla_triggers.model.errors import refusal
 from sla_triggers.model.history import PastRun
+from sla_triggers.model.metadata import DagInfo, RunInfo
 from sla_triggers.model.plan import MONITOR_TASK_ID
 from sla_triggers.model.snapshot import Run
 from sla_triggers.operators import SlaWatchOperator
 from sla_triggers.runtime.callbacks.context import stand_in_context
 from sla_triggers.runtime.declared import DeclaredWatcher
-from sla_triggers.runtime.monitor_timeline import parse_monitor_timeline
-from sla_triggers.runtime.simulation import past_run_of, play, play_monitor
-from sla_triggers.runtime.timeline import aware, parse_moment, parse_timeline
+from sla_triggers.simulation.airflow import SimulatedAirflow, SimulatedDag, run_with
+from sla_triggers.simulation.monitor_timeline import parse_monitor_timeline
+from sla_triggers.simulation.play import Player
+from sla_triggers.simulation.timeline import aware, parse_moment, parse_silence, parse_timeline, past_run_of
 
 __all__ = ["simulate"]
 
@@ -35,6 +38,7 @@ def simulate(
     history: Sequence[Any] = (),
     dags: Sequence[DAG] = (),
     until: Any = None,
+    silences: Sequence[Any] = (),
 ) -> list[SlaAlert]:
     """
     Play one scheduled run, or some days of a monitor, through the real watch loop. Return the alerts in order.
@@ -54,6 +58,8 @@ def simulate(
         ``(run_start, timeline)`` pairs. A monitor finds its history in ``timeline``, at times such as ``"-22h"``.
     :param dags: For a monitor: the DAGs, which give their tasks, tags, schedules and assets.
     :param until: For a monitor: when to stop. Default: at the timeline's last change.
+    :param silences: Each is ``(target, start, end)``, perhaps with an SLA's name after that. A target is a DAG id, a
+        glob or an asset.
     """
     if isinstance(watcher, DAG) and isinstance(task := watcher.task_dict.get(MONITOR_TASK_ID), SlaWatchOperator):
         watcher = task
@@ -64,17 +70,30 @@ def simulate(
     run_id = f"scheduled__{scheduled.isoformat()}"
     run = Run(watcher.dag_id, run_id, watcher.task_id, "scheduled", started, scheduled, logical_date=scheduled)
     declared, seen = DeclaredWatcher(watcher, started), stand_in_context(watcher, run) | dict(context or {})
-    if declared.plan.monitor:
+    if declared.plan.is_monitor:
         if history:
-            raise refusal(
-                "history", history, "is for a watcher", 'List earlier runs in the timeline, at times such as "-22h"'
-            )
+            fix = 'List earlier runs in the timeline, at times such as "-22h"'
+            raise refusal("history", history, "is for a watcher", fix)
         airflow = parse_monitor_timeline(timeline or {}, dags, started)
-        return play_monitor(declared, run, airflow, parse_moment("until", until, started), seen, deliver=deliver)
-    has_no_run = timeline is None and declared.plan.companion_of is not None
-    spans = None if has_no_run else parse_timeline(timeline or {}, declared.watched_dag, started)
-    past = _past_runs(history, declared.watched_dag, scheduled)
-    return play(declared, declared.with_schedule(run), spans, seen, past, deliver=deliver)
+    else:
+        airflow = _with_one_run(declared, run, timeline)
+    airflow.silences = [parse_silence(one, started) for one in silences]
+    player = Player(declared, airflow, seen, deliver=deliver)
+    if declared.plan.is_monitor:
+        player.play_monitor(run, parse_moment("until", until, started))
+    else:
+        player.histories[declared.watched_dag.dag_id] = _past_runs(history, declared.watched_dag, scheduled)
+        player.play_watcher(declared.with_schedule(run))
+    return list(player.alerts.values())
+
+
+def _with_one_run(watcher: DeclaredWatcher, run: Run, timeline: Mapping[Any, Any] | None) -> SimulatedAirflow:
+    dag = watcher.watched_dag
+    simulated = SimulatedDag(DagInfo(dag.dag_id), graph_of(dag))
+    if timeline is not None or not watcher.plan.companion_of:
+        info = RunInfo(dag.dag_id, run.run_id, run.run_type, "running", run.scheduled_start, run.started_at)
+        simulated.runs.append(run_with(info, parse_timeline(timeline or {}, dag, run.started_at), simulated.graph))
+    return SimulatedAirflow(run.started_at, {dag.dag_id: simulated})
 
 
 def _past_runs(history: Sequence[Any], dag: Any, scheduled: datetime) -> list[PastRun]:

@@ -12,15 +12,14 @@ from sla_triggers.adapters.classes import DateTimeTrigger, TaskSkippedEvent, Tas
 from sla_triggers.adapters.runs import timed_out_at
 from sla_triggers.adapters.secrets import redact
 from sla_triggers.formats.events import dump_hand_off
-from sla_triggers.formats.fields import dump_instant, load_instant
+from sla_triggers.loop.deferral import SHORTEST_DEFERRAL, earliest_resume
+from sla_triggers.loop.requests import HandOff, Start, StartReason
 from sla_triggers.model.choices import FinalState, Place
 from sla_triggers.model.durations import utc
 from sla_triggers.model.masking import describe_error
 from sla_triggers.runtime.driving import seconds_until
 from sla_triggers.runtime.standalone import StandaloneDriver
 from sla_triggers.runtime.triggerer import TriggererDriver
-from sla_triggers.watch.deferral import SHORTEST_DEFERRAL, earliest_resume
-from sla_triggers.watch.messages import HandOff, Start, StartReason
 
 CLASS_PATH = "sla_triggers.triggers.SlaDeadlineTrigger"
 
@@ -52,7 +51,7 @@ class SlaDeadlineTrigger(DateTimeTrigger):
     ) -> None:
         # Only ever TypeError: anything else raised here would take the whole triggerer down.
         try:
-            instant = load_instant(moment) if isinstance(moment, str) else moment
+            instant = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
             super().__init__(instant)
         except Exception as error:
             raise TypeError(f"moment={moment!r} is not usable ({error}). Give a datetime with a time zone.") from None
@@ -66,7 +65,7 @@ class SlaDeadlineTrigger(DateTimeTrigger):
         self.plan, self.deferred_at = plan, deferred_at
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
-        kwargs: dict[str, Any] = {"moment": dump_instant(utc(self.moment))}
+        kwargs: dict[str, Any] = {"moment": utc(self.moment).isoformat()}
         if self.plan is None:
             return CLASS_PATH, kwargs | {"dag_id": self.dag_id, "run_id": self.run_id, "task_ids": self.task_ids}
         return CLASS_PATH, kwargs | {"plan": self.plan, "deferred_at": self.deferred_at}
@@ -82,7 +81,7 @@ class SlaDeadlineTrigger(DateTimeTrigger):
         return TriggerEvent(payload)
 
     async def _watch_for_operator(self, packed_plan: str) -> TriggerEvent:
-        deferred_at = load_instant(self.deferred_at)
+        deferred_at = datetime.fromisoformat(self.deferred_at) if self.deferred_at else None
         try:
             start = Start(
                 Place.TRIGGERER,

@@ -17,15 +17,22 @@ else:
     from airflow.notifications.basenotifier import BaseNotifier
     from airflow.triggers.temporal import DateTimeTrigger
 
-if TYPE_CHECKING or VERSION >= (3, 2):
-    from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+if TYPE_CHECKING or VERSION >= (3, 1):
+    from airflow.sdk import BaseHook
 else:
-    from airflow.exceptions import AirflowFailException, AirflowSkipException
+    from airflow.hooks.base import BaseHook
+
+if TYPE_CHECKING or VERSION >= (3, 2):
+    from airflow.sdk.exceptions import AirflowFailException, AirflowNotFoundException, AirflowSkipException
+else:
+    from airflow.exceptions import AirflowFailException, AirflowNotFoundException, AirflowSkipException
 
 __all__ = [
     "DAG",
     "AirflowFailException",
+    "AirflowNotFoundException",
     "AirflowSkipException",
+    "BaseHook",
     "BaseNotifier",
     "BaseOperator",
     "DateTimeTrigger",

@@ -24,7 +24,9 @@ from sla_triggers.model.sla import Sla
 
 
 def is_watcher(task: object) -> bool:
-    return getattr(task, "is_sla_watcher", False) is True
+    """A serialised task has only the name of its class."""
+    is_ours = getattr(task, "task_type", None) in ("SlaWatchOperator", "SlaMonitorOperator")
+    return is_ours or getattr(task, "is_sla_watcher", False) is True
 
 
 def require_dag(value: object) -> None:
@@ -43,13 +45,14 @@ def refuse_bad_templates(dag: Any, slas: Iterable[Sla]) -> None:
 
 
 def graph_of(dag: Any) -> Graph:
+    """:param dag: As its file declares it, or deserialised."""
     tasks = dag.task_dict
     groups = dag.task_group.get_task_group_dict()
     return Graph(
         dag_id=dag.dag_id,
         upstream={task_id: task.upstream_task_ids for task_id, task in tasks.items()},
         downstream={task_id: task.downstream_task_ids for task_id, task in tasks.items()},
-        groups={group_id: list(_task_ids_in(group)) for group_id, group in groups.items() if group_id},
+        groups={group_id: frozenset(_task_ids_in(group)) for group_id, group in groups.items() if group_id},
         watchers=frozenset(task_id for task_id, task in tasks.items() if is_watcher(task)),
         teardowns=frozenset(
             task_id for task_id, task in tasks.items() if task.is_teardown and not task.on_failure_fail_dagrun
@@ -65,6 +68,7 @@ def graph_of(dag: Any) -> Graph:
         owner=owner_of(task.owner or "" for task in tasks.values() if not is_watcher(task)),
         empty=frozenset(task_id for task_id, task in tasks.items() if task.inherits_from_empty_operator),
         rescheduling=frozenset(rescheduling_tasks(dag)),
+        fail_fast=is_fail_fast(dag),
     )
 
 
@@ -77,15 +81,13 @@ def shape_of(dag: Any) -> Hashable:
 
 
 def _task_ids_in(group: Any) -> Iterator[str]:
-    for child in group.children.values():
-        yield from _task_ids_in(child) if hasattr(child, "children") else [child.task_id]
+    return (task.task_id for task in group.iter_tasks())
 
 
 def rescheduling_tasks(dag: Any) -> set[str]:
     """Airflow 3 overwrites the start of such a sensor at each poke."""
-    return {
-        task.task_id for task in dag.tasks if getattr(task, "partial_kwargs", vars(task)).get("mode") == "reschedule"
-    }
+    settings = ((task.task_id, getattr(task, "partial_kwargs", None) or vars(task)) for task in dag.tasks)
+    return {task_id for task_id, own in settings if own.get("mode") == "reschedule" or own.get("reschedule")}
 
 
 def single_try_tasks(dag: Any) -> set[str]:
@@ -169,12 +171,12 @@ def add_failure_callback(dag: Any, callback: Any) -> None:
     dag.has_on_failure_callback = True
 
 
-def asset_names(given: Any) -> list[str]:
-    """Return the assets among some outlets, or in a condition over assets."""
+def assets_in(given: Any) -> dict[str, str]:
+    """Return the URIs by name, of the assets among some outlets or in a condition over assets."""
     if isinstance(given, (list, tuple)) or hasattr(given, "objects"):
-        return [name for one in getattr(given, "objects", given) for name in asset_names(one)]
-    return [getattr(given, "name", None) or given.uri] if hasattr(given, "uri") else []
+        return {name: uri for one in getattr(given, "objects", given) for name, uri in assets_in(one).items()}
+    return {getattr(given, "name", None) or given.uri: given.uri} if hasattr(given, "uri") else {}
 
 
-def awaited_assets(dag: Any) -> list[str]:
-    return asset_names(getattr(dag.timetable, "asset_condition" if AIRFLOW_3 else "dataset_condition", ()))
+def awaited_assets(dag: Any) -> dict[str, str]:
+    return assets_in(getattr(dag.timetable, "asset_condition" if AIRFLOW_3 else "dataset_condition", ()))

@@ -12,8 +12,9 @@ from typing import Any
 from sla_triggers.adapters.record_store import MirroredStore, RecordStore
 from sla_triggers.adapters.states.base import StateReader
 from sla_triggers.adapters.version import DAG_CALLBACKS_CAN_READ_TASKS, XCOMS_BELONG_TO_AN_ATTEMPT
-from sla_triggers.formats.fields import pack, unpack
-from sla_triggers.formats.record import REPORT_KEY, StoredRecord, load_record
+from sla_triggers.formats.codec import pack, unpack
+from sla_triggers.formats.record import StoredRecord, load_record
+from sla_triggers.formats.report import REPORT_KEY
 from sla_triggers.model.alert import hashed
 from sla_triggers.model.plan import Plan
 from sla_triggers.model.record import Record
@@ -51,7 +52,7 @@ class MonitorStore:
 
 
 def store_for(plan: Plan, reader: StateReader, key: WatcherKey, variables: Any) -> RecordStore | MonitorStore:
-    if plan.monitor:
+    if plan.is_monitor:
         return MonitorStore(reader, key, variables)
     if plan.options.needs_failure_callback and not DAG_CALLBACKS_CAN_READ_TASKS:
         return MirroredStore(reader, key, variables, keep_spare=True)

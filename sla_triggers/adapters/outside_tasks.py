@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from importlib import import_module
 from typing import Any
 
@@ -28,18 +27,3 @@ def accessors() -> dict[str, Any]:
     )
     variables = {"json": variable(deserialize_json=True), "value": variable(deserialize_json=False)}
     return {"var": variables, "conn": connection()}
-
-
-def find_connection(conn_id: str) -> Any:
-    """Return None if there is none. This one works in a trigger too."""
-    from airflow.models.connection import Connection
-
-    in_task = hasattr(sys.modules.get("airflow.sdk.execution_time.task_runner"), "SUPERVISOR_COMMS")
-    try:
-        if in_task:
-            return import_module("airflow.sdk").Connection.get(conn_id)
-        return Connection.get_connection_from_secrets(conn_id)
-    except Exception as error:
-        if type(error).__name__ == "AirflowNotFoundException" or "NOT_FOUND" in str(error):
-            return None
-        raise

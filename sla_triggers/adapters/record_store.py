@@ -8,11 +8,13 @@ from typing import Any
 
 from sla_triggers.adapters.states.base import StateReader
 from sla_triggers.adapters.variables import update_ended_runs
-from sla_triggers.formats.record import MISSED_KEY, REPORT_KEY, StoredRecord, dump_record, load_record
+from sla_triggers.formats.record import StoredRecord, dump_record, load_record, load_watcher_record
+from sla_triggers.formats.report import MISSED_KEY, REPORT_KEY
+from sla_triggers.loop.requests import UpdateRecord
 from sla_triggers.model.choices import DeliveryStatus
 from sla_triggers.model.record import Record
 from sla_triggers.model.snapshot import Run, WatcherKey
-from sla_triggers.watch.messages import UpdateRecord
+from sla_triggers.model.watcher_record import WatcherRecord
 
 _MOST_ENDED_RUNS = 200
 
@@ -107,12 +109,12 @@ class MirroredStore(RecordStore):
             self._has_spare = True
             return load_record(stored)
         has_ended = run.run_id in update_ended_runs(self._variables, self._watcher, list)
-        return Record(run, run.dag_id, ended=True) if has_ended else None
+        return WatcherRecord(run, run.dag_id, ended=True) if has_ended else None
 
 
 def update_record(reader: StateReader, request: UpdateRecord) -> Record | None:
     stored = reader.get_xcom(request.watcher, REPORT_KEY)
-    before = load_record(stored) if stored else None
+    before = load_watcher_record(stored) if stored else None
     missed_before = before and before.missed
     after = request.change(before)
     if after and (report := dump_record(after)) != stored:

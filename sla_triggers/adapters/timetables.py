@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from importlib import import_module
 from typing import Any
 
 import pendulum
+from airflow.timetables.base import DagRunInfo, DataInterval, TimeRestriction
 
 from sla_triggers.adapters.version import VERSION
-from sla_triggers.model.durations import ZoneKey, utc, zone_of
-from sla_triggers.model.metadata import Schedule
-from sla_triggers.model.snapshot import LONG_AGO
+from sla_triggers.model.durations import utc, zone_of
+from sla_triggers.model.metadata import Tick
+
+_MOST_STEPS = 10_000
 
 
 def _core_timetable(dag: Any) -> Any:
@@ -24,8 +25,6 @@ def _core_timetable(dag: Any) -> Any:
 
 def next_scheduled_start(dag: Any, scheduled_start: datetime) -> datetime | None:
     """Return None if there is no next run, or if the timetable cannot say."""
-    from airflow.timetables.base import TimeRestriction
-
     try:
         timetable = _core_timetable(dag)
         info = timetable.next_dagrun_info(
@@ -67,7 +66,6 @@ def tick_moved_by(dag: Any, scheduled_start: datetime) -> timedelta:
 
 def next_cron_start(crons: Sequence[str], zone: str | int, after: datetime) -> datetime:
     """Ask Airflow's own timetable, so that daylight saving is settled as its scheduler settles it."""
-    from airflow.timetables.base import DataInterval, TimeRestriction
     from airflow.timetables.trigger import CronTriggerTimetable
 
     starts = []
@@ -81,39 +79,60 @@ def next_cron_start(crons: Sequence[str], zone: str | int, after: datetime) -> d
     return min(starts)
 
 
-def schedule_from(
-    summary: str | None, zone: ZoneKey, start: datetime | None, end: datetime | None, planned: datetime | None
-) -> Schedule:
+def ticks_after(dag: Any, after: datetime, last: datetime | None, planned: datetime | None) -> Iterator[Tick] | None:
     """
-    Work out a DAG's schedule from the little that the REST API tells. It can take a tenth of a second.
+    Return the DAG's ticks, or None if the clock starts none of its runs. The iterator raises if they cannot be known.
 
-    :param summary: The timetable's, which for a cron timetable is its expressions.
-    :param planned: When the scheduler means to make the next run.
+    :param last: When its latest scheduled run was due.
+    :param planned: When the scheduler means to make its next run.
     """
-    if planned is None:
-        return Schedule(zone)
-    crons, before = re.sub(r"^(Asset|Dataset) or ", "", summary or "").split(", "), planned - timedelta(seconds=1)
-    try:
-        fits = next_cron_start(crons, zone, before) == planned
-        cron_zone = zone if fits else _offset_that_gives(crons, planned)
-    except Exception:  # It is not cron.
-        return Schedule(zone)
-    if cron_zone is None:
-        return Schedule(zone, has_other_zone=True)
-    # The first tick may only open the first data interval.
-    first = next_cron_start(crons, cron_zone, start - timedelta(seconds=1)) if start else LONG_AGO
-
-    def tick_after(moment: datetime) -> datetime | None:
-        tick = next_cron_start(crons, cron_zone, max(moment.replace(microsecond=0), min(first, before)))
-        return None if end and tick > end else tick
-
-    return Schedule(zone, tick_after, has_other_zone=not fits)
+    timetable = _core_timetable(dag)
+    timetable = getattr(timetable, "timetable", timetable)  # That of a schedule that also waits for assets.
+    if not timetable.periodic:
+        return None
+    moments = _moments(dag, timetable, after, last, planned)
+    return (Tick(at, tick_moved_by(dag, at)) for at in moments if at > after)
 
 
-def _offset_that_gives(crons: Sequence[str], planned: datetime) -> int | None:
-    """Return the offset from UTC at which ``planned`` is a tick, unless several would differ on the next ticks."""
-    by_ticks = {}
-    for offset in range(-11 * 3600, 13 * 3600 + 1, 1800):
-        if (tick := next_cron_start(crons, offset, planned - timedelta(seconds=1))) == planned:
-            by_ticks[tuple(tick := next_cron_start(crons, offset, tick) for _ in range(8))] = offset
-    return next(iter(by_ticks.values())) if len(by_ticks) == 1 else None
+def _moments(
+    dag: Any, timetable: Any, after: datetime, last: datetime | None, planned: datetime | None
+) -> Iterator[datetime]:
+    is_airflows = type(timetable).__module__.startswith("airflow.")
+    delta = timetable.serialize().get("delta") if is_airflows else None
+    known = (last or planned) if delta else (planned or last)
+    if delta and known:  # An interval counts from the run before, and not from the calendar.
+        if not isinstance(delta, dict):
+            steps = (after - known) // timedelta(seconds=delta)
+            known += (steps if last else max(steps, 0)) * timedelta(seconds=delta)
+        yield from [known] if (dag.start_date or known) <= known <= (dag.end_date or known) else []
+        yield from _following(dag, timetable, DagRunInfo.exact(pendulum.instance(known)), None, after)
+    elif not delta:
+        just_before = known and known - timedelta(seconds=1)
+        if just_before and not is_airflows and next(_from_calendar(dag, timetable, just_before), None) != known:
+            raise ValueError("its ticks depend on its earlier runs")
+        yield from _from_calendar(dag, timetable, after)
+
+
+def _from_calendar(dag: Any, timetable: Any, after: datetime) -> Iterator[datetime]:
+    """A data interval begins before its tick, so this starts at the last one that was complete by ``after``."""
+    start = pendulum.instance(after.replace(microsecond=0)).in_tz(dag.timezone)
+    if (earlier := start.subtract(hours=2)).offset != start.offset:  # A tick whose time was skipped may be yet to come.
+        start = earlier
+    earliest = timetable.infer_manual_data_interval(run_after=start.in_tz("UTC")).start
+    return _following(dag, timetable, None, max(earliest, dag.start_date or earliest), after)
+
+
+def _following(dag: Any, timetable: Any, info: Any, earliest: Any, after: datetime) -> Iterator[datetime]:
+    """Ask the timetable as the scheduler would if it were catching up, and leave out what comes by ``after``."""
+    restriction = TimeRestriction(earliest=earliest or dag.start_date, latest=dag.end_date, catchup=True)
+    for _ in range(_MOST_STEPS):
+        if hasattr(timetable, "next_dagrun_info_v2"):
+            info = timetable.next_dagrun_info_v2(last_dagrun_info=info, restriction=restriction)
+        else:
+            interval = info and info.data_interval
+            info = timetable.next_dagrun_info(last_automated_data_interval=interval, restriction=restriction)
+        if info is None:
+            return
+        if info.run_after > after:
+            yield (after := utc(info.run_after))
+    raise ValueError("its ticks do not advance")

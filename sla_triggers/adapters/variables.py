@@ -7,16 +7,21 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from sla_triggers.formats.backlog import dump_backlog, load_backlog
-from sla_triggers.formats.fields import FormatError
-from sla_triggers.formats.history import dump_history, load_history
-from sla_triggers.formats.silences import dump_silences, load_silences
+from sla_triggers.formats.codec import DamagedError
+from sla_triggers.formats.variables import (
+    dump_backlog,
+    dump_history,
+    dump_silences,
+    load_backlog,
+    load_history,
+    load_silences,
+)
+from sla_triggers.loop.requests import UpdateBacklog, UpdateHistory
 from sla_triggers.model.alert import hashed
 from sla_triggers.model.backlog import Backlog
 from sla_triggers.model.history import PastRun
 from sla_triggers.model.silence import Silence
 from sla_triggers.model.snapshot import WatcherKey
-from sla_triggers.watch.messages import UpdateBacklog, UpdateHistory
 
 T = TypeVar("T")
 SILENCES_KEY = "sla_triggers.silences"
@@ -26,15 +31,8 @@ _MOST_WRITES = 3
 def update_backlog(variables: Any, request: UpdateBacklog) -> Backlog:
     """:param variables: Airflow's ``Variable``."""
     key = "sla_triggers.open_incidents." + hashlib.sha256(request.dag_id.encode()).hexdigest()[:24]
-    return _update(
-        variables,
-        key,
-        f"What the SLA watchers of {request.dag_id} leave to its later runs",
-        request.change,
-        lambda text: load_backlog(json.loads(text)),
-        lambda backlog: json.dumps(dump_backlog(backlog)),
-        Backlog(),
-    )
+    about = f"What the SLA watchers of {request.dag_id} leave to its later runs"
+    return _update(variables, key, about, request.change, load_backlog, dump_backlog, Backlog())
 
 
 def read_backlog(variables: Any, dag_id: str) -> Backlog:
@@ -57,9 +55,7 @@ def update_history(variables: Any, request: UpdateHistory) -> list[PastRun]:
     def load(text: str) -> list[PastRun]:
         try:
             return load_history(text)
-        except FormatError:
-            raise
-        except Exception:
+        except DamagedError:
             variables.delete(key)
             raise ValueError(f"Variable {key} was damaged, so the history begins again") from None
 

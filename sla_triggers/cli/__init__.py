@@ -26,7 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
         return demo(keep=options.keep)
     try:
-        _settle(options)
+        _with_defaults(options)
     except ValueError as error:
         parser.error(str(error))
     try:
@@ -36,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 0
 
 
-def _settle(options: argparse.Namespace) -> None:
+def _with_defaults(options: argparse.Namespace) -> None:
     """Check what depends on several options, before the seconds that importing Airflow takes."""
     if "since" in options:
         options.period = parse_period(options.since, getattr(options, "until", None), clock.now())

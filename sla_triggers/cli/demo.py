@@ -1,4 +1,4 @@
-"""``sla-triggers demo``: a run on time, a late one, and a promise that a paused DAG breaks, on a throwaway Airflow."""
+"""``sla-triggers demo``: a run on time, a late one, and a deadline that a paused DAG misses, on a throwaway Airflow."""
 
 from __future__ import annotations
 

@@ -4,8 +4,8 @@ import json
 import sys
 from pathlib import Path
 
+from sla_triggers.loop.requests import CannotRunInTriggerer
 from sla_triggers.runtime.callbacks.targets import import_target
-from sla_triggers.watch.messages import CannotRunInTriggerer
 
 if __name__ == "__main__":
     problems = {}

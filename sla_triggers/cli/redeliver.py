@@ -13,6 +13,7 @@ from sla_triggers.adapters.dags import is_watcher, parsed_dag_bags
 from sla_triggers.cli.report import refuse_unknown_dag
 from sla_triggers.model.choices import DeliveryStatus
 from sla_triggers.model.masking import describe_error
+from sla_triggers.model.monitor_record import MonitorRecord
 from sla_triggers.model.record import Record
 from sla_triggers.model.snapshot import ENDED, WatcherKey
 from sla_triggers.reporting.rows import Source
@@ -56,6 +57,6 @@ def _undelivered(dag_id: str | None, since: datetime) -> Iterator[tuple[Source, 
             print(printable(f"{source} is unreadable: {describe_error(error)}"), file=sys.stderr)
             continue
         # A watcher that is still there retries by itself, and a monitor's next run takes over what is pending.
-        owed = record.with_status(DeliveryStatus.FAILED) if record.monitor else record.undelivered()
+        owed = record.with_status(DeliveryStatus.FAILED) if isinstance(record, MonitorRecord) else record.undelivered()
         if source.state in ENDED and any(dag_id in (None, source.dag_id, one.alert.dag_id) for one in owed):
             yield source, record

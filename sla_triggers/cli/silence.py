@@ -9,13 +9,15 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import TextIO
 
+import msgspec
+
 from sla_triggers.adapters import clock
-from sla_triggers.adapters.metadata.database import DatabaseMetadata
+from sla_triggers.adapters.metadata import DatabaseMetadata
 from sla_triggers.adapters.outside_tasks import database_variables
 from sla_triggers.adapters.variables import update_silences
 from sla_triggers.model.durations import format_instant
 from sla_triggers.model.errors import nearest
-from sla_triggers.model.metadata import PAGE_SIZE
+from sla_triggers.model.metadata import ListAssets
 from sla_triggers.model.names import some_of
 from sla_triggers.model.silence import Silence
 from sla_triggers.reporting.source import known_dag_ids
@@ -27,7 +29,7 @@ def add_silence(out: TextIO, dags: str, sla: str | None, duration: timedelta, re
     silence = Silence(
         secrets.token_hex(4), re.sub(r"(?i)^(asset|dataset)\s*:\s*", "", dags), sla, now + duration, reason
     )
-    known = known_dag_ids() | _asset_names()
+    known = known_dag_ids() | {asset.name for asset in DatabaseMetadata().ask_all(ListAssets())}
     if not (covered := sorted(filter(silence.matches, known))):
         hint = f" The nearest is {nearest(silence.dags, known)!r}." if known else ""
         print(printable(f"{dags!r} matches no DAG or asset of this Airflow.{hint}"), file=sys.stderr)
@@ -39,7 +41,7 @@ def add_silence(out: TextIO, dags: str, sla: str | None, duration: timedelta, re
 
 
 def list_silences(out: TextIO) -> int:
-    rows = _others(update_silences(database_variables()), "", clock.now())
+    rows = list(map(msgspec.structs.astuple, _others(update_silences(database_variables()), "", clock.now())))
     if not rows:
         print("Nothing is silenced.", file=out)
         return 0
@@ -62,9 +64,3 @@ def end_silence(out: TextIO, silence_id: str) -> int:
 
 def _others(listed: Sequence[Silence], silence_id: str, now: datetime) -> list[Silence]:
     return [one for one in listed if one.silence_id != silence_id and one.until > now]
-
-
-def _asset_names() -> set[str]:
-    metadata = DatabaseMetadata()
-    pages = map(metadata.assets, range(0, metadata.assets(0).total, PAGE_SIZE))
-    return {asset.name for page in pages for asset in page.items}

@@ -7,11 +7,12 @@ import sys
 from datetime import datetime, timedelta
 from typing import TextIO
 
-from sla_triggers.adapters.metadata.database import DatabaseMetadata
+from sla_triggers.adapters.metadata import DatabaseMetadata
 from sla_triggers.cli.report import refuse_unknown_dag
 from sla_triggers.forecast.suggestions import Suggestion, suggest
 from sla_triggers.model.durations import format_duration
 from sla_triggers.model.learned import FEWEST_RUNS, MOST_RUNS
+from sla_triggers.model.metadata import GetGraph, ListRuns
 from sla_triggers.model.names import some_of
 from sla_triggers.reporting.page import write_sheet
 from sla_triggers.reporting.past_runs import read_past_runs
@@ -24,24 +25,16 @@ def suggest_limits(out: TextIO, dag_id: str | None, since: datetime, output: str
         return 2
     metadata, rows, code, too_new = DatabaseMetadata(), [], [], []
     for own in [dag_id] if dag_id else sorted(known_dag_ids()):
-        runs = metadata.runs(own, ("success",), started_since=since, latest=MOST_RUNS)
-        graph = metadata.graph(own) if len(runs) >= FEWEST_RUNS else None
+        runs = metadata.ask_all(ListRuns(own, ("success",), latest=MOST_RUNS))
+        runs = [run for run in runs if run.start and run.start >= since]
+        graph = metadata.ask(GetGraph(own)) if len(runs) >= FEWEST_RUNS else None
         if graph and graph.upstream.keys() <= graph.unwatchable:  # A monitor or a companion.
             continue
         found = suggest(graph, read_past_runs(own, runs, graph.upstream)) if graph else []
         too_new += [] if found else [own]
         for one in found:
-            rows.append(
-                (
-                    own,
-                    one.task_id,
-                    one.runs,
-                    one.usual.total_seconds(),
-                    one.limit.total_seconds(),
-                    one.alerts,
-                    _code(one),
-                )
-            )
+            seconds = one.usual.total_seconds(), one.limit.total_seconds()
+            rows.append((own, one.task_id, one.runs, *seconds, one.alerts, _code(one)))
         if found:
             slas = ", ".join(map(_code, found))
             code += [f"# In DAG {own}", f'SlaWatchOperator(task_id="sla", sla=[{slas}], on_sla_miss_callback=page)']

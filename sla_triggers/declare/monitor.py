@@ -1,4 +1,4 @@
-"""Watches promises that span runs and DAGs, from one DAG of its own."""
+"""Watches SLAs that span runs and DAGs, from one DAG of its own."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from typing import Any
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.classes import DAG
 from sla_triggers.adapters.dags import is_in_cluster_policy
+from sla_triggers.loop.deferral import TIMEOUT_SLACK
+from sla_triggers.loop.requests import HandOff
 from sla_triggers.model.callbacks import Callbacks, TriggererCallback, parse_callbacks
 from sla_triggers.model.choices import Event, Place
 from sla_triggers.model.durations import ANY_TIME, zone_key
@@ -18,8 +20,6 @@ from sla_triggers.model.plan import DEFAULT_CONN_ID, MONITOR_TAG, MONITOR_TASK_I
 from sla_triggers.model.planning import build_monitor_plan, check_monitored
 from sla_triggers.model.sla import UNSET, Declared, Duration, Sla, Unset
 from sla_triggers.operators import SlaWatchOperator, slas_from
-from sla_triggers.watch.deferral import TIMEOUT_SLACK
-from sla_triggers.watch.messages import HandOff
 
 #: After an error of its own a monitor waits this long, since ending would only start its next run at once.
 _PAUSE_AFTER_ERROR = timedelta(minutes=1)
@@ -73,7 +73,7 @@ def monitor_dag(
     Return an unpaused DAG whose one deferred task watches other DAGs and assets from the triggerer.
 
     :param sla: An ``Sla`` or a list of them, each with ``dag=`` or with assets in ``watch=``.
-    :param conn_id: On Airflow 3, the Connection to Airflow's own REST API.
+    :param conn_id: On Airflow 3, the Connection to Airflow's own API server.
     :param labels: For every SLA, beneath its own.
     :param on_heartbeat_callback: A ``TriggererCallback``, called once a minute after a good look.
     :param poke_interval: Between routine looks; a number is seconds. There is always a look at each deadline.

@@ -111,7 +111,7 @@ def _extended(watcher: SlaWatchOperator, keywords: dict[str, Any]) -> SlaWatchOp
         refuse_what_needs_a_monitor(sla)
         if sla.name not in known:
             added.append(sla)
-        elif _promise(sla) != _promise(known[sla.name]):
+        elif _timing(sla) != _timing(known[sla.name]):
             raise refusal(
                 "name", sla.name, "is used by another SLA of this DAG's watcher", "Give this one its own name"
             )
@@ -122,7 +122,7 @@ def _extended(watcher: SlaWatchOperator, keywords: dict[str, Any]) -> SlaWatchOp
     return watcher
 
 
-def _promise(sla: Sla) -> tuple[object, ...]:
+def _timing(sla: Sla) -> tuple[object, ...]:
     return sla.within, sla.deadline, sla.watch, sla.since, sla.until
 
 

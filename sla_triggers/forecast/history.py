@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from sla_triggers.forecast.calendar import latest_of_each_kind
 from sla_triggers.model.durations import ZoneKey, zone_of
-from sla_triggers.model.history import InstanceTimes, Observation, PastRun, TaskTimes
+from sla_triggers.model.history import InstanceTimes, PastRun, RunTimes, TaskTimes
 from sla_triggers.model.limits import MAX_LEARNED_TASKS
 from sla_triggers.model.metadata import RunInfo
 from sla_triggers.model.snapshot import ENDED, FAILED, UNSTARTED, Instance, Snapshot
@@ -40,7 +40,7 @@ def with_runs(added: Sequence[PastRun], zone: ZoneKey, count: int, history: Sequ
     return kept
 
 
-def observe(before: Observation, started_at: datetime, snapshot: Snapshot, task_ids: Collection[str]) -> Observation:
+def observe(before: RunTimes, started_at: datetime, snapshot: Snapshot, task_ids: Collection[str]) -> RunTimes:
     """Where Airflow tells no time, a change is put half way between the last look and this one."""
     now = (snapshot.received_at - started_at).total_seconds()
     instances, can_teach = {}, before.can_teach and snapshot.run_state != "failed"
@@ -63,10 +63,10 @@ def observe(before: Observation, started_at: datetime, snapshot: Snapshot, task_
         elif has_ended or one.state not in UNSTARTED:
             start = known.start if known else offset(one.start)
             instances[key] = InstanceTimes(start, offset(one.end) if has_ended else None)
-    return Observation(instances, now, can_teach)
+    return RunTimes(instances, now, can_teach)
 
 
-def past_run(run_id: str, scheduled_start: datetime, started_at: datetime, seen: Observation) -> PastRun:
+def past_run(run_id: str, scheduled_start: datetime, started_at: datetime, seen: RunTimes) -> PastRun:
     by_task: dict[str, list[tuple[float | None, float]]] = defaultdict(list)
     for (task_id, _), (start, end) in seen.instances.items():
         if end is not None:
@@ -90,8 +90,8 @@ def past_run_from_airflow(run: RunInfo, instances: Sequence[Instance], task_ids:
     for one in instances:
         if one.end and (task_ids is None or one.task_id in task_ids):
             tasks[one.task_id].append(one)
-    seen = observe(Observation(), run.start, Snapshot(run.start, run.start, tasks), tasks)
+    seen = observe(RunTimes(), run.start, Snapshot(run.start, run.start, tasks), tasks)
     # Only a task's try number tells a cleared run from one that was merely queued late.
-    was_cleared = run.may_be_rerun and not all(one.start_is_first for one in instances)
+    was_cleared = run.is_cleared and not all(one.start_is_first for one in instances)
     is_example = seen.can_teach and not was_cleared and len(tasks) <= MAX_LEARNED_TASKS
-    return past_run(run.run_id, run.run_after, run.start, seen if is_example else Observation())
+    return past_run(run.run_id, run.run_after, run.start, seen if is_example else RunTimes())

@@ -17,7 +17,7 @@ from typing import Literal, NamedTuple
 
 from sla_triggers.model.choices import Until
 from sla_triggers.model.graph import Edges, reachable
-from sla_triggers.model.history import Observation, PastRun
+from sla_triggers.model.history import PastRun, RunTimes
 from sla_triggers.model.learned import FEWEST_RUNS, USUAL_RUNS
 from sla_triggers.model.snapshot import Snapshot
 
@@ -89,7 +89,7 @@ def own_past(history: Sequence[PastRun], task_id: str) -> dict[str, Past] | None
     return {task_id: Past([0.0] * len(times), times)} if len(times) >= FEWEST_RUNS else None
 
 
-def presents_of(seen: Observation, snapshot: Snapshot) -> dict[str, Present]:
+def presents_of(seen: RunTimes, snapshot: Snapshot) -> dict[str, Present]:
     presents = {}
     for task_id, instances in snapshot.tasks.items():
         known = [times for one in instances if (times := seen.instances.get((task_id, one.map_index)))]

@@ -1,16 +1,16 @@
-"""The forecasts for the SLAs of one watcher's run."""
+"""Forecasts a deadline from the path that leads to it, over one DAG or several."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
 
-from sla_triggers.forecast.replay import Forecast, Past, Present, Replay, own_past, pasts_of, presents_of
-from sla_triggers.model.history import Observation, PastRun
-from sla_triggers.model.plan import Plan
-from sla_triggers.model.progress import SHARED, Progress
-from sla_triggers.model.snapshot import Snapshot
+from sla_triggers.forecast.replay import Forecast, Past, Present, Replay, own_past, pasts_of
+from sla_triggers.model.choices import Until
+from sla_triggers.model.graph import Edges
+from sla_triggers.model.history import PastRun
+from sla_triggers.model.progress import Check
 
 _LONGEST_INTERVAL = timedelta(minutes=5)
 
@@ -19,49 +19,73 @@ def forecast_interval(limit: timedelta) -> timedelta:
     return min(limit / 100, _LONGEST_INTERVAL)
 
 
-class RunForecaster:
+def node(dag_id: str, task_id: str) -> str:
+    """Name a task on a path. A watcher's path has one DAG, and leaves its id empty."""
+    return f"{dag_id}/{task_id}" if dag_id else task_id
+
+
+class Forecaster:
     """It is made cheaply. The work is done in ``forecast``, of which only one call may be under way."""
 
-    def __init__(self, plan: Plan, history: Sequence[PastRun]) -> None:
-        self._plan, self._history = plan, history
-        self._replays: dict[tuple[str, str], Replay | None] = {}
+    def __init__(self) -> None:
+        self.upstream: dict[str, set[str]] = {}
+        #: By DAG: when its first tasks are ready, in seconds from the origin.
+        self.released: dict[str, float] = {}
+        self._dags: dict[str, tuple[Sequence[PastRun], Edges, bool]] = {}
+        self._replays: dict[tuple[frozenset[str], Until, bool], Replay | None] = {}
+
+    def add(
+        self, dag_id: str, upstream: Edges, history: Sequence[PastRun], released: float = 0, *, has_started: bool = True
+    ) -> None:
+        self.upstream |= {
+            node(dag_id, one): {node(dag_id, parent) for parent in parents} for one, parents in upstream.items()
+        }
+        self.released[dag_id], self._dags[dag_id] = released, (history, upstream, has_started)
 
     @cached_property
-    def _pasts(self) -> dict[str, Past] | None:
-        return pasts_of(self._history, {one: self._plan.upstream[one] for one in self._plan.learned_tasks})
+    def _pasts(self) -> dict[str, Past]:
+        """The DAGs' past runs are paired newest first. A DAG with too little history is taken to need no time."""
+        pasts = {
+            node(dag_id, task_id): past
+            for dag_id, (history, upstream, has_started) in self._dags.items()
+            for task_id, past in (pasts_of(history, upstream, from_schedule=not has_started) or {}).items()
+        }
+        count = min((len(one.waits) for one in pasts.values()), default=0)
+        return {name: Past(past.waits[-count:], past.durations[-count:]) for name, past in pasts.items()}
 
     def forecast(
         self,
-        wanted: Sequence[tuple[str, str]],
-        progress: Mapping[str, Progress],
-        started_at: datetime,
-        seen: Observation,
-        snapshot: Snapshot,
-    ) -> dict[tuple[str, str], Forecast]:
-        """:param wanted: SLA names, with the keys of cases that have a deadline."""
-        now, presents = seen.looked_at, presents_of(seen, snapshot)
-        if snapshot.tasks:  # A task of which the run has no instance holds nothing up.
-            presents |= dict.fromkeys(self._plan.learned_tasks - snapshot.tasks.keys(), Present(None, 0))
-        forecasts = {}
-        for name, key in wanted:
-            sla = progress[name]
-            case = sla.cases[key]
-            assert case.deadline is not None
-            deadline = (case.deadline - started_at).total_seconds()
-            if key != SHARED:  # Its clock is that of the instance that has run the longest.
-                start = min((one.latest for one in case.starts.values()), default=started_at)
-                own = {key: Present((start - started_at).total_seconds(), None)}
-            replay = self._replay(name, key)
-            if found := replay and replay.forecast(now, deadline, presents if key == SHARED else own, lambda _: 0):
-                forecasts[name, key] = found
-        return forecasts
+        goals: Collection[str],
+        until: Until,
+        check: Check,
+        origin: datetime,
+        now: float,
+        presents: Mapping[str, Present],
+        *,
+        has_own_clock: bool,
+    ) -> Forecast | None:
+        """
+        :param now: In seconds from ``origin``, as are the ``presents``.
+        :param has_own_clock: The one goal's limit counts from its own start.
+        """
+        assert check.deadline is not None
+        key = frozenset(goals), until, has_own_clock
+        if key not in self._replays:
+            self._replays[key] = self._replay(*key)
+        if has_own_clock:  # Its clock is that of the instance that has run the longest.
+            start = min((one.latest for one in check.starts.values()), default=origin)
+            presents = dict.fromkeys(goals, Present((start - origin).total_seconds(), None))
+        replay, deadline = self._replays[key], (check.deadline - origin).total_seconds()
+        if replay is None:
+            return None
+        return replay.forecast(now, deadline, presents, lambda one: self.released[one.rpartition("/")[0]])
 
-    def _replay(self, name: str, key: str) -> Replay | None:
-        if (name, key) not in self._replays:
-            rule = self._plan.by_name[name]
-            if key == SHARED:
-                upstream, goals, pasts = self._plan.upstream, rule.tasks, self._pasts
-            else:
-                upstream, goals, pasts = {key: ()}, (key,), own_past(self._history, key)
-            self._replays[name, key] = Replay(upstream, goals, pasts, rule.until) if pasts else None
-        return self._replays[name, key]
+    def _replay(self, goals: frozenset[str], until: Until, has_own_clock: bool) -> Replay | None:
+        if has_own_clock:
+            (goal,) = goals
+            dag_id, _, task_id = goal.rpartition("/")
+            own = own_past(self._dags[dag_id][0], task_id)
+            return Replay({goal: ()}, goals, {goal: own[task_id]}, until) if own else None
+        pasts = self._pasts
+        upstream = {one: parents & pasts.keys() for one, parents in self.upstream.items()}
+        return Replay(upstream, goals, pasts, until) if goals and pasts.keys() >= goals else None

@@ -1,1 +1,1 @@
-"""What is stored, written field by field, with a reader for each format version."""
+"""What is stored and sent. The stored names are those of the model's fields, and a fixture of each format pins them."""

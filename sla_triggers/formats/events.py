@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from sla_triggers.formats.alert import dump_task
-from sla_triggers.formats.fields import dump_instant
+from sla_triggers.formats.codec import plain
 from sla_triggers.model.alert import TaskState
-from sla_triggers.model.progress import Case
+from sla_triggers.model.progress import Check
 
 #: Airflow logs each event whole, and a very long line garbles the log of 3.0's triggerer.
 _MOST_LISTED = 100
@@ -27,16 +26,19 @@ def load_hand_off(event: Any) -> str | None:
 
 
 def dump_outcome(
-    case: Case, noticed_at: datetime, late: Sequence[TaskState], not_found: Sequence[str]
+    check: Check, noticed_at: datetime, late: Sequence[TaskState], not_found: Sequence[str]
 ) -> dict[str, Any]:
     """The standalone trigger's payload."""
-    return {
+    payload = {
         "format": _FORMAT,
-        "outcome": case.outcome.value,
-        "reason": case.reason,
-        "deadline": dump_instant(case.deadline),
-        "noticed_at": dump_instant(noticed_at),
-        "finished_at": dump_instant(case.finish.at) if case.finish else None,
-        "tasks": list(map(dump_task, late[:_MOST_LISTED])),
-        "not_found": list(not_found[:_MOST_LISTED]),
+        "outcome": check.outcome,
+        "reason": check.reason,
+        "deadline": check.deadline,
+        "noticed_at": noticed_at,
+        "finished_at": check.finish and check.finish.at,
+        "tasks": [
+            {key: one for key, one in vars(task).items() if one or "date" not in key} for task in late[:_MOST_LISTED]
+        ],
+        "not_found": not_found[:_MOST_LISTED],
     }
+    return dict(plain(payload))

@@ -1,215 +1,140 @@
-"""A record as JSON, as docs/record.md describes it."""
+"""A record as JSON: the report that people read, and packed beside it all that a restarted loop continues from."""
 
 from __future__ import annotations
 
-import copy
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import fields, replace
+from datetime import datetime
 from typing import Any, NamedTuple
 
-from sla_triggers.formats.alert import dump_alert, load_alert
-from sla_triggers.formats.backlog import dump_incident, dump_inherited, load_incident, load_inherited
-from sla_triggers.formats.fields import FORMAT, dump_instant, format_of, load_instant, without_empty
-from sla_triggers.formats.history import dump_observation, load_observation
-from sla_triggers.formats.monitor import dump_carried, dump_results, load_monitor
-from sla_triggers.formats.progress import (
-    dump_case,
-    dump_expectation,
-    dump_progress,
-    dump_run,
-    load_case,
-    load_progress,
-    load_run,
-)
-from sla_triggers.formats.silences import dump_silence, load_silence
-from sla_triggers.model.alert import SlaAlert
-from sla_triggers.model.choices import DeliveryStatus, Event, Place
-from sla_triggers.model.progress import Case, Progress
-from sla_triggers.model.record import Delivery, Record
+import msgspec
 
-REPORT_KEY = "sla_report"
-MISSED_KEY = "sla_missed"
+from sla_triggers.formats.codec import FORMAT, DamagedError, convert, format_of, pack, plain, reading, unpack
+from sla_triggers.formats.older import monitor_state_from, watcher_state_from
+from sla_triggers.formats.report import Report
+from sla_triggers.model.alert import SlaAlert, shortened
+from sla_triggers.model.choices import DeliveryStatus, Event
+from sla_triggers.model.monitor_record import MonitorRecord
+from sla_triggers.model.record import Delivery, Record
+from sla_triggers.model.result import result_of
+from sla_triggers.model.watcher_record import WatcherRecord
 
 #: Of an alert that has reached every callback. Its summary keeps the full count.
 _MOST_TASKS_KEPT = 100
+_MOST_WAITED_FOR = 20
+#: The fields of a record that the report has. The others are packed under ``state``.
+_IN_REPORT = {"run", "watched_dag_id", "alerts", "deliveries", "warnings", "errors", "ended", "results", "is_over"}
 
 
 class StoredRecord(NamedTuple):
     """A copy of a record for a store to write, which stays the same while the record goes on changing."""
 
+    #: For the XCom.
     report: dict[str, Any]
+    #: Only a monitor's differs. Its state is too large for each of its runs to keep, and can hold tokens.
+    whole: dict[str, Any]
     missed: bool | None
     ended: bool
     has_pending_alerts: bool
-    #: A monitor's state, which is too large for every one of its runs to keep.
-    carried: dict[str, Any] | None = None
 
     @classmethod
     def of(cls, record: Record) -> StoredRecord:
-        is_pending = bool(record.with_status(DeliveryStatus.PENDING))
-        # A monitor sends other DAGs' recoveries, so it keeps their callbacks' arguments, though not in its XCom.
-        repaired = {"repaired": list(map(dump_incident, record.repaired.values()))} if record.monitor else {}
-        carried = dump_carried(record.monitor) | repaired if record.monitor else None
-        return cls(dump_record(record), record.missed, record.ended, is_pending, carried)
-
-    @property
-    def whole(self) -> dict[str, Any]:
-        return self.report | ({"monitor": self.report["monitor"] | {"carried": self.carried}} if self.carried else {})
+        report = dump_record(record)
+        whole = report if "state" in report else report | {"state": _pack_state(record)}
+        return cls(report, whole, record.missed, record.ended, bool(record.with_status(DeliveryStatus.PENDING)))
 
 
 def dump_record(record: Record) -> dict[str, Any]:
-    deliveries: dict[str, list[Delivery]] = defaultdict(list)
-    for delivery in record.deliveries:
-        deliveries[delivery.alert.alert_id].append(delivery)
-    alerts: dict[str, list[dict[str, Any]]] = defaultdict(list)
-    repaired, inherited = [], []
+    alerts = _alerts_by_list(record)
+    report = {
+        "format": FORMAT,
+        "dag_id": record.watched_dag_id,
+        "run_id": record.run.run_id,
+        **{name: getattr(record, name) for name in ("run", "warnings", "errors", "ended")},
+        "slas": [],
+        "repaired": alerts.pop("repaired", []),
+        "inherited": alerts.pop("inherited", []),
+    }
+    if isinstance(record, MonitorRecord):
+        results = [*record.results, *record.open_results()]
+        report["monitor"] = {"results": results, "alerts": alerts["own"], "is_over": record.is_over}
+    elif isinstance(record, WatcherRecord):
+        by_name = defaultdict(list)
+        for alert in alerts["own"]:
+            by_name[alert["name"]].append(alert)
+        report["slas"] = [_sla(record, name) | {"alerts": by_name[name]} for name in record.progress]
+        repaired = {key: replace(one, plan=one.plan.without_arguments()) for key, one in record.repaired.items()}
+        report["state"] = _pack_state(replace(record, repaired=repaired))
+    return dict(plain(report))
+
+
+def _alerts_by_list(record: Record) -> dict[str, list[dict[str, Any]]]:
+    deliveries, lists = defaultdict(list), defaultdict(list)
+    for one in record.deliveries:
+        deliveries[one.alert.alert_id].append(one)
     for alert in record.alerts:
         own = deliveries[alert.alert_id]
-        most_tasks = _MOST_TASKS_KEPT if all(one.status == DeliveryStatus.DELIVERED for one in own) else None
-        stored = dump_alert(alert, most_tasks) | {"deliveries": list(map(_dump_delivery, own))}
-        if any(one.inherited for one in own):
-            inherited.append(stored)
-        elif alert.event == Event.RECOVERY and (incident := record.repaired.get(alert.incident_id)):
-            public = replace(incident, plan=incident.plan.without_arguments())
-            repaired.append(stored | {"incident": dump_incident(public)})
+        most = _MOST_TASKS_KEPT if all(one.status == DeliveryStatus.DELIVERED for one in own) else None
+        stored = [{name: value for name, value in vars(one).items() if name != "alert"} for one in own]
+        is_repaired = alert.event == Event.RECOVERY and alert.incident_id in record.repaired
+        where = "inherited" if any(one.inherited for one in own) else "repaired" if is_repaired else "own"
+        lists[where].append(vars(shortened(alert, most)) | {"deliveries": stored})
+    return lists
+
+
+def _sla(record: WatcherRecord, name: str) -> dict[str, Any]:
+    sla = record.progress[name]
+    result = result_of(name, sla, record.reported(name), closed=sla.closed)
+    under_way = [key for key, check in sla.checks.items() if check.starts] or sorted(sla.decisive)
+    stored = msgspec.to_builtins(result, builtin_types=(datetime,))
+    return dict(stored, waiting_for=[] if sla.closed else under_way[:_MOST_WAITED_FOR])
+
+
+def _pack_state(record: Record) -> str:
+    """JSON's keys are text, so a dict whose keys are tuples becomes a list of pairs."""
+    state = {name: value for name, value in vars(record).items() if name not in _IN_REPORT}
+    for name, paired in _PAIRED.items():
+        if holder := state.get(name):
+            state[name] = vars(holder) | {key: list(getattr(holder, key).items()) for key in paired}
+    return pack(state)
+
+
+#: By field of the record: which of its own fields are stored as pairs.
+_PAIRED = {"run_times": ("instances",), "state": ("first_seen", "owed", "decided")}
+
+
+def load_record(stored: Any) -> WatcherRecord | MonitorRecord:
+    is_current = format_of("record", stored) == FORMAT
+    with reading("record"):
+        report = convert(stored, Report)
+        if is_current:
+            state = unpack(stored["state"]) if "state" in stored or not report.monitor else {}
         else:
-            alerts["" if record.monitor else alert.name].append(stored)
-    state = record.monitor
-    monitor = (
-        {"monitor": {"results": dump_results(state), "alerts": alerts[""], "is_over": state.is_over}} if state else {}
-    )
-    return (
-        monitor
-        | {
-            "format": FORMAT,
-            "dag_id": record.watched_dag_id,
-            "run_id": record.run.run_id,
-            "slas": [
-                _dump_sla(name, sla, record.reported(name), alerts[name]) for name, sla in record.progress.items()
-            ],
-            "repaired": repaired,
-            "inherited_incidents": record.inherited_incidents,
-            "warnings": list(record.warnings),
-            "errors": list(record.errors),
-            "ended": record.ended,
-            "run": dump_run(record.run),
-            "has_had_triggerer": record.has_had_triggerer,
+            state = (monitor_state_from if report.monitor else watcher_state_from)(stored)
+        for name, paired in _PAIRED.items():
+            for key in paired if state.get(name) else ():
+                state[name][key] = {_as_tuple(one): value for one, value in state[name][key]}
+        state |= {name: stored[name] for name in ("run", "warnings", "errors", "ended")} | {
+            "watched_dag_id": report.dag_id
         }
-        | without_empty(
-            {
-                "inherited": inherited,
-                "earlier_misses": [[name, dump_case(case)] for name, case in record.earlier_misses.items()],
-                "closed_at": dump_instant(record.closed_at),
-                "next_run_at": dump_instant(record.next_run_at),
-                "unwatched_since": dump_instant(record.unwatched_since),
-                "warned_of_triggerer": record.warned_of_triggerer,
-            }
-        )
-        | ({"observation": dump_observation(record.observation)} if record.observation else {})
-    )
-
-
-def _dump_sla(name: str, sla: Progress, case: Case, alerts: list[dict[str, Any]]) -> dict[str, Any]:
-    finish = case.finish if case.closed else None
-    return (
-        {
-            "name": name,
-            "outcome": case.outcome.value,
-            "reason": case.reason,
-            "deadline": dump_instant(case.deadline),
-            "finished_at": dump_instant(finish.at) if finish else None,
-            "finish_is_exact": finish.exact if finish else None,
-            "closed": sla.closed,
-            "alerts": alerts,
-            "progress": dump_progress(sla),
-        }
-        | dump_expectation(case)
-        | without_empty({"labels": dict(sla.labels), "target": sla.target})
-    )
-
-
-def _dump_delivery(delivery: Delivery) -> dict[str, Any]:
-    return {
-        "callback": delivery.callback,
-        "place": delivery.place.value,
-        "status": delivery.status.value,
-        "attempts": delivery.attempts,
-        "delivered_at": dump_instant(delivery.delivered_at),
-        "error": delivery.error,
-        "first_attempt_at": dump_instant(delivery.first_attempt_at),
-        "retry_at": dump_instant(delivery.retry_at),
-        "interruptions": delivery.interruptions,
-    } | without_empty(
-        {
-            "silence": delivery.silence and dump_silence(delivery.silence),
-            "is_held": delivery.is_held,
-            "inherited": delivery.inherited and dump_inherited(delivery.inherited),
-        }
-    )
-
-
-def load_record(stored: Any) -> Record:
-    return _READERS[format_of("record", stored)](stored)
-
-
-def _read_1(stored: Any) -> Record:
-    stored = copy.deepcopy(stored) | {"repaired": [], "inherited_incidents": None}
-    for sla in stored["slas"]:
-        sla["progress"] |= {"timezone": None, "decisive": [], "until": "finished"}
-        for delivery in (one for alert in sla["alerts"] for one in alert["deliveries"]):
-            delivery |= {"first_attempt_at": None, "retry_at": None, "interruptions": 0}
-    return _read_2(stored)
-
-
-def _read_2(stored: Any) -> Record:
-    own = [alert for sla in stored["slas"] for alert in sla["alerts"]]
-    own += stored["monitor"]["alerts"] if "monitor" in stored else []
-    alerts = [
-        (load_alert(alert), alert["deliveries"]) for alert in own + stored["repaired"] + stored.get("inherited", [])
-    ]
+        record = convert(state, MonitorRecord) if report.monitor else convert(state, WatcherRecord)
+    alerts = [*(one for sla in report.slas for one in sla.alerts), *report.repaired, *report.inherited]
+    if report.monitor and isinstance(record, MonitorRecord):
+        alerts += report.monitor.alerts
+        record.results, record.is_over = [one for one in report.monitor.results if one.closed], report.monitor.is_over
     # They are stored by SLA, and are delivered in the order in which they were raised.
-    alerts.sort(key=lambda pair: (pair[0].noticed_at, pair[0].event == Event.RECOVERY, pair[0].deadline))
-    incidents = [alert["incident"] for alert in stored["repaired"]]
-    incidents += stored.get("monitor", {}).get("carried", {}).get("repaired", ())
-    return Record(
-        run=load_run(stored["run"]),
-        watched_dag_id=stored["dag_id"],
-        progress={sla["name"]: load_progress(sla["progress"]) for sla in stored["slas"]},
-        alerts=[alert for alert, _ in alerts],
-        deliveries=[_load_delivery(alert, one) for alert, deliveries in alerts for one in deliveries],
-        warnings=list(stored["warnings"]),
-        errors=list(stored["errors"]),
-        ended=stored["ended"],
-        repaired={one["incident_id"]: load_incident(one) for one in incidents},
-        inherited_incidents=stored["inherited_incidents"],
-        monitor=load_monitor(stored["monitor"]) if "monitor" in stored else None,
-        observation=load_observation(stored["observation"]) if "observation" in stored else None,
-        earlier_misses={name: load_case(case) for name, case in stored.get("earlier_misses", ())},
-        closed_at=load_instant(stored.get("closed_at")),
-        next_run_at=load_instant(stored.get("next_run_at")),
-        has_had_triggerer=stored.get("has_had_triggerer", True),
-        unwatched_since=load_instant(stored.get("unwatched_since")),
-        warned_of_triggerer=stored.get("warned_of_triggerer", False),
-    )
+    for one in sorted(alerts, key=lambda one: (one.noticed_at, one.event == Event.RECOVERY, one.deadline)):
+        alert = SlaAlert(**{field.name: getattr(one, field.name) for field in fields(SlaAlert)})
+        record.alerts.append(alert)
+        record.deliveries += (Delivery(**vars(delivery), alert=alert) for delivery in one.deliveries)
+    return record
 
 
-def _load_delivery(alert: SlaAlert, stored: Any) -> Delivery:
-    return Delivery(
-        alert=alert,
-        callback=stored["callback"],
-        place=Place(stored["place"]),
-        status=DeliveryStatus(stored["status"]),
-        attempts=stored["attempts"],
-        delivered_at=load_instant(stored["delivered_at"]),
-        error=stored["error"],
-        first_attempt_at=load_instant(stored["first_attempt_at"]),
-        retry_at=load_instant(stored["retry_at"]),
-        interruptions=stored["interruptions"],
-        silence=load_silence(stored["silence"]) if "silence" in stored else None,
-        is_held=stored.get("is_held", False),
-        inherited=load_inherited(stored["inherited"]) if "inherited" in stored else None,
-    )
+def load_watcher_record(stored: Any) -> WatcherRecord:
+    if not isinstance(record := load_record(stored), WatcherRecord):
+        raise DamagedError("This record is a monitor's, and not a watcher's")
+    return record
 
 
-# Format 3 only adds keys.
-_READERS = {1: _read_1, 2: _read_2, 3: _read_2}
+def _as_tuple(value: Any) -> Any:
+    return tuple(map(_as_tuple, value)) if isinstance(value, list) else value

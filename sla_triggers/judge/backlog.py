@@ -12,12 +12,13 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from sla_triggers.judge.repairs import left_open
-from sla_triggers.model.alert import SlaAlert, hashed
+from sla_triggers.model.alert import SlaAlert, hashed, shortened
 from sla_triggers.model.backlog import Backlog, DeliveryRef, Inherited, PastMiss, Undelivered
-from sla_triggers.model.choices import DeliveryStatus, Event, Outcome, Place, Reason
+from sla_triggers.model.choices import DeliveryStatus, Event, Outcome, Reason
 from sla_triggers.model.plan import Plan, Recipient
 from sla_triggers.model.record import Delivery, Record
 from sla_triggers.model.snapshot import WatcherKey
+from sla_triggers.model.watcher_record import WatcherRecord
 
 #: How long an alert is tried, by its own watcher and by later ones.
 DELIVERED_WITHIN = timedelta(days=7)
@@ -30,7 +31,7 @@ _MOST_UNDELIVERED = 1_000
 _MOST_MISSES = 1_000
 #: More than this for one callback go as one message.
 _MOST_MESSAGES = 20
-_MOST_RELATED = 100
+_MOST_RELATED = _MOST_TASKS = 100
 #: After this long, a watcher that claimed an incident and never dropped it is taken to be gone.
 _CLAIM_LASTS = timedelta(hours=1)
 
@@ -67,16 +68,22 @@ class Update:
         )
 
 
-def misses_of(record: Record) -> tuple[PastMiss, ...]:
-    cases = ((name, sla.worst) for name, sla in record.progress.items())
+def after_redelivery(record: Record) -> Update:
+    """What has been sent by hand need not be sent by the DAG's next watcher."""
+    delivered = record.with_status(DeliveryStatus.DELIVERED)
+    return Update(delivered=frozenset(DeliveryRef(record.run.run_id, *one.key) for one in delivered))
+
+
+def misses_of(record: WatcherRecord) -> tuple[PastMiss, ...]:
+    checks = ((name, sla.worst) for name, sla in record.progress.items())
     return tuple(
-        PastMiss(record.run.watcher, name, case.reason, case.deadline)
-        for name, case in cases
-        if case.outcome == Outcome.MISSED
+        PastMiss(record.run.watcher, name, check.reason, check.deadline)
+        for name, check in checks
+        if check.outcome == Outcome.MISSED
     )
 
 
-def left_by(plan: Plan, record: Record) -> Backlog:
+def left_by(plan: Plan, record: WatcherRecord) -> Backlog:
     """Return what later watchers must take on, now that this record's watcher does no more."""
     labels: dict[str, set[str]] = defaultdict(set)
     for one in record.deliveries:
@@ -84,7 +91,7 @@ def left_by(plan: Plan, record: Record) -> Backlog:
     undelivered = tuple(
         Undelivered(
             DeliveryRef(record.run.run_id, *one.key),
-            one.alert,
+            shortened(one.alert, _MOST_TASKS),
             record.run_of(one),
             record.position_of(one),
             frozenset(labels[one.alert.alert_id]),
@@ -134,13 +141,12 @@ def deliveries_for(plan: Plan, owed: Sequence[Undelivered]) -> list[Delivery]:
         for members in [group] if len(group) > _MOST_MESSAGES else [[one] for one in group]:
             latest, recipient = members[-1]
             alert = _as_one([one.alert for one, _ in members])
-            place = Place.TRIGGERER if recipient.path else Place.WORKER
             known = deliveries.get((alert.alert_id, recipient.label))
             refs = (*(known.inherited.refs if known and known.inherited else ()), *(one.ref for one, _ in members))
             deliveries[alert.alert_id, recipient.label] = Delivery(
-                alert,
                 recipient.label,
-                place,
+                recipient.place,
+                alert=alert,
                 first_attempt_at=alert.noticed_at,
                 inherited=Inherited(latest.run, latest.position, refs),
             )

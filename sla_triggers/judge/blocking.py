@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
-from sla_triggers.judge.evidence import Evidence
 from sla_triggers.model.graph import Edges, reachable
 from sla_triggers.model.snapshot import ENDED, Instance
 
@@ -13,9 +12,8 @@ from sla_triggers.model.snapshot import ENDED, Instance
 class BlockingTasks:
     """Walks each edge once however many SLAs are missed in one look."""
 
-    def __init__(self, evidence: Evidence) -> None:
-        self._tasks = evidence.snapshot.tasks
-        self._upstream = evidence.plan.upstream
+    def __init__(self, tasks: Mapping[str, Sequence[Instance]], upstream: Edges) -> None:
+        self._tasks, self._upstream = tasks, upstream
         self._found: dict[str, frozenset[str]] = {}
 
     def of(self, late: Sequence[Instance]) -> list[Instance]:

@@ -1,22 +1,24 @@
-"""What one snapshot proves. Shared deadlines and per-task limits are both judged from this."""
+"""What is known about the work behind a deadline, and what that proves. A watcher and a monitor both supply it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import NamedTuple
 
-from sla_triggers.model.choices import Event, IfSkipped, Outcome, Reason
-from sla_triggers.model.plan import Plan, Rule
-from sla_triggers.model.progress import Case, ObservedState
-from sla_triggers.model.snapshot import CUT_SHORT, ENDED, FAILED, NO_RUN, UNSTARTED, Instance, Run, Snapshot, Times
+from sla_triggers.judge.blocking import BlockingTasks
+from sla_triggers.model.choices import Event, IfSkipped, Outcome, Reason, Since
+from sla_triggers.model.graph import Edges
+from sla_triggers.model.plan import Rule
+from sla_triggers.model.progress import Check, ObservedState
+from sla_triggers.model.snapshot import CUT_SHORT, ENDED, FAILED, NO_RUN, UNSTARTED, Instance, Snapshot, Times
 
 #: Where no exact time can be had, work that is first seen finished this soon after its deadline counts as in time.
 #: The look at the deadline can itself take this long.
 GRACE = timedelta(seconds=2)
-#: A companion waits this long before it counts a skip as finished: before 3.3, marking a run failed first skips its
+#: From outside, a skip counts as finished only after this long: before 3.3, marking a run failed first skips its
 #: waiting tasks.
 SKIP_CONFIRMATION = timedelta(seconds=10)
 #: The same inside a run, where fail-fast skips the watched tasks a moment before it skips the watcher.
@@ -39,19 +41,35 @@ class Finding(NamedTuple):
 
 
 class Step(NamedTuple):
-    case: Case
+    check: Check
     findings: Sequence[Finding] = ()
-    #: The case was left as it was, until exact times are read.
+    #: The check was left as it was, until exact times are read.
     needs_times: bool = False
 
 
 @dataclass(frozen=True)
 class Evidence:
-    plan: Plan
-    run: Run
     snapshot: Snapshot
+    #: No task can have started before this. An earlier start is left over from before a clear.
+    run_start: datetime
+    #: How long after a miss the work is followed.
+    recovery_timeout: timedelta
+    #: As in ``Graph``.
+    upstream: Edges = field(default_factory=dict)
+    loop_gates: Mapping[str, str] = field(default_factory=dict)
+    #: The run is seen from outside, by a companion or a monitor. Its own state counts then, and it may not exist.
+    from_outside: bool = False
+    fail_fast: bool = False
+    #: A timeout or fail-fast can skip its tasks.
+    can_be_cut_short: bool = False
+    #: The work as one piece, in place of tasks: an update that is owed, or a run whose tasks need not be read.
+    whole: Instance | None = None
     #: What the caller could still get, if the states alone leave a doubt.
-    times: Times
+    times: Times = Times.NOTHING
+    #: How late a task's start can be seen.
+    poke_interval: timedelta = timedelta(0)
+    #: A run that does not exist is not waited for beyond this.
+    gives_up_at: datetime | None = None
 
     @property
     def now(self) -> datetime:
@@ -68,7 +86,7 @@ class Evidence:
     @property
     def run_state(self) -> str | None:
         """A watcher inside the run can share a companion's read, and must not judge by what only that one asked for."""
-        return self.snapshot.run_state if self.plan.companion_of else None
+        return self.snapshot.run_state if self.from_outside else None
 
     @property
     def no_run(self) -> bool:
@@ -78,17 +96,19 @@ class Evidence:
         """Only a read that was requested at or after a moment shows how things stood after it."""
         return self.snapshot.requested_at >= moment
 
+    def work_of(self, task_ids: Iterable[str]) -> list[Instance]:
+        return [self.whole] if self.whole else [one for task_id in task_ids for one in self.instances(task_id)]
+
+    @cached_property
+    def blocking(self) -> BlockingTasks:
+        return BlockingTasks(self.snapshot.tasks, self.upstream)
+
     def instances(self, task_id: str) -> Sequence[Instance]:
         # Airflow makes no instance of a task whose own start_date or end_date excludes the run.
         found = self.snapshot.tasks.get(task_id) or [Instance(task_id, state=None if self.no_run else "removed")]
-        if gates := self.snapshot.tasks.get(self.plan.loop_gates.get(task_id, "")):
+        if gates := self.snapshot.tasks.get(self.loop_gates.get(task_id, "")):
             return [_over_all_passes(one, gates[0]) for one in found]
         return found
-
-    @cached_property
-    def run_start(self) -> datetime:
-        """The earliest that a task can have started. An earlier start is left over from before a clear."""
-        return min(self.run.started_at, self.run.scheduled_start) if self.plan.companion_of else self.run.started_at
 
     def has_started(self, instance: Instance) -> bool:
         if instance.state in ("scheduled", "queued"):  # A task returns to these after a deferral or for a retry.
@@ -98,100 +118,103 @@ class Evidence:
     @cached_property
     def run_failed(self) -> bool:
         # Fail-fast skips the other tasks a moment before the scheduler fails the run.
-        if self.plan.companion_of and self.plan.companion_of.fail_fast:
+        if self.from_outside and self.fail_fast:
             tasks = self.snapshot.tasks.values()
             if any(instance.state == "failed" for instances in tasks for instance in instances):
                 return True
         return self.run_state == "failed" or self.snapshot.run_state == CUT_SHORT
 
-    def aborted(self, case: Case, instance: Instance) -> bool:
+    def aborted(self, check: Check, instance: Instance) -> bool:
         """Whether the failure of the whole run cut this instance short."""
         if not self.run_failed:
             return False
         if instance.state == "skipped":
-            return instance.task_id not in case.skipped
+            return instance.task_id not in check.skipped
         return instance.state not in ENDED
 
-    def failed(self, case: Case, instance: Instance) -> bool:
-        return instance.state in FAILED or self.aborted(case, instance)
+    def failed(self, check: Check, instance: Instance) -> bool:
+        return instance.state in FAILED or self.aborted(check, instance)
 
-    def after_look(self, case: Case, instances: Sequence[Instance]) -> Case:
-        """Return the case with the time of this look and, where a failing run can skip tasks, with the real skips."""
-        if (self.plan.companion_of or self.plan.options.can_be_cut_short) and not self.run_failed:
-            wait = SKIP_CONFIRMATION if self.plan.companion_of else _SKIP_CONFIRMATION_INSIDE
+    def after_look(self, check: Check, instances: Sequence[Instance]) -> Check:
+        """Return the check with the time of this look and, where a failing run can skip tasks, with the real skips."""
+        if (self.from_outside or self.can_be_cut_short) and not self.run_failed:
+            wait = SKIP_CONFIRMATION if self.from_outside else _SKIP_CONFIRMATION_INSIDE
             skipped = frozenset(one.task_id for one in instances if one.state == "skipped")
-            unconfirmed = skipped - case.skipped
-            confirmed_at = self.now + wait if unconfirmed - case.unconfirmed_skips else case.skips_confirmed_at
+            unconfirmed = skipped - check.skipped
+            confirmed_at = self.now + wait if unconfirmed - check.unconfirmed_skips else check.skips_confirmed_at
             if confirmed_at and (self.reached(confirmed_at) or self.run_state == "success"):
                 unconfirmed, confirmed_at = frozenset(), None
-            case = replace(
-                case, skipped=skipped - unconfirmed, unconfirmed_skips=unconfirmed, skips_confirmed_at=confirmed_at
+            check = check.but(
+                skipped=skipped - unconfirmed, unconfirmed_skips=unconfirmed, skips_confirmed_at=confirmed_at
             )
-        return replace(case, looked_at=self.snapshot.requested_at, observed=self._observed(case, instances))
+        return check.but(looked_at=self.snapshot.requested_at, observed=self._observed(check, instances))
 
-    def _observed(self, case: Case, instances: Sequence[Instance]) -> dict[str, ObservedState]:
+    def _observed(self, check: Check, instances: Sequence[Instance]) -> dict[str, ObservedState]:
         observed = {}
         for one in instances:
             if one.state and one.state not in ENDED and one.map_index < 0:
-                known = case.observed.get(one.task_id)
-                unstarted_at = known.unstarted_at if known else case.looked_at or self.run_start
+                known = check.observed.get(one.task_id)
+                unstarted_at = known.unstarted_at if known else check.looked_at or self.run_start
                 since = known.since if known and known.state == one.state else self.now
                 observed[one.task_id] = ObservedState(one.state, since, unstarted_at)
         return observed
 
-    def all_skipped(self, case: Case, instances: Sequence[Instance]) -> bool:
+    def all_skipped(self, check: Check, instances: Sequence[Instance]) -> bool:
         present = [one for one in instances if one.state != "removed"]
-        skipped = all(one.state == "skipped" and not self.aborted(case, one) for one in present)
-        return bool(present) and skipped and not self.has_unconfirmed_skip(case)
+        skipped = all(one.state == "skipped" and not self.aborted(check, one) for one in present)
+        return bool(present) and skipped and not self.has_unconfirmed_skip(check)
 
-    def after_skip(self, rule: Rule, case: Case, deadline: datetime, instances: Sequence[Instance]) -> Step | None:
-        """End a case whose work was all skipped, unless that counts as done."""
-        if rule.if_skipped == IfSkipped.MET or not self.all_skipped(case, instances):
+    def after_skip(self, rule: Rule, check: Check, deadline: datetime, instances: Sequence[Instance]) -> Step | None:
+        """End a check whose work was all skipped, unless that counts as done."""
+        if rule.if_skipped == IfSkipped.MET or not self.all_skipped(check, instances):
             return None
-        case = replace(case, finish=None, closed=True)
-        if case.outcome != Outcome.PENDING:  # A skip is no recovery either.
-            return Step(case)
+        check = check.but(finish=None, closed=True)
+        if check.outcome != Outcome.PENDING:  # A skip is no recovery either.
+            return Step(check)
         if rule.if_skipped == IfSkipped.IGNORE:
-            return Step(replace(case, outcome=Outcome.VOID, reason=WORK_SKIPPED))
+            return Step(check.but(outcome=Outcome.VOID, reason=WORK_SKIPPED))
         miss = Finding(Event.MISS, Reason.SKIPPED, deadline, instances)
-        return Step(self.missed(case, miss), [miss])
+        return Step(self.missed(check, miss), [miss])
 
-    def unverified(self, case: Case, deadline: datetime, instances: Sequence[Instance]) -> Step:
-        case = replace(case, outcome=Outcome.UNKNOWN, reason=NOBODY_LOOKED, finish=None, closed=True)
+    def unverified(self, check: Check, deadline: datetime, instances: Sequence[Instance]) -> Step:
+        check = check.but(outcome=Outcome.UNKNOWN, reason=NOBODY_LOOKED, finish=None, closed=True)
         # The work has ended, so the warning is closed as soon as it is given.
         return Step(
-            case, [Finding(one, Reason.UNVERIFIED, deadline, instances) for one in (Event.WARNING, Event.RECOVERY)]
+            check, [Finding(one, Reason.UNVERIFIED, deadline, instances) for one in (Event.WARNING, Event.RECOVERY)]
         )
 
-    def met(self, case: Case, instances: Sequence[Instance]) -> Step:
+    def met(self, rule: Rule, check: Check, instances: Sequence[Instance]) -> Step:
         """A recovery closes a prediction, which would otherwise leave people waiting for the miss."""
-        is_open = case.expected_at or (case.warned and self.plan.options.closes_warnings)
-        reason = Reason.PREDICTED if case.expected_at else Reason.LATE
-        closing = [Finding(Event.RECOVERY, reason, case.deadline or self.now, instances)] if is_open else []
-        return Step(replace(case, outcome=Outcome.MET, closed=True), closing)
+        is_open = check.expected_at or (check.warned and rule.spans_runs)
+        reason = Reason.PREDICTED if check.expected_at else lateness_of(rule)
+        closing = [Finding(Event.RECOVERY, reason, check.deadline or self.now, instances)] if is_open else []
+        return Step(check.but(outcome=Outcome.MET, closed=True), closing)
 
-    def has_unconfirmed_skip(self, case: Case) -> bool:
+    def has_unconfirmed_skip(self, check: Check) -> bool:
         """If so, work that looks done is not judged until a later look."""
-        return case.skips_confirmed_at is not None and not self.run_failed
+        return check.skips_confirmed_at is not None and not self.run_failed
 
-    def missed(self, case: Case, finding: Finding) -> Case:
-        return replace(
-            with_late(case, finding.instances),
+    def missed(self, check: Check, finding: Finding) -> Check:
+        return with_late(check, finding.instances).but(
             outcome=Outcome.MISSED,
             reason=finding.reason.value,
             deadline=finding.deadline,
             missed_at=self.now,
         )
 
-    def waited_long_enough(self, case: Case) -> bool:
-        if self.no_run and self.run.next_start and self.now >= self.run.next_start:
+    def waited_long_enough(self, check: Check) -> bool:
+        if self.no_run and self.gives_up_at and self.now >= self.gives_up_at:
             return True
-        told_at = case.missed_at or case.unverified_at
-        return told_at is not None and self.now >= told_at + self.plan.options.recovery_timeout
+        told_at = check.missed_at or check.unverified_at
+        return told_at is not None and self.now >= told_at + self.recovery_timeout
 
 
-def with_late(case: Case, instances: Iterable[Instance]) -> Case:
-    return replace(case, late=case.late | {(one.task_id, one.map_index) for one in instances})
+def lateness_of(rule: Rule) -> Reason:
+    return Reason.STALE if rule.since == Since.LAST_UPDATE else Reason.LATE
+
+
+def with_late(check: Check, instances: Iterable[Instance]) -> Check:
+    return check.but(late=check.late | {(one.task_id, one.map_index) for one in instances})
 
 
 def _over_all_passes(instance: Instance, gate: Instance) -> Instance:

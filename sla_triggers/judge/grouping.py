@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 from sla_triggers.model.alert import SlaAlert, hashed
 from sla_triggers.model.choices import Event
+from sla_triggers.model.monitor_record import SharedIncident
 from sla_triggers.model.names import some_of
 from sla_triggers.model.plan import Plan, Recipient
-from sla_triggers.model.promise import SharedIncident
 
 
 class Message(NamedTuple):
@@ -39,9 +39,8 @@ def messages_for(
             by_cause[_cause_key(alert)].append(alert)
     for cause, misses in by_cause.items():
         incident = incidents.get(cause) or SharedIncident(misses[0].incident_id, {})
-        incidents[cause] = replace(
-            incident, members={**incident.members, **{one.incident_id: one.name for one in misses}}
-        )
+        members = {**incident.members, **{one.incident_id: one.name for one in misses}}
+        incidents[cause] = incident._replace(members=members)
         messages += _together(plan, [replace(one, incident_id=incident.incident_id) for one in misses])
 
     shared = {member: incident.incident_id for incident in incidents.values() for member in incident.members}

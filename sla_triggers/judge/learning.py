@@ -1,4 +1,4 @@
-"""Gives an SLA's cases their learned limits."""
+"""Gives an SLA's checks their learned limits."""
 
 from __future__ import annotations
 
@@ -13,25 +13,14 @@ from sla_triggers.model.choices import Outcome, Since
 from sla_triggers.model.durations import ZoneKey
 from sla_triggers.model.history import PastRun
 from sla_triggers.model.learned import FEWEST_RUNS, LearnedLimit
-from sla_triggers.model.plan import Plan, Rule
-from sla_triggers.model.progress import SHARED, Case, Progress
-from sla_triggers.model.snapshot import Run
+from sla_triggers.model.plan import Rule
+from sla_triggers.model.progress import SHARED, Check, Progress
 
 LEARNING = f"learning: a limit needs {FEWEST_RUNS} successful runs"
 
 
-#: By the key of the case; None where there is too little history.
+#: By the key of the check; None where there is too little history.
 Limits: TypeAlias = Mapping[str, LearnedLimit | None]
-
-
-def awaited_limits(
-    plan: Plan, run: Run, progress: Mapping[str, Progress], history: Sequence[PastRun]
-) -> dict[str, Limits]:
-    return {
-        name: limits_for(plan.by_name[name], history, sla.during, run.scheduled_start, plan.timezone)
-        for name, sla in progress.items()
-        if sla.awaits_history and not sla.closed
-    }
 
 
 def limits_for(
@@ -40,24 +29,22 @@ def limits_for(
     learned = rule.learned
     if learned is None:  # It was edited while the history was on its way.
         return {}
-    cases = {one: (one,) for one in rule.tasks} if rule.since == Since.TASK_START else {SHARED: rule.tasks}
+    checks = {one: (one,) for one in rule.tasks} if rule.since == Since.TASK_START else {SHARED: rule.tasks}
     return {
         key: learn_limit(learned, samples_of(history, task_ids, rule.since, rule.until, during), at, zone)
-        for key, task_ids in cases.items()
+        for key, task_ids in checks.items()
     }
 
 
 def with_limits(sla: Progress, limits: Limits) -> Progress:
     """:param sla: Opened with the longest of the limits."""
-    cases = {}
-    for key, case in sla.cases.items():
-        if case.closed:
-            cases[key] = case
+    checks = {}
+    for key, check in sla.checks.items():
+        if check.closed:
+            checks[key] = check
         elif limit := limits.get(key):
             # Or every run would warn.
-            cases[key] = replace(
-                case, learned=limit, warned=bool(sla.warn_before and sla.warn_before >= limit.duration)
-            )
+            checks[key] = check.but(learned=limit, warned=bool(sla.warn_before and sla.warn_before >= limit.duration))
         else:
-            cases[key] = Case(Outcome.VOID, LEARNING, closed=True)
-    return replace(sla, cases=cases, awaits_history=False)
+            checks[key] = Check(Outcome.VOID, LEARNING, closed=True)
+    return replace(sla, checks=checks, awaits_history=False)

@@ -1,39 +1,40 @@
-"""When a watcher must next look, whatever its polling interval."""
+"""When a watcher or a monitor must next look, whatever its polling interval."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 
-from sla_triggers.model.plan import Plan
-from sla_triggers.model.progress import Case, Progress
+from sla_triggers.model.progress import Check, Progress
 from sla_triggers.model.snapshot import LONG_AGO
 
 
-def next_look(plan: Plan, progress: Mapping[str, Progress], after: datetime = LONG_AGO) -> datetime | None:
-    moments = (moment for sla, case in open_cases(progress) for moment in _looks(plan, sla, case))
+def next_look(
+    recovery_timeout: timedelta, progress: Mapping[str, Progress], after: datetime = LONG_AGO
+) -> datetime | None:
+    moments = (moment for sla, check in open_checks(progress) for moment in _looks(recovery_timeout, sla, check))
     return min((moment for moment in moments if moment > after), default=None)
 
 
-def open_cases(progress: Mapping[str, Progress]) -> Iterator[tuple[Progress, Case]]:
-    return ((sla, case) for sla in progress.values() for case in sla.cases.values() if not case.closed)
+def open_checks(progress: Mapping[str, Progress]) -> Iterator[tuple[Progress, Check]]:
+    return ((sla, check) for sla in progress.values() for check in sla.checks.values() if not check.closed)
 
 
-def _looks(plan: Plan, sla: Progress, case: Case) -> Iterable[datetime]:
-    moments, looked_at = due_moments(plan, sla, case), case.looked_at
-    if case.skips_confirmed_at and looked_at:  # It can be pending after its deadline was looked at.
-        return [moment for moment in (*moments, case.skips_confirmed_at) if moment > looked_at]
+def _looks(recovery_timeout: timedelta, sla: Progress, check: Check) -> Iterable[datetime]:
+    moments, looked_at = due_moments(recovery_timeout, sla, check), check.looked_at
+    if check.skips_confirmed_at and looked_at:  # It can be pending after its deadline was looked at.
+        return [moment for moment in (*moments, check.skips_confirmed_at) if moment > looked_at]
     return moments
 
 
-def due_moments(plan: Plan, sla: Progress, case: Case) -> Iterator[datetime]:
-    if case.missed_at:
-        yield case.missed_at + plan.options.recovery_timeout
+def due_moments(recovery_timeout: timedelta, sla: Progress, check: Check) -> Iterator[datetime]:
+    if check.missed_at:
+        yield check.missed_at + recovery_timeout
         if sla.remind_every:
-            yield (case.reminded_at or case.missed_at) + sla.remind_every
-    elif case.unverified_at:
-        yield case.unverified_at + plan.options.recovery_timeout
-    elif case.deadline:
-        yield case.deadline
-        if sla.warn_before and not case.warned:
-            yield case.deadline - sla.warn_before
+            yield (check.reminded_at or check.missed_at) + sla.remind_every
+    elif check.unverified_at:
+        yield check.unverified_at + recovery_timeout
+    elif check.deadline:
+        yield check.deadline
+        if sla.warn_before and not check.warned:
+            yield check.deadline - sla.warn_before

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from sla_triggers.judge.verdict import judge
+from sla_triggers.judge.runs import judge_run
 from sla_triggers.model.alert import SlaAlert, identify
 from sla_triggers.model.choices import DeliveryStatus, Event, Outcome, Until
 from sla_triggers.model.incident import OpenIncident
 from sla_triggers.model.plan import Plan
-from sla_triggers.model.progress import SHARED, Case, Progress
-from sla_triggers.model.record import Record
+from sla_triggers.model.progress import SHARED, Check, Progress
 from sla_triggers.model.snapshot import SUCCEEDED, Snapshot
+from sla_triggers.model.watcher_record import WatcherRecord
 
 
-def left_open(plan: Plan, record: Record) -> list[OpenIncident]:
+def left_open(plan: Plan, record: WatcherRecord) -> list[OpenIncident]:
     """Return the misses that have had no recovery, and have a callback waiting for one."""
     recovered = {alert.incident_id for alert in record.alerts if alert.event == Event.RECOVERY}
     misses = [one for one in record.deliveries if one.alert.event == Event.MISS]
@@ -26,18 +26,18 @@ def left_open(plan: Plan, record: Record) -> list[OpenIncident]:
         rule = plan.by_name.get(name) or (plan.rules[position] if position < len(plan.rules) else None)
         if rule is None or not rule.recipients.get(Event.RECOVERY):
             continue
-        for key, case in sla.cases.items():
+        for key, check in sla.checks.items():
             incident_id = identify(record.run, name, key)
-            if case.outcome == Outcome.MISSED and incident_id not in not_open:
+            if check.outcome == Outcome.MISSED and incident_id not in not_open:
                 own = replace(rule, name=name)
                 own = own if key == SHARED else replace(own, tasks=(key,), decisive=frozenset([key]))
-                missed = Case(
-                    case.outcome,
-                    case.reason,
-                    case.deadline,
-                    missed_at=case.missed_at,
-                    learned=case.learned,
-                    late=case.late,
+                missed = Check(
+                    check.outcome,
+                    check.reason,
+                    check.deadline,
+                    missed_at=check.missed_at,
+                    learned=check.learned,
+                    late=check.late,
                 )
                 progress = Progress({key: missed}, sla.limit, timezone=sla.timezone, during=sla.during)
                 incidents.append(OpenIncident(plan.only(own), position, record.run, progress, incident_id))
@@ -57,5 +57,5 @@ def recovery_of(incident: OpenIncident, snapshot: Snapshot) -> SlaAlert | None:
     # A deleted run has no tasks, and a run that timed out has skipped ones. Both would read as finished.
     if not states or (snapshot.run_state == "failed" and "skipped" in states):
         return None
-    verdict = judge(incident.plan, incident.run, {rule.name: incident.progress}, snapshot)
+    verdict = judge_run(incident.plan, incident.run, {rule.name: incident.progress}, snapshot)
     return next(iter(verdict.alerts), None)

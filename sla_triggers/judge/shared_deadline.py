@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from sla_triggers.judge.evidence import WORK_FAILED, Evidence, Finding, Step
-from sla_triggers.model.choices import Event, IfFailed, Outcome, Reason, Until
+from sla_triggers.judge.evidence import WORK_FAILED, Evidence, Finding, Step, lateness_of
+from sla_triggers.model.choices import Event, IfFailed, Outcome, Reason, Since, Until
 from sla_triggers.model.plan import Rule
-from sla_triggers.model.progress import Case, Finish
+from sla_triggers.model.progress import Check, Finish
 from sla_triggers.model.snapshot import ENDED, LONG_AGO, SUCCEEDED, Instance
 
 
@@ -26,54 +26,56 @@ class _WorkState:
     done_at: datetime | None
 
 
-def judge_shared_deadline(rule: Rule, warn_before: timedelta | None, before: Case, evidence: Evidence) -> Step:
+def judge_shared_deadline(rule: Rule, warn_before: timedelta | None, before: Check, evidence: Evidence) -> Step:
     deadline = before.deadline
     assert deadline is not None
-    instances = [instance for task_id in rule.tasks for instance in evidence.instances(task_id)]
+    instances = evidence.work_of(rule.tasks)
     started = {one.task_id for one in instances if evidence.has_started(one)}
-    case = replace(evidence.after_look(before, instances), began=before.began or bool(started))
-    if step := evidence.after_skip(rule, case, deadline, instances):
+    check = evidence.after_look(before, instances).but(began=before.began or bool(started))
+    if step := evidence.after_skip(rule, check, deadline, instances):
         return step
-    if rule.until == Until.STARTED:
-        case = replace(case, started=case.started | started)
-        work = _towards_start(rule, case, deadline, evidence)
+    if rule.until == Until.STARTED and not evidence.whole:
+        check = check.but(started=check.started | started)
+        work = _towards_start(rule, check, deadline, evidence)
     else:
-        work = _towards_finish(rule, case, before, deadline, instances, evidence)
+        work = _towards_finish(rule, check, before, deadline, instances, evidence)
 
     findings = []
     if work.waiting or work.failed:
-        case = replace(case, finish=None)
-    if case.outcome == Outcome.PENDING:
-        if miss := _miss(rule, case, deadline, work, instances, evidence):
+        check = check.but(finish=None)
+    if check.outcome == Outcome.PENDING:
+        if miss := _miss(rule, check, deadline, work, instances, evidence):
             findings.append(miss)
-            case = evidence.missed(case, miss)
+            check = evidence.missed(check, miss)
         elif work.failed and rule.if_failed == IfFailed.IGNORE:
-            return Step(replace(case, outcome=Outcome.VOID, reason=WORK_FAILED, closed=True))
+            return Step(check.but(outcome=Outcome.VOID, reason=WORK_FAILED, closed=True))
         elif not work.waiting and not work.failed:
-            if evidence.has_unconfirmed_skip(case):
+            if evidence.has_unconfirmed_skip(check):
                 # The work counts as done from when it was first seen so, not from when its skip is confirmed.
-                return Step(replace(case, finish=case.finish or Finish(deadline, evidence.now, False)))
-            return _done_with_no_proof_of_lateness(before, case, deadline, work, instances, evidence)
-        elif warn_before and not case.warned and evidence.reached(deadline - warn_before):
-            reason = _reason(rule, case, work, evidence)
+                return Step(check.but(finish=check.finish or Finish(deadline, evidence.now, False)))
+            return _done_with_no_proof_of_lateness(rule, before, check, deadline, work, instances, evidence)
+        elif warn_before and not check.warned and evidence.reached(deadline - warn_before):
+            reason = _reason(rule, check, work, evidence)
             warning = Finding(Event.WARNING, reason, deadline, [*work.failed, *work.waiting])
-            return Step(replace(case, warned=True), [warning])
+            return Step(check.but(warned=True), [warning])
         else:
-            return Step(case)
+            return Step(check)
 
-    if work.waiting or (not work.failed and evidence.has_unconfirmed_skip(case)):
-        return Step(replace(case, closed=evidence.waited_long_enough(case)), findings)
+    if work.waiting or (not work.failed and evidence.has_unconfirmed_skip(check)):
+        return Step(check.but(closed=evidence.waited_long_enough(check)), findings)
     if not work.failed:
-        case = replace(case, finish=Finish(deadline, work.done_at or evidence.now, work.done_at is not None))
-        findings.append(Finding(Event.RECOVERY, Reason(case.reason), deadline, instances))
-    return Step(replace(case, closed=True), findings)
+        check = check.but(finish=Finish(deadline, work.done_at or evidence.now, work.done_at is not None))
+        findings.append(Finding(Event.RECOVERY, Reason(check.reason), deadline, instances))
+    return Step(check.but(closed=True), findings)
 
 
 def _towards_finish(
-    rule: Rule, case: Case, before: Case, deadline: datetime, instances: Sequence[Instance], evidence: Evidence
+    rule: Rule, check: Check, before: Check, deadline: datetime, instances: Sequence[Instance], evidence: Evidence
 ) -> _WorkState:
-    failed = [one for one in instances if evidence.failed(case, one)]
-    is_decisive = any(one.task_id in rule.decisive or evidence.aborted(case, one) for one in failed)
+    failed = [one for one in instances if evidence.failed(check, one)]
+    is_decisive = any(
+        one.task_id in rule.decisive or one is evidence.whole or evidence.aborted(check, one) for one in failed
+    )
     ended = [one for one in instances if one.state in ENDED and one.state != "removed"]
     ends = [one.end for one in ended if one.end]
     return _WorkState(
@@ -84,7 +86,7 @@ def _towards_finish(
     )
 
 
-def _earliest_end(instance: Instance, before: Case, evidence: Evidence) -> datetime:
+def _earliest_end(instance: Instance, before: Check, evidence: Evidence) -> datetime:
     if instance.end:
         return instance.end
     if not instance.duration:
@@ -93,13 +95,13 @@ def _earliest_end(instance: Instance, before: Case, evidence: Evidence) -> datet
     return (known.unstarted_at if known else evidence.run_start) + instance.duration
 
 
-def _towards_start(rule: Rule, case: Case, deadline: datetime, evidence: Evidence) -> _WorkState:
+def _towards_start(rule: Rule, check: Check, deadline: datetime, evidence: Evidence) -> _WorkState:
     """A mapped task has started when any of its instances has. One that is skipped has nothing to start."""
     waiting, failed, late = [], [], []
     starts: list[datetime | None] = []
     for task_id in rule.tasks:
         instances = evidence.instances(task_id)
-        if task_id in case.started:
+        if task_id in check.started:
             begun = [one for one in instances if evidence.has_started(one)]
             first = min((one.start for one in begun if one.start), default=None)
             if first and first > deadline:
@@ -108,7 +110,7 @@ def _towards_start(rule: Rule, case: Case, deadline: datetime, evidence: Evidenc
                 else:
                     first = None
             starts.append(first)
-        elif cannot_start := [one for one in instances if evidence.failed(case, one)]:
+        elif cannot_start := [one for one in instances if evidence.failed(check, one)]:
             failed += cannot_start
         else:
             waiting += [one for one in instances if one.state not in SUCCEEDED]
@@ -116,22 +118,21 @@ def _towards_start(rule: Rule, case: Case, deadline: datetime, evidence: Evidenc
     return _WorkState(waiting, failed, late, max(known) if known and len(known) == len(starts) else None)
 
 
-def _reason(rule: Rule, case: Case, work: _WorkState, evidence: Evidence) -> Reason:
+def _reason(rule: Rule, check: Check, work: _WorkState, evidence: Evidence) -> Reason:
     if evidence.no_run:
         return Reason.NO_RUN
     if work.failed and rule.if_failed != IfFailed.IGNORE:
         return Reason.FAILED
-    if rule.until == Until.STARTED or (work.waiting and not case.began):
+    if rule.since != Since.LAST_UPDATE and (rule.until == Until.STARTED or (work.waiting and not check.began)):
         return Reason.NOT_STARTED
-    return Reason.LATE
+    return lateness_of(rule)
 
 
 def _miss(
-    rule: Rule, case: Case, deadline: datetime, work: _WorkState, instances: Sequence[Instance], evidence: Evidence
+    rule: Rule, check: Check, deadline: datetime, work: _WorkState, instances: Sequence[Instance], evidence: Evidence
 ) -> Finding | None:
     overdue = evidence.reached(deadline)
-    # A companion's own start says nothing about the run that it watches.
-    started_after_deadline = evidence.run.started_at > deadline and not evidence.plan.companion_of
+    started_after_deadline = evidence.run_start > deadline
     late: Sequence[Instance] = []
     if work.failed and rule.if_failed != IfFailed.IGNORE:
         if overdue or rule.if_failed == IfFailed.MISS:
@@ -140,16 +141,22 @@ def _miss(
         late = [*work.waiting, *work.done_late] or instances
     elif overdue and not work.failed:
         late = work.waiting
-    return Finding(Event.MISS, _reason(rule, case, work, evidence), deadline, late) if late else None
+    return Finding(Event.MISS, _reason(rule, check, work, evidence), deadline, late) if late else None
 
 
 def _done_with_no_proof_of_lateness(
-    before: Case, case: Case, deadline: datetime, work: _WorkState, instances: Sequence[Instance], evidence: Evidence
+    rule: Rule,
+    before: Check,
+    check: Check,
+    deadline: datetime,
+    work: _WorkState,
+    instances: Sequence[Instance],
+    evidence: Evidence,
 ) -> Step:
-    seen_at = case.finish.at if case.finish else evidence.now
+    seen_at = check.finish.at if check.finish else evidence.now
     if work.done_at or seen_at <= deadline + evidence.grace:
         finish = Finish(deadline, work.done_at or min(seen_at, deadline), work.done_at is not None)
-        return evidence.met(replace(case, finish=finish), instances)
+        return evidence.met(rule, check.but(finish=finish), instances)
     if evidence.can_get_times:
         return Step(before, needs_times=True)
-    return evidence.unverified(case, deadline, instances)
+    return evidence.unverified(check, deadline, instances)

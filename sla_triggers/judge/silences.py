@@ -11,14 +11,13 @@ The rules:
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import datetime
 from enum import Enum, auto
 from typing import NamedTuple
 
-from sla_triggers.model.alert import SlaAlert, identify
+from sla_triggers.model.alert import SlaAlert
 from sla_triggers.model.choices import DeliveryStatus, Event, Outcome, Reason
-from sla_triggers.model.progress import Case, Progress
+from sla_triggers.model.progress import Check
 from sla_triggers.model.record import Delivery, Record
 from sla_triggers.model.silence import Silence
 
@@ -40,18 +39,18 @@ class Change(NamedTuple):
 def rule_on(record: Record, pending: Sequence[Delivery], silences: Sequence[Silence], now: datetime) -> list[Change]:
     active = sorted((one for one in silences if one.until > now), key=lambda one: one.until, reverse=True)
     recovered = {alert.incident_id for alert in record.alerts if alert.event == Event.RECOVERY}
-    cases = {incident_id: record.progress[name].cases[key] for incident_id, (name, key) in cases_of(record).items()}
+    checks = record.checks_by_incident()
     changes = []
     for delivery in (one for one in pending if one.alert.event != Event.RECOVERY):
-        alert, case = delivery.alert, cases.get(delivery.alert.incident_id)
+        alert, check = delivery.alert, checks.get(delivery.alert.incident_id)
         silence = next((one for one in active if one.covers(alert, record.run.dag_id)), None)
         if not (silence or delivery.is_held):
             continue
-        if alert.reminder or alert.incident_id in recovered or _is_outdated_warning(alert, case, now):
+        if alert.reminder or alert.incident_id in recovered or _is_outdated_warning(alert, check, now):
             changes.append(Change(delivery, Ruling.DROP, silence))
         elif silence is None:
             changes.append(Change(delivery, Ruling.RELEASE))
-        elif delivery.is_held and case and case.closed:
+        elif delivery.is_held and check and check.closed:
             changes.append(Change(delivery, Ruling.GIVE_UP))
         elif silence != delivery.silence or not delivery.is_held:
             changes.append(Change(delivery, Ruling.HOLD, silence))
@@ -63,24 +62,7 @@ def rule_on(record: Record, pending: Sequence[Delivery], silences: Sequence[Sile
     return changes
 
 
-def cases_of(record: Record) -> dict[str, tuple[str, str]]:
-    """Return the SLA and the key of each of a watcher's cases, by incident id."""
-    return {identify(record.run, name, key): (name, key) for name, sla in record.progress.items() for key in sla.cases}
-
-
-def with_holds(record: Record, now: datetime) -> dict[str, Progress]:
-    """Return the progress, with each case marked as held exactly if its miss is. Reminders count from then."""
-    held = {one.alert.incident_id for one in record.held() if one.alert.event == Event.MISS}
-    progress = dict(record.progress)
-    for incident_id, (name, key) in cases_of(record).items():
-        sla, is_held = progress[name], incident_id in held
-        if (case := sla.cases[key]).is_held != is_held:
-            case = replace(case, is_held=is_held, closed=case.closed and not is_held, reminded_at=now)
-            progress[name] = replace(sla, cases={**sla.cases, key: case})
-    return progress
-
-
-def _is_outdated_warning(alert: SlaAlert, case: Case | None, now: datetime) -> bool:
+def _is_outdated_warning(alert: SlaAlert, check: Check | None, now: datetime) -> bool:
     if alert.event != Event.WARNING:
         return False
-    return case.outcome != Outcome.PENDING if case else alert.reason != Reason.UNVERIFIED and alert.deadline <= now
+    return check.outcome != Outcome.PENDING if check else alert.reason != Reason.UNVERIFIED and alert.deadline <= now

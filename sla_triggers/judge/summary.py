@@ -8,14 +8,14 @@ from dataclasses import replace
 from datetime import timedelta
 
 from sla_triggers.forecast.replay import Forecast
-from sla_triggers.judge.evidence import LOOPING, NO_DEADLINE
-from sla_triggers.model.alert import SlaAlert, TaskState
-from sla_triggers.model.choices import Event, Outcome, Reason, Until
+from sla_triggers.judge.evidence import LOOPING, NO_DEADLINE, Evidence
+from sla_triggers.model.alert import About, SlaAlert, TaskState
+from sla_triggers.model.choices import Event, Outcome, Reason, Since, Until
 from sla_triggers.model.durations import ZoneKey, format_duration, format_local
 from sla_triggers.model.labels import NOBODY, Labels
 from sla_triggers.model.names import some_of
 from sla_triggers.model.plan import DEFAULT_CONN_ID, Rule
-from sla_triggers.model.progress import Case, Progress
+from sla_triggers.model.progress import Check, Progress
 from sla_triggers.model.snapshot import ENDED, UNSTARTED
 
 _DOING = {
@@ -30,27 +30,51 @@ _DOING = {
 }
 _PLURAL = {"is": "are", "has": "have", "was": "were", "holds": "hold"}
 _MOST_NAMED = 3
+_NO_RUN = "the run does not exist, so the DAG may be paused or held back by max_active_runs"
 
 
-def summary_of(alert: SlaAlert, rule: Rule, sla: Progress, case: Case, zone: ZoneKey) -> str:
+def summary_of(alert: SlaAlert, rule: Rule, sla: Progress, check: Check, evidence: Evidence, about: About) -> str:
+    zone = about.zone_of(sla)
+    if about.update:
+        return f"{_state_of_update(alert, rule, check, evidence, about.update)}. {deadline_in_words(alert, zone)}"
     if alert.reason == Reason.UNVERIFIED:
-        return f"{alert.dag_id}: {_unverified(alert, rule, sla, case, zone)} Run {alert.run_id}."
-    if case.unverified_at:
-        return f'{alert.dag_id}: {_culprit(alert, rule, sla, case)}. SLA "{alert.name}" is not met. Run {alert.run_id}.'
-    return f"{alert.dag_id}: {_culprit(alert, rule, sla, case)}. {deadline_in_words(alert, zone)} Run {alert.run_id}."
+        return _in_run(alert, _unverified(alert, rule, sla, check, zone))
+    standing = f'SLA "{alert.name}" is not met.' if check.unverified_at else deadline_in_words(alert, zone)
+    culprit = _culprit(alert, rule, sla, check) if alert.tasks else _whole_run(alert)
+    return _in_run(alert, f"{culprit}. {standing}")
 
 
-def _unverified(alert: SlaAlert, rule: Rule, sla: Progress, case: Case, zone: ZoneKey) -> str:
+def _in_run(alert: SlaAlert, text: str) -> str:
+    return f"{alert.dag_id}: {text}" + (f" Run {alert.run_id}." if alert.run_id else "")
+
+
+def _whole_run(alert: SlaAlert) -> str:
+    if alert.event == Event.RECOVERY:
+        return "a run has now succeeded"
+    return _NO_RUN if alert.reason == Reason.NO_RUN else "the run has not succeeded"
+
+
+def _state_of_update(alert: SlaAlert, rule: Rule, check: Check, evidence: Evidence, work: str) -> str:
+    if check.finish:
+        side = "after" if check.finish.margin < timedelta(0) else "before"
+        return f"{work} was {'updated' if alert.asset else 'done'} {rounded(check.finish.margin)} {side} the deadline"
+    if rule.since == Since.LAST_UPDATE:
+        age = rounded(evidence.now - evidence.run_start)
+        return f"{work} has had no {'update' if alert.asset else 'success'} for {age}"
+    return f"{work} is not ready"
+
+
+def _unverified(alert: SlaAlert, rule: Rule, sla: Progress, check: Check, zone: ZoneKey) -> str:
     if alert.event == Event.RECOVERY:
         return f'the work has ended, which closes the warning about SLA "{alert.name}".'
-    if case.unverified_at:
-        why = case.reason if case.outcome == Outcome.UNKNOWN else NO_DEADLINE
+    if check.unverified_at:
+        why = check.reason if check.outcome == Outcome.UNKNOWN else NO_DEADLINE
         return f'SLA "{alert.name}" is not watched, because {why}. Correct its template or function.'
     advice = f"Look at the run. With the Connection {DEFAULT_CONN_ID}, a watcher can usually tell."
-    return f"{_culprit(alert, rule, sla, case)}. {deadline_in_words(alert, zone)} {advice}"
+    return f"{_culprit(alert, rule, sla, check)}. {deadline_in_words(alert, zone)} {advice}"
 
 
-def forecast_in_words(alert: SlaAlert, forecast: Forecast, zone: ZoneKey, work: str = "the work") -> str:
+def forecast_in_words(alert: SlaAlert, forecast: Forecast, about: About, zone: ZoneKey) -> str:
     assert alert.expected_at is not None
     behind = forecast.behind
     if behind is None:
@@ -62,8 +86,9 @@ def forecast_in_words(alert: SlaAlert, forecast: Forecast, zone: ZoneKey, work: 
             f"{behind.task_id} {doing} {rounded(taken)}, {rounded(taken - usual)} more than its usual {rounded(usual)}"
         )
     chance = f"{min(forecast.probability, 0.99):.0%} likely to be late"
-    expected = f"{work} is {chance}, and is expected at {format_local(alert.expected_at, zone)}"
-    return f"{why}. Forecast: {expected}. {deadline_in_words(alert, zone)}"
+    expected = f"{about.update or 'the work'} is {chance}, and is expected at {format_local(alert.expected_at, zone)}"
+    text = f"{why}. Forecast: {expected}. {deadline_in_words(alert, zone)}"
+    return text if about.update else _in_run(alert, text)
 
 
 def with_labels(alert: SlaAlert, labels: Labels) -> SlaAlert:
@@ -99,20 +124,20 @@ def _deadline(alert: SlaAlert, zone: ZoneKey) -> str:
     return f"{subject} missed its deadline, {due}."
 
 
-def _culprit(alert: SlaAlert, rule: Rule, sla: Progress, case: Case) -> str:
+def _culprit(alert: SlaAlert, rule: Rule, sla: Progress, check: Check) -> str:
     tasks: Sequence[TaskState] = alert.tasks
     if alert.event == Event.RECOVERY:
         # A mapped task that had not expanded at the miss was late as a whole.
-        tasks = [one for one in tasks if {(one.task_id, one.map_index), (one.task_id, -1)} & case.late] or tasks
+        tasks = [one for one in tasks if {(one.task_id, one.map_index), (one.task_id, -1)} & check.late] or tasks
     # Of a whole run, the last tasks say more than the first few in the alphabet.
     last = [task for task in tasks if task.task_id in rule.decisive] or tasks
     if alert.event == Event.RECOVERY:
-        if alert.reason in (Reason.FAILED, Reason.SKIPPED) or not case.finish:
+        if alert.reason in (Reason.FAILED, Reason.SKIPPED) or not check.finish:
             return _say(last, f"has now {'succeeded' if rule.until == Until.FINISHED else 'started'}")
-        gap = f"{rounded(case.finish.margin)} {'after' if case.finish.margin < timedelta(0) else 'before'}"
-        return _say(last, f"{rule.until if case.finish.exact else f'was seen {rule.until}'} {gap} the deadline")
+        gap = f"{rounded(check.finish.margin)} {'after' if check.finish.margin < timedelta(0) else 'before'}"
+        return _say(last, f"{rule.until if check.finish.exact else f'was seen {rule.until}'} {gap} the deadline")
     if alert.reason == Reason.NO_RUN:
-        return "the run does not exist, so the DAG may be paused or held back by max_active_runs"
+        return _NO_RUN
     if alert.reason == Reason.UNVERIFIED:
         return _say(last, f"{rule.until} while nobody was looking, and Airflow gives no exact time")
     if alert.reason == Reason.SKIPPED:
@@ -120,7 +145,7 @@ def _culprit(alert: SlaAlert, rule: Rule, sla: Progress, case: Case) -> str:
     if alert.reason == Reason.FAILED:
         return _failure(alert)
     if any(task.state not in ENDED for task in tasks) and (rule.until == Until.FINISHED or not _started_late(alert)):
-        return _outstanding(alert, sla, case)
+        return _outstanding(alert, sla, check)
     moments = [task.end_date if rule.until == Until.FINISHED else task.start_date for task in tasks]
     latest = max(filter(None, moments), default=alert.deadline)
     if latest > alert.deadline:
@@ -142,7 +167,7 @@ def _failure(alert: SlaAlert) -> str:
     return f"the run failed before {_names(alert.tasks)} could finish"
 
 
-def _outstanding(alert: SlaAlert, sla: Progress, case: Case) -> str:
+def _outstanding(alert: SlaAlert, sla: Progress, check: Check) -> str:
     unfinished = [task for task in alert.tasks if task.state not in ENDED]
     blocking = [task for task in alert.blocking if task.state not in ENDED]
     # A task that is under way waits for nothing, whether or not it holds anything up.
@@ -151,7 +176,7 @@ def _outstanding(alert: SlaAlert, sla: Progress, case: Case) -> str:
     for task in culprits:
         by_state[task.state].append(task)
     clauses = [
-        _say(group, _DOING.get(state, f"is {state}".replace("_", " "))) + _how_long(group, alert, sla, case)
+        _say(group, _DOING.get(state, f"is {state}".replace("_", " "))) + _how_long(group, alert, sla, check)
         for state, group in by_state.items()
     ]
     named = set(culprits)
@@ -159,13 +184,13 @@ def _outstanding(alert: SlaAlert, sla: Progress, case: Case) -> str:
     return "; ".join(clauses) + (f", and {_agree('holds', culprits)} up {_names(held_up)}" if held_up else "")
 
 
-def _how_long(group: Sequence[TaskState], alert: SlaAlert, sla: Progress, case: Case) -> str:
+def _how_long(group: Sequence[TaskState], alert: SlaAlert, sla: Progress, check: Check) -> str:
     task, now = group[0], alert.noticed_at
-    if (limit := sla.limit_of(case)) and not sla.during:
+    if (limit := sla.limit_of(check)) and not sla.during:
         return f" after {rounded(now - alert.deadline + limit)}"
     if task.start_date and task.state not in UNSTARTED:
         return f" after {rounded(now - task.start_date)}"
-    observed = case.observed.get(task.task_id)
+    observed = check.observed.get(task.task_id)
     return f" after at least {rounded(now - observed.since)}" if observed and observed.since < now else ""
 
 

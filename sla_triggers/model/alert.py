@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from sla_triggers.model.choices import CauseKind, Event, Reason
+from sla_triggers.model.durations import ZoneKey
 from sla_triggers.model.labels import Labels
+from sla_triggers.model.progress import Progress
 from sla_triggers.model.snapshot import Run
 
 
@@ -114,9 +117,36 @@ class SlaAlert:
         return self.summary
 
 
+def shortened(alert: SlaAlert, most_tasks: int | None) -> SlaAlert:
+    related = tuple(shortened(one, most_tasks) for one in alert.related)
+    return replace(alert, tasks=alert.tasks[:most_tasks], blocking=alert.blocking[:most_tasks], related=related)
+
+
+class About(NamedTuple):
+    """What an SLA's alerts are about."""
+
+    #: What their ids are made from. It stays the same through retries and restarts.
+    identity: tuple[str, ...]
+    dag_id: str
+    run_id: str | None
+    url: str
+    #: For an SLA that has no zone of its own.
+    zone: ZoneKey
+    asset: str | None = None
+    #: The work in words, where it is an update that is owed and not one run.
+    update: str = ""
+
+    def zone_of(self, sla: Progress) -> ZoneKey:
+        return self.zone if sla.timezone is None else sla.timezone
+
+
 def identify(run: Run, *parts: str) -> str:
     """Hash only what stays the same through retries and restarts, so not the try number or the deadline."""
-    return hashed(run.dag_id, run.run_id, run.started_at.isoformat(), run.watcher_id, *parts)
+    return hashed(*identity_of(run), *parts)
+
+
+def identity_of(run: Run) -> tuple[str, ...]:
+    return run.dag_id, run.run_id, run.started_at.isoformat(), run.watcher_id
 
 
 def hashed(*facts: str | None) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -44,6 +45,7 @@ class Graph:
     empty: frozenset[str] = frozenset()
     #: Sensors in reschedule mode. Airflow 3 overwrites their start at each poke.
     rescheduling: frozenset[str] = frozenset()
+    fail_fast: bool = False
     #: It is watched by a companion or a monitor, which no task of it can be waiting for.
     is_seen_from_outside: bool = False
 
@@ -80,6 +82,16 @@ class Graph:
             members = self._members(target)
             tasks |= members
             decisive |= self._leaves(members) if target.node_id in self.groups else members
+        return tasks, decisive
+
+    def select_any(self, patterns: Sequence[str]) -> tuple[set[str], set[str]]:
+        """As ``select``, for a monitor. One SLA covers many DAGs there, and each need not have every task."""
+        tasks: set[str] = set()
+        decisive: set[str] = set()
+        for pattern in patterns or (None,):
+            with contextlib.suppress(ValueError):
+                found = self.select([Target(pattern)] if pattern else None)
+                tasks, decisive = tasks | found[0], decisive | found[1]
         return tasks, decisive
 
     def _matches(self, target: Target) -> list[Target]:

@@ -31,7 +31,7 @@ class InstanceTimes(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Observation:
+class RunTimes:
     """What a watcher has seen of its run so far, to forecast from and to add to the history."""
 
     #: By task id and map index, the instances that have begun or been skipped.

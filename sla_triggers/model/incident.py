@@ -19,7 +19,7 @@ class OpenIncident:
     #: The SLA's place in its watcher's list.
     position: int
     run: Run
-    #: Only the case that was missed.
+    #: Only the check that was missed.
     progress: Progress
     incident_id: str
     #: The run whose watcher is sending the recovery, and since when.

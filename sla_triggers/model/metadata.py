@@ -1,21 +1,29 @@
-"""What a monitor can ask about a whole Airflow, and the answers."""
+"""What can be asked about a whole Airflow, and the answers. The queries are also the messages of the reader's route."""
 
 from __future__ import annotations
 
-import re
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Sequence
-from dataclasses import dataclass
-from datetime import datetime
-from typing import Generic, NamedTuple, Protocol, TypeAlias, TypeVar
+import itertools
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+from typing import Annotated, Any, Generic, NamedTuple, TypeAlias, TypeVar, get_args
+
+import msgspec
+from msgspec import Meta, Struct
 
 from sla_triggers.model.durations import ZoneKey
 from sla_triggers.model.graph import Graph
+from sla_triggers.model.result import Instant
 from sla_triggers.model.snapshot import Instance
 
 T = TypeVar("T")
-
-PAGE_SIZE = 100
+# PostgreSQL refuses a NUL in a query.
+Name: TypeAlias = Annotated[str, Meta(max_length=250, pattern=r"^[^\x00]*$")]
+Offset: TypeAlias = Annotated[int, Meta(ge=0, le=10**9)]
+#: DAGs and assets come this many at a time; runs, tasks and events ten times as many.
+PAGE_SIZE = 500
+MOST_ROWS = 10 * PAGE_SIZE
+#: A schedule comes with this many of its ticks.
+TICKS_PER_QUERY = 24
 ACTIVE = ("queued", "running")
 
 
@@ -27,10 +35,21 @@ class Misconfigured(CannotRead):
     """Waiting will not help. Its text gives the fix."""
 
 
-@dataclass(frozen=True)
-class Page(Generic[T]):
-    items: Sequence[T]
-    total: int
+class Page(Struct, Generic[T]):
+    items: list[T]
+    #: None on the last page.
+    next_offset: int | None = None
+    #: For DAGs and assets: how many the login may read, and whether there are others.
+    total: int = 0
+    is_partial: bool = False
+
+    @classmethod
+    def of(cls, rows: Sequence[T], offset: int, size: int = MOST_ROWS) -> Page[T]:
+        end = offset + size
+        return cls(list(rows[offset:end]), end if end < len(rows) else None, len(rows))
+
+    def with_items(self, items: Iterable[Any]) -> Page[Any]:
+        return Page(list(items), self.next_offset, self.total, self.is_partial)
 
 
 class DagInfo(NamedTuple):
@@ -43,13 +62,34 @@ class DagInfo(NamedTuple):
     next_run_after: datetime | None = None
     owner: str = ""
 
+    @property
+    def is_gone(self) -> bool:
+        """Airflow also marks a DAG as stale while its file does not import, and that one still owes its runs."""
+        return self.is_stale and not self.has_import_errors
+
+
+class Tick(NamedTuple):
+    """A moment for which a DAG's timetable asks for a run."""
+
+    at: datetime
+    #: As ``Run.tick_moved_by``.
+    moved_by: timedelta = timedelta(0)
+
 
 class Schedule(NamedTuple):
     timezone: ZoneKey = "UTC"
-    #: Gives the first tick after a moment, or None once the DAG has ended. Only a cron schedule has it.
-    tick_after: Callable[[datetime], datetime | None] | None = None
-    #: Its runs show that ``timezone`` is not its own. The REST API gives Airflow's default zone for every DAG.
-    has_other_zone: bool = False
+    #: Whether the clock starts its runs, and not only assets or people.
+    is_timed: bool = False
+    #: The next ticks. None if the timetable cannot tell them.
+    ticks: tuple[Tick, ...] | None = ()
+
+    @classmethod
+    def of(cls, timezone: ZoneKey, ticks: Iterable[Tick] | None) -> Schedule:
+        """:param ticks: None if the clock starts no runs."""
+        try:
+            return cls(timezone, ticks is not None, tuple(itertools.islice(ticks or (), TICKS_PER_QUERY)))
+        except Exception:  # Anyone's timetable can run here.
+            return cls(timezone, True, None)
 
 
 class RunInfo(NamedTuple):
@@ -60,8 +100,7 @@ class RunInfo(NamedTuple):
     run_after: datetime
     start: datetime | None = None
     end: datetime | None = None
-    #: It was queued later than it was due, as it is after a clear.
-    may_be_rerun: bool = False
+    is_cleared: bool = False
 
     @property
     def key(self) -> tuple[str, str]:
@@ -82,8 +121,9 @@ class AssetInfo(NamedTuple):
     producers: tuple[tuple[str, str], ...] = ()
     #: The DAGs that it schedules.
     consumers: frozenset[str] = frozenset()
-    #: ``LONG_AGO`` if it has had none, and None where the list of assets does not tell.
     last_update: datetime | None = None
+    #: Some DAG declares it. Airflow keeps an asset that none does, and a new one can then take its name.
+    is_active: bool = True
 
 
 class AssetEvent(NamedTuple):
@@ -93,78 +133,94 @@ class AssetEvent(NamedTuple):
     run_id: str | None = None
 
 
-class Metadata(Protocol):
+class Query(Struct, Generic[T], frozen=True, tag=True, forbid_unknown_fields=True):
+    """``T`` is its answer. What does not exist, or may not be read, is None or left out."""
+
+
+class Listing(Query[Page[T]], frozen=True, kw_only=True):
+    offset: Offset = 0
+
+    def at(self, offset: int) -> Listing[T]:
+        return msgspec.structs.replace(self, offset=offset)
+
+
+class ListDags(Listing[DagInfo], frozen=True):
+    pass
+
+
+class ListAssets(Listing[AssetInfo], frozen=True):
+    pass
+
+
+class ListRuns(Listing[RunInfo], frozen=True):
     """
-    A method may be async, or block. What does not exist is None or left out. Failures are ``CannotRead``.
-
-    With ``latest``, a list holds only that many, newest first.
+    :param changed_since: Only runs that have been queued, have started or have ended since then.
+    :param latest: Only this many, newest first.
     """
 
-    def dags(self, offset: int) -> Answer[Page[DagInfo]]: ...
-
-    def dag(self, dag_id: str) -> Answer[DagInfo | None]: ...
-
-    def schedule(self, dag_id: str) -> Answer[Schedule]: ...
-
-    def graph(self, dag_id: str) -> Answer[Graph | None]: ...
-
-    def runs(
-        self,
-        dag_id: str | None = None,
-        states: Sequence[str] = (),
-        updated_since: datetime | None = None,
-        started_since: datetime | None = None,
-        latest: int | None = None,
-    ) -> Answer[list[RunInfo]]: ...
-
-    def run(self, dag_id: str, run_id: str) -> Answer[RunInfo | None]: ...
-
-    def tasks(self, dag_id: str, run_id: str) -> Answer[list[Instance]]: ...
-
-    def started_tasks(self, since: datetime) -> Answer[list[TaskChange]]: ...
-
-    def ended_tasks(self, since: datetime) -> Answer[list[TaskChange]]: ...
-
-    def assets(self, offset: int) -> Answer[Page[AssetInfo]]: ...
-
-    def events(
-        self, asset_id: int | None = None, since: datetime | None = None, latest: int | None = None
-    ) -> Answer[list[AssetEvent]]: ...
-
-    def scheduler_is_alive(self) -> Answer[bool]: ...
+    dag_id: Name | None = None
+    states: Annotated[tuple[Name, ...], Meta(max_length=4)] = ()
+    changed_since: Instant | None = None
+    latest: Annotated[int, Meta(ge=1, le=MOST_ROWS)] | None = None
 
 
-Answer: TypeAlias = T | Awaitable[T]
+class ListTasks(Listing[Instance], frozen=True):
+    dag_id: Name
+    run_id: Name
 
 
-class TaskInfo(NamedTuple):
-    """What both the REST API and a serialised DAG tell of a task."""
+class ListTaskChanges(Listing[TaskChange], frozen=True):
+    """The tasks of running runs that have started or ended since then."""
 
-    task_id: str
-    downstream: Collection[str]
-    class_name: str
-    trigger_rule: str
+    since: Instant
 
 
-def graph_from(dag_id: str, tasks: Sequence[TaskInfo]) -> Graph:
-    """The REST API does not list groups, so they are known by the prefixes of their tasks' ids."""
-    upstream: dict[str, set[str]] = {task.task_id: set() for task in tasks}
-    groups: dict[str, list[str]] = defaultdict(list)
-    for task in tasks:
-        for child in task.downstream:
-            upstream[child].add(task.task_id)
-        for dot in re.finditer(r"\.", task.task_id):
-            groups[task.task_id[: dot.start()]].append(task.task_id)
-    gates = [task.task_id for task in tasks if task.class_name == "LoopGateOperator"]
-    return Graph(
-        dag_id=dag_id,
-        upstream=upstream,
-        downstream={task.task_id: task.downstream for task in tasks},
-        groups={group: members for group, members in groups.items() if group not in upstream},
-        watchers=frozenset(
-            task.task_id for task in tasks if task.class_name in ("SlaWatchOperator", "SlaMonitorOperator")
-        ),
-        teardowns=frozenset(task.task_id for task in tasks if task.trigger_rule == "all_done_setup_success"),
-        is_seen_from_outside=True,
-        loop_gates={one: gate for gate in gates for one in groups.get(gate.rpartition(".")[0], ()) if one != gate},
-    )
+class ListEvents(Listing[AssetEvent], frozen=True):
+    """:param latest: Only this many, newest first."""
+
+    asset_id: Offset | None = None
+    since: Instant | None = None
+    latest: Annotated[int, Meta(ge=1, le=MOST_ROWS)] | None = None
+
+
+class GetDag(Query[DagInfo | None], frozen=True):
+    dag_id: Name
+
+
+class GetGraph(Query[Graph | None], frozen=True):
+    dag_id: Name
+
+
+class GetSchedule(Query[Schedule], frozen=True):
+    dag_id: Name
+    after: Instant
+
+
+class GetRun(Query[RunInfo | None], frozen=True):
+    dag_id: Name
+    run_id: Name
+
+
+class IsSchedulerAlive(Query[bool], frozen=True):
+    pass
+
+
+AnyQuery: TypeAlias = (
+    ListDags
+    | ListAssets
+    | ListRuns
+    | ListTasks
+    | ListTaskChanges
+    | ListEvents
+    | GetDag
+    | GetGraph
+    | GetSchedule
+    | GetRun
+    | IsSchedulerAlive
+)
+
+
+def answer_type(query: Query[Any]) -> Any:
+    (base,) = vars(type(query))["__orig_bases__"]
+    (item,) = get_args(base)
+    return Page[item] if isinstance(query, Listing) else item  # type: ignore[valid-type]

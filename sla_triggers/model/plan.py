@@ -1,4 +1,4 @@
-"""All that a watcher knows before a run, in plain values that can be sent to the triggerer."""
+"""All that a watcher or a monitor knows before it starts, in plain values that can be sent to the triggerer."""
 
 from __future__ import annotations
 
@@ -9,12 +9,13 @@ from functools import cached_property
 from typing import Any
 
 from sla_triggers.model.alert import SlaAlert
-from sla_triggers.model.choices import Event, FinalState, IfFailed, IfSkipped, Reason, Since, Until
+from sla_triggers.model.business_hours import BusinessHours
+from sla_triggers.model.choices import Event, FinalState, IfFailed, IfSkipped, Place, Reason, Since, Until
 from sla_triggers.model.durations import ZoneKey
 from sla_triggers.model.graph import Edges, reachable
 from sla_triggers.model.labels import Labels
 from sla_triggers.model.learned import Learned
-from sla_triggers.model.promise import Promise
+from sla_triggers.model.time_of_day import TimeOfDay
 
 COMPANION_SUFFIX = "__sla"
 MONITOR_TASK_ID = "sla_monitor"
@@ -32,15 +33,21 @@ class Recipient:
     #: The same number wherever one watcher is given the same callback.
     channel: int = 0
 
+    @property
+    def place(self) -> Place:
+        return Place.TRIGGERER if self.path else Place.WORKER
+
 
 @dataclass(frozen=True)
 class Rule:
-    """An SLA with its tasks spelled out. ``within`` is None where a worker has to work out the deadline."""
+    """An SLA in plain values, for a watcher or a monitor."""
 
     name: str
-    tasks: tuple[str, ...]
+    #: The watched tasks. A monitor fills them in for each DAG that it looks at.
+    tasks: tuple[str, ...] = ()
     #: The tasks whose failure is a failure of the work.
-    decisive: frozenset[str]
+    decisive: frozenset[str] = frozenset()
+    #: None for a time of day, a learned limit, or a deadline that a worker has to work out.
     within: timedelta | None = None
     since: Since = Since.RUN_START
     until: Until = Until.FINISHED
@@ -59,6 +66,17 @@ class Rule:
     has_hours: bool = False
     #: The events whose callback argument was left out, which is not the same as ``[]``.
     unset: frozenset[Event] = frozenset()
+    #: Only a monitor has the rest. It selects DAGs, and tasks within them; or else assets.
+    dags: tuple[str, ...] = ()
+    watch: tuple[str, ...] = ()
+    assets: tuple[str, ...] = ()
+    time_of_day: TimeOfDay | None = None
+    during: BusinessHours | None = None
+
+    @property
+    def spans_runs(self) -> bool:
+        """Whether more than one run can keep a deadline."""
+        return self.time_of_day is not None or self.since == Since.LAST_UPDATE
 
     @property
     def uses_history(self) -> bool:
@@ -114,8 +132,6 @@ class Options:
     max_active_runs: int = 1
     #: A task that can fail is upstream of the watcher.
     follows_work: bool = False
-    #: Send a recovery for work that was warned of and then in time. Never stored: the monitor sets it for one look.
-    closes_warnings: bool = False
 
     @property
     def can_be_cut_short(self) -> bool:
@@ -132,24 +148,18 @@ class Options:
 
 
 @dataclass(frozen=True)
-class MonitorPlan:
-    promises: Mapping[str, Promise]
-    conn_id: str
-    heartbeat: tuple[Recipient, ...] = ()
-
-
-@dataclass(frozen=True)
 class Plan:
     rules: tuple[Rule, ...]
     #: Covers the watched tasks and their ancestors.
-    upstream: Edges
+    upstream: Edges = field(default_factory=dict)
     options: Options = Options()
     companion_of: WatchedDag | None = None
     #: As in ``Graph``.
     loop_gates: Mapping[str, str] = field(default_factory=dict)
     timezone: ZoneKey = "UTC"
-    #: Set for a monitor, whose rules have no tasks.
-    monitor: MonitorPlan | None = None
+    is_monitor: bool = False
+    conn_id: str = DEFAULT_CONN_ID
+    heartbeat: tuple[Recipient, ...] = ()
     #: As in ``Graph``.
     rescheduling: frozenset[str] = frozenset()
 

@@ -1,4 +1,4 @@
-"""Turns a watcher's SLAs and its DAG's graph into a plan."""
+"""Turns SLAs into a plan."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
-from sla_triggers.model.business_hours import Limit
 from sla_triggers.model.callbacks import Callback, TriggererCallback, name_of
 from sla_triggers.model.choices import Event, IfFailed, IfSkipped, Since, Until
 from sla_triggers.model.durations import LONGEST, ZoneKey, is_template
@@ -17,8 +16,7 @@ from sla_triggers.model.graph import Graph, reachable
 from sla_triggers.model.labels import with_owner
 from sla_triggers.model.learned import Learned
 from sla_triggers.model.limits import MAX_ASSETS, MAX_DAGS, MAX_LEARNED_TASKS, check_size
-from sla_triggers.model.plan import MonitorPlan, Options, Plan, Recipient, Rule, WatchedDag
-from sla_triggers.model.promise import Promise
+from sla_triggers.model.plan import Options, Plan, Recipient, Rule, WatchedDag
 from sla_triggers.model.sla import UNSET, Sla, assets_of, callbacks_of
 from sla_triggers.model.time_of_day import TimeOfDay, changed, listed_holidays
 
@@ -105,6 +103,11 @@ def check_monitored(sla: Sla) -> None:
         raise refusal("watch", assets, "mixes assets with DAGs or tasks", "Give the assets an Sla of their own")
     if assets and (sla.since not in (None, Since.LAST_UPDATE) or sla.until != Until.FINISHED):
         raise refusal("watch", assets, "holds assets, which have no start", 'Use since="last_update", or a deadline')
+    is_any_update = bool(assets) or sla.since == Since.LAST_UPDATE
+    if is_any_update and (sla.if_failed == IfFailed.IGNORE or (assets and sla.if_skipped != IfSkipped.MET)):
+        argument = "if_failed" if sla.if_failed == IfFailed.IGNORE else "if_skipped"
+        problem = "has no meaning for data, which has either been updated or not"
+        raise refusal(argument, getattr(sla, argument), problem, f"Drop {argument}")
     for argument, count, most in (("dag", len(sla.dag or ()), MAX_DAGS), ("watch", len(assets), MAX_ASSETS)):
         if count > most:
             raise refusal(argument, count, f"is more than the {most:,} that a monitor takes", "Watch fewer")
@@ -119,29 +122,21 @@ def build_monitor_plan(
     now: datetime,
 ) -> Plan:
     """:param now: Holidays are listed around it."""
-    rules = _with_channels(slas, [rule_for(sla, (), ()) for sla in slas])
+    rules = _with_channels(slas, [_monitored(sla, now) for sla in slas])
     pinged = tuple(Recipient(name_of(one), one.path, one.kwargs) for one in heartbeat)
-    promises = {rule.name: _promise(sla, rule, now) for sla, rule in zip(slas, rules, strict=True)}
-    return Plan(rules, {}, options, timezone=zone, monitor=MonitorPlan(promises, conn_id, pinged))
+    options = replace(options, recovery_timeout=LONGEST)  # It never stops waiting for its own record.
+    return Plan(rules, {}, options, timezone=zone, is_monitor=True, conn_id=conn_id, heartbeat=pinged)
 
 
-def _promise(sla: Sla, rule: Rule, now: datetime) -> Promise:
+def _monitored(sla: Sla, now: datetime) -> Rule:
     calendar: Any = sla.deadline or sla.during
     calendar = calendar and changed(calendar, holidays=listed_holidays(calendar.holidays, now))
-    return Promise(
-        name=rule.name,
-        due=calendar if sla.deadline else Limit(sla.within if isinstance(sla.within, timedelta) else LONGEST, calendar),
+    return replace(
+        rule_for(sla, (), ()),
+        within=sla.within if isinstance(sla.within, timedelta) else None,
         dags=sla.dag or (),
-        tasks=tuple(target.node_id for target in sla.watch or () if not target.is_asset),
+        watch=tuple(target.node_id for target in sla.watch or () if not target.is_asset),
         assets=tuple(assets_of(sla)),
-        since=Since(sla.since) if sla.since else None,
-        until=rule.until,
-        if_failed=rule.if_failed,
-        if_skipped=rule.if_skipped,
-        warn_before=rule.warn_before,
-        learned=rule.learned,
-        predict=rule.predict,
-        remind_every=rule.remind_every,
-        labels=rule.labels,
-        target=rule.target,
+        time_of_day=calendar if sla.deadline else None,
+        during=None if sla.deadline else calendar,
     )

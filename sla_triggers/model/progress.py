@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct
 
 from sla_triggers.model.business_hours import BusinessHours
 from sla_triggers.model.choices import Outcome, Until
@@ -13,7 +16,7 @@ from sla_triggers.model.durations import ZoneKey
 from sla_triggers.model.labels import Labels
 from sla_triggers.model.learned import LearnedLimit
 
-#: The key of the only case of an SLA whose tasks share one deadline.
+#: The key of the only check of an SLA whose tasks share one deadline.
 SHARED = ""
 
 
@@ -43,8 +46,7 @@ class Finish(NamedTuple):
         return self.deadline - self.at
 
 
-@dataclass(frozen=True)
-class Case:
+class Check(Struct, frozen=True, omit_defaults=True):
     """What can be missed once: a whole SLA, or one task of an SLA with ``since="task_start"``."""
 
     outcome: Outcome = Outcome.PENDING
@@ -60,7 +62,7 @@ class Case:
     #: Nothing more can happen to it.
     closed: bool = False
     #: By map index: the starts of the instances that are under way, and the instances that have been judged.
-    starts: Mapping[int, ObservedStart] = field(default_factory=dict)
+    starts: Mapping[int, ObservedStart] = {}
     judged: frozenset[int] = frozenset()
     #: By task id and map index, the instances that were late or had failed. Its recovery names them.
     late: frozenset[tuple[str, int]] = frozenset()
@@ -78,10 +80,13 @@ class Case:
     reminded_at: datetime | None = None
     #: A silence holds its miss. It stays open meanwhile, since a repair would make that miss untrue.
     is_held: bool = False
-    # Not compared, so that a change in these alone does not cause a save.
-    began: bool = field(default=False, compare=False)
-    looked_at: datetime | None = field(default=None, compare=False)
-    observed: Mapping[str, ObservedState] = field(default_factory=dict, compare=False)
+    # A change in these three alone is not worth a save.
+    began: bool = False
+    looked_at: datetime | None = None
+    observed: Mapping[str, ObservedState] = {}
+
+    def but(self, **changes: Any) -> Check:
+        return msgspec.structs.replace(self, **changes)
 
 
 _WORST_FIRST = (Outcome.MISSED, Outcome.PENDING, Outcome.UNKNOWN, Outcome.VOID, Outcome.MET)
@@ -89,15 +94,15 @@ _WORST_FIRST = (Outcome.MISSED, Outcome.PENDING, Outcome.UNKNOWN, Outcome.VOID, 
 
 @dataclass(frozen=True)
 class Progress:
-    """One SLA in one run."""
+    """How one SLA stands in one run, or for one update that is owed."""
 
-    cases: Mapping[str, Case]
-    #: Set for ``since="task_start"``, whose cases are keyed by task id.
+    checks: Mapping[str, Check]
+    #: Set for ``since="task_start"``, whose checks are keyed by task id.
     limit: timedelta | None = None
     warn_before: timedelta | None = None
     #: Set where the deadline has a zone of its own.
     timezone: ZoneKey | None = None
-    #: What a report needs to settle a shared deadline that the watcher could not: the decisive tasks, and their goal.
+    #: What a report needs to decide a shared deadline that the watcher could not: the decisive tasks, and their goal.
     decisive: frozenset[str] = frozenset()
     until: Until = Until.FINISHED
     #: The hours in which ``limit`` counts.
@@ -109,23 +114,35 @@ class Progress:
     labels: Labels = field(default_factory=dict)
     target: float | None = None
 
-    def limit_of(self, case: Case) -> timedelta | None:
+    def limit_of(self, check: Check) -> timedelta | None:
         """Return the limit of a task's own clock."""
-        return self.limit and (case.learned.duration if case.learned else self.limit)
+        return self.limit and (check.learned.duration if check.learned else self.limit)
 
     @classmethod
     def ended(cls, outcome: Outcome, reason: str, deadline: datetime | None = None) -> Progress:
-        return cls({SHARED: Case(outcome, reason, deadline, closed=True)})
+        return cls({SHARED: Check(outcome, reason, deadline, closed=True)})
+
+    def is_news_after(self, before: Progress) -> bool:
+        """Whether the change from ``before`` is worth a save."""
+        return any(
+            (old := before.checks.get(key)) is not new
+            and (old is None or old != new.but(began=old.began, looked_at=old.looked_at, observed=old.observed))
+            for key, new in self.checks.items()
+        )
 
     @property
     def closed(self) -> bool:
-        return all(case.closed for case in self.cases.values())
+        return all(check.closed for check in self.checks.values())
 
     @property
-    def worst(self) -> Case:
-        """The case with the worst outcome, which reports show for the whole SLA."""
+    def worst(self) -> Check:
+        """The check with the worst outcome, which reports show for the whole SLA."""
 
-        def rank(case: Case) -> tuple[int, bool, timedelta]:
-            return _WORST_FIRST.index(case.outcome), case.closed, case.finish.margin if case.finish else timedelta.max
+        def rank(check: Check) -> tuple[int, bool, timedelta]:
+            return (
+                _WORST_FIRST.index(check.outcome),
+                check.closed,
+                check.finish.margin if check.finish else timedelta.max,
+            )
 
-        return min(self.cases.values(), key=rank)
+        return min(self.checks.values(), key=rank)

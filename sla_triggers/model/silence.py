@@ -4,19 +4,22 @@ from __future__ import annotations
 
 from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
 
 from sla_triggers.model.alert import SlaAlert
 
 LONGEST_SILENCE = timedelta(days=30)
 
 
-class Silence(NamedTuple):
-    silence_id: str
+class Silence(Struct, frozen=True):
+    silence_id: str = msgspec.field(name="id")
     #: A glob over DAG ids and asset names.
     dags: str
     sla: str | None
-    until: datetime
+    until: Annotated[datetime, Meta(tz=True)]
     reason: str
 
     def covers(self, alert: SlaAlert, raised_in: str) -> bool:

@@ -244,7 +244,7 @@ def complete(declared: object, shared: Sla) -> tuple[Sla, ...]:
     if len(items) > MAX_SLAS:
         problem = f"holds {len(items):,} SLAs, and one watcher takes at most {MAX_SLAS:,}"
         raise refusal("sla", declared, problem, "Split them over several watchers")
-    slas = [_settle(item if isinstance(item, Sla) else _shorthand(item, shared), shared) for item in items]
+    slas = [_with_defaults(item if isinstance(item, Sla) else _shorthand(item, shared), shared) for item in items]
     if shared.deadline is not None and all(sla.deadline is None for sla in slas):
         raise refusal("deadline", shared.deadline, "is given beside durations", "Keep either sla= or deadline=")
     return _named(slas)
@@ -254,7 +254,7 @@ def _shorthand(within: object, shared: Sla) -> Sla:
     return replace(shared, within=None if within is None else parse_within("sla", within))
 
 
-def _settle(own: Sla, shared: Sla) -> Sla:
+def _with_defaults(own: Sla, shared: Sla) -> Sla:
     values = {one.name: getattr(own, one.name) for one in fields(Sla)}
     values = {name: getattr(shared, name) if value in (None, UNSET) else value for name, value in values.items()}
     if own.within is not None:

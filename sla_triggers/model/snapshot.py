@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
 from enum import Enum, auto
@@ -83,3 +83,10 @@ class Run:
     @property
     def watcher(self) -> WatcherKey:
         return WatcherKey(self.dag_id, self.run_id, self.watcher_id)
+
+
+def by_task(instances: Iterable[Instance]) -> dict[str, list[Instance]]:
+    found: dict[str, list[Instance]] = {}
+    for instance in instances:
+        found.setdefault(instance.task_id, []).append(instance)
+    return found

@@ -7,16 +7,17 @@ from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from sla_triggers.adapters.metadata.database import DatabaseMetadata
+from sla_triggers.adapters.metadata import DatabaseMetadata
 from sla_triggers.adapters.tables import read_instances, read_xcom
 from sla_triggers.forecast.critical_path import Stage, critical_path
 from sla_triggers.forecast.history import observe, past_run_from_airflow
 from sla_triggers.forecast.replay import presents_of
-from sla_triggers.formats.record import REPORT_KEY, load_record
-from sla_triggers.model.history import Observation, PastRun
-from sla_triggers.model.metadata import RunInfo
+from sla_triggers.formats.record import load_watcher_record
+from sla_triggers.formats.report import REPORT_KEY
+from sla_triggers.model.history import PastRun, RunTimes
+from sla_triggers.model.metadata import GetGraph, GetRun, ListRuns, ListTasks, RunInfo
 from sla_triggers.model.progress import SHARED
-from sla_triggers.model.snapshot import Instance, Snapshot, WatcherKey
+from sla_triggers.model.snapshot import Instance, Snapshot, WatcherKey, by_task
 from sla_triggers.reporting.rows import Row
 
 _RUNS_FOR_USUAL = 20
@@ -54,16 +55,15 @@ def read_timeline(row: Row, now: datetime) -> Timeline | None:
     """For a row with no run of its own, that of its cause."""
     dag_id, run_id = (row.dag_id, row.run_id) if row.run_id or not row.culprit else row.culprit[1:3]
     metadata = DatabaseMetadata()
-    run = metadata.run(dag_id, run_id) if dag_id and run_id else None
-    graph = run and metadata.graph(run.dag_id)
+    run = metadata.ask(GetRun(dag_id, run_id)) if dag_id and run_id else None
+    graph = run and metadata.ask(GetGraph(run.dag_id))
     if not (run and run.start and graph):
         return None
-    tasks: dict[str, list[Instance]] = defaultdict(list)
-    for one in metadata.tasks(*run.key):
-        tasks[one.task_id].append(one)
+    tasks = by_task(metadata.ask_all(ListTasks(*run.key)))
     snapshot = Snapshot(now, now, tasks)
-    presents = presents_of(observe(Observation(), run.start, snapshot, tasks), snapshot)
-    others = [one for one in metadata.runs(run.dag_id, ("success",), latest=_RUNS_FOR_USUAL + 1) if one.key != run.key]
+    presents = presents_of(observe(RunTimes(), run.start, snapshot, tasks), snapshot)
+    latest = metadata.ask_all(ListRuns(run.dag_id, ("success",), latest=_RUNS_FOR_USUAL + 1))
+    others = [one for one in latest if one.key != run.key]
     history = read_past_runs(run.dag_id, others, graph.upstream)
     goals = _watched_tasks(row) or graph.upstream.keys() - graph.unwatchable
     stages = critical_path(graph.upstream, goals, presents, (now - run.start).total_seconds(), history)
@@ -74,5 +74,5 @@ def read_timeline(row: Row, now: datetime) -> Timeline | None:
 def _watched_tasks(row: Row) -> Collection[str]:
     if row.is_monitors:
         return ()
-    sla = load_record(read_xcom(WatcherKey(*row.source[:3]), REPORT_KEY)).progress[row.name]
-    return [key for key, case in sla.cases.items() if case is sla.worst and key != SHARED] or sla.decisive
+    sla = load_watcher_record(read_xcom(WatcherKey(*row.source[:3]), REPORT_KEY)).progress[row.name]
+    return [key for key, check in sla.checks.items() if check is sla.worst and key != SHARED] or sla.decisive

@@ -31,11 +31,11 @@ class Period(NamedTuple):
 
 
 def start_of_month(moment: datetime) -> datetime:
-    return utc(moment).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
+    return utc(pendulum.instance(utc(moment)).start_of("month"))
 
 
 def end_of_month(moment: datetime) -> datetime:
-    return start_of_month(start_of_month(moment) + timedelta(days=31))
+    return utc(pendulum.instance(start_of_month(moment)).add(months=1))
 
 
 def parse_period(since: str | None, until: str | None, now: datetime) -> Period:

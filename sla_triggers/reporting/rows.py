@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import json
 from datetime import datetime
 from typing import NamedTuple
 
-from sla_triggers.formats.alert import load_cause
-from sla_triggers.formats.for_reports import StoredAlert, StoredMonitor, StoredOutcome, StoredReport, load_for_reports
+from sla_triggers.formats.report import Report, StoredAlert, StoredMonitor, StoredSla, decode_report
 from sla_triggers.model.alert import TaskState
 from sla_triggers.model.labels import Labels
 from sla_triggers.model.names import some_of
 from sla_triggers.model.plan import COMPANION_SUFFIX, MONITOR_TASK_ID
+from sla_triggers.model.result import Result
 from sla_triggers.model.snapshot import ENDED
 
 
@@ -81,7 +80,7 @@ class Row(NamedTuple):
 
 def rows_of(text: str | bytes, source: Source) -> list[Row]:
     """Raises if the record is unreadable."""
-    stored = load_for_reports(text)
+    stored = decode_report(text)
     if stored.dag_id != source.dag_id and stored.dag_id + COMPANION_SUFFIX != source.dag_id:
         raise ValueError(f"it is about another DAG, {stored.dag_id!r}")
     if stored.monitor:
@@ -94,7 +93,7 @@ def rows_of(text: str | bytes, source: Source) -> list[Row]:
                 outcome="unknown", reason=f"the watcher ended as {source.state} before the SLA was settled"
             )
         if row.outcome == "unknown":
-            row = row._replace(errors=stored.errors)
+            row = row._replace(errors=tuple(stored.errors))
         # The recoveries that a watcher sends for other runs are shown with its first SLA.
         for alert in sla.alerts + (() if rows else stored.repaired):
             row = _with_deliveries(row, alert)
@@ -104,7 +103,7 @@ def rows_of(text: str | bytes, source: Source) -> list[Row]:
     return rows
 
 
-def _row(sla: StoredOutcome, dag_id: str, run_id: str | None, started_at: datetime, source: Source) -> Row:
+def _row(sla: Result, dag_id: str, run_id: str | None, started_at: datetime, source: Source) -> Row:
     lateness = (sla.finished_at - sla.deadline).total_seconds() if sla.finished_at and sla.deadline else None
     return Row(
         dag_id,
@@ -119,7 +118,7 @@ def _row(sla: StoredOutcome, dag_id: str, run_id: str | None, started_at: dateti
         started_at,
         not sla.closed and source.state not in ENDED,
         source,
-        sla.labels or {},
+        sla.labels,
         sla.target,
         sla.limit,
         sla.basis,
@@ -134,13 +133,13 @@ def _with_deliveries(row: Row, alert: StoredAlert) -> Row:
         if one.status == "pending" and row.is_monitors and not is_watched:  # Its next run has taken it over.
             continue
         if one.is_held and one.silence and is_watched:
-            row = row._replace(held=(*row.held, f"{what}: {one.silence['reason']}"))
+            row = row._replace(held=(*row.held, f"{what}: {one.silence.reason}"))
         elif one.status not in ("delivered", "silenced", "handed_on"):
             row = row._replace(undelivered=(*row.undelivered, f"{what}: {one.error or 'not yet attempted'}"))
     return row
 
 
-def _culprit(row: Row, sla: StoredOutcome) -> Culprit | None:
+def _culprit(row: Row, sla: StoredSla) -> Culprit | None:
     for alert in reversed(sla.alerts):
         if alert.event != "recovery" and row.reason != "no_run" and (tasks := alert.blocking + alert.tasks):
             task = min(tasks, key=lambda one: (one.state != "failed", one.state is None))
@@ -148,12 +147,11 @@ def _culprit(row: Row, sla: StoredOutcome) -> Culprit | None:
             return Culprit(text, row.dag_id, row.run_id, task.task_id, task.map_index)
     if row.reason == "no_run":
         return Culprit("the run does not exist", row.dag_id)
-    progress = json.loads(bytes(sla.progress))
-    task_ids = [key for key, case in progress["cases"] if key and "clocks" in case] or progress.get("decisive")
+    task_ids = sla.waiting_for
     return Culprit(some_of(task_ids, 3), row.dag_id, row.run_id, task_ids[0]) if task_ids else None
 
 
-def _monitors_rows(stored: StoredReport, monitor: StoredMonitor, source: Source) -> list[Row]:
+def _monitors_rows(stored: Report, monitor: StoredMonitor, source: Source) -> list[Row]:
     if source.task_id != MONITOR_TASK_ID:
         raise ValueError("it has a monitor's results, and is not a monitor's")
     rows: dict[tuple[object, ...], Row] = {}
@@ -166,8 +164,7 @@ def _monitors_rows(stored: StoredReport, monitor: StoredMonitor, source: Source)
                 result.counted_from or stored.run.started_at,
                 source,
             )
-            if result.cause:
-                cause = load_cause(result.cause)
+            if cause := result.cause:
                 row = row._replace(culprit=Culprit(str(cause), cause.dag_id, cause.run_id, cause.task_id))
             rows[row.name, row.subject, row.deadline, row.run_id, result.counted_from] = row
     keys = {key[:3]: key for key in rows}
@@ -175,7 +172,7 @@ def _monitors_rows(stored: StoredReport, monitor: StoredMonitor, source: Source)
         for alert in (
             (message, *message.related) if any(one.status != "delivered" for one in message.deliveries) else ()
         ):
-            blank = StoredOutcome(alert.name, "void", None, alert.deadline, None, None, True, asset=alert.asset)
+            blank = Result(alert.name, "void", None, alert.deadline, None, None, True, asset=alert.asset)
             row = _row(blank, alert.dag_id, alert.run_id, alert.deadline, source)._replace(is_counted=False)
             key = keys.get((row.name, row.subject, row.deadline), (row.name, row.subject, row.deadline))
             rows[key] = _with_deliveries(rows.get(key, row), message)

@@ -9,21 +9,23 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, TypeAlias
 
-from airflow.models.dag import DagModel
 from airflow.models.dagrun import DagRun
 from sqlalchemy import select
 
+from sla_triggers.adapters.metadata import all_ids
 from sla_triggers.adapters.outside_tasks import database_variables
 from sla_triggers.adapters.states.database import DatabaseReader
 from sla_triggers.adapters.states.snapshots import take_snapshots
 from sla_triggers.adapters.tables import own_connection, xcom_table, xcoms_with_state
 from sla_triggers.adapters.variables import read_backlog
-from sla_triggers.formats.record import REPORT_KEY, dump_record, load_record
-from sla_triggers.judge.settle import settle, tasks_to_settle
+from sla_triggers.formats.record import dump_record, load_record, load_watcher_record
+from sla_triggers.formats.report import REPORT_KEY
+from sla_triggers.judge.afterwards import decide_afterwards, undecided_work
 from sla_triggers.model.masking import describe_error
 from sla_triggers.model.plan import COMPANION_SUFFIX, MONITOR_TASK_ID
 from sla_triggers.model.record import Record
-from sla_triggers.model.snapshot import ENDED, WatcherKey
+from sla_triggers.model.snapshot import ENDED, FAILED, WatcherKey
+from sla_triggers.model.watcher_record import WatcherRecord
 from sla_triggers.reporting.period import Period
 from sla_triggers.reporting.rows import Row, Source, rows_of
 
@@ -111,7 +113,7 @@ def _rows(records: Iterable[_Record], dag_ids: Collection[str] | None, on_unread
             rows = rows_of(as_json(), source)
             may_be_stale = any(row.outcome == "unknown" or (row.undelivered and not row.is_open) for row in rows)
             if may_be_stale and not rows[0].is_monitors:
-                rows = rows_of(json.dumps(_settled(source, json.loads(as_json()))), source)
+                rows = rows_of(json.dumps(_brought_up_to_date(source, json.loads(as_json()))), source)
         except Exception as error:
             if dag_ids is None or source.dag_id in dag_ids:
                 on_unreadable(source, describe_error(error))
@@ -124,27 +126,27 @@ def _rows(records: Iterable[_Record], dag_ids: Collection[str] | None, on_unread
 def latest_record(source: Source, stored: Any) -> Record:
     """The DAG's failure callback leaves its record in the backlog, until the next watcher copies it into the XCom."""
     record = load_record(stored)
-    if record.ended or record.monitor or source.state not in ("skipped", "failed", "upstream_failed"):
+    if record.ended or source.task_id == MONITOR_TASK_ID or source.state not in ("skipped", *FAILED):
         return record
     report = read_backlog(database_variables(), source.dag_id).report_of(WatcherKey(*source[:3]))
-    return later if report and (later := load_record(report)).replaces(record) else record
+    return later if report and (later := load_watcher_record(report)).replaces(record) else record
 
 
-def _settled(source: Source, stored: Any) -> Any:
+def _brought_up_to_date(source: Source, stored: Any) -> Any:
     """The database has the exact times that the watcher could not get."""
     record, reader = latest_record(source, stored), DatabaseReader()
+    assert isinstance(record, WatcherRecord)
     dag_id, run = record.watched_dag_id, record.run
     undecided = ("unknown", "pending") if source.state in ENDED else ("unknown",)
     names = [name for name in record.progress if record.reported(name).outcome in undecided]
-    task_ids = frozenset[str]().union(*(tasks_to_settle(record.progress[name]) for name in names))
+    task_ids = frozenset[str]().union(*(undecided_work(record.progress[name]) for name in names))
     # After a clear, its times are those of another go at the work.
     if not task_ids or (reader.was_cleared(dag_id, run.run_id) and not run.cleared):
         return dump_record(record)
     snapshot = take_snapshots(reader, dag_id, [run.run_id], task_ids, run_states=True)[run.run_id]
-    record.progress |= {name: settle(record.progress[name], run, snapshot) for name in names}
+    record.progress |= {name: decide_afterwards(record.progress[name], run, snapshot) for name in names}
     return dump_record(record)
 
 
 def known_dag_ids() -> set[str]:
-    with own_connection() as connection:
-        return set(connection.scalars(select(DagModel.__table__.c.dag_id)))
+    return all_ids()[0]

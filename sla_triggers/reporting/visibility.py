@@ -25,7 +25,9 @@ class Visibility:
 
     def silences(self, silences: Iterable[Silence]) -> list[Silence]:
         return [
-            one._replace(dags=self._mask(one.dags), sla=one.sla and self._mask(one.sla), reason=self._mask(one.reason))
+            Silence(
+                one.silence_id, self._mask(one.dags), one.sla and self._mask(one.sla), one.until, self._mask(one.reason)
+            )
             for one in silences
             if not self._hidden or any(map(one.matches, self.readable))
         ]

@@ -9,12 +9,13 @@ from typing import Any
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.dags import awaited_assets, is_asset_triggered
 from sla_triggers.adapters.timetables import next_scheduled_start, tick_moved_by
-from sla_triggers.judge.deadlines import Due, resolve
+from sla_triggers.judge.deadlines import Due
+from sla_triggers.loop.requests import Deliver
 from sla_triggers.model.callbacks import Callback, TriggererCallback
 from sla_triggers.model.plan import Plan
 from sla_triggers.model.sla import Sla, callbacks_of
 from sla_triggers.model.snapshot import Run
-from sla_triggers.watch.messages import Deliver
+from sla_triggers.watcher.opening import resolve
 
 
 class DeclaredWatcher:

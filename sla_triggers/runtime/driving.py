@@ -9,9 +9,35 @@ from datetime import datetime
 from typing import Any
 
 from sla_triggers.adapters import clock
+from sla_triggers.adapters.classes import Variable
 from sla_triggers.adapters.metrics import send_metric
-from sla_triggers.watch.loop import WatchLoop
-from sla_triggers.watch.messages import End, HandOff, Log, Metric, SleepUntil, Work
+from sla_triggers.adapters.record_store import update_record
+from sla_triggers.adapters.secrets import redact
+from sla_triggers.adapters.states.base import StateReader
+from sla_triggers.adapters.states.snapshots import count_runs, read_runs
+from sla_triggers.adapters.variables import update_backlog, update_history
+from sla_triggers.loop.loop import WatchLoop
+from sla_triggers.loop.requests import (
+    CountRuns,
+    End,
+    HandOff,
+    Log,
+    Metric,
+    ReadRuns,
+    SleepUntil,
+    Start,
+    UpdateBacklog,
+    UpdateHistory,
+    UpdateRecord,
+    Work,
+)
+from sla_triggers.model.plan import Plan
+from sla_triggers.monitor.monitor import Monitor
+from sla_triggers.watcher.watcher import Watcher
+
+
+def loop_for(plan: Plan, start: Start) -> WatchLoop:
+    return WatchLoop(Monitor if plan.is_monitor else Watcher, plan, start, redact)
 
 
 def drive(loop: WatchLoop, perform: Callable[[Work], Any], log: Any) -> HandOff | End:
@@ -53,6 +79,22 @@ async def drive_async(
     finally:
         for future in under_way:
             future.cancel()
+
+
+def perform_plainly(reader: StateReader, request: Work) -> Any:
+    """Carry out a request that is one blocking call, on a worker and in the triggerer alike."""
+    match request:
+        case ReadRuns():
+            return read_runs(reader, request)
+        case CountRuns(dag_id):
+            return count_runs(reader, dag_id)
+        case UpdateRecord():
+            return update_record(reader, request)
+        case UpdateBacklog():
+            return update_backlog(Variable, request)
+        case UpdateHistory():
+            return update_history(Variable, request)
+    raise NotImplementedError(request)
 
 
 async def sleep_until(moment: datetime) -> None:

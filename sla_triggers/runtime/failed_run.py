@@ -19,8 +19,9 @@ from sla_triggers.adapters.record_store import MirroredStore, RecordStore
 from sla_triggers.adapters.runs import is_local_test
 from sla_triggers.adapters.secrets import redact
 from sla_triggers.adapters.variables import read_backlog, update_backlog
-from sla_triggers.formats.record import load_record
+from sla_triggers.formats.record import load_watcher_record
 from sla_triggers.judge.backlog import Update
+from sla_triggers.loop.requests import End, Load, Loaded, Read, Save, StartReason, UpdateBacklog, Work
 from sla_triggers.model.backlog import Backlog, UnfinishedRecord
 from sla_triggers.model.masking import describe_error
 from sla_triggers.model.metadata import CannotRead
@@ -28,7 +29,6 @@ from sla_triggers.model.snapshot import Times
 from sla_triggers.runtime.callbacks.context import stand_in_context
 from sla_triggers.runtime.declared import DeclaredWatcher
 from sla_triggers.runtime.worker import WorkerDriver
-from sla_triggers.watch.messages import End, Load, Loaded, Read, Save, StartReason, UpdateBacklog, Work
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class FailedRunDriver(WorkerDriver):
         store, run = self._store, self._watcher.with_schedule(self._run)
         stored = store.load_without_xcoms(run) if isinstance(store, MirroredStore) else store.load(is_retry=True)
         report = read_backlog(Variable, run.dag_id).report_of(self._key)
-        if report and (earlier := load_record(report)).replaces(stored):
+        if report and (earlier := load_watcher_record(report)).replaces(stored):
             stored = earlier
         run = stored.run if stored and not self._knows_run else run
         # Durations cannot be read here.

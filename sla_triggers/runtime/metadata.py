@@ -1,66 +1,55 @@
-"""Answers a monitor's questions: from the database on Airflow 2, and through the REST API on 3."""
+"""Answers queries about Airflow's metadata: from the database on Airflow 2, and through our plugin's route on 3."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from asgiref.sync import sync_to_async
 
-from sla_triggers.adapters.metadata.rest import Credentials, RestMetadata, read_credentials
-from sla_triggers.adapters.outside_tasks import find_connection
+from sla_triggers.adapters.route_client import RouteClient, read_credentials
 from sla_triggers.adapters.version import AIRFLOW_3
-from sla_triggers.model.metadata import CannotRead
+from sla_triggers.model.metadata import CannotRead, Query
 from sla_triggers.runtime.poller import shared_poller
-from sla_triggers.watch.messages import Ask
 
 
 class MetadataClient:
-    def __init__(self, conn_id: str) -> None:
-        self._conn_id = conn_id
-        self._rest = RestMetadata(conn_id, self._credentials) if AIRFLOW_3 else None
+    """For the triggerer."""
 
-    async def ask(self, request: Ask) -> Any:
-        arguments = dict(request.arguments)
-        if self._rest:
-            return await getattr(self._rest, request.method)(**arguments)
-        return await sync_to_async(_ask_database, thread_sensitive=False)(request.method, arguments)
+    def __init__(self, conn_id: str) -> None:
+        self._route = RouteClient(conn_id, lambda: shared_poller().with_variables(partial(read_credentials, conn_id)))
+
+    async def ask(self, queries: Sequence[Query[Any]]) -> list[Any]:
+        return await (self._route.ask if AIRFLOW_3 else sync_to_async(_ask_database, thread_sensitive=False))(queries)
 
     async def close(self) -> None:
-        if self._rest:
-            await self._rest.close()
-
-    async def _credentials(self) -> Credentials:
-        return await shared_poller().with_variables(partial(read_credentials, self._conn_id, find_connection))
+        await self._route.close()
 
 
-def ask_and_wait(conn_id: str, request: Ask) -> Any:
-    """For a worker, which has no event loop."""
+def ask_and_wait(conn_id: str, queries: Sequence[Query[Any]]) -> list[Any]:
+    """For a worker or a command, which have no event loop."""
     if not AIRFLOW_3:
-        return _ask_database(request.method, dict(request.arguments))
-    found = read_credentials(conn_id, find_connection)
+        return _ask_database(queries)
+    credentials = read_credentials(conn_id)
+    route = RouteClient(conn_id, lambda: asyncio.sleep(0, credentials))
 
-    async def credentials() -> Credentials:
-        return found
-
-    async def ask() -> Any:
-        rest = RestMetadata(conn_id, credentials)
+    async def ask() -> list[Any]:
         try:
-            return await getattr(rest, request.method)(**dict(request.arguments))
+            return await route.ask(queries)
         finally:
-            await rest.close()
+            await route.close()
 
     return asyncio.run(ask())
 
 
-def _ask_database(method: str, arguments: Mapping[str, Any]) -> Any:
+def _ask_database(queries: Sequence[Query[Any]]) -> list[Any]:
     from sqlalchemy.exc import DBAPIError
 
-    from sla_triggers.adapters.metadata.database import DatabaseMetadata
+    from sla_triggers.adapters.metadata import DatabaseMetadata
 
     try:
-        return getattr(DatabaseMetadata(), method)(**arguments)
+        return list(map(DatabaseMetadata().ask, queries))
     except DBAPIError as error:
         raise CannotRead(f"the database does not answer ({type(error).__name__})") from None

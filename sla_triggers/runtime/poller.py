@@ -2,7 +2,7 @@
 The one route from all the watchers of a triggerer to Airflow.
 
 A triggerer serves one request at a time, for everyone's triggers, so the order matters: looks at a deadline go first,
-routine looks get a fixed share, and loading and saving records fills the rest. Looks at one DAG share a read.
+routine looks get a fixed share, and loading and saving records fills the rest. Reading at one DAG share a read.
 
 Requests are made by the poller's own task, which nobody cancels: on Airflow 3.0 and 3.1, cancelling a request in
 flight kills the triggerer.
@@ -26,8 +26,8 @@ from asgiref.sync import sync_to_async
 from sla_triggers.adapters.states import state_reader
 from sla_triggers.adapters.states.base import StateReader
 from sla_triggers.adapters.states.snapshots import take_snapshots
+from sla_triggers.loop.requests import Read
 from sla_triggers.model.snapshot import Snapshot
-from sla_triggers.watch.messages import Read
 
 T = TypeVar("T")
 

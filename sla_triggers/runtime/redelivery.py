@@ -2,13 +2,29 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
+from sla_triggers.adapters import clock
 from sla_triggers.adapters.outside_tasks import accessors, database_variables
 from sla_triggers.adapters.secrets import redact
 from sla_triggers.adapters.states.database import DatabaseReader
 from sla_triggers.adapters.variables import update_backlog
-from sla_triggers.formats.record import REPORT_KEY
+from sla_triggers.formats.report import REPORT_KEY
+from sla_triggers.judge.backlog import after_redelivery
+from sla_triggers.loop.loop import WatchLoop
+from sla_triggers.loop.requests import (
+    Deliver,
+    Load,
+    Loaded,
+    ReadSilences,
+    Save,
+    Start,
+    StartReason,
+    UpdateBacklog,
+    Work,
+)
+from sla_triggers.loop.source import Source
 from sla_triggers.model.choices import Place
 from sla_triggers.model.record import Record
 from sla_triggers.model.snapshot import WatcherKey
@@ -16,8 +32,6 @@ from sla_triggers.runtime.callbacks.context import stand_in_context
 from sla_triggers.runtime.callbacks.on_worker import attempt_on_worker
 from sla_triggers.runtime.declared import DeclaredWatcher
 from sla_triggers.runtime.driving import drive
-from sla_triggers.watch.loop import WatchLoop
-from sla_triggers.watch.messages import Deliver, Load, Loaded, Save, Start, StartReason, UpdateBacklog, Work
 
 
 class RedeliveryDriver:
@@ -26,10 +40,11 @@ class RedeliveryDriver:
         self._reader, self._variables = DatabaseReader(), database_variables()
 
     def run(self, log: Any) -> Record:
-        loop = WatchLoop(self._watcher.plan, Start(Place.WORKER, StartReason.REDELIVERY), redact)
+        loop = WatchLoop(Source, self._watcher.plan, Start(Place.WORKER, StartReason.REDELIVERY), redact)
         drive(loop, self._perform, log)
-        assert loop.record is not None
-        return loop.record
+        change = partial(after_redelivery(self._record).apply, clock.now())
+        update_backlog(self._variables, UpdateBacklog(self._record.watched_dag_id, change))
+        return self._record
 
     def _perform(self, request: Work) -> Any:
         match request:
@@ -38,8 +53,8 @@ class RedeliveryDriver:
             case Deliver(alert, run):
                 context = stand_in_context(self._watcher.task, run) | accessors()
                 return attempt_on_worker(self._watcher.callback(request), alert, run, context)
-            case UpdateBacklog():
-                return update_backlog(self._variables, request)
+            case ReadSilences():  # Someone is asking for it by hand, so nothing holds it.
+                return []
             case Save(record):
                 return self._reader.set_xcom(self._key, REPORT_KEY, record.report)
         raise NotImplementedError(request)

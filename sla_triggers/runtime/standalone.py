@@ -7,16 +7,15 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
-from sla_triggers.adapters.secrets import redact
 from sla_triggers.formats.events import dump_outcome
+from sla_triggers.loop.requests import Load, Loaded, Read, Start, StartReason, Work
 from sla_triggers.model.choices import Event, Place
 from sla_triggers.model.names import some_of
 from sla_triggers.model.plan import Options, Plan, Rule
 from sla_triggers.model.snapshot import LONG_AGO, Instance, Run, Snapshot
-from sla_triggers.runtime.driving import drive_async
+from sla_triggers.model.watcher_record import WatcherRecord
+from sla_triggers.runtime.driving import drive_async, loop_for
 from sla_triggers.runtime.poller import shared_poller
-from sla_triggers.watch.loop import WatchLoop
-from sla_triggers.watch.messages import Load, Loaded, Read, Start, StartReason, Work
 
 _NAME = "deadline"
 
@@ -26,16 +25,16 @@ class StandaloneDriver:
         self._tasks = frozenset(task_ids)
         rule = Rule(_NAME, tuple(sorted(self._tasks)), self._tasks, within=deadline - LONG_AGO)
         # The event is due at the miss, so there is no waiting for a recovery.
-        self._plan = Plan((rule,), upstream={}, options=Options(recovery_timeout=timedelta(0)))
+        self._plan = Plan((rule,), upstream={}, options=Options(stale_after=None, recovery_timeout=timedelta(0)))
         self._run = Run(dag_id, run_id, "", "manual", LONG_AGO, LONG_AGO)
         self._snapshot: Snapshot | None = None
 
     async def run(self, log: Any) -> dict[str, Any]:
         """Return the event's payload."""
-        loop = WatchLoop(self._plan, Start(Place.TRIGGERER, StartReason.DEFERRED), redact)
+        loop = loop_for(self._plan, Start(Place.TRIGGERER, StartReason.DEFERRED))
         await drive_async(loop, self._perform, log, send_metrics=False)
         record, snapshot = loop.record, self._snapshot
-        assert record and snapshot
+        assert isinstance(record, WatcherRecord) and snapshot
         if absent := sorted(self._tasks - snapshot.tasks.keys()):
             log.warning("Run %s of %s has no task %s.", self._run.run_id, self._run.dag_id, some_of(absent))
         late = next((alert.tasks for alert in record.alerts if alert.event == Event.MISS), ())

@@ -12,27 +12,13 @@ from typing import Any
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.classes import Variable
 from sla_triggers.adapters.monitor_store import store_for
-from sla_triggers.adapters.record_store import update_record
 from sla_triggers.adapters.runs import run_facts
-from sla_triggers.adapters.secrets import redact
-from sla_triggers.adapters.states.snapshots import count_runs, read_runs
 from sla_triggers.adapters.urls import link
-from sla_triggers.adapters.variables import update_backlog, update_history
 from sla_triggers.formats.plan import IN_XCOM, PLAN_KEY, join_plan, unpack_plan
-from sla_triggers.model.plan import DEFAULT_CONN_ID
-from sla_triggers.model.snapshot import NEVER, WatcherKey
-from sla_triggers.runtime.callbacks.context import alert_context, heartbeat_context
-from sla_triggers.runtime.callbacks.in_triggerer import attempt_in_triggerer, find_target
-from sla_triggers.runtime.driving import drive_async, sleep_until
-from sla_triggers.runtime.metadata import MetadataClient
-from sla_triggers.runtime.poller import shared_poller
-from sla_triggers.runtime.silences import read_silences
-from sla_triggers.watch.loop import WatchLoop
-from sla_triggers.watch.messages import (
+from sla_triggers.loop.requests import (
     Ask,
     AwaitLook,
     Compute,
-    CountRuns,
     Deliver,
     End,
     HandOff,
@@ -43,16 +29,21 @@ from sla_triggers.watch.messages import (
     OwnTask,
     Read,
     ReadOwnTask,
-    ReadRuns,
     ReadSilences,
     Save,
     Start,
     StartReason,
     UpdateBacklog,
     UpdateHistory,
-    UpdateRecord,
     Work,
 )
+from sla_triggers.model.snapshot import NEVER, WatcherKey
+from sla_triggers.runtime.callbacks.context import alert_context, heartbeat_context
+from sla_triggers.runtime.callbacks.in_triggerer import attempt_in_triggerer, find_target
+from sla_triggers.runtime.driving import drive_async, loop_for, perform_plainly, sleep_until
+from sla_triggers.runtime.metadata import MetadataClient
+from sla_triggers.runtime.poller import shared_poller
+from sla_triggers.runtime.silences import read_silences
 
 #: In seconds. Long, since the watchers of a busy hour all ask at once.
 _HISTORY_TIMEOUT = 120
@@ -76,9 +67,9 @@ class TriggererDriver:
         return result
 
     async def _drive(self, start: Start, log: Any) -> HandOff | End:
-        self._metadata = MetadataClient(self._plan.monitor.conn_id if self._plan.monitor else DEFAULT_CONN_ID)
+        self._metadata = MetadataClient(self._plan.conn_id)
         try:
-            return await drive_async(WatchLoop(self._plan, start, redact), self._begin, log)
+            return await drive_async(loop_for(self._plan, start), self._begin, log)
         finally:
             self._poller.detach(self._metadata.close())
 
@@ -92,46 +83,43 @@ class TriggererDriver:
             log.exception("Nothing watches for %s until it gets a worker.", self._key)
 
     def _begin(self, request: Work) -> Awaitable[Any]:
-        poller = self._poller
         match request:
-            case Load():
-                is_retry = not self._start.deferred_at and self._task_instance.try_number > 1
-                lane = poller.with_variables if self._store.load_needs_variable(is_retry=is_retry) else poller.load
-                return lane(lambda: self._load(is_retry))
             case Read():
-                return poller.look(request)
-            case ReadRuns():
-                return poller.save(lambda: read_runs(poller.reader, request))
-            case CountRuns(dag_id):
-                return poller.save(lambda: count_runs(poller.reader, dag_id))
-            case UpdateRecord():
-                return poller.save(lambda: update_record(poller.reader, request))
-            case ReadOwnTask():
-                return poller.with_variables(self._own_task) if self._plan.monitor else poller.load(self._own_task)
-            case Ask():
-                return self._metadata.ask(request)
+                return self._poller.look(request)
+            case Ask(queries):
+                return self._metadata.ask(queries)
             case AwaitLook(after, deadline):
                 return sleep_until(min(clock.now() + after, deadline or NEVER))
-            case Heartbeat(recipient, run):
-                return attempt_in_triggerer(recipient, heartbeat_context(run))
-            case UpdateBacklog():
-                return poller.with_variables(lambda: update_backlog(Variable, request))
-            case UpdateHistory():
-                return asyncio.wait_for(
-                    poller.with_variables(lambda: update_history(Variable, request)), _HISTORY_TIMEOUT
-                )
             case ReadSilences():
                 return read_silences()
             case Compute(computation):
-                return poller.compute(computation)
-            case Save(record):
-                call = partial(self._save, request)
-                return poller.with_variables(call) if self._store.save_needs_variable(record) else poller.save(call)
+                return self._poller.compute(computation)
             case ImportCallback(recipient):
                 return find_target(str(recipient.path))
             case Deliver(alert, run, _, recipient):
                 return attempt_in_triggerer(recipient, alert_context(alert, run))
-        raise NotImplementedError(request)
+            case Heartbeat(recipient, run):
+                return attempt_in_triggerer(recipient, heartbeat_context(run))
+        return self._begin_blocking(request)
+
+    def _begin_blocking(self, request: Work) -> Awaitable[Any]:
+        poller, store = self._poller, self._store
+        match request:
+            case Load():
+                is_retry = not self._start.deferred_at and self._task_instance.try_number > 1
+                lane = poller.with_variables if store.load_needs_variable(is_retry=is_retry) else poller.load
+                return lane(partial(self._load, is_retry))
+            case Save(record):
+                lane = poller.with_variables if store.save_needs_variable(record) else poller.save
+                return lane(partial(self._save, request))
+            case ReadOwnTask():
+                return (poller.with_variables if store.load_needs_variable(is_retry=False) else poller.load)(
+                    self._own_task
+                )
+        call = partial(perform_plainly, poller.reader, request)
+        if isinstance(request, UpdateHistory):
+            return asyncio.wait_for(poller.with_variables(call), _HISTORY_TIMEOUT)
+        return poller.with_variables(call) if isinstance(request, UpdateBacklog) else poller.save(call)
 
     def _load(self, is_retry: bool) -> Loaded:
         stored, reader = self._store.load(is_retry=is_retry), self._poller.reader

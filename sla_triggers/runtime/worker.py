@@ -11,44 +11,35 @@ from sla_triggers.adapters import config
 from sla_triggers.adapters.classes import Variable
 from sla_triggers.adapters.dags import single_try_tasks
 from sla_triggers.adapters.monitor_store import store_for
-from sla_triggers.adapters.record_store import update_record
 from sla_triggers.adapters.runs import run_facts
-from sla_triggers.adapters.secrets import redact
 from sla_triggers.adapters.states import state_reader
-from sla_triggers.adapters.states.snapshots import count_runs, read_runs, take_snapshots
-from sla_triggers.adapters.variables import update_backlog, update_history, update_silences
+from sla_triggers.adapters.states.snapshots import take_snapshots
+from sla_triggers.adapters.variables import update_silences
 from sla_triggers.formats.plan import LARGEST_IN_KWARGS, PLAN_KEY, split_plan
 from sla_triggers.formats.record import load_record
-from sla_triggers.model.choices import Place
-from sla_triggers.model.plan import DEFAULT_CONN_ID
-from sla_triggers.model.snapshot import Instance, Snapshot, Times
-from sla_triggers.runtime.callbacks.on_worker import attempt_on_worker
-from sla_triggers.runtime.declared import DeclaredWatcher
-from sla_triggers.runtime.driving import drive
-from sla_triggers.runtime.metadata import ask_and_wait
-from sla_triggers.watch.loop import WatchLoop
-from sla_triggers.watch.messages import (
+from sla_triggers.loop.requests import (
     Ask,
     Compute,
-    CountRuns,
     Deliver,
     End,
     HandOff,
     Load,
     Loaded,
     Read,
-    ReadRuns,
     ReadSilences,
     ReadTimes,
     ResolveDeadline,
     Save,
     Start,
     StartReason,
-    UpdateBacklog,
-    UpdateHistory,
-    UpdateRecord,
     Work,
 )
+from sla_triggers.model.choices import Place
+from sla_triggers.model.snapshot import Instance, Snapshot, Times
+from sla_triggers.runtime.callbacks.on_worker import attempt_on_worker
+from sla_triggers.runtime.declared import DeclaredWatcher
+from sla_triggers.runtime.driving import drive, loop_for, perform_plainly
+from sla_triggers.runtime.metadata import ask_and_wait
 
 #: Exact times cost a request per task instance, so one look spends at most this many seconds on them.
 _TIME_FOR_TIMES = 60
@@ -66,7 +57,7 @@ class WorkerDriver:
         self._store = store_for(watcher.plan, self._reader, self._key, Variable)
 
     def run(self, log: Any) -> HandOff | End:
-        return drive(WatchLoop(self._watcher.plan, self._start, redact), self._perform, log)
+        return drive(loop_for(self._watcher.plan, self._start), self._perform, log)
 
     def plan_for_trigger(self, packed_plan: str) -> str:
         if len(packed_plan) <= LARGEST_IN_KWARGS:
@@ -88,18 +79,8 @@ class WorkerDriver:
             case ReadTimes():
                 is_exact = self._reader.times_of(request.run) == Times.EXACT
                 return self._with_times(request) if is_exact else self._with_durations(request)
-            case ReadRuns():
-                return read_runs(self._reader, request)
-            case CountRuns(dag_id):
-                return count_runs(self._reader, dag_id)
-            case UpdateRecord():
-                return update_record(self._reader, request)
-            case Ask():
-                return ask_and_wait(DEFAULT_CONN_ID, request)
-            case UpdateBacklog():
-                return update_backlog(Variable, request)
-            case UpdateHistory():
-                return update_history(Variable, request)
+            case Ask(queries):
+                return ask_and_wait(self._watcher.plan.conn_id, queries)
             case ReadSilences():
                 return update_silences(Variable)
             case Compute(computation):
@@ -108,7 +89,7 @@ class WorkerDriver:
                 return attempt_on_worker(self._watcher.callback(request), alert, run, self._context)
             case Save(record):
                 return self._store.save(record)
-        raise NotImplementedError(request)
+        return perform_plainly(self._reader, request)
 
     def _load(self) -> Loaded:
         run = self._watcher.with_schedule(self._run)
@@ -160,7 +141,7 @@ class ErrorDriver(WorkerDriver):
     def __init__(self, watcher: DeclaredWatcher, why: str, context: Any) -> None:
         # A monitor comes back every minute, so it retries its callbacks as it does when its trigger fails.
         super().__init__(
-            watcher, StartReason.TRIGGER_FAILED if watcher.plan.monitor else StartReason.OWN_ERROR, why, context
+            watcher, StartReason.TRIGGER_FAILED if watcher.plan.is_monitor else StartReason.OWN_ERROR, why, context
         )
 
     def _perform(self, request: Work) -> Any:

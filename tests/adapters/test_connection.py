@@ -1,9 +1,10 @@
 """The address that a Connection gives, with Airflow's own parser for its URI."""
 
-import pytest
-from airflow.models.connection import Connection
+import json
 
-from sla_triggers.adapters.metadata.rest import read_credentials
+import pytest
+
+from sla_triggers.adapters.route_client import read_credentials
 
 
 @pytest.mark.parametrize(
@@ -21,5 +22,6 @@ from sla_triggers.adapters.metadata.rest import read_credentials
         ({"conn_type": "https", "host": "http://example.com"}, "https://example.com"),
     ],
 )
-def test_any_sign_of_https_gives_https_and_a_path_is_a_prefix(given, address):
-    assert read_credentials("api", lambda conn_id: Connection(conn_id, **given)).url == address
+def test_any_sign_of_https_gives_https_and_a_path_is_a_prefix(given, address, monkeypatch):
+    monkeypatch.setenv("AIRFLOW_CONN_API", given.get("uri") or json.dumps(given))
+    assert read_credentials("api").url == address

@@ -1,13 +1,16 @@
-"""A monitor's promises, played through `simulate`. Day 0 is Monday 2026-01-05."""
+"""A monitor's SLAs, played through `simulate`. Day 0 is Monday 2026-01-05."""
 
-from dataclasses import replace
+from collections import Counter
 from datetime import datetime, timezone
 from zoneinfo import ZoneInfo
 
 import pytest
 
 from sla_triggers import BusinessHours, Sla, TimeOfDay, TriggererCallback, monitor_dag
-from sla_triggers.runtime.simulated_airflow import SimulatedAirflow
+from sla_triggers.loop.requests import Ask
+from sla_triggers.model.metadata import ListAssets, ListEvents
+from sla_triggers.simulation.airflow import SimulatedAirflow
+from sla_triggers.simulation.play import Player
 from sla_triggers.testing import simulate
 from tests.declare.helpers import Asset, Step, chain_of_dags, new_dag, play, serialised, steps, watcher
 
@@ -60,14 +63,13 @@ def test_the_cause_is_as_far_up_as_the_data_has_come():
     ("stoppage", "cause"), [("import_error", ("import_error", "ingest")), ("paused", ("no_producer", None))]
 )
 def test_a_dag_whose_outlets_airflow_has_forgotten_is_found_by_its_last_update(monkeypatch, stoppage, cause):
-    listed = SimulatedAirflow.assets
+    answer = SimulatedAirflow.answer
 
-    def without_ingest(self, offset):
-        page = listed(self, offset)
-        items = [one._replace(producers=()) if one.producers[0][0] == "ingest" else one for one in page.items]
-        return replace(page, items=items)
+    def without_ingest(self, query):
+        self.assets = [one._replace(producers=()) if one.name == "raw" else one for one in self.assets]
+        return answer(self, query)
 
-    monkeypatch.setattr(SimulatedAirflow, "assets", without_ingest)
+    monkeypatch.setattr(SimulatedAirflow, "answer", without_ingest)
     timeline = healthy()
     timeline["ingest"].append(("20h", None, stoppage))
     (miss,) = play(READY, timeline, dags=chain_of_dags(), until="34h")
@@ -225,6 +227,8 @@ def test_a_monitor_is_an_unpaused_dag_of_one_task():
         ({"sla": Sla("2h", dag="a", watch=Asset("x"))}, "mixes assets"),
         ({"sla": Sla("2h", watch=Asset("x"), since="run_start")}, "have no start"),
         ({"sla": Sla("{{ params.x }}", dag="a")}, "outlives runs"),
+        ({"sla": Sla("2h", watch=Asset("x"), if_failed="ignore")}, "Drop if_failed"),
+        ({"sla": Sla("2h", watch=Asset("x"), if_skipped="miss")}, "Drop if_skipped"),
         ({"sla": READY, "schedule": "@daily"}, "Drop schedule"),
         ({"sla": READY, "on_heartbeat_callback": print}, "TriggererCallback"),
         ({"sla": Sla("1h", dag=[f"d{n}" for n in range(5001)])}, "more than the 5,000"),
@@ -242,15 +246,28 @@ def test_an_operator_points_to_the_monitor(sla):
 
 
 def test_an_airflow_past_the_limit_is_refused():
-    with pytest.raises(Exception, match="has 5,001 DAGs, and a monitor takes at most 5,000"):
-        play(Sla("1h", dag="*"), {f"d{n}": [] for n in range(5001)})
+    (warning,) = play(Sla("1h", dag="*"), {f"d{n}": [] for n in range(5001)})
+    assert "has 5,001 DAGs, and a monitor takes at most 5,000" in warning.summary
 
 
-@pytest.mark.parametrize("promise", [{"within": "20h"}, {"deadline": "23:00"}])
-def test_the_first_look_makes_no_request_per_asset(monkeypatch, promise):
+@pytest.mark.parametrize("timing", [{"within": "20h"}, {"deadline": "23:00"}])
+def test_the_first_look_makes_no_request_per_asset(monkeypatch, timing):
     asked, answer = [], SimulatedAirflow.answer
     monkeypatch.setattr(SimulatedAirflow, "answer", lambda self, one: asked.append(one) or answer(self, one))
     timeline = {f"asset:table_{number}": ["1h"] * (number % 2) for number in range(30)}
-    assert play(Sla(**promise, watch="asset:table_*"), timeline, until="2h") == []
-    assert {one.method for one in asked} >= {"assets", "events"}
-    assert [one for one in asked if "asset_id" in dict(one.arguments)] == []
+    assert play(Sla(**timing, watch="asset:table_*"), timeline, until="2h") == []
+    assert {ListAssets, ListEvents} <= set(map(type, asked))
+    assert [one for one in asked if getattr(one, "asset_id", None)] == []
+
+
+def test_a_routine_look_is_one_request(monkeypatch):
+    asked_at, perform = Counter(), Player._perform
+
+    def count(self, request, run):
+        asked_at.update([self._airflow.now] * isinstance(request, Ask))
+        return perform(self, request, run)
+
+    monkeypatch.setattr(Player, "_perform", count)
+    slas = [Sla("30m", dag="ledger"), Sla("2h", watch="asset:orders")]
+    assert play(slas, {"ledger": [("10m", "20m"), ("30m", "40m")], "asset:orders": ["0m", "50m"]}) == []
+    assert list(asked_at.values())[1:] == [1] * 5

@@ -69,11 +69,12 @@ def test_async_callbacks_that_hang_exit_or_chatter_leave_the_triggerer_standing(
 
     assert triggerer.poll() is None
     assert run.task("sla").state == "skipped"
-    assert {name: (one["status"], one["place"]) for name, one in deliveries(run).items()} == {
-        "hang_async": ("failed", "worker"),
-        "exit_async": ("failed", "worker"),
-        "chatter_async": ("delivered", "worker"),
-        "hear_async": ("delivered", "triggerer"),
+    warnings = " ".join(run.record()["warnings"])
+    assert {name: (one["status"], f"{name} runs on a worker" in warnings) for name, one in deliveries(run).items()} == {
+        "hang_async": ("failed", True),
+        "exit_async": ("failed", True),
+        "chatter_async": ("delivered", True),
+        "hear_async": ("delivered", False),
     }
     assert alert["at"] < run.heard(who="hanger")[1]["at"]
     assert len(run.heard(who="pager")) == 1

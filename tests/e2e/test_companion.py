@@ -100,20 +100,20 @@ def test_healthy_runs_are_quiet_when_the_clocks_change_before_or_during_them(air
     due = minute_soon()
     before, during = due - timedelta(hours=2), due + timedelta(seconds=20)
     # Airflow puts a daily time in a repeated hour off until its second coming, so the last two are hourly.
-    cases = {
+    checks = {
         "forward_before": (before, 0, 1, (due.hour + 1) % 24, timedelta(hours=23)),
         "back_before": (before, 1, 0, due.hour, timedelta(hours=25)),
         "forward_during": (during, 0, 1, "*", timedelta(hours=1)),
         "back_during": (during, 1, 0, "*", timedelta(hours=1)),
     }
     starts = {}
-    for dag_id, (change_at, old_offset, new_offset, hour, interval) in cases.items():
+    for dag_id, (change_at, old_offset, new_offset, hour, interval) in checks.items():
         write_zone(airflow.home / "zones" / "Test" / dag_id, change_at, old_offset, new_offset)
         starts[dag_id] = due if AIRFLOW_3 else due - interval
         blanks = {"DAG_ID": dag_id, "ZONE": f"Test/{dag_id}", "START": starts[dag_id].isoformat()}
         airflow.deploy(DEPLOYED / "clock_change.py", blanks | {"CRON": f"{due.minute} {hour} * * *"}, name=dag_id)
 
-    pairs = [(airflow.first_run(f"{dag_id}__sla"), airflow.first_run(dag_id)) for dag_id in cases]
+    pairs = [(airflow.first_run(f"{dag_id}__sla"), airflow.first_run(dag_id)) for dag_id in checks]
     for companion, _ in pairs:
         assert companion.wait_watched() == due + timedelta(minutes=30)
     sleep_until(during, plus=5)

@@ -163,15 +163,15 @@ def test_a_finished_run_that_is_cleared_gets_a_new_deadline_and_a_new_alert(airf
     assert run.finish("work") == "success"
 
 
-def test_a_cleared_run_that_restarts_after_its_scheduled_deadline_is_void(airflow):
+def test_a_cleared_run_that_restarts_after_its_scheduled_deadline_is_not_judged_again(airflow):
     airflow.set_paused("long_overdue", False)
     run = airflow.first_run("long_overdue")
     run.wait_heard()
     assert (run.finish("work"), run.xcom("sla_missed")) == ("success", True)
     run.clear()
     assert (run.finish(), run.task("sla").tries) == ("success", 2)
-    assert run.sla()["reason"] == "the run was cleared, and restarted after its deadline"
-    assert (run.xcom("sla_missed"), len(run.heard())) == (None, 1)
+    assert "the run was cleared, and restarted after its deadline" in run.log()
+    assert (run.sla()["outcome"], run.xcom("sla_missed"), len(run.heard())) == ("missed", True, 1)
 
 
 @pytest.mark.parametrize(("sla", "outcome", "events"), [("1h", "met", []), ("10s", "missed", ["miss", "recovery"])])

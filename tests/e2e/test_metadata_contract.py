@@ -1,51 +1,63 @@
-"""One contract for the database and the REST API, and what the API client does about each refusal."""
+"""The reader's contract, directly and through its route, and what the client does about each refusal."""
 
 import asyncio
-import itertools
 import json
 import subprocess
 import sys
 import threading
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import jwt
 import pytest
 
-from sla_triggers.adapters.metadata.rest import Credentials, RestMetadata
+from sla_triggers.adapters.route_client import Credentials, RouteClient
 from sla_triggers.cli.stack import LOOPBACK
-from sla_triggers.model.metadata import CannotRead, Misconfigured
-from tests.harness.versions import AIRFLOW_3, VERSION
+from sla_triggers.model.metadata import CannotRead, GetDag, Misconfigured
+from tests.harness.route import check_the_route
+from tests.harness.versions import AIRFLOW_3
 
 pytestmark = [pytest.mark.concurrent, pytest.mark.smoke]
-needs_rest = pytest.mark.skipif(not AIRFLOW_3, reason="on Airflow 2 a monitor reads the database")
+needs_route = pytest.mark.skipif(not AIRFLOW_3, reason="on Airflow 2 a monitor reads the database")
 
 
-def test_the_database_and_the_api_give_the_same_answers(airflow):
+def test_the_reader_tells_what_happened(airflow):
+    airflow.wait_for_dag("described_interval")
     run = airflow.trigger("described")
     assert run.finish() == "success"
+    if AIRFLOW_3:  # An asset that no DAG declares any more, with the name of a live one.
+        columns = f"name, uri, extra, created_at, updated_at, {_quoted(airflow, 'group')}"
+        copied = columns.replace("uri", "'s3://old'")
+        airflow.sql(f"INSERT INTO asset ({columns}) SELECT {copied} FROM asset WHERE name = 'described'")
     command = [sys.executable, airflow.home / "config" / "metadata_probe.py", run.dag_id, run.run_id]
     done = subprocess.run(command, env=airflow.env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
-    found, *others = json.loads(done.stdout.splitlines()[-1])
-    assert len(others) == AIRFLOW_3
-    assert found["last_update"] == found["events"][0][0]
-    if VERSION[:2] == (3, 0):  # Its list of assets has no events.
-        assert others[0]["last_update"] is None
-        del found["last_update"]
-    for other, key in itertools.product(others, found):
-        assert other[key] == found[key], key
+    found, directly = json.loads(done.stdout.splitlines()[-1])
+    assert found == directly
 
-    publish = run.task("publish")
-    assert found["tasks"][-1] == ["publish", -1, "success", str(publish.start), str(publish.end), True, None]
-    assert found["graph"][0]["publish"] == ["loads.a", "loads.b", "loads.c"]
-    assert found["listed"] == [["described", ["contract"]], ["described_consumer", []], ["described_cron", []]]
-    assert found["tick"] == [True, "2040-07-01 17:00:00+00:00"]
-    assert (found["runs"], found["run"][5]) == ([[run.run_id]] * 3, str(run.started_at))
-    assert found["asset"] == [[["described", "publish"]], ["described_consumer"]]
-    assert [event[1:] for event in found["events"]] == [["described", run.run_id]]
-    assert (found["absent"], found["scheduler"]) == ([None, None], True)
-    assert [*found["no_runs"], *found["no_tasks"], found["no_events"]] == [[]] * 5
+    publish, others = run.task("publish"), ("described_consumer", "described_cron", "described_interval")
+    times = publish.start.isoformat(), publish.end.isoformat()
+    assert (len(found["tasks"]), found["tasks"][-1]) == (4, ["publish", -1, "success", *times, True, None])
+    assert found["listed"] == [["described", ["contract"]], *([one, []] for one in others)]
+    assert (found["graph"], found["kinds"]) == ([["a", "b", "c"]] * 2, [["sla"], ["tidy"], ["wait"]])
+    assert found["cron"] == ["Asia/Tokyo", "2040-07-01T17:00:00+00:00", 24]
+    assert (found["interval"], found["unscheduled"]) == (5400, ["UTC", False, []])
+    assert (found["runs"], found["run"][5]) == ([[run.run_id]] * 3, run.started_at.isoformat())
+    assert found["asset"] == [[["described", "publish"]], ["described_consumer"], True, [False] * AIRFLOW_3]
+    assert found["events"] == [[found["last_update"], "described", run.run_id]]
+    assert (found["absent"], found["nothing"], found["is_paused"], found["scheduler"]) == ([None] * 3, [], True, True)
+
+
+def _quoted(airflow, name):
+    return f'"{name}"' if airflow.server is airflow.postgres else f"`{name}`"
+
+
+@needs_route
+def test_the_route_keeps_to_its_logins_rights(airflow):
+    airflow.wait_for_dag("finance_close")
+    run = airflow.trigger("undisclosed")
+    check_the_route(airflow, airflow.log_in("finance"), "finance_close", run)
 
 
 def ask(url, login, password, *, token=None, dag_id="described"):
@@ -55,10 +67,10 @@ def ask(url, login, password, *, token=None, dag_id="described"):
         return Credentials(url, login, password)
 
     async def question():
-        client = RestMetadata("airflow_api", credentials)
+        client = RouteClient("airflow_api", credentials)
         client._session = token and (url, token)
         try:
-            return await client.dag(dag_id) is not None
+            return await client.ask([GetDag(dag_id)]) != [None]
         except CannotRead as error:
             assert password not in f"{error} {error.__cause__}"
             return error
@@ -68,7 +80,7 @@ def ask(url, login, password, *, token=None, dag_id="described"):
     return asyncio.run(question())
 
 
-@needs_rest
+@needs_route
 def test_a_token_is_renewed_and_a_refusal_gives_the_fix(airflow):
     airflow.wait_for_dag("described")
     url, password, token = airflow.url, airflow.passwords["admin"], airflow.log_in("admin")
@@ -83,23 +95,25 @@ def test_a_token_is_renewed_and_a_refusal_gives_the_fix(airflow):
 
     for error, problem in (
         (ask(url, "admin", "wrong-secret"), "cannot log in as admin (the answer is 401)"),
-        (ask(url, None, expired), "may not read /dags/described"),
-        (ask(url, None, airflow.log_in("finance")), "may not read /dags/described (the answer is 403)"),
+        (ask(url, None, expired), "is refused (the answer is 40"),
     ):
         assert isinstance(error, Misconfigured)
         assert problem in str(error)
         assert "airflow connections add airflow_api" in str(error)
+    assert "Install or upgrade" in str(ask(f"{url}/api/v2", None, token))
 
 
-@needs_rest
+@needs_route
 def test_a_busy_or_failing_gateway_gets_one_more_try(airflow):
     airflow.wait_for_dag("described")
     statuses, token = [], airflow.log_in("admin")
 
     class Gateway(BaseHTTPRequestHandler):
-        def do_GET(self):
-            reply = httpx.get(airflow.url + self.path, headers=dict(self.headers), trust_env=False, timeout=60)
-            self.send_response(statuses.pop() if statuses else reply.status_code)
+        def do_POST(self):
+            body, headers = self.rfile.read(int(self.headers["Content-Length"])), dict(self.headers)
+            forward = partial(httpx.post, airflow.url + self.path, content=body, headers=headers, trust_env=False)
+            reply = httpx.Response(statuses.pop()) if statuses else forward(timeout=60)
+            self.send_response(reply.status_code)
             self.send_header("Content-Type", "application/json")
             self.send_header("Retry-After", "1")
             self.end_headers()

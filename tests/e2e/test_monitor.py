@@ -8,7 +8,7 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
-from sla_triggers.formats.fields import unpack
+from sla_triggers.formats.codec import unpack
 from tests.harness.deployment import DEPLOYED
 from tests.harness.run import instant
 from tests.harness.versions import AIRFLOW_3
@@ -79,13 +79,12 @@ def test_each_broken_chain_gets_one_alert_with_its_cause_and_one_recovery(airflo
 
 
 @pytest.mark.stress
-def test_redeliver_sends_what_a_monitor_could_not(airflow):
+def test_a_monitor_retries_until_its_channel_is_back(airflow):
     airflow.deploy(DEPLOYED / "shared_cause.py")
     monitor = airflow.start_monitor("page_monitor")
-    monitor.wait("a failed delivery", lambda: '"status": "failed"' in json.dumps(monitor.record()))
+    monitor.wait("five attempts", lambda: '"attempts": 5' in json.dumps(monitor.record()))
     (airflow.home / "pager_is_back").write_text("yes")
-    assert airflow.command("redeliver", "--dag-id", "page_monitor").stdout.startswith("sent")
-    time.sleep(75)  # The monitor saves again meanwhile, and must keep the mark.
+    airflow.wait_heard(dag_id="finance_mart")
     assert airflow.command("redeliver", "--dag-id", "page_monitor").stdout == "Nothing is undelivered.\n"
     (miss,) = airflow.heard(dag_id="finance_mart")
     assert (miss["cause"]["dag_id"], len(miss["related"])) == ("payroll_source", 1)

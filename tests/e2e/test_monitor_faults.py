@@ -15,7 +15,9 @@ pytestmark = pytest.mark.stress
 
 @pytest.fixture(scope="module")
 def stack(request):
-    deployment = Deployment({"scheduler.scheduler_health_check_threshold": 15})
+    deployment = Deployment(
+        {"scheduler.scheduler_health_check_threshold": 15, "scheduler.allowed_run_id_pattern": ".+"}
+    )
     request.addfinalizer(lambda: deployment.close(keep_files=request.session.testsfailed > 0))
     deployment.deploy(DEPLOYED / "monitored.py")
     deployment.boot()
@@ -63,7 +65,8 @@ def test_with_the_api_server_killed_there_is_one_warning_and_then_only_the_true_
     stack.start("api-server")
     stack.wait_heard(dag_id="api_monitor", event="miss")
     time.sleep(5)
-    assert [(call["asset"], call["related"]) for call in stack.heard(dag_id="api_monitor")[1:]] == [("orders", [])]
+    told = [(call["event"], call["asset"], call["related"]) for call in stack.heard(dag_id="api_monitor")[1:]]
+    assert sorted(told) == [("miss", "orders", []), ("recovery", None, [])]
 
 
 def test_an_open_incident_outlives_the_triggerer_and_the_monitors_run(stack, watching):
@@ -98,14 +101,23 @@ def test_task_limits_missing_runs_and_a_watchers_repair_are_seen_from_outside(st
     assert instant(late["deadline"]) == slow.task("load_ledger").start + timedelta(seconds=15)
     assert (slow.finish("load_ledger"), repaired.finish()) == ("success", "failed")
 
-    time.sleep(6)  # The REST API shows a clear only as a run that was queued well after it was due.
     repaired.release("work")
     repaired.clear("work")
     for run in (slow, repaired):
         assert [call["event"] for call in run.wait_heard(2)] == ["miss", "recovery"]
     absent = stack.wait_heard(name="ticks")[0]
     assert (absent["reason"], absent["run_id"], absent["cause"]["kind"]) == ("no_run", None, "paused")
+    assert "The nearest is 'load_ledger'" in stack.wait_heard(name="misspelt")[0]["summary"]
     assert events(stack.heard(name="typo")) == [("warning", "unverified")]
+
+
+def test_a_late_run_with_a_slash_in_its_id_and_the_ticks_behind_it_are_missed(stack, watching):
+    watching("held_back_monitor")
+    stack.set_paused("held_back", False)
+    stack.api("POST", "/dags/slashed/dagRuns", {"dag_run_id": "a/b"} | ({"logical_date": None} if AIRFLOW_3 else {}))
+    assert stack.wait_heard(name="slashed")[0]["run_id"] == "a/b"
+    stack.wait_heard(2, name="held back", reason="no_run")
+    assert len(stack.runs("held_back")) == 1
 
 
 @pytest.mark.skipif(not AIRFLOW_3, reason="on Airflow 2 a monitor reads the database")
@@ -125,7 +137,7 @@ def test_a_frozen_event_loop_stops_the_heartbeat_and_a_watcher_still_alerts(stac
     stack.trigger("freezer")
     (frozen,) = stack.wait_heard(frozen=True)
     try:
-        (miss,) = beside.wait_heard()
+        miss = beside.wait_heard(event="miss")[0]
         time.sleep(max(frozen["at"] + 65 - time.time(), 0))
         assert [call for call in stack.heard(heartbeat="restart_monitor") if call["at"] > frozen["at"]] == []
     finally:

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.arena import Arena
 from sla_triggers.adapters.variables import history_key
-from sla_triggers.formats.history import dump_history
+from sla_triggers.formats.variables import dump_history
 from sla_triggers.model.history import PastRun, TaskTimes
 from tests.harness.deployment import DEPLOYED
 from tests.harness.run import instant

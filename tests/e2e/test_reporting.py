@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -19,9 +20,7 @@ NASTY = '=1+1 <img src=x onerror="document.title=1"> [red]\x1b[2J'
 def late_and_undelivered(run):
     def settled():
         quick, stuck, _ = run.record()["slas"]
-        return (
-            quick["outcome"] == "met" and stuck["alerts"] and stuck["alerts"][0]["deliveries"][0]["status"] == "failed"
-        )
+        return quick["outcome"] == "met" and stuck["alerts"] and stuck["alerts"][0]["deliveries"][0]["retry_at"]
 
     run.wait("a failed delivery", lambda: run.record() and settled() and run.task("sla").state == "deferred")
     return run
@@ -33,7 +32,18 @@ def test_the_report_in_every_format(airflow):
     killed.mark("failed", "sla")
     corrupt.mark("failed", "sla")
     garbage = '{"format": 99}' if AIRFLOW_3 else b"not json"
-    airflow.set_record(corrupt, garbage)
+
+    def stays_corrupt():
+        """Its watcher can be in the middle of an attempt, which it still saves."""
+        airflow.set_record(corrupt, garbage)
+        time.sleep(10)
+        values = "SELECT value FROM xcom WHERE run_id = :run"
+        return all(
+            len(bytes(value) if isinstance(value, memoryview) else str(value)) < 100
+            for (value,) in airflow.sql(values, run=corrupt.run_id)
+        )
+
+    corrupt.wait("its watcher to stop", stays_corrupt)
 
     def report(output):
         done = airflow.command("report", "--dag-id", "reported", "--since", "1 Day", "--output", output)
@@ -79,7 +89,8 @@ def test_the_report_in_every_format(airflow):
     page = report("html")
     assert page.startswith("<!doctype html>")
     assert not any(markup in page for markup in ("<img", "<b>", "<script"))
-    assert page.index("Late now") < page.index("&lt;b&gt;no pager") < page.index("<svg")
+    assert "no pager" not in page
+    assert page.index("Late now") < page.index("to broken: ValueError") < page.index("<svg")
 
     typo = airflow.command("report", "--dag-id", "Reportd")
     assert (typo.returncode, typo.stdout, "The nearest is 'reported'" in typo.stderr) == (2, "", True)

@@ -3,12 +3,14 @@
 import shutil
 import subprocess
 from collections import Counter
+from datetime import timedelta
 
 import pytest
 
 from tests.e2e.test_companion import next_minute
 from tests.harness.deployment import DEPLOYED, ROOT
 from tests.harness.docs import fragments, snippets
+from tests.harness.run import instant
 from tests.harness.versions import STARTS_IN_TRIGGERER
 
 pytestmark = pytest.mark.stress
@@ -28,7 +30,11 @@ def test_each_snippet_in_the_docs_reports_a_failed_run(airflow):
         run.finish()
         record = run.record(watcher)
         statuses = {one["status"] for sla in record["slas"] for alert in sla["alerts"] for one in alert["deliveries"]}
-        is_day_off = "business_days" in code and record["slas"][0]["outcome"] == "void"
+        # A run before a day off leaves its deadline to the next day's run.
+        due_in = instant(record["slas"][0]["deadline"] or record["run"]["started_at"]) - instant(
+            record["run"]["scheduled_start"]
+        )
+        is_day_off = "business_days" in code and due_in > timedelta(days=1)
         # The task did start before it failed.
         expected = set() if is_day_off or 'until="started"' in code else {"delivered"}
         assert (run.task(watcher).state, record["errors"], statuses) == ("success", [], expected), code

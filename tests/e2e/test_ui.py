@@ -10,7 +10,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from sla_triggers.formats.silences import dump_silence
+from sla_triggers.formats.codec import plain
 from sla_triggers.judge.summary import rounded
 from sla_triggers.model.silence import Silence
 from sla_triggers.reporting.summary import margin_in_words
@@ -37,7 +37,7 @@ def finance_run(airflow):
     payroll, run = airflow.trigger("payroll"), airflow.trigger("finance_close")
     monitor = airflow.start_monitor("page_monitor")
     payroll.wait("a record", payroll.record)
-    monitor.wait("a failed delivery", lambda: '"status": "failed"' in json.dumps(monitor.record()))
+    monitor.wait("a failed delivery", lambda: '"error": "ValueError"' in json.dumps(monitor.record()))
     yield late_and_undelivered(run)
     airflow.stop_monitor("page_monitor")
     for each in (run, payroll):
@@ -94,7 +94,7 @@ def test_the_page_inside_airflows_own(airflow, finance_run, browser):
 
     frame = page.frame_locator("iframe")
     expect(frame.locator("#late")).to_contain_text(NASTY.split(" [")[0])
-    expect(frame.locator("#undelivered")).to_contain_text("<b>no pager</b>")
+    expect(frame.locator("#undelivered")).to_contain_text("to broken: ValueError")
     expect(frame.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
     assert (frame.locator("img").count(), frame.get_by_text("payroll").count()) == (0, 0)
 
@@ -148,7 +148,7 @@ def test_each_view_against_the_database_on_a_phone_in_tokyo(airflow, finance_run
     delivery |= {
         "status": "pending",
         "is_held": True,
-        "silence": dump_silence(Silence("1", "*", None, until, "<u>racks</u>")),
+        "silence": plain(Silence("1", "*", None, until, "<u>racks</u>")),
     }
     airflow.set_record(finance_run, json.dumps(record))
     expect(cell("at_risk", "Forecast")).to_contain_text("7m late")

@@ -1,11 +1,11 @@
-"""Watchers that a released version deferred, and records that it stored, under the code of this checkout."""
+"""Watchers and a monitor that a released version deferred, and its records, under the code of this checkout."""
 
 import json
 import subprocess
 
 import pytest
 
-from tests.harness.deployment import ROOT
+from tests.harness.deployment import DEPLOYED, ROOT
 from tests.harness.run import instant
 
 pytestmark = pytest.mark.stress
@@ -18,7 +18,13 @@ RELEASES = {1: "8d83e4a", 2: "c8ed8e4"}
 def test_watchers_in_flight_resume_and_old_records_open(own_airflow, tmp_path, stored_format):
     archive = subprocess.check_output(["git", "archive", RELEASES[stored_format], "sla_triggers"], cwd=ROOT)
     subprocess.run(["tar", "-x", "-C", tmp_path], input=archive, check=True)
+    # The entry points are those of the installed package, which the old code has elsewhere or not at all.
+    (tmp_path / "sla_triggers" / "policy.py").touch()
     airflow = own_airflow(dags=["upgrade"], env={"PYTHONPATH": str(tmp_path)})
+    if has_monitor := stored_format >= 2:
+        airflow.deploy(DEPLOYED / "upgrade_monitor.py")
+        monitor = airflow.start_monitor("upgrade_monitor")
+        late, upcoming = airflow.trigger("monitored_late"), airflow.trigger("monitored_upcoming")
     ended, told, owed, waiting, standalone = runs = [
         airflow.trigger(f"upgrade_{name}") for name in ("told", "told", "owed", "waiting", "standalone")
     ]
@@ -31,7 +37,9 @@ def test_watchers_in_flight_resume_and_old_records_open(own_airflow, tmp_path, s
     deadline = waiting.wait_watched()
     owed.wait_task("sla", "scheduled")
     assert {run.record()["format"] for run in runs[:4]} == {stored_format}
-    assert {call["package"] for call in airflow.heard()} == {str(tmp_path)}
+    assert {call["package"] for call in airflow.heard(event="miss")} == {str(tmp_path)}
+    if has_monitor:
+        assert (len(late.heard()), upcoming.heard(), monitor.record()["format"]) == (1, [], stored_format)
     assert (waiting.heard(), owed.heard(who="team"), told.task("sla").state) == ([], [], "deferred")
 
     for service in airflow.services:
@@ -55,5 +63,15 @@ def test_watchers_in_flight_resume_and_old_records_open(own_airflow, tmp_path, s
         assert (run.task("sla").state, run.task("sla").tries, run.record()["errors"]) == ("success", 1, [])
     assert instant(waiting.heard()[0]["deadline"]) == deadline
     assert standalone.xcom("return_value")["outcome"] == "met"
+    if has_monitor:
+        upcoming.wait_heard()
+        assert [run.finish("work") for run in (late, upcoming)] == ["success"] * 2
+        for run in (late, upcoming):
+            miss, recovery = run.wait_heard(2)
+            assert (recovery["event"], recovery["incident_id"]) == ("recovery", miss["incident_id"])
+        monitor.wait(
+            "its record", lambda: [one["closed"] for one in monitor.record()["monitor"]["results"]] == [True] * 2
+        )
+        assert (airflow.heard(reason="unverified"), monitor.task("sla_monitor").tries) == ([], 1)
     report = airflow.command("report", "--output", "json")
-    assert [row["outcome"] for row in json.loads(report.stdout)] == ["missed"] * 4, report.stderr
+    assert [row["outcome"] for row in json.loads(report.stdout)] == ["missed"] * (4 + 2 * has_monitor), report.stderr

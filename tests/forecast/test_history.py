@@ -5,26 +5,26 @@ from datetime import timedelta
 import pytest
 
 from sla_triggers.forecast.history import observe, past_run, past_run_from_airflow, with_runs
-from sla_triggers.formats.history import dump_history, load_history
-from sla_triggers.model.history import Observation, PastRun, TaskTimes
+from sla_triggers.formats.variables import dump_history, load_history
+from sla_triggers.model.history import PastRun, RunTimes, TaskTimes
 from sla_triggers.model.metadata import RunInfo
 from sla_triggers.model.snapshot import Instance, Snapshot
 from tests.judge.helpers import T0, at
 
 
 def seen(*looks):
-    observation = Observation()
+    run_times = RunTimes()
     for seconds, states in looks:
         tasks = {task_id: [Instance(task_id, state=state)] for task_id, state in states.items()}
-        observation = observe(observation, T0, Snapshot(at(seconds), at(seconds), tasks), tasks)
-    return observation
+        run_times = observe(run_times, T0, Snapshot(at(seconds), at(seconds), tasks), tasks)
+    return run_times
 
 
 def test_without_exact_times_a_change_is_put_between_two_looks_and_a_retry_keeps_the_first_start():
     states = [None, "running", "up_for_retry", "queued", "running", "success"]
-    observation = seen(*((10 * (number + 1), {"a": state, "b": "skipped"}) for number, state in enumerate(states)))
-    assert observation.can_teach
-    assert past_run("r", T0, T0, observation).tasks == {"a": (15, 55, 40), "b": (5, 5, None)}
+    run_times = seen(*((10 * (number + 1), {"a": state, "b": "skipped"}) for number, state in enumerate(states)))
+    assert run_times.can_teach
+    assert past_run("r", T0, T0, run_times).tasks == {"a": (15, 55, 40), "b": (5, 5, None)}
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_runs_that_do_not_teach(looks):
 
 
 def test_a_cleared_run_in_airflows_tables_does_not_teach_and_one_that_was_queued_late_does():
-    run = RunInfo("sales", "r", "scheduled", "success", T0, T0, at(9), may_be_rerun=True)
+    run = RunInfo("sales", "r", "scheduled", "success", T0, T0, at(9), is_cleared=True)
     instances = [[Instance("a", -1, "success", at(1), at(9), is_first)] for is_first in (False, True)]
     assert [past_run_from_airflow(run, one, None).tasks for one in instances] == [{}, {"a": (1, 9, 8)}]
 

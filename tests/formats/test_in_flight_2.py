@@ -10,14 +10,20 @@ import pkgutil
 import pytest
 
 from sla_triggers.adapters.monitor_store import store_for
-from sla_triggers.formats.backlog import dump_backlog, load_backlog
-from sla_triggers.formats.fields import unpack
-from sla_triggers.formats.history import dump_history, load_history
 from sla_triggers.formats.plan import pack_plan, unpack_plan
-from sla_triggers.formats.record import REPORT_KEY, StoredRecord
-from sla_triggers.formats.silences import dump_silences, load_silences
+from sla_triggers.formats.record import StoredRecord
+from sla_triggers.formats.report import REPORT_KEY
+from sla_triggers.formats.variables import (
+    dump_backlog,
+    dump_history,
+    dump_silences,
+    load_backlog,
+    load_history,
+    load_silences,
+)
+from sla_triggers.model.durations import LONGEST
 from sla_triggers.model.snapshot import WatcherKey
-from tests.formats.test_released import holds
+from tests.formats.test_released import lost
 from tests.harness.deployment import ROOT
 from tests.simulation.platform import Storage
 
@@ -47,14 +53,15 @@ def test_a_trigger_inflates_and_finds_its_whole_record(dag_id):
     trigger = pkgutil.resolve_name(stored["classpath"])(**stored["kwargs"])
     assert trigger.serialize() == (stored["classpath"], stored["kwargs"])
     plan = unpack_plan(trigger.plan)
-    assert holds(unpack(pack_plan(plan)), unpack(trigger.plan))
+    # Format 2 wrote ten years for a limit that is yet to be learned, and format 3 writes none.
+    assert lost(pack_plan(plan), trigger.plan) <= {LONGEST.total_seconds()}
     record = store_for(plan, kept, key_of(stored), kept).load()
-    assert holds(StoredRecord.of(record).report, kept.get_xcom(key_of(stored), REPORT_KEY))
+    assert not lost(StoredRecord.of(record).report, kept.get_xcom(key_of(stored), REPORT_KEY))
 
 
 def test_the_variables_open_whole():
     (incidents,), (silences,), histories = variables("open_incidents"), variables("silences"), variables("history")
-    assert holds(dump_backlog(load_backlog(json.loads(incidents))), json.loads(incidents))
-    assert holds(json.loads(dump_silences(load_silences(silences))), json.loads(silences))
+    assert not lost(json.loads(dump_backlog(load_backlog(incidents))), json.loads(incidents))
+    assert not lost(json.loads(dump_silences(load_silences(silences))), json.loads(silences))
     assert [len(load_history(text)) for text in histories] == [1, 1]
-    assert all(holds(unpack(dump_history(load_history(text))), unpack(text)) for text in histories)
+    assert not lost([dump_history(load_history(text)) for text in histories], histories)

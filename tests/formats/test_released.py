@@ -1,23 +1,31 @@
 """What a release stored must open in every later one. Add a fixture for each new format; never edit an old one."""
 
 import base64
+import contextlib
 import gc
 import json
 import pkgutil
 import weakref
 import zlib
-from datetime import timedelta
+from dataclasses import replace
+from datetime import datetime, timedelta
 
+import msgspec
 import pytest
 
-from sla_triggers.formats.backlog import dump_backlog, load_backlog
-from sla_triggers.formats.fields import FORMAT, FormatError, unpack
-from sla_triggers.formats.history import dump_history, load_history
-from sla_triggers.formats.monitor import dump_carried
+from sla_triggers.formats.codec import FORMAT, FormatError, unpack
 from sla_triggers.formats.plan import join_plan, pack_plan, split_plan, unpack_plan
-from sla_triggers.formats.record import dump_record, load_record
-from sla_triggers.formats.silences import dump_silences, load_silences
-from sla_triggers.judge.verdict import judge
+from sla_triggers.formats.record import StoredRecord, dump_record, load_record
+from sla_triggers.formats.variables import (
+    dump_backlog,
+    dump_history,
+    dump_silences,
+    load_backlog,
+    load_history,
+    load_silences,
+)
+from sla_triggers.judge.runs import judge_run
+from sla_triggers.model.progress import Check
 from sla_triggers.model.snapshot import Instance, Snapshot
 from sla_triggers.operators import SlaWatchOperator
 from sla_triggers.reporting.rows import Source, rows_of
@@ -30,19 +38,53 @@ RECORD, IN_FLIGHT = (
 )
 
 
-def holds(new, old):
-    """Whether all of the old is in the new, which has today's format number and may have more keys."""
-    if isinstance(old, dict):
-        old = old | ({"format": FORMAT} if "format" in old else {})
-        if "plan" in old:
-            new, old = (one | {"plan": unpack(one["plan"])} for one in (new, old))
-        return all(key in new and holds(new[key], value) for key, value in old.items())
-    return len(new) == len(old) and all(map(holds, new, old)) if isinstance(old, list) else new == old
+def values_in(stored):
+    """All the text and numbers in something stored, however it is nested or packed, in one spelling."""
+    if isinstance(stored, dict):
+        return values_in([value for key, value in stored.items() if key != "format"]) | set(stored)
+    if isinstance(stored, list):
+        return set().union(*map(values_in, stored))
+    with contextlib.suppress(Exception):
+        return values_in(_opened(stored))
+    for kind in (datetime, timedelta):
+        with contextlib.suppress(Exception):
+            return _as(kind, stored)
+    return {stored}
+
+
+def _opened(text):
+    return json.loads(text) if text.startswith("{") else unpack(text)
+
+
+def _as(kind, text):
+    value = msgspec.convert(text, kind)
+    return {value.total_seconds() if kind is timedelta else value}
+
+
+def lost(new, old):
+    """The old values that are nowhere in the new. Keys and positions in lists may change, and defaults be left out."""
+    return values_in(old) - values_in(new) - _keys_in(old) - {None, "", "pending", *range(-1, 10)}
+
+
+def _keys_in(stored):
+    with contextlib.suppress(Exception):
+        stored = _opened(stored)
+    if isinstance(stored, (dict, list)):
+        inner = stored.values() if isinstance(stored, dict) else stored
+        return set(stored if isinstance(stored, dict) else ()).union(*map(_keys_in, inner))
+    return set()
+
+
+def test_the_comparison_notices_a_lost_value():
+    record = load_record(RECORD)
+    record.progress = {name: replace(sla, checks={"": Check()}) for name, sla in record.progress.items()}
+    assert lost(dump_record(record), RECORD)
 
 
 def test_a_format_1_record_opens_whole():
     record = load_record(RECORD)
-    assert holds(dump_record(record), RECORD | {"format": FORMAT})
+    assert not lost(dump_record(record), RECORD)
+    assert dump_record(load_record(dump_record(record))) == dump_record(record)
     assert [(one.alert.event, one.callback) for one in record.deliverable()] == [("miss", "print")]
     rows = rows_of(json.dumps(RECORD), Source("sales", "r1", "sla", "deferred"))
     assert [(row.outcome, row.lateness) for row in rows] == [
@@ -69,7 +111,7 @@ def test_a_format_1_watcher_carries_on_with_the_same_ids():
     assert plan.rules[0].recipients["miss"][1].kwargs == {"team": "{{ dag_id }}"}
     done = {task_id: [Instance(task_id, state="success")] for task_id in ("extract", "report", "optional")}
     done["load"] = [Instance("load", 0, "success"), Instance("load", 1, "success", at(3), at(34))]
-    alerts = judge(plan, record.run, record.progress, Snapshot(at(34), at(34), done, "running")).alerts
+    alerts = judge_run(plan, record.run, record.progress, Snapshot(at(34), at(34), done, "running")).alerts
     assert [(alert.name, alert.event) for alert in alerts] == [
         ("started", "warning"),
         ("each", "miss"),
@@ -103,20 +145,34 @@ def test_a_newer_format_is_refused_with_the_fix():
 
 def test_a_format_1_plan_loses_nothing():
     packed = IN_FLIGHT["triggers"][0]["kwargs"]["plan"]
-    old, new = (json.loads(zlib.decompress(base64.b64decode(one))) for one in (packed, pack_plan(unpack_plan(packed))))
-    assert holds(new, old | {"format": FORMAT})
+    assert not lost(pack_plan(unpack_plan(packed)), packed)
+    assert unpack_plan(pack_plan(unpack_plan(packed))) == unpack_plan(packed)
 
 
 def test_format_2_loses_nothing_but_the_arguments_that_it_leaked():
     stored = json.loads((ROOT / "tests" / "fixtures" / "all-2.json").read_text())
-    written = dump_record(load_record(stored["record"]))
-    ((new, old),) = zip(
-        *([one["incident"] for one in both["repaired"]] for both in (written, stored["record"])), strict=True
-    )
-    assert unpack_plan(new.pop("plan")) == unpack_plan(old.pop("plan")).without_arguments()
-    assert holds(written, stored["record"])
-    assert holds(dump_backlog(load_backlog(stored["incidents"])), stored["incidents"])
-    assert holds(unpack(pack_plan(unpack_plan(stored["plan"]))), unpack(stored["plan"]))
+    record = load_record(stored["record"])
+    ((before, after),) = zip(record.repaired.values(), load_record(dump_record(record)).repaired.values(), strict=True)
+    assert after == replace(before, plan=before.plan.without_arguments())
+    assert not lost([dump_record(record), pack_plan(before.plan)], stored["record"])
+    assert not lost(json.loads(dump_backlog(load_backlog(json.dumps(stored["incidents"])))), stored["incidents"])
+    assert not lost(pack_plan(unpack_plan(stored["plan"])), stored["plan"])
+
+
+@pytest.mark.parametrize(
+    ("load", "stored", "problem"),
+    [
+        (load_record, RECORD | {"ended": "perhaps"}, r"record is damaged.*Expected `bool`.*\$\.ended"),
+        (load_record, [], "it has no format number"),
+        (unpack_plan, "not a plan", "plan is damaged"),
+        (load_backlog, '{"format": 3}', "backlog is damaged"),
+        (load_silences, '{"format": 2, "silences": [{"id": "a"}]}', "missing required field `dags`"),
+        (load_history, "", "history is damaged"),
+    ],
+)
+def test_what_is_malformed_gives_a_clear_error(load, stored, problem):
+    with pytest.raises(FormatError, match=problem):
+        load(stored)
 
 
 def test_a_large_plan_leaves_its_callbacks_arguments_out_of_its_xcom():
@@ -137,10 +193,25 @@ def test_a_plan_from_before_an_event_existed_has_no_callbacks_for_it():
 def test_what_format_2_has_for_monitors_history_and_silences_loses_nothing():
     stored = json.loads((ROOT / "tests" / "fixtures" / "more-2.json").read_text())
     monitor = load_record(stored["monitor"])
-    assert holds(dump_carried(monitor.monitor), stored["monitor"]["monitor"].pop("carried"))
-    assert holds([dump_record(monitor), dump_record(load_record(stored["held"]))], [stored["monitor"], stored["held"]])
-    assert all(holds(unpack(pack_plan(unpack_plan(plan))), unpack(plan)) for plan in stored["plans"])
-    assert holds(unpack(dump_history(load_history(stored["history"]))), unpack(stored["history"]))
-    assert holds(json.loads(dump_silences(load_silences(stored["silences"]))), json.loads(stored["silences"]))
+    assert not lost(StoredRecord.of(monitor).whole, stored["monitor"])
+    assert load_record(StoredRecord.of(monitor).whole).state == monitor.state
+    assert not lost(dump_record(load_record(stored["held"])), stored["held"])
+    assert not lost([pack_plan(unpack_plan(plan)) for plan in stored["plans"]], stored["plans"])
+    assert not lost(dump_history(load_history(stored["history"])), stored["history"])
+    assert not lost(json.loads(dump_silences(load_silences(stored["silences"]))), json.loads(stored["silences"]))
     rows = rows_of(json.dumps(stored["monitor"]), Source("sales", "r1", "sla_monitor", "deferred"))
     assert {row.outcome for row in rows} == {"met", "missed", "pending"}
+
+
+def test_format_3_opens_whole():
+    stored = json.loads((ROOT / "tests" / "fixtures" / "all-3.json").read_text())
+    for kind, rewrite in {
+        "plans": lambda packed: pack_plan(unpack_plan(packed)),
+        "records": lambda record: StoredRecord.of(load_record(record)).whole,
+        "backlogs": lambda text: dump_backlog(load_backlog(text)),
+        "histories": lambda text: dump_history(load_history(text)),
+        "silences": lambda text: dump_silences(load_silences(text)),
+    }.items():
+        rewritten = list(map(rewrite, stored[kind]))
+        assert stored[kind] and not lost(rewritten, stored[kind]), kind
+        assert _keys_in(rewritten) >= _keys_in(stored[kind]), kind

@@ -6,13 +6,14 @@ from datetime import datetime, timedelta, timezone
 
 from sla_triggers.formats.plan import pack_plan, unpack_plan
 from sla_triggers.formats.record import dump_record, load_record
-from sla_triggers.judge.deadlines import open_record, resolve, unresolved
-from sla_triggers.judge.verdict import judge
+from sla_triggers.judge.next_look import next_look
+from sla_triggers.judge.runs import judge_run
 from sla_triggers.model.graph import Graph
 from sla_triggers.model.plan import Options
 from sla_triggers.model.planning import build_plan
 from sla_triggers.model.sla import Sla, complete
 from sla_triggers.model.snapshot import Instance, Run, Snapshot, Times
+from sla_triggers.watcher.opening import open_record, resolve, unresolved
 
 T0 = datetime(2026, 1, 5, 2, tzinfo=timezone.utc)
 
@@ -55,10 +56,10 @@ class Watch:
             for task_id, given in states.items()
         }
         snapshot = Snapshot(at(seconds), at(seconds + takes), tasks, run_state)
-        self.verdict = judge(self.plan, self.record.run, self.record.progress, snapshot, times=times)
+        self.verdict = judge_run(self.plan, self.record.run, self.record.progress, snapshot, times=times)
         self.record.progress = dict(self.verdict.progress)
         for alert in self.verdict.alerts:
-            self.record.add_alert(self.plan, alert)
+            self.record.add_message(alert, self.plan.by_name[alert.name].recipients_of(alert))
         self.alerts += self.verdict.alerts
         return [(alert.event, alert.reason) for alert in self.verdict.alerts]
 
@@ -68,6 +69,11 @@ class Watch:
         self.record = open_record(
             self.plan, self.record.run, load_record(json.loads(json.dumps(dump_record(self.record))))
         )
+
+    @property
+    def next_look(self):
+        """The moment that the loop's next read is asked for."""
+        return next_look(self.plan.options.recovery_timeout, self.record.progress)
 
     @property
     def sla(self):

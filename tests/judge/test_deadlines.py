@@ -7,9 +7,9 @@ import pytest
 
 from sla_triggers import Sla, TriggererCallback
 from sla_triggers.formats.record import dump_record
-from sla_triggers.judge.verdict import tasks_to_read
+from sla_triggers.judge.runs import tasks_to_read
 from sla_triggers.model.choices import DeliveryStatus
-from sla_triggers.watch.deferral import deferral_timeout
+from sla_triggers.watcher.timeouts import deferral_timeout
 from tests.judge.helpers import T0, Watch, a_run, at, graph
 
 DAY = 86400

@@ -6,11 +6,11 @@ from datetime import timedelta
 import pytest
 
 from sla_triggers import Sla, TimeOfDay
-from sla_triggers.formats.backlog import dump_backlog, load_backlog
+from sla_triggers.formats.variables import dump_backlog, load_backlog
+from sla_triggers.judge.afterwards import decide_afterwards
 from sla_triggers.judge.backlog import left_by
 from sla_triggers.judge.repairs import recovery_of
-from sla_triggers.judge.settle import settle
-from sla_triggers.judge.verdict import tasks_to_read
+from sla_triggers.judge.runs import tasks_to_read
 from sla_triggers.model.plan import WatchedDag
 from sla_triggers.model.snapshot import Instance, Snapshot, Times
 from tests.judge.helpers import Watch, a_run, at, graph
@@ -122,7 +122,7 @@ def test_a_report_settles_what_was_unknown(since, seen, outcome):
     watch = Watch(Sla("10s", watch="a", since=since, name="x"))
     watch.look(500, a="success")
     watch.restart()
-    assert settle(watch.record.progress["x"], watch.record.run, seen).worst.outcome == outcome
+    assert decide_afterwards(watch.record.progress["x"], watch.record.run, seen).worst.outcome == outcome
 
 
 @pytest.mark.parametrize(

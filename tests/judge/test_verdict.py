@@ -85,7 +85,7 @@ def test_a_failure_after_a_late_alert_sends_nothing_more():
 def test_the_wait_for_a_recovery_has_an_end():
     watch = Watch("10s", recovery_timeout=timedelta(seconds=100))
     watch.look(10, a="running")
-    assert watch.verdict.wake_at == at(110)
+    assert watch.next_look == at(110)
     assert (watch.look(110, a="running"), watch.record.closed, watch.outcome) == ([], True, "missed")
 
 
@@ -155,8 +155,8 @@ def test_escalation_comes_in_order_even_from_one_late_look(finish, told):  # 504
 class TestWarnings:
     def test_one_comes_before_the_deadline(self):
         watch = Watch(Sla("30s", warn_before="10s"))
-        assert (watch.look(19.9, a="running"), watch.verdict.wake_at) == ([], at(20))
-        assert (watch.look(20, a="running"), watch.verdict.wake_at) == ([("warning", "late")], at(30))
+        assert (watch.look(19.9, a="running"), watch.next_look) == ([], at(20))
+        assert (watch.look(20, a="running"), watch.next_look) == ([("warning", "late")], at(30))
         assert (watch.look(25, a="running"), watch.look(29, a="success"), watch.outcome) == ([], [], "met")
 
     def test_none_comes_once_it_is_too_late(self):
@@ -199,12 +199,12 @@ class TestTaskStart:
 
     def test_no_clock_runs_before_the_start(self):
         watch = self.watch()
-        assert (watch.look(5000, a="queued"), watch.verdict.wake_at) == ([], None)
+        assert (watch.look(5000, a="queued"), watch.next_look) == ([], None)
 
     def test_an_observed_start_is_when_the_reply_came(self):
         watch = self.watch()
         watch.look(100, takes=2, a="running")
-        assert (watch.verdict.wake_at, watch.look(111.9, a="running"), watch.look(112, a="running")) == (
+        assert (watch.next_look, watch.look(111.9, a="running"), watch.look(112, a="running")) == (
             at(112),
             [],
             [LATE],
@@ -220,7 +220,7 @@ class TestTaskStart:
     def test_a_clear_stops_the_clock(self):
         watch = self.watch()
         watch.look(1, a="running")
-        assert (watch.look(5, a=None), watch.look(50, a="running"), watch.verdict.wake_at) == ([], [], at(60))
+        assert (watch.look(5, a=None), watch.look(50, a="running"), watch.next_look) == ([], [], at(60))
 
     def test_each_task_alerts_for_itself(self):
         watch = self.watch(tasks="a b")
@@ -264,7 +264,7 @@ class TestTaskStart:
     def test_a_warning(self):
         watch = self.watch(warn_before="4s")
         watch.look(20, a="running")
-        assert (watch.verdict.wake_at, watch.look(26, a="running")) == (at(26), [("warning", "late")])
+        assert (watch.next_look, watch.look(26, a="running")) == (at(26), [("warning", "late")])
 
 
 class TestCompanion:
@@ -311,7 +311,7 @@ class TestCompanion:
         watch = self.watch(watch="b", if_failed="miss", **keywords)
         for second in (2, 11):
             assert watch.look(second, run_state="running", b="skipped") == []
-            assert (watch.outcome, watch.verdict.wake_at) == ("pending", at(12))
+            assert (watch.outcome, watch.next_look) == ("pending", at(12))
         watch.restart()
         assert (watch.look(12, run_state="failed", b="skipped"), watch.record.closed) == ([FAILED], True)
 
@@ -319,7 +319,7 @@ class TestCompanion:
     @pytest.mark.parametrize(("second", "run_state"), [(70, "running"), (61, "success")])
     def test_a_skip_at_the_deadline_is_met_once_the_run_outlives_it(self, since, second, run_state):
         watch = self.watch(watch="b", since=since)
-        assert (watch.look(60, run_state="running", b="skipped"), watch.verdict.wake_at) == ([], at(70))
+        assert (watch.look(60, run_state="running", b="skipped"), watch.next_look) == ([], at(70))
         assert (watch.look(second, run_state=run_state, b="skipped"), watch.outcome) == ([], "met")
 
     @pytest.mark.parametrize(("run_state", "alerts"), [("failed", []), ("running", [("recovery", "not_started")])])

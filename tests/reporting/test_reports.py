@@ -94,12 +94,12 @@ def test_loading_the_plugin_imports_nothing_but_itself():
     code = (
         "import sys, airflow.plugins_manager, airflow.configuration\n"
         "before = set(sys.modules)\n"
-        "from sla_triggers.reporting.plugin import SlaPlugin\n"
+        "from sla_triggers.web.plugin import SlaPlugin\n"
         "SlaPlugin()\n"
         "print(*sorted(set(sys.modules) - before - {'sla_triggers'}))"
     )
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert loaded.splitlines()[-1] == "sla_triggers.reporting sla_triggers.reporting.plugin"
+    assert loaded.splitlines()[-1] == "sla_triggers.web sla_triggers.web.plugin"
 
 
 def on_day(one, day):

@@ -7,8 +7,8 @@ from datetime import timedelta
 import pytest
 
 from sla_triggers.adapters import clock
+from sla_triggers.loop.requests import Read
 from sla_triggers.runtime.poller import Poller
-from sla_triggers.watch.messages import Read
 
 NOW, LATER = timedelta(0), timedelta(hours=1)
 

@@ -11,14 +11,16 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--seeds", type=int, default=10_000, help="how many to play")
 parser.add_argument("--seed", type=int, help="play only this one, and print its log")
 parser.add_argument("--monitor", action="store_true", help="play a monitor instead of a watcher")
+parser.add_argument("--first", type=int, default=0, help="the seed to begin with")
 options = parser.parse_args()
 
 failures, faults, calls = 0, Counter(), Counter()
-for seed in range(options.seeds) if options.seed is None else [options.seed]:
+for seed in range(options.first, options.first + options.seeds) if options.seed is None else [options.seed]:
     broken, platform = (broken_promises_of_a_monitor if options.monitor else broken_promises)(seed)
     faults.update(platform.struck), calls.update(str(call.alert.event) for call in platform.calls)
     if options.seed is not None:
-        print(f"Exact times: {platform.scenario.times}", *platform.scenario.tasks.values(), *platform.log, sep="\n")
+        print(f"Exact times: {platform.scenario.times}", *platform.scenario.tasks.values(), sep="\n")
+        print(*getattr(platform.scenario, "work", ()), *platform.log, sep="\n")
     failures += bool(broken)
     for text in broken:
         print(f"Seed {seed}: {text}")

@@ -11,18 +11,11 @@ from typing import NamedTuple
 from sla_triggers.adapters.record_store import RecordStore, update_record
 from sla_triggers.adapters.variables import update_backlog
 from sla_triggers.formats.plan import pack_plan, unpack_plan
-from sla_triggers.formats.record import REPORT_KEY, load_record
+from sla_triggers.formats.record import load_record
+from sla_triggers.formats.report import REPORT_KEY
 from sla_triggers.judge.backlog import Update
-from sla_triggers.judge.deadlines import open_record
-from sla_triggers.model.alert import SlaAlert
-from sla_triggers.model.backlog import Backlog, UnfinishedRecord
-from sla_triggers.model.choices import FinalState, Place
-from sla_triggers.model.metadata import Misconfigured
-from sla_triggers.model.silence import Silence
-from sla_triggers.model.snapshot import ENDED, Instance, Snapshot, Times, WatcherKey
-from sla_triggers.watch.deferral import deferral_timeout
-from sla_triggers.watch.loop import WatchLoop
-from sla_triggers.watch.messages import (
+from sla_triggers.loop.loop import WatchLoop
+from sla_triggers.loop.requests import (
     End,
     HandOff,
     Loaded,
@@ -34,6 +27,15 @@ from sla_triggers.watch.messages import (
     StartReason,
     UpdateBacklog,
 )
+from sla_triggers.model.alert import SlaAlert
+from sla_triggers.model.backlog import Backlog, UnfinishedRecord
+from sla_triggers.model.choices import FinalState, Place
+from sla_triggers.model.metadata import CannotRead, ListTasks, Misconfigured, Page
+from sla_triggers.model.silence import Silence
+from sla_triggers.model.snapshot import ENDED, Instance, Snapshot, Times, WatcherKey
+from sla_triggers.watcher.opening import open_record
+from sla_triggers.watcher.timeouts import deferral_timeout
+from sla_triggers.watcher.watcher import Watcher
 from tests.judge.helpers import a_run, at
 from tests.simulation.scenario import Task, Try
 
@@ -72,7 +74,7 @@ class Storage:
 class Platform:
     """:param earlier: The platform of the run before. This run is then a healthy one, a while after it."""
 
-    longest = 30_000
+    longest, kind = 30_000, Watcher
 
     def __init__(self, scenario, earlier=None, *, has_faults=True):
         self.has_faults = has_faults
@@ -226,12 +228,12 @@ class Process:
 
     def __init__(self, platform, start, store=None):
         self.platform, self.start, self.dice = platform, start, platform.dice
-        self.loop = WatchLoop(unpack_plan(pack_plan(platform.plan)), start)
+        self.loop = WatchLoop(platform.kind, unpack_plan(pack_plan(platform.plan)), start)
         storage = platform.storage
         self.store = store or RecordStore(
             storage, platform.key, storage, keep_spare=platform.plan.options.starts_on_worker
         )
-        self.alive, self._sleeps = True, 0
+        self.alive, self._sleeps, self.was_refused = True, 0, False
 
     def kill(self):
         self.alive = False
@@ -397,9 +399,13 @@ class Process:
 
     def _ask(self, request):
         def effect():
-            if request.method != "tasks" or not self.platform.scenario.has_connection:
+            if not isinstance(request.queries[0], ListTasks) or not self.platform.scenario.has_connection:
                 return Misconfigured("there is no Connection")
-            return [one for (one,) in self._instances([*self.platform.tasks, "sla"], with_times=True).values()]
+            if not self.was_refused and self.platform.strikes("failed_read", 0.5):
+                self.was_refused = True
+                return CannotRead("no answer")
+            found = self._instances([*self.platform.tasks, "sla"], with_times=True)
+            return [Page([one for (one,) in found.values()])]
 
         return 0.02, 0.1, effect
 

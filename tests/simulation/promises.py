@@ -87,15 +87,15 @@ def _no_false_alarm(platform, work):
 
 def _no_lost_alert(platform, work):
     scenario, record = platform.scenario, platform.final_record
-    case = record.progress[work.rule.name].cases[work.key]
+    check = record.progress[work.rule.name].checks[work.key]
     # A callback that was given up on is no excuse: a later run's watcher has to reach it.
     records = [run.final_record for run in (platform, *platform.later_runs)]
     given_up = {one.key for own in records for one in own.with_status("silenced") if not one.alert.reminder}
     given_up |= {(alert_id, one) for alert_id in platform.silenced for one in work.callbacks}
     warned = work.warned | _warned_about_the_watcher(platform)
-    if case.outcome == "unknown" and not given_up and warned != work.callbacks:
+    if check.outcome == "unknown" and not given_up and warned != work.callbacks:
         yield "LOST: the outcome is unknown, and not everyone was warned"
-    if case.outcome == "unknown" and scenario.has_connection and all(len(one.tries) == 1 for one in work.tasks):
+    if check.outcome == "unknown" and scenario.has_connection and all(len(one.tries) == 1 for one in work.tasks):
         yield "SILENT: the outcome is unknown, though the Connection has the times"
     deaf = {one for one in work.callbacks if (work.miss_id, one) not in given_up} - {
         call.callback for call in work.heard("miss")
@@ -108,13 +108,15 @@ def _no_lost_alert(platform, work):
     must_hear = (
         not work.succeeds
         or still_late_afterwards
-        or (work.end > work.deadline + grace and (scenario.times in ("always", "worker") or case.outcome != "unknown"))
+        or (work.end > work.deadline + grace and (scenario.times in ("always", "worker") or check.outcome != "unknown"))
         or (work.miss_id in platform.known_misses - platform.silenced and not record_was_replaced)
     )
+    if platform.was_cut_short and "failed_read" in platform.struck and check.outcome == "unknown":
+        deaf -= warned  # The DAG's failure callback could read nothing, so a warning is all that can be true.
     if must_hear and deaf:
         yield f"LOST: {sorted(deaf)} never heard of work due at {work.deadline:.2f} that ended at {work.end:.2f}"
     if (
-        case.outcome == "missed"
+        check.outcome == "missed"
         and work.succeeds
         and not (given_up or scenario.only_miss_callback)
         and {call.callback for call in work.heard("recovery")} != work.callbacks

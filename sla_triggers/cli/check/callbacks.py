@@ -20,7 +20,7 @@ from jinja2 import meta, nodes
 from jinja2.sandbox import SandboxedEnvironment
 
 from sla_triggers.adapters import config
-from sla_triggers.adapters.outside_tasks import find_connection
+from sla_triggers.adapters.classes import AirflowNotFoundException, BaseHook
 from sla_triggers.cli.check.result import FAIL, WARN, CheckResult
 from sla_triggers.model.alert import SlaAlert
 from sla_triggers.model.callbacks import TriggererCallback, is_notifier, name_of
@@ -86,7 +86,9 @@ def unknown_connections(watchers: list[SlaWatchOperator]) -> Iterator[CheckResul
             if name.endswith("conn_id") and isinstance(value, str) and not is_template(value):
                 users[value].add(f"{name_of(callback)} of DAG {dag_id}")
     for conn_id, names in users.items():
-        if find_connection(conn_id) is None:
+        try:
+            BaseHook.get_connection(conn_id)
+        except AirflowNotFoundException:
             text = f"Connection {conn_id} does not exist, and is needed by {some_of(sorted(names))}."
             yield CheckResult(FAIL, text, f"Correct the id, or run `airflow connections add {conn_id} ...`.")
 

@@ -56,4 +56,4 @@ def starting_late(watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]:
         where = f"Watcher {watcher.task_id} of DAG {watcher.dag_id}"
         if is_asset_triggered(watcher.dag) and any(isinstance(sla.deadline, TimeOfDay) for sla in watcher.slas):
             text = f"{where} has a time of day, and is silent if the DAG's assets are never updated."
-            yield CheckResult(WARN, text, "State the promise in monitor_dag.")
+            yield CheckResult(WARN, text, "Give the SLA to monitor_dag.")

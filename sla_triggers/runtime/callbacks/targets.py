@@ -14,10 +14,10 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from sla_triggers.adapters.classes import BaseNotifier
 from sla_triggers.adapters.version import HAS_ASYNC_NOTIFIERS
+from sla_triggers.loop.requests import CannotRunInTriggerer
 from sla_triggers.model.callbacks import TriggererCallback, is_notifier
 from sla_triggers.model.durations import is_template
 from sla_triggers.model.masking import CallbackError
-from sla_triggers.watch.messages import CannotRunInTriggerer
 
 
 def import_target(path: str) -> Any:

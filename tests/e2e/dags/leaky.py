@@ -41,5 +41,6 @@ with manual("leaky"):
         task_id="closer",
         sla="1h",
         poke_interval=1,
-        on_sla_recovery_callback=TriggererCallback(resolve, token="planted-in-recovery"),
+        # With a plain callback too, the recovery is left to the next watcher and no monitor takes it.
+        on_sla_recovery_callback=[TriggererCallback(resolve, token="planted-in-recovery"), lambda context: None],
     )

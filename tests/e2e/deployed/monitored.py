@@ -20,6 +20,12 @@ with manual("tagged", tags=["Finance"]):
 with manual("never_unpaused", schedule="* * * * *"):
     Quick(task_id="work")
 
+with manual("held_back", schedule="* * * * *", max_active_runs=1):
+    DeferredWork(task_id="work")
+
+with manual("slashed", is_paused_upon_creation=False):
+    DeferredWork(task_id="work")
+
 with manual("freezer"):
     DeferredWork(task_id="work")
     SlaWatchOperator(task_id="sla", sla="15s", on_sla_miss_callback=TriggererCallback(freeze))
@@ -37,6 +43,11 @@ dags_monitor = monitor(
         Sla("15s", dag="tag:finance", watch="load_*", since="task_start", name="limits"),
         Sla("10s", dag="never_*", since="scheduled_start", name="ticks"),
         Sla("1h", dag="no_such_*", name="typo"),
+        Sla("1h", dag="tag:finance", watch="laod_ledger", name="misspelt"),
     ],
+)
+held_back_monitor = monitor(
+    "held_back_monitor",
+    [Sla("10s", dag="held_back", since="scheduled_start", name="held back"), Sla("10s", dag="slashed", name="slashed")],
 )
 lost_monitor = monitor("lost_monitor", Sla("1h", dag="orders", name="lost"), conn_id="absent")

@@ -1,64 +1,61 @@
-"""Asks both implementations of the metadata interface the same things. Run it with a DAG id and a run id."""
+"""Puts every kind of query to the reader, directly and as a monitor does. Run it with a DAG id and a run id."""
 
-import asyncio
-import inspect
 import json
 import sys
 from datetime import datetime, timedelta, timezone
 
-from sla_triggers.adapters.metadata import database, rest
-from sla_triggers.adapters.outside_tasks import find_connection
-from sla_triggers.adapters.version import AIRFLOW_3
+from sla_triggers.adapters.outside_tasks import use_database_for_secrets
+
+use_database_for_secrets()
+
+from sla_triggers.adapters import metadata  # noqa: E402
+from sla_triggers.formats.codec import plain  # noqa: E402
+from sla_triggers.model import metadata as q  # noqa: E402
+from sla_triggers.runtime.metadata import ask_and_wait  # noqa: E402
 
 
-async def interview(metadata, dag_id, run_id):
-    async def ask(method, **arguments):
-        answer = getattr(metadata, method)(**arguments)
-        return await answer if inspect.isawaitable(answer) else answer
+def interview(ask, dag_id, run_id):
+    def every(listing):
+        page = ask(listing)
+        return page.items + (every(listing.at(page.next_offset)) if page.next_offset else [])
 
-    async def every(method):
-        items = []
-        while len(items) < (page := await ask(method, offset=len(items))).total:
-            items += page.items
-        return items
-
-    run = await ask("run", dag_id=dag_id, run_id=run_id)
-    (asset,) = [one for one in await every("assets") if one.name == "described"]
-    graph, schedule = await ask("graph", dag_id=dag_id), await ask("schedule", dag_id="described_cron")
-    tick = schedule.tick_after(datetime(2040, 7, 1, tzinfo=timezone.utc))
-    later = run.end + timedelta(days=1)
+    run, summer = ask(q.GetRun(dag_id, run_id)), datetime(2040, 7, 1, tzinfo=timezone.utc)
+    asset, *dead = sorted(
+        (one for one in every(q.ListAssets()) if one.name == "described"), key=lambda one: not one[-1]
+    )
+    later, graph, other = run.end + timedelta(days=1), ask(q.GetGraph(dag_id)), ask(q.GetGraph("described_cron"))
+    cron, interval, unscheduled = (
+        ask(q.GetSchedule(f"described{one}", summer)) for one in ("_cron", "_interval", "_consumer")
+    )
     return {
-        "dag": (await ask("dag", dag_id=dag_id))._replace(tags=None),
-        "listed": sorted((one.dag_id, sorted(one.tags)) for one in await every("dags") if "described" in one.dag_id),
-        "absent": [await ask("dag", dag_id="absent"), await ask("run", dag_id=dag_id, run_id="absent")],
-        "graph": [{key: sorted(parents) for key, parents in graph.upstream.items()}, sorted(graph.groups)],
-        "tick": [schedule.timezone == "Asia/Tokyo" or schedule.has_other_zone, tick],
-        "run": run._replace(may_be_rerun=None),
+        "listed": [(one.dag_id, sorted(one.tags)) for one in every(q.ListDags()) if "described" in one.dag_id],
+        "is_paused": ask(q.GetDag("described_cron")).is_paused,
+        "absent": [ask(q.GetDag("absent")), ask(q.GetRun(dag_id, "absent/run")), ask(q.GetGraph("absent"))],
+        "graph": [sorted(graph.upstream["publish"]), sorted(graph.groups["loads"])],
+        "kinds": [sorted(one) for one in (other.watchers, other.teardowns, other.rescheduling)],
+        "cron": [cron.timezone, cron.ticks[0].at, len(cron.ticks)],
+        "interval": interval.ticks[1].at - interval.ticks[0].at,
+        "unscheduled": unscheduled,
+        "run": run,
         "runs": [
-            [one.run_id for one in await ask("runs", dag_id=dag_id, **filters)]
-            for filters in ({"latest": 1}, {"states": ("success",)}, {"started_since": run.start})
+            [one.run_id for one in every(q.ListRuns(dag_id, **filters))]
+            for filters in ({"latest": 1}, {"states": ("success",)}, {"changed_since": run.start})
         ],
-        "no_runs": [
-            await ask("runs", dag_id=dag_id, **one) for one in ({"states": ("failed",)}, {"updated_since": later})
-        ],
-        "tasks": sorted(await ask("tasks", dag_id=dag_id, run_id=run_id)),
-        "no_tasks": [await ask(method, since=later) for method in ("started_tasks", "ended_tasks")],
-        "asset": [asset.producers, sorted(asset.consumers)],
+        "tasks": every(q.ListTasks(dag_id, run_id)),
+        "asset": [asset.producers, sorted(asset.consumers), asset.is_active, [one.is_active for one in dead]],
         "last_update": asset.last_update,
-        "events": [one[1:] for one in await ask("events", asset_id=asset.asset_id, latest=1)],
-        "no_events": await ask("events", since=later),
-        "scheduler": await ask("scheduler_is_alive"),
+        "events": [one[1:] for one in every(q.ListEvents(asset.asset_id, latest=1))],
+        "nothing": [
+            *every(q.ListRuns(dag_id, ("failed",))),
+            *every(q.ListRuns(changed_since=later)),
+            *every(q.ListTaskChanges(later)),
+            *every(q.ListEvents(since=later)),
+        ],
+        "scheduler": ask(q.IsSchedulerAlive()),
     }
 
 
-async def main(dag_id, run_id):
-    async def credentials():
-        return rest.read_credentials("airflow_api", find_connection)
-
-    rest.PAGE_SIZE = 3  # So that the run's tasks take two pages.
-    implementations = [database.DatabaseMetadata(), *[rest.RestMetadata("airflow_api", credentials)] * AIRFLOW_3]
-    print(json.dumps([await interview(one, dag_id, run_id) for one in implementations], default=str))
-
-
 if __name__ == "__main__":
-    asyncio.run(main(*sys.argv[1:]))
+    as_monitor = interview(lambda query: ask_and_wait("airflow_api", [query])[0], *sys.argv[1:])
+    metadata.PAGE_SIZE = 3  # So that the DAGs take several pages.
+    print(json.dumps(plain([as_monitor, interview(metadata.DatabaseMetadata().ask, *sys.argv[1:])])))

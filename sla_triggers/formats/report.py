@@ -1,0 +1,61 @@
+"""The XCom ``sla_report``, as docs/record.md describes it. Reports read only this, since there may be 100,000."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from sla_triggers.formats.codec import FORMAT, format_of, reading
+from sla_triggers.model.alert import SlaAlert
+from sla_triggers.model.record import DeliveryState
+from sla_triggers.model.result import Result
+from sla_triggers.model.snapshot import Run
+
+REPORT_KEY = "sla_report"
+MISSED_KEY = "sla_missed"
+
+
+@dataclass(frozen=True)
+class StoredAlert(SlaAlert):
+    deliveries: tuple[DeliveryState, ...] = ()
+
+
+class StoredSla(Result, omit_defaults=True, gc=False):
+    alerts: tuple[StoredAlert, ...] = ()
+    #: While it is open, the first few tasks that it is waiting for.
+    waiting_for: tuple[str, ...] = ()
+
+
+class StoredMonitor(Struct):
+    results: list[Result]
+    alerts: tuple[StoredAlert, ...]
+    is_over: bool
+
+
+class Report(Struct, gc=False):
+    format: Annotated[int, Meta(ge=1, le=FORMAT)]
+    dag_id: str
+    run: Run
+    slas: list[StoredSla]
+    warnings: list[str]
+    errors: list[str]
+    ended: bool
+    repaired: tuple[StoredAlert, ...] = ()
+    inherited: tuple[StoredAlert, ...] = ()
+    monitor: StoredMonitor | None = None
+
+
+_decoder = msgspec.json.Decoder(Report, strict=False)
+
+
+def decode_report(text: str | bytes) -> Report:
+    with reading("record"):
+        try:
+            return _decoder.decode(text)
+        except msgspec.ValidationError:
+            format_of("record", json.loads(text))  # Its error is the more helpful, where it applies.
+            raise

@@ -1,0 +1,1 @@
+"""The one loop, which saves, silences and delivers for a watcher and a monitor alike."""

@@ -1,0 +1,77 @@
+"""When a loop moves between a worker and the triggerer, and how long each deferral lasts."""
+
+from __future__ import annotations
+
+from datetime import datetime, timedelta
+
+from sla_triggers.loop.requests import HandOff, Start, StartReason
+from sla_triggers.loop.source import Source
+from sla_triggers.model.choices import Place
+from sla_triggers.model.plan import Plan
+from sla_triggers.model.record import Delivery, Record
+
+#: Airflow can fail a task that resumes while the worker process that deferred it is still exiting.
+SHORTEST_DEFERRAL = timedelta(seconds=10)
+#: How long after a deadline the deferral times out. The scheduler notices within 15 s, even with no triggerer.
+TIMEOUT_SLACK = timedelta(seconds=65)
+#: A trigger returns to a worker this long before its timeout, so a timeout means that nothing was looking.
+RENEWAL_MARGIN = timedelta(seconds=10)
+#: How often a watcher with no working trigger looks from a worker.
+INTERVAL_WITHOUT_TRIGGER = timedelta(minutes=3)
+#: The longest first deferral. Only its timeout can show that no triggerer runs; with one, it costs a worker's visit.
+FIRST_DEFERRAL = timedelta(minutes=6)
+#: A ``TriggererCallback`` that keeps failing is tried on a worker this often, in case only the triggerer is at fault.
+_WORKER_ATTEMPT_INTERVAL = timedelta(minutes=15)
+#: How long a worker leaves it before it tries again to load or save its record.
+_PAUSE_WITHOUT_RECORD = timedelta(minutes=1)
+
+
+def earliest_resume(deferred_at: datetime | None, now: datetime) -> datetime:
+    return deferred_at + SHORTEST_DEFERRAL if deferred_at else now
+
+
+def time_to_leave(start: Start, worker_needed_at: datetime | None, now: datetime) -> datetime | None:
+    """Return when a watcher that is not over should hand off, if ever."""
+    if start.on_worker:
+        return now
+    if start.reason == StartReason.STANDBY:
+        return None
+    moments = [
+        worker_needed_at and max(worker_needed_at, earliest_resume(start.deferred_at, now)),
+        start.timeout_at and start.timeout_at - RENEWAL_MARGIN,
+    ]
+    return min(filter(None, moments), default=None)
+
+
+def defer(source: Source, record: Record, start: Start, now: datetime) -> HandOff:
+    """Hand off from a worker."""
+    pending = record.deliverable()
+    retries = [max(one.retry_at or now, now) for one in pending]
+    moment = min(filter(None, [source.next_look_at(), *retries]), default=None)
+    if start.reason in (StartReason.TRIGGER_FAILED, StartReason.TRIGGER_FAILED_EARLIER):
+        # Our trigger would fail again at once, perhaps because the triggerer lacks this package.
+        wait = max(min(moment - now if moment else timedelta.max, INTERVAL_WITHOUT_TRIGGER), SHORTEST_DEFERRAL)
+        return HandOff(
+            Place.TRIGGERER, now + wait, wait + TIMEOUT_SLACK, only_wait=True, trigger_fails=source.looks_from_worker
+        )
+    timeouts = [max(_worker_due_at(one, now) - now, timedelta(0)) + TIMEOUT_SLACK for one in pending]
+    timeouts += [max(one.silence.until - now, timedelta(0)) + TIMEOUT_SLACK for one in record.held() if one.silence]
+    timeout = min(timeouts if record.closed and timeouts else [*timeouts, source.longest_deferral(now)])
+    if start.reason == StartReason.TIMED_OUT and source.looks_from_worker:
+        until_look = max(moment - now, timedelta(0)) if moment else timeout
+        timeout = min(timeout, INTERVAL_WITHOUT_TRIGGER, until_look + TIMEOUT_SLACK)
+    return HandOff(Place.TRIGGERER, moment or now + timeout, timeout)
+
+
+def _worker_due_at(delivery: Delivery, now: datetime) -> datetime:
+    if delivery.place == Place.WORKER:
+        return delivery.retry_at or now
+    return now + _WORKER_ATTEMPT_INTERVAL
+
+
+def wait_for_record(plan: Plan, start: Start, now: datetime) -> HandOff | None:
+    """Leave a worker that cannot reach its record, and come back; unless the run has been held open long enough."""
+    longest = max(rule.within or timedelta(days=1) for rule in plan.rules) + plan.options.recovery_timeout
+    if start.run_started_at is None or now > start.run_started_at + longest:
+        return None
+    return HandOff(Place.TRIGGERER, now + _PAUSE_WITHOUT_RECORD, _PAUSE_WITHOUT_RECORD + TIMEOUT_SLACK, only_wait=True)

@@ -1,0 +1,177 @@
+"""
+The loop's deliveries: which callback is called next and where, and what follows a failure.
+
+A failing callback is retried with back-off, for as long as its watcher or monitor is there. The waiting is done in the
+triggerer: a worker gives each callback one attempt and leaves.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from sla_triggers.judge.backlog import DELIVERED_WITHIN, MOST_INTERRUPTIONS
+from sla_triggers.judge.summary import rounded
+from sla_triggers.loop.journal import Journal
+from sla_triggers.loop.requests import CannotRunInTriggerer, Deliver, ImportCallback, Request, SleepUntil, Start
+from sla_triggers.model.alert import SlaAlert
+from sla_triggers.model.choices import DeliveryStatus, Event, Place
+from sla_triggers.model.plan import Plan, Recipient
+from sla_triggers.model.record import Delivery
+
+#: However short ``retry_for`` is. A ``TriggererCallback`` that has failed this often is also tried on a worker.
+FEWEST_ATTEMPTS = 3
+_LONGEST_PAUSE = timedelta(minutes=1)
+#: An outage that has lasted this long is retried less often, since each attempt can take a worker.
+_LONG_OUTAGE = timedelta(minutes=15)
+_PAUSE_IN_LONG_OUTAGE = timedelta(minutes=4)
+#: Once a worker has seen failures for this long, it leaves a failing callback's other retries for its next visit.
+_LONGEST_VISIT = timedelta(minutes=1)
+#: An alert that arrives later than this after it was raised says so.
+_PROMPT = timedelta(minutes=2)
+#: With more deliveries than this waiting, a worker saves every few seconds rather than before each.
+_FEW = 20
+_SAVE_INTERVAL = timedelta(seconds=2)
+
+
+class Deliveries:
+    def __init__(self, plan: Plan, journal: Journal, start: Start, request: Callable[[Request], None]) -> None:
+        self._plan, self._journal, self._record = plan, journal, journal.record
+        self._start, self._request = start, request
+        self._under_way: dict[tuple[str, str], Delivery] = {}
+        #: On a worker, what has had its attempt.
+        self.attempted: set[tuple[str, str]] = set()
+        self._to_try_on_worker: set[tuple[str, str]] = set()
+        self._saved_at: datetime | None = None
+        self._first_failure_at: datetime | None = None
+        if not start.on_worker and not self._record.closed:
+            for recipient in {one.path: one for one in plan.recipients if one.path}.values():
+                request(ImportCallback(recipient))
+
+    @property
+    def under_way(self) -> bool:
+        return bool(self._under_way)
+
+    @property
+    def owes_an_attempt(self) -> bool:
+        """Each callback gets a first attempt, and one on a worker, before the watcher may leave it to the next."""
+        return self.under_way or any(
+            not one.attempts
+            or one.key in self._to_try_on_worker
+            or (self._start.on_worker and one.key not in self.attempted)
+            for one in self._record.deliverable()
+        )
+
+    @property
+    def has_work_here(self) -> bool:
+        return any(one.place == Place.TRIGGERER for one in self._record.deliverable())
+
+    def worker_needed_at(self, now: datetime) -> datetime | None:
+        deliverable = self._record.deliverable()
+        if any(one.key in self._to_try_on_worker for one in deliverable):
+            return now
+        return min((one.retry_at or now for one in deliverable if one.place == Place.WORKER), default=None)
+
+    def retry_times(self) -> list[datetime]:
+        return [one.retry_at for one in self._record.deliverable() if one.retry_at]
+
+    def due(self, now: datetime, *, leaving: bool = False) -> list[Delivery]:
+        """:param leaving: No retry begins, or callbacks that hang in turn could keep the watcher from its worker."""
+        waiting = [one for one in self._record.deliverable() if one.key not in self._under_way]
+        if self._start.on_worker:
+            return [one for one in waiting if one.key not in self.attempted]
+        return [
+            one
+            for one in waiting
+            if one.place == Place.TRIGGERER and (one.retry_at is None or (one.retry_at <= now and not leaving))
+        ]
+
+    def next_request(self, now: datetime, *, leaving: bool) -> Request | None:
+        due = self.due(now, leaving=leaving)
+        if not due:
+            return None
+        if not self._start.on_worker:
+            for delivery, openers in self._record.with_openers(due):
+                self._begin(delivery, openers, now)
+        else:
+            # One that has killed the process before goes last.
+            ((delivery, openers),) = self._record.with_openers(
+                [min(due, key=lambda one: (one.interruptions, one.attempts))]
+            )
+            must_save = len(due) <= _FEW or not self._saved_at or now - self._saved_at > _SAVE_INTERVAL
+            self._saved_at = now if must_save else self._saved_at
+            self._begin(delivery, openers, now, save_first=must_save)
+        # Those requests are queued by now; this has the loop decide again once they are out.
+        return SleepUntil(now)
+
+    def on_imported(self, recipient: Recipient, error: BaseException | None) -> None:
+        if error:
+            self._journal.runs_on_worker(recipient.label, str(error))
+
+    def on_attempted(self, request: Deliver, error: BaseException | None, now: datetime) -> None:
+        delivery = self._under_way.pop((request.alert.alert_id, request.recipient.label))
+        if error is None:
+            self._journal.delivered(delivery, now)
+        elif isinstance(error, CannotRunInTriggerer):
+            self._journal.move_to_worker(delivery, str(error))
+        else:
+            self._journal.attempt_failed(delivery, error)
+            self._after_failure(delivery, request.recipient, now)
+
+    def _after_failure(self, delivery: Delivery, recipient: Recipient, now: datetime) -> None:
+        if self._start.is_last or now - delivery.alert.noticed_at > DELIVERED_WITHIN:
+            self._journal.give_up(delivery)
+            return
+        pause = min(timedelta(seconds=2 ** min(delivery.attempts - 1, 10)), _LONGEST_PAUSE)
+        is_long = now - (delivery.first_attempt_at or now) >= _LONG_OUTAGE
+        retry_at = now + (_PAUSE_IN_LONG_OUTAGE if is_long else pause)
+        self._journal.retry_later(delivery, recipient.place, retry_at)
+        if not self._start.on_worker:
+            if delivery.attempts == FEWEST_ATTEMPTS:
+                self._to_try_on_worker.add(delivery.key)
+            return
+        self._first_failure_at = self._first_failure_at or now
+        if now - self._first_failure_at > _LONGEST_VISIT:
+            for other in self.due(now):
+                if other.attempts and other.callback == delivery.callback:
+                    self._journal.retry_later(other, other.place, retry_at)
+                    self.attempted.add(other.key)
+
+    def _begin(self, delivery: Delivery, openers: list[Delivery], now: datetime, *, save_first: bool = False) -> None:
+        alert, record = delivery.alert, self._record
+        misses = [one for one in openers if one.alert.event == Event.MISS]
+        if {one.status for one in misses} - {DeliveryStatus.SILENCED} == {DeliveryStatus.FAILED}:
+            self._journal.give_up(delivery, "it is held until its miss has been delivered")
+            return
+        foreign = record.foreign_plan_of(alert)
+        rule = (foreign or self._plan).rule_for(alert, delivery.callback, record.position_of(delivery))
+        recipient = rule.recipient(alert, delivery.callback) if rule else None
+        if not self._start.on_worker:
+            if not (rule and recipient and recipient.path):
+                self._journal.move_to_worker(delivery, "the DAG has changed since the alert")
+                return
+        elif not (rule and recipient) or delivery.interruptions >= MOST_INTERRUPTIONS:
+            self._journal.give_up(delivery, None if recipient else "the callback is no longer in the DAG")
+            return
+        else:
+            if delivery.place == Place.TRIGGERER and not self._start.is_last:
+                why = "its last attempt failed" if delivery.error else "a worker noticed the alert"
+                self._journal.runs_on_worker(delivery.callback, why)
+            self.attempted.add(delivery.key)
+        self._journal.begin_attempt(delivery, now)
+        self._under_way[delivery.key] = delivery
+        if save_first:
+            self._request(self._journal.save())
+        self._request(
+            Deliver(_as_sent(delivery, now), record.run_of(delivery), None if foreign else rule.name, recipient)
+        )
+
+
+def _as_sent(delivery: Delivery, now: datetime) -> SlaAlert:
+    alert, delay = delivery.alert, now - delivery.alert.noticed_at
+    if delivery.silence:
+        return replace(alert, summary=f"Held until now by a silence ({delivery.silence.reason}): {alert.summary}")
+    if delay > _PROMPT:
+        return replace(alert, summary=f"Delivered {rounded(delay)} late: {alert.summary}")
+    return alert

@@ -1,0 +1,156 @@
+"""The only code that changes a record. Each change comes with its line in the task log and its metric."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from logging import ERROR, INFO, WARNING
+
+from sla_triggers.formats.record import StoredRecord
+from sla_triggers.judge.grouping import Message
+from sla_triggers.judge.silences import Change, Ruling
+from sla_triggers.judge.summary import with_labels
+from sla_triggers.loop.requests import Log, Metric, Save, Start, StartReason
+from sla_triggers.model.alert import SlaAlert
+from sla_triggers.model.choices import DeliveryStatus, Event, Place, Reason
+from sla_triggers.model.durations import format_instant
+from sla_triggers.model.incident import OpenIncident
+from sla_triggers.model.masking import CallbackError, describe_error, describe_stack
+from sla_triggers.model.monitor_record import MonitorRecord
+from sla_triggers.model.plan import Plan
+from sla_triggers.model.record import Delivery, Record
+
+
+class Journal:
+    def __init__(
+        self,
+        record: Record,
+        plan: Plan,
+        start: Start,
+        request: Callable[[Log | Metric], None],
+        redact: Callable[[str], str],
+    ) -> None:
+        self.record = record
+        #: The record has changes that are worth a save.
+        self.unsaved = False
+        self.saves = 0
+        self._plan, self._start, self._request, self._redact = plan, start, request, redact
+
+    def add_recovery(self, incident: OpenIncident, recovery: SlaAlert) -> None:
+        """Close an incident that an earlier watcher left open."""
+        self.record.repaired[incident.incident_id] = incident
+        plan = self.record.foreign_plan_of(recovery) or self._plan
+        rule = plan.by_name.get(recovery.name) or incident.plan.rules[0]
+        self.add_messages([Message(with_labels(recovery, rule.labels), rule.recipients_of(recovery))])
+
+    def start_again(self) -> None:
+        """Make due again what was never delivered. Someone is asking for it by hand, so no silence holds it."""
+        for delivery in self.record.with_status(DeliveryStatus.PENDING):
+            # A monitor's next run, or the watcher that this one inherited from, has it.
+            if delivery.inherited or isinstance(self.record, MonitorRecord):
+                delivery.status = DeliveryStatus.HANDED_ON
+            else:
+                delivery.start_again()
+        self.record.retry_undelivered()
+
+    def add_messages(self, messages: Sequence[Message]) -> None:
+        for alert in {one.incident_id: one for one, _ in messages if one.reminder}.values():
+            self.record.drop_stale_reminders(alert)
+        for alert, recipients in messages:
+            self.record.add_message(alert, recipients)
+            self.log(INFO if alert.event == Event.RECOVERY else WARNING, alert.summary)
+            self.unsaved = True
+
+        if any(alert.reminder for alert, _ in messages):
+            self.record.drop_old_reminders()
+
+    def apply_silences(self, changes: Sequence[Change], now: datetime) -> None:
+        for delivery, ruling, silence in changes:
+            delivery.is_held, delivery.silence = ruling == Ruling.HOLD, silence or delivery.silence
+            if ruling == Ruling.HOLD and silence:
+                self.log(INFO, f"A silence holds {delivery} until {format_instant(silence.until)}: {silence.reason}")
+            elif ruling == Ruling.DROP:
+                delivery.status = DeliveryStatus.SILENCED
+                self.log(INFO, f"Because of a silence, {delivery} is not sent.")
+            elif ruling == Ruling.GIVE_UP:
+                self.give_up(delivery, "a silence held it for longer than recovery_timeout")
+        if changes:
+            self.record.note_holds(now)
+            self.unsaved = True
+
+    def warn(self, text: str) -> None:
+        if text not in self.record.warnings:
+            self.log(WARNING, text)
+            self.record.add_warning(text)
+            self.unsaved = True
+
+    def warn_once(self, text: str, error: BaseException) -> None:
+        """For a fault that repeats, perhaps with another error each time."""
+        if not any(warning.startswith(text) for warning in self.record.warnings):
+            self.warn(f"{text} {describe_error(error, self._redact)}")
+
+    def begin_attempt(self, delivery: Delivery, now: datetime) -> None:
+        if self._start.on_worker:  # If the callback kills the process, the task's retry finds these.
+            delivery.place, delivery.error = Place.WORKER, "the worker stopped during the call"
+            delivery.interruptions += 1
+        delivery.attempts += 1
+        delivery.first_attempt_at, delivery.retry_at = delivery.first_attempt_at or now, None
+
+    def retry_later(self, delivery: Delivery, place: Place, at: datetime) -> None:
+        delivery.place, delivery.retry_at = place, at
+
+    def move_to_worker(self, delivery: Delivery, why: str) -> None:
+        """It could not even be called in the triggerer, so its attempts there do not count."""
+        delivery.place, delivery.retry_at, delivery.attempts = Place.WORKER, None, 0
+        self.runs_on_worker(delivery.callback, why)
+
+    def runs_on_worker(self, label: str, why: str) -> None:
+        self.warn(f"TriggererCallback {label} runs on a worker instead, because {why}.")
+        self.unsaved = True
+
+    def delivered(self, delivery: Delivery, now: datetime) -> None:
+        alert = delivery.alert
+        delivery.interruptions -= self._start.on_worker
+        delivery.status, delivery.delivered_at, delivery.error = DeliveryStatus.DELIVERED, now, None
+        self.unsaved = True
+        self.log(INFO, f"Delivered {delivery}, from the {delivery.place} (alert_id {alert.alert_id}).")
+        self.count("delivery.succeeded")
+        if alert.event == Event.MISS and not (alert.reminder or delivery.silence or delivery.inherited):
+            # A failure is reported before its deadline, so its lag counts from when it was seen.
+            due = min(alert.deadline, alert.noticed_at) if alert.reason == Reason.FAILED else alert.deadline
+            self._request(Metric("alert_lag", alert.dag_id, now - due))
+
+    def attempt_failed(self, delivery: Delivery, error: BaseException) -> None:
+        delivery.interruptions -= self._start.on_worker
+        failure = CallbackError.of(error, self._redact)
+        delivery.error, self.unsaved = str(failure), True
+        text = f"Attempt {delivery.attempts} to deliver {delivery} failed: {failure.cause}\n{failure.stack}"
+        self.log(WARNING, text.strip())
+        self.count("delivery.attempt_failed")
+
+    def give_up(self, delivery: Delivery, error: str | None = None) -> None:
+        delivery.status, delivery.error, delivery.retry_at = DeliveryStatus.FAILED, error or delivery.error, None
+        self.unsaved = True
+        self.log(ERROR, delivery.why_undelivered)
+        self.count("delivery.failed")
+
+    def end(self) -> None:
+        self.record.ended = self.unsaved = True
+        state, why = self.record.final_state(self._plan.options)
+        self.log(INFO, f"The watcher ends as {state}. {why}")
+
+    def save(self) -> Save:
+        self.unsaved, self.saves = False, self.saves + 1
+        return Save(StoredRecord.of(self.record), self._start.reason == StartReason.STANDBY)
+
+    def save_failed(self, error: BaseException) -> None:
+        # Only its type: a database's error can quote the whole record.
+        self.warn(f"The record could not be saved; trying until it can. {type(error).__name__}")
+        self.unsaved = True
+
+    def log(self, level: int, text: str, error: BaseException | None = None) -> None:
+        self._request(Log(level, f"{text}\n{describe_stack(error, self._redact)}" if error else text))
+
+    def count(self, metric: str, dag_id: str | None = None) -> None:
+        if self._start.reason != StartReason.LOCAL_TEST:
+            self._request(Metric(metric, dag_id or self.record.watched_dag_id))

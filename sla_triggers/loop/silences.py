@@ -1,0 +1,67 @@
+"""Reads the silences just before any delivery, and again while one is held."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from sla_triggers.judge.silences import rule_on
+from sla_triggers.loop.journal import Journal
+from sla_triggers.loop.requests import ReadSilences
+from sla_triggers.model.choices import DeliveryStatus, Event
+from sla_triggers.model.record import Delivery
+from sla_triggers.model.silence import Silence
+from sla_triggers.model.snapshot import LONG_AGO, NEVER
+
+_ANSWER_LASTS = timedelta(seconds=5)
+#: The read takes longer than all the rest of an alert, so it is made this long before a deadline.
+_READ_AHEAD = timedelta(seconds=2)
+#: So a silence that is ended early lets its alerts go within this long.
+_RECHECK_INTERVAL = timedelta(seconds=30)
+
+
+class Silences:
+    def __init__(self, journal: Journal) -> None:
+        self._journal, self._record = journal, journal.record
+        self._silences: Sequence[Silence] = ()
+        self._read_at = LONG_AGO
+        self.under_way = False
+
+    def are_known(self, now: datetime) -> bool:
+        return now - self._read_at < _ANSWER_LASTS
+
+    def next_check_at(self) -> datetime | None:
+        ends = [one.silence.until for one in self._record.held() if one.silence]
+        return min([*ends, self._read_at + _RECHECK_INTERVAL]) if ends else None
+
+    def read_ahead_at(self, deadline: datetime | None) -> datetime | None:
+        return deadline - _READ_AHEAD if deadline and not self.are_known(deadline + _READ_AHEAD) else None
+
+    def next_request(self, now: datetime, due: Sequence[Delivery], deadline: datetime | None) -> ReadSilences | None:
+        """
+        Call it before any of ``due`` is attempted, and attempt none unless the silences ``are_known``.
+
+        :param deadline: The next moment at which the triggerer may have to alert.
+        """
+        if self.under_way:
+            return None
+        if deadline and (self.read_ahead_at(deadline) or NEVER) <= now < deadline:
+            self.under_way = True
+            return ReadSilences()
+        if not ((held := self._record.held()) or due):
+            return None
+        if not self.are_known(now) and (due or now >= (self.next_check_at() or NEVER)):
+            self.under_way = True
+            return ReadSilences()
+        if self._silences or held or self._record.with_status(DeliveryStatus.SILENCED):
+            pending = self._record.with_status(DeliveryStatus.PENDING)
+            recoveries = [one for one in pending if one.alert.event == Event.RECOVERY and not one.attempts]
+            waiting = list(dict.fromkeys([*due, *held, *recoveries]))
+            self._journal.apply_silences(rule_on(self._record, waiting, self._silences, now), now)
+        return None
+
+    def receive(self, result: Sequence[Silence] | BaseException, now: datetime) -> None:
+        self.under_way, self._read_at = False, now
+        if isinstance(result, BaseException):
+            self._journal.warn_once("Silences could not be read, so none holds an alert.", result)
+        self._silences = () if isinstance(result, BaseException) else result

@@ -1,0 +1,156 @@
+"""The record of a monitor: what is owed, and what has been decided in its present run."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from sla_triggers.model.alert import Cause, SlaAlert
+from sla_triggers.model.choices import Outcome
+from sla_triggers.model.plan import Plan, Rule
+from sla_triggers.model.progress import Progress
+from sla_triggers.model.record import Record
+from sla_triggers.model.result import Result, result_of
+
+#: Of the deadlines that are yet to come, a record lists this many of the nearest.
+_MOST_UPCOMING = 500
+
+
+class Subject(NamedTuple):
+    """One DAG or asset that an SLA selects."""
+
+    name: str
+    is_asset: bool = False
+
+    def __str__(self) -> str:
+        return f"asset {self.name}" if self.is_asset else self.name
+
+
+class OwedKey(NamedTuple):
+    sla: str
+    subject: Subject
+    #: What the deadline counts from: the last update, the deadline before, a tick of the schedule or a run's start.
+    origin: datetime
+    #: Only for a run that is not for a tick.
+    run_id: str = ""
+
+
+class Owed(Struct, frozen=True, omit_defaults=True):
+    """One thing that an SLA asks of a DAG or an asset: a run, or an update by some time."""
+
+    key: OwedKey
+    progress: Progress
+    is_update: bool = False
+    #: None until there is a run.
+    run_id: str | None = None
+    #: That run's start, while it is seen running. Another start means that it has ended and been cleared since.
+    started_at: datetime | None = None
+    #: For a time of day that follows a schedule: a run that was due before this does not keep the deadline.
+    counts_from: datetime | None = None
+    #: A deadline up to this moment had gone by before the monitor knew of the run.
+    void_until: datetime | None = None
+    #: The update that is owed after this one has been noted.
+    has_successor: bool = False
+    #: The checks that have missed and not recovered.
+    open_checks: frozenset[str] = frozenset()
+    #: Its outcome is among the results. It is kept only in case of a repair.
+    is_reported: bool = False
+    #: As of its last warning or miss.
+    cause: Cause | None = None
+    #: Its SLA's name before an edit. Its ids are still made from that.
+    first_name: str = ""
+
+    def but(self, **changes: Any) -> Owed:
+        return msgspec.structs.replace(self, **changes)
+
+    @property
+    def is_pending(self) -> bool:
+        return any(check.outcome == Outcome.PENDING for check in self.progress.checks.values())
+
+    def identity(self, monitor_id: str) -> tuple[str, ...]:
+        """It leaves out the run of a tick, so that the ids are the same before and after that run appears."""
+        sla, subject, origin, run_id = self.key
+        return str(subject), run_id, origin.isoformat(), monitor_id, self.first_name or sla
+
+    def result(self, *, closed: bool) -> Result:
+        sla, subject, origin, _ = self.key
+        where = {"asset" if subject.is_asset else "dag_id": subject.name, "run_id": self.run_id, "cause": self.cause}
+        return result_of(sla, self.progress, self.progress.worst, closed=closed, counted_from=origin, **where)
+
+
+class SharedIncident(NamedTuple):
+    incident_id: str
+    #: The SLA of each miss in it, by the miss's own incident id.
+    members: Mapping[str, str]
+
+
+class OpenWarning(NamedTuple):
+    #: None if it is about all the SLAs.
+    sla: str | None
+    incident_id: str
+
+
+@dataclass
+class MonitorState:
+    """What a look changes. A monitor carries it through restarts, and from one of its runs to the next."""
+
+    #: All that happened before this has been judged.
+    read_until: datetime | None = None
+    #: By name. It also has those that were edited away while something is still owed under them.
+    rules: dict[str, Rule] = field(default_factory=dict)
+    first_seen: dict[tuple[str, Subject], datetime] = field(default_factory=dict)
+    owed: dict[OwedKey, Owed] = field(default_factory=dict)
+    #: Runs that are done with and can still be read again, with when that was. They must not be judged twice.
+    decided: dict[OwedKey, tuple[str, datetime]] = field(default_factory=dict)
+    #: By cause.
+    incidents: dict[str, SharedIncident] = field(default_factory=dict)
+
+    def copy(self) -> MonitorState:
+        return MonitorState(**{name: copy.copy(value) for name, value in vars(self).items()})
+
+
+@dataclass
+class MonitorRecord(Record):
+    state: MonitorState = field(default_factory=MonitorState)
+    #: The ``unverified`` warnings that are out, by what they are about.
+    open_warnings: dict[str, OpenWarning] = field(default_factory=dict)
+    #: How many of those have been closed. It gives the next one an id that is new, and the same after a crash.
+    closed_warnings: int = 0
+    #: What has been decided in this run of the monitor.
+    results: list[Result] = field(default_factory=list)
+    is_over: bool = False
+
+    @property
+    def closed(self) -> bool:
+        return self.is_over
+
+    def outcomes(self) -> list[Outcome]:
+        still_late = [Outcome.MISSED for one in self.state.owed.values() if one.open_checks and not one.is_reported]
+        return still_late + [Outcome(result.outcome) for result in self.results]
+
+    def open_results(self) -> list[Result]:
+        """Return what is late, at risk or due next. A run that is over leaves that to the next, to be counted once."""
+        unreported = (one for one in self.state.owed.values() if not (one.is_reported or self.is_over))
+        urgent, upcoming = [], []
+        for owed in unreported:
+            check = owed.progress.worst
+            if owed.open_checks or check.expected_at:
+                urgent.append(owed)
+            elif check.outcome == Outcome.PENDING and check.deadline:
+                upcoming.append(owed)
+        upcoming.sort(key=lambda one: one.progress.worst.deadline or one.key.origin)
+        return [one.result(closed=False) for one in urgent + upcoming[:_MOST_UPCOMING]]
+
+    def has_deliveries_to_wait_for(self) -> bool:
+        """What a silence holds, and what has to be tried again, is left to the monitor's next run."""
+        return any(not one.attempts for one in self.deliverable())
+
+    def foreign_plan_of(self, alert: SlaAlert) -> Plan | None:
+        incident = self.repaired.get(alert.incident_id)
+        return incident.plan if incident else None

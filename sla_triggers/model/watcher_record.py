@@ -1,0 +1,84 @@
+"""The record of one watcher in one run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+from sla_triggers.model.alert import identify
+from sla_triggers.model.choices import Event, Outcome
+from sla_triggers.model.history import RunTimes
+from sla_triggers.model.progress import Check, Progress
+from sla_triggers.model.record import Delivery, Record
+
+
+@dataclass
+class WatcherRecord(Record):
+    #: By SLA name.
+    progress: dict[str, Progress] = field(default_factory=dict)
+    #: By SLA name: its miss from before the run was cleared.
+    earlier_misses: dict[str, Check] = field(default_factory=dict)
+    #: Kept until the run has been added to the history, or cannot be.
+    run_times: RunTimes | None = None
+    #: How many things earlier watchers had left in the backlog when this one began. None until that is known.
+    backlog_size: int | None = None
+    #: When nothing was left to judge.
+    closed_at: datetime | None = None
+    #: When the DAG's next run is due, as a worker last found.
+    next_run_at: datetime | None = None
+    has_had_triggerer: bool = False
+    #: When a worker first found that no triggerer was watching any more.
+    unwatched_since: datetime | None = None
+    #: People have been warned of that.
+    warned_of_triggerer: bool = False
+
+    @property
+    def closed(self) -> bool:
+        return self.run_times is None and all(sla.closed for sla in self.progress.values())
+
+    @property
+    def missed(self) -> bool | None:
+        return True if self.earlier_misses else super().missed
+
+    def outcomes(self) -> list[Outcome]:
+        return [sla.worst.outcome for sla in self.progress.values()]
+
+    def reported(self, name: str) -> Check:
+        """Return the check that reports show for an SLA. A rerun that is in time does not undo a miss."""
+        check = self.progress[name].worst
+        return check if check.outcome == Outcome.MISSED else self.earlier_misses.get(name, check)
+
+    def position_of(self, delivery: Delivery) -> int:
+        is_own = not delivery.inherited and delivery.alert.incident_id not in self.repaired
+        return list(self.progress).index(delivery.alert.name) if is_own else super().position_of(delivery)
+
+    def checks_by_incident(self) -> dict[str, Check]:
+        slas = self.progress.items()
+        return {identify(self.run, name, key): check for name, sla in slas for key, check in sla.checks.items()}
+
+    def note_holds(self, now: datetime) -> None:
+        """A check stays open while its miss is held. Its reminders count from the release."""
+        held = {one.alert.incident_id for one in self.held() if one.alert.event == Event.MISS}
+        for name, sla in self.progress.items():
+            checks = dict(sla.checks)
+            for key, check in sla.checks.items():
+                if check.is_held != (is_held := identify(self.run, name, key) in held):
+                    checks[key] = check.but(is_held=is_held, closed=check.closed and not is_held, reminded_at=now)
+            self.progress[name] = replace(sla, checks=checks)
+
+    def abandon(self, error: str) -> None:
+        """Stop judging, after an error that another look would only repeat."""
+        self.add_error(error)
+        self.run_times = None
+        for name, sla in self.progress.items():
+            checks = {
+                key: check.but(outcome=Outcome.UNKNOWN, reason="the watcher stopped on an error", closed=True)
+                if check.outcome == Outcome.PENDING
+                else check.but(closed=True)
+                for key, check in sla.checks.items()
+            }
+            self.progress[name] = replace(sla, checks=checks)
+
+    def replaces(self, stored: Record | None) -> bool:
+        """Whether this record, from the DAG's failure callback, is later than the one in the XCom."""
+        return not stored or (stored.run.started_at, stored.ended) < (self.run.started_at, True)

@@ -1,0 +1,150 @@
+"""
+A monitor's predictions.
+
+The path to the owed work is laid out over the tasks of every DAG that still has to run for it, joined at their assets.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import partial
+
+from sla_triggers.forecast.history import observe
+from sla_triggers.forecast.replay import Present, presents_of
+from sla_triggers.forecast.run import Forecaster, forecast_interval, node
+from sla_triggers.judge.verdict import judge_forecast, wants_forecast
+from sla_triggers.loop.journal import Journal
+from sla_triggers.loop.requests import Compute, Steps
+from sla_triggers.model.alert import TaskState
+from sla_triggers.model.graph import Graph
+from sla_triggers.model.history import RunTimes
+from sla_triggers.model.metadata import ACTIVE, AssetInfo, ListEvents, ListRuns, RunInfo
+from sla_triggers.model.monitor_record import Owed, OwedKey
+from sla_triggers.model.plan import Rule
+from sla_triggers.model.progress import SHARED
+from sla_triggers.model.snapshot import NEVER, Instance, Snapshot
+from sla_triggers.monitor.look import Look
+
+#: Forecasts take requests, and a look must stay short.
+_MOST_PER_LOOK = 20
+_DEADLINE_MARGIN = timedelta(seconds=2)
+_RUNS_CONSIDERED = 10
+
+
+class Forecasts:
+    def __init__(self, journal: Journal, poke_interval: timedelta) -> None:
+        self._journal, self._poke_interval = journal, poke_interval
+        self._due_at: dict[OwedKey, datetime] = {}
+
+    def next_at(self) -> datetime | None:
+        return min(self._due_at.values(), default=None)
+
+    def make(self, look: Look, next_deadline: datetime | None) -> Steps[None]:
+        state = look.state
+        self._due_at = {
+            key: self._due_at.get(key, look.now)
+            for key, owed in state.owed.items()
+            if state.rules[key.sla].predict
+            and any(wants_forecast(one, look.now) for one in owed.progress.checks.values())
+        }
+        due = sorted((key for key, at in self._due_at.items() if at <= look.now), key=self._due_at.__getitem__)
+        for key in due[:_MOST_PER_LOOK]:
+            if look.clock() > max(look.now, (next_deadline or NEVER) - _DEADLINE_MARGIN):
+                return
+            owed = state.owed[key]
+            check = owed.progress.worst
+            limit = owed.progress.limit_of(check) or (check.deadline or look.now) - key.origin
+            self._due_at[key] = look.now + max(forecast_interval(limit), self._poke_interval)
+            try:
+                yield from _Path(look).predict(state.rules[key.sla], owed)
+            except Exception as error:
+                self._journal.warn_once("A forecast failed.", error)
+
+
+class _Path:
+    """Its times are seconds from now."""
+
+    def __init__(self, look: Look) -> None:
+        self._look, self._catalog, self._forecaster = look, look.catalog, Forecaster()
+        self._presents: dict[str, Present] = {}
+        self._runs: dict[str, RunInfo] = {}
+
+    def predict(self, rule: Rule, owed: Owed) -> Steps[None]:
+        look, name = self._look, owed.key.subject.name
+        if owed.key.subject.is_asset:
+            goals = yield from self._add_producer(name)
+        else:
+            run = self._catalog.runs.get((name, owed.run_id or ""))
+            graph = yield from (
+                self._add_next_run(name) if owed.is_update else self._add_run(name, run, owed.key.origin)
+            )
+            goals = {node(name, one) for one in graph.select_any(rule.watch)[0]} if graph else set()
+        for key, check in owed.progress.checks.items():
+            if not (goals and wants_forecast(check, look.now)):
+                continue
+            own = goals if key == SHARED else {node(name, key)}
+            times = look.now, 0, self._presents
+            forecast = yield Compute(
+                partial(self._forecaster.forecast, own, rule.until, check, *times, has_own_clock=key != SHARED)
+            )
+            if forecast:
+                dag_id, _, task_id = forecast.head.rpartition("/")
+                cause = look.causes.expected(dag_id, self._runs.get(dag_id), task_id)
+                verdict = judge_forecast(
+                    rule, owed.progress, key, forecast, look.evidence(rule, owed, Instance("")), look.about(rule, owed)
+                )
+                blocking = (TaskState(cause.task_id, -1, None),) if cause.task_id else ()
+                owed = owed.but(progress=verdict.progress)
+                look.keep(
+                    rule,
+                    owed,
+                    [replace(one, cause=cause, url=cause.url or "", blocking=blocking) for one in verdict.alerts],
+                )
+
+    def _add_producer(self, asset: str) -> Steps[set[str]]:
+        """Return the task that updates the asset. Of several, any could be the first, so there is no forecast."""
+        producers = self._catalog.producers(asset)
+        if len(producers) != 1:
+            return set()
+        ((dag_id, task_id),) = producers
+        if dag_id not in self._forecaster.released:
+            yield from self._add_next_run(dag_id)
+        return {node(dag_id, task_id)} & self._forecaster.upstream.keys()
+
+    def _add_next_run(self, dag_id: str) -> Steps[Graph | None]:
+        self._forecaster.released[dag_id] = 0  # Marks it as reached, since assets can form a circle.
+        active = [run for run in self._look.runs_of(dag_id) if run.state in ACTIVE and run.run_type != "backfill"]
+        run = min(active, key=lambda one: one.run_after, default=None)
+        planned = self._catalog.dags[dag_id].next_run_after if dag_id in self._catalog.dags else None
+        inputs: set[str] = set()
+        for asset in self._catalog.inputs(dag_id) if run is None and planned is None else ():
+            if (yield from self._was_needed(dag_id, asset)):
+                inputs |= yield from self._add_producer(asset.name)
+        graph = yield from self._add_run(dag_id, run, planned or self._look.now)
+        for task_id in (one for one, parents in graph.upstream.items() if not parents) if graph else ():
+            self._forecaster.upstream[node(dag_id, task_id)] = inputs
+        return graph
+
+    def _was_needed(self, dag_id: str, asset: AssetInfo) -> Steps[bool]:
+        """An input that the DAG's last run did without is taken to be optional."""
+        runs = yield from self._catalog.ask_all(ListRuns(dag_id, latest=_RUNS_CONSIDERED))
+        starts = sorted(run.start or run.run_after for run in runs if run.run_type != "backfill")
+        events = yield from self._catalog.ask_all(ListEvents(asset.asset_id, latest=1))
+        return bool(events) and len(starts) > 1 and starts[-2] < events[0].at <= starts[-1]
+
+    def _add_run(self, dag_id: str, run: RunInfo | None, due: datetime) -> Steps[Graph | None]:
+        """:param due: When a run that does not exist yet is expected."""
+        history, now = self._look.histories.of(dag_id), self._look.now
+        graph = yield from self._catalog.graph(dag_id)
+        if not (history and graph):
+            return None
+        start = run.start if run and run.state != "queued" else None
+        released = ((start or (run.run_after if run else due)) - now).total_seconds()
+        self._forecaster.add(dag_id, graph.upstream, history, released, has_started=start is not None)
+        self._runs |= {dag_id: run} if run else {}
+        if run and start:
+            snapshot = Snapshot(now, now, (yield from self._catalog.tasks(run, fresh=True)))
+            presents = presents_of(observe(RunTimes(), now, snapshot, snapshot.tasks), snapshot)
+            self._presents |= {node(dag_id, task_id): present for task_id, present in presents.items()}
+        return graph

@@ -1,0 +1,48 @@
+"""The past runs of the DAGs for which a monitor learns a limit or forecasts. They are read beside the looks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from sla_triggers.loop.background import Background
+from sla_triggers.loop.history import HistoryKeeper
+from sla_triggers.loop.journal import Journal
+from sla_triggers.loop.requests import Start, Steps, Work
+from sla_triggers.model.history import PastRun
+from sla_triggers.model.plan import Plan
+
+
+class Histories:
+    def __init__(self, plan: Plan, journal: Journal, start: Start) -> None:
+        self._keeper = HistoryKeeper(plan, journal, start)
+        self._known: dict[str, list[PastRun]] = {}
+        self._to_read: dict[str, None] = {}
+        self.background = Background()
+        #: The DAGs whose history has come since a look last emptied this.
+        self.arrived: set[str] = set()
+
+    def of(self, dag_id: str) -> list[PastRun] | None:
+        """Return None while it is on its way."""
+        if dag_id not in self._known:
+            self._to_read[dag_id] = None
+        return self._known.get(dag_id)
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether a look has had to do without a history, which has come since or is on its way."""
+        return bool(self.arrived or self._to_read.keys() - self._known.keys())
+
+    def refresh(self, dag_ids: Iterable[str]) -> None:
+        self._to_read |= {dag_id: None for dag_id in dag_ids if dag_id in self._known}
+
+    def next_request(self) -> Work | None:
+        if self.background.is_idle and self._to_read:
+            self.background.begin(self._read(next(iter(self._to_read))))
+        return self.background.next_request()
+
+    def _read(self, dag_id: str) -> Steps[None]:
+        history = yield from self._keeper.load(dag_id, None, lambda: True, math.inf)
+        self.arrived |= {dag_id} - self._known.keys()
+        self._known[dag_id] = history or self._known.get(dag_id, [])
+        del self._to_read[dag_id]

@@ -1,0 +1,89 @@
+"""Begins a monitor's record, or continues the stored one, and brings it in line with edits to the SLAs."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from sla_triggers.judge.deadlines import deadline_of
+from sla_triggers.model.choices import DeliveryStatus, Event
+from sla_triggers.model.monitor_record import MonitorRecord, MonitorState, Owed
+from sla_triggers.model.plan import Plan, Rule
+from sla_triggers.model.progress import SHARED
+from sla_triggers.model.record import Delivery, Record
+from sla_triggers.model.snapshot import Run
+from sla_triggers.monitor.look import due_of
+from sla_triggers.monitor.runs import facts_of
+
+
+def open_monitor_record(plan: Plan, run: Run, stored: Record | None) -> MonitorRecord:
+    """Continue the stored record if it is of this run. Otherwise begin one, with all that the last left open."""
+    record = stored if isinstance(stored, MonitorRecord) else MonitorRecord(run, run.dag_id)
+    if (record.run.run_id, record.run.started_at) != (run.run_id, run.started_at):
+        deliveries = _carried_over(record)
+        alerts = list({one.alert.alert_id: one.alert for one in deliveries}.values())
+        repaired = {
+            one.incident_id: record.repaired[one.incident_id] for one in alerts if one.incident_id in record.repaired
+        }
+        record = replace(record, run=run, alerts=alerts, deliveries=deliveries, repaired=repaired)
+        record.results, record.warnings, record.errors, record.is_over = [], [], [], False
+    record.ended = False
+    _follow_edits(record.state, plan)
+    return record
+
+
+def _carried_over(stored: MonitorRecord) -> list[Delivery]:
+    """What is pending, and the proof that an open incident has been heard of, which a silence must not hide."""
+    still_open = {one.incident_id for one in stored.state.incidents.values()}
+    heard: dict[tuple[str, str], Delivery] = {}
+    for one in stored.with_status(DeliveryStatus.DELIVERED):
+        if one.alert.event == Event.MISS and one.alert.incident_id in still_open:
+            heard.setdefault((one.alert.incident_id, one.callback), replace(one, alert=replace(one.alert, related=())))
+    return [*heard.values(), *stored.with_status(DeliveryStatus.PENDING)]
+
+
+def _follow_edits(state: MonitorState, plan: Plan) -> None:
+    """An unnamed SLA gets another name when it is edited. What it was owed goes with it, under the same ids."""
+    added = [rule for rule in plan.rules if rule.name not in state.rules]
+    successors = dict(plan.by_name)
+    for name, old in state.rules.items():
+        if name not in successors and (alike := [one for one in added if _work_of(one) == _work_of(old)]):
+            successors[name] = min(alike, key=lambda one: _timing_of(one) != _timing_of(old))
+            added.remove(successors[name])
+    names = {name: rule.name for name, rule in successors.items()}
+    edited = (_edited(owed, state.rules[key.sla], successors.get(key.sla)) for key, owed in state.owed.items())
+    state.owed = {owed.key: owed for owed in edited if owed}
+    state.decided = {key._replace(sla=names.get(key.sla, key.sla)): one for key, one in state.decided.items()}
+    state.first_seen = {(names.get(name, name), subject): at for (name, subject), at in state.first_seen.items()}
+    state.incidents = {
+        cause: one._replace(members={member: names.get(name, name) for member, name in one.members.items()})
+        for cause, one in state.incidents.items()
+    }
+    state.rules |= plan.by_name
+
+
+def _work_of(rule: Rule) -> tuple[object, ...]:
+    return rule.dags, rule.watch, rule.assets, rule.since, rule.until, rule.time_of_day is None
+
+
+def _timing_of(rule: Rule) -> tuple[object, ...]:
+    return rule.within, rule.learned, rule.time_of_day, rule.during, rule.warn_before
+
+
+def _edited(owed: Owed, old: Rule, rule: Rule | None) -> Owed | None:
+    """Return None for what must be worked out afresh. ``OwedUpdates`` sees to the deadlines of updates."""
+    if rule is None:
+        return owed
+    if rule.name != old.name:
+        owed = owed.but(key=owed.key._replace(sla=rule.name), first_name=owed.first_name or old.name)
+    is_same = (_work_of(rule), _timing_of(rule)) == (_work_of(old), _timing_of(old))
+    if is_same or owed.open_checks or not owed.is_pending:
+        return owed
+    if _work_of(rule)[3:] != _work_of(old)[3:] or bool(rule.learned) != bool(old.learned):
+        return None
+    if owed.is_update or rule.learned:
+        return owed
+    progress, due = replace(owed.progress, warn_before=rule.warn_before), due_of(rule, owed.progress.timezone or "UTC")
+    if progress.limit:
+        return owed.but(progress=replace(progress, limit=rule.within))
+    check = progress.worst.but(deadline=deadline_of(due, owed.key.origin, facts_of(owed.key, None)))
+    return owed.but(progress=replace(progress, checks={SHARED: check}))

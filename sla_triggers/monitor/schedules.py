@@ -1,0 +1,99 @@
+"""The ticks of the DAGs' timetables, and which of them lead to a time of day."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from datetime import datetime, timedelta
+
+from sla_triggers.loop.requests import Steps
+from sla_triggers.model.metadata import TICKS_PER_QUERY, GetSchedule, Schedule, Tick
+from sla_triggers.model.monitor_record import Subject
+from sla_triggers.model.time_of_day import TimeOfDay, deadline_before, due_at
+from sla_triggers.monitor.catalog import Catalog
+
+INSTANT = timedelta(microseconds=1)
+_DAY = timedelta(days=1)
+#: The last tick before a moment is looked for this near to it first, which spares walking a day of minutes.
+_REACHES = (timedelta(minutes=10), timedelta(hours=3), _DAY)
+_WINDOWS_KEPT = 4
+
+
+class Schedules:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        #: By DAG: the latest answers, each with the moment that its ticks come after.
+        self._windows: dict[str, list[tuple[datetime, Schedule]]] = defaultdict(list)
+
+    def of(self, dag_id: str, now: datetime) -> Steps[Schedule]:
+        """For its zone and its kind, which are the same in every answer."""
+        windows = self._windows[dag_id]
+        return windows[-1][1] if windows else (yield from self._read(dag_id, now))
+
+    def forget(self, dag_id: str) -> None:
+        self._windows.pop(dag_id, None)
+
+    def tick_after(self, dag_id: str, moment: datetime) -> Steps[Tick | None]:
+        for after, schedule in self._windows[dag_id]:
+            ticks = schedule.ticks or ()
+            if after <= moment and (len(ticks) < TICKS_PER_QUERY or moment < ticks[-1].at):
+                return next((tick for tick in ticks if tick.at > moment), None)
+        return next(iter((yield from self._read(dag_id, moment)).ticks or ()), None)
+
+    def _read(self, dag_id: str, after: datetime) -> Steps[Schedule]:
+        schedule = yield from self._catalog.ask(GetSchedule(dag_id, after))
+        self._windows[dag_id] = [*self._windows[dag_id], (after, schedule)][-_WINDOWS_KEPT:]
+        return schedule
+
+    def owed_after(self, dag_id: str, moment: datetime, time_of_day: TimeOfDay | None) -> Steps[Tick | None]:
+        """Return the next tick that is owed a run. Of the ticks that lead to one time of day, only the last is."""
+        first = yield from self.tick_after(dag_id, moment)
+        if first is None or time_of_day is None:
+            return first
+        deadline = due_at(time_of_day, first.at, scheduled=True, moved_by=first.moved_by)
+        return (yield from self._last_tick(dag_id, first, ticks_leading_to(time_of_day, deadline)[1]))
+
+    def _last_tick(self, dag_id: str, last: Tick, before: datetime) -> Steps[Tick]:
+        """:param last: The latest that is known so far."""
+        reaches = list(_REACHES)
+        while (tick := (yield from self.tick_after(dag_id, last.at))) and tick.at < before:
+            last = tick
+            while reaches and before - reaches[0] > last.at:
+                near = yield from self.tick_after(dag_id, before - reaches.pop(0))
+                last = near if near and near.at < before else last
+        return last
+
+    def counts_from(self, subject: Subject, due: TimeOfDay, deadline: datetime) -> Steps[datetime | None]:
+        """Return when the runs that keep an update's deadline begin, if a schedule upstream tells."""
+        since, before = ticks_leading_to(due, deadline)
+        starts = []
+        for dag_id in (yield from self._scheduled_sources(subject, since, set())):
+            first = yield from self.tick_after(dag_id, since - INSTANT)
+            if first and first.at < before:
+                starts.append(keepers_from(due, deadline, (yield from self._last_tick(dag_id, first, before)).at))
+        return min(starts, default=None)
+
+    def _scheduled_sources(self, subject: Subject, now: datetime, seen: set[Subject]) -> Steps[set[str]]:
+        """Walk up through the assets, to the DAGs that the clock starts."""
+        seen.add(subject)
+        if subject.is_asset:
+            above = [Subject(dag_id) for dag_id, _ in self._catalog.producers(subject.name)]
+        elif (yield from self.of(subject.name, now)).is_timed:
+            return {subject.name}
+        else:
+            above = [Subject(asset.name, True) for asset in self._catalog.inputs(subject.name)]
+        found: set[str] = set()
+        for one in above:
+            found |= set() if one in seen else (yield from self._scheduled_sources(one, now, seen))
+        return found
+
+
+def ticks_leading_to(due: TimeOfDay, deadline: datetime) -> tuple[datetime, datetime]:
+    """Return the span in which a scheduled run has this deadline. Its start is included, and its end is not."""
+    for _ in range(due.days_later):
+        deadline = deadline_before(due, deadline)
+    return deadline_before(due, deadline), deadline
+
+
+def keepers_from(due: TimeOfDay, deadline: datetime, last_tick: datetime) -> datetime:
+    """The last tick keeps a deadline, and so does any run that was due in the 12 hours before the deadline."""
+    return min(last_tick, deadline - (_DAY - due.rollover))

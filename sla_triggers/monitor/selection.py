@@ -1,0 +1,62 @@
+"""Which DAGs, assets and tasks an SLA selects."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from sla_triggers.loop.requests import Steps
+from sla_triggers.model.errors import nearest
+from sla_triggers.model.monitor_record import Subject
+from sla_triggers.model.names import is_glob
+from sla_triggers.model.plan import COMPANION_SUFFIX, MONITOR_TAG, Rule
+from sla_triggers.model.sla import TAG
+from sla_triggers.monitor.catalog import Catalog
+
+
+def subjects_of(rule: Rule, catalog: Catalog, monitor_id: str) -> tuple[list[Subject], list[str]]:
+    """Return the subjects, and the selectors that match nothing."""
+    subjects: dict[Subject, None] = {}
+    unmatched = []
+    for selector in rule.assets or rule.dags:
+        names = _assets(selector, catalog) if rule.assets else _dags(selector, catalog, monitor_id)
+        if not names:
+            unmatched.append(selector)
+            # An asset that nothing declares is still owed, and `no_producer` is then the cause.
+            names = [selector] if rule.assets and not (is_glob(selector) or catalog.is_partial["assets"]) else []
+        subjects |= dict.fromkeys(Subject(name, bool(rule.assets)) for name in names)
+    return list(subjects), unmatched
+
+
+def _assets(selector: str, catalog: Catalog) -> list[str]:
+    if selector in catalog.assets:
+        return [selector]
+    by_uri = [name for name, asset in catalog.assets.items() if asset.uri.rstrip("/") == selector.rstrip("/")]
+    return by_uri or [name for name in catalog.assets if fnmatchcase(name, selector)]
+
+
+def _dags(selector: str, catalog: Catalog, monitor_id: str) -> list[str]:
+    if selector.startswith(TAG):
+        tag = selector.removeprefix(TAG).casefold()
+        found = [dag for dag in catalog.dags.values() if tag in map(str.casefold, dag.tags)]
+    elif is_glob(selector):
+        found = [dag for dag_id, dag in catalog.dags.items() if fnmatchcase(dag_id, selector)]
+    else:
+        return [selector] if selector in catalog.dags and not catalog.dags[selector].is_gone else []
+    # These run for as long as they watch.
+    ours = [
+        dag
+        for dag in found
+        if dag.dag_id == monitor_id or dag.dag_id.endswith(COMPANION_SUFFIX) or MONITOR_TAG in dag.tags
+    ]
+    return [dag.dag_id for dag in found if not dag.is_gone and dag not in ours]
+
+
+def unmatched_tasks(rule: Rule, dag_ids: Sequence[str], catalog: Catalog) -> Steps[dict[str, str | None]]:
+    """Return the entries of ``watch`` that match no task in any of these DAGs, each with the nearest real name."""
+    left, names = set(rule.watch), set[str]()
+    for dag_id in dag_ids:
+        if left and (graph := (yield from catalog.graph(dag_id))):
+            left = {entry for entry in left if not graph.select_any([entry])[0]}
+            names |= graph.upstream.keys() - graph.watchers | graph.groups.keys()
+    return {entry: nearest(entry, names) for entry in sorted(left)} if dag_ids else {}

@@ -1,0 +1,1 @@
+"""A pretend Airflow and its timelines, for ``simulate`` and the tests. No other part knows of it."""

@@ -1,0 +1,157 @@
+"""An Airflow whose whole history is known, and which answers as it would have at ``now``."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from sla_triggers.model.choices import CauseKind
+from sla_triggers.model.graph import Graph
+from sla_triggers.model.metadata import (
+    PAGE_SIZE,
+    AssetEvent,
+    AssetInfo,
+    DagInfo,
+    GetDag,
+    GetGraph,
+    GetRun,
+    GetSchedule,
+    IsSchedulerAlive,
+    ListAssets,
+    ListEvents,
+    Listing,
+    ListRuns,
+    ListTaskChanges,
+    ListTasks,
+    Page,
+    Query,
+    RunInfo,
+    Schedule,
+    TaskChange,
+    Tick,
+)
+from sla_triggers.model.silence import Silence
+from sla_triggers.model.snapshot import FAILED, LONG_AGO, NEVER, NO_RUN, Instance, Snapshot, by_task
+from sla_triggers.simulation.timeline import Span
+
+
+class SimulatedRun(NamedTuple):
+    """One go at a run. ``info`` is as it ends. A run that is cleared has another, with the same id."""
+
+    info: RunInfo
+    spans: Sequence[Span]
+
+    def at(self, now: datetime) -> RunInfo:
+        return self.info if (self.info.end or NEVER) <= now else self.info._replace(state="running", end=None)
+
+
+class Stoppage(NamedTuple):
+    kind: CauseKind
+    start: datetime
+    end: datetime | None
+
+
+@dataclass
+class SimulatedDag:
+    info: DagInfo
+    graph: Graph
+    #: Gives None if the clock starts none of its runs.
+    ticks_after: Callable[[datetime], Iterator[Tick] | None] = lambda _: None
+    runs: list[SimulatedRun] = field(default_factory=list)
+    stoppages: list[Stoppage] = field(default_factory=list)
+
+    def runs_at(self, now: datetime) -> dict[str, SimulatedRun]:
+        return {run.info.run_id: run for run in self.runs if (run.info.start or NEVER) <= now}
+
+    def info_at(self, now: datetime) -> DagInfo:
+        kinds = {kind for kind, start, end in self.stoppages if start <= now < (end or NEVER)}
+        # A tick stays the next one until its run exists.
+        unmade = [one.run_after for one, _ in self.runs if one.run_type == "scheduled" and now < (one.start or NEVER)]
+        with contextlib.suppress(Exception):
+            unmade += [tick.at for tick in itertools.islice(self.ticks_after(now) or (), 1)]
+        return self.info._replace(
+            is_paused=CauseKind.PAUSED in kinds,
+            has_import_errors=CauseKind.IMPORT_ERROR in kinds,
+            next_run_after=min(unmade, default=None),
+        )
+
+
+@dataclass
+class SimulatedAirflow:
+    now: datetime
+    dags: dict[str, SimulatedDag] = field(default_factory=dict)
+    assets: list[AssetInfo] = field(default_factory=list)
+    events: list[AssetEvent] = field(default_factory=list)
+    #: Each with the moment at which it is made.
+    silences: list[tuple[datetime, Silence]] = field(default_factory=list)
+
+    def changes(self) -> list[datetime]:
+        runs = [run for dag in self.dags.values() for run in dag.runs]
+        moments = [moment for run in runs for moment in (run.info.start, run.info.end)]
+        moments += [moment for run in runs for span in run.spans for moment in (span.start, span.end)]
+        return sorted({*filter(None, moments), *(event.at for event in self.events)})
+
+    def snapshot(self, dag_id: str, run_id: str) -> Snapshot:
+        run = self.dags[dag_id].runs_at(self.now).get(run_id)
+        state = run.at(self.now).state if run else NO_RUN
+        return Snapshot(self.now, self.now, by_task(self._tasks(dag_id, run_id)), state)
+
+    def answer(self, query: Query[Any]) -> Any:
+        if isinstance(query, Listing):
+            return Page.of(self._list(query), query.offset, PAGE_SIZE)
+        dag = self.dags.get(getattr(query, "dag_id", ""))
+        match query:
+            case GetDag():
+                return dag and dag.info_at(self.now)
+            case GetGraph():
+                return dag and dag.graph
+            case GetSchedule(_, after):
+                return Schedule.of(dag.graph.timezone, dag.ticks_after(after)) if dag else Schedule()
+            case GetRun(dag_id, run_id):
+                return next((run for run in self._runs(dag_id) if run.run_id == run_id), None)
+        return isinstance(query, IsSchedulerAlive)
+
+    def _list(self, query: Listing[Any]) -> Sequence[Any]:
+        match query:
+            case ListRuns(dag_id, states, since, latest):
+                runs = [run for run in self._runs(dag_id) if not states or run.state in states]
+                runs = [run for run in runs if not since or (run.end or run.start or NEVER) >= since]
+                return runs[::-1][:latest] if latest else runs
+            case ListTasks(dag_id, run_id):
+                return self._tasks(dag_id, run_id)
+            case ListTaskChanges(since):
+                tasks = ((run.key, one) for run in self._runs(None) if not run.end for one in self._tasks(*run.key))
+                return [TaskChange(*key, one) for key, one in tasks if (one.end or one.start or LONG_AGO) >= since]
+            case ListEvents(asset_id, since, latest):
+                events = [one for one in self._events() if asset_id in (None, one.asset_id)]
+                events = [one for one in events if one.at >= (since or LONG_AGO)]
+                return events[::-1][:latest] if latest else events
+            case ListAssets():
+                updated_at = {event.asset_id: event.at for event in self._events()}
+                return [one._replace(last_update=updated_at.get(one.asset_id)) for one in self.assets]
+        return [dag.info_at(self.now) for dag in self.dags.values()]
+
+    def _runs(self, dag_id: str | None) -> list[RunInfo]:
+        dags = [self.dags[dag_id]] if dag_id in self.dags else () if dag_id else self.dags.values()
+        return [run.at(self.now) for dag in dags for run in dag.runs_at(self.now).values()]
+
+    def _tasks(self, dag_id: str, run_id: str) -> list[Instance]:
+        run = self.dags[dag_id].runs_at(self.now).get(run_id)
+        return [span.at(self.now) for span in run.spans] if run else []
+
+    def _events(self) -> list[AssetEvent]:
+        return sorted((one for one in self.events if one.at <= self.now), key=lambda one: one.at)
+
+
+def run_with(info: RunInfo, spans: Sequence[Span], graph: Graph) -> SimulatedRun:
+    """Have a run end with its last task, and fail if one of its leaves does."""
+    work = [span for span in spans if span.task_id not in graph.watchers]
+    end, leaves = max((span.end or NEVER for span in work), default=NEVER), graph.select_any(())[1]
+    has_failed = any(span.final_state in FAILED and span.task_id in leaves for span in work)
+    return SimulatedRun(
+        info._replace(state="failed" if has_failed else "success", end=None if end == NEVER else end), spans
+    )

@@ -1,0 +1,138 @@
+"""The timeline of a simulated monitor: when assets are updated, and when DAGs run or are stopped."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any
+
+from sla_triggers.adapters.classes import DAG
+from sla_triggers.adapters.dags import assets_in, awaited_assets, graph_of
+from sla_triggers.adapters.timetables import ticks_after
+from sla_triggers.model.choices import CauseKind
+from sla_triggers.model.durations import utc
+from sla_triggers.model.errors import from_keywords, refusal
+from sla_triggers.model.graph import Graph
+from sla_triggers.model.metadata import AssetEvent, AssetInfo, DagInfo, RunInfo
+from sla_triggers.model.sla import Sla, Target
+from sla_triggers.model.snapshot import NEVER
+from sla_triggers.simulation.airflow import SimulatedAirflow, SimulatedDag, SimulatedRun, Stoppage, run_with
+from sla_triggers.simulation.timeline import Span, parse_moment, parse_timeline
+
+_STOPPAGES = (CauseKind.PAUSED, CauseKind.IMPORT_ERROR)
+_ONLY_TASK = "run"
+
+
+def parse_monitor_timeline(timeline: Mapping[Any, Any], dags: Sequence[Any], start: datetime) -> SimulatedAirflow:
+    """:param dags: They give tasks, tags, schedules and assets. A DAG that is only an id has one task."""
+    declared = {dag.dag_id: dag for dag in (*dags, *timeline) if isinstance(dag, DAG)}
+    airflow = SimulatedAirflow(start, {dag_id: _simulated(dag, start) for dag_id, dag in declared.items()})
+    updates: dict[str, list[datetime]] = {}
+    uris = assets_in(list(timeline))
+    for key, entries in timeline.items():
+        target = Target(key.dag_id) if isinstance(key, DAG) else Sla(watch=key).watch[0]
+        name, argument = target.node_id, f"timeline[{target.node_id!r}]"
+        if not isinstance(entries, list):
+            raise refusal(argument, entries, "is not a list", "List an asset's updates, or a DAG's runs")
+        if target.is_asset:
+            updates[name] = [moment for one in entries if (moment := parse_moment(argument, one, start))]
+            continue
+        graph = Graph(name, {_ONLY_TASK: frozenset()}, {_ONLY_TASK: frozenset()})
+        dag = airflow.dags.setdefault(name, SimulatedDag(DagInfo(name), graph))
+        for entry in entries:
+            _add_entry(argument, entry, dag, declared.get(name), start)
+    _add_assets(airflow, declared.values(), updates, uris)
+    for dag in airflow.dags.values():
+        dag.runs.sort(key=lambda run: run.info.start or NEVER)
+    return airflow
+
+
+def _simulated(dag: Any, start: datetime) -> SimulatedDag:
+    """An interval counts from the DAG's ``start_date``."""
+    graph, first = replace(graph_of(dag), is_seen_from_outside=True), utc(dag.start_date or start)
+    is_interval = "Delta" in type(getattr(dag.timetable, "timetable", dag.timetable)).__name__
+    info = DagInfo(dag.dag_id, frozenset(dag.tags or ()), owner=graph.owner)
+    return SimulatedDag(info, graph, partial(ticks_after, dag, last=first if is_interval else None, planned=None))
+
+
+class _Entry:
+    """A run, or a time in which the DAG is stopped. Its arguments are the keys of the dict that users give."""
+
+    def __init__(
+        self, start: Any, end: Any = None, state: str = "success", due: Any = None, type: str = "", tasks: Any = None
+    ) -> None:
+        self.start, self.end, self.due, self.tasks = start, end, due, tasks
+        self.state, self.type = (re.sub(r"[\s-]+", "_", text.strip().lower()) for text in (state, type))
+
+
+def _add_entry(argument: str, given: Any, dag: SimulatedDag, declared: Any, origin: datetime) -> None:
+    if not isinstance(given, Mapping) and not (isinstance(given, (list, tuple)) and len(given) in (2, 3)):
+        raise refusal(argument, given, "is not a run", "Give (start, end), (start, end, state) or a dict")
+    entry = from_keywords(argument, _Entry, given) if isinstance(given, Mapping) else _Entry(*given)
+    start, end, due = (parse_moment(argument, one, origin) for one in (entry.start, entry.end, entry.due))
+    if start is None or (end and end < start):
+        raise refusal(argument, given, "does not start before it ends", "Count both times from the simulation's start")
+    if entry.state in _STOPPAGES:
+        dag.stoppages.append(Stoppage(CauseKind(entry.state), start, end))
+        return
+    if entry.state not in ("success", "failed"):
+        raise refusal(argument, given, "has no known state", "Use success, failed, paused or import_error")
+    tick = _last_tick(dag, due or start) if entry.type in ("", "scheduled") else None
+    run_type = entry.type or ("scheduled" if tick else "manual")
+    run_id = f"{run_type}__{start.isoformat()}"
+    info = RunInfo(dag.info.dag_id, run_id, run_type, entry.state, tick or due or start, start, end)
+    if entry.tasks is None:
+        fails = {task_id: "upstream_failed" if parents else "failed" for task_id, parents in dag.graph.upstream.items()}
+        spans = [Span(one, -1, start, end, fails[one] if info.state == "failed" else info.state) for one in fails]
+        dag.runs.append(SimulatedRun(info, spans))
+    elif declared is None:
+        raise refusal(argument, given, "has tasks, and its DAG is not known", "Pass the DAG in dags=")
+    else:
+        dag.runs.append(run_with(info, parse_timeline(entry.tasks, declared, start), dag.graph))
+
+
+def _last_tick(dag: SimulatedDag, moment: datetime) -> datetime | None:
+    """Return the tick that a run at this moment is for, unless another run has taken it."""
+    for reach in (timedelta(seconds=8**power) for power in range(10)):
+        with contextlib.suppress(Exception):  # The timetable cannot tell, and the monitor will say so.
+            if ticks := list(
+                itertools.takewhile(lambda tick: tick.at <= moment, dag.ticks_after(moment - reach) or ())
+            ):
+                return None if any(run.info.run_after == ticks[-1].at for run in dag.runs) else ticks[-1].at
+    return None
+
+
+def _add_assets(
+    airflow: SimulatedAirflow, dags: Collection[Any], updates: Mapping[str, Sequence[datetime]], uris: dict[str, str]
+) -> None:
+    """
+    :param updates: By an asset's name or its URI.
+    :param uris: By name, as far as the timeline gives them.
+    """
+    producers, consumers = defaultdict(list), defaultdict(set)
+    for dag in dags:
+        uris |= awaited_assets(dag) | assets_in([task.outlets for task in dag.tasks])
+        for task in dag.tasks:
+            for name in assets_in(task.outlets):
+                producers[name].append((dag.dag_id, task.task_id))
+        for name in awaited_assets(dag):
+            consumers[name].add(dag.dag_id)
+    names = {uri.rstrip("/"): name for name, uri in uris.items()}
+    updated = [(names.get(key.rstrip("/"), key), moments) for key, moments in updates.items()]
+    for asset_id, name in enumerate(sorted({*uris, *(name for name, _ in updated)}), 1):
+        edges = tuple(producers[name]), frozenset(consumers[name])
+        airflow.assets.append(AssetInfo(asset_id, name, uris.get(name, name), *edges))
+        airflow.events += (AssetEvent(asset_id, at) for own, moments in updated if own == name for at in moments)
+        airflow.events += (
+            AssetEvent(asset_id, span.end, *run.info.key)
+            for dag_id, task_id in producers[name]
+            for run in airflow.dags[dag_id].runs
+            for span in run.spans
+            if span.task_id == task_id and span.end and span.final_state == "success"
+        )

@@ -1,0 +1,169 @@
+"""Drives the real loop against a simulated Airflow, on a clock that jumps from one change to the next."""
+
+from __future__ import annotations
+
+import bisect
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import Any
+
+from sla_triggers.loop.requests import (
+    Ask,
+    AwaitLook,
+    Compute,
+    Deliver,
+    End,
+    HandOff,
+    Load,
+    Loaded,
+    Log,
+    Metric,
+    OwnTask,
+    Read,
+    ReadOwnTask,
+    ReadRuns,
+    ReadSilences,
+    ResolveDeadline,
+    SleepUntil,
+    Start,
+    StartReason,
+    UpdateBacklog,
+    UpdateHistory,
+    Work,
+)
+from sla_triggers.model.alert import SlaAlert
+from sla_triggers.model.backlog import Backlog
+from sla_triggers.model.choices import Event, Place
+from sla_triggers.model.history import PastRun
+from sla_triggers.model.plan import Recipient, Rule
+from sla_triggers.model.record import Record
+from sla_triggers.model.snapshot import NEVER, Run
+from sla_triggers.runtime.callbacks.on_worker import call
+from sla_triggers.runtime.declared import DeclaredWatcher
+from sla_triggers.runtime.driving import loop_for
+from sla_triggers.simulation.airflow import SimulatedAirflow
+from sla_triggers.simulation.timeline import Span
+
+#: Stands in for a callback that was not given, so that every alert is seen on its way out.
+_NOBODY = Recipient("nobody", "nobody", channel=-1)
+
+
+class Player:
+    """:param deliver: Call the real callbacks too."""
+
+    def __init__(self, watcher: DeclaredWatcher, airflow: SimulatedAirflow, context: Any, *, deliver: bool) -> None:
+        self._watcher, self._airflow, self._context, self._deliver = watcher, airflow, context, deliver
+        self._plan = replace(watcher.plan, rules=tuple(map(_delivered_at_once, watcher.plan.rules)))
+        self._record: Record | None = None
+        self._backlog = Backlog()
+        self.histories: dict[str, list[PastRun]] = defaultdict(list)
+        #: By id, in the order in which they were sent.
+        self.alerts: dict[str, SlaAlert] = {}
+
+    def play_monitor(self, run: Run, until: datetime | None) -> None:
+        """:param until: Default: the last change."""
+        stop_at = (until or max([*self._airflow.changes(), run.started_at])) + timedelta.resolution
+        while self._play(run, StartReason.NEW, stop_at):
+            run = replace(run, run_id=f"scheduled__{self._airflow.now.isoformat()}", started_at=self._airflow.now)
+
+    def play_watcher(self, run: Run) -> None:
+        """Also play what keeps a watcher from starting, and what ends it together with its run."""
+        airflow, task, options = self._airflow, self._watcher.task, self._plan.options
+        dag = airflow.dags[self._watcher.watched_dag.dag_id]
+        spans = dag.runs[0].spans if dag.runs else ()
+        work = [span for span in spans if span.task_id != task.task_id]
+        failures = [span.end for span in work if options.fail_fast and span.end and span.final_state == "failed"]
+        cut_at = min([run.started_at + options.run_timeout if options.run_timeout else NEVER, *failures])
+        parents = [span for span in work if span.task_id in task.upstream_task_ids]
+        begins_at = max([run.started_at, *(one.end or NEVER for one in parents if one.task_id not in dag.graph.empty)])
+        own_state, has_ended = "skipped", False
+        if any(span.task_id == task.task_id and span.final_state == "upstream_failed" for span in spans):
+            ends_at = max(span.end or NEVER for span in work if span.start or span.end)
+            cut_at, own_state = (ends_at, "upstream_failed") if ends_at < cut_at else (cut_at, own_state)
+        elif begins_at < cut_at and not any(span.final_state == "skipped" for span in parents):
+            airflow.now = begins_at
+            has_ended = self._play(run, StartReason.NEW, cut_at)
+        if cut_at != NEVER and not has_ended:
+            left = [*(_cut_short(span, cut_at) for span in work), Span(task.task_id, -1, None, cut_at, own_state)]
+            airflow.now, dag.runs[0] = cut_at, dag.runs[0]._replace(spans=left)
+            self._play(run, StartReason.RUN_FAILED, NEVER)
+
+    def _play(self, run: Run, reason: StartReason, stop_at: datetime) -> bool:
+        """Move between a worker and the triggerer, as Airflow would. Return whether the task ended before the stop."""
+        start, changes = Start(Place.WORKER, reason), self._airflow.changes()
+        while isinstance(result := self._drive(run, start, changes, stop_at), HandOff):
+            start = Start(result.to, StartReason.DEFERRED if start.on_worker else StartReason.HANDED_OFF)
+        if self._record and self._record.errors:
+            raise ValueError(" ".join(self._record.errors))
+        return result is not None
+
+    def _drive(self, run: Run, start: Start, changes: Sequence[datetime], stop_at: datetime) -> HandOff | End | None:
+        airflow, loop = self._airflow, loop_for(self._plan, start)
+        waiting: list[tuple[datetime, Work]] = []
+        while not isinstance(request := loop.next_request(airflow.now), (End, HandOff)):
+            self._record = loop.record or self._record
+            if isinstance(request, (Read, AwaitLook)) and request.after:
+                useful_at = max(request.useful_at or NEVER, airflow.now + request.after)
+                next_change = changes[bisect.bisect_right(changes, airflow.now) :][:1]
+                waiting.append((min([*next_change, useful_at, request.deadline or NEVER]), request))
+            elif isinstance(request, SleepUntil):
+                moment = min([request.moment or NEVER, *(at for at, _ in waiting)])
+                if moment >= stop_at:
+                    return None
+                airflow.now = max(moment, airflow.now)
+                due, waiting = [one for at, one in waiting if at <= moment], [one for one in waiting if one[0] > moment]
+                for one in due:
+                    loop.receive(one, self._perform(one, run), airflow.now)
+            elif not isinstance(request, (Log, Metric)):
+                loop.receive(request, self._perform(request, run), airflow.now)
+        self._record = loop.record
+        return request
+
+    def _perform(self, request: Work, run: Run) -> Any:
+        airflow = self._airflow
+        match request:
+            case Load():
+                return Loaded(run, self._record)
+            case ResolveDeadline(name):
+                return self._resolve(name)
+            case Read(dag_id, run_id):
+                return airflow.snapshot(dag_id, run_id)
+            case ReadRuns(dag_id, run_ids):
+                return {run_id: airflow.snapshot(dag_id, run_id) for run_id in run_ids}
+            case Ask(queries):
+                return list(map(airflow.answer, queries))
+            case ReadOwnTask():
+                return OwnTask("deferred", True)
+            case ReadSilences():
+                return [silence for made_at, silence in airflow.silences if made_at <= airflow.now]
+            case UpdateBacklog():
+                self._backlog = request.change(self._backlog)
+                return self._backlog
+            case UpdateHistory():
+                self.histories[request.dag_id] = request.change(self.histories[request.dag_id])
+                return self.histories[request.dag_id]
+            case Compute():
+                return request.call()
+            case Deliver(alert):
+                self.alerts.setdefault(alert.alert_id, alert)
+                if self._deliver and request.recipient != _NOBODY:
+                    call(self._watcher.callback(request), alert, request.run, self._context)
+        return None
+
+    def _resolve(self, name: str) -> Any:
+        try:
+            return self._watcher.resolve(name, self._context)
+        except Exception as error:
+            raise ValueError(f'SLA "{name}" has no deadline: {error}') from error
+
+
+def _delivered_at_once(rule: Rule) -> Rule:
+    """A callback with a path runs in the triggerer, so the simulation need not wait for a worker."""
+    with_paths = {event: [replace(one, path=one.label) for one in own] for event, own in rule.recipients.items()}
+    return replace(rule, recipients={event: tuple(with_paths.get(event) or [_NOBODY]) for event in Event})
+
+
+def _cut_short(span: Span, at: datetime) -> Span:
+    return span if span.end and span.end <= at else span._replace(start=None, end=at, final_state="skipped")

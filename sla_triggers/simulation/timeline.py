@@ -1,0 +1,134 @@
+"""The timeline of a simulated run: when each task instance starts and ends."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime, timedelta
+from graphlib import TopologicalSorter
+from typing import Any, NamedTuple
+
+from sla_triggers.forecast.history import observe, past_run
+from sla_triggers.model.durations import parse_duration, utc
+from sla_triggers.model.errors import from_keywords, nearest, refusal
+from sla_triggers.model.history import PastRun, RunTimes
+from sla_triggers.model.silence import LONGEST_SILENCE, Silence
+from sla_triggers.model.sla import Sla
+from sla_triggers.model.snapshot import ENDED, FAILED, NEVER, Instance, Snapshot, by_task
+
+_FAIL_WITH_ANY_PARENT = ("all_success", "none_failed", "none_failed_min_one_success")
+
+
+class Span(NamedTuple):
+    task_id: str
+    map_index: int
+    start: datetime | None
+    end: datetime | None
+    final_state: str
+
+    def at(self, now: datetime) -> Instance:
+        if self.end and self.end <= now:
+            return Instance(self.task_id, self.map_index, self.final_state, self.start, self.end, start_is_first=True)
+        if self.start and self.start <= now:
+            return Instance(self.task_id, self.map_index, "running", self.start, start_is_first=True)
+        return Instance(self.task_id, self.map_index)
+
+
+def parse_timeline(timeline: Mapping[Any, Any], dag: Any, run_start: datetime) -> list[Span]:
+    given = {
+        task_id: times
+        for task, times in timeline.items()
+        for task_id in (
+            [task]
+            if isinstance(task, str) and task in dag.task_dict
+            else (one.node_id for one in Sla(watch=task).watch)
+        )
+    }
+    for task_id in given.keys() - dag.task_dict.keys():
+        fix = f"The nearest is {nearest(task_id, dag.task_dict)!r}"
+        raise refusal("timeline", task_id, f"is not a task of DAG {dag.dag_id!r}", fix)
+    spans = []
+    for task_id in dag.task_dict:
+        times = given.get(task_id, (None, None))
+        if times == []:  # An empty expansion.
+            spans.append(Span(task_id, -1, None, run_start, "skipped"))
+        elif isinstance(times, list) and isinstance(times[0], (list, tuple)):
+            spans += (_span(task_id, index, one, run_start) for index, one in enumerate(times))
+        else:
+            spans.append(_span(task_id, -1, times, run_start))
+    return _with_upstream_failures(spans, dag, given.keys())
+
+
+def _with_upstream_failures(spans: list[Span], dag: Any, given: Collection[str]) -> list[Span]:
+    """Fail the tasks that the timeline leaves out, where and when Airflow's trigger rules would."""
+    failed_at: dict[str, datetime] = {}
+    for span in sorted((one for one in spans if one.end and one.final_state in FAILED), key=lambda one: one.end or 0):
+        assert span.end is not None
+        failed_at.setdefault(span.task_id, span.end)
+    upstream = {task_id: task.upstream_task_ids for task_id, task in dag.task_dict.items()}
+    for task_id in TopologicalSorter(upstream).static_order():
+        rule = dag.task_dict[task_id].trigger_rule
+        failures = [failed_at[parent] for parent in upstream[task_id] if parent in failed_at]
+        if task_id in given or not failures:
+            continue
+        if rule in _FAIL_WITH_ANY_PARENT:
+            failed_at[task_id] = min(failures)
+        elif rule == "one_success" and len(failures) == len(upstream[task_id]):
+            failed_at[task_id] = max(failures)
+    return [
+        Span(one.task_id, -1, None, failed_at[one.task_id], "upstream_failed")
+        if one.task_id in failed_at and one.task_id not in given
+        else one
+        for one in spans
+    ]
+
+
+def _span(task_id: str, map_index: int, times: Any, run_start: datetime) -> Span:
+    argument = f"timeline[{task_id!r}]"
+    if not isinstance(times, (list, tuple)) or len(times) not in (2, 3):
+        raise refusal(argument, times, "is not a span", "Give (start, end) or (start, end, state)")
+    start, end = (parse_moment(argument, time, run_start) for time in times[:2])
+    state = str(times[2]).strip().lower() if len(times) == 3 else "success"
+    if state not in ENDED:
+        raise refusal(argument, times, "does not end in a final state", "Use one of " + ", ".join(sorted(ENDED)))
+    if start and end and end < start:
+        raise refusal(argument, times, "ends before it starts", "Count both times from the run's start")
+    return Span(task_id, map_index, start or end, end, state)
+
+
+def parse_moment(argument: str, time: Any, origin: datetime) -> datetime | None:
+    if time is None or isinstance(time, datetime):
+        return time and aware(argument, time)
+    if not isinstance(time, str):
+        return origin + (time if isinstance(time, timedelta) else timedelta(seconds=time))
+    if re.fullmatch(r"\s*0+\s*[a-zA-Z]*\s*", time):
+        return origin
+    text = time.strip()
+    return origin - parse_duration(argument, text[1:]) if text[:1] == "-" else origin + parse_duration(argument, text)
+
+
+def parse_silence(given: Any, origin: datetime) -> tuple[datetime, Silence]:
+    """Return when it is made, and the silence."""
+
+    def silence(target: str, start: Any, end: Any, sla: str | None = None) -> tuple[datetime, Silence]:
+        begins, ends = (parse_moment("silences", one, origin) for one in (start, end))
+        name = Sla(watch=target).watch[0].node_id
+        return begins or origin, Silence("simulated", name, sla, ends or origin + LONGEST_SILENCE, "simulated")
+
+    if not isinstance(given, Mapping) and not (isinstance(given, (list, tuple)) and len(given) in (3, 4)):
+        raise refusal("silences", given, "is not a silence", "Give (target, start, end) or (target, start, end, sla)")
+    return from_keywords("silences", silence, given) if isinstance(given, Mapping) else silence(*given)
+
+
+def past_run_of(started_at: datetime, spans: Sequence[Span]) -> PastRun | None:
+    """Return None for a run that teaches nothing."""
+    snapshot = Snapshot(started_at, started_at, by_task(span.at(NEVER) for span in spans))
+    seen = observe(RunTimes(), started_at, snapshot, snapshot.tasks)
+    is_example = seen.can_teach and all(span.end or not span.start for span in spans)
+    return past_run(f"before__{started_at.isoformat()}", started_at, started_at, seen) if is_example else None
+
+
+def aware(argument: str, moment: datetime) -> datetime:
+    if moment.utcoffset() is None:
+        raise refusal(argument, moment, "has no time zone", "Give an aware datetime")
+    return utc(moment)

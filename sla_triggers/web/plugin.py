@@ -1,0 +1,41 @@
+"""Mounts our app on the API server. Every Airflow process imports this file, so it must stay light."""
+
+from __future__ import annotations
+
+from typing import Any
+from urllib.parse import urlsplit
+
+from airflow import __version__
+from airflow.configuration import conf
+from airflow.plugins_manager import AirflowPlugin
+
+_PREFIX = "/sla-triggers"
+# Not from the adapters, so that loading the plugin imports nothing else.
+_VERSION = tuple(map(int, __version__.split(".")[:2]))
+
+
+def base_path() -> str:
+    return urlsplit(conf.get("api", "base_url", fallback="") or "").path.rstrip("/")
+
+
+class _LazyApp:
+    """Imports FastAPI and the report at the first request, which only the API server ever gets."""
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        from sla_triggers.web.app import app
+
+        await app(scope, receive, send)
+
+
+class SlaPlugin(AirflowPlugin):
+    name = "sla_triggers"
+
+    def __init__(self) -> None:
+        if _VERSION >= (3, 0):
+            self.fastapi_apps = [{"name": "SLAs", "app": _LazyApp(), "url_prefix": _PREFIX}]
+        if _VERSION >= (3, 1):
+            page = base_path() + _PREFIX
+            self.external_views = [
+                {"name": "SLAs", "href": f"{page}/", "destination": "nav", "url_route": "slas"},
+                {"name": "SLAs", "href": f"{page}/dags/{{DAG_ID}}", "destination": "dag", "url_route": "dag-slas"},
+            ]

@@ -1,0 +1,59 @@
+"""What the reader's route must refuse, under any auth manager."""
+
+from datetime import timedelta
+
+import httpx
+
+from sla_triggers.formats.route import READER_PATH, URL_PREFIX, decode_answers, encode_queries
+from sla_triggers.model.metadata import (
+    GetDag,
+    GetGraph,
+    GetRun,
+    ListAssets,
+    ListDags,
+    ListEvents,
+    ListRuns,
+    ListTaskChanges,
+    ListTasks,
+    Page,
+)
+
+
+def check_the_route(airflow, token, readable, hidden):
+    """:param hidden: A new run of the DAG `undisclosed`, which the user of the token may not read."""
+
+    def post(body, token=None):
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        url = airflow.url + URL_PREFIX + READER_PATH
+        return httpx.post(url, content=body, headers=headers, trust_env=False, timeout=60)
+
+    hidden.wait_task("work", "running")
+    admin, (dag_id, run_id) = airflow.log_in("admin"), (hidden.dag_id, hidden.run_id)
+    since = hidden.started_at - timedelta(seconds=1)
+    lists = [ListDags(), ListAssets(), ListRuns(changed_since=since), ListTaskChanges(since), ListEvents(since=since)]
+    by_name = [GetDag(dag_id), GetGraph(dag_id), GetRun(dag_id, run_id), ListTasks(dag_id, run_id), ListRuns(dag_id)]
+    for query in lists:
+        told = [dag_id in post(encode_queries([query]), one).raise_for_status().text for one in (admin, token)]
+        assert told == [True, False], query
+    full, limited = (decode_answers(by_name, post(encode_queries(by_name), one).content) for one in (admin, token))
+    assert all(getattr(one, "items", one) for one in full)
+    assert limited == [None, None, None, Page([]), Page([])]
+    full, limited = (decode_answers(lists, post(encode_queries(lists), one).content)[0] for one in (admin, token))
+    assert (full.is_partial, limited.is_partial, limited.total) == (False, True, len(limited.items))
+    assert readable in [dag.dag_id for dag in limited.items]
+
+    for signed_out in (None, "not.a.token"):
+        reply = post(encode_queries(lists), signed_out)
+        assert (reply.status_code in (401, 403), "answers" in reply.text) == (True, False)
+    for body, status, why in (
+        (b"not json", 422, "malformed"),
+        (b"[" * 60_000, 422, "not a request"),
+        (b'{"queries": [{"type": "DropTable"}]}', 422, "DropTable"),
+        (b'{"queries": [{"type": "ListDags", "offset": -1}]}', 422, "offset"),
+        (encode_queries([GetDag("a\0b")]), 422, "dag_id"),
+        (encode_queries([ListDags()] * 11), 422, "length <= 10"),
+        (b" " * 100_000, 413, "at most 64,000 bytes"),
+    ):
+        reply = post(body, admin)
+        assert (reply.status_code, why in reply.text) == (status, True), reply.text
+    assert hidden.finish("work") == "success"

@@ -1,0 +1,131 @@
+"""The real loop under the fault simulation, and proof that the simulation notices a broken loop."""
+
+import pytest
+
+from sla_triggers.judge import backlog
+from sla_triggers.judge.evidence import Evidence
+from sla_triggers.loop.deliveries import Deliveries
+from sla_triggers.model.choices import DeliveryStatus
+from sla_triggers.model.plan import Rule
+from sla_triggers.monitor import opening, runs
+from sla_triggers.monitor.catalog import Catalog
+from sla_triggers.watcher.holding import Holding
+from sla_triggers.watcher.journal import WatcherJournal
+from sla_triggers.watcher.reading import Reading
+from tests.simulation.monitor import broken_promises_of_a_monitor
+from tests.simulation.promises import broken_promises
+from tests.simulation.scenario import FAULTS
+
+SEEDS, MONITOR_SEEDS = range(500), range(100)
+
+
+def test_the_promises_hold_under_every_fault():
+    struck = set()
+    for seed in SEEDS:
+        broken, platform = broken_promises(seed)
+        assert not broken, f'For its log, run: make faults ARGS="--seed {seed}"'
+        struck.update(platform.struck)
+    assert struck == set(FAULTS)
+
+
+def mark_sent_before_sending(monkeypatch):
+    begin = Deliveries._begin
+
+    def begin_and_mark(self, delivery, *arguments, **keywords):
+        delivery.status = DeliveryStatus.DELIVERED
+        begin(self, delivery, *arguments, **keywords)
+
+    monkeypatch.setattr(Deliveries, "_begin", begin_and_mark)
+
+
+def skip_the_save_after_a_look(monkeypatch):
+    apply = WatcherJournal.apply
+
+    def apply_and_forget(self, *arguments, **keywords):
+        apply(self, *arguments, **keywords)
+        self.unsaved = False
+
+    monkeypatch.setattr(WatcherJournal, "apply", apply_and_forget)
+
+
+def trust_a_stale_read(monkeypatch):
+    monkeypatch.setattr(Evidence, "reached", lambda self, moment: self.snapshot.received_at >= moment)
+
+
+def forget_open_incidents(monkeypatch):
+    monkeypatch.setattr(backlog, "left_open", lambda *_: [])
+
+
+def forget_undelivered_alerts(monkeypatch):
+    monkeypatch.setattr(backlog, "_is_still_news", lambda _: False)
+
+
+def warn_only_warning_callbacks(monkeypatch):
+    monkeypatch.setattr(Rule, "event_for", lambda _, alert: alert.event)
+
+
+def take_a_timeouts_skips_for_finished_work(monkeypatch):
+    monkeypatch.setattr(Reading, "_on_states", Reading._judge)
+
+
+def stay_in_the_next_runs_way(monkeypatch):
+    receive = Holding.receive
+    monkeypatch.setattr(Holding, "receive", lambda self, _, now: receive(self, (1, 0), now))
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "harm"),
+    [
+        (mark_sent_before_sending, "LOST"),
+        (skip_the_save_after_a_look, "LOST"),
+        (trust_a_stale_read, "FALSE"),
+        (forget_open_incidents, "LOST: the recovery"),
+        (forget_undelivered_alerts, "never heard"),
+        (warn_only_warning_callbacks, "not everyone was warned"),
+        (take_a_timeouts_skips_for_finished_work, "never heard"),
+        (stay_in_the_next_runs_way, "HARM"),
+    ],
+)
+def test_the_simulation_catches_a_broken_loop(monkeypatch, sabotage, harm):
+    sabotage(monkeypatch)
+    assert any(harm in text for seed in SEEDS for text in broken_promises(seed)[0])
+
+
+def test_the_promises_hold_for_a_monitor():
+    struck, edits = set(), set()
+    for seed in MONITOR_SEEDS:
+        broken, platform = broken_promises_of_a_monitor(seed)
+        assert not broken, f'For its log, run: make faults ARGS="--monitor --seed {seed}"'
+        struck.update(platform.struck), edits.add(platform.scenario.edit)
+    assert (struck, edits) == (set(FAULTS), {None, "renamed", "loosened", "removed"})
+
+
+def forget_how_far_it_has_read(monkeypatch):
+    refresh = Catalog.refresh
+    monkeypatch.setattr(Catalog, "refresh", lambda self, now, _, **keywords: refresh(self, now, now, **keywords))
+
+
+def take_a_reruns_times_for_the_first_gos(monkeypatch):
+    monkeypatch.setattr(runs, "_has_lost_its_times", lambda *_: False)
+
+
+def drop_what_is_pending_between_its_runs(monkeypatch):
+    monkeypatch.setattr(opening, "_carried_over", lambda _: [])
+
+
+def keep_deadlines_through_an_edit(monkeypatch):
+    monkeypatch.setattr(opening, "_timing_of", lambda _: ())
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "harm"),
+    [
+        (forget_how_far_it_has_read, "FALSE"),
+        (take_a_reruns_times_for_the_first_gos, "FALSE"),
+        (drop_what_is_pending_between_its_runs, "LOST"),
+        (keep_deadlines_through_an_edit, "had been loosened"),
+    ],
+)
+def test_the_simulation_catches_a_broken_monitor(monkeypatch, sabotage, harm):
+    sabotage(monkeypatch)
+    assert any(harm in text for seed in SEEDS for text in broken_promises_of_a_monitor(seed)[0])

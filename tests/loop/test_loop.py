@@ -1,0 +1,323 @@
+"""Single stories through the real loop, on the fault simulation's platform with only the fault that they name."""
+
+import math
+import re
+from datetime import timedelta
+from functools import partial
+
+import pytest
+
+from sla_triggers import Sla
+from sla_triggers.adapters.variables import update_backlog
+from sla_triggers.formats.record import dump_record, load_record
+from sla_triggers.formats.report import REPORT_KEY
+from sla_triggers.judge.backlog import after_redelivery
+from sla_triggers.loop.loop import WatchLoop
+from sla_triggers.loop.requests import (
+    Deliver,
+    End,
+    HandOff,
+    Load,
+    Loaded,
+    OwnTask,
+    ReadSilences,
+    Save,
+    SleepUntil,
+    Start,
+    StartReason,
+    UpdateBacklog,
+)
+from sla_triggers.loop.source import Source
+from sla_triggers.model.choices import Place
+from sla_triggers.model.plan import Options
+from sla_triggers.model.planning import build_plan
+from sla_triggers.model.sla import complete
+from sla_triggers.watcher.watcher import Watcher
+from tests.judge.helpers import T0, a_run, at, graph, names
+from tests.simulation.platform import Platform, Process
+from tests.simulation.scenario import PAGER, Scenario, Task, Try, team
+
+
+def story(slas, *tries, fault=None, until=0, shape=None, retry_for=900, **options):
+    scenario = Scenario(0)
+    scenario.times, scenario.retry_for = "never", timedelta(seconds=retry_for)
+    scenario.faults, scenario.faults_end = {fault}, until
+    scenario.history = scenario.lasting = scenario.cut_at = None
+    scenario.has_connection, scenario.next_run_at = False, math.inf
+    scenario.outages, scenario.silence = {"pager": 0, "team": 0}, (0, until) if fault == "silenced" else None
+    scenario.tasks = {name: Task(name, [Try(*one)]) for name, one in zip("ab", tries, strict=False)}
+    scenario.plan = build_plan(complete(slas, Sla()), shape or graph(*scenario.tasks), Options(**options))
+    return Platform(scenario)
+
+
+def told(callback, within="30s", **keywords):
+    return Sla(within, on_sla_miss_callback=callback, on_sla_recovery_callback=callback, **keywords)
+
+
+def visits(platform):
+    return sum(line.endswith("is running") for line in platform.log)
+
+
+@pytest.mark.parametrize(("callback", "most_visits"), [(PAGER, 4), (team, 14)])
+def test_a_miss_outlasts_an_outage_and_its_recovery_follows_it(callback, most_visits):
+    platform = story(told(callback), (1, 60, "success"), fault="channel_down", until=330).play()
+    assert [call.alert.event for call in platform.calls] == ["miss", "recovery"]
+    assert 330 < platform.calls[0].at < 395
+    assert (platform.state, platform.idle_on_worker) == ("success", 0)
+    assert visits(platform) <= most_visits
+
+
+def redeliver(platform):
+    loop = WatchLoop(Source, platform.plan, Start(Place.WORKER, StartReason.REDELIVERY))
+    sent, now = [], at(platform.now)
+    while not isinstance(request := loop.next_request(now), End):
+        if isinstance(request, Load):
+            loop.receive(request, Loaded(platform.run, load_record(platform.stored)), now)
+        elif isinstance(request, ReadSilences):
+            loop.receive(request, [], now)
+        elif isinstance(request, (Deliver, Save)):
+            loop.receive(request, None, now)
+            sent += [(request.alert.event, request.alert.alert_id)] if isinstance(request, Deliver) else []
+    platform.storage.set_xcom(platform.key, REPORT_KEY, dump_record(loop.record))
+    update_backlog(platform.storage, UpdateBacklog("sales", partial(after_redelivery(loop.record).apply, now)))
+    return sent
+
+
+def test_after_retry_for_both_stay_undelivered_until_they_are_redelivered_in_order():
+    platform = story(told(team), (1, 60, "success"), fault="channel_down", until=9999, retry_for=100).play()
+    miss, recovery = platform.final_record.deliveries
+    assert (platform.calls, platform.state, 160 < platform.ended_at < 175) == ([], "skipped", True)
+    assert (miss.status, recovery.status, recovery.attempts) == ("failed", "failed", 0)
+    assert redeliver(platform) == [("miss", miss.alert.alert_id), ("recovery", recovery.alert.alert_id)]
+    assert redeliver(platform) == []
+    assert Platform(platform.scenario, earlier=platform, has_faults=False).play().calls == []
+
+
+@pytest.mark.parametrize("callback", [PAGER, team])
+def test_a_miss_is_retried_for_as_long_as_its_watcher_is_there_and_says_that_it_is_late(callback):
+    platform = story(told(callback), (1, 3 * 3600, "success"), fault="channel_down", until=1230).play()
+    miss, _ = platform.calls
+    assert 1230 < miss.at < 1530
+    assert re.match(r"Delivered 2\dm(\d+s)? late: sales: a is still running", miss.alert.summary)
+
+
+def test_a_channel_that_comes_back_gets_the_miss_and_only_the_latest_reminder():
+    platform = story(told(PAGER, remind_every="10m"), (1, 4000, "success"), fault="channel_down", until=3700).play()
+    assert sorted(call.alert.reminder for call in platform.calls if call.alert.event == "miss") == [0, 6]
+
+
+def later_run(platform, **keywords):
+    return Platform(platform.scenario, earlier=platform, **keywords).play()
+
+
+@pytest.mark.parametrize("callback", [PAGER, team])
+def test_a_watcher_gives_way_to_a_waiting_run_whose_watcher_then_sends_the_alert(callback):
+    platform = story(Sla("10s", on_sla_miss_callback=callback), (1, 18, "success"), fault="channel_down", until=9999)
+    platform.scenario.next_run_at = 5
+    assert (platform.play().ended_at < 60, platform.state, platform.calls) == (True, "skipped", [])
+    second = later_run(platform, has_faults=False)
+    assert [(call.alert.run_id, call.alert.event) for call in second.calls] == [("r1", "miss")]
+    assert (second.state, load_record(platform.stored).undelivered()) == ("success", [])
+    assert later_run(second, has_faults=False).calls == []
+
+
+def test_a_healthy_run_is_not_held_open_for_an_earlier_runs_alert_and_a_week_ends_the_attempts():
+    platform = story(told(team), (1, 10, "failed"), fault="channel_down", until=9999).play()
+    second = later_run(platform)
+    assert (second.state, len(second.attempts), second.ended_at - second.began < 30) == ("success", 1, True)
+    second.now += 7 * 86400
+    assert later_run(second, has_faults=False).attempts == []
+
+
+def test_a_callback_that_was_corrected_since_gets_what_the_broken_one_did_not():
+    platform = story(Sla("1h", on_sla_miss_callback=PAGER), (1, 10, "failed"), fault="channel_down", until=9999).play()
+    platform.scenario.plan = story(Sla("1h", on_sla_miss_callback=team), (1, 2, None)).plan
+    assert [(call.callback, call.alert.run_id) for call in later_run(platform, has_faults=False).calls] == [
+        ("team", "r1")
+    ]
+
+
+@pytest.mark.parametrize(("count", "messages"), [(20, 20), (21, 1)])
+def test_more_than_twenty_alerts_that_were_left_go_as_one_message(count, messages):
+    slas = [told(PAGER, "1h", name=f"sla{number}") for number in range(count)]
+    platform = story(slas, (1, 10, "failed"), fault="channel_down", until=9999, retry_for=0).play()
+    calls = later_run(platform, has_faults=False).calls
+    assert (len(calls), sum(1 + len(call.alert.related) for call in calls)) == (messages, count)
+    assert ("21 alerts of sales could not be delivered" in calls[0].alert.summary) == (count == 21)
+    assert load_record(platform.stored).undelivered() == []
+
+
+def test_what_a_watcher_owed_when_a_person_ended_it_is_sent_by_the_next():
+    platform = story(told(PAGER), (1, 100, "success"), fault="channel_down", until=9999)
+    platform.later(80, lambda: platform._set_state("success"))
+    calls = later_run(platform.play(), has_faults=False).calls
+    assert [(call.alert.run_id, call.alert.event) for call in calls] == [("r1", "miss"), ("r1", "recovery")]
+
+
+@pytest.mark.parametrize("starts_on_worker", [False, True])
+def test_a_miss_outlasts_a_clear_of_its_run_and_gets_its_recovery(starts_on_worker):
+    platform = story(told(PAGER), (1, 10, "failed"), starts_on_worker=starts_on_worker).play()
+    rerun = Platform(platform.scenario, earlier=platform)
+    rerun.run, rerun.key, rerun.runs = a_run(rerun.began), platform.key, {"r1": rerun}
+    (recovery,) = rerun.play().calls
+    assert (recovery.alert.event, recovery.alert.incident_id) == ("recovery", platform.calls[0].alert.incident_id)
+    assert (rerun.stored["slas"][0]["outcome"], rerun.storage.get_xcom(rerun.key, "sla_missed")) == ("missed", True)
+
+
+@pytest.mark.parametrize(("seconds", "slots"), [(300, 0), (7000, 1)])
+def test_the_check_for_a_triggerer_costs_a_long_run_one_slot_and_a_short_run_none(seconds, slots):
+    platform = story(told(team, "2h"), (1, seconds, "success")).play()
+    assert (visits(platform), platform.calls) == (slots, [])
+
+
+def test_with_no_triggerer_the_miss_callback_is_warned_and_a_finished_run_is_let_go():
+    platform = story(Sla("2h", on_sla_miss_callback=team), (1, 3, "success"), fault="no_triggerer", until=9999)
+    platform.scenario.lasting = "no_triggerer"
+    (call,) = platform.play().calls
+    assert (call.alert.reason, "Start `airflow triggerer`" in call.alert.summary) == ("unverified", True)
+    assert platform.ended_at < 400
+
+
+def test_a_trigger_whose_task_has_moved_on_never_yields_an_event_that_ends_a_task(monkeypatch):
+    exits = []
+    monkeypatch.setattr(Platform, "on_exit", lambda _, process, request: exits.append(request))
+    for own in (OwnTask("deferred", True), OwnTask("deferred", False), OwnTask(None, True)):
+        monkeypatch.setattr(Process, "_own_task", lambda _, own=own: own)
+        platform = story(told(PAGER), (1, 10, "success"))
+        platform.longest = 20
+        platform.play()
+    assert list(map(type, exits)) == [End, HandOff, HandOff]
+
+
+def test_a_miss_is_delivered_though_its_unnamed_sla_was_edited_while_it_waited_for_a_worker():
+    other = partial(team)
+    platform = story([told(team), told(other, "1h")], (1, 60, "success"))
+    edited = story([told(team, "2h"), told(other, "3h")], (1, 60, "success")).plan
+    found, deliver = [], Process._deliver
+    platform.later(30.5, lambda: setattr(platform, "plan", edited))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Process, "_deliver", lambda self, one: found.append(one.sla_name) or deliver(self, one))
+        platform.play()
+    assert [(call.alert.name, call.alert.event) for call in platform.calls] == [
+        ("run within 30s", "miss"),
+        ("run within 30s", "recovery"),
+    ]
+    assert found == ["run within 2h"] * 2
+
+
+def test_a_worker_that_cannot_read_the_record_leaves_and_comes_back():
+    loop = WatchLoop(
+        Watcher, story(told(team), (1, 2, None)).plan, Start(Place.WORKER, StartReason.HANDED_OFF, run_started_at=T0)
+    )
+    now = at(40)
+    while not isinstance(request := loop.next_request(now), HandOff):
+        if isinstance(request, SleepUntil):
+            now = request.moment
+        elif isinstance(request, Load):
+            loop.receive(request, ConnectionError(), now)
+    assert (request.only_wait, request.trigger_fails, now < at(60), request.moment - now) == (
+        True,
+        False,
+        True,
+        timedelta(minutes=1),
+    )
+
+
+def test_a_short_limit_on_a_task_that_starts_hours_in_costs_a_handful_of_worker_visits():
+    platform = story(told(team, "2m", watch="a", since="task_start"), (6 * 3600, 6 * 3600 + 60, "success"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Platform, "longest", 10**5)
+        platform.play()
+    assert (platform.state, platform.calls) == ("success", [])
+    assert visits(platform) <= 5
+
+
+def test_a_failed_root_outside_the_watched_tasks_is_read_before_the_alert():
+    tries = (1, 12, "failed"), (12, 12, "upstream_failed")
+    (call,) = story(told(PAGER, "1h", watch="b"), *tries, shape=graph("a b")).play().calls
+    assert (names(call.alert.tasks), names(call.alert.blocking)) == (["b"], ["a"])
+
+
+def test_a_run_that_starts_after_its_deadline_gets_the_blame_for_the_late_alert():
+    platform = story(told(PAGER, since="scheduled_start"), (1, 60, "success"))
+    platform.run = a_run(scheduled_start=at(-630))
+    assert platform.play().calls[0].alert.summary.endswith("because the run started only 10m after the deadline.")
+
+
+def test_a_secret_in_the_error_of_a_deadline_is_masked():
+    plan = story(Sla(deadline=print), (1, 2, None)).plan
+    loop = WatchLoop(Watcher, plan, Start(Place.WORKER, StartReason.NEW), lambda text: text.replace("hunter2", "***"))
+    loop.receive(loop.next_request(T0), Loaded(a_run(), None), T0)
+    loop.receive(loop.next_request(T0), ValueError("the password hunter2 is wrong"), T0)
+    loop.next_request(T0)
+    assert loop.record.errors[0].endswith("the password *** is wrong")
+
+
+@pytest.mark.parametrize("callback", [PAGER, team])
+def test_what_is_still_late_when_a_silence_ends_alerts_then_and_what_recovered_sends_nothing(
+    callback,
+):  # healthchecks 451
+    late = story(told(callback, remind_every="20m"), (1, 4000, "success"), fault="silenced", until=3600).play()
+    assert [(call.alert.event, round(call.at, -1)) for call in late.calls] == [
+        ("miss", 3600),
+        ("recovery", pytest.approx(4000, abs=10)),
+    ]
+    assert late.calls[0].alert.summary.startswith("Held until now by a silence (maintenance): sales: a is still")
+
+    recovered = story(told(callback), (1, 100, "success"), fault="silenced", until=3600).play()
+    assert (recovered.calls, recovered.state, recovered.stored["slas"][0]["outcome"]) == ([], "success", "missed")
+    assert recovered.ended_at < 120
+
+
+def test_a_failure_in_a_silence_alerts_when_it_ends_unless_it_was_repaired():
+    failed = story(told(PAGER), (1, 10, "failed"), fault="silenced", until=600).play()
+    assert [(call.alert.reason, round(call.at)) for call in failed.calls] == [("failed", 600)]
+    repaired = story(told(PAGER), (1, 10, "failed"), fault="silenced", until=600)
+    repaired.tasks["a"].tries.append(Try(200, 220, "success"))
+    assert (repaired.play().calls, repaired.ended_at < 240) == ([], True)
+
+
+def test_silences_that_cannot_be_read_hold_nothing(monkeypatch):
+    monkeypatch.setattr(Process, "_readsilences", lambda *_: (5, 0, TimeoutError))
+    platform = story(told(PAGER), (1, 100, "success")).play()
+    assert [call.alert.event for call in platform.calls] == ["miss", "recovery"]
+    assert platform.stored["warnings"][0].startswith("Silences could not be read")
+
+
+def test_a_history_that_hangs_or_fails_never_costs_the_deadlines_own_alert(monkeypatch):
+    monkeypatch.setattr(Process, "_updatehistory", lambda *_: (120, 0, TimeoutError))
+    platform = story([told(PAGER, predict=True), told(PAGER, "auto")], (1, 500, "success")).play()
+    assert [(call.alert.event, round(call.at, -1)) for call in platform.calls] == [("miss", 30), ("recovery", 500)]
+    assert platform.stored["warnings"][0].startswith("The history could not be read")
+
+
+def test_a_watcher_that_is_learning_stays_to_add_its_run_to_the_history():
+    platform = story(told(PAGER, "auto"), (20, 120, "success")).play()
+    (run,), (sla,) = platform.history, platform.stored["slas"]
+    assert (sla["outcome"], sla["reason"][:8], visits(platform)) == ("void", "learning", 0)
+    assert run.tasks["a"].longest == pytest.approx(100, abs=5)
+    assert story(told(PAGER, "auto"), (20, 120, "failed")).play().history == []
+
+
+def test_a_record_keeps_only_its_latest_reminders():
+    platform = story(told(PAGER, remind_every="10s"), (1, 600, "success")).play()
+    assert [call.alert.reminder for call in platform.calls[:-1]] == list(range(57))
+    assert len(platform.stored["slas"][0]["alerts"]) == 22
+
+
+@pytest.mark.parametrize("since", ["run_start", "task_start"])
+def test_a_held_failure_is_not_judged_by_a_read_that_left_its_task_out(since):
+    slas = [told(PAGER, "1h", watch="a", since=since, if_failed="miss"), told(PAGER, "1h", watch="b")]
+    platform = story(slas, (1, 20, "failed"), (1, 300, "success"), fault="silenced", until=100).play()
+    assert [(call.alert.event, call.alert.reason, call.at >= 100) for call in platform.calls] == [
+        ("miss", "failed", True)
+    ]
+
+
+def test_silences_are_read_just_before_a_deadline_so_that_the_miss_does_not_wait_for_them(monkeypatch):
+    reads, read = [], Process._readsilences
+    monkeypatch.setattr(Process, "_readsilences", lambda self, one: reads.append(self.platform.now) or read(self, one))
+    miss, _ = story(told(PAGER), (1, 60, "success")).play().calls
+    assert [round(moment) for moment in reads if moment < miss.at] == [28]
+    reads.clear()
+    assert (story(told(PAGER), (1, 15, "success")).play().calls, reads) == ([], [])

@@ -51,10 +51,12 @@ class OwedUpdates:
         todo: deque[Owed] = deque()
         for owed in sorted(known, key=lambda one: one.key.origin):
             # What was worked out before an edit, or before a new holiday, is worked out afresh.
-            if owed.is_pending and not (is_selected and self._still_fits(owed)):
-                look.drop(owed)
-            else:
+            if not owed.is_pending or (is_selected and self._still_fits(owed)):
                 todo.append(owed)
+            elif is_selected and not rule.time_of_day:  # From the same update, since later ones may yet be unread.
+                todo.append((yield from self._open(owed.key.origin)))
+            else:
+                look.drop(owed)
         history: list[Arrival] = []
         if is_selected and all(owed.has_successor for owed in todo):
             first, history = yield from self._first()

@@ -140,7 +140,9 @@ def test_each_view_against_the_database_on_a_phone_in_tokyo(airflow, finance_run
     expect(cell("due", "Time left")).to_have_text(re.compile(r"[45]\dm"))
     expect(page.get_by_role("link", name="Runbook")).to_have_attribute("href", "http://127.0.0.1/book")
 
-    # The page takes up changes by itself.
+    # The page takes up changes by itself. The watcher must not write meanwhile, so it is kept from its next attempt.
+    airflow.set_paused("finance_close", True)
+    finance_run.wait_task("sla", "scheduled")
     record = finance_run.record()
     record["slas"][2]["expected_at"] = (instant(whole["deadline"]) + timedelta(minutes=7)).isoformat()
     delivery = record["slas"][1]["alerts"][0]["deliveries"][0]

@@ -81,7 +81,9 @@ class Platform:
         self.scenario, self.dice, self.plan, self.earlier = scenario, scenario.dice, scenario.plan, earlier
         self.began, self.tasks, self.run, self.storage = 0.0, scenario.tasks, a_run(), Storage()
         if earlier:
-            self.began = began = earlier.now + 2000
+            # The run that comes after all faults also comes after every repair.
+            repairs = [] if has_faults else [task.end for task in scenario.tasks.values()]
+            self.began = began = max([earlier.now, *repairs]) + 2000
             self.tasks = {name: Task(name, [Try(began + 1, began + 5, "success")]) for name in scenario.tasks}
             self.run, self.storage = a_run(began, run_id=f"r{len(earlier.runs) + 1}"), earlier.storage
         self.runs = {**(earlier.runs if earlier else {}), self.run.run_id: self}

@@ -222,6 +222,7 @@ def _never_silent(platform):
     is_calm = not {"two_triggerers", "watcher_cleared", "crash"} & {
         one for run in platform.later_runs for one in run.struck
     }
+    is_calm &= "two_triggerers" not in platform.struck  # As above, the slower one can store an older state.
     if is_calm and any(
         one.alert.event == "miss" and not one.alert.reminder for one in load_record(platform.stored).undelivered()
     ):

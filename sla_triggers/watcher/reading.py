@@ -45,6 +45,8 @@ class Reading:
         #: The request through the Connection that is under way, and the snapshot that it is to add times to.
         self._asking: tuple[Ask, Snapshot | None] | None = None
         self._failed_asks = 0
+        #: This Airflow tells the DAG's failure callback no states at all, which is not the same as a failed read.
+        self._can_never_read = False
         self._own_id = "" if plan.companion_of else journal.record.run.watcher_id
         self._after_the_run = start.reason == StartReason.RUN_FAILED
         self._learning = Learning(plan, journal, start, self._read_anew)
@@ -120,6 +122,7 @@ class Reading:
             self._journal.warn_once("Exact times could not be read.", result)
             self._judge(request.snapshot, Times.NOTHING)
         elif self._after_the_run:
+            self._can_never_read = isinstance(result, CannotRead)
             self._ask_connection(None)
         else:
             self._journal.warn_once("Task states could not be read; trying until they can.", result)
@@ -152,7 +155,7 @@ class Reading:
         if snapshot:
             tasks = {name: [timed.get(one[:3], one) for one in found] for name, found in snapshot.tasks.items()}
             self._judge(replace(snapshot, tasks=tasks), Times.NOTHING, has_asked=True)
-        elif timed or (self._record.has_had_triggerer and not self._record.unwatched_since):
+        elif timed or (self._can_never_read and self._record.has_had_triggerer and not self._record.unwatched_since):
             # With no states at all, the triggerer's last look stands: the work of an open SLA was unfinished.
             for one in timed.values() or map(Instance, {name for rule in self._plan.rules for name in rule.decisive}):
                 tasks.setdefault(one.task_id, []).append(one)

@@ -112,12 +112,12 @@ def test_task_limits_missing_runs_and_a_watchers_repair_are_seen_from_outside(st
 
 
 def test_a_late_run_with_a_slash_in_its_id_and_the_ticks_behind_it_are_missed(stack, watching):
-    watching("held_back_monitor")
-    stack.set_paused("held_back", False)
+    watching("one_at_once_monitor")
+    stack.set_paused("one_at_once", False)
     stack.api("POST", "/dags/slashed/dagRuns", {"dag_run_id": "a/b"} | ({"logical_date": None} if AIRFLOW_3 else {}))
     assert stack.wait_heard(name="slashed")[0]["run_id"] == "a/b"
     stack.wait_heard(2, name="held back", reason="no_run")
-    assert len(stack.runs("held_back")) == 1
+    assert len(stack.runs("one_at_once")) == 1
 
 
 @pytest.mark.skipif(not AIRFLOW_3, reason="on Airflow 2 a monitor reads the database")

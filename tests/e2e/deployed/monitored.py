@@ -20,7 +20,7 @@ with manual("tagged", tags=["Finance"]):
 with manual("never_unpaused", schedule="* * * * *"):
     Quick(task_id="work")
 
-with manual("held_back", schedule="* * * * *", max_active_runs=1):
+with manual("one_at_once", schedule="* * * * *", max_active_runs=1):
     DeferredWork(task_id="work")
 
 with manual("slashed", is_paused_upon_creation=False):
@@ -46,8 +46,11 @@ dags_monitor = monitor(
         Sla("1h", dag="tag:finance", watch="laod_ledger", name="misspelt"),
     ],
 )
-held_back_monitor = monitor(
-    "held_back_monitor",
-    [Sla("10s", dag="held_back", since="scheduled_start", name="held back"), Sla("10s", dag="slashed", name="slashed")],
+one_at_once_monitor = monitor(
+    "one_at_once_monitor",
+    [
+        Sla("10s", dag="one_at_once", since="scheduled_start", name="held back"),
+        Sla("10s", dag="slashed", name="slashed"),
+    ],
 )
 lost_monitor = monitor("lost_monitor", Sla("1h", dag="orders", name="lost"), conn_id="absent")

@@ -67,18 +67,18 @@ def test_with_no_connection_a_timeout_is_still_one_miss_and_unseen_work_is_unver
     for service in ("scheduler", "triggerer", "dag-processor"):
         airflow.restart(service)
     airflow.deploy(DEPLOYED / "in_the_way.py")
-    airflow.wait_for_dag("ends_unseen")
+    airflow.wait_for_dag("ends_unwatched")
     timed_out, in_time = airflow.trigger("timed_out"), airflow.trigger("failing_fast")
     in_time.release("work"), in_time.wait_task("sla", "success"), in_time.release("other", fail=True)
     timed_out.wait_heard(2)
-    unseen = airflow.trigger("ends_unseen", dated=False)
+    unseen = airflow.trigger("ends_unwatched", dated=False)
     deadline = unseen.wait_watched()
     airflow.kill("triggerer")
     unseen.release("work"), sleep_until(deadline, plus=3)
     airflow.start("triggerer")
     assert (unseen.finish(), [call["reason"] for call in unseen.heard()]) == ("success", ["unverified"])
     assert ([call["reason"] for call in timed_out.heard()], in_time.heard()) == (["failed"] * 2, [])
-    rows = json.loads(airflow.command("report", "--dag-id", "ends_unseen", "--output", "json").stdout)
+    rows = json.loads(airflow.command("report", "--dag-id", "ends_unwatched", "--output", "json").stdout)
     assert [row["outcome"] for row in rows] == ["met"]
 
 

@@ -12,6 +12,6 @@ with manual("forgotten"):
     Quick(task_id="work")
     SlaWatchOperator(task_id="sla", sla="2h", on_sla_miss_callback=hear)
 
-with manual("ends_unseen"):
+with manual("ends_unwatched"):
     Work(task_id="work")
     SlaWatchOperator(task_id="sla", sla="40s", on_sla_miss_callback=hear)

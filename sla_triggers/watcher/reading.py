@@ -13,7 +13,7 @@ from sla_triggers.loop.requests import Ask, Read, ReadTimes, Start, StartReason,
 from sla_triggers.model.metadata import CannotRead, ListTasks, Misconfigured
 from sla_triggers.model.names import some_of
 from sla_triggers.model.plan import Plan
-from sla_triggers.model.snapshot import CUT_SHORT, ENDED, LONG_AGO, NO_RUN, Instance, Snapshot, Times
+from sla_triggers.model.snapshot import CUT_SHORT, ENDED, LONG_AGO, NO_RUN, Instance, Snapshot, Times, by_task
 from sla_triggers.watcher.journal import WatcherJournal
 from sla_triggers.watcher.learning import Learning
 
@@ -26,7 +26,6 @@ class Reading:
     def __init__(self, plan: Plan, journal: WatcherJournal, start: Start, times: Times) -> None:
         self._plan, self._journal, self._record = plan, journal, journal.record
         self._on_worker, self._times = start.on_worker, times
-        self._keeps_looking = not start.on_worker
         self._wanted = True
         self._under_way: Read | None = None
         self._after = timedelta(0)
@@ -71,7 +70,7 @@ class Reading:
             request, self._times_request = self._times_request, None
             return request
         is_done = self.has_looked if self._after_the_run else record.closed
-        if is_done or self.is_replaced or self._under_way or self._asking or not (self._wanted or self._keeps_looking):
+        if is_done or self.is_replaced or self._under_way or self._asking or (self._on_worker and not self._wanted):
             return None
         self._wanted = False
         routine_tasks, all_tasks = tasks_to_read(self._plan, record.progress)
@@ -110,7 +109,7 @@ class Reading:
 
     def _on_read(self, request: Read | ReadTimes, result: Snapshot | BaseException, now: datetime) -> None:
         self._under_way, self._not_before = None, None
-        self._after = self._plan.options.poke_interval if self._keeps_looking else timedelta(0)
+        self._after = timedelta(0) if self._on_worker else self._plan.options.poke_interval
         if isinstance(result, Snapshot):
             if isinstance(request, ReadTimes):
                 self._judge(result, Times.NOTHING)
@@ -151,15 +150,13 @@ class Reading:
             one[:3]: one._replace(start_is_first=one.start_is_first and one.task_id not in self._plan.rescheduling)
             for one in instances
         }
-        tasks: dict[str, list[Instance]] = {}
         if snapshot:
             tasks = {name: [timed.get(one[:3], one) for one in found] for name, found in snapshot.tasks.items()}
             self._judge(replace(snapshot, tasks=tasks), Times.NOTHING, has_asked=True)
         elif timed or (self._can_never_read and self._record.has_had_triggerer and not self._record.unwatched_since):
             # With no states at all, the triggerer's last look stands: the work of an open SLA was unfinished.
-            for one in timed.values() or map(Instance, {name for rule in self._plan.rules for name in rule.decisive}):
-                tasks.setdefault(one.task_id, []).append(one)
-            self._on_states(Snapshot(now, now, tasks), Times.NOTHING)
+            unfinished = map(Instance, {name for rule in self._plan.rules for name in rule.decisive})
+            self._on_states(Snapshot(now, now, by_task(timed.values() or unfinished)), Times.NOTHING)
         else:
             self.has_looked = True
             if not self._record.closed:

@@ -15,15 +15,15 @@ PARTS = {
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=["offline", *PARTS, "monitor", "traces"])
+    parser.add_argument("--only", nargs="+", choices=["offline", "outage", *PARTS, "monitor", "traces"])
     parser.add_argument("traces", nargs="?", help="a folder of recorded workflows, on which to score the forecasts")
     parser.add_argument("--chart", metavar="FILE", help="draw the lags into this image")
     options = parser.parse_args()
-    options.only = options.only or ["offline", *PARTS, "monitor", "traces"]
+    options.only = options.only or ["offline", "outage", *PARTS, "monitor", "traces"]
     lags = {}
     with Arena() as arena:
-        if "offline" in options.only:
-            subprocess.run([sys.executable, "-m", "benchmarks.offline"], env=arena.env, check=True)
+        for name in (one for one in ("offline", "outage") if one in options.only):
+            subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], env=arena.env, check=True)
         if options.traces and "traces" in options.only:
             subprocess.run([sys.executable, "-m", "benchmarks.traces", options.traces], env=arena.env, check=True)
         if parts := [part for name, part in PARTS.items() if name in options.only]:

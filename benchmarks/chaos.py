@@ -19,6 +19,8 @@ LIMIT = timedelta(seconds=30)
 CALLBACKS = ("pager", "team")
 AIMS = ("triggerer", "watcher", "scheduler")
 FEWEST_HITS = 10
+#: More than two cores can keep up with would make every run late, and leave the triggerers no time to start.
+MOST_ACTIVE = 10
 DAGS = ("plain",) * 5 + ("timeout", "fail_fast", "outage")
 #: The outage lasts many times this, so its alerts have to go from watcher to watcher.
 RETRY_FOR = 20
@@ -51,9 +53,20 @@ def triggerers_with_watchers(airflow):
     return sorted(name for (name,) in airflow.sql(query))
 
 
+def has_started(airflow, victim, since):
+    """A triggerer's first request takes long, so it counts as started only some time after its first heartbeat."""
+    query = """
+        SELECT 1 FROM job
+        WHERE hostname = :name AND start_date BETWEEN to_timestamp(:since) AND now() - interval '15 s'"""
+    return airflow.sql(query, name=victim, since=since)
+
+
 def wreak_havoc(airflow, dice, done, kills):
     """Take the aims in turn. A kill counts only if it hits."""
+    restarted = {}
     for aim in itertools.cycle(AIMS):
+        while aim == "triggerer" and not all(has_started(airflow, *one) for one in restarted.items()):
+            done.wait(1)
         if done.wait(dice.uniform(3, 9)):
             return
         if aim == "watcher":
@@ -69,6 +82,7 @@ def wreak_havoc(airflow, dice, done, kills):
             kills.append((time.time(), aim))
         time.sleep(dice.uniform(0, 4))
         for victim in victims:
+            restarted |= {victim: time.time()} if aim == "triggerer" else {}
             airflow.start(victim)
 
 
@@ -106,7 +120,7 @@ def compare(run, kills):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--runs", type=int, default=100)
     parser.add_argument("--outage", type=float, default=0, help="least hours for which one channel is down")
     parser.add_argument("--seed", type=int, default=57)
     options = parser.parse_args()
@@ -124,8 +138,10 @@ def main():
         airflow.boot()
         havoc = threading.Thread(target=wreak_havoc, args=(airflow, random.Random(options.seed + 1), done, kills))
         havoc.start()
+        unfinished = "SELECT 1 FROM dag_run WHERE state IN ('queued', 'running')"
         try:
             for _ in range(options.runs):
+                airflow.wait_for("room for a run", lambda: len(airflow.sql(unfinished)) < MOST_ACTIVE, 900)
                 seconds = dice.uniform(32, 60) if dice.random() < 0.5 else dice.uniform(1, 15)
                 # Half have no logical date, and so their exact times come only through the Connection.
                 conf = {"seconds": seconds, "fails": dice.random() < 0.5}
@@ -135,7 +151,6 @@ def main():
         finally:
             done.set()
             havoc.join()
-        unfinished = "SELECT 1 FROM dag_run WHERE state IN ('queued', 'running')"
         airflow.wait_for("the runs to end", lambda: not airflow.sql(unfinished), 900)
 
         time.sleep(max(began + 3600 * options.outage - time.time(), 30))  # For the last failure callbacks too.

@@ -6,7 +6,7 @@ import math
 import sys
 import traceback
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from graphlib import TopologicalSorter
 from importlib import import_module
 from typing import Any
@@ -18,7 +18,7 @@ from sla_triggers.adapters.classes import DAG
 from sla_triggers.adapters.version import AIRFLOW_3, VERSION
 from sla_triggers.model.durations import ANY_TIME, is_template, zone_key
 from sla_triggers.model.errors import refusal
-from sla_triggers.model.graph import Graph
+from sla_triggers.model.graph import Graph, OtherDag
 from sla_triggers.model.labels import owner_of
 from sla_triggers.model.sla import Sla
 
@@ -44,8 +44,11 @@ def refuse_bad_templates(dag: Any, slas: Iterable[Sla]) -> None:
                 raise refusal(argument, value, f"is not valid Jinja ({error})", "Correct the template") from None
 
 
-def graph_of(dag: Any) -> Graph:
-    """:param dag: As its file declares it, or deserialised."""
+def graph_of(dag: Any, rendered: Callable[[str], Mapping[str, Any]] = lambda _: {}) -> Graph:
+    """
+    :param dag: As its file declares it, or deserialised.
+    :param rendered: Gives a task's template fields, as they were last rendered.
+    """
     tasks = dag.task_dict
     groups = dag.task_group.get_task_group_dict()
     return Graph(
@@ -69,7 +72,22 @@ def graph_of(dag: Any) -> Graph:
         empty=frozenset(task_id for task_id, task in tasks.items() if task.inherits_from_empty_operator),
         rescheduling=frozenset(rescheduling_tasks(dag)),
         fail_fast=is_fail_fast(dag),
+        other_dags={task_id: other for task_id, task in tasks.items() if (other := _other_dag(task, rendered))},
     )
+
+
+def _other_dag(task: Any, rendered: Callable[[str], Mapping[str, Any]]) -> OtherDag | None:
+    """By their template fields, which are all that a serialised sensor or trigger keeps of its class."""
+    fields = getattr(task, "partial_kwargs", None) or vars(task)
+    name = "trigger_dag_id" if fields.get("trigger_dag_id") else "external_dag_id"
+    if not isinstance(fields.get(name), str) or task.inherits_from_empty_operator:
+        return None
+    fields = {**fields, **rendered(task.task_id)} if is_template(fields[name]) else fields
+    awaited = fields.get("external_task_ids") or [
+        fields.get("external_task_id") or fields.get("external_task_group_id")
+    ]
+    known = tuple(one for one in awaited if isinstance(one, str)) if isinstance(awaited, (list, tuple)) else ()
+    return None if is_template(fields[name]) else OtherDag(fields[name], None if name == "trigger_dag_id" else known)
 
 
 def shape_of(dag: Any) -> Hashable:
@@ -173,9 +191,14 @@ def add_failure_callback(dag: Any, callback: Any) -> None:
 
 def assets_in(given: Any) -> dict[str, str]:
     """Return the URIs by name, of the assets among some outlets or in a condition over assets."""
-    if isinstance(given, (list, tuple)) or hasattr(given, "objects"):
+    if isinstance(given, (list, tuple)) or ("Alias" not in type(given).__name__ and hasattr(given, "objects")):
         return {name: uri for one in getattr(given, "objects", given) for name, uri in assets_in(one).items()}
-    return {getattr(given, "name", None) or given.uri: given.uri} if hasattr(given, "uri") else {}
+    name, uri = getattr(given, "name", None), getattr(given, "uri", None)  # A reference or an alias has only one.
+    return (
+        {str(name or uri): uri or ""}
+        if uri or (name and type(given).__name__.startswith(("Asset", "Dataset", "_Dataset")))
+        else {}
+    )
 
 
 def awaited_assets(dag: Any) -> dict[str, str]:

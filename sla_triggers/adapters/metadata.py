@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
-from functools import singledispatchmethod
+from functools import partial, singledispatchmethod
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -25,10 +25,10 @@ from sqlalchemy import func, select, true, tuple_
 
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.dags import graph_of
-from sla_triggers.adapters.tables import own_connection, read_instances
+from sla_triggers.adapters.tables import last_rendered, own_connection, read_instances
 from sla_triggers.adapters.timetables import ticks_after
 from sla_triggers.adapters.version import AIRFLOW_3
-from sla_triggers.model.durations import ANY_TIME, utc, zone_key
+from sla_triggers.model.durations import ANY_TIME, is_template, utc, zone_key
 from sla_triggers.model.graph import Graph
 from sla_triggers.model.labels import owner_of
 from sla_triggers.model.metadata import (
@@ -46,14 +46,18 @@ from sla_triggers.model.metadata import (
     ListDags,
     ListEvents,
     Listing,
+    ListParents,
     ListRuns,
     ListTaskChanges,
     ListTasks,
+    ListTriggers,
     Page,
+    Parent,
     Query,
     RunInfo,
     Schedule,
     TaskChange,
+    Trigger,
 )
 from sla_triggers.model.snapshot import Instance
 
@@ -102,7 +106,7 @@ class DatabaseMetadata:
         tag = DagTag.__table__.c
         tags = _grouped(select(tag.dag_id, tag.name).where(tag.dag_id.in_(ids)))
         flags = _DAG.is_paused, _DAG.has_import_errors, _DAG.is_stale if AIRFLOW_3 else ~_DAG.is_active
-        query = select(_DAG.dag_id, _DAG.next_dagrun_create_after, _DAG.owners, *flags)
+        query = select(_DAG.dag_id, _DAG.next_dagrun_create_after, _DAG.owners, _DAG.max_active_runs, *flags)
         rows = _rows(query.where(_DAG.dag_id.in_(ids), self._readable(_DAG.dag_id)).order_by(_DAG.dag_id))
         return [
             DagInfo(
@@ -113,8 +117,9 @@ class DatabaseMetadata:
                 bool(is_stale),
                 _instant(planned),
                 owner_of([owners or ""]),
+                most_runs,
             )
-            for dag_id, planned, owners, is_paused, is_broken, is_stale in rows
+            for dag_id, planned, owners, most_runs, is_paused, is_broken, is_stale in rows
         ]
 
     @_answer.register
@@ -130,8 +135,43 @@ class DatabaseMetadata:
 
     @_answer.register
     def _get_graph(self, query: GetGraph) -> Graph | None:
-        dag = _serialised(query.dag_id) if self._dag_ids is None or query.dag_id in self._dag_ids else None
-        return None if dag is None else replace(graph_of(dag), is_seen_from_outside=True)
+        if not self._may_read(query.dag_id) or (dag := _serialised(query.dag_id)) is None:
+            return None
+        graph = graph_of(dag, partial(last_rendered, query.dag_id))
+        others = {task_id: other for task_id, other in graph.other_dags.items() if self._may_read(other.dag_id)}
+        return replace(graph, is_seen_from_outside=True, other_dags=others)
+
+    def _may_read(self, dag_id: str) -> bool:
+        return self._dag_ids is None or dag_id in self._dag_ids
+
+    @_answer.register
+    def _list_triggers(self, query: ListTriggers) -> Page[Trigger]:
+        found = []
+        for edge in (one for own in SerializedDagModel.get_dag_dependencies().values() for one in own):
+            if edge.dependency_type == "trigger" and self._may_read(edge.source):
+                target: Any = edge.target
+                task_id = str(edge.dependency_id)
+                target = last_rendered(edge.source, task_id).get("trigger_dag_id") if is_template(target) else target
+                found += (
+                    [Trigger(edge.source, task_id, target)]
+                    if isinstance(target, str) and self._may_read(target)
+                    else []
+                )
+        return Page.of(sorted(found), query.offset)
+
+    @_answer.register
+    def _list_parents(self, query: ListParents) -> Page[Parent]:
+        event, used = _table("asset_event").c, _table("dagrun_asset_event").c
+        own = tuple_(_RUN.dag_id, _RUN.run_id).in_(query.runs), self._readable(_RUN.dag_id)
+        sources = select(_RUN.dag_id, _RUN.run_id, event.source_dag_id, event.source_run_id).distinct()
+        rows = sorted(_rows(sources.where(*own, used.dag_run_id == _RUN.id, used.event_id == event.id)), key=str)
+        runs = self._runs_by_key({tuple(row[2:]) for row in rows})
+        return Page.of([Parent((row[0], row[1]), runs.get(tuple(row[2:]))) for row in rows], query.offset)
+
+    def _runs_by_key(self, keys: Collection[tuple[Any, ...]]) -> dict[tuple[Any, ...], RunInfo]:
+        known = [key for key in keys if all(key) and self._may_read(key[0])]
+        rows = _rows(_RUNS.where(tuple_(_RUN.dag_id, _RUN.run_id).in_(known))) if known else ()
+        return {run.key: run for run in map(_run, rows)}
 
     @_answer.register
     def _list_runs(self, query: ListRuns) -> Page[RunInfo]:
@@ -145,8 +185,7 @@ class DatabaseMetadata:
 
     @_answer.register
     def _get_run(self, query: GetRun) -> RunInfo | None:
-        own = _RUN.dag_id == query.dag_id, _RUN.run_id == query.run_id
-        return next(map(_run, _rows(_RUNS.where(*own, self._readable(_RUN.dag_id)))), None)
+        return next(iter(self._runs_by_key([(query.dag_id, query.run_id)]).values()), None)
 
     @_answer.register
     def _list_tasks(self, query: ListTasks) -> Page[Instance]:
@@ -169,7 +208,7 @@ class DatabaseMetadata:
     @_answer.register
     def _list_assets(self, query: ListAssets) -> Page[AssetInfo]:
         asset, event = _table("asset").c, _table("asset_event").c
-        outlet, awaited = _table("task_outlet_asset_reference").c, _table("dag_schedule_asset_reference").c
+        outlet = _table("task_outlet_asset_reference").c
         last_update = select(func.max(event.timestamp)).where(event[_ASSET_ID] == asset.id, self._is_shown(event))
         if AIRFLOW_3:
             active = _table("asset_active").c
@@ -181,23 +220,52 @@ class DatabaseMetadata:
         is_whole = asset.id.not_in(select(outlet[_ASSET_ID]).where(~self._readable(outlet.dag_id)))
         page = self._page(listed, is_whole & self._is_readable_asset(asset.id), query.offset)
         ids = [row.id for row in page.items]
-        producers = _grouped(select(outlet[_ASSET_ID], outlet.dag_id, outlet.task_id).where(outlet[_ASSET_ID].in_(ids)))
-        consumers = _grouped(
-            select(awaited[_ASSET_ID], awaited.dag_id).where(
-                awaited[_ASSET_ID].in_(ids), self._readable(awaited.dag_id)
-            )
-        )
+        producers, consumers = self._producers(ids), self._consumers(ids)
         return page.with_items(
             AssetInfo(
                 key,
                 name,
                 uri,
-                tuple(sorted(producers[key])),
+                tuple(dict.fromkeys(one for one in producers[key] if all(one))),
                 frozenset(dag_id for (dag_id,) in consumers[key]),
                 _instant(updated_at),
                 bool(is_active),
             )
             for key, name, uri, updated_at, is_active in page.items
+        )
+
+    def _producers(self, ids: Sequence[int]) -> dict[int, list[Any]]:
+        """No table lists the tasks that write through an alias, so the one that did so last stands for them."""
+        event, outlet, aliased = (
+            _table(one).c for one in ("asset_event", "task_outlet_asset_reference", "asset_alias_asset")
+        )
+        own = (
+            event[_ASSET_ID] == aliased[_ASSET_ID],
+            self._readable(event.source_dag_id),
+            event.source_dag_id.is_not(None),
+        )
+        last = (
+            select(one).where(*own).order_by(event.timestamp.desc()).limit(1)
+            for one in (event.source_dag_id, event.source_task_id)
+        )
+        declared = select(outlet[_ASSET_ID], outlet.dag_id, outlet.task_id).order_by(outlet.dag_id, outlet.task_id)
+        return _grouped(
+            select(aliased[_ASSET_ID], *(one.scalar_subquery() for one in last)).where(aliased[_ASSET_ID].in_(ids)),
+            declared.where(outlet[_ASSET_ID].in_(ids)),
+        )
+
+    def _consumers(self, ids: Sequence[int]) -> dict[int, list[Any]]:
+        asset, aliased = _table("asset").c, _table("asset_alias_asset").c
+        direct, by_alias = _table("dag_schedule_asset_reference").c, _table("dag_schedule_asset_alias_reference").c
+        edges = [
+            (direct[_ASSET_ID], direct.dag_id, true()),
+            (aliased[_ASSET_ID], by_alias.dag_id, aliased.alias_id == by_alias.alias_id),
+        ]
+        for column in ("name", "uri") if AIRFLOW_3 else ():
+            reference = _table(f"dag_schedule_asset_{column}_reference").c
+            edges.append((asset.id, reference.dag_id, reference[column] == asset[column]))
+        return _grouped(
+            *(select(key, dag_id).where(joined, key.in_(ids), self._readable(dag_id)) for key, dag_id, joined in edges)
         )
 
     @_answer.register
@@ -208,7 +276,9 @@ class DatabaseMetadata:
         events = events.where(event[_ASSET_ID] == query.asset_id) if query.asset_id else events
         events = events.where(event.timestamp >= query.since) if query.since else events
         events = events.order_by(event.timestamp.desc() if query.latest else event.timestamp, event.id)
-        return _some(events, query.offset, query.latest, lambda row: AssetEvent(row[0], utc(row[1]), *row[2:]))
+        page = _some(events, query.offset, query.latest, lambda row: AssetEvent(row[0], utc(row[1]), *row[2:]))
+        runs = self._runs_by_key({one[2:4] for one in page.items})
+        return page.with_items(one._replace(run=runs.get(one[2:4])) for one in page.items)
 
     def _is_shown(self, event: Any) -> Any:
         return self._readable(event.source_dag_id) | event.source_dag_id.is_(None)
@@ -250,10 +320,10 @@ def _some(query: Any, offset: int, latest: int | None, convert: Callable[[Any], 
     return Page(list(map(convert, rows[:MOST_ROWS])), offset + MOST_ROWS if len(rows) > MOST_ROWS else None)
 
 
-def _grouped(query: Any) -> dict[Any, list[Any]]:
+def _grouped(*queries: Any) -> dict[Any, list[Any]]:
     """Return the other columns by the first."""
     groups = defaultdict(list)
-    for key, *others in _rows(query):
+    for key, *others in (row for query in queries for row in _rows(query)):
         groups[key].append(tuple(others))
     return groups
 

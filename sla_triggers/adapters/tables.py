@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
+from datetime import datetime
 from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
 from airflow import settings
 from airflow.configuration import conf
+from airflow.models.renderedtifields import RenderedTaskInstanceFields
 from airflow.models.taskinstance import TaskInstance
+from airflow.models.taskreschedule import TaskReschedule
 from airflow.utils.session import create_session
-from sqlalchemy import Text, and_, case, cast, select, update
+from sqlalchemy import Text, and_, case, cast, func, select, update
 
 from sla_triggers.adapters.version import AIRFLOW_3, VERSION, XCOMS_BELONG_TO_AN_ATTEMPT
 from sla_triggers.model.durations import utc
@@ -35,13 +38,35 @@ def read_instances(conditions: Callable[[Any], list[Any]]) -> list[TaskChange]:
     else:
         map_index = import_module("airflow.models.task_coordinates").public_map_index_expression(table)
         query = select(ti.dag_id, ti.run_id, ti.task_id, map_index).where(ti.working_set.is_(True)).order_by(ti.id)
-    query = query.add_columns(ti.state, ti.start_date, ti.end_date, ti.try_number).where(*conditions(ti))
+    query = query.add_columns(ti.state, ti.start_date, ti.end_date, ti.try_number, ti.max_tries).where(*conditions(ti))
     with own_connection() as connection:
         latest = {tuple(row[:4]): row for row in connection.execute(query)}
-    return [
-        TaskChange(dag_id, run_id, Instance(task_id, index, state, start and utc(start), end and utc(end), tries <= 1))
-        for dag_id, run_id, task_id, index, state, start, end, tries in latest.values()
-    ]
+        waiting = any(row.state == "up_for_reschedule" for row in latest.values())
+        first_pokes = _first_pokes(connection, query) if waiting else {}
+    found = []
+    for key, (dag_id, run_id, task_id, index, state, start, end, tries, retries) in latest.items():
+        start, failed = first_pokes.get(key, start), (tries, retries + 1) if state == "up_for_retry" else None
+        instance = Instance(task_id, index, state, start and utc(start), end and utc(end), tries <= 1, tries=failed)
+        found.append(TaskChange(dag_id, run_id, instance))
+    return found
+
+
+def _first_pokes(connection: Any, instances: Any) -> dict[tuple[Any, ...], datetime]:
+    """Airflow 3 overwrites the start of a rescheduled sensor at each poke."""
+    if not AIRFLOW_3:
+        return {}
+    ti, poke = TaskInstance.__table__.c, TaskReschedule.__table__.c
+    first = select(func.min(poke.start_date)).where(poke.ti_id == ti.id).scalar_subquery()
+    rows = connection.execute(instances.add_columns(first).where(ti.state == "up_for_reschedule"))
+    return {tuple(row[:4]): row[-1] for row in rows if row[-1]}
+
+
+def last_rendered(dag_id: str, task_id: str) -> dict[str, Any]:
+    """Return a task's template fields, as they were when it last ran."""
+    own = TaskInstance.dag_id == dag_id, TaskInstance.task_id == task_id, TaskInstance.start_date.is_not(None)
+    with create_session() as session:
+        ti = session.scalars(select(TaskInstance).where(*own).order_by(TaskInstance.start_date.desc()).limit(1)).first()
+        return (ti and RenderedTaskInstanceFields.get_templated_fields(ti, session=session)) or {}
 
 
 def xcom_table() -> tuple[Any, Any, Callable[[Any], Any]]:

@@ -84,7 +84,7 @@ def _run(options: argparse.Namespace, out: TextIO) -> int:
         from sla_triggers.cli.silence import add_silence, end_silence, list_silences
 
         if options.dags:
-            return add_silence(out, options.dags, options.sla, options.duration, options.reason)
+            return add_silence(out, options.dags, options.sla, options.duration, options.reason, options.downstream)
         return end_silence(out, options.end) if options.end else list_silences(out)
     from sla_triggers.cli.check import check
 
@@ -131,6 +131,7 @@ def _parser() -> argparse.ArgumentParser:
     action.add_argument("dags", nargs="?", metavar="DAG_GLOB", type=str.strip, help="DAG ids, or asset names")
     action.add_argument("--list", action="store_true", help="show the silences that are in force")
     action.add_argument("--end", metavar="ID", type=_folded, help="end this silence now")
+    silence.add_argument("--downstream", action="store_true", help="also hold every alert that these DAGs cause")
     silence.add_argument("--for", dest="duration", metavar="2h", help="how long")
     silence.add_argument("--reason", metavar="TEXT", type=str.strip, help="why, for those who see it")
     test_alert = commands.add_parser("test-alert", help="send a sample through the callbacks; exits 1 if any fails")

@@ -11,7 +11,7 @@ from sla_triggers.adapters.dags import is_watcher, parsed_dag_bags
 from sla_triggers.adapters.outside_tasks import accessors
 from sla_triggers.adapters.urls import link
 from sla_triggers.cli.monitored import is_monitor, monitored_by
-from sla_triggers.judge.summary import with_labels
+from sla_triggers.judge.wording import with_labels
 from sla_triggers.model.alert import SlaAlert, TaskState, hashed, identify
 from sla_triggers.model.callbacks import Callback
 from sla_triggers.model.choices import Event, Reason

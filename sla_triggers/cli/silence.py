@@ -24,10 +24,10 @@ from sla_triggers.reporting.source import known_dag_ids
 from sla_triggers.reporting.text import Column, Sheet, printable, write_table
 
 
-def add_silence(out: TextIO, dags: str, sla: str | None, duration: timedelta, reason: str) -> int:
+def add_silence(out: TextIO, dags: str, sla: str | None, duration: timedelta, reason: str, downstream: bool) -> int:
     now = clock.now()
     silence = Silence(
-        secrets.token_hex(4), re.sub(r"(?i)^(asset|dataset)\s*:\s*", "", dags), sla, now + duration, reason
+        secrets.token_hex(4), re.sub(r"(?i)^(asset|dataset)\s*:\s*", "", dags), sla, now + duration, reason, downstream
     )
     known = known_dag_ids() | {asset.name for asset in DatabaseMetadata().ask_all(ListAssets())}
     if not (covered := sorted(filter(silence.matches, known))):
@@ -46,8 +46,14 @@ def list_silences(out: TextIO) -> int:
         print("Nothing is silenced.", file=out)
         return 0
     columns = [Column("id", "ID"), Column("dags", "DAGs"), Column("sla", "SLA", lambda name: name or "all")]
+    downstream = Column("downstream", "Downstream", lambda flag: "yes" if flag else "no")
     write_table(
-        Sheet("Silences", [*columns, Column("until", "Until", format_instant), Column("reason", "Reason")], rows), out
+        Sheet(
+            "Silences",
+            [*columns, Column("until", "Until", format_instant), Column("reason", "Reason"), downstream],
+            rows,
+        ),
+        out,
     )
     return 0
 

@@ -12,12 +12,12 @@ from sla_triggers.adapters.classes import DAG
 from sla_triggers.adapters.dags import is_in_cluster_policy
 from sla_triggers.loop.deferral import TIMEOUT_SLACK
 from sla_triggers.loop.requests import HandOff
-from sla_triggers.model.callbacks import Callbacks, TriggererCallback, parse_callbacks
+from sla_triggers.model.callbacks import Callbacks, TriggererCallback, name_of, parse_callbacks
 from sla_triggers.model.choices import Event, Place
-from sla_triggers.model.durations import ANY_TIME, zone_key
+from sla_triggers.model.durations import ANY_TIME, parse_duration, zone_key
 from sla_triggers.model.errors import refusal
-from sla_triggers.model.plan import DEFAULT_CONN_ID, MONITOR_TAG, MONITOR_TASK_ID, Plan
-from sla_triggers.model.planning import build_monitor_plan, check_monitored
+from sla_triggers.model.plan import DEFAULT_CONN_ID, DEFAULT_REPEAT_AFTER, MONITOR_TAG, MONITOR_TASK_ID, Plan, Recipient
+from sla_triggers.model.planning import build_monitor_plan, check_monitored, parse_group_by
 from sla_triggers.model.sla import UNSET, Declared, Duration, Sla, Unset
 from sla_triggers.operators import SlaWatchOperator, slas_from
 
@@ -29,7 +29,7 @@ class SlaMonitorOperator(SlaWatchOperator):
     """The one task of a monitor."""
 
     #: Set by ``monitor_dag``.
-    conn_id = ""
+    settings = Plan(())
     heartbeat: Sequence[TriggererCallback] = ()
 
     @staticmethod
@@ -41,8 +41,7 @@ class SlaMonitorOperator(SlaWatchOperator):
         return self.plan_at(ANY_TIME)
 
     def plan_at(self, now: datetime) -> Plan:
-        options, zone = replace(self.options, starts_on_worker=True), zone_key(self.dag.timezone, ANY_TIME)
-        return build_monitor_plan(self.slas, options, self.conn_id, self.heartbeat, zone, now)
+        return build_monitor_plan(self.slas, replace(self.settings, options=self.options), now)
 
     def prepare_template(self) -> None:
         """There are no ids to check: what a monitor watches is in other files."""
@@ -66,6 +65,8 @@ def monitor_dag(
     on_sla_warning_callback: Callbacks | Unset = UNSET,
     on_sla_recovery_callback: Callbacks | Unset = UNSET,
     on_heartbeat_callback: Callbacks | None = None,
+    group_by: str | Sequence[str] | None = None,
+    repeat_after: Duration | None = DEFAULT_REPEAT_AFTER,
     poke_interval: Duration | float = timedelta(seconds=10),
     **dag_keywords: Any,
 ) -> DAG:
@@ -76,6 +77,8 @@ def monitor_dag(
     :param conn_id: On Airflow 3, the Connection to Airflow's own API server.
     :param labels: For every SLA, beneath its own.
     :param on_heartbeat_callback: A ``TriggererCallback``, called once a minute after a good look.
+    :param group_by: The labels that tell audiences apart. Default: all but ``runbook``.
+    :param repeat_after: How long an incident stays quiet while the same SLA misses again. None sends every miss.
     :param poke_interval: Between routine looks; a number is seconds. There is always a look at each deadline.
     :param dag_keywords: Passed to the DAG. Its ``start_date`` gives the default time zone.
     """
@@ -93,8 +96,15 @@ def monitor_dag(
     keywords: dict[str, Any] = {event.argument: one for event, one in callbacks if one is not UNSET}
     keywords["labels"] = labels
     # A DAG is registered as soon as its block is entered, so whatever can be refused is refused first.
-    for one in slas_from(keywords | {"sla": sla}):
+    for one in (slas := slas_from(keywords | {"sla": sla})):
         check_monitored(one)
+    settings = Plan(
+        (),
+        conn_id=conn_id.strip(),
+        heartbeat=tuple(Recipient(name_of(one), one.path, one.kwargs) for one in heartbeat),
+        group_by=parse_group_by(group_by, slas),
+        repeat_after=None if repeat_after is None else parse_duration("repeat_after", repeat_after),
+    )
 
     defaults: dict[str, Any] = {
         "description": "Watches SLAs across DAGs.",
@@ -112,5 +122,5 @@ def monitor_dag(
             poke_interval=poke_interval,
             **keywords,
         )
-    task.conn_id, task.heartbeat = conn_id.strip(), heartbeat
+    task.settings, task.heartbeat = replace(settings, timezone=zone_key(dag.timezone, ANY_TIME)), heartbeat
     return dag

@@ -24,9 +24,9 @@ _Dated = TypeVar("_Dated")
 def worth_keeping(
     runs: Iterable[_Dated], when: Callable[[_Dated], datetime], zone: ZoneKey, count: int
 ) -> list[_Dated]:
-    """Return the last ``count``, and the earlier ones that can show a weekly or monthly peak; oldest first."""
+    """Return the last ``count``, and the earlier ones that can show a daily, weekly or monthly peak; oldest first."""
     ordered = sorted(runs, key=when)
-    by_kind = latest_of_each_kind([when(run).astimezone(zone_of(zone)).date() for run in ordered])
+    by_kind = latest_of_each_kind([when(run).astimezone(zone_of(zone)) for run in ordered])
     peers = {position for positions in by_kind.values() for position in positions}
     return [run for position, run in enumerate(ordered) if position in peers or position >= len(ordered) - count]
 

@@ -5,7 +5,8 @@ The rules:
 
 1. The limit is a percentile of the recent times, plus a margin. Freak times are left out.
 2. When the last few times were all over that limit, the work has changed, and they set the limit.
-3. A kind of day that was over the limit each time is a peak. It has its own limit, and does not raise that of others.
+3. A kind of day, or an hour, that was over the limit each time is a peak. It has its own limit, and does not raise
+   that of others.
 """
 
 from __future__ import annotations
@@ -13,11 +14,11 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Collection, Iterable, Sequence
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 from statistics import median
 from typing import NamedTuple
 
-from sla_triggers.forecast.calendar import DAYS_PER_KIND, kinds_of_day, latest_of_each_kind
+from sla_triggers.forecast.calendar import DAYS_PER_KIND, HOUR, kinds_of, latest_of_each_kind
 from sla_triggers.model.business_hours import BusinessHours, time_between
 from sla_triggers.model.choices import Since, Until
 from sla_triggers.model.durations import ZoneKey, format_duration, zone_of
@@ -74,14 +75,14 @@ def learn_limit(
     if len(samples) < FEWEST_RUNS:
         basis = f"the fallback, with {len(samples)} of the {FEWEST_RUNS} {of} needed to learn one"
         return LearnedLimit(learned.fallback, basis) if learned.fallback else None
-    days = [one.at.astimezone(zone_of(zone)).date() for one in samples]
-    kinds = list(map(kinds_of_day, days))
-    peaks = _peaks(learned, samples, days, kinds)
+    moments = [one.at.astimezone(zone_of(zone)) for one in samples]
+    kinds = list(map(kinds_of, moments))
+    peaks = _peaks(learned, samples, moments, kinds)
     ordinary = [one for one, own in zip(samples, kinds, strict=True) if peaks.keys().isdisjoint(own)]
     seconds, basis = _usual(learned, (ordinary or samples)[-learned.runs :], of)
-    for kind in kinds_of_day(at.astimezone(zone_of(zone)).date()):
+    for kind in kinds_of(at.astimezone(zone_of(zone))):
         if peaks.get(kind, 0) > seconds:
-            seconds, basis = peaks[kind], f"the usual time on {kind}"
+            seconds, basis = peaks[kind], f"the usual time {kind}"
 
     margin = learned.margin
     basis += f", plus {format_duration(margin) if isinstance(margin, timedelta) else f'{margin * 100:g}%'}"
@@ -113,16 +114,18 @@ def _percentile(learned: Learned, samples: Sequence[Sample]) -> tuple[float, int
 
 
 def _peaks(
-    learned: Learned, samples: Sequence[Sample], days: Sequence[date], kinds: Sequence[Sequence[str]]
+    learned: Learned, samples: Sequence[Sample], moments: Sequence[datetime], kinds: Sequence[Sequence[str]]
 ) -> dict[str, float]:
     peaks = {}
-    for kind, positions in latest_of_each_kind(days).items():
+    for kind, positions in latest_of_each_kind(moments).items():
         others = [one for one, own in zip(samples, kinds, strict=True) if kind not in own][-learned.runs :]
         times = [samples[position].seconds for position in positions]
         # Months come seldom, so two are taken as enough.
         is_shown = len(times) >= DAYS_PER_KIND - ("month" in kind) and len(others) >= FEWEST_RUNS
+        # The hour at which a daily DAG always runs is no peak, however quick its manual runs are.
+        is_shown &= HOUR not in kind or 2 * sum(kind in own for own in kinds) < len(kinds)
         if is_shown and min(times) > _with_margin(learned, _percentile(learned, others)[0]):
-            peaks[kind] = median(times)
+            peaks[kind] = max(times) if HOUR in kind else median(times)
     return peaks
 
 

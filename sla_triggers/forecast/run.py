@@ -31,6 +31,8 @@ class Forecaster:
         self.upstream: dict[str, set[str]] = {}
         #: By DAG: when its first tasks are ready, in seconds from the origin.
         self.released: dict[str, float] = {}
+        #: Sensors whose wait is on the path, and so take no time of their own.
+        self.waiting: set[str] = set()
         self._dags: dict[str, tuple[Sequence[PastRun], Edges, bool]] = {}
         self._replays: dict[tuple[frozenset[str], Until, bool], Replay | None] = {}
 
@@ -51,6 +53,7 @@ class Forecaster:
             for task_id, past in (pasts_of(history, upstream, from_schedule=not has_started) or {}).items()
         }
         count = min((len(one.waits) for one in pasts.values()), default=0)
+        pasts |= dict.fromkeys(self.waiting & pasts.keys(), Past([0.0] * count, [0.0] * count))
         return {name: Past(past.waits[-count:], past.durations[-count:]) for name, past in pasts.items()}
 
     def forecast(

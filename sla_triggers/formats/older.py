@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import fields
 from typing import Any
 
 from sla_triggers.formats.codec import FORMAT, format_of, unpack
-from sla_triggers.model.alert import hashed
+from sla_triggers.model.alert import SlaAlert, hashed
 from sla_triggers.model.choices import Event, Since
+from sla_triggers.model.monitor_record import Subject
 
 
 def current_plan(packed: str) -> Any:
@@ -52,6 +55,7 @@ def watcher_state_from(old: Any) -> Any:
         "repaired": _repaired(old),
         "backlog_size": old.get("inherited_incidents"),
         "has_had_triggerer": True,
+        "incidents": _open_in_watcher([alert for sla in old["slas"] for alert in sla["alerts"]]),
         "run_times": seen and seen | {"instances": [[one[:2], one[2:]] for one in seen["instances"]]},
     }
 
@@ -78,13 +82,52 @@ def monitor_state_from(old: Any) -> Any:
         "first_seen": [[[sla, subject], at] for sla, *subject, at in carried["first_seen"]],
         "owed": [[one["key"], one] for one in owed],
         "decided": [[_key(key), rest] for key, *rest in carried["decided"]],
-        "incidents": {cause: rest for cause, *rest in carried["incidents"]},
     }
     # It did not keep whom a warning was for, or its id. Its other warnings were about guesses that are gone.
     warnings = {
         key: [None, hashed(key)] for key in carried["warned_of"] if key.startswith(("unmatched ", "unreadable"))
     }
-    return {"state": state, "repaired": _repaired(old), "open_warnings": warnings}
+    misses = {miss["incident_id"]: miss for one in owed for miss in _misses_of(one, old["run"]["dag_id"])}
+    incidents = {
+        incident_id: _incident(incident_id, own, cause)
+        for cause, incident_id, members in carried["incidents"]
+        if (own := [misses[one] for one in members if one in misses])
+    }
+    return {"state": state, "repaired": _repaired(old), "open_warnings": warnings, "incidents": incidents}
+
+
+def _open_in_watcher(alerts: Any) -> Any:
+    closed = {one["incident_id"] for one in alerts if one["event"] == Event.RECOVERY}
+    misses = (one for one in alerts if one["event"] == Event.MISS and not one.get("reminder"))
+    return {
+        one["incident_id"]: _incident(one["incident_id"], [one]) for one in misses if one["incident_id"] not in closed
+    }
+
+
+def _misses_of(owed: Any, monitor_id: str) -> Iterator[Any]:
+    """A monitor kept no alert of an open miss, so this makes one with the same ids."""
+    name, (subject, is_asset), origin, run_id = owed["key"]
+    identity = str(Subject(subject, is_asset)), run_id, origin, monitor_id, owed.get("first_name") or name
+    for key in owed["open_checks"]:
+        check = owed["progress"]["checks"][key]
+        ids = hashed(*identity, key, Event.MISS), hashed(*identity, key)
+        facts = Event.MISS, check["reason"], check["deadline"], check["missed_at"], (), (), *ids, f"{subject} is late."
+        values = name, monitor_id if is_asset else subject, owed["run_id"], *facts, "", subject if is_asset else None
+        miss = dict(zip((one.name for one in fields(SlaAlert)), values, strict=False))
+        yield miss | {"cause": owed.get("cause"), "labels": owed["progress"].get("labels", {})}
+
+
+def _incident(incident_id: str, misses: Any, cause: str = "") -> Any:
+    """These formats had no audiences. One that no SLA has stands for all the callbacks."""
+    return {
+        "incident_id": incident_id,
+        "audience": ["all", cause],
+        "first": misses[0],
+        "outstanding": {one["incident_id"]: one for one in misses},
+        "topics": [[one["name"], one.get("asset") or one["dag_id"]] for one in misses],
+        "has_assets": any(one.get("asset") for one in misses),
+        "sent_at": misses[-1]["noticed_at"],
+    }
 
 
 def _key(old: Any) -> Any:

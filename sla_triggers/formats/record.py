@@ -14,8 +14,9 @@ from sla_triggers.formats.older import monitor_state_from, watcher_state_from
 from sla_triggers.formats.report import Report
 from sla_triggers.model.alert import SlaAlert, shortened
 from sla_triggers.model.choices import DeliveryStatus, Event
+from sla_triggers.model.delivery import Delivery
 from sla_triggers.model.monitor_record import MonitorRecord
-from sla_triggers.model.record import Delivery, Record
+from sla_triggers.model.record import Record
 from sla_triggers.model.result import result_of
 from sla_triggers.model.watcher_record import WatcherRecord
 
@@ -92,7 +93,7 @@ def _sla(record: WatcherRecord, name: str) -> dict[str, Any]:
 
 def _pack_state(record: Record) -> str:
     """JSON's keys are text, so a dict whose keys are tuples becomes a list of pairs."""
-    state = {name: value for name, value in vars(record).items() if name not in _IN_REPORT}
+    state = {one.name: getattr(record, one.name) for one in fields(record) if one.name not in _IN_REPORT}
     for name, paired in _PAIRED.items():
         if holder := state.get(name):
             state[name] = vars(holder) | {key: list(getattr(holder, key).items()) for key in paired}

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 
 from sla_triggers.formats.codec import FORMAT, format_of, reading
 from sla_triggers.model.alert import SlaAlert
-from sla_triggers.model.record import DeliveryState
+from sla_triggers.model.delivery import DeliveryState
 from sla_triggers.model.result import Result
 from sla_triggers.model.snapshot import Run
 

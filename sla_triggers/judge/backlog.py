@@ -11,12 +11,16 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
+from sla_triggers.judge.audiences import channel_of
+from sla_triggers.judge.grouping import MOST_MESSAGES
 from sla_triggers.judge.repairs import left_open
+from sla_triggers.judge.wording import reworded
 from sla_triggers.model.alert import SlaAlert, hashed, shortened
 from sla_triggers.model.backlog import Backlog, DeliveryRef, Inherited, PastMiss, Undelivered
 from sla_triggers.model.choices import DeliveryStatus, Event, Outcome, Reason
+from sla_triggers.model.delivery import Delivery
 from sla_triggers.model.plan import Plan, Recipient
-from sla_triggers.model.record import Delivery, Record
+from sla_triggers.model.record import Record
 from sla_triggers.model.snapshot import WatcherKey
 from sla_triggers.model.watcher_record import WatcherRecord
 
@@ -24,13 +28,13 @@ from sla_triggers.model.watcher_record import WatcherRecord
 DELIVERED_WITHIN = timedelta(days=7)
 #: A callback that has killed this many workers would kill every later watcher's too.
 MOST_INTERRUPTIONS = 3
+#: A silence can last a month, and then a monthly DAG's next run can be a month away.
+_HELD_KEPT_FOR = timedelta(days=62)
 _INCIDENTS_KEPT_FOR = timedelta(days=30)
 _MOST_INCIDENTS = 50
 _MOST_UNFINISHED = 50
 _MOST_UNDELIVERED = 1_000
 _MOST_MISSES = 1_000
-#: More than this for one callback go as one message.
-_MOST_MESSAGES = 20
 _MOST_RELATED = _MOST_TASKS = 100
 #: After this long, a watcher that claimed an incident and never dropped it is taken to be gone.
 _CLAIM_LASTS = timedelta(hours=1)
@@ -56,7 +60,8 @@ class Update:
         owed = [
             one
             for one in undelivered.values()
-            if one.ref not in self.delivered and now - one.alert.noticed_at < DELIVERED_WITHIN
+            if one.ref not in self.delivered
+            and now - one.alert.noticed_at < (_HELD_KEPT_FOR if one.silence else DELIVERED_WITHIN)
         ]
         misses = {(one.watcher, one.sla): one for one in (*backlog.misses, *added.misses)}
         unfinished = {one.watcher: one for one in (*backlog.unfinished, *added.unfinished)}
@@ -88,6 +93,7 @@ def left_by(plan: Plan, record: WatcherRecord) -> Backlog:
     labels: dict[str, set[str]] = defaultdict(set)
     for one in record.deliveries:
         labels[one.alert.alert_id].add(one.callback)
+    standing = record.standing()
     undelivered = tuple(
         Undelivered(
             DeliveryRef(record.run.run_id, *one.key),
@@ -95,9 +101,12 @@ def left_by(plan: Plan, record: WatcherRecord) -> Backlog:
             record.run_of(one),
             record.position_of(one),
             frozenset(labels[one.alert.alert_id]),
+            silence=one.silence,
         )
-        for one, openers in record.with_openers(record.undelivered())
-        if _is_still_news(one.alert) and _closes_something(openers) and one.interruptions < MOST_INTERRUPTIONS
+        for one in record.undelivered()
+        if _is_still_news(one.alert)
+        and _closes_something(standing.openers_of(one))
+        and one.interruptions < MOST_INTERRUPTIONS
     )
     return Backlog(tuple(left_open(plan, record)), undelivered, misses_of(record))
 
@@ -135,10 +144,10 @@ def deliveries_for(plan: Plan, owed: Sequence[Undelivered]) -> list[Delivery]:
     groups: dict[tuple[Event, int | str], list[tuple[Undelivered, Recipient]]] = defaultdict(list)
     for one in sorted(owed, key=lambda one: (one.alert.deadline, one.alert.incident_id)):
         for recipient in _recipients_of(plan, one):
-            groups[one.alert.event, recipient.channel or recipient.label].append((one, recipient))
+            groups[one.alert.event, channel_of(recipient)].append((one, recipient))
     deliveries: dict[tuple[str, str], Delivery] = {}
     for group in groups.values():
-        for members in [group] if len(group) > _MOST_MESSAGES else [[one] for one in group]:
+        for members in [group] if len(group) > MOST_MESSAGES else [[one] for one in group]:
             latest, recipient = members[-1]
             alert = _as_one([one.alert for one, _ in members])
             known = deliveries.get((alert.alert_id, recipient.label))
@@ -148,6 +157,8 @@ def deliveries_for(plan: Plan, owed: Sequence[Undelivered]) -> list[Delivery]:
                 recipient.place,
                 alert=alert,
                 first_attempt_at=alert.noticed_at,
+                silence=latest.silence,
+                is_held=len(members) == 1 and latest.silence is not None,
                 inherited=Inherited(latest.run, latest.position, refs),
             )
     return sorted(deliveries.values(), key=lambda one: one.alert.noticed_at)
@@ -167,9 +178,7 @@ def _as_one(alerts: Sequence[SlaAlert]) -> SlaAlert:
     *earlier, latest = alerts
     if not earlier:
         return latest
-    return replace(
-        latest,
-        related=tuple(earlier[-_MOST_RELATED:]),
-        summary=f"{len(alerts)} alerts of {latest.dag_id} could not be delivered. The latest: {latest.summary}",
-        alert_id=hashed(*(one.alert_id for one in alerts)),
+    merged = replace(
+        latest, related=tuple(earlier[-_MOST_RELATED:]), alert_id=hashed(*(one.alert_id for one in alerts))
     )
+    return reworded(merged, before=f"{len(alerts)} alerts of {latest.dag_id} could not be delivered. The latest: ")

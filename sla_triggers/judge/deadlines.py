@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from typing import TypeAlias
 
 from sla_triggers.judge.learning import Limits, with_limits
-from sla_triggers.model.business_hours import Limit
+from sla_triggers.model.business_hours import Limit, working_hours
 from sla_triggers.model.choices import Outcome, Since
 from sla_triggers.model.durations import format_duration, zone_key
 from sla_triggers.model.plan import Rule
@@ -24,19 +24,24 @@ def open_sla(rule: Rule, due: Due, run: Run, void_until: datetime | None) -> Pro
     if run.run_type == "backfill":
         return Progress.ended(Outcome.VOID, "the run is a backfill")
     during = due.during if isinstance(due, Limit) else None
+    hours = working_hours(due, run.started_at) if rule.remind_every else None
     if rule.learned:
         return Progress({SHARED: Check()}, during=during, awaits_history=True)
     # A template or a learned limit can be shorter than the warning's lead, and then every run would warn.
     is_too_short = isinstance(due, Limit) and due.duration <= (rule.warn_before or timedelta(0))
     warn_before = None if is_too_short else rule.warn_before
     if rule.since == Since.TASK_START and isinstance(due, Limit):
-        return Progress(dict.fromkeys(rule.tasks, Check()), due.duration, warn_before, during=during)
+        return Progress(
+            dict.fromkeys(rule.tasks, Check()), due.duration, warn_before, during=during, reminder_hours=hours
+        )
     deadline = deadline_of(due, run.started_at if rule.since == Since.RUN_START else run.scheduled_start, run)
     if reason := _why_void(due, run, deadline, void_until):
         return Progress.ended(Outcome.VOID, reason, deadline)
     calendar = due if isinstance(due, TimeOfDay) else during
     zone = zone_key(calendar.timezone, deadline) if calendar and calendar.timezone else None
-    return Progress({SHARED: Check(deadline=deadline)}, None, warn_before, zone, rule.decisive, rule.until)
+    return Progress(
+        {SHARED: Check(deadline=deadline)}, None, warn_before, zone, rule.decisive, rule.until, reminder_hours=hours
+    )
 
 
 def open_learned(rule: Rule, sla: Progress, limits: Limits, run: Run, void_until: datetime | None) -> Progress:

@@ -155,8 +155,9 @@ class Evidence:
             if one.state and one.state not in ENDED and one.map_index < 0:
                 known = check.observed.get(one.task_id)
                 unstarted_at = known.unstarted_at if known else check.looked_at or self.run_start
+                started_by = (known and known.started_by) or (None if one.state in UNSTARTED else self.now)
                 since = known.since if known and known.state == one.state else self.now
-                observed[one.task_id] = ObservedState(one.state, since, unstarted_at)
+                observed[one.task_id] = ObservedState(one.state, since, unstarted_at, started_by)
         return observed
 
     def all_skipped(self, check: Check, instances: Sequence[Instance]) -> bool:

@@ -1,114 +1,213 @@
-"""
-One outage, one message.
-
-The misses of one look that have the same cause go to each callback as one message. Later misses join that incident for
-as long as it is open, and it gets one recovery, when the last of them recovers.
-"""
+"""Puts the alerts of one look through their incidents, by the rules in ``model/incident.py``."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
 
-from sla_triggers.model.alert import SlaAlert, hashed
+from sla_triggers.judge.audiences import Audiences, Channel, Message
+from sla_triggers.judge.wording import reworded, with_labels
+from sla_triggers.model.alert import SlaAlert, hashed, shortened
 from sla_triggers.model.choices import Event
-from sla_triggers.model.monitor_record import SharedIncident
-from sla_triggers.model.names import some_of
-from sla_triggers.model.plan import Plan, Recipient
+from sla_triggers.model.incident import Audience, Incident, topic_of
+from sla_triggers.model.plan import Plan, Rule
+from sla_triggers.model.record import Record
+from sla_triggers.model.snapshot import LONG_AGO
+
+#: For one audience within a minute. The rest of a storm goes as one more.
+MOST_MESSAGES = 20
+_MINUTE = timedelta(minutes=1)
+#: The rest of a storm waits for a deadline that is this near, which may add to it.
+_STORM_GAP = timedelta(seconds=10)
 
 
-class Message(NamedTuple):
-    alert: SlaAlert
-    recipients: Sequence[Recipient]
+class Ending(NamedTuple):
+    """How a miss ended, where its own work did not recover."""
+
+    #: For a recovery. None if the judge has raised one, or none is called for.
+    text: str | None = None
+    #: The run that was never repaired, in words.
+    unrepaired: str | None = None
 
 
-def messages_for(
-    plan: Plan, alerts: Sequence[SlaAlert], incidents: dict[str, SharedIncident], unfinished: Collection[str]
-) -> list[Message]:
-    """
-    :param incidents: Is updated.
-    :param unfinished: The own incident ids of the misses whose work is still to come. A failed run is not among them:
-        it may never be repaired, and must not keep an incident open once the data has arrived another way.
-    """
-    messages = [one for alert in alerts if alert.event == Event.WARNING for one in _together(plan, [alert])]
-    by_cause: dict[str, list[SlaAlert]] = defaultdict(list)
-    for alert in alerts:
-        if alert.event == Event.MISS and not alert.reminder:
-            by_cause[_cause_key(alert)].append(alert)
-    for cause, misses in by_cause.items():
-        incident = incidents.get(cause) or SharedIncident(misses[0].incident_id, {})
-        members = {**incident.members, **{one.incident_id: one.name for one in misses}}
-        incidents[cause] = incident._replace(members=members)
-        messages += _together(plan, [replace(one, incident_id=incident.incident_id) for one in misses])
+class Outlook(NamedTuple):
+    """What a look knows beside its alerts. Misses are named by their own incident ids."""
 
-    shared = {member: incident.incident_id for incident in incidents.values() for member in incident.members}
-    reminders: dict[str, list[SlaAlert]] = defaultdict(list)
-    for alert in (one for one in alerts if one.reminder):  # They stay in their incident, whatever the cause is by now.
-        incident_id = shared.get(alert.incident_id, alert.incident_id)
-        reminders[incident_id].append(replace(alert, incident_id=incident_id))
-    messages += (one for group in reminders.values() for one in _together(plan, group))
-
-    recoveries = {alert.incident_id: alert for alert in alerts if alert.event == Event.RECOVERY}
-    for cause, incident in list(incidents.items()) if recoveries else ():
-        own = [recoveries.pop(one) for one in incident.members if one in recoveries]
-        if not own:
-            continue
-        if any(one in unfinished for one in incident.members):
-            continue
-        del incidents[cause]
-        # Whoever heard of any of its misses hears of the recovery, though their own SLA recovered earlier.
-        earlier = sorted(set(incident.members.values()) - {one.name for one in own})
-        closing = [replace(one, incident_id=incident.incident_id) for one in own]
-        messages += _together(plan, closing, also_for=earlier)
-    return messages + [one for alert in recoveries.values() for one in _together(plan, [alert])]
+    now: datetime
+    next_deadline: datetime | None = None
+    #: All the misses that have ended in this look. A watcher leaves it out, since each of its own has a recovery.
+    ended: Mapping[str, Ending] = {}
+    #: The misses of runs that have failed or never came, with each run in words.
+    stalled: Mapping[str, str] = {}
 
 
-def to_everyone(plan: Plan, alert: SlaAlert) -> list[Message]:
-    """For an alert about the watcher or the monitor itself."""
-    return _together(plan, [alert], also_for=[rule.name for rule in plan.rules])
+class Grouping:
+    """:param rules: By name. A monitor's include those that have been removed."""
+
+    def __init__(
+        self, plan: Plan, audiences: Audiences, rules: Mapping[str, Rule], record: Record, outlook: Outlook
+    ) -> None:
+        self._plan, self._audiences, self._rules, self._record, self._outlook = plan, audiences, rules, record, outlook
+        record.recent = [one for one in record.recent if outlook.now - one[1] < _MINUTE]
+        self._counts = Counter(audience for audience, _ in record.recent)
+        #: The incidents that each outstanding miss is in, and the one that a new miss would join.
+        self._of_miss: dict[str, list[Incident]] = defaultdict(list)
+        self._to_join: dict[tuple[Audience, object], Incident] = {}
+        for incident in record.incidents.values():
+            for miss in incident.outstanding.values():
+                self._index(incident, miss)
+            if incident.is_storm and outlook.now - incident.first.noticed_at < _MINUTE:
+                self._to_join[incident.audience, "storm"] = incident
+            elif plan.is_monitor and not incident.is_storm:  # What has left a storm has nothing to do with the rest.
+                self._to_join |= dict.fromkeys(
+                    itertools.product(audiences.successors(incident), incident.topics), incident
+                )
+
+    def messages(self, alerts: Sequence[SlaAlert]) -> list[Message]:
+        messages = [self._plainly(alert) for alert in alerts if alert.event == Event.WARNING]
+        for alert in alerts:
+            if alert.event == Event.MISS and not alert.reminder:
+                self._add(alert)
+        messages += self._reminders([alert for alert in alerts if alert.reminder])
+        recoveries = {alert.incident_id: alert for alert in alerts if alert.event == Event.RECOVERY}
+        closing = self._end(recoveries)
+        for incident in list(self._record.incidents.values()):
+            is_over = incident.is_over(self._outlook.stalled)
+            if incident.unsent and (is_over or not self._waits_for_more(incident)):
+                messages.append(self._miss(incident))
+            if is_over:
+                messages += self._recoveries(incident, closing[incident.incident_id])
+        # What is left closes a warning. A miss that has outlived its incidents has been answered for already.
+        others = recoveries.keys() - self._of_miss.keys() - self._outlook.ended.keys()
+        return messages + [self._plainly(alert) for own_id, alert in recoveries.items() if own_id in others]
+
+    def _plainly(self, alert: SlaAlert) -> Message:
+        return Message(alert, self._rules[alert.name].recipients_of(alert))
+
+    def _index(self, incident: Incident, miss: SlaAlert) -> None:
+        self._of_miss[miss.incident_id].append(incident)
+        self._to_join.setdefault((incident.audience, _cause_of(miss)), incident)
+        if self._plan.is_monitor:
+            self._to_join[incident.audience, topic_of(miss)] = incident
+
+    def _add(self, miss: SlaAlert) -> None:
+        if miss.incident_id in self._of_miss:
+            return
+        for position, audience in enumerate(self._audiences.of(miss)):
+            is_storm = self._counts[audience] >= MOST_MESSAGES
+            keys = topic_of(miss), _cause_of(miss), is_storm and "storm"
+            incident = next(filter(None, (self._to_join.get((audience, key)) for key in keys)), None)
+            if incident is None:
+                incident_id = hashed(miss.incident_id, audience.callbacks) if position else miss.incident_id
+                incident = Incident(incident_id, audience, shortened(miss, 1), is_storm=is_storm)
+                self._record.incidents[incident_id] = incident
+                self._to_join |= {(audience, "storm"): incident} if is_storm else {}
+                self._count(audience)
+            incident.add(miss, self._plan.repeat_after if self._plan.is_monitor else None)
+            self._index(incident, miss)
+
+    def _count(self, audience: Audience) -> None:
+        self._counts[audience] += 1
+        self._record.recent += [(audience, self._outlook.now)] * (self._counts[audience] <= MOST_MESSAGES)
+
+    def _waits_for_more(self, incident: Incident) -> bool:
+        now, next_deadline = self._outlook[:2]
+        is_capped = incident.is_storm or (incident.sent_at and self._counts[incident.audience] >= MOST_MESSAGES)
+        is_young = now - incident.unsent[0].noticed_at < _MINUTE
+        return bool(is_capped and is_young and next_deadline and next_deadline - now <= _STORM_GAP)
+
+    def _miss(self, incident: Incident) -> Message:
+        message = self._message(incident, incident.unsent)
+        if incident.repeats:
+            count = f"{incident.repeats + len(incident.unsent):,} more misses since the last message. The latest: "
+            message = message._replace(alert=reworded(message.alert, before=count))
+        if incident.sent_at:
+            self._count(incident.audience)
+        incident.unsent, incident.repeats, incident.sent_at = [], 0, self._outlook.now
+        return message
+
+    def _message(self, incident: Incident, alerts: Sequence[SlaAlert]) -> Message:
+        lead = alerts[0]
+        recipients = self._audiences.recipients(incident.audience, self._rules[lead.name], lead.event)
+        return Message(self._as_one(incident, alerts), recipients)
+
+    def _as_one(self, incident: Incident, alerts: Sequence[SlaAlert]) -> SlaAlert:
+        """Each audience's copy of an alert has an id of its own, or a channel that drops repeats would lose one."""
+        alert, is_own = as_one(alerts, incident.incident_id), alerts[0].incident_id == incident.incident_id
+        return alert if is_own else replace(alert, alert_id=hashed(alert.alert_id, incident.incident_id))
+
+    def _reminders(self, alerts: Sequence[SlaAlert]) -> list[Message]:
+        """One message for each incident of a monitor, and for each SLA of a watcher."""
+        groups: dict[Audience, dict[str, list[tuple[Incident, SlaAlert]]]] = defaultdict(lambda: defaultdict(list))
+        for alert in alerts:
+            for incident in self._of_miss.get(alert.incident_id, ()):
+                since_release = self._outlook.now - (incident.released_at or LONG_AGO)
+                if incident.sent_at and since_release >= (self._rules[alert.name].remind_every or timedelta(0)):
+                    incident.sent_at = self._outlook.now
+                    key = incident.incident_id if self._plan.is_monitor else alert.name
+                    groups[incident.audience][key].append((incident, alert))
+        messages = []
+        for own in (list(one.values()) for one in groups.values()):
+            for group in filter(None, [*own[:MOST_MESSAGES], [one for rest in own[MOST_MESSAGES:] for one in rest]]):
+                messages.append(self._message(group[0][0], [alert for _, alert in group]))
+        return messages
+
+    def _end(self, recoveries: Mapping[str, SlaAlert]) -> dict[str, list[SlaAlert]]:
+        """Take the misses that have ended out of their incidents. Return their recoveries by incident."""
+        closing: dict[str, list[SlaAlert]] = defaultdict(list)
+        for own_id, ending in {**dict.fromkeys(recoveries, Ending()), **self._outlook.ended}.items():
+            for incident in self._of_miss.get(own_id, ()):
+                recovery = recoveries.get(own_id)
+                if ending.text and not recovery:
+                    recovery = self._recovery_of(incident.outstanding[own_id], ending.text)
+                incident.end(own_id, recovery, ending.unrepaired)
+                closing[incident.incident_id] += [recovery] if recovery else []
+        return closing
+
+    def _recovery_of(self, miss: SlaAlert, text: str) -> SlaAlert:
+        changes: dict[str, Any] = {"tasks": (), "blocking": (), "cause": None, "chain": (), "summary": text}
+        alert_id = hashed(miss.incident_id, Event.RECOVERY)
+        recovery = replace(miss, event=Event.RECOVERY, noticed_at=self._outlook.now, alert_id=alert_id, **changes)
+        return with_labels(recovery, miss.labels)
+
+    def _recoveries(self, incident: Incident, alerts: Sequence[SlaAlert]) -> list[Message]:
+        """Close the incident. Each recovery callback of any SLA that the audience was told of hears it once."""
+        del self._record.incidents[incident.incident_id]
+        for own_id in list(incident.outstanding):
+            incident.end(own_id, None, self._outlook.stalled[own_id])
+        lead, *others = alerts or [incident.last_recovery or self._recovery_of(incident.first, "It is no longer late.")]
+        if incident.unrepaired:
+            more = incident.unrepaired_count - len(incident.unrepaired)
+            lead = reworded(
+                lead, after=f" Never repaired: {', '.join(incident.unrepaired)}{f' and {more} more' * bool(more)}."
+            )
+        # A callback may route by the labels, and the recovery must go where the miss went.
+        labels = {**incident.first.labels, **{name: text for name, text in lead.labels.items() if name == "runbook"}}
+        lead = replace(lead, labels=labels, noticed_at=max(lead.noticed_at, self._outlook.now))
+        messages, heard = [], set[Channel]()
+        for name in dict.fromkeys([lead.name, *sorted(name for name, _ in incident.topics if name in self._rules)]):
+            rule = self._rules[name]
+            every = self._audiences.recipients(incident.audience, rule, Event.RECOVERY)
+            own = [(self._audiences.channel(rule, one), one) for one in every]
+            if recipients := [one for channel, one in own if channel not in heard]:
+                named = lead if name == lead.name else replace(lead, name=name, alert_id=hashed(name, lead.alert_id))
+                messages.append(Message(self._as_one(incident, [named, *others]), recipients))
+            heard.update(channel for channel, _ in own)
+        return messages or [Message(self._as_one(incident, [lead, *others]), ())]
 
 
-def _cause_key(alert: SlaAlert) -> str:
-    cause = alert.cause
-    if cause is None:
-        return alert.incident_id
-    # A run is one cause, whether it is queued, running or has failed, and at whichever task.
-    return hashed(cause.dag_id, cause.run_id) if cause.run_id else hashed(cause.kind, cause.dag_id, cause.asset)
+def as_one(alerts: Sequence[SlaAlert], incident_id: str) -> SlaAlert:
+    first, *others = (replace(one, incident_id=incident_id) for one in alerts)
+    alert_id = hashed(first.name, *(one.alert_id for one in alerts)) if others else first.alert_id
+    return replace(first, related=tuple(others), alert_id=alert_id)
 
 
-def _together(plan: Plan, alerts: Sequence[SlaAlert], also_for: Sequence[str] = ()) -> list[Message]:
-    """Give each callback one message, with those of the alerts that are meant for it."""
-    heard: dict[int | str, tuple[str, Recipient, list[int]]] = {}
-    for position, alert in enumerate(alerts):
-        for recipient in _recipients(plan, alert.name, alert):
-            positions = heard.setdefault(recipient.channel or recipient.label, (alert.name, recipient, []))[2]
-            positions += [] if position in positions[-1:] else [position]
-    for name in also_for:
-        for recipient in _recipients(plan, name, alerts[0]):
-            heard.setdefault(recipient.channel or recipient.label, (name, recipient, [0]))
-    audiences: dict[tuple[str, tuple[int, ...]], list[Recipient]] = defaultdict(list)
-    for name, recipient, positions in heard.values():
-        audiences[name, tuple(positions)].append(recipient)
-    # An alert that nobody is to hear still belongs in the record.
-    audiences = audiences or {(alerts[0].name, tuple(range(len(alerts)))): []}
-    return [
-        Message(_as_one(name, [alerts[position] for position in positions]), recipients)
-        for (name, positions), recipients in audiences.items()
-    ]
-
-
-def _recipients(plan: Plan, name: str, alert: SlaAlert) -> Sequence[Recipient]:
-    rule = plan.by_name.get(name)
-    return rule.recipients_of(alert) if rule else ()
-
-
-def _as_one(name: str, alerts: Sequence[SlaAlert]) -> SlaAlert:
-    first, *others = alerts
-    if not others and name == first.name:
-        return first
-    also = some_of(list(dict.fromkeys(one.asset or one.dag_id for one in others)), 20)
-    summary = f"{first.summary} With it: {also}." if others else first.summary
-    alert_id = hashed(name, *(one.alert_id for one in alerts))
-    return replace(first, name=name, related=tuple(others), summary=summary, alert_id=alert_id)
+def _cause_of(miss: SlaAlert) -> object:
+    """A run is one cause, whether it is queued, running or has failed, and at whichever task."""
+    if (cause := miss.cause) is None:
+        return miss.incident_id
+    return (None, cause.dag_id, cause.run_id) if cause.run_id else (cause.kind, cause.dag_id, cause.asset)

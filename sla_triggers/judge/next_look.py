@@ -30,8 +30,7 @@ def _looks(recovery_timeout: timedelta, sla: Progress, check: Check) -> Iterable
 def due_moments(recovery_timeout: timedelta, sla: Progress, check: Check) -> Iterator[datetime]:
     if check.missed_at:
         yield check.missed_at + recovery_timeout
-        if sla.remind_every:
-            yield (check.reminded_at or check.missed_at) + sla.remind_every
+        yield from filter(None, [sla.next_reminder(check)])
     elif check.unverified_at:
         yield check.unverified_at + recovery_timeout
     elif check.deadline:

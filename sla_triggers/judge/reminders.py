@@ -1,26 +1,31 @@
-"""What becomes of a check between its miss and its end: reminders, and waiting out a silence."""
+"""Reminders of a miss, while its work is still outstanding."""
 
 from __future__ import annotations
 
 from sla_triggers.judge.evidence import Evidence, Finding, Step, lateness_of
+from sla_triggers.model.business_hours import first_within
 from sla_triggers.model.choices import Event, Reason, Since, Until
 from sla_triggers.model.plan import Rule
 from sla_triggers.model.progress import SHARED, Progress
 from sla_triggers.model.snapshot import ENDED
 
 
-def with_reminders(rule: Rule, key: str, sla: Progress, step: Step, evidence: Evidence) -> Step:
-    check = step.check
-    if check.missed_at is None or step.findings:
+def is_reminder_due(sla: Progress, evidence: Evidence) -> bool:
+    """All the late tasks of an SLA are reminded of together."""
+    moments = (sla.next_reminder(check) for check in sla.checks.values() if not check.closed)
+    return sla.remind_every is not None and any(moment and evidence.reached(moment) for moment in moments)
+
+
+def with_reminder(rule: Rule, key: str, sla: Progress, step: Step, evidence: Evidence) -> Step:
+    check, now = step.check, evidence.snapshot.requested_at
+    if check.missed_at is None or check.closed or step.findings or not sla.remind_every:
         return step
-    if check.closed:
-        return Step(check.but(closed=False)) if check.is_held and not evidence.waited_long_enough(check) else step
-    if not sla.remind_every or not evidence.reached((check.reminded_at or check.missed_at) + sla.remind_every):
-        return step
-    check = check.but(reminded_at=evidence.snapshot.requested_at)
+    if first_within(sla.reminder_hours, now) > now:  # Nothing was looking until the hours were over.
+        return Step(check.but(reminded_at=now - sla.remind_every))
+    check = check.but(reminded_at=now)
     task_ids = [one for one in (rule.tasks if key == SHARED else [key]) if one not in check.started]
     late = [one for one in evidence.work_of(task_ids) if one.state not in ENDED]
-    if not late or check.is_held:
+    if not late:
         return Step(check)
     has_begun = rule.since == Since.LAST_UPDATE or (rule.until == Until.FINISHED and (check.began or key != SHARED))
     reason = Reason.NO_RUN if evidence.no_run else lateness_of(rule) if has_begun else Reason.NOT_STARTED

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from sla_triggers.judge.runs import judge_run
 from sla_triggers.model.alert import SlaAlert, identify
-from sla_triggers.model.choices import DeliveryStatus, Event, Outcome, Until
-from sla_triggers.model.incident import OpenIncident
+from sla_triggers.model.backlog import OpenIncident
+from sla_triggers.model.choices import Event, Until
 from sla_triggers.model.plan import Plan
 from sla_triggers.model.progress import SHARED, Check, Progress
 from sla_triggers.model.snapshot import SUCCEEDED, Snapshot
@@ -15,33 +15,39 @@ from sla_triggers.model.watcher_record import WatcherRecord
 
 
 def left_open(plan: Plan, record: WatcherRecord) -> list[OpenIncident]:
-    """Return the misses that have had no recovery, and have a callback waiting for one."""
-    recovered = {alert.incident_id for alert in record.alerts if alert.event == Event.RECOVERY}
-    misses = [one for one in record.deliveries if one.alert.event == Event.MISS]
-    to_be_heard = {one.alert.incident_id for one in misses if one.status != DeliveryStatus.SILENCED}
-    not_open = recovered | {one.alert.incident_id for one in misses} - to_be_heard
-    incidents = []
-    for position, (name, sla) in enumerate(record.progress.items()):
+    """Return the incidents whose repair matters: to a recovery callback, or to a miss that a silence is holding."""
+    standing, left = record.standing(), []
+    held = {one.alert.incident_id for one in record.undelivered() if one.silence}
+    checks = {
+        identify(record.run, name, key): (position, name, key)
+        for position, (name, sla) in enumerate(record.progress.items())
+        for key in sla.checks
+    }
+    for incident in record.incidents.values():
+        (position, name, key), *others = (checks[own_id] for own_id in incident.outstanding)
         # An unnamed SLA that was edited during the run has another name now, in the same place.
         rule = plan.by_name.get(name) or (plan.rules[position] if position < len(plan.rules) else None)
-        if rule is None or not rule.recipients.get(Event.RECOVERY):
+        if not (rule and (rule.recipients.get(Event.RECOVERY) or incident.incident_id in held)):
             continue
-        for key, check in sla.checks.items():
-            incident_id = identify(record.run, name, key)
-            if check.outcome == Outcome.MISSED and incident_id not in not_open:
-                own = replace(rule, name=name)
-                own = own if key == SHARED else replace(own, tasks=(key,), decisive=frozenset([key]))
-                missed = Check(
-                    check.outcome,
-                    check.reason,
-                    check.deadline,
-                    missed_at=check.missed_at,
-                    learned=check.learned,
-                    late=check.late,
-                )
-                progress = Progress({key: missed}, sla.limit, timezone=sla.timezone, during=sla.during)
-                incidents.append(OpenIncident(plan.only(own), position, record.run, progress, incident_id))
-    return incidents
+        if standing.awaits_recovery(incident.incident_id):
+            sla, rule = record.progress[name], replace(rule, name=name)
+            check = sla.checks[key]
+            check = Check(
+                check.outcome,
+                check.reason,
+                check.deadline,
+                missed_at=check.missed_at,
+                learned=check.learned,
+                late=check.late,
+            )
+            progress = Progress({key: check}, sla.limit, timezone=sla.timezone, during=sla.during)
+            rule = rule if key == SHARED else replace(rule, tasks=(key,), decisive=frozenset([key]))
+            if others:  # The rest of a storm closes as one, when all of its work is repaired.
+                work = rule.decisive.union(*([one] if one else record.progress[own].decisive for _, own, one in others))
+                rule = replace(rule, tasks=tuple(sorted(work)), decisive=work)
+                progress = Progress({SHARED: check}, timezone=sla.timezone)
+            left.append(OpenIncident(plan.only(rule), position, record.run, progress, incident.incident_id))
+    return left
 
 
 def may_be_repaired(incident: OpenIncident, snapshot: Snapshot) -> bool:
@@ -58,4 +64,4 @@ def recovery_of(incident: OpenIncident, snapshot: Snapshot) -> SlaAlert | None:
     if not states or (snapshot.run_state == "failed" and "skipped" in states):
         return None
     verdict = judge_run(incident.plan, incident.run, {rule.name: incident.progress}, snapshot)
-    return next(iter(verdict.alerts), None)
+    return next((replace(one, incident_id=incident.incident_id) for one in verdict.alerts), None)

@@ -3,9 +3,10 @@ What a silence does to each pending delivery.
 
 The rules:
 
-1. A warning or a miss is held while a silence covers it, and sent when none does. A reminder is dropped.
+1. A message is held while silences cover all of the alerts in it, and sent when they do not. A reminder is dropped.
 2. What is no longer true by then is dropped: a miss that has recovered, and a warning whose deadline has been decided.
 3. A recovery is never held. It is dropped if nobody heard what it closes.
+4. A watcher does not keep a finished run open for a silence. It leaves what is held to the DAG's next watcher.
 """
 
 from __future__ import annotations
@@ -17,8 +18,10 @@ from typing import NamedTuple
 
 from sla_triggers.model.alert import SlaAlert
 from sla_triggers.model.choices import DeliveryStatus, Event, Outcome, Reason
+from sla_triggers.model.delivery import Delivery
+from sla_triggers.model.incident import Told
 from sla_triggers.model.progress import Check
-from sla_triggers.model.record import Delivery, Record
+from sla_triggers.model.record import Record
 from sla_triggers.model.silence import Silence
 
 
@@ -26,43 +29,56 @@ class Ruling(Enum):
     HOLD = auto()
     RELEASE = auto()
     DROP = auto()
-    #: The watcher cannot stay any longer, so the miss is left for ``redeliver``.
-    GIVE_UP = auto()
+    HAND_ON = auto()
 
 
 class Change(NamedTuple):
     delivery: Delivery
     ruling: Ruling
     silence: Silence | None = None
+    #: What is left of the message, if some of its misses have ended.
+    left: Sequence[SlaAlert] | None = None
 
 
 def rule_on(record: Record, pending: Sequence[Delivery], silences: Sequence[Silence], now: datetime) -> list[Change]:
+    """For warnings and misses."""
     active = sorted((one for one in silences if one.until > now), key=lambda one: one.until, reverse=True)
-    recovered = {alert.incident_id for alert in record.alerts if alert.event == Event.RECOVERY}
-    checks = record.checks_by_incident()
-    changes = []
+    standing, checks, changes = record.standing(), record.checks_by_incident(), []
     for delivery in (one for one in pending if one.alert.event != Event.RECOVERY):
-        alert, check = delivery.alert, checks.get(delivery.alert.incident_id)
-        silence = next((one for one in active if one.covers(alert, record.run.dag_id)), None)
+        alert, parts = delivery.alert, [delivery.alert, *delivery.alert.related]
+        incident = record.incidents.get(alert.incident_id) if delivery.is_held and alert.event == Event.MISS else None
+        left = incident.still_true(parts) if incident else parts
+        silence, narrowed = _holding(left, active, record.run.dag_id), None if left == parts else left
         if not (silence or delivery.is_held):
             continue
-        if alert.reminder or alert.incident_id in recovered or _is_outdated_warning(alert, check, now):
-            changes.append(Change(delivery, Ruling.DROP, silence))
+        is_outdated = standing.is_closed(alert.incident_id) or _is_outdated(alert, checks.get(alert.incident_id), now)
+        if alert.reminder or is_outdated or not left:
+            changes.append(Change(delivery, Ruling.DROP, silence, narrowed))
         elif silence is None:
-            changes.append(Change(delivery, Ruling.RELEASE))
-        elif delivery.is_held and check and check.closed:
-            changes.append(Change(delivery, Ruling.GIVE_UP))
-        elif silence != delivery.silence or not delivery.is_held:
-            changes.append(Change(delivery, Ruling.HOLD, silence))
-
-    dropped = {change.delivery for change in changes if change.ruling == Ruling.DROP}
-    for recovery, openers in record.with_openers([one for one in pending if one.alert.event == Event.RECOVERY]):
-        if openers and all(one in dropped or one.status == DeliveryStatus.SILENCED for one in openers):
-            changes.append(Change(recovery, Ruling.DROP))
+            changes.append(Change(delivery, Ruling.RELEASE, None, narrowed))
+        elif record.hands_on_what_is_held:
+            changes.append(Change(delivery, Ruling.HAND_ON, silence, narrowed))
+        elif silence != delivery.silence or narrowed or not delivery.is_held:
+            changes.append(Change(delivery, Ruling.HOLD, silence, narrowed))
     return changes
 
 
-def _is_outdated_warning(alert: SlaAlert, check: Check | None, now: datetime) -> bool:
+def unheard_recoveries(record: Record) -> list[Change]:
+    standing, pending = record.standing(), record.with_status(DeliveryStatus.PENDING)
+    return [Change(one, Ruling.DROP) for one in pending if standing.told_before(one) == Told.NOTHING]
+
+
+def _holding(alerts: Sequence[SlaAlert], silences: Sequence[Silence], raised_in: str) -> Silence | None:
+    """Return the first to end, of the silences that together cover all of these alerts."""
+    found = []
+    for alert in alerts:
+        if (silence := next((one for one in silences if one.covers(alert, raised_in)), None)) is None:
+            return None
+        found.append(silence)
+    return min(found, key=lambda one: one.until, default=None)
+
+
+def _is_outdated(alert: SlaAlert, check: Check | None, now: datetime) -> bool:
     if alert.event != Event.WARNING:
         return False
     return check.outcome != Outcome.PENDING if check else alert.reason != Reason.UNVERIFIED and alert.deadline <= now

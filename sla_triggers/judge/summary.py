@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import timedelta
 
 from sla_triggers.forecast.replay import Forecast
@@ -12,7 +11,6 @@ from sla_triggers.judge.evidence import LOOPING, NO_DEADLINE, Evidence
 from sla_triggers.model.alert import About, SlaAlert, TaskState
 from sla_triggers.model.choices import Event, Outcome, Reason, Since, Until
 from sla_triggers.model.durations import ZoneKey, format_duration, format_local
-from sla_triggers.model.labels import NOBODY, Labels
 from sla_triggers.model.names import some_of
 from sla_triggers.model.plan import DEFAULT_CONN_ID, Rule
 from sla_triggers.model.progress import Check, Progress
@@ -38,9 +36,9 @@ def summary_of(alert: SlaAlert, rule: Rule, sla: Progress, check: Check, evidenc
     if about.update:
         return f"{_state_of_update(alert, rule, check, evidence, about.update)}. {deadline_in_words(alert, zone)}"
     if alert.reason == Reason.UNVERIFIED:
-        return _in_run(alert, _unverified(alert, rule, sla, check, zone))
+        return _in_run(alert, _unverified(alert, rule, check, zone))
     standing = f'SLA "{alert.name}" is not met.' if check.unverified_at else deadline_in_words(alert, zone)
-    culprit = _culprit(alert, rule, sla, check) if alert.tasks else _whole_run(alert)
+    culprit = _culprit(alert, rule, sla, check, evidence) if alert.tasks else _whole_run(alert)
     return _in_run(alert, f"{culprit}. {standing}")
 
 
@@ -64,14 +62,16 @@ def _state_of_update(alert: SlaAlert, rule: Rule, check: Check, evidence: Eviden
     return f"{work} is not ready"
 
 
-def _unverified(alert: SlaAlert, rule: Rule, sla: Progress, check: Check, zone: ZoneKey) -> str:
+def _unverified(alert: SlaAlert, rule: Rule, check: Check, zone: ZoneKey) -> str:
     if alert.event == Event.RECOVERY:
         return f'the work has ended, which closes the warning about SLA "{alert.name}".'
     if check.unverified_at:
         why = check.reason if check.outcome == Outcome.UNKNOWN else NO_DEADLINE
         return f'SLA "{alert.name}" is not watched, because {why}. Correct its template or function.'
     advice = f"Look at the run. With the Connection {DEFAULT_CONN_ID}, a watcher can usually tell."
-    return f"{_culprit(alert, rule, sla, check)}. {deadline_in_words(alert, zone)} {advice}"
+    last = [task for task in alert.tasks if task.task_id in rule.decisive] or alert.tasks
+    unseen = _say(last, f"{rule.until} while nobody was looking, and Airflow gives no exact time")
+    return f"{unseen}. {deadline_in_words(alert, zone)} {advice}"
 
 
 def forecast_in_words(alert: SlaAlert, forecast: Forecast, about: About, zone: ZoneKey) -> str:
@@ -89,18 +89,6 @@ def forecast_in_words(alert: SlaAlert, forecast: Forecast, about: About, zone: Z
     expected = f"{about.update or 'the work'} is {chance}, and is expected at {format_local(alert.expected_at, zone)}"
     text = f"{why}. Forecast: {expected}. {deadline_in_words(alert, zone)}"
     return text if about.update else _in_run(alert, text)
-
-
-def with_labels(alert: SlaAlert, labels: Labels) -> SlaAlert:
-    """The last touch to an alert, wherever it was raised."""
-    owner, runbook = labels.get("owner"), labels.get("runbook")
-    parts = [
-        alert.reminder and f"Reminder {alert.reminder}:",
-        alert.summary,
-        owner and owner != NOBODY and f"Owner: {owner}.",
-        runbook and f"Runbook: {runbook}",
-    ]
-    return replace(alert, labels=dict(labels), summary=" ".join(str(part) for part in parts if part))
 
 
 def deadline_in_words(alert: SlaAlert, zone: ZoneKey) -> str:
@@ -124,7 +112,7 @@ def _deadline(alert: SlaAlert, zone: ZoneKey) -> str:
     return f"{subject} missed its deadline, {due}."
 
 
-def _culprit(alert: SlaAlert, rule: Rule, sla: Progress, check: Check) -> str:
+def _culprit(alert: SlaAlert, rule: Rule, sla: Progress, check: Check, evidence: Evidence) -> str:
     tasks: Sequence[TaskState] = alert.tasks
     if alert.event == Event.RECOVERY:
         # A mapped task that had not expanded at the miss was late as a whole.
@@ -138,14 +126,12 @@ def _culprit(alert: SlaAlert, rule: Rule, sla: Progress, check: Check) -> str:
         return _say(last, f"{rule.until if check.finish.exact else f'was seen {rule.until}'} {gap} the deadline")
     if alert.reason == Reason.NO_RUN:
         return _NO_RUN
-    if alert.reason == Reason.UNVERIFIED:
-        return _say(last, f"{rule.until} while nobody was looking, and Airflow gives no exact time")
     if alert.reason == Reason.SKIPPED:
         return _say(tasks, "was skipped")
     if alert.reason == Reason.FAILED:
         return _failure(alert)
     if any(task.state not in ENDED for task in tasks) and (rule.until == Until.FINISHED or not _started_late(alert)):
-        return _outstanding(alert, sla, check)
+        return _outstanding(alert, sla, check, evidence)
     moments = [task.end_date if rule.until == Until.FINISHED else task.start_date for task in tasks]
     latest = max(filter(None, moments), default=alert.deadline)
     if latest > alert.deadline:
@@ -167,7 +153,7 @@ def _failure(alert: SlaAlert) -> str:
     return f"the run failed before {_names(alert.tasks)} could finish"
 
 
-def _outstanding(alert: SlaAlert, sla: Progress, check: Check) -> str:
+def _outstanding(alert: SlaAlert, sla: Progress, check: Check, evidence: Evidence) -> str:
     unfinished = [task for task in alert.tasks if task.state not in ENDED]
     blocking = [task for task in alert.blocking if task.state not in ENDED]
     # A task that is under way waits for nothing, whether or not it holds anything up.
@@ -176,7 +162,8 @@ def _outstanding(alert: SlaAlert, sla: Progress, check: Check) -> str:
     for task in culprits:
         by_state[task.state].append(task)
     clauses = [
-        _say(group, _DOING.get(state, f"is {state}".replace("_", " "))) + _how_long(group, alert, sla, check)
+        _say(group, _DOING.get(state, f"is {state}".replace("_", " ")))
+        + (_which_try(group[0], evidence) if state == "up_for_retry" else _how_long(group, alert, sla, check))
         for state, group in by_state.items()
     ]
     named = set(culprits)
@@ -184,14 +171,21 @@ def _outstanding(alert: SlaAlert, sla: Progress, check: Check) -> str:
     return "; ".join(clauses) + (f", and {_agree('holds', culprits)} up {_names(held_up)}" if held_up else "")
 
 
+def _which_try(task: TaskState, evidence: Evidence) -> str:
+    tries = next((one.tries for one in evidence.instances(task.task_id) if one.map_index == task.map_index), None)
+    return f" (try {tries[0]} of {tries[1]} failed)" if tries else " (its last try failed)"
+
+
 def _how_long(group: Sequence[TaskState], alert: SlaAlert, sla: Progress, check: Check) -> str:
     task, now = group[0], alert.noticed_at
     if (limit := sla.limit_of(check)) and not sla.during:
         return f" after {rounded(now - alert.deadline + limit)}"
-    if task.start_date and task.state not in UNSTARTED:
-        return f" after {rounded(now - task.start_date)}"
     observed = check.observed.get(task.task_id)
-    return f" after at least {rounded(now - observed.since)}" if observed and observed.since < now else ""
+    # A sensor changes state at each poke, and Airflow 3 then overwrites its start.
+    seen_at = observed and ((task.state == "up_for_reschedule" and observed.started_by) or observed.since)
+    if task.start_date and task.state not in UNSTARTED and not (seen_at and seen_at < task.start_date):
+        return f" after {rounded(now - task.start_date)}"
+    return f" after at least {rounded(now - seen_at)}" if seen_at and seen_at < now else ""
 
 
 def _say(tasks: Sequence[TaskState], predicate: str) -> str:

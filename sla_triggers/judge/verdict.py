@@ -26,7 +26,7 @@ from typing import NamedTuple
 from sla_triggers.forecast.replay import Forecast
 from sla_triggers.judge.evidence import NOBODY_LOOKED, Evidence, Finding, Step
 from sla_triggers.judge.no_deadline import judge_without_deadline
-from sla_triggers.judge.reminders import with_reminders
+from sla_triggers.judge.reminders import is_reminder_due, with_reminder
 from sla_triggers.judge.shared_deadline import judge_shared_deadline
 from sla_triggers.judge.summary import forecast_in_words, summary_of
 from sla_triggers.judge.task_clock import judge_task_clock
@@ -50,11 +50,12 @@ class Verdict(NamedTuple):
 def judge(rule: Rule, sla: Progress, evidence: Evidence, about: About) -> Verdict:
     checks, alerts = dict(sla.checks), list[SlaAlert]()
     needs_times_of: set[str] = set()
-    lacks_times = False
+    lacks_times, is_reminding = False, is_reminder_due(sla, evidence)
     for key, check in () if sla.awaits_history else sla.checks.items():
         if check.closed:
             continue
-        step = with_reminders(rule, key, sla, _step(rule, key, sla, check, evidence), evidence)
+        step = _step(rule, key, sla, check, evidence)
+        step = with_reminder(rule, key, sla, step, evidence) if is_reminding else step
         checks[key] = step.check
         lacks_times |= step.check.reason == NOBODY_LOOKED != check.reason
         alerts += (_alert(rule, key, sla, step.check, finding, evidence, about) for finding in step.findings)

@@ -7,8 +7,9 @@ from datetime import datetime, timedelta
 from sla_triggers.loop.requests import HandOff, Start, StartReason
 from sla_triggers.loop.source import Source
 from sla_triggers.model.choices import Place
+from sla_triggers.model.delivery import Delivery
 from sla_triggers.model.plan import Plan
-from sla_triggers.model.record import Delivery, Record
+from sla_triggers.model.record import Record
 
 #: Airflow can fail a task that resumes while the worker process that deferred it is still exiting.
 SHORTEST_DEFERRAL = timedelta(seconds=10)

@@ -8,17 +8,16 @@ triggerer: a worker gives each callback one attempt and leaves.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from datetime import datetime, timedelta
 
 from sla_triggers.judge.backlog import DELIVERED_WITHIN, MOST_INTERRUPTIONS
-from sla_triggers.judge.summary import rounded
+from sla_triggers.judge.wording import as_sent
 from sla_triggers.loop.journal import Journal
 from sla_triggers.loop.requests import CannotRunInTriggerer, Deliver, ImportCallback, Request, SleepUntil, Start
-from sla_triggers.model.alert import SlaAlert
-from sla_triggers.model.choices import DeliveryStatus, Event, Place
+from sla_triggers.model.choices import Place
+from sla_triggers.model.delivery import Delivery
+from sla_triggers.model.incident import Incidents, Told
 from sla_triggers.model.plan import Plan, Recipient
-from sla_triggers.model.record import Delivery
 
 #: However short ``retry_for`` is. A ``TriggererCallback`` that has failed this often is also tried on a worker.
 FEWEST_ATTEMPTS = 3
@@ -28,8 +27,6 @@ _LONG_OUTAGE = timedelta(minutes=15)
 _PAUSE_IN_LONG_OUTAGE = timedelta(minutes=4)
 #: Once a worker has seen failures for this long, it leaves a failing callback's other retries for its next visit.
 _LONGEST_VISIT = timedelta(minutes=1)
-#: An alert that arrives later than this after it was raised says so.
-_PROMPT = timedelta(minutes=2)
 #: With more deliveries than this waiting, a worker saves every few seconds rather than before each.
 _FEW = 20
 _SAVE_INTERVAL = timedelta(seconds=2)
@@ -91,17 +88,17 @@ class Deliveries:
         due = self.due(now, leaving=leaving)
         if not due:
             return None
+        standing = self._record.standing()
         if not self._start.on_worker:
-            for delivery, openers in self._record.with_openers(due):
-                self._begin(delivery, openers, now)
+            for delivery in due:
+                self._begin(delivery, standing, now)
         else:
-            # One that has killed the process before goes last.
-            ((delivery, openers),) = self._record.with_openers(
-                [min(due, key=lambda one: (one.interruptions, one.attempts))]
-            )
             must_save = len(due) <= _FEW or not self._saved_at or now - self._saved_at > _SAVE_INTERVAL
             self._saved_at = now if must_save else self._saved_at
-            self._begin(delivery, openers, now, save_first=must_save)
+            # One that has killed the process before goes last.
+            self._begin(
+                min(due, key=lambda one: (one.interruptions, one.attempts)), standing, now, save_first=must_save
+            )
         # Those requests are queued by now; this has the loop decide again once they are out.
         return SleepUntil(now)
 
@@ -138,13 +135,15 @@ class Deliveries:
                     self._journal.retry_later(other, other.place, retry_at)
                     self.attempted.add(other.key)
 
-    def _begin(self, delivery: Delivery, openers: list[Delivery], now: datetime, *, save_first: bool = False) -> None:
+    def _begin(self, delivery: Delivery, standing: Incidents, now: datetime, *, save_first: bool = False) -> None:
         alert, record = delivery.alert, self._record
-        misses = [one for one in openers if one.alert.event == Event.MISS]
-        if {one.status for one in misses} - {DeliveryStatus.SILENCED} == {DeliveryStatus.FAILED}:
+        if standing.told_before(delivery) == Told.NOT_YET:
             self._journal.give_up(delivery, "it is held until its miss has been delivered")
             return
-        foreign = record.foreign_plan_of(alert)
+        foreign = record.foreign_plan_of(alert, self._plan)
+        # Only a callback with a path can be called without the DAG file that has it.
+        if foreign and not any(one.path and one.label == delivery.callback for one in foreign.recipients):
+            foreign = None
         rule = (foreign or self._plan).rule_for(alert, delivery.callback, record.position_of(delivery))
         recipient = rule.recipient(alert, delivery.callback) if rule else None
         if not self._start.on_worker:
@@ -164,14 +163,5 @@ class Deliveries:
         if save_first:
             self._request(self._journal.save())
         self._request(
-            Deliver(_as_sent(delivery, now), record.run_of(delivery), None if foreign else rule.name, recipient)
+            Deliver(as_sent(delivery, now), record.run_of(delivery), None if foreign else rule.name, recipient)
         )
-
-
-def _as_sent(delivery: Delivery, now: datetime) -> SlaAlert:
-    alert, delay = delivery.alert, now - delivery.alert.noticed_at
-    if delivery.silence:
-        return replace(alert, summary=f"Held until now by a silence ({delivery.silence.reason}): {alert.summary}")
-    if delay > _PROMPT:
-        return replace(alert, summary=f"Delivered {rounded(delay)} late: {alert.summary}")
-    return alert

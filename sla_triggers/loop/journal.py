@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from logging import ERROR, INFO, WARNING
 
 from sla_triggers.formats.record import StoredRecord
-from sla_triggers.judge.grouping import Message
+from sla_triggers.judge.audiences import Audiences, Message
+from sla_triggers.judge.grouping import Grouping, Outlook, as_one
 from sla_triggers.judge.silences import Change, Ruling
-from sla_triggers.judge.summary import with_labels
+from sla_triggers.judge.wording import with_labels
 from sla_triggers.loop.requests import Log, Metric, Save, Start, StartReason
 from sla_triggers.model.alert import SlaAlert
+from sla_triggers.model.backlog import OpenIncident
 from sla_triggers.model.choices import DeliveryStatus, Event, Place, Reason
+from sla_triggers.model.delivery import Delivery
 from sla_triggers.model.durations import format_instant
-from sla_triggers.model.incident import OpenIncident
+from sla_triggers.model.incident import topic_of
 from sla_triggers.model.masking import CallbackError, describe_error, describe_stack
 from sla_triggers.model.monitor_record import MonitorRecord
-from sla_triggers.model.plan import Plan
-from sla_triggers.model.record import Delivery, Record
+from sla_triggers.model.plan import Plan, Rule
+from sla_triggers.model.record import Record
 
 
 class Journal:
@@ -35,11 +39,20 @@ class Journal:
         self.unsaved = False
         self.saves = 0
         self._plan, self._start, self._request, self._redact = plan, start, request, redact
+        self._audiences = Audiences(plan)
+
+    def add_alerts(self, alerts: Sequence[SlaAlert], outlook: Outlook, rules: Mapping[str, Rule]) -> None:
+        """Put the alerts of a look through their incidents."""
+        if alerts or outlook.ended or outlook.stalled or any(one.unsent for one in self.record.incidents.values()):
+            messages = Grouping(self._plan, self._audiences, rules, self.record, outlook).messages(alerts)
+            # An edit to an SLA opens its deadline afresh, and the same warning can then be raised again.
+            known = {alert.alert_id for alert in self.record.alerts} if messages else ()
+            self.add_messages([one for one in messages if one.alert.alert_id not in known])
 
     def add_recovery(self, incident: OpenIncident, recovery: SlaAlert) -> None:
         """Close an incident that an earlier watcher left open."""
         self.record.repaired[incident.incident_id] = incident
-        plan = self.record.foreign_plan_of(recovery) or self._plan
+        plan = self.record.foreign_plan_of(recovery, self._plan) or self._plan
         rule = plan.by_name.get(recovery.name) or incident.plan.rules[0]
         self.add_messages([Message(with_labels(recovery, rule.labels), rule.recipients_of(recovery))])
 
@@ -51,6 +64,7 @@ class Journal:
                 delivery.status = DeliveryStatus.HANDED_ON
             else:
                 delivery.start_again()
+        self.record.deliveries_changed()
         self.record.retry_undelivered()
 
     def add_messages(self, messages: Sequence[Message]) -> None:
@@ -65,18 +79,28 @@ class Journal:
             self.record.drop_old_reminders()
 
     def apply_silences(self, changes: Sequence[Change], now: datetime) -> None:
-        for delivery, ruling, silence in changes:
-            delivery.is_held, delivery.silence = ruling == Ruling.HOLD, silence or delivery.silence
+        for delivery, ruling, silence, left in changes:
+            if left is not None:
+                self._narrow(delivery, left)
+            delivery.is_held, delivery.silence, self.unsaved = ruling == Ruling.HOLD, silence or delivery.silence, True
             if ruling == Ruling.HOLD and silence:
                 self.log(INFO, f"A silence holds {delivery} until {format_instant(silence.until)}: {silence.reason}")
             elif ruling == Ruling.DROP:
                 delivery.status = DeliveryStatus.SILENCED
                 self.log(INFO, f"Because of a silence, {delivery} is not sent.")
-            elif ruling == Ruling.GIVE_UP:
-                self.give_up(delivery, "a silence held it for longer than recovery_timeout")
-        if changes:
-            self.record.note_holds(now)
-            self.unsaved = True
+            elif ruling == Ruling.RELEASE and (incident := self.record.incidents.get(delivery.alert.incident_id)):
+                incident.sent_at = incident.released_at = now
+            elif ruling == Ruling.HAND_ON:
+                self.give_up(delivery, "a silence holds it, so it is left to the DAG's next watcher")
+            self.record.deliveries_changed()
+
+    def _narrow(self, delivery: Delivery, left: Sequence[SlaAlert]) -> None:
+        """The audience never hears of the rest, so a later miss of one of those is news."""
+        old, incident = delivery.alert, self.record.incidents[delivery.alert.incident_id]
+        incident.topics -= set(map(topic_of, (old, *old.related))) - set(map(topic_of, left))
+        if left:
+            delivery.alert = replace(as_one(left, old.incident_id), alert_id=old.alert_id)
+            self.record.alerts = [delivery.alert if one.alert_id == old.alert_id else one for one in self.record.alerts]
 
     def warn(self, text: str) -> None:
         if text not in self.record.warnings:
@@ -112,6 +136,7 @@ class Journal:
         alert = delivery.alert
         delivery.interruptions -= self._start.on_worker
         delivery.status, delivery.delivered_at, delivery.error = DeliveryStatus.DELIVERED, now, None
+        self.record.deliveries_changed()
         self.unsaved = True
         self.log(INFO, f"Delivered {delivery}, from the {delivery.place} (alert_id {alert.alert_id}).")
         self.count("delivery.succeeded")
@@ -130,6 +155,7 @@ class Journal:
 
     def give_up(self, delivery: Delivery, error: str | None = None) -> None:
         delivery.status, delivery.error, delivery.retry_at = DeliveryStatus.FAILED, error or delivery.error, None
+        self.record.deliveries_changed()
         self.unsaved = True
         self.log(ERROR, delivery.why_undelivered)
         self.count("delivery.failed")

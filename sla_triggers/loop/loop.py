@@ -52,9 +52,10 @@ from sla_triggers.loop.silences import Silences
 from sla_triggers.loop.source import Setup, Source
 from sla_triggers.loop.standby import Standby
 from sla_triggers.model.choices import DeliveryStatus, FinalState, Place
+from sla_triggers.model.delivery import Delivery
 from sla_triggers.model.masking import describe_error
 from sla_triggers.model.plan import Plan
-from sla_triggers.model.record import Delivery, Record
+from sla_triggers.model.record import Record
 
 #: Between attempts to load or save.
 RETRY_PAUSE = timedelta(seconds=2)
@@ -184,7 +185,12 @@ class WatchLoop:
         record, start = journal.record, self._start
         is_saved = not (journal.unsaved or self._saving.under_way)
         # The backlog changes only after the record has, and an alert that needs a worker does not wait for it.
-        if is_saved and (at_end or not leaving) and (request := self._source.hand_on(now, at_end=at_end)):
+        is_retrying = start.on_worker and bool(self._deliveries.retry_times())
+        if (
+            is_saved
+            and (at_end or is_retrying or not leaving)
+            and (request := self._source.hand_on(now, at_end=at_end))
+        ):
             return request
         is_over = at_end and not self._standby and self._source.has_handed_on()
         if is_over and is_saved and not record.ended:

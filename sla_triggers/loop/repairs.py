@@ -10,7 +10,7 @@ from sla_triggers.judge.backlog import with_incidents_claimed
 from sla_triggers.judge.repairs import may_be_repaired, recovery_of
 from sla_triggers.loop.requests import ReadRuns, Steps, UpdateBacklog
 from sla_triggers.model.alert import SlaAlert
-from sla_triggers.model.incident import OpenIncident
+from sla_triggers.model.backlog import OpenIncident
 
 
 def claim_repaired(

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from sla_triggers.judge.silences import rule_on
+from sla_triggers.judge.silences import rule_on, unheard_recoveries
 from sla_triggers.loop.journal import Journal
 from sla_triggers.loop.requests import ReadSilences
-from sla_triggers.model.choices import DeliveryStatus, Event
-from sla_triggers.model.record import Delivery
+from sla_triggers.model.choices import DeliveryStatus
+from sla_triggers.model.delivery import Delivery
 from sla_triggers.model.silence import Silence
 from sla_triggers.model.snapshot import LONG_AGO, NEVER
 
@@ -25,6 +25,7 @@ class Silences:
         self._journal, self._record = journal, journal.record
         self._silences: Sequence[Silence] = ()
         self._read_at = LONG_AGO
+        self._ruled_on: object = None
         self.under_way = False
 
     def are_known(self, now: datetime) -> bool:
@@ -50,14 +51,18 @@ class Silences:
             return ReadSilences()
         if not ((held := self._record.held()) or due):
             return None
-        if not self.are_known(now) and (due or now >= (self.next_check_at() or NEVER)):
+        if not self.are_known(now) and (
+            due or self._record.hands_on_what_is_held or now >= (self.next_check_at() or NEVER)
+        ):
             self.under_way = True
             return ReadSilences()
-        if self._silences or held or self._record.with_status(DeliveryStatus.SILENCED):
-            pending = self._record.with_status(DeliveryStatus.PENDING)
-            recoveries = [one for one in pending if one.alert.event == Event.RECOVERY and not one.attempts]
-            waiting = list(dict.fromkeys([*due, *held, *recoveries]))
+        facts = self._read_at, len(self._record.alerts), self._record.hands_on_what_is_held
+        if (self._silences or held or self._record.with_status(DeliveryStatus.SILENCED)) and (
+            due or facts != self._ruled_on or now >= (self.next_check_at() or NEVER)
+        ):
+            self._ruled_on, waiting = facts, list(dict.fromkeys([*due, *held]))
             self._journal.apply_silences(rule_on(self._record, waiting, self._silences, now), now)
+            self._journal.apply_silences(unheard_recoveries(self._record), now)
         return None
 
     def receive(self, result: Sequence[Silence] | BaseException, now: datetime) -> None:

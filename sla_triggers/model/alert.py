@@ -32,7 +32,7 @@ class TaskState:
 
 @dataclass(frozen=True)
 class Cause:
-    """The first thing upstream of late work that is not itself waiting for another."""
+    """The first thing upstream of late work that is not itself waiting for another, or a step on the way from there."""
 
     kind: CauseKind
     dag_id: str | None = None
@@ -74,12 +74,14 @@ class SlaAlert:
     :param blocking: The unfinished ancestors of ``tasks`` that wait for nothing unfinished themselves, and
         the failed tasks at the root of any ``upstream_failed``.
     :param alert_id: The same each time that this alert is delivered; use it to drop repeats.
-    :param incident_id: Shared by one SLA's warning, miss and recovery.
-    :param summary: A line for a person: the culprit first, then the deadline.
+    :param incident_id: Shared by the misses of one incident and its recovery.
+    :param summary: At most 1,000 characters for a person: the culprit first, then the deadline.
     :param url: The watched run in the Airflow UI.
     :param asset: The watched asset's name.
     :param cause: Only in a monitor's warnings and misses.
-    :param related: The other alerts that a monitor delivers with this one.
+    :param chain: The steps from the cause to the late work, a ``Cause`` for each DAG.
+    :param producers: The DAGs that update the asset.
+    :param related: The other alerts in this message.
     :param labels: The SLA's, with the DAG's ``owner`` unless they name one.
     :param reminder: 0 for the miss itself, and then 1, 2 and so on.
     :param limit: With a learned limit, what it was.
@@ -112,6 +114,8 @@ class SlaAlert:
     expected_at: datetime | None = None
     probability: float | None = None
     test: bool = False
+    chain: tuple[Cause, ...] = ()
+    producers: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return self.summary

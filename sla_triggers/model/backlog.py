@@ -7,8 +7,35 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from sla_triggers.model.alert import SlaAlert
-from sla_triggers.model.incident import OpenIncident
+from sla_triggers.model.plan import Plan
+from sla_triggers.model.progress import Progress
+from sla_triggers.model.silence import Silence
 from sla_triggers.model.snapshot import Run, WatcherKey
+
+
+@dataclass(frozen=True)
+class OpenIncident:
+    """A miss that was still open when its watcher ended, with all that another needs to send its recovery."""
+
+    #: Of that one SLA, as it was.
+    plan: Plan
+    #: The SLA's place in its watcher's list.
+    position: int
+    run: Run
+    #: Only the check that was missed.
+    progress: Progress
+    incident_id: str
+    #: The run whose watcher is sending the recovery, and since when.
+    claimed_by: str | None = None
+    claimed_at: datetime | None = None
+
+    @property
+    def dag_id(self) -> str:
+        return self.plan.companion_of.dag_id if self.plan.companion_of else self.run.dag_id
+
+    @property
+    def missed_at(self) -> datetime:
+        return self.progress.worst.missed_at or self.run.started_at
 
 
 class DeliveryRef(NamedTuple):
@@ -31,6 +58,8 @@ class Undelivered(NamedTuple):
     meant_for: frozenset[str]
     #: The run whose watcher has taken it on.
     sent_by: str | None = None
+    #: The silence that was holding it.
+    silence: Silence | None = None
 
 
 class Inherited(NamedTuple):

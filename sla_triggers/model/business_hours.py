@@ -11,7 +11,15 @@ from typing import NamedTuple
 
 from sla_triggers.model.durations import utc
 from sla_triggers.model.errors import from_keywords, refusal
-from sla_triggers.model.time_of_day import parse_days, parse_holidays, parse_time, parse_zone
+from sla_triggers.model.time_of_day import (
+    TimeOfDay,
+    changed,
+    listed_holidays,
+    parse_days,
+    parse_holidays,
+    parse_time,
+    parse_zone,
+)
 
 _DAY = dt.timedelta(days=1)
 _DAYS_SEARCHED = 3660
@@ -65,6 +73,19 @@ def time_between(start: dt.datetime, end: dt.datetime, hours: BusinessHours | No
         return end - start
     spans = itertools.takewhile(lambda span: span[0] < end, _open_spans(hours, start))
     return sum((min(closes, end) - opens for opens, closes in spans), dt.timedelta(0))
+
+
+def first_within(hours: BusinessHours | None, moment: dt.datetime) -> dt.datetime:
+    """Return this moment, or else the next at which the hours begin."""
+    return next(_open_spans(hours, moment), (moment,))[0] if hours else moment
+
+
+def working_hours(due: Limit | TimeOfDay | dt.datetime, around: dt.datetime) -> BusinessHours | None:
+    """Return the hours in which an SLA applies. For a time of day, those are all of its business days."""
+    if not isinstance(due, TimeOfDay):
+        return due.during if isinstance(due, Limit) else None
+    holidays = listed_holidays(due.holidays, around)
+    return changed(BusinessHours("00:00-24:00"), days=due.business_days, timezone=due.timezone, holidays=holidays)
 
 
 def _open_spans(hours: BusinessHours, start: dt.datetime) -> Iterator[tuple[dt.datetime, dt.datetime]]:

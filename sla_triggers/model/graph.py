@@ -7,10 +7,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
+from typing import NamedTuple
 
 from sla_triggers.model.durations import ZoneKey
 from sla_triggers.model.errors import nearest, refusal
-from sla_triggers.model.names import is_glob
+from sla_triggers.model.names import NOT, is_glob, split_selectors
 from sla_triggers.model.sla import Target
 
 Edges = Mapping[str, Collection[str]]
@@ -26,6 +27,14 @@ def reachable(start: Iterable[str], edges: Edges) -> set[str]:
                 seen.add(neighbour)
                 todo.append(neighbour)
     return seen
+
+
+class OtherDag(NamedTuple):
+    """The DAG that a sensor waits for, or that a task triggers."""
+
+    dag_id: str
+    #: The tasks or the group that a sensor waits for. None is for a trigger, and empty is the whole run.
+    awaited: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -48,6 +57,8 @@ class Graph:
     fail_fast: bool = False
     #: It is watched by a companion or a monitor, which no task of it can be waiting for.
     is_seen_from_outside: bool = False
+    #: By task id. An id that is a template and has never been rendered is left out.
+    other_dags: Mapping[str, OtherDag] = field(default_factory=dict)
 
     @cached_property
     def unwatchable(self) -> set[str]:
@@ -62,8 +73,9 @@ class Graph:
         if awaited := self.work_before(watcher_id) & watched:
             problem = f"follows {min(awaited)!r}, which it watches, so it would not start while that is late"
             raise refusal("task_id", watcher_id, problem, "Remove the edges into the watcher; it needs none")
-        globs = ["*"] if watch is None else [one.node_id for one in watch if is_glob(one.node_id)]
-        for task_id in sorted(self.unwatchable - self.watchers - self.empty):
+        wanted, unwanted = split_selectors(one.node_id for one in watch or ())
+        globs = list(filter(is_glob, wanted or ["*"]))
+        for task_id in sorted(self.unwatchable - self.watchers - self.empty - self._named(unwanted)):
             if any(fnmatchcase(task_id, glob) for glob in globs):
                 problem = f"would leave out {task_id!r}, which follows a watcher"
                 fix = "Remove the edges out of the watcher, or name the tasks to watch in watch="
@@ -71,28 +83,41 @@ class Graph:
 
     def select(self, watch: Sequence[Target] | None) -> tuple[set[str], set[str]]:
         """Return the watched tasks, and those among them whose failure is a failure of the work."""
-        if watch is None:
-            tasks = self.upstream.keys() - self.unwatchable
-            if not tasks:
-                problem = f"means the whole run, but DAG {self.dag_id!r} has no task to watch"
-                raise refusal("watch", None, problem, "Add a task that is not downstream of a watcher")
-            return tasks, self._leaves(tasks)
-        tasks, decisive = set(), set()
-        for target in (match for given in watch for match in self._matches(given)):
-            members = self._members(target)
-            tasks |= members
-            decisive |= self._leaves(members) if target.node_id in self.groups else members
+        _, unwanted = split_selectors(one.node_id for one in watch or ())
+        for node_id in (one for one in unwanted if not (is_glob(one) or self._named([one]))):
+            fix = f"The nearest is {nearest(node_id, self.upstream.keys() | self.groups.keys())!r}"
+            raise refusal("watch", NOT + node_id, f"is not a task or group of DAG {self.dag_id!r}", fix)
+        tasks, decisive = self._select([one for one in watch or () if not one.node_id.startswith(NOT)], unwanted)
+        if not tasks:
+            problem = f"leaves DAG {self.dag_id!r} with no task to watch"
+            raise refusal("watch", unwanted or None, problem, "Add a task that is not downstream of a watcher")
         return tasks, decisive
 
     def select_any(self, patterns: Sequence[str]) -> tuple[set[str], set[str]]:
         """As ``select``, for a monitor. One SLA covers many DAGs there, and each need not have every task."""
         tasks: set[str] = set()
         decisive: set[str] = set()
-        for pattern in patterns or (None,):
+        wanted, unwanted = split_selectors(patterns)
+        for targets in [[Target(one)] for one in wanted] or [[]]:
             with contextlib.suppress(ValueError):
-                found = self.select([Target(pattern)] if pattern else None)
+                found = self._select(targets, unwanted)
                 tasks, decisive = tasks | found[0], decisive | found[1]
         return tasks, decisive
+
+    def _select(self, wanted: Sequence[Target], unwanted: Sequence[str]) -> tuple[set[str], set[str]]:
+        left_out = self._named(unwanted)
+        tasks = set() if wanted else self.upstream.keys() - self.unwatchable - left_out
+        decisive = self._leaves(tasks)
+        for target in (match for given in wanted for match in self._matches(given)):
+            members = self._members(target) - left_out
+            tasks |= members
+            decisive |= self._leaves(members) if target.node_id in self.groups else members
+        return tasks, decisive
+
+    def _named(self, patterns: Sequence[str]) -> set[str]:
+        """Return the tasks that these ids or globs match, or that are in a group that they match."""
+        found = (one for pattern in patterns for one in (*self.upstream, *self.groups) if fnmatchcase(one, pattern))
+        return {task_id for one in found for task_id in self.groups.get(one, [one])}
 
     def _matches(self, target: Target) -> list[Target]:
         if not is_glob(target.node_id):

@@ -24,7 +24,9 @@ PAGE_SIZE = 500
 MOST_ROWS = 10 * PAGE_SIZE
 #: A schedule comes with this many of its ticks.
 TICKS_PER_QUERY = 24
+RUNS_PER_QUERY = 100
 ACTIVE = ("queued", "running")
+STARTED_BY_ASSETS = ("asset_triggered", "dataset_triggered")
 
 
 class CannotRead(Exception):
@@ -61,6 +63,7 @@ class DagInfo(NamedTuple):
     is_stale: bool = False
     next_run_after: datetime | None = None
     owner: str = ""
+    max_active_runs: int | None = None
 
     @property
     def is_gone(self) -> bool:
@@ -117,9 +120,9 @@ class AssetInfo(NamedTuple):
     asset_id: int
     name: str
     uri: str
-    #: DAG ids and task ids.
+    #: DAG ids and task ids. One that writes through an alias is known by the asset's last update.
     producers: tuple[tuple[str, str], ...] = ()
-    #: The DAGs that it schedules.
+    #: The DAGs that it schedules, also by its name, its URI or an alias.
     consumers: frozenset[str] = frozenset()
     last_update: datetime | None = None
     #: Some DAG declares it. Airflow keeps an asset that none does, and a new one can then take its name.
@@ -131,6 +134,23 @@ class AssetEvent(NamedTuple):
     at: datetime
     dag_id: str | None = None
     run_id: str | None = None
+    #: That run, if it still exists.
+    run: RunInfo | None = None
+
+
+class Trigger(NamedTuple):
+    """A task that starts runs of another DAG."""
+
+    dag_id: str
+    task_id: str
+    triggered: str
+
+
+class Parent(NamedTuple):
+    """An update that started a run, with the run that made it. None if it came from outside."""
+
+    child: tuple[str, str]
+    run: RunInfo | None
 
 
 class Query(Struct, Generic[T], frozen=True, tag=True, forbid_unknown_fields=True):
@@ -183,6 +203,14 @@ class ListEvents(Listing[AssetEvent], frozen=True):
     latest: Annotated[int, Meta(ge=1, le=MOST_ROWS)] | None = None
 
 
+class ListTriggers(Listing[Trigger], frozen=True):
+    pass
+
+
+class ListParents(Listing[Parent], frozen=True):
+    runs: Annotated[tuple[tuple[Name, Name], ...], Meta(max_length=RUNS_PER_QUERY)]
+
+
 class GetDag(Query[DagInfo | None], frozen=True):
     dag_id: Name
 
@@ -212,6 +240,8 @@ AnyQuery: TypeAlias = (
     | ListTasks
     | ListTaskChanges
     | ListEvents
+    | ListTriggers
+    | ListParents
     | GetDag
     | GetGraph
     | GetSchedule

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from sla_triggers.model.alert import Cause, SlaAlert
+from sla_triggers.model.alert import Cause, SlaAlert, hashed
 from sla_triggers.model.choices import Outcome
 from sla_triggers.model.plan import Plan, Rule
 from sla_triggers.model.progress import Progress
@@ -73,6 +72,14 @@ class Owed(Struct, frozen=True, omit_defaults=True):
     def is_pending(self) -> bool:
         return any(check.outcome == Outcome.PENDING for check in self.progress.checks.values())
 
+    @property
+    def is_stalled(self) -> bool:
+        """It is a run that has failed or has not come, and so may never recover."""
+        return not self.is_update and (self.run_id is None or self.progress.closed)
+
+    def incident_ids(self, monitor_id: str) -> list[str]:
+        return [hashed(*self.identity(monitor_id), key) for key in self.open_checks]
+
     def identity(self, monitor_id: str) -> tuple[str, ...]:
         """It leaves out the run of a tick, so that the ids are the same before and after that run appears."""
         sla, subject, origin, run_id = self.key
@@ -82,12 +89,6 @@ class Owed(Struct, frozen=True, omit_defaults=True):
         sla, subject, origin, _ = self.key
         where = {"asset" if subject.is_asset else "dag_id": subject.name, "run_id": self.run_id, "cause": self.cause}
         return result_of(sla, self.progress, self.progress.worst, closed=closed, counted_from=origin, **where)
-
-
-class SharedIncident(NamedTuple):
-    incident_id: str
-    #: The SLA of each miss in it, by the miss's own incident id.
-    members: Mapping[str, str]
 
 
 class OpenWarning(NamedTuple):
@@ -108,8 +109,6 @@ class MonitorState:
     owed: dict[OwedKey, Owed] = field(default_factory=dict)
     #: Runs that are done with and can still be read again, with when that was. They must not be judged twice.
     decided: dict[OwedKey, tuple[str, datetime]] = field(default_factory=dict)
-    #: By cause.
-    incidents: dict[str, SharedIncident] = field(default_factory=dict)
 
     def copy(self) -> MonitorState:
         return MonitorState(**{name: copy.copy(value) for name, value in vars(self).items()})
@@ -151,6 +150,9 @@ class MonitorRecord(Record):
         """What a silence holds, and what has to be tried again, is left to the monitor's next run."""
         return any(not one.attempts for one in self.deliverable())
 
-    def foreign_plan_of(self, alert: SlaAlert) -> Plan | None:
-        incident = self.repaired.get(alert.incident_id)
-        return incident.plan if incident else None
+    def foreign_plan_of(self, alert: SlaAlert, plan: Plan) -> Plan | None:
+        """A recovery can be for another DAG's watcher, or for an SLA that has been removed."""
+        if incident := self.repaired.get(alert.incident_id):
+            return incident.plan
+        removed = None if alert.name in plan.by_name else self.state.rules.get(alert.name)
+        return Plan((removed,)) if removed else None

@@ -5,6 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 
+#: Before an id, a glob or a tag, it leaves that out.
+NOT = "!"
+
 
 def some_of(names: Sequence[str], most: int = 5) -> str:
     """List a few names, so that a line stays readable with thousands of them."""
@@ -20,6 +23,12 @@ def without_number(name: str) -> str:
 def is_glob(pattern: str) -> bool:
     """No Airflow id holds one of these characters."""
     return any(character in pattern for character in "*?[")
+
+
+def split_selectors(selectors: Iterable[str]) -> tuple[list[str], list[str]]:
+    """Return what is wanted, and what is left out."""
+    given = list(selectors)
+    return [one for one in given if not one.startswith(NOT)], [one[1:] for one in given if one.startswith(NOT)]
 
 
 def numbered(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:

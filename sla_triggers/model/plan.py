@@ -21,6 +21,7 @@ COMPANION_SUFFIX = "__sla"
 MONITOR_TASK_ID = "sla_monitor"
 MONITOR_TAG = "sla-monitor"
 DEFAULT_CONN_ID = "airflow_api"
+DEFAULT_REPEAT_AFTER = timedelta(hours=4)
 
 
 @dataclass(frozen=True)
@@ -162,6 +163,9 @@ class Plan:
     heartbeat: tuple[Recipient, ...] = ()
     #: As in ``Graph``.
     rescheduling: frozenset[str] = frozenset()
+    #: The labels that tell audiences apart. None is all but the runbook.
+    group_by: tuple[str, ...] | None = None
+    repeat_after: timedelta | None = DEFAULT_REPEAT_AFTER
 
     @cached_property
     def by_name(self) -> dict[str, Rule]:
@@ -178,14 +182,19 @@ class Plan:
         """
         Find the SLA that has this callback for this alert.
 
-        Editing an unnamed SLA renames it. Then the best guess is one with that callback over the same tasks, and
+        Editing an unnamed SLA renames it. Then the best guess is one with that callback and the same tasks and labels,
         nearest to ``position``, its old place in the list.
         """
         if rule := self.by_name.get(alert.name):
             return rule if rule.recipient(alert, label) else None
         tasks = {task.task_id for task in alert.tasks}
         distances = [
-            (tasks.isdisjoint(rule.tasks), abs(index - position), index)
+            (
+                tasks.isdisjoint(rule.tasks),
+                not rule.labels.items() <= alert.labels.items(),
+                abs(index - position),
+                index,
+            )
             for index, rule in enumerate(self.rules)
             if rule.recipient(alert, label)
         ]

@@ -8,10 +8,10 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
-from sla_triggers.model.callbacks import Callback, TriggererCallback, name_of
+from sla_triggers.model.callbacks import Callback, TriggererCallback
 from sla_triggers.model.choices import Event, IfFailed, IfSkipped, Since, Until
-from sla_triggers.model.durations import LONGEST, ZoneKey, is_template
-from sla_triggers.model.errors import refusal
+from sla_triggers.model.durations import LONGEST, is_template
+from sla_triggers.model.errors import nearest, refusal
 from sla_triggers.model.graph import Graph, reachable
 from sla_triggers.model.labels import with_owner
 from sla_triggers.model.learned import Learned
@@ -113,19 +113,25 @@ def check_monitored(sla: Sla) -> None:
             raise refusal(argument, count, f"is more than the {most:,} that a monitor takes", "Watch fewer")
 
 
-def build_monitor_plan(
-    slas: Sequence[Sla],
-    options: Options,
-    conn_id: str,
-    heartbeat: Sequence[TriggererCallback],
-    zone: ZoneKey,
-    now: datetime,
-) -> Plan:
-    """:param now: Holidays are listed around it."""
+def build_monitor_plan(slas: Sequence[Sla], settings: Plan, now: datetime) -> Plan:
+    """
+    :param settings: A plan that has all but its rules.
+    :param now: Holidays are listed around it.
+    """
+    options = replace(settings.options, starts_on_worker=True, recovery_timeout=LONGEST)  # It never stops waiting.
     rules = _with_channels(slas, [_monitored(sla, now) for sla in slas])
-    pinged = tuple(Recipient(name_of(one), one.path, one.kwargs) for one in heartbeat)
-    options = replace(options, recovery_timeout=LONGEST)  # It never stops waiting for its own record.
-    return Plan(rules, {}, options, timezone=zone, is_monitor=True, conn_id=conn_id, heartbeat=pinged)
+    return replace(settings, rules=rules, options=options, is_monitor=True)
+
+
+def parse_group_by(value: object, slas: Sequence[Sla]) -> tuple[str, ...] | None:
+    """A mistyped label would put every team in one audience, and all but one would hear nothing."""
+    if value is None:
+        return None
+    given = value if isinstance(value, (list, tuple, set, frozenset)) else str(value).split(",")
+    names, known = {str(one).strip().lower() for one in given}, {"owner"}.union(*(sla.labels or () for sla in slas))
+    for name in sorted(names - known):
+        raise refusal("group_by", name, "is not a label of any SLA", f"The nearest is {nearest(name, known)!r}")
+    return tuple(sorted(names))
 
 
 def _monitored(sla: Sla, now: datetime) -> Rule:

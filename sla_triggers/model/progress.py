@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from sla_triggers.model.business_hours import BusinessHours
+from sla_triggers.model.business_hours import BusinessHours, first_within
 from sla_triggers.model.choices import Outcome, Until
 from sla_triggers.model.durations import ZoneKey
 from sla_triggers.model.labels import Labels
@@ -34,6 +34,8 @@ class ObservedState(NamedTuple):
     since: datetime
     #: The task had not started by this time.
     unstarted_at: datetime
+    #: When it was first seen to have started.
+    started_by: datetime | None = None
 
 
 class Finish(NamedTuple):
@@ -78,8 +80,6 @@ class Check(Struct, frozen=True, omit_defaults=True):
     expected_at: datetime | None = None
     reminders: int = 0
     reminded_at: datetime | None = None
-    #: A silence holds its miss. It stays open meanwhile, since a repair would make that miss untrue.
-    is_held: bool = False
     # A change in these three alone is not worth a save.
     began: bool = False
     looked_at: datetime | None = None
@@ -108,6 +108,8 @@ class Progress:
     #: The hours in which ``limit`` counts.
     during: BusinessHours | None = None
     remind_every: timedelta | None = None
+    #: Reminders come only within these.
+    reminder_hours: BusinessHours | None = None
     #: Its limit is yet to be learned, and until then it is not judged.
     awaits_history: bool = False
     #: For reports.
@@ -117,6 +119,11 @@ class Progress:
     def limit_of(self, check: Check) -> timedelta | None:
         """Return the limit of a task's own clock."""
         return self.limit and (check.learned.duration if check.learned else self.limit)
+
+    def next_reminder(self, check: Check) -> datetime | None:
+        if not (self.remind_every and check.missed_at):
+            return None
+        return first_within(self.reminder_hours, (check.reminded_at or check.missed_at) + self.remind_every)
 
     @classmethod
     def ended(cls, outcome: Outcome, reason: str, deadline: datetime | None = None) -> Progress:

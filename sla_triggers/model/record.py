@@ -3,66 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 
 from sla_triggers.model.alert import SlaAlert
-from sla_triggers.model.backlog import Inherited
-from sla_triggers.model.choices import DeliveryStatus, Event, FinalState, Outcome, Place
-from sla_triggers.model.incident import OpenIncident
-from sla_triggers.model.names import without_number
+from sla_triggers.model.backlog import OpenIncident
+from sla_triggers.model.choices import DeliveryStatus, Event, FinalState, Outcome
+from sla_triggers.model.delivery import Delivery
+from sla_triggers.model.incident import Audience, Incident, Incidents, Told
 from sla_triggers.model.plan import Options, Plan, Recipient
 from sla_triggers.model.progress import Check
-from sla_triggers.model.silence import Silence
 from sla_triggers.model.snapshot import Run
 
 _MOST_NOTES = 20
 _MOST_REMINDERS = 20
-
-
-@dataclass(eq=False)
-class DeliveryState:
-    """All of a delivery but its alert, as it is stored under that alert."""
-
-    #: The callback's label.
-    callback: str
-    place: Place
-    status: DeliveryStatus = DeliveryStatus.PENDING
-    attempts: int = 0
-    delivered_at: datetime | None = None
-    error: str | None = None
-    first_attempt_at: datetime | None = None
-    retry_at: datetime | None = None
-    #: Attempts on a worker that began and never returned.
-    interruptions: int = 0
-    #: The last silence that held it, and whether it still does.
-    silence: Silence | None = None
-    is_held: bool = False
-    inherited: Inherited | None = None
-
-
-@dataclass(eq=False, kw_only=True)
-class Delivery(DeliveryState):
-    """One alert to one callback. It counts as delivered only once the callback has returned."""
-
-    alert: SlaAlert
-
-    @property
-    def key(self) -> tuple[str, str]:
-        return self.alert.alert_id, self.callback
-
-    def start_again(self) -> None:
-        self.status, self.attempts, self.interruptions = DeliveryStatus.PENDING, 0, 0
-        self.first_attempt_at = self.retry_at = None
-        self.is_held = False
-
-    def __str__(self) -> str:
-        return f'the {self.alert.event} of SLA "{self.alert.name}" to {self.callback}'
-
-    @property
-    def why_undelivered(self) -> str:
-        return f'The {self.alert.event} of SLA "{self.alert.name}" never reached {self.callback}: {self.error}'
 
 
 @dataclass
@@ -79,6 +35,10 @@ class Record:
     ended: bool = False
     #: By incident id: the incidents of earlier runs, or of this run's earlier work, whose recovery is among ``alerts``.
     repaired: dict[str, OpenIncident] = field(default_factory=dict)
+    #: Those that are open, by id.
+    incidents: dict[str, Incident] = field(default_factory=dict)
+    #: The messages of the last minute, for the cap on a storm.
+    recent: list[tuple[Audience, datetime]] = field(default_factory=list)
 
     @property
     def closed(self) -> bool:
@@ -94,11 +54,12 @@ class Record:
         return []
 
     def checks_by_incident(self) -> dict[str, Check]:
-        """Return the checks that a held alert keeps open."""
         return {}
 
-    def note_holds(self, now: datetime) -> None:
-        """Bring those checks in line with what the silences hold."""
+    @property
+    def hands_on_what_is_held(self) -> bool:
+        """Whether waiting for a silence to end would only keep a finished run open."""
+        return False
 
     def has_deliveries_to_wait_for(self) -> bool:
         return bool(self.with_status(DeliveryStatus.PENDING))
@@ -112,14 +73,15 @@ class Record:
         source = delivery.inherited or self.repaired.get(delivery.alert.incident_id)
         return source.position if source else 0
 
-    def foreign_plan_of(self, alert: SlaAlert) -> Plan | None:
-        """Return the plan that has the alert's callbacks, if that is another DAG's."""
+    def foreign_plan_of(self, alert: SlaAlert, plan: Plan) -> Plan | None:
+        """Return the plan that has the alert's callbacks, if that is not this one."""
         return None
 
     def add_message(self, alert: SlaAlert, recipients: Iterable[Recipient]) -> None:
         self.alerts.append(alert)
         for recipient in recipients:
             self.deliveries.append(Delivery(recipient.label, recipient.place, alert=alert))
+        self.deliveries_changed()
 
     def add_warning(self, text: str) -> None:
         if text not in self.warnings and len(self.warnings) < _MOST_NOTES:
@@ -130,10 +92,22 @@ class Record:
             self.errors.append(text)
 
     def with_status(self, status: DeliveryStatus) -> list[Delivery]:
-        return [delivery for delivery in self.deliveries if delivery.status == status]
+        return self._by_status.get(status, [])
 
     def held(self) -> list[Delivery]:
-        return [delivery for delivery in self.deliveries if delivery.is_held]
+        return [one for one in self.with_status(DeliveryStatus.PENDING) if one.is_held]
+
+    def deliveries_changed(self) -> None:
+        """The loop asks what is pending at every step, so that is worked out only after a change."""
+        for name in ("_by_status", "_standing", "_deliverable"):
+            vars(self).pop(name, None)
+
+    @cached_property
+    def _by_status(self) -> dict[DeliveryStatus, list[Delivery]]:
+        found = defaultdict(list)
+        for one in self.deliveries:
+            found[one.status].append(one)
+        return found
 
     def undelivered(self) -> list[Delivery]:
         """Return what has not arrived, of the alerts that this watcher raised."""
@@ -147,6 +121,7 @@ class Record:
             for one in self.deliveries
             if not (one.alert.reminder and one.retry_at and one.alert.incident_id == reminder.incident_id)
         ]
+        self.deliveries_changed()
 
     def drop_old_reminders(self) -> None:
         """Keep the record small, however long the work stays late."""
@@ -154,46 +129,40 @@ class Record:
         old = {one.alert_id for one in [one for one in self.alerts if one.reminder][:-_MOST_REMINDERS]} - pending
         self.alerts = [one for one in self.alerts if one.alert_id not in old]
         self.deliveries = [one for one in self.deliveries if one.alert.alert_id not in old]
+        self.deliveries_changed()
 
-    def with_openers(self, deliveries: Sequence[Delivery]) -> list[tuple[Delivery, list[Delivery]]]:
-        """
-        Pair each delivery with those that it must not overtake.
+    def standing(self) -> Incidents:
+        return self._standing
 
-        A recovery follows its incident's warning and miss to the same callback. Where that callback gets no miss,
-        nothing tells which one opens what it closes, so it follows them all.
-        """
-        by_incident: dict[str, list[Delivery]] = defaultdict(list)
-        for one in self.deliveries if any(one.alert.event == Event.RECOVERY for one in deliveries) else ():
-            if one.alert.event != Event.RECOVERY:
-                by_incident[one.alert.incident_id].append(one)
-
-        def openers(recovery: Delivery) -> list[Delivery]:
-            every = by_incident[recovery.alert.incident_id]
-            own = [one for one in every if without_number(one.callback) == without_number(recovery.callback)]
-            opening = Event.MISS if any(one.alert.event == Event.MISS for one in every) else Event.WARNING
-            return own if any(one.alert.event == opening for one in own) else every
-
-        return [(one, openers(one) if one.alert.event == Event.RECOVERY else []) for one in deliveries]
+    @cached_property
+    def _standing(self) -> Incidents:
+        return Incidents(self.alerts, self.deliveries)
 
     def deliverable(self) -> list[Delivery]:
         """What is pending and not held, except a recovery that would close an incident before its miss opens it."""
-        return [
-            one
-            for one, openers in self.with_openers(self.with_status(DeliveryStatus.PENDING))
-            if not one.is_held and all(opener.status != DeliveryStatus.PENDING for opener in openers)
-        ]
+        return self._deliverable
+
+    @cached_property
+    def _deliverable(self) -> list[Delivery]:
+        pending = [one for one in self.with_status(DeliveryStatus.PENDING) if not one.is_held]
+        if all(one.alert.event != Event.RECOVERY for one in pending):
+            return pending
+        standing = self.standing()
+        return [one for one in pending if standing.told_before(one) != Told.SOON]
 
     def retry_undelivered(self) -> None:
         """Give what was never delivered another chance."""
         # A miss that comes after its recovery would open the incident again, so the recovery is repeated after it.
+        standing = self.standing()
         overtook = [
             one
-            for one, openers in self.with_openers(self.with_status(DeliveryStatus.DELIVERED))
-            if any(opener.status == DeliveryStatus.FAILED for opener in openers)
+            for one in self.with_status(DeliveryStatus.DELIVERED)
+            if any(opener.status == DeliveryStatus.FAILED for opener in standing.openers_of(one))
         ]
         for delivery in self.with_status(DeliveryStatus.FAILED) + overtook:
             if not delivery.inherited:
                 delivery.start_again()
+        self.deliveries_changed()
 
     def mark_handled(self, statuses: Mapping[tuple[str, str], DeliveryStatus], now: datetime) -> None:
         """Note what a later watcher has delivered for this one, or dropped because of a silence."""
@@ -201,6 +170,7 @@ class Record:
             if status := statuses.get(one.key):
                 one.status, one.error, one.is_held = status, None, False
                 one.delivered_at = now if status == DeliveryStatus.DELIVERED else None
+        self.deliveries_changed()
 
     def final_state(self, options: Options) -> tuple[FinalState, str]:
         """Return the watcher's final state, and why."""

@@ -21,18 +21,15 @@ class Silence(Struct, frozen=True):
     sla: str | None
     until: Annotated[datetime, Meta(tz=True)]
     reason: str
+    #: It also holds every alert whose cause is one of its DAGs.
+    downstream: bool = False
 
     def covers(self, alert: SlaAlert, raised_in: str) -> bool:
-        """
-        A monitor's message is held only if all of the alerts in it are.
-
-        :param raised_in: The DAG of the watcher. Naming a monitor exactly holds all of its alerts.
-        """
-        return all(
-            (self.sla is None or self.sla.casefold() == one.name.casefold())
-            and (self.dags == raised_in or self.matches(one.dag_id) or self.matches(one.asset or one.dag_id))
-            for one in (alert, *alert.related)
-        )
+        """:param raised_in: The DAG of the watcher. Naming a monitor exactly holds all of its alerts."""
+        cause = alert.cause.dag_id if alert.cause and self.downstream else None
+        names = filter(None, (alert.dag_id, alert.asset, *alert.producers, cause))
+        is_named = self.dags == raised_in or any(map(self.matches, names))
+        return is_named and (self.sla is None or self.sla.casefold() == alert.name.casefold())
 
     def matches(self, name: str) -> bool:
         return name == self.dags or fnmatchcase(name, self.dags)

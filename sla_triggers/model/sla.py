@@ -18,7 +18,7 @@ from sla_triggers.model.errors import from_keywords, refusal
 from sla_triggers.model.labels import parse_labels
 from sla_triggers.model.learned import Learned
 from sla_triggers.model.limits import MAX_SLAS
-from sla_triggers.model.names import numbered, some_of
+from sla_triggers.model.names import NOT, numbered, some_of
 from sla_triggers.model.time_of_day import TimeOfDay, parse_deadline
 
 MAX_NAME_LENGTH = 250
@@ -27,8 +27,12 @@ TAG = "tag:"
 # By name, since the classes differ between Airflow's versions.
 _ASSET_CLASSES = frozenset({"Asset", "Dataset", "AssetRef"})
 
+_ASSET_SELECTOR = re.compile(r"(!?)\s*(?:asset|dataset)\s*:\s*(!?)\s*(\S.*)", re.IGNORECASE)
+
 Duration: TypeAlias = dt.timedelta | str
-Deadline: TypeAlias = str | dt.time | dt.datetime | TimeOfDay | Mapping[str, Any] | Callable[[Any], Any]
+Deadline: TypeAlias = (
+    str | dt.time | Sequence[str | dt.time] | dt.datetime | TimeOfDay | Mapping[str, Any] | Callable[[Any], Any]
+)
 
 
 class Unset(Enum):
@@ -58,7 +62,7 @@ class Sla:
     :param deadline: Instead of ``within``: a time of day, a ``TimeOfDay``, an aware datetime, a template or a
         ``callable(context)``.
     :param watch: Tasks, ``@task`` results, groups, their ids or globs over those. Default: the whole run. In a
-        monitor, also assets.
+        monitor, also assets. ``"!id"`` leaves one out, here and in ``dag``.
     :param dag: Only in a monitor: the DAGs to watch, as ids, globs, ``"tag:NAME"`` or DAGs.
     :param during: ``BusinessHours``, outside which ``within`` does not count.
     :param since: Where ``within`` counts from: ``"run_start"`` (default), ``"scheduled_start"`` or ``"task_start"``.
@@ -160,19 +164,21 @@ def _parse_watch(argument: str, value: Any) -> tuple[Target, ...]:
     targets = tuple(dict.fromkeys(_targets_in(value)))
     if not targets:
         raise refusal(argument, value, "is empty", "Name at least one task, or drop watch= to watch the whole run")
-    return targets
+    # Beside assets, "!tmp_*" can only mean assets.
+    has_assets = any(one.is_asset for one in targets)
+    return tuple(replace(one, is_asset=has_assets) if one.node_id.startswith(NOT) else one for one in targets)
 
 
 def _targets_in(value: Any) -> Iterator[Target]:
     if isinstance(value, Target):
         yield value
-    elif isinstance(value, str) and (match := re.fullmatch(r"\s*(?:asset|dataset)\s*:\s*(\S.*?)\s*", value, re.I)):
-        yield Target(match[1], is_asset=True)
+    elif isinstance(value, str) and (match := _ASSET_SELECTOR.fullmatch(value.strip())):
+        yield Target((match[1] or match[2]) + match[3], is_asset=True)
     elif _ASSET_CLASSES.intersection(kind.__name__ for kind in type(value).__mro__):
         yield Target(getattr(value, "name", None) or value.uri, is_asset=True)
     elif isinstance(value, str):
         # No Airflow id holds a comma.
-        yield from (Target(part.strip()) for part in value.split(",") if part.strip())
+        yield from map(Target, _selectors_in(value))
     elif hasattr(value, "iter_references"):  # A @task result.
         for operator, _key in value.iter_references():
             yield from _targets_in(operator)
@@ -186,13 +192,17 @@ def _targets_in(value: Any) -> Iterator[Target]:
         raise refusal("watch", value, "is not a task or a group", fix)
 
 
+def _selectors_in(text: str) -> list[str]:
+    return [re.sub(r"^!\s*", NOT, part.strip()) for part in text.split(",") if part.strip()]
+
+
 def _parse_dags(argument: str, value: Any) -> tuple[str, ...]:
     selectors: list[str] = []
     for item in sorted(value, key=str) if isinstance(value, (list, tuple, set, frozenset)) else [value]:
         text = item if isinstance(item, str) else getattr(item, "dag_id", None)
         if not isinstance(text, str):
             raise refusal(argument, item, "is not a DAG", 'Pass a DAG, its id, a glob such as "sales_*", or "tag:NAME"')
-        selectors += (re.sub(r"(?i)^tag\s*:\s*", TAG, part.strip()) for part in text.split(",") if part.strip())
+        selectors += (re.sub(r"(?i)^(!?)tag\s*:\s*", rf"\1{TAG}", one) for one in _selectors_in(text))
     if not selectors:
         raise refusal(argument, value, "is empty", 'Name at least one DAG, or pass "*" for all')
     return tuple(dict.fromkeys(selectors))

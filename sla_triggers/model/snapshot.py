@@ -42,6 +42,8 @@ class Instance(NamedTuple):
     start_is_first: bool = False
     #: Of the last try, where Airflow tells that and neither time.
     duration: timedelta | None = None
+    #: While it waits to retry: the number of the try that failed, and of the last that it may have.
+    tries: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True)

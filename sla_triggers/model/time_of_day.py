@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import datetime as dt
 import re
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 from zoneinfo import ZoneInfo, available_timezones
@@ -31,13 +31,13 @@ class TimeOfDay:
     """
     A deadline such as "09:00 in London on trading days".
 
-    :param time: ``"09:00"``, ``"9am"`` or a ``datetime.time``.
+    :param time: ``"09:00"``, ``"9am"`` or a ``datetime.time``; or a list of them, for several deadlines a day.
     :param timezone: An IANA name or a ``tzinfo``. Default: the DAG's zone.
     :param days_later: Business days to add.
     :param business_days: Day names, such as ``"mon-fri"`` or ``["mon", "thu"]``. Default: every day.
     :param holidays: Any container of dates that are not business days.
     :param rollover: An unscheduled run triggered less than this long after the time belongs to that deadline,
-        not to the next.
+        not to the next. Default: 12 hours, or none with several times.
     """
 
     time: dt.time
@@ -46,34 +46,45 @@ class TimeOfDay:
     business_days: frozenset[int]
     holidays: Container[dt.date] = field(hash=False, repr=False)
     rollover: dt.timedelta
+    #: The day's other deadlines, in order.
+    later_times: tuple[dt.time, ...] = ()
 
     def __init__(
         self,
-        time: str | dt.time,
+        time: str | dt.time | Sequence[str | dt.time],
         *,
         timezone: str | dt.tzinfo | None = None,
         days_later: int = 0,
         business_days: str | Iterable[str] | None = None,
         holidays: Container[dt.date] | None = None,
-        rollover: str | dt.timedelta = "12h",
+        rollover: str | dt.timedelta | None = None,
     ) -> None:
-        clock = parse_time("time", time)
+        clock, *others = _parse_times("time", time)
+        first, *later = sorted({one.replace(tzinfo=None, fold=0) for one in (clock, *others)})
+        if any(one.tzinfo != clock.tzinfo for one in others):
+            raise refusal("time", time, "has times in different zones", "Give each zone an Sla of its own")
+        if later and (days_later or rollover is not None):
+            argument, value = ("days_later", days_later) if days_later else ("rollover", rollover)
+            raise refusal(argument, value, "is ambiguous beside several times", "Give each time an Sla of its own")
         if clock.tzinfo and timezone is not None:
             raise refusal("timezone", timezone, "is given twice, since the time has a zone", "Keep one of the two")
         if isinstance(days_later, bool) or not isinstance(days_later, int) or not 0 <= days_later <= 366:
             raise refusal("days_later", days_later, "is not a number of days", "Give a whole number from 0 to 366")
         zone = clock.tzinfo or timezone
         vars(self).update(
-            time=clock.replace(tzinfo=None, fold=0),
+            time=first,
+            later_times=tuple(later),
             timezone=None if zone is None else parse_zone(zone),
             days_later=days_later,
             business_days=parse_days(business_days),
             holidays=parse_holidays(holidays),
-            rollover=parse_duration("rollover", rollover),
+            rollover=dt.timedelta(0) if later else parse_duration("rollover", "12h" if rollover is None else rollover),
         )
 
     def __str__(self) -> str:
-        text = self.time.isoformat("seconds" if self.time.second else "minutes")
+        text = ", ".join(
+            one.isoformat("seconds" if one.second else "minutes") for one in (self.time, *self.later_times)
+        )
         if self.timezone:
             text += f" {self.timezone}"
         return text + (f" +{self.days_later}d" if self.days_later else "")
@@ -91,6 +102,10 @@ def changed(calendar: C, **values: object) -> C:
     return other
 
 
+def _each(deadline: TimeOfDay) -> list[TimeOfDay]:
+    return [changed(deadline, time=one, later_times=()) for one in (deadline.time, *deadline.later_times)]
+
+
 def due_at(
     deadline: TimeOfDay, start: dt.datetime, *, scheduled: bool, moved_by: dt.timedelta = dt.timedelta(0)
 ) -> dt.datetime:
@@ -99,6 +114,8 @@ def due_at(
 
     :param moved_by: How far daylight saving has pushed the run's tick along the wall clock.
     """
+    if deadline.later_times:
+        return min(due_at(one, start, scheduled=scheduled, moved_by=moved_by) for one in _each(deadline))
     day, start = _first_day_after(deadline, start), utc(start)
     # When the clocks change, a tick can come before the deadline on the wall clock, and not before it in time.
     zone = deadline.timezone or dt.timezone.utc
@@ -117,17 +134,19 @@ def due_at(
 
 def falls_on_a_day_off(deadline: TimeOfDay, start: dt.datetime) -> bool:
     """Whether the first such time after ``start`` is on no business day, so that ``due_at`` moves it."""
-    day = _first_day_after(deadline, start)
+    day = min(_first_day_after(one, start) for one in _each(deadline))
     return _business_day_from(deadline, day) != day
 
 
 def deadline_after(deadline: TimeOfDay, moment: dt.datetime) -> dt.datetime:
-    return _on(deadline, _business_day_from(deadline, _first_day_after(deadline, moment)))
+    return min(_on(one, _business_day_from(one, _first_day_after(one, moment))) for one in _each(deadline))
 
 
 def deadline_before(deadline: TimeOfDay, moment: dt.datetime) -> dt.datetime:
-    last = _first_day_after(deadline, moment - dt.timedelta(microseconds=1)) - _DAY
-    return _on(deadline, _business_day_from(deadline, last, -_DAY))
+    just_before = moment - dt.timedelta(microseconds=1)
+    return max(
+        _on(one, _business_day_from(one, _first_day_after(one, just_before) - _DAY, -_DAY)) for one in _each(deadline)
+    )
 
 
 def listed_holidays(holidays: Container[dt.date], around: dt.datetime) -> frozenset[dt.date]:
@@ -170,10 +189,15 @@ def parse_deadline(value: object) -> TimeOfDay | dt.datetime:
         except ValueError:
             raise refusal("deadline", value, "is not a date and time", 'Write "2026-01-31T09:00:00+00:00"') from None
     if not isinstance(instant, dt.datetime):
-        return TimeOfDay(parse_time("deadline", value))
+        return TimeOfDay(_parse_times("deadline", value))
     if instant.utcoffset() is None:
         raise refusal("deadline", value, "has no time zone", "Give an aware datetime, or end the text with +00:00")
     return utc(instant)
+
+
+def _parse_times(argument: str, value: object) -> list[dt.time]:
+    given = re.split(r",|\s+and\s+", value) if isinstance(value, str) else value
+    return [parse_time(argument, one) for one in (given if isinstance(given, (list, tuple)) and given else [value])]
 
 
 def parse_time(argument: str, value: object) -> dt.time:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from sla_triggers.model.alert import identify
-from sla_triggers.model.choices import Event, Outcome
+from sla_triggers.model.choices import Outcome
+from sla_triggers.model.delivery import Delivery
 from sla_triggers.model.history import RunTimes
 from sla_triggers.model.progress import Check, Progress
-from sla_triggers.model.record import Delivery, Record
+from sla_triggers.model.record import Record
 
 
 @dataclass
@@ -56,15 +57,9 @@ class WatcherRecord(Record):
         slas = self.progress.items()
         return {identify(self.run, name, key): check for name, sla in slas for key, check in sla.checks.items()}
 
-    def note_holds(self, now: datetime) -> None:
-        """A check stays open while its miss is held. Its reminders count from the release."""
-        held = {one.alert.incident_id for one in self.held() if one.alert.event == Event.MISS}
-        for name, sla in self.progress.items():
-            checks = dict(sla.checks)
-            for key, check in sla.checks.items():
-                if check.is_held != (is_held := identify(self.run, name, key) in held):
-                    checks[key] = check.but(is_held=is_held, closed=check.closed and not is_held, reminded_at=now)
-            self.progress[name] = replace(sla, checks=checks)
+    @property
+    def hands_on_what_is_held(self) -> bool:
+        return self.closed
 
     def abandon(self, error: str) -> None:
         """Stop judging, after an error that another look would only repeat."""

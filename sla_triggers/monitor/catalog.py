@@ -19,22 +19,26 @@ from sla_triggers.model.limits import MAX_ASSETS, MAX_DAGS
 from sla_triggers.model.metadata import (
     ACTIVE,
     PAGE_SIZE,
+    RUNS_PER_QUERY,
+    STARTED_BY_ASSETS,
     AssetEvent,
     AssetInfo,
     DagInfo,
     GetGraph,
-    GetRun,
     ListAssets,
     ListDags,
     ListEvents,
     Listing,
+    ListParents,
     ListRuns,
     ListTaskChanges,
     ListTasks,
+    ListTriggers,
     Misconfigured,
     Query,
     RunInfo,
     TaskChange,
+    Trigger,
 )
 from sla_triggers.model.monitor_record import Subject
 from sla_triggers.model.plan import Rule
@@ -44,6 +48,7 @@ T = TypeVar("T")
 #: A change can be committed this long after the time that it carries.
 OVERLAP = timedelta(seconds=60)
 _GRAPHS_LAST = timedelta(minutes=10)
+_LATEST_RUNS = 10
 
 
 class Catalog:
@@ -65,11 +70,14 @@ class Catalog:
         self.is_partial = {"DAGs": False, "assets": False}
         self.succeeded: list[RunInfo] = []
         self._tasks: dict[tuple[str, str], dict[tuple[str, int], Instance]] = {}
+        self._runs_by_dag: dict[str, dict[str, RunInfo]] = defaultdict(dict)
         self._seen: dict[tuple[str, str], RunInfo] = {}
         self._names: dict[int, str] = {}
         self._answers: dict[Query[Any], Any] = {}
         self._graphs: dict[str, Graph | None] = {}
         self._graphs_from = LONG_AGO
+        self._triggers: dict[str, list[Trigger]] | None = None
+        self._parents: dict[tuple[str, str], list[RunInfo | None]] = {}
         #: None until all the pages have been read once.
         self._next_page: ListDags | ListAssets | None = None
 
@@ -87,8 +95,32 @@ class Catalog:
             self._graphs[dag_id] = yield from self.ask(GetGraph(dag_id))
         return self._graphs[dag_id]
 
-    def run(self, dag_id: str, run_id: str) -> Steps[RunInfo | None]:
-        return self.runs.get((dag_id, run_id)) or (yield from self.ask(GetRun(dag_id, run_id)))
+    def triggers_of(self, dag_id: str) -> Steps[list[Trigger]]:
+        """Return the tasks that start this DAG's runs."""
+        if self._triggers is None:
+            found: dict[str, list[Trigger]] = defaultdict(list)
+            for one in (yield from self.ask_all(ListTriggers())):
+                found[one.triggered].append(one)
+            self._triggers = found
+        return self._triggers.get(dag_id, [])
+
+    def parents(self, runs: Iterable[RunInfo]) -> Steps[list[RunInfo | None]]:
+        """Return the runs whose updates started these. None stands for an update from outside."""
+        keys = sorted({run.key for run in runs if run.run_type in STARTED_BY_ASSETS})
+        unknown = [key for key in keys if key not in self._parents]
+        for batch in (unknown[at : at + RUNS_PER_QUERY] for at in range(0, len(unknown), RUNS_PER_QUERY)):
+            found = yield from self.ask_all(ListParents(tuple(batch)))
+            self._parents |= {key: [one.run for one in found if one.child == key] for key in batch}
+        return [one for key in keys for one in self._parents[key]]
+
+    def latest_runs(self, dag_id: str) -> Steps[list[RunInfo]]:
+        """Return the last few that are not backfills, oldest first."""
+        runs = yield from self.ask_all(ListRuns(dag_id, latest=_LATEST_RUNS))
+        runs = list({run.key: run for run in (*self.runs_of(dag_id), *runs)}.values())
+        return sorted((run for run in runs if run.run_type != "backfill"), key=lambda run: run.run_after)
+
+    def runs_of(self, dag_id: str) -> list[RunInfo]:
+        return list(self._runs_by_dag.get(dag_id, {}).values())
 
     def tasks(self, run: RunInfo, *, fresh: bool = False) -> Steps[dict[str, list[Instance]]]:
         """Without ``fresh`` they can lack a clear, which is never enough for an alert."""
@@ -107,7 +139,7 @@ class Catalog:
     def refresh(self, now: datetime, read_until: datetime, *, at_deadline: bool) -> Steps[None]:
         self._answers, since = {}, read_until - OVERLAP
         if now - self._graphs_from > _GRAPHS_LAST:
-            self._graphs, self._graphs_from = {}, now
+            self._graphs, self._triggers, self._parents, self._graphs_from = {}, None, {}, now
         pages = [self._next_page] if self._next_page and not at_deadline else []
         if self._next_page is None:
             yield from self._load()
@@ -127,7 +159,8 @@ class Catalog:
     def look_is_complete(self) -> None:
         self.changed, self.selection_changed, self.succeeded = set(), False, []
         self._seen, self._answers = self.runs, {}
-        self.runs = {key: run for key, run in self.runs.items() if run.state in ACTIVE}
+        self.runs, self._runs_by_dag = {}, defaultdict(dict)
+        self._add_runs(run for run in self._seen.values() if run.state in ACTIVE)
         self._tasks = {key: tasks for key, tasks in self._tasks.items() if key in self.runs}
         self.failing &= self.runs.keys()
 
@@ -175,7 +208,7 @@ class Catalog:
             if (self.runs.get(run.key) or self._seen.get(run.key)) != run:
                 self.changed.add(Subject(run.dag_id))
                 self.succeeded += [run] if run.state == "success" else []
-            self.runs[run.key] = run
+            self.runs[run.key] = self._runs_by_dag[run.dag_id][run.run_id] = run
 
     def _add_task_changes(self, changes: Iterable[TaskChange]) -> None:
         for dag_id, run_id, instance in changes:

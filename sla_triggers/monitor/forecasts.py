@@ -1,7 +1,7 @@
 """
 A monitor's predictions.
 
-The path to the owed work is laid out over the tasks of every DAG that still has to run for it, joined at their assets.
+The path to the owed work is laid out over the tasks of every DAG that still has to run for it.
 """
 
 from __future__ import annotations
@@ -19,17 +19,17 @@ from sla_triggers.loop.requests import Compute, Steps
 from sla_triggers.model.alert import TaskState
 from sla_triggers.model.graph import Graph
 from sla_triggers.model.history import RunTimes
-from sla_triggers.model.metadata import ACTIVE, AssetInfo, ListEvents, ListRuns, RunInfo
+from sla_triggers.model.metadata import RunInfo
 from sla_triggers.model.monitor_record import Owed, OwedKey
 from sla_triggers.model.plan import Rule
 from sla_triggers.model.progress import SHARED
 from sla_triggers.model.snapshot import NEVER, Instance, Snapshot
 from sla_triggers.monitor.look import Look
+from sla_triggers.monitor.upstream import Awaited, Upstream, Wait
 
 #: Forecasts take requests, and a look must stay short.
 _MOST_PER_LOOK = 20
 _DEADLINE_MARGIN = timedelta(seconds=2)
-_RUNS_CONSIDERED = 10
 
 
 class Forecasts:
@@ -69,17 +69,16 @@ class _Path:
         self._look, self._catalog, self._forecaster = look, look.catalog, Forecaster()
         self._presents: dict[str, Present] = {}
         self._runs: dict[str, RunInfo] = {}
+        self._upstream, self._graphs = Upstream(look.catalog), dict[str, Graph | None]()
 
     def predict(self, rule: Rule, owed: Owed) -> Steps[None]:
         look, name = self._look, owed.key.subject.name
         if owed.key.subject.is_asset:
-            goals = yield from self._add_producer(name)
+            goals = yield from self._add_wait(self._upstream.of_asset(name))
         else:
-            run = self._catalog.runs.get((name, owed.run_id or ""))
-            graph = yield from (
-                self._add_next_run(name) if owed.is_update else self._add_run(name, run, owed.key.origin)
-            )
-            goals = {node(name, one) for one in graph.select_any(rule.watch)[0]} if graph else set()
+            if not owed.is_update:
+                yield from self._add_run(name, self._catalog.runs.get((name, owed.run_id or "")), owed.key.origin)
+            goals = yield from self._add_wait(Wait([Awaited(name, rule.watch)]))
         for key, check in owed.progress.checks.items():
             if not (goals and wants_forecast(check, look.now)):
                 continue
@@ -99,43 +98,36 @@ class _Path:
                 look.keep(
                     rule,
                     owed,
-                    [replace(one, cause=cause, url=cause.url or "", blocking=blocking) for one in verdict.alerts],
+                    [
+                        replace(one, cause=cause, chain=(cause,), url=cause.url or "", blocking=blocking)
+                        for one in verdict.alerts
+                    ],
                 )
 
-    def _add_producer(self, asset: str) -> Steps[set[str]]:
-        """Return the task that updates the asset. Of several, any could be the first, so there is no forecast."""
-        producers = self._catalog.producers(asset)
-        if len(producers) != 1:
+    def _add_wait(self, wait: Wait) -> Steps[set[str]]:
+        """Return the tasks that end the wait. Of several sources any could be the first, so there is no forecast."""
+        if len(wait.sources) != 1 or (wait.asset and len(wait.sources[0].watch) > 1):
             return set()
-        ((dag_id, task_id),) = producers
-        if dag_id not in self._forecaster.released:
-            yield from self._add_next_run(dag_id)
-        return {node(dag_id, task_id)} & self._forecaster.upstream.keys()
+        (work,) = wait.sources
+        if work.dag_id not in self._graphs:
+            yield from self._add_next_run(work)
+        graph = self._graphs[work.dag_id]
+        return {node(work.dag_id, one) for one in graph.select_any(work.watch)[0]} if graph else set()
 
-    def _add_next_run(self, dag_id: str) -> Steps[Graph | None]:
-        self._forecaster.released[dag_id] = 0  # Marks it as reached, since assets can form a circle.
-        active = [run for run in self._look.runs_of(dag_id) if run.state in ACTIVE and run.run_type != "backfill"]
-        run = min(active, key=lambda one: one.run_after, default=None)
+    def _add_next_run(self, work: Awaited) -> Steps[None]:
+        dag_id, inputs = work.dag_id, set[str]()
+        self._graphs[dag_id] = None  # Marks it as reached, since the edges can form a circle.
+        run = yield from self._upstream.run_at(work)
         planned = self._catalog.dags[dag_id].next_run_after if dag_id in self._catalog.dags else None
-        inputs: set[str] = set()
-        for asset in self._catalog.inputs(dag_id) if run is None and planned is None else ():
-            if (yield from self._was_needed(dag_id, asset)):
-                inputs |= yield from self._add_producer(asset.name)
+        for wait in (yield from self._upstream.before_run(dag_id)) if run is None and planned is None else ():
+            inputs |= (yield from self._add_wait(wait)) if wait.is_needed else set()
         graph = yield from self._add_run(dag_id, run, planned or self._look.now)
         for task_id in (one for one, parents in graph.upstream.items() if not parents) if graph else ():
-            self._forecaster.upstream[node(dag_id, task_id)] = inputs
-        return graph
-
-    def _was_needed(self, dag_id: str, asset: AssetInfo) -> Steps[bool]:
-        """An input that the DAG's last run did without is taken to be optional."""
-        runs = yield from self._catalog.ask_all(ListRuns(dag_id, latest=_RUNS_CONSIDERED))
-        starts = sorted(run.start or run.run_after for run in runs if run.run_type != "backfill")
-        events = yield from self._catalog.ask_all(ListEvents(asset.asset_id, latest=1))
-        return bool(events) and len(starts) > 1 and starts[-2] < events[0].at <= starts[-1]
+            self._forecaster.upstream[node(dag_id, task_id)] |= inputs
 
     def _add_run(self, dag_id: str, run: RunInfo | None, due: datetime) -> Steps[Graph | None]:
         """:param due: When a run that does not exist yet is expected."""
-        history, now = self._look.histories.of(dag_id), self._look.now
+        history, now, self._graphs[dag_id] = self._look.histories.of(dag_id), self._look.now, None
         graph = yield from self._catalog.graph(dag_id)
         if not (history and graph):
             return None
@@ -143,8 +135,16 @@ class _Path:
         released = ((start or (run.run_after if run else due)) - now).total_seconds()
         self._forecaster.add(dag_id, graph.upstream, history, released, has_started=start is not None)
         self._runs |= {dag_id: run} if run else {}
+        presents: dict[str, Present] = {}
         if run and start:
             snapshot = Snapshot(now, now, (yield from self._catalog.tasks(run, fresh=True)))
             presents = presents_of(observe(RunTimes(), now, snapshot, snapshot.tasks), snapshot)
-            self._presents |= {node(dag_id, task_id): present for task_id, present in presents.items()}
+        unfinished = [one for one in graph.other_dags if one not in presents or presents[one].end is None]
+        for wait in (yield from self._upstream.within_run(graph, run, unfinished)):
+            if awaited := (yield from self._add_wait(wait)):
+                presents.pop(str(wait.task_id), None)
+                self._forecaster.upstream[node(dag_id, str(wait.task_id))] |= awaited
+                self._forecaster.waiting.add(node(dag_id, str(wait.task_id)))
+        self._presents |= {node(dag_id, task_id): present for task_id, present in presents.items()}
+        self._graphs[dag_id] = graph
         return graph

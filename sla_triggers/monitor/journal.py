@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from logging import ERROR, INFO
 from typing import NamedTuple
 
-from sla_triggers.judge.grouping import Message, to_everyone
-from sla_triggers.judge.summary import with_labels
+from sla_triggers.judge.audiences import Message
+from sla_triggers.judge.wording import with_labels
 from sla_triggers.loop.journal import Journal
 from sla_triggers.model.alert import SlaAlert, hashed
-from sla_triggers.model.choices import Event, Reason
+from sla_triggers.model.choices import DeliveryStatus, Event, Reason
 from sla_triggers.model.masking import describe_error
 from sla_triggers.model.metadata import CannotRead
 from sla_triggers.model.monitor_record import MonitorRecord, MonitorState, OpenWarning
 from sla_triggers.model.names import some_of
 from sla_triggers.model.result import Result
+
+#: How long one run of a monitor lasts.
+RUN_LENGTH = timedelta(hours=1)
 
 
 class Problem(NamedTuple):
@@ -34,13 +37,10 @@ class MonitorJournal(Journal):
         self.unsaved = is_new or self._start.on_worker
         self.log(INFO, f"Monitoring: {some_of([rule.name for rule in self._plan.rules], 50)}.")
 
-    def commit(self, state: MonitorState, results: Sequence[Result], messages: Sequence[Message]) -> None:
+    def commit(self, state: MonitorState, results: Sequence[Result]) -> None:
         """Take over what a look has found. A miss is counted when it happens, and any other outcome when it closes."""
         before, self.record.state = self.record.state, state
         self.record.results += results
-        # An edit to an SLA opens its deadline afresh, and the same warning can then be raised again.
-        known = {alert.alert_id for alert in self.record.alerts} if messages else ()
-        self.add_messages([one for one in messages if one.alert.alert_id not in known])
         was_missed = {(key.sla, key.subject.name, key.origin) for key, owed in before.owed.items() if owed.open_checks}
         missed = [
             owed.result(closed=False) for owed in state.owed.values() if owed.open_checks and not owed.is_reported
@@ -51,6 +51,12 @@ class MonitorJournal(Journal):
 
     def end_run(self) -> None:
         self.record.is_over = self.unsaved = True
+        # Or `redeliver` could send such a miss after its recovery, which the next run would not hold back.
+        for one in self.record.with_status(DeliveryStatus.FAILED):
+            if one.alert.incident_id in self.record.incidents and not one.alert.reminder:
+                one.status, one.interruptions, one.attempts = DeliveryStatus.PENDING, 0, max(one.attempts, 1)
+                one.retry_at = self.record.run.started_at + RUN_LENGTH + timedelta(minutes=1)
+        self.record.deliveries_changed()
 
     def look_failed(self, error: Exception) -> str:
         """Return why, in words."""
@@ -87,6 +93,6 @@ class MonitorJournal(Journal):
         rule = plan.by_name.get(warning.sla or "")
         facts = event, Reason.UNVERIFIED, now, now, (), (), alert_id, warning.incident_id, f"{run.dag_id}: {text}"
         alert = SlaAlert((rule or plan.rules[0]).name, run.dag_id, None, *facts, run.url)
-        messages = [Message(alert, rule.recipients_of(alert))] if rule else to_everyone(plan, alert)
         # A callback may route by the labels, and a warning without them would reach no team.
-        self.add_messages([Message(with_labels(one, plan.by_name[one.name].labels), to) for one, to in messages])
+        own = [Message(with_labels(alert, rule.labels), rule.recipients_of(alert))] if rule else None
+        self.add_messages(own or self._audiences.everyone(alert))

@@ -5,27 +5,27 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime, timedelta
-from functools import cached_property
+from datetime import datetime
 from typing import NamedTuple
 
+from sla_triggers.judge.deadlines import described
 from sla_triggers.judge.evidence import Evidence
+from sla_triggers.judge.grouping import Ending, Outlook
 from sla_triggers.judge.next_look import next_look
-from sla_triggers.judge.summary import with_labels
 from sla_triggers.judge.verdict import judge
+from sla_triggers.judge.wording import with_labels
 from sla_triggers.loop.requests import Link, Steps
 from sla_triggers.model.alert import About, SlaAlert, hashed
-from sla_triggers.model.business_hours import Limit
+from sla_triggers.model.business_hours import Limit, working_hours
 from sla_triggers.model.choices import Event, Outcome, Since
-from sla_triggers.model.durations import ANY_TIME, LONGEST, ZoneKey, zone_key, zone_of
+from sla_triggers.model.durations import ANY_TIME, LONGEST, ZoneKey, format_local, zone_key, zone_of
 from sla_triggers.model.graph import Graph
 from sla_triggers.model.labels import owner_of, with_owner
-from sla_triggers.model.metadata import RunInfo
-from sla_triggers.model.monitor_record import MonitorRecord, Owed, Subject
+from sla_triggers.model.monitor_record import MonitorRecord, MonitorState, Owed, Subject
 from sla_triggers.model.names import some_of
 from sla_triggers.model.plan import Plan, Rule
 from sla_triggers.model.result import Result
-from sla_triggers.model.snapshot import NEVER, Instance, Snapshot
+from sla_triggers.model.snapshot import LONG_AGO, NEVER, Instance, Snapshot
 from sla_triggers.model.time_of_day import TimeOfDay, in_zone
 from sla_triggers.monitor.catalog import OVERLAP, Catalog
 from sla_triggers.monitor.causes import Causes
@@ -33,10 +33,8 @@ from sla_triggers.monitor.histories import Histories
 from sla_triggers.monitor.journal import Problem
 from sla_triggers.monitor.schedules import Schedules
 
-#: How long a run that is late or has failed can still get its recovery.
-RUN_RECOVERY_TIMEOUT = timedelta(days=7)
-#: Failed runs that are kept in case of a repair.
-_MOST_AWAITING_REPAIR = 2_000
+#: Of the runs of one DAG that have failed or never came, this many are kept for one SLA, in case of a repair.
+_MOST_STALLED = 20
 
 
 def due_of(rule: Rule, zone: ZoneKey) -> TimeOfDay | Limit:
@@ -51,12 +49,8 @@ def own_zone(rule: Rule) -> ZoneKey | None:
     return zone_key(calendar.timezone, ANY_TIME) if calendar and calendar.timezone else None
 
 
-def recovery_timeout_of(rule: Rule) -> timedelta:
-    return LONGEST if rule.spans_runs else RUN_RECOVERY_TIMEOUT
-
-
-def next_moment(rule: Rule, owed: Owed) -> datetime | None:
-    return next_look(recovery_timeout_of(rule), {rule.name: owed.progress})
+def next_moment(owed: Owed) -> datetime | None:
+    return next_look(LONGEST, {"": owed.progress})
 
 
 class Knowledge(NamedTuple):
@@ -80,21 +74,14 @@ class Look:
         self.results: list[Result] = []
         #: By key: what keeps an SLA from being watched, or None where that has been seen to be over.
         self.problems: dict[str, Problem | None] = {}
+        #: By their own incident ids, the misses that have ended in this look.
+        self.ended: dict[str, Ending] = {}
+        self._has_changed = False
         self._reminding: set[tuple[str, Subject]] = set()
         self._plan, self.clock = plan, clock
 
-    @cached_property
-    def _runs(self) -> dict[str, list[RunInfo]]:
-        runs = defaultdict(list)
-        for run in self.catalog.runs.values():
-            runs[run.dag_id].append(run)
-        return runs
-
-    def runs_of(self, dag_id: str) -> list[RunInfo]:
-        return self._runs.get(dag_id, [])
-
-    def is_due(self, rule: Rule, owed: Owed) -> bool:
-        return (next_moment(rule, owed) or NEVER) <= self.now
+    def is_due(self, owed: Owed) -> bool:
+        return (next_moment(owed) or NEVER) <= self.now
 
     def zone_for(self, rule: Rule, subject: Subject) -> Steps[ZoneKey]:
         if (zone := own_zone(rule)) is not None:
@@ -120,7 +107,7 @@ class Look:
         return Evidence(
             Snapshot(self.now, self.clock(), {**tasks, **restarted}, run_state),
             owed.key.origin,
-            recovery_timeout_of(rule),
+            LONGEST,
             graph.upstream,
             graph.loop_gates,
             from_outside=True,
@@ -135,8 +122,9 @@ class Look:
             return About(identity, subject.name, owed.run_id, self.link(subject.name, owed.run_id, None), zone)
         work = f"{some_of(rule.watch, 3)} of {subject}" if rule.watch else str(subject)
         if subject.is_asset:
-            return About(identity, self.monitor_id, None, "", zone, subject.name, work)
-        return About(identity, subject.name, None, "", zone, None, work)
+            producer = next((dag_id for dag_id, _ in self.catalog.producers(subject.name)), self.monitor_id)
+            return About(identity, self.monitor_id, None, self.link(producer, None, None), zone, subject.name, work)
+        return About(identity, subject.name, None, self.link(subject.name, None, None), zone, None, work)
 
     def judge(self, rule: Rule, owed: Owed, evidence: Evidence) -> tuple[Owed, Sequence[SlaAlert]]:
         """A check that failed is judged again, in case it has been repaired."""
@@ -154,16 +142,21 @@ class Look:
 
     def keep(self, rule: Rule, owed: Owed, alerts: Sequence[SlaAlert] = ()) -> None:
         subject = owed.key.subject
-        if owed.open_checks and not owed.run_id and not owed.progress.closed:
-            # Of the deadlines that go by in one stoppage, only the first is reminded of.
+        self._has_changed |= bool(owed.open_checks or alerts)
+        if owed.open_checks and not owed.progress.closed:
+            # Of the deadlines that go by in one outage, only the first is reminded of.
             alerts = [alert for alert in alerts if not (alert.reminder and owed.key[:2] in self._reminding)]
             self._reminding.add(owed.key[:2])
         dag_ids = [dag_id for dag_id, _ in self.catalog.producers(subject.name)] if subject.is_asset else [subject.name]
         labels = with_owner(
             rule.labels, owner_of(self.catalog.dags[one].owner for one in dag_ids if one in self.catalog.dags)
         )
-        self.alerts += (with_labels(alert, labels) for alert in alerts)
-        progress = replace(owed.progress, labels=labels, remind_every=rule.remind_every, target=rule.target)
+        producers = tuple(sorted(set(dag_ids))) if subject.is_asset else ()
+        self.alerts += (with_labels(replace(alert, producers=producers), labels) for alert in alerts)
+        progress = replace(described(owed.progress, rule), labels=labels)
+        if owed.open_checks and rule.remind_every:
+            hours = working_hours(due_of(rule, progress.timezone or "UTC"), self.now)
+            progress = replace(progress, reminder_hours=hours)
         owed = owed.but(progress=progress, cause=next((one.cause for one in alerts if one.cause), owed.cause))
         if progress.closed and not owed.is_reported:
             self.results.append(owed.result(closed=True))
@@ -176,37 +169,67 @@ class Look:
         if not owed.is_update:
             self.state.decided[owed.key] = owed.run_id or "", max(self.now, owed.key.origin)
 
-    def open_incidents(self, *, only_unfinished: bool = False) -> set[str]:
-        """Return the own incident ids of the misses that have not recovered."""
-        return {
-            hashed(*owed.identity(self.monitor_id), key)
-            for owed in self.state.owed.values()
-            for key in owed.open_checks
-            if not (only_unfinished and owed.progress.checks[key].closed)
-        }
+    def give_up(self, owed: Owed, ending: Ending) -> None:
+        """Stop following it, though its work has not recovered. A miss stays in the reports."""
+        self.ended |= dict.fromkeys(owed.incident_ids(self.monitor_id), ending)
+        if owed.open_checks and not owed.is_reported:
+            self.results.append(owed.result(closed=True))
+        self._has_changed |= bool(owed.open_checks)
+        self.drop(owed)
 
-    def tidy(self, selected: Collection[tuple[str, Subject]]) -> None:
-        """Forget what can no longer matter."""
+    def conclude(self, selected: Collection[tuple[str, Subject]], before: MonitorState) -> Outlook:
+        """Forget what can no longer matter, and return what the incidents need to know."""
         state = self.state
-        awaiting = sorted((one for one in state.owed.values() if one.is_reported), key=lambda one: one.key.origin)
-        for age, owed in enumerate(reversed(awaiting)):
-            missed_at = owed.progress.worst.missed_at or self.now
-            if age >= _MOST_AWAITING_REPAIR or self.now - missed_at > RUN_RECOVERY_TIMEOUT:
-                self.drop(owed)
         state.decided = {
             key: (run_id, at)
             for key, (run_id, at) in state.decided.items()
             if at > self.changes_since - OVERLAP or (key.subject.name, run_id) in self.catalog.runs
         }
-        still_open = self.open_incidents() if state.incidents else set()
-        state.incidents = {
-            cause: one for cause, one in state.incidents.items() if not still_open.isdisjoint(one.members)
-        }
         if self.catalog.selection_changed:
             state.first_seen = {key: at for key, at in state.first_seen.items() if key in selected}
-            in_use = self._plan.by_name.keys() | {key.sla for key in state.owed}
-            state.rules = {name: rule for name, rule in state.rules.items() if name in in_use}
         state.read_until = self.now
+        if not (self._has_changed or self.results):
+            return Outlook(self.clock())
+        self._give_up_stalled()
+        were_open, are_open = (
+            {one: owed for owed in own.owed.values() for one in owed.incident_ids(self.monitor_id)}
+            for own in (before, state)
+        )
+        stalled = {own_id: run_in_words(owed) for own_id, owed in are_open.items() if owed.is_stalled}
+        return Outlook(
+            self.clock(),
+            None,
+            dict.fromkeys(sorted(were_open.keys() - are_open.keys()), Ending()) | self.ended,
+            stalled,
+        )
+
+    def _give_up_stalled(self) -> None:
+        """A failed run stops being outstanding once a later run meets its SLA."""
+        met = {(one.name, one.dag_id): one for one in sorted(self.results, key=_origin_of) if one.outcome == "met"}
+        waiting: dict[tuple[str, Subject], list[Owed]] = defaultdict(list)
+        for owed in sorted(
+            (one for one in self.state.owed.values() if one.open_checks), key=lambda one: one.key.origin
+        ):
+            sla, subject, origin, _ = owed.key
+            later = met.get((sla, subject.name)) if owed.is_stalled and owed.run_id else None
+            if later and _origin_of(later) > origin:
+                text = f'{subject}: a later run has met SLA "{sla}". Run {later.run_id}.'
+                self.give_up(owed, Ending(text, run_in_words(owed)))
+            elif owed.is_stalled or owed.is_update:
+                waiting[sla, subject].append(owed)
+        # The first is reminded of, and the latest show when the outage is over.
+        for owed in (one for own in waiting.values() for one in own[1 : 1 - _MOST_STALLED]):
+            self.give_up(owed, Ending(None, None if owed.is_update else run_in_words(owed)))
+
+
+def _origin_of(result: Result) -> datetime:
+    return result.counted_from or LONG_AGO
+
+
+def run_in_words(owed: Owed) -> str:
+    if owed.run_id:
+        return f"run {owed.run_id} of {owed.key.subject}"
+    return f"the run of {owed.key.subject} for {format_local(owed.key.origin, owed.progress.timezone or 'UTC')}"
 
 
 def reopened(owed: Owed) -> Owed:

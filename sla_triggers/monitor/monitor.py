@@ -8,14 +8,13 @@ them by their exact times. It looks only from the triggerer; a worker only start
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
 from sla_triggers.judge.backlog import Update
-from sla_triggers.judge.grouping import messages_for
+from sla_triggers.judge.grouping import Ending
 from sla_triggers.loop.asking import ask
 from sla_triggers.loop.background import Background
 from sla_triggers.loop.deferral import FIRST_DEFERRAL, INTERVAL_WITHOUT_TRIGGER, TIMEOUT_SLACK
@@ -24,16 +23,17 @@ from sla_triggers.loop.requests import AwaitLook, Heartbeat, StartReason, Steps,
 from sla_triggers.loop.source import Setup, Source
 from sla_triggers.model.alert import identify
 from sla_triggers.model.choices import DeliveryStatus, Event, Since
+from sla_triggers.model.incident import topic_of
 from sla_triggers.model.metadata import IsSchedulerAlive, Misconfigured
 from sla_triggers.model.monitor_record import Owed, OwedKey, Subject
-from sla_triggers.model.names import is_glob
+from sla_triggers.model.names import NOT, is_glob
 from sla_triggers.model.plan import Rule
 from sla_triggers.model.sla import TAG
 from sla_triggers.model.snapshot import LONG_AGO, NEVER
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.monitor.forecasts import Forecasts
 from sla_triggers.monitor.histories import Histories
-from sla_triggers.monitor.journal import MonitorJournal, Problem
+from sla_triggers.monitor.journal import RUN_LENGTH, MonitorJournal, Problem
 from sla_triggers.monitor.look import Knowledge, Look, next_moment
 from sla_triggers.monitor.opening import open_monitor_record
 from sla_triggers.monitor.runs import OwedRuns
@@ -41,14 +41,13 @@ from sla_triggers.monitor.schedules import Schedules
 from sla_triggers.monitor.selection import subjects_of, unmatched_tasks
 from sla_triggers.monitor.updates import OwedUpdates
 
-#: How long one run of a monitor lasts.
-RUN_LENGTH = timedelta(hours=1)
 #: A run of the monitor ends early with this many.
 _MOST_RESULTS = 5_000
 #: With nothing to tell, the state is saved and the heartbeat sent this often.
 _MINUTE = timedelta(minutes=1)
 #: A restart of the API server takes less than this, and should wake nobody.
 _PATIENCE = timedelta(seconds=30)
+_LEVELS_READ_AHEAD = 5
 _SHORT_PAUSE = timedelta(seconds=3)
 _UNREADABLE = "unreadable"
 
@@ -140,7 +139,9 @@ class Monitor(Source):
         histories.refresh(run.dag_id for run in catalog.succeeded)
         catalog.changed.update(map(Subject, histories.arrived))
         histories.arrived.clear()
-        for name, subject, known in self._to_follow(look):
+        to_follow = self._to_follow(look)
+        yield from self._read_parents(subject.name for _, subject, _ in to_follow if subject.is_asset)
+        for name, subject, known in to_follow:
             yield from self._follow(look, look.state.rules[name], subject, known)
         if not is_at_deadline:
             yield from self._forecasts.make(look, deadline)
@@ -149,6 +150,12 @@ class Monitor(Source):
         yield from self._close_watchers_incidents(repaired)
         if self._is_due_to_end() and (yield from ask(IsSchedulerAlive())):
             self.journal.end_run()
+
+    def _read_parents(self, assets: Iterable[str]) -> Steps[None]:
+        """Where these updates began is read for all of them at once, and not with a request for each."""
+        runs = [event.run for name in assets for event in self._catalog.events.get(name, ())]
+        for _ in range(_LEVELS_READ_AHEAD):
+            runs = yield from self._catalog.parents(filter(None, runs))
 
     def _select(self, look: Look) -> dict[str, Problem]:
         """Return the problems with the selectors."""
@@ -161,7 +168,7 @@ class Monitor(Source):
                 text = f'{one} matches no {things}, so SLA "{rule.name}" cannot be verified. Correct the SLA.'
                 problems[f"unmatched {rule.name} {one}"] = Problem(rule.name, text)
             if self._catalog.is_partial[f"{things}s"] and (
-                unmatched or any(is_glob(one) or one.startswith(TAG) for one in selectors)
+                unmatched or any(is_glob(one) or one.startswith((TAG, NOT)) for one in selectors)
             ):
                 text = f'The login of Connection {self._plan.conn_id} may not read all {things}s, so SLA "{rule.name}"'
                 problems[f"unmatched {rule.name}"] = Problem(rule.name, f"{text} may pass over some. Let it read them.")
@@ -198,22 +205,27 @@ class Monitor(Source):
 
     def _follow(self, look: Look, rule: Rule, subject: Subject, known: list[Owed]) -> Steps[None]:
         """A time of day is about runs where a timetable gives the ticks, and otherwise about updates."""
-        is_selected, is_about_runs = (rule.name, subject) in self._selected, not (rule.spans_runs or subject.is_asset)
-        if is_selected and rule.since == Since.SCHEDULED_START and not subject.is_asset:
+        if (rule.name, subject) not in self._selected:
+            why = "no longer covers" if rule.name in self._plan.by_name else "has been removed, and no longer covers"
+            for owed in known:
+                look.give_up(owed, Ending(f'SLA "{rule.name}" {why} {subject}. That closes this incident.'))
+            return
+        is_about_runs = not (rule.spans_runs or subject.is_asset)
+        if rule.since == Since.SCHEDULED_START and not subject.is_asset:
             schedule = yield from look.schedules.of(subject.name, look.now)
             is_about_runs |= schedule.is_timed and schedule.ticks is not None
             text = f'The ticks of {subject} cannot be worked out, so SLA "{rule.name}" cannot notice a missing run.'
             look.problems[f"ticks {rule.name} {subject}"] = Problem(rule.name, text) if schedule.ticks is None else None
         runs, updates = ([one for one in known if one.is_update == is_update] for is_update in (False, True))
         if runs or is_about_runs:
-            yield from OwedRuns(look, rule, subject).follow(runs, is_selected=is_selected and is_about_runs)
+            yield from OwedRuns(look, rule, subject).follow(runs, is_selected=is_about_runs)
         if updates or not is_about_runs:
-            yield from OwedUpdates(look, rule, subject).follow(updates, is_selected=is_selected and not is_about_runs)
+            yield from OwedUpdates(look, rule, subject).follow(updates, is_selected=not is_about_runs)
 
     def _wake_of(self, owed: Owed) -> datetime | None:
         known = self._wakes.get(owed.key)
         if known is None or known[0] is not owed:
-            known = self._wakes[owed.key] = owed, next_moment(self._record.state.rules[owed.key.sla], owed)
+            known = self._wakes[owed.key] = owed, next_moment(owed)
         return known[1]
 
     def _next_deadline(self) -> datetime | None:
@@ -224,20 +236,21 @@ class Monitor(Source):
 
     def _commit(self, look: Look, unmatched: Mapping[str, Problem] | None) -> None:
         state, journal = look.state, self.journal
-        # The SLA of an open incident may have been removed, and somebody must still hear of its recovery.
-        alerts = [
-            one if one.name in self._plan.by_name else replace(one, name=self._plan.rules[0].name)
-            for one in look.alerts
-        ]
-        unfinished = look.open_incidents(only_unfinished=True) if alerts else ()
-        messages = messages_for(self._plan, alerts, state.incidents, unfinished) if alerts else []
-        look.tidy(self._selected)
+        outlook = look.conclude(self._selected, self._record.state)
         # A subject that is new must keep its first sight through a crash. The rest can be read again.
         if state.first_seen.keys() != self._record.state.first_seen.keys() or look.now - self._saved_at >= _MINUTE:
             journal.unsaved, self._saved_at = True, look.now
         problems = {_UNREADABLE: None, **(unmatched or {}), **look.problems}
         journal.report(problems, self._now, complete=None if unmatched is None else "unmatched ")
-        journal.commit(state, look.results, messages)
+        journal.commit(state, look.results)
+        journal.add_alerts(look.alerts, outlook._replace(next_deadline=self._next_deadline()), state.rules)
+        if self._catalog.selection_changed:
+            in_use = {one.alert.name for one in self._record.with_status(DeliveryStatus.PENDING)}
+            in_use |= {
+                name for one in self._record.incidents.values() for name, _ in (*one.topics, topic_of(one.first))
+            }
+            in_use |= {one.last_recovery.name for one in self._record.incidents.values() if one.last_recovery}
+            state.rules = {name: rule for name, rule in state.rules.items() if name in in_use} | self._plan.by_name
         self._failing_since = None
         self._catalog.look_is_complete()
         if look.now - self._heartbeat_at >= _MINUTE:

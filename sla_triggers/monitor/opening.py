@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from sla_triggers.judge.deadlines import deadline_of
+from sla_triggers.model.alert import SlaAlert
 from sla_triggers.model.choices import DeliveryStatus, Event
+from sla_triggers.model.delivery import Delivery
 from sla_triggers.model.monitor_record import MonitorRecord, MonitorState, Owed
 from sla_triggers.model.plan import Plan, Rule
 from sla_triggers.model.progress import SHARED
-from sla_triggers.model.record import Delivery, Record
-from sla_triggers.model.snapshot import Run
+from sla_triggers.model.record import Record
+from sla_triggers.model.snapshot import LONG_AGO, Run
 from sla_triggers.monitor.look import due_of
 from sla_triggers.monitor.runs import facts_of
 
@@ -27,21 +30,21 @@ def open_monitor_record(plan: Plan, run: Run, stored: Record | None) -> MonitorR
         record = replace(record, run=run, alerts=alerts, deliveries=deliveries, repaired=repaired)
         record.results, record.warnings, record.errors, record.is_over = [], [], [], False
     record.ended = False
-    _follow_edits(record.state, plan)
+    _rename_in_incidents(record, _follow_edits(record.state, plan))
+    _readdress(record, plan)
     return record
 
 
 def _carried_over(stored: MonitorRecord) -> list[Delivery]:
     """What is pending, and the proof that an open incident has been heard of, which a silence must not hide."""
-    still_open = {one.incident_id for one in stored.state.incidents.values()}
     heard: dict[tuple[str, str], Delivery] = {}
     for one in stored.with_status(DeliveryStatus.DELIVERED):
-        if one.alert.event == Event.MISS and one.alert.incident_id in still_open:
+        if one.alert.event == Event.MISS and one.alert.incident_id in stored.incidents:
             heard.setdefault((one.alert.incident_id, one.callback), replace(one, alert=replace(one.alert, related=())))
     return [*heard.values(), *stored.with_status(DeliveryStatus.PENDING)]
 
 
-def _follow_edits(state: MonitorState, plan: Plan) -> None:
+def _follow_edits(state: MonitorState, plan: Plan) -> dict[str, str]:
     """An unnamed SLA gets another name when it is edited. What it was owed goes with it, under the same ids."""
     added = [rule for rule in plan.rules if rule.name not in state.rules]
     successors = dict(plan.by_name)
@@ -54,11 +57,34 @@ def _follow_edits(state: MonitorState, plan: Plan) -> None:
     state.owed = {owed.key: owed for owed in edited if owed}
     state.decided = {key._replace(sla=names.get(key.sla, key.sla)): one for key, one in state.decided.items()}
     state.first_seen = {(names.get(name, name), subject): at for (name, subject), at in state.first_seen.items()}
-    state.incidents = {
-        cause: one._replace(members={member: names.get(name, name) for member, name in one.members.items()})
-        for cause, one in state.incidents.items()
-    }
     state.rules |= plan.by_name
+    return {old: new for old, new in names.items() if old != new}
+
+
+def _rename_in_incidents(record: MonitorRecord, names: Mapping[str, str]) -> None:
+    def renamed(alert: SlaAlert) -> SlaAlert:
+        return replace(alert, name=names.get(alert.name, alert.name), related=tuple(map(renamed, alert.related)))
+
+    for one in record.incidents.values() if names else ():
+        one.outstanding = {own_id: renamed(miss) for own_id, miss in one.outstanding.items()}
+        one.first, one.last_recovery = renamed(one.first), one.last_recovery and renamed(one.last_recovery)
+        one.unsent = list(map(renamed, one.unsent))
+        one.topics = {(names.get(name, name), subject) for name, subject in one.topics}
+    for delivery in record.with_status(DeliveryStatus.PENDING) if names else ():
+        delivery.alert = renamed(delivery.alert)
+        record.alerts = [delivery.alert if one.alert_id == delivery.alert.alert_id else one for one in record.alerts]
+
+
+def _readdress(record: MonitorRecord, plan: Plan) -> None:
+    """A callback that is gone has probably been corrected, so the SLA's new callbacks get what it could not take."""
+    for one in record.with_status(DeliveryStatus.PENDING):
+        rule = None if record.foreign_plan_of(one.alert, plan) else plan.by_name.get(one.alert.name)
+        if rule and not rule.recipient(one.alert, one.callback):
+            record.deliveries.remove(one)
+            taken = {other.callback for other in record.deliveries if other.alert.alert_id == one.alert.alert_id}
+            others = (other for other in rule.recipients_of(one.alert) if other.label not in taken)
+            record.deliveries += [Delivery(other.label, other.place, alert=one.alert) for other in others]
+    record.deliveries_changed()
 
 
 def _work_of(rule: Rule) -> tuple[object, ...]:
@@ -76,6 +102,13 @@ def _edited(owed: Owed, old: Rule, rule: Rule | None) -> Owed | None:
     if rule.name != old.name:
         owed = owed.but(key=owed.key._replace(sla=rule.name), first_name=owed.first_name or old.name)
     is_same = (_work_of(rule), _timing_of(rule)) == (_work_of(old), _timing_of(old))
+    if owed.open_checks and rule.within and rule.within != old.within and SHARED in owed.progress.checks:
+        # The miss stands, and nobody is reminded of it while the work is within its new limit.
+        check = owed.progress.worst
+        check = check.but(
+            reminded_at=max(owed.key.origin + rule.within, check.reminded_at or check.missed_at or LONG_AGO)
+        )
+        return owed.but(progress=replace(owed.progress, checks={SHARED: check}))
     if is_same or owed.open_checks or not owed.is_pending:
         return owed
     if _work_of(rule)[3:] != _work_of(old)[3:] or bool(rule.learned) != bool(old.learned):

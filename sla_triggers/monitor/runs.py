@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from functools import partial
 
 from sla_triggers.judge.deadlines import open_learned, open_sla
+from sla_triggers.judge.grouping import Ending
 from sla_triggers.judge.learning import limits_for
 from sla_triggers.loop.requests import Compute, Steps
 from sla_triggers.model.alert import SlaAlert
@@ -22,7 +23,7 @@ from sla_triggers.model.snapshot import LONG_AGO, NEVER, NO_RUN, Instance, Run
 from sla_triggers.model.time_of_day import TimeOfDay
 from sla_triggers.monitor.causes import with_cause_of_run
 from sla_triggers.monitor.journal import Problem
-from sla_triggers.monitor.look import Look, due_of
+from sla_triggers.monitor.look import Look, due_of, run_in_words
 from sla_triggers.monitor.schedules import INSTANT, keepers_from
 from sla_triggers.monitor.updates import done, updates_by
 
@@ -49,7 +50,7 @@ class OwedRuns:
             todo |= yield from self._new_ticks(list(todo))
         # The run that a time of day is waiting for can have ended long before the monitor first looks.
         is_first = has_ticks and self._rule.time_of_day and self._first_seen > look.changes_since
-        for run in [*((yield from self._latest_runs())[:1] if is_first else ()), *look.runs_of(self._dag_id)]:
+        for run in [*((yield from self._latest_runs())[:1] if is_first else ()), *look.catalog.runs_of(self._dag_id)]:
             key = self._key_of(run)
             if key in todo:
                 todo[key] = todo[key].but(run_id=run.run_id)
@@ -132,19 +133,21 @@ class OwedRuns:
             return look.keep(rule, owed)
         # A run that the catalog does not have has ended, unless this is the first that is known of it.
         is_unseen = bool(owed.run_id and not run)
-        is_due = look.is_due(rule, owed) or (is_unseen and not (had_limits and owed.key in look.state.owed))
+        is_due = look.is_due(owed) or (is_unseen and not (had_limits and owed.key in look.state.owed))
         judged, alerts = (owed, ()) if is_due or is_unseen else (yield from self._judged(owed, run, fresh=False))
         if is_due or alerts:
             run = yield from self._fresh_run(owed)
             if run is None and (owed.run_id or not (owed.open_checks or (yield from self._is_still_owed(owed)))):
-                return look.drop(owed)
+                return look.give_up(owed, Ending(f"{self._dag_id}: run {owed.run_id} has been deleted."))
             owed = owed.but(run_id=run and run.run_id)
             judged, alerts = yield from self._judged(owed, run, fresh=True)
         judged, alerts = yield from self._with_other_runs(owed, judged, alerts)
         explained = []
         for alert in alerts:
-            cause = None if alert.event == Event.RECOVERY else (yield from look.causes.of_run(self._dag_id, run, alert))
-            explained.append(with_cause_of_run(alert, cause, owed) if cause else alert)
+            if alert.event != Event.RECOVERY:
+                chain = yield from look.causes.of_run(self._dag_id, run, alert, owed.key.origin)
+                alert = with_cause_of_run(alert, chain, owed)
+            explained.append(alert)
         return look.keep(rule, judged, explained)
 
     def _with_limits(self, owed: Owed) -> Steps[Owed]:
@@ -186,7 +189,7 @@ class OwedRuns:
     ) -> Steps[tuple[Owed, Sequence[SlaAlert]]]:
         """Another run can keep a time of day. A later one also ends the wait for a tick that got no run."""
         look, rule, origin = self._look, self._rule, owed.key.origin
-        deadline, runs = before.progress.worst.deadline or origin, look.runs_of(self._dag_id)
+        deadline, runs = before.progress.worst.deadline or origin, look.catalog.runs_of(self._dag_id)
         if owed.counts_from and alerts and before.is_pending:
             runs = yield from self._catalog.ask_all(ListRuns(self._dag_id, changed_since=owed.counts_from))
         elif not owed.open_checks or (owed.run_id and not owed.counts_from):
@@ -209,6 +212,7 @@ class OwedRuns:
         repairs = [at for at, _ in updates if at > min(deadline, owed.progress.worst.missed_at or deadline)]
         if not (repairs and owed.open_checks):
             return owed, alerts
+        look.ended |= dict.fromkeys(owed.incident_ids(look.monitor_id), Ending(None, run_in_words(owed)))
         owed, recoveries = look.judge(rule, owed, look.evidence(rule, owed, done(min(repairs))))
         if not owed.counts_from:  # The run that was owed never came, so it has no finish.
             owed = owed.but(progress=replace(owed.progress, checks={SHARED: owed.progress.worst.but(finish=None)}))

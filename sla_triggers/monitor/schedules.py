@@ -73,7 +73,7 @@ class Schedules:
         return min(starts, default=None)
 
     def _scheduled_sources(self, subject: Subject, now: datetime, seen: set[Subject]) -> Steps[set[str]]:
-        """Walk up through the assets, to the DAGs that the clock starts."""
+        """Walk up through assets and triggers, to the DAGs that the clock starts."""
         seen.add(subject)
         if subject.is_asset:
             above = [Subject(dag_id) for dag_id, _ in self._catalog.producers(subject.name)]
@@ -81,6 +81,7 @@ class Schedules:
             return {subject.name}
         else:
             above = [Subject(asset.name, True) for asset in self._catalog.inputs(subject.name)]
+            above += [Subject(one.dag_id) for one in (yield from self._catalog.triggers_of(subject.name))]
         found: set[str] = set()
         for one in above:
             found |= set() if one in seen else (yield from self._scheduled_sources(one, now, seen))
@@ -96,4 +97,6 @@ def ticks_leading_to(due: TimeOfDay, deadline: datetime) -> tuple[datetime, date
 
 def keepers_from(due: TimeOfDay, deadline: datetime, last_tick: datetime) -> datetime:
     """The last tick keeps a deadline, and so does any run that was due in the 12 hours before the deadline."""
+    if due.later_times:  # But not one that was for the deadline before.
+        return min(last_tick, max(deadline - _DAY / 2, deadline_before(due, deadline)))
     return min(last_tick, deadline - (_DAY - due.rollover))

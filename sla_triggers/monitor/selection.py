@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 
 from sla_triggers.loop.requests import Steps
 from sla_triggers.model.errors import nearest
 from sla_triggers.model.monitor_record import Subject
-from sla_triggers.model.names import is_glob
+from sla_triggers.model.names import is_glob, split_selectors
 from sla_triggers.model.plan import COMPANION_SUFFIX, MONITOR_TAG, Rule
 from sla_triggers.model.sla import TAG
 from sla_triggers.monitor.catalog import Catalog
@@ -18,14 +19,17 @@ def subjects_of(rule: Rule, catalog: Catalog, monitor_id: str) -> tuple[list[Sub
     """Return the subjects, and the selectors that match nothing."""
     subjects: dict[Subject, None] = {}
     unmatched = []
-    for selector in rule.assets or rule.dags:
-        names = _assets(selector, catalog) if rule.assets else _dags(selector, catalog, monitor_id)
+    wanted, unwanted = split_selectors(rule.assets or rule.dags)
+    find = partial(_assets, catalog=catalog) if rule.assets else partial(_dags, catalog=catalog, monitor_id=monitor_id)
+    left_out = {name for selector in unwanted for name in find(selector)}
+    for selector in wanted or ["*"]:
+        names = find(selector)
         if not names:
             unmatched.append(selector)
             # An asset that nothing declares is still owed, and `no_producer` is then the cause.
             names = [selector] if rule.assets and not (is_glob(selector) or catalog.is_partial["assets"]) else []
-        subjects |= dict.fromkeys(Subject(name, bool(rule.assets)) for name in names)
-    return list(subjects), unmatched
+        subjects |= dict.fromkeys(Subject(name, bool(rule.assets)) for name in names if name not in left_out)
+    return list(subjects), unmatched or ([] if subjects else [", ".join(rule.assets or rule.dags)])
 
 
 def _assets(selector: str, catalog: Catalog) -> list[str]:
@@ -54,7 +58,7 @@ def _dags(selector: str, catalog: Catalog, monitor_id: str) -> list[str]:
 
 def unmatched_tasks(rule: Rule, dag_ids: Sequence[str], catalog: Catalog) -> Steps[dict[str, str | None]]:
     """Return the entries of ``watch`` that match no task in any of these DAGs, each with the nearest real name."""
-    left, names = set(rule.watch), set[str]()
+    left, names = set(split_selectors(rule.watch)[0]), set[str]()
     for dag_id in dag_ids:
         if left and (graph := (yield from catalog.graph(dag_id))):
             left = {entry for entry in left if not graph.select_any([entry])[0]}

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 
 from sla_triggers.forecast.limits import gaps_between, learn_limit
@@ -16,15 +17,16 @@ from sla_triggers.loop.requests import Steps
 from sla_triggers.model.alert import SlaAlert
 from sla_triggers.model.business_hours import Limit
 from sla_triggers.model.choices import CauseKind, IfSkipped, Until
-from sla_triggers.model.metadata import AssetEvent, ListEvents, ListRuns, RunInfo
+from sla_triggers.model.metadata import ListEvents, ListRuns, RunInfo
 from sla_triggers.model.monitor_record import Owed, OwedKey, Subject
 from sla_triggers.model.plan import Rule
 from sla_triggers.model.progress import SHARED, Check, Progress
-from sla_triggers.model.snapshot import NEVER, NO_RUN, SUCCEEDED, UNSTARTED, Instance
+from sla_triggers.model.snapshot import LONG_AGO, NEVER, NO_RUN, SUCCEEDED, UNSTARTED, Instance
 from sla_triggers.model.time_of_day import TimeOfDay, deadline_after, deadline_before
 from sla_triggers.monitor.causes import with_cause_of_update
 from sla_triggers.monitor.look import Look, due_of, own_zone, reopened
 from sla_triggers.monitor.schedules import INSTANT, ticks_leading_to
+from sla_triggers.monitor.upstream import Upstream
 
 #: How the cause of a DAG that is not done by its time of day shows in its state.
 _STATES = {CauseKind.FAILED: "failed", CauseKind.QUEUED: "queued"} | dict.fromkeys(
@@ -36,7 +38,7 @@ class Arrival(NamedTuple):
     """An update of an asset, or a success of a DAG."""
 
     at: datetime
-    #: The run that made it, where that is known and matters.
+    #: The run that made it, where that is known.
     run: RunInfo | None = None
 
 
@@ -61,14 +63,14 @@ class OwedUpdates:
         if is_selected and all(owed.has_successor for owed in todo):
             first, history = yield from self._first()
             todo += [] if first.key in look.state.owed else [first]
-        updates = history + (yield from self._recent_updates(fresh=any(look.is_due(rule, one) for one in todo)))
+        updates = history + (yield from self._recent_updates(fresh=any(look.is_due(one) for one in todo)))
         while todo:
             owed = todo.popleft()
             owed = (yield from self._with_limit(owed)) if owed.progress.awaits_history else owed
             if owed.progress.closed:  # It is still learning, and begins afresh at the next update.
                 look.keep(rule, owed)
                 continue
-            done_at = self._first_update(owed, updates)
+            done_at = yield from self._first_update(owed, updates)
             owed, alerts = yield from self._judge(owed, done_at)
             origin = done_at if not rule.time_of_day else None if owed.is_pending else owed.progress.worst.deadline
             if origin and is_selected and not owed.has_successor:
@@ -80,9 +82,9 @@ class OwedUpdates:
 
     def _judge(self, owed: Owed, done_at: datetime | None) -> Steps[tuple[Owed, Sequence[SlaAlert]]]:
         look, rule = self._look, self._rule
-        may_alert = not done_at and look.is_due(rule, owed)
-        cause = (yield from look.causes.of(self._subject, owed.key.origin)) if may_alert else None
-        state = _STATES.get(cause.kind) if cause and rule.time_of_day and not self._subject.is_asset else None
+        may_alert = not done_at and look.is_due(owed)
+        chain = (yield from look.causes.of(self._subject, rule.watch, owed.key.origin)) if may_alert else ()
+        state = _STATES.get(chain[-1].kind) if chain and rule.time_of_day and not self._subject.is_asset else None
         if state == "failed" and not (owed.is_pending and look.now >= (owed.progress.worst.deadline or NEVER)):
             state = None  # Until the deadline, another run may yet keep it. After the miss, one may repair it.
         if state in ("queued", NO_RUN):
@@ -90,7 +92,7 @@ class OwedUpdates:
         unfinished = Instance("", state=None if state == NO_RUN else state or "running")
         whole = done(done_at) if done_at else unfinished
         owed, alerts = look.judge(rule, owed, look.evidence(rule, owed, whole, state))
-        return reopened(owed), [with_cause_of_update(alert, cause) if cause else alert for alert in alerts]
+        return reopened(owed), [with_cause_of_update(alert, chain) if chain else alert for alert in alerts]
 
     def _open(self, origin: datetime) -> Steps[Owed]:
         rule = self._rule
@@ -117,17 +119,28 @@ class OwedUpdates:
         last_update = max((one.at for one in (yield from self._history(None))), default=first_seen)
         return (yield from self._open(last_update)), []
 
-    def _first_update(self, owed: Owed, updates: Iterable[Arrival]) -> datetime | None:
+    def _first_update(self, owed: Owed, updates: Iterable[Arrival]) -> Steps[datetime | None]:
         """Return when the owed update came, if it is among these."""
         origin, due = owed.key.origin, due_of(self._rule, owed.progress.timezone or "UTC")
-        if not isinstance(due, TimeOfDay):
-            return min((one.at for one in updates if one.at > origin), default=None)
-        # A run that was due before this belongs to an earlier deadline, however late it ends or is run again.
-        floor = owed.counts_from or ticks_leading_to(due, owed.progress.worst.deadline or origin)[0] + INSTANT
-        recent = (one for one in updates if one.at >= (owed.counts_from or origin + due.rollover))
-        return min(
-            (at for at, run in recent if not run or (run.run_type != "backfill" and run.run_after >= floor)),
-            default=None,
+        since, floor = origin + INSTANT, LONG_AGO
+        if isinstance(due, TimeOfDay):
+            since = owed.counts_from or max(origin + due.rollover, since)
+            # A run that was due before this belongs to an earlier deadline, however late it ends or is run again.
+            floor = owed.counts_from or ticks_leading_to(due, owed.progress.worst.deadline or origin)[0] + INSTANT
+        for at, run in sorted((one for one in updates if one.at >= since), key=lambda one: one.at):
+            is_current = partial(self._is_current, floor, owed.counts_from is not None)
+            if not run or (run.run_after >= floor and (yield from Upstream(self._catalog).began_well(run, is_current))):
+                return at
+        return None
+
+    def _is_current(self, floor: datetime, has_schedule: bool, run: RunInfo) -> Steps[bool]:
+        """Whether a run makes today's data. A backfill does not, nor does the rerun of an older run."""
+        if run.run_type == "backfill" or (run.run_after < floor and (has_schedule or (run.start or LONG_AGO) >= floor)):
+            return False
+        later = (yield from self._catalog.latest_runs(run.dag_id)) if run.is_cleared else ()
+        return not any(
+            one.run_after > run.run_after and one.state == "success" and (one.end or NEVER) < (run.start or NEVER)
+            for one in later
         )
 
     def _still_fits(self, owed: Owed) -> bool:
@@ -164,21 +177,14 @@ class OwedUpdates:
         if not since and latest == 1:
             return [Arrival(asset.last_update)]
         events = yield from catalog.ask_all(ListEvents(asset.asset_id, since, None if since else latest))
-        return (yield from self._of_events(events))
+        return [Arrival(one.at, one.run) for one in events]
 
     def _recent_updates(self, *, fresh: bool) -> Steps[list[Arrival]]:
         if self._subject.is_asset:
-            return (yield from self._of_events(self._catalog.events.get(self._subject.name, ())))
-        return (yield from updates_by(self._look, self._rule, self._look.runs_of(self._subject.name), fresh=fresh))
-
-    def _of_events(self, events: Iterable[AssetEvent]) -> Steps[list[Arrival]]:
-        updates = []
-        for _, at, dag_id, run_id in events:
-            run = None
-            if self._rule.time_of_day and dag_id and run_id:
-                run = yield from self._catalog.run(dag_id, run_id)
-            updates.append(Arrival(at, run))
-        return updates
+            return [Arrival(one.at, one.run) for one in self._catalog.events.get(self._subject.name, ())]
+        return (
+            yield from updates_by(self._look, self._rule, self._look.catalog.runs_of(self._subject.name), fresh=fresh)
+        )
 
 
 def done(at: datetime) -> Instance:

@@ -110,7 +110,9 @@ class TriggererDriver:
                 lane = poller.with_variables if store.load_needs_variable(is_retry=is_retry) else poller.load
                 return lane(partial(self._load, is_retry))
             case Save(record):
-                lane = poller.with_variables if store.save_needs_variable(record) else poller.save
+                # Until a miss is saved, a restart would repeat it, so that does not wait behind the other saves.
+                lane = poller.load if record.missed else poller.save
+                lane = poller.with_variables if store.save_needs_variable(record) else lane
                 return lane(partial(self._save, request))
             case ReadOwnTask():
                 return (poller.with_variables if store.load_needs_variable(is_retry=False) else poller.load)(

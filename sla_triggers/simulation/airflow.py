@@ -24,15 +24,19 @@ from sla_triggers.model.metadata import (
     ListAssets,
     ListEvents,
     Listing,
+    ListParents,
     ListRuns,
     ListTaskChanges,
     ListTasks,
+    ListTriggers,
     Page,
+    Parent,
     Query,
     RunInfo,
     Schedule,
     TaskChange,
     Tick,
+    Trigger,
 )
 from sla_triggers.model.silence import Silence
 from sla_triggers.model.snapshot import FAILED, LONG_AGO, NEVER, NO_RUN, Instance, Snapshot, by_task
@@ -112,7 +116,7 @@ class SimulatedAirflow:
             case GetSchedule(_, after):
                 return Schedule.of(dag.graph.timezone, dag.ticks_after(after)) if dag else Schedule()
             case GetRun(dag_id, run_id):
-                return next((run for run in self._runs(dag_id) if run.run_id == run_id), None)
+                return self._run(dag_id, run_id)
         return isinstance(query, IsSchedulerAlive)
 
     def _list(self, query: Listing[Any]) -> Sequence[Any]:
@@ -129,11 +133,26 @@ class SimulatedAirflow:
             case ListEvents(asset_id, since, latest):
                 events = [one for one in self._events() if asset_id in (None, one.asset_id)]
                 events = [one for one in events if one.at >= (since or LONG_AGO)]
-                return events[::-1][:latest] if latest else events
+                return [one._replace(run=self._run(*one[2:4])) for one in (events[::-1][:latest] if latest else events)]
+            case ListTriggers():
+                others = ((dag_id, *one) for dag_id, dag in self.dags.items() for one in dag.graph.other_dags.items())
+                return [Trigger(own, task, other.dag_id) for own, task, other in others if other.awaited is None]
+            case ListParents(keys):
+                return [Parent(key, self._run(*one[2:4])) for key in keys for one in self._events_that_started(*key)]
             case ListAssets():
                 updated_at = {event.asset_id: event.at for event in self._events()}
                 return [one._replace(last_update=updated_at.get(one.asset_id)) for one in self.assets]
         return [dag.info_at(self.now) for dag in self.dags.values()]
+
+    def _run(self, dag_id: str | None, run_id: str | None) -> RunInfo | None:
+        run = self.dags[dag_id].runs_at(self.now).get(run_id or "") if dag_id in self.dags else None
+        return run and run.at(self.now)
+
+    def _events_that_started(self, dag_id: str, run_id: str) -> list[AssetEvent]:
+        starts = {run.run_id: run.start or NEVER for run in self._runs(dag_id)}
+        since = max((start for start in starts.values() if start < starts[run_id]), default=LONG_AGO)
+        inputs = {one.asset_id for one in self.assets if dag_id in one.consumers}
+        return [one for one in self.events if one.asset_id in inputs and since < one.at <= starts[run_id]]
 
     def _runs(self, dag_id: str | None) -> list[RunInfo]:
         dags = [self.dags[dag_id]] if dag_id in self.dags else () if dag_id else self.dags.values()

@@ -50,6 +50,11 @@ def parse_monitor_timeline(timeline: Mapping[Any, Any], dags: Sequence[Any], sta
     _add_assets(airflow, declared.values(), updates, uris)
     for dag in airflow.dags.values():
         dag.runs.sort(key=lambda run: run.info.start or NEVER)
+        latest: dict[str, datetime] = {}
+        for position, (info, spans) in enumerate(dag.runs):  # One that was due before an earlier one is a rerun.
+            if info.run_after < latest.setdefault(info.run_type, info.run_after) and info.run_type != "backfill":
+                dag.runs[position] = SimulatedRun(info._replace(is_cleared=True), spans)
+            latest[info.run_type] = max(latest[info.run_type], info.run_after)
     return airflow
 
 
@@ -57,7 +62,7 @@ def _simulated(dag: Any, start: datetime) -> SimulatedDag:
     """An interval counts from the DAG's ``start_date``."""
     graph, first = replace(graph_of(dag), is_seen_from_outside=True), utc(dag.start_date or start)
     is_interval = "Delta" in type(getattr(dag.timetable, "timetable", dag.timetable)).__name__
-    info = DagInfo(dag.dag_id, frozenset(dag.tags or ()), owner=graph.owner)
+    info = DagInfo(dag.dag_id, frozenset(dag.tags or ()), owner=graph.owner, max_active_runs=dag.max_active_runs)
     return SimulatedDag(info, graph, partial(ticks_after, dag, last=first if is_interval else None, planned=None))
 
 
@@ -84,7 +89,9 @@ def _add_entry(argument: str, given: Any, dag: SimulatedDag, declared: Any, orig
     if entry.state not in ("success", "failed"):
         raise refusal(argument, given, "has no known state", "Use success, failed, paused or import_error")
     tick = _last_tick(dag, due or start) if entry.type in ("", "scheduled") else None
-    run_type = entry.type or ("scheduled" if tick else "manual")
+    run_type = entry.type or (
+        "scheduled" if tick else "asset_triggered" if declared and awaited_assets(declared) else "manual"
+    )
     run_id = f"{run_type}__{start.isoformat()}"
     info = RunInfo(dag.info.dag_id, run_id, run_type, entry.state, tick or due or start, start, end)
     if entry.tasks is None:
@@ -115,15 +122,20 @@ def _add_assets(
     :param updates: By an asset's name or its URI.
     :param uris: By name, as far as the timeline gives them.
     """
+    for found in (
+        one for dag in dags for one in (awaited_assets(dag), assets_in([task.outlets for task in dag.tasks]))
+    ):
+        uris |= {name: uris.get(name) or uri for name, uri in found.items()}
+    # A reference by URI is to the asset that has a name as well.
+    names = {uri.rstrip("/"): name for name, uri in sorted(uris.items(), key=lambda one: one[0] != one[1]) if uri}
+    uris = {name: uri or name for name, uri in uris.items() if names.get(name.rstrip("/"), name) == name}
     producers, consumers = defaultdict(list), defaultdict(set)
     for dag in dags:
-        uris |= awaited_assets(dag) | assets_in([task.outlets for task in dag.tasks])
         for task in dag.tasks:
             for name in assets_in(task.outlets):
-                producers[name].append((dag.dag_id, task.task_id))
+                producers[names.get(name.rstrip("/"), name)].append((dag.dag_id, task.task_id))
         for name in awaited_assets(dag):
-            consumers[name].add(dag.dag_id)
-    names = {uri.rstrip("/"): name for name, uri in uris.items()}
+            consumers[names.get(name.rstrip("/"), name)].add(dag.dag_id)
     updated = [(names.get(key.rstrip("/"), key), moments) for key, moments in updates.items()]
     for asset_id, name in enumerate(sorted({*uris, *(name for name, _ in updated)}), 1):
         edges = tuple(producers[name]), frozenset(consumers[name])

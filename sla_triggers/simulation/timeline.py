@@ -110,10 +110,14 @@ def parse_moment(argument: str, time: Any, origin: datetime) -> datetime | None:
 def parse_silence(given: Any, origin: datetime) -> tuple[datetime, Silence]:
     """Return when it is made, and the silence."""
 
-    def silence(target: str, start: Any, end: Any, sla: str | None = None) -> tuple[datetime, Silence]:
+    def silence(
+        target: str, start: Any, end: Any, sla: str | None = None, downstream: bool = False
+    ) -> tuple[datetime, Silence]:
         begins, ends = (parse_moment("silences", one, origin) for one in (start, end))
         name = Sla(watch=target).watch[0].node_id
-        return begins or origin, Silence("simulated", name, sla, ends or origin + LONGEST_SILENCE, "simulated")
+        return begins or origin, Silence(
+            "simulated", name, sla, ends or origin + LONGEST_SILENCE, "simulated", downstream
+        )
 
     if not isinstance(given, Mapping) and not (isinstance(given, (list, tuple)) and len(given) in (3, 4)):
         raise refusal("silences", given, "is not a silence", "Give (target, start, end) or (target, start, end, sla)")

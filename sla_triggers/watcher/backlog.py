@@ -5,8 +5,8 @@ A watcher that ends adds its undelivered alerts and its open incidents. Each wat
 and again when it ends if there was anything in it. It claims what it can send, takes that into its own record, and
 drops it from the backlog once it is delivered. So a crash can repeat a message, but not lose it.
 
-A person can end a watcher at any moment. So a watcher also notes there that it has raised an alert, and a later one
-that finds it gone reads its record.
+A person can end a watcher at any moment, and Airflow has no conditional write. So a watcher also notes there early
+that it has raised an alert. A later one that finds it gone, with the note still there, reads its record.
 """
 
 from __future__ import annotations
@@ -169,18 +169,22 @@ class BacklogKeeper:
             # A cleared watcher that has lost its record may yet raise this very alert again.
             if at_end or (one.run.run_id, one.run.started_at) != (run.run_id, run.started_at)
         ]
+        claimed = []
         if free:
             backlog = (yield UpdateBacklog(record.watched_dag_id, partial(with_alerts_claimed, free, run.run_id))).of(
                 run
             )
             refs = {one.ref for one in free}
             claimed = [one for one in backlog.undelivered if one.sent_by == run.run_id and one.ref in refs]
-            self._journal.inherit(deliveries_for(self._plan, claimed))
 
         # A recovery must not overtake a miss that another watcher is still trying to deliver.
         busy = {one.alert.incident_id for one in backlog.undelivered if one.sent_by != run.run_id}
         incidents = [one for one in backlog.incidents if one.incident_id not in busy | record.repaired.keys()]
-        for incident, recovery in (yield from claim_repaired(record.watched_dag_id, incidents, identify(run), now)):
+        repaired = yield from claim_repaired(record.watched_dag_id, incidents, identify(run), now)
+        # Only now, so that a miss that a silence held is not sent just before its repair is found.
+        if claimed:
+            self._journal.inherit(deliveries_for(self._plan, claimed))
+        for incident, recovery in repaired:
             self._journal.add_recovery(incident, recovery)
         if record.backlog_size is None:
             self._journal.inherits(count)
@@ -200,16 +204,17 @@ class BacklogKeeper:
     def _finish(self, note: UnfinishedRecord, gone: dict[str, str | None], now: datetime) -> Steps[Update | None]:
         """Return what a watcher that is gone would have left. None while the DAG's failure callback may be at work."""
         state, record = gone[note.watcher.run_id], note.report and load_watcher_record(note.report)
-        if not record and state == "skipped" and self._plan.options.can_be_cut_short:
-            return None
         if record and not record.ended and now - note.noted_at < _FAILURE_CALLBACK_LASTS:
             return None
         if state != "removed":
             stored = None
             with contextlib.suppress(Exception):  # An unreadable record must not block the rest of the backlog.
                 stored = yield UpdateRecord(note.watcher, partial(_published, record or None))
-            record = record or stored
-        return Update(left_by(self._plan, record) if record and not record.ended else Backlog(), finished=note.watcher)
+            if state == "skipped" and self._plan.options.can_be_cut_short and not (record or (stored and stored.ended)):
+                return None
+            record = record if record and record.replaces(stored) else stored or record
+        # Also from a record that has ended: a slower watcher can have overwritten what that one had added.
+        return Update(left_by(self._plan, record) if record else Backlog(), finished=note.watcher)
 
 
 def _marked(

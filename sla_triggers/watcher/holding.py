@@ -12,8 +12,8 @@ from datetime import datetime, timedelta
 from sla_triggers.loop.deliveries import FEWEST_ATTEMPTS
 from sla_triggers.loop.requests import CountRuns, Start, StartReason
 from sla_triggers.model.choices import DeliveryStatus
+from sla_triggers.model.delivery import Delivery
 from sla_triggers.model.plan import Plan
-from sla_triggers.model.record import Delivery
 from sla_triggers.model.snapshot import LONG_AGO, NEVER
 from sla_triggers.watcher.journal import WatcherJournal
 from sla_triggers.watcher.timeouts import before_run_timeout

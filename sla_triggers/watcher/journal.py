@@ -5,22 +5,25 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import cached_property
 from logging import ERROR, INFO, WARNING
 
-from sla_triggers.judge.grouping import Message, to_everyone
+from sla_triggers.judge.grouping import Outlook
+from sla_triggers.judge.next_look import open_checks
 from sla_triggers.judge.runs import RunVerdict
-from sla_triggers.judge.summary import with_labels
+from sla_triggers.judge.wording import with_labels
 from sla_triggers.loop.journal import Journal
 from sla_triggers.loop.requests import Start, StartReason
 from sla_triggers.model.alert import SlaAlert, identify
 from sla_triggers.model.backlog import DeliveryRef, PastMiss
 from sla_triggers.model.choices import Event, Outcome, Reason
+from sla_triggers.model.delivery import Delivery
 from sla_triggers.model.durations import format_duration, format_instant
 from sla_triggers.model.history import RunTimes
 from sla_triggers.model.masking import describe_error
 from sla_triggers.model.names import some_of
+from sla_triggers.model.plan import Rule
 from sla_triggers.model.progress import Check, Progress
-from sla_triggers.model.record import Delivery
 from sla_triggers.model.watcher_record import WatcherRecord
 
 #: A miss noticed later than this after its deadline says why.
@@ -62,21 +65,34 @@ class WatcherJournal(Journal):
         elif start.reason == StartReason.TRIGGER_FAILED:
             self.warn(f"The trigger failed, so the watcher looks from a worker every few minutes. {start.detail}")
 
-    def apply(self, verdict: RunVerdict, delay_cause: str, *, keep_starts: bool = False) -> None:
+    def apply(self, verdict: RunVerdict, now: datetime, delay_cause: str = "", *, keep_starts: bool = False) -> None:
         """:param keep_starts: Save when a task begins, since that and its duration may later have to prove a miss."""
         before, self.record.progress = self.record.progress, dict(verdict.progress)
+        alerts = []
         for alert in verdict.alerts:
             is_miss = alert.event == Event.MISS and not alert.reminder
             if is_miss and alert.noticed_at - alert.deadline > _PROMPT:
                 alert = replace(alert, summary=f"{alert.summary} {self._why_late(alert, delay_cause)}")
-            rule = self._plan.by_name[alert.name]
-            self.add_messages([Message(with_labels(alert, rule.labels), rule.recipients_of(alert))])
+            alerts.append(with_labels(alert, self._plan.by_name[alert.name].labels))
+        self._add_own(alerts, now)
         for name, sla in verdict.progress.items():
             self.unsaved |= keep_starts and _observed_tasks(sla) != _observed_tasks(before[name])
             if sla is not before[name] and sla.is_news_after(before[name]):
                 self.unsaved = True
                 if before[name].worst.outcome == Outcome.PENDING != sla.worst.outcome:
                     self._decided(name, sla.worst)
+
+    def _add_own(self, alerts: Sequence[SlaAlert], now: datetime) -> None:
+        record = self.record
+        if alerts or any(one.unsent for one in record.incidents.values()):
+            pending = (check.deadline for _, check in open_checks(record.progress) if check.outcome == Outcome.PENDING)
+            next_deadline = min((one for one in pending if one and one > now), default=None)
+            self.add_alerts(alerts, Outlook(now, None if self._start.is_last else next_deadline), self._rules)
+
+    @cached_property
+    def _rules(self) -> Mapping[str, Rule]:
+        """An SLA that was edited away during the run can still have an incident."""
+        return {name: Rule(name) for name in self.record.progress} | self._plan.by_name
 
     def _why_late(self, alert: SlaAlert, delay_cause: str) -> str:
         delay = self.record.run.started_at - alert.deadline
@@ -106,14 +122,12 @@ class WatcherJournal(Journal):
         if not any((one.incident_id, one.event) == (incident_id, event) for one in record.alerts):
             facts = event, Reason.UNVERIFIED, now, now, (), (), identify(run, "", "", topic, event), incident_id
             alert = SlaAlert(rule.name, dag_id, run.run_id, *facts, f"{dag_id}: {text} Run {run.run_id}.", run.url)
-            messages = to_everyone(self._plan, alert)
-            self.add_messages(
-                [Message(with_labels(one, self._plan.by_name[one.name].labels), to) for one, to in messages]
-            )
+            self.add_messages(self._audiences.everyone(alert))
 
     def inherit(self, deliveries: Sequence[Delivery]) -> None:
         self.record.alerts += {one.alert.alert_id: one.alert for one in deliveries}.values()
         self.record.deliveries += deliveries
+        self.record.deliveries_changed()
         self.unsaved = True
         self.log(INFO, f"Messages that earlier watchers could not deliver, and this one takes on: {len(deliveries)}.")
 
@@ -133,6 +147,7 @@ class WatcherJournal(Journal):
         text = error if isinstance(error, str) else describe_error(error, self._redact)
         self.log(ERROR, f"The watcher cannot go on: {text}", None if isinstance(error, str) else error)
         self.record.abandon(text)
+        self._add_own([], now)
         self.count("error")
         self.unsaved = True
         advice = "Look at the run, and at the watcher's log."
@@ -165,13 +180,13 @@ class WatcherJournal(Journal):
         else:
             self.log(INFO, f'SLA "{name}": {_in_words(check)}.')
 
-    def open_learned(self, opened: Mapping[str, Progress]) -> None:
+    def open_learned(self, opened: Mapping[str, Progress], now: datetime) -> None:
         for name, sla in list(opened.items())[:_MOST_LISTED]:
             for key, check in list(sla.checks.items())[:_MOST_LISTED]:
                 if check.learned:
                     limit, subject = format_duration(check.learned.duration), f" for {key}" if key else ""
                     self.log(INFO, f'SLA "{name}": the limit{subject} is {limit}, {check.learned.basis}.')
-        self.apply(RunVerdict({**self.record.progress, **opened}), "")
+        self.apply(RunVerdict({**self.record.progress, **opened}), now)
         self.unsaved = True
 
     def note_run_times(self, seen: RunTimes | None, text: str | None = None) -> None:
@@ -192,7 +207,7 @@ def _observed_tasks(sla: Progress) -> set[str]:
 
 def _without_triggerer(start: Start) -> str:
     if start.reason == StartReason.TIMED_OUT:
-        return "no triggerer is running its watcher, so alerts come late. Start `airflow triggerer`."
+        return "no triggerer is running its watcher, so alerts come late. Start `airflow triggerer`, or add one."
     return "its watcher's trigger fails, so alerts come late. Install sla_triggers on the triggerer, or read its log."
 
 

@@ -123,7 +123,8 @@ class Learning:
                 limits = _awaited_limits(plan, record.run, record.progress, [])
             timing, slas = timing_of(plan, record.run), record.progress
             self._journal.open_learned(
-                {name: open_learned(plan.by_name[name], slas[name], own, *timing) for name, own in limits.items()}
+                {name: open_learned(plan.by_name[name], slas[name], own, *timing) for name, own in limits.items()},
+                self._now,
             )
             self._on_new_deadlines()
         if any(rule.predict for rule in self._plan.rules) and self._is_waiting_here:
@@ -170,7 +171,7 @@ class Learning:
                 verdict = judge_forecast(rule, record.progress[rule.name], key, forecast, evidence, about)
                 if verdict.alerts:
                     self._journal.apply(
-                        RunVerdict({**record.progress, rule.name: verdict.progress}, verdict.alerts), ""
+                        RunVerdict({**record.progress, rule.name: verdict.progress}, verdict.alerts), self._now
                     )
 
     def _forecast_all(

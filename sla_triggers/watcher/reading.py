@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from sla_triggers.judge.next_look import next_look
-from sla_triggers.judge.runs import judge_run, tasks_to_read, undecided_tasks
+from sla_triggers.judge.runs import judge_run, tasks_to_read
 from sla_triggers.loop.requests import Ask, Read, ReadTimes, Start, StartReason, Work
 from sla_triggers.model.metadata import CannotRead, ListTasks, Misconfigured
 from sla_triggers.model.names import some_of
@@ -34,7 +34,6 @@ class Reading:
         #: Deadlines up to here have had their look, even if their SLA is still waiting for exact times.
         self._looked_until = LONG_AGO
         self._reads_ancestors = False
-        self._asked_for: frozenset[str] = frozenset()
         self._delay_cause = start.reason.value
         #: Only exact times can decide an SLA, and only a worker can get them.
         self.needs_times = False
@@ -76,7 +75,6 @@ class Reading:
         routine_tasks, all_tasks = tasks_to_read(self._plan, record.progress)
         if record.run_times:
             routine_tasks, all_tasks = routine_tasks | self._plan.learned_tasks, all_tasks | self._plan.learned_tasks
-        self._asked_for = routine_tasks
         if self._own_id:
             routine_tasks, all_tasks = routine_tasks | {self._own_id}, all_tasks | {self._own_id}
         deadline = next_look(self._plan.options.recovery_timeout, record.progress, self._looked_until)
@@ -170,10 +168,6 @@ class Reading:
 
     def _judge(self, snapshot: Snapshot, times: Times, *, has_asked: bool = False) -> None:
         record = self._record
-        # A silence can open a check again during the read, and a task that was not read would count as finished.
-        if not undecided_tasks(self._plan, record.progress) <= self._asked_for:
-            self._read_anew()
-            return
         try:
             verdict = judge_run(self._plan, record.run, record.progress, snapshot, times=times)
         except Exception as error:
@@ -192,7 +186,7 @@ class Reading:
                 return
         self.has_looked = True
         self._warn_of_absent_tasks(snapshot)
-        self._journal.apply(verdict, self._delay_cause, keep_starts=times == Times.DURATIONS)
+        self._journal.apply(verdict, snapshot.received_at, self._delay_cause, keep_starts=times == Times.DURATIONS)
         self._learning.observe(snapshot)
         self.needs_times = bool(verdict.needs_times_of)
         self._looked_until = snapshot.requested_at if self.needs_times else LONG_AGO

@@ -10,14 +10,28 @@ from sla_triggers.testing import simulate
 
 if AIRFLOW_3:
     from airflow.providers.standard.operators.empty import EmptyOperator as Empty
-    from airflow.sdk import Asset, TaskGroup, task, task_group
+    from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
+    from airflow.providers.standard.sensors.external_task import ExternalTaskSensor
+    from airflow.sdk import Asset, AssetAlias, TaskGroup, task, task_group
 else:
     from airflow.datasets import Dataset as Asset
+    from airflow.datasets import DatasetAlias as AssetAlias
     from airflow.decorators import task, task_group
     from airflow.operators.empty import EmptyOperator as Empty
+    from airflow.operators.trigger_dagrun import TriggerDagRunOperator
+    from airflow.sensors.external_task import ExternalTaskSensor
     from airflow.utils.task_group import TaskGroup
 
-__all__ = ["Asset", "Empty", "TaskGroup", "task", "task_group"]
+__all__ = [
+    "Asset",
+    "AssetAlias",
+    "Empty",
+    "ExternalTaskSensor",
+    "TaskGroup",
+    "TriggerDagRunOperator",
+    "task",
+    "task_group",
+]
 
 FAIL_FAST = {"fail_fast" if AIRFLOW_3 else "fail_stop": True}
 _serialisers = import_module("airflow.serialization.serialized_objects")
@@ -58,8 +72,8 @@ def chain_of_dags():
     return dags
 
 
-def play(sla, timeline, **keywords):
-    return simulate(monitor_dag("monitor", sla=sla), timeline, **keywords)
+def play(sla, timeline, repeat_after="4h", **keywords):
+    return simulate(monitor_dag("monitor", sla=sla, repeat_after=repeat_after), timeline, **keywords)
 
 
 def chain(**keywords):

@@ -116,7 +116,7 @@ def reports(monkeypatch):
         return result
 
     monkeypatch.setattr(Player, "_drive", drive_and_note)
-    monkeypatch.setattr(look, "RUN_RECOVERY_TIMEOUT", timedelta(days=2))
+    monkeypatch.setattr(look, "LONGEST", timedelta(days=2))  # It stops waiting for late work when the watcher does.
     return saved
 
 

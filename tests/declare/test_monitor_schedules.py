@@ -167,13 +167,18 @@ def hourly(kind):
 
 @pytest.mark.parametrize("kind", ["interval", "data interval", "partitions", "assets too"])
 def test_a_schedule_that_stops_making_runs_owes_each_tick(kind):
-    alerts = play(Sla("30m", dag="sales", since="scheduled_start"), {dag_on(hourly(kind)): runs(1, 2)}, until="5h")
+    alerts = play(
+        Sla("30m", dag="sales", since="scheduled_start"),
+        {dag_on(hourly(kind)): runs(1, 2)},
+        repeat_after=None,
+        until="5h",
+    )
     assert misses(alerts) == [("no_run", "Mon 03:30"), ("no_run", "Mon 04:30")]
 
 
 def test_the_ticks_behind_a_hung_run_are_owed():
     timeline = {dag_on("0 * * * *", max_active_runs=1): [("1h", None)]}
-    alerts = play(Sla("30m", dag="sales", since="scheduled_start"), timeline, until="6h")
+    alerts = play(Sla("30m", dag="sales", since="scheduled_start"), timeline, repeat_after=None, until="6h")
     assert [reason for reason, _ in misses(alerts)] == ["late", *["no_run"] * 4]
 
 

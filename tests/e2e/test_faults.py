@@ -90,6 +90,7 @@ def test_reminders_survive_a_triggerer_restart_and_stop_at_the_recovery(airflow)
     assert len({call["incident_id"] for call in run.heard()}) == 1
 
 
+@pytest.mark.stress
 def test_with_no_triggerer_the_alert_still_comes_and_says_why_it_is_late(airflow):
     airflow.kill("triggerer")
     run = airflow.trigger("short_sla")

@@ -83,6 +83,7 @@ def test_a_watcher_cleared_after_the_alert_never_sends_a_new_one(airflow):
 
 @pytest.mark.parametrize(("dag_id", "events"), [("long_sla", []), ("short_sla", ["miss", "recovery"])])
 @pytest.mark.parametrize("action", ["cleared", "marked"])
+@pytest.mark.stress
 def test_a_watched_task_cleared_or_marked_before_and_after_the_deadline(airflow, dag_id, events, action):
     run = airflow.trigger(dag_id)
     run.wait_task("work", "running")
@@ -115,6 +116,7 @@ def test_a_watched_task_marked_failed_after_the_alert_sends_nothing_more(airflow
 
 @pytest.mark.parametrize(("dag_id", "alerts"), [("medium_sla", 0), ("short_sla", 1)])
 @pytest.mark.parametrize(("state", "task_id"), [("success", "sla"), ("failed", None), ("success", None)])
+@pytest.mark.stress
 def test_a_marked_watcher_or_run_ends_and_says_no_more(airflow, dag_id, alerts, state, task_id):
     run = airflow.trigger(dag_id)
     run.wait_heard(alerts) if alerts else None

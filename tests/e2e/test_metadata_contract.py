@@ -25,7 +25,9 @@ needs_route = pytest.mark.skipif(not AIRFLOW_3, reason="on Airflow 2 a monitor r
 def test_the_reader_tells_what_happened(airflow):
     airflow.wait_for_dag("described_interval")
     run = airflow.trigger("described")
-    assert run.finish() == "success"
+    airflow.wait_for_dag("linked_reference")
+    assert (airflow.trigger("linking").finish(), run.finish()) == ("success", "success")
+    airflow.first_run("linked_reference")
     if AIRFLOW_3:  # An asset that no DAG declares any more, with the name of a live one.
         columns = f"name, uri, extra, created_at, updated_at, {_quoted(airflow, 'group')}"
         copied = columns.replace("uri", "'s3://old'")
@@ -38,14 +40,24 @@ def test_the_reader_tells_what_happened(airflow):
 
     publish, others = run.task("publish"), ("described_consumer", "described_cron", "described_interval")
     times = publish.start.isoformat(), publish.end.isoformat()
-    assert (len(found["tasks"]), found["tasks"][-1]) == (4, ["publish", -1, "success", *times, True, None])
+    assert (len(found["tasks"]), found["tasks"][-1]) == (4, ["publish", -1, "success", *times, True, None, None])
     assert found["listed"] == [["described", ["contract"]], *([one, []] for one in others)]
     assert (found["graph"], found["kinds"]) == ([["a", "b", "c"]] * 2, [["sla"], ["tidy"], ["wait"]])
     assert found["cron"] == ["Asia/Tokyo", "2040-07-01T17:00:00+00:00", 24]
     assert (found["interval"], found["unscheduled"]) == (5400, ["UTC", False, []])
     assert (found["runs"], found["run"][5]) == ([[run.run_id]] * 3, run.started_at.isoformat())
     assert found["asset"] == [[["described", "publish"]], ["described_consumer"], True, [False] * AIRFLOW_3]
-    assert found["events"] == [[found["last_update"], "described", run.run_id]]
+    assert found["events"] == [[found["last_update"], "described", run.run_id, True]]
+    assert found["linked"] == [
+        ["linked", [["linking", "write"]], ["linked_alias"]],
+        ["linked_source", [["linking", "declare"]], ["linked_reference"]],
+    ]
+    assert found["triggers"] == [["linked_trigger", "plain", "linked_alias"], ["linking", "start", "linked_trigger"]]
+    assert found["other_dags"] == [
+        [["start", ["linked_trigger", None]]],
+        [["plain", ["linked_alias", None]], ["wait", ["linking", ["write"]]]],
+    ]
+    assert found["parents"] == ["linking"]
     assert (found["absent"], found["nothing"], found["is_paused"], found["scheduler"]) == ([None] * 3, [], True, True)
 
 

@@ -7,14 +7,17 @@ import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-from sla_triggers import Sla, SlaWatchOperator
+import pytest
+
+from sla_triggers import Sla, SlaWatchOperator, TriggererCallback, monitor_dag
 from sla_triggers.testing import simulate
-from tests.declare.helpers import new_dag, serialised, steps
+from tests.declare.helpers import chain_of_dags, new_dag, serialised
+from tests.declare.test_incidents import PAUSED_UNTIL_TEN
 from tests.harness.deployment import Deployment
 from tests.harness.docs import snippets
 from tests.harness.servers import Listeners
 
-COSMOS, PAGERDUTY, POLICY = snippets("docs/integrations.md")
+COSMOS, SLACK, PAGERDUTY, POLICY = snippets("docs/integrations.md")
 MY_ALERTS = "from probes import hear as page\n"
 # Both packages would otherwise report their use.
 os.environ["DO_NOT_TRACK"] = "1"
@@ -87,31 +90,59 @@ def test_cosmos(tmp_path):
     assert [miss.tasks[0].task_id for miss in misses] == ["dbt.stg_b_run", "dbt.orders.run"]
 
 
-def test_pagerduty_opens_and_resolves_one_incident(monkeypatch, request):
+@pytest.fixture
+def receiver(monkeypatch):
+    """Its address, and the JSON that it has been sent."""
+    bodies = []
+
+    class Api(BaseHTTPRequestHandler):
+        def do_POST(self):
+            bodies.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(200)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps({"ok": True, "dedup_key": bodies[-1].get("dedup_key")}).encode())
+
+    monkeypatch.setenv("NO_PROXY", "*")
+    with HTTPServer(("127.0.0.1", 0), Api) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", bodies
+        server.shutdown()
+
+
+def play_recipe(recipe):
+    names = {"Sla": Sla, "TriggererCallback": TriggererCallback, "monitor_dag": monitor_dag}
+    exec(recipe, names)
+    return simulate(names["monitor"], PAUSED_UNTIL_TEN, dags=chain_of_dags(), deliver=True)
+
+
+def test_each_team_gets_a_slack_message_in_which_names_stay_text(monkeypatch, receiver):
+    url, posts = receiver
+    connection = {"conn_type": "slack", "password": "xoxb-test", "extra": {"base_url": f"{url}/"}}
+    monkeypatch.setenv("AIRFLOW_CONN_SLACK_API_DEFAULT", json.dumps(connection))
+    play_recipe(SLACK.replace('name="marts"', 'name="<!channel> marts"'))
+    posts = [one | {"blocks": json.loads(one["blocks"])} for one in posts]
+    assert [(one["channel"], one["blocks"][0]["text"]["text"]) for one in posts] == [
+        ("#finance-alerts", "Late: board pack"),
+        ("#growth-alerts", "Late: <!channel> marts"),
+        ("#growth-alerts", "Recovered: <!channel> marts"),
+        ("#finance-alerts", "Recovered: board pack"),
+    ]
+    _, body, links = (block["text"]["text"] for block in posts[1]["blocks"])
+    assert body.startswith("ingest is paused, so asset marts is not ready.")
+    assert ("<https://example.com/late-data|Runbook>" in links, "&lt;!channel>" in posts[1]["text"]) == (True, True)
+    assert "<!" not in links + posts[1]["text"]
+
+
+def test_pagerduty_opens_and_resolves_one_incident(monkeypatch, receiver):
     import pagerduty
 
-    events = []
-
-    class EventsApi(BaseHTTPRequestHandler):
-        def do_POST(self):
-            events.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(202)
-            self.end_headers()
-            self.wfile.write(json.dumps({"dedup_key": events[-1]["dedup_key"]}).encode())
-
-    server = HTTPServer(("127.0.0.1", 0), EventsApi)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    request.addfinalizer(server.shutdown)
-    url = f"http://127.0.0.1:{server.server_port}"
+    url, events = receiver
     # The provider has no setting for the address, and its client takes only https.
     monkeypatch.setattr(pagerduty.EventsApiV2Client, "url", property(lambda _: url, lambda *_: None))
     assert pagerduty.EventsApiV2Client("key").normalize_url("/v2/enqueue") == f"{url}/v2/enqueue"
-    monkeypatch.setenv("NO_PROXY", "*")
     monkeypatch.setenv("AIRFLOW_CONN_PAGERDUTY_EVENTS_DEFAULT", '{"conn_type": "pagerduty_events", "password": "key"}')
-    with new_dag() as dag:
-        steps("load")
-        exec(PAGERDUTY, {"SlaWatchOperator": SlaWatchOperator})
-    miss, _ = simulate(dag.get_task("sla"), {"load": ("0m", "3h")}, deliver=True)
+    miss, _ = play_recipe(PAGERDUTY)
     assert [(one["event_action"], one["dedup_key"]) for one in events] == [
         (action, miss.incident_id) for action in ("trigger", "resolve")
     ]

@@ -6,6 +6,8 @@ from datetime import datetime, timedelta, timezone
 
 from sla_triggers.formats.plan import pack_plan, unpack_plan
 from sla_triggers.formats.record import dump_record, load_record
+from sla_triggers.judge.audiences import Audiences
+from sla_triggers.judge.grouping import Grouping, Outlook
 from sla_triggers.judge.next_look import next_look
 from sla_triggers.judge.runs import judge_run
 from sla_triggers.model.graph import Graph
@@ -58,8 +60,9 @@ class Watch:
         snapshot = Snapshot(at(seconds), at(seconds + takes), tasks, run_state)
         self.verdict = judge_run(self.plan, self.record.run, self.record.progress, snapshot, times=times)
         self.record.progress = dict(self.verdict.progress)
-        for alert in self.verdict.alerts:
-            self.record.add_message(alert, self.plan.by_name[alert.name].recipients_of(alert))
+        grouping = Grouping(self.plan, Audiences(self.plan), self.plan.by_name, self.record, Outlook(at(seconds)))
+        for message in grouping.messages(self.verdict.alerts):
+            self.record.add_message(*message)
         self.alerts += self.verdict.alerts
         return [(alert.event, alert.reason) for alert in self.verdict.alerts]
 

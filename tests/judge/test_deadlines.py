@@ -114,6 +114,7 @@ def test_a_recovery_waits_for_its_miss_to_be_delivered():
     watch.look(50, a=("success", 0, 40))
     (miss,) = watch.record.deliverable()
     miss.status = DeliveryStatus.DELIVERED
+    watch.record.deliveries_changed()
     assert [miss.alert.event, *(one.alert.event for one in watch.record.deliverable())] == ["miss", "recovery"]
 
 

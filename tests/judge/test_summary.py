@@ -58,7 +58,12 @@ def test_a_task_limit_and_its_recovery_name_the_task():
     [
         ({}, 2 * HOUR, {"a": None, "b": None}, 'a has not started, and holds up b. SLA "x" missed'),
         ({}, 2 * HOUR, {"a": "success", "b": ["running", "success", "running"]}, "b[0], b[2] are still running. "),
-        ({}, 2 * HOUR, {"a": "up_for_retry", "b": None}, "a is waiting to retry, and holds up b. "),
+        (
+            {},
+            2 * HOUR,
+            {"a": "up_for_retry", "b": None},
+            "a is waiting to retry (its last try failed), and holds up b. ",
+        ),
         ({}, 2 * HOUR, {"a": "awaiting_input", "b": None}, "a is awaiting input, and holds up b. "),
         ({"watch": "b"}, 2 * HOUR, {"a": "deferred", "b": None}, "a is deferred, and holds up b. "),
         ({"warn_before": "30m"}, 5400, {"a": "running", "b": None}, 'holds up b. SLA "x" is due in 30m, at 04:00'),
@@ -85,3 +90,17 @@ def test_a_companions_situations(run_state, states, expected):
     watch = Watch(Sla("2h", since="scheduled_start"), outside=WatchedDag("sales", [], "UTC"))
     watch.look(2 * HOUR, run_state=run_state, **states)
     assert text(watch).startswith(f"sales: {expected}")
+
+
+def test_a_rescheduled_sensor_is_told_with_its_whole_wait():
+    watch = Watch(Sla("60s"))
+    for second in range(10, 60, 10):
+        watch.look(second, a="running"), watch.look(second + 2, a="up_for_reschedule")
+    watch.look(60, a=("up_for_reschedule", 58, None))
+    assert "a is waiting for its next poke after at least 50s" in watch.alerts[0].summary
+
+
+def test_a_task_between_tries_is_told_with_the_try_that_failed():
+    watch = Watch(Sla("60s"))
+    watch.look(60, a={"state": "up_for_retry", "tries": (2, 3)})
+    assert "a is waiting to retry (try 2 of 3 failed)." in watch.alerts[0].summary

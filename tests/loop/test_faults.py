@@ -3,12 +3,15 @@
 import pytest
 
 from sla_triggers.judge import backlog
+from sla_triggers.judge.audiences import Audiences
 from sla_triggers.judge.evidence import Evidence
 from sla_triggers.loop.deliveries import Deliveries
 from sla_triggers.model.choices import DeliveryStatus
+from sla_triggers.model.incident import Incident
 from sla_triggers.model.plan import Rule
 from sla_triggers.monitor import opening, runs
 from sla_triggers.monitor.catalog import Catalog
+from sla_triggers.monitor.look import Look
 from sla_triggers.watcher.holding import Holding
 from sla_triggers.watcher.journal import WatcherJournal
 from sla_triggers.watcher.reading import Reading
@@ -117,9 +120,25 @@ def keep_deadlines_through_an_edit(monkeypatch):
     monkeypatch.setattr(opening, "_timing_of", lambda _: ())
 
 
+def take_all_teams_for_one(monkeypatch):
+    monkeypatch.setattr(Audiences, "_labels", lambda *_: "")
+
+
+def send_every_repeat(monkeypatch):
+    add = Incident.add
+    monkeypatch.setattr(Incident, "add", lambda self, miss, _: add(self, miss, None))
+
+
+def wait_for_every_failed_run(monkeypatch):
+    monkeypatch.setattr(Look, "_give_up_stalled", lambda _: None)
+
+
 @pytest.mark.parametrize(
     ("sabotage", "harm"),
     [
+        (take_all_teams_for_one, "FALSE"),
+        (send_every_repeat, "before repeat_after"),
+        (wait_for_every_failed_run, "LOST: the recovery"),
         (forget_how_far_it_has_read, "FALSE"),
         (take_a_reruns_times_for_the_first_gos, "FALSE"),
         (drop_what_is_pending_between_its_runs, "LOST"),

@@ -29,7 +29,11 @@ class Recorded:
 
     def look(self, seconds, state):
         snapshot = Snapshot(at(seconds), at(seconds), {"a": [Instance("a", state=state)]})
-        self.journal.apply(judge_run(self.watch.plan, self.record.run, self.record.progress, snapshot), "nobody looked")
+        self.journal.apply(
+            judge_run(self.watch.plan, self.record.run, self.record.progress, snapshot),
+            snapshot.received_at,
+            "nobody looked",
+        )
 
     def lines(self, level=0):
         return [one.text for one in self.requests if isinstance(one, Log) and one.level >= level]

@@ -269,12 +269,13 @@ def test_what_is_still_late_when_a_silence_ends_alerts_then_and_what_recovered_s
     assert recovered.ended_at < 120
 
 
-def test_a_failure_in_a_silence_alerts_when_it_ends_unless_it_was_repaired():
-    failed = story(told(PAGER), (1, 10, "failed"), fault="silenced", until=600).play()
-    assert [(call.alert.reason, round(call.at)) for call in failed.calls] == [("failed", 600)]
-    repaired = story(told(PAGER), (1, 10, "failed"), fault="silenced", until=600)
-    repaired.tasks["a"].tries.append(Try(200, 220, "success"))
-    assert (repaired.play().calls, repaired.ended_at < 240) == ([], True)
+@pytest.mark.parametrize("is_repaired", [False, True])
+def test_a_failed_run_ends_in_a_silence_and_the_next_watcher_sends_its_miss_unless_it_was_repaired(is_repaired):
+    failed = story(told(PAGER), (1, 10, "failed"), fault="silenced", until=600)
+    failed.tasks["a"].tries.extend([Try(200, 220, "success")] * is_repaired)
+    assert (failed.play().calls, failed.ended_at < 30) == ([], True)
+    heard = [call.alert for call in Platform(failed.scenario, earlier=failed).play().calls]
+    assert [(one.reason, one.summary[:14]) for one in heard] == [("failed", "Held until now")] * (not is_repaired)
 
 
 def test_silences_that_cannot_be_read_hold_nothing(monkeypatch):

@@ -1,14 +1,15 @@
 """The fault simulation of a monitor, over several of its own runs. It is checked against the drawn timeline alone."""
 
+import itertools
 import math
-from collections import Counter
+from collections import defaultdict
 
 from sla_triggers.adapters.monitor_store import MonitorStore
 from sla_triggers.model.callbacks import name_of
 from sla_triggers.model.metadata import CannotRead
 from sla_triggers.monitor.monitor import Monitor
 from tests.judge.helpers import T0, a_run, at
-from tests.simulation.monitor_scenario import END, POKE, MonitorScenario
+from tests.simulation.monitor_scenario import END, LAST_CHANGE, POKE, MonitorScenario
 from tests.simulation.platform import Platform, Process
 
 #: With no fault, an alert can wait this long for a monitor that is moving between a worker and the triggerer.
@@ -63,10 +64,15 @@ def broken_promises_of_a_monitor(seed):
     """Play one seed. Return what went wrong, and the platform as it ended."""
     platform = MonitorPlatform(MonitorScenario(seed)).play()
     broken = [] if platform.run.run_id != "r1" else ["HARM: the monitor's first run never ended"]
-    for callback in map(name_of, platform.scenario.callbacks):
-        calls = [one for one in platform.calls if one.callback == callback]
-        for check in (_misses_are_true, _no_miss_is_lost, _silences_hold, _doubts_are_told):
-            broken += (f"{callback}: {text}" for text in check(platform, calls))
+    scenario = platform.scenario
+    audiences = {name: {(team, name_of(one)) for one in own} for name, (team, own) in scenario.audiences.items()}
+    for audience in sorted(set().union(*audiences.values())):
+        calls = [one for one in platform.calls if (one.alert.labels.get("team"), one.callback) == audience]
+        owed = [work for work in scenario.work if audience in audiences[work.sla]]
+        checks = _misses_are_true, _no_miss_is_lost, _incidents_close, _nothing_is_said_twice, _silences_hold
+        broken += (f"{audience}: {text}" for check in checks for text in check(platform, calls, owed))
+    for callback in map(name_of, scenario.callbacks):
+        broken += _doubts_are_told(platform, [one for one in platform.calls if one.callback == callback])
     return broken, platform
 
 
@@ -80,70 +86,156 @@ def _is_edited(platform, work):
     return work.sla == platform.scenario.edited["name"]
 
 
-def _misses(calls):
-    """Each miss in each call, with its subject and its deadline."""
+def _misses(platform, calls):
+    """Each miss in each call, with its SLA's first name, its subject and its deadline."""
     for call in calls:
         for alert in (call.alert, *call.alert.related):
             if alert.event == "miss" and not alert.reminder:
-                yield call, alert, (alert.asset or alert.dag_id, (alert.deadline - T0).total_seconds())
+                name = platform.scenario.edited["name"] if alert.name == "renamed" else alert.name
+                yield call, alert, (name, alert.asset or alert.dag_id, (alert.deadline - T0).total_seconds())
 
 
 def _is_about(platform, work, key):
-    return key[0] == work.subject and key[1] in _deadlines(platform, work)
+    return key[:2] == work[:2] and key[2] in _deadlines(platform, work)
 
 
-def _misses_are_true(platform, calls):
+def _removed_at(platform, work):
+    return platform.edit_seen_at if platform.scenario.edit == "removed" and _is_edited(platform, work) else math.inf
+
+
+def _misses_are_true(platform, calls, owed):
     scenario = platform.scenario
-    for call, alert, key in _misses(calls):
-        about = [work for work in scenario.work if _is_about(platform, work, key)]
-        if not any(key[1] < min(one.end, call.at) or (one.has_failed and one.end < call.at) for one in about):
+    for call, alert, key in _misses(platform, calls):
+        about = [work for work in owed if _is_about(platform, work, key)]
+        if not any(key[2] < min(one.end, call.at) or (one.has_failed and one.end < call.at) for one in about):
             yield f"FALSE: {key} at {call.at:.0f}"
         elif len(about) == 1 and _is_edited(platform, about[0]) and not platform.struck:
-            is_void = scenario.edit == "removed" or key[1] != _deadlines(platform, about[0])[-1]
-            if is_void and at(platform.edit_seen_at) < alert.noticed_at and platform.edit_seen_at < key[1]:
+            is_void = scenario.edit == "removed" or key[2] != _deadlines(platform, about[0])[-1]
+            if is_void and at(platform.edit_seen_at) < alert.noticed_at and platform.edit_seen_at < key[2]:
                 yield f"FALSE: {key}, under an SLA that had been {scenario.edit}"
 
 
-def _no_miss_is_lost(platform, calls):
-    scenario, misses = platform.scenario, list(_misses(calls))
-    recovered_at = {call.alert.incident_id: call.at for call in calls if call.alert.event == "recovery"}
-    for work in scenario.work:
-        heard = [(call, key) for call, _, key in misses if _is_about(platform, work, key)]
+def _no_miss_is_lost(platform, calls, owed):
+    scenario, misses = platform.scenario, list(_misses(platform, calls))
+    for work in owed:
+        heard = [call for call, _, key in misses if _is_about(platform, work, key)]
         deadline = _deadlines(platform, work)[-1]
         # A failure is found by a routine look.
         due_at = max(deadline, work.end + POKE) if work.end <= deadline else deadline
         can_look_at = max(due_at, scenario.faults_end + SETTLED + POKE) if platform.struck else due_at + PROMPT
-        is_removed = scenario.edit == "removed" and _is_edited(platform, work) and platform.edit_seen_at < can_look_at
-        is_silenced = scenario.silence and work.recovered_at < can_look_at
-        is_owed = (work.has_failed or work.end > deadline) and not (is_removed or is_silenced)
-        if is_owed and work.hidden_at > can_look_at and not heard:
+        is_silenced = scenario.silence and _ends_no_sooner_than(platform, work) < can_look_at
+        is_late = (work.has_failed or work.end > deadline) and min(
+            work.hidden_at, _removed_at(platform, work)
+        ) > can_look_at
+        if not is_late or is_silenced or _is_a_repeat(platform, work, calls, can_look_at):
+            continue
+        if not heard:
             yield f"LOST: {work}"
-        is_prompt = not (heard and is_owed and work.hidden_at > can_look_at) or heard[0][0].at <= can_look_at
-        if not platform.struck and not (is_prompt and max(Counter(key for _, key in heard).values(), default=1) == 1):
-            yield f"LATE or TWICE, with no fault: {work}"
-        if heard and not scenario.only_miss_callback:
-            yield from _recovers(platform, work, heard, recovered_at, misses)
+        elif not platform.struck and heard[0].at > can_look_at:
+            yield f"LATE, with no fault: {work}"
 
 
-def _recovers(platform, work, heard, recovered_at, misses):
-    ids = {call.alert.incident_id for call, _ in heard}
-    closed_at = [recovered_at[one] for one in ids if one in recovered_at]
-    # With a crash, a miss can be sent and never saved. Nothing shows it afterwards if the SLA or the run has changed.
-    is_changed = work.hidden_at < math.inf or (platform.scenario.edit and _is_edited(platform, work))
-    if work.recovered_at < END - POKE - SETTLED and not closed_at and not (is_changed and _may_be_unsaved(platform)):
-        yield f"LOST: the recovery of {work}"
-    is_alone = all(_is_about(platform, work, key) for call, _, key in misses if call.alert.incident_id in ids)
-    if closed_at and max(closed_at) < (work.recovered_at if is_alone else min(work.recovered_at, work.end)):
-        yield f"FALSE: a recovery while this was still late: {work}"
-    if closed_at and max(closed_at) < min(call.at for call, _ in heard):
-        yield f"LOST: the recovery came before the miss of {work}"
+def _is_a_repeat(platform, work, calls, by):
+    """Whether the audience had an incident of this SLA and subject open, and had heard of it lately."""
+    if not (quiet := platform.scenario.repeat_after):
+        return False
+    missed_at, misses = min(work.end, work.origin + work.limit), _misses(platform, calls)
+    ids = {
+        call.alert.incident_id
+        for call, alert, key in misses
+        if key[:2] == work[:2] and not _is_about(platform, work, key)
+    }
+    for own in ([call for call in calls if call.alert.incident_id == one] for one in ids):
+        is_open = all(call.at > missed_at for call in own if call.alert.event == "recovery")
+        if is_open and any(call.alert.event == "miss" and missed_at - quiet < call.at < by for call in own):
+            return True
+    return False
+
+
+def _later_runs_that_meet(platform, work, limit):
+    """Return their ends. The rerun of a cleared run is a run too."""
+    same = [one for one in platform.scenario.work if one[:2] == work[:2]]
+    ends = [one.end for one in same if one.origin > work.origin and one.end == one.recovered_at <= one.origin + limit]
+    return ends + [one.hidden_at + 20 for one in same if work.origin < one.hidden_at < math.inf]
+
+
+def _ends_no_sooner_than(platform, work):
+    """When a miss can first stop being outstanding."""
+    met = _later_runs_that_meet(platform, work, _deadlines(platform, work)[-1] - work.origin)
+    superseded = [max(work.end, one) for one in met] if work.recovered_at > work.end else []
+    return min(work.recovered_at, _removed_at(platform, work), *superseded)
+
+
+def _ends_by(platform, work):
+    same = [one for one in platform.scenario.work if one[:2] == work[:2] and one.hidden_at == math.inf]
+    failed_at = max(work.end, _deadlines(platform, work)[-1]) + POKE
+    met = [one.end for one in same if one.origin > failed_at and one.end == one.recovered_at <= one.origin + one.limit]
+    return min(work.recovered_at, _removed_at(platform, work), *met)
+
+
+def _incidents_close(platform, calls, owed):
+    scenario, incidents = platform.scenario, defaultdict(list)
+    for call, _, key in _misses(platform, calls):
+        incidents[call.alert.incident_id] += [(call, work) for work in owed if _is_about(platform, work, key)]
+    closed_at = {call.alert.incident_id: call.at for call in calls if call.alert.event == "recovery"}
+    # A plain callback that has left the DAG file together with its SLA cannot be called any more.
+    is_gone = calls and calls[0].callback not in {"pager", *(one.label for one in scenario.edited_plan.recipients)}
+    for incident_id, told in incidents.items() if not (scenario.only_miss_callback or is_gone) else ():
+        works = [work for _, work in told]
+        # Later misses of the same SLAs may have joined it.
+        joined = [one for one in owed if one[:2] in {work[:2] for work in works}]
+        late = [one for one in joined if one.recovered_at > min(one.end, one.origin + one.limit)]
+        is_over = all(_ends_by(platform, one) < END - POKE - SETTLED or one.origin > LAST_CHANGE for one in late)
+        if incident_id not in closed_at:
+            # With a crash, a miss can be sent and never saved. It is then raised again, perhaps in another incident.
+            if is_over and not (_may_be_unsaved(platform) and _is_told_anew(platform, incidents, incident_id)):
+                yield f"LOST: the recovery of {works}"
+        elif closed_at[incident_id] < min(call.at for call, _ in told):
+            yield f"LOST: the recovery came before the miss of {works}"
+        elif (late := [one for one in works if closed_at[incident_id] < _ends_no_sooner_than(platform, one)]) and not (
+            _may_be_unsaved(platform) and _is_told_anew(platform, incidents, incident_id)
+        ):
+            yield f"FALSE: a recovery while this was still late: {late}"
+    opened = {call.alert.incident_id for call in calls if call.alert.event != "recovery"}
+    if closed_at.keys() - opened:
+        yield "LOST: a recovery of an incident that it was never told of"
+
+
+def _is_told_anew(platform, incidents, incident_id):
+    """Whether another incident has the same work, or nothing can show any more that it was late."""
+    works = {work for _, work in incidents[incident_id]}
+    elsewhere = {work[:2] for other, told in incidents.items() if other != incident_id for _, work in told}
+    is_edited = platform.scenario.edit and any(_is_edited(platform, one) for one in works)
+    return is_edited or any(one.hidden_at < math.inf or one[:2] in elsewhere for one in works)
+
+
+def _nothing_is_said_twice(platform, calls, owed):
+    if platform.struck:
+        return
+    misses = list(_misses(platform, calls))
+    recoveries = [call for call in calls if call.alert.event == "recovery"]
+    if len({key for *_, key in misses}) < len(misses) or len({one.alert.incident_id for one in recoveries}) < len(
+        recoveries
+    ):
+        yield "TWICE, with no fault"
+    for (first, _, key), (second, _, other) in itertools.combinations(misses, 2):
+        is_closed = any(
+            one.alert.incident_id == first.alert.incident_id and one.at < second.at + PROMPT for one in recoveries
+        )
+        if key[:2] == other[:2] and first is not second and not (is_closed or platform.scenario.only_miss_callback):
+            if first.alert.incident_id != second.alert.incident_id:
+                yield f"NOISE: two open incidents of {key[:2]}"
+            elif second.at - first.at < (platform.scenario.repeat_after or 0) - PROMPT:
+                yield f"NOISE: {key[:2]} again, before repeat_after"
+        elif key[1:] == other[1:] and key[1].startswith("asset") and first is not second and not platform.scenario.edit:
+            yield f"NOISE: two messages for one cause of {key[1]}"
 
 
 def _may_be_unsaved(platform):
     return bool({"crash", "two_triggerers", "watcher_cleared", "failed_save"} & set(platform.struck))
 
 
-def _silences_hold(platform, calls):
+def _silences_hold(platform, calls, owed):
     start, end = platform.scenario.silence or (0, 0)
     for call in calls:
         if call.alert.event != "recovery" and start + 6 < call.at < end:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sla_triggers import Learned, Sla
 from sla_triggers.model.choices import Event
 from sla_triggers.model.metadata import AssetEvent, AssetInfo, DagInfo, RunInfo, Tick
-from sla_triggers.model.plan import Options
+from sla_triggers.model.plan import Options, Plan
 from sla_triggers.model.planning import build_monitor_plan
 from sla_triggers.model.sla import complete
 from sla_triggers.simulation.airflow import SimulatedAirflow, SimulatedDag, SimulatedRun
@@ -58,6 +58,18 @@ class MonitorScenario:
         self.airflow, self.work = SimulatedAirflow(T0), []
         kinds = dice.sample([self._freshness, self._run_limit, self._ticks, self._time_of_day], 2)
         self.slas = {one["name"]: one for one in (kind() for kind in kinds)}
+        if "fresh" in self.slas and dice.random() < 0.5:  # Another team wants the same assets, so the cause is shared.
+            self.slas["also"] = self.slas["fresh"] | {"name": "also"}
+            self.work += [one._replace(sla="also") for one in self.work if one.sla == "fresh"]
+        self.repeat_after = dice.choice([None, 1000, 4 * 3600, 4 * 3600])
+        #: By SLA: its team, which is a label, and its callbacks.
+        self.audiences = {
+            name: (dice.choice("ab"), dice.choice([self.callbacks, self.callbacks, self.callbacks[:1]]))
+            for name in self.slas
+        }
+        for name, (label, callbacks) in self.audiences.items():
+            events = [Event.MISS] if self.only_miss_callback else Event
+            self.slas[name] |= {"labels": {"team": label}} | {event.argument: callbacks for event in events}
         self.plan = self._plan(self.slas.values())
         #: What is done to the first SLA, and when the DAG file is saved.
         self.edit, self.edited_at = dice.choice([None, None, "renamed", "loosened", "removed"]), dice.randrange(5000)
@@ -68,11 +80,10 @@ class MonitorScenario:
         self.edited_plan = self._plan([self.edited | changes.get(self.edit, {})] * (self.edit != "removed") + others)
 
     def _plan(self, slas):
-        events = [Event.MISS] if self.only_miss_callback else Event
-        shared = Sla(**{event.argument: self.callbacks for event in events})
         options = Options(poke_interval=timedelta(seconds=POKE), starts_on_worker=True)
+        settings = Plan((), options=options, repeat_after=self.repeat_after and timedelta(seconds=self.repeat_after))
         declared = [Sla(**{key: value for key, value in one.items() if key != "limit"}) for one in slas]
-        return build_monitor_plan(complete(declared, shared), options, "api", (), "UTC", T0)
+        return build_monitor_plan(complete(declared, Sla()), settings, T0)
 
     def _options(self, name, limit=None, *, can_learn=False):
         dice, options = self.dice, {"name": name}

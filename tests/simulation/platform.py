@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from sla_triggers.adapters.record_store import RecordStore, update_record
-from sla_triggers.adapters.variables import update_backlog
+from sla_triggers.adapters.variables import read_backlog, update_backlog
 from sla_triggers.formats.plan import pack_plan, unpack_plan
 from sla_triggers.formats.record import load_record
 from sla_triggers.formats.report import REPORT_KEY
@@ -375,9 +375,20 @@ class Process:
         def effect():
             if platform.struck.count("failed_variable") < 2 and platform.strikes("failed_variable", 0.5):
                 return ConnectionError("no answer")
-            return update_backlog(platform.storage, request)
+            before, had_note = (
+                dict(platform.storage.variables),
+                self._has_note(read_backlog(platform.storage, request.dag_id)),
+            )
+            backlog = update_backlog(platform.storage, request)
+            # A slower watcher, which had read the backlog just before this one's last write, overwrites that.
+            if had_note and not self._has_note(backlog) and platform.strikes("failed_variable", 0.5):
+                platform.storage.variables = before
+            return backlog
 
         return 0.2, 0.05, effect
+
+    def _has_note(self, backlog):
+        return any(one.watcher == self.platform.key for one in backlog.unfinished)
 
     def _readsilences(self, _):
         def effect():

@@ -16,7 +16,7 @@ def unable_to_look(monitors: list[Any], paused: set[str]) -> Iterator[CheckResul
         if monitor.dag_id in paused:
             text = f"Monitor {monitor.dag_id} is paused, so it stops when its present run ends."
             yield CheckResult(FAIL, text, f"Run `airflow dags unpause {monitor.dag_id}`.")
-    for conn_id in sorted({monitor.conn_id for monitor in monitors}) if AIRFLOW_3 else ():
+    for conn_id in sorted({monitor.settings.conn_id for monitor in monitors}) if AIRFLOW_3 else ():
         try:
             ask_and_wait(conn_id, [IsSchedulerAlive()])
         except CannotRead as error:

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pendulum
 from airflow.sensors.python import PythonSensor
-from probes import Asset, Quick, TaskGroup, Work, manual
+from probes import Asset, AssetAlias, ExternalTaskSensor, Quick, TaskGroup, TriggerDagRunOperator, Work, manual
 
 from sla_triggers import SlaWatchOperator
 
@@ -27,3 +27,26 @@ with manual("described_interval", schedule=timedelta(minutes=90)):
 
 with manual("undisclosed"):
     Quick(task_id="first", outlets=[Asset("undisclosed")]) >> Work(task_id="work")
+
+
+class ThroughAlias(Quick):
+    def execute(self, context):
+        context["outlet_events"][self.outlets[0]].add(Asset("linked"))
+
+
+with manual("linking", params={"other": "linked_trigger"}):
+    ThroughAlias(task_id="write", outlets=[AssetAlias("linked_tables")])
+    TriggerDagRunOperator(task_id="start", trigger_dag_id="{{ params.other }}")
+    Quick(task_id="declare", outlets=[Asset("linked_source")])
+
+with manual("linked_trigger"):
+    ExternalTaskSensor(task_id="wait", external_dag_id="linking", external_task_id="write")
+    TriggerDagRunOperator(task_id="never", trigger_dag_id="{{ ds }}")
+    TriggerDagRunOperator(task_id="plain", trigger_dag_id="linked_alias")
+
+with manual("linked_alias", schedule=[AssetAlias("linked_tables")]):
+    Quick(task_id="work")
+
+source = Asset.ref(name="linked_source") if hasattr(Asset, "ref") else Asset("linked_source")
+with manual("linked_reference", schedule=[source], is_paused_upon_creation=False):
+    Quick(task_id="work")

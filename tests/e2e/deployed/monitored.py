@@ -52,5 +52,6 @@ one_at_once_monitor = monitor(
         Sla("10s", dag="one_at_once", since="scheduled_start", name="held back"),
         Sla("10s", dag="slashed", name="slashed"),
     ],
+    repeat_after=None,
 )
 lost_monitor = monitor("lost_monitor", Sla("1h", dag="orders", name="lost"), conn_id="absent")

@@ -44,7 +44,18 @@ def interview(ask, dag_id, run_id):
         "tasks": every(q.ListTasks(dag_id, run_id)),
         "asset": [asset.producers, sorted(asset.consumers), asset.is_active, [one.is_active for one in dead]],
         "last_update": asset.last_update,
-        "events": [one[1:] for one in every(q.ListEvents(asset.asset_id, latest=1))],
+        "events": [(*one[1:4], one.run == run) for one in every(q.ListEvents(asset.asset_id, latest=1))],
+        "linked": sorted(
+            (one.name, one.producers, sorted(one.consumers))
+            for one in every(q.ListAssets())
+            if one.name.startswith("linked")
+        ),
+        "triggers": [one for one in every(q.ListTriggers()) if one.dag_id.startswith("link")],
+        "other_dags": [sorted(ask(q.GetGraph(one)).other_dags.items()) for one in ("linking", "linked_trigger")],
+        "parents": [
+            one.run.dag_id
+            for one in every(q.ListParents(tuple(one.key for one in every(q.ListRuns("linked_reference")))))
+        ],
         "nothing": [
             *every(q.ListRuns(dag_id, ("failed",))),
             *every(q.ListRuns(changed_since=later)),

@@ -16,20 +16,33 @@ from sla_triggers import TriggererCallback
 
 if __version__.startswith("2."):
     from airflow.datasets import Dataset as Asset
+    from airflow.datasets import DatasetAlias as AssetAlias
     from airflow.decorators import dag, task
     from airflow.models import DAG, BaseOperator, Variable
     from airflow.operators.trigger_dagrun import TriggerDagRunOperator
     from airflow.sensors.base import BaseSensorOperator
+    from airflow.sensors.external_task import ExternalTaskSensor
     from airflow.utils.task_group import TaskGroup
 
     FAIL_FAST = {"fail_stop": True}
 else:
     from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
-    from airflow.sdk import DAG, Asset, BaseOperator, BaseSensorOperator, TaskGroup, Variable, dag, task
+    from airflow.providers.standard.sensors.external_task import ExternalTaskSensor
+    from airflow.sdk import DAG, Asset, AssetAlias, BaseOperator, BaseSensorOperator, TaskGroup, Variable, dag, task
 
     FAIL_FAST = {"fail_fast": True}
 
-__all__ = ["DAG", "Asset", "TaskGroup", "TriggerDagRunOperator", "Variable", "dag", "task"]
+__all__ = [
+    "DAG",
+    "Asset",
+    "AssetAlias",
+    "ExternalTaskSensor",
+    "TaskGroup",
+    "TriggerDagRunOperator",
+    "Variable",
+    "dag",
+    "task",
+]
 
 HOME = Path(os.environ["AIRFLOW_HOME"])
 LONG_AGO = datetime(2024, 1, 1, tzinfo=timezone.utc)
@@ -131,6 +144,7 @@ def hear(context, who="team", **extra):
     }
     if hasattr(alert, "cause"):
         lists |= {"cause": alert.cause and vars(alert.cause), "related": [one.asset for one in alert.related]}
+        lists["chain"] = [one.dag_id for one in getattr(alert, "chain", ())]
         lists["related_runs"] = [one.run_id for one in alert.related]
     extra["package"] = str(Path(import_module("sla_triggers").__file__).parents[1])
     write_down(**(vars(alert) | lists), who=who, on_worker="ti" in context, context=sorted(context), **extra)

@@ -1,0 +1,120 @@
+"""
+The one walk upstream: what a DAG or an asset is waiting for. Causes follow one path of it, and forecasts all of them.
+
+Its edges are assets, ``ExternalTaskSensor`` and ``TriggerDagRunOperator``. One that cannot be known ends the walk.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from sla_triggers.loop.requests import Steps
+from sla_triggers.model.graph import Graph
+from sla_triggers.model.metadata import ACTIVE, ListEvents, ListRuns, RunInfo
+from sla_triggers.model.snapshot import LONG_AGO, NEVER
+from sla_triggers.monitor.catalog import Catalog
+
+_PARENTS_CONSIDERED = 100
+
+
+class Awaited(NamedTuple):
+    """Some tasks of a DAG, named as in ``watch``. None at all is its whole run."""
+
+    dag_id: str
+    watch: tuple[str, ...] = ()
+
+
+class Wait(NamedTuple):
+    #: Any one of these would end it.
+    sources: Sequence[Awaited]
+    asset: str | None = None
+    #: The task that waits. None if it is the run's start.
+    task_id: str | None = None
+    #: False for an input that the DAG's last run did without.
+    is_needed: bool = True
+
+
+class Upstream:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+
+    def of_asset(self, name: str) -> Wait:
+        tasks: dict[str, list[str]] = defaultdict(list)
+        for dag_id, task_id in self._catalog.producers(name):
+            tasks[dag_id].append(task_id)
+        return Wait([Awaited(dag_id, tuple(own)) for dag_id, own in tasks.items()], name)
+
+    def run_at(self, work: Awaited) -> Steps[RunInfo | None]:
+        """Return the active run that will do this work first."""
+        active = [run for run in (yield from self._catalog.latest_runs(work.dag_id)) if run.state in ACTIVE]
+        for run in sorted(active, key=lambda run: run.state == "queued"):
+            if not (yield from self._has_done(run, work)):
+                return run
+        return None
+
+    def before_run(self, dag_id: str) -> Steps[list[Wait]]:
+        """Return what keeps the DAG's next run from being made, with what its last run needed first."""
+        starts = sorted(run.start or run.run_after for run in (yield from self._catalog.latest_runs(dag_id)))
+        earlier, last = [LONG_AGO, LONG_AGO, *starts][-2:]
+        waits = []
+        for asset in (one for one in self._catalog.inputs(dag_id) if (one.last_update or LONG_AGO) <= last):
+            events = yield from self._catalog.ask_all(ListEvents(asset.asset_id, latest=1))
+            if not events or events[0].at <= last:
+                waits.append(self.of_asset(asset.name)._replace(is_needed=bool(events) and earlier < events[0].at))
+        dag = self._catalog.dags.get(dag_id)
+        if not (dag and dag.next_run_after) and (triggers := (yield from self._catalog.triggers_of(dag_id))):
+            waits.append(Wait([Awaited(one.dag_id, (one.task_id,)) for one in triggers]))
+        return sorted(waits, key=lambda wait: not wait.is_needed)
+
+    def within_run(self, graph: Graph, run: RunInfo | None, task_ids: Iterable[str]) -> Steps[list[Wait]]:
+        """Return the other DAGs that these tasks wait for, in this run or else in the next."""
+        waits = []
+        for task_id in sorted(graph.other_dags.keys() & set(task_ids)):
+            dag_id, awaited = graph.other_dags[task_id]
+            if dag_id not in self._catalog.dags:
+                continue
+            work, runs = Awaited(dag_id, awaited or ()), (yield from self._catalog.latest_runs(dag_id))
+            if awaited is None:  # It can wait for the run that it has triggered.
+                is_waiting = any(
+                    run and one.state != "success" and one.run_after >= (run.start or NEVER) for one in runs
+                )
+            else:
+                is_new = runs and (runs[-1].end or NEVER) > (yield from self._end_of_run_before(graph.dag_id, run))
+                is_waiting = not (is_new and (yield from self._has_done(runs[-1], work)))
+            waits += [Wait([work], task_id=task_id)] if is_waiting else []
+        return waits
+
+    def _end_of_run_before(self, dag_id: str, run: RunInfo | None) -> Steps[datetime]:
+        """What ended upstream before then was for that earlier run."""
+        runs = yield from self._catalog.latest_runs(dag_id)
+        before = [one for one in runs if run is None or one.run_after < run.run_after]
+        return max((one.end or one.run_after for one in before), default=run.run_after if run else LONG_AGO)
+
+    def _has_done(self, run: RunInfo, work: Awaited) -> Steps[bool]:
+        if run.state in ("success", "queued") or not work.watch:
+            return run.state == "success"
+        graph, tasks = (yield from self._catalog.graph(run.dag_id)), (yield from self._catalog.tasks(run, fresh=True))
+        watched = graph.select_any(work.watch)[0] if graph else ()
+        return {one.state for task_id in watched for one in tasks.get(task_id, ())} == {"success"}
+
+    def began_well(
+        self, run: RunInfo, is_good: Callable[[RunInfo], Steps[bool]], seen: Collection[str] = ()
+    ) -> Steps[bool]:
+        """Whether this run is good, and so is some line of the runs upstream that led to it."""
+        if run.dag_id in seen:  # Assets can form a circle.
+            return True
+        if not (yield from is_good(run)):
+            return False
+        parents = yield from self._catalog.parents([run])
+        if run.run_type in ("manual", "operator_triggered"):
+            # Airflow does not link the two runs, so this takes those that were running at that moment.
+            for trigger in (yield from self._catalog.triggers_of(run.dag_id)):
+                runs = yield from self._catalog.ask_all(ListRuns(trigger.dag_id, latest=_PARENTS_CONSIDERED))
+                parents += [one for one in runs if (one.start or NEVER) <= run.run_after <= (one.end or NEVER)]
+        for parent in parents:
+            if parent is None or (yield from self.began_well(parent, is_good, {*seen, run.dag_id})):
+                return True
+        return not parents

@@ -1,0 +1,44 @@
+"""Three teams behind one DAG that is paused, then fails, and then is slow."""
+
+import re
+
+import pytest
+
+from tests.harness.deployment import DEPLOYED
+
+TEAMS = {"data": "teams_transform", "finance": "teams_finance", "bi": "teams_export"}
+
+
+@pytest.mark.stress
+@pytest.mark.concurrent
+def test_each_team_gets_one_miss_that_names_ingest_and_one_recovery(airflow):
+    def heard(count):
+        def calls():
+            return [one for one in airflow.heard() if one.get("dag_id") in TEAMS.values()]
+
+        airflow.wait_for(f"{count} alerts", lambda: len(calls()) >= count, 240)
+        return calls()
+
+    airflow.deploy(DEPLOYED / "three_teams.py")
+    airflow.wait_for_dag("teams_export")
+    airflow.start_monitor("teams_monitor")
+    for number, kind in enumerate(("paused", "failed", "running")):
+        airflow.trigger("teams_finance")
+        ingest = None if kind == "paused" else airflow.trigger("teams_ingest")
+        if kind == "failed":
+            ingest.release("work", fail=True)
+        misses = {one["labels"]["owner"]: one for one in heard(6 * number + 3)[6 * number :]}
+        assert {team: (one["event"], one["cause"]["kind"], one["chain"]) for team, one in misses.items()} == {
+            team: ("miss", kind, ["teams_ingest", *list(TEAMS.values())[:position]])
+            for position, team in enumerate(TEAMS, 1)
+        }
+        # Airflow 3 overwrites a sensor's start at each poke, which here is every 12 s.
+        waited = re.search(r"next poke after (\d+)s", misses["finance"]["summary"])
+        assert not waited or int(waited[1]) > 20
+        (ingest if kind == "running" else airflow.trigger("teams_ingest")).release("work")
+        recoveries = heard(6 * number + 6)[6 * number + 3 :]
+        assert {one["labels"]["owner"]: (one["event"], one["incident_id"]) for one in recoveries} == {
+            team: ("recovery", one["incident_id"]) for team, one in misses.items()
+        }
+    airflow.stop_monitor("teams_monitor")
+    assert len({one["incident_id"] for one in heard(18)}) == 9 == len(heard(18)) / 2

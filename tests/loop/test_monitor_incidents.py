@@ -1,0 +1,68 @@
+"""A monitor's incident through an edit and through its channel's outage, on the simulated platform."""
+
+import pytest
+
+from sla_triggers import TriggererCallback
+from sla_triggers.formats.record import load_record
+from sla_triggers.formats.report import REPORT_KEY
+from tests.simulation.monitor import MonitorPlatform
+from tests.simulation.monitor_scenario import MonitorScenario
+from tests.simulation.scenario import PAGER
+
+OTHER = {"name": "other", "within": "9h", "watch": "asset:stock"}
+
+
+def story(*, edit=None, down_until=0, callback=PAGER):
+    """The asset is stale from 1,000 s to 5,000 s. An edit is in force from the monitor's second run, at 3,600 s."""
+    scenario = MonitorScenario(0)
+    scenario.airflow.assets.clear(), scenario.airflow.events.clear()
+    scenario._asset("orders", [0, *range(5000, 9000, 500)]), scenario._asset("stock", [0])
+    scenario.faults, scenario.faults_end, scenario.lasting = {"channel_down"}, down_until, None
+    scenario.outages, scenario.silence = dict.fromkeys(("pager", "typo"), 0), None
+    sla = {"name": "fresh", "within": "1000s", "watch": "asset:orders", "remind_every": "500s"}
+    sla |= {"on_sla_miss_callback": callback, "on_sla_recovery_callback": callback}
+    scenario.plan, scenario.edit, scenario.edited_at = scenario._plan([sla, OTHER]), edit is not None, 2000
+    scenario.edited_plan = scenario._plan([sla | edit, OTHER] if edit else [OTHER])
+    return MonitorPlatform(scenario).play()
+
+
+def after_the_edit(platform):
+    return [(one.alert.name, one.alert.event) for one in platform.calls if one.at > platform.edit_seen_at]
+
+
+def test_a_removed_sla_gets_a_recovery_that_says_so_and_no_more_reminders():
+    platform = story(edit={})
+    assert after_the_edit(platform) == [("fresh", "recovery")]
+    assert 'SLA "fresh" has been removed' in platform.calls[-1].alert.summary
+
+
+def test_a_loosened_sla_is_not_reminded_of_within_its_new_limit():
+    assert after_the_edit(story(edit={"within": "6000s"})) == [("fresh", "recovery")]
+
+
+def test_a_renamed_sla_keeps_its_incident_and_counts_once():
+    platform = story(edit={"name": "renamed"})
+    first, *later = (one.alert for one in platform.calls)
+    assert {one.incident_id for one in later} == {first.incident_id}
+    assert [(one.name, one.event) for one in later if not one.reminder] == [("renamed", "recovery")]
+    reports = [platform.storage.get_xcom(*key) for key in platform.storage.xcoms if key[1] == REPORT_KEY]
+    assert [one.outcome for report in reports for one in load_record(report).results].count("missed") == 1
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"down_until": 6000},
+        {
+            "down_until": 3700,
+            "callback": TriggererCallback("alerts.typo"),
+            "edit": {"on_sla_miss_callback": PAGER, "on_sla_recovery_callback": PAGER},
+        },
+    ],
+)
+def test_a_miss_that_cannot_be_delivered_in_one_run_still_comes_before_its_recovery(fault):
+    platform = story(**fault)
+    heard = [one.alert for one in platform.calls if not one.alert.reminder]
+    assert ([one.event for one in heard], len({one.incident_id for one in heard})) == (["miss", "recovery"], 1)
+    reports = [platform.storage.get_xcom(*key) for key in platform.storage.xcoms if key[1] == REPORT_KEY]
+    assert [one for report in reports for one in load_record(report).with_status("failed")] == []

@@ -2,17 +2,22 @@
 
 import argparse
 import contextlib
+import hashlib
 import itertools
+import json
 import random
+import re
 import sys
 import threading
 import time
 from collections import Counter
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
 import psutil
 
+from sla_triggers.formats.variables import dump_backlog, load_backlog
 from tests.harness.deployment import Deployment
 
 LIMIT = timedelta(seconds=30)
@@ -86,6 +91,19 @@ def wreak_havoc(airflow, dice, done, kills):
             airflow.start(victim)
 
 
+def backdate_backlog(airflow, hours):
+    """Make what the channel has not taken this much older, in place of waiting that long."""
+    key = "sla_triggers.open_incidents." + hashlib.sha256(b"outage").hexdigest()[:24]
+    backlog = load_backlog(airflow.api("GET", f"/variables/{key}")["value"])
+    older = [
+        one._replace(alert=replace(one.alert, noticed_at=one.alert.noticed_at - timedelta(hours=hours)))
+        for one in backlog.undelivered
+    ]
+    assert airflow.api(
+        "PATCH", f"/variables/{key}", {"key": key, "value": dump_backlog(replace(backlog, undelivered=tuple(older)))}
+    )
+
+
 def compare(run, kills):
     """Yield the counts that one run adds to."""
     work = run.task("work")
@@ -98,11 +116,15 @@ def compare(run, kills):
         yield f"of those, ended by {run.dag_id}"
     elif late and run.dag_id == "outage":
         yield "of those, during the outage"
+        if any(re.match(r"Delivered \d+h", call["summary"]) for call in messages):
+            yield "of those, delivered hours late"
     if run.heard(reason="unverified"):
         yield "unverified"
     if late and not all(calls):
         yield "lost"
-    if run.state == "success" and run.task("sla").state != "success" and not (late and run.dag_id == "outage"):
+    # A watcher that has to leave an alert to the next one ends as skipped.
+    has_handed_on = late and (run.dag_id == "outage" or '"interruptions": 3' in json.dumps(run.record()))
+    if run.state == "success" and run.task("sla").state != "success" and not has_handed_on:
         yield "watcher not ended as success"
     if not late and any(calls):
         yield "false"
@@ -121,7 +143,9 @@ def compare(run, kills):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=100)
-    parser.add_argument("--outage", type=float, default=0, help="least hours for which one channel is down")
+    parser.add_argument(
+        "--outage", type=float, default=0, help="hours to keep one channel down, in place of backdating"
+    )
     parser.add_argument("--seed", type=int, default=57)
     options = parser.parse_args()
     dice, done, kills, runs = random.Random(options.seed), threading.Event(), [], []
@@ -154,6 +178,8 @@ def main():
         airflow.wait_for("the runs to end", lambda: not airflow.sql(unfinished), 900)
 
         time.sleep(max(began + 3600 * options.outage - time.time(), 30))  # For the last failure callbacks too.
+        if not options.outage:
+            backdate_backlog(airflow, 3)
         (airflow.home / "outage").unlink()
         print(f"One channel was down for {(time.time() - began) / 60:.0f} minutes.")
         for dag_id in set(DAGS):  # Their watchers send what is left.
@@ -169,7 +195,10 @@ def main():
             "watcher not ended as success",
         ]
         print(f"{len(runs)} runs, seed {options.seed}; kills: {dict(Counter(victim for _, victim in kills))}")
-        kinds = [f"of those, {one}" for one in ("ended by timeout", "ended by fail_fast", "during the outage")]
+        kinds = [
+            f"of those, {one}"
+            for one in ("ended by timeout", "ended by fail_fast", "during the outage", "delivered hours late")
+        ]
         for kind in ["on time", "late", *kinds, *broken, "duplicate"]:
             print(f"{counts[kind]:5}  {kind}")
         if any(counts[kind] for kind in broken):

@@ -164,7 +164,18 @@ class DatabaseMetadata:
         event, used = _table("asset_event").c, _table("dagrun_asset_event").c
         own = tuple_(_RUN.dag_id, _RUN.run_id).in_(query.runs), self._readable(_RUN.dag_id)
         sources = select(_RUN.dag_id, _RUN.run_id, event.source_dag_id, event.source_run_id).distinct()
-        rows = sorted(_rows(sources.where(*own, used.dag_run_id == _RUN.id, used.event_id == event.id)), key=str)
+        rows = _rows(sources.where(*own, used.dag_run_id == _RUN.id, used.event_id == event.id))
+        # Airflow does not link a run to the updates of an `Asset.ref`, so those are found by their time.
+        for column in ("name", "uri") if AIRFLOW_3 else ():
+            asset, reference = _table("asset").c, _table(f"dag_schedule_asset_{column}_reference").c
+            earlier = DagRun.__table__.alias().c
+            previous = select(func.max(earlier.run_after)).where(
+                earlier.dag_id == _RUN.dag_id, earlier.run_after < _RUN.run_after
+            )
+            referred = reference.dag_id == _RUN.dag_id, reference[column] == asset[column], event.asset_id == asset.id
+            since = func.coalesce(previous.scalar_subquery(), reference.created_at)
+            rows += _rows(sources.where(*own, *referred, event.timestamp > since, event.timestamp <= _RUN.run_after))
+        rows = sorted(set(map(tuple, rows)), key=str)
         runs = self._runs_by_key({tuple(row[2:]) for row in rows})
         return Page.of([Parent((row[0], row[1]), runs.get(tuple(row[2:]))) for row in rows], query.offset)
 

@@ -52,11 +52,11 @@ def read_instances(conditions: Callable[[Any], list[Any]]) -> list[TaskChange]:
 
 
 def _first_pokes(connection: Any, instances: Any) -> dict[tuple[Any, ...], datetime]:
-    """Airflow 3 overwrites the start of a rescheduled sensor at each poke."""
-    if not AIRFLOW_3:
-        return {}
+    """Airflow overwrites the start of a rescheduled sensor at each poke."""
     ti, poke = TaskInstance.__table__.c, TaskReschedule.__table__.c
-    first = select(func.min(poke.start_date)).where(poke.ti_id == ti.id).scalar_subquery()
+    names = ("dag_id", "task_id", "run_id", "map_index", "try_number")
+    own = [poke.ti_id == ti.id] if AIRFLOW_3 else [poke[name] == ti[name] for name in names]
+    first = select(func.min(poke.start_date)).where(*own).scalar_subquery()
     rows = connection.execute(instances.add_columns(first).where(ti.state == "up_for_reschedule"))
     return {tuple(row[:4]): row[-1] for row in rows if row[-1]}
 

@@ -26,7 +26,7 @@ from sla_triggers.model.watcher_record import WatcherRecord
 
 #: How long an alert is tried, by its own watcher and by later ones.
 DELIVERED_WITHIN = timedelta(days=7)
-#: A callback that has killed this many workers would kill every later watcher's too.
+#: After this many workers have died in one callback, it may be what kills them. One later watcher tries it once more.
 MOST_INTERRUPTIONS = 3
 #: A silence can last a month, and then a monthly DAG's next run can be a month away.
 _HELD_KEPT_FOR = timedelta(days=62)
@@ -102,11 +102,10 @@ def left_by(plan: Plan, record: WatcherRecord) -> Backlog:
             record.position_of(one),
             frozenset(labels[one.alert.alert_id]),
             silence=one.silence,
+            interruptions=one.interruptions,
         )
         for one in record.undelivered()
-        if _is_still_news(one.alert)
-        and _closes_something(standing.openers_of(one))
-        and one.interruptions < MOST_INTERRUPTIONS
+        if _is_still_news(one.alert) and _closes_something(standing.openers_of(one))
     )
     return Backlog(tuple(left_open(plan, record)), undelivered, misses_of(record))
 
@@ -158,6 +157,7 @@ def deliveries_for(plan: Plan, owed: Sequence[Undelivered]) -> list[Delivery]:
                 alert=alert,
                 first_attempt_at=alert.noticed_at,
                 silence=latest.silence,
+                interruptions=min(latest.interruptions, MOST_INTERRUPTIONS - 1),
                 is_held=len(members) == 1 and latest.silence is not None,
                 inherited=Inherited(latest.run, latest.position, refs),
             )

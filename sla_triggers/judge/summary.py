@@ -181,7 +181,7 @@ def _how_long(group: Sequence[TaskState], alert: SlaAlert, sla: Progress, check:
     if (limit := sla.limit_of(check)) and not sla.during:
         return f" after {rounded(now - alert.deadline + limit)}"
     observed = check.observed.get(task.task_id)
-    # A sensor changes state at each poke, and Airflow 3 then overwrites its start.
+    # A sensor changes state at each poke, and Airflow then overwrites its start.
     seen_at = observed and ((task.state == "up_for_reschedule" and observed.started_by) or observed.since)
     if task.start_date and task.state not in UNSTARTED and not (seen_at and seen_at < task.start_date):
         return f" after {rounded(now - task.start_date)}"

@@ -60,6 +60,8 @@ class Undelivered(NamedTuple):
     sent_by: str | None = None
     #: The silence that was holding it.
     silence: Silence | None = None
+    #: Its attempts during which the worker died.
+    interruptions: int = 0
 
 
 class Inherited(NamedTuple):

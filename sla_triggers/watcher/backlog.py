@@ -21,6 +21,7 @@ from typing import Any
 
 from sla_triggers.formats.record import load_watcher_record
 from sla_triggers.judge.backlog import (
+    MOST_INTERRUPTIONS,
     Update,
     deliveries_for,
     left_by,
@@ -112,7 +113,9 @@ class BacklogKeeper:
         refs: dict[bool, set[DeliveryRef]] = defaultdict(set)
         for one in self._record.deliveries:
             if one.inherited:
-                refs[one.status in (DeliveryStatus.DELIVERED, DeliveryStatus.SILENCED)].update(one.inherited.refs)
+                is_hopeless = one.status == DeliveryStatus.FAILED and one.interruptions >= MOST_INTERRUPTIONS
+                is_done = is_hopeless or one.status in (DeliveryStatus.DELIVERED, DeliveryStatus.SILENCED)
+                refs[is_done].update(one.inherited.refs)
         return frozenset(refs[True] - refs[False])
 
     def _visit(self, now: datetime, at_end: bool) -> Steps[None]:
@@ -144,7 +147,7 @@ class BacklogKeeper:
         by_run: dict[str, dict[tuple[str, str], DeliveryStatus]] = defaultdict(dict)
         for one in self._record.deliveries:
             for ref in one.inherited.refs if one.inherited else ():
-                if ref in refs:
+                if ref in refs and one.status != DeliveryStatus.FAILED:
                     by_run[ref.run_id][ref.alert_id, ref.callback] = one.status
         for run_id in sorted(by_run.keys() - {own.run_id}):
             with contextlib.suppress(Exception):  # The run may have been deleted since.

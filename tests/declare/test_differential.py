@@ -165,7 +165,7 @@ def compare(seed, reports):
     reports.clear()
     # It has to be watching before the tick.
     timeline = {draw.dag(): [{"start": draw.start, "due": draw.tick, "tasks": draw.timeline}]}
-    monitor = monitor_dag("monitor", sla=Sla(**draw.sla, dag="sales"))
+    monitor = monitor_dag("monitor", sla=Sla(**draw.sla, dag="sales"), repeat_after=None)
     until = max(deadline, draw.start + timedelta(days=3)) + timedelta(days=1)
     alerts = simulate(monitor, timeline, run_start=draw.tick - timedelta(seconds=1), until=until)
     results = [one for report in reports for one in report["monitor"]["results"] if one.get("run_id")]

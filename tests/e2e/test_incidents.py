@@ -32,7 +32,7 @@ def test_each_team_gets_one_miss_that_names_ingest_and_one_recovery(airflow):
             team: ("miss", kind, ["teams_ingest", *list(TEAMS.values())[:position]])
             for position, team in enumerate(TEAMS, 1)
         }
-        # Airflow 3 overwrites a sensor's start at each poke, which here is every 12 s.
+        # Airflow overwrites a sensor's start at each poke, which here is every 12 s.
         waited = re.search(r"next poke after (\d+)s", misses["finance"]["summary"])
         assert not waited or int(waited[1]) > 20
         (ingest if kind == "running" else airflow.trigger("teams_ingest")).release("work")

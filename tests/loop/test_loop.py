@@ -322,3 +322,22 @@ def test_silences_are_read_just_before_a_deadline_so_that_the_miss_does_not_wait
     assert [round(moment) for moment in reads if moment < miss.at] == [28]
     reads.clear()
     assert (story(told(PAGER), (1, 15, "success")).play().calls, reads) == ([], [])
+
+
+@pytest.mark.parametrize(("deaths", "heard"), [(3, ["miss"]), (9, [])])
+def test_an_alert_in_whose_callback_three_workers_died_gets_one_more_try(monkeypatch, deaths, heard):
+    deliver, died = Process._deliver, []
+
+    def die_or_deliver(self, request):
+        if len(died) == deaths:
+            return deliver(self, request)
+        died.append(request)
+        self.kill()
+        self.platform.on_crash(self)
+        return 0, 0, lambda: None
+
+    monkeypatch.setattr(Process, "_deliver", die_or_deliver)
+    runs = [story(Sla("30s", on_sla_miss_callback=team), (1, 60, "success")).play()]
+    for _ in range(2):
+        runs.append(Platform(runs[0].scenario, earlier=runs[-1]).play())
+    assert ([call.alert.event for run in runs for call in run.calls], len(died)) == (heard, min(deaths, 4))

@@ -127,13 +127,13 @@ class OwedRuns:
     def _judge(self, owed: Owed) -> Steps[None]:
         """What is at hand can show that all is well. An alert needs the run and its tasks read afresh."""
         look, rule = self._look, self._rule
-        run, had_limits = self._catalog.runs.get((self._dag_id, owed.run_id or "")), not owed.progress.awaits_history
-        owed = owed if had_limits else (yield from self._with_limits(owed))
+        run = self._catalog.runs.get((self._dag_id, owed.run_id or ""))
+        owed = (yield from self._with_limits(owed)) if owed.progress.awaits_history else owed
         if owed.progress.awaits_history or (owed.progress.closed and not owed.open_checks):
             return look.keep(rule, owed)
-        # A run that the catalog does not have has ended, unless this is the first that is known of it.
+        # A run that the catalog does not have has ended or been deleted. Only a closed miss need not ask which.
         is_unseen = bool(owed.run_id and not run)
-        is_due = look.is_due(owed) or (is_unseen and not (had_limits and owed.key in look.state.owed))
+        is_due = look.is_due(owed) or (is_unseen and not owed.progress.closed)
         judged, alerts = (owed, ()) if is_due or is_unseen else (yield from self._judged(owed, run, fresh=False))
         if is_due or alerts:
             run = yield from self._fresh_run(owed)

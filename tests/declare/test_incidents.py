@@ -6,6 +6,7 @@ from datetime import datetime, timedelta, timezone
 import pytest
 
 from sla_triggers import BusinessHours, Sla, TimeOfDay, monitor_dag
+from sla_triggers.simulation.airflow import SimulatedDag
 from sla_triggers.testing import simulate
 from tests.declare.helpers import Asset, Step, chain_of_dags, new_dag, play, steps, watcher
 
@@ -138,6 +139,15 @@ def test_a_monthly_dag_that_failed_stays_open_until_its_next_run():
     runs = [("27d", "27d1h", "failed"), ("55d", "55d1h")]
     alerts = play(Sla("3h", dag="close"), {scheduled("close", "@monthly"): runs})
     assert [(one.event, f"{one.noticed_at:%m-%d}") for one in alerts] == [("miss", "02-01"), ("recovery", "03-01")]
+
+
+def test_a_late_run_that_is_deleted_closes_its_incident_within_the_hour(monkeypatch):
+    runs_at, deleted_at = SimulatedDag.runs_at, datetime(2026, 1, 5, 2, 10, tzinfo=timezone.utc)
+    monkeypatch.setattr(SimulatedDag, "runs_at", lambda self, now: runs_at(self, now) if now < deleted_at else {})
+    timeline = {"sales": [("1h", None)], "other": [(f"{hour}h", f"{hour}h1m") for hour in range(6)]}
+    miss, recovery = play(Sla("30m", dag="sales"), timeline)
+    assert (recovery.incident_id, "has been deleted" in recovery.summary) == (miss.incident_id, True)
+    assert recovery.noticed_at < deleted_at + timedelta(hours=1)
 
 
 def paused_for(hours, every, **keywords):

@@ -39,6 +39,7 @@ _DEADLINE_MARGIN = 0.15
 _LONGEST_WAIT = 5.0
 #: The wall clock can jump, so it is read again at least this often.
 _LONGEST_SLEEP = 30.0
+_METADATA_THREADS = 16
 
 
 @dataclass(eq=False)
@@ -68,6 +69,7 @@ class Poller:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="sla-poller")
         self._variables_thread = ThreadPoolExecutor(1, thread_name_prefix="sla-variables")
         self._compute_thread = ThreadPoolExecutor(1, thread_name_prefix="sla-forecasts")
+        self._metadata_threads = ThreadPoolExecutor(_METADATA_THREADS, thread_name_prefix="sla-metadata")
         self._detached: set[asyncio.Future[Any]] = set()
         # An empty context, or all that it logs would land in the log of the watcher that came first.
         self._task = contextvars.Context().run(self.loop.create_task, self._serve())
@@ -90,9 +92,14 @@ class Poller:
 
     def with_variables(self, call: Callable[[], T]) -> asyncio.Future[T]:
         """Make a blocking call that uses Variables. A secrets backend can be slow, so these have their own thread."""
-        return asyncio.shield(
-            self.detach(sync_to_async(call, thread_sensitive=False, executor=self._variables_thread)())
-        )
+        return self._shielded(call, self._variables_thread)
+
+    def with_metadata(self, call: Callable[[], T]) -> asyncio.Future[T]:
+        """Make a blocking call to the API server or the database. One that hangs holds up no other trigger."""
+        return self._shielded(call, self._metadata_threads)
+
+    def _shielded(self, call: Callable[[], T], threads: ThreadPoolExecutor) -> asyncio.Future[T]:
+        return asyncio.shield(self.detach(sync_to_async(call, thread_sensitive=False, executor=threads)()))
 
     def compute(self, call: Callable[[], T]) -> asyncio.Future[T]:
         """One thread for all, so that the event loop never has to take turns with more."""

@@ -71,7 +71,7 @@ class TriggererDriver:
         try:
             return await drive_async(loop_for(self._plan, start), self._begin, log)
         finally:
-            self._poller.detach(self._metadata.close())
+            self._poller.with_metadata(self._metadata.close)
 
     async def _stand_by(self) -> None:
         # The task's own log is closed once its trigger has fired.
@@ -87,7 +87,7 @@ class TriggererDriver:
             case Read():
                 return self._poller.look(request)
             case Ask(queries):
-                return self._metadata.ask(queries)
+                return self._poller.with_metadata(partial(self._metadata.ask, queries))
             case AwaitLook(after, deadline):
                 return sleep_until(min(clock.now() + after, deadline or NEVER))
             case ReadSilences():

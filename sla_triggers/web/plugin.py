@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+from importlib import import_module
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -21,10 +23,12 @@ def base_path() -> str:
 class _LazyApp:
     """Imports FastAPI and the report at the first request, which only the API server ever gets."""
 
-    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        from sla_triggers.web.app import app
+    _app: Any = None
 
-        await app(scope, receive, send)
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        # In a thread, since every running task depends on this event loop.
+        self._app = self._app or (await asyncio.to_thread(import_module, "sla_triggers.web.app")).app
+        await self._app(scope, receive, send)
 
 
 class SlaPlugin(AirflowPlugin):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from sla_triggers.adapters.route_client import read_credentials
+from sla_triggers.adapters.connection import read_connection
 
 
 @pytest.mark.parametrize(
@@ -24,4 +24,4 @@ from sla_triggers.adapters.route_client import read_credentials
 )
 def test_any_sign_of_https_gives_https_and_a_path_is_a_prefix(given, address, monkeypatch):
     monkeypatch.setenv("AIRFLOW_CONN_API", given.get("uri") or json.dumps(given))
-    assert read_credentials("api").url == address
+    assert read_connection("api").url == address

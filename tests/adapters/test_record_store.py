@@ -47,6 +47,7 @@ def test_the_spare_has_its_released_key_and_goes_once_the_alert_is_delivered():
     later = store(storage)
     record = later.load()
     record.deliveries[0].status = DeliveryStatus.DELIVERED
+    record.deliveries_changed()
     later.save(StoredRecord.of(record))
     assert storage.variables == {}
 

@@ -1,10 +1,12 @@
 """The reader's contract, directly and through its route, and what the client does about each refusal."""
 
-import asyncio
+import contextlib
 import json
+import os
 import subprocess
 import sys
 import threading
+import uuid
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -12,7 +14,7 @@ import httpx
 import jwt
 import pytest
 
-from sla_triggers.adapters.route_client import Credentials, RouteClient
+from sla_triggers.adapters.route_client import RouteClient
 from sla_triggers.cli.stack import LOOPBACK
 from sla_triggers.model.metadata import CannotRead, GetDag, Misconfigured
 from tests.harness.route import check_the_route
@@ -75,21 +77,17 @@ def test_the_route_keeps_to_its_logins_rights(airflow):
 def ask(url, login, password, *, token=None, dag_id="described"):
     """Return whether the DAG was found, or else the error."""
 
-    async def credentials():
-        return Credentials(url, login, password)
-
-    async def question():
-        client = RouteClient("airflow_api", credentials)
-        client._session = token and (url, token)
+    conn_id = f"contract_{uuid.uuid4().hex}"
+    os.environ[f"AIRFLOW_CONN_{conn_id.upper()}"] = json.dumps(
+        {"conn_type": "http", "host": url, "login": login, "password": password}
+    )
+    with contextlib.closing(RouteClient(conn_id)) as client:
+        client._open()[2].token = token
         try:
-            return await client.ask([GetDag(dag_id)]) != [None]
+            return client.ask([GetDag(dag_id)]) != [None]
         except CannotRead as error:
             assert password not in f"{error} {error.__cause__}"
             return error
-        finally:
-            await client.close()
-
-    return asyncio.run(question())
 
 
 @needs_route
@@ -111,8 +109,8 @@ def test_a_token_is_renewed_and_a_refusal_gives_the_fix(airflow):
     ):
         assert isinstance(error, Misconfigured)
         assert problem in str(error)
-        assert "airflow connections add airflow_api" in str(error)
-    assert "Install or upgrade" in str(ask(f"{url}/api/v2", None, token))
+        assert "airflow connections add contract_" in str(error)
+    assert "Install or upgrade" in str(ask(f"{url}/api/v2/x", None, token))
 
 
 @needs_route

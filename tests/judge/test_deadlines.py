@@ -122,6 +122,7 @@ def test_clearing_a_finished_watcher_retries_what_was_never_delivered():
     watch = Watch(Sla("10s", on_sla_miss_callback=print))
     watch.look(5, a="failed")
     watch.record.deliverable()[0].status = DeliveryStatus.FAILED
+    watch.record.deliveries_changed()
     watch.restart()
     assert watch.record.deliverable() == []
     watch.record.ended = True

@@ -36,6 +36,7 @@ def mark_sent_before_sending(monkeypatch):
 
     def begin_and_mark(self, delivery, *arguments, **keywords):
         delivery.status = DeliveryStatus.DELIVERED
+        self._record.deliveries_changed()
         begin(self, delivery, *arguments, **keywords)
 
     monkeypatch.setattr(Deliveries, "_begin", begin_and_mark)

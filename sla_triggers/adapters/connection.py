@@ -1,0 +1,104 @@
+"""The Connection to Airflow 3's API server: its address, its TLS and its headers."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import httpx
+from airflow.configuration import conf
+
+from sla_triggers.adapters.classes import AirflowNotFoundException, BaseHook
+from sla_triggers.adapters.urls import base_url
+from sla_triggers.model.choices import parse_flag
+from sla_triggers.model.metadata import Misconfigured
+
+#: These types have no host. Their provider's hook finds the address, or an extra gives it.
+MWAA, COMPOSER = "aws", "google_cloud_platform"
+
+
+@dataclass(frozen=True)
+class ApiConnection:
+    conn_id: str
+    url: str
+    conn_type: str = "http"
+    login: str | None = None
+    password: str | None = field(default=None, repr=False)
+    extra: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    def client(self) -> httpx.Client:
+        """Blocks, to read certificates."""
+        headers = self.extra.get("headers") or {}
+        try:
+            headers = json.loads(headers) if isinstance(headers, str) else headers
+            return httpx.Client(
+                timeout=20, verify=self._trusted(), headers={name: str(one) for name, one in headers.items()}
+            )
+        except OSError as error:
+            raise self.needs(f"a CA file that can be read ({error.strerror})", "verify") from None
+        except (ValueError, AttributeError):
+            raise self.needs("its headers as a JSON object", "headers") from None
+
+    def _trusted(self) -> ssl.SSLContext | bool:
+        verify = str(self.extra.get("verify", self.extra.get("verify_ssl", True))).strip()
+        with contextlib.suppress(ValueError):
+            if not parse_flag("verify", verify or True):
+                return False
+            context = httpx.create_ssl_context()
+            # Airflow's own workers trust these too. A triggerer may have the settings and not the files.
+            for file in filter(None, (conf.get("api", key, fallback=None) for key in ("ssl_ca_file", "ssl_cert"))):
+                if Path(file).is_file():
+                    context.load_verify_locations(file)
+            return context
+        return ssl.create_default_context(cafile=verify)
+
+    def needs(self, what: str, extra: str) -> Misconfigured:
+        return Misconfigured(f"Connection {self.conn_id} needs {what}. Set its extra `{extra}`")
+
+
+def read_connection(conn_id: str) -> ApiConnection:
+    """Blocks, perhaps on a secrets backend."""
+    try:
+        found = BaseHook.get_connection(conn_id)
+    except AirflowNotFoundException:
+        raise misconfigured(conn_id, "does not exist") from None
+    conn_type, extra = (found.conn_type or "").strip().lower().replace("-", "_"), found.extra_dejson
+    connection = ApiConnection(conn_id, "", conn_type, found.login, found.password, extra)
+    if conn_type == MWAA:
+        return connection
+    if conn_type == COMPOSER:
+        if not (url := str(extra.get("url") or "").strip().rstrip("/")):
+            raise connection.needs("the address of the environment's Airflow UI", "url")
+        return replace(connection, url=url if "://" in url else f"https://{url}")
+    if not (found.host or "").strip():
+        raise misconfigured(conn_id, "has no host")
+    try:
+        return replace(connection, url=str(_address_of(found)).rstrip("/").removesuffix("/api/v2"))
+    except (httpx.InvalidURL, TypeError):
+        raise misconfigured(conn_id, "has a host that is not an address") from None
+
+
+def _address_of(connection: Any) -> httpx.URL:
+    """Airflow keeps the scheme of a Connection's URI as its type, and the path as its schema."""
+    host, schema = connection.host.strip(), (connection.schema or "").strip().strip("/")
+    url = httpx.URL(host if "://" in host else f"http://{host}")
+    port = url.port or connection.port
+    # Any sign of HTTPS wins, since a wrong guess the other way would send the password in the clear.
+    signs = url.scheme, (connection.conn_type or "").strip().lower(), schema.lower()
+    scheme = "https" if "https" in signs or port == 443 else "http"
+    prefix = "" if schema.lower() in ("", "http", "https") else f"/{schema}"
+    return url.copy_with(scheme=scheme, port=port, userinfo=b"", path=url.path.rstrip("/") + prefix)
+
+
+def misconfigured(conn_id: str, problem: str) -> Misconfigured:
+    command = (
+        f"airflow connections add {conn_id} --conn-type http --conn-host {base_url()} "
+        "--conn-login USER --conn-password PASSWORD"
+    )
+    first = "" if problem == "does not exist" else f"airflow connections delete {conn_id}; "
+    return Misconfigured(f"Connection {conn_id} {problem}. Run `{first}{command}`, for a user who may read everything")

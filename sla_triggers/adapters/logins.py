@@ -1,0 +1,132 @@
+"""The ways to log in to an API server. Each gets a bearer token, and a new one when the server refuses it."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Generator, Iterator
+from http import HTTPStatus
+from importlib import import_module
+
+import httpx
+
+from sla_triggers.adapters.connection import COMPOSER, MWAA, ApiConnection, misconfigured
+from sla_triggers.adapters.secrets import redact
+from sla_triggers.model.masking import describe_error
+from sla_triggers.model.metadata import CannotRead, Misconfigured
+
+
+class Refused(Misconfigured):
+    """Trying again at once could lock the account."""
+
+
+def is_refusal(reply: httpx.Response) -> bool:
+    """An expired token gets 401, one that cannot be verified 403, and a gateway redirects to its sign-in page."""
+    return reply.status_code in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN) or reply.is_redirect
+
+
+def is_busy(reply: httpx.Response) -> bool:
+    return reply.status_code == HTTPStatus.TOO_MANY_REQUESTS or reply.is_server_error
+
+
+class Login(httpx.Auth):
+    """This one uses the password as the token."""
+
+    def __init__(self, connection: ApiConnection, client: httpx.Client) -> None:
+        self._connection, self._client, self._lock = connection, client, threading.Lock()
+        self.url = connection.url
+        self.token: str | None = None
+
+    def auth_flow(self, request: httpx.Request) -> Generator[httpx.Request, httpx.Response, None]:
+        token = self.current()
+        request.headers.update({"Authorization": f"Bearer {token}"} if token else {})
+        if is_refusal((yield request)) and (renewed := self.current(refused=token)) != token:
+            request.headers["Authorization"] = f"Bearer {renewed}"
+            yield request
+
+    def current(self, refused: str | None = None) -> str:
+        with self._lock:
+            if self.token is None or self.token == refused:
+                self.token = self._new_token()
+            return self.token
+
+    def _new_token(self) -> str:
+        return (self._connection.password or "").strip()
+
+    def _token_in(self, reply: httpx.Response, read: Callable[[httpx.Response], str]) -> str:
+        connection = self._connection
+        if is_busy(reply):
+            raise CannotRead(f"the login of Connection {connection.conn_id} answers {reply.status_code}")
+        try:
+            return read(reply)
+        except Exception:
+            problem = f"cannot log in as {connection.login or 'its role'} (the answer is {reply.status_code})"
+            # A proxy can answer 404 while the server restarts, and that is no reason to wait.
+            raise (Refused if reply.status_code in (400, 401, 403) else Misconfigured)(self.advice(problem)) from None
+
+    def advice(self, problem: str) -> str:
+        if self._connection.conn_type in (MWAA, COMPOSER) or "token_url" in self._connection.extra:
+            return f"Connection {self._connection.conn_id} {problem}. Correct its credentials, or their rights"
+        return str(misconfigured(self._connection.conn_id, problem))
+
+
+class Password(Login):
+    def _new_token(self) -> str:
+        body = {"username": self._connection.login, "password": self._connection.password}
+        return self._token_in(
+            self._client.post(f"{self.url}/auth/token", json=body), lambda one: one.json()["access_token"]
+        )
+
+
+class ClientCredentials(Login):
+    """OAuth 2. The login is the client's id, and the password its secret."""
+
+    def _new_token(self) -> str:
+        from oauthlib.oauth2 import BackendApplicationClient
+
+        connection, oauth = self._connection, BackendApplicationClient(self._connection.login or "")
+        body = oauth.prepare_request_body(scope=connection.extra.get("scope"))
+        # A request of its own, since the Connection's headers are meant for the API server alone.
+        request = httpx.Request("POST", str(connection.extra["token_url"]).strip(), data=dict(httpx.QueryParams(body)))
+        reply = self._client.send(request, auth=(connection.login or "", connection.password or ""))
+        return self._token_in(reply, lambda one: oauth.parse_request_body_response(one.text)["access_token"])
+
+
+class Mwaa(Login):
+    def _new_token(self) -> str:
+        if not (environment := str(self._connection.extra.get("environment") or "").strip()):
+            raise self._connection.needs("the name of the MWAA environment", "environment")
+        with _provider("amazon", self._connection):
+            hook = import_module("airflow.providers.amazon.aws.hooks.mwaa").MwaaHook(
+                aws_conn_id=self._connection.conn_id
+            )
+            answer = hook.conn.create_web_login_token(Name=environment)
+        self.url = f"https://{answer['WebServerHostname']}"
+        reply = self._client.post(f"{self.url}/pluginsv2/aws_mwaa/login", data={"token": answer["WebToken"]})
+        self._client.cookies.clear()  # An old cookie must not be taken in place of a new token.
+        return self._token_in(reply, lambda one: one.cookies["_token"])
+
+
+class Composer(Login):
+    def _new_token(self) -> str:
+        with _provider("google", self._connection):
+            hooks = import_module("airflow.providers.google.common.hooks.base_google")
+            credentials = hooks.GoogleBaseHook(gcp_conn_id=self._connection.conn_id).get_credentials()
+            credentials.refresh(import_module("google.auth.transport.requests").Request())
+        return str(credentials.token)
+
+
+def login_for(connection: ApiConnection, client: httpx.Client) -> Login:
+    by_extras = ClientCredentials if connection.extra.get("token_url") else Password if connection.login else Login
+    return {MWAA: Mwaa, COMPOSER: Composer}.get(connection.conn_type, by_extras)(connection, client)
+
+
+@contextlib.contextmanager
+def _provider(name: str, connection: ApiConnection) -> Iterator[None]:
+    try:
+        yield
+    except ImportError:
+        problem = f"Connection {connection.conn_id} is of type {connection.conn_type}, whose provider is missing"
+        raise Misconfigured(f"{problem}. Install apache-airflow-providers-{name} on the triggerer") from None
+    except Exception as error:
+        raise CannotRead(f"Connection {connection.conn_id} gets no token ({describe_error(error, redact)})") from None

@@ -1,0 +1,79 @@
+"""TLS, headers and logins, against a stand-in."""
+
+import sys
+from datetime import timedelta
+
+import pytest
+
+from sla_triggers.adapters import clock
+
+PASSWORD = {"login": "monitor", "password": "good-secret"}
+
+
+def test_a_private_ca_is_trusted_only_when_it_is_named(stand_in, monkeypatch):
+    answers = []
+    for extra in ({}, {"verify": "/no/such.pem"}, {"verify": stand_in.ca_file}, {"verify": " False"}):
+        stand_in.connect(**PASSWORD, extra=extra)
+        answers.append(stand_in.ask())
+        stand_in.client._has_failed = True
+    assert ("is not trusted" in answers[0], "a CA file that can be read" in answers[1]) == (True, True)
+    assert answers[2:] == [True, True]
+    monkeypatch.setenv("AIRFLOW__API__SSL_CA_FILE", stand_in.ca_file)
+    stand_in.connect(**PASSWORD)
+    assert stand_in.ask() is True
+
+
+def test_a_password_gets_a_new_token_when_the_last_has_ended_under_a_prefix_and_with_headers(stand_in):
+    stand_in.connect(**PASSWORD, schema="team", extra={"verify": stand_in.ca_file, "headers": {"X-Gateway": 7}})
+    answers = [stand_in.ask(), stand_in.ask()]
+    stand_in.token = None
+    assert ([*answers, stand_in.ask()], stand_in.paths()) == ([True] * 3, ["token", "v1", "v1", "v1", "token", "v1"])
+    assert {(path[:6], headers["X-Gateway"]) for path, headers, _ in stand_in.requests} == {("/team/", "7")}
+
+
+def test_client_credentials_are_renewed_and_their_server_gets_none_of_the_headers(stand_in):
+    extra = {
+        "verify": stand_in.ca_file,
+        "token_url": f"{stand_in.url}/oauth",
+        "scope": "a b",
+        "headers": {"X-Key": "k"},
+    }
+    stand_in.connect(**PASSWORD, extra=extra)
+    first, stand_in.token = stand_in.ask(), None
+    assert (first, stand_in.ask(), stand_in.paths()) == (True, True, ["oauth", "v1", "v1", "oauth", "v1"])
+    _, headers, body = stand_in.requests[0]
+    assert (body, headers["X-Key"]) == ("grant_type=client_credentials&scope=a+b", None)
+
+
+@pytest.mark.parametrize("is_oauth", [False, True])
+def test_a_refused_login_waits_five_minutes_or_for_the_connection_to_change(stand_in, monkeypatch, is_oauth):
+    extra = {"verify": stand_in.ca_file} | ({"token_url": f"{stand_in.url}/oauth"} if is_oauth else {})
+    stand_in.connect(login="monitor", password="bad-secret", extra=extra)
+    began = clock.now()
+    for seconds, attempts in ((0, 1), (10, 1), (299, 1), (300, 2), (310, 2)):
+        monkeypatch.setattr(clock, "now", lambda seconds=seconds: began + timedelta(seconds=seconds))
+        answer = stand_in.ask()
+        assert ("cannot log in as monitor" in answer, "bad-secret" in answer, len(stand_in.requests)) == (
+            True,
+            False,
+            attempts,
+        )
+    stand_in.connect(**PASSWORD, extra=extra)
+    assert stand_in.ask() is True
+
+
+@pytest.mark.parametrize(
+    ("conn_type", "extra", "fix"),
+    [
+        ("aws", {"environment": "prod"}, "Install apache-airflow-providers-amazon"),
+        ("google_cloud_platform", {"url": "127.0.0.1"}, "Install apache-airflow-providers-google"),
+        ("aws", {}, "Set its extra `environment`"),
+        ("google_cloud_platform", {}, "Set its extra `url`"),
+        ("https", {"headers": "X-Key: k"}, "Set its extra `headers`"),
+    ],
+)
+def test_what_is_missing_is_named(stand_in, monkeypatch, conn_type, extra, fix):
+    for module in ("amazon.aws.hooks.mwaa", "google.common.hooks.base_google"):
+        monkeypatch.setitem(sys.modules, f"airflow.providers.{module}", None)
+    stand_in.connect(conn_type=conn_type, extra=extra)
+    assert fix in stand_in.ask()

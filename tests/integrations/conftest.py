@@ -1,0 +1,3 @@
+from tests.harness.stand_in import stand_in
+
+__all__ = ["stand_in"]

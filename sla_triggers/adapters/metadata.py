@@ -131,7 +131,8 @@ class DatabaseMetadata:
             return Schedule(ticks=None)
         scheduled = _RUNS.where(_RUN.dag_id == query.dag_id, _RUN.run_type == "scheduled")
         last = next((_run(row).run_after for row in _rows(scheduled.order_by(_RUN.id.desc()).limit(1))), None)
-        return Schedule.of(zone_key(dag.timezone, ANY_TIME), ticks_after(dag, query.after, last, info.next_run_after))
+        ticks = ticks_after(dag, query.after, last, info.next_run_after)
+        return Schedule.of(zone_key(dag.timezone, ANY_TIME), ticks, query.count)
 
     @_answer.register
     def _get_graph(self, query: GetGraph) -> Graph | None:

@@ -48,9 +48,9 @@ def cron_schedule(dag: Any) -> tuple[Sequence[str], str | int] | None:
     return stored.get("expressions") or [stored["expression"]], stored["timezone"]
 
 
-def tick_moved_by(dag: Any, scheduled_start: datetime) -> timedelta:
+def tick_moved_by(cron: tuple[Sequence[str], str | int] | None, scheduled_start: datetime) -> timedelta:
     """Return how far the tick was pushed along the wall clock, because daylight saving skipped its time."""
-    if (cron := cron_schedule(dag)) is None:
+    if cron is None:
         return timedelta(0)
     (crons, zone), just_before = cron, scheduled_start - timedelta(seconds=1)
     # No clock goes forward by more than two hours.
@@ -90,8 +90,8 @@ def ticks_after(dag: Any, after: datetime, last: datetime | None, planned: datet
     timetable = getattr(timetable, "timetable", timetable)  # That of a schedule that also waits for assets.
     if not timetable.periodic:
         return None
-    moments = _moments(dag, timetable, after, last, planned)
-    return (Tick(at, tick_moved_by(dag, at)) for at in moments if at > after)
+    moments, cron = _moments(dag, timetable, after, last, planned), cron_schedule(dag)
+    return (Tick(at, tick_moved_by(cron, at)) for at in moments if at > after)
 
 
 def _moments(

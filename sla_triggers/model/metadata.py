@@ -22,7 +22,7 @@ Offset: TypeAlias = Annotated[int, Meta(ge=0, le=10**9)]
 #: DAGs and assets come this many at a time; runs, tasks and events ten times as many.
 PAGE_SIZE = 500
 MOST_ROWS = 10 * PAGE_SIZE
-#: A schedule comes with this many of its ticks.
+#: A schedule comes with up to this many of its ticks.
 TICKS_PER_QUERY = 24
 RUNS_PER_QUERY = 100
 ACTIVE = ("queued", "running")
@@ -87,10 +87,10 @@ class Schedule(NamedTuple):
     ticks: tuple[Tick, ...] | None = ()
 
     @classmethod
-    def of(cls, timezone: ZoneKey, ticks: Iterable[Tick] | None) -> Schedule:
+    def of(cls, timezone: ZoneKey, ticks: Iterable[Tick] | None, count: int) -> Schedule:
         """:param ticks: None if the clock starts no runs."""
         try:
-            return cls(timezone, ticks is not None, tuple(itertools.islice(ticks or (), TICKS_PER_QUERY)))
+            return cls(timezone, ticks is not None, tuple(itertools.islice(ticks or (), count)))
         except Exception:  # Anyone's timetable can run here.
             return cls(timezone, True, None)
 
@@ -222,6 +222,7 @@ class GetGraph(Query[Graph | None], frozen=True):
 class GetSchedule(Query[Schedule], frozen=True):
     dag_id: Name
     after: Instant
+    count: Annotated[int, Meta(ge=1, le=TICKS_PER_QUERY)] = TICKS_PER_QUERY
 
 
 class GetRun(Query[RunInfo | None], frozen=True):

@@ -134,7 +134,10 @@ class OwedRuns:
         # A run that the catalog does not have has ended or been deleted. Only a closed miss need not ask which.
         is_unseen = bool(owed.run_id and not run)
         is_due = look.is_due(owed) or (is_unseen and not owed.progress.closed)
-        judged, alerts = (owed, ()) if is_due or is_unseen else (yield from self._judged(owed, run, fresh=False))
+        is_still_absent = bool(owed.open_checks and not owed.run_id)
+        judged, alerts = (
+            (owed, ()) if is_due or is_unseen or is_still_absent else (yield from self._judged(owed, run, fresh=False))
+        )
         if is_due or alerts:
             run = yield from self._fresh_run(owed)
             if run is None and (owed.run_id or not (owed.open_checks or (yield from self._is_still_owed(owed)))):
@@ -228,11 +231,10 @@ class OwedRuns:
         return [run for run in runs if run.run_type == "scheduled"]
 
     def _is_still_owed(self, owed: Owed) -> Steps[bool]:
-        """The DAG may have been edited since the tick was worked out."""
         dag = yield from self._catalog.ask(GetDag(self._dag_id))
-        self._look.schedules.forget(self._dag_id)
-        tick = yield from self._look.schedules.tick_after(self._dag_id, owed.key.origin - INSTANT)
-        return dag is not None and not dag.is_gone and tick is not None and tick.at == owed.key.origin
+        return bool(
+            dag and not dag.is_gone and (yield from self._look.schedules.still_has(self._dag_id, owed.key.origin))
+        )
 
 
 def _has_lost_its_times(owed: Owed, run: RunInfo) -> bool:

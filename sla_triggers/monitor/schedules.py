@@ -29,8 +29,13 @@ class Schedules:
         windows = self._windows[dag_id]
         return windows[-1][1] if windows else (yield from self._read(dag_id, now))
 
-    def forget(self, dag_id: str) -> None:
-        self._windows.pop(dag_id, None)
+    def still_has(self, dag_id: str, at: datetime) -> Steps[bool]:
+        """Whether there is still such a tick. The DAG may have been edited, and then all its ticks are read again."""
+        ticks = (yield from self._catalog.ask(GetSchedule(dag_id, at - INSTANT, 2))).ticks or ()
+        is_there = bool(ticks) and ticks[0].at == at
+        if not is_there or (yield from self.tick_after(dag_id, at)) not in ticks[1:]:
+            self._windows.pop(dag_id, None)
+        return is_there
 
     def tick_after(self, dag_id: str, moment: datetime) -> Steps[Tick | None]:
         for after, schedule in self._windows[dag_id]:

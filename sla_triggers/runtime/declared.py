@@ -8,7 +8,7 @@ from typing import Any
 
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.dags import awaited_assets, is_asset_triggered
-from sla_triggers.adapters.timetables import next_scheduled_start, tick_moved_by
+from sla_triggers.adapters.timetables import cron_schedule, next_scheduled_start, tick_moved_by
 from sla_triggers.judge.deadlines import Due
 from sla_triggers.loop.requests import Deliver
 from sla_triggers.model.callbacks import Callback, TriggererCallback
@@ -38,7 +38,8 @@ class DeclaredWatcher:
         if run.run_type != "scheduled" or not any(rule.needs_a_worker for rule in self.plan.rules):
             return run
         next_start = run.next_start or next_scheduled_start(self.watched_dag, run.scheduled_start)
-        return replace(run, next_start=next_start, tick_moved_by=tick_moved_by(self.watched_dag, run.scheduled_start))
+        moved_by = tick_moved_by(cron_schedule(self.watched_dag), run.scheduled_start)
+        return replace(run, next_start=next_start, tick_moved_by=moved_by)
 
     def next_run_at(self, run: Run) -> datetime | None:
         """A run that assets start could be waiting at any moment, and Airflow does not tell."""

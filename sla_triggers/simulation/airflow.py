@@ -113,8 +113,8 @@ class SimulatedAirflow:
                 return dag and dag.info_at(self.now)
             case GetGraph():
                 return dag and dag.graph
-            case GetSchedule(_, after):
-                return Schedule.of(dag.graph.timezone, dag.ticks_after(after)) if dag else Schedule()
+            case GetSchedule(_, after, count):
+                return Schedule.of(dag.graph.timezone, dag.ticks_after(after), count) if dag else Schedule()
             case GetRun(dag_id, run_id):
                 return self._run(dag_id, run_id)
         return isinstance(query, IsSchedulerAlive)

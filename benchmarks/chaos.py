@@ -12,7 +12,7 @@ import threading
 import time
 from collections import Counter
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 import psutil
@@ -104,12 +104,23 @@ def backdate_backlog(airflow, hours):
     )
 
 
+def misses_about(run):
+    messages = run.airflow.heard(dag_id=run.dag_id, event="miss")
+    return [call for call in messages if run.run_id in (call["run_id"], *call["related_runs"])]
+
+
+def story_of(run, kills):
+    """The run's messages and the kills near them, with times that can be looked up in Airflow's logs."""
+    events = [(call["at"], f"{call['who']} heard: {call['summary']}") for call in misses_about(run)]
+    events += [(at, f"killed a {aim}") for at, aim in kills if any(abs(at - heard) < 30 for heard, _ in events)]
+    return [f"{datetime.fromtimestamp(at, timezone.utc):%H:%M:%S.%f} {what}" for at, what in sorted(events)]
+
+
 def compare(run, kills):
     """Yield the counts that one run adds to."""
     work = run.task("work")
     late = work.state != "success" or work.end > run.started_at + LIMIT
-    messages = run.airflow.heard(dag_id=run.dag_id, event="miss")
-    messages = [call for call in messages if run.run_id in (call["run_id"], *call["related_runs"])]
+    messages = misses_about(run)
     calls = [[call for call in messages if call["who"] == who] for who in CALLBACKS]
     yield "late" if late else "on time"
     if late and run.state == "failed":
@@ -185,7 +196,8 @@ def main():
         for dag_id in set(DAGS):  # Their watchers send what is left.
             airflow.trigger(dag_id, conf={"seconds": 5, "fails": False})
         airflow.wait_for("the last runs to end", lambda: not airflow.sql(unfinished), 900)
-        counts = Counter(kind for run in runs for kind in compare(run, kills))
+        found = {run: list(compare(run, kills)) for run in runs}
+        counts = Counter(kind for kinds in found.values() for kind in kinds)
         broken = [
             "lost",
             "unverified",
@@ -201,6 +213,9 @@ def main():
         ]
         for kind in ["on time", "late", *kinds, *broken, "duplicate"]:
             print(f"{counts[kind]:5}  {kind}")
+        for run in runs:
+            if wrong := set(found[run]) & set(broken):
+                print(f"{run.dag_id} {run.run_id}: {', '.join(wrong)}", *story_of(run, kills), sep="\n  ")
         if any(counts[kind] for kind in broken):
             sys.exit("A promise was broken.")
         if not all(counts[kind] for kind in kinds):

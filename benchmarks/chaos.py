@@ -151,6 +151,10 @@ def compare(run, kills):
             )
 
 
+def fewest_hits(kills):
+    return min(sum(victim == aim for _, victim in kills) for aim in AIMS)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=100)
@@ -175,7 +179,7 @@ def main():
         havoc.start()
         unfinished = "SELECT 1 FROM dag_run WHERE state IN ('queued', 'running')"
         try:
-            for _ in range(options.runs):
+            while len(runs) < options.runs or (fewest_hits(kills) < FEWEST_HITS and len(runs) < 2 * options.runs):
                 airflow.wait_for("room for a run", lambda: len(airflow.sql(unfinished)) < MOST_ACTIVE, 900)
                 seconds = dice.uniform(32, 60) if dice.random() < 0.5 else dice.uniform(1, 15)
                 # Half have no logical date, and so their exact times come only through the Connection.
@@ -220,7 +224,7 @@ def main():
             sys.exit("A promise was broken.")
         if not all(counts[kind] for kind in kinds):
             sys.exit("Some kind of late run did not occur.")
-        if any(sum(victim == aim for _, victim in kills) < FEWEST_HITS for aim in AIMS):
+        if fewest_hits(kills) < FEWEST_HITS:
             sys.exit(f"Fewer than {FEWEST_HITS} kills hit one of {AIMS}.")
 
 

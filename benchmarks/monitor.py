@@ -1,57 +1,119 @@
-"""What a monitor costs, and how soon it alerts, on an Airflow of its own with many DAGs and assets."""
+"""What a monitor costs, and how soon it alerts, on a large Airflow with a long history."""
 
+import threading
 import time
-from pathlib import Path
 from statistics import median
 
-from benchmarks.arena import Arena
+from benchmarks.estate import Estate
 from benchmarks.results import against
 from sla_triggers.formats.route import READER_PATH
 from tests.harness.run import instant
 
-_DAGS = Path(__file__).with_name("dags")
-_QUIET_SECONDS = 60
-_POKE_SECONDS = 10
+_QUIET_SECONDS = 50
+_SERVICES = ("triggerer", "api-server")
 
 
 def measure():
-    with Arena() as arena:
-        arena.deploy(_DAGS / "contenders.py")
-        arena.boot()
-        arena.wait_for_dag("ours_triggerer")
-        arena.set_paused("ours_triggerer", False)
-        arena.race(
-            [("ours_triggerer", 0)], lead=30
-        )  # Airflow builds its in-process API at any trigger's first request.
-        arena.sweep()
-        idle = arena.load("triggerer", 15)
-        for size, first, count in (("small", 0, 100), ("large", 100, 1000)):
-            for number in range(first, count, 100):
-                arena.deploy(_DAGS / "estate.py", {"FIRST = 0": f"FIRST = {number}"}, f"estate_{number}")
-            arena.deploy(_DAGS / "estate_monitor.py", {'"small"': repr(size)}, f"{size}_monitor")
-            arena.wait_for(
-                "the assets", lambda count=count: len(arena.sql("SELECT 1 FROM asset_active")) == 2 * count, 600
-            )
-            yield from _watch(arena, f"{size}_monitor", f"{count:,} DAGs and {2 * count:,} assets", *idle)
+    with Estate() as estate:
+        estate.open()
+        estate.trigger("loop_probe")
+        estate.add_dags(0, 1000)
+        estate.add_history(range(1000), range(30), range(50))
+        estate.wait_heard(probing=True)
+        idle = _loads(estate, 10)
+        estate.start_runs(range(10), "late", "now() - interval '2 hours'")
+        estate.start_runs(range(10, 100), "active", "now()")
+        began, stop = time.time(), threading.Event()
+        estate.start_monitor("estate_monitor")
+        busy = estate.keep_busy(stop)
+        yield from _lags(estate)
+        tenth, _ = _routine_look(estate)
+        held = _longest_hold(estate, began)
+
+        estate.add_history(range(1000), range(30, 300), range(50, 500))
+        time.sleep(12)
+        began = time.time()
+        whole, scheduler = _routine_look(estate)
+        yield against(
+            f"A routine look, in ms of database time (the scheduler takes {scheduler:.0f} as it waits)", whole, 100
+        )
+        yield against(f"The same against a tenth of the history ({tenth:.1f} ms)", whole / tenth, 2)
+        yield from _burst(estate)
+        yield against("The event loop's longest pause, in s", max(held, _longest_hold(estate, began)), 0.1)
+        stop.set(), busy.join()
+        yield from _at_the_limits(estate, idle)
 
 
-def _watch(arena, dag_id, title, idle_cpu, idle_memory):
-    began = time.time()
-    arena.start_monitor(dag_id)
-    yield f"{title}: the first look is complete {time.time() - began:.0f} s after the monitor is unpaused"
-    time.sleep(5)
-    before, api_before = len(arena.log_of("api-server")), arena.usage("api-server")[0]
-    cpu, memory = arena.load("triggerer", _QUIET_SECONDS)
-    requests = [line for line in arena.log_of("api-server")[before:].splitlines() if READER_PATH in line]
-    api_share = (arena.usage("api-server")[0] - api_before) / _QUIET_SECONDS
-    per_look = len(requests) / (_QUIET_SECONDS / _POKE_SECONDS)
-    assert requests, "the API server's log shows no request of the monitor's"
-    yield against(f"{title}: requests per quiet look (the API server took {api_share:.1%})", per_look, 1.5)
-    yield against(f"{title}: share of a core above idle", cpu - idle_cpu, 0.1)
-    yield against(f"{title}: MB above idle", memory - idle_memory, 100)
-    lags = [
-        call["at"] - instant(call["deadline"]).timestamp() for call in arena.wait_heard(12, dag_id=dag_id, event="miss")
-    ]
-    yield against(f"{title}: median lag of a miss (worst {max(lags):.2f}), in s", median(lags), 1)
-    yield f"{title}: blocked-loop warnings so far: {arena.log_of('triggerer').count('thread was blocked')}"
-    arena.stop_monitor(dag_id)
+def _loads(estate, seconds):
+    """Return each service's share of a core, and its memory."""
+    before = {one: estate.usage(one)[0] for one in _SERVICES}
+    time.sleep(seconds)
+    return {one: ((cpu - before[one]) / seconds, memory) for one in _SERVICES for cpu, memory in [estate.usage(one)]}
+
+
+def _longest_hold(estate, since):
+    return max((one["seconds"] for one in estate.heard(loop="held") if one["at"] > since), default=0.01)
+
+
+def _routine_look(estate):
+    """Return the database's milliseconds for one look, and for the scheduler in the same 10 s."""
+    before, logged = estate.database_time(), estate.log_of("api-server").count(READER_PATH)
+    time.sleep(_QUIET_SECONDS)
+    after, looks = estate.database_time(), _QUIET_SECONDS / 10
+    assert estate.log_of("api-server").count(READER_PATH) - logged >= looks - 1, "the monitor is not looking"
+    return ((after[one] - before[one]) / looks for one in ("api-server", "scheduler"))
+
+
+def _due_in(seconds):
+    return f"now() - interval '1 hour' + ({seconds}) * interval '1 second'"
+
+
+def _lags(estate):
+    estate.start_runs(range(900, 912), "probe", _due_in("25 + 2.3 * (d - 900)"))
+    misses = estate.wait_heard(12, event="miss", run_id="probe")
+    lags = [call["at"] - instant(call["deadline"]).timestamp() for call in misses]
+    yield against(f"The median lag of a miss (worst {max(lags):.2f}), in s", median(lags), 1)
+    estate.end_runs("probe")
+
+
+def _burst(estate):
+    def messages():
+        found = estate.heard(event="miss", run_id="burst")
+        return sum(1 + len(one["related"]) for one in found) >= 1000 and found
+
+    estate.start_runs(range(1000), "burst", _due_in(45))
+    found = estate.wait_for("1,000 misses", messages, 180)
+    lags = [call["at"] - instant(call["deadline"]).timestamp() for call in found]
+    yield against(f"1,000 DAGs miss at once: the first of {len(found)} messages, in s", min(lags), 5)
+    yield against("The last, in s", max(lags), 30)
+    estate.end_runs("burst")
+    estate.wait_heard(len(found), event="recovery", run_id="burst")
+
+
+def _at_the_limits(estate, idle):
+    """A new run of the monitor, so that its first look is measured too."""
+    estate.stop_monitor("estate_monitor")
+    estate.add_dags(1000, 9996)  # With the four others, that is the limit.
+    estate.add_history(range(1000, 9996), range(1), range(1))
+    began, beats = time.time(), len(estate.heard(heartbeat="estate_monitor"))
+    estate.trigger("estate_monitor")
+    estate.wait_heard(beats + 1, heartbeat="estate_monitor")
+    yield f"10,000 DAGs and 20,000 assets: the first look is {time.time() - began:.0f} s after the monitor's start"
+    estate.start_runs(range(5000, 5001), "early", _due_in(20))
+    (miss,) = estate.wait_heard(event="miss", run_id="early")
+    yield f"A miss while it reads their schedules is {miss['at'] - instant(miss['deadline']).timestamp():.1f} s late"
+    estate.wait_for("the schedules", lambda: _loads(estate, 10)["api-server"][0] < 0.2, 900)
+    yield f"It has read them all after {time.time() - began:.0f} s"
+    for service, (cpu, memory) in _loads(estate, 60).items():
+        yield against(f"The {service}: share of a core above idle", cpu - idle[service][0], 0.1)
+        yield against(f"The {service}: MB above idle", memory - idle[service][1], 200)
+    yield f"The event loop's longest pause at that size: {_longest_hold(estate, began):.2f} s"
+    estate.add_dags(9996, 9997)
+    estate.start_runs(range(9996, 9997), "new", _due_in(15))
+    (miss,) = estate.wait_heard(event="miss", run_id="new")
+    yield f"A new DAG that is late 15 s after its first run is made: told {miss['at'] - instant(miss['deadline']).timestamp():.1f} s later"
+
+
+if __name__ == "__main__":
+    for line in measure():
+        print(line, flush=True)

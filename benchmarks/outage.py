@@ -8,7 +8,7 @@ from benchmarks.results import against
 from sla_triggers import Sla
 from sla_triggers.formats.codec import pack
 from sla_triggers.loop.requests import Ask, Save
-from sla_triggers.model.metadata import ListRuns
+from sla_triggers.model.metadata import ListRunChanges
 from sla_triggers.simulation.play import Player
 from tests.declare.helpers import new_dag, play, steps
 
@@ -23,9 +23,7 @@ def main():
         spent = time.process_time()
         if isinstance(request, Save):
             sizes[run.run_id].append(len(pack(request.record.whole)))
-        elif isinstance(request, Ask) and any(
-            isinstance(one, ListRuns) and one.changed_since for one in request.queries
-        ):
+        elif isinstance(request, Ask) and any(isinstance(one, ListRunChanges) for one in request.queries):
             looks[run.run_id].append(spent - began[0])
             began[0] = spent
         result = perform(self, request, run)

@@ -1,13 +1,12 @@
-"""
-The Airflow DAGs of the monitor's benchmark: each has one task that updates two assets.
+"""The Airflow DAG of which the deployment's benchmark makes its copies. It is never due while that runs."""
 
-The benchmark deploys this file once per hundred DAGs.
-"""
+import itertools
+from datetime import date
 
 from probes import Asset, Quick, manual
 
-FIRST = 0
-
-for number in range(FIRST, FIRST + 100):
-    with manual(f"estate_{number}", is_paused_upon_creation=False):
-        Quick(task_id="work", outlets=[Asset(f"table_{number}_{side}") for side in "ab"])
+with manual("estate", schedule=f"0 0 1 {(date.today().month + 5) % 12 + 1} *", tags=["estate"]):  # noqa: DTZ011
+    tasks = [Quick(task_id=f"step_{number}") for number in range(9)]
+    tasks.append(Quick(task_id="step_9", outlets=[Asset("original")]))
+    for first, second in itertools.pairwise(tasks):
+        first >> second

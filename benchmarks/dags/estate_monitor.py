@@ -4,17 +4,12 @@ from probes import monitor
 
 from sla_triggers import Sla
 
-SIZE = "small"
-
 estate_monitor = monitor(
-    f"{SIZE}_monitor",
+    "estate_monitor",
     [
+        Sla("1h", dag="estate_*", since="scheduled_start", name="runs"),
+        Sla("30m", dag="estate_*", watch="step_5", since="task_start", name="tasks"),
         Sla("6h", watch="asset:table_*", name="fresh"),
-        Sla("1h", dag="estate_*", name="runs"),
-        *(
-            Sla(f"{150 + 3.3 * number:.1f}s", watch=f"asset:table_{number}_a", name=f"probe {number}")
-            for number in range(12)
-        ),
     ],
     poke_interval=10,
 )

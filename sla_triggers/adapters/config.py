@@ -36,3 +36,7 @@ def triggerer_limits() -> tuple[int, timedelta]:
     """Return how many triggers one triggerer takes, and how old its heartbeat may be."""
     capacity = conf.getint("triggerer", "capacity" if AIRFLOW_3 else "default_capacity")
     return capacity, timedelta(seconds=conf.getfloat("triggerer", "triggerer_health_check_threshold"))
+
+
+def has_teams() -> bool:
+    return conf.getboolean("core", "multi_team", fallback=False)

@@ -39,8 +39,9 @@ class RecordStore:
         self._flag_may_be_stale = False
         self._last_seen: Any = None
 
-    def load(self, *, is_retry: bool = False) -> Record | None:
-        stored = self._last_seen = self._reader.get_xcom(self._watcher, REPORT_KEY)
+    def load(self, *, is_retry: bool = False, is_new: bool = False) -> Record | None:
+        """:param is_new: Nothing can be stored yet. Airflow would log an error if it were asked."""
+        stored = self._last_seen = None if is_new else self._reader.get_xcom(self._watcher, REPORT_KEY)
         if stored is None and is_retry and self._keep_spare:
             stored = self._spare()
         if stored is None:

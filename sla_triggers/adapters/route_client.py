@@ -44,7 +44,10 @@ class RouteClient:
     def ask(self, queries: Sequence[Query[Any]]) -> list[Any]:
         connection, client, login = self._open()
         try:
-            return self._ask(client, login, queries)
+            answers: list[Any] = []
+            while len(answers) < len(queries):
+                answers += self._ask(client, login, queries[len(answers) :])
+            return answers
         except CannotRead as error:
             self._has_failed = True
             if isinstance(error, Refused):

@@ -85,15 +85,15 @@ def xcom_table() -> tuple[Any, Any, Callable[[Any], Any]]:
     return table, table.c.value, bytes
 
 
-def xcoms_with_state(key: str) -> tuple[Any, Any, Any]:
+def xcoms_with_state(*keys: str) -> tuple[Any, Any, Any]:
     """
-    Return a query, with its XCom table and the state column, for each task instance's newest XCom of this key.
+    Return a query, with its XCom table and the state column, for each task instance's newest XCom of each key.
 
     Its columns are the undecoded value, ``dag_id``, ``run_id``, ``task_id`` and the state.
     """
     xcom, value, _ = xcom_table()
     ti: Any = TaskInstance.__table__
-    conditions = [xcom.c.key == key]
+    conditions = [xcom.c.key.in_(keys)]
     if XCOMS_BELONG_TO_AN_ATTEMPT:
         # An earlier attempt's record stands until a later attempt has written its own.
         same_instance, newer = xcom.c.task_instance_id == ti.c.id, xcom.alias()

@@ -7,6 +7,7 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from sla_triggers.adapters.states.base import StateReader
 from sla_triggers.formats.codec import DamagedError
 from sla_triggers.formats.variables import (
     dump_backlog,
@@ -28,11 +29,23 @@ SILENCES_KEY = "sla_triggers.silences"
 _MOST_WRITES = 3
 
 
-def update_backlog(variables: Any, request: UpdateBacklog) -> Backlog:
-    """:param variables: Airflow's ``Variable``."""
+def read_surely(variables: Any, key: str, reader: StateReader) -> str | None:
+    """Airflow also says "no such Variable" when it cannot tell. So ask what would raise then, and ask again."""
+    text: str | None = variables.get(key, None)
+    if text is None:
+        reader.count_runs("sla_triggers", "running")
+        text = variables.get(key, None)
+    return text
+
+
+def update_backlog(variables: Any, request: UpdateBacklog, reader: StateReader | None = None) -> Backlog:
+    """
+    :param variables: Airflow's ``Variable``.
+    :param reader: To make sure that there is no backlog, before one is begun.
+    """
     key = "sla_triggers.open_incidents." + hashlib.sha256(request.dag_id.encode()).hexdigest()[:24]
     about = f"What the SLA watchers of {request.dag_id} leave to its later runs"
-    return _update(variables, key, about, request.change, load_backlog, dump_backlog, Backlog())
+    return _update(variables, key, about, request.change, load_backlog, dump_backlog, Backlog(), reader)
 
 
 def read_backlog(variables: Any, dag_id: str) -> Backlog:
@@ -49,7 +62,7 @@ def history_key(owner: tuple[str, str], dag_id: str) -> str:
     return "sla_triggers.history." + hashed(*owner, dag_id)[:24]
 
 
-def update_history(variables: Any, request: UpdateHistory) -> list[PastRun]:
+def update_history(variables: Any, request: UpdateHistory, reader: StateReader) -> list[PastRun]:
     key = history_key(request.owner, request.dag_id)
 
     def load(text: str) -> list[PastRun]:
@@ -60,7 +73,7 @@ def update_history(variables: Any, request: UpdateHistory) -> list[PastRun]:
             raise ValueError(f"Variable {key} was damaged, so the history begins again") from None
 
     about = f"Past run times of {request.dag_id}, for {'.'.join(request.owner)}"
-    return _update(variables, key, about, request.change, load, dump_history, [])
+    return _update(variables, key, about, request.change, load, dump_history, [], reader)
 
 
 def update_silences(variables: Any, change: Callable[[Sequence[Silence]], list[Silence]] = list) -> list[Silence]:
@@ -78,11 +91,14 @@ def _update(
     load: Callable[[str], T],
     dump: Callable[[T], str],
     empty: T,
+    reader: StateReader | None = None,
 ) -> T:
     """The Variable exists only while its value is not empty."""
     # Airflow has no conditional write, so read back until the change has held against others' writes.
     for _ in range(_MOST_WRITES + 1):
         text = variables.get(key, None)
+        if reader and text is None and change(empty):
+            text = read_surely(variables, key, reader)
         before = load(text) if text else empty
         after = change(before)
         if after == before or dump(after) == text:

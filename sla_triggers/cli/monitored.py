@@ -13,7 +13,7 @@ from sla_triggers.monitor.selection import subjects_of
 
 def monitored_by(monitor: Any, dags: Iterable[Any]) -> dict[str, set[str]]:
     """Return the DAG ids by the name of the SLA."""
-    catalog = Catalog(())
+    catalog = Catalog((), {})
     catalog.dags = {dag.dag_id: DagInfo(dag.dag_id, frozenset(dag.tags or ())) for dag in dags}
     return {
         rule.name: {subject.name for subject in subjects_of(rule, catalog, monitor.dag_id)[0]}

@@ -13,6 +13,7 @@ import msgspec
 
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.metadata import DatabaseMetadata
+from sla_triggers.adapters.metadata.dags import all_dag_ids
 from sla_triggers.adapters.outside_tasks import database_variables
 from sla_triggers.adapters.variables import update_silences
 from sla_triggers.model.durations import format_instant
@@ -20,7 +21,6 @@ from sla_triggers.model.errors import nearest
 from sla_triggers.model.metadata import ListAssets
 from sla_triggers.model.names import some_of
 from sla_triggers.model.silence import Silence
-from sla_triggers.reporting.source import known_dag_ids
 from sla_triggers.reporting.text import Column, Sheet, printable, write_table
 
 
@@ -29,7 +29,7 @@ def add_silence(out: TextIO, dags: str, sla: str | None, duration: timedelta, re
     silence = Silence(
         secrets.token_hex(4), re.sub(r"(?i)^(asset|dataset)\s*:\s*", "", dags), sla, now + duration, reason, downstream
     )
-    known = known_dag_ids() | {asset.name for asset in DatabaseMetadata().ask_all(ListAssets())}
+    known = all_dag_ids() | {asset.name for asset in DatabaseMetadata().ask_all(ListAssets())}
     if not (covered := sorted(filter(silence.matches, known))):
         hint = f" The nearest is {nearest(silence.dags, known)!r}." if known else ""
         print(printable(f"{dags!r} matches no DAG or asset of this Airflow.{hint}"), file=sys.stderr)

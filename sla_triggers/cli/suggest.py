@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import sys
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import TextIO
 
 from sla_triggers.adapters.metadata import DatabaseMetadata
+from sla_triggers.adapters.metadata.dags import all_dag_ids
+from sla_triggers.cli.progress import with_progress
 from sla_triggers.cli.report import refuse_unknown_dag
 from sla_triggers.forecast.suggestions import Suggestion, suggest
 from sla_triggers.model.durations import format_duration
 from sla_triggers.model.learned import FEWEST_RUNS, MOST_RUNS
-from sla_triggers.model.metadata import GetGraph, ListRuns
+from sla_triggers.model.metadata import GetGraph, ListRuns, RunInfo
 from sla_triggers.model.names import some_of
 from sla_triggers.reporting.page import write_sheet
 from sla_triggers.reporting.past_runs import read_past_runs
-from sla_triggers.reporting.source import known_dag_ids
 from sla_triggers.reporting.text import Column, Sheet
 
 
@@ -24,13 +27,12 @@ def suggest_limits(out: TextIO, dag_id: str | None, since: datetime, output: str
     if refuse_unknown_dag(dag_id):
         return 2
     metadata, rows, code, too_new = DatabaseMetadata(), [], [], []
-    for own in [dag_id] if dag_id else sorted(known_dag_ids()):
-        runs = metadata.ask_all(ListRuns(own, ("success",), latest=MOST_RUNS))
-        runs = [run for run in runs if run.start and run.start >= since]
+    dag_ids = [dag_id] if dag_id else sorted(all_dag_ids())
+    for own, runs in with_progress(_successful_runs(dag_ids, since), "Reading DAGs", len(dag_ids)):
         graph = metadata.ask(GetGraph(own)) if len(runs) >= FEWEST_RUNS else None
         if graph and graph.upstream.keys() <= graph.unwatchable:  # A monitor or a companion.
             continue
-        found = suggest(graph, read_past_runs(own, runs, graph.upstream)) if graph else []
+        found = suggest(graph, read_past_runs(runs, graph.upstream)) if graph else []
         too_new += [] if found else [own]
         for one in found:
             seconds = one.usual.total_seconds(), one.limit.total_seconds()
@@ -53,6 +55,12 @@ def suggest_limits(out: TextIO, dag_id: str | None, since: datetime, output: str
             f"Left out, with fewer than {FEWEST_RUNS} successful runs in that time: {some_of(too_new)}", file=sys.stderr
         )
     return 0
+
+
+def _successful_runs(dag_ids: Sequence[str], since: datetime) -> Iterator[tuple[str, list[RunInfo]]]:
+    pages = DatabaseMetadata().answers([ListRuns(one, MOST_RUNS, only_successful=True) for one in dag_ids])
+    for dag_id, page in zip(dag_ids, itertools.chain.from_iterable(pages), strict=True):
+        yield dag_id, [run for run in page.items if run.start and run.start >= since]
 
 
 def _in_words(seconds: float) -> str:

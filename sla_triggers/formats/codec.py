@@ -67,7 +67,19 @@ def pack(value: Any, *, is_sorted: bool = False) -> str:
 
 
 def unpack(packed: str) -> Any:
-    return json.loads(zlib.decompress(base64.b64decode(packed)))
+    return json.loads(unzipped(packed))
+
+
+def unzipped(packed: str) -> bytes:
+    return zlib.decompress(base64.b64decode(packed))
+
+
+def to_json(value: Any) -> str:
+    return _encoder.encode(value).decode()
+
+
+def from_json(text: str, kind: type[T]) -> T:
+    return msgspec.json.decode(text, type=kind, strict=False, dec_hook=_decode_other)
 
 
 def _encode_other(value: Any) -> Any:
@@ -80,3 +92,6 @@ def _encode_other(value: Any) -> Any:
 def _decode_other(kind: Any, stored: Any) -> Any:
     """Time zones, and lists of holidays."""
     return zone_of(stored) if kind is tzinfo else frozenset(map(date.fromisoformat, stored))
+
+
+_encoder = msgspec.json.Encoder(enc_hook=_encode_other)

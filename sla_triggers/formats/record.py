@@ -3,19 +3,33 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec import Struct
 
-from sla_triggers.formats.codec import FORMAT, DamagedError, convert, format_of, pack, plain, reading, unpack
+from sla_triggers.formats.codec import (
+    FORMAT,
+    DamagedError,
+    convert,
+    format_of,
+    from_json,
+    pack,
+    plain,
+    reading,
+    to_json,
+    unpack,
+)
 from sla_triggers.formats.older import monitor_state_from, watcher_state_from
-from sla_triggers.formats.report import Report
+from sla_triggers.formats.report import BATCH_KEYS, Report
 from sla_triggers.model.alert import SlaAlert, shortened
 from sla_triggers.model.choices import DeliveryStatus, Event
 from sla_triggers.model.delivery import Delivery
-from sla_triggers.model.monitor_record import MonitorRecord
+from sla_triggers.model.monitor_record import MonitorRecord, MonitorState, Owed, OwedKey, Subject
+from sla_triggers.model.plan import Rule
 from sla_triggers.model.record import Record
 from sla_triggers.model.result import result_of
 from sla_triggers.model.watcher_record import WatcherRecord
@@ -25,6 +39,17 @@ _MOST_TASKS_KEPT = 100
 _MOST_WAITED_FOR = 20
 #: The fields of a record that the report has. The others are packed under ``state``.
 _IN_REPORT = {"run", "watched_dag_id", "alerts", "deliveries", "warnings", "errors", "ended", "results", "is_over"}
+#: A monitor's report lists this many of its next deadlines for people to read, and packs the others.
+_UPCOMING_LISTED = 20
+
+
+class _Line(Struct, omit_defaults=True):
+    """One item of a monitor's state. Each is stored by itself, so that a save can write only those that are new."""
+
+    rules: tuple[str, Rule] | None = None
+    first_seen: tuple[tuple[str, Subject], datetime] | None = None
+    owed: Owed | None = None
+    decided: tuple[OwedKey, tuple[str, datetime]] | None = None
 
 
 class StoredRecord(NamedTuple):
@@ -37,12 +62,38 @@ class StoredRecord(NamedTuple):
     missed: bool | None
     ended: bool
     has_pending_alerts: bool
+    #: More XComs, by key.
+    batches: Mapping[str, dict[str, Any]] = {}
 
     @classmethod
     def of(cls, record: Record) -> StoredRecord:
         report = dump_record(record)
-        whole = report if "state" in report else report | {"state": _pack_state(record)}
-        return cls(report, whole, record.missed, record.ended, bool(record.with_status(DeliveryStatus.PENDING)))
+        facts = record.missed, record.ended, bool(record.with_status(DeliveryStatus.PENDING))
+        if not isinstance(record, MonitorRecord):
+            return cls(report, report, *facts)
+        bare = replace(record, state=MonitorState(record.state.read_until), unsaved_batches={})
+        decided = report["monitor"] | {"results": report["monitor"]["results"][: len(record.results)], "packed": ""}
+        whole = report | {"monitor": decided, "state": _pack_state(bare), "lines": list(_lines(record.state))}
+        empty = dump_record(MonitorRecord(record.run, record.watched_dag_id))
+        batches = {
+            BATCH_KEYS[number]: empty | {"monitor": empty["monitor"] | {"packed": pack(results)}}
+            for number, results in record.unsaved_batches.items()
+        }
+        return cls(report, whole, *facts, batches)
+
+
+def _lines(state: MonitorState) -> Iterator[str]:
+    yield from (to_json(_Line(rules=item)) for item in state.rules.items())
+    yield from (to_json(_Line(first_seen=item)) for item in state.first_seen.items())
+    yield from (to_json(_Line(owed=owed)) for owed in state.owed.values())
+    yield from (to_json(_Line(decided=item)) for item in state.decided.items())
+
+
+def _add_line(state: MonitorState, line: _Line) -> None:
+    state.rules.update(filter(None, [line.rules]))
+    state.first_seen.update(filter(None, [line.first_seen]))
+    state.owed.update([(line.owed.key, line.owed)] if line.owed else [])
+    state.decided.update(filter(None, [line.decided]))
 
 
 def dump_record(record: Record) -> dict[str, Any]:
@@ -57,8 +108,10 @@ def dump_record(record: Record) -> dict[str, Any]:
         "inherited": alerts.pop("inherited", []),
     }
     if isinstance(record, MonitorRecord):
-        results = [*record.results, *record.open_results()]
-        report["monitor"] = {"results": results, "alerts": alerts["own"], "is_over": record.is_over}
+        urgent, upcoming = record.open_results()
+        listed, others = [*record.results, *urgent, *upcoming[:_UPCOMING_LISTED]], upcoming[_UPCOMING_LISTED:]
+        report["monitor"] = {"results": listed, "alerts": alerts["own"], "is_over": record.is_over}
+        report["monitor"] |= {"packed": pack(others)} if others else {}
     elif isinstance(record, WatcherRecord):
         by_name = defaultdict(list)
         for alert in alerts["own"]:
@@ -119,6 +172,9 @@ def load_record(stored: Any) -> WatcherRecord | MonitorRecord:
             "watched_dag_id": report.dag_id
         }
         record = convert(state, MonitorRecord) if report.monitor else convert(state, WatcherRecord)
+        if isinstance(record, MonitorRecord):
+            for text in stored.get("lines", ()):
+                _add_line(record.state, from_json(text, _Line))
     alerts = [*(one for sla in report.slas for one in sla.alerts), *report.repaired, *report.inherited]
     if report.monitor and isinstance(record, MonitorRecord):
         alerts += report.monitor.alerts

@@ -9,14 +9,17 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from sla_triggers.formats.codec import FORMAT, format_of, reading
+from sla_triggers.formats.codec import FORMAT, format_of, reading, unzipped
 from sla_triggers.model.alert import SlaAlert
 from sla_triggers.model.delivery import DeliveryState
+from sla_triggers.model.monitor_record import MOST_BATCHES
 from sla_triggers.model.result import Result
 from sla_triggers.model.snapshot import Run
 
 REPORT_KEY = "sla_report"
 MISSED_KEY = "sla_missed"
+#: A busy monitor's batches of results. Each has the shape of a report.
+BATCH_KEYS = tuple(f"sla_results_{number}" for number in range(MOST_BATCHES))
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,11 @@ class StoredMonitor(Struct):
     results: list[Result]
     alerts: tuple[StoredAlert, ...]
     is_over: bool
+    #: More results, compressed.
+    packed: str = ""
+
+    def all_results(self) -> list[Result]:
+        return self.results + (_results_decoder.decode(unzipped(self.packed)) if self.packed else [])
 
 
 class Report(Struct, gc=False):
@@ -50,6 +58,7 @@ class Report(Struct, gc=False):
 
 
 _decoder = msgspec.json.Decoder(Report, strict=False)
+_results_decoder = msgspec.json.Decoder(list[Result])
 
 
 def decode_report(text: str | bytes) -> Report:

@@ -12,7 +12,7 @@ from sla_triggers.model.snapshot import Run, Snapshot
 
 
 def undecided_work(sla: Progress) -> frozenset[str]:
-    undecided = [key for key, check in sla.checks.items() if _is_undecided(check)]
+    undecided = [key for key, check in sla.in_full().checks.items() if _is_undecided(check)]
     return frozenset(undecided) if sla.limit else sla.decisive if undecided else frozenset()
 
 
@@ -23,6 +23,7 @@ def decide_afterwards(sla: Progress, run: Run, snapshot: Snapshot) -> Progress:
     # A run that timed out or was marked failed skips its tasks, which says nothing about how long they would take.
     if not states or (snapshot.run_state == "failed" and "skipped" in states):
         return sla
+    sla = sla.in_full()
     if_failed = IfFailed.IGNORE if sla.limit else IfFailed.MISS
     rule = Rule("", tuple(sorted(task_ids)), task_ids, until=sla.until, if_failed=if_failed)
     reopened = {
@@ -31,9 +32,11 @@ def decide_afterwards(sla: Progress, run: Run, snapshot: Snapshot) -> Progress:
         if _is_undecided(check)
     }
     before = {rule.name: replace(sla, checks=reopened, warn_before=None)}
-    after = judge_run(Plan((rule,), {}), run, before, snapshot).progress[rule.name]
+    after = judge_run(Plan((rule,), {}), run, before, snapshot).progress[rule.name].in_full()
     decided = {key: check for key, check in after.checks.items() if check.outcome in (Outcome.MET, Outcome.MISSED)}
-    return replace(sla, checks={**sla.checks, **decided})
+    # Of many tasks, the judge keeps only the worst of those that are done with.
+    kept = {key: check for key, check in sla.checks.items() if key in after.checks or key not in reopened}
+    return replace(sla, checks=kept | decided)
 
 
 def _is_undecided(check: Check) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
@@ -43,6 +43,8 @@ class Outlook(NamedTuple):
     ended: Mapping[str, Ending] = {}
     #: The misses of runs that have failed or never came, with each run in words.
     stalled: Mapping[str, str] = {}
+    #: The misses whose cause there was no time to find. They go together.
+    undiagnosed: Collection[str] = ()
 
 
 class Grouping:
@@ -88,9 +90,15 @@ class Grouping:
     def _plainly(self, alert: SlaAlert) -> Message:
         return Message(alert, self._rules[alert.name].recipients_of(alert))
 
+    def _cause_of(self, miss: SlaAlert) -> object:
+        """A run is one cause, whether it is queued, running or has failed, and at whichever task."""
+        if (cause := miss.cause) is None:
+            return "undiagnosed" if miss.incident_id in self._outlook.undiagnosed else miss.incident_id
+        return (None, cause.dag_id, cause.run_id) if cause.run_id else (cause.kind, cause.dag_id, cause.asset)
+
     def _index(self, incident: Incident, miss: SlaAlert) -> None:
         self._of_miss[miss.incident_id].append(incident)
-        self._to_join.setdefault((incident.audience, _cause_of(miss)), incident)
+        self._to_join.setdefault((incident.audience, self._cause_of(miss)), incident)
         if self._plan.is_monitor:
             self._to_join[incident.audience, topic_of(miss)] = incident
 
@@ -99,7 +107,7 @@ class Grouping:
             return
         for position, audience in enumerate(self._audiences.of(miss)):
             is_storm = self._counts[audience] >= MOST_MESSAGES
-            keys = topic_of(miss), _cause_of(miss), is_storm and "storm"
+            keys = topic_of(miss), self._cause_of(miss), is_storm and "storm"
             incident = next(filter(None, (self._to_join.get((audience, key)) for key in keys)), None)
             if incident is None:
                 incident_id = hashed(miss.incident_id, audience.callbacks) if position else miss.incident_id
@@ -204,10 +212,3 @@ def as_one(alerts: Sequence[SlaAlert], incident_id: str) -> SlaAlert:
     first, *others = (replace(one, incident_id=incident_id) for one in alerts)
     alert_id = hashed(first.name, *(one.alert_id for one in alerts)) if others else first.alert_id
     return replace(first, related=tuple(others), alert_id=alert_id)
-
-
-def _cause_of(miss: SlaAlert) -> object:
-    """A run is one cause, whether it is queued, running or has failed, and at whichever task."""
-    if (cause := miss.cause) is None:
-        return miss.incident_id
-    return (None, cause.dag_id, cause.run_id) if cause.run_id else (cause.kind, cause.dag_id, cause.asset)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from sla_triggers.judge.evidence import Evidence
@@ -10,7 +10,7 @@ from sla_triggers.judge.verdict import judge
 from sla_triggers.model.alert import About, SlaAlert, identity_of
 from sla_triggers.model.choices import Event
 from sla_triggers.model.graph import reachable
-from sla_triggers.model.limits import check_size
+from sla_triggers.model.limits import MAX_INSTANCES, check_size
 from sla_triggers.model.plan import Plan, Rule
 from sla_triggers.model.progress import SHARED, Progress
 from sla_triggers.model.snapshot import Run, Snapshot, Times
@@ -53,7 +53,8 @@ def judge_run(
 ) -> RunVerdict:
     evidence = evidence_of(plan, run, snapshot, times)
     rules = [one for one in plan.rules if not progress[one.name].closed]
-    check_size(sum(len(evidence.instances(task_id)) for rule in rules for task_id in rule.tasks))
+    if len(rules) * (sum(map(len, snapshot.tasks.values())) + len(plan.upstream)) > MAX_INSTANCES:
+        check_size(sum(len(evidence.instances(task_id)) for rule in rules for task_id in rule.tasks))
     verdicts = {rule.name: judge(rule, progress[rule.name], evidence, about_run(plan, run, rule)) for rule in rules}
     alerts = (alert for verdict in verdicts.values() for alert in verdict.alerts)
     return RunVerdict(
@@ -64,12 +65,17 @@ def judge_run(
     )
 
 
-def tasks_to_read(plan: Plan, progress: Mapping[str, Progress]) -> tuple[frozenset[str], frozenset[str]]:
-    """Return the undecided tasks; and those with their ancestors, which an alert needs to name what blocks them."""
+def tasks_to_read(plan: Plan, progress: Mapping[str, Progress]) -> frozenset[str]:
+    """Return the tasks that a routine look needs."""
     if plan.companion_of and plan.companion_of.fail_fast:
-        return frozenset(plan.upstream), frozenset(plan.upstream)
-    undecided = _with_gates(plan, undecided_tasks(plan, progress))
-    return undecided, frozenset(reachable(undecided, plan.upstream))
+        return frozenset(plan.upstream)
+    return _with_gates(plan, undecided_tasks(plan, progress))
+
+
+def with_ancestors(plan: Plan, names: Iterable[str]) -> frozenset[str]:
+    """Return the tasks of these SLAs with their ancestors, which an alert needs to name what blocks them."""
+    tasks = _with_gates(plan, {task_id for name in names for task_id in plan.by_name[name].tasks})
+    return frozenset(reachable(tasks, plan.upstream))
 
 
 def undecided_tasks(plan: Plan, progress: Mapping[str, Progress]) -> frozenset[str]:
@@ -79,7 +85,7 @@ def undecided_tasks(plan: Plan, progress: Mapping[str, Progress]) -> frozenset[s
         for key, check in progress[rule.name].checks.items()
         if not check.closed
         for task_id in (rule.tasks if key == SHARED else [key])
-    )
+    ).union(*(progress[rule.name].unstarted for rule in plan.rules))
 
 
 def _with_gates(plan: Plan, task_ids: Collection[str]) -> frozenset[str]:

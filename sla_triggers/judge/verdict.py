@@ -25,6 +25,7 @@ from typing import NamedTuple
 
 from sla_triggers.forecast.replay import Forecast
 from sla_triggers.judge.evidence import NOBODY_LOOKED, Evidence, Finding, Step
+from sla_triggers.judge.many_tasks import with_started_tasks, without_idle_checks
 from sla_triggers.judge.no_deadline import judge_without_deadline
 from sla_triggers.judge.reminders import is_reminder_due, with_reminder
 from sla_triggers.judge.shared_deadline import judge_shared_deadline
@@ -48,7 +49,8 @@ class Verdict(NamedTuple):
 
 
 def judge(rule: Rule, sla: Progress, evidence: Evidence, about: About) -> Verdict:
-    checks, alerts = dict(sla.checks), list[SlaAlert]()
+    sla = with_started_tasks(sla, evidence)
+    checks, alerts, recovered = dict(sla.checks), list[SlaAlert](), set[str]()
     needs_times_of: set[str] = set()
     lacks_times, is_reminding = False, is_reminder_due(sla, evidence)
     for key, check in () if sla.awaits_history else sla.checks.items():
@@ -59,9 +61,12 @@ def judge(rule: Rule, sla: Progress, evidence: Evidence, about: About) -> Verdic
         checks[key] = step.check
         lacks_times |= step.check.reason == NOBODY_LOOKED != check.reason
         alerts += (_alert(rule, key, sla, step.check, finding, evidence, about) for finding in step.findings)
+        recovered.update(key for finding in step.findings if finding.event == Event.RECOVERY and step.check.missed_at)
         if step.needs_times:
             needs_times_of.update(rule.tasks if key == SHARED else [key])
-    return Verdict(replace(sla, checks=checks), alerts, needs_times_of, lacks_times)
+    return Verdict(
+        without_idle_checks(rule, replace(sla, checks=checks), recovered), alerts, needs_times_of, lacks_times
+    )
 
 
 def judge_forecast(

@@ -62,7 +62,7 @@ class HistoryKeeper:
     def _look_back(
         self, dag_id: str, history: list[PastRun], task_ids: Collection[str] | None, has_time: Callable[[], bool]
     ) -> Steps[list[PastRun]]:
-        runs = yield from ask_all(ListRuns(dag_id, ("success",), latest=RUNS_LOOKED_BACK_AT))
+        runs = yield from ask_all(ListRuns(dag_id, RUNS_LOOKED_BACK_AT, only_successful=True))
         usable = [run for run in runs if run.start and run.run_type != "backfill"]
         sizes, added, room = {run.run_id: len(run.tasks) for run in history}, [], MOST_TASK_TIMES
         for run in reversed(worth_keeping(usable, lambda run: run.run_after, self._zone, self._count)):

@@ -169,6 +169,9 @@ class Journal:
         self.unsaved, self.saves = False, self.saves + 1
         return Save(StoredRecord.of(self.record), self._start.reason == StartReason.STANDBY)
 
+    def saved(self) -> None:
+        """The last save has succeeded."""
+
     def save_failed(self, error: BaseException) -> None:
         # Only its type: a database's error can quote the whole record.
         self.warn(f"The record could not be saved; trying until it can. {type(error).__name__}")

@@ -278,7 +278,9 @@ class WatchLoop:
     def _on_saved(self, error: BaseException | None, now: datetime) -> None:
         assert self._journal is not None
         self._saving.finish(error is not None, now)
-        if error:
+        if not error:
+            self._journal.saved()
+        else:
             self._journal.save_failed(error)
             # An alert matters more than the record of it, so a worker gives up only once it has delivered.
             is_idle = not (self._deliveries.under_way or self._deliveries.due(now))

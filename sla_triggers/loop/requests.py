@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import Enum
 from typing import Any, TypeAlias, TypeVar
@@ -81,6 +81,8 @@ class Loaded:
     next_run_at: datetime | None = None
     #: For a monitor: gives the UI's page of a DAG, a run or a task.
     link: Link = lambda *_: ""
+    #: For a monitor: the same dict that its last loop in this process had, for what it need not read again.
+    kept: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,8 @@ class Graph:
     is_seen_from_outside: bool = False
     #: By task id. An id that is a template and has never been rendered is left out.
     other_dags: Mapping[str, OtherDag] = field(default_factory=dict)
+    #: If so, ``other_dags`` can change with no edit to the DAG.
+    has_templated_ids: bool = False
 
     @cached_property
     def unwatchable(self) -> set[str]:

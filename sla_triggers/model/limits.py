@@ -7,8 +7,8 @@ MAX_INSTANCES = 20_000
 #: In the history of one DAG.
 MAX_LEARNED_TASKS = 5_000
 #: In an Airflow that a monitor watches.
-MAX_DAGS = 5_000
-MAX_ASSETS = 10_000
+MAX_DAGS = 10_000
+MAX_ASSETS = 20_000
 
 
 class TooMuchToWatch(ValueError):

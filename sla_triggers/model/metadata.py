@@ -24,7 +24,7 @@ PAGE_SIZE = 500
 MOST_ROWS = 10 * PAGE_SIZE
 #: A schedule comes with up to this many of its ticks.
 TICKS_PER_QUERY = 24
-RUNS_PER_QUERY = 100
+QUERIES_PER_REQUEST = 100
 ACTIVE = ("queued", "running")
 STARTED_BY_ASSETS = ("asset_triggered", "dataset_triggered")
 
@@ -64,6 +64,8 @@ class DagInfo(NamedTuple):
     next_run_after: datetime | None = None
     owner: str = ""
     max_active_runs: int | None = None
+    #: Changes whenever its serialised DAG does.
+    version: str = ""
 
     @property
     def is_gone(self) -> bool:
@@ -85,12 +87,14 @@ class Schedule(NamedTuple):
     is_timed: bool = False
     #: The next ticks. None if the timetable cannot tell them.
     ticks: tuple[Tick, ...] | None = ()
+    #: They change only when the DAG does. Those of an interval also depend on its earlier runs.
+    is_fixed: bool = False
 
     @classmethod
-    def of(cls, timezone: ZoneKey, ticks: Iterable[Tick] | None, count: int) -> Schedule:
+    def of(cls, timezone: ZoneKey, ticks: Iterable[Tick] | None, count: int, *, is_fixed: bool) -> Schedule:
         """:param ticks: None if the clock starts no runs."""
         try:
-            return cls(timezone, ticks is not None, tuple(itertools.islice(ticks or (), count)))
+            return cls(timezone, ticks is not None, tuple(itertools.islice(ticks or (), count)), is_fixed)
         except Exception:  # Anyone's timetable can run here.
             return cls(timezone, True, None)
 
@@ -122,8 +126,6 @@ class AssetInfo(NamedTuple):
     uri: str
     #: DAG ids and task ids. One that writes through an alias is known by the asset's last update.
     producers: tuple[tuple[str, str], ...] = ()
-    #: The DAGs that it schedules, also by its name, its URI or an alias.
-    consumers: frozenset[str] = frozenset()
     last_update: datetime | None = None
     #: Some DAG declares it. Airflow keeps an asset that none does, and a new one can then take its name.
     is_active: bool = True
@@ -146,13 +148,6 @@ class Trigger(NamedTuple):
     triggered: str
 
 
-class Parent(NamedTuple):
-    """An update that started a run, with the run that made it. None if it came from outside."""
-
-    child: tuple[str, str]
-    run: RunInfo | None
-
-
 class Query(Struct, Generic[T], frozen=True, tag=True, forbid_unknown_fields=True):
     """``T`` is its answer. What does not exist, or may not be read, is None or left out."""
 
@@ -172,16 +167,36 @@ class ListAssets(Listing[AssetInfo], frozen=True):
     pass
 
 
+class ListInputs(Listing[AssetInfo], frozen=True):
+    """The assets that schedule a DAG, also by their name, their URI or an alias."""
+
+    dag_id: Name
+
+
 class ListRuns(Listing[RunInfo], frozen=True):
+    """A DAG's latest runs, newest first."""
+
+    dag_id: Name
+    latest: Annotated[int, Meta(ge=1, le=MOST_ROWS)]
+    only_successful: bool = False
+
+
+class ListRunsSince(Listing[RunInfo], frozen=True):
+    """A DAG's runs that have been queued, have started or have ended since then."""
+
+    dag_id: Name
+    since: Instant
+
+
+class ListRunChanges(Listing[RunInfo], frozen=True):
     """
-    :param changed_since: Only runs that have been queued, have started or have ended since then.
-    :param latest: Only this many, newest first.
+    The runs that are active, and those that have ended since then. A backfill's queued runs are left out.
+
+    :param search_all: Read the whole table. Without it, an old run that has ended by itself can be missing.
     """
 
-    dag_id: Name | None = None
-    states: Annotated[tuple[Name, ...], Meta(max_length=4)] = ()
-    changed_since: Instant | None = None
-    latest: Annotated[int, Meta(ge=1, le=MOST_ROWS)] | None = None
+    since: Instant
+    search_all: bool = False
 
 
 class ListTasks(Listing[Instance], frozen=True):
@@ -207,8 +222,11 @@ class ListTriggers(Listing[Trigger], frozen=True):
     pass
 
 
-class ListParents(Listing[Parent], frozen=True):
-    runs: Annotated[tuple[tuple[Name, Name], ...], Meta(max_length=RUNS_PER_QUERY)]
+class ListParents(Listing[RunInfo | None], frozen=True):
+    """The runs whose updates started this one. None stands for an update from outside."""
+
+    dag_id: Name
+    run_id: Name
 
 
 class GetDag(Query[DagInfo | None], frozen=True):
@@ -230,6 +248,13 @@ class GetRun(Query[RunInfo | None], frozen=True):
     run_id: Name
 
 
+class GetScheduledRun(Query[RunInfo | None], frozen=True):
+    """The run for one tick."""
+
+    dag_id: Name
+    at: Instant
+
+
 class IsSchedulerAlive(Query[bool], frozen=True):
     pass
 
@@ -237,7 +262,10 @@ class IsSchedulerAlive(Query[bool], frozen=True):
 AnyQuery: TypeAlias = (
     ListDags
     | ListAssets
+    | ListInputs
     | ListRuns
+    | ListRunsSince
+    | ListRunChanges
     | ListTasks
     | ListTaskChanges
     | ListEvents
@@ -247,6 +275,7 @@ AnyQuery: TypeAlias = (
     | GetGraph
     | GetSchedule
     | GetRun
+    | GetScheduledRun
     | IsSchedulerAlive
 )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -19,6 +20,8 @@ from sla_triggers.model.result import Result, result_of
 
 #: Of the deadlines that are yet to come, a record lists this many of the nearest.
 _MOST_UPCOMING = 500
+#: Of results, in one run of a monitor. Each is an XCom, and reports ask for them all by name.
+MOST_BATCHES = 60
 
 
 class Subject(NamedTuple):
@@ -121,8 +124,12 @@ class MonitorRecord(Record):
     open_warnings: dict[str, OpenWarning] = field(default_factory=dict)
     #: How many of those have been closed. It gives the next one an id that is new, and the same after a crash.
     closed_warnings: int = 0
-    #: What has been decided in this run of the monitor.
+    #: What has been decided in this run of the monitor, and is in no batch yet.
     results: list[Result] = field(default_factory=list)
+    #: How many batches of results this run has made, and their count by outcome.
+    batches: int = 0
+    batched_outcomes: dict[str, int] = field(default_factory=dict)
+    unsaved_batches: dict[int, list[Result]] = field(default_factory=dict)
     is_over: bool = False
 
     @property
@@ -131,10 +138,11 @@ class MonitorRecord(Record):
 
     def outcomes(self) -> list[Outcome]:
         still_late = [Outcome.MISSED for one in self.state.owed.values() if one.open_checks and not one.is_reported]
-        return still_late + [Outcome(result.outcome) for result in self.results]
+        decided = *Counter(self.batched_outcomes).elements(), *(result.outcome for result in self.results)
+        return still_late + list(map(Outcome, decided))
 
-    def open_results(self) -> list[Result]:
-        """Return what is late, at risk or due next. A run that is over leaves that to the next, to be counted once."""
+    def open_results(self) -> tuple[list[Result], list[Result]]:
+        """Return what is late or at risk, and what is due next. A run that is over leaves both to the next."""
         unreported = (one for one in self.state.owed.values() if not (one.is_reported or self.is_over))
         urgent, upcoming = [], []
         for owed in unreported:
@@ -144,7 +152,10 @@ class MonitorRecord(Record):
             elif check.outcome == Outcome.PENDING and check.deadline:
                 upcoming.append(owed)
         upcoming.sort(key=lambda one: one.progress.worst.deadline or one.key.origin)
-        return [one.result(closed=False) for one in urgent + upcoming[:_MOST_UPCOMING]]
+        urgent_results, next_results = (
+            [one.result(closed=False) for one in own] for own in (urgent, upcoming[:_MOST_UPCOMING])
+        )
+        return urgent_results, next_results
 
     def has_deliveries_to_wait_for(self) -> bool:
         """What a silence holds, and what has to be tried again, is left to the monitor's next run."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -79,6 +79,8 @@ class Check(Struct, frozen=True, omit_defaults=True):
     #: Set once a miss has been predicted.
     expected_at: datetime | None = None
     reminders: int = 0
+    #: Noted only where an SLA has many tasks.
+    has_recovered: bool = False
     reminded_at: datetime | None = None
     # A change in these three alone is not worth a save.
     began: bool = False
@@ -87,6 +89,10 @@ class Check(Struct, frozen=True, omit_defaults=True):
 
     def but(self, **changes: Any) -> Check:
         return msgspec.structs.replace(self, **changes)
+
+    @property
+    def is_unstarted(self) -> bool:
+        return self == Check(looked_at=self.looked_at)
 
 
 _WORST_FIRST = (Outcome.MISSED, Outcome.PENDING, Outcome.UNKNOWN, Outcome.VOID, Outcome.MET)
@@ -115,6 +121,12 @@ class Progress:
     #: For reports.
     labels: Labels = field(default_factory=dict)
     target: float | None = None
+    #: Tasks that have not started, and are left out of ``checks``. One such task there stands for them.
+    unstarted: tuple[str, ...] = ()
+
+    def in_full(self) -> Progress:
+        example = next((one for one in self.checks.values() if one.is_unstarted), Check())
+        return replace(self, checks={**self.checks, **dict.fromkeys(self.unstarted, example)}, unstarted=())
 
     def limit_of(self, check: Check) -> timedelta | None:
         """Return the limit of a task's own clock."""
@@ -131,9 +143,10 @@ class Progress:
 
     def is_news_after(self, before: Progress) -> bool:
         """Whether the change from ``before`` is worth a save."""
-        return any(
-            (old := before.checks.get(key)) is not new
-            and (old is None or old != new.but(began=old.began, looked_at=old.looked_at, observed=old.observed))
+        has_lost_checks = len(self.checks) + len(self.unstarted) != len(before.checks) + len(before.unstarted)
+        return has_lost_checks or any(
+            (old := before.checks.get(key) or Check()) is not new
+            and old != new.but(began=old.began, looked_at=old.looked_at, observed=old.observed)
             for key, new in self.checks.items()
         )
 
@@ -144,6 +157,9 @@ class Progress:
     @property
     def worst(self) -> Check:
         """The check with the worst outcome, which reports show for the whole SLA."""
+
+        if len(self.checks) == 1:
+            return next(iter(self.checks.values()))
 
         def rank(check: Check) -> tuple[int, bool, timedelta]:
             return (

@@ -18,7 +18,7 @@ from sla_triggers.model.progress import Check
 from sla_triggers.model.snapshot import Run
 
 _MOST_NOTES = 20
-_MOST_REMINDERS = 20
+_MOST_REMINDERS = 3
 
 
 @dataclass

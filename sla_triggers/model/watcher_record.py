@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from sla_triggers.model.alert import identify
-from sla_triggers.model.choices import Outcome
+from sla_triggers.model.choices import DeliveryStatus, Event, Outcome, Reason
 from sla_triggers.model.delivery import Delivery
 from sla_triggers.model.history import RunTimes
 from sla_triggers.model.progress import Check, Progress
 from sla_triggers.model.record import Record
+
+#: Of each SLA, those whose alerts have all been delivered.
+_MOST_CLOSED_INCIDENTS = 10
 
 
 @dataclass
@@ -61,6 +65,21 @@ class WatcherRecord(Record):
     def hands_on_what_is_held(self) -> bool:
         return self.closed
 
+    def drop_old_incidents(self) -> None:
+        """Keep the record small, however many of an SLA's tasks are late one after another."""
+        unsettled = {
+            one.alert.incident_id for one in self.deliveries if one.inherited or one.status != DeliveryStatus.DELIVERED
+        }
+        closed: dict[str, list[str]] = defaultdict(list)
+        for one in self.alerts:
+            is_own = one.incident_id not in self.repaired and one.reason != Reason.UNVERIFIED
+            if one.event == Event.RECOVERY and is_own and one.incident_id not in unsettled:
+                closed[one.name].append(one.incident_id)
+        if old := {one for own in closed.values() for one in own[:-_MOST_CLOSED_INCIDENTS]}:
+            self.alerts = [one for one in self.alerts if one.incident_id not in old]
+            self.deliveries = [one for one in self.deliveries if one.alert.incident_id not in old]
+            self.deliveries_changed()
+
     def abandon(self, error: str) -> None:
         """Stop judging, after an error that another look would only repeat."""
         self.add_error(error)
@@ -72,7 +91,7 @@ class WatcherRecord(Record):
                 else check.but(closed=True)
                 for key, check in sla.checks.items()
             }
-            self.progress[name] = replace(sla, checks=checks)
+            self.progress[name] = replace(sla, checks=checks, unstarted=())
 
     def replaces(self, stored: Record | None) -> bool:
         """Whether this record, from the DAG's failure callback, is later than the one in the XCom."""

@@ -1,7 +1,7 @@
 """
 What a monitor knows of Airflow, and how it keeps that up to date.
 
-A routine look is one request: for what has changed since the last look, and for one page of the DAGs or the assets.
+A routine look is one request: for what has changed since the last look, and for one page of the DAGs and of the assets.
 Everything else is asked for when it is needed, and at most once in a look.
 """
 
@@ -9,27 +9,31 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
-from sla_triggers.loop.asking import ask, ask_all
+from sla_triggers.loop.asking import Together, ask, ask_all
 from sla_triggers.loop.requests import Ask, Steps
 from sla_triggers.model.graph import Graph
 from sla_triggers.model.limits import MAX_ASSETS, MAX_DAGS
 from sla_triggers.model.metadata import (
     ACTIVE,
     PAGE_SIZE,
-    RUNS_PER_QUERY,
     STARTED_BY_ASSETS,
     AssetEvent,
     AssetInfo,
     DagInfo,
+    GetDag,
     GetGraph,
+    GetRun,
     ListAssets,
     ListDags,
     ListEvents,
     Listing,
+    ListInputs,
     ListParents,
+    ListRunChanges,
     ListRuns,
     ListTaskChanges,
     ListTasks,
@@ -37,6 +41,7 @@ from sla_triggers.model.metadata import (
     Misconfigured,
     Query,
     RunInfo,
+    Schedule,
     TaskChange,
     Trigger,
 )
@@ -47,39 +52,60 @@ from sla_triggers.model.snapshot import FAILED, LONG_AGO, Instance, by_task
 T = TypeVar("T")
 #: A change can be committed this long after the time that it carries.
 OVERLAP = timedelta(seconds=60)
-_GRAPHS_LAST = timedelta(minutes=10)
+#: What can change with no sign in the list of DAGs is read again after this long.
+_EDGES_LAST = timedelta(minutes=10)
 _LATEST_RUNS = 10
 
 
+@dataclass
+class Definition:
+    """What has been read of one version of a serialised DAG."""
+
+    version: str
+    graph: Graph | None = None
+    #: The latest answers, each with the moment that its ticks come after.
+    schedules: list[tuple[datetime, Schedule]] = field(default_factory=list)
+
+
+@dataclass
+class News:
+    subjects: set[Subject] = field(default_factory=set)
+    succeeded: list[RunInfo] = field(default_factory=list)
+    #: A DAG or an asset has come or gone, or a DAG's tags have changed.
+    changes_selection: bool = False
+
+
 class Catalog:
-    def __init__(self, rules: Collection[Rule]) -> None:
+    """:param definitions: By DAG id. They can be handed from one catalog to the next."""
+
+    def __init__(self, rules: Collection[Rule], definitions: dict[str, Definition]) -> None:
         self._watches_assets = any(rule.assets for rule in rules)
         self._watches_dags = any(rule.dags or rule.predict for rule in rules)
         self.dags: dict[str, DagInfo] = {}
-        #: By name.
+        #: By name. Unless an SLA is about assets, only those that a cause has led to.
         self.assets: dict[str, AssetInfo] = {}
         #: The runs that are active, or have changed since the last look that was completed.
         self.runs: dict[tuple[str, str], RunInfo] = {}
         #: Those of them in which a task has been seen to fail.
         self.failing: set[tuple[str, str]] = set()
         self.events: dict[str, list[AssetEvent]] = {}
-        self.changed: set[Subject] = set()
-        #: A DAG or an asset has come or gone, or a DAG's tags have changed.
-        self.selection_changed = True
         #: The login may not read every DAG or asset.
         self.is_partial = {"DAGs": False, "assets": False}
-        self.succeeded: list[RunInfo] = []
+        self._definitions, self._news = definitions, News(changes_selection=True)
         self._tasks: dict[tuple[str, str], dict[tuple[str, int], Instance]] = {}
         self._runs_by_dag: dict[str, dict[str, RunInfo]] = defaultdict(dict)
         self._seen: dict[tuple[str, str], RunInfo] = {}
         self._names: dict[int, str] = {}
         self._answers: dict[Query[Any], Any] = {}
-        self._graphs: dict[str, Graph | None] = {}
-        self._graphs_from = LONG_AGO
+        self._edges: dict[Query[Any], list[Any]] = {}
+        self._edges_from = LONG_AGO
         self._triggers: dict[str, list[Trigger]] | None = None
-        self._parents: dict[tuple[str, str], list[RunInfo | None]] = {}
-        #: None until all the pages have been read once.
-        self._next_page: ListDags | ListAssets | None = None
+        self._has_edited_dags = False
+        #: Empty until all the pages have been read once.
+        self._next_pages: list[ListDags | ListAssets] = []
+        self._has_searched_all = False
+        for one in definitions.values():
+            one.schedules = [(after, schedule) for after, schedule in one.schedules[-2:] if schedule.is_fixed]
 
     def ask(self, query: Query[T]) -> Steps[T]:
         if query not in self._answers:
@@ -90,10 +116,25 @@ class Catalog:
     def ask_all(self, listing: Listing[T]) -> Steps[list[T]]:
         return (yield from ask_all(listing, (yield from self.ask(listing))))
 
+    def fresh_dag(self, dag_id: str) -> Steps[DagInfo | None]:
+        if dag := (yield from self.ask(GetDag(dag_id))):
+            self._add_dag(dag)
+        return dag
+
+    def definition(self, dag_id: str) -> Definition:
+        version = self.dags[dag_id].version if dag_id in self.dags else ""
+        if dag_id not in self._definitions or self._definitions[dag_id].version != version:
+            self._definitions[dag_id] = Definition(version)
+        return self._definitions[dag_id]
+
     def graph(self, dag_id: str, *, fresh: bool = False) -> Steps[Graph | None]:
-        if fresh or dag_id not in self._graphs:
-            self._graphs[dag_id] = yield from self.ask(GetGraph(dag_id))
-        return self._graphs[dag_id]
+        """Without ``fresh`` it can be from before an edit of a few minutes ago."""
+        if fresh:
+            yield from self.fresh_dag(dag_id)
+        known = self.definition(dag_id)
+        if known.graph is None or (fresh and known.graph.has_templated_ids):
+            known.graph = yield from self.ask(GetGraph(dag_id))
+        return known.graph
 
     def triggers_of(self, dag_id: str) -> Steps[list[Trigger]]:
         """Return the tasks that start this DAG's runs."""
@@ -101,21 +142,27 @@ class Catalog:
             found: dict[str, list[Trigger]] = defaultdict(list)
             for one in (yield from self.ask_all(ListTriggers())):
                 found[one.triggered].append(one)
-            self._triggers = found
+            self._triggers, self._has_edited_dags = found, False
         return self._triggers.get(dag_id, [])
 
-    def parents(self, runs: Iterable[RunInfo]) -> Steps[list[RunInfo | None]]:
-        """Return the runs whose updates started these. None stands for an update from outside."""
-        keys = sorted({run.key for run in runs if run.run_type in STARTED_BY_ASSETS})
-        unknown = [key for key in keys if key not in self._parents]
-        for batch in (unknown[at : at + RUNS_PER_QUERY] for at in range(0, len(unknown), RUNS_PER_QUERY)):
-            found = yield from self.ask_all(ListParents(tuple(batch)))
-            self._parents |= {key: [one.run for one in found if one.child == key] for key in batch}
-        return [one for key in keys for one in self._parents[key]]
+    def parents(self, run: RunInfo) -> Steps[list[RunInfo | None]]:
+        return list((yield from self._edges_of(ListParents(*run.key)))) if run.run_type in STARTED_BY_ASSETS else []
+
+    def inputs(self, dag_id: str) -> Steps[list[AssetInfo]]:
+        """Their last updates can be a few minutes behind."""
+        found = yield from self._edges_of(ListInputs(dag_id))
+        for asset in (one for one in found if not (self._watches_assets and one.asset_id in self._names)):
+            self._add_asset(asset)
+        return [self.assets[one.name] for one in found if self.assets[one.name].asset_id == one.asset_id]
+
+    def _edges_of(self, listing: Listing[T]) -> Steps[list[T]]:
+        if listing not in self._edges:
+            self._edges[listing] = yield from self.ask_all(listing)
+        return self._edges[listing]
 
     def latest_runs(self, dag_id: str) -> Steps[list[RunInfo]]:
         """Return the last few that are not backfills, oldest first."""
-        runs = yield from self.ask_all(ListRuns(dag_id, latest=_LATEST_RUNS))
+        runs = yield from self.ask_all(ListRuns(dag_id, _LATEST_RUNS))
         runs = list({run.key: run for run in (*self.runs_of(dag_id), *runs)}.values())
         return sorted((run for run in runs if run.run_type != "backfill"), key=lambda run: run.run_after)
 
@@ -133,43 +180,40 @@ class Catalog:
         listed = self.assets[name].producers if name in self.assets else ()
         return [one for one in listed if not (one[0] in self.dags and self.dags[one[0]].is_gone)]
 
-    def inputs(self, dag_id: str) -> list[AssetInfo]:
-        return [asset for asset in self.assets.values() if dag_id in asset.consumers]
-
-    def refresh(self, now: datetime, read_until: datetime, *, at_deadline: bool) -> Steps[None]:
+    def refresh(self, now: datetime, read_until: datetime, together: Together, *, at_deadline: bool) -> Steps[None]:
         self._answers, since = {}, read_until - OVERLAP
-        if now - self._graphs_from > _GRAPHS_LAST:
-            self._graphs, self._triggers, self._parents, self._graphs_from = {}, None, {}, now
-        pages = [self._next_page] if self._next_page and not at_deadline else []
-        if self._next_page is None:
-            yield from self._load()
-        runs, tasks, events = ListRuns(changed_since=since), ListTaskChanges(since), ListEvents(since=since)
+        if now - self._edges_from > _EDGES_LAST:
+            self._edges, self._edges_from = {}, now
+            self._triggers = None if self._has_edited_dags else self._triggers
+        pages = [] if at_deadline else self._next_pages
+        if not self._next_pages:
+            first: list[ListDags | ListAssets] = [ListDags(), ListAssets()] if self._watches_assets else [ListDags()]
+            yield from together.run(map(self._read_pages, first))
+            self._next_pages = first
+        # What was active at the last look is not known after a restart, and may have ended since.
+        runs = ListRunChanges(since, search_all=not self._has_searched_all)
+        tasks, events = ListTaskChanges(since), ListEvents(since=since)
         queries = (*pages, *(runs, tasks) * self._watches_dags, *(events,) * self._watches_assets)
         self._answers = dict(zip(queries, (yield Ask(queries)), strict=True))
-        for page in pages:
-            self._next_page = (yield from self._read_page(page)) or (
-                ListAssets() if isinstance(page, ListDags) else ListDags()
-            )
+        for position, page in enumerate(pages):
+            self._next_pages[position] = (yield from self._read_page(page)) or type(page)()
         if self._watches_dags:
-            self._add_runs((yield from self.ask_all(runs)))
+            yield from self._add_run_changes((yield from self.ask_all(runs)), together)
             self._add_task_changes((yield from self.ask_all(tasks)))
         if self._watches_assets:
             yield from self._add_events((yield from self.ask_all(events)))
+        self._has_searched_all = True
+
+    def take_news(self) -> News:
+        news, self._news = self._news, News()
+        return news
 
     def look_is_complete(self) -> None:
-        self.changed, self.selection_changed, self.succeeded = set(), False, []
         self._seen, self._answers = self.runs, {}
         self.runs, self._runs_by_dag = {}, defaultdict(dict)
         self._add_runs(run for run in self._seen.values() if run.state in ACTIVE)
         self._tasks = {key: tasks for key, tasks in self._tasks.items() if key in self.runs}
         self.failing &= self.runs.keys()
-
-    def _load(self) -> Steps[None]:
-        yield from self._read_pages(ListDags())
-        yield from self._read_pages(ListAssets())
-        if self._watches_dags:
-            self._add_runs((yield from self.ask_all(ListRuns(states=ACTIVE))))
-        self._next_page = ListDags()
 
     def _read_pages(self, page: ListDags | ListAssets | None) -> Steps[None]:
         while page:
@@ -185,47 +229,67 @@ class Catalog:
                 f"this Airflow has {page.total:,} {things}, and a monitor takes at most {most:,}. "
                 "Delete those that are no longer in use, or use SlaWatchOperator"
             )
-        self.selection_changed |= self.is_partial[things] != page.is_partial
+        self._news.changes_selection |= self.is_partial[things] != page.is_partial
         self.is_partial[things] = page.is_partial
         for item in page.items:
             if isinstance(item, AssetInfo):
                 self._add_asset(item)
-            elif (old := self.dags.get(item.dag_id)) != item:
-                self.selection_changed |= old is None or (old.tags, old.is_gone) != (item.tags, item.is_gone)
-                self.dags[item.dag_id] = item
-                self.changed.add(Subject(item.dag_id))
+            else:
+                self._add_dag(item)
         return None if page.next_offset is None else type(query)(offset=page.next_offset)
+
+    def _add_dag(self, dag: DagInfo) -> None:
+        if (old := self.dags.get(dag.dag_id)) != dag:
+            self._news.changes_selection |= old is None or (old.tags, old.is_gone) != (dag.tags, dag.is_gone)
+            self._news.subjects.add(Subject(dag.dag_id))
+            self._has_edited_dags |= old is None or old.version != dag.version
+            self.dags[dag.dag_id] = dag
 
     def _add_asset(self, asset: AssetInfo) -> None:
         """Of several with one name, the one that a DAG declares is meant, and otherwise the newest."""
         old, self._names[asset.asset_id] = self.assets.get(asset.name, asset), asset.name
         if old.asset_id == asset.asset_id or (asset.is_active, asset.asset_id) > (old.is_active, old.asset_id):
-            self.selection_changed |= asset.name not in self.assets
+            self._news.changes_selection |= self._watches_assets and asset.name not in self.assets
             self.assets[asset.name] = asset
+
+    def _add_run_changes(self, listed: Sequence[RunInfo], together: Together) -> Steps[None]:
+        keys = {run.key for run in listed}
+        gone = [run for run in self.runs.values() if run.state in ACTIVE and run.key not in keys]
+        self._add_runs(listed)
+        new_dags = sorted({run.dag_id for run in listed} - self.dags.keys())
+        yield from together.run([*map(self._read_again, gone), *map(self.fresh_dag, new_dags)])
+
+    def _read_again(self, run: RunInfo) -> Steps[None]:
+        """It has been deleted, or it is too old to be listed now that it has ended."""
+        if found := (yield from self.ask(GetRun(*run.key))):
+            self._add_runs([found])
+        else:
+            del self.runs[run.key], self._runs_by_dag[run.dag_id][run.run_id]
+            self._news.subjects.add(Subject(run.dag_id))
 
     def _add_runs(self, runs: Iterable[RunInfo]) -> None:
         for run in runs:
             if (self.runs.get(run.key) or self._seen.get(run.key)) != run:
-                self.changed.add(Subject(run.dag_id))
-                self.succeeded += [run] if run.state == "success" else []
+                self._news.subjects.add(Subject(run.dag_id))
+                self._news.succeeded += [run] if run.state == "success" else []
             self.runs[run.key] = self._runs_by_dag[run.dag_id][run.run_id] = run
 
     def _add_task_changes(self, changes: Iterable[TaskChange]) -> None:
         for dag_id, run_id, instance in changes:
             if (known := self._tasks.get((dag_id, run_id))) is not None:
-                self.changed |= {Subject(dag_id)} if known.get(instance[:2]) != instance else set()
+                self._news.subjects |= {Subject(dag_id)} if known.get(instance[:2]) != instance else set()
                 known[instance[:2]] = instance
             elif instance.state in FAILED:
                 self.failing.add((dag_id, run_id))
-                self.changed.add(Subject(dag_id))
+                self._news.subjects.add(Subject(dag_id))
 
     def _add_events(self, events: Sequence[AssetEvent]) -> Steps[None]:
         if any(event.asset_id not in self._names for event in events):  # New assets come last.
             yield from self._read_pages(ListAssets(offset=max(len(self._names) - PAGE_SIZE, 0)))
-        self.events = defaultdict(list)
+        seen, self.events = {one for own in self.events.values() for one in own}, defaultdict(list)
         for event in events:
             asset = self.assets.get(self._names.get(event.asset_id, ""))
             if asset and asset.asset_id == event.asset_id:
                 self.events[asset.name].append(event)
                 self.assets[asset.name] = asset._replace(last_update=max(asset.last_update or event.at, event.at))
-                self.changed.add(Subject(asset.name, True))
+                self._news.subjects |= set() if event in seen else {Subject(asset.name, True)}

@@ -13,7 +13,7 @@ from sla_triggers.model.alert import Cause, SlaAlert, TaskState
 from sla_triggers.model.choices import CauseKind, Reason
 from sla_triggers.model.durations import format_local
 from sla_triggers.model.graph import reachable
-from sla_triggers.model.metadata import GetDag, IsSchedulerAlive, ListEvents, RunInfo
+from sla_triggers.model.metadata import IsSchedulerAlive, ListEvents, RunInfo
 from sla_triggers.model.monitor_record import Owed, Subject
 from sla_triggers.model.snapshot import ENDED, Instance
 from sla_triggers.monitor.catalog import Catalog
@@ -99,7 +99,7 @@ class Causes:
         return (yield from self._searching(failed, work.watch, since, seen)) if failed else (idle,)
 
     def _halted(self, dag_id: str) -> Steps[Cause | None]:
-        dag = yield from self._catalog.ask(GetDag(dag_id))
+        dag = yield from self._catalog.fresh_dag(dag_id)
         if dag and (dag.has_import_errors or dag.is_paused):
             return self._cause(CauseKind.IMPORT_ERROR if dag.has_import_errors else CauseKind.PAUSED, dag_id)
         return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from logging import ERROR, INFO
@@ -10,16 +11,19 @@ from typing import NamedTuple
 from sla_triggers.judge.audiences import Message
 from sla_triggers.judge.wording import with_labels
 from sla_triggers.loop.journal import Journal
+from sla_triggers.loop.requests import Save
 from sla_triggers.model.alert import SlaAlert, hashed
 from sla_triggers.model.choices import DeliveryStatus, Event, Reason
+from sla_triggers.model.incident import topic_of
 from sla_triggers.model.masking import describe_error
 from sla_triggers.model.metadata import CannotRead
-from sla_triggers.model.monitor_record import MonitorRecord, MonitorState, OpenWarning
+from sla_triggers.model.monitor_record import MOST_BATCHES, MonitorRecord, MonitorState, OpenWarning
 from sla_triggers.model.names import some_of
 from sla_triggers.model.result import Result
 
 #: How long one run of a monitor lasts.
 RUN_LENGTH = timedelta(hours=1)
+_FEW_RESULTS, _LARGEST_BATCH = 100, 5_000
 
 
 class Problem(NamedTuple):
@@ -48,6 +52,33 @@ class MonitorJournal(Journal):
         for one in (*missed, *results):
             if (one.name, one.dag_id or one.asset, one.counted_from) not in was_missed:
                 self.count(f"outcome.{one.outcome}", one.dag_id)
+
+    def forget_removed_slas(self) -> None:
+        record = self.record
+        in_use = {one.alert.name for one in record.with_status(DeliveryStatus.PENDING)}
+        in_use |= {key.sla for key in record.state.owed}
+        for one in record.incidents.values():
+            in_use |= {name for name, _ in (*one.topics, topic_of(one.first))}
+            in_use |= {one.last_recovery.name} if one.last_recovery else set()
+        record.state.rules = {
+            name: one for name, one in record.state.rules.items() if name in in_use
+        } | self._plan.by_name
+
+    @property
+    def is_nearly_full(self) -> bool:
+        return self.record.batches >= MOST_BATCHES - 10
+
+    def save(self) -> Save:
+        """Results never change, so once there are many they are written by themselves, and then let go."""
+        record = self.record
+        while len(record.results) > _FEW_RESULTS and record.batches < MOST_BATCHES:
+            batch, record.results = record.results[:_LARGEST_BATCH], record.results[_LARGEST_BATCH:]
+            record.unsaved_batches[record.batches], record.batches = batch, record.batches + 1
+            record.batched_outcomes = dict(Counter(record.batched_outcomes) + Counter(one.outcome for one in batch))
+        return super().save()
+
+    def saved(self) -> None:
+        self.record.unsaved_batches = {}
 
     def end_run(self) -> None:
         self.record.is_over = self.unsaved = True

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from sla_triggers.judge.grouping import Ending, Outlook
 from sla_triggers.judge.next_look import next_look
 from sla_triggers.judge.verdict import judge
 from sla_triggers.judge.wording import with_labels
+from sla_triggers.loop.asking import if_time_allows
 from sla_triggers.loop.requests import Link, Steps
 from sla_triggers.model.alert import About, SlaAlert, hashed
 from sla_triggers.model.business_hours import Limit, working_hours
@@ -24,11 +25,12 @@ from sla_triggers.model.labels import owner_of, with_owner
 from sla_triggers.model.monitor_record import MonitorRecord, MonitorState, Owed, Subject
 from sla_triggers.model.names import some_of
 from sla_triggers.model.plan import Plan, Rule
+from sla_triggers.model.progress import Check
 from sla_triggers.model.result import Result
 from sla_triggers.model.snapshot import LONG_AGO, NEVER, Instance, Snapshot
 from sla_triggers.model.time_of_day import TimeOfDay, in_zone
 from sla_triggers.monitor.catalog import OVERLAP, Catalog
-from sla_triggers.monitor.causes import Causes
+from sla_triggers.monitor.causes import Causes, Chain
 from sla_triggers.monitor.histories import Histories
 from sla_triggers.monitor.journal import Problem
 from sla_triggers.monitor.schedules import Schedules
@@ -76,12 +78,19 @@ class Look:
         self.problems: dict[str, Problem | None] = {}
         #: By their own incident ids, the misses that have ended in this look.
         self.ended: dict[str, Ending] = {}
+        self._undiagnosed: set[str] = set()
         self._has_changed = False
         self._reminding: set[tuple[str, Subject]] = set()
         self._plan, self.clock = plan, clock
 
     def is_due(self, owed: Owed) -> bool:
         return (next_moment(owed) or NEVER) <= self.now
+
+    def diagnose(self, owed: Owed, search: Steps[Chain]) -> Steps[Chain]:
+        """Return no cause if the time for causes has run out."""
+        if (chain := (yield from if_time_allows(search, None))) is None:
+            self._undiagnosed.update(hashed(*owed.identity(self.monitor_id), key) for key in owed.progress.checks)
+        return chain or ()
 
     def zone_for(self, rule: Rule, subject: Subject) -> Steps[ZoneKey]:
         if (zone := own_zone(rule)) is not None:
@@ -135,7 +144,7 @@ class Look:
             key
             for key, check in verdict.progress.checks.items()
             if check.outcome == Outcome.MISSED
-            and not before.checks[key].closed
+            and not before.checks.get(key, Check()).closed
             and hashed(*about.identity, key) not in recovered
         )
         return owed.but(progress=verdict.progress, open_checks=still_open), verdict.alerts
@@ -177,7 +186,7 @@ class Look:
         self._has_changed |= bool(owed.open_checks)
         self.drop(owed)
 
-    def conclude(self, selected: Collection[tuple[str, Subject]], before: MonitorState) -> Outlook:
+    def conclude(self, before: MonitorState, judged_until: datetime) -> Outlook:
         """Forget what can no longer matter, and return what the incidents need to know."""
         state = self.state
         state.decided = {
@@ -185,14 +194,12 @@ class Look:
             for key, (run_id, at) in state.decided.items()
             if at > self.changes_since - OVERLAP or (key.subject.name, run_id) in self.catalog.runs
         }
-        if self.catalog.selection_changed:
-            state.first_seen = {key: at for key, at in state.first_seen.items() if key in selected}
-        state.read_until = self.now
+        state.read_until = max(judged_until, state.read_until or self.now)
         if not (self._has_changed or self.results):
             return Outlook(self.clock())
         self._give_up_stalled()
         were_open, are_open = (
-            {one: owed for owed in own.owed.values() for one in owed.incident_ids(self.monitor_id)}
+            {one: owed for owed in own.owed.values() if owed.open_checks for one in owed.incident_ids(self.monitor_id)}
             for own in (before, state)
         )
         stalled = {own_id: run_in_words(owed) for own_id, owed in are_open.items() if owed.is_stalled}
@@ -201,6 +208,7 @@ class Look:
             None,
             dict.fromkeys(sorted(were_open.keys() - are_open.keys()), Ending()) | self.ended,
             stalled,
+            self._undiagnosed,
         )
 
     def _give_up_stalled(self) -> None:

@@ -3,19 +3,22 @@ A monitor, as the loop sees it.
 
 It stores how far it has read, together with what is owed. So after any gap it reads the changes from there, and judges
 them by their exact times. It looks only from the triggerer; a worker only starts it and delivers.
+
+Deadlines come first. A look that has much to do stops part of the way, so that its alerts go out and other deadlines
+get their turn. The next look goes on from there, and the stored time moves on only past what has been judged.
 """
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
 from sla_triggers.judge.backlog import Update
 from sla_triggers.judge.grouping import Ending
-from sla_triggers.loop.asking import ask
+from sla_triggers.loop.asking import Together, ask
 from sla_triggers.loop.background import Background
 from sla_triggers.loop.deferral import FIRST_DEFERRAL, INTERVAL_WITHOUT_TRIGGER, TIMEOUT_SLACK
 from sla_triggers.loop.repairs import claim_repaired
@@ -23,13 +26,12 @@ from sla_triggers.loop.requests import AwaitLook, Heartbeat, StartReason, Steps,
 from sla_triggers.loop.source import Setup, Source
 from sla_triggers.model.alert import identify
 from sla_triggers.model.choices import DeliveryStatus, Event, Since
-from sla_triggers.model.incident import topic_of
-from sla_triggers.model.metadata import IsSchedulerAlive, Misconfigured
-from sla_triggers.model.monitor_record import Owed, OwedKey, Subject
+from sla_triggers.model.metadata import QUERIES_PER_REQUEST, IsSchedulerAlive, Misconfigured
+from sla_triggers.model.monitor_record import Owed, Subject
 from sla_triggers.model.names import NOT, is_glob
-from sla_triggers.model.plan import Rule
 from sla_triggers.model.sla import TAG
 from sla_triggers.model.snapshot import LONG_AGO, NEVER
+from sla_triggers.monitor.agenda import Agenda, Item
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.monitor.forecasts import Forecasts
 from sla_triggers.monitor.histories import Histories
@@ -41,13 +43,17 @@ from sla_triggers.monitor.schedules import Schedules
 from sla_triggers.monitor.selection import subjects_of, unmatched_tasks
 from sla_triggers.monitor.updates import OwedUpdates
 
-#: A run of the monitor ends early with this many.
-_MOST_RESULTS = 5_000
-#: With nothing to tell, the state is saved and the heartbeat sent this often.
+#: With nothing to tell, the heartbeat is sent this often.
 _MINUTE = timedelta(minutes=1)
 #: A restart of the API server takes less than this, and should wake nobody.
 _PATIENCE = timedelta(seconds=30)
-_LEVELS_READ_AHEAD = 5
+#: So many items of the agenda are followed side by side, and share their requests.
+_AT_ONCE = QUERIES_PER_REQUEST
+#: How long an alert waits for others that came due with it, and how long a deadline waits for all else.
+_TIME_FOR_DEADLINES, _TIME_FOR_OTHERS = timedelta(seconds=3), timedelta(seconds=1)
+_TIME_FOR_CAUSES = timedelta(seconds=5)
+#: The tasks and edges of a DAG are read this long before a deadline that may need them.
+_READ_AHEAD = timedelta(minutes=5)
 _SHORT_PAUSE = timedelta(seconds=3)
 _UNREADABLE = "unreadable"
 
@@ -63,12 +69,15 @@ class Monitor(Source):
         record = self._record = open_monitor_record(plan, loaded.run, loaded.stored)
         journal = self.journal = MonitorJournal(record, plan, start, setup.emit, setup.redact)
         journal.begin(is_new=record is not loaded.stored)
-        catalog = self._catalog = Catalog(record.state.rules.values())
+        catalog = self._catalog = Catalog(record.state.rules.values(), loaded.kept)
         self._known = Knowledge(catalog, Schedules(catalog), Histories(plan, journal, start), loaded.link)
         self._forecasts = Forecasts(journal, plan.options.poke_interval)
-        self._looking, self._naming = Background(), Background()
-        self._selected: dict[tuple[str, Subject], None] = {}
-        self._wakes: dict[OwedKey, tuple[Owed, datetime | None]] = {}
+        self._looking, self._naming, self._reading_ahead = Background(), Background(), Background()
+        self._agenda, self._together = Agenda(), Together(lambda: self._now, _TIME_FOR_CAUSES)
+        #: The problems with the selectors, from a selection that no look has committed yet.
+        self._unmatched: dict[str, Problem] | None = None
+        self._deadline: datetime | None = None
+        self._repaired: set[str] = set()
         self._heartbeats: list[Heartbeat] = []
         self._failing_since: datetime | None = None
         self._saved_at = self._heartbeat_at = LONG_AGO
@@ -85,7 +94,12 @@ class Monitor(Source):
 
     def _has_just_looked(self, now: datetime) -> bool:
         since_last_look = now - (self._record.state.read_until or LONG_AGO)
-        return since_last_look < self._plan.options.poke_interval + INTERVAL_WITHOUT_TRIGGER
+        slack = self._plan.options.poke_interval + self._save_interval() - _MINUTE
+        return since_last_look < INTERVAL_WITHOUT_TRIGGER + slack
+
+    def _save_interval(self) -> timedelta:
+        """With nothing to tell. What a crash loses can be read again, so a large monitor saves less often."""
+        return _MINUTE * min(1 + len(self._record.state.owed) // 1_000, 3)
 
     def next_request(self, now: datetime) -> Work | None:
         self._now = now
@@ -94,6 +108,7 @@ class Monitor(Source):
         if self._naming.is_idle and self._names_are_due:
             self._naming.begin(self._check_task_names())
         request = self._known.histories.next_request() or self._naming.next_request()
+        request = request or self._reading_ahead.next_request()
         if not request and self._looking.is_idle and not self._record.closed:
             self._looking.begin(self._wait_and_look())
         return request or (self._heartbeats.pop() if self._heartbeats else self._looking.next_request())
@@ -102,7 +117,7 @@ class Monitor(Source):
         self._now = now
         if isinstance(request, Heartbeat) and isinstance(result, BaseException):
             self.journal.warn_once(f"The heartbeat callback {request.recipient.label} failed.", result)
-        for steps in (self._known.histories.background, self._naming, self._looking):
+        for steps in (self._known.histories.background, self._naming, self._reading_ahead, self._looking):
             steps.receive(request, result)
 
     def _back_without_a_look(self) -> None:
@@ -113,11 +128,13 @@ class Monitor(Source):
             self.journal.end_run()
 
     def _wait_and_look(self) -> Steps[None]:
-        deadline = None if self._failing_since else self._next_deadline()
+        deadline = None if self._failing_since else self._deadline
         if self._has_begun:
             pause, useful_at = self._plan.options.poke_interval, self._forecasts.next_at()
             if self._failing_since:
                 pause = min(pause, max(self._now - self._failing_since, _SHORT_PAUSE))
+            elif self._agenda:
+                pause = timedelta(0)
             elif self._known.histories.is_awaited:  # A learned deadline may be close.
                 pause, useful_at = min(pause, _SHORT_PAUSE), self._now
             yield AwaitLook(pause, deadline, useful_at)
@@ -131,38 +148,66 @@ class Monitor(Source):
                 self._cannot_read(why)
 
     def _look(self, deadline: datetime | None) -> Steps[None]:
-        catalog, histories = self._catalog, self._known.histories
         look = Look(self._plan, self._record, self._known, lambda: self._now)
-        is_at_deadline = deadline is not None and deadline <= look.now
-        yield from catalog.refresh(look.now, look.state.read_until or look.now, at_deadline=is_at_deadline)
-        unmatched = self._select(look) if catalog.selection_changed else None
-        histories.refresh(run.dag_id for run in catalog.succeeded)
-        catalog.changed.update(map(Subject, histories.arrived))
-        histories.arrived.clear()
-        to_follow = self._to_follow(look)
-        yield from self._read_parents(subject.name for _, subject, _ in to_follow if subject.is_asset)
-        for name, subject, known in to_follow:
-            yield from self._follow(look, look.state.rules[name], subject, known)
-        if not is_at_deadline:
+        is_at_deadline = self._agenda.has_deadlines or (deadline is not None and deadline <= look.now)
+        if not self._agenda.has_deadlines or self._failing_since:
+            self._together = Together(lambda: self._now, _TIME_FOR_CAUSES)
+        read_until = look.state.read_until or look.now
+        yield from self._catalog.refresh(look.now, read_until, self._together, at_deadline=is_at_deadline)
+        self._take_news(look)
+        followed, is_complete = yield from self._follow_agenda(look)
+        if is_complete and not is_at_deadline:
             yield from self._forecasts.make(look, deadline)
-        repaired = {run.dag_id for run in catalog.succeeded if run.is_cleared}
-        self._commit(look, unmatched)
+        self._agenda.followed(followed, look.now)
+        self._commit(look)
+        if self._reading_ahead.is_idle and not self._agenda:
+            self._reading_ahead.begin(self._read_graphs_ahead())
+        repaired, self._repaired = self._repaired, set()
         yield from self._close_watchers_incidents(repaired)
         if self._is_due_to_end() and (yield from ask(IsSchedulerAlive())):
             self.journal.end_run()
 
-    def _read_parents(self, assets: Iterable[str]) -> Steps[None]:
-        """Where these updates began is read for all of them at once, and not with a request for each."""
-        runs = [event.run for name in assets for event in self._catalog.events.get(name, ())]
-        for _ in range(_LEVELS_READ_AHEAD):
-            runs = yield from self._catalog.parents(filter(None, runs))
+    def _take_news(self, look: Look) -> None:
+        news, histories = self._catalog.take_news(), self._known.histories
+        if news.changes_selection or self._unmatched is not None:
+            self._unmatched = self._select(look)
+        histories.refresh(run.dag_id for run in news.succeeded)
+        self._repaired |= {run.dag_id for run in news.succeeded if run.is_cleared}
+        self._agenda.add_changed(news.subjects | set(map(Subject, histories.arrived)))
+        histories.arrived.clear()
+
+    def _follow_agenda(self, look: Look) -> Steps[tuple[list[Item], bool]]:
+        """Return what has been followed, and whether that is all."""
+        todo, done, began = self._agenda.plan(look.state.owed, look.now), 0, self._now
+        has_done_others = False
+        while done < len(todo):
+            is_due, spent = todo[done][0], self._now - began
+            if is_due and look.alerts and spent > _TIME_FOR_DEADLINES:
+                break
+            if has_done_others and (look.alerts or spent > _TIME_FOR_OTHERS):
+                break
+            some = todo[done : done + _AT_ONCE]
+            yield from self._together.run(self._follow(look, item, known) for _, item, known in some)
+            done, has_done_others = done + len(some), not some[-1][0]
+        return [item for _, item, _ in todo[:done]], done == len(todo)
+
+    def _read_graphs_ahead(self) -> Steps[None]:
+        """Or a thousand runs that are late at once would each wait for their DAG to be deserialised."""
+        soon = self._now + _READ_AHEAD
+        unread = {run.dag_id for run in self._catalog.runs.values() if not self._catalog.definition(run.dag_id).graph}
+        owed = (one for key, one in self._record.state.owed.items() if key.subject.name in unread)
+        dag_ids = (
+            sorted({one.key.subject.name for one in owed if (next_moment(one) or NEVER) <= soon}) if unread else ()
+        )
+        with contextlib.suppress(Exception):  # A look will fail in the same way, and say so.
+            yield from Together(lambda: self._now, timedelta(0)).run(map(self._catalog.graph, dag_ids))
 
     def _select(self, look: Look) -> dict[str, Problem]:
         """Return the problems with the selectors."""
-        self._selected, self._names_are_due, problems = {}, True, {}
+        selected, self._names_are_due, problems = dict[Item, None](), True, {}
         for rule in self._plan.rules:
             subjects, unmatched = subjects_of(rule, self._catalog, look.monitor_id)
-            self._selected |= dict.fromkeys((rule.name, subject) for subject in subjects)
+            selected |= dict.fromkeys((rule.name, subject) for subject in subjects)
             things, selectors = ("asset", rule.assets) if rule.assets else ("DAG", rule.dags)
             for one in unmatched:
                 text = f'{one} matches no {things}, so SLA "{rule.name}" cannot be verified. Correct the SLA.'
@@ -172,13 +217,13 @@ class Monitor(Source):
             ):
                 text = f'The login of Connection {self._plan.conn_id} may not read all {things}s, so SLA "{rule.name}"'
                 problems[f"unmatched {rule.name}"] = Problem(rule.name, f"{text} may pass over some. Let it read them.")
-        for key in self._selected:
-            look.state.first_seen.setdefault(key, look.now)
+        self._agenda.select(selected, look.state.owed)
+        look.state.first_seen = {item: look.state.first_seen.get(item, look.now) for item in selected}
         return problems
 
     def _check_task_names(self) -> Steps[None]:
         """A mistyped name takes a read of every selected DAG to find, so this goes on beside the looks."""
-        self._names_are_due, problems, selected = False, {}, list(self._selected)
+        self._names_are_due, problems, selected = False, {}, list(self._agenda.selected)
         with contextlib.suppress(Exception):  # A look will fail in the same way, and say so.
             for rule in (one for one in self._plan.rules if one.watch):
                 dag_ids = [subject.name for name, subject in selected if name == rule.name]
@@ -187,25 +232,12 @@ class Monitor(Source):
                     problems[f"watch {rule.name} {entry}"] = Problem(rule.name, f"{text} The nearest is {meant!r}.")
             self.journal.report(problems, self._now, complete="watch ")
 
-    def _to_follow(self, look: Look) -> list[tuple[str, Subject, list[Owed]]]:
-        """Return each SLA and subject for which something has changed or come due, with what is owed there."""
-        by_subject: dict[tuple[str, Subject], list[Owed]] = {key: [] for key in self._selected}
-        wanted = set()
-        for key, owed in look.state.owed.items():
-            by_subject.setdefault(key[:2], []).append(owed)
-            # A tick that has come is followed by the next.
-            has_ticked = not key.run_id and (look.state.read_until or look.now) <= key.origin <= look.now
-            if has_ticked or (self._wake_of(owed) or NEVER) <= look.now:
-                wanted.add(key[:2])
-        return [
-            (name, subject, known)
-            for (name, subject), known in by_subject.items()
-            if self._catalog.selection_changed or subject in self._catalog.changed or (name, subject) in wanted
-        ]
-
-    def _follow(self, look: Look, rule: Rule, subject: Subject, known: list[Owed]) -> Steps[None]:
+    def _follow(self, look: Look, item: Item, known: list[Owed]) -> Steps[None]:
         """A time of day is about runs where a timetable gives the ticks, and otherwise about updates."""
-        if (rule.name, subject) not in self._selected:
+        if not (known or item in self._agenda.selected):
+            return
+        rule, subject = look.state.rules[item[0]], item[1]
+        if item not in self._agenda.selected:
             why = "no longer covers" if rule.name in self._plan.by_name else "has been removed, and no longer covers"
             for owed in known:
                 look.give_up(owed, Ending(f'SLA "{rule.name}" {why} {subject}. That closes this incident.'))
@@ -222,37 +254,26 @@ class Monitor(Source):
         if updates or not is_about_runs:
             yield from OwedUpdates(look, rule, subject).follow(updates, is_selected=not is_about_runs)
 
-    def _wake_of(self, owed: Owed) -> datetime | None:
-        known = self._wakes.get(owed.key)
-        if known is None or known[0] is not owed:
-            known = self._wakes[owed.key] = owed, next_moment(owed)
-        return known[1]
-
-    def _next_deadline(self) -> datetime | None:
-        state = self._record.state
-        self._wakes = {key: known for key, known in self._wakes.items() if key in state.owed}
-        moments = map(self._wake_of, state.owed.values())
-        return min((at for at in moments if at and at > (state.read_until or LONG_AGO)), default=None)
-
-    def _commit(self, look: Look, unmatched: Mapping[str, Problem] | None) -> None:
-        state, journal = look.state, self.journal
-        outlook = look.conclude(self._selected, self._record.state)
+    def _commit(self, look: Look) -> None:
+        state, journal, unmatched = look.state, self.journal, self._unmatched
+        outlook = look.conclude(self._record.state, self._agenda.judged_until)
         # A subject that is new must keep its first sight through a crash. The rest can be read again.
-        if state.first_seen.keys() != self._record.state.first_seen.keys() or look.now - self._saved_at >= _MINUTE:
+        is_new = unmatched is not None and state.first_seen.keys() != self._record.state.first_seen.keys()
+        if is_new or look.now - self._saved_at >= self._save_interval():
             journal.unsaved, self._saved_at = True, look.now
         problems = {_UNREADABLE: None, **(unmatched or {}), **look.problems}
         journal.report(problems, self._now, complete=None if unmatched is None else "unmatched ")
         journal.commit(state, look.results)
-        journal.add_alerts(look.alerts, outlook._replace(next_deadline=self._next_deadline()), state.rules)
-        if self._catalog.selection_changed:
-            in_use = {one.alert.name for one in self._record.with_status(DeliveryStatus.PENDING)}
-            in_use |= {
-                name for one in self._record.incidents.values() for name, _ in (*one.topics, topic_of(one.first))
-            }
-            in_use |= {one.last_recovery.name for one in self._record.incidents.values() if one.last_recovery}
-            state.rules = {name: rule for name, rule in state.rules.items() if name in in_use} | self._plan.by_name
-        self._failing_since = None
-        self._catalog.look_is_complete()
+        self._deadline = self._agenda.next_deadline(state.owed)
+        next_deadline = self._now if self._agenda.has_deadlines else self._deadline
+        journal.add_alerts(
+            self._agenda.in_order(look.alerts), outlook._replace(next_deadline=next_deadline), state.rules
+        )
+        if unmatched is not None:
+            journal.forget_removed_slas()
+        self._failing_since = self._unmatched = None
+        if not self._agenda:
+            self._catalog.look_is_complete()
         if look.now - self._heartbeat_at >= _MINUTE:
             self._heartbeat_at = look.now
             self._heartbeats = [Heartbeat(one, self._record.run) for one in self._plan.heartbeat]
@@ -278,7 +299,7 @@ class Monitor(Source):
                 self.journal.add_recovery(incident, recovery)
 
     def _is_due_to_end(self) -> bool:
-        is_due = self._now >= self._record.run.started_at + RUN_LENGTH or len(self._record.results) >= _MOST_RESULTS
+        is_due = self._now >= self._record.run.started_at + RUN_LENGTH or self.journal.is_nearly_full
         return is_due and not self._record.has_deliveries_to_wait_for() and self._start.reason != StartReason.STANDBY
 
     def _cannot_read(self, why: str) -> None:

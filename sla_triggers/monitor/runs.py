@@ -15,7 +15,7 @@ from sla_triggers.model.alert import SlaAlert
 from sla_triggers.model.choices import Event, IfSkipped, Outcome, Since
 from sla_triggers.model.graph import Graph
 from sla_triggers.model.limits import TooMuchToWatch, check_size
-from sla_triggers.model.metadata import ACTIVE, GetDag, GetRun, ListRuns, RunInfo, Tick
+from sla_triggers.model.metadata import ACTIVE, GetRun, GetScheduledRun, ListRuns, ListRunsSince, RunInfo, Tick
 from sla_triggers.model.monitor_record import Owed, OwedKey, Subject
 from sla_triggers.model.plan import Rule
 from sla_triggers.model.progress import SHARED, Progress
@@ -148,8 +148,8 @@ class OwedRuns:
         explained = []
         for alert in alerts:
             if alert.event != Event.RECOVERY:
-                chain = yield from look.causes.of_run(self._dag_id, run, alert, owed.key.origin)
-                alert = with_cause_of_run(alert, chain, owed)
+                chain = yield from look.diagnose(judged, look.causes.of_run(self._dag_id, run, alert, owed.key.origin))
+                alert = with_cause_of_run(alert, chain, owed) if chain else alert
             explained.append(alert)
         return look.keep(rule, judged, explained)
 
@@ -194,7 +194,7 @@ class OwedRuns:
         look, rule, origin = self._look, self._rule, owed.key.origin
         deadline, runs = before.progress.worst.deadline or origin, look.catalog.runs_of(self._dag_id)
         if owed.counts_from and alerts and before.is_pending:
-            runs = yield from self._catalog.ask_all(ListRuns(self._dag_id, changed_since=owed.counts_from))
+            runs = yield from self._catalog.ask_all(ListRunsSince(self._dag_id, owed.counts_from))
         elif not owed.open_checks or (owed.run_id and not owed.counts_from):
             return owed, alerts
         runs = [one for one in runs if one.run_id != owed.run_id and one.run_type != "backfill"]
@@ -224,17 +224,14 @@ class OwedRuns:
     def _fresh_run(self, owed: Owed) -> Steps[RunInfo | None]:
         if owed.run_id:
             return (yield from self._catalog.ask(GetRun(self._dag_id, owed.run_id)))
-        return next((run for run in (yield from self._latest_runs()) if run.run_after == owed.key.origin), None)
+        return (yield from self._catalog.ask(GetScheduledRun(self._dag_id, owed.key.origin)))
 
     def _latest_runs(self) -> Steps[list[RunInfo]]:
-        runs = yield from self._catalog.ask_all(ListRuns(self._dag_id, latest=_RUNS_SEARCHED))
+        runs = yield from self._catalog.ask_all(ListRuns(self._dag_id, _RUNS_SEARCHED))
         return [run for run in runs if run.run_type == "scheduled"]
 
     def _is_still_owed(self, owed: Owed) -> Steps[bool]:
-        dag = yield from self._catalog.ask(GetDag(self._dag_id))
-        return bool(
-            dag and not dag.is_gone and (yield from self._look.schedules.still_has(self._dag_id, owed.key.origin))
-        )
+        return (yield from self._look.schedules.still_has(self._dag_id, owed.key.origin))
 
 
 def _has_lost_its_times(owed: Owed, run: RunInfo) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from datetime import datetime, timedelta
 
 from sla_triggers.loop.requests import Steps
@@ -21,32 +20,37 @@ _WINDOWS_KEPT = 4
 class Schedules:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        #: By DAG: the latest answers, each with the moment that its ticks come after.
-        self._windows: dict[str, list[tuple[datetime, Schedule]]] = defaultdict(list)
 
     def of(self, dag_id: str, now: datetime) -> Steps[Schedule]:
         """For its zone and its kind, which are the same in every answer."""
-        windows = self._windows[dag_id]
+        windows = self._catalog.definition(dag_id).schedules
         return windows[-1][1] if windows else (yield from self._read(dag_id, now))
 
     def still_has(self, dag_id: str, at: datetime) -> Steps[bool]:
-        """Whether there is still such a tick. The DAG may have been edited, and then all its ticks are read again."""
+        """Whether there is still such a tick. The DAG may have been edited, or its interval may have shifted."""
+        dag = yield from self._catalog.fresh_dag(dag_id)
+        if dag is None or dag.is_gone:
+            return False
+        if (yield from self.of(dag_id, at - INSTANT)).is_fixed:
+            tick = yield from self.tick_after(dag_id, at - INSTANT)
+            return tick is not None and tick.at == at
         ticks = (yield from self._catalog.ask(GetSchedule(dag_id, at - INSTANT, 2))).ticks or ()
         is_there = bool(ticks) and ticks[0].at == at
         if not is_there or (yield from self.tick_after(dag_id, at)) not in ticks[1:]:
-            self._windows.pop(dag_id, None)
+            self._catalog.definition(dag_id).schedules = []
         return is_there
 
     def tick_after(self, dag_id: str, moment: datetime) -> Steps[Tick | None]:
-        for after, schedule in self._windows[dag_id]:
+        for after, schedule in self._catalog.definition(dag_id).schedules:
             ticks = schedule.ticks or ()
             if after <= moment and (len(ticks) < TICKS_PER_QUERY or moment < ticks[-1].at):
                 return next((tick for tick in ticks if tick.at > moment), None)
         return next(iter((yield from self._read(dag_id, moment)).ticks or ()), None)
 
     def _read(self, dag_id: str, after: datetime) -> Steps[Schedule]:
+        known = self._catalog.definition(dag_id)
         schedule = yield from self._catalog.ask(GetSchedule(dag_id, after))
-        self._windows[dag_id] = [*self._windows[dag_id], (after, schedule)][-_WINDOWS_KEPT:]
+        known.schedules = [*(one for one in known.schedules if one[0] != after), (after, schedule)][-_WINDOWS_KEPT:]
         return schedule
 
     def owed_after(self, dag_id: str, moment: datetime, time_of_day: TimeOfDay | None) -> Steps[Tick | None]:
@@ -85,7 +89,7 @@ class Schedules:
         elif (yield from self.of(subject.name, now)).is_timed:
             return {subject.name}
         else:
-            above = [Subject(asset.name, True) for asset in self._catalog.inputs(subject.name)]
+            above = [Subject(asset.name, True) for asset in (yield from self._catalog.inputs(subject.name))]
             above += [Subject(one.dag_id) for one in (yield from self._catalog.triggers_of(subject.name))]
         found: set[str] = set()
         for one in above:

@@ -17,7 +17,7 @@ from sla_triggers.loop.requests import Steps
 from sla_triggers.model.alert import SlaAlert
 from sla_triggers.model.business_hours import Limit
 from sla_triggers.model.choices import CauseKind, IfSkipped, Until
-from sla_triggers.model.metadata import ListEvents, ListRuns, RunInfo
+from sla_triggers.model.metadata import ListEvents, ListRuns, ListRunsSince, RunInfo
 from sla_triggers.model.monitor_record import Owed, OwedKey, Subject
 from sla_triggers.model.plan import Rule
 from sla_triggers.model.progress import SHARED, Check, Progress
@@ -83,7 +83,11 @@ class OwedUpdates:
     def _judge(self, owed: Owed, done_at: datetime | None) -> Steps[tuple[Owed, Sequence[SlaAlert]]]:
         look, rule = self._look, self._rule
         may_alert = not done_at and look.is_due(owed)
-        chain = (yield from look.causes.of(self._subject, rule.watch, owed.key.origin)) if may_alert else ()
+        chain = (
+            (yield from look.diagnose(owed, look.causes.of(self._subject, rule.watch, owed.key.origin)))
+            if may_alert
+            else ()
+        )
         state = _STATES.get(chain[-1].kind) if chain and rule.time_of_day and not self._subject.is_asset else None
         if state == "failed" and not (owed.is_pending and look.now >= (owed.progress.worst.deadline or NEVER)):
             state = None  # Until the deadline, another run may yet keep it. After the miss, one may repair it.
@@ -117,6 +121,10 @@ class OwedUpdates:
             owed = yield from self._open(deadline_before(due, deadline_after(due, since)))
             return owed, (yield from self._history(owed.counts_from or owed.key.origin + due.rollover))
         last_update = max((one.at for one in (yield from self._history(None))), default=first_seen)
+        if last_update > first_seen >= (look.state.read_until or first_seen):
+            # A restart came between its first sight and now. The updates since then are judged like any others.
+            earlier = yield from self._history(None, RUNS_LOOKED_BACK_AT)
+            last_update = max((one.at for one in earlier if one.at <= first_seen), default=first_seen)
         return (yield from self._open(last_update)), []
 
     def _first_update(self, owed: Owed, updates: Iterable[Arrival]) -> Steps[datetime | None]:
@@ -168,7 +176,7 @@ class OwedUpdates:
         """Return the updates from a moment on, or else the latest."""
         catalog, name = self._catalog, self._subject.name
         if not self._subject.is_asset:
-            query = ListRuns(name, changed_since=since) if since else ListRuns(name, ("success",), latest=latest)
+            query = ListRunsSince(name, since) if since else ListRuns(name, latest, only_successful=True)
             return (yield from updates_by(self._look, self._rule, (yield from catalog.ask_all(query))))
         # With thousands of assets, a request for each would hold up every deadline for minutes.
         asset = catalog.assets.get(name)

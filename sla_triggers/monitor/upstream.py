@@ -60,7 +60,8 @@ class Upstream:
         starts = sorted(run.start or run.run_after for run in (yield from self._catalog.latest_runs(dag_id)))
         earlier, last = [LONG_AGO, LONG_AGO, *starts][-2:]
         waits = []
-        for asset in (one for one in self._catalog.inputs(dag_id) if (one.last_update or LONG_AGO) <= last):
+        inputs = yield from self._catalog.inputs(dag_id)
+        for asset in (one for one in inputs if (one.last_update or LONG_AGO) <= last):
             events = yield from self._catalog.ask_all(ListEvents(asset.asset_id, latest=1))
             if not events or events[0].at <= last:
                 waits.append(self.of_asset(asset.name)._replace(is_needed=bool(events) and earlier < events[0].at))
@@ -108,11 +109,11 @@ class Upstream:
             return True
         if not (yield from is_good(run)):
             return False
-        parents = yield from self._catalog.parents([run])
+        parents = yield from self._catalog.parents(run)
         if run.run_type in ("manual", "operator_triggered"):
             # Airflow does not link the two runs, so this takes those that were running at that moment.
             for trigger in (yield from self._catalog.triggers_of(run.dag_id)):
-                runs = yield from self._catalog.ask_all(ListRuns(trigger.dag_id, latest=_PARENTS_CONSIDERED))
+                runs = yield from self._catalog.ask_all(ListRuns(trigger.dag_id, _PARENTS_CONSIDERED))
                 parents += [one for one in runs if (one.start or NEVER) <= run.run_after <= (one.end or NEVER)]
         for parent in parents:
             if parent is None or (yield from self.began_well(parent, is_good, {*seen, run.dag_id})):

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
 from sla_triggers.adapters.metadata import DatabaseMetadata
-from sla_triggers.adapters.tables import read_instances, read_xcom
+from sla_triggers.adapters.tables import read_xcom
 from sla_triggers.forecast.critical_path import Stage, critical_path
 from sla_triggers.forecast.history import observe, past_run_from_airflow
 from sla_triggers.forecast.replay import presents_of
@@ -17,21 +16,17 @@ from sla_triggers.formats.report import REPORT_KEY
 from sla_triggers.model.history import PastRun, RunTimes
 from sla_triggers.model.metadata import GetGraph, GetRun, ListRuns, ListTasks, RunInfo
 from sla_triggers.model.progress import SHARED
-from sla_triggers.model.snapshot import Instance, Snapshot, WatcherKey, by_task
+from sla_triggers.model.snapshot import Snapshot, WatcherKey, by_task
 from sla_triggers.reporting.rows import Row
 
 _RUNS_FOR_USUAL = 20
 
 
-def read_past_runs(dag_id: str, runs: Sequence[RunInfo], task_ids: Collection[str]) -> list[PastRun]:
+def read_past_runs(runs: Sequence[RunInfo], task_ids: Collection[str]) -> list[PastRun]:
     """Return those of these successful runs that are examples of how long the work takes, oldest first."""
     usable = sorted((run for run in runs if run.start and run.run_type != "backfill"), key=lambda run: run.run_after)
-    instances: dict[str, list[Instance]] = defaultdict(list)
-    for _, run_id, one in read_instances(
-        lambda ti: [ti.dag_id == dag_id, ti.run_id.in_([run.run_id for run in usable])]
-    ):
-        instances[run_id].append(one)
-    past = (past_run_from_airflow(run, instances[run.run_id], task_ids) for run in usable)
+    instances = DatabaseMetadata().ask_all_of([ListTasks(*run.key) for run in usable])
+    past = (past_run_from_airflow(run, own, task_ids) for run, own in zip(usable, instances, strict=True))
     return [run for run in past if run.tasks]
 
 
@@ -62,9 +57,9 @@ def read_timeline(row: Row, now: datetime) -> Timeline | None:
     tasks = by_task(metadata.ask_all(ListTasks(*run.key)))
     snapshot = Snapshot(now, now, tasks)
     presents = presents_of(observe(RunTimes(), run.start, snapshot, tasks), snapshot)
-    latest = metadata.ask_all(ListRuns(run.dag_id, ("success",), latest=_RUNS_FOR_USUAL + 1))
+    latest = metadata.ask_all(ListRuns(run.dag_id, _RUNS_FOR_USUAL + 1, only_successful=True))
     others = [one for one in latest if one.key != run.key]
-    history = read_past_runs(run.dag_id, others, graph.upstream)
+    history = read_past_runs(others, graph.upstream)
     goals = _watched_tasks(row) or graph.upstream.keys() - graph.unwatchable
     stages = critical_path(graph.upstream, goals, presents, (now - run.start).total_seconds(), history)
     deadline = (row.deadline - run.start).total_seconds() if row.deadline else None

@@ -155,7 +155,7 @@ def _monitors_rows(stored: Report, monitor: StoredMonitor, source: Source) -> li
     if source.task_id != MONITOR_TASK_ID:
         raise ValueError("it has a monitor's results, and is not a monitor's")
     rows: dict[tuple[object, ...], Row] = {}
-    for result in monitor.results:
+    for result in monitor.all_results():
         if result.closed or source.state not in ENDED:  # What a stopped monitor left open is in its next record.
             row = _row(
                 result,

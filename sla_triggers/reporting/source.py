@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
@@ -12,14 +13,13 @@ from typing import Any, TypeAlias
 from airflow.models.dagrun import DagRun
 from sqlalchemy import select
 
-from sla_triggers.adapters.metadata import all_ids
 from sla_triggers.adapters.outside_tasks import database_variables
 from sla_triggers.adapters.states.database import DatabaseReader
 from sla_triggers.adapters.states.snapshots import take_snapshots
 from sla_triggers.adapters.tables import own_connection, xcom_table, xcoms_with_state
 from sla_triggers.adapters.variables import read_backlog
 from sla_triggers.formats.record import dump_record, load_record, load_watcher_record
-from sla_triggers.formats.report import REPORT_KEY
+from sla_triggers.formats.report import BATCH_KEYS, REPORT_KEY
 from sla_triggers.judge.afterwards import decide_afterwards, undecided_work
 from sla_triggers.model.masking import describe_error
 from sla_triggers.model.plan import COMPANION_SUFFIX, MONITOR_TASK_ID
@@ -34,24 +34,25 @@ _Record: TypeAlias = tuple[Source, Callable[[], str | bytes]]
 
 #: More DAGs than this are not worth naming in a query.
 _MOST_NAMED = 200
-_BATCH = 2000
+#: Records are fetched up to this many, or about this many bytes, at a time.
+_MOST_AT_ONCE, _BYTES_AT_ONCE = 500, 4_000_000
 #: How long a failed run stays among what is late, and a watcher that ended badly among what is undelivered.
 _FAILED_RUN_SHOWN = timedelta(days=1)
 _UNDELIVERED_SHOWN = timedelta(days=7)
 _UNFINISHED = ("deferred", "scheduled", "queued", "running", "up_for_retry", "restarting")
 
 
-def read_records(since: datetime, dag_ids: Collection[str] | None) -> Iterator[_Record]:
+def read_records(since: datetime, dag_ids: Collection[str] | None, *more_keys: str) -> Iterator[_Record]:
     """
     Yield the records written since then or still being watched, oldest run first, as calls that give their JSON.
 
     :param dag_ids: At least those of these DAGs, their companions and the monitors. None: all.
     """
-    return _read(lambda xcom, state: (xcom.c.timestamp >= since) | (state == "deferred"), dag_ids)
+    return _read(lambda xcom, state: (xcom.c.timestamp >= since) | (state == "deferred"), dag_ids, *more_keys)
 
 
-def _read(condition: Callable[[Any, Any], Any], dag_ids: Collection[str] | None) -> Iterator[_Record]:
-    (query, xcom, state), (_, _, as_json) = xcoms_with_state(REPORT_KEY), xcom_table()
+def _read(condition: Callable[[Any, Any], Any], dag_ids: Collection[str] | None, *more_keys: str) -> Iterator[_Record]:
+    (query, xcom, state), (_, _, as_json) = xcoms_with_state(REPORT_KEY, *more_keys), xcom_table()
     query = query.where(condition(xcom, state)).order_by(xcom.c.dag_run_id)
     if dag_ids is not None and len(dag_ids) <= _MOST_NAMED:
         own = xcom.c.dag_id.in_([one + suffix for one in dag_ids for suffix in ("", COMPANION_SUFFIX)])
@@ -66,7 +67,11 @@ def _prefetched(query: Any) -> Iterator[Sequence[Any]]:
 
     def fetch() -> Generator[Sequence[Any], None, None]:
         with own_connection() as connection:
-            yield from connection.execute(query.execution_options(stream_results=True)).partitions(_BATCH)
+            result, count = connection.execute(query.execution_options(stream_results=True)), 1
+            while batch := result.fetchmany(count):
+                size = sum(len(row[0] or "") for row in batch) / len(batch)
+                count = min(2 * count, _MOST_AT_ONCE, math.ceil(_BYTES_AT_ONCE / (size + 1)))
+                yield batch
 
     with ThreadPoolExecutor(1) as thread:
         batches = fetch()
@@ -81,7 +86,7 @@ def _prefetched(query: Any) -> Iterator[Sequence[Any]]:
 
 def read_rows(period: Period, dag_ids: Collection[str] | None, on_unreadable: OnUnreadable) -> Iterator[Row]:
     """:param dag_ids: Only these DAGs, with what companions and monitors recorded of them. None: all."""
-    for row in _rows(read_records(period.written_since, dag_ids), dag_ids, on_unreadable):
+    for row in _rows(read_records(period.written_since, dag_ids, *BATCH_KEYS), dag_ids, on_unreadable):
         # A monitor always has a next deadline, which is nothing to report yet.
         is_to_come = row.outcome == "pending" and row.is_monitors and not (row.undelivered or row.expected_at)
         if not is_to_come and (period.until is None or period.holds(row.due_at)):
@@ -111,8 +116,9 @@ def _rows(records: Iterable[_Record], dag_ids: Collection[str] | None, on_unread
     for source, as_json in records:
         try:
             rows = rows_of(as_json(), source)
-            may_be_stale = any(row.outcome == "unknown" or (row.undelivered and not row.is_open) for row in rows)
-            if may_be_stale and not rows[0].is_monitors:
+            if source.task_id != MONITOR_TASK_ID and any(
+                row.outcome == "unknown" or (row.undelivered and not row.is_open) for row in rows
+            ):
                 rows = rows_of(json.dumps(_brought_up_to_date(source, json.loads(as_json()))), source)
         except Exception as error:
             if dag_ids is None or source.dag_id in dag_ids:
@@ -146,7 +152,3 @@ def _brought_up_to_date(source: Source, stored: Any) -> Any:
     snapshot = take_snapshots(reader, dag_id, [run.run_id], task_ids, run_states=True)[run.run_id]
     record.progress |= {name: decide_afterwards(record.progress[name], run, snapshot) for name in names}
     return dump_record(record)
-
-
-def known_dag_ids() -> set[str]:
-    return all_ids()[0]

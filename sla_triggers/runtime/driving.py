@@ -6,7 +6,8 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from datetime import datetime
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.classes import Variable
@@ -35,6 +36,8 @@ from sla_triggers.model.plan import Plan
 from sla_triggers.monitor.monitor import Monitor
 from sla_triggers.watcher.watcher import Watcher
 
+T = TypeVar("T")
+
 
 def loop_for(plan: Plan, start: Start) -> WatchLoop:
     return WatchLoop(Monitor if plan.is_monitor else Watcher, plan, start, redact)
@@ -57,13 +60,23 @@ def drive(loop: WatchLoop, perform: Callable[[Work], Any], log: Any) -> HandOff 
                 loop.receive(request, result, clock.now())
 
 
+async def _directly(call: Callable[[], T]) -> T:
+    return call()
+
+
 async def drive_async(
-    loop: WatchLoop, begin: Callable[[Work], Awaitable[Any]], log: Any, *, send_metrics: bool = True
+    loop: WatchLoop,
+    begin: Callable[[Work], Awaitable[Any]],
+    log: Any,
+    *,
+    send_metrics: bool = True,
+    step: Callable[[Callable[[], Any]], Awaitable[Any]] = _directly,
 ) -> HandOff | End:
+    """:param step: Makes each call into the loop. A large one's can be too long for the event loop."""
     under_way: dict[asyncio.Future[Any], Work] = {}
     try:
         while True:
-            match request := loop.next_request(clock.now()):
+            match request := await step(lambda: loop.next_request(clock.now())):
                 case HandOff() | End():
                     return request
                 case Log() | Metric():
@@ -73,7 +86,8 @@ async def drive_async(
                     futures = list(under_way) or [asyncio.Future()]
                     await asyncio.wait(futures, timeout=seconds_until(moment), return_when=asyncio.FIRST_COMPLETED)
                     for future in filter(asyncio.Future.done, futures):
-                        loop.receive(under_way.pop(future), future.exception() or future.result(), clock.now())
+                        result = future.exception() or future.result()
+                        await step(partial(loop.receive, under_way.pop(future), result, clock.now()))
                 case _:
                     under_way[asyncio.ensure_future(begin(request))] = request
     finally:
@@ -91,9 +105,9 @@ def perform_plainly(reader: StateReader, request: Work) -> Any:
         case UpdateRecord():
             return update_record(reader, request)
         case UpdateBacklog():
-            return update_backlog(Variable, request)
+            return update_backlog(Variable, request, reader)
         case UpdateHistory():
-            return update_history(Variable, request)
+            return update_history(Variable, request, reader)
     raise NotImplementedError(request)
 
 

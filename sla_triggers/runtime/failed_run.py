@@ -69,12 +69,14 @@ class FailedRunDriver(WorkerDriver):
             return Loaded(self._run, None) if isinstance(request, Load) else None
         if isinstance(request, Read) and isinstance(self._store, MirroredStore):
             raise CannotRead("this Airflow tells a DAG's callback no task states")
+        if isinstance(request, UpdateBacklog) and isinstance(self._store, MirroredStore):
+            return update_backlog(Variable, request)
         if not isinstance(request, Save):
             return super()._perform(request)
         # Airflow 3 lets this process write no XCom, so the DAG's next watcher copies the record there.
         note = UnfinishedRecord(self._key, clock.now(), request.record.report)
-        update_backlog(
-            Variable, UpdateBacklog(self._key.dag_id, partial(Update(Backlog(unfinished=(note,))).apply, note.noted_at))
+        self._perform(
+            UpdateBacklog(self._key.dag_id, partial(Update(Backlog(unfinished=(note,))).apply, note.noted_at))
         )
         assert isinstance(self._store, RecordStore)
         return self._store.drop_spare()

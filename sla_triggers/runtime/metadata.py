@@ -26,7 +26,7 @@ class MetadataClient:
         from sla_triggers.adapters.metadata import DatabaseMetadata
 
         try:
-            return list(map(DatabaseMetadata().ask, queries))
+            return DatabaseMetadata().ask_many(queries)
         except DBAPIError as error:
             raise CannotRead(f"the database does not answer ({type(error).__name__})") from None
 

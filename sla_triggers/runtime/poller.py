@@ -31,9 +31,9 @@ from sla_triggers.model.snapshot import Snapshot
 
 T = TypeVar("T")
 
-#: Routine looks take at most this share of the time, and this many reads a second: under a quarter of a triggerer.
-ROUTINE_SHARE = 0.2
-ROUTINE_READS_PER_SECOND = 8
+#: Routine looks take at most this share of the time, and this many reads a second: about a tenth of a core.
+ROUTINE_SHARE = 0.1
+ROUTINE_READS_PER_SECOND = 4
 #: No other request begins this close to a deadline, unless it has already waited for ``_LONGEST_WAIT``.
 _DEADLINE_MARGIN = 0.15
 _LONGEST_WAIT = 5.0
@@ -69,6 +69,7 @@ class Poller:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="sla-poller")
         self._variables_thread = ThreadPoolExecutor(1, thread_name_prefix="sla-variables")
         self._compute_thread = ThreadPoolExecutor(1, thread_name_prefix="sla-forecasts")
+        self._large_loops_thread = ThreadPoolExecutor(1, thread_name_prefix="sla-judge")
         self._metadata_threads = ThreadPoolExecutor(_METADATA_THREADS, thread_name_prefix="sla-metadata")
         self._detached: set[asyncio.Future[Any]] = set()
         # An empty context, or all that it logs would land in the log of the watcher that came first.
@@ -104,6 +105,10 @@ class Poller:
     def compute(self, call: Callable[[], T]) -> asyncio.Future[T]:
         """One thread for all, so that the event loop never has to take turns with more."""
         return self.loop.run_in_executor(self._compute_thread, call)
+
+    def step(self, call: Callable[[], T]) -> asyncio.Future[T]:
+        """Take one step of a monitor, or of the watcher of a large DAG. It never waits behind a forecast."""
+        return self.loop.run_in_executor(self._large_loops_thread, call)
 
     def detach(self, coroutine: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
         """Run something that outlives the trigger that began it."""

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import logging
+from collections import defaultdict, deque
 from collections.abc import Awaitable
 from dataclasses import replace
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
@@ -37,7 +39,7 @@ from sla_triggers.loop.requests import (
     UpdateHistory,
     Work,
 )
-from sla_triggers.model.snapshot import NEVER, WatcherKey
+from sla_triggers.model.snapshot import NEVER, Run, WatcherKey
 from sla_triggers.runtime.callbacks.context import alert_context, heartbeat_context
 from sla_triggers.runtime.callbacks.in_triggerer import attempt_in_triggerer, find_target
 from sla_triggers.runtime.driving import drive_async, loop_for, perform_plainly, sleep_until
@@ -47,6 +49,14 @@ from sla_triggers.runtime.silences import read_silences
 
 #: In seconds. Long, since the watchers of a busy hour all ask at once.
 _HISTORY_TIMEOUT = 120
+#: In tasks.
+_LARGE_DAG = 100
+#: No other triggerer can have had a watcher, and have lost it, this soon after its run began.
+_TOO_SOON_FOR_A_RESTART = timedelta(seconds=10)
+#: The watchers that have lately begun here. Airflow can start a trigger again just after it has fired.
+_begun: deque[WatcherKey] = deque(maxlen=2_000)
+#: By a monitor's DAG id: what it keeps while it visits a worker, and from one of its runs to the next.
+_kept: dict[str, dict[str, Any]] = defaultdict(dict)
 
 
 class TriggererDriver:
@@ -60,7 +70,7 @@ class TriggererDriver:
         if packed.startswith(IN_XCOM):
             packed = await self._poller.load(lambda: join_plan(reader.get_xcom(self._key, PLAN_KEY), self._packed_plan))
         self._plan = unpack_plan(packed)
-        self._store = store_for(self._plan, reader, self._key, Variable)
+        self._store = store_for(self._plan, reader, self._key, Variable, on_worker=False)
         result = await self._drive(self._start, log)
         if isinstance(result, HandOff) and result.stand_by:
             self._poller.detach(self._stand_by())
@@ -69,7 +79,9 @@ class TriggererDriver:
     async def _drive(self, start: Start, log: Any) -> HandOff | End:
         self._metadata = MetadataClient(self._plan.conn_id)
         try:
-            return await drive_async(loop_for(self._plan, start), self._begin, log)
+            is_large = self._plan.is_monitor or len(self._plan.upstream) > _LARGE_DAG
+            drive = partial(drive_async, step=self._poller.step) if is_large else drive_async
+            return await drive(loop_for(self._plan, start), self._begin, log)
         finally:
             self._poller.with_metadata(self._metadata.close)
 
@@ -124,14 +136,20 @@ class TriggererDriver:
         return poller.with_variables(call) if isinstance(request, UpdateBacklog) else poller.save(call)
 
     def _load(self, is_retry: bool) -> Loaded:
-        stored, reader = self._store.load(is_retry=is_retry), self._poller.reader
+        reader = self._poller.reader
         # Airflow 3 tells a trigger about its run only if the task started here.
-        if stored and self._start.deferred_at:
-            run = stored.run
-        else:
-            dag_run = reader.read_own_run(self._task_instance)
-            run = run_facts(dag_run, self._task_instance.task_id, self._plan.companion_of)
-        return Loaded(run, stored, reader.times_of(run), link=link)
+        run = None if self._start.deferred_at else self._own_run()
+        is_young = run and not (run.cleared or is_retry) and clock.now() - run.started_at < _TOO_SOON_FOR_A_RESTART
+        stored = self._store.load(is_retry=is_retry, is_new=bool(is_young) and self._key not in _begun)
+        _begun.append(self._key)
+        run = run or (stored.run if stored else self._own_run())
+        return Loaded(
+            run, stored, reader.times_of(run), link=link, kept=_kept[run.dag_id] if self._plan.is_monitor else {}
+        )
+
+    def _own_run(self) -> Run:
+        dag_run = self._poller.reader.read_own_run(self._task_instance)
+        return run_facts(dag_run, self._task_instance.task_id, self._plan.companion_of)
 
     def _own_task(self) -> OwnTask:
         dag_id, run_id, task_id = self._key

@@ -54,7 +54,7 @@ class WorkerDriver:
         retry_for = config.retry_for_or_default()
         self._start = Start(Place.WORKER, reason, detail, retry_for=retry_for, run_started_at=self._run.started_at)
         self._key = self._run.watcher
-        self._store = store_for(watcher.plan, self._reader, self._key, Variable)
+        self._store = store_for(watcher.plan, self._reader, self._key, Variable, on_worker=True)
 
     def run(self, log: Any) -> HandOff | End:
         return drive(loop_for(self._watcher.plan, self._start), self._perform, log)

@@ -20,17 +20,20 @@ from sla_triggers.model.metadata import (
     GetGraph,
     GetRun,
     GetSchedule,
+    GetScheduledRun,
     IsSchedulerAlive,
     ListAssets,
     ListEvents,
     Listing,
+    ListInputs,
     ListParents,
+    ListRunChanges,
     ListRuns,
+    ListRunsSince,
     ListTaskChanges,
     ListTasks,
     ListTriggers,
     Page,
-    Parent,
     Query,
     RunInfo,
     Schedule,
@@ -89,6 +92,8 @@ class SimulatedAirflow:
     now: datetime
     dags: dict[str, SimulatedDag] = field(default_factory=dict)
     assets: list[AssetInfo] = field(default_factory=list)
+    #: By DAG id: the ids of the assets that schedule it.
+    inputs: dict[str, set[int]] = field(default_factory=dict)
     events: list[AssetEvent] = field(default_factory=list)
     #: Each with the moment at which it is made.
     silences: list[tuple[datetime, Silence]] = field(default_factory=list)
@@ -114,17 +119,29 @@ class SimulatedAirflow:
             case GetGraph():
                 return dag and dag.graph
             case GetSchedule(_, after, count):
-                return Schedule.of(dag.graph.timezone, dag.ticks_after(after), count) if dag else Schedule()
+                return (
+                    Schedule.of(dag.graph.timezone, dag.ticks_after(after), count, is_fixed=False)
+                    if dag
+                    else Schedule()
+                )
             case GetRun(dag_id, run_id):
                 return self._run(dag_id, run_id)
+            case GetScheduledRun(dag_id, at):
+                return next(
+                    (one for one in self._runs(dag_id) if (one.run_type, one.run_after) == ("scheduled", at)), None
+                )
         return isinstance(query, IsSchedulerAlive)
 
     def _list(self, query: Listing[Any]) -> Sequence[Any]:
         match query:
-            case ListRuns(dag_id, states, since, latest):
-                runs = [run for run in self._runs(dag_id) if not states or run.state in states]
-                runs = [run for run in runs if not since or (run.end or run.start or NEVER) >= since]
-                return runs[::-1][:latest] if latest else runs
+            case ListRuns(dag_id, latest, only_successful):
+                return [run for run in self._runs(dag_id)[::-1] if run.state == "success" or not only_successful][
+                    :latest
+                ]
+            case ListRunsSince(dag_id, since):
+                return [run for run in self._runs(dag_id) if (run.end or run.start or NEVER) >= since]
+            case ListRunChanges(since):
+                return [run for run in self._runs(None) if (run.end or NEVER) >= since]
             case ListTasks(dag_id, run_id):
                 return self._tasks(dag_id, run_id)
             case ListTaskChanges(since):
@@ -137,8 +154,10 @@ class SimulatedAirflow:
             case ListTriggers():
                 others = ((dag_id, *one) for dag_id, dag in self.dags.items() for one in dag.graph.other_dags.items())
                 return [Trigger(own, task, other.dag_id) for own, task, other in others if other.awaited is None]
-            case ListParents(keys):
-                return [Parent(key, self._run(*one[2:4])) for key in keys for one in self._events_that_started(*key)]
+            case ListParents(dag_id, run_id):
+                return [self._run(*one[2:4]) for one in self._events_that_started(dag_id, run_id)]
+            case ListInputs(dag_id):
+                return [one for one in self._list(ListAssets()) if one.asset_id in self.inputs.get(dag_id, ())]
             case ListAssets():
                 updated_at = {event.asset_id: event.at for event in self._events()}
                 return [one._replace(last_update=updated_at.get(one.asset_id)) for one in self.assets]
@@ -151,7 +170,7 @@ class SimulatedAirflow:
     def _events_that_started(self, dag_id: str, run_id: str) -> list[AssetEvent]:
         starts = {run.run_id: run.start or NEVER for run in self._runs(dag_id)}
         since = max((start for start in starts.values() if start < starts[run_id]), default=LONG_AGO)
-        inputs = {one.asset_id for one in self.assets if dag_id in one.consumers}
+        inputs = self.inputs.get(dag_id, ())
         return [one for one in self.events if one.asset_id in inputs and since < one.at <= starts[run_id]]
 
     def _runs(self, dag_id: str | None) -> list[RunInfo]:

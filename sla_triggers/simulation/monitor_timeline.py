@@ -138,8 +138,9 @@ def _add_assets(
             consumers[names.get(name.rstrip("/"), name)].add(dag.dag_id)
     updated = [(names.get(key.rstrip("/"), key), moments) for key, moments in updates.items()]
     for asset_id, name in enumerate(sorted({*uris, *(name for name, _ in updated)}), 1):
-        edges = tuple(producers[name]), frozenset(consumers[name])
-        airflow.assets.append(AssetInfo(asset_id, name, uris.get(name, name), *edges))
+        airflow.assets.append(AssetInfo(asset_id, name, uris.get(name, name), tuple(producers[name])))
+        for dag_id in consumers[name]:
+            airflow.inputs.setdefault(dag_id, set()).add(asset_id)
         airflow.events += (AssetEvent(asset_id, at) for own, moments in updated if own == name for at in moments)
         airflow.events += (
             AssetEvent(asset_id, span.end, *run.info.key)

@@ -13,7 +13,7 @@ from sla_triggers.judge.next_look import open_checks
 from sla_triggers.judge.runs import RunVerdict
 from sla_triggers.judge.wording import with_labels
 from sla_triggers.loop.journal import Journal
-from sla_triggers.loop.requests import Start, StartReason
+from sla_triggers.loop.requests import Save, Start, StartReason
 from sla_triggers.model.alert import SlaAlert, identify
 from sla_triggers.model.backlog import DeliveryRef, PastMiss
 from sla_triggers.model.choices import Event, Outcome, Reason
@@ -81,6 +81,10 @@ class WatcherJournal(Journal):
                 self.unsaved = True
                 if before[name].worst.outcome == Outcome.PENDING != sla.worst.outcome:
                     self._decided(name, sla.worst)
+
+    def save(self) -> Save:
+        self.record.drop_old_incidents()
+        return super().save()
 
     def _add_own(self, alerts: Sequence[SlaAlert], now: datetime) -> None:
         record = self.record

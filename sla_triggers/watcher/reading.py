@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from sla_triggers.judge.next_look import next_look
-from sla_triggers.judge.runs import judge_run, tasks_to_read
+from sla_triggers.judge.runs import judge_run, tasks_to_read, with_ancestors
 from sla_triggers.loop.requests import Ask, Read, ReadTimes, Start, StartReason, Work
 from sla_triggers.model.metadata import CannotRead, ListTasks, Misconfigured
 from sla_triggers.model.names import some_of
@@ -34,6 +34,8 @@ class Reading:
         #: Deadlines up to here have had their look, even if their SLA is still waiting for exact times.
         self._looked_until = LONG_AGO
         self._reads_ancestors = False
+        #: The open SLAs, and what ``with_ancestors`` gave for them. That walks every edge.
+        self._ancestors: tuple[list[str], frozenset[str]] = [], frozenset()
         self._delay_cause = start.reason.value
         #: Only exact times can decide an SLA, and only a worker can get them.
         self.needs_times = False
@@ -72,7 +74,11 @@ class Reading:
         if is_done or self.is_replaced or self._under_way or self._asking or (self._on_worker and not self._wanted):
             return None
         self._wanted = False
-        routine_tasks, all_tasks = tasks_to_read(self._plan, record.progress)
+        names = [rule.name for rule in self._plan.rules if not record.progress[rule.name].closed]
+        if names != self._ancestors[0]:
+            self._ancestors = names, with_ancestors(self._plan, names)
+        routine_tasks = tasks_to_read(self._plan, record.progress)
+        all_tasks = self._ancestors[1] | routine_tasks
         if record.run_times:
             routine_tasks, all_tasks = routine_tasks | self._plan.learned_tasks, all_tasks | self._plan.learned_tasks
         if self._own_id:
@@ -195,6 +201,6 @@ class Reading:
 
     def _warn_of_absent_tasks(self, snapshot: Snapshot) -> None:
         if self._plan.companion_of and snapshot.run_state != NO_RUN:
-            watched, _ = tasks_to_read(self._plan, self._record.progress)
+            watched = tasks_to_read(self._plan, self._record.progress)
             if absent := sorted(watched - snapshot.tasks.keys()):
                 self._journal.warn(f"The run has no instance of {some_of(absent)}, which therefore counts as finished.")

@@ -15,6 +15,8 @@ from sla_triggers.model.watcher_record import WatcherRecord
 _TIME_TO_LEAVE = timedelta(seconds=45)
 #: A task that has not started is given this many times the run's age, so a long wait costs few worker visits.
 _PATIENCE = 3
+#: A reminder is not worth a worker of its own. If the triggerer dies, reminders pause for up to this long.
+_WHILE_REMINDING = timedelta(hours=8)
 #: Stands in for a limit that is yet to be learned.
 _GUESSED_LIMIT = timedelta(hours=1)
 
@@ -47,5 +49,9 @@ def _until_a_worker_is_due(plan: Plan, record: WatcherRecord, now: datetime) -> 
     # A worker is needed at the next deadline anyway, unless the triggerer can deliver everything by itself.
     needs_no_worker = bool(plan.recipients) and all(recipient.path for recipient in plan.recipients)
     otherwise = next_look(plan.options.recovery_timeout, progress) or now
+    if needs_no_worker and any(sla.next_reminder(check) for sla, check in open_checks(progress)):
+        timeout = plan.options.recovery_timeout
+        last = max(at for sla, check in open_checks(progress) for at in due_moments(timeout, sla, check))
+        otherwise = min(last, now + _WHILE_REMINDING)
     moment = (max if needs_no_worker else min)(moments, default=otherwise)
     return max(moment - now, timedelta(0)) + TIMEOUT_SLACK

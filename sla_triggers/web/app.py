@@ -12,10 +12,10 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse, Response
 
 from sla_triggers.adapters import clock
+from sla_triggers.adapters.metadata.dags import all_dag_ids
 from sla_triggers.adapters.rights import metadata_for, readable_dag_ids
 from sla_triggers.formats.route import LARGEST_REQUEST, READER_PATH, decode_queries, encode_answers
 from sla_triggers.reporting.page import render
-from sla_triggers.reporting.source import known_dag_ids
 from sla_triggers.reporting.views import Views
 from sla_triggers.reporting.visibility import Visibility
 from sla_triggers.web.plugin import base_path
@@ -30,12 +30,16 @@ async def read(request: Request, user: Annotated[Any, Depends(get_user)]) -> Res
     async for chunk in request.stream():
         if len(body := body + chunk) > LARGEST_REQUEST:
             raise HTTPException(413, f"A request can have at most {LARGEST_REQUEST:,} bytes.")
+    answers = await run_in_threadpool(_answer, body, user)
+    return Response(answers, media_type="application/json", headers={"Cache-Control": "no-store"})
+
+
+def _answer(body: bytes, user: Any) -> bytes:
     try:
         queries = decode_queries(body)
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise HTTPException(422, f"This is not a request of sla_triggers: {str(error)[:200]}") from None
-    answers = await run_in_threadpool(lambda: encode_answers(list(map(metadata_for(user).ask, queries))))
-    return Response(answers, media_type="application/json", headers={"Cache-Control": "no-store"})
+    return encode_answers(metadata_for(user).answers(queries))
 
 
 @app.get("/")
@@ -50,7 +54,7 @@ def page(
     if dag_id is not None and dag_id not in readable:
         raise HTTPException(403, "There is no such DAG, or you may not read it and its XComs.")
     try:
-        views = Views(request.query_params, Visibility(readable, known_dag_ids()), dag_id, clock.now())
+        views = Views(request.query_params, Visibility(readable, all_dag_ids()), dag_id, clock.now())
     except ValueError as error:
         raise HTTPException(400, str(error)) from None
     nonce = secrets.token_urlsafe()

@@ -231,7 +231,7 @@ def test_a_monitor_is_an_unpaused_dag_of_one_task():
         ({"sla": Sla("2h", watch=Asset("x"), if_skipped="miss")}, "Drop if_skipped"),
         ({"sla": READY, "schedule": "@daily"}, "Drop schedule"),
         ({"sla": READY, "on_heartbeat_callback": print}, "TriggererCallback"),
-        ({"sla": Sla("1h", dag=[f"d{n}" for n in range(5001)])}, "more than the 5,000"),
+        ({"sla": Sla("1h", dag=[f"d{n}" for n in range(10_001)])}, "more than the 10,000"),
     ],
 )
 def test_refusals(keywords, message):
@@ -246,8 +246,8 @@ def test_an_operator_points_to_the_monitor(sla):
 
 
 def test_an_airflow_past_the_limit_is_refused():
-    (warning,) = play(Sla("1h", dag="*"), {f"d{n}": [] for n in range(5001)})
-    assert "has 5,001 DAGs, and a monitor takes at most 5,000" in warning.summary
+    (warning,) = play(Sla("1h", dag="*"), {f"d{n}": [] for n in range(10_001)})
+    assert "has 10,001 DAGs, and a monitor takes at most 10,000" in warning.summary
 
 
 @pytest.mark.parametrize("timing", [{"within": "20h"}, {"deadline": "23:00"}])

@@ -46,21 +46,23 @@ def test_the_reader_tells_what_happened(airflow):
     assert found["listed"] == [["described", ["contract"]], *([one, []] for one in others)]
     assert (found["graph"], found["kinds"]) == ([["a", "b", "c"]] * 2, [["sla"], ["tidy"], ["wait"]])
     assert found["cron"] == ["Asia/Tokyo", "2040-07-01T17:00:00+00:00", 24]
-    assert (found["interval"], found["unscheduled"]) == (5400, ["UTC", False, []])
-    assert (found["runs"], found["run"][5]) == ([[run.run_id]] * 3, run.started_at.isoformat())
-    assert found["asset"] == [[["described", "publish"]], ["described_consumer"], True, [False] * AIRFLOW_3]
+    assert (found["interval"], found["unscheduled"]) == (5400, ["UTC", False, [], True])
+    assert (found["runs"], found["run"][5]) == ([[run.run_id]] * 5, run.started_at.isoformat())
+    assert found["asset"] == [[["described", "publish"]], True, [False] * AIRFLOW_3]
     assert found["events"] == [[found["last_update"], "described", run.run_id, True]]
     assert found["linked"] == [
-        ["linked", [["linking", "write"]], ["linked_alias"]],
-        ["linked_source", [["linking", "declare"]], ["linked_reference"]],
+        ["linked", [["linking", "write"]]],
+        ["linked_source", [["linking", "declare"]]],
     ]
+    assert found["inputs"][1:] == [["linked"], ["linked_source"], []]
+    assert (found["inputs"][0], found["has_version"], found["fixed"]) == (["described"], True, [True, False, True])
     assert found["triggers"] == [["linked_trigger", "plain", "linked_alias"], ["linking", "start", "linked_trigger"]]
     assert found["other_dags"] == [
         [["start", ["linked_trigger", None]]],
         [["plain", ["linked_alias", None]], ["wait", ["linking", ["write"]]]],
     ]
     assert found["parents"] == ["linking"]
-    assert (found["absent"], found["nothing"], found["is_paused"], found["scheduler"]) == ([None] * 3, [], True, True)
+    assert (found["absent"], found["nothing"], found["is_paused"], found["scheduler"]) == ([None] * 4, [], True, True)
 
 
 def _quoted(airflow, name):

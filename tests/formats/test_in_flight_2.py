@@ -55,7 +55,7 @@ def test_a_trigger_inflates_and_finds_its_whole_record(dag_id):
     plan = unpack_plan(trigger.plan)
     # Format 2 wrote ten years for a limit that is yet to be learned, and format 3 writes none.
     assert lost(pack_plan(plan), trigger.plan) <= {LONGEST.total_seconds()}
-    record = store_for(plan, kept, key_of(stored), kept).load()
+    record = store_for(plan, kept, key_of(stored), kept, on_worker=False).load()
     assert not lost(StoredRecord.of(record).report, kept.get_xcom(key_of(stored), REPORT_KEY))
 
 

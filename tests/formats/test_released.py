@@ -193,7 +193,7 @@ def test_a_plan_from_before_an_event_existed_has_no_callbacks_for_it():
 def test_what_format_2_has_for_monitors_history_and_silences_loses_nothing():
     stored = json.loads((ROOT / "tests" / "fixtures" / "more-2.json").read_text())
     monitor = load_record(stored["monitor"])
-    assert not lost(StoredRecord.of(monitor).whole, stored["monitor"])
+    assert not lost([StoredRecord.of(monitor).whole, StoredRecord.of(monitor).report], stored["monitor"])
     assert load_record(StoredRecord.of(monitor).whole).state == monitor.state
     assert not lost(dump_record(load_record(stored["held"])), stored["held"])
     assert not lost([pack_plan(unpack_plan(plan)) for plan in stored["plans"]], stored["plans"])

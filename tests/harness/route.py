@@ -12,7 +12,9 @@ from sla_triggers.model.metadata import (
     ListAssets,
     ListDags,
     ListEvents,
+    ListRunChanges,
     ListRuns,
+    ListRunsSince,
     ListTaskChanges,
     ListTasks,
     Page,
@@ -30,14 +32,21 @@ def check_the_route(airflow, token, readable, hidden):
     hidden.wait_task("work", "running")
     admin, (dag_id, run_id) = airflow.log_in("admin"), (hidden.dag_id, hidden.run_id)
     since = hidden.started_at - timedelta(seconds=1)
-    lists = [ListDags(), ListAssets(), ListRuns(changed_since=since), ListTaskChanges(since), ListEvents(since=since)]
-    by_name = [GetDag(dag_id), GetGraph(dag_id), GetRun(dag_id, run_id), ListTasks(dag_id, run_id), ListRuns(dag_id)]
+    lists = [ListDags(), ListAssets(), ListRunChanges(since), ListTaskChanges(since), ListEvents(since=since)]
+    by_name = [
+        GetDag(dag_id),
+        GetGraph(dag_id),
+        GetRun(dag_id, run_id),
+        ListTasks(dag_id, run_id),
+        ListRuns(dag_id, 1),
+        ListRunsSince(dag_id, since),
+    ]
     for query in lists:
         told = [dag_id in post(encode_queries([query]), one).raise_for_status().text for one in (admin, token)]
         assert told == [True, False], query
     full, limited = (decode_answers(by_name, post(encode_queries(by_name), one).content) for one in (admin, token))
     assert all(getattr(one, "items", one) for one in full)
-    assert limited == [None, None, None, Page([]), Page([])]
+    assert limited == [None, None, None, Page([]), Page([]), Page([])]
     full, limited = (decode_answers(lists, post(encode_queries(lists), one).content)[0] for one in (admin, token))
     assert (full.is_partial, limited.is_partial, limited.total) == (False, True, len(limited.items))
     assert readable in [dag.dag_id for dag in limited.items]
@@ -51,8 +60,8 @@ def check_the_route(airflow, token, readable, hidden):
         (b'{"queries": [{"type": "DropTable"}]}', 422, "DropTable"),
         (b'{"queries": [{"type": "ListDags", "offset": -1}]}', 422, "offset"),
         (encode_queries([GetDag("a\0b")]), 422, "dag_id"),
-        (encode_queries([ListDags()] * 11), 422, "length <= 10"),
-        (b" " * 100_000, 413, "at most 64,000 bytes"),
+        (encode_queries([ListDags()] * 101), 422, "length <= 100"),
+        (b" " * 300_000, 413, "at most 256,000 bytes"),
     ):
         reply = post(body, admin)
         assert (reply.status_code, why in reply.text) == (status, True), reply.text

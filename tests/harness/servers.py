@@ -47,6 +47,9 @@ class Postgres:
         create = ["-c", "CREATE ROLE airflow LOGIN", "-c", "CREATE DATABASE airflow OWNER airflow"]
         self._run("psql", "-h", LOOPBACK, "-p", self.port, "-U", "postgres", *create)
 
+    def url_of(self, role):
+        return self.url.replace("airflow@", f"{role}@")
+
     def _run(self, program, *arguments, check=True):
         command = [postgres_bin() / program, *map(str, arguments)]
         subprocess.run(command, user=self._user, cwd="/", check=check, stdout=subprocess.DEVNULL)

@@ -7,7 +7,7 @@ import pytest
 
 from sla_triggers import Sla, TriggererCallback
 from sla_triggers.formats.record import dump_record
-from sla_triggers.judge.runs import tasks_to_read
+from sla_triggers.judge.runs import tasks_to_read, with_ancestors
 from sla_triggers.model.choices import DeliveryStatus
 from sla_triggers.watcher.timeouts import deferral_timeout
 from tests.judge.helpers import T0, Watch, a_run, at, graph
@@ -141,4 +141,5 @@ def test_the_deferral_times_out_about_a_minute_after_a_deadline(callback, second
 def test_a_look_asks_only_for_what_is_undecided():
     watch = Watch([Sla("1h", watch="b"), Sla("1h", watch="x")], graph("a b", "x", "unwatched"))
     watch.look(1, a="running", b=None, x="success")
-    assert tasks_to_read(watch.plan, watch.record.progress) == ({"b"}, {"a", "b"})
+    assert tasks_to_read(watch.plan, watch.record.progress) == {"b"}
+    assert with_ancestors(watch.plan, list(watch.record.progress)[:1]) == {"a", "b"}

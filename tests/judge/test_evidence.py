@@ -84,7 +84,7 @@ def test_a_watcher_inside_the_run_ignores_the_run_state_of_a_shared_read():
 @pytest.mark.parametrize("since", ["run_start", "task_start"])
 def test_a_looped_task_is_finished_when_its_loop_is(since):
     watch = Watch(Sla("10s", watch="a", since=since), graph("a gate", loop_gates={"a": "gate"}))
-    assert tasks_to_read(watch.plan, watch.record.progress)[0] == {"a", "gate"}
+    assert tasks_to_read(watch.plan, watch.record.progress) == {"a", "gate"}
     watch.look(0, a="running", gate=None), watch.look(3, a="success", gate="running"), watch.look(6, a=None, gate=None)
     watch.restart()
     assert watch.look(10, a="success", gate="queued") == [MISS]

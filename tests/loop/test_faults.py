@@ -106,7 +106,7 @@ def test_the_promises_hold_for_a_monitor():
 
 def forget_how_far_it_has_read(monkeypatch):
     refresh = Catalog.refresh
-    monkeypatch.setattr(Catalog, "refresh", lambda self, now, _, **keywords: refresh(self, now, now, **keywords))
+    monkeypatch.setattr(Catalog, "refresh", lambda self, now, _, *rest, **more: refresh(self, now, now, *rest, **more))
 
 
 def take_a_reruns_times_for_the_first_gos(monkeypatch):

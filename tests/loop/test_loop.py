@@ -303,7 +303,7 @@ def test_a_watcher_that_is_learning_stays_to_add_its_run_to_the_history():
 def test_a_record_keeps_only_its_latest_reminders():
     platform = story(told(PAGER, remind_every="10s"), (1, 600, "success")).play()
     assert [call.alert.reminder for call in platform.calls[:-1]] == list(range(57))
-    assert len(platform.stored["slas"][0]["alerts"]) == 22
+    assert len(platform.stored["slas"][0]["alerts"]) == 5
 
 
 @pytest.mark.parametrize("since", ["run_start", "task_start"])

@@ -1,8 +1,11 @@
 """The fault simulation of a monitor, over several of its own runs. It is checked against the drawn timeline alone."""
 
+import contextlib
 import itertools
 import math
 from collections import defaultdict
+from datetime import timedelta
+from unittest import mock
 
 from sla_triggers.adapters.monitor_store import MonitorStore
 from sla_triggers.model.callbacks import name_of
@@ -60,9 +63,25 @@ class MonitorProcess(Process):
         return 0.5, 0.02, lambda: ConnectionError("no answer") if fails else []
 
 
+@contextlib.contextmanager
+def as_if_large():
+    """Have a small monitor look part of the way, save only its changes, and write its results in batches."""
+    with (
+        mock.patch("sla_triggers.monitor.monitor._AT_ONCE", 1),
+        mock.patch("sla_triggers.monitor.monitor._TIME_FOR_OTHERS", timedelta(-1)),
+        mock.patch("sla_triggers.monitor.journal._FEW_RESULTS", 1),
+        mock.patch(
+            "sla_triggers.formats.changes.Base.is_worth_keeping", lambda base: base.written_since < 4 * base.size
+        ),
+        mock.patch("sla_triggers.formats.changes.Base.is_large", True),
+    ):
+        yield
+
+
 def broken_promises_of_a_monitor(seed):
     """Play one seed. Return what went wrong, and the platform as it ended."""
-    platform = MonitorPlatform(MonitorScenario(seed)).play()
+    with as_if_large() if seed % 3 == 0 else contextlib.nullcontext():
+        platform = MonitorPlatform(MonitorScenario(seed)).play()
     broken = [] if platform.run.run_id != "r1" else ["HARM: the monitor's first run never ended"]
     scenario = platform.scenario
     audiences = {name: {(team, name_of(one)) for one in own} for name, (team, own) in scenario.audiences.items()}

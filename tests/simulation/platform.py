@@ -61,6 +61,9 @@ class Storage:
     def set_xcom(self, watcher, key, value):
         self.xcoms[watcher, key] = json.dumps(value)
 
+    def count_runs(self, dag_id, state):
+        return 0
+
     def get(self, key, default):
         return self.variables.get(key, default)
 

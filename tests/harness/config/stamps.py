@@ -1,8 +1,12 @@
 """The benchmark's callbacks. Each only notes the time, so that all contenders do the same work."""
 
+import asyncio
 import json
 import os
 import time
+
+from airflow.triggers.base import BaseTrigger
+from asgiref.sync import sync_to_async
 
 
 def stamp(dag_id, run_id):
@@ -25,3 +29,22 @@ def theirs(context):
 
 async def theirs_async(context):
     theirs(context)
+
+
+class LoopProbe(BaseTrigger):
+    def serialize(self):
+        return "stamps.LoopProbe", {}
+
+    async def run(self):
+        from probes import Variable, write_down
+
+        # Airflow builds its in-process API at any trigger's first request.
+        await sync_to_async(Variable.get)("absent", None)
+        await asyncio.sleep(3)
+        write_down(probing=True)
+        while True:
+            began = time.monotonic()
+            await asyncio.sleep(0.05)
+            if (held := time.monotonic() - began - 0.05) > 0.01:
+                write_down(loop="held", seconds=held)
+        yield

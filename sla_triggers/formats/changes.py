@@ -1,0 +1,59 @@
+"""
+A large monitor's record, stored as a base and the changes since.
+
+Each save overwrites the changes, so they grow. Once more has been written as changes than a base takes, the next save
+writes a new base. Changes name their base, so whatever a crash or a second writer leaves is some earlier, whole record.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from sla_triggers.formats.codec import pack, unpack
+from sla_triggers.model.alert import hashed
+
+#: A base that is smaller than this is simply written again.
+_SMALL = 8_000
+
+
+@dataclass
+class Base:
+    digest: str
+    size: int
+    #: The position of each line, by its hash, which takes a tenth of the memory.
+    positions: dict[int, int]
+    written_since: int = 0
+
+    @classmethod
+    def of(cls, packed: str, whole: dict[str, Any]) -> Base:
+        return cls(hashed(packed), len(packed), {hash(line): at for at, line in enumerate(whole.get("lines", ()))})
+
+    @property
+    def is_large(self) -> bool:
+        return self.size >= _SMALL
+
+    def is_worth_keeping(self) -> bool:
+        return self.written_since < self.size
+
+    def changes_to(self, whole: dict[str, Any]) -> str | None:
+        """Return None if it is time for a new base."""
+        if not self.is_large:
+            return None
+        lines = {hash(line): line for line in whole["lines"]}
+        added = [line for key, line in lines.items() if key not in self.positions]
+        dropped = [at for key, at in self.positions.items() if key not in lines]
+        packed = pack(whole | {"lines": added, "base": [self.digest, self.written_since, dropped]})
+        self.written_since += len(packed)
+        return packed if self.is_worth_keeping() else None
+
+    def with_changes(self, whole: dict[str, Any], packed: str) -> dict[str, Any]:
+        """:param whole: This base."""
+        changes: dict[str, Any] = unpack(packed)
+        digest, written_before, dropped = changes.pop("base")
+        if digest != self.digest:
+            return whole
+        self.written_since, dropped = written_before + len(packed), set(dropped)
+        return changes | {
+            "lines": [one for at, one in enumerate(whole["lines"]) if at not in dropped] + changes["lines"]
+        }

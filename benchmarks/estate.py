@@ -53,7 +53,8 @@ class Estate(Arena):
         query = f"SELECT column_name FROM information_schema.columns WHERE table_name = '{table}'"
         columns = {name: changes.get(name, f't."{name}"') for (name,) in self.admin(query)}
         names = ", ".join(f'"{name}"' for name in columns)
-        return f"INSERT INTO {table} ({names}) SELECT {', '.join(columns.values())} FROM {table} t, {series} WHERE {original}"
+        values = ", ".join(columns.values())
+        return f"INSERT INTO {table} ({names}) SELECT {values} FROM {table} t, {series} WHERE {original}"
 
     def add_dags(self, first, end):
         """Each produces two assets."""
@@ -79,11 +80,14 @@ class Estate(Arena):
         start, run_id = "now() - (h + 1) * interval '1 hour'", "'past_' || h"
         times = self._times(start, f"{start} + interval '10 minutes'")
         own_id = f"{_NOW_ID} - 1 - (h * 1000 + d)" if dags.start == 0 else "100000 + h * 10000 + d"
-        events = f"generate_series({updates.stop - 1}, {updates.start}, -1) h, generate_series({2 * dags.start}, {2 * dags.stop - 1}) a"
+        events = f"generate_series({updates.stop - 1}, {updates.start}, -1) h"
+        events += f", generate_series({2 * dags.start}, {2 * dags.stop - 1}) a"
         event_id = f"{_NOW_ID} - 1 - (h * 2000 + a)" if dags.start == 0 else "100000 + h * 20000 + a"
-        statements = [self._runs(series, run_id, "'success'", times, id=own_id)]
-        statements += [self._tasks(f"right(t.task_id, 1) {half} '5'", series, run_id, times) for half in ("<", ">=")]
-        statements.append(self._events(events, "a", "now() - (h + 1) * interval '50 minutes'", run_id, event_id))
+        statements = [self._copied_runs(series, run_id, "'success'", times, id=own_id)]
+        statements += [
+            self._copied_tasks(f"right(t.task_id, 1) {half} '5'", series, run_id, times) for half in ("<", ">=")
+        ]
+        statements.append(self._copied_events(events, "a", "now() - (h + 1) * interval '50 minutes'", run_id, event_id))
         with ThreadPoolExecutor(2) as threads:
             list(threads.map(self.admin, statements))
         self.admin("VACUUM ANALYZE")
@@ -91,18 +95,21 @@ class Estate(Arena):
     def start_runs(self, dags, name, start):
         """Start a run of each DAG, in which five tasks have succeeded and the sixth waits for ever."""
         series, run_id = f"generate_series({dags.start}, {dags.stop - 1}) d", f"'{name}'"
-        run = self._runs(series, run_id, "'running'", self._times(start, "NULL"))
+        run = self._copied_runs(series, run_id, "'running'", self._times(start, "NULL"))
         state = "CASE WHEN t.task_id < 'step_5' THEN 'success' WHEN t.task_id = 'step_5' THEN 'deferred' END"
         times = self._times(
             "CASE WHEN t.task_id <= 'step_5' THEN now() END", "CASE WHEN t.task_id < 'step_5' THEN now() END"
         )
-        self.admin(f"BEGIN; {run}; {self._tasks('true', series, run_id, times | {'state': state})}; COMMIT")
+        self.admin(f"BEGIN; {run}; {self._copied_tasks('true', series, run_id, times | {'state': state})}; COMMIT")
 
     def end_runs(self, name):
-        own = f"run_id = '{name}' AND dag_id IN (SELECT dag_id FROM dag_run WHERE state = 'running' AND run_id = '{name}')"
+        running = f"SELECT dag_id FROM dag_run WHERE state = 'running' AND run_id = '{name}'"
+        own = f"run_id = '{name}' AND dag_id IN ({running})"
         ended = "state = 'success', end_date = now(), start_date = coalesce(start_date, now()), updated_at = now()"
-        assets = f"(SELECT 2 * CAST(substr(dag_id, 8) AS int) + side a FROM dag_run, generate_series(0, 1) side WHERE {own}) s"
-        events = self._events(assets, "a", "now()", f"'{name}'", "nextval('asset_event_id_seq')")
+        assets = (
+            f"(SELECT 2 * CAST(substr(dag_id, 8) AS int) + side a FROM ({running}) r, generate_series(0, 1) side) s"
+        )
+        events = self._copied_events(assets, "a", "now()", f"'{name}'", "nextval('asset_event_id_seq')")
         # With the run locked first, as the scheduler does it.
         self.sql(
             f"SELECT 1 FROM dag_run WHERE {own} FOR UPDATE; UPDATE task_instance SET {ended} WHERE {own}; {events}; "
@@ -136,16 +143,16 @@ class Estate(Arena):
         times = dict.fromkeys(("start_date", "run_after", "queued_at"), start) | {"end_date": end}
         return times | {"updated_at": f"coalesce({end}, now())", "logical_date": "NULL"}
 
-    def _runs(self, series, run_id, state, times, id="nextval('dag_run_id_seq')"):
+    def _copied_runs(self, series, run_id, state, times, id="nextval('dag_run_id_seq')"):
         own = {"id": id, "dag_id": _DAG, "run_id": run_id, "state": state, "created_dag_version_id": _version()}
         own |= dict.fromkeys(("data_interval_start", "data_interval_end"), "NULL")
         return self.copying("dag_run", _ORIGINAL, series, **times, **own)
 
-    def _tasks(self, only, series, run_id, changes):
+    def _copied_tasks(self, only, series, run_id, changes):
         own = {"id": "gen_random_uuid()", "dag_id": _DAG, "run_id": run_id, "dag_version_id": _version()}
         return self.copying("task_instance", f"{_ORIGINAL} AND {only}", series, **changes, **own)
 
-    def _events(self, series, asset, at, run_id, own_id):
+    def _copied_events(self, series, asset, at, run_id, own_id):
         source = {"source_dag_id": f"'estate_' || {asset} / 2", "source_run_id": run_id}
         return self.copying(
             "asset_event", "t.id = 1", series, id=own_id, asset_id=f"100 + {asset}", timestamp=at, **source

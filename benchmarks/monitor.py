@@ -111,7 +111,8 @@ def _at_the_limits(estate, idle):
     estate.add_dags(9996, 9997)
     estate.start_runs(range(9996, 9997), "new", _due_in(15))
     (miss,) = estate.wait_heard(event="miss", run_id="new")
-    yield f"A new DAG that is late 15 s after its first run is made: told {miss['at'] - instant(miss['deadline']).timestamp():.1f} s later"
+    lag = miss["at"] - instant(miss["deadline"]).timestamp()
+    yield f"A new DAG is late 15 s after its first run is made: the miss comes {lag:.1f} s after that"
 
 
 if __name__ == "__main__":

@@ -14,14 +14,20 @@ from sla_triggers.adapters.record_store import MirroredStore, RecordStore
 from sla_triggers.adapters.states.base import StateReader
 from sla_triggers.adapters.variables import read_surely
 from sla_triggers.adapters.version import DAG_CALLBACKS_CAN_READ_TASKS, XCOMS_BELONG_TO_AN_ATTEMPT
-from sla_triggers.formats.changes import Base
-from sla_triggers.formats.codec import pack, reading, unpack
+from sla_triggers.formats.changes import Base, load_monitor
+from sla_triggers.formats.codec import pack
 from sla_triggers.formats.record import StoredRecord, load_record
 from sla_triggers.formats.report import REPORT_KEY
 from sla_triggers.model.alert import hashed
 from sla_triggers.model.plan import Plan
 from sla_triggers.model.record import Record
 from sla_triggers.model.snapshot import WatcherKey
+
+PREFIX, CHANGES = "sla_triggers.monitor.", ".changes"
+
+
+def key_of(monitor_id: str) -> str:
+    return PREFIX + hashed(monitor_id)[:24]
 
 
 class MonitorStore:
@@ -34,8 +40,8 @@ class MonitorStore:
 
     def __init__(self, reader: StateReader, monitor: WatcherKey, variables: Any, *, may_create: bool = True) -> None:
         self._reader, self._monitor, self._variables, self._may_create = reader, monitor, variables, may_create
-        self._key = "sla_triggers.monitor." + hashed(monitor.dag_id)[:24]
-        self._changes_key = f"{self._key}.changes"
+        self._key = key_of(monitor.dag_id)
+        self._changes_key = self._key + CHANGES
         self._last_seen: dict[str, str | None] = {}
         self._base: Base | None = None
 
@@ -44,12 +50,9 @@ class MonitorStore:
         if not (packed := self._read(self._key)):
             report = self._reader.get_xcom(self._monitor, REPORT_KEY)
             return load_record(report) if report and "state" in report else None
-        with reading("record"):
-            whole = unpack(packed)
-            self._base, self._may_create = Base.of(packed, whole), True
-            if self._base.is_large and (changes := self._read(self._changes_key)):
-                whole = self._base.with_changes(whole, changes)
-        return load_record(whole)
+        record, self._base = load_monitor(packed, lambda: self._read(self._changes_key))
+        self._may_create = True
+        return record
 
     def _read(self, key: str) -> str | None:
         self._last_seen[key] = read_surely(self._variables, key, self._reader)

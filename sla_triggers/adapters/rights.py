@@ -1,8 +1,8 @@
-"""What a user of Airflow 3's API server may read."""
+"""What a user of Airflow 3's API server may read and change. A question can be a network call."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from airflow.api_fastapi.app import get_auth_manager
@@ -13,6 +13,7 @@ from sla_triggers.adapters.config import has_teams
 from sla_triggers.adapters.metadata import DatabaseMetadata
 from sla_triggers.adapters.metadata.assets import all_asset_ids
 from sla_triggers.adapters.metadata.dags import all_dag_ids
+from sla_triggers.adapters.version import VERSION
 
 
 def readable_dag_ids(user: Any) -> set[str]:
@@ -22,11 +23,8 @@ def readable_dag_ids(user: Any) -> set[str]:
 
 def metadata_for(user: Any) -> DatabaseMetadata:
     """Return a reader that tells only what Airflow's own API would tell this user."""
-    manager, all_dags = get_auth_manager(), all_dag_ids()
-    entities = DagAccessEntity.RUN, DagAccessEntity.TASK, DagAccessEntity.TASK_INSTANCE
-    # As in Airflow's own lists, a right that is given for DAGs in general holds for each readable one.
-    lacking = [one for one in entities if not manager.is_authorized_dag(method="GET", access_entity=one, user=user)]
-    dag_ids = _readable(user, lacking)
+    all_dags = all_dag_ids()
+    dag_ids = _readable(user, (DagAccessEntity.RUN, DagAccessEntity.TASK, DagAccessEntity.TASK_INSTANCE))
     # A login that may read all gets no list, which would leave out what has been added this very moment.
     return DatabaseMetadata(None if dag_ids and dag_ids >= all_dags else dag_ids, _readable_assets(user))
 
@@ -41,16 +39,39 @@ def _readable_assets(user: Any) -> set[int] | None:
     return None if readable and readable >= every else set(readable)
 
 
+def editable_dag_ids(user: Any) -> set[str]:
+    """Enough to decide which buttons to show. ``may_edit_runs`` decides each change."""
+    dag_ids = get_auth_manager().get_authorized_dag_ids(user=user, method="PUT")
+    return _having(user, "PUT", [DagAccessEntity.RUN], dag_ids)
+
+
+def may_edit_runs(user: Any, dag_ids: Collection[str]) -> bool:
+    return bool(dag_ids) and _may_all(user, "PUT", [DagAccessEntity.RUN], dag_ids)
+
+
 def _readable(user: Any, entities: Sequence[DagAccessEntity]) -> set[str]:
+    return _having(user, "GET", entities, get_auth_manager().get_authorized_dag_ids(user=user))
+
+
+def _having(user: Any, method: Any, entities: Sequence[DagAccessEntity], dag_ids: set[str]) -> set[str]:
+    """As in Airflow's own lists, a right that is given for DAGs in general holds for each of these."""
     manager = get_auth_manager()
-    return {
-        dag_id
-        for dag_id in manager.get_authorized_dag_ids(user=user)
-        if all(
-            manager.is_authorized_dag(method="GET", access_entity=one, details=_details(dag_id), user=user)
-            for one in entities
-        )
-    }
+    lacking = [one for one in entities if not manager.is_authorized_dag(method=method, access_entity=one, user=user)]
+    if not lacking or _may_all(user, method, lacking, dag_ids):
+        return dag_ids
+    return {dag_id for dag_id in dag_ids if _may_all(user, method, lacking, [dag_id])}
+
+
+def _may_all(user: Any, method: Any, entities: Sequence[DagAccessEntity], dag_ids: Collection[str]) -> bool:
+    manager = get_auth_manager()
+    requests: Any = [
+        {"method": method, "access_entity": entity, "details": _details(dag_id)}
+        for dag_id in dag_ids
+        for entity in entities
+    ]
+    if VERSION < (3, 1):
+        return all(manager.is_authorized_dag(**one, user=user) for one in requests)
+    return manager.batch_is_authorized_dag(requests, user=user)
 
 
 def _details(dag_id: str) -> DagDetails:

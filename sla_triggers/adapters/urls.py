@@ -6,12 +6,17 @@ from urllib.parse import quote
 
 from airflow.configuration import conf
 
-from sla_triggers.adapters.version import AIRFLOW_3
+from sla_triggers.adapters.version import AIRFLOW_3, VERSION
 
 
 def base_url() -> str:
     url = conf.get("api" if AIRFLOW_3 else "webserver", "base_url", fallback=None)
     return (url or "http://localhost:8080").rstrip("/")
+
+
+def incident_url(incident_id: str) -> str | None:
+    """Airflow's UI shows a plugin's page in a frame, and the page takes its view from what follows the ``#``."""
+    return f"{base_url()}/plugin/slas#?incident={incident_id}" if VERSION >= (3, 1) else None
 
 
 def link(dag_id: str, run_id: str | None, task_id: str | None) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from sla_triggers.adapters.states.base import StateReader
@@ -12,7 +12,6 @@ from sla_triggers.formats.codec import DamagedError
 from sla_triggers.formats.variables import (
     dump_backlog,
     dump_history,
-    dump_silences,
     load_backlog,
     load_history,
     load_silences,
@@ -76,11 +75,9 @@ def update_history(variables: Any, request: UpdateHistory, reader: StateReader) 
     return _update(variables, key, about, request.change, load, dump_history, [], reader)
 
 
-def update_silences(variables: Any, change: Callable[[Sequence[Silence]], list[Silence]] = list) -> list[Silence]:
-    """With no change, only read them."""
-    return _update(
-        variables, SILENCES_KEY, "See `sla-triggers silence --list`", change, load_silences, dump_silences, []
-    )
+def read_silences(variables: Any) -> list[Silence]:
+    text = variables.get(SILENCES_KEY, None)
+    return load_silences(text) if text else []
 
 
 def _update(

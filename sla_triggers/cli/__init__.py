@@ -14,7 +14,6 @@ from sla_triggers import __version__
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.outside_tasks import use_database_for_secrets
 from sla_triggers.model.durations import parse_duration
-from sla_triggers.model.silence import LONGEST_SILENCE
 from sla_triggers.reporting.period import parse_period
 
 
@@ -41,11 +40,9 @@ def _with_defaults(options: argparse.Namespace) -> None:
     if "since" in options:
         options.period = parse_period(options.since, getattr(options, "until", None), clock.now())
     if options.command == "silence" and options.dags:
-        if not (options.duration and options.reason):
+        if not (options.until_recovered or (options.duration and options.reason)):
             raise ValueError('A silence needs an end and a reason, as in: --for 2h --reason "Warehouse upgrade"')
-        options.duration = parse_duration("--for", options.duration)
-        if options.duration > LONGEST_SILENCE:
-            raise ValueError(f"A silence lasts at most {LONGEST_SILENCE.days} days. For longer, remove the SLA.")
+        options.duration = options.duration and parse_duration("--for", options.duration)
 
 
 def _ask_airflow(options: argparse.Namespace, out: TextIO) -> int:
@@ -81,11 +78,9 @@ def _run(options: argparse.Namespace, out: TextIO) -> int:
 
         return send_test_alerts(out, options.dag_id, options.sla)
     if options.command == "silence":
-        from sla_triggers.cli.silence import add_silence, end_silence, list_silences
+        from sla_triggers.cli.silence import silence
 
-        if options.dags:
-            return add_silence(out, options.dags, options.sla, options.duration, options.reason, options.downstream)
-        return end_silence(out, options.end) if options.end else list_silences(out)
+        return silence(out, options)
     from sla_triggers.cli.check import check
 
     return check(out)
@@ -132,6 +127,9 @@ def _parser() -> argparse.ArgumentParser:
     action.add_argument("--list", action="store_true", help="show the silences that are in force")
     action.add_argument("--end", metavar="ID", type=_folded, help="end this silence now")
     silence.add_argument("--downstream", action="store_true", help="also hold every alert that these DAGs cause")
+    silence.add_argument(
+        "--until-recovered", action="store_true", help="acknowledge: stop reminders and repeats of what is late now"
+    )
     silence.add_argument("--for", dest="duration", metavar="2h", help="how long")
     silence.add_argument("--reason", metavar="TEXT", type=str.strip, help="why, for those who see it")
     test_alert = commands.add_parser("test-alert", help="send a sample through the callbacks; exits 1 if any fails")

@@ -13,9 +13,13 @@ from sla_triggers.model.errors import nearest
 from sla_triggers.reporting.groups import grouped
 from sla_triggers.reporting.page import render_report, write_sheet
 from sla_triggers.reporting.period import Period
-from sla_triggers.reporting.source import read_rows
+from sla_triggers.reporting.present import Present
+from sla_triggers.reporting.selection import Selection
+from sla_triggers.reporting.source import Unreadable, read_rows
 from sla_triggers.reporting.summary import Summary
 from sla_triggers.reporting.text import printable, sheet_of_rows, sheet_of_slas
+from sla_triggers.reporting.views import attention
+from sla_triggers.reporting.visibility import Visibility
 
 
 def refuse_unknown_dag(dag_id: str | None) -> bool:
@@ -29,8 +33,8 @@ def refuse_unknown_dag(dag_id: str | None) -> bool:
 def report(out: TextIO, dag_id: str | None, period: Period, by: str | None, output: str) -> int:
     if refuse_unknown_dag(dag_id):
         return 2
-    summary = Summary(clock.now(), period)
-    rows = read_rows(period, None if dag_id is None else {dag_id}, summary.add_unreadable)
+    summary, unreadable = Summary(clock.now(), period), Unreadable()
+    rows = read_rows(period, None if dag_id is None else {dag_id}, unreadable.add)
     if not (out.isatty() and output in ("json", "csv") and not by):  # Those rows are on the screen as they come.
         rows = iter(with_progress(rows, "Reading deadlines"))
     if by:
@@ -40,12 +44,14 @@ def report(out: TextIO, dag_id: str | None, period: Period, by: str | None, outp
     else:
         for row in rows:
             summary.add(row)
+        present = Present(summary.now, Visibility(), dag_id, seconds=3) if period.holds(summary.now) else None
         if output == "html":
-            out.write(render_report(summary, base_url()))
+            now = attention(present, Visibility(), Selection({}), most=100) if present else None
+            out.write(render_report(summary, now, unreadable, base_url()))
         else:
-            write_sheet(sheet_of_slas(summary), output, out)
-    if summary.unreadable_count:
-        print(f"Unreadable records, left out: {summary.unreadable_count:,}", file=sys.stderr)
-        for line in summary.unreadable:
+            write_sheet(sheet_of_slas(summary, present.rows["late"] if present else ()), output, out)
+    if unreadable.count:
+        print(f"Unreadable records, left out: {unreadable.count:,}", file=sys.stderr)
+        for line in unreadable.first:
             print(f"  {printable(line)}", file=sys.stderr)
     return 0

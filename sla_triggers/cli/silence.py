@@ -2,71 +2,82 @@
 
 from __future__ import annotations
 
-import re
-import secrets
+import argparse
 import sys
-from collections.abc import Sequence
-from datetime import datetime, timedelta
 from typing import TextIO
 
-import msgspec
+from airflow.utils.platform import getuser
 
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.metadata import DatabaseMetadata
 from sla_triggers.adapters.metadata.dags import all_dag_ids
-from sla_triggers.adapters.outside_tasks import database_variables
-from sla_triggers.adapters.variables import update_silences
 from sla_triggers.model.durations import format_instant
 from sla_triggers.model.errors import nearest
 from sla_triggers.model.metadata import ListAssets
 from sla_triggers.model.names import some_of
 from sla_triggers.model.silence import Silence
+from sla_triggers.reporting import silencing
+from sla_triggers.reporting.present import Present
 from sla_triggers.reporting.text import Column, Sheet, printable, write_table
+from sla_triggers.reporting.visibility import Visibility
 
 
-def add_silence(out: TextIO, dags: str, sla: str | None, duration: timedelta, reason: str, downstream: bool) -> int:
-    now = clock.now()
-    silence = Silence(
-        secrets.token_hex(4), re.sub(r"(?i)^(asset|dataset)\s*:\s*", "", dags), sla, now + duration, reason, downstream
-    )
-    known = all_dag_ids() | {asset.name for asset in DatabaseMetadata().ask_all(ListAssets())}
-    if not (covered := sorted(filter(silence.matches, known))):
-        hint = f" The nearest is {nearest(silence.dags, known)!r}." if known else ""
-        print(printable(f"{dags!r} matches no DAG or asset of this Airflow.{hint}"), file=sys.stderr)
+def silence(out: TextIO, options: argparse.Namespace) -> int:
+    present = Present(clock.now(), Visibility(), seconds=0)
+    try:
+        if options.dags:
+            _add(out, present, options)
+        elif options.end:
+            _end(out, present, options.end)
+        else:
+            _list(out, present)
+    except ValueError as error:
+        print(printable(str(error)), file=sys.stderr)
         return 2
-    update_silences(database_variables(), lambda listed: [*_others(listed, silence.silence_id, now), silence])
-    until = format_instant(silence.until)
-    print(printable(f"Silence {silence.silence_id} holds the alerts of {some_of(covered)} until {until}."), file=out)
     return 0
 
 
-def list_silences(out: TextIO) -> int:
-    rows = list(map(msgspec.structs.astuple, _others(update_silences(database_variables()), "", clock.now())))
-    if not rows:
+def _add(out: TextIO, present: Present, options: argparse.Namespace) -> None:
+    flags = {"until_recovered": options.until_recovered, "downstream": options.downstream}
+    new = silencing.new_silence(
+        present, options.dags, options.sla, options.duration, options.reason or "", getuser(), **flags
+    )
+    dag_ids, assets = silencing.covered_by(new)
+    if not (covered := sorted(dag_ids | {one.name for one in assets})):
+        known = all_dag_ids() | {asset.name for asset in DatabaseMetadata().ask_all(ListAssets())}
+        hint = f" The nearest is {nearest(new.dags, known)!r}." if known else ""
+        raise ValueError(f"{options.dags!r} matches no DAG or asset of this Airflow.{hint}")
+    silencing.add_silence(present, new)
+    what = "stops the reminders and repeats" if new.until_recovered else "holds the alerts"
+    print(printable(f"Silence {new.silence_id} {what} of {some_of(covered)} until {_until(new)}."), file=out)
+
+
+def _until(one: Silence) -> str:
+    return "it recovers" if one.until_recovered else format_instant(one.until)
+
+
+def _list(out: TextIO, present: Present) -> None:
+    rows = [
+        (
+            one.silence_id,
+            one.dags,
+            one.sla or "all",
+            _until(one),
+            one.reason,
+            "yes" if one.downstream else "no",
+            one.made_by,
+        )
+        for one in present.silences
+    ]
+    if rows:
+        headings = "ID", "DAGs", "SLA", "Until", "Reason", "Downstream", "By"
+        write_table(Sheet("Silences", [Column(one, one) for one in headings], rows), out)
+    else:
         print("Nothing is silenced.", file=out)
-        return 0
-    columns = [Column("id", "ID"), Column("dags", "DAGs"), Column("sla", "SLA", lambda name: name or "all")]
-    downstream = Column("downstream", "Downstream", lambda flag: "yes" if flag else "no")
-    write_table(
-        Sheet(
-            "Silences",
-            [*columns, Column("until", "Until", format_instant), Column("reason", "Reason"), downstream],
-            rows,
-        ),
-        out,
-    )
-    return 0
 
 
-def end_silence(out: TextIO, silence_id: str) -> int:
-    variables, now = database_variables(), clock.now()
-    if not any(one.silence_id == silence_id and one.until > now for one in update_silences(variables)):
-        print(printable(f"No silence {silence_id!r} is in force. See `sla-triggers silence --list`."), file=sys.stderr)
-        return 2
-    update_silences(variables, lambda listed: _others(listed, silence_id, now))
+def _end(out: TextIO, present: Present, silence_id: str) -> None:
+    if not (found := next((one for one in present.silences if one.silence_id == silence_id), None)):
+        raise ValueError(f"No silence {silence_id!r} is in force. See `sla-triggers silence --list`.")
+    silencing.end_silence(present, found, getuser())
     print(f"Silence {silence_id} has ended. What it held, and is still late, alerts within a minute.", file=out)
-    return 0
-
-
-def _others(listed: Sequence[Silence], silence_id: str, now: datetime) -> list[Silence]:
-    return [one for one in listed if one.silence_id != silence_id and one.until > now]

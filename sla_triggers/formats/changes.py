@@ -7,11 +7,14 @@ writes a new base. Changes name their base, so whatever a crash or a second writ
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from sla_triggers.formats.codec import pack, unpack
+from sla_triggers.formats.codec import pack, reading, unpack
+from sla_triggers.formats.record import load_record
 from sla_triggers.model.alert import hashed
+from sla_triggers.model.record import Record
 
 #: A base that is smaller than this is simply written again.
 _SMALL = 8_000
@@ -57,3 +60,12 @@ class Base:
         return changes | {
             "lines": [one for at, one in enumerate(whole["lines"]) if at not in dropped] + changes["lines"]
         }
+
+
+def load_monitor(packed: str, read_changes: Callable[[], str | None]) -> tuple[Record, Base]:
+    with reading("record"):
+        whole = unpack(packed)
+        base = Base.of(packed, whole)
+    changes = read_changes() if base.is_large else None
+    with reading("record"):
+        return load_record(base.with_changes(whole, changes) if changes else whole), base

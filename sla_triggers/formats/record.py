@@ -39,8 +39,6 @@ _MOST_TASKS_KEPT = 100
 _MOST_WAITED_FOR = 20
 #: The fields of a record that the report has. The others are packed under ``state``.
 _IN_REPORT = {"run", "watched_dag_id", "alerts", "deliveries", "warnings", "errors", "ended", "results", "is_over"}
-#: A monitor's report lists this many of its next deadlines for people to read, and packs the others.
-_UPCOMING_LISTED = 20
 
 
 class _Line(Struct, omit_defaults=True):
@@ -72,7 +70,7 @@ class StoredRecord(NamedTuple):
         if not isinstance(record, MonitorRecord):
             return cls(report, report, *facts)
         bare = replace(record, state=MonitorState(record.state.read_until), unsaved_batches={})
-        decided = report["monitor"] | {"results": report["monitor"]["results"][: len(record.results)], "packed": ""}
+        decided = report["monitor"] | {"results": report["monitor"]["results"][: len(record.results)]}
         whole = report | {"monitor": decided, "state": _pack_state(bare), "lines": list(_lines(record.state))}
         empty = dump_record(MonitorRecord(record.run, record.watched_dag_id))
         batches = {
@@ -108,10 +106,8 @@ def dump_record(record: Record) -> dict[str, Any]:
         "inherited": alerts.pop("inherited", []),
     }
     if isinstance(record, MonitorRecord):
-        urgent, upcoming = record.open_results()
-        listed, others = [*record.results, *urgent, *upcoming[:_UPCOMING_LISTED]], upcoming[_UPCOMING_LISTED:]
-        report["monitor"] = {"results": listed, "alerts": alerts["own"], "is_over": record.is_over}
-        report["monitor"] |= {"packed": pack(others)} if others else {}
+        results = [*record.results, *record.open_results()]
+        report["monitor"] = {"results": results, "alerts": alerts["own"], "is_over": record.is_over}
     elif isinstance(record, WatcherRecord):
         by_name = defaultdict(list)
         for alert in alerts["own"]:
@@ -141,7 +137,14 @@ def _sla(record: WatcherRecord, name: str) -> dict[str, Any]:
     result = result_of(name, sla, record.reported(name), closed=sla.closed)
     under_way = [key for key, check in sla.checks.items() if check.starts] or sorted(sla.decisive)
     stored = msgspec.to_builtins(result, builtin_types=(datetime,))
-    return dict(stored, waiting_for=[] if sla.closed else under_way[:_MOST_WAITED_FOR])
+    own_clock = sla.limit and not sla.during and sla.limit_of(sla.worst)
+    return dict(
+        stored,
+        waiting_for=[] if sla.closed else under_way[:_MOST_WAITED_FOR],
+        tasks=sla.reported_tasks if len(sla.reported_tasks) <= _MOST_TASKS_KEPT else [],
+        until=sla.until,
+        task_limit=own_clock.total_seconds() if own_clock else None,
+    )
 
 
 def _pack_state(record: Record) -> str:

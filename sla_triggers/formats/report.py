@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 
 from sla_triggers.formats.codec import FORMAT, format_of, reading, unzipped
 from sla_triggers.model.alert import SlaAlert
+from sla_triggers.model.choices import Until
 from sla_triggers.model.delivery import DeliveryState
 from sla_triggers.model.monitor_record import MOST_BATCHES
 from sla_triggers.model.result import Result
@@ -31,13 +32,18 @@ class StoredSla(Result, omit_defaults=True, gc=False):
     alerts: tuple[StoredAlert, ...] = ()
     #: While it is open, the first few tasks that it is waiting for.
     waiting_for: tuple[str, ...] = ()
+    #: What a report needs to look the work up in Airflow's tables. There are no tasks where there would be very many.
+    tasks: tuple[str, ...] = ()
+    until: Until = Until.FINISHED
+    #: In seconds, where each task has a clock of its own.
+    task_limit: float | None = None
 
 
 class StoredMonitor(Struct):
     results: list[Result]
     alerts: tuple[StoredAlert, ...]
     is_over: bool
-    #: More results, compressed.
+    #: A batch has its results here, compressed.
     packed: str = ""
 
     def all_results(self) -> list[Result]:

@@ -130,12 +130,15 @@ class Grouping:
 
     def _miss(self, incident: Incident) -> Message:
         message = self._message(incident, incident.unsent)
+        if incident.sent_at and not incident.has_news and self._plan.is_monitor:
+            message = message._replace(alert=replace(message.alert, repeat=True))
         if incident.repeats:
             count = f"{incident.repeats + len(incident.unsent):,} more misses since the last message. The latest: "
             message = message._replace(alert=reworded(message.alert, before=count))
         if incident.sent_at:
             self._count(incident.audience)
         incident.unsent, incident.repeats, incident.sent_at = [], 0, self._outlook.now
+        incident.has_news = False
         return message
 
     def _message(self, incident: Incident, alerts: Sequence[SlaAlert]) -> Message:

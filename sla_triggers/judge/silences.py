@@ -7,6 +7,7 @@ The rules:
 2. What is no longer true by then is dropped: a miss that has recovered, and a warning whose deadline has been decided.
 3. A recovery is never held. It is dropped if nobody heard what it closes.
 4. A watcher does not keep a finished run open for a silence. It leaves what is held to the DAG's next watcher.
+5. An acknowledgement drops the reminders and the repeats of its incidents. It holds nothing.
 """
 
 from __future__ import annotations
@@ -46,6 +47,9 @@ def rule_on(record: Record, pending: Sequence[Delivery], silences: Sequence[Sile
     standing, checks, changes = record.standing(), record.checks_by_incident(), []
     for delivery in (one for one in pending if one.alert.event != Event.RECOVERY):
         alert, parts = delivery.alert, [delivery.alert, *delivery.alert.related]
+        if acknowledgement := next((one for one in active if one.acknowledges(alert)), None):
+            changes.append(Change(delivery, Ruling.DROP, acknowledgement))
+            continue
         incident = record.incidents.get(alert.incident_id) if delivery.is_held and alert.event == Event.MISS else None
         left = incident.still_true(parts) if incident else parts
         silence, narrowed = _holding(left, active, record.run.dag_id), None if left == parts else left

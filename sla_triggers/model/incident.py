@@ -61,6 +61,8 @@ class Incident:
     is_storm: bool = False
     #: Misses for its next message.
     unsent: list[SlaAlert] = field(default_factory=list)
+    #: Some of those are about a topic that the audience has not heard of.
+    has_news: bool = False
     sent_at: datetime | None = None
     #: When a silence let its miss go. Reminders count from then.
     released_at: datetime | None = None
@@ -79,6 +81,7 @@ class Incident:
         else:
             self.repeats += 1
         self.outstanding[miss.incident_id] = shortened(miss, _MOST_NAMED)
+        self.has_news |= topic not in self.topics
         self.topics.add(topic)
         self.has_assets |= miss.asset is not None and not self.is_storm
 

@@ -233,6 +233,12 @@ class GetDag(Query[DagInfo | None], frozen=True):
     dag_id: Name
 
 
+class GetAsset(Query[AssetInfo | None], frozen=True):
+    """Of several with this name, the one that a DAG declares, and otherwise the newest."""
+
+    name: Annotated[str, Meta(max_length=3000, pattern=r"^[^\x00]*$")]
+
+
 class GetGraph(Query[Graph | None], frozen=True):
     dag_id: Name
 
@@ -272,6 +278,7 @@ AnyQuery: TypeAlias = (
     | ListTriggers
     | ListParents
     | GetDag
+    | GetAsset
     | GetGraph
     | GetSchedule
     | GetRun

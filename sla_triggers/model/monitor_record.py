@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections import Counter
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 import msgspec
@@ -18,8 +18,8 @@ from sla_triggers.model.progress import Progress
 from sla_triggers.model.record import Record
 from sla_triggers.model.result import Result, result_of
 
-#: Of the deadlines that are yet to come, a record lists this many of the nearest.
-_MOST_UPCOMING = 500
+#: Of the deadlines that are yet to come, a report lists this many of the nearest.
+_MOST_UPCOMING = 20
 #: Of results, in one run of a monitor. Each is an XCom, and reports ask for them all by name.
 MOST_BATCHES = 60
 
@@ -98,6 +98,7 @@ class OpenWarning(NamedTuple):
     #: None if it is about all the SLAs.
     sla: str | None
     incident_id: str
+    text: str = ""
 
 
 @dataclass
@@ -131,6 +132,8 @@ class MonitorRecord(Record):
     batched_outcomes: dict[str, int] = field(default_factory=dict)
     unsaved_batches: dict[int, list[Result]] = field(default_factory=dict)
     is_over: bool = False
+    #: For those who want to know whether it is still looking.
+    poke_interval: timedelta = timedelta(0)
 
     @property
     def closed(self) -> bool:
@@ -141,8 +144,8 @@ class MonitorRecord(Record):
         decided = *Counter(self.batched_outcomes).elements(), *(result.outcome for result in self.results)
         return still_late + list(map(Outcome, decided))
 
-    def open_results(self) -> tuple[list[Result], list[Result]]:
-        """Return what is late or at risk, and what is due next. A run that is over leaves both to the next."""
+    def open_results(self) -> list[Result]:
+        """Return what is late, at risk or due next. A run that is over leaves that to the next, to be counted once."""
         unreported = (one for one in self.state.owed.values() if not (one.is_reported or self.is_over))
         urgent, upcoming = [], []
         for owed in unreported:
@@ -152,10 +155,7 @@ class MonitorRecord(Record):
             elif check.outcome == Outcome.PENDING and check.deadline:
                 upcoming.append(owed)
         upcoming.sort(key=lambda one: one.progress.worst.deadline or one.key.origin)
-        urgent_results, next_results = (
-            [one.result(closed=False) for one in own] for own in (urgent, upcoming[:_MOST_UPCOMING])
-        )
-        return urgent_results, next_results
+        return [one.result(closed=False) for one in urgent + upcoming[:_MOST_UPCOMING]]
 
     def has_deliveries_to_wait_for(self) -> bool:
         """What a silence holds, and what has to be tried again, is left to the monitor's next run."""

@@ -155,6 +155,15 @@ class Progress:
         return all(check.closed for check in self.checks.values())
 
     @property
+    def reported_tasks(self) -> list[str]:
+        """The tasks whose states show whether the work is done, as far as they are known here."""
+        if not self.limit:
+            return sorted(self.decisive or {task_id for task_id, _ in self.worst.late if task_id})
+        late = [key for key, one in self.checks.items() if one.outcome == Outcome.MISSED and not one.finish]
+        worst = self.worst
+        return late or [key for key, one in self.checks.items() if one is worst][:1]
+
+    @property
     def worst(self) -> Check:
         """The check with the worst outcome, which reports show for the whole SLA."""
 

@@ -204,6 +204,12 @@ class Catalog:
             yield from self._add_events((yield from self.ask_all(events)))
         self._has_searched_all = True
 
+    def take_over(self, runs: Iterable[RunInfo], assets: Iterable[AssetInfo]) -> None:
+        """In place of ``refresh``, for a caller that wants only the causes of a few things."""
+        self._add_runs(runs)
+        for asset in assets:
+            self._add_asset(asset)
+
     def take_news(self) -> News:
         news, self._news = self._news, News()
         return news

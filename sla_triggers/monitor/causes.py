@@ -34,15 +34,25 @@ class Causes:
         wait = self._upstream.of_asset(subject.name) if subject.is_asset else Wait([Awaited(subject.name, watch)])
         return (yield from self._of_wait(wait, since, frozenset()))
 
-    def of_run(self, dag_id: str, run: RunInfo | None, alert: SlaAlert, since: datetime) -> Steps[Chain]:
-        """For an alert about one run, whose tasks the judge has already searched."""
-        has_failed = alert.reason == Reason.FAILED
+    def of_work_in(self, run: RunInfo, watch: Sequence[str], since: datetime, *, has_failed: bool) -> Steps[Chain]:
+        stopped = yield from self._what_stops(run.dag_id, run, since, has_failed=has_failed)
+        return stopped or (yield from self._searching(run, watch, since, frozenset()))
+
+    def _what_stops(self, dag_id: str, run: RunInfo | None, since: datetime, *, has_failed: bool) -> Steps[Chain]:
+        """Return what keeps a run from making any progress, if anything does."""
         if not has_failed and not (yield from self._catalog.ask(IsSchedulerAlive())):
             return (Cause(CauseKind.SCHEDULER_DOWN),)
         if not has_failed and (halted := (yield from self._halted(dag_id))):
             return (halted,)
         if (run is None or run.state == "queued") and (holder := self._holding_back(dag_id)):
             return (yield from self._searching(holder, (), since, frozenset()))
+        return ()
+
+    def of_run(self, dag_id: str, run: RunInfo | None, alert: SlaAlert, since: datetime) -> Steps[Chain]:
+        """For an alert about one run, whose tasks the judge has already searched."""
+        has_failed = alert.reason == Reason.FAILED
+        if stopped := (yield from self._what_stops(dag_id, run, since, has_failed=has_failed)):
+            return stopped
         if run is None:
             return (self._cause(CauseKind.NO_RUN, dag_id),)
         return (

@@ -110,7 +110,7 @@ class MonitorJournal(Journal):
         for key, problem in {**gone, **problems}.items():
             if problem and key not in record.open_warnings:
                 incident_id = hashed(record.run.dag_id, record.run.run_id, key, str(record.closed_warnings))
-                warning = record.open_warnings[key] = OpenWarning(problem.sla, incident_id)
+                warning = record.open_warnings[key] = OpenWarning(problem.sla, incident_id, problem.text)
                 self._tell(Event.WARNING, warning, incident_id, problem.text, now)
             elif not problem and key in record.open_warnings:
                 warning = record.open_warnings.pop(key)

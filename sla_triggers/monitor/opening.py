@@ -30,7 +30,7 @@ def open_monitor_record(plan: Plan, run: Run, stored: Record | None) -> MonitorR
         record = replace(record, run=run, alerts=alerts, deliveries=deliveries, repaired=repaired)
         record.results, record.warnings, record.errors, record.is_over = [], [], [], False
         record.batches, record.batched_outcomes = 0, {}
-    record.ended = False
+    record.ended, record.poke_interval = False, plan.options.poke_interval
     _rename_in_incidents(record, _follow_edits(record.state, plan))
     _readdress(record, plan)
     return record

@@ -75,7 +75,7 @@ class Upstream:
         waits = []
         for task_id in sorted(graph.other_dags.keys() & set(task_ids)):
             dag_id, awaited = graph.other_dags[task_id]
-            if dag_id not in self._catalog.dags:
+            if not (dag_id in self._catalog.dags or (yield from self._catalog.fresh_dag(dag_id))):
                 continue
             work, runs = Awaited(dag_id, awaited or ()), (yield from self._catalog.latest_runs(dag_id))
             if awaited is None:  # It can wait for the run that it has triggered.

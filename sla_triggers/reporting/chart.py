@@ -8,8 +8,8 @@ from typing import NamedTuple
 from sla_triggers.reporting.rows import Row
 from sla_triggers.reporting.summary import margin_in_words
 
-# The plot's edges, in the SVG's own units.
-LEFT, RIGHT, _TOP, _BOTTOM = 92, 552, 14, 116
+# In pixels. Widths are in percent, so that the labels keep their size on a phone.
+_TOP, _BOTTOM = 10, 110
 
 
 class Mark(NamedTuple):
@@ -37,13 +37,12 @@ def chart_of(rows: Sequence[Row]) -> Chart:
     def height(lateness: float) -> float:
         return round(_BOTTOM - (lateness - low) / (ceiling - low) * (_BOTTOM - _TOP), 1)
 
-    step = (RIGHT - LEFT) / max(len(rows), 12)
+    step = 100 / max(len(rows), 12)
     marks = [
-        Mark(row, round(LEFT + step * (position + 0.5), 1), height(_level(row, ceiling)))
-        for position, row in enumerate(rows)
+        Mark(row, round(step * (position + 0.5), 2), height(_level(row, ceiling))) for position, row in enumerate(rows)
     ]
-    ticks = [(height(edge), margin_in_words(edge)) for edge in (high, low) if abs(height(edge) - height(0)) > 12]
-    return Chart(marks, height(0), ticks, round(min(step * 0.7, 16), 1))
+    ticks = [(height(edge), margin_in_words(edge)) for edge in (high, low) if abs(height(edge) - height(0)) > 14]
+    return Chart(marks, height(0), ticks, round(min(step * 0.7, 3), 2))
 
 
 def _level(row: Row, ceiling: float) -> float:

@@ -12,10 +12,17 @@ import jinja2
 from sla_triggers.adapters.urls import ui_path
 from sla_triggers.judge.summary import rounded
 from sla_triggers.model.durations import format_instant
-from sla_triggers.reporting.chart import LEFT, RIGHT, chart_of
-from sla_triggers.reporting.selection import Paged
-from sla_triggers.reporting.summary import MOST_LISTED, Summary, margin_in_words, share_in_words, target_in_words
+from sla_triggers.reporting.chart import chart_of
+from sla_triggers.reporting.source import Unreadable
+from sla_triggers.reporting.summary import (
+    Summary,
+    attainment,
+    margin_in_words,
+    share_in_words,
+    target_in_words,
+)
 from sla_triggers.reporting.text import Sheet, write_csv, write_json, write_table
+from sla_triggers.reporting.visibility import HIDDEN_DAG
 
 MOST_CHARTS = 200
 
@@ -43,24 +50,24 @@ def _templates() -> jinja2.Environment:
         "target": target_in_words,
     }
     environment.tests["web_address"] = is_web_address
-    environment.globals |= {"chart_of": chart_of, "left": LEFT, "right": RIGHT, "ui_path": ui_path}
+    environment.globals |= {
+        "chart_of": chart_of,
+        "ui_path": ui_path,
+        "hidden_dag": HIDDEN_DAG,
+        "attainment": attainment,
+    }
     return environment
 
 
 def render(template: str, **values: Any) -> str:
-    """:param values: With ``selection``, it is a view in the UI, with links to the others and a script."""
-    return _templates().get_template(f"{template}.html").render({"selection": None, "base_url": "", **values})
+    """:param values: With ``view``, it is a view in the UI, with links to the others and a script."""
+    return _templates().get_template(f"{template}.html").render({"view": None, "base_url": "", **values})
 
 
-def render_report(summary: Summary, base_url: str) -> str:
-    counts = summary.attention.counts
-    sections = {
-        kind: Paged(list(reversed(rows))[:MOST_LISTED], counts[kind], 1, 1)
-        for kind, rows in summary.attention.rows.items()
-    }
-    return render(
-        "report", summary=summary, now=summary.now, sections=sections, base_url=base_url, most_charts=MOST_CHARTS
-    )
+def render_report(summary: Summary, attention: dict[str, Any] | None, unreadable: Unreadable, base_url: str) -> str:
+    """:param attention: As the page's "Now" has it. None for a period that is over."""
+    values = {"summary": summary, "now": summary.now, "unreadable": unreadable, "most_charts": MOST_CHARTS}
+    return render("report", base_url=base_url, **values, **attention or {})
 
 
 def write_sheet(sheet: Sheet, output: str, out: TextIO) -> None:

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from datetime import datetime
+from collections.abc import Collection, Iterator, Sequence
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from sla_triggers.adapters.metadata import DatabaseMetadata
-from sla_triggers.adapters.tables import read_xcom
 from sla_triggers.forecast.critical_path import Stage, critical_path
 from sla_triggers.forecast.history import observe, past_run_from_airflow
 from sla_triggers.forecast.replay import presents_of
-from sla_triggers.formats.record import load_watcher_record
-from sla_triggers.formats.report import REPORT_KEY
+from sla_triggers.judge.summary import rounded
 from sla_triggers.model.history import PastRun, RunTimes
 from sla_triggers.model.metadata import GetGraph, GetRun, ListRuns, ListTasks, RunInfo
-from sla_triggers.model.progress import SHARED
-from sla_triggers.model.snapshot import Snapshot, WatcherKey, by_task
+from sla_triggers.model.names import some_of
+from sla_triggers.model.snapshot import Instance, Snapshot, by_task
 from sla_triggers.reporting.rows import Row
 
 _RUNS_FOR_USUAL = 20
+_LATE_START = timedelta(seconds=30)
 
 
 def read_past_runs(runs: Sequence[RunInfo], task_ids: Collection[str]) -> list[PastRun]:
@@ -37,6 +36,9 @@ class Timeline(NamedTuple):
     #: Seconds from the run's start.
     deadline: float | None
     usual_runs: int
+    #: What the bars alone would hide.
+    notes: Sequence[str]
+    failed: Collection[str]
 
     @property
     def length(self) -> float:
@@ -60,14 +62,20 @@ def read_timeline(row: Row, now: datetime) -> Timeline | None:
     latest = metadata.ask_all(ListRuns(run.dag_id, _RUNS_FOR_USUAL + 1, only_successful=True))
     others = [one for one in latest if one.key != run.key]
     history = read_past_runs(others, graph.upstream)
-    goals = _watched_tasks(row) or graph.upstream.keys() - graph.unwatchable
+    goals = graph.upstream.keys() & row.tasks or graph.upstream.keys() - graph.unwatchable
     stages = critical_path(graph.upstream, goals, presents, (now - run.start).total_seconds(), history)
     deadline = (row.deadline - run.start).total_seconds() if row.deadline else None
-    return Timeline(*run.key, stages, deadline, len(history))
+    work = [one for own in tasks.values() for one in own if one.task_id not in graph.watchers]
+    failed = sorted({one.task_id for one in work if one.state == "failed"})
+    return Timeline(*run.key, stages, deadline, len(history), list(_notes(row, run, work, failed)), failed)
 
 
-def _watched_tasks(row: Row) -> Collection[str]:
-    if row.is_monitors:
-        return ()
-    sla = load_watcher_record(read_xcom(WatcherKey(*row.source[:3]), REPORT_KEY)).progress[row.name]
-    return [key for key, check in sla.checks.items() if check is sla.worst and key != SHARED] or sla.decisive
+def _notes(row: Row, run: RunInfo, work: Sequence[Instance], failed: Sequence[str]) -> Iterator[str]:
+    if failed or run.state == "failed":
+        yield f"{some_of(failed)} failed." if failed else "The run failed, or was marked failed."
+    again = sorted({one.task_id for one in work if one.start and not one.start_is_first})
+    if run.is_cleared or again:
+        what = some_of(again) if again else "The run"
+        yield f"{what} ran again, after a retry or a clear. The bars show that, and not the first go."
+    if run.start and not run.is_cleared and (wait := run.start - run.run_after) >= _LATE_START:
+        yield f"The run started {rounded(wait)} after it was due. That wait comes before the first bar."

@@ -6,12 +6,14 @@ from datetime import datetime
 from typing import NamedTuple
 
 from sla_triggers.formats.report import Report, StoredAlert, StoredMonitor, StoredSla, decode_report
-from sla_triggers.model.alert import TaskState
+from sla_triggers.model.alert import Cause, TaskState
+from sla_triggers.model.choices import Until
 from sla_triggers.model.labels import Labels
 from sla_triggers.model.names import some_of
 from sla_triggers.model.plan import COMPANION_SUFFIX, MONITOR_TASK_ID
 from sla_triggers.model.result import Result
-from sla_triggers.model.snapshot import ENDED
+from sla_triggers.model.silence import Silence
+from sla_triggers.model.snapshot import ENDED, FAILED
 
 
 class Source(NamedTuple):
@@ -36,6 +38,16 @@ class Culprit(NamedTuple):
     map_index: int = -1
 
 
+class Failure(NamedTuple):
+    """A delivery that has not succeeded."""
+
+    what: str
+    error: str
+    next_attempt: datetime | None = None
+    #: What becomes of it, once its watcher has ended.
+    advice: str = ""
+
+
 class Row(NamedTuple):
     dag_id: str
     run_id: str | None
@@ -58,12 +70,24 @@ class Row(NamedTuple):
     expected_at: datetime | None
     asset: str | None = None
     culprit: Culprit | None = None
-    #: A line per delivery that has not succeeded, and per one that a silence holds.
-    undelivered: tuple[str, ...] = ()
+    undelivered: tuple[Failure, ...] = ()
+    #: The deliveries that a silence holds, in words.
     held: tuple[str, ...] = ()
     errors: tuple[str, ...] = ()
     #: False for a row that is there only for its deliveries.
     is_counted: bool = True
+    #: As in ``StoredSla``.
+    tasks: tuple[str, ...] = ()
+    until: Until = Until.FINISHED
+    task_limit: float | None = None
+    #: Those that are open.
+    incident_ids: tuple[str, ...] = ()
+    #: The rest are set only for what needs attention now.
+    chain: tuple[Cause, ...] = ()
+    #: False while the chain is still the one that was found at the miss.
+    chain_is_current: bool = False
+    producers: tuple[str, ...] = ()
+    silence: Silence | None = None
 
     @property
     def subject(self) -> str:
@@ -72,6 +96,10 @@ class Row(NamedTuple):
     @property
     def due_at(self) -> datetime:
         return self.deadline or self.started_at
+
+    @property
+    def cause(self) -> Cause | None:
+        return self.chain[0] if self.chain else None
 
     @property
     def is_monitors(self) -> bool:
@@ -87,7 +115,7 @@ def rows_of(text: str | bytes, source: Source) -> list[Row]:
         return _monitors_rows(stored, stored.monitor, source)
     rows: list[Row] = []
     for sla in stored.slas:
-        row = _row(sla, stored.dag_id, source.run_id, stored.run.started_at, source)
+        row = row_of(sla, stored.dag_id, source.run_id, stored.run.started_at, source)
         if sla.outcome == "pending" and source.state in ENDED:
             row = row._replace(
                 outcome="unknown", reason=f"the watcher ended as {source.state} before the SLA was settled"
@@ -98,12 +126,19 @@ def rows_of(text: str | bytes, source: Source) -> list[Row]:
         for alert in sla.alerts + (() if rows else stored.repaired):
             row = _with_deliveries(row, alert)
         if sla.alerts or row.is_open:
-            row = row._replace(culprit=_culprit(row, sla))
+            row = row._replace(culprit=_culprit(row, sla), incident_ids=_open_incidents(sla))
         rows.append(row)
     return rows
 
 
-def _row(sla: Result, dag_id: str, run_id: str | None, started_at: datetime, source: Source) -> Row:
+def _open_incidents(sla: StoredSla) -> tuple[str, ...]:
+    closed = {one.incident_id for one in sla.alerts if one.event == "recovery"}
+    return tuple(
+        dict.fromkeys(one.incident_id for one in sla.alerts if one.event == "miss" and one.incident_id not in closed)
+    )
+
+
+def row_of(sla: Result, dag_id: str, run_id: str | None, started_at: datetime, source: Source) -> Row:
     lateness = (sla.finished_at - sla.deadline).total_seconds() if sla.finished_at and sla.deadline else None
     return Row(
         dag_id,
@@ -124,6 +159,7 @@ def _row(sla: Result, dag_id: str, run_id: str | None, started_at: datetime, sou
         sla.basis,
         sla.expected_at,
         sla.asset,
+        *((None, (), (), (), True, sla.tasks, sla.until, sla.task_limit) if isinstance(sla, StoredSla) else ()),
     )
 
 
@@ -133,9 +169,12 @@ def _with_deliveries(row: Row, alert: StoredAlert) -> Row:
         if one.status == "pending" and row.is_monitors and not is_watched:  # Its next run has taken it over.
             continue
         if one.is_held and one.silence and is_watched:
-            row = row._replace(held=(*row.held, f"{what}: {one.silence.reason}"))
+            row = row._replace(held=(*row.held, what))
         elif one.status not in ("delivered", "silenced", "handed_on"):
-            row = row._replace(undelivered=(*row.undelivered, f"{what}: {one.error or 'not yet attempted'}"))
+            retry_at = one.retry_at if is_watched and one.status == "pending" else None
+            later = "Send it with `sla-triggers redeliver`" if row.is_monitors else "The DAG's next watcher sends it"
+            failure = Failure(what, one.error or "not yet attempted", retry_at, "" if is_watched else later)
+            row = row._replace(undelivered=(*row.undelivered, failure))
     return row
 
 
@@ -143,7 +182,15 @@ def _culprit(row: Row, sla: StoredSla) -> Culprit | None:
     for alert in reversed(sla.alerts):
         if alert.event != "recovery" and row.reason != "no_run" and (tasks := alert.blocking + alert.tasks):
             task = min(tasks, key=lambda one: (one.state != "failed", one.state is None))
+            when = (
+                "at the warning"
+                if alert.event == "warning"
+                else "at a reminder"
+                if alert.reminder
+                else "at the deadline"
+            )
             text = str(TaskState(task.task_id, task.map_index, task.state))
+            text = text if task.state in FAILED else f"{text.removesuffix(')')} {when})"
             return Culprit(text, row.dag_id, row.run_id, task.task_id, task.map_index)
     if row.reason == "no_run":
         return Culprit("the run does not exist", row.dag_id)
@@ -157,7 +204,7 @@ def _monitors_rows(stored: Report, monitor: StoredMonitor, source: Source) -> li
     rows: dict[tuple[object, ...], Row] = {}
     for result in monitor.all_results():
         if result.closed or source.state not in ENDED:  # What a stopped monitor left open is in its next record.
-            row = _row(
+            row = row_of(
                 result,
                 result.dag_id or stored.dag_id,
                 result.run_id,
@@ -165,7 +212,9 @@ def _monitors_rows(stored: Report, monitor: StoredMonitor, source: Source) -> li
                 source,
             )
             if cause := result.cause:
-                row = row._replace(culprit=Culprit(str(cause), cause.dag_id, cause.run_id, cause.task_id))
+                row = row._replace(
+                    culprit=Culprit(f"{cause} (at the deadline)", cause.dag_id, cause.run_id, cause.task_id)
+                )
             rows[row.name, row.subject, row.deadline, row.run_id, result.counted_from] = row
     keys = {key[:3]: key for key in rows}
     for message in (*monitor.alerts, *stored.repaired):
@@ -173,7 +222,7 @@ def _monitors_rows(stored: Report, monitor: StoredMonitor, source: Source) -> li
             (message, *message.related) if any(one.status != "delivered" for one in message.deliveries) else ()
         ):
             blank = Result(alert.name, "void", None, alert.deadline, None, None, True, asset=alert.asset)
-            row = _row(blank, alert.dag_id, alert.run_id, alert.deadline, source)._replace(is_counted=False)
+            row = row_of(blank, alert.dag_id, alert.run_id, alert.deadline, source)._replace(is_counted=False)
             key = keys.get((row.name, row.subject, row.deadline), (row.name, row.subject, row.deadline))
             rows[key] = _with_deliveries(rows.get(key, row), message)
     return [row for row in rows.values() if row.is_counted or row.undelivered or row.held]

@@ -37,23 +37,36 @@ class Selection:
         return "?" + urlencode({key: value for key, value in {**kept, **changes}.items() if value})
 
     def wants(self, row: Row) -> bool:
-        if self._label[0]:
-            name, *value = self._label
-            if name not in row.labels or (value and row.labels[name].casefold() != value[0]):
-                return False
-        texts = (row.subject, row.name, row.run_id or "", row.culprit.text if row.culprit else "", *row.labels.values())
+        first, *value = self._label
+        labels = {name: text.casefold() for name, text in row.labels.items()}
+        # A word by itself can be a label's name or its value.
+        if first and not (labels.get(first) == value[0] if value else first in (*labels, *labels.values())):
+            return False
+        if not self._words:
+            return True
+        texts = row.subject, row.name, row.run_id or "", *row.tasks, *map(str, row.chain), *labels.values()
         return all(word in " ".join(texts).casefold() for word in self._words)
 
-    def page(self, items: Iterable[T], orders: Mapping[str, Callable[[T], Any]], parameter: str = "page") -> Paged[T]:
-        """:param orders: By the name of the column. The first is the default, and what has no value goes last."""
+    @property
+    def is_filtering(self) -> bool:
+        return bool(self._words or self._label[0])
+
+    def page(
+        self,
+        items: Iterable[T],
+        orders: Mapping[str, Callable[[T], Any]],
+        parameter: str = "page",
+        size: int = ROWS_PER_PAGE,
+    ) -> Paged[T]:
+        """:param orders: By the name of the column. What has no value goes last. With none chosen, the order stays."""
         sort = self.query.get("sort", "")
-        key = orders.get(sort.removeprefix("-")) or next(iter(orders.values()))
-        listed = list(items)
-        ordered = sorted((one for one in listed if key(one) is not None), key=key, reverse=sort.startswith("-"))
-        ordered += (one for one in listed if key(one) is None)
-        last, asked = max(math.ceil(len(ordered) / ROWS_PER_PAGE), 1), self.query.get(parameter, "")
+        ordered = list(items)
+        if key := orders.get(sort.removeprefix("-")):
+            known = sorted((one for one in ordered if key(one) is not None), key=key, reverse=sort.startswith("-"))
+            ordered = known + [one for one in ordered if key(one) is None]
+        last, asked = max(math.ceil(len(ordered) / size), 1), self.query.get(parameter, "")
         number = min(max(int(asked), 1), last) if asked.isdecimal() and len(asked) < 9 else 1
-        return Paged(ordered[(number - 1) * ROWS_PER_PAGE :][:ROWS_PER_PAGE], len(ordered), number, last)
+        return Paged(ordered[(number - 1) * size :][:size], len(ordered), number, last)
 
 
 ROW_ORDERS: Mapping[str, Callable[[Row], Any]] = {
@@ -69,7 +82,6 @@ SLA_ORDERS: Mapping[str, Callable[[SlaSummary], Any]] = {
     "owner": lambda sla: ROW_ORDERS["owner"](sla.newest),
     "runs": lambda sla: sla.outcomes.total(),
     "missed": lambda sla: sla.outcomes["missed"],
-    "left": lambda sla: sla.misses_allowed,
     "typical": lambda sla: sla.typical,
     "worst": lambda sla: sla.worst,
 }

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 from airflow.models.dagrun import DagRun
 from sqlalchemy import select
 
+from sla_triggers.adapters.metadata import DatabaseMetadata
 from sla_triggers.adapters.outside_tasks import database_variables
 from sla_triggers.adapters.states.database import DatabaseReader
 from sla_triggers.adapters.states.snapshots import take_snapshots
@@ -22,12 +23,14 @@ from sla_triggers.formats.record import dump_record, load_record, load_watcher_r
 from sla_triggers.formats.report import BATCH_KEYS, REPORT_KEY
 from sla_triggers.judge.afterwards import decide_afterwards, undecided_work
 from sla_triggers.model.masking import describe_error
+from sla_triggers.model.metadata import ACTIVE, ListTasks
 from sla_triggers.model.plan import COMPANION_SUFFIX, MONITOR_TASK_ID
 from sla_triggers.model.record import Record
 from sla_triggers.model.snapshot import ENDED, FAILED, WatcherKey
 from sla_triggers.model.watcher_record import WatcherRecord
 from sla_triggers.reporting.period import Period
 from sla_triggers.reporting.rows import Row, Source, rows_of
+from sla_triggers.reporting.standing import with_exact_finish
 
 OnUnreadable: TypeAlias = Callable[[Source, str], None]
 _Record: TypeAlias = tuple[Source, Callable[[], str | bytes]]
@@ -42,6 +45,15 @@ _UNDELIVERED_SHOWN = timedelta(days=7)
 _UNFINISHED = ("deferred", "scheduled", "queued", "running", "up_for_retry", "restarting")
 
 
+class Unreadable:
+    def __init__(self) -> None:
+        self.count, self.first = 0, list[str]()
+
+    def add(self, source: Source, why: str) -> None:
+        self.count += 1
+        self.first += [f"{source}: {why}"] if self.count <= 100 else []
+
+
 def read_records(since: datetime, dag_ids: Collection[str] | None, *more_keys: str) -> Iterator[_Record]:
     """
     Yield the records written since then or still being watched, oldest run first, as calls that give their JSON.
@@ -53,7 +65,7 @@ def read_records(since: datetime, dag_ids: Collection[str] | None, *more_keys: s
 
 def _read(condition: Callable[[Any, Any], Any], dag_ids: Collection[str] | None, *more_keys: str) -> Iterator[_Record]:
     (query, xcom, state), (_, _, as_json) = xcoms_with_state(REPORT_KEY, *more_keys), xcom_table()
-    query = query.where(condition(xcom, state)).order_by(xcom.c.dag_run_id)
+    query = query.where(condition(xcom, state)).order_by(xcom.c.dag_run_id, xcom.c.task_id, xcom.c.key)
     if dag_ids is not None and len(dag_ids) <= _MOST_NAMED:
         own = xcom.c.dag_id.in_([one + suffix for one in dag_ids for suffix in ("", COMPANION_SUFFIX)])
         query = query.where(own | (xcom.c.task_id == MONITOR_TASK_ID))
@@ -93,23 +105,32 @@ def read_rows(period: Period, dag_ids: Collection[str] | None, on_unreadable: On
             yield row
 
 
-def read_present(now: datetime, dag_ids: Collection[str] | None, on_unreadable: OnUnreadable) -> Iterator[Row]:
-    """Only what can need attention, which is quick however many records there are. A failed run's misses are open."""
-    run = DagRun.__table__.c
-    failed = select(run.id).where(run.state == "failed", run.end_date >= now - _FAILED_RUN_SHOWN)
+def read_unsettled(now: datetime, on_unreadable: OnUnreadable) -> Iterator[Row]:
+    """Only the records that can need attention, which is quick however many there are."""
+    run, recently = DagRun.__table__.c, now - _FAILED_RUN_SHOWN
+    runs = select(run.id).where(run.state.in_(ACTIVE) | ((run.state == "failed") & (run.end_date >= recently)))
 
     def unsettled(xcom: Any, state: Any) -> Any:
         ended_badly = state.in_(("skipped", "failed")) & (xcom.c.timestamp >= now - _UNDELIVERED_SHOWN)
         return state.in_((*_UNFINISHED, "skipped", "failed")) & (state.in_(_UNFINISHED) | ended_badly)
 
-    in_failed_runs = set()
-    for row in _rows(_read(lambda xcom, _: xcom.c.dag_run_id.in_(failed), dag_ids), dag_ids, on_unreadable):
-        in_failed_runs.add(row.source)
-        yield row._replace(
-            is_open=row.is_open or (row.outcome == "missed" and not (row.finished_at or row.is_monitors))
-        )
-    others = (record for record in _read(unsettled, dag_ids) if record[0] not in in_failed_runs)
-    yield from _rows(others, dag_ids, on_unreadable)
+    def of_companions(xcom: Any, _: Any) -> Any:
+        """Their own runs succeed, whatever becomes of the runs that they watch."""
+        return (xcom.c.timestamp >= recently) & xcom.c.dag_id.endswith(COMPANION_SUFFIX, autoescape=True)
+
+    seen = set[Source]()
+    for condition in (lambda xcom, _: xcom.c.dag_run_id.in_(runs), of_companions, unsettled):
+        records = [one for one in _read(condition, None) if one[0] not in seen]
+        seen.update(source for source, _ in records)
+        for row in _rows(records, None, on_unreadable):
+            # A run that failed long ago is here only for what it left undelivered.
+            yield row._replace(is_counted=False) if condition is unsettled and not row.is_open else row
+
+
+def with_exact_finishes(rows: Sequence[Row]) -> list[Row]:
+    wanted = sorted({(row.dag_id, row.run_id or "") for row in rows if row.finish_is_exact is False and row.tasks})
+    found = dict(zip(wanted, DatabaseMetadata().ask_all_of([ListTasks(*key) for key in wanted]), strict=True))
+    return [with_exact_finish(row, found.get((row.dag_id, row.run_id or ""), ())) for row in rows]
 
 
 def _rows(records: Iterable[_Record], dag_ids: Collection[str] | None, on_unreadable: OnUnreadable) -> Iterator[Row]:

@@ -3,29 +3,30 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import statistics
 from collections import Counter, deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from sla_triggers.judge.summary import rounded
 from sla_triggers.model.durations import format_duration
-from sla_triggers.reporting.attention import Attention
-from sla_triggers.reporting.period import Period, end_of_month, start_of_month
-from sla_triggers.reporting.rows import Row, Source
+from sla_triggers.reporting.period import Period
+from sla_triggers.reporting.rows import Row
 
 RUNS_CHARTED = 60
+RUNS_IN_STRIP = 20
 RUNS_FOR_TYPICAL = 1000
-MOST_LISTED = 100
 _MOST_TELLING = ("missed", "met", "pending", "unknown", "void")
 
 
-def margin_in_words(lateness: float | None) -> str:
+def margin_in_words(lateness: float | None, is_exact: bool | None = True) -> str:
+    """:param is_exact: If not, the finish was only seen at a look, up to some seconds after it."""
     if lateness is None:
         return "-"
-    unit = 3600 if abs(lateness) >= 86400 else 60 if abs(lateness) >= 3600 else 0.1  # Two units are enough to read.
-    return format_duration(timedelta(seconds=round(lateness / unit) * unit)) + (" late" if lateness > 0 else " spare")
+    unit = 3600 if abs(lateness) >= 86400 else 60 if abs(lateness) >= 3600 else 0.1 if is_exact else 1
+    text = format_duration(timedelta(seconds=round(lateness / unit) * unit)) + (" late" if lateness > 0 else " spare")
+    return text if is_exact or unit > 1 else f"about {text}"
 
 
 def share_in_words(share: float | None) -> str:
@@ -47,42 +48,75 @@ def attainment(outcomes: Mapping[str, int]) -> float | None:
 class SlaSummary:
     #: Gives its name, labels and target.
     newest: Row
-    #: The start of the present month, if the report covers all of that so far.
-    month: datetime | None = None
+    now: datetime
     outcomes: Counter[str] = field(default_factory=Counter)
-    this_month: Counter[str] = field(default_factory=Counter)
     undelivered: int = 0
     worst: float | None = None
+    worst_row: Row | None = None
+    #: Whether all of its margins are exact.
+    is_exact: bool = True
     latenesses: deque[float] = field(default_factory=lambda: deque(maxlen=RUNS_FOR_TYPICAL))
-    latest: deque[Row] = field(default_factory=lambda: deque(maxlen=RUNS_CHARTED))
+    latest: deque[Row] = field(default_factory=lambda: deque(maxlen=RUNS_IN_STRIP))
+    #: For the chart: of each ``stride`` runs in the period, the worst.
+    charted: list[Row] = field(default_factory=list)
+    stride: int = 1
+    _shown: int = 0
     _recent: dict[object, Row] = field(default_factory=dict)
 
-    def count(self, row: Row) -> bool:
-        """Count a run once, by its most telling row, though several watchers have this SLA. False if one has."""
+    def count(self, row: Row) -> None:
+        """Count a run once, by its most telling row, though several watchers have this SLA."""
         occasion = row.run_id or row.started_at
         if other := self._recent.get(occasion):
             if _MOST_TELLING.index(row.outcome) >= _MOST_TELLING.index(other.outcome):
-                return False
-            self._tally(other, -1)
+                return
+            self.outcomes[other.outcome] -= 1
+            if self.stride == 1 and other in self.charted:
+                self.charted.remove(other)
+                self._shown -= 1
             for kept, item in ((self.latenesses, other.lateness), (self.latest, other)):
                 with contextlib.suppress(ValueError):
                     kept.remove(item)  # type: ignore[arg-type]
         self.newest = self._recent[occasion] = row
-        if len(self._recent) > RUNS_CHARTED:
+        if len(self._recent) > RUNS_IN_STRIP:
             del self._recent[next(iter(self._recent))]
-        self._tally(row, 1)
-        if (lateness := row.lateness) is not None:
-            self.latenesses.append(lateness)
-            if self.worst is None or lateness > self.worst:
-                self.worst = lateness
+        self.outcomes[row.outcome] += 1
+        if row.lateness is not None:
+            self.latenesses.append(row.lateness)
+            self.is_exact &= bool(row.finish_is_exact)
+        if (lateness := self._so_far(row)) is not None and (self.worst is None or lateness > self.worst):
+            self.worst, self.worst_row = lateness, row
         if row.outcome != "void":
             self.latest.append(row)
-        return True
+            self._chart(row)
 
-    def _tally(self, row: Row, count: int) -> None:
-        self.outcomes[row.outcome] += count
-        if self.month and row.due_at >= self.month:
-            self.this_month[row.outcome] += count
+    def _so_far(self, row: Row) -> float | None:
+        """Work that is still going on is at least as late as it is now."""
+        if (
+            row.lateness is None
+            and row.is_open
+            and row.outcome == "missed"
+            and row.deadline
+            and row.deadline < self.now
+        ):
+            return (self.now - row.deadline).total_seconds()
+        return row.lateness
+
+    def _chart(self, row: Row) -> None:
+        if self._shown % self.stride:
+            self.charted[-1] = max(self.charted[-1], row, key=_badness)
+        else:
+            if len(self.charted) == RUNS_CHARTED:
+                pairs = zip(self.charted[::2], self.charted[1::2], strict=True)
+                self.charted, self.stride = [max(pair, key=_badness) for pair in pairs], 2 * self.stride
+            self.charted.append(row)
+        self._shown += 1
+
+    @property
+    def worst_in_words(self) -> str:
+        row = self.worst_row
+        if row and row.lateness is None:
+            return f"at least {rounded(timedelta(seconds=self.worst or 0))} late"
+        return margin_in_words(self.worst, row and row.finish_is_exact)
 
     @property
     def share_met(self) -> float | None:
@@ -94,31 +128,17 @@ class SlaSummary:
         return share is not None and target is not None and share < target - 1e-9
 
     @property
-    def misses_allowed(self) -> int | None:
-        """How many more this month can have. Its remaining deadlines are estimated from the pace of the latest."""
-        target, times = (
-            self.newest.target,
-            sorted(row.due_at for row in self.latest if row.outcome in ("met", "missed")),
-        )
-        if target is None or self.month is None or not times:
-            return None
-        pace = (times[-1] - times[0]) / max(len(times) - 1, 1)
-        to_come = max((end_of_month(self.month) - max(times[-1], self.month)) // pace, 0) if pace else 0
-        deadlines = self.this_month["met"] + self.this_month["missed"] + to_come
-        return math.floor(deadlines * (1 - target) + 1e-9) - self.this_month["missed"]
-
-    @property
     def typical(self) -> float | None:
         return statistics.median(self.latenesses) if self.latenesses else None
+
+
+def _badness(row: Row) -> tuple[bool, bool, float]:
+    return row.outcome == "missed", (row.lateness is None) == (row.outcome == "missed"), row.lateness or 0
 
 
 class Summary:
     def __init__(self, now: datetime, period: Period) -> None:
         self.now, self.period = now, period
-        self.attention = Attention(now)
-        self.unreadable_count = 0
-        self.unreadable: list[str] = []
-        self._month = start_of_month(now) if period.since <= start_of_month(now) and period.holds(now) else None
         self._slas: dict[tuple[str, str | None, str], SlaSummary] = {}
 
     @property
@@ -131,13 +151,7 @@ class Summary:
 
     def add(self, row: Row) -> None:
         key = row.dag_id, row.asset, row.name
-        sla = self._slas.get(key) or self._slas.setdefault(key, SlaSummary(row, self._month))
-        is_new = row.is_counted and sla.count(row)
-        if row.is_open or row.undelivered or row.errors or row.held:
-            sla.undelivered += len(row.undelivered)
-            self.attention.add(row if is_new else row._replace(is_open=False))
-
-    def add_unreadable(self, source: Source, why: str) -> None:
-        self.unreadable_count += 1
-        if len(self.unreadable) < MOST_LISTED:
-            self.unreadable.append(f"{source}: {why}")
+        sla = self._slas.get(key) or self._slas.setdefault(key, SlaSummary(row, self.now))
+        if row.is_counted:
+            sla.count(row)
+        sla.undelivered += len(row.undelivered)

@@ -11,8 +11,9 @@ import msgspec
 from tabulate import tabulate
 
 from sla_triggers.reporting.rows import Row
-from sla_triggers.reporting.summary import MOST_LISTED, Summary, margin_in_words, share_in_words, target_in_words
+from sla_triggers.reporting.summary import Summary, margin_in_words, share_in_words, target_in_words
 
+_MOST_LISTED = 100
 _FORMULA = re.compile(r"\s*[=+@-]")
 
 
@@ -60,14 +61,14 @@ def sheet_of_rows(rows: Iterable[Row]) -> Sheet:
     return Sheet("SLAs", list(map(Column, keys.split())), cells)
 
 
-def sheet_of_slas(summary: Summary) -> Sheet:
-    slas, late = summary.slas, list(summary.attention.rows["late"])[-MOST_LISTED:]
+def sheet_of_slas(summary: Summary, late: Sequence[Row] = ()) -> Sheet:
+    slas = summary.slas
     columns = [
         Column(one, one)
         for one in ("DAG", "SLA", "Runs", "Met", "Missed", "Unknown", "Worst", "Typical", "Undelivered")
     ]
     has_targets = any(sla.newest.target for sla in slas)
-    columns += [Column(one, one) for one in ("Target", "Misses left this month") if has_targets]
+    columns += [Column("Target", "Target")] * has_targets
     rows = [
         (
             sla.newest.subject,
@@ -76,19 +77,18 @@ def sheet_of_slas(summary: Summary) -> Sheet:
             share_in_words(sla.share_met),
             sla.outcomes["missed"],
             sla.outcomes["unknown"],
-            margin_in_words(sla.worst),
-            margin_in_words(sla.typical),
+            sla.worst_in_words,
+            margin_in_words(sla.typical, sla.is_exact),
             sla.undelivered,
             target_in_words(sla.newest.target) + " (below)" * sla.is_below_target,
-            "-" if sla.misses_allowed is None else sla.misses_allowed,
         )[: len(columns)]
         for sla in slas
     ]
     notes = [
         f'Late now: "{row.name}" of {row.subject}' + (f", run {row.run_id}" if row.run_id else "")
-        for row in reversed(late)
+        for row in late[:_MOST_LISTED]
     ]
-    if more := summary.attention.counts["late"] - len(late):
+    if (more := len(late) - _MOST_LISTED) > 0:
         notes.append(f"Late now: {more:,} more")
     return Sheet("SLAs", columns, rows, notes)
 

@@ -3,43 +3,58 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection
 
+import msgspec
+
+from sla_triggers.model.alert import Cause
 from sla_triggers.model.silence import Silence
 from sla_triggers.reporting.rows import Culprit, Row
 
-_HIDDEN = "another DAG"
+HIDDEN_DAG = "a DAG that you may not read"
+_NAME = re.compile(r"\w([\w.-]*\w)?")
 
 
 class Visibility:
-    def __init__(self, readable: Collection[str], known: Collection[str]) -> None:
-        self.readable = readable
-        self._hidden = set(known) - set(readable)
+    """:param readable: None is all."""
 
-    def rows(self, rows: Iterable[Row]) -> Iterator[Row]:
-        for row in rows:
-            if row.is_monitors and row.dag_id in self.readable:
-                yield self._masked(row) if self._hidden else row
-            elif not row.is_monitors:
-                yield row
+    def __init__(self, readable: Collection[str] | None = None, known: Collection[str] = ()) -> None:
+        self._hidden = set(known) - set(readable) if readable is not None else set()
+        self.readable, self.sees_all = readable, not self._hidden
 
-    def silences(self, silences: Iterable[Silence]) -> list[Silence]:
-        return [
-            Silence(
-                one.silence_id, self._mask(one.dags), one.sla and self._mask(one.sla), one.until, self._mask(one.reason)
-            )
-            for one in silences
-            if not self._hidden or any(map(one.matches, self.readable))
-        ]
+    def may_read(self, dag_id: str | None) -> bool:
+        return self.readable is None or dag_id in self.readable
 
-    def _masked(self, row: Row) -> Row:
-        culprit = row.culprit
-        if culprit and culprit.dag_id and culprit.dag_id not in self.readable:
-            culprit = Culprit("a DAG that you may not read")
+    def shows(self, row: Row) -> bool:
+        """A late asset is for those who may read its monitor, or a DAG that produces it."""
+        return any(map(self.may_read, (row.dag_id, *row.producers))) or (
+            not row.is_monitors and self.may_read(row.source.dag_id)
+        )
+
+    def masked(self, row: Row) -> Row:
+        if self.sees_all:
+            return row
+        steps = (one if self._may_see(one) else Cause(one.kind, HIDDEN_DAG) for one in row.chain)
+        row = row._replace(chain=tuple(steps), silence=row.silence and self.masked_silence(row.silence))
+        if not row.is_monitors:
+            return row
         # An SLA's derived name lists its DAGs, and a callback's error can quote a message about them all.
-        undelivered = tuple(line.partition(": ")[0] for line in row.undelivered)
-        held = tuple(map(self._mask, row.held))
-        return row._replace(name=self._mask(row.name), culprit=culprit, undelivered=undelivered, held=held)
+        return row._replace(
+            dag_id=row.dag_id if self.may_read(row.dag_id) else next(filter(self.may_read, row.producers)),
+            name=self.mask(row.name),
+            culprit=row.culprit if self._may_see(row.culprit) else Culprit(HIDDEN_DAG),
+            undelivered=tuple(one._replace(error=one.error.partition(":")[0]) for one in row.undelivered),
+            producers=tuple(filter(self.may_read, row.producers)),
+        )
 
-    def _mask(self, text: str) -> str:
-        return re.sub(r"\w([\w.-]*\w)?", lambda word: _HIDDEN if word[0] in self._hidden else word[0], text)
+    def _may_see(self, step: Cause | Culprit | None) -> bool:
+        return not (step and step.dag_id) or self.may_read(step.dag_id)
+
+    def masked_silence(self, silence: Silence) -> Silence:
+        """Its reason is someone's own words, so it is shown whole or not at all."""
+        is_private = any(map(silence.matches, self._hidden)) or self.mask(silence.reason) != silence.reason
+        names = {"dags": self.mask(silence.dags), "sla": silence.sla and self.mask(silence.sla)}
+        return msgspec.structs.replace(silence, **names, reason="" if is_private else silence.reason)
+
+    def mask(self, text: str) -> str:
+        return _NAME.sub(lambda word: "another DAG" if word[0] in self._hidden else word[0], text)

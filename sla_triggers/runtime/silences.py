@@ -7,8 +7,8 @@ import time
 
 from asgiref.sync import sync_to_async
 
+from sla_triggers.adapters import variables
 from sla_triggers.adapters.classes import Variable
-from sla_triggers.adapters.variables import update_silences
 from sla_triggers.model.silence import Silence
 from sla_triggers.runtime.poller import shared_poller
 
@@ -25,6 +25,6 @@ async def read_silences() -> list[Silence]:
         # Not on the thread for Variables, where it could wait behind a thousand histories.
         _latest = (
             time.monotonic(),
-            shared_poller().detach(sync_to_async(update_silences, thread_sensitive=False)(Variable)),
+            shared_poller().detach(sync_to_async(variables.read_silences, thread_sensitive=False)(Variable)),
         )
     return await asyncio.wait_for(asyncio.shield(_latest[1]), _TIMEOUT)

@@ -14,7 +14,7 @@ from sla_triggers.adapters.monitor_store import store_for
 from sla_triggers.adapters.runs import run_facts
 from sla_triggers.adapters.states import state_reader
 from sla_triggers.adapters.states.snapshots import take_snapshots
-from sla_triggers.adapters.variables import update_silences
+from sla_triggers.adapters.variables import read_silences
 from sla_triggers.formats.plan import LARGEST_IN_KWARGS, PLAN_KEY, split_plan
 from sla_triggers.formats.record import load_record
 from sla_triggers.loop.requests import (
@@ -82,7 +82,7 @@ class WorkerDriver:
             case Ask(queries):
                 return ask_and_wait(self._watcher.plan.conn_id, queries)
             case ReadSilences():
-                return update_silences(Variable)
+                return read_silences(Variable)
             case Compute(computation):
                 return computation()
             case Deliver(alert, run):

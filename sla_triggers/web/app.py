@@ -1,29 +1,50 @@
-"""The page, and the route that monitors read. Airflow does not authenticate a plugin's app, so each route does."""
+"""The page, its API, and the route that monitors read. Each asks for the login itself, since Airflow does not."""
 
 from __future__ import annotations
 
 import secrets
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import msgspec
 from airflow.api_fastapi.core_api.security import get_user
 from fastapi import Depends, FastAPI, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import HTMLResponse, Response
+from fastapi.responses import HTMLResponse, JSONResponse, Response
 
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.metadata.dags import all_dag_ids
-from sla_triggers.adapters.rights import metadata_for, readable_dag_ids
-from sla_triggers.formats.route import LARGEST_REQUEST, READER_PATH, decode_queries, encode_answers
+from sla_triggers.adapters.rights import editable_dag_ids, metadata_for
+from sla_triggers.formats.route import LARGEST_REQUEST, READER_PATH, URL_PREFIX, decode_queries, encode_answers
 from sla_triggers.reporting.page import render
 from sla_triggers.reporting.views import Views
-from sla_triggers.reporting.visibility import Visibility
+from sla_triggers.web import api
 from sla_triggers.web.plugin import base_path
 
-app = FastAPI(openapi_url=None)
+app = FastAPI(title="sla_triggers", version="1", openapi_url=None)
+app.include_router(api.router)
+_VIEWS = ("now", "slas", "sla", "health")
+_NOT_READABLE = "There is no such DAG, or you may not read it and its XComs."
+_HEADERS = {"Cache-Control": "no-store"}
 
 
-@app.post(READER_PATH)
+@app.get("/api/v1/openapi.json", include_in_schema=False)
+def description(_: api.User) -> dict[str, Any]:
+    return app.openapi() | {"servers": [{"url": base_path() + URL_PREFIX}]}
+
+
+@app.exception_handler(HTTPException)
+@app.exception_handler(ValueError)
+def refusal(request: Request, error: Exception) -> Response:
+    """Our own ``ValueError`` has its fix in words. A person gets that as a page, and a program as JSON."""
+    status, text = (error.status_code, error.detail) if isinstance(error, HTTPException) else (400, str(error))
+    if request.scope.get("endpoint") is not page:
+        return JSONResponse({"detail": text}, status)
+    # Airflow answers 403 for a token that it cannot read, and 401 for one that has run out.
+    needs_login = status in (401, 403) and text != _NOT_READABLE
+    return _html("refusal", {"text": text, "needs_login": needs_login, "view": "refusal"}, status)
+
+
+@app.post(READER_PATH, include_in_schema=False)
 async def read(request: Request, user: Annotated[Any, Depends(get_user)]) -> Response:
     """It only reads. It is a POST because one request holds several queries."""
     body = b""
@@ -31,7 +52,7 @@ async def read(request: Request, user: Annotated[Any, Depends(get_user)]) -> Res
         if len(body := body + chunk) > LARGEST_REQUEST:
             raise HTTPException(413, f"A request can have at most {LARGEST_REQUEST:,} bytes.")
     answers = await run_in_threadpool(_answer, body, user)
-    return Response(answers, media_type="application/json", headers={"Cache-Control": "no-store"})
+    return Response(answers, media_type="application/json", headers=_HEADERS)
 
 
 def _answer(body: bytes, user: Any) -> bytes:
@@ -42,24 +63,25 @@ def _answer(body: bytes, user: Any) -> bytes:
     return encode_answers(metadata_for(user).answers(queries))
 
 
-@app.get("/")
-@app.get("/dags/{dag_id}")
-def page(
-    request: Request,
-    user: Annotated[Any, Depends(get_user)],
-    dag_id: str | None = None,
-    view: Literal["now", "slas", "sla"] = "now",
-) -> HTMLResponse:
-    readable = readable_dag_ids(user)
-    if dag_id is not None and dag_id not in readable:
-        raise HTTPException(403, "There is no such DAG, or you may not read it and its XComs.")
-    try:
-        views = Views(request.query_params, Visibility(readable, all_dag_ids()), dag_id, clock.now())
-    except ValueError as error:
-        raise HTTPException(400, str(error)) from None
+@app.get("/", include_in_schema=False)
+@app.get("/dags/{dag_id}", include_in_schema=False)
+def page(request: Request, user: api.User, view: str = "now") -> HTMLResponse:
+    visibility, dag_id = api.visibility_for(user), request.path_params.get("dag_id")
+    if dag_id is not None and not visibility.may_read(dag_id):
+        raise HTTPException(403, _NOT_READABLE)
+    view = view if view in _VIEWS else "now"
+    values = Views(request.query_params, visibility, dag_id, clock.now()).values_for(view)
+    editable = editable_dag_ids(user) if view == "now" else set()
+    return _html(view, values | {"editable": editable, "edits_all": bool(editable) and editable >= all_dag_ids()})
+
+
+def _html(template: str, values: dict[str, Any], status: int = 200) -> HTMLResponse:
     nonce = secrets.token_urlsafe()
     policy = (
-        f"default-src 'none'; script-src 'nonce-{nonce}'; style-src 'unsafe-inline'; img-src data:; connect-src 'self'"
+        f"default-src 'none'; script-src 'nonce-{nonce}'; style-src 'unsafe-inline'; img-src data:; "
+        "connect-src 'self'; frame-ancestors 'self'"
     )
-    text = render(view, base_url=base_path(), nonce=nonce, **views.values_for(view))
-    return HTMLResponse(text, headers={"Cache-Control": "no-store", "Content-Security-Policy": policy})
+    text = render(
+        template, base_url=base_path(), api_url=base_path() + URL_PREFIX + api.router.prefix, nonce=nonce, **values
+    )
+    return HTMLResponse(text, status, _HEADERS | {"Content-Security-Policy": policy})

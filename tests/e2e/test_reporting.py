@@ -74,7 +74,7 @@ def test_the_report_in_every_format(airflow):
 
     table = report("table")
     assert "\x1b" not in table
-    assert next(line for line in table.splitlines() if "[red]\\x1b[2J" in line).split()[-9:-2] == [
+    assert next(line for line in table.splitlines() if "[red]\\x1b[2J" in line).split()[-8:-1] == [
         "2",
         "0%",
         "2",
@@ -90,7 +90,7 @@ def test_the_report_in_every_format(airflow):
     assert page.startswith("<!doctype html>")
     assert not any(markup in page for markup in ("<img", "<b>", "<script"))
     assert "no pager" not in page
-    assert page.index("Late now") < page.index("to broken: ValueError") < page.index("<svg")
+    assert page.index("to broken: ValueError") < page.index("is still running at task stuck") < page.index("<svg")
 
     typo = airflow.command("report", "--dag-id", "Reportd")
     assert (typo.returncode, typo.stdout, "The nearest is 'reported'" in typo.stderr) == (2, "", True)

@@ -2,33 +2,22 @@
 
 import json
 import re
-import shutil
-from datetime import datetime, timedelta, timezone
+from datetime import timedelta
 from zoneinfo import ZoneInfo
 
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from sla_triggers.formats.codec import plain
 from sla_triggers.judge.summary import rounded
-from sla_triggers.model.silence import Silence
 from sla_triggers.reporting.summary import margin_in_words
 from tests.e2e.test_reporting import NASTY, late_and_undelivered
+from tests.harness.browser import chromium, sign_in
 from tests.harness.deployment import DEPLOYED
 from tests.harness.run import instant
 from tests.harness.versions import VERSION
 
 pytestmark = pytest.mark.skipif(VERSION < (3, 1), reason="Airflow's UI takes plugin pages from 3.1")
-
-CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
-QUIET = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 
 
 @pytest.fixture(scope="module")
@@ -46,11 +35,8 @@ def finance_run(airflow):
 
 @pytest.fixture(scope="module")
 def browser():
-    if not CHROMIUM:
-        pytest.skip("needs Chromium on the PATH")
-    expect.set_options(timeout=90_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.mark.smoke
@@ -72,7 +58,9 @@ def test_the_page_needs_a_login_and_shows_only_readable_dags(airflow, finance_ru
     assert "payroll" not in get("/dags/finance_close", admin).text
     without_xcoms = airflow.log_in("payroll")
     assert ("payroll" in get("/", without_xcoms).text, get("/dags/payroll", without_xcoms).status_code) == (False, 403)
-    assert get("/?since=30", admin).status_code == 400
+    assert [
+        get(f"/?view=slas&{one}", admin).status_code for one in ("since=30", "since=yesterday", "until=9999-12-31")
+    ] == [400, 200, 200]
 
     for view in ("/", "/?view=slas", "/?q=payroll", "/?view=sla&dag=payroll&name=whole"):
         shown = re.sub(r'(q=|dag=|value=")payroll', "", get(view, finance).text)  # Less what was asked for.
@@ -87,13 +75,11 @@ def test_the_page_inside_airflows_own(airflow, finance_run, browser):
     page.set_default_timeout(180_000)
     page.add_init_script("localStorage.theme ??= 'light'")
     page.goto(airflow.url)
-    page.locator("input[name=username]").fill("finance")
-    page.locator("input[name=password]").fill("finance")
-    page.locator("button[type=submit]").click()
+    sign_in(page, "finance", "finance")
     page.get_by_role("link", name="SLAs").click()
 
     frame = page.frame_locator("iframe")
-    expect(frame.locator("#late")).to_contain_text(NASTY.split(" [")[0])
+    expect(frame.locator("#incidents")).to_contain_text(NASTY.split(" [")[0])
     expect(frame.locator("#undelivered")).to_contain_text("to broken: ValueError")
     expect(frame.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
     assert (frame.locator("img").count(), frame.get_by_text("payroll").count()) == (0, 0)
@@ -108,11 +94,11 @@ def test_the_page_inside_airflows_own(airflow, finance_run, browser):
     expect(frame.locator("body")).to_have_css("background-color", "rgb(15, 21, 36)")
 
     run_page = f"{airflow.url}/dags/finance_close/runs/{finance_run.run_id}"
-    frame.locator("#late").get_by_role("link", name=re.compile("^stuck")).click()
+    frame.locator("#incidents h3").get_by_role("link", name="at task stuck").click()
     expect(page).to_have_url(f"{run_page}/tasks/stuck")
     page.goto(f"{airflow.url}/dags/finance_close")
     page.locator("a[href$='/plugin/dag-slas']").click()
-    frame.locator("#late").get_by_role("link", name=finance_run.run_id).click()
+    frame.locator("#incidents").get_by_role("link", name=finance_run.run_id).click()
     expect(page).to_have_url(run_page)
     expect(page.locator("iframe")).to_have_count(0)
     page.close()
@@ -132,12 +118,12 @@ def test_each_view_against_the_database_on_a_phone_in_tokyo(airflow, finance_run
         return page.locator(f"#{section} td[data-heading='{heading}']")
 
     page.goto(f"{airflow.url}/sla-triggers/dags/finance_close")
-    expect(cell("late", "Owner")).to_have_text("<i>books</i> Runbook: javascript:document.title=1")
+    expect(cell("incidents", "Owner")).to_have_text("<i>books</i> Runbook: javascript:document.title=1")
     assert page.locator("main i, a[href^=javascript]").count() == 0
-    expect(cell("due", "Deadline")).to_contain_text(
+    expect(cell("due_next", "Deadline")).to_contain_text(
         f"{instant(whole['deadline']).astimezone(ZoneInfo('Asia/Tokyo')):%H:%M}"
     )
-    expect(cell("due", "Time left")).to_have_text(re.compile(r"[45]\dm"))
+    expect(cell("due_next", "Time left")).to_have_text(re.compile(r"[45]\dm"))
     expect(page.get_by_role("link", name="Runbook")).to_have_attribute("href", "http://127.0.0.1/book")
 
     # The page takes up changes by itself. The watcher must not write meanwhile, so it is kept from its next attempt.
@@ -145,16 +131,8 @@ def test_each_view_against_the_database_on_a_phone_in_tokyo(airflow, finance_run
     finance_run.wait_task("sla", "scheduled")
     record = finance_run.record()
     record["slas"][2]["expected_at"] = (instant(whole["deadline"]) + timedelta(minutes=7)).isoformat()
-    delivery = record["slas"][1]["alerts"][0]["deliveries"][0]
-    until = datetime.now(timezone.utc) + timedelta(hours=1)
-    delivery |= {
-        "status": "pending",
-        "is_held": True,
-        "silence": plain(Silence("1", "*", None, until, "<u>racks</u>")),
-    }
     airflow.set_record(finance_run, json.dumps(record))
     expect(cell("at_risk", "Forecast")).to_contain_text("7m late")
-    expect(cell("silenced", "What is held")).to_have_text("the miss to broken: <u>racks</u>")
 
     page.get_by_role("link", name="Now").focus()
     page.keyboard.press("Tab")
@@ -171,13 +149,13 @@ def test_each_view_against_the_database_on_a_phone_in_tokyo(airflow, finance_run
 
     page.get_by_role("link", name="quick").click()
     task = finance_run.task("quick")
-    margin = (instant(quick["finished_at"]) - instant(quick["deadline"])).total_seconds()
+    margin = (task.end - instant(quick["deadline"])).total_seconds()
     expect(cell("runs", "Margin")).to_have_text(margin_in_words(margin))
     took = timedelta(
         seconds=round((task.end - finance_run.started_at).total_seconds(), 1)
         - round((task.start - finance_run.started_at).total_seconds(), 1)
     )
     expect(cell("timeline", "Took")).to_have_text(rounded(took))
-    assert page.locator("svg.chart rect.met").count() == 1
+    assert page.locator(".chart rect.met").count() == 1
     assert (errors, [url for url in asked if not url.startswith(airflow.url)]) == ([], [])
     context.close()

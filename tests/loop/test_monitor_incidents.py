@@ -1,10 +1,15 @@
 """A monitor's incident through an edit and through its channel's outage, on the simulated platform."""
 
+from datetime import timedelta
+from unittest import mock
+
 import pytest
 
-from sla_triggers import TriggererCallback
+from sla_triggers import Sla, TriggererCallback
 from sla_triggers.formats.record import load_record
 from sla_triggers.formats.report import REPORT_KEY
+from sla_triggers.model.silence import Silence
+from tests.declare.helpers import new_dag, play, steps
 from tests.simulation.monitor import MonitorPlatform
 from tests.simulation.monitor_scenario import MonitorScenario
 from tests.simulation.scenario import PAGER
@@ -66,3 +71,20 @@ def test_a_miss_that_cannot_be_delivered_in_one_run_still_comes_before_its_recov
     assert ([one.event for one in heard], len({one.incident_id for one in heard})) == (["miss", "recovery"], 1)
     reports = [platform.storage.get_xcom(*key) for key in platform.storage.xcoms if key[1] == REPORT_KEY]
     assert [one for report in reports for one in load_record(report).with_status("failed")] == []
+
+
+def test_an_acknowledgement_stops_reminders_and_repeats_and_lets_the_recovery_and_the_next_outage_through():
+    with new_dag("often", schedule="*/10 * * * *") as dag:
+        steps("work")
+    sla = Sla("5m", dag=dag, since="scheduled_start", remind_every="50m")
+    timeline = {dag: [(0, "3h", "paused"), ("180m", "181m"), ("182m", None, "paused")]}
+    heard = play(sla, timeline, repeat_after="30m", until="200m")
+    assert all(any(getattr(one, kind) for one in heard) for kind in ("repeat", "reminder"))
+
+    acknowledgement = Silence(
+        "1", "often", None, heard[0].noticed_at + timedelta(days=30), "", False, (heard[0].incident_id,)
+    )
+    with mock.patch("sla_triggers.testing.parse_silence", lambda *_: (heard[0].noticed_at, acknowledgement)):
+        first, recovery, later = play(sla, timeline, repeat_after="30m", until="200m", silences=[None])
+    assert [one.event for one in (first, recovery, later)] == ["miss", "recovery", "miss"]
+    assert first.incident_id == recovery.incident_id != later.incident_id

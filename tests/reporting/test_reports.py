@@ -14,13 +14,14 @@ from sla_triggers.forecast.replay import Present
 from sla_triggers.formats.record import dump_record
 from sla_triggers.model.history import PastRun, TaskTimes
 from sla_triggers.model.plan import WatchedDag
-from sla_triggers.model.snapshot import NO_RUN
+from sla_triggers.model.snapshot import NEVER, NO_RUN
 from sla_triggers.reporting.chart import chart_of
 from sla_triggers.reporting.groups import grouped
 from sla_triggers.reporting.page import render_report
 from sla_triggers.reporting.period import Period, parse_period
 from sla_triggers.reporting.rows import Source, rows_of
 from sla_triggers.reporting.selection import ROW_ORDERS, Selection
+from sla_triggers.reporting.source import Unreadable
 from sla_triggers.reporting.summary import Summary, share_in_words
 from sla_triggers.reporting.text import sheet_of_rows, sheet_of_slas, write_csv, write_json
 from tests.judge.helpers import T0, Watch, at, graph
@@ -53,13 +54,13 @@ def test_two_watchers_with_the_same_sla_count_a_run_once(ends):
 
 def test_memory_does_not_grow_with_the_runs_and_one_miss_is_never_rounded_away():
     (sla,) = summary_of([row(130), *[row(10)] * 5000]).slas
-    assert (share_in_words(sla.share_met), sla.worst, len(sla.latenesses), len(sla.latest)) == ("99.9%", 30, 1000, 60)
+    assert (share_in_words(sla.share_met), sla.worst, len(sla.latenesses), len(sla.latest)) == ("99.9%", 30, 1000, 20)
+    assert (len(sla.charted), sla.stride, sla.charted[0].outcome) == (40, 128, "missed")
 
 
-def test_a_pending_sla_past_its_deadline_is_late_now_only_while_its_watcher_lives():
-    assert [
-        summary_of([row(None, watcher_state=state)]).attention.counts["late"] for state in ("deferred", "failed")
-    ] == [1, 0]
+def test_work_that_is_still_late_is_the_worst():
+    (sla,) = summary_of([row(130), row(None, watcher_state="deferred")._replace(outcome="missed")], now=1060).slas
+    assert sla.worst_in_words == "at least 16m late"
 
 
 def test_a_shrinking_margin_climbs_to_the_deadline():
@@ -70,7 +71,7 @@ def test_a_shrinking_margin_climbs_to_the_deadline():
 
 @pytest.mark.parametrize("rows", [[], [row(None)], [row(100)]])
 def test_a_page_with_little_to_show(rows):
-    assert render_report(summary_of(rows), "").count("<svg") == len(rows)
+    assert render_report(summary_of(rows), None, Unreadable(), "").count("<svg") == len(rows)
 
 
 def test_an_empty_report_is_still_a_json_list():
@@ -106,11 +107,9 @@ def on_day(one, day):
     return one._replace(deadline=at(86400 * day), run_id=f"day{day}")
 
 
-def test_a_target_gives_the_misses_that_the_month_still_allows():
+def test_a_target_that_is_not_kept_is_marked():
     days = [on_day(row(130 if day == 0 else 10, target="90%"), day) for day in range(-4, 3)]
-    (sla,) = summary_of(days, now=3 * 86400).slas
-    assert (sla.is_below_target, sla.misses_allowed) == (True, 2)
-    assert sheet_of_slas(summary_of(days, now=3 * 86400)).rows[0][-2:] == ("90% (below)", 2)
+    assert sheet_of_slas(summary_of(days, now=3 * 86400)).rows[0][-1] == "90% (below)"
 
 
 def test_by_label_and_by_month_count_a_missing_run_as_missed_and_give_no_attainment_without_a_deadline():
@@ -132,7 +131,8 @@ def test_by_label_and_by_month_count_a_missing_run_as_missed_and_give_no_attainm
 
 
 @pytest.mark.parametrize(
-    "typed", [("2025-11-01", "2025-11-30"), (" 2025-11", "2025-11 "), ("2025/11/01", "2025-12-01t00:00z")]
+    "typed",
+    [(None, "2025-11"), ("2025-11-01", "2025-11-30"), (" 2025-11", "2025-11 "), ("2025/11/01", "2025-12-01t00:00z")],
 )
 def test_a_period_includes_its_last_day(typed):
     assert parse_period(*typed, T0) == tuple(datetime(2025, month, 1, tzinfo=timezone.utc) for month in (11, 12))
@@ -140,11 +140,21 @@ def test_a_period_includes_its_last_day(typed):
 
 @pytest.mark.parametrize(
     ("typed", "fix"),
-    [(("01/11/2025", None), "2026-11-30"), (("2025-12-01", "2025-11-01"), "Swap"), (("30", None), "30m")],
+    [
+        (("01/11/2025", None), "2026-11-30"),
+        (("2025-12-01", "2025-11-01"), "Swap"),
+        (("30", None), "30m"),
+        (("1d", "2025-01-01"), "Swap"),
+    ],
 )
 def test_a_period_that_is_unclear_is_refused(typed, fix):
     with pytest.raises(ValueError, match=fix):
         parse_period(*typed, T0)
+
+
+def test_yesterday_and_the_end_of_time():
+    assert parse_period(" Yesterday", "yesterday", at(4000)) == (at(-86400).replace(hour=0), T0.replace(hour=0))
+    assert parse_period(None, "9999-12-31", T0) == (at(-30 * 86400), NEVER)
 
 
 def test_search_filter_order_and_paging():
@@ -157,6 +167,7 @@ def test_search_filter_order_and_paging():
 
     assert shown(sort="-sla", page="2") == (120, 2, "load 069")
     assert shown(label=" Owner : finance", page="99") == (60, 2, "load 101")
+    assert shown(label="finance", page="99") == (60, 2, "load 101")
     assert shown(q="OPS 11", page="x") == (5, 1, "load 110")
     assert Selection({"q": "a&b", "page_late": "3"}).url(sort="dag") == "?q=a%26b&sort=dag"
 

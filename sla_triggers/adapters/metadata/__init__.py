@@ -27,6 +27,7 @@ def _each(answer: Callable[[Scope, Any], Any]) -> Callable[[Scope, Sequence[Any]
 
 _ANSWERS: dict[type, Callable[[Scope, Sequence[Any]], list[Any]]] = {
     metadata.GetDag: dags.get_dags,
+    metadata.GetAsset: assets.get_assets,
     metadata.GetRun: runs.get_runs,
     metadata.GetScheduledRun: runs.get_scheduled_runs,
     metadata.ListRunsSince: runs.list_runs_since,

@@ -17,6 +17,7 @@ from sla_triggers.model.durations import utc
 from sla_triggers.model.metadata import (
     AssetEvent,
     AssetInfo,
+    GetAsset,
     ListAssets,
     ListEvents,
     ListInputs,
@@ -45,6 +46,14 @@ def all_asset_ids() -> set[int]:
 def list_assets(scope: Scope, query: ListAssets) -> Page[AssetInfo]:
     page = scope.page_of_ids(_columns("asset").id, _is_readable(scope), query.offset)
     return page.with_items(_assets(scope, page.items))
+
+
+def get_assets(scope: Scope, queries: Sequence[GetAsset]) -> list[AssetInfo | None]:
+    asset = _columns("asset")
+    named = select(asset.id).where(asset["name" if AIRFLOW_3 else "uri"].in_([one.name for one in queries]))
+    found = _assets(scope, [key for (key,) in rows(named)])
+    by_name = {one.name: one for one in sorted(found, key=lambda one: one.is_active)}
+    return [by_name.get(one.name) for one in queries]
 
 
 def _is_readable(scope: Scope) -> Any:

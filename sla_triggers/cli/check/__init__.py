@@ -12,13 +12,13 @@ from sla_triggers.adapters.dags import is_watcher, parsed_dag_bags
 from sla_triggers.cli.check import callbacks, capacity
 from sla_triggers.cli.check import watchers as placement
 from sla_triggers.cli.check.monitors import unable_to_look
-from sla_triggers.cli.check.result import FAIL, OK, WARN, CheckResult
 from sla_triggers.cli.monitored import is_monitor
+from sla_triggers.reporting.health import FAIL, OK, WARN, CheckResult, triggerers
 from sla_triggers.reporting.text import printable
 
 
 def check(out: TextIO) -> int:
-    findings = [capacity.triggerers()]
+    findings = [triggerers()]
     dags: dict[str, Any] = {}
     for bag in parsed_dag_bags():
         dags |= bag.dags

@@ -21,7 +21,6 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from sla_triggers.adapters import config
 from sla_triggers.adapters.classes import AirflowNotFoundException, BaseHook
-from sla_triggers.cli.check.result import FAIL, WARN, CheckResult
 from sla_triggers.model.alert import SlaAlert
 from sla_triggers.model.callbacks import TriggererCallback, is_notifier, name_of
 from sla_triggers.model.choices import Event
@@ -30,6 +29,7 @@ from sla_triggers.model.errors import nearest
 from sla_triggers.model.names import some_of
 from sla_triggers.model.sla import UNSET, callbacks_of
 from sla_triggers.operators import SlaWatchOperator
+from sla_triggers.reporting.health import FAIL, WARN, CheckResult
 
 #: All that a ``TriggererCallback``'s templates get.
 _IN_TRIGGERER = frozenset({"sla", "dag_id", "run_id", "logical_date", "ds"})

@@ -5,38 +5,15 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from airflow.jobs.job import Job
 from airflow.models.pool import Pool
-from airflow.models.trigger import Trigger
 from airflow.utils.session import create_session
-from sqlalchemy import func, select
+from sqlalchemy import select
 
-from sla_triggers.adapters import clock, config
 from sla_triggers.adapters.dags import can_run_at_once
 from sla_triggers.adapters.trigger_routing import Routing, routings_in_use, routings_of
-from sla_triggers.cli.check.result import FAIL, OK, WARN, CheckResult
 from sla_triggers.model.names import some_of
 from sla_triggers.operators import SlaWatchOperator
-
-_NEARLY_FULL = 0.9
-
-
-def triggerers() -> CheckResult:
-    capacity, oldest_heartbeat = config.triggerer_limits()
-    with create_session() as session:
-        recent = Job.latest_heartbeat >= clock.now() - oldest_heartbeat
-        alive = session.scalar(
-            select(func.count()).where(Job.job_type == "TriggererJob", Job.state == "running", recent)
-        )
-        triggers = session.scalar(select(func.count()).select_from(Trigger)) or 0
-    if not alive:
-        return CheckResult(FAIL, "No triggerer is alive, so alerts are late.", "Run `airflow triggerer`.")
-    room = alive * capacity
-    load = f"Triggerers alive: {alive}, with {triggers:,} of {room:,} places taken."
-    if triggers < room * _NEARLY_FULL:
-        return CheckResult(OK, load)
-    fix = "Start another triggerer, or raise the capacity in the [triggerer] settings."
-    return CheckResult(FAIL if triggers >= room else WARN, f"{load} A watcher that gets none alerts late.", fix)
+from sla_triggers.reporting.health import FAIL, WARN, CheckResult
 
 
 def without_triggerer(watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from sla_triggers.adapters.version import AIRFLOW_3
-from sla_triggers.cli.check.result import FAIL, CheckResult
 from sla_triggers.model.metadata import CannotRead, IsSchedulerAlive
+from sla_triggers.reporting.health import FAIL, CheckResult
 from sla_triggers.runtime.metadata import ask_and_wait
 
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from sla_triggers.adapters.dags import declared_sla, is_asset_triggered, is_watcher, old_checker_runs
-from sla_triggers.cli.check.result import FAIL, WARN, CheckResult
 from sla_triggers.model.names import some_of
 from sla_triggers.model.time_of_day import TimeOfDay
 from sla_triggers.operators import SlaWatchOperator
+from sla_triggers.reporting.health import FAIL, WARN, CheckResult
 
 
 def unwatched(dags: Iterable[Any], watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]:

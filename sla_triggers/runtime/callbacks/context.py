@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
 import pendulum
 
 from sla_triggers.adapters.runs import macros
+from sla_triggers.adapters.urls import incident_url
 from sla_triggers.model.alert import SlaAlert
 from sla_triggers.model.snapshot import Run
 
 
 def alert_context(alert: SlaAlert, run: Run) -> dict[str, Any]:
     """A run with no logical date still gets a ``ds``, so that a template does not cost it its alert."""
+    alert = replace(alert, incident_url=incident_url(alert.incident_id))
     return heartbeat_context(run) | {"sla": alert, "dag_id": alert.dag_id, "run_id": alert.run_id}
 
 

@@ -47,8 +47,7 @@ def attempt_on_worker(callback: Callback, alert: SlaAlert, run: Run, task_contex
 
 def call(callback: Callback, alert: SlaAlert, run: Run, task_context: Any) -> None:
     context = copy.copy(task_context)
-    context.update({key: value for key, value in alert_context(alert, run).items() if key not in context})
-    context["sla"] = alert
+    context.update({key: one for key, one in alert_context(alert, run).items() if key == "sla" or key not in context})
     result = None
     if isinstance(callback, TriggererCallback):
         target: Any = pkgutil.resolve_name(callback.path) if isinstance(callback.target, str) else callback.target

@@ -1,0 +1,52 @@
+"""Our Variables, straight from Airflow's table. The API server and the CLI need no secrets backend for them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Sequence
+
+from airflow.models.log import Log
+from airflow.models.variable import Variable
+from airflow.utils.session import create_session
+from sqlalchemy import select, update
+from sqlalchemy.exc import IntegrityError, OperationalError
+from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_random
+
+from sla_triggers.adapters.variables import SILENCES_KEY
+from sla_triggers.formats.codec import plain
+from sla_triggers.formats.variables import dump_silences, load_silences
+from sla_triggers.model.names import is_glob
+from sla_triggers.model.silence import Silence
+
+_DESCRIPTION = "See `sla-triggers silence --list`"
+
+
+def variables_beginning(prefix: str) -> dict[str, str]:
+    with create_session() as session:
+        found = session.scalars(select(Variable).where(Variable.key.startswith(prefix, autoescape=True)))
+        return {one.key: one.val or "" for one in found}
+
+
+# Two first writers can both try to create the row, which one database refuses and another takes for a deadlock.
+@retry(
+    retry=retry_if_exception_type((IntegrityError, OperationalError)),
+    stop=stop_after_attempt(5),
+    wait=wait_random(0, 0.2),
+    reraise=True,
+)
+def change_silences(
+    change: Callable[[Sequence[Silence]], list[Silence]], event: str, about: Silence, user: str
+) -> None:
+    """Make a change under a row lock, and write it in Airflow's audit log. The row stays, to be locked again."""
+    is_ours = Variable.key == SILENCES_KEY
+    with create_session() as session:
+        # An update takes the lock on every database. SQLite has no SELECT FOR UPDATE.
+        session.execute(update(Variable).where(is_ours).values(description=_DESCRIPTION))
+        row = session.scalar(select(Variable).where(is_ours).with_for_update())
+        text = dump_silences(change(load_silences(row.val) if row and row.val else []))
+        if row:
+            row.set_val(text)
+        else:
+            session.add(Variable(key=SILENCES_KEY, val=text, description=_DESCRIPTION))
+        dag_id = None if is_glob(about.dags) else about.dags[:250]
+        session.add(Log(event=event, owner=user, dag_id=dag_id, extra=json.dumps(plain(about))))

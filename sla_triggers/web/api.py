@@ -1,0 +1,271 @@
+"""The JSON API, under ``/sla-triggers/api/v1``. It has Airflow's login and Airflow's rights."""
+
+from __future__ import annotations
+
+import itertools
+from datetime import datetime
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from airflow.api_fastapi.core_api.security import get_user
+from fastapi import APIRouter, Depends, HTTPException, Query, Request
+from pydantic import BaseModel, ConfigDict, Field
+
+from sla_triggers.adapters import clock
+from sla_triggers.adapters.metadata.dags import all_dag_ids
+from sla_triggers.adapters.rights import may_edit_runs, readable_dag_ids
+from sla_triggers.adapters.urls import base_url
+from sla_triggers.model.alert import Cause
+from sla_triggers.model.choices import CauseKind
+from sla_triggers.model.durations import parse_duration
+from sla_triggers.model.names import is_glob
+from sla_triggers.model.silence import Silence
+from sla_triggers.reporting import health, silencing
+from sla_triggers.reporting.period import parse_period
+from sla_triggers.reporting.present import Present
+from sla_triggers.reporting.rows import Row
+from sla_triggers.reporting.silencing import LONGEST_REASON
+from sla_triggers.reporting.source import Unreadable, with_exact_finishes
+from sla_triggers.reporting.text import sheet_of_rows
+from sla_triggers.reporting.views import past_rows
+from sla_triggers.reporting.visibility import Visibility
+
+User = Annotated[Any, Depends(get_user)]
+router = APIRouter(prefix="/api/v1")
+_MOST_DUE = 1_000
+_NO_NUL = r"^[^\x00]*$"
+
+
+class CauseModel(BaseModel):
+    kind: CauseKind
+    dag_id: str | None
+    run_id: str | None
+    task_id: str | None
+    text: str
+
+    @classmethod
+    def of(cls, one: Cause) -> CauseModel:
+        return cls(kind=one.kind, dag_id=one.dag_id, run_id=one.run_id, task_id=one.task_id, text=str(one))
+
+
+class SilenceModel(BaseModel):
+    id: str
+    target: str
+    sla: str | None
+    until: datetime
+    until_recovered: bool
+    downstream: bool
+    reason: str | None = Field(description="Null if there is none, or if it may be about a DAG that you may not read.")
+    made_by: str
+    incident_ids: list[str]
+
+    @classmethod
+    def of(cls, one: Silence) -> SilenceModel:
+        same = {
+            name: getattr(one, name)
+            for name in ("sla", "until", "until_recovered", "downstream", "made_by", "incident_ids")
+        }
+        return cls(id=one.silence_id, target=one.dags, reason=one.reason or None, **same)
+
+
+class NewSilence(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    target: str = Field(
+        min_length=1, max_length=1500, pattern=_NO_NUL, description="A DAG id, an asset's name, or a glob."
+    )
+    sla: str | None = Field(None, max_length=1500)
+    duration: str | None = Field(None, alias="for", max_length=100, examples=["2h"])
+    until_recovered: bool = Field(False, description="Acknowledge the open incidents of this SLA and target.")
+    downstream: bool = False
+    reason: str = Field("", max_length=LONGEST_REASON)
+
+
+class RowModel(BaseModel):
+    dag_id: str
+    run_id: str | None
+    name: str
+    outcome: Literal["pending", "met", "missed", "unknown", "void"]
+    reason: str | None
+    deadline: datetime | None
+    finished_at: datetime | None
+    finish_is_exact: bool | None
+    lateness_seconds: float | None
+    undelivered: int
+    watcher: str
+    asset: str | None
+    labels: dict[str, str]
+    target: float | None
+    limit_seconds: float | None
+    basis: str | None
+
+
+class FailureModel(BaseModel):
+    what: str
+    error: str
+    next_attempt: datetime | None
+
+
+class PresentRowModel(RowModel):
+    cause: CauseModel | None
+    chain: list[CauseModel]
+    cause_is_current: bool = Field(description="False if the cause is still the one that was found at the miss.")
+    expected_at: datetime | None
+    incident_ids: list[str]
+    silence: SilenceModel | None
+    failures: list[FailureModel]
+
+
+class NowModel(BaseModel):
+    late: list[PresentRowModel]
+    failed: list[PresentRowModel]
+    undelivered: list[PresentRowModel]
+    at_risk: list[PresentRowModel]
+    due_next: list[PresentRowModel] = Field(description=f"The nearest {_MOST_DUE:,}.")
+
+
+class ReportModel(BaseModel):
+    rows: list[RowModel]
+    next_offset: int | None
+
+
+class FindingModel(BaseModel):
+    level: Literal["ok", "warn", "FAIL"]
+    text: str
+    fix: str
+
+
+class MonitorModel(BaseModel):
+    dag_id: str
+    last_look: datetime | None
+    is_looking: bool
+    warnings: list[str]
+
+
+class HealthModel(BaseModel):
+    is_watching: bool
+    findings: list[FindingModel]
+    monitors: list[MonitorModel]
+    uncovered: list[str] = Field(description="The unpaused DAGs that have no SLA.")
+
+
+def visibility_for(user: Any) -> Visibility:
+    return Visibility(readable_dag_ids(user), all_dag_ids())
+
+
+def refuse_other_sites(request: Request) -> None:
+    """A browser sends Airflow's cookie with another site's form too, and says where that came from."""
+    site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
+    own = request.headers.get("host"), urlsplit(base_url()).netloc
+    if site != "same-origin" if site else origin is not None and urlsplit(origin).netloc not in own:
+        raise HTTPException(403, "A request from another site can change nothing.")
+
+
+def _as_dicts(rows: list[Row]) -> list[dict[str, Any]]:
+    sheet = sheet_of_rows(rows)
+    return [dict(zip((one.key for one in sheet.columns), cells, strict=True)) for cells in sheet.rows]
+
+
+def _present_rows(rows: list[Row]) -> list[PresentRowModel]:
+    return [
+        PresentRowModel(
+            **cells,
+            cause=CauseModel.of(row.cause) if row.cause else None,
+            chain=list(map(CauseModel.of, row.chain)),
+            cause_is_current=row.chain_is_current,
+            expected_at=row.expected_at,
+            incident_ids=list(row.incident_ids),
+            silence=SilenceModel.of(row.silence) if row.silence else None,
+            failures=[
+                FailureModel(what=one.what, error=one.error, next_attempt=one.next_attempt) for one in row.undelivered
+            ],
+        )
+        for row, cells in zip(rows, _as_dicts(rows), strict=True)
+    ]
+
+
+@router.get("/now")
+def now(user: User) -> NowModel:
+    """What needs attention at this moment."""
+    rows = Present(clock.now(), visibility_for(user), seconds=3).rows
+    return NowModel(
+        **{kind: _present_rows(own[:_MOST_DUE] if kind == "due_next" else own) for kind, own in rows.items()}
+    )
+
+
+@router.get("/report")
+def report(
+    user: User,
+    since: str | None = None,
+    until: str | None = None,
+    dag_id: str | None = None,
+    offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
+    limit: Annotated[int, Query(ge=1, le=10_000)] = 1_000,
+) -> ReportModel:
+    """The rows of `sla-triggers report --output json`, oldest run first."""
+    period = parse_period(since or None, until or None, clock.now())
+    every = past_rows(period, visibility_for(user), [dag_id] if dag_id else None, Unreadable())
+    rows = list(itertools.islice(every, offset, offset + limit + 1))
+    models = [RowModel(**one) for one in _as_dicts(with_exact_finishes(rows[:limit]))]
+    return ReportModel(rows=models, next_offset=offset + limit if len(rows) > limit else None)
+
+
+@router.get("/silences")
+def list_silences(user: User) -> list[SilenceModel]:
+    """Those that are in force, and hold something that you may read."""
+    visibility = visibility_for(user)
+    return list(map(SilenceModel.of, silencing.shown_silences(Present(clock.now(), visibility, seconds=0), visibility)))
+
+
+@router.post("/silences", status_code=201, dependencies=[Depends(refuse_other_sites)])
+def add_silence(user: User, body: NewSilence) -> SilenceModel:
+    """It needs the right to edit the runs of the DAG, or of an asset's producers. A glob needs it for all DAGs."""
+    visibility = visibility_for(user)
+    present, duration = (
+        Present(clock.now(), visibility, seconds=0),
+        parse_duration("for", body.duration) if body.duration else None,
+    )
+    flags = {"until_recovered": body.until_recovered, "downstream": body.downstream}
+    silence = silencing.new_silence(present, body.target, body.sla, duration, body.reason, user.get_name(), **flags)
+    if not _check_right(user, silence):
+        raise ValueError(f"{body.target!r} matches no DAG or asset of this Airflow.")
+    silencing.add_silence(present, silence)
+    return SilenceModel.of(visibility.masked_silence(silence))
+
+
+@router.delete("/silences/{id}", status_code=204, dependencies=[Depends(refuse_other_sites)])
+def end_silence(user: User, id: str) -> None:
+    """It needs the right that making it needs."""
+    visibility = visibility_for(user)
+    present = Present(clock.now(), visibility, seconds=0)
+    if id not in {one.silence_id for one in silencing.shown_silences(present, visibility)}:
+        raise HTTPException(404, "There is no such silence. It may have ended already.")
+    (silence,) = (one for one in present.silences if one.silence_id == id)
+    _check_right(user, silence)
+    silencing.end_silence(present, silence, user.get_name())
+
+
+def _check_right(user: Any, silence: Silence) -> bool:
+    """Return whether it names anything. Only a user who may edit every DAG learns that it does not."""
+    dag_ids, assets = silencing.covered_by(silence)
+    needed = dag_ids | {dag_id for asset in assets for dag_id, _ in asset.producers}
+    has_rows = bool(dag_ids or assets or silence.until_recovered)
+    if is_glob(silence.dags) or not needed:
+        if not may_edit_runs(user, all_dag_ids()):
+            raise HTTPException(403, "That needs the right to edit the runs of every DAG.")
+    elif not may_edit_runs(user, needed):
+        raise HTTPException(403, "That needs the right to edit the runs of the DAG, or of the asset's producers.")
+    return has_rows
+
+
+@router.get("/health")
+def get_health(user: User) -> HealthModel:
+    """Whether anything is watching, and what is wrong."""
+    visibility = visibility_for(user)
+    present, dags = Present(clock.now(), visibility, seconds=0), health.readable_dags(visibility)
+    return HealthModel(
+        is_watching=present.is_watching,
+        findings=[FindingModel.model_validate(one._asdict()) for one in health.findings_of(present, visibility, dags)],
+        monitors=[MonitorModel(**one._asdict()) for one in health.monitors_of(present, visibility)],
+        uncovered=[one.dag_id for one in health.uncovered(present, dags)],
+    )

@@ -1,0 +1,113 @@
+"""What a large monitor writes, and what it finds after a restart, a crash or a failed read."""
+
+import json
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+
+from sla_triggers.adapters.monitor_store import MonitorStore
+from sla_triggers.adapters.variables import update_backlog
+from sla_triggers.formats.record import StoredRecord
+from sla_triggers.formats.report import REPORT_KEY
+from sla_triggers.loop.requests import Start, StartReason, UpdateBacklog
+from sla_triggers.model.alert import hashed
+from sla_triggers.model.backlog import Backlog, PastMiss
+from sla_triggers.model.choices import Place
+from sla_triggers.model.monitor_record import MonitorRecord, MonitorState, Owed, OwedKey, Subject
+from sla_triggers.model.plan import MONITOR_TASK_ID, Plan, Rule
+from sla_triggers.model.progress import SHARED, Check, Progress
+from sla_triggers.monitor.journal import MonitorJournal
+from sla_triggers.reporting.rows import Source, rows_of
+from tests.judge.helpers import T0, a_run, at
+from tests.simulation.platform import Storage
+
+RUN = replace(a_run(), watcher_id=MONITOR_TASK_ID)
+
+
+def owed(number, origin=0):
+    key = OwedKey("fresh", Subject(hashed(str(number)), True), at(origin))
+    return Owed(key, Progress({SHARED: Check(deadline=at(origin + 3600))}), is_update=True)
+
+
+def large():
+    return MonitorRecord(RUN, RUN.dag_id, state=MonitorState(T0, owed={one.key: one for one in map(owed, range(2000))}))
+
+
+def store(storage, **keywords):
+    return MonitorStore(storage, RUN.watcher, storage, **keywords)
+
+
+def update(record, number):
+    del record.state.owed[owed(number).key]
+    record.state.owed[owed(number, 60).key] = owed(number, 60)
+    record.state.read_until += timedelta(minutes=1)
+
+
+def test_a_save_writes_what_has_changed_and_a_restart_finds_it_all():
+    storage, record, written = Storage(), large(), []
+    own = store(storage)
+    for number in range(0, 600, 10):
+        for one in range(number, number + 10):
+            update(record, one)
+        before = dict(storage.variables)
+        own.save(StoredRecord.of(record))
+        written += [len(text) for key, text in storage.variables.items() if before.get(key) != text]
+        own = store(storage) if number % 30 else own
+        assert own.load().state == record.state
+    assert (len(written), sum(written) < 60 * written[0] / 4, max(written[1:]) > written[0] * 0.9) == (60, True, True)
+
+
+def test_changes_to_another_writers_base_are_passed_over():
+    storage, record, other = Storage(), large(), large()
+    (first := store(storage)).save(StoredRecord.of(record))
+    update(other, 1), store(storage).save(StoredRecord.of(other))
+    update(record, 2), first.save(StoredRecord.of(record))
+    assert store(storage).load().state == other.state
+
+
+def test_a_read_that_fails_is_not_taken_for_nothing_stored(monkeypatch):
+    def is_down(*_):
+        raise ConnectionError
+
+    storage = Storage()
+    store(storage).save(StoredRecord.of(large()))
+    update_backlog(storage, UpdateBacklog("sales", lambda _: Backlog(misses=(PastMiss(RUN.watcher, "a", None, None),))))
+    kept = dict(storage.variables)
+    monkeypatch.setattr(storage, "get", lambda key, default: default)
+    monkeypatch.setattr(storage, "count_runs", is_down)
+    with pytest.raises(ConnectionError):
+        store(storage).load()
+    with pytest.raises(ConnectionError):
+        update_backlog(
+            storage,
+            UpdateBacklog("sales", lambda _: Backlog(misses=(PastMiss(RUN.watcher, "b", None, None),))),
+            storage,
+        )
+    assert storage.variables == kept
+
+
+def test_a_teams_worker_leaves_the_variable_to_the_triggerer_and_no_rule_in_the_xcom():
+    storage, record = Storage(), MonitorRecord(RUN, RUN.dag_id, state=MonitorState(rules={"secret": Rule("secret")}))
+    store(storage, may_create=False).save(StoredRecord.of(record))
+    found = store(storage).load()
+    assert (storage.variables, found.run, found.state.rules) == ({}, RUN, {})
+
+
+def test_each_result_is_reported_once_whether_or_not_it_went_into_a_batch():
+    storage, record = Storage(), large()
+    journal, own = (
+        MonitorJournal(record, Plan((Rule("fresh"),)), Start(Place.TRIGGERER, StartReason.NEW), print, str),
+        store(storage),
+    )
+    for first, end in ((0, 150), (150, 200), (200, 300), (300, 310)):
+        record.results += [owed(number).result(closed=True) for number in range(first, end)]
+        journal.save()  # It fails, so the next one has its batch too.
+        own.save(journal.save().record), journal.saved()
+    rows = [row for text in storage.xcoms.values() for row in rows_of(text, Source(*RUN.watcher, "success"))]
+    assert sorted(row.asset for row in rows) == sorted(owed(number).key.subject.name for number in range(310))
+    assert (
+        len(storage.xcoms),
+        len(record.outcomes()),
+        len(json.loads(storage.xcoms[RUN.watcher, REPORT_KEY])["monitor"]["results"]),
+    ) == (3, 310, 30)

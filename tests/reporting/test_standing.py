@@ -1,0 +1,74 @@
+"""How a recorded deadline stands by the present state of its work, and who may see what of it."""
+
+import pytest
+
+from sla_triggers.model.alert import Cause
+from sla_triggers.model.choices import CauseKind
+from sla_triggers.model.metadata import RunInfo
+from sla_triggers.model.silence import Silence
+from sla_triggers.model.snapshot import Instance
+from sla_triggers.reporting.incidents import outages_of
+from sla_triggers.reporting.standing import cause_within, standing_of, with_exact_finish
+from sla_triggers.reporting.visibility import Visibility
+from tests.judge.helpers import T0, at
+from tests.reporting.test_reports import row
+
+LATE = row(None, watcher_state="deferred")._replace(outcome="missed", tasks=("load",))
+CLOSED = LATE._replace(is_open=False)
+
+
+def run(state):
+    return RunInfo("sales", "r1", "manual", state, T0, T0)
+
+
+def tasks(**states):
+    return [Instance(name, state=state) for name, state in states.items()]
+
+
+@pytest.mark.parametrize(
+    ("one", "run_state", "load", "expected"),
+    [
+        (LATE, "running", "running", "late"),
+        (LATE, "running", "success", None),
+        (LATE, "running", "upstream_failed", "failed"),
+        (CLOSED, "running", None, "late"),  # Its failed task has been cleared.
+        (CLOSED, "failed", "skipped", "failed"),
+        (CLOSED, "success", "success", None),
+        (CLOSED, None, None, None),  # The run has been deleted.
+        (CLOSED._replace(outcome="unknown", deadline=at(9000)), "failed", "failed", "failed"),
+        (LATE._replace(until="started"), "running", "running", None),
+        (LATE._replace(outcome="pending"), "running", "running", "late"),
+        (LATE._replace(outcome="pending", deadline=at(9000)), "running", "running", "due_next"),
+        (LATE._replace(outcome="pending", deadline=at(9000), expected_at=at(9100)), "running", None, "at_risk"),
+    ],
+)
+def test_the_tables_decide(one, run_state, load, expected):
+    assert standing_of(one, run_state and run(run_state), tasks(load=load), at(1000)) == expected
+
+
+def test_the_cause_is_the_task_that_runs_now_and_never_the_watcher():
+    now = tasks(extract="success", sla="deferred", transform="running", load=None)
+    assert str(cause_within(LATE, run("running"), now, has_failed=False)) == "sales is still running at task transform"
+
+
+def test_a_finish_is_made_exact_unless_the_task_has_run_again():
+    seen = row(50)._replace(finish_is_exact=False, tasks=("a",))
+    exact, again = (with_exact_finish(seen, [Instance("a", -1, "success", T0, at(end))]) for end in (46.5, 900))
+    assert (exact.lateness, exact.finish_is_exact, again) == (-53.5, True, seen)
+
+
+def test_one_cause_is_one_incident_and_the_widest_comes_first():
+    paused = (Cause(CauseKind.PAUSED, "ingest"),)
+    alone = LATE._replace(deadline=at(1), chain=(Cause(CauseKind.RUNNING, "sales", "r1"),))
+    stale = [LATE._replace(asset=name, chain=paused, incident_ids=(name,)) for name in "ab"]
+    wide, narrow = outages_of([alone, *stale], [])
+    assert (wide.rows, narrow.rows, wide.has("b"), narrow.has("b")) == (stale, [alone], True, False)
+
+
+@pytest.mark.parametrize(
+    ("target", "reason", "shown"),
+    [("sales", "Moving racks", "Moving racks"), ("*", "Moving racks", ""), ("sales", "waits for payroll", "")],
+)
+def test_a_reason_is_shown_as_typed_or_not_at_all(target, reason, shown):
+    visibility = Visibility({"sales"}, {"sales", "payroll"})
+    assert visibility.masked_silence(Silence("1", target, None, T0, reason)).reason == shown

@@ -9,6 +9,7 @@ from unittest import mock
 
 from benchmarks.results import against
 from sla_triggers import Sla, TriggererCallback
+from sla_triggers.formats.record import StoredRecord
 from sla_triggers.loop.requests import HandOff, Read, Save
 from sla_triggers.simulation import play
 from sla_triggers.testing import simulate
@@ -41,6 +42,9 @@ def cost(task, timeline, *, as_declared=False):
                 self._airflow.now + result.timeout if isinstance(result, HandOff) and result.timeout else None
             )
             return result
+
+        def _dump(self, record):
+            return StoredRecord.of(record)
 
         def _perform(self, request, run):
             began = time.process_time()

@@ -7,6 +7,7 @@ from statistics import median
 from benchmarks.results import against
 from sla_triggers import Sla
 from sla_triggers.formats.codec import pack
+from sla_triggers.formats.record import StoredRecord
 from sla_triggers.loop.requests import Ask, Save
 from sla_triggers.model.metadata import ListRunChanges
 from sla_triggers.simulation.play import Player
@@ -30,7 +31,7 @@ def main():
         began[0] += time.process_time() - spent  # The pretend Airflow's time is not the monitor's.
         return result
 
-    Player._perform = measured
+    Player._perform, Player._dump = measured, lambda _, record: StoredRecord.of(record)
     with new_dag("often", schedule="* * * * *") as dag:
         steps("work")
     alerts = play(Sla("30s", dag=dag, since="scheduled_start"), {dag: [(0, None, "paused")]}, until=f"{HOURS}h")

@@ -1,13 +1,11 @@
 """
-A whole Airflow deployment's SLAs in one YAML file, with no DAG edited.
+The SLA monitors of this Airflow: a DAG for each YAML file in the folder `slas`, with no other DAG edited.
 
-Copy slas.yaml beside this file, and plugins/sla_example_alerts.py to the plugins folder.
+Copy that folder beside this file, and plugins/sla_example_alerts.py to the plugins folder.
 """
 
 from pathlib import Path
 
-import yaml
+from sla_triggers import load_monitors
 
-from sla_triggers import monitor_dag
-
-monitor = monitor_dag("sla_yaml_monitor", **yaml.safe_load(Path(__file__).with_name("slas.yaml").read_bytes()))
+globals().update(load_monitors(Path(__file__).parent / "slas"))

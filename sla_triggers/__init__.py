@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sla_triggers.declare.companion import companion_dag
+    from sla_triggers.declare.files import load_monitors
     from sla_triggers.declare.monitor import monitor_dag
     from sla_triggers.declare.task_slas import add_sla_watcher
     from sla_triggers.model.alert import SlaAlert
@@ -31,6 +32,7 @@ __all__ = [
     "TriggererCallback",
     "add_sla_watcher",
     "companion_dag",
+    "load_monitors",
     "monitor_dag",
 ]
 
@@ -46,6 +48,7 @@ _MODULES = {
     "TriggererCallback": "model.callbacks",
     "add_sla_watcher": "declare.task_slas",
     "companion_dag": "declare.companion",
+    "load_monitors": "declare.files",
     "monitor_dag": "declare.monitor",
 }
 

@@ -27,7 +27,7 @@ from sla_triggers.adapters.dags import (
     refuse_bad_templates,
     shape_of,
 )
-from sla_triggers.adapters.default_args import base_arguments, parse_options, without_inherited
+from sla_triggers.adapters.default_args import base_arguments, parse_options, refuse_unknown_keywords, without_inherited
 from sla_triggers.adapters.metrics import send_metric
 from sla_triggers.adapters.runs import TRIGGER_FAILED, is_local_test
 from sla_triggers.adapters.secrets import redact
@@ -38,6 +38,7 @@ from sla_triggers.loop.requests import End, HandOff, StartReason
 from sla_triggers.model.business_hours import BusinessHours
 from sla_triggers.model.callbacks import Callbacks
 from sla_triggers.model.choices import FinalState
+from sla_triggers.model.durations import format_duration
 from sla_triggers.model.errors import refusal
 from sla_triggers.model.learned import Learned
 from sla_triggers.model.masking import describe_error, describe_stack
@@ -91,6 +92,9 @@ class SlaWatchOperator(BaseOperator):
     companion_of: WatchedDag | None = None
     #: Set by ``add_sla_watcher``.
     migrated_task_ids: frozenset[str] | None = None
+    migrated_slas: Mapping[str, timedelta] = {}
+    #: What was wrong with the DAG's old callbacks, for ``sla-triggers check``.
+    migration_problems: Sequence[str] = ()
 
     def __new__(cls, *args: Any, **kwargs: Any) -> SlaWatchOperator:
         # By the time of __init__, Airflow has mixed default_args in with what the user typed.
@@ -110,6 +114,8 @@ class SlaWatchOperator(BaseOperator):
         until: str | None = None,
         if_failed: str | None = None,
         if_skipped: str | None = None,
+        days_off: Any = None,
+        in_backfills: bool | None = None,
         warn_before: Duration | None = None,
         predict: bool | float | str | None = None,
         remind_every: Duration | None = None,
@@ -128,6 +134,7 @@ class SlaWatchOperator(BaseOperator):
         **kwargs: Any,
     ) -> None:
         passed = locals()
+        refuse_unknown_keywords(kwargs, _DEFAULTS)
         given = without_inherited(
             {keyword: passed[keyword] for keyword in _DEFAULTS},
             _DEFAULTS,
@@ -139,6 +146,7 @@ class SlaWatchOperator(BaseOperator):
             self._check_sla(one)
         options = parse_options(given, kwargs)
         _refuse_fail_flags(kwargs.get("dag"), options)
+        self._check_reminders(slas, options)
         super().__init__(**base_arguments(kwargs))
         # Not `sla`: on Airflow 2 that attribute switches on the old checker.
         self.slas = slas
@@ -152,6 +160,13 @@ class SlaWatchOperator(BaseOperator):
     @staticmethod
     def _check_sla(sla: Sla) -> None:
         refuse_what_needs_a_monitor(sla)
+
+    @staticmethod
+    def _check_reminders(slas: Sequence[Sla], options: Options) -> None:
+        for every in (one.remind_every for one in slas if isinstance(one.remind_every, timedelta)):
+            if every >= options.recovery_timeout:
+                problem = f"is too long: the watcher leaves {format_duration(options.recovery_timeout)} after a miss"
+                raise refusal("remind_every", format_duration(every), problem, "Shorten it, or raise recovery_timeout")
 
     @classmethod
     def partial(cls, **kwargs: Any) -> NoReturn:

@@ -44,7 +44,7 @@ def complete(dag):
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
-        ({}, r'sla=None .* Give sla="2h", or deadline='),
+        ({}, r"has no due time.*2h"),
         ({"sla": "1h", "deadline": "09:00"}, "deadline=.* beside a duration.* Keep either"),
         ({"sla": [Sla("1h")], "deadline": "09:00"}, "deadline=.* beside durations"),
         ({"sla": 3600}, 'sla=3600 has no unit. Write "3600s"'),

@@ -20,6 +20,7 @@ from sla_triggers.model.durations import ANY_TIME, is_template, zone_key
 from sla_triggers.model.errors import refusal
 from sla_triggers.model.graph import Graph, OtherDag
 from sla_triggers.model.labels import owner_of
+from sla_triggers.model.plan import MONITOR_TASK_ID
 from sla_triggers.model.sla import Sla
 
 
@@ -72,6 +73,8 @@ def graph_of(dag: Any, rendered: Callable[[str], Mapping[str, Any]] = lambda _: 
         empty=frozenset(task_id for task_id, task in tasks.items() if task.inherits_from_empty_operator),
         rescheduling=frozenset(rescheduling_tasks(dag)),
         fail_fast=is_fail_fast(dag),
+        digest=(MONITOR_TASK_ID in tasks and tasks[MONITOR_TASK_ID].doc) or "",
+        depends_on_past=frozenset(task_id for task_id, task in tasks.items() if task.depends_on_past),
         other_dags={task_id: other for task_id, task in tasks.items() if (other := _other_dag(task, rendered))},
     )
 

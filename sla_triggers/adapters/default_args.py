@@ -11,6 +11,7 @@ from sla_triggers.adapters.classes import BaseOperator
 from sla_triggers.adapters.version import CAN_END_IN_TRIGGERER
 from sla_triggers.model.choices import Event, parse_flag
 from sla_triggers.model.durations import parse_duration
+from sla_triggers.model.errors import nearest, refusal
 from sla_triggers.model.plan import Options
 
 _INHERITED = {event.argument for event in Event} | {
@@ -58,13 +59,19 @@ def base_arguments(kwargs: Mapping[str, Any]) -> dict[str, Any]:
     return {name: parameters[name].default for name in unwanted} | _OWN_DEFAULTS | dict(kwargs)
 
 
+def refuse_unknown_keywords(kwargs: Mapping[str, Any], own: Collection[str]) -> None:
+    """Airflow's own error does not say what was meant."""
+    known = inspect.signature(BaseOperator.__init__).parameters.keys() | own
+    for name in (one for one in kwargs.keys() - known if not one.startswith("_")):
+        meant = nearest(name, known)
+        if meant in own:
+            raise refusal(name, kwargs[name], "is not a keyword of SlaWatchOperator", f"The nearest is {meant!r}")
+
+
 def parse_options(given: Mapping[str, Any], kwargs: Mapping[str, Any]) -> Options:
-    poke_interval, stale_after = given["poke_interval"], given["stale_after"]
-    # Seconds as a bare number, since that is what every Airflow sensor takes under this name.
-    if isinstance(poke_interval, (int, float)) and not isinstance(poke_interval, bool):
-        poke_interval = timedelta(seconds=poke_interval)
+    stale_after = given["stale_after"]
     return Options(
-        poke_interval=parse_duration("poke_interval", poke_interval),
+        poke_interval=parse_poke_interval(given["poke_interval"]),
         stale_after=None if stale_after is None else parse_duration("stale_after", stale_after),
         recovery_timeout=parse_duration("recovery_timeout", given["recovery_timeout"]),
         fail_on_miss=parse_flag("fail_on_miss", given["fail_on_miss"]),
@@ -73,3 +80,12 @@ def parse_options(given: Mapping[str, Any], kwargs: Mapping[str, Any]) -> Option
         starts_on_worker=any(kwargs.get(name) for name in _WORKER_HOOKS_BEFORE),
         ends_on_worker=not CAN_END_IN_TRIGGERER or any(kwargs.get(name) for name in _WORKER_HOOKS_AFTER),
     )
+
+
+def parse_poke_interval(value: object) -> timedelta:
+    """A bare number is seconds, since that is what every Airflow sensor takes under this name."""
+    if isinstance(value, (int, float)) and not isinstance(value, bool):
+        if not abs(value) < 1e9:
+            raise refusal("poke_interval", value, "is not a number of seconds", "Give one such as 5")
+        value = timedelta(seconds=value)
+    return parse_duration("poke_interval", value)

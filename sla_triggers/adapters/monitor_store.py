@@ -71,8 +71,8 @@ class MonitorStore:
         # The batches go first, since the record no longer has their results.
         for key, batch in record.batches.items():
             self._reader.set_xcom(self._monitor, key, batch)
-        if not self._may_create:  # Nothing has been looked at yet, and its lines hold the callbacks' arguments.
-            self._reader.set_xcom(self._monitor, REPORT_KEY, record.whole | {"lines": []})
+        if not self._may_create:
+            self._reader.set_xcom(self._monitor, REPORT_KEY, record.without_arguments)
             return
         base, self._base = self._base, None
         if base and (changes := base.changes_to(record.whole)):

@@ -7,6 +7,7 @@ from urllib.parse import quote
 from airflow.configuration import conf
 
 from sla_triggers.adapters.version import AIRFLOW_3, VERSION
+from sla_triggers.formats.route import URL_PREFIX
 
 
 def base_url() -> str:
@@ -15,8 +16,8 @@ def base_url() -> str:
 
 
 def incident_url(incident_id: str) -> str | None:
-    """Airflow's UI shows a plugin's page in a frame, and the page takes its view from what follows the ``#``."""
-    return f"{base_url()}/plugin/slas#?incident={incident_id}" if VERSION >= (3, 1) else None
+    """The page by itself, since a user can lack the right to see plugins within Airflow's UI."""
+    return f"{base_url()}{URL_PREFIX}/?incident={incident_id}" if VERSION >= (3, 1) else None
 
 
 def link(dag_id: str, run_id: str | None, task_id: str | None) -> str:

@@ -49,8 +49,14 @@ def _ask_airflow(options: argparse.Namespace, out: TextIO) -> int:
     use_database_for_secrets()
     from sqlalchemy.exc import DBAPIError
 
+    from sla_triggers.model.metadata import CannotRead
+    from sla_triggers.reporting.text import printable
+
     try:
         return _run(options, out)
+    except (ValueError, CannotRead) as error:
+        print(printable(str(error)), file=sys.stderr)
+        return 2
     except DBAPIError as error:
         fix = "Run this where the `airflow` command runs, with the same AIRFLOW_HOME and settings"
         print(f"Airflow's database cannot be read: {str(error.orig).strip()}\n{fix}.", file=sys.stderr)
@@ -62,9 +68,15 @@ def _run(options: argparse.Namespace, out: TextIO) -> int:
     if options.command == "report":
         gc.disable()  # Collecting takes half of a report's time, and it leaves no cycles to collect.
         atexit.register(gc.freeze)
-        from sla_triggers.cli.report import report
+        from sla_triggers.cli.report import report, report_uncovered
 
+        if options.uncovered:
+            return report_uncovered(out, options.output)
         return report(out, options.dag_id, options.period, options.by, options.output)
+    if options.command == "backtest":
+        from sla_triggers.cli.backtest import backtest
+
+        return backtest(out, options)
     if options.command == "suggest":
         from sla_triggers.cli.suggest import suggest_limits
 
@@ -116,10 +128,21 @@ def _parser() -> argparse.ArgumentParser:
         )
     report.add_argument("--until", metavar="DATE", help="the last day, or month, to include")
     report.add_argument(
-        "--by", metavar="LABEL|month", type=_folded, help="give attainment per value of a label, or per month"
+        "--by", metavar="LABEL|day|week|month", type=_folded, help="give attainment per value of a label, or per period"
     )
-    for command in (report, suggest):
-        command.add_argument("--output", type=_folded, choices=["table", "json", "csv", "html"], default="table")
+    report.add_argument("--uncovered", action="store_true", help="list the active DAGs that have no SLA")
+
+    backtest = commands.add_parser("backtest", help="show what a monitor would have sent; it sends and stores nothing")
+    backtest.add_argument(
+        "monitor", metavar="MONITOR_OR_FILE", type=str.strip, help="a monitor's DAG id, or a YAML file"
+    )
+    backtest.add_argument("--since", metavar="DATE", default="30d", help="a date, or how far back (default: 30d)")
+    backtest.add_argument("--until", metavar="DATE", help="the last day, or month, to include")
+    backtest.add_argument("--conn-id", metavar="ID", help="read through this Connection, and not from the database")
+    backtest.add_argument("--by", type=_folded, choices=["sla"], help="give only the totals for each SLA")
+    for command in (report, suggest, backtest):
+        outputs = ["table", "json", "csv", "html", *["yaml"] * (command is suggest)]
+        command.add_argument("--output", type=_folded, choices=outputs, default="table")
 
     silence = commands.add_parser("silence", help="hold the alerts of some DAGs for a while")
     action = silence.add_mutually_exclusive_group(required=True)

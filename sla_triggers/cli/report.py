@@ -11,13 +11,14 @@ from sla_triggers.adapters.urls import base_url
 from sla_triggers.cli.progress import with_progress
 from sla_triggers.model.errors import nearest
 from sla_triggers.reporting.groups import grouped
+from sla_triggers.reporting.health import readable_dags, uncovered
 from sla_triggers.reporting.page import render_report, write_sheet
 from sla_triggers.reporting.period import Period
 from sla_triggers.reporting.present import Present
 from sla_triggers.reporting.selection import Selection
 from sla_triggers.reporting.source import Unreadable, read_rows
 from sla_triggers.reporting.summary import Summary
-from sla_triggers.reporting.text import printable, sheet_of_rows, sheet_of_slas
+from sla_triggers.reporting.text import Column, Sheet, printable, sheet_of_rows, sheet_of_slas
 from sla_triggers.reporting.views import attention
 from sla_triggers.reporting.visibility import Visibility
 
@@ -54,4 +55,11 @@ def report(out: TextIO, dag_id: str | None, period: Period, by: str | None, outp
         print(f"Unreadable records, left out: {unreadable.count:,}", file=sys.stderr)
         for line in unreadable.first:
             print(f"  {printable(line)}", file=sys.stderr)
+    return 0
+
+
+def report_uncovered(out: TextIO, output: str) -> int:
+    dags = uncovered(Present(clock.now(), Visibility(), seconds=0), readable_dags(Visibility()))
+    columns, rows = [Column("dag_id", "DAG"), Column("owner", "Owner")], [(one.dag_id, one.owner) for one in dags]
+    write_sheet(Sheet("Active DAGs with no SLA", columns, rows, if_empty="Every active DAG has an SLA."), output, out)
     return 0

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from typing import TextIO
 
 from airflow.utils.platform import getuser
@@ -24,16 +23,12 @@ from sla_triggers.reporting.visibility import Visibility
 
 def silence(out: TextIO, options: argparse.Namespace) -> int:
     present = Present(clock.now(), Visibility(), seconds=0)
-    try:
-        if options.dags:
-            _add(out, present, options)
-        elif options.end:
-            _end(out, present, options.end)
-        else:
-            _list(out, present)
-    except ValueError as error:
-        print(printable(str(error)), file=sys.stderr)
-        return 2
+    if options.dags:
+        _add(out, present, options)
+    elif options.end:
+        _end(out, present, options.end)
+    else:
+        _list(out, present)
     return 0
 
 

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import TextIO
 
+import yaml
+
 from sla_triggers.adapters.metadata import DatabaseMetadata
 from sla_triggers.adapters.metadata.dags import all_dag_ids
 from sla_triggers.cli.progress import with_progress
@@ -16,17 +18,21 @@ from sla_triggers.cli.report import refuse_unknown_dag
 from sla_triggers.forecast.suggestions import Suggestion, suggest
 from sla_triggers.model.durations import format_duration
 from sla_triggers.model.learned import FEWEST_RUNS, MOST_RUNS
+from sla_triggers.model.limits import MAX_SLAS
 from sla_triggers.model.metadata import GetGraph, ListRuns, RunInfo
 from sla_triggers.model.names import some_of
 from sla_triggers.reporting.page import write_sheet
 from sla_triggers.reporting.past_runs import read_past_runs
 from sla_triggers.reporting.text import Column, Sheet
 
+_YAML_HEAD = "# Limits from past runs. Try them with `sla-triggers backtest`, and add on_sla_miss_callback.\n"
+
 
 def suggest_limits(out: TextIO, dag_id: str | None, since: datetime, output: str) -> int:
     if refuse_unknown_dag(dag_id):
         return 2
     metadata, rows, code, too_new = DatabaseMetadata(), [], [], []
+    entries: list[dict[str, str]] = []
     dag_ids = [dag_id] if dag_id else sorted(all_dag_ids())
     for own, runs in with_progress(_successful_runs(dag_ids, since), "Reading DAGs", len(dag_ids)):
         graph = metadata.ask(GetGraph(own)) if len(runs) >= FEWEST_RUNS else None
@@ -35,6 +41,10 @@ def suggest_limits(out: TextIO, dag_id: str | None, since: datetime, output: str
         found = suggest(graph, read_past_runs(runs, graph.upstream)) if graph else []
         too_new += [] if found else [own]
         for one in found:
+            own_clock = {"watch": one.task_id, "since": "task_start"} if one.task_id else {}
+            entries.append(
+                {"name": f"{own} {one.task_id or 'run'}", "dag": own, "within": format_duration(one.limit), **own_clock}
+            )
             seconds = one.usual.total_seconds(), one.limit.total_seconds()
             rows.append((own, one.task_id, one.runs, *seconds, one.alerts, _code(one)))
         if found:
@@ -49,7 +59,14 @@ def suggest_limits(out: TextIO, dag_id: str | None, since: datetime, output: str
         Column("alerts", "Would have alerted"),
         Column("code"),
     ]
-    write_sheet(Sheet("Suggested limits", columns, rows, code), output, out)
+    if output == "yaml":
+        out.write(_YAML_HEAD + yaml.safe_dump({"sla": entries}, sort_keys=False, allow_unicode=True))
+    else:
+        write_sheet(Sheet("Suggested limits", columns, rows, code), output, out)
+    if output == "yaml" and len(entries) > MAX_SLAS:
+        print(
+            f"That is {len(entries):,} SLAs, and a monitor takes {MAX_SLAS:,}. Split the file by team.", file=sys.stderr
+        )
     if too_new:
         print(
             f"Left out, with fewer than {FEWEST_RUNS} successful runs in that time: {some_of(too_new)}", file=sys.stderr

@@ -10,15 +10,26 @@ from typing import Any
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.classes import DAG
 from sla_triggers.adapters.dags import is_in_cluster_policy
+from sla_triggers.adapters.default_args import parse_poke_interval
+from sla_triggers.formats.codec import pack
 from sla_triggers.loop.deferral import TIMEOUT_SLACK
 from sla_triggers.loop.requests import HandOff
+from sla_triggers.model.alert import hashed
 from sla_triggers.model.callbacks import Callbacks, TriggererCallback, name_of, parse_callbacks
 from sla_triggers.model.choices import Event, Place
 from sla_triggers.model.durations import ANY_TIME, parse_duration, zone_key
 from sla_triggers.model.errors import refusal
-from sla_triggers.model.plan import DEFAULT_CONN_ID, DEFAULT_REPEAT_AFTER, MONITOR_TAG, MONITOR_TASK_ID, Plan, Recipient
+from sla_triggers.model.plan import (
+    DEFAULT_CONN_ID,
+    DEFAULT_REPEAT_AFTER,
+    MONITOR_TAG,
+    MONITOR_TASK_ID,
+    Options,
+    Plan,
+    Recipient,
+)
 from sla_triggers.model.planning import build_monitor_plan, check_monitored, parse_group_by
-from sla_triggers.model.sla import UNSET, Declared, Duration, Sla, Unset
+from sla_triggers.model.sla import UNSET, Declared, Duration, Sla, Unset, naming_entry
 from sla_triggers.operators import SlaWatchOperator, slas_from
 
 #: After an error of its own a monitor waits this long, since ending would only start its next run at once.
@@ -34,7 +45,11 @@ class SlaMonitorOperator(SlaWatchOperator):
 
     @staticmethod
     def _check_sla(sla: Sla) -> None:
-        check_monitored(sla)
+        """``monitor_dag`` has checked it."""
+
+    @staticmethod
+    def _check_reminders(slas: Sequence[Sla], options: Options) -> None:
+        """A monitor never leaves."""
 
     @property
     def plan(self) -> Plan:
@@ -96,8 +111,10 @@ def monitor_dag(
     keywords: dict[str, Any] = {event.argument: one for event, one in callbacks if one is not UNSET}
     keywords["labels"] = labels
     # A DAG is registered as soon as its block is entered, so whatever can be refused is refused first.
-    for one in (slas := slas_from(keywords | {"sla": sla})):
-        check_monitored(one)
+    for position, one in enumerate(slas := slas_from(keywords | {"sla": sla})):
+        with naming_entry(position, one, len(slas)):
+            check_monitored(one)
+    parse_poke_interval(poke_interval)
     settings = Plan(
         (),
         conn_id=conn_id.strip(),
@@ -106,21 +123,34 @@ def monitor_dag(
         repeat_after=None if repeat_after is None else parse_duration("repeat_after", repeat_after),
     )
 
+    return monitor_with(dag_id, settings, heartbeat, dag_keywords, sla=sla, poke_interval=poke_interval, **keywords)
+
+
+def monitor_with(
+    dag_id: str,
+    settings: Plan,
+    heartbeat: Sequence[TriggererCallback],
+    dag_keywords: Mapping[str, Any],
+    **task_keywords: Any,
+) -> DAG:
     defaults: dict[str, Any] = {
         "description": "Watches SLAs across DAGs.",
         "start_date": ANY_TIME,
         "is_paused_upon_creation": False,
     }
     own: dict[str, Any] = {"tags": [*dag_keywords.get("tags", ()), MONITOR_TAG], "max_consecutive_failed_dag_runs": 0}
-    dag = DAG(dag_id, schedule="@continuous", max_active_runs=1, catchup=False, **defaults | dag_keywords | own)
+    dag = DAG(dag_id, schedule="@continuous", max_active_runs=1, catchup=False, **{**defaults, **dag_keywords, **own})
     with dag:
         task = SlaMonitorOperator(
             task_id=MONITOR_TASK_ID,
             dag=dag,
             task_group=dag.task_group,
-            sla=sla,
-            poke_interval=poke_interval,
-            **keywords,
+            **task_keywords,
         )
     task.settings, task.heartbeat = replace(settings, timezone=zone_key(dag.timezone, ANY_TIME)), heartbeat
+    # A serialised DAG leaves the SLAs out, so without this an edit would not show there.
+    holidays = [getattr(one.deadline or one.during, "holidays", None) for one in task.slas]
+    listed = [sorted(one) for one in holidays if isinstance(one, frozenset)]
+    task.doc = f"SLAs {hashed(pack([task.plan, listed], is_sorted=True))[:12]}"
+    task.settings = replace(task.settings, digest=task.doc)
     return dag

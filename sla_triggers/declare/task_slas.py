@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import re
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
@@ -19,7 +20,7 @@ from sla_triggers.adapters.dags import (
     switch_off_old_checker,
 )
 from sla_triggers.adapters.mail import send_mail
-from sla_triggers.model.callbacks import Callbacks, TriggererCallback, accepts, is_notifier, parse_callbacks
+from sla_triggers.model.callbacks import Callbacks, TriggererCallback, parse_callbacks
 from sla_triggers.model.choices import Event, Since
 from sla_triggers.model.durations import format_duration, parse_duration
 from sla_triggers.model.errors import refusal
@@ -58,7 +59,8 @@ def add_sla_watcher(
     :param dag: The DAG; for a ``@dag`` function, what calling it returns.
     :param sla: A duration for the whole run, from its start; or further ``Sla``s.
     :param since: The clock for the tasks' own ``sla=``. ``"task_start"`` reads each as a time limit.
-    :param on_sla_miss_callback: Default: the DAG's ``sla_miss_callback``, and an e-mail to the late tasks' ``email``.
+    :param on_sla_miss_callback: Called beside the DAG's ``sla_miss_callback``. Default: an e-mail to the late tasks'
+        ``email``.
     :param watcher_keywords: Passed to ``SlaWatchOperator``.
     """
     require_dag(dag)
@@ -80,10 +82,13 @@ def add_sla_watcher(
     if not slas:
         return existing
     keywords = {"sla": slas, **watcher_keywords}
+    old, problems = _old_callbacks(dag)
     if on_sla_miss_callback is not None:
-        keywords["on_sla_miss_callback"] = on_sla_miss_callback
-    elif old := _old_callbacks(dag):
-        keywords["on_sla_miss_callback"] = old
+        given = parse_callbacks(Event.MISS.argument, on_sla_miss_callback)
+        others = [one for one in old if getattr(one, "wrapped", one) not in given]
+        keywords[Event.MISS.argument] = [*others, *given] if given else []
+    elif old := _with_email(dag, old):
+        keywords[Event.MISS.argument] = old
 
     if existing:
         return _extended(existing, keywords)
@@ -96,6 +101,10 @@ def add_sla_watcher(
     watcher = SlaWatchOperator(task_id=task_id, dag=dag, task_group=dag.task_group, **keywords)
     migrated = [task for tasks in by_duration.values() for task in tasks]
     watcher.migrated_task_ids = frozenset(task.task_id for task in migrated)
+    watcher.migrated_slas = {task.task_id: duration for duration, tasks in by_duration.items() for task in tasks}
+    watcher.migration_problems = problems
+    for problem in problems:
+        warnings.warn(problem, stacklevel=2)
     for task in migrated:
         switch_off_old_checker(task)
     # From a cluster policy, Airflow's own call has already gone by.
@@ -150,13 +159,22 @@ def _task_slas(by_duration: dict[timedelta, list[Any]], since: Since) -> list[Sl
 def _adapted(callback: Any) -> Any:
     if isinstance(callback, TriggererCallback) or not callable(callback):
         return callback
-    return LegacyCallback(callback) if is_notifier(callback) or accepts(callback, 5) else callback
+    return LegacyCallback(callback)
 
 
-def _old_callbacks(dag: Any) -> list[Any]:
-    """Return the ways in which Airflow 2 told of a miss."""
-    old = getattr(dag, "sla_miss_callback", None) or []
-    callbacks = [_adapted(one) for one in (old if isinstance(old, (list, tuple)) else [old])]
+def _old_callbacks(dag: Any) -> tuple[list[Any], list[str]]:
+    """Return those that can be called, and what is wrong with the others. Airflow 2 ignored one in ``default_args``."""
+    old = getattr(dag, "sla_miss_callback", None) or dag.default_args.get("sla_miss_callback") or []
+    callbacks, problems = list[Any](), []
+    for one in old if isinstance(old, (list, tuple)) else [old]:
+        try:
+            callbacks += map(_adapted, parse_callbacks("sla_miss_callback", one))
+        except ValueError as error:  # It never worked, and the DAG ran all the same.
+            problems.append(f"DAG {dag.dag_id} has an old callback that nobody will hear from: {error}")
+    return callbacks, problems
+
+
+def _with_email(dag: Any, callbacks: list[Any]) -> list[Any]:
     if not any(task.email for tasks in tasks_by_sla(dag).values() for task in tasks):
         return callbacks
     inherited = dag.default_args.get(Event.MISS.argument) or []

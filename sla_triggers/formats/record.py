@@ -29,7 +29,7 @@ from sla_triggers.model.alert import SlaAlert, shortened
 from sla_triggers.model.choices import DeliveryStatus, Event
 from sla_triggers.model.delivery import Delivery
 from sla_triggers.model.monitor_record import MonitorRecord, MonitorState, Owed, OwedKey, Subject
-from sla_triggers.model.plan import Rule
+from sla_triggers.model.plan import Plan, Rule
 from sla_triggers.model.record import Record
 from sla_triggers.model.result import result_of
 from sla_triggers.model.watcher_record import WatcherRecord
@@ -44,6 +44,7 @@ _IN_REPORT = {"run", "watched_dag_id", "alerts", "deliveries", "warnings", "erro
 class _Line(Struct, omit_defaults=True):
     """One item of a monitor's state. Each is stored by itself, so that a save can write only those that are new."""
 
+    settings: Plan | None = None
     rules: tuple[str, Rule] | None = None
     first_seen: tuple[tuple[str, Subject], datetime] | None = None
     owed: Owed | None = None
@@ -63,15 +64,24 @@ class StoredRecord(NamedTuple):
     #: More XComs, by key.
     batches: Mapping[str, dict[str, Any]] = {}
 
+    @property
+    def without_arguments(self) -> dict[str, Any]:
+        """For an XCom, in place of a Variable, of a monitor that has not looked yet. Its lines hold its callbacks."""
+        return {key: one for key, one in self.whole.items() if key != "lines"}
+
     @classmethod
     def of(cls, record: Record) -> StoredRecord:
         report = dump_record(record)
         facts = record.missed, record.ended, bool(record.with_status(DeliveryStatus.PENDING))
         if not isinstance(record, MonitorRecord):
             return cls(report, report, *facts)
-        bare = replace(record, state=MonitorState(record.state.read_until), unsaved_batches={})
+        bare = replace(record, state=MonitorState(record.state.read_until), unsaved_batches={}, settings=None)
         decided = report["monitor"] | {"results": report["monitor"]["results"][: len(record.results)]}
-        whole = report | {"monitor": decided, "state": _pack_state(bare), "lines": list(_lines(record.state))}
+        whole = report | {
+            "monitor": decided,
+            "state": _pack_state(bare),
+            "lines": [to_json(_Line(settings=record.settings)), *_lines(record.state)],
+        }
         empty = dump_record(MonitorRecord(record.run, record.watched_dag_id))
         batches = {
             BATCH_KEYS[number]: empty | {"monitor": empty["monitor"] | {"packed": pack(results)}}
@@ -87,7 +97,8 @@ def _lines(state: MonitorState) -> Iterator[str]:
     yield from (to_json(_Line(decided=item)) for item in state.decided.items())
 
 
-def _add_line(state: MonitorState, line: _Line) -> None:
+def _add_line(record: MonitorRecord, line: _Line) -> None:
+    state, record.settings = record.state, line.settings or record.settings
     state.rules.update(filter(None, [line.rules]))
     state.first_seen.update(filter(None, [line.first_seen]))
     state.owed.update([(line.owed.key, line.owed)] if line.owed else [])
@@ -177,7 +188,7 @@ def load_record(stored: Any) -> WatcherRecord | MonitorRecord:
         record = convert(state, MonitorRecord) if report.monitor else convert(state, WatcherRecord)
         if isinstance(record, MonitorRecord):
             for text in stored.get("lines", ()):
-                _add_line(record.state, from_json(text, _Line))
+                _add_line(record, from_json(text, _Line))
     alerts = [*(one for sla in report.slas for one in sla.alerts), *report.repaired, *report.inherited]
     if report.monitor and isinstance(record, MonitorRecord):
         alerts += report.monitor.alerts

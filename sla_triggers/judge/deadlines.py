@@ -21,8 +21,10 @@ _DAY_OFF = "the run is for a day off, and a later run has the same deadline"
 
 def open_sla(rule: Rule, due: Due, run: Run, void_until: datetime | None) -> Progress:
     """:param void_until: A deadline up to then had gone by before anyone was watching, so the run is catch-up."""
-    if run.run_type == "backfill":
+    if run.run_type == "backfill" and not rule.in_backfills:
         return Progress.ended(Outcome.VOID, "the run is a backfill")
+    if rule.days_off and rule.days_off.holds(run.scheduled_start):
+        return Progress.ended(Outcome.VOID, "the run is on one of its days off")
     during = due.during if isinstance(due, Limit) else None
     hours = working_hours(due, run.started_at) if rule.remind_every else None
     if rule.learned:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -70,6 +70,7 @@ class Evidence:
     poke_interval: timedelta = timedelta(0)
     #: A run that does not exist is not waited for beyond this.
     gives_up_at: datetime | None = None
+    depends_on_past: Collection[str] = ()
 
     @property
     def now(self) -> datetime:

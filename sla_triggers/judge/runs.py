@@ -40,6 +40,7 @@ def evidence_of(plan: Plan, run: Run, snapshot: Snapshot, times: Times = Times.N
         times=times,
         poke_interval=plan.options.poke_interval,
         gives_up_at=run.next_start,
+        depends_on_past=plan.depends_on_past,
     )
 
 

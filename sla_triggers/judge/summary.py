@@ -168,7 +168,10 @@ def _outstanding(alert: SlaAlert, sla: Progress, check: Check, evidence: Evidenc
     ]
     named = set(culprits)
     held_up = [task for task in unfinished if task not in named]
-    return "; ".join(clauses) + (f", and {_agree('holds', culprits)} up {_names(held_up)}" if held_up else "")
+    text = "; ".join(clauses) + (f", and {_agree('holds', culprits)} up {_names(held_up)}" if held_up else "")
+    if waiting := [task for task in by_state.get(None, ()) if task.task_id in evidence.depends_on_past]:
+        return f"{text}. {_say(waiting, 'has depends_on_past')}, so look at the run before"
+    return text
 
 
 def _which_try(task: TaskState, evidence: Evidence) -> str:

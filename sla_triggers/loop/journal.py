@@ -38,6 +38,7 @@ class Journal:
         #: The record has changes that are worth a save.
         self.unsaved = False
         self.saves = 0
+        self.dump: Callable[[Record], StoredRecord] = StoredRecord.of
         self._plan, self._start, self._request, self._redact = plan, start, request, redact
         self._audiences = Audiences(plan)
 
@@ -167,7 +168,7 @@ class Journal:
 
     def save(self) -> Save:
         self.unsaved, self.saves = False, self.saves + 1
-        return Save(StoredRecord.of(self.record), self._start.reason == StartReason.STANDBY)
+        return Save(self.dump(self.record), self._start.reason == StartReason.STANDBY)
 
     def saved(self) -> None:
         """The last save has succeeded."""

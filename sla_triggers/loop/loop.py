@@ -26,6 +26,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from sla_triggers.formats.codec import FormatError
+from sla_triggers.formats.record import StoredRecord
 from sla_triggers.loop.deferral import defer, time_to_leave, wait_for_record
 from sla_triggers.loop.deliveries import Deliveries
 from sla_triggers.loop.journal import Journal
@@ -93,13 +94,22 @@ class WatchLoop:
 
     :param kind: What supplies the deadlines and the evidence.
     :param redact: Masks secrets in the errors that go into the record.
+    :param dump: Makes what a ``Save`` carries. That takes long, and a driver that stores nothing can do without.
     """
 
     _source: Source
     _deliveries: Deliveries
     _silences: Silences
 
-    def __init__(self, kind: type[Source], plan: Plan, start: Start, redact: Callable[[str], str] = str) -> None:
+    def __init__(
+        self,
+        kind: type[Source],
+        plan: Plan,
+        start: Start,
+        redact: Callable[[str], str] = str,
+        dump: Callable[[Record], StoredRecord] = StoredRecord.of,
+    ) -> None:
+        self._dump = dump
         self._kind, self._plan, self._start, self._redact = kind, plan, start, redact
         self._requests: deque[Request] = deque()
         self._loading, self._saving = _Attempts(), _Attempts()
@@ -251,7 +261,7 @@ class WatchLoop:
         is_first_failure = self._loading.failing_since is None
         self._loading.finish(isinstance(result, BaseException), now)
         if isinstance(result, Loaded):
-            self._loaded = result
+            self._loaded, self._plan = result, self._kind.plan_in_force(self._plan, result)
             self._unresolved = self._kind.unresolved(self._plan, self._start, result)
         elif isinstance(result, (FormatError, LookupError, AttributeError)):  # Asking again would not change these.
             raise result
@@ -272,6 +282,7 @@ class WatchLoop:
         emit = self._requests.append
         self._source = self._kind(Setup(self._plan, self._start, loaded, self._resolved, emit, self._redact, now))
         journal = self._journal = self._source.journal
+        journal.dump = self._dump
         self._deliveries, self._silences = Deliveries(self._plan, journal, self._start, emit), Silences(journal)
         return journal
 

@@ -41,6 +41,10 @@ class Source:
         self.journal.start_again()
 
     @staticmethod
+    def plan_in_force(plan: Plan, loaded: Loaded) -> Plan:
+        return plan
+
+    @staticmethod
     def unresolved(plan: Plan, start: Start, loaded: Loaded) -> list[str]:
         """Name the SLAs whose deadlines must be worked out before the record can be opened."""
         return []

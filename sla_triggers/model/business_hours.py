@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from sla_triggers.model.durations import utc
 from sla_triggers.model.errors import from_keywords, refusal
+from sla_triggers.model.holidays import parse_holidays
 from sla_triggers.model.time_of_day import (
     TimeOfDay,
     changed,
     listed_holidays,
     parse_days,
-    parse_holidays,
     parse_time,
     parse_zone,
 )
@@ -33,7 +33,7 @@ class BusinessHours:
     :param hours: Such as ``"08:00-18:00"`` or ``"9am to 5pm"``. An end that is not after the start is on the next day.
     :param days: The days on which the hours begin, such as ``"mon-fri"`` or ``["mon", "thu"]``.
     :param timezone: An IANA name or a ``tzinfo``. Default: the DAG's zone.
-    :param holidays: Any container of dates on which the hours do not begin.
+    :param holidays: Dates on which the hours do not begin, or a code such as ``"GB-ENG"``.
     """
 
     opens: dt.time
@@ -50,21 +50,37 @@ class BusinessHours:
         timezone: str | dt.tzinfo | None = None,
         holidays: Container[dt.date] | None = None,
     ) -> None:
-        ends = re.split(r"\s*[-\N{EN DASH}]\s*|\s+to\s+", hours.strip().lower()) if isinstance(hours, str) else []
-        if len(ends) != 2:
-            raise refusal("hours", hours, "is not a span of the day", 'Write "08:00-18:00" or "9am to 5pm"')
+        opens, closes = _parse_hours(hours)
         vars(self).update(
-            opens=parse_time("hours", ends[0]),
-            closes=parse_time("hours", "00:00" if ends[1] == "24:00" else ends[1]),
+            opens=opens,
+            closes=closes,
             days=parse_days(days, "days"),
             timezone=None if timezone is None else parse_zone(timezone),
             holidays=parse_holidays(holidays),
         )
 
 
+def _parse_hours(hours: object) -> tuple[dt.time, dt.time]:
+    ends = re.split(r"\s*[-\N{EN DASH}]\s*|\s+to\s+", hours.strip().lower()) if isinstance(hours, str) else []
+    if len(ends) > 2 and re.search("[,;&]|and", str(hours)):
+        fix = f'Give one span, such as "{ends[0]}-{ends[-1]}", and allow for the break in the duration'
+        raise refusal("hours", hours, "has a break in it", fix)
+    if len(ends) != 2:
+        raise refusal("hours", hours, "is not a span of the day", 'Write "08:00-18:00" or "9am to 5pm"')
+    plain = [re.fullmatch(r"(\d{1,2})([:.]\d\d)?", one) for one in ends]
+    if plain[0] and plain[1] and len(plain[1][1]) == 1 and 0 < int(plain[1][1]) <= int(plain[0][1]) <= 12:
+        first, end, minutes = f"{int(plain[0][1]):02}{plain[0][2] or ':00'}", int(plain[1][1]), plain[1][2] or ":00"
+        fix = f'Write "{first}-{end + 12}{minutes}", or "{first}-{end:02}{minutes}" to end the next morning'
+        raise refusal("hours", hours, "could end in the afternoon or the next morning", fix)
+    return parse_time("hours", ends[0]), parse_time("hours", "00:00" if ends[1] == "24:00" else ends[1])
+
+
 def parse_business_hours(argument: str, value: object) -> BusinessHours:
     if isinstance(value, Mapping):
         return from_keywords(argument, BusinessHours, value)
+    if isinstance(value, str) and not any(map(str.isdigit, value)) and "noon" not in value.lower():
+        fix = f'For whole days, write {{"hours": "00:00-24:00", "days": "{value.strip()}"}}'
+        raise refusal(argument, value, "names no hours", fix)
     return value if isinstance(value, BusinessHours) else BusinessHours(str(value))
 
 

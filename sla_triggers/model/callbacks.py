@@ -153,3 +153,7 @@ def arguments_of(callback: Callback) -> object:
 def labelled(callbacks: Sequence[Callback]) -> dict[str, Callback]:
     """Key callbacks by name rather than position, so that a delivery survives an edit of the list."""
     return dict(zip(numbered(map(name_of, callbacks)), callbacks, strict=True))
+
+
+def import_path_of(callback: Callback) -> str | None:
+    return f"{callback.__module__}:{callback.__qualname__}" if inspect.isfunction(callback) else None

@@ -50,8 +50,11 @@ def _seconds_in(argument: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, (str, int, float)):
         raise refusal(argument, value, "is not a duration", _SPELLINGS)
     text = str(value).strip().lower()
-    if text.startswith("-"):
+    if text.startswith("-") or re.fullmatch(r"0+(\.0+)?", text):
         return 0
+    if months := re.fullmatch(r"(\d+)\s*M", str(value).strip()):
+        fix = f'Write "{months[1]}m" for minutes, or "{30 * int(months[1])}d" for about as many months'
+        raise refusal(argument, value, "could be minutes or months", fix)
     if re.fullmatch(r"\d+(\.\d+)?", text):
         fix = f'Write "{text}s" for seconds, "{text}m" for minutes or "{text}h" for hours'
         raise refusal(argument, value, "has no unit", fix)

@@ -61,6 +61,9 @@ class Graph:
     other_dags: Mapping[str, OtherDag] = field(default_factory=dict)
     #: If so, ``other_dags`` can change with no edit to the DAG.
     has_templated_ids: bool = False
+    #: Of a monitor's plan.
+    digest: str = ""
+    depends_on_past: frozenset[str] = frozenset()
 
     @cached_property
     def unwatchable(self) -> set[str]:

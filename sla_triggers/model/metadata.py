@@ -89,12 +89,16 @@ class Schedule(NamedTuple):
     ticks: tuple[Tick, ...] | None = ()
     #: They change only when the DAG does. Those of an interval also depend on its earlier runs.
     is_fixed: bool = False
+    #: The same for all DAGs that have the same fixed ticks from here on.
+    shared_as: str = ""
 
     @classmethod
-    def of(cls, timezone: ZoneKey, ticks: Iterable[Tick] | None, count: int, *, is_fixed: bool) -> Schedule:
+    def of(
+        cls, timezone: ZoneKey, ticks: Iterable[Tick] | None, count: int, *, is_fixed: bool, shared_as: str = ""
+    ) -> Schedule:
         """:param ticks: None if the clock starts no runs."""
         try:
-            return cls(timezone, ticks is not None, tuple(itertools.islice(ticks or (), count)), is_fixed)
+            return cls(timezone, ticks is not None, tuple(itertools.islice(ticks or (), count)), is_fixed, shared_as)
         except Exception:  # Anyone's timetable can run here.
             return cls(timezone, True, None)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections import Counter
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import msgspec
@@ -67,6 +67,7 @@ class Owed(Struct, frozen=True, omit_defaults=True):
     cause: Cause | None = None
     #: Its SLA's name before an edit. Its ids are still made from that.
     first_name: str = ""
+    is_freshness: bool = False
 
     def but(self, **changes: Any) -> Owed:
         return msgspec.structs.replace(self, **changes)
@@ -91,7 +92,19 @@ class Owed(Struct, frozen=True, omit_defaults=True):
     def result(self, *, closed: bool) -> Result:
         sla, subject, origin, _ = self.key
         where = {"asset" if subject.is_asset else "dag_id": subject.name, "run_id": self.run_id, "cause": self.cause}
-        return result_of(sla, self.progress, self.progress.worst, closed=closed, counted_from=origin, **where)
+        return result_of(
+            sla,
+            self.progress,
+            self.progress.worst,
+            closed=closed,
+            counted_from=origin,
+            is_freshness=self.is_freshness,
+            **where,
+        )
+
+
+#: The key of the warning that a monitor's own file does not load.
+BROKEN_FILE = "file"
 
 
 class OpenWarning(NamedTuple):
@@ -132,8 +145,11 @@ class MonitorRecord(Record):
     batched_outcomes: dict[str, int] = field(default_factory=dict)
     unsaved_batches: dict[int, list[Result]] = field(default_factory=dict)
     is_over: bool = False
-    #: For those who want to know whether it is still looking.
-    poke_interval: timedelta = timedelta(0)
+    #: The last plan that loaded, without its rules, and their names. The rules are in the state.
+    settings: Plan | None = None
+    sla_names: tuple[str, ...] = ()
+    #: The last edit for which a run has ended early, and how many have.
+    last_edit: tuple[str, int] = ("", 0)
 
     @property
     def closed(self) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 from sla_triggers.model.alert import SlaAlert
 from sla_triggers.model.business_hours import BusinessHours
 from sla_triggers.model.choices import Event, FinalState, IfFailed, IfSkipped, Place, Reason, Since, Until
+from sla_triggers.model.days_off import DaysOff
 from sla_triggers.model.durations import ZoneKey
 from sla_triggers.model.graph import Edges, reachable
 from sla_triggers.model.labels import Labels
@@ -33,6 +34,8 @@ class Recipient:
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     #: The same number wherever one watcher is given the same callback.
     channel: int = 0
+    #: Of a plain function that can be imported, for when the file that names it no longer loads.
+    import_path: str | None = None
 
     @property
     def place(self) -> Place:
@@ -67,6 +70,8 @@ class Rule:
     has_hours: bool = False
     #: The events whose callback argument was left out, which is not the same as ``[]``.
     unset: frozenset[Event] = frozenset()
+    days_off: DaysOff | None = None
+    in_backfills: bool = False
     #: Only a monitor has the rest. It selects DAGs, and tasks within them; or else assets.
     dags: tuple[str, ...] = ()
     watch: tuple[str, ...] = ()
@@ -163,9 +168,14 @@ class Plan:
     heartbeat: tuple[Recipient, ...] = ()
     #: As in ``Graph``.
     rescheduling: frozenset[str] = frozenset()
+    depends_on_past: frozenset[str] = frozenset()
     #: The labels that tell audiences apart. None is all but the runbook.
     group_by: tuple[str, ...] | None = None
     repeat_after: timedelta | None = DEFAULT_REPEAT_AFTER
+    #: Of a monitor. It is also in its serialised DAG, where an edit then shows.
+    digest: str = ""
+    #: Why the monitor's file does not load.
+    load_error: str | None = None
 
     @cached_property
     def by_name(self) -> dict[str, Rule]:

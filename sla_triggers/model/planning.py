@@ -8,9 +8,9 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
-from sla_triggers.model.callbacks import Callback, TriggererCallback
+from sla_triggers.model.callbacks import Callback, TriggererCallback, import_path_of
 from sla_triggers.model.choices import Event, IfFailed, IfSkipped, Since, Until
-from sla_triggers.model.durations import LONGEST, is_template
+from sla_triggers.model.durations import ANY_TIME, LONGEST, ZoneKey, is_template, zone_key
 from sla_triggers.model.errors import nearest, refusal
 from sla_triggers.model.graph import Graph, reachable
 from sla_triggers.model.labels import with_owner
@@ -25,7 +25,7 @@ def build_plan(slas: Sequence[Sla], graph: Graph, options: Options, companion_of
     rules, size = [], 0
     graph = replace(graph, is_seen_from_outside=companion_of is not None)
     for sla in slas:
-        rules.append(rule_for(sla, *graph.select(sla.watch), graph.owner))
+        rules.append(rule_for(sla, *graph.select(sla.watch), graph.owner, graph.timezone))
         size += len(rules[-1].tasks)
         check_size(size)
     watched = {task_id for rule in rules for task_id in rule.tasks}
@@ -34,14 +34,19 @@ def build_plan(slas: Sequence[Sla], graph: Graph, options: Options, companion_of
     gates = {task_id: gate for task_id, gate in graph.loop_gates.items() if task_id in watched}
     upstream = {task_id: graph.upstream[task_id] for task_id in relevant}
     plan = Plan(_with_channels(slas, rules), upstream, options, companion_of, gates, graph.timezone)
-    plan = replace(plan, rescheduling=graph.rescheduling & watched)
+    plan = replace(
+        plan, rescheduling=graph.rescheduling & watched, depends_on_past=graph.depends_on_past.intersection(relevant)
+    )
     if len(plan.learned_tasks) > MAX_LEARNED_TASKS:
         problem = f"needs the history of {len(plan.learned_tasks):,} tasks, and at most {MAX_LEARNED_TASKS:,} are kept"
         raise refusal("sla", graph.dag_id, problem, "Give a fixed duration, and drop predict=")
     return plan
 
 
-def rule_for(sla: Sla, tasks: Collection[str], decisive: Collection[str], owner: str = "") -> Rule:
+def rule_for(
+    sla: Sla, tasks: Collection[str], decisive: Collection[str], owner: str = "", zone: ZoneKey = "UTC"
+) -> Rule:
+    own_zone = getattr(sla.deadline or sla.during, "timezone", None)
     return Rule(
         name=str(sla.name),
         tasks=tuple(sorted(tasks)),
@@ -58,12 +63,14 @@ def rule_for(sla: Sla, tasks: Collection[str], decisive: Collection[str], owner:
         labels=with_owner(sla.labels or {}, owner),
         target=float(sla.target) if sla.target else None,
         has_hours=sla.during is not None,
+        days_off=sla.days_off and sla.days_off._replace(timezone=zone_key(own_zone, ANY_TIME) if own_zone else zone),
+        in_backfills=bool(sla.in_backfills),
         unset=frozenset(event for event in Event if getattr(sla, event.argument) is UNSET),
         recipients={
             event: tuple(
                 Recipient(label, callback.path, callback.kwargs)
                 if isinstance(callback, TriggererCallback)
-                else Recipient(label)
+                else Recipient(label, import_path=import_path_of(callback) if sla.dag or assets_of(sla) else None)
                 for label, callback in callbacks_of(sla, event).items()
             )
             for event in Event

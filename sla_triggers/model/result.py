@@ -34,6 +34,7 @@ class Result(Struct, omit_defaults=True, gc=False):
     run_id: str | None = None
     counted_from: Instant | None = None
     cause: Cause | None = None
+    is_freshness: bool = False
 
 
 def result_of(name: str, sla: Progress, check: Check, *, closed: bool, **monitored: Any) -> Result:

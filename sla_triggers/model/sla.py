@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime as dt
 import re
 from collections import Counter
@@ -13,6 +14,7 @@ from typing import Any, TypeAlias
 from sla_triggers.model.business_hours import BusinessHours, parse_business_hours
 from sla_triggers.model.callbacks import Callback, Callbacks, accepts, is_async, labelled, name_of, parse_callbacks
 from sla_triggers.model.choices import Event, IfFailed, IfSkipped, Since, Until, parse_flag, parse_share
+from sla_triggers.model.days_off import parse_days_off
 from sla_triggers.model.durations import format_duration, is_template, parse_duration
 from sla_triggers.model.errors import from_keywords, refusal
 from sla_triggers.model.labels import parse_labels
@@ -70,6 +72,8 @@ class Sla:
     :param until: ``"finished"`` (default) or ``"started"``.
     :param if_failed: ``"miss"`` at once, ``"wait"`` for a repair until the deadline, or ``"ignore"``.
     :param if_skipped: ``"met"`` (default), ``"miss"`` or ``"ignore"``, when all of the watched work was skipped.
+    :param days_off: Day names, dates or a code such as ``"GB-ENG"``. Nothing is owed of a run on such a day.
+    :param in_backfills: A limit from the run's or a task's own start also holds in backfills.
     :param warn_before: How long before the deadline to call ``on_sla_warning_callback``.
     :param predict: True or a probability: call ``on_sla_warning_callback`` once a miss is that likely. True is 0.9.
     :param remind_every: How often to call ``on_sla_miss_callback`` again while the work stays late.
@@ -92,6 +96,8 @@ class Sla:
     until: str | None = None
     if_failed: str | None = None
     if_skipped: str | None = None
+    days_off: Any = None
+    in_backfills: bool | None = None
     warn_before: Duration | None = None
     predict: bool | float | str | None = None
     remind_every: Duration | None = None
@@ -125,8 +131,23 @@ Declared: TypeAlias = Duration | Learned | Sla | Mapping[str, Any]
 
 def listed(declared: object) -> list[Any]:
     """Return the items of an ``sla=``, with each dict made an ``Sla``."""
-    items = declared if isinstance(declared, (list, tuple)) else [declared]
-    return [from_keywords("sla", Sla, item) if isinstance(item, Mapping) else item for item in items]
+    items, found = declared if isinstance(declared, (list, tuple)) else [declared], []
+    for position, item in enumerate(items):
+        with naming_entry(position, item, len(items)):
+            found.append(from_keywords("sla", Sla, item) if isinstance(item, Mapping) else item)
+    return found
+
+
+@contextlib.contextmanager
+def naming_entry(position: int, item: object, count: int) -> Iterator[None]:
+    """Have a refusal say which SLA of a list it is about."""
+    try:
+        yield
+    except ValueError as error:
+        name = item.get("name") if isinstance(item, Mapping) else getattr(item, "name", None)
+        if count == 1 and not isinstance(item, Mapping):
+            raise
+        raise ValueError(f"Entry {position + 1} of sla" + (f' ("{name}")' if name else "") + f": {error}") from None
 
 
 def parse_within(argument: str, value: Any) -> Duration | Learned:
@@ -146,6 +167,12 @@ def _parse_predict(argument: str, value: Any) -> float:
     return parse_share(argument, value)
 
 
+def _parse_reminders(argument: str, value: Any) -> dt.timedelta:
+    if (every := parse_duration(argument, value)) < dt.timedelta(seconds=5):
+        raise refusal(argument, value, "would flood the channel", 'Give at least "5s"; "1h" is usual')
+    return every
+
+
 def _parse_deadline(argument: str, value: Any) -> Any:
     if is_async(value):
         raise refusal(argument, value, "is async, and nothing would await it", "Make it a plain `def`")
@@ -157,7 +184,7 @@ def _parse_deadline(argument: str, value: Any) -> Any:
 def _parse_name(argument: str, value: Any) -> str:
     if not isinstance(value, str) or not 0 < len(value.strip()) <= MAX_NAME_LENGTH or "\0" in value:
         raise refusal(argument, value, "is not a usable name", f"Give text of 1 to {MAX_NAME_LENGTH} characters")
-    return value.strip()
+    return value.replace("\N{NO-BREAK SPACE}", " ").strip()
 
 
 def _parse_watch(argument: str, value: Any) -> tuple[Target, ...]:
@@ -220,7 +247,9 @@ _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "if_skipped": IfSkipped.parse,
     "warn_before": parse_duration,
     "predict": _parse_predict,
-    "remind_every": parse_duration,
+    "remind_every": _parse_reminders,
+    "days_off": parse_days_off,
+    "in_backfills": parse_flag,
     "target": parse_share,
     "labels": parse_labels,
     "name": _parse_name,
@@ -252,9 +281,11 @@ def complete(declared: object, shared: Sla) -> tuple[Sla, ...]:
     if not items:
         raise refusal("sla", declared, "is empty", "Give at least one Sla, or pass enabled=False")
     if len(items) > MAX_SLAS:
-        problem = f"holds {len(items):,} SLAs, and one watcher takes at most {MAX_SLAS:,}"
-        raise refusal("sla", declared, problem, "Split them over several watchers")
-    slas = [_with_defaults(item if isinstance(item, Sla) else _shorthand(item, shared), shared) for item in items]
+        raise ValueError(f"sla= holds {len(items):,} SLAs, and one watcher takes at most {MAX_SLAS:,}. Use several.")
+    slas = []
+    for position, item in enumerate(items):
+        with naming_entry(position, item, len(items)):
+            slas.append(_with_defaults(item if isinstance(item, Sla) else _shorthand(item, shared), shared))
     if shared.deadline is not None and all(sla.deadline is None for sla in slas):
         raise refusal("deadline", shared.deadline, "is given beside durations", "Keep either sla= or deadline=")
     return _named(slas)
@@ -280,10 +311,16 @@ def _with_defaults(own: Sla, shared: Sla) -> Sla:
     sla = Sla(**values)
 
     if sla.within is None and sla.deadline is None:
-        raise refusal("sla", None, "leaves the work with no due time", 'Give sla="2h", or deadline="09:00"')
+        raise ValueError('The work has no due time. Give "2h" as its within or sla=, or "09:00" as its deadline.')
     if timed_by_task and sla.until == Until.STARTED:
         fix = 'Use since="run_start" or since="scheduled_start"'
         raise refusal("until", sla.until, 'is always met with since="task_start"', fix)
+    if sla.in_backfills and sla.since not in (Since.RUN_START, Since.TASK_START):
+        fix = 'Give a duration with since="run_start" or since="task_start"'
+        raise refusal("in_backfills", True, "would make every backfill late, since it is for the past", fix)
+    if sla.days_off and (assets_of(sla) or sla.since == Since.LAST_UPDATE):
+        fix = "Give the days with during=BusinessHours(...), or with TimeOfDay(business_days=..., holidays=...)"
+        raise ValueError(f"days_off is about runs, and this SLA is about data. {fix}.")
     if sla.watch is None and (timed_by_task or sla.until == Until.STARTED):
         argument = "since" if timed_by_task else "until"
         raise refusal(argument, getattr(sla, argument), "is about particular tasks", "Name them with watch=")

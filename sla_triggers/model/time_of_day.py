@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import datetime as dt
+import difflib
 import re
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +14,8 @@ from zoneinfo import ZoneInfo, available_timezones
 import pendulum
 
 from sla_triggers.model.durations import parse_duration, utc
-from sla_triggers.model.errors import from_keywords, nearest, refusal
+from sla_triggers.model.errors import from_keywords, refusal
+from sla_triggers.model.holidays import parse_holidays
 
 C = TypeVar("C")
 
@@ -24,6 +26,11 @@ _NAMED_TIMES = {"noon": "12:00", "midnight": "00:00"}
 _DAYS_SEARCHED = 366
 # Real keys, but without daylight saving, which is rarely what was meant.
 _MISLEADING_ZONES = {"EST": "America/New_York", "MST": "America/Denver"}
+_ABBREVIATED_ZONES = {
+    **dict.fromkeys(("PST", "PDT", "PT"), "America/Los_Angeles"),
+    **dict.fromkeys(("EDT", "ET"), "America/New_York"),
+    "BST": "Europe/London",
+}
 
 
 @dataclass(frozen=True, init=False)
@@ -35,7 +42,7 @@ class TimeOfDay:
     :param timezone: An IANA name or a ``tzinfo``. Default: the DAG's zone.
     :param days_later: Business days to add.
     :param business_days: Day names, such as ``"mon-fri"`` or ``["mon", "thu"]``. Default: every day.
-    :param holidays: Any container of dates that are not business days.
+    :param holidays: Dates that are not business days, or a code such as ``"GB-ENG"``.
     :param rollover: An unscheduled run triggered less than this long after the time belongs to that deadline,
         not to the next. Default: 12 hours, or none with several times.
     """
@@ -192,6 +199,10 @@ def parse_deadline(value: object) -> TimeOfDay | dt.datetime:
         return TimeOfDay(_parse_times("deadline", value))
     if instant.utcoffset() is None:
         raise refusal("deadline", value, "has no time zone", "Give an aware datetime, or end the text with +00:00")
+    if instant.year > 3000:
+        raise refusal(
+            "deadline", value, "is too far away to be waited for", "To switch a watcher off, pass enabled=False"
+        )
     return utc(instant)
 
 
@@ -205,7 +216,10 @@ def parse_time(argument: str, value: object) -> dt.time:
         return value
     if type(value) is int and 60 <= value < 24 * 3600:
         typed = f"{value // 60}:{value % 60:02}" if value < 24 * 60 else str(dt.timedelta(seconds=value))
-        raise refusal(argument, value, "is a number", f'YAML reads an unquoted {typed} as one, so quote it: "{typed}"')
+        fix = f'YAML reads an unquoted {typed} as one, so quote it: "{typed}"'
+        if 100 <= value < 2400 and value % 100 < 60:
+            fix = f'Write "{value // 100:02}:{value % 100:02}". Or, if the file says {typed}, quote that: "{typed}"'
+        raise refusal(argument, value, "is a number", fix)
     text = value.strip().lower() if isinstance(value, str) else ""
     match = _CLOCK.fullmatch(_NAMED_TIMES.get(text, text))
     if match and (match[2] or match[4]):
@@ -232,8 +246,12 @@ def parse_zone(value: object) -> dt.tzinfo:
         if key.lower() == name.lower():
             return ZoneInfo(key)
     cities = [key for key in known if key.lower().endswith(f"/{name.lower()}")]
-    suggestion = cities[0] if cities else nearest(name, known)
-    raise refusal("timezone", value, "is not a known time zone", f"Use an IANA name; the nearest is {suggestion!r}")
+    # An offset or an abbreviation is spelled like names that have nothing to do with it.
+    is_a_name = len(name) > 4 and not any(map(str.isdigit, name))
+    close = cities or (difflib.get_close_matches(name.title(), known, n=1, cutoff=0.75) if is_a_name else [])
+    meant = _ABBREVIATED_ZONES.get(name.upper()) or next(iter(close), None)
+    fix = f"Use an IANA name; the nearest is {meant!r}" if meant else "Name a place, as in 'Europe/Paris'"
+    raise refusal("timezone", value, "is not a known time zone", fix)
 
 
 def parse_days(value: object, argument: str = "business_days") -> frozenset[int]:
@@ -248,7 +266,8 @@ def parse_days(value: object, argument: str = "business_days") -> frozenset[int]
         return found[0]
 
     text = ",".join(map(str, value)) if isinstance(value, Iterable) and not isinstance(value, str) else str(value)
-    text = re.sub(r"\s*[-\N{EN DASH}]\s*|\s+to\s+", "-", text.lower()).replace("weekdays", "mon-fri")
+    text = re.sub(r"\s*[-\N{EN DASH}]\s*|\s+to\s+", "-", text.lower())
+    text = re.sub(r"\bweekends?\b", "sat-sun", re.sub(r"\b(weekdays?|m-f)\b", "mon-fri", text))
     days: set[int] = set()
     for span in re.findall(r"[^,;\s]+", text):
         first, _, last = span.partition("-")
@@ -257,22 +276,3 @@ def parse_days(value: object, argument: str = "business_days") -> frozenset[int]
     if not days:
         raise refusal(argument, value, "leaves no business day", fix)
     return frozenset(days)
-
-
-def parse_holidays(value: object) -> Container[dt.date]:
-    fix = 'Give a container of dates, such as [date(2026, 12, 25)] or holidays.financial_holidays("NYSE")'
-
-    def as_date(item: object) -> dt.date:
-        # Text and datetimes never equal a date, so left as they are they would be ignored in silence.
-        try:
-            return item.date() if isinstance(item, dt.datetime) else dt.date.fromisoformat(str(item).strip())
-        except ValueError:
-            raise refusal("holidays", value, f"holds {item!r}, which is not a date", fix) from None
-
-    if value is None:
-        return frozenset()
-    if isinstance(value, (list, tuple, set, frozenset)) or type(value) is dict:
-        return frozenset(map(as_date, value))
-    if isinstance(value, (str, bytes)) or not isinstance(value, Container):
-        raise refusal("holidays", value, "is not a container of dates", fix)
-    return value

@@ -22,10 +22,12 @@ class Agenda:
     def __init__(self) -> None:
         #: Each with its place in the order in which the SLAs are written.
         self.selected: dict[Item, int] = {}
-        self._names: dict[Subject, set[str]] = defaultdict(set)
+        self._names: dict[Subject, list[str]] = defaultdict(list)
         #: Oldest first, each with the time of the last look before it was added.
         self._items: dict[Item, datetime] = {}
+        #: Those of them with a deadline that has come, and those with a change that may bring one.
         self._due: dict[Item, None] = {}
+        self._changed: dict[Item, None] = {}
         self._wakes: dict[OwedKey, tuple[Owed, datetime | None]] = {}
         self._looked_at = LONG_AGO
 
@@ -47,12 +49,14 @@ class Agenda:
     def select(self, selected: Collection[Item], owed: Iterable[OwedKey]) -> None:
         self._add(item for item in selected if item not in self.selected)
         self._add(key[:2] for key in owed if key[:2] not in selected)
-        self.selected, self._names = {item: at for at, item in enumerate(selected)}, defaultdict(set)
+        self.selected, self._names = {item: at for at, item in enumerate(selected)}, defaultdict(list)
         for name, subject in selected:
-            self._names[subject].add(name)
+            self._names[subject].append(name)
 
-    def add_changed(self, subjects: Iterable[Subject]) -> None:
-        self._add((name, one) for one in sorted(subjects) for name in sorted(self._names.get(one, ())))
+    def add_changed(self, subjects: Iterable[Subject], *, can_wait: bool) -> None:
+        items = [(name, one) for one in sorted(subjects) for name in self._names.get(one, ())]
+        self._add(items)
+        self._changed |= {} if can_wait else dict.fromkeys(items)
 
     def plan(self, owed: Mapping[OwedKey, Owed], now: datetime) -> list[tuple[bool, Item, list[Owed]]]:
         """Return the items, with whether a deadline has come and with what is owed. Those with a deadline are first."""
@@ -62,7 +66,7 @@ class Agenda:
             # A tick that has come is followed by the next.
             if (wake and wake <= now) or (not key.run_id and self._looked_at < key.origin <= now):
                 self._add([key[:2]])
-        known: dict[Item, list[Owed]] = {item: [] for item in (*self._due, *self._items)}
+        known: dict[Item, list[Owed]] = {item: [] for item in (*self._due, *self._changed, *self._items)}
         for key, one in owed.items():
             if (own := known.get(key[:2])) is not None:
                 own.append(one)
@@ -78,6 +82,7 @@ class Agenda:
         self._looked_at = now
         for item in items:
             self._due.pop(item, None)
+            self._changed.pop(item, None)
             del self._items[item]
 
     def next_deadline(self, owed: Mapping[OwedKey, Owed]) -> datetime | None:

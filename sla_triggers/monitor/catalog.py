@@ -69,7 +69,9 @@ class Definition:
 
 @dataclass
 class News:
+    #: Those with a run or an update that has changed.
     subjects: set[Subject] = field(default_factory=set)
+    edited_dags: set[Subject] = field(default_factory=set)
     succeeded: list[RunInfo] = field(default_factory=list)
     #: A DAG or an asset has come or gone, or a DAG's tags have changed.
     changes_selection: bool = False
@@ -91,6 +93,8 @@ class Catalog:
         self.events: dict[str, list[AssetEvent]] = {}
         #: The login may not read every DAG or asset.
         self.is_partial = {"DAGs": False, "assets": False}
+        #: The DAGs that every look reads.
+        self.always_read: tuple[str, ...] = ()
         self._definitions, self._news = definitions, News(changes_selection=True)
         self._tasks: dict[tuple[str, str], dict[tuple[str, int], Instance]] = {}
         self._runs_by_dag: dict[str, dict[str, RunInfo]] = defaultdict(dict)
@@ -193,7 +197,12 @@ class Catalog:
         # What was active at the last look is not known after a restart, and may have ended since.
         runs = ListRunChanges(since, search_all=not self._has_searched_all)
         tasks, events = ListTaskChanges(since), ListEvents(since=since)
-        queries = (*pages, *(runs, tasks) * self._watches_dags, *(events,) * self._watches_assets)
+        queries = (
+            *pages,
+            *map(GetDag, self.always_read),
+            *(runs, tasks) * self._watches_dags,
+            *(events,) * self._watches_assets,
+        )
         self._answers = dict(zip(queries, (yield Ask(queries)), strict=True))
         for position, page in enumerate(pages):
             self._next_pages[position] = (yield from self._read_page(page)) or type(page)()
@@ -247,7 +256,7 @@ class Catalog:
     def _add_dag(self, dag: DagInfo) -> None:
         if (old := self.dags.get(dag.dag_id)) != dag:
             self._news.changes_selection |= old is None or (old.tags, old.is_gone) != (dag.tags, dag.is_gone)
-            self._news.subjects.add(Subject(dag.dag_id))
+            self._news.edited_dags.add(Subject(dag.dag_id))
             self._has_edited_dags |= old is None or old.version != dag.version
             self.dags[dag.dag_id] = dag
 

@@ -12,10 +12,10 @@ from sla_triggers.loop.requests import Link, Steps
 from sla_triggers.model.alert import Cause, SlaAlert, TaskState
 from sla_triggers.model.choices import CauseKind, Reason
 from sla_triggers.model.durations import format_local
-from sla_triggers.model.graph import reachable
+from sla_triggers.model.graph import Graph, reachable
 from sla_triggers.model.metadata import IsSchedulerAlive, ListEvents, RunInfo
 from sla_triggers.model.monitor_record import Owed, Subject
-from sla_triggers.model.snapshot import ENDED, Instance
+from sla_triggers.model.snapshot import ENDED, SUCCEEDED, Instance
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.monitor.upstream import Awaited, Upstream, Wait
 
@@ -138,11 +138,30 @@ class Causes:
         culprits = [
             one.task_id for one in tasks if (one.state == "failed" if has_failed else one.state not in {None, *ENDED})
         ]
-        graph = (yield from self._catalog.graph(run.dag_id)) if culprits else None
+        graph = (yield from self._catalog.graph(run.dag_id)) if tasks else None
+        if (
+            graph
+            and not (culprits or has_failed)
+            and (chain := (yield from self._in_run_before(run, tasks, graph, since, seen)))
+        ):
+            return chain
         for wait in (yield from self._upstream.within_run(graph, run, culprits)) if graph else ():
             if chain := (yield from self._of_wait(wait, since, seen | {run.dag_id})):
                 return (*chain, self._cause(kind, run.dag_id, run.run_id, wait.task_id))
         return (self._cause(kind, run.dag_id, run.run_id, min(culprits, default=None)),)
+
+    def _in_run_before(
+        self, run: RunInfo, tasks: Sequence[Instance | TaskState], graph: Graph, since: datetime, seen: frozenset[str]
+    ) -> Steps[Chain]:
+        """A task with ``depends_on_past`` waits for itself in the run before."""
+        waiting = sorted(graph.depends_on_past.intersection(one.task_id for one in tasks if one.state is None))
+        runs = (yield from self._catalog.latest_runs(run.dag_id)) if waiting else ()
+        for before in [one for one in runs if one.run_after < run.run_after][-1:]:
+            earlier = yield from self._catalog.tasks(before, fresh=True)
+            for task_id in (one for one in waiting if any(own.state not in SUCCEEDED for own in earlier.get(one, ()))):
+                chain = yield from self._searching(before, [task_id], since, seen)
+                return (*chain, self._cause(CauseKind.RUNNING, run.dag_id, run.run_id, task_id))
+        return ()
 
     def _cause(self, kind: CauseKind, dag_id: str, run_id: str | None = None, task_id: str | None = None) -> Cause:
         return Cause(kind, dag_id, run_id, task_id, self._link(dag_id, run_id, task_id))

@@ -96,7 +96,7 @@ class Look:
         if (zone := own_zone(rule)) is not None:
             return zone
         # A DAG's zone costs a request, which is not worth it only to word an alert.
-        if subject.is_asset or not (rule.during or rule.since == Since.SCHEDULED_START):
+        if subject.is_asset or not (rule.during or rule.days_off or rule.since == Since.SCHEDULED_START):
             return self._plan.timezone
         return (yield from self.schedules.of(subject.name, self.now)).timezone
 

@@ -22,13 +22,14 @@ from sla_triggers.loop.asking import Together, ask
 from sla_triggers.loop.background import Background
 from sla_triggers.loop.deferral import FIRST_DEFERRAL, INTERVAL_WITHOUT_TRIGGER, TIMEOUT_SLACK
 from sla_triggers.loop.repairs import claim_repaired
-from sla_triggers.loop.requests import AwaitLook, Heartbeat, StartReason, Steps, UpdateBacklog, Work
+from sla_triggers.loop.requests import AwaitLook, Heartbeat, Loaded, StartReason, Steps, UpdateBacklog, Work
 from sla_triggers.loop.source import Setup, Source
 from sla_triggers.model.alert import identify
 from sla_triggers.model.choices import DeliveryStatus, Event, Since
 from sla_triggers.model.metadata import QUERIES_PER_REQUEST, IsSchedulerAlive, Misconfigured
 from sla_triggers.model.monitor_record import Owed, Subject
 from sla_triggers.model.names import NOT, is_glob
+from sla_triggers.model.plan import Plan
 from sla_triggers.model.sla import TAG
 from sla_triggers.model.snapshot import LONG_AGO, NEVER
 from sla_triggers.monitor.agenda import Agenda, Item
@@ -37,7 +38,8 @@ from sla_triggers.monitor.forecasts import Forecasts
 from sla_triggers.monitor.histories import Histories
 from sla_triggers.monitor.journal import RUN_LENGTH, MonitorJournal, Problem
 from sla_triggers.monitor.look import Knowledge, Look, next_moment
-from sla_triggers.monitor.opening import open_monitor_record
+from sla_triggers.monitor.opening import last_good_plan, open_monitor_record
+from sla_triggers.monitor.own_file import OwnFile
 from sla_triggers.monitor.runs import OwedRuns
 from sla_triggers.monitor.schedules import Schedules
 from sla_triggers.monitor.selection import subjects_of, unmatched_tasks
@@ -83,8 +85,15 @@ class Monitor(Source):
         self._saved_at = self._heartbeat_at = LONG_AGO
         self._dropped: set[str] = set()
         self._has_begun = self._names_are_due = False
+        self._own_file = OwnFile(plan, journal, catalog)
+        if start.on_worker:
+            self._own_file.report(self._now)
         if start.lacks_triggerer:
             self._back_without_a_look()
+
+    @staticmethod
+    def plan_in_force(plan: Plan, loaded: Loaded) -> Plan:
+        return last_good_plan(plan, loaded.stored)
 
     def longest_deferral(self, now: datetime) -> timedelta:
         time_left = max(self._record.run.started_at + RUN_LENGTH - now, INTERVAL_WITHOUT_TRIGGER)
@@ -154,6 +163,7 @@ class Monitor(Source):
             self._together = Together(lambda: self._now, _TIME_FOR_CAUSES)
         read_until = look.state.read_until or look.now
         yield from self._catalog.refresh(look.now, read_until, self._together, at_deadline=is_at_deadline)
+        yield from self._own_file.look(self._now)
         self._take_news(look)
         followed, is_complete = yield from self._follow_agenda(look)
         if is_complete and not is_at_deadline:
@@ -165,6 +175,7 @@ class Monitor(Source):
         repaired, self._repaired = self._repaired, set()
         yield from self._close_watchers_incidents(repaired)
         if self._is_due_to_end() and (yield from ask(IsSchedulerAlive())):
+            self._own_file.count_restart()
             self.journal.end_run()
 
     def _take_news(self, look: Look) -> None:
@@ -173,7 +184,8 @@ class Monitor(Source):
             self._unmatched = self._select(look)
         histories.refresh(run.dag_id for run in news.succeeded)
         self._repaired |= {run.dag_id for run in news.succeeded if run.is_cleared}
-        self._agenda.add_changed(news.subjects | set(map(Subject, histories.arrived)))
+        self._agenda.add_changed(news.subjects | set(map(Subject, histories.arrived)), can_wait=False)
+        self._agenda.add_changed(news.edited_dags, can_wait=True)
         histories.arrived.clear()
 
     def _follow_agenda(self, look: Look) -> Steps[tuple[list[Item], bool]]:
@@ -205,7 +217,8 @@ class Monitor(Source):
     def _select(self, look: Look) -> dict[str, Problem]:
         """Return the problems with the selectors."""
         selected, self._names_are_due, problems = dict[Item, None](), True, {}
-        for rule in self._plan.rules:
+        # A monitor whose file has never loaded has one SLA, of nothing, which holds its callbacks.
+        for rule in (one for one in self._plan.rules if (one.dags or one.assets) and not self._own_file.is_deleted):
             subjects, unmatched = subjects_of(rule, self._catalog, look.monitor_id)
             selected |= dict.fromkeys((rule.name, subject) for subject in subjects)
             things, selectors = ("asset", rule.assets) if rule.assets else ("DAG", rule.dags)
@@ -238,7 +251,11 @@ class Monitor(Source):
             return
         rule, subject = look.state.rules[item[0]], item[1]
         if item not in self._agenda.selected:
-            why = "no longer covers" if rule.name in self._plan.by_name else "has been removed, and no longer covers"
+            why = (
+                "no longer covers"
+                if rule.name in self._plan.by_name and not self._own_file.is_deleted
+                else "has been removed, and no longer covers"
+            )
             for owed in known:
                 look.give_up(owed, Ending(f'SLA "{rule.name}" {why} {subject}. That closes this incident.'))
             return
@@ -300,6 +317,8 @@ class Monitor(Source):
 
     def _is_due_to_end(self) -> bool:
         is_due = self._now >= self._record.run.started_at + RUN_LENGTH or self.journal.is_nearly_full
+        # With a file that does not import, no run would follow this one.
+        is_due = (is_due and self._own_file.imports) or self._own_file.needs_new_run(self._now)
         return is_due and not self._record.has_deliveries_to_wait_for() and self._start.reason != StartReason.STANDBY
 
     def _cannot_read(self, why: str) -> None:

@@ -30,10 +30,20 @@ def open_monitor_record(plan: Plan, run: Run, stored: Record | None) -> MonitorR
         record = replace(record, run=run, alerts=alerts, deliveries=deliveries, repaired=repaired)
         record.results, record.warnings, record.errors, record.is_over = [], [], [], False
         record.batches, record.batched_outcomes = 0, {}
-    record.ended, record.poke_interval = False, plan.options.poke_interval
+    record.ended = False
+    if not plan.load_error:
+        record.settings, record.sla_names = replace(plan, rules=()), tuple(plan.by_name)
     _rename_in_incidents(record, _follow_edits(record.state, plan))
     _readdress(record, plan)
     return record
+
+
+def last_good_plan(plan: Plan, stored: Record | None) -> Plan:
+    """A monitor whose file no longer loads goes on with the SLAs that it had."""
+    if not (plan.load_error and isinstance(stored, MonitorRecord) and stored.settings):
+        return plan
+    rules = tuple(stored.state.rules[name] for name in stored.sla_names if name in stored.state.rules)
+    return replace(stored.settings, rules=rules, load_error=plan.load_error, digest=plan.digest) if rules else plan
 
 
 def _carried_over(stored: MonitorRecord) -> list[Delivery]:
@@ -89,7 +99,7 @@ def _readdress(record: MonitorRecord, plan: Plan) -> None:
 
 
 def _work_of(rule: Rule) -> tuple[object, ...]:
-    return rule.dags, rule.watch, rule.assets, rule.since, rule.until, rule.time_of_day is None
+    return rule.dags, rule.watch, rule.assets, rule.since, rule.until, rule.time_of_day is None, rule.days_off
 
 
 def _timing_of(rule: Rule) -> tuple[object, ...]:

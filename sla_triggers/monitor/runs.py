@@ -81,9 +81,15 @@ class OwedRuns:
         return None if has_ended_before else (yield from self._open(key, run, void_until))
 
     def _owed_tick_after(self, moment: datetime) -> Steps[Tick | None]:
-        due = due_of(self._rule, (yield from self._look.zone_for(self._rule, self._subject)))
+        zone = yield from self._look.zone_for(self._rule, self._subject)
+        due = due_of(self._rule, zone)
         time_of_day = due if isinstance(due, TimeOfDay) else None
-        return (yield from self._look.schedules.owed_after(self._dag_id, moment, time_of_day))
+        days_off = self._rule.days_off and self._rule.days_off._replace(timezone=zone)
+        while tick := (yield from self._look.schedules.owed_after(self._dag_id, moment, time_of_day)):
+            if not (days_off and days_off.holds(tick.at)):
+                break
+            moment = days_off.end_of_day(tick.at) - INSTANT
+        return tick
 
     def _new_ticks(self, keys: Sequence[OwedKey]) -> Steps[dict[OwedKey, Owed]]:
         """Return what is owed for each tick since the last look, and for the next."""
@@ -111,6 +117,7 @@ class OwedRuns:
                 return None
         zone = yield from self._look.zone_for(rule, self._subject)
         due, facts = due_of(rule, zone), facts_of(key, run)
+        rule = replace(rule, days_off=rule.days_off._replace(timezone=zone)) if rule.days_off else rule
         progress = open_sla(rule, due, replace(facts, tick_moved_by=moved_by), void_until)
         if progress.closed:
             return None
@@ -128,6 +135,13 @@ class OwedRuns:
         """What is at hand can show that all is well. An alert needs the run and its tasks read afresh."""
         look, rule = self._look, self._rule
         run = self._catalog.runs.get((self._dag_id, owed.run_id or ""))
+        if (
+            not (owed.run_id or owed.open_checks or look.is_due(owed))
+            and look.state.owed.get(owed.key) is owed
+            and owed.key.origin > look.now
+            and not owed.progress.awaits_history
+        ):
+            return None  # A tick that is yet to come.
         owed = (yield from self._with_limits(owed)) if owed.progress.awaits_history else owed
         if owed.progress.awaits_history or (owed.progress.closed and not owed.open_checks):
             return look.keep(rule, owed)
@@ -160,7 +174,9 @@ class OwedRuns:
         rule, zone = self._with_tasks((yield from self._catalog.graph(self._dag_id))), progress.timezone or "UTC"
         earlier = [run for run in history if run.run_id != owed.run_id]
         limits = yield Compute(partial(limits_for, rule, earlier, progress.during, owed.key.origin, zone))
-        opened = open_learned(rule, progress, limits, facts_of(owed.key, None), owed.void_until)
+        opened = open_learned(
+            replace(rule, days_off=None, in_backfills=True), progress, limits, facts_of(owed.key, None), owed.void_until
+        )
         return owed.but(progress=replace(opened, timezone=zone, decisive=frozenset()))
 
     def _judged(self, owed: Owed, run: RunInfo | None, *, fresh: bool) -> Steps[tuple[Owed, Sequence[SlaAlert]]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from datetime import datetime, timedelta
 
 from sla_triggers.loop.requests import Steps
@@ -50,6 +51,8 @@ class Schedules:
     def _read(self, dag_id: str, after: datetime) -> Steps[Schedule]:
         known = self._catalog.definition(dag_id)
         schedule = yield from self._catalog.ask(GetSchedule(dag_id, after))
+        # Most DAGs have one of a few schedules, and so can share their ticks in memory.
+        schedule = _shared(schedule)
         known.schedules = [*(one for one in known.schedules if one[0] != after), (after, schedule)][-_WINDOWS_KEPT:]
         return schedule
 
@@ -95,6 +98,11 @@ class Schedules:
         for one in above:
             found |= set() if one in seen else (yield from self._scheduled_sources(one, now, seen))
         return found
+
+
+@functools.lru_cache(maxsize=1_000)
+def _shared(schedule: Schedule) -> Schedule:
+    return schedule
 
 
 def ticks_leading_to(due: TimeOfDay, deadline: datetime) -> tuple[datetime, datetime]:

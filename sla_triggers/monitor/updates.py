@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import date, datetime
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from sla_triggers.forecast.limits import gaps_between, learn_limit
 from sla_triggers.judge.deadlines import described
@@ -22,7 +22,7 @@ from sla_triggers.model.monitor_record import Owed, OwedKey, Subject
 from sla_triggers.model.plan import Rule
 from sla_triggers.model.progress import SHARED, Check, Progress
 from sla_triggers.model.snapshot import LONG_AGO, NEVER, NO_RUN, SUCCEEDED, UNSTARTED, Instance
-from sla_triggers.model.time_of_day import TimeOfDay, deadline_after, deadline_before
+from sla_triggers.model.time_of_day import TimeOfDay, changed, deadline_after, deadline_before
 from sla_triggers.monitor.causes import with_cause_of_update
 from sla_triggers.monitor.look import Look, due_of, own_zone, reopened
 from sla_triggers.monitor.schedules import INSTANT, ticks_leading_to
@@ -46,6 +46,11 @@ class OwedUpdates:
     """What one SLA asks of one asset or DAG, for the length of one look. The next update is always owed."""
 
     def __init__(self, look: Look, rule: Rule, subject: Subject) -> None:
+        if (due := rule.time_of_day) and (off := rule.days_off):  # There is no run, so the deadline's own day counts.
+            holidays = frozenset(cast("Iterable[date]", due.holidays)) | off.dates
+            rule = replace(
+                rule, time_of_day=changed(due, business_days=due.business_days - off.days, holidays=holidays)
+            )
         self._look, self._catalog, self._rule, self._subject = look, look.catalog, rule, subject
 
     def follow(self, known: Sequence[Owed], *, is_selected: bool) -> Steps[None]:
@@ -106,7 +111,12 @@ class OwedUpdates:
         progress = Progress(
             {SHARED: Check(deadline=deadline)}, None, rule.warn_before, zone, awaits_history=not deadline
         )
-        owed = Owed(OwedKey(rule.name, self._subject, origin), described(progress, rule), is_update=True)
+        owed = Owed(
+            OwedKey(rule.name, self._subject, origin),
+            described(progress, rule),
+            is_update=True,
+            is_freshness=not rule.time_of_day,
+        )
         if isinstance(due, TimeOfDay) and deadline:
             return owed.but(counts_from=(yield from self._look.schedules.counts_from(self._subject, due, deadline)))
         return owed

@@ -1,4 +1,4 @@
-"""Attainment by month, or by the value of a label."""
+"""Attainment by day, week or month, or by the value of a label."""
 
 from __future__ import annotations
 
@@ -7,23 +7,34 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
+from sla_triggers.model.errors import nearest, refusal
 from sla_triggers.reporting.period import Period
 from sla_triggers.reporting.rows import Row
-from sla_triggers.reporting.summary import Summary, attainment, share_in_words, target_in_words
+from sla_triggers.reporting.summary import Summary, attainment, share_fresh, share_in_words, target_in_words
 from sla_triggers.reporting.text import Column, Sheet
+
+#: In UTC. A week is an ISO week, from Monday.
+_PERIODS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
 
 
 def grouped(rows: Iterable[Row], by: str, now: datetime, period: Period) -> Sheet:
+    """Raises ``ValueError`` for a label that no row has."""
     groups: dict[str | None, Summary] = {}
+    labels = set[str]()
     for row in rows:
-        value = f"{row.due_at.year}-{row.due_at.month:02}" if by == "month" else row.labels.get(by)
+        labels.update(row.labels)
+        value = row.due_at.strftime(_PERIODS[by]) if by in _PERIODS else row.labels.get(by)
         (groups.get(value) or groups.setdefault(value, Summary(now, period))).add(row)
+    if groups.keys() == {None}:
+        fix = f"The nearest is {nearest(by, [*labels, *_PERIODS])!r}"
+        raise refusal("--by", by, "is neither a period nor a label of any SLA in that time", fix)
     columns = [
-        Column(by if by == "month" else "label", by.capitalize(), lambda value: value or "(none)"),
+        Column(by if by in _PERIODS else "label", by.capitalize(), lambda value: value or "(none)"),
         *(Column(key, key.capitalize().replace("Slas", "SLAs")) for key in ("slas", "met", "missed", "unknown")),
         Column("attainment", "Attainment", share_in_words),
         Column("target", "Target", target_in_words),
         Column("below_target", "Below target"),
+        Column("time_fresh", "Time fresh", share_in_words),
     ]
     return Sheet(
         f"SLAs by {by}",
@@ -50,4 +61,5 @@ def _cells(value: str | None, summary: Summary) -> tuple[Any, ...]:
         attainment(outcomes),
         targets.pop() if len(targets) == 1 else None,
         "; ".join(below),
+        share_fresh(slas),
     )

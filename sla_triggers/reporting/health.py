@@ -19,6 +19,7 @@ from sla_triggers.adapters.metadata.scope import rows
 from sla_triggers.adapters.tables import xcom_table, xcoms_with_state
 from sla_triggers.formats.report import REPORT_KEY
 from sla_triggers.model.metadata import DagInfo, GetAsset, IsSchedulerAlive, ListDags
+from sla_triggers.model.monitor_record import BROKEN_FILE
 from sla_triggers.model.plan import COMPANION_SUFFIX, MONITOR_TAG
 from sla_triggers.reporting.present import Present
 from sla_triggers.reporting.standing import MONITOR_LAG
@@ -65,9 +66,8 @@ def monitors_of(present: Present, visibility: Visibility) -> list[MonitorHealth]
     found = []
     for record, dag, is_running in present.monitors:
         last_look, warnings = record.state.read_until, [one.text or key for key, one in record.open_warnings.items()]
-        is_looking = (
-            is_running and present.now - (last_look or record.run.started_at) < MONITOR_LAG + record.poke_interval
-        )
+        longest = MONITOR_LAG + (record.settings.options.poke_interval if record.settings else timedelta(0))
+        is_looking = is_running and present.now - (last_look or record.run.started_at) < longest
         if visibility.may_read(dag.dag_id):
             found.append(MonitorHealth(dag.dag_id, last_look, is_looking, list(map(visibility.mask, warnings))))
         elif any(visibility.may_read(subject.name) for _, subject in record.state.first_seen):
@@ -94,6 +94,11 @@ def what_stops_watching(present: Present, visibility: Visibility) -> list[CheckR
 
 def findings_of(present: Present, visibility: Visibility, dags: Sequence[DagInfo]) -> Iterator[CheckResult]:
     yield from what_stops_watching(present, visibility)
+    for monitor in (one for one in present.monitors if visibility.may_read(one.dag.dag_id)):
+        if warning := monitor.record.open_warnings.get(BROKEN_FILE):
+            yield CheckResult(
+                FAIL, f"Monitor {monitor.dag.dag_id}: {visibility.mask(warning.text)}", "Correct the file."
+            )
     started, watched = {one.dag.dag_id for one in present.monitors}, _with_watchers(present.now)
     for dag in dags:
         if MONITOR_TAG in dag.tags and dag.dag_id not in started:

@@ -18,6 +18,7 @@ from sla_triggers.reporting.summary import (
     Summary,
     attainment,
     margin_in_words,
+    share_fresh,
     share_in_words,
     target_in_words,
 )
@@ -55,6 +56,7 @@ def _templates() -> jinja2.Environment:
         "ui_path": ui_path,
         "hidden_dag": HIDDEN_DAG,
         "attainment": attainment,
+        "share_fresh": share_fresh,
     }
     return environment
 
@@ -72,6 +74,6 @@ def render_report(summary: Summary, attention: dict[str, Any] | None, unreadable
 
 def write_sheet(sheet: Sheet, output: str, out: TextIO) -> None:
     if output == "html":
-        out.write(render("sheet", sheet=sheet))
+        out.write(render("sheet", sheets=[sheet]))
     else:
         {"table": write_table, "json": write_json, "csv": write_csv}[output](sheet, out)

@@ -80,6 +80,7 @@ class Row(NamedTuple):
     tasks: tuple[str, ...] = ()
     until: Until = Until.FINISHED
     task_limit: float | None = None
+    is_freshness: bool = False
     #: Those that are open.
     incident_ids: tuple[str, ...] = ()
     #: The rest are set only for what needs attention now.
@@ -116,6 +117,7 @@ def rows_of(text: str | bytes, source: Source) -> list[Row]:
     rows: list[Row] = []
     for sla in stored.slas:
         row = row_of(sla, stored.dag_id, source.run_id, stored.run.started_at, source)
+        row = row._replace(tasks=sla.tasks, until=sla.until, task_limit=sla.task_limit)
         if sla.outcome == "pending" and source.state in ENDED:
             row = row._replace(
                 outcome="unknown", reason=f"the watcher ended as {source.state} before the SLA was settled"
@@ -159,7 +161,7 @@ def row_of(sla: Result, dag_id: str, run_id: str | None, started_at: datetime, s
         sla.basis,
         sla.expected_at,
         sla.asset,
-        *((None, (), (), (), True, sla.tasks, sla.until, sla.task_limit) if isinstance(sla, StoredSla) else ()),
+        is_freshness=sla.is_freshness,
     )
 
 

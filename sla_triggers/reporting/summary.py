@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import statistics
 from collections import Counter, deque
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
@@ -44,6 +44,11 @@ def attainment(outcomes: Mapping[str, int]) -> float | None:
     return outcomes["met"] / decided if decided else None
 
 
+def share_fresh(slas: Collection[SlaSummary]) -> float | None:
+    covered = sum(one.covered for one in slas)
+    return 1 - sum(one.stale for one in slas) / covered if covered else None
+
+
 @dataclass
 class SlaSummary:
     #: Gives its name, labels and target.
@@ -60,6 +65,9 @@ class SlaSummary:
     #: For the chart: of each ``stride`` runs in the period, the worst.
     charted: list[Row] = field(default_factory=list)
     stride: int = 1
+    #: For freshness: the seconds that its rows cover, and those in which the data was stale.
+    covered: float = 0
+    stale: float = 0
     _shown: int = 0
     _recent: dict[object, Row] = field(default_factory=dict)
 
@@ -85,6 +93,9 @@ class SlaSummary:
             self.is_exact &= bool(row.finish_is_exact)
         if (lateness := self._so_far(row)) is not None and (self.worst is None or lateness > self.worst):
             self.worst, self.worst_row = lateness, row
+        if row.is_freshness and (end := row.finished_at or (row.is_open and self.now)):
+            self.covered += (end - row.started_at).total_seconds()
+            self.stale += max(lateness or 0, 0)
         if row.outcome != "void":
             self.latest.append(row)
             self._chart(row)

@@ -11,7 +11,7 @@ import msgspec
 from tabulate import tabulate
 
 from sla_triggers.reporting.rows import Row
-from sla_triggers.reporting.summary import Summary, margin_in_words, share_in_words, target_in_words
+from sla_triggers.reporting.summary import Summary, margin_in_words, share_fresh, share_in_words, target_in_words
 
 _MOST_LISTED = 100
 _FORMULA = re.compile(r"\s*[=+@-]")
@@ -30,6 +30,7 @@ class Sheet(NamedTuple):
     rows: Iterable[Sequence[Any]]
     #: Lines for people, to go beneath it.
     notes: Sequence[str] = ()
+    if_empty: str = "Nothing was recorded in that time."
 
 
 def sheet_of_rows(rows: Iterable[Row]) -> Sheet:
@@ -68,7 +69,8 @@ def sheet_of_slas(summary: Summary, late: Sequence[Row] = ()) -> Sheet:
         for one in ("DAG", "SLA", "Runs", "Met", "Missed", "Unknown", "Worst", "Typical", "Undelivered")
     ]
     has_targets = any(sla.newest.target for sla in slas)
-    columns += [Column("Target", "Target")] * has_targets
+    extra = {"Target": has_targets, "Time fresh": any(sla.covered for sla in slas)}
+    columns += [Column(one, one * is_used) for one, is_used in extra.items()]
     rows = [
         (
             sla.newest.subject,
@@ -81,7 +83,8 @@ def sheet_of_slas(summary: Summary, late: Sequence[Row] = ()) -> Sheet:
             margin_in_words(sla.typical, sla.is_exact),
             sla.undelivered,
             target_in_words(sla.newest.target) + " (below)" * sla.is_below_target,
-        )[: len(columns)]
+            share_in_words(share_fresh([sla])),
+        )
         for sla in slas
     ]
     notes = [
@@ -125,4 +128,4 @@ def write_table(sheet: Sheet, out: TextIO) -> None:
     shown = [(position, column) for position, column in enumerate(sheet.columns) if column.heading]
     rows = [[printable(column.in_words(cells[position])) for position, column in shown] for cells in sheet.rows]
     table = tabulate(rows, [printable(column.heading) for _, column in shown], disable_numparse=True) if rows else None
-    print(table or "Nothing was recorded in that time.", *map(printable, sheet.notes), sep="\n", file=out)
+    print(table or sheet.if_empty, *map(printable, sheet.notes), sep="\n", file=out)

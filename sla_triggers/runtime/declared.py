@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -11,8 +12,9 @@ from sla_triggers.adapters.dags import awaited_assets, is_asset_triggered
 from sla_triggers.adapters.timetables import cron_schedule, next_scheduled_start, tick_moved_by
 from sla_triggers.judge.deadlines import Due
 from sla_triggers.loop.requests import Deliver
-from sla_triggers.model.callbacks import Callback, TriggererCallback
-from sla_triggers.model.plan import Plan
+from sla_triggers.model.callbacks import Callback, TriggererCallback, parse_callbacks
+from sla_triggers.model.choices import Event
+from sla_triggers.model.plan import Plan, Recipient
 from sla_triggers.model.sla import Sla, callbacks_of
 from sla_triggers.model.snapshot import Run
 from sla_triggers.watcher.opening import resolve
@@ -52,5 +54,16 @@ class DeclaredWatcher:
         recipient = request.recipient
         if request.sla_name is None:
             return TriggererCallback(recipient.path, **recipient.kwargs)
+        if self.plan.load_error:
+            return self._of_last_good_file(recipient)
         event = self.plan.by_name[request.sla_name].event_for(request.alert)
         return callbacks_of(self._slas[request.sla_name], event)[recipient.label]
+
+    def _of_last_good_file(self, recipient: Recipient) -> Callback:
+        """Find a callback of a monitor whose file no longer loads: by its path, or among the defaults."""
+        if recipient.path:
+            return TriggererCallback(recipient.path, **recipient.kwargs)
+        defaults = {label: one for event in Event for label, one in callbacks_of(self.task.slas[0], event).items()}
+        with contextlib.suppress(Exception):
+            return parse_callbacks("callback", recipient.import_path)[0]
+        return defaults[recipient.label]

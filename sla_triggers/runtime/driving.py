@@ -17,6 +17,7 @@ from sla_triggers.adapters.secrets import redact
 from sla_triggers.adapters.states.base import StateReader
 from sla_triggers.adapters.states.snapshots import count_runs, read_runs
 from sla_triggers.adapters.variables import update_backlog, update_history
+from sla_triggers.formats.record import StoredRecord
 from sla_triggers.loop.loop import WatchLoop
 from sla_triggers.loop.requests import (
     CountRuns,
@@ -33,14 +34,15 @@ from sla_triggers.loop.requests import (
     Work,
 )
 from sla_triggers.model.plan import Plan
+from sla_triggers.model.record import Record
 from sla_triggers.monitor.monitor import Monitor
 from sla_triggers.watcher.watcher import Watcher
 
 T = TypeVar("T")
 
 
-def loop_for(plan: Plan, start: Start) -> WatchLoop:
-    return WatchLoop(Monitor if plan.is_monitor else Watcher, plan, start, redact)
+def loop_for(plan: Plan, start: Start, dump: Callable[[Record], StoredRecord] = StoredRecord.of) -> WatchLoop:
+    return WatchLoop(Monitor if plan.is_monitor else Watcher, plan, start, redact, dump)
 
 
 def drive(loop: WatchLoop, perform: Callable[[Work], Any], log: Any) -> HandOff | End:

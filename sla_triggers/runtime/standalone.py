@@ -9,7 +9,7 @@ from typing import Any
 
 from sla_triggers.formats.events import dump_outcome
 from sla_triggers.loop.requests import Load, Loaded, Read, Start, StartReason, Work
-from sla_triggers.model.choices import Event, Place
+from sla_triggers.model.choices import Event, Outcome, Place
 from sla_triggers.model.names import some_of
 from sla_triggers.model.plan import Options, Plan, Rule
 from sla_triggers.model.snapshot import LONG_AGO, Instance, Run, Snapshot
@@ -38,7 +38,10 @@ class StandaloneDriver:
         if absent := sorted(self._tasks - snapshot.tasks.keys()):
             log.warning("Run %s of %s has no task %s.", self._run.run_id, self._run.dag_id, some_of(absent))
         late = next((alert.tasks for alert in record.alerts if alert.event == Event.MISS), ())
-        return dump_outcome(record.progress[_NAME].worst, snapshot.received_at, late, absent)
+        check = record.progress[_NAME].worst
+        if absent and all(one.task_id in absent for one in late):  # Such as a typo, or a group's id.
+            check, late = check.but(outcome=Outcome.UNKNOWN, reason=f"the run has no task {some_of(absent)}"), ()
+        return dump_outcome(check, snapshot.received_at, late, absent)
 
     async def _perform(self, request: Work) -> Loaded | Snapshot | None:
         if isinstance(request, Load):

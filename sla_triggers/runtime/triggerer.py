@@ -40,6 +40,7 @@ from sla_triggers.loop.requests import (
     Work,
 )
 from sla_triggers.model.snapshot import NEVER, Run, WatcherKey
+from sla_triggers.monitor.opening import last_good_plan
 from sla_triggers.runtime.callbacks.context import alert_context, heartbeat_context
 from sla_triggers.runtime.callbacks.in_triggerer import attempt_in_triggerer, find_target
 from sla_triggers.runtime.driving import drive_async, loop_for, perform_plainly, sleep_until
@@ -142,6 +143,7 @@ class TriggererDriver:
         is_young = run and not (run.cleared or is_retry) and clock.now() - run.started_at < _TOO_SOON_FOR_A_RESTART
         stored = self._store.load(is_retry=is_retry, is_new=bool(is_young) and self._key not in _begun)
         _begun.append(self._key)
+        self._metadata = MetadataClient(last_good_plan(self._plan, stored).conn_id)
         run = run or (stored.run if stored else self._own_run())
         return Loaded(
             run, stored, reader.times_of(run), link=link, kept=_kept[run.dag_id] if self._plan.is_monitor else {}

@@ -109,6 +109,9 @@ class SimulatedAirflow:
         state = run.at(self.now).state if run else NO_RUN
         return Snapshot(self.now, self.now, by_task(self._tasks(dag_id, run_id)), state)
 
+    def answers(self, queries: Sequence[Query[Any]]) -> list[Any]:
+        return list(map(self.answer, queries))
+
     def answer(self, query: Query[Any]) -> Any:
         if isinstance(query, Listing):
             return Page.of(self._list(query), query.offset, PAGE_SIZE)

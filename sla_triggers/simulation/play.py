@@ -47,7 +47,7 @@ from sla_triggers.simulation.airflow import SimulatedAirflow
 from sla_triggers.simulation.timeline import Span
 
 #: Stands in for a callback that was not given, so that every alert is seen on its way out.
-_NOBODY = Recipient("nobody", "nobody", channel=-1)
+NOBODY = Recipient("nobody", "nobody", channel=-1)
 
 
 class Player:
@@ -58,6 +58,7 @@ class Player:
         self._plan = replace(watcher.plan, rules=tuple(map(_delivered_at_once, watcher.plan.rules)))
         self._record: Record | None = None
         self._backlog = Backlog()
+        self._kept: dict[str, Any] = {}
         self.histories: dict[str, list[PastRun]] = defaultdict(list)
         #: By id, in the order in which they were sent.
         self.alerts: dict[str, SlaAlert] = {}
@@ -100,13 +101,13 @@ class Player:
         return result is not None
 
     def _drive(self, run: Run, start: Start, changes: Sequence[datetime], stop_at: datetime) -> HandOff | End | None:
-        airflow, loop = self._airflow, loop_for(self._plan, start)
+        airflow, loop = self._airflow, loop_for(self._plan, start, self._dump)
         waiting: list[tuple[datetime, Work]] = []
         while not isinstance(request := loop.next_request(airflow.now), (End, HandOff)):
             self._record = loop.record or self._record
             if isinstance(request, (Read, AwaitLook)) and request.after:
                 useful_at = max(request.useful_at or NEVER, airflow.now + request.after)
-                next_change = changes[bisect.bisect_right(changes, airflow.now) :][:1]
+                next_change = changes[(after := bisect.bisect_right(changes, airflow.now)) : after + 1]
                 waiting.append((min([*next_change, useful_at, request.deadline or NEVER]), request))
             elif isinstance(request, SleepUntil):
                 moment = min([request.moment or NEVER, *(at for at, _ in waiting)])
@@ -121,11 +122,14 @@ class Player:
         self._record = loop.record
         return request
 
+    def _dump(self, record: Record) -> Any:
+        """The record stays in memory, so there is nothing to write."""
+
     def _perform(self, request: Work, run: Run) -> Any:
         airflow = self._airflow
         match request:
             case Load():
-                return Loaded(run, self._record)
+                return Loaded(run, self._record, kept=self._kept)
             case ResolveDeadline(name):
                 return self._resolve(name)
             case Read(dag_id, run_id):
@@ -133,7 +137,7 @@ class Player:
             case ReadRuns(dag_id, run_ids):
                 return {run_id: airflow.snapshot(dag_id, run_id) for run_id in run_ids}
             case Ask(queries):
-                return list(map(airflow.answer, queries))
+                return airflow.answers(queries)
             case ReadOwnTask():
                 return OwnTask("deferred", True)
             case ReadSilences():
@@ -148,7 +152,7 @@ class Player:
                 return request.call()
             case Deliver(alert):
                 self.alerts.setdefault(alert.alert_id, alert)
-                if self._deliver and request.recipient != _NOBODY:
+                if self._deliver and request.recipient != NOBODY:
                     call(self._watcher.callback(request), alert, request.run, self._context)
         return None
 
@@ -162,7 +166,7 @@ class Player:
 def _delivered_at_once(rule: Rule) -> Rule:
     """A callback with a path runs in the triggerer, so the simulation need not wait for a worker."""
     with_paths = {event: [replace(one, path=one.label) for one in own] for event, own in rule.recipients.items()}
-    return replace(rule, recipients={event: tuple(with_paths.get(event) or [_NOBODY]) for event in Event})
+    return replace(rule, recipients={event: tuple(with_paths.get(event) or [NOBODY]) for event in Event})
 
 
 def _cut_short(span: Span, at: datetime) -> Span:

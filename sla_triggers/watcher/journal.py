@@ -59,7 +59,8 @@ class WatcherJournal(Journal):
             self._describe()
             for alert in self.record.alerts[:_MOST_LISTED]:
                 results = [f"{one.callback} {one.status}" for one in self.record.deliveries if one.alert is alert]
-                self.log(INFO, f"{alert.summary} Callbacks: {', '.join(results) or 'none'}.")
+                what = f'the {alert.event} of SLA "{alert.name}" at {format_instant(alert.noticed_at)}'
+                self.log(INFO, f"Raised earlier, and not again now: {what}. Callbacks: {', '.join(results) or 'none'}.")
         if start.reason == StartReason.TIMED_OUT:
             self.warn("No triggerer was running this watcher, so its alerts can be late. Start `airflow triggerer`.")
         elif start.reason == StartReason.TRIGGER_FAILED:
@@ -181,7 +182,7 @@ class WatcherJournal(Journal):
         self.count(f"outcome.{check.outcome}")
         if check.outcome == Outcome.UNKNOWN:
             self.warn(f'SLA "{name}": unknown, since {check.reason}.')
-        else:
+        elif check.outcome != Outcome.MISSED:  # A miss has its alert in the log.
             self.log(INFO, f'SLA "{name}": {_in_words(check)}.')
 
     def open_learned(self, opened: Mapping[str, Progress], now: datetime) -> None:

@@ -80,7 +80,7 @@ def _new_record(plan: Plan, run: Run, earlier: WatcherRecord | None) -> WatcherR
         if earlier and (old := earlier.reported(name)).outcome == Outcome.MISSED:
             record.earlier_misses[name] = Check(old.outcome, old.reason, old.deadline, old.finish, closed=True)
     if plan.learned_tasks and not why_not_judged(plan, run):
-        record.run_times = RunTimes(can_teach=not record.run.cleared)
+        record.run_times = RunTimes(can_teach=not record.run.cleared and run.run_type != "backfill")
     return record
 
 
@@ -127,7 +127,7 @@ def _is_of(record: Record, run: Run) -> bool:
 def why_not_judged(plan: Plan, run: Run) -> str | None:
     if not plan.options.enabled:
         return "the watcher is disabled"
-    if run.run_type == "backfill":
+    if run.run_type == "backfill" and not any(rule.in_backfills for rule in plan.rules):
         return "the run is a backfill"
     if plan.companion_of and run.run_type != "scheduled":
         return "a companion DAG watches scheduled runs only"

@@ -11,6 +11,7 @@ from airflow.timetables.trigger import CronTriggerTimetable
 
 from sla_triggers import Sla, TimeOfDay
 from sla_triggers.adapters.version import AIRFLOW_3, VERSION
+from sla_triggers.formats.record import dump_record
 from sla_triggers.model.learned import Learned
 from sla_triggers.simulation.airflow import SimulatedAirflow, SimulatedRun
 from sla_triggers.simulation.play import Player
@@ -43,14 +44,12 @@ def misses(alerts, when="%a %H:%M"):
 @pytest.fixture
 def outcomes(monkeypatch):
     """By deadline, what the simulated monitor has recorded."""
-    found, perform = {}, Player._perform
+    found = {}
 
-    def note(self, request, run):
-        for one in request.record.report["monitor"]["results"] if hasattr(request, "record") else ():
-            found[one["deadline"][5:16]] = one["outcome"]
-        return perform(self, request, run)
+    def note(_, record):
+        found.update((one["deadline"][5:16], one["outcome"]) for one in dump_record(record)["monitor"]["results"])
 
-    monkeypatch.setattr(Player, "_perform", note)
+    monkeypatch.setattr(Player, "_dump", note)
     return found
 
 

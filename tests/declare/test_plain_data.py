@@ -53,7 +53,7 @@ def test_target_beside_a_positional_target_is_still_the_callbacks_own_argument()
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("deadline: 17:30", 'quote it: "17:30"'),
+        ("deadline: 17:30", 'quote that: "17:30"'),
         ("deadline: {time: 17:30:15}", 'quote it: "17:30:15"'),
         ("deadline: {timezone: UTC}", "Add the key 'time'"),
         ("sla: [{witin: 2h}]", "The nearest is 'within'"),

@@ -83,7 +83,7 @@ MONITORS = ("sla_ready_by", "sla_freshness", "sla_from_yaml")
 @pytest.mark.stress
 def test_the_monitor_examples(airflow):
     due = f"{(datetime.now(timezone.utc) + timedelta(seconds=90)).astimezone(ZoneInfo('Europe/London')):%H:%M:%S}"
-    shutil.copy(EXAMPLES / "slas.yaml", airflow.dags)
+    shutil.copytree(EXAMPLES / "slas", airflow.dags / "slas", dirs_exist_ok=True)
     around_the_clock = {'"2h"': '"10s"', '"08:00-18:00", days="mon-fri"': '"00:00-24:00", days="mon-sun"'}
     for name, scaled_down in zip(MONITORS, ({'"09:00"': repr(due)}, around_the_clock, {}), strict=True):
         airflow.deploy(EXAMPLES / f"{name}.py", scaled_down)

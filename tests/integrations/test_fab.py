@@ -51,6 +51,7 @@ def airflow(request):
         return "users", "create", *names, "--role", role, f"--password={airflow.passwords[user]}"
 
     commands = [
+        allow("Viewer", "can_read", "Plugins"),
         allow("one_dag", "can_read", "DAG:described", "DAG Runs", "Task Instances", "Assets"),
         allow(
             "shop", "can_read", "DAG:orders", "DAG:mart", "DAG Runs", "Task Instances", "XComs", "Website", "Plugins"
@@ -78,7 +79,8 @@ def late(airflow):
     return run
 
 
-def open_page(airflow, browser, user, path="/plugin/slas"):
+def open_page(airflow, browser, user):
+    path = "/plugin/slas"
     page = browser.new_context(viewport={"width": 1280, "height": 800}).new_page()
     page.set_default_timeout(90_000)
     page.goto(airflow.url + path)
@@ -231,7 +233,10 @@ def test_an_admin_silences_from_the_alerts_link_and_ends_the_silence(airflow, br
     def heard():
         return airflow.heard(name="fresh")
 
-    page, frame = open_page(airflow, browser, "admin", heard()[0]["incident_url"].removeprefix(airflow.url))
+    page = frame = browser.new_page()
+    page.goto(heard()[0]["incident_url"])
+    page.locator("main").get_by_role("link", name="Sign in").click()
+    sign_in(page, "admin", airflow.passwords["admin"])
     expect(frame.locator(".incident")).to_have_count(1)
     frame.get_by_role("button", name="Silence").click()
     expect(frame.locator("dialog")).to_contain_text("Silence “fresh” of board_pack?")

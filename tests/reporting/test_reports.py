@@ -109,7 +109,7 @@ def on_day(one, day):
 
 def test_a_target_that_is_not_kept_is_marked():
     days = [on_day(row(130 if day == 0 else 10, target="90%"), day) for day in range(-4, 3)]
-    assert sheet_of_slas(summary_of(days, now=3 * 86400)).rows[0][-1] == "90% (below)"
+    assert sheet_of_slas(summary_of(days, now=3 * 86400)).rows[0][-2] == "90% (below)"
 
 
 def test_by_label_and_by_month_count_a_missing_run_as_missed_and_give_no_attainment_without_a_deadline():

@@ -206,6 +206,11 @@ def _pipeline_is_unharmed(platform, works):
         yield f"HARM: a worker slot was held idle for {platform.idle_on_worker:.1f} s"
 
 
+def _opened(stored):
+    """The packed state lists its sets in any order. The deliveries are in the part that is not packed."""
+    return stored and (stored | {"state": vars(load_record(stored)) | {"deliveries": None}})
+
+
 def _never_silent(platform):
     record = platform.final_record
     if record is None or not (record.closed or (platform.was_cut_short and record.ended)):
@@ -213,7 +218,11 @@ def _never_silent(platform):
         return
     # Airflow has no conditional write, so the slower of two triggerers can store an older state last.
     is_left_to_others = platform.was_cut_short or record.undelivered()
-    if platform.stored != dump_record(record) and not is_left_to_others and "two_triggerers" not in platform.struck:
+    if (
+        _opened(platform.stored) != _opened(dump_record(record))
+        and not is_left_to_others
+        and "two_triggerers" not in platform.struck
+    ):
         yield "SILENT: the watcher ended with unsaved changes"
     if record.with_status("pending"):
         yield "SILENT: the watcher ended with an alert pending"

@@ -23,6 +23,7 @@ from sla_triggers.adapters.metadata.scope import Scope, grouped, instant, rows
 from sla_triggers.adapters.tables import last_rendered
 from sla_triggers.adapters.timetables import cron_schedule, ticks_after
 from sla_triggers.adapters.version import AIRFLOW_3
+from sla_triggers.model.alert import hashed
 from sla_triggers.model.durations import ANY_TIME, is_template, zone_key
 from sla_triggers.model.graph import Graph
 from sla_triggers.model.labels import owner_of
@@ -94,9 +95,14 @@ def get_schedule(scope: Scope, query: GetSchedule) -> Schedule:
         return Schedule()
     if (dag := _serialised(query.dag_id)) is None:
         return Schedule(ticks=None)
-    is_cron = cron_schedule(dag) is not None
+    is_cron = (cron := cron_schedule(dag)) is not None
+    # A data interval of up to a year must have begun after the start date.
+    start = dag.start_date if dag.start_date and dag.start_date > query.after - timedelta(days=367) else None
+    shared_as = hashed(str((type(dag.timetable).__name__, cron, start, dag.end_date))) if is_cron else ""
     ticks = ticks_after(dag, query.after, None if is_cron else last_scheduled_start(query.dag_id), info.next_run_after)
-    return Schedule.of(zone_key(dag.timezone, ANY_TIME), ticks, query.count, is_fixed=is_cron or ticks is None)
+    return Schedule.of(
+        zone_key(dag.timezone, ANY_TIME), ticks, query.count, is_fixed=is_cron or ticks is None, shared_as=shared_as
+    )
 
 
 def get_graph(scope: Scope, query: GetGraph) -> Graph | None:

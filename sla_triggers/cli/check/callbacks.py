@@ -22,7 +22,7 @@ from jinja2.sandbox import SandboxedEnvironment
 from sla_triggers.adapters import config
 from sla_triggers.adapters.classes import AirflowNotFoundException, BaseHook
 from sla_triggers.model.alert import SlaAlert
-from sla_triggers.model.callbacks import TriggererCallback, is_notifier, name_of
+from sla_triggers.model.callbacks import TriggererCallback, accepts, is_notifier, name_of
 from sla_triggers.model.choices import Event
 from sla_triggers.model.durations import is_template
 from sla_triggers.model.errors import nearest
@@ -62,7 +62,9 @@ def _arguments(callback: Any) -> Mapping[str, Any]:
 
 
 def missing(watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]:
-    for watcher in watchers:
+    for watcher in (one for one in watchers if not one.plan.load_error):
+        for problem in watcher.migration_problems:
+            yield CheckResult(FAIL, problem, "Correct the callback.")
         # An explicit [] is meant, and so is an SLA that is there to fail its watcher.
         names = [str(sla.name) for sla in watcher.slas if sla.on_sla_miss_callback is UNSET]
         if names and not watcher.options.fail_on_miss:
@@ -135,7 +137,22 @@ def bad_settings() -> Iterator[CheckResult]:
             yield CheckResult(level, str(error), "Correct it under [sla_triggers].")
 
 
+def any_for_triggerer(watchers: list[SlaWatchOperator]) -> bool:
+    return any(isinstance(one, TriggererCallback) for _, one in _callbacks(watchers))
+
+
 def unimportable(watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]:
+    for dag_id, one in _callbacks(watchers):
+        # The keywords of a target that is given by its path are not checked when the DAG is parsed.
+        if isinstance(one, TriggererCallback) and isinstance(one.target, str) and _resolves(one.path):
+            target = pkgutil.resolve_name(one.path)
+            if callable(target) and not accepts(target, 0 if is_notifier(target) else 1, one.kwargs):
+                known = inspect.signature(target).parameters
+                hints = "".join(
+                    f" For {key}, the nearest is {nearest(key, known)}." for key in one.kwargs.keys() - known
+                )
+                text = f"{one.path} of DAG {dag_id} cannot be called with the keywords {sorted(one.kwargs)}."
+                yield CheckResult(FAIL, text, f"Match its signature.{hints}")
     users = {(dag_id, one.path): one for dag_id, one in _callbacks(watchers) if isinstance(one, TriggererCallback)}
     problems = _import_as_the_triggerer({path for _, path in users}) if users else {}
     for (dag_id, path), callback in users.items():

@@ -13,6 +13,8 @@ from sla_triggers.runtime.metadata import ask_and_wait
 
 def unable_to_look(monitors: list[Any], paused: set[str]) -> Iterator[CheckResult]:
     for monitor in monitors:
+        if error := monitor.settings.load_error:
+            yield CheckResult(FAIL, f"Monitor {monitor.dag_id} does not load. {error}", "Correct the file.")
         if monitor.dag_id in paused:
             text = f"Monitor {monitor.dag_id} is paused, so it stops when its present run ends."
             yield CheckResult(FAIL, text, f"Run `airflow dags unpause {monitor.dag_id}`.")

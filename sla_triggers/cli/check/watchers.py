@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
+from airflow.configuration import conf
+
+from sla_triggers.adapters import clock
 from sla_triggers.adapters.dags import declared_sla, is_asset_triggered, is_watcher, old_checker_runs
 from sla_triggers.model.names import some_of
 from sla_triggers.model.time_of_day import TimeOfDay
@@ -57,3 +62,31 @@ def starting_late(watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]:
         if is_asset_triggered(watcher.dag) and any(isinstance(sla.deadline, TimeOfDay) for sla in watcher.slas):
             text = f"{where} has a time of day, and is silent if the DAG's assets are never updated."
             yield CheckResult(WARN, text, "Give the SLA to monitor_dag.")
+
+
+def skipped_files(bag: Any) -> Iterator[CheckResult]:
+    """Airflow parses only the files that have the word "airflow", and "dag" or "asset"."""
+    if conf.getboolean("core", "dag_discovery_safe_mode"):
+        for file in sorted(Path(bag.dag_folder).rglob("*.py")):
+            text = file.read_bytes().lower()
+            if (
+                b"sla_triggers" in text
+                and b"airflow" not in text
+                and re.search(rb"(load_monitors|monitor_dag)\(", text)
+            ):
+                fix = 'Add a comment such as "# The SLA monitors of this Airflow, a DAG for each file".'
+                yield CheckResult(FAIL, f'Airflow skips {file}, because it lacks the word "airflow".', fix)
+            elif b"load_monitors(" in text and b"dag" not in text and b"asset" not in text:
+                yield CheckResult(
+                    FAIL, f'Airflow skips {file}, because it lacks the word "DAG".', "Add it in a comment."
+                )
+
+
+def holidays_run_out(watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]:
+    for watcher in watchers:
+        for sla in watcher.slas:
+            lists = getattr(sla.deadline or sla.during, "holidays", None), sla.days_off and sla.days_off.dates
+            for last in (max(one) for one in lists if one and isinstance(one, frozenset)):
+                if last < clock.now().date():
+                    text = f'The holidays of SLA "{sla.name}" in DAG {watcher.dag_id} ran out on {last}.'
+                    yield CheckResult(WARN, text, 'Add the next ones, or give a code such as "GB-ENG".')

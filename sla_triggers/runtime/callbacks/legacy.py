@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
@@ -17,7 +18,7 @@ from sla_triggers.model.snapshot import Run
 
 
 class LegacyCallback:
-    """Marks what was written as a ``sla_miss_callback``, so that it gets five arguments even if it could take one."""
+    """Marks a ``sla_miss_callback``, which gets the five arguments, or else a context that has them."""
 
     def __init__(self, wrapped: Callable[..., Any]) -> None:
         self.wrapped = wrapped
@@ -67,15 +68,26 @@ class BlockingTaskInstance:
         return f"<TaskInstance: {self.dag_id}.{self.task_id} {self.run_id}{index} [{self.state}]>"
 
 
+def _with_sla(task: Any, watcher: Any) -> Any:
+    """Airflow 3 keeps no ``sla`` on a task, and on Airflow 2 ours have been switched off."""
+    if task is not None:
+        task = copy.copy(task)
+        vars(task)["sla"] = getattr(watcher, "migrated_slas", {}).get(task.task_id)
+    return task
+
+
 def legacy_arguments(alert: SlaAlert, run: Run, context: Any) -> dict[str, Any]:
     """Return the five arguments by name, in the order in which they are passed."""
     dag = getattr(context.get("task"), "watched_dag", None) or context["dag"]
     date = pendulum.instance(run.logical_date or run.scheduled_start)
     # An alert about the watcher itself names no task.
     tasks = alert.tasks or (TaskState(run.watcher_id, -1, None),)
+    # Old callbacks name slas[0], so the culprit goes first.
+    culprits = {task.task_id for task in alert.blocking}
+    first = sorted(tasks, key=lambda task: (task.state != "failed", task.task_id not in culprits, task.state is None))
     slas = [
         SlaMiss(alert.dag_id, task_id, date, pendulum.instance(alert.noticed_at), alert.summary)
-        for task_id in dict.fromkeys(task.task_id for task in tasks)
+        for task_id in dict.fromkeys(task.task_id for task in first)
     ]
 
     def stand_in(task: TaskState) -> BlockingTaskInstance:
@@ -89,7 +101,7 @@ def legacy_arguments(alert: SlaAlert, run: Run, context: Any) -> dict[str, Any]:
             start_date=task.start_date and pendulum.instance(task.start_date),
             end_date=task.end_date and pendulum.instance(task.end_date),
             log_url=base_url() + ui_path(alert.dag_id, alert.run_id, task.task_id, task.map_index),
-            task=dag.task_dict.get(task.task_id),
+            task=_with_sla(dag.task_dict.get(task.task_id), context.get("task")),
         )
 
     # As in Airflow 2, a late task that is under way blocks too. Old callbacks index [0] unchecked, so never none.

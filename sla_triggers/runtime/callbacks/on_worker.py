@@ -59,11 +59,11 @@ def call(callback: Callback, alert: SlaAlert, run: Run, task_context: Any) -> No
     elif isinstance(callback, LegacyCallback) or not (is_notifier(callback) or accepts(callback, 1)):
         old = callback.wrapped if isinstance(callback, LegacyCallback) else callback
         arguments = legacy_arguments(alert, run, context)
+        context.update(arguments)
         if is_notifier(old):
-            context.update(arguments)
             _notify(old, context)
         else:
-            result = old(*arguments.values())
+            result = old(*arguments.values()) if accepts(old, 5) else old(context)
     elif is_notifier(callback):
         _notify(callback, context)
     else:

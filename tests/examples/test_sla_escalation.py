@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sla_triggers.testing import simulate
 
-dag = runpy.run_path(str(Path(__file__).parents[1] / "sla_escalation.py"))["dag"]
+dag = runpy.run_path(str(Path(__file__).parents[2] / "example_dags" / "sla_escalation.py"))["dag"]
 
 
 def test_a_quick_run_tells_nobody():

@@ -4,25 +4,26 @@ import argparse
 import subprocess
 import sys
 
-from benchmarks import live, monitor
+from benchmarks import busy_month, live, monitor
 from benchmarks.arena import Arena
 from benchmarks.results import draw
 
 PARTS = {
     part.__name__: part for part in (live.idle, live.full, live.burst, live.on_time, live.bare, live.fleet, live.report)
 }
+EVERY = ["offline", "growth", "outage", *PARTS, "monitor", "busy_month", "traces"]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=["offline", "outage", *PARTS, "monitor", "traces"])
+    parser.add_argument("--only", nargs="+", choices=EVERY)
     parser.add_argument("traces", nargs="?", help="a folder of recorded workflows, on which to score the forecasts")
     parser.add_argument("--chart", metavar="FILE", help="draw the lags into this image")
     options = parser.parse_args()
-    options.only = options.only or ["offline", "outage", *PARTS, "monitor", "traces"]
+    options.only = options.only or EVERY
     lags = {}
     with Arena() as arena:
-        for name in (one for one in ("offline", "outage") if one in options.only):
+        for name in (one for one in ("offline", "growth", "outage") if one in options.only):
             subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], env=arena.env, check=True)
         if options.traces and "traces" in options.only:
             subprocess.run([sys.executable, "-m", "benchmarks.traces", options.traces], env=arena.env, check=True)
@@ -32,8 +33,9 @@ def main():
             arena.sweep()
             for line in part(arena, lags):
                 print(line, flush=True)
-    for line in monitor.measure() if "monitor" in options.only else ():
-        print(line, flush=True)
+    for name, part in {"monitor": monitor, "busy_month": busy_month}.items():
+        for line in part.measure() if name in options.only else ():
+            print(line, flush=True)
     if options.chart and lags:
         draw(lags, options.chart)
 

@@ -1,6 +1,7 @@
 """A large Airflow with a long history, made by SQL from copies of one real DAG and one real run."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,7 +18,8 @@ _DAG = "'estate_' || d"
 
 
 class Estate(Arena):
-    def open(self):
+    def open(self, edits=None):
+        """:param edits: To the text of the DAG that is copied."""
         self._admin = sqlalchemy.create_engine(self.postgres.url_of("postgres"), isolation_level="AUTOCOMMIT")
         self.admin("ALTER SYSTEM SET shared_preload_libraries = pg_stat_statements")
         self.admin("ALTER SYSTEM SET shared_buffers = '1GB'")
@@ -29,7 +31,7 @@ class Estate(Arena):
         for service in MEASURED:
             self.admin(f'CREATE ROLE "{service}" LOGIN IN ROLE airflow')
         for name in ("estate", "estate_monitor", "loop_probe"):
-            self.deploy(DAGS / f"{name}.py")
+            self.deploy(DAGS / f"{name}.py", edits if name == "estate" else None)
         self.boot()
         self.wait_for_dag("estate_monitor"), self.wait_for_dag("loop_probe")
         self.set_paused("estate", False)
@@ -91,6 +93,43 @@ class Estate(Arena):
         with ThreadPoolExecutor(2) as threads:
             list(threads.map(self.admin, statements))
         self.admin("VACUUM ANALYZE")
+
+    def add_hourly_runs(self, dags, hours):
+        """One in a thousand takes 80 minutes, and the others 10. Only those few get task instances."""
+        series = f"generate_series({hours}, 0, -1) h, generate_series(0, {dags - 1}) d"
+        start, run_id, is_slow = (
+            "date_trunc('hour', now()) - h * interval '1 hour'",
+            "'past_' || h",
+            "(7 * h + d) % 1000 = 0",
+        )
+        times = self._times(
+            start, f"least(now(), {start} + interval '10 minutes' * CASE WHEN {is_slow} THEN 8 ELSE 1 END)"
+        )
+        self.admin(self._copied_runs(series, run_id, "'success'", times | {"run_type": "'scheduled'"}))
+        self.admin(self._copied_tasks(is_slow, series, run_id, times))
+        self.admin("VACUUM ANALYZE")
+
+    def add_monitor_records(self, count, xcoms):
+        """Give the monitor this many past runs, each with these XComs."""
+        series, own = f"generate_series(1, {count}) h", {"dag_id": "'estate_monitor'", "run_id": "'past_' || h"}
+        self.admin(self.copying("dag_run", _ORIGINAL, series, id="h + 1000", logical_date="NULL", **own))
+        task = {"id": "gen_random_uuid()", "task_id": "'sla_monitor'"}
+        self.admin(self.copying("task_instance", f"{_ORIGINAL} AND t.task_id = 'step_0'", series, **task, **own))
+        for key, text in xcoms.items():
+            self.sql(
+                "INSERT INTO xcom (dag_run_id, task_id, map_index, key, dag_id, run_id, value, timestamp) "
+                "SELECT h + 1000, 'sla_monitor', -1, :key, "
+                f"'estate_monitor', 'past_' || h, CAST(:text AS jsonb), now() FROM {series}",
+                key=key,
+                text=text,
+            )
+        self.admin("ANALYZE xcom")
+
+    def timed_command(self, *arguments):
+        """Return its output, its seconds and its peak memory in MB."""
+        began = time.monotonic()
+        output, megabytes = self.measured_command(*arguments)
+        return output, time.monotonic() - began, megabytes
 
     def start_runs(self, dags, name, start):
         """Start a run of each DAG, in which five tasks have succeeded and the sixth waits for ever."""

@@ -124,7 +124,7 @@ def fleet(arena, lags):
         yield f"{count} watchers over 100 DAGs: {costs[count][0]:.1%} of a core and {costs[count][1]:.0f} MB above idle"
     probes = arena.race(arena.spaced(["ours_triggerer"], 10, 2), lead=20)["ours_triggerer"]
     blocked = arena.log_of("triggerer").count("thread was blocked")
-    yield against("1,000 watchers, share of a core above idle", costs[1000][0], 0.3)
+    yield against("1,000 watchers, share of a core above idle", costs[1000][0], 0.15)
     yield against("1,000 watchers, MB above idle", costs[1000][1], 50)
     yield against(
         f"1,000 watchers, blocked-loop warnings while waiting ({blocked} with start-up)", blocked - blocked_before, 0

@@ -1,8 +1,11 @@
 """What a monitor costs, and how soon it alerts, on a large Airflow with a long history."""
 
+import re
 import threading
 import time
 from statistics import median
+
+import httpx
 
 from benchmarks.estate import Estate
 from benchmarks.results import against
@@ -28,7 +31,7 @@ def measure():
         busy = estate.keep_busy(stop)
         yield from _lags(estate)
         tenth, _ = _routine_look(estate)
-        held = _longest_hold(estate, began)
+        held = _holds(estate, began)
 
         estate.add_history(range(1000), range(30, 300), range(50, 500))
         time.sleep(12)
@@ -39,8 +42,9 @@ def measure():
         )
         yield against(f"The same against a tenth of the history ({tenth:.1f} ms)", whole / tenth, 2)
         yield from _burst(estate)
-        yield against("The event loop's longest pause, in s", max(held, _longest_hold(estate, began)), 0.1)
+        yield _longest(held + _holds(estate, began))
         stop.set(), busy.join()
+        yield from _commands(estate)
         yield from _at_the_limits(estate, idle)
 
 
@@ -51,8 +55,21 @@ def _loads(estate, seconds):
     return {one: ((cpu - before[one]) / seconds, memory) for one in _SERVICES for cpu, memory in [estate.usage(one)]}
 
 
-def _longest_hold(estate, since):
-    return max((one["seconds"] for one in estate.heard(loop="held") if one["at"] > since), default=0.01)
+def _holds(estate, since):
+    return [one for one in estate.heard(loop="held") if one["at"] > since]
+
+
+def _longest(holds):
+    whole, own = (max((one[key] for one in holds), default=0.01) for key in ("seconds", "own"))
+    return against(f"The event loop's longest pause, in s ({whole:.2f} with Python's garbage collection)", own, 0.1)
+
+
+def _page(estate):
+    headers = {"Cookie": f"_token={estate.log_in('admin')}"}
+    replies = [httpx.get(f"{estate.url}/sla-triggers/", headers=headers, trust_env=False, timeout=60) for _ in range(6)]
+    assert all(re.search(r'id="count-late".*>1,0\d\d<', one.text) for one in replies)
+    first, *later = (one.elapsed.total_seconds() for one in replies)
+    return against(f'"Now" with 1,000 late (first time {first:.2f}), median in s', median(later), 1)
 
 
 def _routine_look(estate):
@@ -86,8 +103,18 @@ def _burst(estate):
     lags = [call["at"] - instant(call["deadline"]).timestamp() for call in found]
     yield against(f"1,000 DAGs miss at once: the first of {len(found)} messages, in s", min(lags), 5)
     yield against("The last, in s", max(lags), 30)
+    estate.sql("UPDATE dag SET is_paused = true WHERE dag_id LIKE 'estate%' AND dag_id <> 'estate_monitor'")
+    time.sleep(5)  # Paused, so that the scheduler leaves the two cores to the page.
+    yield _page(estate)
+    estate.sql("UPDATE dag SET is_paused = false")
     estate.end_runs("burst")
     estate.wait_heard(len(found), event="recovery", run_id="burst")
+
+
+def _commands(estate):
+    output, seconds, megabytes = estate.timed_command("suggest", "--since", "3d", "--output", "json")
+    assert output.count('"estate_') >= 1000
+    yield f"suggest over 1,000 DAGs and 3 days: {seconds:.0f} s, {megabytes:.0f} MB"
 
 
 def _at_the_limits(estate, idle):
@@ -107,7 +134,7 @@ def _at_the_limits(estate, idle):
     for service, (cpu, memory) in _loads(estate, 60).items():
         yield against(f"The {service}: share of a core above idle", cpu - idle[service][0], 0.1)
         yield against(f"The {service}: MB above idle", memory - idle[service][1], 200)
-    yield f"The event loop's longest pause at that size: {_longest_hold(estate, began):.2f} s"
+    yield _longest(_holds(estate, began))
     estate.add_dags(9996, 9997)
     estate.start_runs(range(9996, 9997), "new", _due_in(15))
     (miss,) = estate.wait_heard(event="miss", run_id="new")

@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx
 from playwright.sync_api import sync_playwright
 
-from tests.e2e.test_ui import CHROMIUM, QUIET
+from tests.harness.browser import CHROMIUM, QUIET
 
 with subprocess.Popen(
     [Path(sys.executable).with_name("sla-triggers"), "demo", "--keep"], stdout=subprocess.PIPE, text=True
@@ -30,14 +30,15 @@ with subprocess.Popen(
         ).raise_for_status()
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
-            page = browser.new_page(viewport={"width": 1280, "height": 680}, locale="en-GB")
+            page = browser.new_page(viewport={"width": 1280, "height": 760}, locale="en-GB")
             page.set_default_timeout(120_000)
             page.goto(url)
             page.locator("input[name=username]").fill("admin")
             page.locator("input[name=password]").fill(password)
             page.locator("button[type=submit]").click()
             page.get_by_role("link", name="SLAs").click()
-            page.frame_locator("iframe").locator("#late").get_by_text("load (running)").wait_for()
+            page.frame_locator("iframe").locator("#incidents").get_by_text("running at task load").wait_for()
+            page.frame_locator("iframe").get_by_role("button", name="Acknowledge").nth(1).wait_for()
             page.screenshot(path=sys.argv[1])
     finally:
         demo.terminate()

@@ -7,7 +7,7 @@ import pytest
 import sla_triggers
 from sla_triggers import SlaWatchOperator
 from sla_triggers.testing import simulate
-from tests.declare.helpers import chain, minutes, new_dag, serialised, steps
+from tests.declare.helpers import chain, chain_of_dags, minutes, new_dag, serialised, steps
 from tests.harness.deployment import ROOT
 from tests.harness.docs import fragments, snippets
 from tests.harness.versions import AIRFLOW_3
@@ -66,3 +66,16 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_readmes_monitor(tmp_path):
+    (text,) = snippets("README.md", "yaml")
+    (tmp_path / "finance.yaml").write_text(text.replace("my_alerts.page", "builtins.print"))
+    (monitor,) = sla_triggers.load_monitors(tmp_path).values()
+    timeline = {
+        "asset:orders": ["90m", "3h", "4h", "5h", "6h", "7h", "8h"],
+        "sales_eu": [],
+        "ingest": [(0, None, "paused")],
+    }
+    (miss,) = simulate(monitor, timeline, dags=chain_of_dags(), until="9h")
+    assert f"> {miss.summary.partition('. ')[0]}." in (ROOT / "README.md").read_text()

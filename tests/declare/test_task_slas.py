@@ -8,7 +8,7 @@ from sla_triggers.adapters.classes import BaseNotifier
 from sla_triggers.adapters.dags import declared_sla
 from sla_triggers.adapters.version import AIRFLOW_3
 from sla_triggers.testing import simulate
-from tests.declare.helpers import Step, TaskGroup, new_dag, serialised, task
+from tests.declare.helpers import Step, TaskGroup, new_dag, serialised, steps, task
 
 HOUR = timedelta(hours=1)
 
@@ -107,3 +107,19 @@ def test_the_late_tasks_email_gets_the_miss_beside_the_old_callback_unless_callb
     for keywords in ({}, {"on_sla_miss_callback": []}):
         simulate(add_sla_watcher(build(), **keywords), {"load": (0, None), "quick": (0, 1)}, deliver=True)
     assert (called, mails) == ([5], [(["a@example.com", "b@example.com"], "[airflow] SLA miss on DAG=sales")])
+
+
+def test_old_callbacks_run_beside_new_ones_and_find_the_culprit_first_with_its_sla():
+    heard = []
+
+    def five(dag, task_list, blocking_task_list, slas, blocking_tis):
+        heard.append((slas[0].task_id, blocking_tis[0].task.sla))
+
+    old = [five, lambda context: heard.append(context["task_list"].count("\n")), lambda a, b, c, d: None]
+    with new_dag(default_args={"sla": timedelta(hours=1), "sla_miss_callback": old}) as dag:
+        zulu, alpha = steps("zulu", "alpha")
+        zulu >> alpha
+    with pytest.warns(UserWarning, match="nobody will hear from"):
+        added = add_sla_watcher(dag, on_sla_miss_callback=[five, lambda context: heard.append("new")])
+    simulate(added, {"zulu": (0, None)}, deliver=True)
+    assert (sorted(heard, key=str), len(added.migration_problems)) == ([("zulu", timedelta(hours=1)), 1, "new"], 1)

@@ -4,6 +4,7 @@ import pytest
 
 from sla_triggers import Sla
 from sla_triggers.adapters.version import AIRFLOW_3
+from sla_triggers.testing import simulate
 from tests.declare.helpers import (
     Asset,
     AssetAlias,
@@ -13,6 +14,7 @@ from tests.declare.helpers import (
     chain_of_dags,
     new_dag,
     play,
+    watcher,
 )
 
 WAITING = {"start": "4h", "tasks": {"wait": (0, None)}}
@@ -144,3 +146,13 @@ def test_a_forecast_follows_the_same_edges(today, heard):
     sla = Sla(deadline="07:00", watch=Asset("file"), predict=True)
     alerts = play(sla, after_healthy_days(8, **today), dags=four_dags(), until="4h30m")
     assert [one.cause.dag_id for one in alerts if one.reason == "predicted"] == heard
+
+
+def test_a_task_with_depends_on_past_leads_to_the_run_before():
+    with new_dag("ledger", schedule="0 * * * *") as dag:
+        Step(task_id="load", depends_on_past=True)
+        own = watcher(sla="10m")
+    runs = [{"start": "-1h", "tasks": {"load": (0, 60, "failed")}}, {"start": "1m", "tasks": {}}]
+    (miss,) = play(Sla("10m", dag=dag), {dag: runs}, until="20m")
+    assert ([one.kind for one in miss.chain], miss.cause.run_id != miss.run_id) == (["failed", "running"], True)
+    assert "load has depends_on_past, so look at the run before" in simulate(own, {})[0].summary

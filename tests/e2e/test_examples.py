@@ -50,6 +50,21 @@ def test_an_example_prints_its_alerts_in_order(airflow, name):
     assert positions == sorted(positions)
 
 
+def test_the_example_of_an_operator_of_your_own(airflow):
+    assert run_example(airflow, "sla_own_operator").task("require_in_time").state == "success"
+
+
+@pytest.mark.skipif(not AIRFLOW_3, reason="it reads the API, which needs Airflow 3")
+def test_the_weekly_report_example(airflow):
+    run = airflow.trigger("finance_close")
+    run.wait("the miss", lambda: run.record() and run.record()["slas"][1]["outcome"] == "missed")
+    airflow.deploy(EXAMPLES / "sla_weekly_report.py", {'"0 8 * * 1"': "None"})
+    assert airflow.trigger("sla_weekly_report").finish() == "success"
+    (text,) = (one["text"] for one in airflow.listeners.posts if one["text"].startswith("&lt;i&gt;books"))
+    assert re.search(r"met \d+ of \d+ deadlines last week. Most missed: .*finance_close", text)
+    run.mark("success")
+
+
 def test_the_time_of_day_example(airflow):
     run = run_example(airflow, "sla_time_of_day")
     pack, whole = run.record()["slas"]
@@ -90,13 +105,13 @@ def test_the_monitor_examples(airflow):
     for dag_id in ("sla_model", "sla_publish"):
         airflow.set_paused(dag_id, False)
     ready_by, freshness, from_yaml = (
-        airflow.first_run(f"sla_{name}_monitor") for name in ("ready_by", "freshness", "yaml")
+        airflow.first_run(name) for name in ("sla_ready_by_monitor", "sla_freshness_monitor", "sla_data")
     )
     freshness.wait(
         "the page", lambda: "PAGE: sla_orders is paused, so asset orders has had no update" in freshness.log()
     )
     ready_by.wait("the page", lambda: "PAGE: sla_ingest is paused, so asset board_pack is not ready" in ready_by.log())
-    from_yaml.wait("its next deadline", lambda: '"asset": "board_pack"' in json.dumps(from_yaml.record()))
+    from_yaml.wait("its next deadline", lambda: '"asset": "board_pack"' in json.dumps(from_yaml.record("sla_monitor")))
     for run in (ready_by, freshness, from_yaml):
         airflow.stop_monitor(run.dag_id)
 
@@ -124,4 +139,6 @@ def test_no_example_is_left_out(airflow):
         "sla_time_of_day",
         "sla_companion",
         "sla_predict",
+        "sla_own_operator",
+        "sla_weekly_report",
     }

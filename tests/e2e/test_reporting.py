@@ -108,7 +108,11 @@ def test_check_names_each_hazard_with_its_fix(airflow):
 
     shutil.copy(Path(__file__).with_name("dags") / "faults.py", folder)
     healthy = airflow.command("check", env=only_these)
-    assert (healthy.returncode, [line[:2] for line in healthy.stdout.splitlines()]) == (0, ["ok"] * 13), healthy.stdout
+    assert (healthy.returncode, {line[:2] for line in healthy.stdout.splitlines()}, "monitor" in healthy.stdout) == (
+        0,
+        {"ok"},
+        False,
+    ), healthy.stdout
 
     shutil.copy(source, folder)
     run = airflow.trigger("long_sla")

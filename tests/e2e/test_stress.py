@@ -47,9 +47,9 @@ def test_each_documented_command(airflow):
     folder.mkdir()
     shutil.copy(airflow.dags / "sla_run_start.py", folder)
     env, silence_id = airflow.env | {"AIRFLOW__CORE__DAGS_FOLDER": str(folder)}, ""
-    for line in (
-        line for page in sorted(ROOT.glob("docs/*.md")) for code in snippets(page, "sh") for line in code.splitlines()
-    ):
+    (airflow.home / "finance.yaml").write_text("sla: [{dag: sla_run_start, within: 1h}]")
+    pages = [one for one in sorted(ROOT.glob("docs/*.md")) if one.stem != "tutorial"]  # That has a test of its own.
+    for line in (line for page in pages for code in snippets(page, "sh") for line in code.splitlines()):
         command = line.replace("--end ID", f"--end {silence_id}")
         done = subprocess.run(command, shell=True, env=env, cwd=airflow.home, capture_output=True, text=True)
         print(f"$ {command}\n{done.stdout[:1500]}")

@@ -12,7 +12,11 @@ def snippets(page, language="python"):
 def fragments():
     """The snippets that go inside a DAG with the tasks `load` and `report`."""
     policy = documented_policy()
-    pages = [page for page in sorted(ROOT.glob("docs/*.md")) if page.stem not in ("integrations", "monitor")]
+    pages = [
+        page
+        for page in sorted(ROOT.glob("docs/*.md"))
+        if page.stem not in ("integrations", "monitor", "tutorial", "deploying")
+    ]
     return [code for page in pages for code in snippets(page) if code != policy]
 
 

@@ -17,7 +17,7 @@ from tests.harness.deployment import Deployment
 from tests.harness.docs import snippets
 from tests.harness.servers import Listeners
 
-COSMOS, SLACK, PAGERDUTY, POLICY = snippets("docs/integrations.md")
+COSMOS, SLACK, PAGERDUTY, WEBHOOK, POLICY = snippets("docs/integrations.md")
 MY_ALERTS = "from probes import hear as page\n"
 # Both packages would otherwise report their use.
 os.environ["DO_NOT_TRACK"] = "1"
@@ -147,3 +147,11 @@ def test_pagerduty_opens_and_resolves_one_incident(monkeypatch, receiver):
         (action, miss.incident_id) for action in ("trigger", "resolve")
     ]
     assert events[0]["payload"]["summary"] == miss.summary
+
+
+def test_a_webhook_gets_json_in_which_names_stay_text(monkeypatch, receiver):
+    url, bodies = receiver
+    monkeypatch.setenv("AIRFLOW_CONN_SLA_WEBHOOK", json.dumps({"conn_type": "http", "host": url}))
+    alerts = play_recipe(WEBHOOK.replace('"asset:board_pack"', """"asset:board_pack", name='a "b" {{ 7 }}'"""))
+    assert bodies == [{"event": one.event, "incident": one.incident_id, "text": one.summary} for one in alerts]
+    assert ([one.event for one in alerts], '"a "b" {{ 7 }}"' in bodies[0]["text"]) == (["miss", "recovery"], True)

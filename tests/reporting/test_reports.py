@@ -182,3 +182,13 @@ def test_the_critical_path_shows_where_the_time_was_lost():
     presents = {"a": Present(0, 10), "side": Present(0, 40), "b": Present(40, None)}
     stages = critical_path(graph("a b c", "side b").upstream, ["c"], presents, 50, [PastRun("r", T0, T0, usual)])
     assert [(one.task_id, one.lost) for one in stages] == [("side", 35), ("b", -5), ("c", None)]
+
+
+def test_weeks_days_the_share_of_time_fresh_and_a_label_that_nothing_has():
+    fresh = [on_day(row(end, labels={"team": "a"}), day) for day, end in ((-1, 50), (0, 150))]
+    fresh = [one._replace(is_freshness=True) for one in fresh]
+    assert [one[0] for one in grouped(fresh, "week", T0, Period(T0)).rows] == ["2026-W01", "2026-W02"]
+    assert grouped(fresh, "day", T0, Period(T0)).rows[0][::8] == ("2026-01-04", 1)
+    assert grouped(fresh, "team", T0, Period(T0)).rows[0][-1] == 0.75
+    with pytest.raises(ValueError, match="nearest is 'team'"):
+        grouped(fresh, "taem", T0, Period(T0))

@@ -135,7 +135,8 @@ class MonitorScenario:
         for start in self._moments(3):
             end, state = start + self._duration(limit), dice.choice(["success", "success", "failed"])
             self._add_run(dag, "manual", start, start, end, state)
-            rerun = dice.choice([math.inf, min(end + dice.randint(1, 1500), END - 1200)])
+            over_the_deadline = max(start + limit - 10, end + 1)
+            rerun = dice.choice([math.inf, math.inf, min(end + dice.randint(1, 1500), END - 1200), over_the_deadline])
             if rerun < math.inf:
                 self._add_run(dag, "manual", start, rerun, rerun + 20, is_cleared=True)
             recovered_at = end if state == "success" else rerun + 20

@@ -1,6 +1,7 @@
 """The benchmark's callbacks. Each only notes the time, so that all contenders do the same work."""
 
 import asyncio
+import gc
 import json
 import os
 import time
@@ -42,9 +43,13 @@ class LoopProbe(BaseTrigger):
         await sync_to_async(Variable.get)("absent", None)
         await asyncio.sleep(3)
         write_down(probing=True)
+        collections = []  # Their starts and ends. Python collects garbage in whichever thread, and stops them all.
+        gc.callbacks.append(lambda *_: collections.append(time.monotonic()))
         while True:
             began = time.monotonic()
+            collections.clear()
             await asyncio.sleep(0.05)
             if (held := time.monotonic() - began - 0.05) > 0.01:
-                write_down(loop="held", seconds=held)
+                collecting = sum(end - start for start, end in zip(collections[::2], collections[1::2], strict=False))
+                write_down(loop="held", seconds=held, own=held - collecting)
         yield

@@ -1,0 +1,165 @@
+"""A monitor for each team's file on a real Airflow, the tutorial word for word, and periods on backdated records."""
+
+import json
+import re
+import subprocess
+import time
+from datetime import datetime, timedelta, timezone
+
+import httpx
+import pytest
+
+from tests.harness.docs import snippets
+from tests.harness.run import instant
+from tests.harness.versions import AIRFLOW_3
+
+pytestmark = pytest.mark.stress
+LOADER = """
+# An Airflow DAG for each file.
+from probes import HOME, DeferredWork, manual
+
+from sla_triggers import load_monitors
+
+globals().update(load_monitors(HOME / "teams", poke_interval=2, on_sla_recovery_callback="probes.hear_async"))
+for team in ("broken", "edited", "deleted"):
+    with manual(f"{team}_work"):
+        DeferredWork(task_id="work")
+"""
+
+
+def team_file(team, callback="probes.hear_async"):
+    return f"on_sla_miss_callback: {callback}\nsla:\n  - {{name: {team}, dag: {team}_work, within: 15s}}\n"
+
+
+def test_one_file_is_broken_one_edited_and_one_deleted_and_a_backtest_agrees(airflow):
+    (folder := airflow.home / "teams").mkdir()
+    files = {team: folder / f"{team}.yaml" for team in ("broken", "edited", "deleted")}
+    for team, file in files.items():
+        file.write_text(team_file(team, "probes.hear" if team == "broken" else "probes.hear_async"))
+    (airflow.home / "original.yaml").write_text(team_file("broken"))
+    airflow.write_dag("teams", LOADER)
+    for team in files:
+        monitor = airflow.first_run(f"sla_{team}")
+        monitor.wait(
+            "a look",
+            lambda monitor=monitor: (
+                "Monitoring" in monitor.log("sla_monitor") and monitor.task("sla_monitor").state == "deferred"
+            ),
+        )
+    time.sleep(20)
+    began, in_time = datetime.now(timezone.utc), airflow.trigger("broken_work")
+    in_time.finish("work")
+    runs = {team: airflow.trigger(f"{team}_work") for team in files}
+    misses = {team: run.wait_heard(event="miss")[0] for team, run in runs.items()}
+
+    files["broken"].write_text(team_file("broken").replace("within", "withn"))
+    files["edited"].write_text(team_file("edited").replace("15s}", "15s, remind_every: 10s}"))
+    files["deleted"].unlink()
+    airflow.write_dag("teams", LOADER + "# Parsed again.\n")
+    edited_at = time.time()
+
+    (reminder,) = runs["edited"].wait_heard(reminder=1)
+    assert (reminder["incident_id"], reminder["at"] - edited_at < 120) == (misses["edited"]["incident_id"], True)
+    (warning,) = airflow.wait_heard(dag_id="sla_broken", event="warning")
+    assert re.search(r"last good SLAs. broken.yaml: Entry 1 of sla .*withn", warning["summary"])
+    assert "has been removed" in runs["deleted"].wait_heard(event="recovery")[0]["summary"]
+    assert runs["broken"].finish("work") == "success"
+    runs["broken"].wait_heard(event="recovery")
+    later = airflow.trigger("broken_work")
+    assert later.wait_heard(event="miss")[0]["on_worker"]
+    assert later.finish("work") == "success"
+    assert len(airflow.heard(dag_id="sla_broken", event="warning")) == 1
+
+    (only := airflow.home / "only_teams").mkdir()
+    (only / "teams.py").write_text(LOADER)
+    (only / "skipped.py").write_text("from sla_triggers import load_monitors\nload_monitors('slas')  # DAGs")
+    checked = airflow.command("check", env={"AIRFLOW__CORE__DAGS_FOLDER": str(only)})
+    assert (checked.returncode, "sla_broken does not load. broken.yaml" in checked.stdout) == (1, True)
+    assert 'skipped.py, because it lacks the word "airflow"' in checked.stdout
+
+    sent = [(one["run_id"], instant(one["deadline"])) for one in airflow.heard(dag_id="broken_work", event="miss")]
+    for reader in [[], ["--conn-id", "airflow_api"]][: 1 + AIRFLOW_3]:
+        arguments = airflow.home / "original.yaml", "--since", began.isoformat(), "--output", "json", *reader
+        done = airflow.command("backtest", *map(str, arguments))
+        assert done.returncode == 0, done.stderr
+        assert [(one["run_id"], instant(one["deadline"])) for one in json.loads(done.stdout)] == sent
+    assert len(sent) == 2
+    for team in ("edited", "deleted"):
+        runs[team].finish("work")
+
+
+@pytest.mark.skipif(not AIRFLOW_3, reason="the tutorial is for Airflow 3")
+def test_the_tutorial(airflow):
+    """Its first command installs the package, which this Airflow has."""
+    airflow.write_dag(
+        "history", "# An Airflow DAG.\nfrom probes import *\nwith manual('nightly'): Quick(task_id='load')"
+    )
+    assert [airflow.trigger("nightly").finish() for _ in range(5)] == ["success"] * 5
+    secrets = {"AIRFLOW_URL": airflow.url, "AIRFLOW_USER": "admin", "AIRFLOW_PASSWORD": airflow.passwords["admin"]}
+    env = airflow.env | secrets | {"SLACK_WEBHOOK_URL": f"{airflow.listeners.webhook_url}/hook"}
+    env = {
+        name: one for name, one in env.items() if name not in ("AIRFLOW_CONN_AIRFLOW_API", "AIRFLOW_CONN_SLACK_DEFAULT")
+    }
+    env["AIRFLOW__CORE__DAGS_FOLDER"] = str(airflow.home / "tutorial" / "dags")
+    (folder := airflow.home / "tutorial" / "dags").mkdir(parents=True)
+    (folder / "history.py").write_text((airflow.dags / "history.py").read_text())
+    install, *steps = snippets("docs/tutorial.md", "sh")
+    assert install.startswith("pip install")
+    for step in steps:
+        done = subprocess.run(["bash", "-e", "-c", step], env=env, cwd=folder.parent, capture_output=True, text=True)
+        print(f"$ {step}{done.stdout}")
+        assert done.returncode == 0, done.stdout + done.stderr[-2000:]
+    assert any("This is a test" in one["text"] and "nightly" in one["text"] for one in airflow.listeners.posts)
+
+
+@pytest.mark.skipif(not AIRFLOW_3, reason="the API needs Airflow 3")
+def test_periods_end_where_their_day_or_month_does(airflow):
+    march, tiny = datetime(2026, 3, 1, tzinfo=timezone.utc), timedelta(microseconds=1)
+    deadlines = [
+        march - tiny,
+        march,
+        march + timedelta(days=1) - tiny,
+        march + timedelta(days=31) - tiny,
+        march + timedelta(days=31),
+    ]
+    runs = [airflow.trigger("long_sla") for _ in deadlines]
+    for number, (run, deadline) in enumerate(zip(runs, deadlines, strict=True)):
+        run.wait_watched(), run.finish("work")
+        record = run.record()
+        backdated = {"deadline": deadline.isoformat(), "finished_at": deadline.isoformat(), "finish_is_exact": True}
+        record["slas"][0] |= backdated | {"outcome": "missed" if number % 2 else "met"}
+        airflow.set_record(run, json.dumps(record))
+
+    def get(path, **query):
+        headers, url = {"Cookie": f"_token={airflow.log_in('admin')}"}, f"{airflow.url}/sla-triggers{path}"
+        return httpx.get(url, params=query, headers=headers, trust_env=False, timeout=60).raise_for_status()
+
+    stored = """
+        SELECT run_id, value -> 'slas' -> 0 ->> 'outcome' FROM xcom WHERE dag_id = 'long_sla' AND key = 'sla_report'
+        AND to_char(CAST(value -> 'slas' -> 0 ->> 'deadline' AS timestamptz) AT TIME ZONE 'UTC', 'YYYY-MM-DD')
+        LIKE :day"""
+    for period, count in (("2026-03", 3), ("2026-03-01", 2), ("2026-02", 1), ("2026-03-31", 1)):
+        expected = dict(airflow.sql(stored, day=f"{period}%"))
+        rows = get("/api/v1/report", since=period, until=period, dag_id="long_sla").json()["rows"]
+        assert ({row["run_id"]: row["outcome"] for row in rows}, len(expected)) == (expected, count)
+        page = get("/dags/long_sla", view="slas", since=period, until=period).text
+        figures = [int(re.search(rf'"{name}" class="figure">(\d+)', page)[1]) for name in ("Runs", "Missed")]
+        assert figures == [count, list(expected.values()).count("missed")]
+    by_month = airflow.command(
+        "report",
+        "--dag-id",
+        "long_sla",
+        "--since",
+        "2026-02",
+        "--until",
+        "2026-04",
+        "--by",
+        "month",
+        "--output",
+        "json",
+    )
+    assert [(one["month"], one["met"], one["missed"]) for one in json.loads(by_month.stdout)] == [
+        ("2026-02", 1, 0),
+        ("2026-03", 1, 2),
+        ("2026-04", 1, 0),
+    ]

@@ -32,7 +32,8 @@ def read_surely(variables: Any, key: str, reader: StateReader) -> str | None:
     """Airflow also says "no such Variable" when it cannot tell. So ask what would raise then, and ask again."""
     text: str | None = variables.get(key, None)
     if text is None:
-        reader.count_runs("sla_triggers", "running")
+        # Task states, since the DAG processor never answers a request about runs.
+        reader.read_tasks("sla_triggers", ["none"], ["none"])
         text = variables.get(key, None)
     return text
 

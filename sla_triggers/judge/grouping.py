@@ -13,7 +13,7 @@ from sla_triggers.judge.audiences import Audiences, Channel, Message
 from sla_triggers.judge.wording import reworded, with_labels
 from sla_triggers.model.alert import SlaAlert, hashed, shortened
 from sla_triggers.model.choices import Event
-from sla_triggers.model.incident import Audience, Incident, topic_of
+from sla_triggers.model.incident import Audience, Incident, Topic, topic_of
 from sla_triggers.model.plan import Plan, Rule
 from sla_triggers.model.record import Record
 from sla_triggers.model.snapshot import LONG_AGO
@@ -59,15 +59,17 @@ class Grouping:
         #: The incidents that each outstanding miss is in, and the one that a new miss would join.
         self._of_miss: dict[str, list[Incident]] = defaultdict(list)
         self._to_join: dict[tuple[Audience, object], Incident] = {}
+        #: An edit can make one audience of several. Each of their incidents then takes the new misses of its topics.
+        self._of_topic: dict[tuple[Audience, Topic], list[Incident]] = defaultdict(list)
         for incident in record.incidents.values():
             for miss in incident.outstanding.values():
                 self._index(incident, miss)
             if incident.is_storm and outlook.now - incident.first.noticed_at < _MINUTE:
                 self._to_join[incident.audience, "storm"] = incident
             elif plan.is_monitor and not incident.is_storm:  # What has left a storm has nothing to do with the rest.
-                self._to_join |= dict.fromkeys(
-                    itertools.product(audiences.successors(incident), incident.topics), incident
-                )
+                for key in itertools.product(audiences.successors(incident), incident.topics):
+                    self._to_join[key] = incident
+                    self._of_topic[key].append(incident)
 
     def messages(self, alerts: Sequence[SlaAlert]) -> list[Message]:
         messages = [self._plainly(alert) for alert in alerts if alert.event == Event.WARNING]
@@ -115,8 +117,11 @@ class Grouping:
                 self._record.incidents[incident_id] = incident
                 self._to_join |= {(audience, "storm"): incident} if is_storm else {}
                 self._count(audience)
-            incident.add(miss, self._plan.repeat_after if self._plan.is_monitor else None)
-            self._index(incident, miss)
+            others = self._of_topic.get((audience, topic_of(miss)), ())
+            for one in (incident, *(one for one in others if one.audience != incident.audience)):
+                if one is incident or miss.incident_id not in one.outstanding:
+                    one.add(miss, self._plan.repeat_after if self._plan.is_monitor else None)
+                    self._index(one, miss)
 
     def _count(self, audience: Audience) -> None:
         self._counts[audience] += 1
@@ -213,5 +218,7 @@ class Grouping:
 
 def as_one(alerts: Sequence[SlaAlert], incident_id: str) -> SlaAlert:
     first, *others = (replace(one, incident_id=incident_id) for one in alerts)
-    alert_id = hashed(first.name, *(one.alert_id for one in alerts)) if others else first.alert_id
+    # A reminder that is raised again after a crash is the same one, even if some of its work has recovered since.
+    is_own = first.reminder or not others
+    alert_id = first.alert_id if is_own else hashed(first.name, *(one.alert_id for one in alerts))
     return replace(first, related=tuple(others), alert_id=alert_id)

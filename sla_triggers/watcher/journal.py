@@ -60,7 +60,8 @@ class WatcherJournal(Journal):
             for alert in self.record.alerts[:_MOST_LISTED]:
                 results = [f"{one.callback} {one.status}" for one in self.record.deliveries if one.alert is alert]
                 what = f'the {alert.event} of SLA "{alert.name}" at {format_instant(alert.noticed_at)}'
-                self.log(INFO, f"Raised earlier, and not again now: {what}. Callbacks: {', '.join(results) or 'none'}.")
+                how = f"Callbacks: {', '.join(results) or 'none'}. It said: {alert.summary}"
+                self.log(INFO, f"Raised earlier, and not again now: {what}. {how}")
         if start.reason == StartReason.TIMED_OUT:
             self.warn("No triggerer was running this watcher, so its alerts can be late. Start `airflow triggerer`.")
         elif start.reason == StartReason.TRIGGER_FAILED:

@@ -46,7 +46,7 @@ def test_the_reader_tells_what_happened(airflow):
     assert found["listed"] == [["described", ["contract"]], *([one, []] for one in others)]
     assert (found["graph"], found["kinds"]) == ([["a", "b", "c"]] * 2, [["sla"], ["tidy"], ["wait"]])
     assert found["cron"] == ["Asia/Tokyo", "2040-07-01T17:00:00+00:00", 24]
-    assert (found["interval"], found["unscheduled"]) == (5400, ["UTC", False, [], True])
+    assert (found["interval"], found["unscheduled"]) == (5400, ["UTC", False, [], True, ""])
     assert (found["runs"], found["run"][5]) == ([[run.run_id]] * 5, run.started_at.isoformat())
     assert found["asset"] == [[["described", "publish"]], True, [False] * AIRFLOW_3]
     assert found["events"] == [[found["last_update"], "described", run.run_id, True]]

@@ -197,9 +197,9 @@ def _incidents_close(platform, calls, owed):
     for call, _, key in _misses(platform, calls):
         incidents[call.alert.incident_id] += [(call, work) for work in owed if _is_about(platform, work, key)]
     closed_at = {call.alert.incident_id: call.at for call in calls if call.alert.event == "recovery"}
-    # A plain callback that has left the DAG file together with its SLA cannot be called any more.
-    is_gone = calls and calls[0].callback not in {"pager", *(one.label for one in scenario.edited_plan.recipients)}
-    for incident_id, told in incidents.items() if not (scenario.only_miss_callback or is_gone) else ():
+    for incident_id, told in (
+        incidents.items() if not (scenario.only_miss_callback or _is_gone(platform, calls)) else ()
+    ):
         works = [work for _, work in told]
         # Later misses of the same SLAs may have joined it.
         joined = [one for one in owed if one[:2] in {work[:2] for work in works}]
@@ -218,6 +218,12 @@ def _incidents_close(platform, calls, owed):
     opened = {call.alert.incident_id for call in calls if call.alert.event != "recovery"}
     if closed_at.keys() - opened:
         yield "LOST: a recovery of an incident that it was never told of"
+
+
+def _is_gone(platform, calls):
+    """A plain callback that has left the DAG file together with its SLA cannot be called any more."""
+    left = {"pager", *(one.label for one in platform.scenario.edited_plan.recipients)}
+    return calls and calls[0].callback not in left
 
 
 def _is_told_anew(platform, incidents, incident_id):
@@ -267,7 +273,7 @@ def _doubts_are_told(platform, calls):
         for event in ("warning", "recovery")
     )
     # Nothing in Airflow shows afterwards that a monitor was blind, so a warning that was never saved cannot be closed.
-    if closed - warned or (warned - closed and not _may_be_unsaved(platform)):
+    if closed - warned or (warned - closed and not (_may_be_unsaved(platform) or _is_gone(platform, calls))):
         yield "LOST: an unverified warning, or its recovery"
     if warned and not platform.struck:
         yield "NOISE: an unverified warning, with no fault"

@@ -61,8 +61,8 @@ class Storage:
     def set_xcom(self, watcher, key, value):
         self.xcoms[watcher, key] = json.dumps(value)
 
-    def count_runs(self, dag_id, state):
-        return 0
+    def read_tasks(self, dag_id, run_ids, task_ids):
+        return {}
 
     def get(self, key, default):
         return self.variables.get(key, default)

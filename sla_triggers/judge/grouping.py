@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
@@ -73,11 +73,13 @@ class Grouping:
 
     def messages(self, alerts: Sequence[SlaAlert]) -> list[Message]:
         messages = [self._plainly(alert) for alert in alerts if alert.event == Event.WARNING]
+        recoveries = {alert.incident_id: alert for alert in alerts if alert.event == Event.RECOVERY}
+        if self._plan.is_monitor:
+            self._forget_causes(recoveries.keys() | self._outlook.ended.keys())
         for alert in alerts:
             if alert.event == Event.MISS and not alert.reminder:
                 self._add(alert)
         messages += self._reminders([alert for alert in alerts if alert.reminder])
-        recoveries = {alert.incident_id: alert for alert in alerts if alert.event == Event.RECOVERY}
         closing = self._end(recoveries)
         for incident in list(self._record.incidents.values()):
             is_over = incident.is_over(self._outlook.stalled)
@@ -103,6 +105,12 @@ class Grouping:
         self._to_join.setdefault((incident.audience, self._cause_of(miss)), incident)
         if self._plan.is_monitor:
             self._to_join[incident.audience, topic_of(miss)] = incident
+
+    def _forget_causes(self, ending: Set[str]) -> None:
+        """An incident that is about to close takes no other work: an earlier look would have closed it already."""
+        for (audience, key), incident in list(self._to_join.items()):
+            if not (incident.is_storm or key in incident.topics) and incident.outstanding.keys() <= ending:
+                del self._to_join[audience, key]
 
     def _add(self, miss: SlaAlert) -> None:
         if miss.incident_id in self._of_miss:

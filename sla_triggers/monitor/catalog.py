@@ -111,8 +111,8 @@ class Catalog:
         for one in definitions.values():
             one.schedules = [(after, schedule) for after, schedule in one.schedules[-2:] if schedule.is_fixed]
 
-    def ask(self, query: Query[T]) -> Steps[T]:
-        if query not in self._answers:
+    def ask(self, query: Query[T], *, again: bool = False) -> Steps[T]:
+        if again or query not in self._answers:
             self._answers[query] = yield from ask(query)
         answer: T = self._answers[query]
         return answer

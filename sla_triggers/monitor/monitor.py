@@ -276,7 +276,9 @@ class Monitor(Source):
         outlook = look.conclude(self._record.state, self._agenda.judged_until)
         # A subject that is new must keep its first sight through a crash. The rest can be read again.
         is_new = unmatched is not None and state.first_seen.keys() != self._record.state.first_seen.keys()
-        if is_new or look.now - self._saved_at >= self._save_interval():
+        # A worker takes an old ``read_until`` for a sign that no triggerer is running.
+        caught_up = (state.read_until or LONG_AGO) - (self._record.state.read_until or LONG_AGO)
+        if is_new or max(look.now - self._saved_at, caught_up) >= self._save_interval():
             journal.unsaved, self._saved_at = True, look.now
         problems = {_UNREADABLE: None, **(unmatched or {}), **look.problems}
         journal.report(problems, self._now, complete=None if unmatched is None else "unmatched ")

@@ -185,7 +185,7 @@ class OwedRuns:
             return look.judge(rule, owed, look.evidence(rule, owed, Instance(""), NO_RUN))
         if _has_lost_its_times(owed, run):
             return owed.but(progress=Progress.ended(Outcome.VOID, _CLEARED, owed.progress.worst.deadline)), ()
-        owed = owed.but(started_at=run.start if run.state == "running" else None)
+        before, owed = owed, owed.but(started_at=run.start if run.state == "running" else None)
         is_failing = run.state == "failed" or run.key in self._catalog.failing
         needs_tasks = fresh or is_failing or rule.watch or owed.open_checks or rule.if_skipped != IfSkipped.MET
         graph = (yield from self._catalog.graph(self._dag_id, fresh=fresh)) if needs_tasks else None
@@ -193,6 +193,11 @@ class OwedRuns:
             whole = Instance("", -1, run.state, run.start, run.end) if run.state not in ACTIVE else Instance("")
             return look.judge(rule, owed, look.evidence(rule, owed, whole, run.state))
         rule, tasks = self._with_tasks(graph), (yield from self._catalog.tasks(run, fresh=fresh))
+        starts = (one.start for instances in tasks.values() for one in instances if one.start)
+        # The run may have been cleared between the two reads.
+        is_suspect = fresh and run.end and any(start > run.end for start in starts)
+        if is_suspect and (again := (yield from self._catalog.ask(GetRun(*run.key), again=True))) and again != run:
+            return (yield from self._judged(before, again, fresh=True))
         try:
             check_size(sum(len(tasks.get(task_id, ())) for task_id in rule.tasks))
         except TooMuchToWatch as error:

@@ -35,7 +35,7 @@ class Holding:
             return None
         pending = record.with_status(DeliveryStatus.PENDING)
         own = [one for one in pending if not one.inherited]
-        if not pending or not (start.is_last or (record.closed and not any(one.is_held for one in own))):
+        if not pending or not (start.is_last or (record.closed and not any(one.is_held for one in pending))):
             return None
         leave_at = self._leave_at(pending) if own and not (start.is_last or self._is_in_the_way) else now
         if now >= leave_at:

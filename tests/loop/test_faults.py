@@ -19,7 +19,8 @@ from tests.simulation.monitor import broken_promises_of_a_monitor
 from tests.simulation.promises import broken_promises
 from tests.simulation.scenario import FAULTS
 
-SEEDS, MONITOR_SEEDS = range(500), range(100)
+#: The higher ones have each found a fault that none of the first does.
+SEEDS, MONITOR_SEEDS = [*range(500), 2110, 7188], [*range(100), 1400, 1647, 2414, 2899]
 
 
 def test_the_promises_hold_under_every_fault():

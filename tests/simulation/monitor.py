@@ -141,7 +141,7 @@ def _no_miss_is_lost(platform, calls, owed):
         deadline = _deadlines(platform, work)[-1]
         # A failure is found by a routine look.
         due_at = max(deadline, work.end + POKE) if work.end <= deadline else deadline
-        can_look_at = max(due_at, scenario.faults_end + SETTLED + POKE) if platform.struck else due_at + PROMPT
+        can_look_at = max(due_at + PROMPT, scenario.faults_end + SETTLED + POKE if platform.struck else 0)
         is_silenced = scenario.silence and _ends_no_sooner_than(platform, work) < can_look_at
         is_late = (work.has_failed or work.end > deadline) and min(
             work.hidden_at, _removed_at(platform, work)

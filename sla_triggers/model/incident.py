@@ -22,7 +22,7 @@ from functools import reduce
 from typing import NamedTuple, TypeAlias
 
 from sla_triggers.model.alert import SlaAlert, shortened
-from sla_triggers.model.choices import DeliveryStatus, Event
+from sla_triggers.model.choices import DeliveryStatus, Event, Reason
 from sla_triggers.model.delivery import Delivery
 from sla_triggers.model.names import without_number
 
@@ -135,7 +135,8 @@ class Told(IntEnum):
         elif delivery.status == DeliveryStatus.SILENCED:
             step = Told.NOTHING
         elif delivery.alert.event == Event.WARNING:
-            step = Told.WARNING
+            is_owed = delivery.status == DeliveryStatus.FAILED and delivery.alert.reason == Reason.UNVERIFIED
+            step = Told.NOT_YET if is_owed else Told.WARNING
         else:
             step = Told.NOT_YET if delivery.status == DeliveryStatus.FAILED else Told.MISS
         return max(self, step)

@@ -93,8 +93,13 @@ def test_the_documented_policy_adopts_a_dag_that_nobody_edited(airflow):
     assert (run.task("sla_watcher").state, len(run.heard())) == ("success", 1)
 
 
+def test_an_old_callback_that_never_worked_leaves_its_dag_running_and_watched(airflow):
+    run = airflow.trigger("policy_bad_callback")
+    assert (run.finish(), run.task("sla_watcher").state) == ("success", "success")
+
+
 def test_a_dag_that_the_policy_cannot_handle_is_logged_and_still_runs(airflow):
     run = airflow.trigger("policy_refused")
-    assert (run.finish(), run.task("sla_watcher").tries) == ("success", None)
+    assert (run.finish(), run.xcom("sla_report", "sla_watcher")) == ("success", None)
     logs = [file.read_text() for file in (airflow.home / "logs").rglob("migration.py.log")]
     assert any("The SLAs of policy_refused are not watched" in log for log in logs)

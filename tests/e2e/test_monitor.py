@@ -46,8 +46,13 @@ def test_each_broken_chain_gets_one_alert_with_its_cause_and_one_recovery(airflo
     slow.wait_task("work", "running")
     airflow.wait_for("the import error", lambda: airflow.sql("SELECT 1 FROM import_error"))
 
+    versions = "SELECT dag_hash FROM serialized_dag WHERE dag_id = 'chain_monitor'"
+    before = set(airflow.sql(versions))
     due = (datetime.now(timezone.utc) + timedelta(seconds=90)).replace(microsecond=0)
     (airflow.home / "chains_due").write_text(f"{due:%H:%M:%S}")
+    # That edits the monitor. It would begin a new run if Airflow still had the old version.
+    os.utime(airflow.dags / "chains.py")
+    airflow.wait_for("the edited monitor", lambda: set(airflow.sql(versions)) - before)
     monitor = airflow.start_monitor("chain_monitor")
     misses = {call["name"]: call for call in airflow.wait_heard(4, dag_id="chain_monitor")}
     for kind, cause in CAUSES.items():

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import shutil
 import time
 from pathlib import Path
@@ -74,15 +75,8 @@ def test_the_report_in_every_format(airflow):
 
     table = report("table")
     assert "\x1b" not in table
-    assert next(line for line in table.splitlines() if "[red]\\x1b[2J" in line).split()[-8:-1] == [
-        "2",
-        "0%",
-        "2",
-        "0",
-        "-",
-        "-",
-        "2",
-    ]
+    nasty = next(line for line in table.splitlines() if "[red]\\x1b[2J" in line)
+    assert re.search(r" 2 +0% +2 +0 +at least \w+ late +- +2 ", nasty + " "), nasty
     assert f"of reported, run {late.run_id}" in table
     assert killed.run_id not in table
 

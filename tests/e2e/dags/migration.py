@@ -57,5 +57,8 @@ if not __version__.startswith("2."):
 with manual("policy_adopted", default_args={"sla": SOON}, sla_miss_callback=old_callback):
     Work(task_id="work")
 
-with manual("policy_refused", sla_miss_callback=lambda too, few: None):
-    Quick(task_id="work", sla=SOON)
+with manual("policy_refused"):
+    Quick(task_id="sla_watcher", sla=SOON)
+
+with manual("policy_bad_callback", sla_miss_callback=lambda too, few: None):
+    Quick(task_id="work", sla=timedelta(hours=1))

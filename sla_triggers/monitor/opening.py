@@ -49,10 +49,13 @@ def last_good_plan(plan: Plan, stored: Record | None) -> Plan:
 def _carried_over(stored: MonitorRecord) -> list[Delivery]:
     """What is pending, and the proof that an open incident has been heard of, which a silence must not hide."""
     heard: dict[tuple[str, str], Delivery] = {}
+    pending = stored.with_status(DeliveryStatus.PENDING)
+    # An incident is open for its audience until the recovery has been delivered.
+    unsettled = stored.incidents.keys() | {one.alert.incident_id for one in pending}
     for one in stored.with_status(DeliveryStatus.DELIVERED):
-        if one.alert.event == Event.MISS and one.alert.incident_id in stored.incidents:
+        if one.alert.event == Event.MISS and one.alert.incident_id in unsettled:
             heard.setdefault((one.alert.incident_id, one.callback), replace(one, alert=replace(one.alert, related=())))
-    return [*heard.values(), *stored.with_status(DeliveryStatus.PENDING)]
+    return [*heard.values(), *pending]
 
 
 def _follow_edits(state: MonitorState, plan: Plan) -> dict[str, str]:

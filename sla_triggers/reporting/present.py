@@ -49,7 +49,7 @@ class Present:
     """
 
     def __init__(
-        self, now: datetime, visibility: Visibility, dag_id: str | None = None, *, seconds: float = 0.3
+        self, now: datetime, visibility: Visibility, dag_id: str | None = None, *, seconds: float = 0.15
     ) -> None:
         self.now, self.unreadable = now, Unreadable()
         self._visibility, self._metadata, self._runs = visibility, DatabaseMetadata(), dict[Any, RunInfo]()

@@ -233,7 +233,7 @@ def add_silence(user: User, body: NewSilence) -> SilenceModel:
     return SilenceModel.of(visibility.masked_silence(silence))
 
 
-@router.delete("/silences/{id}", status_code=204, dependencies=[Depends(refuse_other_sites)])
+@router.delete("/silences/{id}", status_code=204, response_model=None, dependencies=[Depends(refuse_other_sites)])
 def end_silence(user: User, id: str) -> None:
     """It needs the right that making it needs."""
     visibility = visibility_for(user)

@@ -95,7 +95,7 @@ def test_one_file_is_broken_one_edited_and_one_deleted_and_a_backtest_agrees(air
 def test_the_tutorial(airflow):
     """Its first command installs the package, which this Airflow has."""
     airflow.write_dag(
-        "history", "# An Airflow DAG.\nfrom probes import *\nwith manual('nightly'): Quick(task_id='load')"
+        "history", "# An Airflow DAG.\nfrom probes import Quick, manual\nwith manual('nightly'): Quick(task_id='load')"
     )
     assert [airflow.trigger("nightly").finish() for _ in range(5)] == ["success"] * 5
     secrets = {"AIRFLOW_URL": airflow.url, "AIRFLOW_USER": "admin", "AIRFLOW_PASSWORD": airflow.passwords["admin"]}

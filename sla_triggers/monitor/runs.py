@@ -195,7 +195,7 @@ class OwedRuns:
         rule, tasks = self._with_tasks(graph), (yield from self._catalog.tasks(run, fresh=fresh))
         starts = (one.start for instances in tasks.values() for one in instances if one.start)
         # The run may have been cleared between the two reads.
-        is_suspect = fresh and run.end and any(start > run.end for start in starts)
+        is_suspect = run.end and any(start > run.end for start in starts)
         if is_suspect and (again := (yield from self._catalog.ask(GetRun(*run.key), again=True))) and again != run:
             return (yield from self._judged(before, again, fresh=True))
         try:

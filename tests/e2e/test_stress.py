@@ -90,6 +90,7 @@ def test_1000_slas_over_20000_instances(airflow):
     run.wait("its end", lambda: run.task("sla").state == "success", seconds=900)
     airflow.set_paused("huge", True)
     heard = run.heard()
-    assert len({call["name"] for call in heard}) == len(heard) == 1000
+    assert len({call["name"] for call in heard}) == len(heard) < 100  # The cap on a storm puts most in one message.
+    assert sum(1 + len(call["related"]) for call in heard) == 1000
     assert {len(call["tasks"]) for call in heard} == {20}
     assert run.record()["errors"] == []

@@ -1,4 +1,4 @@
-"""What a person reads, word for word. docs/reference.md shows the same texts."""
+"""What a person reads, word for word."""
 
 import pytest
 

@@ -100,6 +100,11 @@ def test_a_task_that_waits_for_the_run_that_it_triggered_names_that_run():
 
 @pytest.mark.parametrize("kind", ["alias", *(["name", "uri"] if AIRFLOW_3 else [])])
 def test_references_and_aliases_lead_to_the_true_dag(kind):
+    if not AIRFLOW_3:  # Airflow 2.10 looks an alias up in its database as it builds the DAG.
+        from airflow import settings
+        from airflow.models.dataset import DatasetAliasModel
+
+        DatasetAliasModel.__table__.create(settings.engine, checkfirst=True)
     outlet = AssetAlias("tables") if kind == "alias" else Asset(name="raw", uri="s3://bucket/raw")
     with new_dag("ingest", schedule="0 2 * * *") as ingest:
         Step(task_id="work", outlets=[outlet])

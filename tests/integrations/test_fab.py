@@ -201,7 +201,7 @@ def test_a_viewer_sees_all_and_has_no_buttons(airflow, browser, late):
     page, frame = open_page(airflow, browser, "viewer")
     expect(frame.locator(".incident")).to_have_count(2)
     expect(frame.locator(".incident", has_text="board_pack").locator(".chain strong")).to_have_text(
-        ["secret_source", "mart", "board_pack"]
+        ["secret_source", "mart", "asset board_pack"]
     )
     assert frame.locator("[data-action]").count() == 0
 

@@ -11,7 +11,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from sla_triggers.formats.codec import pack, reading, unpack
+import msgspec
+
+from sla_triggers.formats.codec import pack, reading, unpack, unzipped
 from sla_triggers.formats.record import load_record
 from sla_triggers.model.alert import hashed
 from sla_triggers.model.record import Record
@@ -50,22 +52,32 @@ class Base:
         self.written_since += len(packed)
         return packed if self.is_worth_keeping() else None
 
-    def with_changes(self, whole: dict[str, Any], packed: str) -> dict[str, Any]:
+    def with_changes(self, whole: dict[str, Any], changes: dict[str, Any], size: int) -> dict[str, Any]:
         """:param whole: This base."""
-        changes: dict[str, Any] = unpack(packed)
         digest, written_before, dropped = changes.pop("base")
         if digest != self.digest:
             return whole
-        self.written_since, dropped = written_before + len(packed), set(dropped)
+        self.written_since, dropped = written_before + size, set(dropped)
         return changes | {
             "lines": [one for at, one in enumerate(whole["lines"]) if at not in dropped] + changes["lines"]
         }
 
 
-def load_monitor(packed: str, read_changes: Callable[[], str | None]) -> tuple[Record, Base]:
+def without_alerts(packed: str) -> Any:
+    """Unpack all but the alerts and results, which are most of a record in an outage. The XComs also have them."""
+    parts = msgspec.json.decode(unzipped(packed), type=dict[str, msgspec.Raw])
+    if "lines" not in parts:  # An older format keeps its state among them.
+        return unpack(packed)
+    parts["monitor"] = msgspec.Raw('{"results": [], "alerts": [], "is_over": false}')
+    return {key: msgspec.json.decode(part) for key, part in parts.items()}
+
+
+def load_monitor(
+    packed: str, read_changes: Callable[[], str | None], read: Callable[[str], Any] = unpack
+) -> tuple[Record, Base]:
     with reading("record"):
-        whole = unpack(packed)
+        whole = read(packed)
         base = Base.of(packed, whole)
     changes = read_changes() if base.is_large else None
     with reading("record"):
-        return load_record(base.with_changes(whole, changes) if changes else whole), base
+        return load_record(base.with_changes(whole, read(changes), len(changes)) if changes else whole), base

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from sla_triggers.adapters.metadata import DatabaseMetadata
 from sla_triggers.adapters.monitor_store import CHANGES, PREFIX
 from sla_triggers.adapters.variable_table import variables_beginning
-from sla_triggers.formats.changes import load_monitor
+from sla_triggers.formats.changes import load_monitor, without_alerts
 from sla_triggers.formats.codec import FormatError
 from sla_triggers.model.masking import describe_error
 from sla_triggers.model.metadata import ACTIVE, DagInfo, GetDag, GetRun
@@ -26,6 +26,7 @@ _BETWEEN_RUNS = timedelta(minutes=15)
 
 
 class StoredMonitorState(NamedTuple):
+    #: Without its alerts and results.
     record: MonitorRecord
     dag: DagInfo
     is_running: bool
@@ -57,7 +58,7 @@ def read_monitors(now: datetime, on_unreadable: OnUnreadable) -> list[StoredMoni
     stored, metadata, found = variables_beginning(PREFIX), DatabaseMetadata(), []
     for key in (one for one in stored if not one.endswith(CHANGES)):
         try:
-            record, _ = load_monitor(stored[key], partial(stored.get, key + CHANGES))
+            record, _ = load_monitor(stored[key], partial(stored.get, key + CHANGES), without_alerts)
         except FormatError as error:
             on_unreadable(Source("Variable", key, MONITOR_TASK_ID, None), describe_error(error))
             continue

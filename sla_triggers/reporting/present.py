@@ -14,6 +14,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from sla_triggers.adapters.metadata import DatabaseMetadata
+from sla_triggers.adapters.metadata.runs import watched_or_holding_up
 from sla_triggers.adapters.urls import link
 from sla_triggers.adapters.variable_table import variables_beginning
 from sla_triggers.adapters.variables import SILENCES_KEY, read_silences
@@ -21,7 +22,7 @@ from sla_triggers.formats.codec import FormatError
 from sla_triggers.loop.asking import Together
 from sla_triggers.loop.requests import Steps
 from sla_triggers.model.masking import describe_error
-from sla_triggers.model.metadata import GetAsset, GetRun, ListRunChanges, ListTasks, RunInfo
+from sla_triggers.model.metadata import GetAsset, GetRun, ListRunChanges, RunInfo
 from sla_triggers.model.monitor_record import Subject
 from sla_triggers.model.silence import Silence
 from sla_triggers.model.snapshot import NEVER
@@ -86,9 +87,9 @@ class Present:
         ordered = list(self._with_producers(ordered))
         to_come = [row for row in ordered if row.outcome == "pending" and (row.deadline or NEVER) > self.now]
         distant = {id(row) for row in to_come[_MOST_LOOKED_UP:] if not row.expected_at}
-        keys = sorted({(row.dag_id, row.run_id) for row in ordered if row.run_id and id(row) not in distant})
-        runs = self._runs = {run.key: run for run in self._metadata.ask_many([GetRun(*key) for key in keys]) if run}
-        tasks = dict(zip(runs, self._metadata.ask_all_of([ListTasks(*key) for key in runs]), strict=True))
+        near = [row for row in ordered if row.run_id and id(row) not in distant]
+        runs = self._runs = self._runs_of(near)
+        tasks = watched_or_holding_up(list(runs), {task_id for row in near for task_id in row.tasks})
         for row in ordered:
             key = row.dag_id, row.run_id or ""
             run, instances = runs.get(key), tasks.get(key, ())
@@ -103,6 +104,13 @@ class Present:
                     row = row if is_same else row._replace(chain=(own,), chain_is_current=True)
                 found[kind].append(row)
         return found
+
+    def _runs_of(self, rows: Sequence[Row]) -> dict[Any, RunInfo]:
+        """Most are active, and the search for causes needs all of those anyway."""
+        self._active = self._metadata.ask_all(ListRunChanges(self.now))
+        keys, active = {(row.dag_id, row.run_id or "") for row in rows}, {run.key: run for run in self._active}
+        ended = self._metadata.ask_many([GetRun(*key) for key in sorted(keys - active.keys())])
+        return {key: active[key] for key in keys & active.keys()} | {run.key: run for run in ended if run}
 
     def _with_producers(self, rows: Sequence[Row]) -> Iterator[Row]:
         names = sorted({row.asset for row in rows if row.asset and (row.due_at <= self.now or row.expected_at)})
@@ -124,7 +132,7 @@ class Present:
         if len(_definitions) > _MOST_DEFINITIONS:
             _definitions.clear()
         catalog = Catalog((), _definitions)
-        catalog.take_over(self._metadata.ask_all(ListRunChanges(self.now)), self._assets.values())
+        catalog.take_over(self._active, self._assets.values())
         causes, stop_at = Causes(catalog, link), time.monotonic() + seconds
 
         def explain(kind: str, at: int) -> Steps[None]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from airflow.models.dagrun import DagRun
@@ -28,7 +29,7 @@ from sla_triggers.model.metadata import (
     RunInfo,
     TaskChange,
 )
-from sla_triggers.model.snapshot import Instance
+from sla_triggers.model.snapshot import SUCCEEDED, Instance
 
 RUN = DagRun.__table__.c
 _NEEDED = {"dag_id", "run_id", "run_type", "state", "start_date", "end_date", "clear_number"}
@@ -36,6 +37,7 @@ _FOR_RUN_AFTER = {"run_after"} if AIRFLOW_3 else {"data_interval_end", "executio
 _RUNS = select(*(column for column in RUN if column.name in _NEEDED | _FOR_RUN_AFTER))
 #: Any change to one of this many newest runs is seen, whatever made it.
 _NEWEST_RUNS = 5_000
+_RUNS_AT_ONCE = 50
 #: What the UI, the REST API and the CLI write in the audit log when they clear or mark something.
 _EDITS = ("%clear%", "%patch%", "%dag_run_state", "dagrun%")
 
@@ -118,6 +120,19 @@ def list_tasks(scope: Scope, queries: Sequence[ListTasks]) -> list[Page[Instance
     for dag_id, run_id, instance in _instances(lambda ti: [tuple_(ti.dag_id, ti.run_id).in_(keys)]) if keys else ():
         found[dag_id, run_id].append(instance)
     return [Page.of(found[one.dag_id, one.run_id], one.offset) for one in queries]
+
+
+def watched_or_holding_up(keys: Sequence[Any], watched: Collection[str]) -> dict[tuple[str, str], list[Instance]]:
+    """Return the watched tasks of these runs, and any that is under way or has failed. The others can be many."""
+
+    def conditions(some: Sequence[Any], ti: Any) -> list[Any]:
+        return [tuple_(ti.dag_id, ti.run_id).in_(some), ti.task_id.in_(watched) | ti.state.not_in(SUCCEEDED)]
+
+    found = defaultdict(list)
+    for first in range(0, len(keys), _RUNS_AT_ONCE):
+        for dag_id, run_id, instance in _instances(partial(conditions, keys[first : first + _RUNS_AT_ONCE])):
+            found[dag_id, run_id].append(instance)
+    return found
 
 
 def list_task_changes(scope: Scope, query: ListTaskChanges) -> Page[TaskChange]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import itertools
 import json
 import os
 import time
@@ -44,12 +45,14 @@ class LoopProbe(BaseTrigger):
         await asyncio.sleep(3)
         write_down(probing=True)
         collections = []  # Their starts and ends. Python collects garbage in whichever thread, and stops them all.
-        gc.callbacks.append(lambda *_: collections.append(time.monotonic()))
+        gc.callbacks.append(lambda phase, _: collections.append((phase, time.monotonic())))
         while True:
             began = time.monotonic()
             collections.clear()
             await asyncio.sleep(0.05)
             if (held := time.monotonic() - began - 0.05) > 0.01:
-                collecting = sum(end - start for start, end in zip(collections[::2], collections[1::2], strict=False))
-                write_down(loop="held", seconds=held, own=held - collecting)
+                # This thread can get its turn before the other one has noted the end of its collection.
+                steps = itertools.pairwise([*collections, ("stop", time.monotonic())])
+                collecting = sum(end - start for (phase, start), (_, end) in steps if phase == "start")
+                write_down(loop="held", seconds=held, own=min(held, held + 0.05 - collecting))
         yield

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from sla_triggers.judge.runs import judge_run
 from sla_triggers.model.choices import IfFailed, Outcome
 from sla_triggers.model.plan import Plan, Rule
@@ -31,12 +29,12 @@ def decide_afterwards(sla: Progress, run: Run, snapshot: Snapshot) -> Progress:
         for key, check in sla.checks.items()
         if _is_undecided(check)
     }
-    before = {rule.name: replace(sla, checks=reopened, warn_before=None)}
+    before = {rule.name: sla.but(checks=reopened, warn_before=None)}
     after = judge_run(Plan((rule,), {}), run, before, snapshot).progress[rule.name].in_full()
     decided = {key: check for key, check in after.checks.items() if check.outcome in (Outcome.MET, Outcome.MISSED)}
     # Of many tasks, the judge keeps only the worst of those that are done with.
     kept = {key: check for key, check in sla.checks.items() if key in after.checks or key not in reopened}
-    return replace(sla, checks=kept | decided)
+    return sla.but(checks=kept | decided)
 
 
 def _is_undecided(check: Check) -> bool:

@@ -55,7 +55,7 @@ def open_learned(rule: Rule, sla: Progress, limits: Limits, run: Run, void_until
 
 def described(sla: Progress, rule: Rule) -> Progress:
     """Give it those of the SLA's settings that take effect at once when they are edited."""
-    return replace(sla, remind_every=rule.remind_every, labels=rule.labels, target=rule.target)
+    return sla.but(remind_every=rule.remind_every, labels=rule.labels, target=rule.target)
 
 
 def deadline_of(due: Due, origin: datetime, run: Run) -> datetime:

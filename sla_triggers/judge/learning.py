@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from datetime import datetime
 from typing import TypeAlias
 
@@ -47,4 +46,4 @@ def with_limits(sla: Progress, limits: Limits) -> Progress:
             checks[key] = check.but(learned=limit, warned=bool(sla.warn_before and sla.warn_before >= limit.duration))
         else:
             checks[key] = Check(Outcome.VOID, LEARNING, closed=True)
-    return replace(sla, checks=checks, awaits_history=False)
+    return sla.but(checks=checks, awaits_history=False)

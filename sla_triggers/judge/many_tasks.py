@@ -8,7 +8,6 @@ worst keeps its check, since reports show that one.
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import replace
 
 from sla_triggers.judge.evidence import Evidence
 from sla_triggers.model.choices import Outcome
@@ -28,7 +27,7 @@ def with_started_tasks(sla: Progress, evidence: Evidence) -> Progress:
     found = evidence.snapshot.tasks.get
     idle = [key for key in sla.unstarted if (own := found(key)) and own[0].state is None and len(own) == 1]
     others = [] if len(idle) == len(sla.unstarted) else sorted(set(sla.unstarted).difference(idle))
-    return replace(replace(sla, unstarted=(*others, *idle[-1:])).in_full(), unstarted=tuple(idle[:-1]))
+    return sla.but(unstarted=(*others, *idle[-1:])).in_full().but(unstarted=tuple(idle[:-1]))
 
 
 def without_idle_checks(rule: Rule, sla: Progress, recovered: Collection[str]) -> Progress:
@@ -41,7 +40,7 @@ def without_idle_checks(rule: Rule, sla: Progress, recovered: Collection[str]) -
     worst = Progress(done).worst if done else None
     left_out = {*unstarted, *(key for key, one in done.items() if one is not worst)}
     kept = {key: one for key, one in checks.items() if key not in left_out}
-    return replace(sla, checks=kept, unstarted=(*sla.unstarted, *unstarted))
+    return sla.but(checks=kept, unstarted=(*sla.unstarted, *unstarted))
 
 
 def _is_done_with(check: Check) -> bool:

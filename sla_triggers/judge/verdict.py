@@ -64,9 +64,7 @@ def judge(rule: Rule, sla: Progress, evidence: Evidence, about: About) -> Verdic
         recovered.update(key for finding in step.findings if finding.event == Event.RECOVERY and step.check.missed_at)
         if step.needs_times:
             needs_times_of.update(rule.tasks if key == SHARED else [key])
-    return Verdict(
-        without_idle_checks(rule, replace(sla, checks=checks), recovered), alerts, needs_times_of, lacks_times
-    )
+    return Verdict(without_idle_checks(rule, sla.but(checks=checks), recovered), alerts, needs_times_of, lacks_times)
 
 
 def judge_forecast(
@@ -86,7 +84,7 @@ def judge_forecast(
         probability=forecast.probability,
     )
     alert = replace(alert, summary=forecast_in_words(alert, forecast, about, about.zone_of(sla)))
-    return Verdict(replace(sla, checks={**sla.checks, key: check}), [alert])
+    return Verdict(sla.but(checks={**sla.checks, key: check}), [alert])
 
 
 def wants_forecast(check: Check, now: datetime) -> bool:

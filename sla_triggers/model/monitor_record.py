@@ -8,13 +8,12 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
 
-import msgspec
 from msgspec import Struct
 
 from sla_triggers.model.alert import Cause, SlaAlert, hashed
 from sla_triggers.model.choices import Outcome
 from sla_triggers.model.plan import Plan, Rule
-from sla_triggers.model.progress import Progress
+from sla_triggers.model.progress import EMPTY, Progress, with_changes
 from sla_triggers.model.record import Record
 from sla_triggers.model.result import Result, result_of
 
@@ -43,7 +42,7 @@ class OwedKey(NamedTuple):
     run_id: str = ""
 
 
-class Owed(Struct, frozen=True, omit_defaults=True):
+class Owed(Struct, frozen=True, omit_defaults=True, gc=False):
     """One thing that an SLA asks of a DAG or an asset: a run, or an update by some time."""
 
     key: OwedKey
@@ -60,7 +59,7 @@ class Owed(Struct, frozen=True, omit_defaults=True):
     #: The update that is owed after this one has been noted.
     has_successor: bool = False
     #: The checks that have missed and not recovered.
-    open_checks: frozenset[str] = frozenset()
+    open_checks: frozenset[str] = EMPTY
     #: Its outcome is among the results. It is kept only in case of a repair.
     is_reported: bool = False
     #: As of its last warning or miss.
@@ -70,7 +69,7 @@ class Owed(Struct, frozen=True, omit_defaults=True):
     is_freshness: bool = False
 
     def but(self, **changes: Any) -> Owed:
-        return msgspec.structs.replace(self, **changes)
+        return with_changes(self, changes)
 
     @property
     def is_pending(self) -> bool:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -18,6 +17,14 @@ from sla_triggers.model.learned import LearnedLimit
 
 #: The key of the only check of an SLA whose tasks share one deadline.
 SHARED = ""
+#: Each empty set takes 200 bytes, and a save leaves out only the very object that is a field's default.
+EMPTY: frozenset[Any] = frozenset()
+S = TypeVar("S", bound=Struct)
+
+
+def with_changes(old: S, changes: Mapping[str, Any]) -> S:
+    shared = {name: (one or EMPTY) if type(one) is frozenset else one for name, one in changes.items()}
+    return msgspec.structs.replace(old, **shared)
 
 
 class ObservedStart(NamedTuple):
@@ -48,7 +55,7 @@ class Finish(NamedTuple):
         return self.deadline - self.at
 
 
-class Check(Struct, frozen=True, omit_defaults=True):
+class Check(Struct, frozen=True, omit_defaults=True, gc=False):
     """What can be missed once: a whole SLA, or one task of an SLA with ``since="task_start"``."""
 
     outcome: Outcome = Outcome.PENDING
@@ -65,15 +72,15 @@ class Check(Struct, frozen=True, omit_defaults=True):
     closed: bool = False
     #: By map index: the starts of the instances that are under way, and the instances that have been judged.
     starts: Mapping[int, ObservedStart] = {}
-    judged: frozenset[int] = frozenset()
+    judged: frozenset[int] = EMPTY
     #: By task id and map index, the instances that were late or had failed. Its recovery names them.
-    late: frozenset[tuple[str, int]] = frozenset()
+    late: frozenset[tuple[str, int]] = EMPTY
     #: Tasks seen to have started, since one that is queued again looks as if it never had.
-    started: frozenset[str] = frozenset()
+    started: frozenset[str] = EMPTY
     #: Tasks skipped while the run was healthy, unlike those that a failing run skips.
-    skipped: frozenset[str] = frozenset()
+    skipped: frozenset[str] = EMPTY
     #: Recent skips, which could be part of marking the run failed, and when they count as real.
-    unconfirmed_skips: frozenset[str] = frozenset()
+    unconfirmed_skips: frozenset[str] = EMPTY
     skips_confirmed_at: datetime | None = None
     learned: LearnedLimit | None = None
     #: Set once a miss has been predicted.
@@ -88,7 +95,7 @@ class Check(Struct, frozen=True, omit_defaults=True):
     observed: Mapping[str, ObservedState] = {}
 
     def but(self, **changes: Any) -> Check:
-        return msgspec.structs.replace(self, **changes)
+        return with_changes(self, changes)
 
     @property
     def is_unstarted(self) -> bool:
@@ -98,8 +105,7 @@ class Check(Struct, frozen=True, omit_defaults=True):
 _WORST_FIRST = (Outcome.MISSED, Outcome.PENDING, Outcome.UNKNOWN, Outcome.VOID, Outcome.MET)
 
 
-@dataclass(frozen=True)
-class Progress:
+class Progress(Struct, frozen=True, omit_defaults=True, gc=False):
     """How one SLA stands in one run, or for one update that is owed."""
 
     checks: Mapping[str, Check]
@@ -109,7 +115,7 @@ class Progress:
     #: Set where the deadline has a zone of its own.
     timezone: ZoneKey | None = None
     #: What a report needs to decide a shared deadline that the watcher could not: the decisive tasks, and their goal.
-    decisive: frozenset[str] = frozenset()
+    decisive: frozenset[str] = EMPTY
     until: Until = Until.FINISHED
     #: The hours in which ``limit`` counts.
     during: BusinessHours | None = None
@@ -119,14 +125,17 @@ class Progress:
     #: Its limit is yet to be learned, and until then it is not judged.
     awaits_history: bool = False
     #: For reports.
-    labels: Labels = field(default_factory=dict)
+    labels: Labels = {}
     target: float | None = None
     #: Tasks that have not started, and are left out of ``checks``. One such task there stands for them.
     unstarted: tuple[str, ...] = ()
 
+    def but(self, **changes: Any) -> Progress:
+        return with_changes(self, changes)
+
     def in_full(self) -> Progress:
         example = next((one for one in self.checks.values() if one.is_unstarted), Check())
-        return replace(self, checks={**self.checks, **dict.fromkeys(self.unstarted, example)}, unstarted=())
+        return self.but(checks={**self.checks, **dict.fromkeys(self.unstarted, example)}, unstarted=())
 
     def limit_of(self, check: Check) -> timedelta | None:
         """Return the limit of a task's own clock."""

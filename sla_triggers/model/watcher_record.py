@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from sla_triggers.model.alert import identify
@@ -91,7 +91,7 @@ class WatcherRecord(Record):
                 else check.but(closed=True)
                 for key, check in sla.checks.items()
             }
-            self.progress[name] = replace(sla, checks=checks, unstarted=())
+            self.progress[name] = sla.but(checks=checks, unstarted=())
 
     def replaces(self, stored: Record | None) -> bool:
         """Whether this record, from the DAG's failure callback, is later than the one in the XCom."""

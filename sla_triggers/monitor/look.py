@@ -162,10 +162,10 @@ class Look:
         )
         producers = tuple(sorted(set(dag_ids))) if subject.is_asset else ()
         self.alerts += (with_labels(replace(alert, producers=producers), labels) for alert in alerts)
-        progress = replace(described(owed.progress, rule), labels=labels)
+        progress = described(owed.progress, rule).but(labels=labels)
         if owed.open_checks and rule.remind_every:
             hours = working_hours(due_of(rule, progress.timezone or "UTC"), self.now)
-            progress = replace(progress, reminder_hours=hours)
+            progress = progress.but(reminder_hours=hours)
         owed = owed.but(progress=progress, cause=next((one.cause for one in alerts if one.cause), owed.cause))
         if progress.closed and not owed.is_reported:
             self.results.append(owed.result(closed=True))
@@ -246,4 +246,4 @@ def reopened(owed: Owed) -> Owed:
     checks = {
         key: one.but(closed=False) if key in owed.open_checks else one for key, one in owed.progress.checks.items()
     }
-    return owed.but(progress=replace(owed.progress, checks=checks))
+    return owed.but(progress=owed.progress.but(checks=checks))

@@ -122,15 +122,15 @@ def _edited(owed: Owed, old: Rule, rule: Rule | None) -> Owed | None:
         check = check.but(
             reminded_at=max(owed.key.origin + rule.within, check.reminded_at or check.missed_at or LONG_AGO)
         )
-        return owed.but(progress=replace(owed.progress, checks={SHARED: check}))
+        return owed.but(progress=owed.progress.but(checks={SHARED: check}))
     if is_same or owed.open_checks or not owed.is_pending:
         return owed
     if _work_of(rule)[3:] != _work_of(old)[3:] or bool(rule.learned) != bool(old.learned):
         return None
     if owed.is_update or rule.learned:
         return owed
-    progress, due = replace(owed.progress, warn_before=rule.warn_before), due_of(rule, owed.progress.timezone or "UTC")
+    progress, due = owed.progress.but(warn_before=rule.warn_before), due_of(rule, owed.progress.timezone or "UTC")
     if progress.limit:
-        return owed.but(progress=replace(progress, limit=rule.within))
+        return owed.but(progress=progress.but(limit=rule.within))
     check = progress.worst.but(deadline=deadline_of(due, owed.key.origin, facts_of(owed.key, None)))
-    return owed.but(progress=replace(progress, checks={SHARED: check}))
+    return owed.but(progress=progress.but(checks={SHARED: check}))

@@ -123,7 +123,7 @@ class OwedRuns:
             return None
         deadline = progress.worst.deadline
         counts_from = keepers_from(due, deadline, key.origin) if isinstance(due, TimeOfDay) and deadline else None
-        progress = replace(progress, timezone=zone, decisive=frozenset(), remind_every=rule.remind_every)
+        progress = progress.but(timezone=zone, decisive=frozenset(), remind_every=rule.remind_every)
         owed = Owed(key, progress, counts_from=counts_from, void_until=void_until)
         return owed.but(run_id=run.run_id, started_at=run.start) if run else owed
 
@@ -177,7 +177,7 @@ class OwedRuns:
         opened = open_learned(
             replace(rule, days_off=None, in_backfills=True), progress, limits, facts_of(owed.key, None), owed.void_until
         )
-        return owed.but(progress=replace(opened, timezone=zone, decisive=frozenset()))
+        return owed.but(progress=opened.but(timezone=zone, decisive=frozenset()))
 
     def _judged(self, owed: Owed, run: RunInfo | None, *, fresh: bool) -> Steps[tuple[Owed, Sequence[SlaAlert]]]:
         look, rule = self._look, self._rule
@@ -239,7 +239,7 @@ class OwedRuns:
         look.ended |= dict.fromkeys(owed.incident_ids(look.monitor_id), Ending(None, run_in_words(owed)))
         owed, recoveries = look.judge(rule, owed, look.evidence(rule, owed, done(min(repairs))))
         if not owed.counts_from:  # The run that was owed never came, so it has no finish.
-            owed = owed.but(progress=replace(owed.progress, checks={SHARED: owed.progress.worst.but(finish=None)}))
+            owed = owed.but(progress=owed.progress.but(checks={SHARED: owed.progress.worst.but(finish=None)}))
         return owed, [*alerts, *recoveries]
 
     def _fresh_run(self, owed: Owed) -> Steps[RunInfo | None]:

@@ -97,7 +97,7 @@ class OwedUpdates:
         if state == "failed" and not (owed.is_pending and look.now >= (owed.progress.worst.deadline or NEVER)):
             state = None  # Until the deadline, another run may yet keep it. After the miss, one may repair it.
         if state in ("queued", NO_RUN):
-            owed = owed.but(progress=replace(owed.progress, checks={SHARED: owed.progress.worst.but(began=False)}))
+            owed = owed.but(progress=owed.progress.but(checks={SHARED: owed.progress.worst.but(began=False)}))
         unfinished = Instance("", state=None if state == NO_RUN else state or "running")
         whole = done(done_at) if done_at else unfinished
         owed, alerts = look.judge(rule, owed, look.evidence(rule, owed, whole, state))
@@ -180,7 +180,7 @@ class OwedUpdates:
         gaps = gaps_between((one.at for one in updates if one.at <= origin), due.during)
         limit = learn_limit(rule.learned, gaps, origin, zone, "gaps")
         check = Check(deadline=limit and Limit(limit.duration, due.during).after(origin))
-        return owed.but(progress=with_limits(replace(owed.progress, checks={SHARED: check}), {SHARED: limit}))
+        return owed.but(progress=with_limits(owed.progress.but(checks={SHARED: check}), {SHARED: limit}))
 
     def _history(self, since: datetime | None, latest: int = 1) -> Steps[list[Arrival]]:
         """Return the updates from a moment on, or else the latest."""

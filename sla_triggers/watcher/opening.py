@@ -63,7 +63,7 @@ def open_record(
         rule = plan.by_name.get(name)
         kept = {SHARED, *rule.tasks} if rule else set()
         checks = {key: one if one.closed or key in kept else _dropped(one) for key, one in sla.in_full().checks.items()}
-        record.progress[name] = replace(sla, checks=checks, unstarted=())
+        record.progress[name] = sla.but(checks=checks, unstarted=())
     for rule in plan.rules:
         if rule.name not in record.progress:
             due = (resolved or {}).get(rule.name, "only a worker can work it out, and none did")

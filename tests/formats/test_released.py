@@ -13,7 +13,8 @@ from datetime import datetime, timedelta
 import msgspec
 import pytest
 
-from sla_triggers.formats.codec import FORMAT, FormatError, unpack
+from sla_triggers.formats.changes import load_monitor, without_alerts
+from sla_triggers.formats.codec import FORMAT, FormatError, pack, unpack
 from sla_triggers.formats.plan import join_plan, pack_plan, split_plan, unpack_plan
 from sla_triggers.formats.record import StoredRecord, dump_record, load_record
 from sla_triggers.formats.variables import (
@@ -77,7 +78,7 @@ def _keys_in(stored):
 
 def test_the_comparison_notices_a_lost_value():
     record = load_record(RECORD)
-    record.progress = {name: replace(sla, checks={"": Check()}) for name, sla in record.progress.items()}
+    record.progress = {name: sla.but(checks={"": Check()}) for name, sla in record.progress.items()}
     assert lost(dump_record(record), RECORD)
 
 
@@ -201,6 +202,16 @@ def test_what_format_2_has_for_monitors_history_and_silences_loses_nothing():
     assert not lost(json.loads(dump_silences(load_silences(stored["silences"]))), json.loads(stored["silences"]))
     rows = rows_of(json.dumps(stored["monitor"]), Source("sales", "r1", "sla_monitor", "deferred"))
     assert {row.outcome for row in rows} == {"met", "missed", "pending"}
+
+
+@pytest.mark.parametrize("fixture", ["more-2", "all-3"])
+def test_the_page_reads_all_of_a_monitors_state_without_its_alerts(fixture):
+    stored = json.loads((ROOT / "tests" / "fixtures" / f"{fixture}.json").read_text())
+    packed = pack(stored.get("monitor") or stored["records"][1])
+    (whole, _), (quick, _) = (load_monitor(packed, lambda: None, read) for read in (unpack, without_alerts))
+    assert whole.state.owed and whole.alerts
+    assert (quick.state, quick.incidents, quick.open_warnings) == (whole.state, whole.incidents, whole.open_warnings)
+    assert quick.alerts == (whole.alerts if fixture == "more-2" else [])
 
 
 def test_format_3_opens_whole():

@@ -112,12 +112,15 @@ def fleet(arena, lags):
     costs = {}
     for first, count in ((0, 100), (100, 1000)):
         arena.sql("UPDATE dag SET is_paused = false")
+        before, _ = arena.usage("triggerer")
         for n in range(first, count):
             arena.create(f"ours_triggerer_{n % 100}", time.time() + 590)
         arena.wait_until_armed()
         # Paused, so that the scheduler's share of two cores does not count against the triggerer.
         arena.sql("UPDATE dag SET is_paused = true WHERE dag_id LIKE 'ours_triggerer_%'")
-        time.sleep(5)
+        time.sleep(count / 20)  # Once it is armed, each still reads what its DAG's earlier watchers have left it.
+        each = (arena.usage("triggerer")[0] - before) / (count - first)
+        yield f"Taking on {count - first} watchers costs the triggerer {each:.2f} s of CPU for each"
         blocked_before = arena.log_of("triggerer").count("thread was blocked")
         cpu, memory = arena.load("triggerer", 40)
         costs[count] = cpu - idle_cpu, memory - idle_memory

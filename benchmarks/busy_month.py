@@ -1,15 +1,18 @@
 """A month of 1,000 hourly DAGs: what its monitor writes, and how long its report and its backtest take."""
 
+import functools
 import json
 import random
+import re
 import subprocess
 import sys
 from collections import Counter
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from benchmarks.estate import Estate
 from benchmarks.results import against
+from sla_triggers.formats.codec import pack, unzipped
 
 _BACKTESTED = "sla:\n  - {name: runs, dag: 'estate_*', within: 1h, since: scheduled_start}\n"
 
@@ -87,6 +90,19 @@ def an_hours_writes():
     print(json.dumps([written[False], {key: text for (own, key), text in storage.xcoms.items() if own == second}]))
 
 
+def _moved(stored, hours):
+    """Return a copy with every time in it this much later, so that each hour has deadlines of its own."""
+    later = functools.cache(lambda hour: f"{datetime.fromisoformat(hour) + timedelta(hours=hours):%Y-%m-%dT%H}")
+
+    def move(text):
+        return re.sub(r"\d{4}-\d\d-\d\dT\d\d", lambda found: later(found[0]), text)
+
+    copy = json.loads(move(stored))
+    if packed := copy["monitor"].get("packed"):
+        copy["monitor"]["packed"] = pack(json.loads(move(unzipped(packed).decode())))
+    return copy
+
+
 def measure():
     with Estate() as estate:
         estate.open({'f"0 0 1 {(date.today().month + 5) % 12 + 1} *"': '"0 * * * *"'})
@@ -107,9 +123,10 @@ def measure():
         yield against(f"A backtest of 30 days ({totals['messages']:,} messages), in s", seconds, 300)
         yield against("Its memory, in MB", megabytes, 1000)
 
-        estate.add_monitor_records(720, xcoms)
+        estate.add_monitor_records(720, lambda hour: {key: _moved(text, hour) for key, text in xcoms.items()})
         output, seconds, megabytes = estate.timed_command("report", "--by", "month", "--output", "json")
         deadlines = sum(one["met"] for one in json.loads(output))
+        assert deadlines == 720 * 4000, deadlines
         yield against(f"A report of its 30 days ({deadlines:,} deadlines), in s", seconds, 10)
         yield against("Its memory, in MB", megabytes, 400)
 

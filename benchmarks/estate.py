@@ -1,5 +1,6 @@
 """A large Airflow with a long history, made by SQL from copies of one real DAG and one real run."""
 
+import json
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -109,19 +110,18 @@ class Estate(Arena):
         self.admin(self._copied_tasks(is_slow, series, run_id, times))
         self.admin("VACUUM ANALYZE")
 
-    def add_monitor_records(self, count, xcoms):
-        """Give the monitor this many past runs, each with these XComs."""
+    def add_monitor_records(self, count, xcoms_of):
+        """Give the monitor this many past runs, each with the XComs that the function gives for its number."""
         series, own = f"generate_series(1, {count}) h", {"dag_id": "'estate_monitor'", "run_id": "'past_' || h"}
         self.admin(self.copying("dag_run", _ORIGINAL, series, id="h + 1000", logical_date="NULL", **own))
         task = {"id": "gen_random_uuid()", "task_id": "'sla_monitor'"}
         self.admin(self.copying("task_instance", f"{_ORIGINAL} AND t.task_id = 'step_0'", series, **task, **own))
-        for key, text in xcoms.items():
+        for number in range(1, count + 1):
             self.sql(
                 "INSERT INTO xcom (dag_run_id, task_id, map_index, key, dag_id, run_id, value, timestamp) "
-                "SELECT h + 1000, 'sla_monitor', -1, :key, "
-                f"'estate_monitor', 'past_' || h, CAST(:text AS jsonb), now() FROM {series}",
-                key=key,
-                text=text,
+                f"SELECT {number + 1000}, 'sla_monitor', -1, key, 'estate_monitor', 'past_{number}', value, now() "
+                "FROM jsonb_each(CAST(:xcoms AS jsonb))",
+                xcoms=json.dumps(xcoms_of(number)),
             )
         self.admin("ANALYZE xcom")
 

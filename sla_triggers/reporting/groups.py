@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
@@ -21,9 +22,10 @@ def grouped(rows: Iterable[Row], by: str, now: datetime, period: Period) -> Shee
     """Raises ``ValueError`` for a label that no row has."""
     groups: dict[str | None, Summary] = {}
     labels = set[str]()
+    period_of = functools.cache(lambda day: day.strftime(_PERIODS[by]))
     for row in rows:
         labels.update(row.labels)
-        value = row.due_at.strftime(_PERIODS[by]) if by in _PERIODS else row.labels.get(by)
+        value = period_of(row.due_at.date()) if by in _PERIODS else row.labels.get(by)
         (groups.get(value) or groups.setdefault(value, Summary(now, period))).add(row)
     if groups.keys() == {None}:
         fix = f"The nearest is {nearest(by, [*labels, *_PERIODS])!r}"

@@ -218,11 +218,11 @@ def _monitors_rows(stored: Report, monitor: StoredMonitor, source: Source) -> li
                     culprit=Culprit(f"{cause} (at the deadline)", cause.dag_id, cause.run_id, cause.task_id)
                 )
             rows[row.name, row.subject, row.deadline, row.run_id, result.counted_from] = row
-    keys = {key[:3]: key for key in rows}
-    for message in (*monitor.alerts, *stored.repaired):
-        for alert in (
-            (message, *message.related) if any(one.status != "delivered" for one in message.deliveries) else ()
-        ):
+    messages = (*monitor.alerts, *stored.repaired)
+    undelivered = [one for one in messages if any(own.status != "delivered" for own in one.deliveries)]
+    keys = {key[:3]: key for key in rows} if undelivered else {}
+    for message in undelivered:
+        for alert in (message, *message.related):
             blank = Result(alert.name, "void", None, alert.deadline, None, None, True, asset=alert.asset)
             row = row_of(blank, alert.dag_id, alert.run_id, alert.deadline, source)._replace(is_counted=False)
             key = keys.get((row.name, row.subject, row.deadline), (row.name, row.subject, row.deadline))

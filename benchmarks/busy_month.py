@@ -124,10 +124,14 @@ def measure():
         yield against("Its memory, in MB", megabytes, 1000)
 
         estate.add_monitor_records(720, lambda hour: {key: _moved(text, hour) for key, text in xcoms.items()})
-        output, seconds, megabytes = estate.timed_command("report", "--by", "month", "--output", "json")
+        output, seconds, megabytes = estate.timed_command("report", "--by", "day", "--output", "json")
         deadlines = sum(one["met"] for one in json.loads(output))
         assert deadlines == 720 * 4000, deadlines
-        yield against(f"A report of its 30 days ({deadlines:,} deadlines), in s", seconds, 10)
+        yield against(f"A report by day of its 30 days ({deadlines:,} deadlines), in s", seconds, 10)
+        yield against("Its memory, in MB", megabytes, 400)
+        output, seconds, megabytes = estate.timed_command("report")
+        assert output.count("fresh") >= 2000
+        yield against("The report by SLA, in s", seconds, 10)
         yield against("Its memory, in MB", megabytes, 400)
 
 

@@ -39,7 +39,7 @@ def report(out: TextIO, dag_id: str | None, period: Period, by: str | None, outp
     if not (out.isatty() and output in ("json", "csv") and not by):  # Those rows are on the screen as they come.
         rows = iter(with_progress(rows, "Reading deadlines"))
     if by:
-        write_sheet(grouped(rows, by, summary.now, period), output, out)
+        write_sheet(grouped(rows, by, summary.now), output, out)
     elif output in ("json", "csv"):
         write_sheet(sheet_of_rows(rows), output, out)
     else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import statistics
+from array import array
 from collections import Counter, deque
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -44,73 +45,107 @@ def attainment(outcomes: Mapping[str, int]) -> float | None:
     return outcomes["met"] / decided if decided else None
 
 
-def share_fresh(slas: Collection[SlaSummary]) -> float | None:
+def share_fresh(slas: Collection[Tally]) -> float | None:
     covered = sum(one.covered for one in slas)
     return 1 - sum(one.stale for one in slas) / covered if covered else None
 
 
-@dataclass
-class SlaSummary:
-    #: Gives its name, labels and target.
+def lateness_so_far(row: Row, now: datetime) -> float | None:
+    """Work that is still going on is at least as late as it is now."""
+    if row.lateness is None and row.is_open and row.outcome == "missed" and row.deadline and row.deadline < now:
+        return (now - row.deadline).total_seconds()
+    return row.lateness
+
+
+class RecentRuns:
+    """Several watchers can have the same SLA. A run then counts once, by its most telling row."""
+
+    def __init__(self) -> None:
+        self._rows: dict[object, Row] = {}
+
+    def add(self, row: Row) -> Row | None:
+        """Return the row that does not count, if there is one: this one, or an earlier one that it replaces."""
+        occasion = row.run_id or row.started_at
+        other = self._rows.get(occasion)
+        if other and _MOST_TELLING.index(row.outcome) >= _MOST_TELLING.index(other.outcome):
+            return row
+        self._rows[occasion] = row
+        if len(self._rows) > RUNS_IN_STRIP:
+            del self._rows[next(iter(self._rows))]
+        return other
+
+
+@dataclass(slots=True)
+class Tally:
+    """The counts of one SLA."""
+
+    target: float | None = None
+    outcomes: Counter[str] = field(default_factory=Counter)
+    #: For freshness: the seconds that its rows cover, and those in which the data was stale.
+    covered: float = 0
+    stale: float = 0
+
+    def tally(self, row: Row, now: datetime, times: int = 1) -> None:
+        """:param times: -1 takes a row back."""
+        self.target = row.target
+        self.outcomes[row.outcome] += times
+        if row.is_freshness and (end := row.finished_at or (row.is_open and now)):
+            self.covered += times * (end - row.started_at).total_seconds()
+            self.stale += times * max(lateness_so_far(row, now) or 0, 0)
+
+    @property
+    def share_met(self) -> float | None:
+        return attainment(self.outcomes)
+
+    @property
+    def is_below_target(self) -> bool:
+        share = self.share_met
+        return share is not None and self.target is not None and share < self.target - 1e-9
+
+
+@dataclass(kw_only=True)
+class SlaSummary(Tally):
+    #: Gives its name and labels.
     newest: Row
     now: datetime
-    outcomes: Counter[str] = field(default_factory=Counter)
     undelivered: int = 0
     worst: float | None = None
     worst_row: Row | None = None
     #: Whether all of its margins are exact.
     is_exact: bool = True
-    latenesses: deque[float] = field(default_factory=lambda: deque(maxlen=RUNS_FOR_TYPICAL))
+    latenesses: array[float] = field(default_factory=lambda: array("d"))
     latest: deque[Row] = field(default_factory=lambda: deque(maxlen=RUNS_IN_STRIP))
     #: For the chart: of each ``stride`` runs in the period, the worst.
     charted: list[Row] = field(default_factory=list)
     stride: int = 1
-    #: For freshness: the seconds that its rows cover, and those in which the data was stale.
-    covered: float = 0
-    stale: float = 0
     _shown: int = 0
-    _recent: dict[object, Row] = field(default_factory=dict)
+    _recent: RecentRuns = field(default_factory=RecentRuns)
 
     def count(self, row: Row) -> None:
-        """Count a run once, by its most telling row, though several watchers have this SLA."""
-        occasion = row.run_id or row.started_at
-        if other := self._recent.get(occasion):
-            if _MOST_TELLING.index(row.outcome) >= _MOST_TELLING.index(other.outcome):
-                return
-            self.outcomes[other.outcome] -= 1
-            if self.stride == 1 and other in self.charted:
-                self.charted.remove(other)
-                self._shown -= 1
-            for kept, item in ((self.latenesses, other.lateness), (self.latest, other)):
-                with contextlib.suppress(ValueError):
-                    kept.remove(item)  # type: ignore[arg-type]
-        self.newest = self._recent[occasion] = row
-        if len(self._recent) > RUNS_IN_STRIP:
-            del self._recent[next(iter(self._recent))]
-        self.outcomes[row.outcome] += 1
+        if (left_out := self._recent.add(row)) is row:
+            return
+        if left_out:
+            self._take_back(left_out)
+        self.newest = row
+        self.tally(row, self.now)
         if row.lateness is not None:
             self.latenesses.append(row.lateness)
+            del self.latenesses[:-RUNS_FOR_TYPICAL]
             self.is_exact &= bool(row.finish_is_exact)
-        if (lateness := self._so_far(row)) is not None and (self.worst is None or lateness > self.worst):
+        if (lateness := lateness_so_far(row, self.now)) is not None and (self.worst is None or lateness > self.worst):
             self.worst, self.worst_row = lateness, row
-        if row.is_freshness and (end := row.finished_at or (row.is_open and self.now)):
-            self.covered += (end - row.started_at).total_seconds()
-            self.stale += max(lateness or 0, 0)
         if row.outcome != "void":
             self.latest.append(row)
             self._chart(row)
 
-    def _so_far(self, row: Row) -> float | None:
-        """Work that is still going on is at least as late as it is now."""
-        if (
-            row.lateness is None
-            and row.is_open
-            and row.outcome == "missed"
-            and row.deadline
-            and row.deadline < self.now
-        ):
-            return (self.now - row.deadline).total_seconds()
-        return row.lateness
+    def _take_back(self, row: Row) -> None:
+        self.tally(row, self.now, -1)
+        if self.stride == 1 and row in self.charted:
+            self.charted.remove(row)
+            self._shown -= 1
+        for kept, item in ((self.latenesses, row.lateness), (self.latest, row)):
+            with contextlib.suppress(ValueError):
+                kept.remove(item)  # type: ignore[arg-type]
 
     def _chart(self, row: Row) -> None:
         if self._shown % self.stride:
@@ -128,15 +163,6 @@ class SlaSummary:
         if row and row.lateness is None:
             return f"at least {rounded(timedelta(seconds=self.worst or 0))} late"
         return margin_in_words(self.worst, row and row.finish_is_exact)
-
-    @property
-    def share_met(self) -> float | None:
-        return attainment(self.outcomes)
-
-    @property
-    def is_below_target(self) -> bool:
-        share, target = self.share_met, self.newest.target
-        return share is not None and target is not None and share < target - 1e-9
 
     @property
     def typical(self) -> float | None:
@@ -162,7 +188,7 @@ class Summary:
 
     def add(self, row: Row) -> None:
         key = row.dag_id, row.asset, row.name
-        sla = self._slas.get(key) or self._slas.setdefault(key, SlaSummary(row, self.now))
+        sla = self._slas.get(key) or self._slas.setdefault(key, SlaSummary(newest=row, now=self.now))
         if row.is_counted:
             sla.count(row)
         sla.undelivered += len(row.undelivered)

@@ -18,7 +18,7 @@ from sla_triggers.model.snapshot import NEVER, NO_RUN
 from sla_triggers.reporting.chart import chart_of
 from sla_triggers.reporting.groups import grouped
 from sla_triggers.reporting.page import render_report
-from sla_triggers.reporting.period import Period, parse_period
+from sla_triggers.reporting.period import parse_period
 from sla_triggers.reporting.rows import Source, rows_of
 from sla_triggers.reporting.selection import ROW_ORDERS, Selection
 from sla_triggers.reporting.source import Unreadable
@@ -50,6 +50,7 @@ def test_share_met_and_margins():
 def test_two_watchers_with_the_same_sla_count_a_run_once(ends):
     (sla,) = summary_of(map(row, ends), same_run=True).slas
     assert (+sla.outcomes, list(sla.latenesses), len(sla.latest)) == ({"missed": 1}, [30], 1)
+    assert [one[1:5] for one in grouped(map(row, ends), "day", T0).rows] == [(1, 0, 1, 0)]
 
 
 def test_memory_does_not_grow_with_the_runs_and_one_miss_is_never_rounded_away():
@@ -124,7 +125,7 @@ def test_by_label_and_by_month_count_a_missing_run_as_missed_and_give_no_attainm
     ]
 
     def cells(by):
-        return [one[:6] for one in grouped(rows, by, T0, Period(T0)).rows]
+        return [one[:6] for one in grouped(rows, by, T0).rows]
 
     assert cells("team") == [("a", 1, 1, 1, 0, 0.5), (None, 1, 0, 0, 0, None)]
     assert cells("month") == [("2025-12", 1, 1, 0, 0, 1), ("2026-01", 2, 0, 1, 0, 0)]
@@ -187,8 +188,8 @@ def test_the_critical_path_shows_where_the_time_was_lost():
 def test_weeks_days_the_share_of_time_fresh_and_a_label_that_nothing_has():
     fresh = [on_day(row(end, labels={"team": "a"}), day) for day, end in ((-1, 50), (0, 150))]
     fresh = [one._replace(is_freshness=True) for one in fresh]
-    assert [one[0] for one in grouped(fresh, "week", T0, Period(T0)).rows] == ["2026-W01", "2026-W02"]
-    assert grouped(fresh, "day", T0, Period(T0)).rows[0][::8] == ("2026-01-04", 1)
-    assert grouped(fresh, "team", T0, Period(T0)).rows[0][-1] == 0.75
+    assert [one[0] for one in grouped(fresh, "week", T0).rows] == ["2026-W01", "2026-W02"]
+    assert grouped(fresh, "day", T0).rows[0][::8] == ("2026-01-04", 1)
+    assert grouped(fresh, "team", T0).rows[0][-1] == 0.75
     with pytest.raises(ValueError, match="nearest is 'team'"):
-        grouped(fresh, "taem", T0, Period(T0))
+        grouped(fresh, "taem", T0)

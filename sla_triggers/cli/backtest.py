@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import gc
 import sys
 from collections import Counter
 from datetime import datetime
@@ -40,6 +41,7 @@ def backtest(out: TextIO, options: argparse.Namespace) -> int:
     since, until = options.period.since, min(options.period.until or now, now)
     if since >= until:
         raise ValueError("That period is in the future. Give an earlier --since.")
+    gc.set_threshold(100_000)  # Or a tenth of the time goes on searching the history for garbage.
     with contextlib.ExitStack() as stack:
         played = Backtest(monitor, _reader(options.conn_id, stack), since, until, with_progress)
         played.run()

@@ -12,8 +12,12 @@ from sla_triggers.model.snapshot import LONG_AGO
 def next_look(
     recovery_timeout: timedelta, progress: Mapping[str, Progress], after: datetime = LONG_AGO
 ) -> datetime | None:
-    moments = (moment for sla, check in open_checks(progress) for moment in _looks(recovery_timeout, sla, check))
-    return min((moment for moment in moments if moment > after), default=None)
+    soonest = None
+    for sla, check in open_checks(progress):
+        for moment in _looks(recovery_timeout, sla, check):
+            if after < moment and (soonest is None or moment < soonest):
+                soonest = moment
+    return soonest
 
 
 def open_checks(progress: Mapping[str, Progress]) -> Iterator[tuple[Progress, Check]]:

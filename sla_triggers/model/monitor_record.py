@@ -6,7 +6,7 @@ import copy
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -68,8 +68,7 @@ class Owed(Struct, frozen=True, omit_defaults=True, gc=False):
     first_name: str = ""
     is_freshness: bool = False
 
-    def but(self, **changes: Any) -> Owed:
-        return with_changes(self, changes)
+    but = with_changes
 
     @property
     def is_pending(self) -> bool:

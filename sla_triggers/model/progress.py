@@ -22,9 +22,10 @@ EMPTY: frozenset[Any] = frozenset()
 S = TypeVar("S", bound=Struct)
 
 
-def with_changes(old: S, changes: Mapping[str, Any]) -> S:
-    shared = {name: (one or EMPTY) if type(one) is frozenset else one for name, one in changes.items()}
-    return msgspec.structs.replace(old, **shared)
+def with_changes(old: S, /, **changes: Any) -> S:
+    if EMPTY in changes.values():
+        changes = {name: EMPTY if one == EMPTY else one for name, one in changes.items()}
+    return msgspec.structs.replace(old, **changes)
 
 
 class ObservedStart(NamedTuple):
@@ -94,8 +95,7 @@ class Check(Struct, frozen=True, omit_defaults=True, gc=False):
     looked_at: datetime | None = None
     observed: Mapping[str, ObservedState] = {}
 
-    def but(self, **changes: Any) -> Check:
-        return with_changes(self, changes)
+    but = with_changes
 
     @property
     def is_unstarted(self) -> bool:
@@ -130,8 +130,7 @@ class Progress(Struct, frozen=True, omit_defaults=True, gc=False):
     #: Tasks that have not started, and are left out of ``checks``. One such task there stands for them.
     unstarted: tuple[str, ...] = ()
 
-    def but(self, **changes: Any) -> Progress:
-        return with_changes(self, changes)
+    but = with_changes
 
     def in_full(self) -> Progress:
         example = next((one for one in self.checks.values() if one.is_unstarted), Check())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -37,6 +38,7 @@ from sla_triggers.monitor.schedules import Schedules
 
 #: Of the runs of one DAG that have failed or never came, this many are kept for one SLA, in case of a repair.
 _MOST_STALLED = 20
+_owner_of = functools.lru_cache(maxsize=1_000)(owner_of)
 
 
 def due_of(rule: Rule, zone: ZoneKey) -> TimeOfDay | Limit:
@@ -150,16 +152,15 @@ class Look:
         return owed.but(progress=verdict.progress, open_checks=still_open), verdict.alerts
 
     def keep(self, rule: Rule, owed: Owed, alerts: Sequence[SlaAlert] = ()) -> None:
-        subject = owed.key.subject
+        subject, is_closed = owed.key.subject, owed.progress.closed
         self._has_changed |= bool(owed.open_checks or alerts)
-        if owed.open_checks and not owed.progress.closed:
+        if owed.open_checks and not is_closed:
             # Of the deadlines that go by in one outage, only the first is reminded of.
             alerts = [alert for alert in alerts if not (alert.reminder and owed.key[:2] in self._reminding)]
             self._reminding.add(owed.key[:2])
         dag_ids = [dag_id for dag_id, _ in self.catalog.producers(subject.name)] if subject.is_asset else [subject.name]
-        labels = with_owner(
-            rule.labels, owner_of(self.catalog.dags[one].owner for one in dag_ids if one in self.catalog.dags)
-        )
+        dags = self.catalog.dags
+        labels = with_owner(rule.labels, _owner_of(tuple(dags[one].owner for one in dag_ids if one in dags)))
         producers = tuple(sorted(set(dag_ids))) if subject.is_asset else ()
         self.alerts += (with_labels(replace(alert, producers=producers), labels) for alert in alerts)
         progress = described(owed.progress, rule).but(labels=labels)
@@ -167,11 +168,12 @@ class Look:
             hours = working_hours(due_of(rule, progress.timezone or "UTC"), self.now)
             progress = progress.but(reminder_hours=hours)
         owed = owed.but(progress=progress, cause=next((one.cause for one in alerts if one.cause), owed.cause))
-        if progress.closed and not owed.is_reported:
+        if is_closed and not owed.is_reported:
             self.results.append(owed.result(closed=True))
-        self.state.owed[owed.key] = owed.but(is_reported=owed.is_reported or progress.closed)
-        if progress.closed and not owed.open_checks:
+        if is_closed and not owed.open_checks:
             self.drop(owed)
+        else:
+            self.state.owed[owed.key] = owed.but(is_reported=True) if is_closed else owed
 
     def drop(self, owed: Owed) -> None:
         self.state.owed.pop(owed.key, None)

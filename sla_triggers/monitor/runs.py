@@ -135,13 +135,9 @@ class OwedRuns:
         """What is at hand can show that all is well. An alert needs the run and its tasks read afresh."""
         look, rule = self._look, self._rule
         run = self._catalog.runs.get((self._dag_id, owed.run_id or ""))
-        if (
-            not (owed.run_id or owed.open_checks or look.is_due(owed))
-            and look.state.owed.get(owed.key) is owed
-            and owed.key.origin > look.now
-            and not owed.progress.awaits_history
-        ):
-            return None  # A tick that is yet to come.
+        is_to_come = owed.key.origin > look.now and not (owed.run_id or owed.open_checks)
+        if is_to_come and not (owed.progress.awaits_history or look.is_due(owed)):
+            return None if look.state.owed.get(owed.key) is owed else look.keep(rule, owed)
         owed = (yield from self._with_limits(owed)) if owed.progress.awaits_history else owed
         if owed.progress.awaits_history or (owed.progress.closed and not owed.open_checks):
             return look.keep(rule, owed)
@@ -188,6 +184,8 @@ class OwedRuns:
         before, owed = owed, owed.but(started_at=run.start if run.state == "running" else None)
         is_failing = run.state == "failed" or run.key in self._catalog.failing
         needs_tasks = fresh or is_failing or rule.watch or owed.open_checks or rule.if_skipped != IfSkipped.MET
+        if run.state in ACTIVE and not needs_tasks:
+            return owed, ()  # Nothing can be decided until it ends or its deadline comes.
         graph = (yield from self._catalog.graph(self._dag_id, fresh=fresh)) if needs_tasks else None
         if graph is None:  # A run that succeeds in time costs no request.
             whole = Instance("", -1, run.state, run.start, run.end) if run.state not in ACTIVE else Instance("")

@@ -34,7 +34,7 @@ def refuse_unknown_dag(dag_id: str | None) -> bool:
 def report(out: TextIO, dag_id: str | None, period: Period, by: str | None, output: str) -> int:
     if refuse_unknown_dag(dag_id):
         return 2
-    summary, unreadable = Summary(clock.now(), period), Unreadable()
+    summary, unreadable = Summary(clock.now(), period, with_charts=output == "html"), Unreadable()
     rows = read_rows(period, None if dag_id is None else {dag_id}, unreadable.add)
     if not (out.isatty() and output in ("json", "csv") and not by):  # Those rows are on the screen as they come.
         rows = iter(with_progress(rows, "Reading deadlines"))

@@ -108,6 +108,7 @@ class SlaSummary(Tally):
     #: Gives its name and labels.
     newest: Row
     now: datetime
+    has_chart: bool
     undelivered: int = 0
     worst: float | None = None
     worst_row: Row | None = None
@@ -136,7 +137,8 @@ class SlaSummary(Tally):
             self.worst, self.worst_row = lateness, row
         if row.outcome != "void":
             self.latest.append(row)
-            self._chart(row)
+            if self.has_chart:
+                self._chart(row)
 
     def _take_back(self, row: Row) -> None:
         self.tally(row, self.now, -1)
@@ -174,8 +176,10 @@ def _badness(row: Row) -> tuple[bool, bool, float]:
 
 
 class Summary:
-    def __init__(self, now: datetime, period: Period) -> None:
-        self.now, self.period = now, period
+    """:param with_charts: Each keeps many rows in memory, so ask for them only if they will be drawn."""
+
+    def __init__(self, now: datetime, period: Period, *, with_charts: bool = True) -> None:
+        self.now, self.period, self._with_charts = now, period, with_charts
         self._slas: dict[tuple[str, str | None, str], SlaSummary] = {}
 
     @property
@@ -188,7 +192,8 @@ class Summary:
 
     def add(self, row: Row) -> None:
         key = row.dag_id, row.asset, row.name
-        sla = self._slas.get(key) or self._slas.setdefault(key, SlaSummary(newest=row, now=self.now))
+        if not (sla := self._slas.get(key)):
+            sla = self._slas[key] = SlaSummary(newest=row, now=self.now, has_chart=self._with_charts)
         if row.is_counted:
             sla.count(row)
         sla.undelivered += len(row.undelivered)

@@ -80,6 +80,8 @@ class Journal:
             self.record.drop_old_reminders()
 
     def apply_silences(self, changes: Sequence[Change], now: datetime) -> None:
+        every = self.record.deliveries if changes else ()
+        heard = {one.alert.alert_id for one in every if one.status == DeliveryStatus.DELIVERED}
         for delivery, ruling, silence, left in changes:
             if left is not None:
                 self._narrow(delivery, left)
@@ -90,7 +92,7 @@ class Journal:
                 delivery.status = DeliveryStatus.SILENCED
                 self.log(INFO, f"Because of a silence, {delivery} is not sent.")
             elif ruling == Ruling.RELEASE and (incident := self.record.incidents.get(delivery.alert.incident_id)):
-                incident.sent_at = incident.released_at = now
+                incident.release(now, was_heard=delivery.alert.alert_id in heard)
             elif ruling == Ruling.HAND_ON:
                 self.give_up(delivery, "a silence holds it, so it is left to the DAG's next watcher")
             self.record.deliveries_changed()

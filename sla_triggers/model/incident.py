@@ -85,6 +85,10 @@ class Incident:
         self.topics.add(topic)
         self.has_assets |= miss.asset is not None and not self.is_storm
 
+    def release(self, now: datetime, *, was_heard: bool) -> None:
+        """A silence lets a miss go. For a callback that got it before the silence, ``repeat_after`` runs on."""
+        self.released_at, self.sent_at = now, self.sent_at if was_heard else now
+
     def end(self, own_id: str, recovery: SlaAlert | None, unrepaired: str | None) -> None:
         """One miss is no longer outstanding."""
         del self.outstanding[own_id]

@@ -47,7 +47,9 @@ def test_no_planted_secret_is_in_an_xcom_a_log_a_report_or_the_page(airflow):
     assert "HTTPError (status 403)" in places["html"]
     if VERSION >= (3, 1):
         headers = {"Authorization": f"Bearer {airflow.log_in('admin')}"}
-        places["page"] = httpx.get(f"{airflow.url}/sla-triggers/", headers=headers, trust_env=False, timeout=60).text
+        # Without the search, other tests' undelivered alerts can push this one off the first page.
+        url = f"{airflow.url}/sla-triggers/?q=leaky"
+        places["page"] = httpx.get(url, headers=headers, trust_env=False, timeout=60).text
         assert "HTTPError (status 403)" in places["page"]
     assert "the token *** was refused" in run.log()
     assert '"label":"resolve"' in with_packed_parts(places["XComs"])

@@ -26,7 +26,8 @@ from sla_triggers.model.watcher_record import WatcherRecord
 
 #: How long an alert is tried, by its own watcher and by later ones.
 DELIVERED_WITHIN = timedelta(days=7)
-#: After this many workers have died in one callback, it may be what kills them. One later watcher tries it once more.
+#: After this many workers in a row have died in one callback, it may be what kills them.
+#: One later watcher tries it once more.
 MOST_INTERRUPTIONS = 3
 #: A silence can last a month, and then a monthly DAG's next run can be a month away.
 _HELD_KEPT_FOR = timedelta(days=62)

@@ -149,7 +149,8 @@ class Journal:
             self._request(Metric("alert_lag", alert.dag_id, now - due))
 
     def attempt_failed(self, delivery: Delivery, error: BaseException) -> None:
-        delivery.interruptions -= self._start.on_worker
+        if self._start.on_worker:  # The callback has left its worker alive, so earlier deaths had another cause.
+            delivery.interruptions = 0
         failure = CallbackError.of(error, self._redact)
         delivery.error, self.unsaved = str(failure), True
         text = f"Attempt {delivery.attempts} to deliver {delivery} failed: {failure.cause}\n{failure.stack}"

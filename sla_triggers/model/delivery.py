@@ -24,7 +24,7 @@ class DeliveryState:
     error: str | None = None
     first_attempt_at: datetime | None = None
     retry_at: datetime | None = None
-    #: Attempts on a worker that began and never returned.
+    #: Attempts in a row on a worker that began and never returned.
     interruptions: int = 0
     #: The last silence that held it, and whether it still does.
     silence: Silence | None = None

@@ -20,7 +20,8 @@ from tests.simulation.promises import broken_promises
 from tests.simulation.scenario import FAULTS
 
 #: The higher ones have each found a fault that none of the first does.
-SEEDS, MONITOR_SEEDS = [*range(500), 2110, 7188], [*range(100), 1400, 1647, 2414, 2586, 2899, 4954, 5244, 5389]
+SEEDS = [*range(500), 2110, 7188]
+MONITOR_SEEDS = [*range(100), 1400, 1647, 2414, 2586, 2899, 4954, 5244, 5389, 6967]
 
 
 def test_the_promises_hold_under_every_fault():

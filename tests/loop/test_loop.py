@@ -341,3 +341,19 @@ def test_an_alert_in_whose_callback_three_workers_died_gets_one_more_try(monkeyp
     for _ in range(2):
         runs.append(Platform(runs[0].scenario, earlier=runs[-1]).play())
     assert ([call.alert.event for run in runs for call in run.calls], len(died)) == (heard, min(deaths, 4))
+
+
+def test_workers_that_die_far_apart_in_an_outage_do_not_end_the_retries(monkeypatch):
+    deliver, attempts = Process._deliver, iter(["dies", "fails"] * 4)
+
+    def die_fail_or_deliver(self, request):
+        if (attempt := next(attempts, None)) is None:
+            return deliver(self, request)
+        if attempt == "dies":
+            self.kill()
+            self.platform.on_crash(self)
+        return 0, 0, lambda: ConnectionError("503")
+
+    monkeypatch.setattr(Process, "_deliver", die_fail_or_deliver)
+    run = story(Sla("30s", on_sla_miss_callback=team), (1, 600, "success")).play()
+    assert [call.alert.event for call in run.calls] == ["miss"]

@@ -69,9 +69,12 @@ def test_watchers_in_flight_resume_and_old_records_open(own_airflow, tmp_path, s
         for run in (late, upcoming):
             miss, recovery = run.wait_heard(2)
             assert (recovery["event"], recovery["incident_id"]) == ("recovery", miss["incident_id"])
-        monitor.wait(
-            "its record", lambda: [one["closed"] for one in monitor.record()["monitor"]["results"]] == [True] * 2
+        # The upgrade counts as an edit, so a new run has taken over the open incident.
+        _, successor = airflow.runs("upgrade_monitor")
+        successor.wait(
+            "its record", lambda: [one["closed"] for one in successor.record()["monitor"]["results"]] == [True] * 2
         )
-        assert (airflow.heard(reason="unverified"), monitor.task("sla_monitor").tries) == ([], 1)
+        assert (monitor.state, airflow.heard(reason="unverified")) == ("success", [])
+        assert [run.task("sla_monitor").tries for run in (monitor, successor)] == [1, 1]
     report = airflow.command("report", "--output", "json")
     assert [row["outcome"] for row in json.loads(report.stdout)] == ["missed"] * (4 + 2 * has_monitor), report.stderr

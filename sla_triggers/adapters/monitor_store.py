@@ -1,12 +1,14 @@
 """
 Keeps a monitor's record.
 
-Its Variable holds all of it, and is what the monitor continues from after any restart, clear or new run. A large one
-has a second Variable, for the changes since the first was written. The XComs of each run hold what reports read.
+Its Variable is what the monitor continues from after any restart, clear or new run. A large one has a second Variable,
+for the changes since the first was written. The arguments of its callbacks are in a third, whose name makes Airflow
+mask it. The XComs of each run hold what reports read, and enough to go on with if the Variable is lost.
 """
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 from sla_triggers.adapters.config import has_teams
@@ -14,16 +16,21 @@ from sla_triggers.adapters.record_store import MirroredStore, RecordStore
 from sla_triggers.adapters.states.base import StateReader
 from sla_triggers.adapters.variables import read_surely
 from sla_triggers.adapters.version import DAG_CALLBACKS_CAN_READ_TASKS, XCOMS_BELONG_TO_AN_ATTEMPT
+from sla_triggers.formats.arguments import Arguments, dump_arguments, join_arguments, load_arguments
 from sla_triggers.formats.changes import Base, load_monitor
-from sla_triggers.formats.codec import pack
-from sla_triggers.formats.record import StoredRecord, load_record
+from sla_triggers.formats.codec import DamagedError, format_of, pack, reading, unpack
+from sla_triggers.formats.record import StoredRecord, load_monitor_record
 from sla_triggers.formats.report import REPORT_KEY
+from sla_triggers.loop.requests import Overtaken
 from sla_triggers.model.alert import hashed
+from sla_triggers.model.monitor_record import MonitorRecord
 from sla_triggers.model.plan import Plan
 from sla_triggers.model.record import Record
-from sla_triggers.model.snapshot import WatcherKey
+from sla_triggers.model.snapshot import LONG_AGO, Run, WatcherKey
 
 PREFIX, CHANGES = "sla_triggers.monitor.", ".changes"
+#: Airflow masks the value of a Variable that has "secret" in its name, in its UI, its API and its logs.
+SECRETS = ".secrets"
 
 
 def key_of(monitor_id: str) -> str:
@@ -42,17 +49,40 @@ class MonitorStore:
         self._reader, self._monitor, self._variables, self._may_create = reader, monitor, variables, may_create
         self._key = key_of(monitor.dag_id)
         self._changes_key = self._key + CHANGES
+        self._secrets_key = self._key + SECRETS
         self._last_seen: dict[str, str | None] = {}
+        #: What each Variable held before this store last wrote to it. A write that was lost leaves that in place.
+        self._replaced: dict[str, str | None] = {}
         self._base: Base | None = None
+        self._arguments: Arguments = {}
 
     def load(self, *, is_retry: bool = False, is_new: bool = False) -> Record | None:
-        self._last_seen = {}
+        self._last_seen, self._replaced, self._base, self._arguments = {}, {}, None, {}
+        try:
+            record = self._from_variables() or self._from_xcom()
+        except DamagedError:
+            unknown_run = Run(self._monitor.dag_id, "", self._monitor.task_id, "", LONG_AGO, LONG_AGO)
+            record = self._from_xcom() or MonitorRecord(unknown_run, self._monitor.dag_id)
+            record.was_damaged = True
+        if record is None:
+            return None
+        # Only an SLA that is no longer in the file needs its stored arguments, so damaged ones are done without.
+        with contextlib.suppress(DamagedError):
+            self._arguments = load_arguments(self._variables.get(self._secrets_key, None))
+        return join_arguments(record, self._arguments)
+
+    def _from_variables(self) -> MonitorRecord | None:
         if not (packed := self._read(self._key)):
-            report = self._reader.get_xcom(self._monitor, REPORT_KEY)
-            return load_record(report) if report and "state" in report else None
+            return None
         record, self._base = load_monitor(packed, lambda: self._read(self._changes_key))
         self._may_create = True
         return record
+
+    def _from_xcom(self) -> MonitorRecord | None:
+        report = self._reader.get_xcom(self._monitor, REPORT_KEY)
+        with contextlib.suppress(DamagedError):
+            return load_monitor_record(report) if isinstance(report, dict) and "state" in report else None
+        return None
 
     def _read(self, key: str) -> str | None:
         self._last_seen[key] = read_surely(self._variables, key, self._reader)
@@ -68,12 +98,19 @@ class MonitorStore:
         return True
 
     def save(self, record: StoredRecord) -> None:
+        """Raises ``Overtaken`` if another process has saved since, as when two triggerers run one monitor."""
+        if self._may_create:
+            self._check_for_other_writers()
         # The batches go first, since the record no longer has their results.
         for key, batch in record.batches.items():
             self._reader.set_xcom(self._monitor, key, batch)
         if not self._may_create:
-            self._reader.set_xcom(self._monitor, REPORT_KEY, record.without_arguments)
+            self._reader.set_xcom(self._monitor, REPORT_KEY, record.without_lines)
             return
+        if record.arguments != self._arguments:
+            about = f"The arguments of the callbacks of SLA monitor {self._monitor.dag_id}"
+            self._variables.set(self._secrets_key, dump_arguments(record.arguments), about)
+            self._arguments = record.arguments
         base, self._base = self._base, None
         if base and (changes := base.changes_to(record.whole)):
             self._write(self._changes_key, changes)
@@ -85,9 +122,24 @@ class MonitorStore:
         self._reader.set_xcom(self._monitor, REPORT_KEY, record.report)
         self._base = base
 
+    def _check_for_other_writers(self) -> None:
+        for key, seen in self._last_seen.items():
+            if (stored := self._variables.get(key, None)) == seen:
+                continue
+            if stored != self._replaced.get(key) and _is_a_record(stored):
+                raise Overtaken
+            # The Variable was deleted or damaged, or a write was lost. This process has all of it, and writes it anew.
+            self._last_seen[key], self._base = stored, None
+
     def _write(self, key: str, packed: str) -> None:
         self._variables.set(key, packed, f"The state of SLA monitor {self._monitor.dag_id}")
-        self._last_seen[key] = packed
+        self._replaced[key], self._last_seen[key] = self._last_seen.get(key), packed
+
+
+def _is_a_record(packed: str | None) -> bool:
+    with contextlib.suppress(DamagedError), reading("record"):
+        return bool(packed and format_of("record", unpack(packed)))
+    return False
 
 
 def store_for(

@@ -14,9 +14,9 @@ from typing import Any
 import msgspec
 
 from sla_triggers.formats.codec import pack, reading, unpack, unzipped
-from sla_triggers.formats.record import load_record
+from sla_triggers.formats.record import load_monitor_record
 from sla_triggers.model.alert import hashed
-from sla_triggers.model.record import Record
+from sla_triggers.model.monitor_record import MonitorRecord
 
 #: A base that is smaller than this is simply written again.
 _SMALL = 8_000
@@ -74,10 +74,11 @@ def without_alerts(packed: str) -> Any:
 
 def load_monitor(
     packed: str, read_changes: Callable[[], str | None], read: Callable[[str], Any] = unpack
-) -> tuple[Record, Base]:
+) -> tuple[MonitorRecord, Base]:
     with reading("record"):
         whole = read(packed)
         base = Base.of(packed, whole)
     changes = read_changes() if base.is_large else None
     with reading("record"):
-        return load_record(base.with_changes(whole, read(changes), len(changes)) if changes else whole), base
+        whole = base.with_changes(whole, read(changes), len(changes)) if changes else whole
+        return load_monitor_record(whole), base

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
+from sla_triggers.formats.arguments import split_arguments
 from sla_triggers.formats.codec import (
     FORMAT,
     DamagedError,
@@ -56,17 +57,19 @@ class StoredRecord(NamedTuple):
 
     #: For the XCom.
     report: dict[str, Any]
-    #: Only a monitor's differs. Its state is too large for each of its runs to keep, and can hold tokens.
+    #: Only a monitor's differs, since its state is too large for each of its runs to keep.
     whole: dict[str, Any]
     missed: bool | None
     ended: bool
     has_pending_alerts: bool
     #: More XComs, by key.
     batches: Mapping[str, dict[str, Any]] = {}
+    #: The arguments of a monitor's callbacks. They can be tokens, so ``whole`` leaves them out.
+    arguments: Mapping[str, Mapping[str, Any]] = {}
 
     @property
-    def without_arguments(self) -> dict[str, Any]:
-        """For an XCom, in place of a Variable, of a monitor that has not looked yet. Its lines hold its callbacks."""
+    def without_lines(self) -> dict[str, Any]:
+        """For an XCom, in place of a Variable, of a monitor that has not looked yet."""
         return {key: one for key, one in self.whole.items() if key != "lines"}
 
     @classmethod
@@ -75,6 +78,7 @@ class StoredRecord(NamedTuple):
         facts = record.missed, record.ended, bool(record.with_status(DeliveryStatus.PENDING))
         if not isinstance(record, MonitorRecord):
             return cls(report, report, *facts)
+        record, arguments = split_arguments(record)
         bare = replace(record, state=MonitorState(record.state.read_until), unsaved_batches={}, settings=None)
         decided = report["monitor"] | {"results": report["monitor"]["results"][: len(record.results)]}
         whole = report | {
@@ -82,12 +86,28 @@ class StoredRecord(NamedTuple):
             "state": _pack_state(bare),
             "lines": [to_json(_Line(settings=record.settings)), *_lines(record.state)],
         }
+        if not record.is_over:  # If the Variable is lost, the run continues from its XCom.
+            report |= {"state": whole["state"], "lines": list(_lines(_what_is_open(record)))}
         empty = dump_record(MonitorRecord(record.run, record.watched_dag_id))
         batches = {
             BATCH_KEYS[number]: empty | {"monitor": empty["monitor"] | {"packed": pack(results)}}
             for number, results in record.unsaved_batches.items()
         }
-        return cls(report, whole, *facts, batches)
+        return cls(report, whole, *facts, batches, arguments)
+
+
+def _what_is_open(record: MonitorRecord) -> MonitorState:
+    """Return the part of a monitor's state that it could not read again from Airflow. That is little, if all is well."""
+    state = record.state
+    owed = {
+        key: owed
+        for key, owed in state.owed.items()
+        if owed.was_alerted or not (owed.is_update or owed.run_id or key.origin > (state.read_until or key.origin))
+    }
+    names = {key.sla for key in owed} | {delivery.alert.name for delivery in record.with_status(DeliveryStatus.PENDING)}
+    names |= {name for incident in record.incidents.values() for name in (incident.first.name, *incident.sla_names)}
+    names |= {name for warning in record.open_warnings.values() for name in warning.told}
+    return MonitorState(rules={name: rule for name, rule in state.rules.items() if name in names}, owed=owed)
 
 
 def _lines(state: MonitorState) -> Iterator[str]:
@@ -204,6 +224,12 @@ def load_record(stored: Any) -> WatcherRecord | MonitorRecord:
 def load_watcher_record(stored: Any) -> WatcherRecord:
     if not isinstance(record := load_record(stored), WatcherRecord):
         raise DamagedError("This record is a monitor's, and not a watcher's")
+    return record
+
+
+def load_monitor_record(stored: Any) -> MonitorRecord:
+    if not isinstance(record := load_record(stored), MonitorRecord):
+        raise DamagedError("This record is a watcher's, and not a monitor's")
     return record
 
 

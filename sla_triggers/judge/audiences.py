@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
@@ -59,17 +59,18 @@ class Audiences:
         old = incident.audience
         if not self._plan.is_monitor or old.callbacks in self._names:
             return [old]
-        found = {
-            one for miss in incident.outstanding.values() if miss.name in self._plan.by_name for one in self.of(miss)
-        }
-        return [one for one in found if not old.names or one.names & old.names] or [old]
+        members = (alert for alert in incident.members.values() if alert.name in self._plan.by_name)
+        found = dict.fromkeys(audience for alert in members for audience in self.of(alert))
+        return [audience for audience in found if not old.names or audience.names & old.names] or [old]
 
     def recipients(self, audience: Audience, rule: Rule, event: Event) -> list[Recipient]:
         """Return those of an SLA's callbacks that belong to this audience."""
         keys, every = self._keys(rule), _of(rule, event)
         if audience.callbacks in keys and rule.name in self._plan.by_name:
             paired = ((one, self._paired(one, event)) for one in every)
-            return [one for one, key in paired if key == audience.callbacks or key not in keys]
+            # A callback that belongs to no audience gets the recovery of each, but needs a warning only once.
+            takes_others = event != Event.WARNING or audience.callbacks == keys[0]
+            return [one for one, key in paired if key == audience.callbacks or (takes_others and key not in keys)]
         others = {without_number(one.label) for one in _of(rule, Event.MISS)} - audience.names
         is_found = any(without_number(one.label) in audience.names for one in _of(rule, Event.MISS))
         return [one for one in every if not (is_found and without_number(one.label) in others)]
@@ -81,12 +82,13 @@ class Audiences:
         same = (one for one in self._plan.recipients if _described(one) == _described(recipient))
         return next(map(channel_of, same), _described(recipient))
 
-    def everyone(self, alert: SlaAlert) -> list[Message]:
+    def everyone(self, alert: SlaAlert, rules: Iterable[Rule]) -> list[Message]:
         """For an alert about the watcher or the monitor itself. Each callback hears it once for each set of labels."""
         messages, heard = [], set[tuple[Channel, str]]()
-        for rule in self._plan.rules:
-            own = {(channel_of(one), self._labels(rule.labels)): one for one in rule.recipients_of(alert)}
-            if recipients := [one for key, one in own.items() if key not in heard]:
+        for rule in rules:
+            labels = self._labels(rule.labels)
+            own = {(self.channel(rule, recipient), labels): recipient for recipient in rule.recipients_of(alert)}
+            if recipients := [recipient for key, recipient in own.items() if key not in heard]:
                 alert_id = alert.alert_id if rule.name == alert.name else hashed(rule.name, alert.alert_id)
                 named = replace(alert, name=rule.name, alert_id=alert_id)
                 messages.append(Message(with_labels(named, rule.labels), recipients))

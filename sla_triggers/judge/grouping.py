@@ -1,32 +1,27 @@
-"""Puts the alerts of one look through their incidents, by the rules in ``model/incident.py``."""
+"""Puts the alerts of one look through their incidents, and writes the messages that follow."""
 
 from __future__ import annotations
 
-import itertools
-from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence, Set
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from sla_triggers.judge.audiences import Audiences, Channel, Message
+from sla_triggers.judge.joining import OpenIncidents
+from sla_triggers.judge.storms import MOST_MESSAGES, time_to_split
 from sla_triggers.judge.wording import reworded, with_labels
 from sla_triggers.model.alert import SlaAlert, hashed, shortened
 from sla_triggers.model.choices import Event
-from sla_triggers.model.incident import Audience, Incident, Topic, topic_of
-from sla_triggers.model.plan import Plan, Rule
+from sla_triggers.model.incident import Audience, Incident, is_early_warning, topic_of
+from sla_triggers.model.plan import Plan, Recipient, Rule
 from sla_triggers.model.record import Record
 from sla_triggers.model.snapshot import LONG_AGO
 
-#: For one audience within a minute. The rest of a storm goes as one more.
-MOST_MESSAGES = 20
-_MINUTE = timedelta(minutes=1)
-#: The rest of a storm waits for a deadline that is this near, which may add to it.
-_STORM_GAP = timedelta(seconds=10)
-
 
 class Ending(NamedTuple):
-    """How a miss ended, where its own work did not recover."""
+    """How a warning or a miss ended, where its own work did not recover."""
 
     #: For a recovery. None if the judge has raised one, or none is called for.
     text: str | None = None
@@ -35,7 +30,7 @@ class Ending(NamedTuple):
 
 
 class Outlook(NamedTuple):
-    """What a look knows beside its alerts. Misses are named by their own incident ids."""
+    """What a look knows beside its alerts. Warnings and misses are named by their own incident ids."""
 
     now: datetime
     next_deadline: datetime | None = None
@@ -43,190 +38,229 @@ class Outlook(NamedTuple):
     ended: Mapping[str, Ending] = {}
     #: The misses of runs that have failed or never came, with each run in words.
     stalled: Mapping[str, str] = {}
-    #: The misses whose cause there was no time to find. They go together.
+    #: The alerts whose cause there was no time to find. They go together.
     undiagnosed: Collection[str] = ()
+    #: The warnings whose deadlines are no longer waited for, whether they were met, missed or made void.
+    lapsed: Collection[str] = ()
+    #: No look follows this one, so a storm's messages cannot wait.
+    is_last: bool = False
 
 
 class Grouping:
-    """:param rules: By name. A monitor's include those that have been removed."""
+    """:param rules: By name, with those that have been removed."""
 
     def __init__(
         self, plan: Plan, audiences: Audiences, rules: Mapping[str, Rule], record: Record, outlook: Outlook
     ) -> None:
         self._plan, self._audiences, self._rules, self._record, self._outlook = plan, audiences, rules, record, outlook
-        record.recent = [one for one in record.recent if outlook.now - one[1] < _MINUTE]
-        self._counts = Counter(audience for audience, _ in record.recent)
-        #: The incidents that each outstanding miss is in, and the one that a new miss would join.
-        self._of_miss: dict[str, list[Incident]] = defaultdict(list)
-        self._to_join: dict[tuple[Audience, object], Incident] = {}
-        #: An edit can make one audience of several. Each of their incidents then takes the new misses of its topics.
-        self._of_topic: dict[tuple[Audience, Topic], list[Incident]] = defaultdict(list)
-        for incident in record.incidents.values():
-            for miss in incident.outstanding.values():
-                self._index(incident, miss)
-            if incident.is_storm and outlook.now - incident.first.noticed_at < _MINUTE:
-                self._to_join[incident.audience, "storm"] = incident
-            elif plan.is_monitor and not incident.is_storm:  # What has left a storm has nothing to do with the rest.
-                for key in itertools.product(audiences.successors(incident), incident.topics):
-                    self._to_join[key] = incident
-                    self._of_topic[key].append(incident)
+        self._open = OpenIncidents(plan, audiences, record, outlook.now, outlook.undiagnosed)
+        #: By incident id, the recoveries of the misses and of the warnings that have ended in this look.
+        self._ended_misses: dict[str, list[SlaAlert]] = defaultdict(list)
+        self._ended_warnings: dict[str, list[SlaAlert]] = defaultdict(list)
+        self._held_until: list[datetime] = []
 
     def messages(self, alerts: Sequence[SlaAlert]) -> list[Message]:
-        messages = [self._plainly(alert) for alert in alerts if alert.event == Event.WARNING]
+        record, outlook = self._record, self._outlook
         recoveries = {alert.incident_id: alert for alert in alerts if alert.event == Event.RECOVERY}
         if self._plan.is_monitor:
-            self._forget_causes(recoveries.keys() | self._outlook.ended.keys())
-        for alert in alerts:
-            if alert.event == Event.MISS and not alert.reminder:
-                self._add(alert)
-        messages += self._reminders([alert for alert in alerts if alert.reminder])
-        closing = self._end(recoveries)
-        for incident in list(self._record.incidents.values()):
-            is_over = incident.is_over(self._outlook.stalled)
-            if incident.unsent and (is_over or not self._waits_for_more(incident)):
-                messages.append(self._miss(incident))
-            if is_over:
-                messages += self._recoveries(incident, closing[incident.incident_id])
-        # What is left closes a warning. A miss that has outlived its incidents has been answered for already.
-        others = recoveries.keys() - self._of_miss.keys() - self._outlook.ended.keys()
-        return messages + [self._plainly(alert) for own_id, alert in recoveries.items() if own_id in others]
-
-    def _plainly(self, alert: SlaAlert) -> Message:
-        return Message(alert, self._rules[alert.name].recipients_of(alert))
-
-    def _cause_of(self, miss: SlaAlert) -> object:
-        """A run is one cause, whether it is queued, running or has failed, and at whichever task."""
-        if (cause := miss.cause) is None:
-            return "undiagnosed" if miss.incident_id in self._outlook.undiagnosed else miss.incident_id
-        return (None, cause.dag_id, cause.run_id) if cause.run_id else (cause.kind, cause.dag_id, cause.asset)
-
-    def _index(self, incident: Incident, miss: SlaAlert) -> None:
-        self._of_miss[miss.incident_id].append(incident)
-        self._to_join.setdefault((incident.audience, self._cause_of(miss)), incident)
-        if self._plan.is_monitor:
-            self._to_join[incident.audience, topic_of(miss)] = incident
-
-    def _forget_causes(self, ending: Set[str]) -> None:
-        """An incident that is about to close takes no other work: an earlier look would have closed it already."""
-        for (audience, key), incident in list(self._to_join.items()):
-            if not (incident.is_storm or key in incident.topics) and incident.outstanding.keys() <= ending:
-                del self._to_join[audience, key]
-
-    def _add(self, miss: SlaAlert) -> None:
-        if miss.incident_id in self._of_miss:
-            return
-        for position, audience in enumerate(self._audiences.of(miss)):
-            is_storm = self._counts[audience] >= MOST_MESSAGES
-            keys = topic_of(miss), self._cause_of(miss), is_storm and "storm"
-            incident = next(filter(None, (self._to_join.get((audience, key)) for key in keys)), None)
-            if incident is None:
-                incident_id = hashed(miss.incident_id, audience.callbacks) if position else miss.incident_id
-                incident = Incident(incident_id, audience, shortened(miss, 1), is_storm=is_storm)
-                self._record.incidents[incident_id] = incident
-                self._to_join |= {(audience, "storm"): incident} if is_storm else {}
-                self._count(audience)
-            others = self._of_topic.get((audience, topic_of(miss)), ())
-            for one in (incident, *(one for one in others if one.audience != incident.audience)):
-                if one is incident or miss.incident_id not in one.outstanding:
-                    one.add(miss, self._plan.repeat_after if self._plan.is_monitor else None)
-                    self._index(one, miss)
-
-    def _count(self, audience: Audience) -> None:
-        self._counts[audience] += 1
-        self._record.recent += [(audience, self._outlook.now)] * (self._counts[audience] <= MOST_MESSAGES)
-
-    def _waits_for_more(self, incident: Incident) -> bool:
-        now, next_deadline = self._outlook[:2]
-        is_capped = incident.is_storm or (incident.sent_at and self._counts[incident.audience] >= MOST_MESSAGES)
-        is_young = now - incident.unsent[0].noticed_at < _MINUTE
-        return bool(is_capped and is_young and next_deadline and next_deadline - now <= _STORM_GAP)
-
-    def _miss(self, incident: Incident) -> Message:
-        message = self._message(incident, incident.unsent)
-        if incident.sent_at and not incident.has_news and self._plan.is_monitor:
-            message = message._replace(alert=replace(message.alert, repeat=True))
-        if incident.repeats:
-            count = f"{incident.repeats + len(incident.unsent):,} more misses since the last message. The latest: "
-            message = message._replace(alert=reworded(message.alert, before=count))
-        if incident.sent_at:
-            self._count(incident.audience)
-        incident.unsent, incident.repeats, incident.sent_at = [], 0, self._outlook.now
-        incident.has_news = False
-        return message
-
-    def _message(self, incident: Incident, alerts: Sequence[SlaAlert]) -> Message:
-        lead = alerts[0]
-        recipients = self._audiences.recipients(incident.audience, self._rules[lead.name], lead.event)
-        return Message(self._as_one(incident, alerts), recipients)
-
-    def _as_one(self, incident: Incident, alerts: Sequence[SlaAlert]) -> SlaAlert:
-        """Each audience's copy of an alert has an id of its own, or a channel that drops repeats would lose one."""
-        alert, is_own = as_one(alerts, incident.incident_id), alerts[0].incident_id == incident.incident_id
-        return alert if is_own else replace(alert, alert_id=hashed(alert.alert_id, incident.incident_id))
-
-    def _reminders(self, alerts: Sequence[SlaAlert]) -> list[Message]:
-        """One message for each incident of a monitor, and for each SLA of a watcher."""
-        groups: dict[Audience, dict[str, list[tuple[Incident, SlaAlert]]]] = defaultdict(lambda: defaultdict(list))
-        for alert in alerts:
-            for incident in self._of_miss.get(alert.incident_id, ()):
-                since_release = self._outlook.now - (incident.released_at or LONG_AGO)
-                if incident.sent_at and since_release >= (self._rules[alert.name].remind_every or timedelta(0)):
-                    incident.sent_at = self._outlook.now
-                    key = incident.incident_id if self._plan.is_monitor else alert.name
-                    groups[incident.audience][key].append((incident, alert))
+            self._open.forget_causes_of(recoveries.keys() | outlook.ended.keys())
         messages = []
-        for own in (list(one.values()) for one in groups.values()):
-            for group in filter(None, [*own[:MOST_MESSAGES], [one for rest in own[MOST_MESSAGES:] for one in rest]]):
-                messages.append(self._message(group[0][0], [alert for _, alert in group]))
+        # Early warnings go last, since a miss in the same look can make them no news.
+        for alert in sorted(alerts, key=is_early_warning):
+            if alert.event == Event.MISS and not alert.reminder:
+                self._open.add_miss(alert)
+            elif alert.event == Event.WARNING and not self._open.add_warning(alert):
+                messages.append(Message(alert, ()))  # A warning that nobody is to hear still belongs in the record.
+        messages += self._reminders([alert for alert in alerts if alert.reminder])
+        self._end_members(recoveries)
+        for incident in list(record.incidents.values()):
+            messages += self._messages_of(incident)
+        record.recent = self._open.caps[Event.MISS].recent()
+        record.recent_warnings = self._open.caps[Event.WARNING].recent()
+        record.storm_message_at = min(self._held_until, default=None)
         return messages
 
-    def _end(self, recoveries: Mapping[str, SlaAlert]) -> dict[str, list[SlaAlert]]:
-        """Take the misses that have ended out of their incidents. Return their recoveries by incident."""
-        closing: dict[str, list[SlaAlert]] = defaultdict(list)
-        for own_id, ending in {**dict.fromkeys(recoveries, Ending()), **self._outlook.ended}.items():
-            for incident in self._of_miss.get(own_id, ()):
+    def _end_members(self, recoveries: Mapping[str, SlaAlert]) -> None:
+        outlook = self._outlook
+        for own_id in dict.fromkeys([*recoveries, *outlook.ended, *sorted(outlook.lapsed)]):
+            ending = outlook.ended.get(own_id, Ending())
+            for incident in self._open.of_member.get(own_id, ()):
                 recovery = recoveries.get(own_id)
-                if ending.text and not recovery:
-                    recovery = self._recovery_of(incident.outstanding[own_id], ending.text)
-                incident.end(own_id, recovery, ending.unrepaired)
-                closing[incident.incident_id] += [recovery] if recovery else []
-        return closing
+                if warning := incident.at_risk.get(own_id):
+                    recovery = recovery or self._recovery_of(warning, ending.text or _no_longer_at_risk(warning))
+                    incident.end_warning(own_id)
+                    self._ended_warnings[incident.incident_id].append(recovery)
+                elif recovery or own_id in outlook.ended:
+                    if ending.text and not recovery:
+                        recovery = self._recovery_of(incident.outstanding[own_id], ending.text)
+                    incident.end_miss(own_id, recovery, ending.unrepaired)
+                    self._ended_misses[incident.incident_id] += [recovery] if recovery else []
 
-    def _recovery_of(self, miss: SlaAlert, text: str) -> SlaAlert:
-        changes: dict[str, Any] = {"tasks": (), "blocking": (), "cause": None, "chain": (), "summary": text}
-        alert_id = hashed(miss.incident_id, Event.RECOVERY)
-        recovery = replace(miss, event=Event.RECOVERY, noticed_at=self._outlook.now, alert_id=alert_id, **changes)
-        return with_labels(recovery, miss.labels)
+    def _messages_of(self, incident: Incident) -> list[Message]:
+        incident.forget_what_has_ended()
+        is_over = incident.is_over(self._outlook.stalled)
+        messages = []
+        if incident.unsent_warnings and (is_over or self._may_send(incident, Event.WARNING)):
+            messages += self._warnings(incident)
+        if incident.unsent and (is_over or self._may_send(incident, Event.MISS)):
+            messages.append(self._misses(incident))
+        if is_over:
+            messages += self._close(incident)
+        elif (split_at := time_to_split(incident)) and self._has_come(split_at):
+            messages += self._split(incident)
+        return messages
 
-    def _recoveries(self, incident: Incident, alerts: Sequence[SlaAlert]) -> list[Message]:
-        """Close the incident. Each recovery callback of any SLA that the audience was told of hears it once."""
+    def _may_send(self, incident: Incident, event: Event) -> bool:
+        if event == Event.WARNING:
+            unsent, sent_at = incident.unsent_warnings, incident.warned_at
+        else:
+            unsent, sent_at = incident.unsent, incident.sent_at
+        return self._has_come(
+            self._open.caps[event].holds_until(incident, unsent, sent_at, self._outlook.next_deadline)
+        )
+
+    def _has_come(self, moment: datetime) -> bool:
+        """A moment that is yet to come is noted, so that the loop comes back for it."""
+        if moment <= self._outlook.now or self._outlook.is_last:
+            return True
+        self._held_until.append(moment)
+        return False
+
+    def _warnings(self, incident: Incident) -> list[Message]:
+        """The SLAs of one audience share their miss callbacks, but can have different callbacks for warnings."""
+        groups: dict[tuple[Channel, ...], list[SlaAlert]] = defaultdict(list)
+        for warning in incident.unsent_warnings:
+            rule = self._rules[warning.name]
+            channels = (self._audiences.channel(rule, recipient) for recipient in self._recipients(incident, warning))
+            groups[tuple(channels)].append(warning)
+        incident.unsent_warnings, incident.warned_at = [], self._outlook.now
+        messages = []
+        for lead, *others in groups.values():
+            is_repeat = self._plan.is_monitor and incident.topics >= set(map(topic_of, (lead, *others)))
+            messages.append(self._message(incident, [replace(lead, repeat=is_repeat), *others]))
+        return messages
+
+    def _misses(self, incident: Incident) -> Message:
+        alert, recipients = self._message(incident, incident.unsent)
+        if incident.sent_at and not incident.has_news and self._plan.is_monitor:
+            alert = replace(alert, repeat=True)
+        if incident.repeats:
+            count = incident.repeats + len(incident.unsent)
+            alert = reworded(alert, before=f"{count:,} more misses since the last message. The latest: ")
+        incident.unsent, incident.repeats, incident.sent_at = [], 0, self._outlook.now
+        incident.has_news = False
+        return Message(alert, recipients)
+
+    def _message(self, incident: Incident, alerts: Sequence[SlaAlert]) -> Message:
+        return Message(_for_incident(incident, alerts), self._recipients(incident, alerts[0]))
+
+    def _recipients(self, incident: Incident, alert: SlaAlert) -> list[Recipient]:
+        rule = self._rules[alert.name]
+        return self._audiences.recipients(incident.audience, rule, rule.event_for(alert))
+
+    def _reminders(self, reminders: Sequence[SlaAlert]) -> list[Message]:
+        """One message for each incident of a monitor, and for each SLA of a watcher."""
+        groups: dict[Audience, dict[str, list[tuple[Incident, SlaAlert]]]] = defaultdict(lambda: defaultdict(list))
+        incidents = self._record.incidents.values()
+        unsent = {(incident.incident_id, miss.incident_id) for incident in incidents for miss in incident.unsent}
+        for reminder in reminders:
+            interval = self._rules[reminder.name].remind_every or timedelta(0)
+            for incident in self._open.of_member.get(reminder.incident_id, ()):
+                was_sent = incident.sent_at and (incident.incident_id, reminder.incident_id) not in unsent
+                if was_sent and self._outlook.now - (incident.released_at or LONG_AGO) >= interval:
+                    incident.sent_at = self._outlook.now
+                    key = incident.incident_id if self._plan.is_monitor else reminder.name
+                    groups[incident.audience][key].append((incident, reminder))
+        messages: list[Message] = []
+        for of_audience in groups.values():
+            every = list(of_audience.values())
+            rest = [member for group in every[MOST_MESSAGES:] for member in group]
+            messages += (self._reminder(group) for group in (*every[:MOST_MESSAGES], rest) if group)
+        return messages
+
+    def _reminder(self, group: Sequence[tuple[Incident, SlaAlert]]) -> Message:
+        incident = group[0][0]
+        alert, recipients = self._message(incident, [reminder for _, reminder in group])
+        if self._plan.is_monitor:  # A monitor that has lost its state counts from 1 again, and must not reuse an id.
+            alert = replace(alert, alert_id=hashed(alert.alert_id, incident.first.noticed_at.isoformat()))
+        return Message(alert, recipients)
+
+    def _split(self, storm: Incident) -> list[Message]:
+        """Close a storm for the work that has recovered. What is still late is told again, as a new incident."""
+        still_late = [replace(miss, noticed_at=self._outlook.now) for miss in storm.outstanding.values()]
+        rest = Incident(hashed(storm.incident_id, "rest"), storm.audience, shortened(still_late[0], 1))
+        rest.is_storm, rest.at_risk, rest.unsent_warnings = len(still_late) > 1, storm.at_risk, storm.unsent_warnings
+        for miss in still_late:
+            rest.add(miss, None)
+        self._record.incidents[rest.incident_id] = rest
+        alert, recipients = self._misses(rest)
+        count = f"{len(storm.recoveries):,} of {len(storm.recoveries) + len(still_late):,}"
+        alert = reworded(replace(alert, repeat=True), before=f"{count} late SLAs have recovered. This is still late: ")
+        storm.outstanding, storm.at_risk = {}, {}
+        before = f"{count} late SLAs have recovered, and the rest has a new incident. The first: "
+        return [Message(alert, recipients), *self._close(storm, before)]
+
+    def _close(self, incident: Incident, before: str = "") -> list[Message]:
+        """Each recovery callback of any SLA that the audience was told of hears the recovery once."""
         del self._record.incidents[incident.incident_id]
+        if not (incident.sent_at or incident.warned_at):
+            return []
         for own_id in list(incident.outstanding):
-            incident.end(own_id, None, self._outlook.stalled[own_id])
-        lead, *others = alerts or [incident.last_recovery or self._recovery_of(incident.first, "It is no longer late.")]
-        if incident.unrepaired:
-            more = incident.unrepaired_count - len(incident.unrepaired)
-            lead = reworded(
-                lead, after=f" Never repaired: {', '.join(incident.unrepaired)}{f' and {more} more' * bool(more)}."
-            )
+            incident.end_miss(own_id, None, self._outlook.stalled[own_id])
+        lead, *others = self._recoveries_of(incident)
+        lead = reworded(lead, before=before, after=_never_repaired(incident))
         # A callback may route by the labels, and the recovery must go where the miss went.
         labels = {**incident.first.labels, **{name: text for name, text in lead.labels.items() if name == "runbook"}}
         lead = replace(lead, labels=labels, noticed_at=max(lead.noticed_at, self._outlook.now))
         messages, heard = [], set[Channel]()
-        for name in dict.fromkeys([lead.name, *sorted(name for name, _ in incident.topics if name in self._rules)]):
+        for name in dict.fromkeys([lead.name, *sorted(incident.sla_names & self._rules.keys())]):
             rule = self._rules[name]
             every = self._audiences.recipients(incident.audience, rule, Event.RECOVERY)
-            own = [(self._audiences.channel(rule, one), one) for one in every]
-            if recipients := [one for channel, one in own if channel not in heard]:
+            channels = [(self._audiences.channel(rule, recipient), recipient) for recipient in every]
+            if recipients := [recipient for channel, recipient in channels if channel not in heard]:
                 named = lead if name == lead.name else replace(lead, name=name, alert_id=hashed(name, lead.alert_id))
-                messages.append(Message(self._as_one(incident, [named, *others]), recipients))
-            heard.update(channel for channel, _ in own)
-        return messages or [Message(self._as_one(incident, [lead, *others]), ())]
+                messages.append(Message(_for_incident(incident, [named, *others]), recipients))
+            heard.update(channel for channel, _ in channels)
+        return messages or [Message(_for_incident(incident, [lead, *others]), ())]
+
+    def _recoveries_of(self, incident: Incident) -> list[SlaAlert]:
+        """Return what the recovery that closes an incident tells of. What was late leads what was only at risk."""
+        of_misses = incident.recoveries or self._ended_misses[incident.incident_id]
+        if not of_misses and incident.sent_at:
+            of_misses = [incident.last_recovery or self._recovery_of(incident.first, "It is no longer late.")]
+        return [*of_misses, *self._ended_warnings[incident.incident_id]]
+
+    def _recovery_of(self, alert: SlaAlert, text: str) -> SlaAlert:
+        changes: dict[str, Any] = {"tasks": (), "blocking": (), "cause": None, "chain": (), "summary": text}
+        alert_id = hashed(alert.incident_id, Event.RECOVERY)
+        recovery = replace(alert, event=Event.RECOVERY, noticed_at=self._outlook.now, alert_id=alert_id, **changes)
+        return with_labels(recovery, alert.labels)
+
+
+def _no_longer_at_risk(warning: SlaAlert) -> str:
+    subject = warning.asset or warning.dag_id
+    return f'{subject}: SLA "{warning.name}" no longer applies to the work that it warned of. That closes the warning.'
+
+
+def _never_repaired(incident: Incident) -> str:
+    if not incident.unrepaired:
+        return ""
+    unnamed = incident.unrepaired_count - len(incident.unrepaired)
+    more = f" and {unnamed} more" if unnamed else ""
+    return f" Never repaired: {', '.join(incident.unrepaired)}{more}."
+
+
+def _for_incident(incident: Incident, alerts: Sequence[SlaAlert]) -> SlaAlert:
+    """Each audience's copy of an alert has an id of its own, or a channel that drops repeats would lose one."""
+    message = as_one(alerts, incident.incident_id)
+    if alerts[0].incident_id == incident.incident_id:
+        return message
+    return replace(message, alert_id=hashed(message.alert_id, incident.incident_id))
 
 
 def as_one(alerts: Sequence[SlaAlert], incident_id: str) -> SlaAlert:
-    first, *others = (replace(one, incident_id=incident_id) for one in alerts)
+    first, *others = (replace(alert, incident_id=incident_id) for alert in alerts)
     # A reminder that is raised again after a crash is the same one, even if some of its work has recovered since.
     is_own = first.reminder or not others
-    alert_id = first.alert_id if is_own else hashed(first.name, *(one.alert_id for one in alerts))
+    alert_id = first.alert_id if is_own else hashed(first.name, *(alert.alert_id for alert in alerts))
     return replace(first, related=tuple(others), alert_id=alert_id)

@@ -18,10 +18,9 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from sla_triggers.model.alert import SlaAlert
-from sla_triggers.model.choices import DeliveryStatus, Event, Outcome, Reason
+from sla_triggers.model.choices import DeliveryStatus, Event
 from sla_triggers.model.delivery import Delivery
 from sla_triggers.model.incident import Told
-from sla_triggers.model.progress import Check
 from sla_triggers.model.record import Record
 from sla_triggers.model.silence import Silence
 
@@ -44,19 +43,18 @@ class Change(NamedTuple):
 def rule_on(record: Record, pending: Sequence[Delivery], silences: Sequence[Silence], now: datetime) -> list[Change]:
     """For warnings and misses."""
     active = sorted((one for one in silences if one.until > now), key=lambda one: one.until, reverse=True)
-    standing, checks, changes = record.standing(), record.checks_by_incident(), []
+    standing, changes = record.standing(), []
     for delivery in (one for one in pending if one.alert.event != Event.RECOVERY):
         alert, parts = delivery.alert, [delivery.alert, *delivery.alert.related]
         if acknowledgement := next((one for one in active if one.acknowledges(alert)), None):
             changes.append(Change(delivery, Ruling.DROP, acknowledgement))
             continue
-        incident = record.incidents.get(alert.incident_id) if delivery.is_held and alert.event == Event.MISS else None
+        incident = record.incidents.get(alert.incident_id) if delivery.is_held else None
         left = incident.still_true(parts) if incident else parts
         silence, narrowed = _holding(left, active, record.run.dag_id), None if left == parts else left
         if not (silence or delivery.is_held):
             continue
-        is_outdated = standing.is_closed(alert.incident_id) or _is_outdated(alert, checks.get(alert.incident_id), now)
-        if alert.reminder or is_outdated or not left:
+        if alert.reminder or standing.is_closed(alert.incident_id) or not left:
             changes.append(Change(delivery, Ruling.DROP, silence, narrowed))
         elif silence is None:
             changes.append(Change(delivery, Ruling.RELEASE, None, narrowed))
@@ -80,9 +78,3 @@ def _holding(alerts: Sequence[SlaAlert], silences: Sequence[Silence], raised_in:
             return None
         found.append(silence)
     return min(found, key=lambda one: one.until, default=None)
-
-
-def _is_outdated(alert: SlaAlert, check: Check | None, now: datetime) -> bool:
-    if alert.event != Event.WARNING:
-        return False
-    return check.outcome != Outcome.PENDING if check else alert.reason != Reason.UNVERIFIED and alert.deadline <= now

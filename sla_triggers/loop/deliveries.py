@@ -14,10 +14,12 @@ from sla_triggers.judge.backlog import DELIVERED_WITHIN, MOST_INTERRUPTIONS
 from sla_triggers.judge.wording import as_sent
 from sla_triggers.loop.journal import Journal
 from sla_triggers.loop.requests import CannotRunInTriggerer, Deliver, ImportCallback, Request, SleepUntil, Start
-from sla_triggers.model.choices import Place
+from sla_triggers.model.alert import identify
+from sla_triggers.model.choices import DeliveryStatus, Place
 from sla_triggers.model.delivery import Delivery
 from sla_triggers.model.incident import Incidents, Told
 from sla_triggers.model.plan import Plan, Recipient
+from sla_triggers.model.snapshot import Run
 
 #: However short ``retry_for`` is. A ``TriggererCallback`` that has failed this often is also tried on a worker.
 FEWEST_ATTEMPTS = 3
@@ -42,6 +44,9 @@ class Deliveries:
         self._to_try_on_worker: set[tuple[str, str]] = set()
         self._saved_at: datetime | None = None
         self._first_failure_at: datetime | None = None
+        #: The state of the incidents when outdated messages were last looked for, to look only after a change.
+        self._checked: Incidents | None = None
+        self._has_failed_since_check = False
         if not start.on_worker and not self._record.closed:
             for recipient in {one.path: one for one in plan.recipients if one.path}.values():
                 request(ImportCallback(recipient))
@@ -73,9 +78,27 @@ class Deliveries:
     def retry_times(self) -> list[datetime]:
         return [one.retry_at for one in self._record.deliverable() if one.retry_at]
 
+    def save_timeouts(self) -> list[datetime]:
+        """Return when the messages that wait for a save are sent without one."""
+        return list(map(self._journal.waits_for_save_until, self._record.deliverable()))
+
+    def drop_outdated(self) -> None:
+        """A channel that comes back should get what is true now, and not each warning and reminder that it missed."""
+        standing = self._record.standing()
+        if standing is not self._checked or self._has_failed_since_check:
+            self._checked, self._has_failed_since_check = standing, False
+            pending = self._record.with_status(DeliveryStatus.PENDING)
+            waiting = (delivery for delivery in pending if delivery.key not in self._under_way)
+            if outdated := set(filter(standing.is_outdated, waiting)):
+                self._journal.drop_outdated(outdated)
+
     def due(self, now: datetime, *, leaving: bool = False) -> list[Delivery]:
         """:param leaving: No retry begins, or callbacks that hang in turn could keep the watcher from its worker."""
-        waiting = [one for one in self._record.deliverable() if one.key not in self._under_way]
+        waiting = [
+            delivery
+            for delivery in self._record.deliverable()
+            if delivery.key not in self._under_way and self._journal.waits_for_save_until(delivery) <= now
+        ]
         if self._start.on_worker:
             return [one for one in waiting if one.key not in self.attempted]
         return [
@@ -108,6 +131,7 @@ class Deliveries:
 
     def on_attempted(self, request: Deliver, error: BaseException | None, now: datetime) -> None:
         delivery = self._under_way.pop((request.alert.alert_id, request.recipient.label))
+        self._has_failed_since_check |= error is not None
         if error is None:
             self._journal.delivered(delivery, now)
         elif isinstance(error, CannotRunInTriggerer):
@@ -117,12 +141,13 @@ class Deliveries:
             self._after_failure(delivery, request.recipient, now)
 
     def _after_failure(self, delivery: Delivery, recipient: Recipient, now: datetime) -> None:
-        if self._start.is_last or now - delivery.alert.noticed_at > DELIVERED_WITHIN:
+        is_too_old = now - delivery.alert.noticed_at > DELIVERED_WITHIN and not self._record.keeps_trying(delivery)
+        if self._start.is_last or is_too_old:
             self._journal.give_up(delivery)
             return
         pause = min(timedelta(seconds=2 ** min(delivery.attempts - 1, 10)), _LONGEST_PAUSE)
         is_long = now - (delivery.first_attempt_at or now) >= _LONG_OUTAGE
-        retry_at = now + (_PAUSE_IN_LONG_OUTAGE if is_long else pause)
+        retry_at = now + (_PAUSE_IN_LONG_OUTAGE if is_long else pause) * _jitter(self._record.run, delivery.attempts)
         self._journal.retry_later(delivery, recipient.place, retry_at)
         if not self._start.on_worker:
             if delivery.attempts == FEWEST_ATTEMPTS:
@@ -165,3 +190,8 @@ class Deliveries:
         self._request(
             Deliver(as_sent(delivery, now), record.run_of(delivery), None if foreign else rule.name, recipient)
         )
+
+
+def _jitter(run: Run, attempts: int) -> float:
+    """Return a share from 0.5 to 1 that differs between watchers, so that they do not all retry a channel at once."""
+    return 0.5 + int(identify(run, str(attempts))[:4], 16) / 0x20000

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from logging import ERROR, INFO, WARNING
 
 from sla_triggers.formats.record import StoredRecord
@@ -23,6 +23,10 @@ from sla_triggers.model.masking import CallbackError, describe_error, describe_s
 from sla_triggers.model.monitor_record import MonitorRecord
 from sla_triggers.model.plan import Plan, Rule
 from sla_triggers.model.record import Record
+from sla_triggers.model.snapshot import LONG_AGO, NEVER
+
+#: How long a message waits for its save. After that it is sent unsaved, since the alert matters more than its record.
+SAVE_PATIENCE = timedelta(seconds=10)
 
 
 class Journal:
@@ -41,14 +45,28 @@ class Journal:
         self.dump: Callable[[Record], StoredRecord] = StoredRecord.of
         self._plan, self._start, self._request, self._redact = plan, start, request, redact
         self._audiences = Audiences(plan)
+        #: By alert id, the messages that wait for a save, and when each was raised.
+        self._unsaved_messages: dict[str, datetime] = {}
+        self._messages_being_saved: Collection[str] = ()
+        self._saves_fail_since = NEVER
 
-    def add_alerts(self, alerts: Sequence[SlaAlert], outlook: Outlook, rules: Mapping[str, Rule]) -> None:
+    def rules(self) -> Mapping[str, Rule]:
+        """Return the SLAs by name. One that has been edited away can still have an incident."""
+        names = {name for incident in self.record.incidents.values() for name in incident.sla_names}
+        return {name: Rule(name) for name in names} | self._plan.by_name
+
+    def add_alerts(self, alerts: Sequence[SlaAlert], outlook: Outlook) -> None:
         """Put the alerts of a look through their incidents."""
-        if alerts or outlook.ended or outlook.stalled or any(one.unsent for one in self.record.incidents.values()):
-            messages = Grouping(self._plan, self._audiences, rules, self.record, outlook).messages(alerts)
+        if alerts or outlook.ended or outlook.stalled or outlook.lapsed or self.record.storm_message_at:
+            messages = Grouping(self._plan, self._audiences, self.rules(), self.record, outlook).messages(alerts)
             # An edit to an SLA opens its deadline afresh, and the same warning can then be raised again.
             known = {alert.alert_id for alert in self.record.alerts} if messages else ()
-            self.add_messages([one for one in messages if one.alert.alert_id not in known])
+            self.add_messages([message for message in messages if message.alert.alert_id not in known])
+
+    def send_what_a_storm_holds(self, now: datetime) -> None:
+        is_last = self._start.is_last or self.record.hands_on_what_is_held
+        if self.record.storm_message_at and (is_last or now >= self.record.storm_message_at):
+            self.add_alerts([], Outlook(now, is_last=is_last))
 
     def add_recovery(self, incident: OpenIncident, recovery: SlaAlert) -> None:
         """Close an incident that an earlier watcher left open."""
@@ -69,15 +87,35 @@ class Journal:
         self.record.retry_undelivered()
 
     def add_messages(self, messages: Sequence[Message]) -> None:
-        for alert in {one.incident_id: one for one, _ in messages if one.reminder}.values():
-            self.record.drop_stale_reminders(alert)
         for alert, recipients in messages:
             self.record.add_message(alert, recipients)
             self.log(INFO if alert.event == Event.RECOVERY else WARNING, alert.summary)
             self.unsaved = True
+            if self._is_saved_first(alert):
+                self._unsaved_messages[alert.alert_id] = alert.noticed_at
 
         if any(alert.reminder for alert, _ in messages):
             self.record.drop_old_reminders()
+
+    def _is_saved_first(self, alert: SlaAlert) -> bool:
+        """
+        Whether a message waits for its save, because a restarted loop could not tell that it had been sent.
+
+        Such a loop would never close the message's incident. A watcher finds its own miss again, under the same ids,
+        so that is sent at once.
+        """
+        return not self._start.is_last and (self._plan.is_monitor or alert.event == Event.WARNING)
+
+    def waits_for_save_until(self, delivery: Delivery) -> datetime:
+        raised_at = self._unsaved_messages.get(delivery.alert.alert_id)
+        return min(raised_at, self._saves_fail_since) + SAVE_PATIENCE if raised_at else LONG_AGO
+
+    def drop_outdated(self, deliveries: Collection[Delivery]) -> None:
+        for delivery in deliveries:
+            self.log(INFO, f"A later message has overtaken {delivery}, so that is not sent.")
+        self.record.drop_deliveries(deliveries)
+        self.record.drop_old_reminders()
+        self.unsaved = True
 
     def apply_silences(self, changes: Sequence[Change], now: datetime) -> None:
         every = self.record.deliveries if changes else ()
@@ -91,8 +129,10 @@ class Journal:
             elif ruling == Ruling.DROP:
                 delivery.status = DeliveryStatus.SILENCED
                 self.log(INFO, f"Because of a silence, {delivery} is not sent.")
-            elif ruling == Ruling.RELEASE and (incident := self.record.incidents.get(delivery.alert.incident_id)):
-                incident.release(now, was_heard=delivery.alert.alert_id in heard)
+            elif ruling == Ruling.RELEASE:
+                incident = self.record.incidents.get(delivery.alert.incident_id)
+                if incident and delivery.alert.event == Event.MISS:
+                    incident.release(now, was_heard=delivery.alert.alert_id in heard)
             elif ruling == Ruling.HAND_ON:
                 self.give_up(delivery, "a silence holds it, so it is left to the DAG's next watcher")
             self.record.deliveries_changed()
@@ -100,10 +140,15 @@ class Journal:
     def _narrow(self, delivery: Delivery, left: Sequence[SlaAlert]) -> None:
         """The audience never hears of the rest, so a later miss of one of those is news."""
         old, incident = delivery.alert, self.record.incidents[delivery.alert.incident_id]
-        incident.topics -= set(map(topic_of, (old, *old.related))) - set(map(topic_of, left))
+        if old.event == Event.MISS:
+            unheard = set(map(topic_of, (old, *old.related))) - set(map(topic_of, left))
+            incident.topics -= unheard
+            incident.former_slas -= {name for name, _ in unheard}
         if left:
             delivery.alert = replace(as_one(left, old.incident_id), alert_id=old.alert_id)
-            self.record.alerts = [delivery.alert if one.alert_id == old.alert_id else one for one in self.record.alerts]
+            self.record.alerts = [
+                delivery.alert if alert.alert_id == old.alert_id else alert for alert in self.record.alerts
+            ]
 
     def warn(self, text: str) -> None:
         if text not in self.record.warnings:
@@ -143,7 +188,7 @@ class Journal:
         self.unsaved = True
         self.log(INFO, f"Delivered {delivery}, from the {delivery.place} (alert_id {alert.alert_id}).")
         self.count("delivery.succeeded")
-        if alert.event == Event.MISS and not (alert.reminder or delivery.silence or delivery.inherited):
+        if alert.event == Event.MISS and not (alert.reminder or alert.repeat or delivery.silence or delivery.inherited):
             # A failure is reported before its deadline, so its lag counts from when it was seen.
             due = min(alert.deadline, alert.noticed_at) if alert.reason == Reason.FAILED else alert.deadline
             self._request(Metric("alert_lag", alert.dag_id, now - due))
@@ -171,12 +216,17 @@ class Journal:
 
     def save(self) -> Save:
         self.unsaved, self.saves = False, self.saves + 1
+        self._messages_being_saved = list(self._unsaved_messages)
         return Save(self.dump(self.record), self._start.reason == StartReason.STANDBY)
 
     def saved(self) -> None:
         """The last save has succeeded."""
+        for alert_id in self._messages_being_saved:
+            del self._unsaved_messages[alert_id]
+        self._messages_being_saved, self._saves_fail_since = (), NEVER
 
-    def save_failed(self, error: BaseException) -> None:
+    def save_failed(self, error: BaseException, now: datetime) -> None:
+        self._saves_fail_since = min(now, self._saves_fail_since)
         # Only its type: a database's error can quote the whole record.
         self.warn(f"The record could not be saved; trying until it can. {type(error).__name__}")
         self.unsaved = True

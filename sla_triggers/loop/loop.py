@@ -8,12 +8,14 @@ The rules:
 
 1. First load the record, and continue from it.
 2. Then, in this order: deliver what is due and not silenced, let the source look, save what has changed, leave.
-3. A delivery is recorded only after its callback has returned. A crash can repeat an alert, but not lose it.
+3. A delivery is recorded only after its callback has returned. A crash can repeat an alert, but not lose it. A message
+   that a restarted loop could not work out again is saved before it is sent, so that its incident is closed.
 4. Nothing leaves with unsaved changes, or while a callback is running.
 5. A worker looks, delivers and leaves. The waiting is done in the triggerer.
 6. The triggerer hands off to a worker only for what it cannot do itself, or to renew its deferral. It then stands by,
    and goes on watching until a worker has taken over.
 7. The triggerer ends the task only after confirming that the task is still waiting for it.
+8. A loop that finds that another process has saved the record drops its own copy, and continues from the stored one.
 """
 
 from __future__ import annotations
@@ -38,6 +40,7 @@ from sla_triggers.loop.requests import (
     Load,
     Loaded,
     Log,
+    Overtaken,
     OwnTask,
     ReadOwnTask,
     ReadSilences,
@@ -118,7 +121,7 @@ class WatchLoop:
         self._unresolved: list[str] = []
         self._journal: Journal | None = None
         self._standby = Standby() if start.reason == StartReason.STANDBY else None
-        self._confirming = False
+        self._confirming = self._is_overtaken = False
 
     @property
     def record(self) -> Record | None:
@@ -156,6 +159,10 @@ class WatchLoop:
     def _decide(self, now: datetime) -> Request:
         if self._standby and (request := self._stand_by(self._standby, now)):
             return request
+        if self._is_overtaken:
+            if self._deliveries.under_way or self._silences.under_way:
+                return SleepUntil(None)
+            self._is_overtaken, self._loaded, self._journal = False, None, None
         if self._loaded is None:
             return Load() if self._loading.begin(now) else SleepUntil(self._loading.retry_at)
         if self._unresolved:
@@ -170,6 +177,8 @@ class WatchLoop:
     def _watch(self, journal: Journal, now: datetime) -> Request:
         record, start = journal.record, self._start
         request: Request | None
+        journal.send_what_a_storm_holds(now)
+        self._deliveries.drop_outdated()
         deadline = None if start.on_worker else self._source.awaited_deadline
         if request := self._silences.next_request(now, self._deliveries.due(now), deadline):
             return request
@@ -185,8 +194,9 @@ class WatchLoop:
         if request := self._wind_up(journal, now, at_end=at_end, leaving=leaving):
             return request
         moments = [self._saving.retry_at, *self._source.wake_times(), leave_at, self._silences.read_ahead_at(deadline)]
+        moments += self._deliveries.save_timeouts()
         if not start.on_worker:
-            moments += [*self._deliveries.retry_times(), self._silences.next_check_at()]
+            moments += [*self._deliveries.retry_times(), self._silences.next_check_at(), record.storm_message_at]
         moments += [self._standby.next_check_at] if self._standby else []
         return SleepUntil(min((moment for moment in moments if moment and moment > now), default=None))
 
@@ -288,11 +298,14 @@ class WatchLoop:
 
     def _on_saved(self, error: BaseException | None, now: datetime) -> None:
         assert self._journal is not None
-        self._saving.finish(error is not None, now)
-        if not error:
+        self._is_overtaken |= isinstance(error, Overtaken)
+        self._saving.finish(error is not None and not self._is_overtaken, now)
+        if self._is_overtaken:
+            self._journal.log(logging.INFO, "Another process has saved the record, so this one continues from that.")
+        elif not error:
             self._journal.saved()
         else:
-            self._journal.save_failed(error)
+            self._journal.save_failed(error, now)
             # An alert matters more than the record of it, so a worker gives up only once it has delivered.
             is_idle = not (self._deliveries.under_way or self._deliveries.due(now))
             if self._start.on_worker and is_idle and self._saving.has_failed_for(WORKER_SAVE_TIME, now):

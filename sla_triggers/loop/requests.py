@@ -102,6 +102,10 @@ class CannotRunInTriggerer(Exception):
     """Its text says why a ``TriggererCallback`` has to run on a worker."""
 
 
+class Overtaken(Exception):
+    """A save was refused, because another process has saved the record since this one last read or wrote it."""
+
+
 @dataclass(frozen=True)
 class Load:
     """Fetch the run's facts and its stored record. Result: ``Loaded``."""
@@ -245,7 +249,7 @@ class Deliver:
 
 @dataclass(frozen=True)
 class Save:
-    """Result: None, or the ``OwnTask`` that kept it from being saved."""
+    """Result: None, or the ``OwnTask`` that kept it from being saved. A monitor's can raise ``Overtaken``."""
 
     record: StoredRecord
     only_if_awaiting_worker: bool = False

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
+from sla_triggers.formats.codec import FormatError
 from sla_triggers.judge.silences import rule_on, unheard_recoveries
 from sla_triggers.loop.journal import Journal
 from sla_triggers.loop.requests import ReadSilences
@@ -67,6 +68,13 @@ class Silences:
 
     def receive(self, result: Sequence[Silence] | BaseException, now: datetime) -> None:
         self.under_way, self._read_at = False, now
-        if isinstance(result, BaseException):
-            self._journal.warn_once("Silences could not be read, so none holds an alert.", result)
-        self._silences = () if isinstance(result, BaseException) else result
+        if not isinstance(result, BaseException):
+            self._silences = result
+        elif isinstance(result, FormatError):  # Nobody could end a silence that is held from a damaged list.
+            self._journal.warn_once("The list of silences is damaged, so none holds an alert.", result)
+            self._silences = ()
+        else:
+            self._journal.warn_once("Silences could not be read, so those that were last read still hold.", result)
+            # A new loop has read none yet, but its record has the silences that were holding its alerts.
+            holding = (delivery.silence for delivery in self._record.held() if delivery.silence)
+            self._silences = list(dict.fromkeys([*self._silences, *holding]))

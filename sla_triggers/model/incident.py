@@ -3,9 +3,10 @@ An incident is what one audience knows of one outage. An audience is a callback 
 
 The rules:
 
-1. A miss opens an incident. Other misses join it: those with the same cause, and those of the same SLA on the same DAG.
-2. A miss that is news is sent. One that repeats is only counted, until nothing has been sent for ``repeat_after``.
-3. The incident closes when none of its misses is outstanding. It then has one recovery.
+1. A warning or a miss opens an incident. Others join it: those with the same cause, and those of an SLA that is late or
+   at risk in it on the same DAG. What has recovered has left the incident.
+2. A warning or a miss that is news is sent. One that repeats is not, until nothing has been sent for ``repeat_after``.
+3. The incident closes when nothing in it is late or at risk. It then has one recovery.
 4. What becomes of that recovery depends on what the audience has been told, as ``Told`` lists.
 5. A silence holds a miss. When the silence ends, only what is still outstanding is sent.
 6. A redelivery sends the miss first. A recovery that had overtaken it is then sent again.
@@ -29,10 +30,16 @@ from sla_triggers.model.names import without_number
 #: An SLA's name, with the DAG or the asset.
 Topic: TypeAlias = tuple[str, str]
 _MOST_NAMED = 3
+_MOST_RECOVERIES_KEPT = 1_000
 
 
 def topic_of(alert: SlaAlert) -> Topic:
     return alert.name, alert.asset or alert.dag_id
+
+
+def is_early_warning(alert: SlaAlert) -> bool:
+    """True for a warning of a deadline that is yet to come. Such a warning is worthless once the work has missed."""
+    return alert.event == Event.WARNING and alert.reason != Reason.UNVERIFIED
 
 
 class Audience(NamedTuple):
@@ -50,67 +57,116 @@ class Incident:
 
     incident_id: str
     audience: Audience
-    #: The miss that opened it.
+    #: The warning or the miss that opened the incident.
     first: SlaAlert
     #: By their own incident ids, the misses that have not ended.
     outstanding: dict[str, SlaAlert] = field(default_factory=dict)
-    #: All that the audience takes to be late.
+    #: What the audience takes to be late now.
     topics: set[Topic] = field(default_factory=set)
     has_assets: bool = False
-    #: It stands for the rest of a storm, whatever their causes.
+    #: The incident stands for the rest of a storm, whatever the causes.
     is_storm: bool = False
-    #: Misses for its next message.
+    #: Misses for the incident's next message.
     unsent: list[SlaAlert] = field(default_factory=list)
-    #: Some of those are about a topic that the audience has not heard of.
+    #: A miss since the last message has a topic or a cause that the audience has not heard of.
     has_news: bool = False
+    #: When the last miss or reminder was sent.
     sent_at: datetime | None = None
-    #: When a silence let its miss go. Reminders count from then.
+    #: When a silence let the incident's miss go. Reminders count from then.
     released_at: datetime | None = None
-    #: How many misses have only been counted since then.
+    #: Misses that joined this incident since its last message, and were not sent.
     repeats: int = 0
+    #: The recovery of the miss that ended last.
     last_recovery: SlaAlert | None = None
     #: The first few runs that were never repaired, in words, and the number of them all.
     unrepaired: list[str] = field(default_factory=list)
     unrepaired_count: int = 0
+    #: By their own incident ids, the warnings whose work has neither missed nor been done.
+    at_risk: dict[str, SlaAlert] = field(default_factory=dict)
+    #: Warnings for the incident's next message, and when the last such message was sent.
+    unsent_warnings: list[SlaAlert] = field(default_factory=list)
+    warned_at: datetime | None = None
+    #: The SLAs of the work that has left the incident. Their recovery callbacks still hear when it closes.
+    former_slas: set[str] = field(default_factory=set)
+    #: In a storm, the recoveries that the audience has not been told of.
+    recoveries: list[SlaAlert] = field(default_factory=list)
+
+    @property
+    def members(self) -> dict[str, SlaAlert]:
+        """All that is late or at risk, by its own incident id."""
+        return self.at_risk | self.outstanding
+
+    @property
+    def sla_names(self) -> set[str]:
+        """The SLAs that the audience has been told of."""
+        late = {name for name, _ in self.topics}
+        return late | {warning.name for warning in self.at_risk.values()} | self.former_slas
 
     def add(self, miss: SlaAlert, repeat_after: timedelta | None) -> None:
         topic = topic_of(miss)
         is_quiet = repeat_after is None or self.sent_at is None or miss.noticed_at - self.sent_at >= repeat_after
-        if is_quiet or topic not in self.topics or any(topic_of(one) == topic for one in self.unsent):
+        if is_quiet or topic not in self.topics or topic in map(topic_of, self.unsent):
             self.unsent.append(miss)
         else:
             self.repeats += 1
+        self.at_risk.pop(miss.incident_id, None)
         self.outstanding[miss.incident_id] = shortened(miss, _MOST_NAMED)
         self.has_news |= topic not in self.topics
         self.topics.add(topic)
         self.has_assets |= miss.asset is not None and not self.is_storm
 
+    def add_warning(self, warning: SlaAlert) -> None:
+        self.unsent_warnings.append(warning)
+        self.at_risk[warning.incident_id] = shortened(warning, _MOST_NAMED)
+
+    def is_quiet(self, now: datetime, repeat_after: timedelta) -> bool:
+        """Whether the audience has heard nothing of this incident for so long that a repeated warning is sent."""
+        return now - max(filter(None, (self.first.noticed_at, self.sent_at, self.warned_at))) >= repeat_after
+
     def release(self, now: datetime, *, was_heard: bool) -> None:
         """A silence lets a miss go. For a callback that got it before the silence, ``repeat_after`` runs on."""
         self.released_at, self.sent_at = now, self.sent_at if was_heard else now
 
-    def end(self, own_id: str, recovery: SlaAlert | None, unrepaired: str | None) -> None:
-        """One miss is no longer outstanding."""
+    def end_miss(self, own_id: str, recovery: SlaAlert | None, unrepaired: str | None) -> None:
         del self.outstanding[own_id]
-        self.last_recovery = shortened(recovery, _MOST_NAMED) if recovery else self.last_recovery
+        if recovery:
+            self.last_recovery = shortened(recovery, _MOST_NAMED)
+        if recovery and self.is_storm and len(self.recoveries) < _MOST_RECOVERIES_KEPT:
+            self.recoveries.append(shortened(recovery, _MOST_NAMED))
         if unrepaired:
-            self.unrepaired, self.unrepaired_count = (
-                [*self.unrepaired, unrepaired][:_MOST_NAMED],
-                self.unrepaired_count + 1,
-            )
+            self.unrepaired = [*self.unrepaired, unrepaired][:_MOST_NAMED]
+            self.unrepaired_count += 1
+
+    def end_warning(self, own_id: str) -> None:
+        self.former_slas.add(self.at_risk.pop(own_id).name)
+
+    def forget_what_has_ended(self) -> None:
+        """Let go of the topics that have recovered, so that a later miss of one is news, and perhaps a new incident."""
+        recovered = self.topics - set(map(topic_of, self.outstanding.values()))
+        self.former_slas |= {name for name, _ in recovered}
+        self.topics -= recovered
+        self.unsent_warnings = [
+            warning
+            for warning in self.unsent_warnings
+            if warning.incident_id in self.at_risk or not is_early_warning(warning)
+        ]
 
     def is_over(self, stalled: Collection[str]) -> bool:
         """:param stalled: Misses of runs that failed or never came. They do not count once the data is there."""
-        return all(self.has_assets and own_id in stalled for own_id in self.outstanding)
+        return not self.at_risk and all(self.has_assets and own_id in stalled for own_id in self.outstanding)
 
-    def still_true(self, misses: Sequence[SlaAlert]) -> list[SlaAlert]:
-        """Return these misses without those that have ended. A later miss of the same topic stands in for one."""
+    def still_true(self, alerts: Sequence[SlaAlert]) -> list[SlaAlert]:
+        """Return the parts of a message whose work is still late, or still at risk."""
+        if alerts[0].event == Event.WARNING:
+            topics_at_risk = set(map(topic_of, self.at_risk.values()))
+            return [alert for alert in alerts if topic_of(alert) in topics_at_risk or not is_early_warning(alert)]
         outstanding: dict[Topic, dict[object, SlaAlert]] = defaultdict(dict)
-        for one in self.outstanding.values():
-            outstanding[topic_of(one)][_work_of(one)] = one
-        kept = [one for one in misses if _work_of(one) in outstanding[topic_of(one)]]
-        lacking = {topic_of(one) for one in misses} - {topic_of(one) for one in kept}
-        return kept + [one for topic in sorted(lacking) for one in list(outstanding[topic].values())[:1]]
+        for miss in self.outstanding.values():
+            outstanding[topic_of(miss)][_work_of(miss)] = miss
+        kept = [miss for miss in alerts if _work_of(miss) in outstanding[topic_of(miss)]]
+        # A later miss of the same topic stands in for a miss that has ended.
+        lacking = set(map(topic_of, alerts)) - set(map(topic_of, kept))
+        return kept + [miss for topic in sorted(lacking) for miss in list(outstanding[topic].values())[:1]]
 
 
 def _work_of(miss: SlaAlert) -> object:
@@ -126,7 +182,7 @@ class Told(IntEnum):
     NOTHING = auto()
     #: A recovery is sent.
     WARNING = auto()
-    #: The miss has been given up on. Its recovery is kept with it, for a later watcher or for ``redeliver``.
+    #: The warning or the miss has been given up on. Its recovery is kept with it, for a later watcher or ``redeliver``.
     NOT_YET = auto()
     #: A recovery is sent.
     MISS = auto()
@@ -138,11 +194,10 @@ class Told(IntEnum):
             step = Told.SOON
         elif delivery.status == DeliveryStatus.SILENCED:
             step = Told.NOTHING
-        elif delivery.alert.event == Event.WARNING:
-            is_owed = delivery.status == DeliveryStatus.FAILED and delivery.alert.reason == Reason.UNVERIFIED
-            step = Told.NOT_YET if is_owed else Told.WARNING
+        elif delivery.status == DeliveryStatus.FAILED:
+            step = Told.NOT_YET
         else:
-            step = Told.NOT_YET if delivery.status == DeliveryStatus.FAILED else Told.MISS
+            step = Told.WARNING if delivery.alert.event == Event.WARNING else Told.MISS
         return max(self, step)
 
 
@@ -162,6 +217,18 @@ class Incidents:
     def awaits_recovery(self, incident_id: str) -> bool:
         misses = (one for one in self._openers[incident_id] if one.alert.event == Event.MISS)
         return not self.is_closed(incident_id) and reduce(Told.after, misses, Told.UNKNOWN) != Told.NOTHING
+
+    def is_outdated(self, delivery: Delivery) -> bool:
+        """True for a warning whose misses have been raised, and for a reminder that a later message has overtaken."""
+        alert = delivery.alert
+        if not (alert.reminder or is_early_warning(alert)):
+            return False
+        messages = [other.alert for other in self._openers[alert.incident_id]]
+        later = [message for message in messages if message.noticed_at > alert.noticed_at]
+        if alert.reminder:
+            return self.is_closed(alert.incident_id) or any(message.reminder for message in later)
+        misses = [part for message in later if message.event == Event.MISS for part in (message, *message.related)]
+        return set(map(topic_of, (alert, *alert.related))) <= set(map(topic_of, misses))
 
     def told_before(self, delivery: Delivery) -> Told:
         return reduce(Told.after, self.openers_of(delivery), Told.UNKNOWN)

@@ -11,7 +11,8 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from sla_triggers.model.alert import Cause, SlaAlert, hashed
-from sla_triggers.model.choices import Outcome
+from sla_triggers.model.choices import DeliveryStatus, Event, Outcome
+from sla_triggers.model.delivery import Delivery
 from sla_triggers.model.plan import Plan, Rule
 from sla_triggers.model.progress import EMPTY, Progress, with_changes
 from sla_triggers.model.record import Record
@@ -79,8 +80,20 @@ class Owed(Struct, frozen=True, omit_defaults=True, gc=False):
         """It is a run that has failed or has not come, and so may never recover."""
         return not self.is_update and (self.run_id is None or self.progress.closed)
 
+    @property
+    def was_alerted(self) -> bool:
+        """A warning or a miss has been raised for this deadline."""
+        checks = self.progress.checks.values()
+        return bool(self.open_checks) or any(check.warned or check.expected_at for check in checks)
+
     def incident_ids(self, monitor_id: str) -> list[str]:
+        """Return the own incident ids of the checks that have missed and not recovered."""
         return [hashed(*self.identity(monitor_id), key) for key in self.open_checks]
+
+    def pending_ids(self, monitor_id: str) -> list[str]:
+        """Return the own incident ids of the checks that are yet to be decided."""
+        pending = (key for key, check in self.progress.checks.items() if check.outcome == Outcome.PENDING)
+        return [hashed(*self.identity(monitor_id), key) for key in pending]
 
     def identity(self, monitor_id: str) -> tuple[str, ...]:
         """It leaves out the run of a tick, so that the ids are the same before and after that run appears."""
@@ -108,8 +121,11 @@ BROKEN_FILE = "file"
 class OpenWarning(NamedTuple):
     #: None if it is about all the SLAs.
     sla: str | None
+    #: Problems of one SLA that were found together share one.
     incident_id: str
     text: str = ""
+    #: The SLAs whose callbacks were told. They get the recovery, even if an edit has removed them since.
+    told: tuple[str, ...] = ()
 
 
 @dataclass
@@ -134,7 +150,7 @@ class MonitorRecord(Record):
     state: MonitorState = field(default_factory=MonitorState)
     #: The ``unverified`` warnings that are out, by what they are about.
     open_warnings: dict[str, OpenWarning] = field(default_factory=dict)
-    #: How many of those have been closed. It gives the next one an id that is new, and the same after a crash.
+    #: How many of those have been closed. With the time, it gives the next one an id that is new.
     closed_warnings: int = 0
     #: What has been decided in this run of the monitor, and is in no batch yet.
     results: list[Result] = field(default_factory=list)
@@ -148,6 +164,8 @@ class MonitorRecord(Record):
     sla_names: tuple[str, ...] = ()
     #: The last edit for which a run has ended early, and how many have.
     last_edit: tuple[str, int] = ("", 0)
+    #: The stored state was damaged, so this record has begun afresh, and people are yet to be told.
+    was_damaged: bool = False
 
     @property
     def closed(self) -> bool:
@@ -170,6 +188,30 @@ class MonitorRecord(Record):
                 upcoming.append(owed)
         upcoming.sort(key=lambda one: one.progress.worst.deadline or one.key.origin)
         return [one.result(closed=False) for one in urgent + upcoming[:_MOST_UPCOMING]]
+
+    def is_open(self, incident_id: str) -> bool:
+        return incident_id in self.incidents or any(
+            warning.incident_id == incident_id for warning in self.open_warnings.values()
+        )
+
+    def keeps_trying(self, delivery: Delivery) -> bool:
+        """A warning or a miss that is still true is worth sending, and its recovery must not come alone."""
+        return self.is_open(delivery.alert.incident_id)
+
+    def unsettled_incidents(self) -> set[str]:
+        """Return the ids of the incidents whose recoveries have not been delivered."""
+        pending = {delivery.alert.incident_id for delivery in self.with_status(DeliveryStatus.PENDING)}
+        return {*self.incidents, *(warning.incident_id for warning in self.open_warnings.values()), *pending}
+
+    def leave_failures_to_next_run(self, retry_at: datetime) -> None:
+        """The warning or the miss of an unsettled incident is tried again, so that its recovery does not come alone."""
+        unsettled = self.unsettled_incidents()
+        for delivery in self.with_status(DeliveryStatus.FAILED):
+            alert = delivery.alert
+            if alert.incident_id in unsettled and alert.event != Event.RECOVERY and not alert.reminder:
+                delivery.status, delivery.interruptions = DeliveryStatus.PENDING, 0
+                delivery.attempts, delivery.retry_at = max(delivery.attempts, 1), retry_at
+        self.deliveries_changed()
 
     def has_deliveries_to_wait_for(self) -> bool:
         """What a silence holds, and what has to be tried again, is left to the monitor's next run."""

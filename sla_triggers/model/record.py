@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -14,7 +14,6 @@ from sla_triggers.model.choices import DeliveryStatus, Event, FinalState, Outcom
 from sla_triggers.model.delivery import Delivery
 from sla_triggers.model.incident import Audience, Incident, Incidents, Told
 from sla_triggers.model.plan import Options, Plan, Recipient
-from sla_triggers.model.progress import Check
 from sla_triggers.model.snapshot import Run
 
 _MOST_NOTES = 20
@@ -37,8 +36,11 @@ class Record:
     repaired: dict[str, OpenIncident] = field(default_factory=dict)
     #: Those that are open, by id.
     incidents: dict[str, Incident] = field(default_factory=dict)
-    #: The messages of the last minute, for the cap on a storm.
+    #: When each audience's latest misses and warnings were raised, for the cap on a storm.
     recent: list[tuple[Audience, datetime]] = field(default_factory=list)
+    recent_warnings: list[tuple[Audience, datetime]] = field(default_factory=list)
+    #: When a storm's next message is due, even if nothing else happens until then.
+    storm_message_at: datetime | None = None
 
     @property
     def closed(self) -> bool:
@@ -53,8 +55,13 @@ class Record:
     def outcomes(self) -> list[Outcome]:
         return []
 
-    def checks_by_incident(self) -> dict[str, Check]:
-        return {}
+    def at_risk(self) -> dict[str, SlaAlert]:
+        """Return the warnings whose work has neither missed nor been done, by their own incident ids."""
+        return {own_id: alert for incident in self.incidents.values() for own_id, alert in incident.at_risk.items()}
+
+    def keeps_trying(self, delivery: Delivery) -> bool:
+        """Whether a failing delivery is tried again however old it is."""
+        return False
 
     @property
     def hands_on_what_is_held(self) -> bool:
@@ -114,13 +121,8 @@ class Record:
         unsent = DeliveryStatus.PENDING, DeliveryStatus.FAILED
         return [one for one in self.deliveries if one.status in unsent and not one.inherited]
 
-    def drop_stale_reminders(self, reminder: SlaAlert) -> None:
-        """A channel that comes back should get the latest reminder, and not all that it missed."""
-        self.deliveries = [
-            one
-            for one in self.deliveries
-            if not (one.alert.reminder and one.retry_at and one.alert.incident_id == reminder.incident_id)
-        ]
+    def drop_deliveries(self, dropped: Collection[Delivery]) -> None:
+        self.deliveries = [delivery for delivery in self.deliveries if delivery not in dropped]
         self.deliveries_changed()
 
     def drop_old_reminders(self) -> None:

@@ -57,9 +57,13 @@ class WatcherRecord(Record):
         is_own = not delivery.inherited and delivery.alert.incident_id not in self.repaired
         return list(self.progress).index(delivery.alert.name) if is_own else super().position_of(delivery)
 
-    def checks_by_incident(self) -> dict[str, Check]:
-        slas = self.progress.items()
-        return {identify(self.run, name, key): check for name, sla in slas for key, check in sla.checks.items()}
+    def lapsed_warnings(self) -> set[str]:
+        """Return the own incident ids of the warnings whose checks have closed."""
+        if not (lapsed := set(self.at_risk())):
+            return lapsed
+        for name, sla in self.progress.items():
+            lapsed -= {identify(self.run, name, key) for key, check in sla.checks.items() if not check.closed}
+        return lapsed
 
     @property
     def hands_on_what_is_held(self) -> bool:

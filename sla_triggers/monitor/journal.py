@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from logging import ERROR, INFO
 from typing import NamedTuple
 
-from sla_triggers.judge.audiences import Message
-from sla_triggers.judge.wording import with_labels
 from sla_triggers.loop.journal import Journal
 from sla_triggers.loop.requests import Save
 from sla_triggers.model.alert import SlaAlert, hashed
 from sla_triggers.model.choices import DeliveryStatus, Event, Reason
-from sla_triggers.model.incident import topic_of
 from sla_triggers.model.masking import describe_error
 from sla_triggers.model.metadata import CannotRead
 from sla_triggers.model.monitor_record import MOST_BATCHES, MonitorRecord, MonitorState, OpenWarning
 from sla_triggers.model.names import some_of
+from sla_triggers.model.plan import Rule
 from sla_triggers.model.result import Result
 
 #: How long one run of a monitor lasts.
 RUN_LENGTH = timedelta(hours=1)
 _FEW_RESULTS, _LARGEST_BATCH = 100, 5_000
+_MOST_PROBLEMS_TOLD = 3
 
 
 class Problem(NamedTuple):
@@ -53,16 +52,21 @@ class MonitorJournal(Journal):
             if (one.name, one.dag_id or one.asset, one.counted_from) not in was_missed:
                 self.count(f"outcome.{one.outcome}", one.dag_id)
 
+    def rules(self) -> Mapping[str, Rule]:
+        return self.record.state.rules
+
     def forget_removed_slas(self) -> None:
         record = self.record
-        in_use = {one.alert.name for one in record.with_status(DeliveryStatus.PENDING)}
+        in_use = {delivery.alert.name for delivery in record.with_status(DeliveryStatus.PENDING)}
         in_use |= {key.sla for key in record.state.owed}
-        for one in record.incidents.values():
-            in_use |= {name for name, _ in (*one.topics, topic_of(one.first))}
-            in_use |= {one.last_recovery.name} if one.last_recovery else set()
-        record.state.rules = {
-            name: one for name, one in record.state.rules.items() if name in in_use
-        } | self._plan.by_name
+        in_use |= {name for warning in record.open_warnings.values() for name in warning.told}
+        for incident in record.incidents.values():
+            in_use |= {incident.first.name, *incident.sla_names}
+            in_use |= {
+                alert.name for alert in (*incident.unsent, *incident.recoveries, incident.last_recovery) if alert
+            }
+        kept = {name: rule for name, rule in record.state.rules.items() if name in in_use}
+        record.state.rules = kept | self._plan.by_name
 
     @property
     def is_nearly_full(self) -> bool:
@@ -78,16 +82,13 @@ class MonitorJournal(Journal):
         return super().save()
 
     def saved(self) -> None:
+        super().saved()
         self.record.unsaved_batches = {}
 
     def end_run(self) -> None:
         self.record.is_over = self.unsaved = True
         # Or `redeliver` could send such a miss after its recovery, which the next run would not hold back.
-        for one in self.record.with_status(DeliveryStatus.FAILED):
-            if one.alert.incident_id in self.record.incidents and not one.alert.reminder:
-                one.status, one.interruptions, one.attempts = DeliveryStatus.PENDING, 0, max(one.attempts, 1)
-                one.retry_at = self.record.run.started_at + RUN_LENGTH + timedelta(minutes=1)
-        self.record.deliveries_changed()
+        self.record.leave_failures_to_next_run(self.record.run.started_at + RUN_LENGTH + timedelta(minutes=1))
 
     def look_failed(self, error: Exception) -> str:
         """Return why, in words."""
@@ -107,23 +108,41 @@ class MonitorJournal(Journal):
         """
         record = self.record
         gone = dict.fromkeys(key for key in record.open_warnings if complete and key.startswith(complete))
+        # The problems of one SLA go as one message, since one SLA can have the same problem with a thousand DAGs.
+        new: dict[tuple[str | None, str], dict[str, Problem]] = defaultdict(dict)
         for key, problem in {**gone, **problems}.items():
             if problem and key not in record.open_warnings:
-                incident_id = hashed(record.run.dag_id, record.run.run_id, key, str(record.closed_warnings))
-                warning = record.open_warnings[key] = OpenWarning(problem.sla, incident_id, problem.text)
-                self._tell(Event.WARNING, warning, incident_id, problem.text, now)
+                new[problem.sla, "" if problem.sla else key][key] = problem
             elif not problem and key in record.open_warnings:
-                warning = record.open_warnings.pop(key)
-                record.closed_warnings += 1
-                what = f'SLA "{warning.sla}"' if warning.sla else "its SLAs"
-                text = f"What kept the monitor from checking {what} has been put right."
-                self._tell(Event.RECOVERY, warning, hashed(warning.incident_id, Event.RECOVERY), text, now)
+                self._close(record.open_warnings.pop(key), now)
+        for (sla, _), together in new.items():
+            self._warn(sla, together, now)
+
+    def _warn(self, sla: str | None, problems: Mapping[str, Problem], now: datetime) -> None:
+        record = self.record
+        incident_id = hashed(record.run.dag_id, now.isoformat(), str(record.closed_warnings), *problems)
+        told = (sla,) if sla else tuple(self._plan.by_name)
+        warnings = {key: OpenWarning(sla, incident_id, problem.text, told) for key, problem in problems.items()}
+        record.open_warnings |= warnings
+        texts = [problem.text for problem in problems.values()]
+        if len(texts) > _MOST_PROBLEMS_TOLD:
+            texts[_MOST_PROBLEMS_TOLD:] = [f"It has {len(texts) - _MOST_PROBLEMS_TOLD:,} more problems."]
+        self._tell(Event.WARNING, next(iter(warnings.values())), incident_id, " ".join(texts), now)
+
+    def _close(self, warning: OpenWarning, now: datetime) -> None:
+        self.record.closed_warnings += 1
+        self.unsaved = True
+        if self.record.is_open(warning.incident_id):
+            return
+        if warning.sla and warning.sla not in self._plan.by_name:
+            text = f'SLA "{warning.sla}" has been removed. That closes its warning.'
+        else:
+            what = f'SLA "{warning.sla}"' if warning.sla else "its SLAs"
+            text = f"What kept the monitor from checking {what} has been put right."
+        self._tell(Event.RECOVERY, warning, hashed(warning.incident_id, Event.RECOVERY), text, now)
 
     def _tell(self, event: Event, warning: OpenWarning, alert_id: str, text: str, now: datetime) -> None:
-        plan, run = self._plan, self.record.run
-        rule = plan.by_name.get(warning.sla or "")
+        run, known = self.record.run, self.rules()
+        rules = [known[name] for name in warning.told if name in known] or self._plan.rules
         facts = event, Reason.UNVERIFIED, now, now, (), (), alert_id, warning.incident_id, f"{run.dag_id}: {text}"
-        alert = SlaAlert((rule or plan.rules[0]).name, run.dag_id, None, *facts, run.url)
-        # A callback may route by the labels, and a warning without them would reach no team.
-        own = [Message(with_labels(alert, rule.labels), rule.recipients_of(alert))] if rule else None
-        self.add_messages(own or self._audiences.everyone(alert))
+        self.add_messages(self._audiences.everyone(SlaAlert(rules[0].name, run.dag_id, None, *facts, run.url), rules))

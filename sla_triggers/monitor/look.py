@@ -22,6 +22,7 @@ from sla_triggers.model.business_hours import Limit, working_hours
 from sla_triggers.model.choices import Event, Outcome, Since
 from sla_triggers.model.durations import ANY_TIME, LONGEST, ZoneKey, format_local, zone_key, zone_of
 from sla_triggers.model.graph import Graph
+from sla_triggers.model.incident import topic_of
 from sla_triggers.model.labels import owner_of, with_owner
 from sla_triggers.model.monitor_record import MonitorRecord, MonitorState, Owed, Subject
 from sla_triggers.model.names import some_of
@@ -83,7 +84,7 @@ class Look:
         self._undiagnosed: set[str] = set()
         self._has_changed = False
         self._reminding: set[tuple[str, Subject]] = set()
-        self._plan, self.clock = plan, clock
+        self._plan, self.clock, self._at_risk = plan, clock, record.at_risk()
 
     def is_due(self, owed: Owed) -> bool:
         return (next_moment(owed) or NEVER) <= self.now
@@ -183,6 +184,8 @@ class Look:
     def give_up(self, owed: Owed, ending: Ending) -> None:
         """Stop following it, though its work has not recovered. A miss stays in the reports."""
         self.ended |= dict.fromkeys(owed.incident_ids(self.monitor_id), ending)
+        if self._at_risk:
+            self.ended |= dict.fromkeys(sorted(self._at_risk.keys() & owed.pending_ids(self.monitor_id)), ending)
         if owed.open_checks and not owed.is_reported:
             self.results.append(owed.result(closed=True))
         self._has_changed |= bool(owed.open_checks)
@@ -198,7 +201,7 @@ class Look:
         }
         state.read_until = max(judged_until, state.read_until or self.now)
         if not (self._has_changed or self.results):
-            return Outlook(self.clock())
+            return Outlook(self.clock(), ended=self.ended, lapsed=self._lapsed_warnings())
         self._give_up_stalled()
         were_open, are_open = (
             {one: owed for owed in own.owed.values() if owed.open_checks for one in owed.incident_ids(self.monitor_id)}
@@ -211,7 +214,15 @@ class Look:
             dict.fromkeys(sorted(were_open.keys() - are_open.keys()), Ending()) | self.ended,
             stalled,
             self._undiagnosed,
+            self._lapsed_warnings(),
         )
+
+    def _lapsed_warnings(self) -> set[str]:
+        lapsed, topics = set(self._at_risk), set(map(topic_of, self._at_risk.values()))
+        for key, owed in self.state.owed.items() if lapsed else ():
+            if (key.sla, key.subject.name) in topics:
+                lapsed.difference_update(owed.pending_ids(self.monitor_id))
+        return lapsed
 
     def _give_up_stalled(self) -> None:
         """A failed run stops being outstanding once a later run meets its SLA."""

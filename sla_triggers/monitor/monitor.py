@@ -57,7 +57,11 @@ _TIME_FOR_CAUSES = timedelta(seconds=5)
 #: The tasks and edges of a DAG are read this long before a deadline that may need them.
 _READ_AHEAD = timedelta(minutes=5)
 _SHORT_PAUSE = timedelta(seconds=3)
-_UNREADABLE = "unreadable"
+_UNREADABLE, _DAMAGED = "unreadable", "damaged"
+_WAS_DAMAGED = (
+    "Its stored state was damaged, so it has started afresh. "
+    "It may have passed over a deadline that fell due while it was not running."
+)
 
 
 class Monitor(Source):
@@ -88,7 +92,12 @@ class Monitor(Source):
         self._own_file = OwnFile(plan, journal, catalog)
         if start.on_worker:
             self._own_file.report(self._now)
-        if start.lacks_triggerer:
+        if record.was_damaged:
+            journal.report({_DAMAGED: Problem(None, _WAS_DAMAGED)}, self._now)
+            record.was_damaged, journal.unsaved = False, True
+        # With nothing stored, a timeout says nothing about the triggerer: the state has been deleted or damaged.
+        is_state_lost = loaded.stored is None or loaded.stored.run.run_id != loaded.run.run_id
+        if start.lacks_triggerer and (start.detail or not is_state_lost):
             self._back_without_a_look()
 
     @staticmethod
@@ -231,7 +240,10 @@ class Monitor(Source):
                 text = f'The login of Connection {self._plan.conn_id} may not read all {things}s, so SLA "{rule.name}"'
                 problems[f"unmatched {rule.name}"] = Problem(rule.name, f"{text} may pass over some. Let it read them.")
         self._agenda.select(selected, look.state.owed)
-        look.state.first_seen = {item: look.state.first_seen.get(item, look.now) for item in selected}
+        known = look.state.first_seen
+        # A state that was put together again from the run's XCom has only the time up to which it had watched.
+        new_since = look.now if known else look.state.read_until or look.now
+        look.state.first_seen = {item: known.get(item, new_since) for item in selected}
         return problems
 
     def _check_task_names(self) -> Steps[None]:
@@ -280,14 +292,13 @@ class Monitor(Source):
         caught_up = (state.read_until or LONG_AGO) - (self._record.state.read_until or LONG_AGO)
         if is_new or max(look.now - self._saved_at, caught_up) >= self._save_interval():
             journal.unsaved, self._saved_at = True, look.now
-        problems = {_UNREADABLE: None, **(unmatched or {}), **look.problems}
+        over = dict.fromkeys([_UNREADABLE, _DAMAGED, *self._problems_that_are_over(look)])
+        problems = {**over, **(unmatched or {}), **look.problems}
         journal.report(problems, self._now, complete=None if unmatched is None else "unmatched ")
         journal.commit(state, look.results)
         self._deadline = self._agenda.next_deadline(state.owed)
         next_deadline = self._now if self._agenda.has_deadlines else self._deadline
-        journal.add_alerts(
-            self._agenda.in_order(look.alerts), outlook._replace(next_deadline=next_deadline), state.rules
-        )
+        journal.add_alerts(self._agenda.in_order(look.alerts), outlook._replace(next_deadline=next_deadline))
         if unmatched is not None:
             journal.forget_removed_slas()
         self._failing_since = self._unmatched = None
@@ -296,6 +307,19 @@ class Monitor(Source):
         if look.now - self._heartbeat_at >= _MINUTE:
             self._heartbeat_at = look.now
             self._heartbeats = [Heartbeat(one, self._record.run) for one in self._plan.heartbeat]
+
+    def _problems_that_are_over(self, look: Look) -> list[str]:
+        """Return the keys of the warnings about a DAG that its SLA no longer covers, or has since judged."""
+        keys = [key for key in self._record.open_warnings if key.startswith(("ticks ", "size "))]
+        if not keys:
+            return []
+        possible = set()
+        for name, subject in self._agenda.selected:
+            possible.add(f"size {name} {subject}")
+            if self._plan.by_name[name].since == Since.SCHEDULED_START:
+                possible.add(f"ticks {name} {subject}")
+        possible -= {f"size {result.name} {result.dag_id}" for result in look.results if result.outcome == "met"}
+        return [key for key in keys if key not in possible]
 
     def _close_watchers_incidents(self, dag_ids: Collection[str]) -> Steps[None]:
         record = self._record

@@ -22,6 +22,7 @@ def open_monitor_record(plan: Plan, run: Run, stored: Record | None) -> MonitorR
     """Continue the stored record if it is of this run. Otherwise begin one, with all that the last left open."""
     record = stored if isinstance(stored, MonitorRecord) else MonitorRecord(run, run.dag_id)
     if (record.run.run_id, record.run.started_at) != (run.run_id, run.started_at):
+        record.leave_failures_to_next_run(run.started_at)
         deliveries = _carried_over(record)
         alerts = list({one.alert.alert_id: one.alert for one in deliveries}.values())
         repaired = {
@@ -47,15 +48,15 @@ def last_good_plan(plan: Plan, stored: Record | None) -> Plan:
 
 
 def _carried_over(stored: MonitorRecord) -> list[Delivery]:
-    """What is pending, and the proof that an open incident has been heard of, which a silence must not hide."""
-    heard: dict[tuple[str, str], Delivery] = {}
-    pending = stored.with_status(DeliveryStatus.PENDING)
-    # An incident is open for its audience until the recovery has been delivered.
-    unsettled = stored.incidents.keys() | {one.alert.incident_id for one in pending}
-    for one in stored.with_status(DeliveryStatus.DELIVERED):
-        if one.alert.event == Event.MISS and one.alert.incident_id in unsettled:
-            heard.setdefault((one.alert.incident_id, one.callback), replace(one, alert=replace(one.alert, related=())))
-    return [*heard.values(), *pending]
+    """Return what is pending, and the proof of what each callback has heard, which decides if it gets a recovery."""
+    proofs: dict[tuple[str, str, Event], Delivery] = {}
+    unsettled = stored.unsettled_incidents()
+    for delivery in stored.with_status(DeliveryStatus.DELIVERED) + stored.with_status(DeliveryStatus.SILENCED):
+        alert = delivery.alert
+        if alert.event != Event.RECOVERY and alert.incident_id in unsettled:
+            key = alert.incident_id, delivery.callback, alert.event
+            proofs.setdefault(key, replace(delivery, alert=replace(alert, related=())))
+    return [*proofs.values(), *stored.with_status(DeliveryStatus.PENDING)]
 
 
 def _follow_edits(state: MonitorState, plan: Plan) -> dict[str, str]:
@@ -79,12 +80,21 @@ def _rename_in_incidents(record: MonitorRecord, names: Mapping[str, str]) -> Non
     def renamed(alert: SlaAlert) -> SlaAlert:
         return replace(alert, name=names.get(alert.name, alert.name), related=tuple(map(renamed, alert.related)))
 
-    for one in record.incidents.values() if names else ():
-        one.outstanding = {own_id: renamed(miss) for own_id, miss in one.outstanding.items()}
-        one.first, one.last_recovery = renamed(one.first), one.last_recovery and renamed(one.last_recovery)
-        one.unsent = list(map(renamed, one.unsent))
-        one.topics = {(names.get(name, name), subject) for name, subject in one.topics}
-    for delivery in record.with_status(DeliveryStatus.PENDING) if names else ():
+    if not names:
+        return
+    for incident in record.incidents.values():
+        incident.outstanding = {own_id: renamed(miss) for own_id, miss in incident.outstanding.items()}
+        incident.at_risk = {own_id: renamed(warning) for own_id, warning in incident.at_risk.items()}
+        incident.first = renamed(incident.first)
+        incident.last_recovery = incident.last_recovery and renamed(incident.last_recovery)
+        for alerts in (incident.unsent, incident.unsent_warnings, incident.recoveries):
+            alerts[:] = map(renamed, alerts)
+        incident.topics = {(names.get(name, name), subject) for name, subject in incident.topics}
+        incident.former_slas = {names.get(name, name) for name in incident.former_slas}
+    for key, warning in record.open_warnings.items():
+        told = tuple(names.get(name, name) for name in warning.told)
+        record.open_warnings[key] = warning._replace(sla=warning.sla and names.get(warning.sla, warning.sla), told=told)
+    for delivery in record.with_status(DeliveryStatus.PENDING):
         delivery.alert = renamed(delivery.alert)
         record.alerts = [delivery.alert if one.alert_id == delivery.alert.alert_id else one for one in record.alerts]
 

@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from sla_triggers.adapters.metadata import DatabaseMetadata
-from sla_triggers.adapters.monitor_store import CHANGES, PREFIX
+from sla_triggers.adapters.monitor_store import CHANGES, PREFIX, SECRETS
 from sla_triggers.adapters.variable_table import variables_beginning
 from sla_triggers.formats.changes import load_monitor, without_alerts
 from sla_triggers.formats.codec import FormatError
@@ -56,14 +56,14 @@ class StoredMonitorState(NamedTuple):
 def read_monitors(now: datetime, on_unreadable: OnUnreadable) -> list[StoredMonitorState]:
     """Leave out those whose DAG is gone."""
     stored, metadata, found = variables_beginning(PREFIX), DatabaseMetadata(), []
-    for key in (one for one in stored if not one.endswith(CHANGES)):
+    for key in (name for name in stored if not name.endswith((CHANGES, SECRETS))):
         try:
             record, _ = load_monitor(stored[key], partial(stored.get, key + CHANGES), without_alerts)
         except FormatError as error:
             on_unreadable(Source("Variable", key, MONITOR_TASK_ID, None), describe_error(error))
             continue
         dag, run = metadata.ask(GetDag(record.run.dag_id)), metadata.ask(GetRun(*record.run.watcher[:2]))
-        if isinstance(record, MonitorRecord) and dag and not dag.is_gone:
+        if dag and not dag.is_gone:
             is_recent = now - (record.state.read_until or LONG_AGO) < _BETWEEN_RUNS and not dag.is_paused
             found.append(StoredMonitorState(record, dag, is_recent or bool(run and run.state in ACTIVE)))
     return sorted(found, key=lambda one: one.dag.dag_id)

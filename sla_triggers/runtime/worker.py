@@ -149,7 +149,7 @@ class ErrorDriver(WorkerDriver):
             return super()._perform(request)
         with contextlib.suppress(Exception):
             if isinstance(request, Save):
-                self._reader.set_xcom(self._key, _ERROR_KEY, request.record.without_arguments)
+                self._reader.set_xcom(self._key, _ERROR_KEY, request.record.without_lines)
             elif stored := self._reader.get_xcom(self._key, _ERROR_KEY):
                 return Loaded(self._run, load_record(stored))
         return Loaded(self._run, None) if isinstance(request, Load) else None

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
-from functools import cached_property
 from logging import ERROR, INFO, WARNING
 
 from sla_triggers.judge.grouping import Outlook
@@ -22,7 +21,6 @@ from sla_triggers.model.durations import format_duration, format_instant
 from sla_triggers.model.history import RunTimes
 from sla_triggers.model.masking import describe_error
 from sla_triggers.model.names import some_of
-from sla_triggers.model.plan import Rule
 from sla_triggers.model.progress import Check, Progress
 from sla_triggers.model.watcher_record import WatcherRecord
 
@@ -89,16 +87,11 @@ class WatcherJournal(Journal):
         return super().save()
 
     def _add_own(self, alerts: Sequence[SlaAlert], now: datetime) -> None:
-        record = self.record
-        if alerts or any(one.unsent for one in record.incidents.values()):
+        record, lapsed = self.record, self.record.lapsed_warnings()
+        if alerts or lapsed or record.storm_message_at:
             pending = (check.deadline for _, check in open_checks(record.progress) if check.outcome == Outcome.PENDING)
-            next_deadline = min((one for one in pending if one and one > now), default=None)
-            self.add_alerts(alerts, Outlook(now, None if self._start.is_last else next_deadline), self._rules)
-
-    @cached_property
-    def _rules(self) -> Mapping[str, Rule]:
-        """An SLA that was edited away during the run can still have an incident."""
-        return {name: Rule(name) for name in self.record.progress} | self._plan.by_name
+            next_deadline = min((deadline for deadline in pending if deadline and deadline > now), default=None)
+            self.add_alerts(alerts, Outlook(now, next_deadline, lapsed=lapsed))
 
     def _why_late(self, alert: SlaAlert, delay_cause: str) -> str:
         delay = self.record.run.started_at - alert.deadline
@@ -128,7 +121,7 @@ class WatcherJournal(Journal):
         if not any((one.incident_id, one.event) == (incident_id, event) for one in record.alerts):
             facts = event, Reason.UNVERIFIED, now, now, (), (), identify(run, "", "", topic, event), incident_id
             alert = SlaAlert(rule.name, dag_id, run.run_id, *facts, f"{dag_id}: {text} Run {run.run_id}.", run.url)
-            self.add_messages(self._audiences.everyone(alert))
+            self.add_messages(self._audiences.everyone(alert, self._plan.rules))
 
     def inherit(self, deliveries: Sequence[Delivery]) -> None:
         self.record.alerts += {one.alert.alert_id: one.alert for one in deliveries}.values()

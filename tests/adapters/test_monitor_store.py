@@ -6,23 +6,26 @@ from datetime import timedelta
 
 import pytest
 
-from sla_triggers.adapters.monitor_store import MonitorStore
+from sla_triggers.adapters.monitor_store import CHANGES, SECRETS, MonitorStore, key_of
 from sla_triggers.adapters.variables import update_backlog
+from sla_triggers.formats.codec import FORMAT, FormatError, pack
 from sla_triggers.formats.record import StoredRecord
 from sla_triggers.formats.report import REPORT_KEY
-from sla_triggers.loop.requests import Start, StartReason, UpdateBacklog
+from sla_triggers.loop.requests import Overtaken, Start, StartReason, UpdateBacklog
 from sla_triggers.model.alert import hashed
 from sla_triggers.model.backlog import Backlog, PastMiss
-from sla_triggers.model.choices import Place
-from sla_triggers.model.monitor_record import MonitorRecord, MonitorState, Owed, OwedKey, Subject
-from sla_triggers.model.plan import MONITOR_TASK_ID, Plan, Rule
+from sla_triggers.model.choices import Event, Place
+from sla_triggers.model.monitor_record import MonitorRecord, MonitorState, OpenWarning, Owed, OwedKey, Subject
+from sla_triggers.model.plan import MONITOR_TASK_ID, Plan, Recipient, Rule
 from sla_triggers.model.progress import SHARED, Check, Progress
 from sla_triggers.monitor.journal import MonitorJournal
 from sla_triggers.reporting.rows import Source, rows_of
+from tests.formats.test_released import values_in
 from tests.judge.helpers import T0, a_run, at
 from tests.simulation.platform import Storage
 
 RUN = replace(a_run(), watcher_id=MONITOR_TASK_ID)
+KEY = key_of(RUN.dag_id)
 
 
 def owed(number, origin=0):
@@ -58,12 +61,66 @@ def test_a_save_writes_what_has_changed_and_a_restart_finds_it_all():
     assert (len(written), sum(written) < 60 * written[0] / 4, max(written[1:]) > written[0] * 0.9) == (60, True, True)
 
 
-def test_changes_to_another_writers_base_are_passed_over():
+def test_a_save_is_refused_once_another_process_has_saved():
     storage, record, other = Storage(), large(), large()
     (first := store(storage)).save(StoredRecord.of(record))
     update(other, 1), store(storage).save(StoredRecord.of(other))
+    update(record, 2)
+    with pytest.raises(Overtaken):
+        first.save(StoredRecord.of(record))
+    assert first.load().state == other.state
+
+
+def test_changes_to_another_writers_base_are_passed_over():
+    storage, record, other = Storage(), large(), large()
+    (first := store(storage)).save(StoredRecord.of(record))
     update(record, 2), first.save(StoredRecord.of(record))
-    assert store(storage).load().state == other.state
+    update(other, 1), store(storage).save(StoredRecord.of(other))
+    assert KEY + CHANGES in storage.variables and store(storage).load().state == other.state
+
+
+@pytest.mark.parametrize("left", [0, 200])
+def test_a_running_monitor_writes_its_damaged_variable_anew(left):
+    storage, record = Storage(), large()
+    (own := store(storage)).save(StoredRecord.of(record))
+    storage.variables[KEY] = storage.variables[KEY][:left]
+    update(record, 1), own.save(StoredRecord.of(record))
+    found = store(storage).load()
+    assert (found.state, found.was_damaged) == (record.state, False)
+
+
+@pytest.mark.parametrize("damaged", [KEY, KEY + CHANGES])
+@pytest.mark.parametrize("text", ["eJzLSM3JyQcABiwCFQ==", "eJw", "{}", "é", pack([]), pack({"format": 3})])
+def test_after_damage_the_run_continues_with_what_is_open(damaged, text):
+    storage, record, late = Storage(), large(), owed(5000).but(open_checks=frozenset([SHARED]))
+    record.state.owed[late.key] = late
+    (own := store(storage)).save(StoredRecord.of(record))
+    update(record, 1), own.save(StoredRecord.of(record))
+    storage.variables[damaged] = text
+    found = store(storage).load()
+    assert (found.was_damaged, found.run, found.state.owed) == (True, RUN, {late.key: late})
+    storage.xcoms.clear()
+    assert (store(storage).load().was_damaged, store(storage).load().state) == (True, MonitorState())
+
+
+def test_a_newer_format_is_not_taken_for_damage():
+    storage = Storage()
+    storage.variables[KEY] = pack({"format": FORMAT + 1})
+    with pytest.raises(FormatError, match="from a newer sla_triggers"):
+        store(storage).load()
+
+
+def test_the_arguments_of_callbacks_are_only_in_a_variable_that_airflow_masks():
+    pager, beat = Recipient("pager", "a.pager", {"key": "t0ken"}), Recipient("beat", "a.beat", {"url": "t0ken2"})
+    record, storage = large(), Storage()
+    record.state.rules = {"fresh": Rule("fresh", recipients={Event.MISS: (pager,)})}
+    record.settings = Plan((), heartbeat=(beat,))
+    record.open_warnings["file"] = OpenWarning(None, "1", "", ("fresh",))
+    store(storage).save(StoredRecord.of(record))
+    stored = {**storage.variables, **storage.xcoms}
+    assert [key for key, text in stored.items() if {"t0ken", "t0ken2"} & values_in(text)] == [KEY + SECRETS]
+    found = store(storage).load()
+    assert (found.state.rules, found.settings) == (record.state.rules, record.settings)
 
 
 def test_a_read_that_fails_is_not_taken_for_nothing_stored(monkeypatch):

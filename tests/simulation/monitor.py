@@ -7,11 +7,13 @@ from collections import defaultdict
 from datetime import timedelta
 from unittest import mock
 
-from sla_triggers.adapters.monitor_store import MonitorStore
+from sla_triggers.adapters.monitor_store import MonitorStore, key_of
+from sla_triggers.loop.requests import Loaded
 from sla_triggers.model.callbacks import name_of
 from sla_triggers.model.metadata import CannotRead
 from sla_triggers.monitor.monitor import Monitor
 from tests.judge.helpers import T0, a_run, at
+from tests.simulation.messages import acknowledgements_hold, ids_are_unique, is_unrecorded, warnings_come_first
 from tests.simulation.monitor_scenario import END, LAST_CHANGE, POKE, MonitorScenario
 from tests.simulation.platform import Platform, Process
 
@@ -25,6 +27,25 @@ class MonitorPlatform(Platform):
     longest, kind = END, Monitor
     #: When a worker first had the edited DAG file.
     edit_seen_at = math.inf
+    #: When a loop found neither the Variable nor the run's XCom, and so knew nothing of what had gone before.
+    forgot_at = None
+
+    def play(self):
+        if "damaged_store" in self.scenario.faults:
+            self.later(self.scenario.damaged_at, self._damage_store)
+        return super().play()
+
+    def _damage_store(self):
+        """The monitor's Variable is cut short or deleted, and perhaps whatever is running the monitor dies."""
+        key = key_of(self.run.dag_id)
+        if key not in self.storage.variables or not self.strikes("damaged_store", 1):
+            return
+        self.storage.variables[key] = self.storage.variables[key][: self.dice.choice([0, 200])]
+        self.damaged_at = self.now
+        if self.dice.random() < 0.7:
+            for process in [process for process in self.processes if not process.start.on_worker]:
+                process.kill()
+                self.on_crash(process)
 
     def new_process(self, start, store=None):
         if start.on_worker and self.scenario.edit and self.now >= self.scenario.edited_at:
@@ -43,6 +64,19 @@ class MonitorPlatform(Platform):
 
 
 class MonitorProcess(Process):
+    def _load(self, request):
+        platform, (before, after, load) = self.platform, super()._load(request)
+
+        def effect():
+            result = load()
+            has_nothing = isinstance(result, Loaded) and not (result.stored and result.stored.run.run_id)
+            if has_nothing and "damaged_store" in platform.struck:
+                platform.forgot_at = platform.now
+                platform.unrecorded |= {(call.alert.incident_id, call.alert.alert_id) for call in platform.calls}
+            return result
+
+        return before, after, effect
+
     def _ask(self, request):
         platform, airflow = self.platform, self.platform.scenario.airflow
 
@@ -89,9 +123,12 @@ def broken_promises_of_a_monitor(seed):
         calls = [one for one in platform.calls if (one.alert.labels.get("team"), one.callback) == audience]
         owed = [work for work in scenario.work if audience in audiences[work.sla]]
         checks = _misses_are_true, _no_miss_is_lost, _incidents_close, _nothing_is_said_twice, _silences_hold
+        checks += _warnings_close, _warnings_are_news
         broken += (f"{audience}: {text}" for check in checks for text in check(platform, calls, owed))
     for callback in map(name_of, scenario.callbacks):
-        broken += _doubts_are_told(platform, [one for one in platform.calls if one.callback == callback])
+        calls = [call for call in platform.calls if call.callback == callback]
+        broken += *_doubts_are_told(platform, calls), *ids_are_unique(calls), *acknowledgements_hold(platform, calls)
+        broken += warnings_come_first(calls) if "two_triggerers" not in platform.struck else ()
     return broken, platform
 
 
@@ -146,7 +183,8 @@ def _no_miss_is_lost(platform, calls, owed):
         is_late = (work.has_failed or work.end > deadline) and min(
             work.hidden_at, _removed_at(platform, work)
         ) > can_look_at
-        if not is_late or is_silenced or _is_a_repeat(platform, work, calls, can_look_at):
+        is_forgotten = platform.forgot_at and work.origin < platform.forgot_at
+        if not is_late or is_silenced or is_forgotten or _is_a_repeat(platform, work, calls, can_look_at):
             continue
         if not heard:
             yield f"LOST: {work}"
@@ -155,20 +193,34 @@ def _no_miss_is_lost(platform, calls, owed):
 
 
 def _is_a_repeat(platform, work, calls, by):
-    """Whether the audience had an incident of this SLA and subject open, and had heard of it lately."""
-    if not (quiet := platform.scenario.repeat_after):
+    """Whether this SLA was still late on this subject in an open incident, which was heard of lately or acknowledged."""
+    missed_at, quiet = min(work.end, work.origin + work.limit), platform.scenario.repeat_after
+    earlier = [other for other in platform.scenario.work if other[:2] == work[:2] and other != work and _is_late(other)]
+    if not any(_seen_by(platform, _ends_by(platform, other)) >= missed_at for other in earlier if other.origin < by):
         return False
-    missed_at, misses = min(work.end, work.origin + work.limit), _misses(platform, calls)
-    ids = {
+    acknowledged = platform.acknowledgement.incident_ids if platform.acknowledgement else ()
+    incident_ids = {
         call.alert.incident_id
-        for call, alert, key in misses
+        for call, alert, key in _misses(platform, calls)
         if key[:2] == work[:2] and not _is_about(platform, work, key)
     }
-    for own in ([call for call in calls if call.alert.incident_id == one] for one in ids):
+    for incident_id in incident_ids:
+        own = [call for call in calls if call.alert.incident_id == incident_id]
         is_open = all(call.at > missed_at for call in own if call.alert.event == "recovery")
-        if is_open and any(call.alert.event == "miss" and missed_at - quiet < call.at < by for call in own):
+        was_heard = quiet and any(call.alert.event == "miss" and missed_at - quiet < call.at < by for call in own)
+        if (is_open or is_unrecorded(platform, incident_id)) and (was_heard or incident_id in acknowledged):
             return True
     return False
+
+
+def _is_late(work):
+    return work.has_failed or work.recovered_at > min(work.end, work.origin + work.limit)
+
+
+def _seen_by(platform, moment):
+    """When the monitor has surely seen what happened at this moment."""
+    is_hindered = set(platform.struck) - {"acknowledged", "silenced", "channel_down", "hung_callback", "failed_history"}
+    return max(moment, platform.scenario.faults_end + SETTLED if is_hindered else 0) + POKE + PROMPT
 
 
 def _later_runs_that_meet(platform, work, limit):
@@ -206,13 +258,12 @@ def _incidents_close(platform, calls, owed):
         late = [one for one in joined if one.recovered_at > min(one.end, one.origin + one.limit)]
         is_over = all(_ends_by(platform, one) < END - POKE - SETTLED or one.origin > LAST_CHANGE for one in late)
         if incident_id not in closed_at:
-            # With a crash, a miss can be sent and never saved. It is then raised again, perhaps in another incident.
-            if is_over and not (_may_be_unsaved(platform) and _is_told_anew(platform, incidents, incident_id)):
+            if is_over and not is_unrecorded(platform, incident_id):
                 yield f"LOST: the recovery of {works}"
         elif closed_at[incident_id] < min(call.at for call, _ in told):
             yield f"LOST: the recovery came before the miss of {works}"
-        elif (late := [one for one in works if closed_at[incident_id] < _ends_no_sooner_than(platform, one)]) and not (
-            _may_be_unsaved(platform) and _is_told_anew(platform, incidents, incident_id)
+        elif not is_unrecorded(platform, incident_id) and (
+            late := [work for work in works if closed_at[incident_id] < _ends_no_sooner_than(platform, work)]
         ):
             yield f"FALSE: a recovery while this was still late: {late}"
     opened = {call.alert.incident_id for call in calls if call.alert.event != "recovery"}
@@ -226,12 +277,35 @@ def _is_gone(platform, calls):
     return calls and calls[0].callback not in left
 
 
-def _is_told_anew(platform, incidents, incident_id):
-    """Whether another incident has the same work, or nothing can show any more that it was late."""
-    works = {work for _, work in incidents[incident_id]}
-    elsewhere = {work[:2] for other, told in incidents.items() if other != incident_id for _, work in told}
-    is_edited = platform.scenario.edit and any(_is_edited(platform, one) for one in works)
-    return is_edited or any(one.hidden_at < math.inf or one[:2] in elsewhere for one in works)
+def _early_warnings(calls):
+    return [call for call in calls if call.alert.event == "warning" and call.alert.reason != "unverified"]
+
+
+def _warnings_close(platform, calls, owed):
+    """The incidents that have had a miss are checked above. This is for those that have had only warnings."""
+    if _is_gone(platform, calls):
+        return
+    others = {call.alert.incident_id for call in calls if call.alert.event != "warning"}
+    for call in _early_warnings(calls):
+        incident_id, deadline = call.alert.incident_id, (call.alert.deadline - T0).total_seconds()
+        if incident_id not in others and deadline < END - POKE - SETTLED and not is_unrecorded(platform, incident_id):
+            yield f"LOST: the warning at {call.at:.0f} was followed by no miss and no recovery"
+
+
+def _warnings_are_news(platform, calls, owed):
+    if platform.struck or platform.scenario.edit:
+        return
+    warnings, quiet = _early_warnings(calls), platform.scenario.repeat_after or 0
+    for first, second in itertools.combinations(warnings, 2):
+        if first.alert.asset and abs(first.at - second.at) < 1:
+            yield f"NOISE: two warnings for one cause at {second.at:.0f}"
+    for warning in warnings:
+        topic = warning.alert.name, warning.alert.asset or warning.alert.dag_id
+        for miss, _, key in _misses(platform, calls):
+            works = [work for work in owed if _is_about(platform, work, key)]
+            is_late = any(_ends_no_sooner_than(platform, work) > warning.at for work in works)
+            if key[:2] == topic and is_late and miss.at < warning.at < miss.at + quiet - PROMPT:
+                yield f"NOISE: a warning of {topic} at {warning.at:.0f}, while its incident was open"
 
 
 def _nothing_is_said_twice(platform, calls, owed):
@@ -247,17 +321,15 @@ def _nothing_is_said_twice(platform, calls, owed):
         is_closed = any(
             one.alert.incident_id == first.alert.incident_id and one.at < second.at + PROMPT for one in recoveries
         )
+        works = [work for work in owed if _is_about(platform, work, key)]
+        is_still_late = any(_ends_no_sooner_than(platform, work) > second.at for work in works)
         if key[:2] == other[:2] and first is not second and not (is_closed or platform.scenario.only_miss_callback):
-            if first.alert.incident_id != second.alert.incident_id:
+            if first.alert.incident_id != second.alert.incident_id and is_still_late:
                 yield f"NOISE: two open incidents of {key[:2]}"
-            elif second.at - first.at < (platform.scenario.repeat_after or 0) - PROMPT:
+            elif second.at - first.at < (platform.scenario.repeat_after or 0) - PROMPT and is_still_late:
                 yield f"NOISE: {key[:2]} again, before repeat_after"
         elif key[1:] == other[1:] and key[1].startswith("asset") and first is not second and not platform.scenario.edit:
             yield f"NOISE: two messages for one cause of {key[1]}"
-
-
-def _may_be_unsaved(platform):
-    return bool({"crash", "two_triggerers", "watcher_cleared", "failed_save"} & set(platform.struck))
 
 
 def _silences_hold(platform, calls, owed):
@@ -272,8 +344,8 @@ def _doubts_are_told(platform, calls):
         {call.alert.incident_id for call in calls if (call.alert.event, call.alert.reason) == (event, "unverified")}
         for event in ("warning", "recovery")
     )
-    # Nothing in Airflow shows afterwards that a monitor was blind, so a warning that was never saved cannot be closed.
-    if closed - warned or (warned - closed and not (_may_be_unsaved(platform) or _is_gone(platform, calls))):
+    still_open = [incident_id for incident_id in warned - closed if not is_unrecorded(platform, incident_id)]
+    if closed - warned or (still_open and not _is_gone(platform, calls)):
         yield "LOST: an unverified warning, or its recovery"
-    if warned and not platform.struck:
+    if warned and not set(platform.struck) - {"acknowledged", "silenced", "channel_down", "hung_callback"}:
         yield "NOISE: an unverified warning, with no fault"

@@ -53,6 +53,8 @@ class MonitorScenario:
         self.retry_for = timedelta(seconds=dice.choice([30, 900]))
         self.outages = {name: dice.uniform(0, self.faults_end) for name in ("pager", "team")}
         self.silence = sorted(dice.uniform(0, self.faults_end) for _ in "ab") if "silenced" in self.faults else None
+        self.acknowledged_at, self.damaged_at = (dice.uniform(1500, self.faults_end) for _ in "ab")
+        self.store_outage = (begins := dice.uniform(0, self.faults_end)), begins + dice.uniform(5, 600)
         self.callbacks, self.only_miss_callback = dice.choice([[PAGER], [team], [PAGER, team]]), dice.random() < 0.2
         #: All the work that an SLA covers, whether or not it is late.
         self.airflow, self.work = SimulatedAirflow(T0), []
@@ -91,7 +93,8 @@ class MonitorScenario:
             history = dice.choice([None, None, "learned", "predict"]) if can_learn else None
             within = Learned(fallback=f"{limit}s") if history == "learned" else f"{limit}s"
             options |= {"limit": limit, "within": within, "predict": history == "predict"}
-        return options | {"warn_before": dice.choice([None, None, "60s"]), "remind_every": dice.choice([None, "20m"])}
+        warn_before = dice.choice([None, "60s", "95s"])
+        return options | {"warn_before": warn_before, "remind_every": dice.choice([None, "20m"])}
 
     def _moments(self, count):
         return sorted(self.dice.sample(range(FIRST_CHANGE, LAST_CHANGE), count))
@@ -119,8 +122,13 @@ class MonitorScenario:
         """Assets of one producer, whose misses are therefore grouped."""
         limit, updates = self.dice.randint(1600, 2400), []
         self._dag("source")
+        # One stays stale for long, while the other recovers and then misses again.
+        again = [(limit + self.dice.randint(10, 250)) * count for count in range(3)]
+        uneven = {"asset1": [0], "asset2": again} if self.dice.random() < 0.4 else {}
         for name in ("asset1", "asset2"):
-            if not updates or self.dice.random() < 0.5:
+            if uneven:
+                updates = [*uneven[name], LAST_CHANGE + 600, END - 1500]
+            elif not updates or self.dice.random() < 0.5:
                 updates = [0, *self._moments(2), LAST_CHANGE + 600, END - 1500]
             self._asset(name, updates, ("source", "work"))
             self.work += (

@@ -21,6 +21,7 @@ from sla_triggers.loop.requests import (
     Loaded,
     Log,
     Metric,
+    Overtaken,
     OwnTask,
     SleepUntil,
     Start,
@@ -40,6 +41,7 @@ from tests.judge.helpers import a_run, at
 from tests.simulation.scenario import Task, Try
 
 CALLBACK_TIMEOUT = 30
+LONGEST_WAIT_FOR_A_SAVE = 7
 _TIMES = {"worker": Times.EXACT, "durations": Times.DURATIONS}
 
 
@@ -102,11 +104,17 @@ class Platform:
         self.idle_on_worker, self.known_misses = 0.0, set()
         #: The alerts that a saved record shows as dropped by a silence. A retry can lose it, as it owes nothing.
         self.silenced = set()
+        #: The messages that no record can show: they were sent while the store refused every save, and their process
+        #: died before it took one. Or all copies of the record that had them were destroyed.
+        self.unrecorded = set()
+        self.acknowledgement = None
 
     def play(self):
         self._new_try()
         if self.strikes("watcher_cleared", 0.7):
             self.later(self.dice.uniform(0, self.scenario.faults_end), self._clear)
+        if "acknowledged" in self.scenario.faults and not self.earlier:
+            self.later(self.scenario.acknowledged_at, self._acknowledge)
         if self.scenario.cut_at and not self.earlier:
             self.later(self.scenario.cut_at, self._cut_short)
         while self._agenda and self.now < self.began + self.longest:
@@ -150,6 +158,13 @@ class Platform:
         if self.ended_at is None:
             self._set_state("cleared")
             self._unless_changed(2, self._new_try)
+
+    def _acknowledge(self):
+        """Someone on call acknowledges every incident of which they have heard a miss."""
+        if incident_ids := sorted({call.alert.incident_id for call in self.calls if call.alert.event == "miss"}):
+            self.strikes("acknowledged", 1)
+            self.acknowledged_at = self.now
+            self.acknowledgement = Silence("2", "*", None, at(30 * 86400), "", False, tuple(incident_ids))
 
     def _cut_short(self):
         """Airflow skips the watcher, and then calls the DAG's failure callback, which can write no XCom."""
@@ -239,6 +254,7 @@ class Process:
             storage, platform.key, storage, keep_spare=platform.plan.options.starts_on_worker
         )
         self.alive, self._sleeps, self.was_refused = True, 0, False
+        self._saves_fail_since, self._sent_unsaved = math.inf, set()
 
     def kill(self):
         self.alive = False
@@ -395,10 +411,10 @@ class Process:
 
     def _readsilences(self, _):
         def effect():
-            silence = self.platform.scenario.silence
+            silence, found = self.platform.scenario.silence, list(filter(None, [self.platform.acknowledgement]))
             if silence and silence[0] <= self.platform.now < silence[1] and self.platform.strikes("silenced", 1):
-                return [Silence("1", "*", None, at(silence[1]), "maintenance")]
-            return []
+                found.append(Silence("1", "*", None, at(silence[1]), "maintenance"))
+            return found
 
         return 0.02, 0.02, effect
 
@@ -446,14 +462,23 @@ class Process:
         return {one: [own if one == "sla" else of.tasks[one].at(now, with_times=with_times)] for one in task_ids}
 
     def _save(self, request):
-        platform = self.platform
+        platform, sent_unsaved = self.platform, set(self._sent_unsaved)
 
         def effect():
-            if platform.strikes("failed_save", 0.4):
+            begins, ends = platform.scenario.store_outage
+            is_down = begins <= platform.now - platform.began < ends and platform.strikes("store_down", 1)
+            if is_down or platform.strikes("failed_save", 0.4):
+                self._saves_fail_since = min(platform.now, self._saves_fail_since)
                 return ConnectionError("no answer")
             if request.only_if_awaiting_worker and not self._own_task().awaits_worker:
                 return self._own_task()
-            self.store.save(request.record)
+            try:
+                self.store.save(request.record)
+            except Overtaken as error:
+                self._sent_unsaved = set()
+                return error
+            self._saves_fail_since = math.inf
+            platform.unrecorded -= sent_unsaved
             alerts = [alert for sla in request.record.report["slas"] for alert in sla["alerts"]]
             platform.silenced |= {
                 alert["alert_id"] for alert in alerts if {one["status"] for one in alert["deliveries"]} == {"silenced"}
@@ -470,6 +495,10 @@ class Process:
             return 0.1, 0.1, lambda: ConnectionError("503")
         if platform.strikes("hung_callback", 0.3):
             return CALLBACK_TIMEOUT, 0, lambda: TimeoutError("it hung")
+        message = request.alert.incident_id, request.alert.alert_id
+        if platform.now - self._saves_fail_since >= LONGEST_WAIT_FOR_A_SAVE:
+            self._sent_unsaved.add(message)
+            platform.unrecorded.add(message)
         return 0.1, 0.1, lambda: platform.calls.append(Call(platform.now, request.recipient.label, request.alert))
 
 

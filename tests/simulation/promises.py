@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 
 from sla_triggers.formats.record import dump_record, load_record
 from sla_triggers.model.alert import identify
+from tests.simulation.messages import acknowledgements_hold, ids_are_unique, is_unrecorded, warnings_come_first
 from tests.simulation.platform import Platform
 from tests.simulation.scenario import Scenario
 
@@ -14,6 +15,7 @@ PROMPT = 25
 SETTLED = 300
 #: Lateness that can pass as met: the grace, and for a task's own limit the two polls that bracket its start and end.
 GRACE = {"always": 0, "worker": 0, "durations": 2.1, "never": 2.1}
+_STORE_FAULTS = {"failed_load", "failed_save", "store_down", "failed_variable"}
 
 
 class Work:
@@ -59,8 +61,13 @@ def broken_promises(seed):
         for key in (rule.tasks if rule.since == "task_start" else [""])
     ]
     broken = list(_pipeline_is_unharmed(platform, works)) or [*_never_silent(platform), *_outages_are_retried(platform)]
-    for check in () if broken else (_noticed_when_it_happens, _no_false_alarm, _no_lost_alert, _silences_hold):
+    checks = _noticed_when_it_happens, _no_false_alarm, _no_lost_alert, _warnings_close, _silences_hold
+    for check in () if broken else checks:
         broken += [f"{work.what}: {text}" for work in works for text in check(platform, work)]
+    for callback in {call.callback for call in calls}:
+        own = [call for call in calls if call.callback == callback]
+        broken += *ids_are_unique(own), *acknowledgements_hold(platform, own)
+        broken += warnings_come_first(own) if not _record_was_replaced(platform) else ()
     return broken, platform
 
 
@@ -104,12 +111,11 @@ def _no_lost_alert(platform, work):
     still_late_afterwards = work.end > max(
         work.deadline, scenario.faults_end + SETTLED
     ) + PROMPT + work.deadline * bool(work.key)
-    record_was_replaced = {"two_triggerers", "watcher_cleared"} & set(platform.struck)
     must_hear = (
         not work.succeeds
         or still_late_afterwards
         or (work.end > work.deadline + grace and (scenario.times in ("always", "worker") or check.outcome != "unknown"))
-        or (work.miss_id in platform.known_misses - platform.silenced and not record_was_replaced)
+        or (work.miss_id in platform.known_misses - platform.silenced and not _record_was_replaced(platform))
     )
     if platform.was_cut_short and "failed_read" in platform.struck and check.outcome == "unknown":
         deaf -= warned  # The DAG's failure callback could read nothing, so a warning is all that can be true.
@@ -123,7 +129,7 @@ def _no_lost_alert(platform, work):
     ):
         yield "LOST: the recovery"
     for call in work.heard("recovery"):
-        openers = work.heard("warning" if call.alert.reason in ("predicted", "unverified") else "miss")
+        openers = work.heard("miss" if check.outcome == "missed" and call.alert.reason == check.reason else "warning")
         if not given_up and not any(one.callback == call.callback and one.at <= call.at for one in openers):
             yield f"LOST: {call.callback} heard the recovery before the miss"
     kinds = [
@@ -145,6 +151,21 @@ def _no_lost_alert(platform, work):
         yield f"TWICE, with no fault: {dict(counts)}"
     if len({call.alert.alert_id for call in work.calls}) != len(set(kinds)):
         yield "TWICE, with another alert_id"
+
+
+def _record_was_replaced(platform):
+    """Airflow deletes a cleared task's XComs, and has no conditional write with which two triggerers could share one."""
+    return bool({"two_triggerers", "watcher_cleared"} & set(platform.struck))
+
+
+def _warnings_close(platform, work):
+    """A miss of work that succeeds is checked above to have its recovery."""
+    if platform.scenario.only_miss_callback or not work.heard("warning") or _record_was_replaced(platform):
+        return
+    followed = {call.callback for call in work.heard("miss") + work.heard("recovery")}
+    is_lost = is_unrecorded(platform, work.calls[0].alert.incident_id)
+    if not is_lost and (left := {call.callback for call in work.heard("warning")} - followed):
+        yield f"LOST: {sorted(left)} heard a warning, and then no miss and no recovery"
 
 
 def _kind(call):
@@ -202,7 +223,7 @@ def _pipeline_is_unharmed(platform, works):
         yield f"HARM: the watcher ended at {platform.ended_at}, and its work at {over_at:.2f}"
     if platform.state == "failed":
         yield "HARM: the watcher failed"
-    if platform.idle_on_worker > 0 and not {"failed_load", "failed_save", "failed_variable"} & set(platform.struck):
+    if platform.idle_on_worker > 0 and not _STORE_FAULTS & set(platform.struck):
         yield f"HARM: a worker slot was held idle for {platform.idle_on_worker:.1f} s"
 
 

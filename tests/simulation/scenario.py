@@ -29,6 +29,9 @@ FAULTS = (
     "failed_variable",
     "failed_history",
     "silenced",
+    "acknowledged",
+    "store_down",
+    "damaged_store",
 )
 PAGER = TriggererCallback("alerts.pager")
 
@@ -102,6 +105,9 @@ class Scenario:
         self.silence = (
             sorted(dice.uniform(-50, self.faults_end) for _ in range(2)) if "silenced" in self.faults else None
         )
+        self.acknowledged_at = dice.uniform(0, self.faults_end)
+        #: From when to when the store refuses every save. A worker gives up on its record after 90 s.
+        self.store_outage = (begins := dice.uniform(0, self.faults_end)), begins + dice.uniform(5, 60)
         #: A limit that is learned falls back on the fixed one, and a forecast has past runs like this one.
         self.history = dice.choice([None, None, "learned", "predict"])
         callbacks = dice.choice([[PAGER], [team], [PAGER, team]])

@@ -88,7 +88,7 @@ class StoredRecord(NamedTuple):
         }
         if not record.is_over:  # If the Variable is lost, the run continues from its XCom.
             report |= {"state": whole["state"], "lines": list(_lines(_what_is_open(record)))}
-        empty = dump_record(MonitorRecord(record.run, record.watched_dag_id))
+        empty = dump_record(MonitorRecord(record.run, record.watched_dag_id)) if record.unsaved_batches else {}
         batches = {
             BATCH_KEYS[number]: empty | {"monitor": empty["monitor"] | {"packed": pack(results)}}
             for number, results in record.unsaved_batches.items()

@@ -88,7 +88,7 @@ def test_work_that_has_left_an_incident_and_fails_for_its_own_reason_has_its_own
             Step(task_id="work", outlets=[Asset(name)])
         timeline[dag] = []
     timeline[dag] = [("11h", "12h"), ("1d3h", "1d4h"), ("2d3h", "2d4h"), ("3d3h", "3d4h", "failed"), ("3d11h", "3d12h")]
-    slas = [Sla("9h", watch="asset:a", during=None), Sla(deadline="09:00", watch="asset:b")]
+    slas = [Sla("9h", watch="asset:a"), Sla(deadline="09:00", watch="asset:b")]
     with acknowledged(play(slas, timeline, until="9h30m")[0]):
         first, miss, recovery = play(slas, timeline, silences=[None])
     assert ([part.asset for part in first.related], miss.asset, miss.cause.kind) == (["b"], "b", "failed")

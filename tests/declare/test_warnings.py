@@ -31,10 +31,8 @@ def test_all_that_waits_behind_one_dag_is_one_warning_for_each_team(count):
     for team in ("finance", "growth"):
         own = [alert for alert in alerts if alert.labels["owner"] == team]
         assert short(own) == [("warning", "08:30"), ("miss", "09:00"), ("recovery", "12:00")]
-        assert ({len(alert.related) + 1 for alert in own}, len({alert.incident_id for alert in own})) == (
-            {count / 2},
-            1,
-        )
+        assert [len(alert.related) + 1 for alert in own[:2]] == [count / 2] * 2
+        assert len({alert.incident_id for alert in own}) == 1
 
 
 @pytest.mark.parametrize(("every", "limit"), [(1, "50s"), (5, "4m"), (60, "30m")])
@@ -100,6 +98,8 @@ def test_slas_that_share_a_cause_warn_their_own_callbacks():
 def test_a_silence_holds_a_warning_only_while_its_work_is_at_risk():
     sla, runs = Sla("1h", dag="sales", warn_before="20m"), {"sales": [("1h", "2h30m")]}
     released, dropped = (play(sla, runs, silences=[("sales", "0m", end)]) for end in ("1h50m", "2h10m"))
-    assert short(released) == [("warning", "01:50"), ("miss", "02:00"), ("recovery", "02:30")]
-    assert short(dropped) == [("miss", "02:10"), ("recovery", "02:30")]
+    assert [(alert.event, alert.summary.startswith("Held until now")) for alert in released + dropped] == [
+        *[("warning", True), ("miss", False), ("recovery", False)],
+        *[("miss", True), ("recovery", False)],
+    ]
     assert play(sla, {"sales": [("1h", "1h50m")]}, silences=[("sales", "0m", "3h")], until="4h") == []

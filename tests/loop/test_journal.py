@@ -94,7 +94,7 @@ def test_no_error_reaches_the_record_or_the_logs_text_unmasked():
     recorded.journal.give_up(recorded.record.deliveries[0])
     (
         recorded.journal.warn_once("No states.", error),
-        recorded.journal.save_failed(error),
+        recorded.journal.save_failed(error, at(11)),
         recorded.journal.abandon(error, at(11)),
     )
     assert "hunter2" not in str([recorded.journal.save(), recorded.lines()])

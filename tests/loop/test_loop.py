@@ -106,6 +106,32 @@ def test_a_channel_that_comes_back_gets_the_miss_and_only_the_latest_reminder():
     assert sorted(call.alert.reminder for call in platform.calls if call.alert.event == "miss") == [0, 6]
 
 
+def attempt_times(run_id):
+    platform = story(told(PAGER), (1, 600, "success"), fault="channel_down", until=500)
+    platform.run = a_run(run_id=run_id)
+    platform.key, platform.runs = platform.run.watcher, {run_id: platform}
+    return [attempt.at for attempt in platform.play().attempts]
+
+
+def test_watchers_that_miss_together_do_not_retry_in_step():
+    attempts = [attempt_times(f"r{number}") for number in range(20)]
+    assert max(times[0] for times in attempts) - min(times[0] for times in attempts) < 0.5
+    assert len({round(times[8]) for times in attempts}) >= 12
+
+
+@pytest.mark.parametrize("callback", [PAGER, team])
+def test_a_warning_that_is_still_being_retried_is_dropped_once_its_miss_is_raised(callback):
+    sla = told(callback, "60s", warn_before="30s", on_sla_warning_callback=callback)
+    platform = story(sla, (1, 300, "success"), fault="channel_down", until=59).play()
+    assert "warning" in {attempt.alert.event for attempt in platform.attempts}
+    assert ([call.alert.event for call in platform.calls], platform.state) == (["miss", "recovery"], "success")
+
+
+def test_a_warning_that_nobody_is_to_hear_has_no_recovery():
+    platform = story(told(PAGER, "60s", warn_before="30s"), (1, 50, "success")).play()
+    assert (platform.calls, [alert.event for alert in platform.final_record.alerts]) == ([], ["warning"])
+
+
 def later_run(platform, **keywords):
     return Platform(platform.scenario, earlier=platform, **keywords).play()
 
@@ -276,6 +302,21 @@ def test_a_failed_run_ends_in_a_silence_and_the_next_watcher_sends_its_miss_unle
     assert (failed.play().calls, failed.ended_at < 30) == ([], True)
     heard = [call.alert for call in Platform(failed.scenario, earlier=failed).play().calls]
     assert [(one.reason, one.summary[:14]) for one in heard] == [("failed", "Held until now")] * (not is_repaired)
+
+
+@pytest.mark.parametrize("callback", [PAGER, team])
+def test_the_silences_that_were_last_read_hold_while_they_cannot_be_read(monkeypatch, callback):
+    read = Process._readsilences
+
+    def read_until_the_miss(self, request):
+        return read(self, request) if self.platform.now < 50 else (5, 0, TimeoutError)
+
+    monkeypatch.setattr(Process, "_readsilences", read_until_the_miss)
+    platform = story(told(callback), (1, 900, "success"), fault="silenced", until=600).play()
+    assert ([call.alert.event for call in platform.calls], 600 <= platform.calls[0].at < 620) == (
+        ["miss", "recovery"],
+        True,
+    )
 
 
 def test_silences_that_cannot_be_read_hold_nothing(monkeypatch):

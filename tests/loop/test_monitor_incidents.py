@@ -17,18 +17,22 @@ from tests.simulation.scenario import PAGER
 OTHER = {"name": "other", "within": "9h", "watch": "asset:stock"}
 
 
-def story(*, edit=None, down_until=0, callback=PAGER):
+def story(**keywords):
+    return unplayed_story(**keywords).play()
+
+
+def unplayed_story(*, edit=None, down_until=0, callback=PAGER, **options):
     """The asset is stale from 1,000 s to 5,000 s. An edit is in force from the monitor's second run, at 3,600 s."""
     scenario = MonitorScenario(0)
     scenario.airflow.assets.clear(), scenario.airflow.events.clear()
     scenario._asset("orders", [0, *range(5000, 9000, 500)]), scenario._asset("stock", [0])
     scenario.faults, scenario.faults_end, scenario.lasting = {"channel_down"}, down_until, None
     scenario.outages, scenario.silence = dict.fromkeys(("pager", "typo"), 0), None
-    sla = {"name": "fresh", "within": "1000s", "watch": "asset:orders", "remind_every": "500s"}
+    sla = {"name": "fresh", "within": "1000s", "watch": "asset:orders", "remind_every": "500s"} | options
     sla |= {"on_sla_miss_callback": callback, "on_sla_recovery_callback": callback}
     scenario.plan, scenario.edit, scenario.edited_at = scenario._plan([sla, OTHER]), edit is not None, 2000
     scenario.edited_plan = scenario._plan([sla | edit, OTHER] if edit else [OTHER])
-    return MonitorPlatform(scenario).play()
+    return MonitorPlatform(scenario)
 
 
 def after_the_edit(platform):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -41,6 +42,8 @@ class Cause:
     url: str | None = None
     #: With ``no_producer``, the asset that has none.
     asset: str | None = None
+    #: The assets that this step has yet to update, and that the late work is waiting for.
+    late_assets: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         task = f" at task {self.task_id}" if self.task_id else ""
@@ -54,6 +57,11 @@ class Cause:
             CauseKind.NO_PRODUCER: f"No DAG has {self.asset} as an outlet",
             CauseKind.SCHEDULER_DOWN: "The scheduler is down",
         }[self.kind]
+
+
+def late_assets_in(chain: Iterable[Cause]) -> list[str]:
+    """Return the names of the assets through which lateness travelled, from the cause to the late work."""
+    return [name for step in chain for name in step.late_assets]
 
 
 @dataclass(frozen=True)

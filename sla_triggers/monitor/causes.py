@@ -32,7 +32,8 @@ class Causes:
         if not (yield from self._catalog.ask(IsSchedulerAlive())):
             return (Cause(CauseKind.SCHEDULER_DOWN),)
         wait = self._upstream.of_asset(subject.name) if subject.is_asset else Wait([Awaited(subject.name, watch)])
-        return (yield from self._of_wait(wait, since, frozenset()))
+        chain = yield from self._of_wait(wait, since, frozenset())
+        return _with_late_assets(chain, wait, [wait])
 
     def of_work_in(self, run: RunInfo, watch: Sequence[str], since: datetime, *, has_failed: bool) -> Steps[Chain]:
         stopped = yield from self._what_stops(run.dag_id, run, since, has_failed=has_failed)
@@ -103,9 +104,10 @@ class Causes:
         )
         # An old failure is no longer the cause, if the DAG has been waiting for something else since.
         if not (failed and (failed.end or since) >= since):
-            for wait in (yield from self._upstream.before_run(work.dag_id)):
+            waits = yield from self._upstream.before_run(work.dag_id)
+            for wait in waits:
                 if chain := (yield from self._of_wait(wait, since, seen)):
-                    return (*chain, idle)
+                    return (*_with_late_assets(chain, wait, waits), idle)
         return (yield from self._searching(failed, work.watch, since, seen)) if failed else (idle,)
 
     def _halted(self, dag_id: str) -> Steps[Cause | None]:
@@ -165,6 +167,23 @@ class Causes:
 
     def _cause(self, kind: CauseKind, dag_id: str, run_id: str | None = None, task_id: str | None = None) -> Cause:
         return Cause(kind, dag_id, run_id, task_id, self._link(dag_id, run_id, task_id))
+
+
+def _with_late_assets(chain: Chain, followed: Wait, waits: Sequence[Wait]) -> Chain:
+    """
+    Note on the chain's last step which of the awaited assets it holds up.
+
+    :param followed: The wait that the chain explains. The other waits count if the same DAG would end them.
+    """
+    if not chain:
+        return chain
+    *earlier, producer = chain
+    names = []
+    for wait in waits:
+        has_same_producer = any(source.dag_id == producer.dag_id for source in wait.sources)
+        if wait.asset and (wait is followed or has_same_producer):
+            names.append(wait.asset)
+    return (*earlier, replace(producer, late_assets=tuple(names)))
 
 
 def with_cause_of_update(alert: SlaAlert, chain: Chain) -> SlaAlert:

@@ -70,6 +70,8 @@ class _Path:
         self._presents: dict[str, Present] = {}
         self._runs: dict[str, RunInfo] = {}
         self._upstream, self._graphs = Upstream(look.catalog), dict[str, Graph | None]()
+        #: By DAG id: the assets on the way from that DAG to the owed work.
+        self._assets_after: dict[str, tuple[str, ...]] = {}
 
     def predict(self, rule: Rule, owed: Owed) -> Steps[None]:
         look, name = self._look, owed.key.subject.name
@@ -90,6 +92,7 @@ class _Path:
             if forecast:
                 dag_id, _, task_id = forecast.head.rpartition("/")
                 cause = look.causes.expected(dag_id, self._runs.get(dag_id), task_id)
+                cause = replace(cause, late_assets=self._assets_after.get(dag_id, ()))
                 verdict = judge_forecast(
                     rule, owed.progress, key, forecast, look.evidence(rule, owed, Instance("")), look.about(rule, owed)
                 )
@@ -104,11 +107,15 @@ class _Path:
                     ],
                 )
 
-    def _add_wait(self, wait: Wait) -> Steps[set[str]]:
+    def _add_wait(self, wait: Wait, waiting_dag_id: str = "") -> Steps[set[str]]:
         """Return the tasks that end the wait. Of several sources any could be the first, so there is no forecast."""
         if len(wait.sources) != 1 or (wait.asset and len(wait.sources[0].watch) > 1):
             return set()
         (work,) = wait.sources
+        assets = [wait.asset] if wait.asset else []
+        assets += self._assets_after.get(waiting_dag_id, ())
+        assets += self._assets_after.get(work.dag_id, ())
+        self._assets_after[work.dag_id] = tuple(dict.fromkeys(assets))
         if work.dag_id not in self._graphs:
             yield from self._add_next_run(work)
         graph = self._graphs[work.dag_id]
@@ -120,7 +127,7 @@ class _Path:
         run = yield from self._upstream.run_at(work)
         planned = self._catalog.dags[dag_id].next_run_after if dag_id in self._catalog.dags else None
         for wait in (yield from self._upstream.before_run(dag_id)) if run is None and planned is None else ():
-            inputs |= (yield from self._add_wait(wait)) if wait.is_needed else set()
+            inputs |= (yield from self._add_wait(wait, dag_id)) if wait.is_needed else set()
         graph = yield from self._add_run(dag_id, run, planned or self._look.now)
         for task_id in (one for one, parents in graph.upstream.items() if not parents) if graph else ():
             self._forecaster.upstream[node(dag_id, task_id)] |= inputs
@@ -141,7 +148,7 @@ class _Path:
             presents = presents_of(observe(RunTimes(), now, snapshot, snapshot.tasks), snapshot)
         unfinished = [one for one in graph.other_dags if one not in presents or presents[one].end is None]
         for wait in (yield from self._upstream.within_run(graph, run, unfinished)):
-            if awaited := (yield from self._add_wait(wait)):
+            if awaited := (yield from self._add_wait(wait, dag_id)):
                 presents.pop(str(wait.task_id), None)
                 self._forecaster.upstream[node(dag_id, str(wait.task_id))] |= awaited
                 self._forecaster.waiting.add(node(dag_id, str(wait.task_id)))

@@ -4,6 +4,7 @@ import pytest
 
 from sla_triggers import Sla
 from sla_triggers.adapters.version import AIRFLOW_3
+from sla_triggers.model.alert import late_assets_in
 from sla_triggers.testing import simulate
 from tests.declare.helpers import (
     Asset,
@@ -161,3 +162,42 @@ def test_a_task_with_depends_on_past_leads_to_the_run_before():
     (miss,) = play(Sla("10m", dag=dag), {dag: runs}, until="20m")
     assert ([one.kind for one in miss.chain], miss.cause.run_id != miss.run_id) == (["failed", "running"], True)
     assert "load has depends_on_past, so look at the run before" in simulate(own, {})[0].summary
+
+
+@pytest.mark.parametrize("ingest", [("0m", None, "paused"), ("2h", "3h", "failed"), ("2h", None)])
+def test_each_step_of_a_chain_names_the_asset_that_the_next_step_waits_for(ingest):
+    (miss,) = play(Sla(deadline="09:00", dag="publish"), {"ingest": [ingest]}, dags=chain_of_dags(), until="10h")
+    assert [step.late_assets for step in miss.chain] == [("raw",), ("marts",), ()]
+    assert late_assets_in(miss.chain) == ["raw", "marts"]
+
+
+def test_an_asset_that_came_in_time_made_nothing_late():
+    timeline = {"ingest": [("2h", "3h")], "model": [("3h", None)]}
+    (miss,) = play(Sla(deadline="09:00", watch=Asset("board_pack")), timeline, dags=chain_of_dags(), until="10h")
+    assert late_assets_in(miss.chain) == ["marts", "board_pack"]
+
+
+def test_a_chain_has_every_awaited_asset_of_its_cause_and_none_that_is_late_for_another_reason():
+    with new_dag("ingest", schedule="0 2 * * *") as ingest:
+        Step(task_id="work", outlets=[Asset("a"), Asset("b"), Asset("unused")])
+    with new_dag("vendor", schedule="0 2 * * *") as vendor:
+        Step(task_id="work", outlets=[Asset("c")])
+    with new_dag("join", schedule=[Asset("a"), Asset("b"), Asset("c")]) as join:
+        Step(task_id="work")
+    timeline = {ingest: [("2h", None)], vendor: [("2h", None)], join: []}
+    (miss,) = play(Sla(deadline="09:00", dag="join"), timeline, until="10h")
+    assert (miss.cause.dag_id, late_assets_in(miss.chain)) == ("ingest", ["a", "b"])
+
+
+def test_an_asset_that_no_dag_makes_is_in_the_chain():
+    with new_dag("model", schedule=[Asset("vendor_file")]) as model:
+        Step(task_id="work")
+    (miss,) = play(Sla(deadline="09:00", dag="model"), {model: []}, until="10h")
+    assert (miss.cause.kind, late_assets_in(miss.chain)) == ("no_producer", ["vendor_file"])
+
+
+def test_a_forecast_names_the_assets_between_the_slow_task_and_the_work():
+    sla = Sla(deadline="07:00", watch=Asset("file"), predict=True)
+    timeline = after_healthy_days(8, ingest=[("2h", None)], finance=[WAITING])
+    (warning,) = play(sla, timeline, dags=four_dags(), until="4h30m")
+    assert late_assets_in(warning.chain) == ["raw", "file"]

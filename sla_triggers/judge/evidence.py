@@ -9,19 +9,17 @@ from functools import cached_property
 from typing import NamedTuple
 
 from sla_triggers.judge.blocking import BlockingTasks
+from sla_triggers.judge.work import SKIP_CONFIRMATION, RunFacts, Work, WorkState, has_failed, state_of_work
 from sla_triggers.model.choices import Event, IfSkipped, Outcome, Reason, Since
 from sla_triggers.model.graph import Edges
 from sla_triggers.model.plan import Rule
 from sla_triggers.model.progress import Check, ObservedState
-from sla_triggers.model.snapshot import CUT_SHORT, ENDED, FAILED, NO_RUN, UNSTARTED, Instance, Snapshot, Times
+from sla_triggers.model.snapshot import CUT_SHORT, ENDED, NO_RUN, UNSTARTED, Instance, Snapshot, Times
 
 #: Where no exact time can be had, work that is first seen finished this soon after its deadline counts as in time.
 #: The look at the deadline can itself take this long.
 GRACE = timedelta(seconds=2)
-#: From outside, a skip counts as finished only after this long: before 3.3, marking a run failed first skips its
-#: waiting tasks.
-SKIP_CONFIRMATION = timedelta(seconds=10)
-#: The same inside a run, where fail-fast skips the watched tasks a moment before it skips the watcher.
+#: As ``SKIP_CONFIRMATION``, inside a run. Fail-fast skips the watched tasks a moment before it skips the watcher.
 _SKIP_CONFIRMATION_INSIDE = timedelta(seconds=2)
 
 NOBODY_LOOKED = "the work ended while nobody was looking, and Airflow gave no exact time"
@@ -71,6 +69,8 @@ class Evidence:
     #: A run that does not exist is not waited for beyond this.
     gives_up_at: datetime | None = None
     depends_on_past: Collection[str] = ()
+    #: Only a monitor knows when the run ended.
+    run_ended_at: datetime | None = None
 
     @property
     def now(self) -> datetime:
@@ -111,30 +111,33 @@ class Evidence:
             return [_over_all_passes(one, gates[0]) for one in found]
         return found
 
-    def has_started(self, instance: Instance) -> bool:
-        if instance.state in ("scheduled", "queued"):  # A task returns to these after a deferral or for a retry.
-            return instance.start is not None and instance.start >= self.run_start
-        return instance.state not in UNSTARTED
+    def work(self, rule: Rule, check: Check) -> Work:
+        return state_of_work(rule, self.work_of(rule.tasks), self.run_facts(check))
+
+    def run_facts(self, check: Check) -> RunFacts:
+        failed_at = self._failed_at if self.run_failed else None
+        return RunFacts(self.run_start, self.run_failed, failed_at, check.skipped, check.started)
 
     @cached_property
     def run_failed(self) -> bool:
-        # Fail-fast skips the other tasks a moment before the scheduler fails the run.
-        if self.from_outside and self.fail_fast:
-            tasks = self.snapshot.tasks.values()
-            if any(instance.state == "failed" for instances in tasks for instance in instances):
-                return True
-        return self.run_state == "failed" or self.snapshot.run_state == CUT_SHORT
+        return bool(self._fail_fast_failures) or self.run_state == "failed" or self.snapshot.run_state == CUT_SHORT
 
-    def aborted(self, check: Check, instance: Instance) -> bool:
-        """Whether the failure of the whole run cut this instance short."""
-        if not self.run_failed:
-            return False
-        if instance.state == "skipped":
-            return instance.task_id not in check.skipped
-        return instance.state not in ENDED
+    @cached_property
+    def _fail_fast_failures(self) -> list[Instance]:
+        """Fail-fast skips the other tasks at the first failure, some time before the scheduler fails the run."""
+        if not (self.from_outside and self.fail_fast):
+            return []
+        tasks = self.snapshot.tasks.values()
+        return [instance for instances in tasks for instance in instances if instance.state == "failed"]
+
+    @cached_property
+    def _failed_at(self) -> datetime | None:
+        if self.run_ended_at is None:
+            return None
+        return min([self.run_ended_at, *(instance.end or self.run_start for instance in self._fail_fast_failures)])
 
     def failed(self, check: Check, instance: Instance) -> bool:
-        return instance.state in FAILED or self.aborted(check, instance)
+        return has_failed(instance, self.run_facts(check))
 
     def after_look(self, check: Check, instances: Sequence[Instance]) -> Check:
         """Return the check with the time of this look and, where a failing run can skip tasks, with the real skips."""
@@ -148,7 +151,8 @@ class Evidence:
             check = check.but(
                 skipped=skipped - unconfirmed, unconfirmed_skips=unconfirmed, skips_confirmed_at=confirmed_at
             )
-        return check.but(looked_at=self.snapshot.requested_at, observed=self._observed(check, instances))
+        observed = self._observed(check, instances)
+        return check.but(looked_at=self.snapshot.requested_at, observed=observed, is_skipped=False)
 
     def _observed(self, check: Check, instances: Sequence[Instance]) -> dict[str, ObservedState]:
         observed = {}
@@ -161,20 +165,18 @@ class Evidence:
                 observed[one.task_id] = ObservedState(one.state, since, unstarted_at, started_by)
         return observed
 
-    def all_skipped(self, check: Check, instances: Sequence[Instance]) -> bool:
-        present = [one for one in instances if one.state != "removed"]
-        skipped = all(one.state == "skipped" and not self.aborted(check, one) for one in present)
-        return bool(present) and skipped and not self.has_unconfirmed_skip(check)
-
     def after_skip(self, rule: Rule, check: Check, deadline: datetime, instances: Sequence[Instance]) -> Step | None:
         """End a check whose work was all skipped, unless that counts as done."""
-        if rule.if_skipped == IfSkipped.MET or not self.all_skipped(check, instances):
+        if rule.if_skipped == IfSkipped.MET or self.has_unconfirmed_skip(check):
             return None
-        check = check.but(finish=None, closed=True)
+        if state_of_work(rule, instances, self.run_facts(check)).state != WorkState.SKIPPED:
+            return None
+        check = check.but(finish=None, closed=True, is_skipped=True)
         if check.outcome != Outcome.PENDING:  # A skip is no recovery either.
             return Step(check)
         if rule.if_skipped == IfSkipped.IGNORE:
-            return Step(check.but(outcome=Outcome.VOID, reason=WORK_SKIPPED))
+            closing = self._closing_of_warning(rule, check, instances)
+            return Step(check.but(outcome=Outcome.VOID, reason=WORK_SKIPPED), closing)
         miss = Finding(Event.MISS, Reason.SKIPPED, deadline, instances)
         return Step(self.missed(check, miss), [miss])
 
@@ -186,11 +188,13 @@ class Evidence:
         )
 
     def met(self, rule: Rule, check: Check, instances: Sequence[Instance]) -> Step:
+        return Step(check.but(outcome=Outcome.MET, closed=True), self._closing_of_warning(rule, check, instances))
+
+    def _closing_of_warning(self, rule: Rule, check: Check, instances: Sequence[Instance]) -> list[Finding]:
         """A recovery closes a prediction, which would otherwise leave people waiting for the miss."""
         is_open = check.expected_at or (check.warned and rule.spans_runs)
         reason = Reason.PREDICTED if check.expected_at else lateness_of(rule)
-        closing = [Finding(Event.RECOVERY, reason, check.deadline or self.now, instances)] if is_open else []
-        return Step(check.but(outcome=Outcome.MET, closed=True), closing)
+        return [Finding(Event.RECOVERY, reason, check.deadline or self.now, instances)] if is_open else []
 
     def has_unconfirmed_skip(self, check: Check) -> bool:
         """If so, work that looks done is not judged until a later look."""

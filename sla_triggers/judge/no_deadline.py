@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from sla_triggers.judge.evidence import Evidence, Finding, Step
+from sla_triggers.judge.work import WorkState
 from sla_triggers.model.choices import Event, IfFailed, Reason
 from sla_triggers.model.plan import Rule
 from sla_triggers.model.progress import Check
-from sla_triggers.model.snapshot import ENDED
 
 
 def judge_without_deadline(rule: Rule, before: Check, evidence: Evidence) -> Step:
     instances = evidence.work_of(rule.tasks)
     check = evidence.after_look(before, instances).but(unverified_at=before.unverified_at or evidence.now)
     findings = [] if before.unverified_at else [Finding(Event.WARNING, Reason.UNVERIFIED, evidence.now, instances)]
-    failed = [one for one in instances if evidence.failed(check, one)]
-    if rule.if_failed != IfFailed.IGNORE and any(one.task_id in rule.decisive for one in failed):
-        miss = Finding(Event.MISS, Reason.FAILED, evidence.now, failed)
+    work = evidence.work(rule, check)
+    if work.state == WorkState.FAILED and rule.if_failed != IfFailed.IGNORE:
+        miss = Finding(Event.MISS, Reason.FAILED, evidence.now, work.failed)
         return Step(evidence.missed(check, miss).but(closed=True), [*findings, miss])
-    if not evidence.run_failed and any(one.state not in ENDED for one in instances):
+    if work.outstanding:
         return Step(check.but(closed=evidence.waited_long_enough(check)), findings)
     recovery = Finding(Event.RECOVERY, Reason.UNVERIFIED, check.unverified_at or evidence.now, instances)
     return Step(check.but(closed=True), [*findings, recovery])

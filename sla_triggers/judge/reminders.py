@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from sla_triggers.judge.evidence import Evidence, Finding, Step, lateness_of
+from sla_triggers.judge.work import state_of_work
 from sla_triggers.model.business_hours import first_within
 from sla_triggers.model.choices import Event, Reason, Since, Until
 from sla_triggers.model.plan import Rule
 from sla_triggers.model.progress import SHARED, Progress
-from sla_triggers.model.snapshot import ENDED
 
 
 def is_reminder_due(sla: Progress, evidence: Evidence) -> bool:
@@ -23,8 +23,8 @@ def with_reminder(rule: Rule, key: str, sla: Progress, step: Step, evidence: Evi
     if first_within(sla.reminder_hours, now) > now:  # Nothing was looking until the hours were over.
         return Step(check.but(reminded_at=now - sla.remind_every))
     check = check.but(reminded_at=now)
-    task_ids = [one for one in (rule.tasks if key == SHARED else [key]) if one not in check.started]
-    late = [one for one in evidence.work_of(task_ids) if one.state not in ENDED]
+    instances = evidence.work_of(rule.tasks if key == SHARED else [key])
+    late = state_of_work(rule, instances, evidence.run_facts(check)).outstanding
     if not late:
         return Step(check)
     has_begun = rule.since == Since.LAST_UPDATE or (rule.until == Until.FINISHED and (check.began or key != SHARED))

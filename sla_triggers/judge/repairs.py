@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from sla_triggers.judge.runs import judge_run
+from sla_triggers.judge.runs import evidence_of, judge_run
+from sla_triggers.judge.work import RunFacts, WorkState, state_of_work
 from sla_triggers.model.alert import SlaAlert, identify
 from sla_triggers.model.backlog import OpenIncident
-from sla_triggers.model.choices import Event, Until
+from sla_triggers.model.choices import Event
 from sla_triggers.model.plan import Plan
 from sla_triggers.model.progress import SHARED, Check, Progress
-from sla_triggers.model.snapshot import SUCCEEDED, Snapshot
+from sla_triggers.model.snapshot import Snapshot
 from sla_triggers.model.watcher_record import WatcherRecord
 
 
@@ -51,17 +52,19 @@ def left_open(plan: Plan, record: WatcherRecord) -> list[OpenIncident]:
 
 
 def may_be_repaired(incident: OpenIncident, snapshot: Snapshot) -> bool:
+    """:param snapshot: Of the incident's run. Without the run's state, a skip by a timeout still looks like work."""
     (rule,) = incident.plan.rules
-    states = {one.state for task_id in rule.decisive for one in snapshot.tasks.get(task_id, ())}
-    return bool(states) and (rule.until == Until.STARTED or states <= SUCCEEDED)
+    if not any(snapshot.tasks.get(task_id) for task_id in rule.tasks):  # The run has been deleted.
+        return False
+    instances = evidence_of(incident.plan, incident.run, snapshot).work_of(rule.tasks)
+    run = RunFacts(incident.run.started_at, has_failed=snapshot.run_state == "failed")
+    return state_of_work(rule, instances, run).state == WorkState.DONE
 
 
 def recovery_of(incident: OpenIncident, snapshot: Snapshot) -> SlaAlert | None:
     """:param snapshot: Of the incident's run, with its state."""
-    (rule,) = incident.plan.rules
-    states = {one.state for task_id in rule.tasks for one in snapshot.tasks.get(task_id, ())}
-    # A deleted run has no tasks, and a run that timed out has skipped ones. Both would read as finished.
-    if not states or (snapshot.run_state == "failed" and "skipped" in states):
+    if not may_be_repaired(incident, snapshot):
         return None
+    (rule,) = incident.plan.rules
     verdict = judge_run(incident.plan, incident.run, {rule.name: incident.progress}, snapshot)
     return next((replace(one, incident_id=incident.incident_id) for one in verdict.alerts), None)

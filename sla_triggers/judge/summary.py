@@ -34,12 +34,18 @@ _NO_RUN = "the run does not exist, so the DAG may be paused or held back by max_
 def summary_of(alert: SlaAlert, rule: Rule, sla: Progress, check: Check, evidence: Evidence, about: About) -> str:
     zone = about.zone_of(sla)
     if about.update:
-        return f"{_state_of_update(alert, rule, check, evidence, about.update)}. {deadline_in_words(alert, zone)}"
+        return f"{_state_of_update(alert, rule, check, evidence, about.update)}. {_standing(alert, check, zone)}"
     if alert.reason == Reason.UNVERIFIED:
         return _in_run(alert, _unverified(alert, rule, check, zone))
-    standing = f'SLA "{alert.name}" is not met.' if check.unverified_at else deadline_in_words(alert, zone)
+    standing = f'SLA "{alert.name}" is not met.' if check.unverified_at else _standing(alert, check, zone)
     culprit = _culprit(alert, rule, sla, check, evidence) if alert.tasks else _whole_run(alert)
     return _in_run(alert, f"{culprit}. {standing}")
+
+
+def _standing(alert: SlaAlert, check: Check, zone: ZoneKey) -> str:
+    if check.outcome == Outcome.VOID:
+        return f'That closes the warning about SLA "{alert.name}".'
+    return deadline_in_words(alert, zone)
 
 
 def _in_run(alert: SlaAlert, text: str) -> str:
@@ -53,6 +59,8 @@ def _whole_run(alert: SlaAlert) -> str:
 
 
 def _state_of_update(alert: SlaAlert, rule: Rule, check: Check, evidence: Evidence, work: str) -> str:
+    if check.is_skipped:
+        return f"{work} was skipped"
     if check.finish:
         side = "after" if check.finish.margin < timedelta(0) else "before"
         return f"{work} was {'updated' if alert.asset else 'done'} {rounded(check.finish.margin)} {side} the deadline"
@@ -120,6 +128,8 @@ def _culprit(alert: SlaAlert, rule: Rule, sla: Progress, check: Check, evidence:
     # Of a whole run, the last tasks say more than the first few in the alphabet.
     last = [task for task in tasks if task.task_id in rule.decisive] or tasks
     if alert.event == Event.RECOVERY:
+        if check.is_skipped:
+            return _say(last, "was skipped")
         if alert.reason in (Reason.FAILED, Reason.SKIPPED) or not check.finish:
             return _say(last, f"has now {'succeeded' if rule.until == Until.FINISHED else 'started'}")
         gap = f"{rounded(check.finish.margin)} {'after' if check.finish.margin < timedelta(0) else 'before'}"

@@ -51,6 +51,7 @@ class Cause:
             CauseKind.RUNNING: f"{self.dag_id} is still running{task}",
             CauseKind.QUEUED: f"{self.dag_id} has a run that is queued",
             CauseKind.FAILED: f"{self.dag_id} failed{task}",
+            CauseKind.SKIPPED: f"{self.dag_id} skipped " + (f"task {self.task_id}" if self.task_id else "its work"),
             CauseKind.PAUSED: f"{self.dag_id} is paused",
             CauseKind.IMPORT_ERROR: f"{self.dag_id} does not import",
             CauseKind.NO_RUN: f"{self.dag_id} has no run for it",

@@ -100,6 +100,7 @@ class CauseKind(Choice):
     RUNNING = "running"
     QUEUED = "queued"
     FAILED = "failed"
+    SKIPPED = "skipped"
     PAUSED = "paused"
     IMPORT_ERROR = "import_error"
     NO_RUN = "no_run"

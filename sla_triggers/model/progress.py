@@ -83,6 +83,8 @@ class Check(Struct, frozen=True, omit_defaults=True, gc=False):
     #: Recent skips, which could be part of marking the run failed, and when they count as real.
     unconfirmed_skips: frozenset[str] = EMPTY
     skips_confirmed_at: datetime | None = None
+    #: At the last look all of the work was skipped, and the SLA does not count that as done.
+    is_skipped: bool = False
     learned: LearnedLimit | None = None
     #: Set once a miss has been predicted.
     expected_at: datetime | None = None

@@ -8,9 +8,11 @@ from typing import Annotated, Any, Literal, TypeAlias
 from msgspec import Meta, Struct
 
 from sla_triggers.model.alert import Cause
+from sla_triggers.model.choices import Outcome
 from sla_triggers.model.progress import Check, Progress
 
 Instant: TypeAlias = Annotated[datetime, Meta(tz=True)]
+_MOST_LATE_TASKS = 20
 
 
 class Result(Struct, omit_defaults=True, gc=False):
@@ -28,6 +30,9 @@ class Result(Struct, omit_defaults=True, gc=False):
     basis: str | None = None
     labels: dict[str, str] = {}
     target: float | None = None
+    #: While a miss stands: the tasks that were late, if they are few, and whether all of the work was skipped.
+    late_tasks: tuple[str, ...] = ()
+    is_skipped: bool = False
     #: The rest are a monitor's.
     dag_id: str | None = None
     asset: str | None = None
@@ -35,6 +40,11 @@ class Result(Struct, omit_defaults=True, gc=False):
     counted_from: Instant | None = None
     cause: Cause | None = None
     is_freshness: bool = False
+
+
+def _late_tasks(check: Check) -> tuple[str, ...]:
+    task_ids = {task_id for task_id, _ in check.late if task_id}
+    return tuple(sorted(task_ids)) if len(task_ids) <= _MOST_LATE_TASKS else ()
 
 
 def result_of(name: str, sla: Progress, check: Check, *, closed: bool, **monitored: Any) -> Result:
@@ -53,5 +63,7 @@ def result_of(name: str, sla: Progress, check: Check, *, closed: bool, **monitor
         check.learned.basis if check.learned else None,
         dict(sla.labels),
         sla.target,
+        () if finish else _late_tasks(check),
+        check.is_skipped and check.outcome == Outcome.MISSED,
         **monitored,
     )

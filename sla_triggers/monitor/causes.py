@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import TypeAlias
 
 from sla_triggers.judge.summary import deadline_in_words
+from sla_triggers.judge.work import WorkState
 from sla_triggers.loop.requests import Link, Steps
 from sla_triggers.model.alert import Cause, SlaAlert, TaskState
 from sla_triggers.model.choices import CauseKind, Reason
@@ -15,9 +16,11 @@ from sla_triggers.model.durations import format_local
 from sla_triggers.model.graph import Graph, reachable
 from sla_triggers.model.metadata import IsSchedulerAlive, ListEvents, RunInfo
 from sla_triggers.model.monitor_record import Owed, Subject
+from sla_triggers.model.plan import Rule
 from sla_triggers.model.snapshot import ENDED, SUCCEEDED, Instance
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.monitor.upstream import Awaited, Upstream, Wait
+from sla_triggers.monitor.work import read_work
 
 #: From the cause to the late work.
 Chain: TypeAlias = tuple[Cause, ...]
@@ -27,17 +30,20 @@ class Causes:
     def __init__(self, catalog: Catalog, link: Link) -> None:
         self._catalog, self._link, self._upstream = catalog, link, Upstream(catalog)
 
-    def of(self, subject: Subject, watch: tuple[str, ...], since: datetime) -> Steps[Chain]:
+    def of(self, subject: Subject, rule: Rule, since: datetime) -> Steps[Chain]:
         """:param since: The work has been owed from then."""
         if not (yield from self._catalog.ask(IsSchedulerAlive())):
             return (Cause(CauseKind.SCHEDULER_DOWN),)
-        wait = self._upstream.of_asset(subject.name) if subject.is_asset else Wait([Awaited(subject.name, watch)])
+        if subject.is_asset:
+            wait = self._upstream.of_asset(subject.name)
+        else:
+            wait = Wait([Awaited(subject.name, rule.watch, rule)])
         chain = yield from self._of_wait(wait, since, frozenset())
         return _with_late_assets(chain, wait, [wait])
 
-    def of_work_in(self, run: RunInfo, watch: Sequence[str], since: datetime, *, has_failed: bool) -> Steps[Chain]:
+    def of_work_in(self, run: RunInfo, rule: Rule, since: datetime, *, has_failed: bool) -> Steps[Chain]:
         stopped = yield from self._what_stops(run.dag_id, run, since, has_failed=has_failed)
-        return stopped or (yield from self._searching(run, watch, since, frozenset()))
+        return stopped or (yield from self._searching(run, Awaited(run.dag_id, rule.watch, rule), since, frozenset()))
 
     def _what_stops(self, dag_id: str, run: RunInfo | None, since: datetime, *, has_failed: bool) -> Steps[Chain]:
         """Return what keeps a run from making any progress, if anything does."""
@@ -46,11 +52,13 @@ class Causes:
         if not has_failed and (halted := (yield from self._halted(dag_id))):
             return (halted,)
         if (run is None or run.state == "queued") and (holder := self._holding_back(dag_id)):
-            return (yield from self._searching(holder, (), since, frozenset()))
+            return (yield from self._searching(holder, Awaited(dag_id), since, frozenset()))
         return ()
 
     def of_run(self, dag_id: str, run: RunInfo | None, alert: SlaAlert, since: datetime) -> Steps[Chain]:
         """For an alert about one run, whose tasks the judge has already searched."""
+        if run and alert.reason == Reason.SKIPPED:
+            return (self._skip_of(run, alert.tasks),)
         has_failed = alert.reason == Reason.FAILED
         if stopped := (yield from self._what_stops(dag_id, run, since, has_failed=has_failed)):
             return stopped
@@ -97,18 +105,24 @@ class Causes:
         if halted := (yield from self._halted(work.dag_id)):
             return (halted,)
         if run := (yield from self._upstream.run_at(work)):
-            return (yield from self._searching(run, work.watch, since, seen))
+            return (yield from self._searching(run, work, since, seen))
         idle = self._cause(CauseKind.NO_RUN, work.dag_id)
-        failed = next(
-            (one for one in (yield from self._catalog.latest_runs(work.dag_id))[-1:] if one.state == "failed"), None
-        )
-        # An old failure is no longer the cause, if the DAG has been waiting for something else since.
+        failed = yield from self._last_run_if_unsuccessful(work)
+        # An old failure or skip is no longer the cause, if the DAG has been waiting for something else since.
         if not (failed and (failed.end or since) >= since):
             waits = yield from self._upstream.before_run(work.dag_id)
             for wait in waits:
                 if chain := (yield from self._of_wait(wait, since, seen)):
                     return (*_with_late_assets(chain, wait, waits), idle)
-        return (yield from self._searching(failed, work.watch, since, seen)) if failed else (idle,)
+        return (yield from self._searching(failed, work, since, seen)) if failed else (idle,)
+
+    def _last_run_if_unsuccessful(self, work: Awaited) -> Steps[RunInfo | None]:
+        """Return the DAG's latest run, if the work failed or was skipped in it."""
+        runs = yield from self._catalog.latest_runs(work.dag_id)
+        if not runs:
+            return None
+        found = yield from read_work(self._catalog, work.rule, runs[-1], fresh=True)
+        return runs[-1] if found.state in (WorkState.FAILED, WorkState.SKIPPED) else None
 
     def _halted(self, dag_id: str) -> Steps[Cause | None]:
         dag = yield from self._catalog.fresh_dag(dag_id)
@@ -116,14 +130,16 @@ class Causes:
             return self._cause(CauseKind.IMPORT_ERROR if dag.has_import_errors else CauseKind.PAUSED, dag_id)
         return None
 
-    def _searching(self, run: RunInfo, watch: Sequence[str], since: datetime, seen: frozenset[str]) -> Steps[Chain]:
+    def _searching(self, run: RunInfo, work: Awaited, since: datetime, seen: frozenset[str]) -> Steps[Chain]:
         tasks = {} if run.state == "queued" else (yield from self._catalog.tasks(run, fresh=True))
         graph = (yield from self._catalog.graph(run.dag_id, fresh=True)) if tasks else None
-        relevant = reachable(graph.select_any(watch)[0], graph.upstream) - graph.watchers if graph else tasks
-        work = [one for task_id in relevant for one in tasks.get(task_id, ())]
-        has_ended = all(one.state in ENDED for one in work)
-        has_failed = run.state == "failed" or (has_ended and any(one.state == "failed" for one in work))
-        return (yield from self._in_run(run, work, since, seen, has_failed=has_failed))
+        found = yield from read_work(self._catalog, work.rule, run, fresh=True)
+        if found.state == WorkState.SKIPPED:
+            return (self._skip_of(run, found.completed),)
+        relevant = reachable(graph.select_any(work.watch)[0], graph.upstream) - graph.watchers if graph else tasks
+        instances = [instance for task_id in relevant for instance in tasks.get(task_id, ())]
+        has_failed = found.state == WorkState.FAILED or run.state == "failed"
+        return (yield from self._in_run(run, instances, since, seen, has_failed=has_failed))
 
     def _in_run(
         self,
@@ -161,9 +177,12 @@ class Causes:
         for before in [one for one in runs if one.run_after < run.run_after][-1:]:
             earlier = yield from self._catalog.tasks(before, fresh=True)
             for task_id in (one for one in waiting if any(own.state not in SUCCEEDED for own in earlier.get(one, ()))):
-                chain = yield from self._searching(before, [task_id], since, seen)
+                chain = yield from self._searching(before, Awaited(run.dag_id, (task_id,)), since, seen)
                 return (*chain, self._cause(CauseKind.RUNNING, run.dag_id, run.run_id, task_id))
         return ()
+
+    def _skip_of(self, run: RunInfo, skipped: Sequence[Instance | TaskState]) -> Cause:
+        return self._cause(CauseKind.SKIPPED, *run.key, min((task.task_id for task in skipped), default=None))
 
     def _cause(self, kind: CauseKind, dag_id: str, run_id: str | None = None, task_id: str | None = None) -> Cause:
         return Cause(kind, dag_id, run_id, task_id, self._link(dag_id, run_id, task_id))

@@ -80,7 +80,7 @@ class _Path:
         else:
             if not owed.is_update:
                 yield from self._add_run(name, self._catalog.runs.get((name, owed.run_id or "")), owed.key.origin)
-            goals = yield from self._add_wait(Wait([Awaited(name, rule.watch)]))
+            goals = yield from self._add_wait(Wait([Awaited(name, rule.watch, rule)]))
         for key, check in owed.progress.checks.items():
             if not (goals and wants_forecast(check, look.now)):
                 continue

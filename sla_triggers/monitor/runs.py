@@ -12,8 +12,7 @@ from sla_triggers.judge.grouping import Ending
 from sla_triggers.judge.learning import limits_for
 from sla_triggers.loop.requests import Compute, Steps
 from sla_triggers.model.alert import SlaAlert
-from sla_triggers.model.choices import Event, IfSkipped, Outcome, Since
-from sla_triggers.model.graph import Graph
+from sla_triggers.model.choices import Event, Outcome, Since
 from sla_triggers.model.limits import TooMuchToWatch, check_size
 from sla_triggers.model.metadata import ACTIVE, GetRun, GetScheduledRun, ListRuns, ListRunsSince, RunInfo, Tick
 from sla_triggers.model.monitor_record import Owed, OwedKey, Subject
@@ -25,7 +24,8 @@ from sla_triggers.monitor.causes import with_cause_of_run
 from sla_triggers.monitor.journal import Problem
 from sla_triggers.monitor.look import Look, due_of, run_in_words
 from sla_triggers.monitor.schedules import INSTANT, keepers_from
-from sla_triggers.monitor.updates import done, updates_by
+from sla_triggers.monitor.updates import arrivals_in, done
+from sla_triggers.monitor.work import as_whole, is_about_whole_runs, trusted_end, with_tasks
 
 _RUNS_SEARCHED = 100
 _CLEARED = "the run was cleared before the monitor saw how it had ended"
@@ -112,7 +112,7 @@ class OwedRuns:
         """Return None if nothing is owed."""
         rule = self._rule
         if rule.watch:
-            rule = self._with_tasks((yield from self._catalog.graph(self._dag_id)))
+            rule = with_tasks(self._rule, (yield from self._catalog.graph(self._dag_id)))
             if not rule.tasks:
                 return None
         zone = yield from self._look.zone_for(rule, self._subject)
@@ -126,10 +126,6 @@ class OwedRuns:
         progress = progress.but(timezone=zone, decisive=frozenset(), remind_every=rule.remind_every)
         owed = Owed(key, progress, counts_from=counts_from, void_until=void_until)
         return owed.but(run_id=run.run_id, started_at=run.start) if run else owed
-
-    def _with_tasks(self, graph: Graph | None) -> Rule:
-        tasks, decisive = graph.select_any(self._rule.watch) if graph else ((), ())
-        return replace(self._rule, tasks=tuple(sorted(tasks)), decisive=frozenset(decisive))
 
     def _judge(self, owed: Owed) -> Steps[None]:
         """What is at hand can show that all is well. An alert needs the run and its tasks read afresh."""
@@ -167,7 +163,7 @@ class OwedRuns:
         history, progress = self._look.histories.of(self._dag_id), owed.progress
         if history is None:
             return owed
-        rule, zone = self._with_tasks((yield from self._catalog.graph(self._dag_id))), progress.timezone or "UTC"
+        rule, zone = with_tasks(self._rule, (yield from self._catalog.graph(self._dag_id))), progress.timezone or "UTC"
         earlier = [run for run in history if run.run_id != owed.run_id]
         limits = yield Compute(partial(limits_for, rule, earlier, progress.during, owed.key.origin, zone))
         opened = open_learned(
@@ -183,14 +179,14 @@ class OwedRuns:
             return owed.but(progress=Progress.ended(Outcome.VOID, _CLEARED, owed.progress.worst.deadline)), ()
         before, owed = owed, owed.but(started_at=run.start if run.state == "running" else None)
         is_failing = run.state == "failed" or run.key in self._catalog.failing
-        needs_tasks = fresh or is_failing or rule.watch or owed.open_checks or rule.if_skipped != IfSkipped.MET
+        needs_tasks = fresh or is_failing or owed.open_checks or not is_about_whole_runs(rule)
         if run.state in ACTIVE and not needs_tasks:
             return owed, ()  # Nothing can be decided until it ends or its deadline comes.
         graph = (yield from self._catalog.graph(self._dag_id, fresh=fresh)) if needs_tasks else None
         if graph is None:  # A run that succeeds in time costs no request.
-            whole = Instance("", -1, run.state, run.start, run.end) if run.state not in ACTIVE else Instance("")
+            whole = Instance("") if run.state in ACTIVE else as_whole(run)
             return look.judge(rule, owed, look.evidence(rule, owed, whole, run.state))
-        rule, tasks = self._with_tasks(graph), (yield from self._catalog.tasks(run, fresh=fresh))
+        rule, tasks = with_tasks(self._rule, graph), (yield from self._catalog.tasks(run, fresh=fresh))
         starts = (one.start for instances in tasks.values() for one in instances if one.start)
         # The run may have been cleared between the two reads.
         is_suspect = run.end and any(start > run.end for start in starts)
@@ -204,7 +200,11 @@ class OwedRuns:
                 progress=Progress.ended(Outcome.UNKNOWN, "the run has too many tasks"), open_checks=frozenset()
             ), ()
         look.problems[f"size {rule.name} {self._dag_id}"] = None
-        return look.judge(rule, owed, look.evidence(rule, owed, (graph, tasks), run.state))
+        evidence = look.evidence(rule, owed, (graph, tasks), run.state)
+        owed, alerts = look.judge(rule, owed, replace(evidence, run_ended_at=trusted_end(run)))
+        if owed.open_checks and rule.watch:  # The page needs them to tell a failure from one that is tolerated.
+            owed = owed.but(progress=owed.progress.but(decisive=rule.decisive))
+        return owed, alerts
 
     def _with_other_runs(
         self, before: Owed, owed: Owed, alerts: Sequence[SlaAlert]
@@ -222,7 +222,10 @@ class OwedRuns:
             for one in runs
             if one.run_after >= (owed.counts_from or origin) and (owed.counts_from or one.run_type == "scheduled")
         ]
-        updates = yield from updates_by(look, rule, runs)
+        arrivals = yield from arrivals_in(look, rule, runs)
+        updates = [
+            (arrival.at, arrival.run) for arrival in arrivals if not (arrival.is_skipped or arrival.confirmed_at)
+        ]
         # A later tick's run is for a later deadline, so it can repair this one but not keep it.
         keepers = [
             at

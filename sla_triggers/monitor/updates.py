@@ -7,39 +7,48 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import date, datetime
 from functools import partial
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from sla_triggers.forecast.limits import gaps_between, learn_limit
 from sla_triggers.judge.deadlines import described
 from sla_triggers.judge.learning import with_limits
+from sla_triggers.judge.work import SKIP_CONFIRMATION, WHOLE, Work, WorkState
 from sla_triggers.loop.history import RUNS_LOOKED_BACK_AT
 from sla_triggers.loop.requests import Steps
 from sla_triggers.model.alert import SlaAlert
 from sla_triggers.model.business_hours import Limit
-from sla_triggers.model.choices import CauseKind, IfSkipped, Until
-from sla_triggers.model.metadata import ListEvents, ListRuns, ListRunsSince, RunInfo
+from sla_triggers.model.choices import IfSkipped
+from sla_triggers.model.metadata import ACTIVE, GetRun, ListEvents, ListRuns, ListRunsSince, RunInfo
 from sla_triggers.model.monitor_record import Owed, OwedKey, Subject
 from sla_triggers.model.plan import Rule
 from sla_triggers.model.progress import SHARED, Check, Progress
-from sla_triggers.model.snapshot import LONG_AGO, NEVER, NO_RUN, SUCCEEDED, UNSTARTED, Instance
+from sla_triggers.model.snapshot import LONG_AGO, NEVER, NO_RUN, Instance
 from sla_triggers.model.time_of_day import TimeOfDay, changed, deadline_after, deadline_before
-from sla_triggers.monitor.causes import with_cause_of_update
+from sla_triggers.monitor.causes import Chain, with_cause_of_update
 from sla_triggers.monitor.look import Look, due_of, own_zone, reopened
 from sla_triggers.monitor.schedules import INSTANT, ticks_leading_to
 from sla_triggers.monitor.upstream import Upstream
+from sla_triggers.monitor.work import is_about_whole_runs, read_work
 
-#: How the cause of a DAG that is not done by its time of day shows in its state.
-_STATES = {CauseKind.FAILED: "failed", CauseKind.QUEUED: "queued"} | dict.fromkeys(
-    (CauseKind.PAUSED, CauseKind.IMPORT_ERROR, CauseKind.NO_RUN), NO_RUN
-)
+#: How the state of the latest run's work reads as the state of the work as one piece.
+_STATES = {
+    WorkState.NOT_STARTED: None,
+    WorkState.RUNNING: "running",
+    WorkState.FAILED: "failed",
+    WorkState.SKIPPED: "skipped",
+}
 
 
 class Arrival(NamedTuple):
-    """An update of an asset, or a success of a DAG."""
+    """An update of an asset, or a run's doing of the watched work."""
 
     at: datetime
     #: The run that made it, where that is known.
     run: RunInfo | None = None
+    #: The work was skipped, and with ``if_skipped="ignore"`` that excuses the deadline.
+    is_skipped: bool = False
+    #: Set if a task was skipped a moment ago. Until then, that skip could be part of marking the run failed.
+    confirmed_at: datetime | None = None
 
 
 class OwedUpdates:
@@ -75,8 +84,13 @@ class OwedUpdates:
             if owed.progress.closed:  # It is still learning, and begins afresh at the next update.
                 look.keep(rule, owed)
                 continue
-            done_at = yield from self._first_update(owed, updates)
-            owed, alerts = yield from self._judge(owed, done_at)
+            arrival = yield from self._first_update(owed, updates)
+            owed = _looking_again_at(owed, arrival.confirmed_at if arrival else None, look.now)
+            if arrival and arrival.confirmed_at:
+                look.keep(rule, owed)
+                continue
+            owed, alerts = yield from self._judge(owed, arrival)
+            done_at = arrival.at if arrival else None
             origin = done_at if not rule.time_of_day else None if owed.is_pending else owed.progress.worst.deadline
             if origin and is_selected and not owed.has_successor:
                 todo.append((yield from self._open(origin)))
@@ -85,23 +99,40 @@ class OwedUpdates:
                     updates += yield from self._history(todo[-1].counts_from)
             look.keep(rule, owed, alerts)
 
-    def _judge(self, owed: Owed, done_at: datetime | None) -> Steps[tuple[Owed, Sequence[SlaAlert]]]:
+    def _judge(self, owed: Owed, arrival: Arrival | None) -> Steps[tuple[Owed, Sequence[SlaAlert]]]:
         look, rule = self._look, self._rule
-        may_alert = not done_at and look.is_due(owed)
-        chain = (
-            (yield from look.diagnose(owed, look.causes.of(self._subject, rule.watch, owed.key.origin)))
-            if may_alert
-            else ()
-        )
-        state = _STATES.get(chain[-1].kind) if chain and rule.time_of_day and not self._subject.is_asset else None
-        if state == "failed" and not (owed.is_pending and look.now >= (owed.progress.worst.deadline or NEVER)):
-            state = None  # Until the deadline, another run may yet keep it. After the miss, one may repair it.
-        if state in ("queued", NO_RUN):
-            owed = owed.but(progress=owed.progress.but(checks={SHARED: owed.progress.worst.but(began=False)}))
-        unfinished = Instance("", state=None if state == NO_RUN else state or "running")
-        whole = done(done_at) if done_at else unfinished
-        owed, alerts = look.judge(rule, owed, look.evidence(rule, owed, whole, state))
+        chain: Chain = ()
+        whole, run_state = Instance(WHOLE, state="running"), None
+        if arrival:
+            whole, run_state = (
+                Instance(WHOLE, state="skipped" if arrival.is_skipped else "success", end=arrival.at),
+                "success",
+            )
+        elif look.is_due(owed):
+            chain = yield from look.diagnose(owed, look.causes.of(self._subject, rule, owed.key.origin))
+            if rule.time_of_day and not self._subject.is_asset:
+                whole, run_state = yield from self._unfinished_work(owed)
+                owed = _with_check(owed, began=False)
+        owed, alerts = look.judge(rule, owed, look.evidence(rule, owed, whole, run_state))
         return reopened(owed), [with_cause_of_update(alert, chain) if chain else alert for alert in alerts]
+
+    def _unfinished_work(self, owed: Owed) -> Steps[tuple[Instance, str | None]]:
+        """Return the work of a DAG that has not kept its time of day, as one piece, with the state of its run."""
+        runs = yield from self._catalog.latest_runs(self._subject.name)
+        since, earliest_run = self._window(owed)
+        states = []
+        for run in runs:
+            if run.state in ACTIVE or (run.run_after >= earliest_run and (run.end or NEVER) >= since):
+                work = yield from read_work(self._catalog, self._rule, run, fresh=True)
+                states += [_STATES[work.state]] if work.state in _STATES else []
+        if not states:
+            return Instance(WHOLE), NO_RUN
+        if "running" in states or None in states:
+            return Instance(WHOLE, state="running" if "running" in states else None), None
+        # Until the deadline, another run may yet keep it. After the miss, one may repair it.
+        if not owed.is_pending or self._look.now < (owed.progress.worst.deadline or NEVER):
+            return Instance(WHOLE, state="running"), None
+        return Instance(WHOLE, state=states[-1]), "failed" if states[-1] == "failed" else "success"
 
     def _open(self, origin: datetime) -> Steps[Owed]:
         rule = self._rule
@@ -130,25 +161,53 @@ class OwedUpdates:
             since = max(first_seen, look.state.read_until or first_seen)
             owed = yield from self._open(deadline_before(due, deadline_after(due, since)))
             return owed, (yield from self._history(owed.counts_from or owed.key.origin + due.rollover))
-        last_update = max((one.at for one in (yield from self._history(None))), default=first_seen)
+        last_update = (yield from self._last_update(NEVER)) or first_seen
         if last_update > first_seen >= (look.state.read_until or first_seen):
             # A restart came between its first sight and now. The updates since then are judged like any others.
-            earlier = yield from self._history(None, RUNS_LOOKED_BACK_AT)
-            last_update = max((one.at for one in earlier if one.at <= first_seen), default=first_seen)
+            last_update = (yield from self._last_update(first_seen)) or first_seen
         return (yield from self._open(last_update)), []
 
-    def _first_update(self, owed: Owed, updates: Iterable[Arrival]) -> Steps[datetime | None]:
-        """Return when the owed update came, if it is among these."""
+    def _last_update(self, until: datetime) -> Steps[datetime | None]:
+        """Return the time of the last update up to a moment."""
+        if self._subject.is_asset or is_about_whole_runs(self._rule):
+            arrivals = yield from self._history(None, 1 if until == NEVER else RUNS_LOOKED_BACK_AT)
+            return max((arrival.at for arrival in arrivals if arrival.at <= until), default=None)
+
+        # The work can be done in a run that failed or is still going, and undone in a run that succeeded.
+        runs = yield from self._catalog.ask_all(ListRuns(self._subject.name, RUNS_LOOKED_BACK_AT))
+        latest = LONG_AGO
+        for run in sorted(runs, key=lambda run: run.end or NEVER, reverse=True):
+            if (run.end or NEVER) <= latest:
+                break
+            for arrival in (yield from arrivals_in(self._look, self._rule, [run])):
+                if latest < arrival.at <= until and not arrival.confirmed_at:
+                    latest = arrival.at
+        if latest > LONG_AGO:
+            return latest
+        if len(runs) == RUNS_LOOKED_BACK_AT:  # The last update is older than all of these runs.
+            return min(until, self._look.now, *(run.start or run.run_after for run in runs))
+        return None
+
+    def _window(self, owed: Owed) -> tuple[datetime, datetime]:
+        """Return the earliest update that counts, and the earliest moment at which its run can have been due."""
         origin, due = owed.key.origin, due_of(self._rule, owed.progress.timezone or "UTC")
-        since, floor = origin + INSTANT, LONG_AGO
-        if isinstance(due, TimeOfDay):
-            since = owed.counts_from or max(origin + due.rollover, since)
-            # A run that was due before this belongs to an earlier deadline, however late it ends or is run again.
-            floor = owed.counts_from or ticks_leading_to(due, owed.progress.worst.deadline or origin)[0] + INSTANT
-        for at, run in sorted((one for one in updates if one.at >= since), key=lambda one: one.at):
-            is_current = partial(self._is_current, floor, owed.counts_from is not None)
+        if not isinstance(due, TimeOfDay):
+            return origin + INSTANT, LONG_AGO
+        since = owed.counts_from or max(origin + due.rollover, origin + INSTANT)
+        # A run that was due before this belongs to an earlier deadline, however late it ends or is run again.
+        floor = owed.counts_from or ticks_leading_to(due, owed.progress.worst.deadline or origin)[0] + INSTANT
+        return since, floor
+
+    def _first_update(self, owed: Owed, updates: Iterable[Arrival]) -> Steps[Arrival | None]:
+        """Return the owed update, if it is among these."""
+        since, floor = self._window(owed)
+        is_current = partial(self._is_current, floor, owed.counts_from is not None)
+        for arrival in sorted(updates, key=lambda arrival: arrival.at):
+            if arrival.at < since or (arrival.is_skipped and not owed.is_pending):  # A skip repairs nothing.
+                continue
+            run = arrival.run
             if not run or (run.run_after >= floor and (yield from Upstream(self._catalog).began_well(run, is_current))):
-                return at
+                return arrival
         return None
 
     def _is_current(self, floor: datetime, has_schedule: bool, run: RunInfo) -> Steps[bool]:
@@ -174,9 +233,8 @@ class OwedUpdates:
         due = due_of(rule, zone)
         assert rule.learned is not None and isinstance(due, Limit)
         # Reading the tasks of so many runs would hold the look up.
-        updates = yield from OwedUpdates(self._look, replace(rule, watch=()), self._subject)._history(
-            None, RUNS_LOOKED_BACK_AT
-        )
+        whole_runs = replace(rule, watch=(), if_skipped=IfSkipped.MET)
+        updates = yield from OwedUpdates(self._look, whole_runs, self._subject)._history(None, RUNS_LOOKED_BACK_AT)
         gaps = gaps_between((one.at for one in updates if one.at <= origin), due.during)
         limit = learn_limit(rule.learned, gaps, origin, zone, "gaps")
         check = Check(deadline=limit and Limit(limit.duration, due.during).after(origin))
@@ -187,7 +245,7 @@ class OwedUpdates:
         catalog, name = self._catalog, self._subject.name
         if not self._subject.is_asset:
             query = ListRunsSince(name, since) if since else ListRuns(name, latest, only_successful=True)
-            return (yield from updates_by(self._look, self._rule, (yield from catalog.ask_all(query))))
+            return (yield from arrivals_in(self._look, self._rule, (yield from catalog.ask_all(query))))
         # With thousands of assets, a request for each would hold up every deadline for minutes.
         asset = catalog.assets.get(name)
         if not (asset and asset.last_update) or (since and asset.last_update < since):
@@ -200,41 +258,47 @@ class OwedUpdates:
     def _recent_updates(self, *, fresh: bool) -> Steps[list[Arrival]]:
         if self._subject.is_asset:
             return [Arrival(one.at, one.run) for one in self._catalog.events.get(self._subject.name, ())]
-        return (
-            yield from updates_by(self._look, self._rule, self._look.catalog.runs_of(self._subject.name), fresh=fresh)
-        )
+        runs = self._catalog.runs_of(self._subject.name)
+        return (yield from arrivals_in(self._look, self._rule, runs, fresh=fresh))
 
 
 def done(at: datetime) -> Instance:
     """Return the evidence of work that was done, as one piece."""
-    return Instance("", state="success", end=at)
+    return Instance(WHOLE, state="success", end=at)
 
 
-def updates_by(look: Look, rule: Rule, runs: Iterable[RunInfo], *, fresh: bool = False) -> Steps[list[Arrival]]:
+def arrivals_in(look: Look, rule: Rule, runs: Iterable[RunInfo], *, fresh: bool = False) -> Steps[list[Arrival]]:
     """Return when each of these runs did the watched work, if it has."""
-    if not rule.watch:
-        return [Arrival(run.end, run) for run in runs if run.state == "success" and run.end]
-    updates = []
+    arrivals = []
     for run in runs:
-        graph = (yield from look.catalog.graph(run.dag_id)) if run.state != "queued" else None
-        watched = graph.select_any(rule.watch)[0] if graph else set()
-        tasks = (yield from look.catalog.tasks(run, fresh=fresh)) if watched else {}
-        if at := _done_at(rule, run, [one for task_id in watched for one in tasks.get(task_id, ())]):
-            updates.append(Arrival(at, run))
-    return updates
+        work = yield from read_work(look.catalog, rule, run, fresh=fresh)
+        if work.done_at and run.state in ACTIVE and _skips_in(work):
+            # A timeout may have skipped the tasks since the run was read.
+            run = (yield from look.catalog.ask(GetRun(*run.key))) or run
+            work = yield from read_work(look.catalog, rule, run, fresh=fresh)
+        is_skipped = work.state == WorkState.SKIPPED
+        if work.done_at is None or (is_skipped and rule.if_skipped == IfSkipped.MISS):
+            continue
+        confirmed_at = max((skip.end + SKIP_CONFIRMATION for skip in _skips_in(work) if skip.end), default=LONG_AGO)
+        is_in_doubt = run.state in ACTIVE and confirmed_at > look.now
+        arrivals.append(Arrival(work.done_at, run, is_skipped, confirmed_at if is_in_doubt else None))
+    return arrivals
+
+
+def _skips_in(work: Work) -> list[Instance]:
+    return [instance for instance in work.completed if instance.state == "skipped"]
+
+
+def _looking_again_at(owed: Owed, moment: datetime | None, now: datetime) -> Owed:
+    """Ask for a look at the moment when a skip is confirmed, or with None withdraw that."""
+    if moment is None and owed.progress.worst.skips_confirmed_at is None:
+        return owed
+    return _with_check(owed, skips_confirmed_at=moment, looked_at=now)
+
+
+def _with_check(owed: Owed, **changes: Any) -> Owed:
+    return owed.but(progress=owed.progress.but(checks={SHARED: owed.progress.worst.but(**changes)}))
 
 
 def _deadline_after(due: TimeOfDay | Limit, origin: datetime) -> datetime:
     return deadline_after(due, origin) if isinstance(due, TimeOfDay) else due.after(origin)
-
-
-def _done_at(rule: Rule, run: RunInfo, instances: Sequence[Instance]) -> datetime | None:
-    if rule.until == Until.STARTED:
-        has_started = all(one.state not in UNSTARTED for one in instances)
-        return max((one.start for one in instances if one.start), default=None) if has_started else None
-    states = {one.state for one in instances}
-    # A run that fails skips what it had left, and that is no finished work.
-    is_cut_short = "skipped" in states and run.state == "failed"
-    if states - SUCCEEDED or is_cut_short or ("success" not in states and rule.if_skipped == IfSkipped.MISS):
-        return None
-    return max((one.end for one in instances if one.end), default=None)

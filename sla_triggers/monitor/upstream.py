@@ -8,14 +8,19 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
+from sla_triggers.judge.work import WorkState
 from sla_triggers.loop.requests import Steps
+from sla_triggers.model.choices import IfSkipped
 from sla_triggers.model.graph import Graph
 from sla_triggers.model.metadata import ACTIVE, ListEvents, ListRuns, RunInfo
+from sla_triggers.model.plan import Rule
 from sla_triggers.model.snapshot import LONG_AGO, NEVER
 from sla_triggers.monitor.catalog import Catalog
+from sla_triggers.monitor.work import read_work
 
 _PARENTS_CONSIDERED = 100
 
@@ -25,6 +30,15 @@ class Awaited(NamedTuple):
 
     dag_id: str
     watch: tuple[str, ...] = ()
+    #: The SLA that asks for the work. None if a sensor, a trigger or an asset's consumer is waiting for it.
+    sla: Rule | None = None
+
+    @property
+    def rule(self) -> Rule:
+        """A task that is skipped updates no asset, and satisfies no sensor."""
+        if self.sla:
+            return replace(self.sla, watch=self.watch)
+        return Rule("", watch=self.watch, if_skipped=IfSkipped.MISS if self.watch else IfSkipped.MET)
 
 
 class Wait(NamedTuple):
@@ -77,7 +91,8 @@ class Upstream:
             dag_id, awaited = graph.other_dags[task_id]
             if not (dag_id in self._catalog.dags or (yield from self._catalog.fresh_dag(dag_id))):
                 continue
-            work, runs = Awaited(dag_id, awaited or ()), (yield from self._catalog.latest_runs(dag_id))
+            work = yield from self._awaited_by_task(dag_id, awaited or ())
+            runs = yield from self._catalog.latest_runs(dag_id)
             if awaited is None:  # It can wait for the run that it has triggered.
                 is_waiting = any(
                     run and one.state != "success" and one.run_after >= (run.start or NEVER) for one in runs
@@ -88,6 +103,12 @@ class Upstream:
             waits += [Wait([work], task_id=task_id)] if is_waiting else []
         return waits
 
+    def _awaited_by_task(self, dag_id: str, names: tuple[str, ...]) -> Steps[Awaited]:
+        """A sensor on a group needs each task of that group, even one whose failure the group tolerates."""
+        graph = (yield from self._catalog.graph(dag_id)) if names else None
+        task_ids = graph.select_any(names)[0] if graph else ()
+        return Awaited(dag_id, tuple(sorted(task_ids)) or names)
+
     def _end_of_run_before(self, dag_id: str, run: RunInfo | None) -> Steps[datetime]:
         """What ended upstream before then was for that earlier run."""
         runs = yield from self._catalog.latest_runs(dag_id)
@@ -95,11 +116,8 @@ class Upstream:
         return max((one.end or one.run_after for one in before), default=run.run_after if run else LONG_AGO)
 
     def _has_done(self, run: RunInfo, work: Awaited) -> Steps[bool]:
-        if run.state in ("success", "queued") or not work.watch:
-            return run.state == "success"
-        graph, tasks = (yield from self._catalog.graph(run.dag_id)), (yield from self._catalog.tasks(run, fresh=True))
-        watched = graph.select_any(work.watch)[0] if graph else ()
-        return {one.state for task_id in watched for one in tasks.get(task_id, ())} == {"success"}
+        found = yield from read_work(self._catalog, work.rule, run, fresh=True)
+        return found.state == WorkState.DONE
 
     def began_well(
         self, run: RunInfo, is_good: Callable[[RunInfo], Steps[bool]], seen: Collection[str] = ()

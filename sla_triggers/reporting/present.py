@@ -21,9 +21,11 @@ from sla_triggers.adapters.variables import SILENCES_KEY, read_silences
 from sla_triggers.formats.codec import FormatError
 from sla_triggers.loop.asking import Together
 from sla_triggers.loop.requests import Steps
+from sla_triggers.model.choices import CauseKind
 from sla_triggers.model.masking import describe_error
 from sla_triggers.model.metadata import GetAsset, GetRun, ListRunChanges, RunInfo
 from sla_triggers.model.monitor_record import Subject
+from sla_triggers.model.plan import Rule
 from sla_triggers.model.silence import Silence
 from sla_triggers.model.snapshot import NEVER
 from sla_triggers.monitor.catalog import Catalog, Definition
@@ -31,7 +33,7 @@ from sla_triggers.monitor.causes import Causes
 from sla_triggers.reporting.monitors import read_monitors
 from sla_triggers.reporting.rows import Row, Source
 from sla_triggers.reporting.source import Unreadable, read_unsettled
-from sla_triggers.reporting.standing import cause_within, may_need_attention, standing_of
+from sla_triggers.reporting.standing import cause_within, may_need_attention, rule_of, standing_of
 from sla_triggers.reporting.visibility import Visibility
 
 KINDS = ("late", "failed", "undelivered", "at_risk", "due_next")
@@ -89,7 +91,9 @@ class Present:
         distant = {id(row) for row in to_come[_MOST_LOOKED_UP:] if not row.expected_at}
         near = [row for row in ordered if row.run_id and id(row) not in distant]
         runs = self._runs = self._runs_of(near)
-        tasks = watched_or_holding_up(list(runs), {task_id for row in near for task_id in row.tasks})
+        tasks = watched_or_holding_up(
+            list(runs), {task_id for row in near for task_id in (*row.tasks, *row.late_tasks)}
+        )
         for row in ordered:
             key = row.dag_id, row.run_id or ""
             run, instances = runs.get(key), tasks.get(key, ())
@@ -138,9 +142,13 @@ class Present:
         def explain(kind: str, at: int) -> Steps[None]:
             row = found[kind][at]
             if run := self._runs.get((row.dag_id, row.run_id)):
-                search = causes.of_work_in(run, row.tasks, row.started_at, has_failed=kind == "failed")
+                if row.cause and row.cause.kind == CauseKind.SKIPPED and row.is_skipped:
+                    return  # The row's own run is the cause.
+                search = causes.of_work_in(run, rule_of(row), row.started_at, has_failed=kind == "failed")
             else:
-                search = causes.of(Subject(row.asset or row.dag_id, bool(row.asset)), (), row.started_at)
+                search = causes.of(
+                    Subject(row.asset or row.dag_id, bool(row.asset)), self._rule_of(row), row.started_at
+                )
             if chain := (yield from search):
                 found[kind][at] = row._replace(chain=chain, chain_is_current=True)
 
@@ -150,6 +158,14 @@ class Present:
             self._carry_out(Together(lambda: self.now, timedelta(0)).run(some))
             if time.monotonic() > stop_at:
                 return
+
+    def _rule_of(self, row: Row) -> Rule:
+        """A monitor's state has its SLAs whole."""
+        for monitor in self.monitors:
+            rules = monitor.record.state.rules
+            if monitor.dag.dag_id == row.source.dag_id and row.name in rules:
+                return rules[row.name]
+        return rule_of(row)
 
     def _carry_out(self, steps: Steps[None]) -> None:
         answers = None

@@ -81,6 +81,9 @@ class Row(NamedTuple):
     until: Until = Until.FINISHED
     task_limit: float | None = None
     is_freshness: bool = False
+    #: As in ``Result``.
+    late_tasks: tuple[str, ...] = ()
+    is_skipped: bool = False
     #: Those that are open.
     incident_ids: tuple[str, ...] = ()
     #: The rest are set only for what needs attention now.
@@ -162,6 +165,8 @@ def row_of(sla: Result, dag_id: str, run_id: str | None, started_at: datetime, s
         sla.expected_at,
         sla.asset,
         is_freshness=sla.is_freshness,
+        late_tasks=sla.late_tasks,
+        is_skipped=sla.is_skipped,
     )
 
 

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
+from sla_triggers.judge.work import WHOLE, RunFacts, WorkState, state_of_work
 from sla_triggers.model.alert import Cause
-from sla_triggers.model.choices import CauseKind, Until
+from sla_triggers.model.choices import CauseKind, IfSkipped, Until
 from sla_triggers.model.metadata import RunInfo
-from sla_triggers.model.snapshot import ENDED, FAILED, SUCCEEDED, UNSTARTED, Instance
+from sla_triggers.model.plan import Rule
+from sla_triggers.model.snapshot import ENDED, Instance
+from sla_triggers.monitor.work import as_whole, trusted_end
 from sla_triggers.reporting.rows import Row
 
 #: A monitor saves what is in time only every few minutes, so its deadlines can seem to have gone by unchecked.
@@ -19,10 +22,10 @@ def standing_of(row: Row, run: RunInfo | None, instances: Sequence[Instance], no
     """Return ``late``, ``failed``, ``at_risk`` or ``due_next``. None is for what needs no attention."""
     if not may_need_attention(row) or (run is None and not row.is_open):
         return None
-    work = [one for one in instances if one.task_id in row.tasks]
-    if run and _is_done(row, run, work):
+    state = _state_in(row, run, instances) if run else WorkState.NOT_STARTED
+    if state == WorkState.DONE:
         return None
-    if run and (run.state == "failed" or any(one.state in FAILED for one in work)):
+    if state in (WorkState.FAILED, WorkState.SKIPPED):
         return "failed"
     # A pending SLA past its deadline is one that nobody is looking at.
     if row.outcome == "missed" or (row.deadline and row.deadline < now - MONITOR_LAG * row.is_monitors):
@@ -36,22 +39,34 @@ def may_need_attention(row: Row) -> bool:
     return row.is_counted and row.outcome not in ("met", "void") and not row.finished_at
 
 
-def _is_done(row: Row, run: RunInfo, work: Sequence[Instance]) -> bool:
-    if run.state == "success":
-        return not any(one.state in FAILED for one in work)
-    if row.outcome != "missed" and row.task_limit:  # Its other tasks may be yet to run.
-        return False
-    if row.until == Until.STARTED:
-        return bool(work) and all(one.state not in UNSTARTED for one in work)
-    # A run that fails skips what it had left, and that is no finished work.
-    done = SUCCEEDED - {"skipped"} if run.state == "failed" else SUCCEEDED
-    return bool(work) and all(one.state in done for one in work)
+def rule_of(row: Row) -> Rule:
+    """Return as much of the row's SLA as its record keeps. The judge has said whether a skip counts against it."""
+    if_skipped = IfSkipped.MISS if row.is_skipped else IfSkipped.MET
+    tasks = tuple(sorted({*row.tasks, *row.late_tasks})) if row.tasks and not row.task_limit else row.tasks
+    return Rule(row.name, tasks, frozenset(row.tasks), until=row.until, if_skipped=if_skipped, watch=tasks)
+
+
+def _state_in(row: Row, run: RunInfo, instances: Sequence[Instance]) -> WorkState:
+    rule = rule_of(row)
+    watched = [instance for instance in instances if instance.task_id in rule.tasks]
+    if not watched:  # The row is about the whole run, or about too many tasks to list.
+        is_skipped = row.is_skipped and run.state == "success"
+        watched = [Instance(WHOLE, state="skipped") if is_skipped else as_whole(run)]
+    facts = RunFacts(run.start or run.run_after, run.state == "failed", trusted_end(run))
+    if row.is_skipped:
+        facts = facts._replace(seen_skipped=rule.tasks)
+    state = state_of_work(rule, watched, facts).state
+    if state == WorkState.DONE and row.task_limit and row.outcome != "missed" and run.state != "success":
+        return WorkState.FAILED if facts.has_failed else WorkState.RUNNING  # The row lists only one of its tasks.
+    return state
 
 
 def cause_within(row: Row, run: RunInfo, instances: Sequence[Instance], *, has_failed: bool) -> Cause:
     """Return the cause as far as the run's own tasks show it. Watched tasks come before the others."""
     if run.state == "queued":
         return Cause(CauseKind.QUEUED, *run.key)
+    if row.is_skipped and _state_in(row, run, instances) == WorkState.SKIPPED:
+        return Cause(CauseKind.SKIPPED, *run.key, min(row.late_tasks or row.tasks, default=None))
     culprits = [
         one.task_id
         for one in instances

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -41,6 +42,8 @@ class Cause:
     url: str | None = None
     #: With ``no_producer``, the asset that has none.
     asset: str | None = None
+    #: The assets that this step has yet to update, and that the late work is waiting for.
+    late_assets: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         task = f" at task {self.task_id}" if self.task_id else ""
@@ -48,12 +51,18 @@ class Cause:
             CauseKind.RUNNING: f"{self.dag_id} is still running{task}",
             CauseKind.QUEUED: f"{self.dag_id} has a run that is queued",
             CauseKind.FAILED: f"{self.dag_id} failed{task}",
+            CauseKind.SKIPPED: f"{self.dag_id} skipped " + (f"task {self.task_id}" if self.task_id else "its work"),
             CauseKind.PAUSED: f"{self.dag_id} is paused",
             CauseKind.IMPORT_ERROR: f"{self.dag_id} does not import",
             CauseKind.NO_RUN: f"{self.dag_id} has no run for it",
             CauseKind.NO_PRODUCER: f"No DAG has {self.asset} as an outlet",
             CauseKind.SCHEDULER_DOWN: "The scheduler is down",
         }[self.kind]
+
+
+def late_assets_in(chain: Iterable[Cause]) -> list[str]:
+    """Return the names of the assets through which lateness travelled, from the cause to the late work."""
+    return [name for step in chain for name in step.late_assets]
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from sla_triggers.adapters import clock
 from sla_triggers.adapters.connection import ApiConnection, read_connection
 from sla_triggers.adapters.logins import Login, Refused, is_busy, is_refusal, login_for
 from sla_triggers.formats.route import READER_PATH, URL_PREFIX, decode_answers, encode_queries
-from sla_triggers.model.metadata import CannotRead, Misconfigured, Query
+from sla_triggers.model.metadata import CannotRead, GetRights, Misconfigured, Query
 from sla_triggers.model.snapshot import LONG_AGO
 
 _LONGEST_RETRY_AFTER = 5.0
@@ -44,15 +44,24 @@ class RouteClient:
     def ask(self, queries: Sequence[Query[Any]]) -> list[Any]:
         connection, client, login = self._open()
         try:
-            answers: list[Any] = []
-            while len(answers) < len(queries):
-                answers += self._ask(client, login, queries[len(answers) :])
-            return answers
+            return self._ask_in_parts(client, login, queries)
         except CannotRead as error:
             self._has_failed = True
             if isinstance(error, Refused):
                 _refusals[self._conn_id] = connection, clock.now(), str(error)
             raise
+
+    def _ask_in_parts(self, client: httpx.Client, login: Login, queries: Sequence[Query[Any]]) -> list[Any]:
+        """A long reply stops early, and the rest is then asked for again."""
+        to_send = [query for query in queries if not isinstance(query, GetRights)]
+        answers, rights = self._ask(client, login, to_send)
+        while len(answers) < len(to_send):
+            more, later_rights = self._ask(client, login, to_send[len(answers) :])
+            if later_rights != rights:
+                raise CannotRead(f"the rights of Connection {self._conn_id} changed in the middle of an answer")
+            answers += more
+        in_order = iter(answers)
+        return [rights if isinstance(query, GetRights) else next(in_order) for query in queries]
 
     def _open(self) -> tuple[ApiConnection, httpx.Client, Login]:
         with self._lock:
@@ -69,7 +78,7 @@ class RouteClient:
             self._has_failed = False
             return self._session
 
-    def _ask(self, client: httpx.Client, login: Login, queries: Sequence[Query[Any]]) -> list[Any]:
+    def _ask(self, client: httpx.Client, login: Login, queries: Sequence[Query[Any]]) -> tuple[list[Any], str]:
         retrying = Retrying(
             retry=retry_if_result(is_busy), stop=stop_after_attempt(2), wait=_pause, retry_error_callback=_last_reply
         )

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from sla_triggers.model.metadata import QUERIES_PER_REQUEST, AnyQuery, Query, answer_type
+from sla_triggers.model.metadata import FULL_RIGHTS, QUERIES_PER_REQUEST, AnyQuery, Query, answer_type
 
 URL_PREFIX = "/sla-triggers"
 #: The number changes when an older server could misread a request, or an older monitor a reply.
@@ -24,6 +24,8 @@ class _Request(Struct, forbid_unknown_fields=True):
 
 class _Reply(Struct):
     answers: Annotated[list[Raw], Meta(min_length=1)]
+    #: The answer to ``GetRights``. The API server of an older release leaves it out.
+    rights: str = FULL_RIGHTS
 
 
 def encode_queries(queries: Sequence[Query[Any]]) -> bytes:
@@ -35,17 +37,18 @@ def decode_queries(body: bytes) -> Sequence[Query[Any]]:
     return msgspec.json.decode(body, type=_Request).queries
 
 
-def encode_answers(answers: Iterable[Sequence[Any]]) -> bytes:
+def encode_answers(answers: Iterable[Sequence[Any]], rights: str) -> bytes:
     """:param answers: A few at a time, and worked out only when they are taken."""
     encoded: list[Raw] = []
     for some in answers:
         encoded += (Raw(msgspec.json.encode(one)) for one in some)
         if sum(map(len, encoded)) > _FULL_REPLY:
             break
-    return msgspec.json.encode(_Reply(encoded))
+    return msgspec.json.encode(_Reply(encoded, rights))
 
 
-def decode_answers(queries: Sequence[Query[Any]], body: bytes) -> list[Any]:
-    """Return those of the first queries, or of all."""
-    answers = msgspec.json.decode(body, type=_Reply).answers
-    return [msgspec.json.decode(one, type=answer_type(query)) for query, one in zip(queries, answers, strict=False)]
+def decode_answers(queries: Sequence[Query[Any]], body: bytes) -> tuple[list[Any], str]:
+    """Return the answers to the first queries or to all, and the rights under which they were given."""
+    reply = msgspec.json.decode(body, type=_Reply)
+    answered = zip(queries, reply.answers, strict=False)
+    return [msgspec.json.decode(answer, type=answer_type(query)) for query, answer in answered], reply.rights

@@ -18,6 +18,7 @@ from sla_triggers.model.snapshot import Instance
 T = TypeVar("T")
 # PostgreSQL refuses a NUL in a query.
 Name: TypeAlias = Annotated[str, Meta(max_length=250, pattern=r"^[^\x00]*$")]
+AssetName: TypeAlias = Annotated[str, Meta(max_length=3000, pattern=r"^[^\x00]*$")]
 Offset: TypeAlias = Annotated[int, Meta(ge=0, le=10**9)]
 #: DAGs and assets come this many at a time; runs, tasks and events ten times as many.
 PAGE_SIZE = 500
@@ -25,6 +26,9 @@ MOST_ROWS = 10 * PAGE_SIZE
 #: A schedule comes with up to this many of its ticks.
 TICKS_PER_QUERY = 24
 QUERIES_PER_REQUEST = 100
+NAMES_PER_QUERY = 1_000
+#: The answer to ``GetRights`` for a login from which nothing is hidden.
+FULL_RIGHTS = ""
 ACTIVE = ("queued", "running")
 STARTED_BY_ASSETS = ("asset_triggered", "dataset_triggered")
 
@@ -240,7 +244,7 @@ class GetDag(Query[DagInfo | None], frozen=True):
 class GetAsset(Query[AssetInfo | None], frozen=True):
     """Of several with this name, the one that a DAG declares, and otherwise the newest."""
 
-    name: Annotated[str, Meta(max_length=3000, pattern=r"^[^\x00]*$")]
+    name: AssetName
 
 
 class GetGraph(Query[Graph | None], frozen=True):
@@ -269,6 +273,26 @@ class IsSchedulerAlive(Query[bool], frozen=True):
     pass
 
 
+class GetRights(Query[str], frozen=True):
+    """
+    A digest of what the login could read when the other queries of the same request were answered.
+
+    It is not sent over the route, because every reply of the route carries its answer.
+    """
+
+
+class FindHiddenDags(Query[list[str]], frozen=True):
+    """Those of these DAGs that exist, and that the login may not read."""
+
+    names: Annotated[tuple[Name, ...], Meta(max_length=NAMES_PER_QUERY)]
+
+
+class FindHiddenAssets(Query[list[str]], frozen=True):
+    """Those of these assets that exist, and that the login may not read."""
+
+    names: Annotated[tuple[AssetName, ...], Meta(max_length=NAMES_PER_QUERY)]
+
+
 AnyQuery: TypeAlias = (
     ListDags
     | ListAssets
@@ -288,6 +312,8 @@ AnyQuery: TypeAlias = (
     | GetRun
     | GetScheduledRun
     | IsSchedulerAlive
+    | FindHiddenDags
+    | FindHiddenAssets
 )
 
 

@@ -20,10 +20,12 @@ from sla_triggers.model.limits import MAX_ASSETS, MAX_DAGS
 from sla_triggers.model.metadata import (
     ACTIVE,
     PAGE_SIZE,
+    QUERIES_PER_REQUEST,
     STARTED_BY_ASSETS,
     AssetEvent,
     AssetInfo,
     DagInfo,
+    GetAsset,
     GetDag,
     GetGraph,
     GetRun,
@@ -39,6 +41,7 @@ from sla_triggers.model.metadata import (
     ListTasks,
     ListTriggers,
     Misconfigured,
+    Page,
     Query,
     RunInfo,
     Schedule,
@@ -93,6 +96,8 @@ class Catalog:
         self.events: dict[str, list[AssetEvent]] = {}
         #: The login may not read every DAG or asset.
         self.is_partial = {"DAGs": False, "assets": False}
+        #: The login's rights have changed, so every page of the DAGs and assets is to be read at once.
+        self.lists_are_outdated = False
         #: The DAGs that every look reads.
         self.always_read: tuple[str, ...] = ()
         self._definitions, self._news = definitions, News(changes_selection=True)
@@ -107,6 +112,9 @@ class Catalog:
         self._has_edited_dags = False
         #: Empty until all the pages have been read once.
         self._next_pages: list[ListDags | ListAssets] = []
+        #: What is known, and has been on no page since its list was last begun.
+        self._unlisted_dags: set[str] = set()
+        self._unlisted_assets: set[str] = set()
         self._has_searched_all = False
         for one in definitions.values():
             one.schedules = [(after, schedule) for after, schedule in one.schedules[-2:] if schedule.is_fixed]
@@ -123,6 +131,8 @@ class Catalog:
     def fresh_dag(self, dag_id: str) -> Steps[DagInfo | None]:
         if dag := (yield from self.ask(GetDag(dag_id))):
             self._add_dag(dag)
+        elif dag_id in self.dags:
+            self._add_dag(self.dags[dag_id]._replace(is_stale=True, has_import_errors=False))
         return dag
 
     def definition(self, dag_id: str) -> Definition:
@@ -191,9 +201,7 @@ class Catalog:
             self._triggers = None if self._has_edited_dags else self._triggers
         pages = [] if at_deadline else self._next_pages
         if not self._next_pages:
-            first: list[ListDags | ListAssets] = [ListDags(), ListAssets()] if self._watches_assets else [ListDags()]
-            yield from together.run(map(self._read_pages, first))
-            self._next_pages = first
+            yield from self._read_whole_lists(together)
         # What was active at the last look is not known after a restart, and may have ended since.
         runs = ListRunChanges(since, search_all=not self._has_searched_all)
         tasks, events = ListTaskChanges(since), ListEvents(since=since)
@@ -206,6 +214,8 @@ class Catalog:
         self._answers = dict(zip(queries, (yield Ask(queries)), strict=True))
         for position, page in enumerate(pages):
             self._next_pages[position] = (yield from self._read_page(page)) or type(page)()
+        if self.lists_are_outdated:
+            yield from self._read_whole_lists(together)
         if self._watches_dags:
             yield from self._add_run_changes((yield from self.ask_all(runs)), together)
             self._add_task_changes((yield from self.ask_all(tasks)))
@@ -230,6 +240,13 @@ class Catalog:
         self._tasks = {key: tasks for key, tasks in self._tasks.items() if key in self.runs}
         self.failing &= self.runs.keys()
 
+    def _read_whole_lists(self, together: Together) -> Steps[None]:
+        first: list[ListDags | ListAssets] = [ListDags(), ListAssets()] if self._watches_assets else [ListDags()]
+        # If a read fails, the next look finds no pages and begins again.
+        self._next_pages, self.lists_are_outdated = [], False
+        yield from together.run(map(self._read_pages, first))
+        self._next_pages = first
+
     def _read_pages(self, page: ListDags | ListAssets | None) -> Steps[None]:
         while page:
             page = yield from self._read_page(page)
@@ -246,12 +263,44 @@ class Catalog:
             )
         self._news.changes_selection |= self.is_partial[things] != page.is_partial
         self.is_partial[things] = page.is_partial
-        for item in page.items:
-            if isinstance(item, AssetInfo):
-                self._add_asset(item)
-            else:
-                self._add_dag(item)
+        if isinstance(query, ListDags):
+            yield from self._add_page_of_dags(page, is_first=query.offset == 0)
+        else:
+            yield from self._add_page_of_assets(page, is_first=query.offset == 0)
         return None if page.next_offset is None else type(query)(offset=page.next_offset)
+
+    def _add_page_of_dags(self, page: Page[DagInfo], *, is_first: bool) -> Steps[None]:
+        if is_first:
+            self._unlisted_dags = {dag.dag_id for dag in self.dags.values() if not dag.is_gone}
+        for dag in page.items:
+            self._add_dag(dag)
+            self._unlisted_dags.discard(dag.dag_id)
+        if page.next_offset is None:
+            # A deletion moves others to a page that has been read already, so each is asked for by its name.
+            yield from self._ask_together([GetDag(dag_id) for dag_id in sorted(self._unlisted_dags)])
+            for dag_id in sorted(self._unlisted_dags):
+                yield from self.fresh_dag(dag_id)
+            self._unlisted_dags = set()
+
+    def _add_page_of_assets(self, page: Page[AssetInfo], *, is_first: bool) -> Steps[None]:
+        if is_first:
+            self._unlisted_assets = set(self.assets)
+        for asset in page.items:
+            self._add_asset(asset)
+            self._unlisted_assets.discard(asset.name)
+        if page.next_offset is None:
+            yield from self._ask_together([GetAsset(name) for name in sorted(self._unlisted_assets)])
+            for name in sorted(self._unlisted_assets):
+                if (yield from self.ask(GetAsset(name))) is None:
+                    del self._names[self.assets.pop(name).asset_id]
+                    self._news.changes_selection = True
+            self._unlisted_assets = set()
+
+    def _ask_together(self, queries: Sequence[Query[Any]]) -> Steps[None]:
+        for first in range(0, len(queries), QUERIES_PER_REQUEST):
+            batch = tuple(queries[first : first + QUERIES_PER_REQUEST])
+            answers = yield Ask(batch)
+            self._answers.update(zip(batch, answers, strict=True))
 
     def _add_dag(self, dag: DagInfo) -> None:
         if (old := self.dags.get(dag.dag_id)) != dag:

@@ -32,6 +32,22 @@ def subjects_of(rule: Rule, catalog: Catalog, monitor_id: str) -> tuple[list[Sub
     return list(subjects), unmatched or ([] if subjects else [", ".join(rule.assets or rule.dags)])
 
 
+def may_select(rule: Rule, subject: Subject) -> bool:
+    """Whether an SLA, which may have been edited, can still cover a subject of which only the name is known."""
+    if subject.is_asset != bool(rule.assets):
+        return False
+    wanted, unwanted = split_selectors(rule.assets or rule.dags)
+    if any(_names(selector, subject) for selector in unwanted):
+        return False
+    # A name tells nothing of a DAG's tags or an asset's URI.
+    is_unknown = any("/" in selector if subject.is_asset else selector.startswith(TAG) for selector in wanted)
+    return is_unknown or any(_names(selector, subject) for selector in wanted or ["*"])
+
+
+def _names(selector: str, subject: Subject) -> bool:
+    return selector == subject.name or fnmatchcase(subject.name, selector)
+
+
 def _assets(selector: str, catalog: Catalog) -> list[str]:
     if selector in catalog.assets:
         return [selector]

@@ -4,25 +4,32 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from sla_triggers.model.alert import hashed
 from sla_triggers.model.choices import CauseKind
 from sla_triggers.model.graph import Graph
 from sla_triggers.model.metadata import (
+    FULL_RIGHTS,
     PAGE_SIZE,
     AssetEvent,
     AssetInfo,
     DagInfo,
+    FindHiddenAssets,
+    FindHiddenDags,
+    GetAsset,
     GetDag,
     GetGraph,
+    GetRights,
     GetRun,
     GetSchedule,
     GetScheduledRun,
     IsSchedulerAlive,
     ListAssets,
+    ListDags,
     ListEvents,
     Listing,
     ListInputs,
@@ -62,6 +69,17 @@ class Stoppage(NamedTuple):
     end: datetime | None
 
 
+class LostRights(NamedTuple):
+    """A time in which the monitor's login may not read some DAGs and assets."""
+
+    start: datetime
+    #: None is never.
+    end: datetime | None
+    #: None is all of them.
+    dag_ids: Collection[str] | None = None
+    asset_names: Collection[str] | None = None
+
+
 @dataclass
 class SimulatedDag:
     info: DagInfo
@@ -97,11 +115,13 @@ class SimulatedAirflow:
     events: list[AssetEvent] = field(default_factory=list)
     #: Each with the moment at which it is made.
     silences: list[tuple[datetime, Silence]] = field(default_factory=list)
+    lost_rights: list[LostRights] = field(default_factory=list)
 
     def changes(self) -> list[datetime]:
         runs = [run for dag in self.dags.values() for run in dag.runs]
         moments = [moment for run in runs for moment in (run.info.start, run.info.end)]
         moments += [moment for run in runs for span in run.spans for moment in (span.start, span.end)]
+        moments += [moment for loss in self.lost_rights for moment in (loss.start, loss.end)]
         return sorted({*filter(None, moments), *(event.at for event in self.events)})
 
     def snapshot(self, dag_id: str, run_id: str) -> Snapshot:
@@ -113,6 +133,50 @@ class SimulatedAirflow:
         return list(map(self.answer, queries))
 
     def answer(self, query: Query[Any]) -> Any:
+        """As the reader's route does, it leaves out what the login may not read, and gives no error."""
+        hidden_dags, hidden_assets = self._hidden()
+        if not (hidden_dags or hidden_assets):
+            return self._answer_in_full(query)
+        readable = self._without(hidden_dags, hidden_assets)
+        match query:
+            case GetRights():
+                return hashed(*sorted(readable.dags), None, *(asset.name for asset in readable.assets))
+            case FindHiddenDags(names):
+                return [name for name in names if name in hidden_dags]
+            case FindHiddenAssets(names):
+                return [name for name in names if name in hidden_assets]
+        answer = readable.answer(query)
+        if isinstance(query, (ListDags, ListAssets)):
+            answer.is_partial = bool(hidden_dags if isinstance(query, ListDags) else hidden_assets)
+        return answer
+
+    def _hidden(self) -> tuple[set[str], set[str]]:
+        """Return the DAG ids and the asset names. An asset is hidden together with any DAG that updates it."""
+        dag_ids: set[str] = set()
+        asset_names: set[str] = set()
+        for loss in self.lost_rights:
+            if not loss.start <= self.now < (loss.end or NEVER):
+                continue
+            dag_ids |= {dag_id for dag_id in self.dags if loss.dag_ids is None or dag_id in loss.dag_ids}
+            for asset in self.assets:
+                has_hidden_producer = any(dag_id in dag_ids for dag_id, _ in asset.producers)
+                if loss.asset_names is None or asset.name in loss.asset_names or has_hidden_producer:
+                    asset_names.add(asset.name)
+        return dag_ids, asset_names
+
+    def _without(self, dag_ids: Collection[str], asset_names: Collection[str]) -> SimulatedAirflow:
+        dags = {}
+        for dag_id, dag in self.dags.items():
+            if dag_id not in dag_ids:
+                others = {task: other for task, other in dag.graph.other_dags.items() if other.dag_id not in dag_ids}
+                dags[dag_id] = replace(dag, graph=replace(dag.graph, other_dags=others))
+        assets = [asset for asset in self.assets if asset.name not in asset_names]
+        asset_ids = {asset.asset_id for asset in assets}
+        events = [event for event in self.events if event.asset_id in asset_ids and event.dag_id not in dag_ids]
+        inputs = {dag_id: own for dag_id, own in self.inputs.items() if dag_id not in dag_ids}
+        return SimulatedAirflow(self.now, dags, assets, inputs, events)
+
+    def _answer_in_full(self, query: Query[Any]) -> Any:
         if isinstance(query, Listing):
             return Page.of(self._list(query), query.offset, PAGE_SIZE)
         dag = self.dags.get(getattr(query, "dag_id", ""))
@@ -133,7 +197,15 @@ class SimulatedAirflow:
                 return next(
                     (one for one in self._runs(dag_id) if (one.run_type, one.run_after) == ("scheduled", at)), None
                 )
-        return isinstance(query, IsSchedulerAlive)
+            case GetAsset(name):
+                return next((asset for asset in self._list(ListAssets()) if asset.name == name), None)
+            case IsSchedulerAlive():
+                return True
+            case GetRights():
+                return FULL_RIGHTS
+            case FindHiddenDags() | FindHiddenAssets():
+                return []
+        raise NotImplementedError(f"The simulated Airflow cannot answer {query!r}.")
 
     def _list(self, query: Listing[Any]) -> Sequence[Any]:
         match query:
@@ -164,7 +236,9 @@ class SimulatedAirflow:
             case ListAssets():
                 updated_at = {event.asset_id: event.at for event in self._events()}
                 return [one._replace(last_update=updated_at.get(one.asset_id)) for one in self.assets]
-        return [dag.info_at(self.now) for dag in self.dags.values()]
+            case ListDags():
+                return [dag.info_at(self.now) for dag in self.dags.values()]
+        raise NotImplementedError(f"The simulated Airflow cannot answer {query!r}.")
 
     def _run(self, dag_id: str | None, run_id: str | None) -> RunInfo | None:
         run = self.dags[dag_id].runs_at(self.now).get(run_id or "") if dag_id in self.dags else None
@@ -172,6 +246,8 @@ class SimulatedAirflow:
 
     def _events_that_started(self, dag_id: str, run_id: str) -> list[AssetEvent]:
         starts = {run.run_id: run.start or NEVER for run in self._runs(dag_id)}
+        if run_id not in starts:
+            return []
         since = max((start for start in starts.values() if start < starts[run_id]), default=LONG_AGO)
         inputs = self.inputs.get(dag_id, ())
         return [one for one in self.events if one.asset_id in inputs and since < one.at <= starts[run_id]]
@@ -181,7 +257,7 @@ class SimulatedAirflow:
         return [run.at(self.now) for dag in dags for run in dag.runs_at(self.now).values()]
 
     def _tasks(self, dag_id: str, run_id: str) -> list[Instance]:
-        run = self.dags[dag_id].runs_at(self.now).get(run_id)
+        run = self.dags[dag_id].runs_at(self.now).get(run_id) if dag_id in self.dags else None
         return [span.at(self.now) for span in run.spans] if run else []
 
     def _events(self) -> list[AssetEvent]:

@@ -15,6 +15,7 @@ from sla_triggers.adapters import clock
 from sla_triggers.adapters.metadata.dags import all_dag_ids
 from sla_triggers.adapters.rights import editable_dag_ids, metadata_for
 from sla_triggers.formats.route import LARGEST_REQUEST, READER_PATH, URL_PREFIX, decode_queries, encode_answers
+from sla_triggers.model.metadata import GetRights
 from sla_triggers.reporting.page import render
 from sla_triggers.reporting.views import Views
 from sla_triggers.web import api
@@ -60,7 +61,8 @@ def _answer(body: bytes, user: Any) -> bytes:
         queries = decode_queries(body)
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise HTTPException(422, f"This is not a request of sla_triggers: {str(error)[:200]}") from None
-    return encode_answers(metadata_for(user).answers(queries))
+    reader = metadata_for(user)
+    return encode_answers(reader.answers(queries), reader.ask(GetRights()))
 
 
 @app.get("/", include_in_schema=False)

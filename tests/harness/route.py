@@ -44,10 +44,10 @@ def check_the_route(airflow, token, readable, hidden):
     for query in lists:
         told = [dag_id in post(encode_queries([query]), one).raise_for_status().text for one in (admin, token)]
         assert told == [True, False], query
-    full, limited = (decode_answers(by_name, post(encode_queries(by_name), one).content) for one in (admin, token))
+    full, limited = (decode_answers(by_name, post(encode_queries(by_name), user).content)[0] for user in (admin, token))
     assert all(getattr(one, "items", one) for one in full)
     assert limited == [None, None, None, Page([]), Page([]), Page([])]
-    full, limited = (decode_answers(lists, post(encode_queries(lists), one).content)[0] for one in (admin, token))
+    full, limited = (decode_answers(lists, post(encode_queries(lists), user).content)[0][0] for user in (admin, token))
     assert (full.is_partial, limited.is_partial, limited.total) == (False, True, len(limited.items))
     assert readable in [dag.dag_id for dag in limited.items]
 

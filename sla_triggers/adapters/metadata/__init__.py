@@ -11,7 +11,7 @@ import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, TypeVar
 
-from sla_triggers.adapters.metadata import assets, dags, runs
+from sla_triggers.adapters.metadata import assets, dags, hidden, runs
 from sla_triggers.adapters.metadata.scope import Scope
 from sla_triggers.model import metadata
 from sla_triggers.model.metadata import Listing, Query
@@ -44,6 +44,9 @@ _ANSWERS: dict[type, Callable[[Scope, Sequence[Any]], list[Any]]] = {
     metadata.ListTaskChanges: _each(runs.list_task_changes),
     metadata.ListAssets: _each(assets.list_assets),
     metadata.ListEvents: _each(assets.list_events),
+    metadata.GetRights: _each(hidden.get_rights),
+    metadata.FindHiddenDags: _each(hidden.find_hidden_dags),
+    metadata.FindHiddenAssets: _each(hidden.find_hidden_assets),
 }
 
 

@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from importlib import import_module
 from typing import Any
 
+from airflow.models.dag import DagModel
 from airflow.models.dagrun import DagRun
 from sqlalchemy import func, select, true, tuple_
 
@@ -43,6 +44,10 @@ def all_asset_ids() -> set[int]:
     return {key for (key,) in rows(select(_columns("asset").id))}
 
 
+def readable_asset_ids(scope: Scope) -> set[int]:
+    return {key for (key,) in rows(select(_columns("asset").id).where(_is_readable(scope)))}
+
+
 def list_assets(scope: Scope, query: ListAssets) -> Page[AssetInfo]:
     page = scope.page_of_ids(_columns("asset").id, _is_readable(scope), query.offset)
     return page.with_items(_assets(scope, page.items))
@@ -59,8 +64,19 @@ def get_assets(scope: Scope, queries: Sequence[GetAsset]) -> list[AssetInfo | No
 def _is_readable(scope: Scope) -> Any:
     """An asset would look stale if some of its updates were hidden, so it is left out altogether."""
     key, outlet = _columns("asset").id, _columns("task_outlet_asset_reference")
-    hidden = select(outlet[_ASSET_ID]).where(~scope.dags(outlet.dag_id))
-    return scope.assets(key) & (true() if scope.dag_ids is None else key.not_in(hidden))
+    if scope.dag_ids is None:
+        return scope.assets(key)
+    aliased, dag = _columns("asset_alias_asset"), DagModel.__table__.c
+    hidden_dags = select(dag.dag_id).where(~scope.dags(dag.dag_id))
+    declared_by_hidden = select(outlet[_ASSET_ID]).where(outlet.dag_id.in_(hidden_dags))
+    # No table lists the tasks that write through an alias, so the DAG that did so last stands for them.
+    event = DagRun.metadata.tables[f"{_ASSET}_event"].alias().c
+    writers = select(event.source_dag_id).where(
+        event[_ASSET_ID] == aliased[_ASSET_ID], event.source_dag_id.is_not(None)
+    )
+    last_writer = writers.order_by(event.timestamp.desc()).limit(1).scalar_subquery()
+    written_by_hidden = select(aliased[_ASSET_ID]).where(last_writer.in_(hidden_dags))
+    return scope.assets(key) & key.not_in(declared_by_hidden) & key.not_in(written_by_hidden)
 
 
 def _assets(scope: Scope, ids: Collection[int]) -> list[AssetInfo]:

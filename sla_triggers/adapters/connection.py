@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -14,7 +15,7 @@ import httpx
 from airflow.configuration import conf
 
 from sla_triggers.adapters.classes import AirflowNotFoundException, BaseHook
-from sla_triggers.adapters.urls import base_url
+from sla_triggers.adapters.urls import base_path, base_url, is_base_url_set
 from sla_triggers.model.choices import parse_flag
 from sla_triggers.model.metadata import Misconfigured
 
@@ -36,19 +37,19 @@ class ApiConnection:
         headers = self.extra.get("headers") or {}
         try:
             headers = json.loads(headers) if isinstance(headers, str) else headers
-            return httpx.Client(
-                timeout=20, verify=self._trusted(), headers={name: str(one) for name, one in headers.items()}
-            )
+            tls = self._trusted()
+            _add_client_certificate(tls)
+            return httpx.Client(timeout=20, verify=tls, headers={name: str(value) for name, value in headers.items()})
         except OSError as error:
             raise self.needs(f"a CA file that can be read ({error.strerror})", "verify") from None
         except (ValueError, AttributeError):
             raise self.needs("its headers as a JSON object", "headers") from None
 
-    def _trusted(self) -> ssl.SSLContext | bool:
+    def _trusted(self) -> ssl.SSLContext:
         verify = str(self.extra.get("verify", self.extra.get("verify_ssl", True))).strip()
         with contextlib.suppress(ValueError):
             if not parse_flag("verify", verify or True):
-                return False
+                return httpx.create_ssl_context(verify=False)
             context = httpx.create_ssl_context()
             # Airflow's own workers trust these too. A triggerer may have the settings and not the files.
             for file in filter(None, (conf.get("api", key, fallback=None) for key in ("ssl_ca_file", "ssl_cert"))):
@@ -59,6 +60,39 @@ class ApiConnection:
 
     def needs(self, what: str, extra: str) -> Misconfigured:
         return Misconfigured(f"Connection {self.conn_id} needs {what}. Set its extra `{extra}`")
+
+    def fix_for_missing_path(self) -> str | None:
+        """Airflow's own API also answers without the path of its base URL, but its login and our route do not."""
+        path = base_path()
+        if not path or self.conn_type in (MWAA, COMPOSER) or self.url.endswith(path):
+            return None
+        return f"`[api] base_url` has the path {path}, so end the host of Connection {self.conn_id} with it"
+
+
+def _client_certificate() -> tuple[str, str] | None:
+    """Return the files that Airflow's workers present. A triggerer may have the settings and not the files."""
+    certificate = conf.get("api", "client_ssl_cert", fallback=None) or ""
+    key = conf.get("api", "client_ssl_key", fallback=None) or ""
+    return (certificate, key) if os.path.isfile(certificate) and os.path.isfile(key) else None
+
+
+def _add_client_certificate(tls: ssl.SSLContext) -> None:
+    if not (files := _client_certificate()):
+        return
+    try:
+        # Without a password, OpenSSL would wait for someone to type that of an encrypted key.
+        tls.load_cert_chain(*files, password="")
+    except OSError as error:
+        problem = f"the client certificate cannot be loaded ({error.strerror})"
+        raise Misconfigured(f"{problem}. Correct `[api] client_ssl_cert` and `[api] client_ssl_key`") from None
+
+
+def fix_for_missing_certificate() -> str | None:
+    """A server that wants a client certificate can hang up without a word, so only Airflow's settings show why."""
+    is_required = (conf.get("api", "ssl_cert_reqs", fallback=None) or "").strip().lower() == "required"
+    if not is_required or _client_certificate():
+        return None
+    return "It asks for a client certificate, so give the files as `[api] client_ssl_cert` and `[api] client_ssl_key`"
 
 
 def read_connection(conn_id: str) -> ApiConnection:
@@ -96,9 +130,14 @@ def _address_of(connection: Any) -> httpx.URL:
 
 
 def misconfigured(conn_id: str, problem: str) -> Misconfigured:
+    host, note = base_url(), ""
+    if not is_base_url_set():
+        host = f"http://HOST:8080{base_path()}"
+        note = ". HOST is the API server as the triggerer reaches it, which `[api] base_url` does not give"
     command = (
-        f"airflow connections add {conn_id} --conn-type http --conn-host {base_url()} "
+        f"airflow connections add {conn_id} --conn-type http --conn-host {host} "
         "--conn-login USER --conn-password PASSWORD"
     )
     first = "" if problem == "does not exist" else f"airflow connections delete {conn_id}; "
-    return Misconfigured(f"Connection {conn_id} {problem}. Run `{first}{command}`, for a user who may read everything")
+    fix = f"Run `{first}{command}`, for a user who may read everything{note}"
+    return Misconfigured(f"Connection {conn_id} {problem}. {fix}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
 from http import HTTPStatus
 from importlib import import_module
 
@@ -12,8 +12,13 @@ import httpx
 
 from sla_triggers.adapters.connection import COMPOSER, MWAA, ApiConnection, misconfigured
 from sla_triggers.adapters.secrets import redact
+from sla_triggers.adapters.urls import base_url
+from sla_triggers.formats.route import NO_RIGHTS
 from sla_triggers.model.masking import describe_error
 from sla_triggers.model.metadata import CannotRead, Misconfigured
+
+_AIRFLOW_LOGIN = "/auth/token"
+_KEYCLOAK_LOGIN = "/protocol/openid-connect/token"
 
 
 class Refused(Misconfigured):
@@ -25,6 +30,11 @@ def is_refusal(reply: httpx.Response) -> bool:
     return reply.status_code in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN) or reply.is_redirect
 
 
+def lacks_rights(reply: httpx.Response) -> bool:
+    """Whether the token is good, and may read nothing. Under Keycloak that is how a token shows that it has run out."""
+    return reply.status_code == HTTPStatus.FORBIDDEN and reply.headers.get("WWW-Authenticate") == NO_RIGHTS
+
+
 def is_busy(reply: httpx.Response) -> bool:
     return reply.status_code == HTTPStatus.TOO_MANY_REQUESTS or reply.is_server_error
 
@@ -33,16 +43,32 @@ class Login(httpx.Auth):
     """This one uses the password as the token."""
 
     def __init__(self, connection: ApiConnection, client: httpx.Client) -> None:
-        self._connection, self._client, self._lock = connection, client, threading.Lock()
+        self.connection, self._client, self._lock = connection, client, threading.Lock()
         self.url = connection.url
         self.token: str | None = None
 
     def auth_flow(self, request: httpx.Request) -> Generator[httpx.Request, httpx.Response, None]:
         token = self.current()
         request.headers.update({"Authorization": f"Bearer {token}"} if token else {})
-        if is_refusal((yield request)) and (renewed := self.current(refused=token)) != token:
+        reply = yield request
+        if is_refusal(reply) and (renewed := self.current(refused=token)) != token:
             request.headers["Authorization"] = f"Bearer {renewed}"
+            reply = yield request
+        if is_refusal(reply) and not lacks_rights(reply) and (other := self._token_by_another_way()):
+            request.headers["Authorization"] = f"Bearer {other}"
             yield request
+
+    def forget_token(self) -> None:
+        with self._lock:
+            self.token = None
+
+    def _token_by_another_way(self) -> str | None:
+        """It is asked for when even a new token has been refused."""
+        return None
+
+    def _token_from_airflow(self, credentials: Mapping[str, str | None]) -> str:
+        reply = self._client.post(self.url + _AIRFLOW_LOGIN, json=credentials)
+        return self._token_in(reply, lambda answer: answer.json()["access_token"])
 
     def current(self, refused: str | None = None) -> str:
         with self._lock:
@@ -51,54 +77,81 @@ class Login(httpx.Auth):
             return self.token
 
     def _new_token(self) -> str:
-        return (self._connection.password or "").strip()
+        return (self.connection.password or "").strip()
 
     def _token_in(self, reply: httpx.Response, read: Callable[[httpx.Response], str]) -> str:
-        connection = self._connection
+        connection = self.connection
         if is_busy(reply):
             raise CannotRead(f"the login of Connection {connection.conn_id} answers {reply.status_code}")
         try:
             return read(reply)
         except Exception:
             problem = f"cannot log in as {connection.login or 'its role'} (the answer is {reply.status_code})"
-            # A proxy can answer 404 while the server restarts, and that is no reason to wait.
-            raise (Refused if reply.status_code in (400, 401, 403) else Misconfigured)(self.advice(problem)) from None
+            if reply.status_code in (400, 401, 403):
+                raise Refused(self.advice(problem)) from None
+            # An ingress can answer 404 while the server restarts, so this may pass by itself.
+            fix = connection.fix_for_missing_path() or "Check its address, and that the server there is running"
+            raise CannotRead(f"Connection {connection.conn_id} {problem}. {fix}") from None
 
     def advice(self, problem: str) -> str:
-        if self._connection.conn_type in (MWAA, COMPOSER) or "token_url" in self._connection.extra:
-            return f"Connection {self._connection.conn_id} {problem}. Correct its credentials, or their rights"
-        return str(misconfigured(self._connection.conn_id, problem))
+        if self.connection.conn_type in (MWAA, COMPOSER) or "token_url" in self.connection.extra:
+            return f"Connection {self.connection.conn_id} {problem}. Correct its credentials, or their rights"
+        return str(misconfigured(self.connection.conn_id, problem))
 
 
 class Password(Login):
     def _new_token(self) -> str:
-        body = {"username": self._connection.login, "password": self._connection.password}
-        return self._token_in(
-            self._client.post(f"{self.url}/auth/token", json=body), lambda one: one.json()["access_token"]
-        )
+        body = {"username": self.connection.login, "password": self.connection.password}
+        return self._token_from_airflow(body)
 
 
 class ClientCredentials(Login):
-    """OAuth 2. The login is the client's id, and the password its secret."""
+    """
+    OAuth 2. The login is the client's id, and the password its secret.
+
+    Keycloak's auth manager takes no token of Keycloak's own. It takes the credentials at Airflow's login, as JSON.
+    """
+
+    def __init__(self, connection: ApiConnection, client: httpx.Client) -> None:
+        super().__init__(connection, client)
+        self._token_url = str(connection.extra["token_url"]).strip()
+        airflow_logins = [root + _AIRFLOW_LOGIN for root in ("", self.url, base_url())]
+        self._logs_in_at_airflow = self._token_url.rstrip("/") in airflow_logins
 
     def _new_token(self) -> str:
+        return self._token_for_client() if self._logs_in_at_airflow else self._token_from_issuer()
+
+    def _token_by_another_way(self) -> str | None:
+        """Keycloak's own token comes first, because a gateway in front of another auth manager can want that."""
+        if self._logs_in_at_airflow or not self._token_url.rstrip("/").endswith(_KEYCLOAK_LOGIN):
+            return None
+        with self._lock:
+            self.token = self._token_for_client()
+            self._logs_in_at_airflow = True
+            return self.token
+
+    def _token_for_client(self) -> str:
+        client = {"client_id": self.connection.login, "client_secret": self.connection.password}
+        return self._token_from_airflow({"grant_type": "client_credentials", **client})
+
+    def _token_from_issuer(self) -> str:
         from oauthlib.oauth2 import BackendApplicationClient
 
-        connection, oauth = self._connection, BackendApplicationClient(self._connection.login or "")
+        connection, oauth = self.connection, BackendApplicationClient(self.connection.login or "")
         body = oauth.prepare_request_body(scope=connection.extra.get("scope"))
         # A request of its own, since the Connection's headers are meant for the API server alone.
-        request = httpx.Request("POST", str(connection.extra["token_url"]).strip(), data=dict(httpx.QueryParams(body)))
+        request = httpx.Request("POST", self._token_url, data=dict(httpx.QueryParams(body)))
         reply = self._client.send(request, auth=(connection.login or "", connection.password or ""))
         return self._token_in(reply, lambda one: oauth.parse_request_body_response(one.text)["access_token"])
 
 
 class Mwaa(Login):
     def _new_token(self) -> str:
-        if not (environment := str(self._connection.extra.get("environment") or "").strip()):
-            raise self._connection.needs("the name of the MWAA environment", "environment")
-        with _provider("amazon", self._connection):
+        if not (environment := str(self.connection.extra.get("environment") or "").strip()):
+            raise self.connection.needs("the name of the MWAA environment", "environment")
+        with _provider("amazon", self.connection):
             hook = import_module("airflow.providers.amazon.aws.hooks.mwaa").MwaaHook(
-                aws_conn_id=self._connection.conn_id
+                aws_conn_id=self.connection.conn_id
             )
             answer = hook.conn.create_web_login_token(Name=environment)
         self.url = f"https://{answer['WebServerHostname']}"
@@ -109,9 +162,9 @@ class Mwaa(Login):
 
 class Composer(Login):
     def _new_token(self) -> str:
-        with _provider("google", self._connection):
+        with _provider("google", self.connection):
             hooks = import_module("airflow.providers.google.common.hooks.base_google")
-            credentials = hooks.GoogleBaseHook(gcp_conn_id=self._connection.conn_id).get_credentials()
+            credentials = hooks.GoogleBaseHook(gcp_conn_id=self.connection.conn_id).get_credentials()
             credentials.refresh(import_module("google.auth.transport.requests").Request())
         return str(credentials.token)
 

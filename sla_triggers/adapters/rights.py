@@ -21,12 +21,20 @@ def readable_dag_ids(user: Any) -> set[str]:
     return _readable(user, [DagAccessEntity.XCOM])
 
 
-def metadata_for(user: Any) -> DatabaseMetadata:
-    """Return a reader that tells only what Airflow's own API would tell this user."""
+def metadata_for(user: Any) -> DatabaseMetadata | None:
+    """Return a reader that tells only what Airflow's own API would tell this user, or None if that is nothing."""
+    asset_ids = _readable_assets(user)
+    may_read_assets = asset_ids is None or bool(asset_ids)
+    # Keycloak's auth manager keeps a user's list of DAGs for 30 s. If it were asked for that with a token that has
+    # run out, the list would stay empty after a new login.
+    if not (may_read_assets or get_auth_manager().is_authorized_dag(method="GET", user=user)):
+        return None
     all_dags = all_dag_ids()
     dag_ids = _readable(user, (DagAccessEntity.RUN, DagAccessEntity.TASK, DagAccessEntity.TASK_INSTANCE))
+    if not (may_read_assets or dag_ids):
+        return None
     # A login that may read all gets no list, which would leave out what has been added this very moment.
-    return DatabaseMetadata(None if dag_ids and dag_ids >= all_dags else dag_ids, _readable_assets(user))
+    return DatabaseMetadata(None if dag_ids and dag_ids >= all_dags else dag_ids, asset_ids)
 
 
 def _readable_assets(user: Any) -> set[int] | None:

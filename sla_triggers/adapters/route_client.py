@@ -17,10 +17,10 @@ import msgspec
 from tenacity import Retrying, retry_if_result, stop_after_attempt
 
 from sla_triggers.adapters import clock
-from sla_triggers.adapters.connection import ApiConnection, read_connection
-from sla_triggers.adapters.logins import Login, Refused, is_busy, is_refusal, login_for
+from sla_triggers.adapters.connection import ApiConnection, fix_for_missing_certificate, read_connection
+from sla_triggers.adapters.logins import Login, Refused, is_busy, is_refusal, lacks_rights, login_for
 from sla_triggers.formats.route import READER_PATH, URL_PREFIX, decode_answers, encode_queries
-from sla_triggers.model.metadata import CannotRead, GetRights, Misconfigured, Query
+from sla_triggers.model.metadata import CannotRead, FindHiddenAssets, FindHiddenDags, GetRights, Misconfigured, Query
 from sla_triggers.model.snapshot import LONG_AGO
 
 _LONGEST_RETRY_AFTER = 5.0
@@ -60,6 +60,9 @@ class RouteClient:
             if later_rights != rights:
                 raise CannotRead(f"the rights of Connection {self._conn_id} changed in the middle of an answer")
             answers += more
+        for query, answer in zip(to_send, answers, strict=True):
+            if isinstance(query, (FindHiddenDags, FindHiddenAssets)) and answer:
+                login.forget_token()  # A token can hold the user's roles, and would not show that they are back.
         in_order = iter(answers)
         return [rights if isinstance(query, GetRights) else next(in_order) for query in queries]
 
@@ -90,19 +93,23 @@ class RouteClient:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 fix = "Set the Connection's extra `verify` to the file of the CA"
                 raise Misconfigured(f"{self._server} has a certificate that is not trusted. {fix}") from None
-            raise CannotRead(f"{self._server} does not answer ({type(error).__name__})") from None
+            problem = f"{self._server} does not answer ({type(error).__name__})"
+            raise CannotRead(". ".join(filter(None, [problem, fix_for_missing_certificate()]))) from None
         if is_busy(reply):
             raise CannotRead(f"{self._server} answers {reply.status_code}")
+        if lacks_rights(reply):
+            # The login itself has succeeded, so trying again soon locks no account.
+            raise CannotRead(f"the login of Connection {self._conn_id} may read no DAG and no asset. Let it read them")
         if is_refusal(reply):
             what = "redirected" if reply.is_redirect else "refused"
             raise Refused(login.advice(f"is {what} (the answer is {reply.status_code})"))
         with contextlib.suppress(msgspec.DecodeError, ValueError):
             if reply.is_success:
                 return decode_answers(queries, reply.content)
-        raise Misconfigured(
-            f"{self._server} lacks the route that this monitor reads (the answer is {reply.status_code}). "
-            "Install or upgrade airflow-provider-sla-triggers on the API server, and restart that"
-        )
+        # This may pass by itself, because an ingress can answer 404 while no API server is ready.
+        problem = f"{self._server} lacks the route that this monitor reads (the answer is {reply.status_code})"
+        install = "Install or upgrade airflow-provider-sla-triggers on the API server, and restart that"
+        raise CannotRead(f"{problem}. {login.connection.fix_for_missing_path() or install}")
 
 
 def _last_reply(attempts: Any) -> Any:

@@ -2,22 +2,44 @@
 
 from __future__ import annotations
 
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
+from airflow import __version__
 from airflow.configuration import conf
 
 from sla_triggers.adapters.version import AIRFLOW_3, VERSION
 from sla_triggers.formats.route import URL_PREFIX
 
+_SECTION = "api" if AIRFLOW_3 else "webserver"
+BASE_URL_SETTING = f"[{_SECTION}] base_url"
+_LOCALHOST = "http://localhost:8080"
+#: Airflow 3.1.0 reads no login from a cookie, so the page would refuse every browser.
+_HAS_PAGE = VERSION >= (3, 1) and not __version__.startswith("3.1.0")
+
+
+def _configured_url() -> str:
+    return (conf.get(_SECTION, "base_url", fallback=None) or "").strip().rstrip("/")
+
+
+def base_path() -> str:
+    path = urlsplit(_configured_url()).path
+    return path if path.startswith("/") else ""
+
+
+def is_base_url_set() -> bool:
+    """The setting can be a path alone, and Airflow 2 has localhost as its default."""
+    url = _configured_url()
+    is_default = not AIRFLOW_3 and url == _LOCALHOST
+    return bool(url) and not url.startswith("/") and not is_default
+
 
 def base_url() -> str:
-    url = conf.get("api" if AIRFLOW_3 else "webserver", "base_url", fallback=None)
-    return (url or "http://localhost:8080").rstrip("/")
+    return _configured_url() if is_base_url_set() else _LOCALHOST + base_path()
 
 
 def incident_url(incident_id: str) -> str | None:
     """The page by itself, since a user can lack the right to see plugins within Airflow's UI."""
-    return f"{base_url()}{URL_PREFIX}/?incident={incident_id}" if VERSION >= (3, 1) else None
+    return f"{base_url()}{URL_PREFIX}/?incident={incident_id}" if _HAS_PAGE else None
 
 
 def link(dag_id: str, run_id: str | None, task_id: str | None) -> str:

@@ -14,6 +14,8 @@ URL_PREFIX = "/sla-triggers"
 #: The number changes when an older server could misread a request, or an older monitor a reply.
 READER_PATH = "/reader/v1"
 LARGEST_REQUEST = 256_000
+#: The ``WWW-Authenticate`` header of the route's 403 for a login that may read nothing, as RFC 6750 words it.
+NO_RIGHTS = 'Bearer error="insufficient_scope"'
 #: A reply ends with the few answers that take it past this. The rest are then asked for again.
 _FULL_REPLY = 2_000_000
 

@@ -14,7 +14,14 @@ from fastapi.responses import HTMLResponse, JSONResponse, Response
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.metadata.dags import all_dag_ids
 from sla_triggers.adapters.rights import editable_dag_ids, metadata_for
-from sla_triggers.formats.route import LARGEST_REQUEST, READER_PATH, URL_PREFIX, decode_queries, encode_answers
+from sla_triggers.formats.route import (
+    LARGEST_REQUEST,
+    NO_RIGHTS,
+    READER_PATH,
+    URL_PREFIX,
+    decode_queries,
+    encode_answers,
+)
 from sla_triggers.model.metadata import GetRights
 from sla_triggers.reporting.page import render
 from sla_triggers.reporting.views import Views
@@ -52,17 +59,20 @@ async def read(request: Request, user: Annotated[Any, Depends(get_user)]) -> Res
     async for chunk in request.stream():
         if len(body := body + chunk) > LARGEST_REQUEST:
             raise HTTPException(413, f"A request can have at most {LARGEST_REQUEST:,} bytes.")
-    answers = await run_in_threadpool(_answer, body, user)
-    return Response(answers, media_type="application/json", headers=_HEADERS)
+    return await run_in_threadpool(_answer, body, user)
 
 
-def _answer(body: bytes, user: Any) -> bytes:
+def _answer(body: bytes, user: Any) -> Response:
     try:
         queries = decode_queries(body)
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise HTTPException(422, f"This is not a request of sla_triggers: {str(error)[:200]}") from None
     reader = metadata_for(user)
-    return encode_answers(reader.answers(queries), reader.ask(GetRights()))
+    if reader is None:
+        detail = "This login may read no DAG and no asset. It may have run out."
+        return JSONResponse({"detail": detail}, 403, _HEADERS | {"WWW-Authenticate": NO_RIGHTS})
+    answers = encode_answers(reader.answers(queries), reader.ask(GetRights()))
+    return Response(answers, media_type="application/json", headers=_HEADERS)
 
 
 @app.get("/", include_in_schema=False)

@@ -37,7 +37,8 @@ class SlaPlugin(AirflowPlugin):
     def __init__(self) -> None:
         if _VERSION >= (3, 0):
             self.fastapi_apps = [{"name": "SLAs", "app": _LazyApp(), "url_prefix": _PREFIX}]
-        if _VERSION >= (3, 1):
+        # Airflow 3.1.0 reads no login from a cookie, so the page would refuse every browser.
+        if _VERSION >= (3, 1) and not __version__.startswith("3.1.0"):
             page = base_path() + _PREFIX
             self.external_views = [
                 {"name": "SLAs", "href": f"{page}/", "destination": "nav", "url_route": "slas"},

@@ -6,6 +6,15 @@ from datetime import timedelta
 import pytest
 
 from sla_triggers.adapters import clock
+from sla_triggers.adapters.version import AIRFLOW_3
+from sla_triggers.model.metadata import (
+    CannotRead,
+    FindHiddenDags,
+    GetDag,
+    GetRights,
+    IsSchedulerAlive,
+    Misconfigured,
+)
 
 PASSWORD = {"login": "monitor", "password": "good-secret"}
 
@@ -77,3 +86,59 @@ def test_what_is_missing_is_named(stand_in, monkeypatch, conn_type, extra, fix):
         monkeypatch.setitem(sys.modules, f"airflow.providers.{module}", None)
     stand_in.connect(conn_type=conn_type, extra=extra)
     assert fix in stand_in.ask()
+
+
+@pytest.mark.parametrize("status", [404, 405, 200])
+@pytest.mark.parametrize("needs_login", [False, True])
+def test_an_ingress_with_nothing_behind_it_is_waited_for_like_a_503(stand_in, status, needs_login):
+    stand_in.connect(**PASSWORD, extra={"verify": stand_in.ca_file})
+    assert stand_in.ask() is True
+    stand_in.status = status
+    if needs_login:
+        stand_in.client._session[2].token = None
+    with pytest.raises(CannotRead, match=f"the answer is {status}") as caught:
+        stand_in.client.ask([IsSchedulerAlive()])
+    assert not isinstance(caught.value, Misconfigured)
+    stand_in.status = None
+    assert stand_in.ask() is True
+
+
+@pytest.mark.parametrize("credentials", [PASSWORD, {"password": "a-token"}])
+@pytest.mark.parametrize(("schema", "is_named"), [("", True), ("team", False)])
+def test_a_host_that_lacks_the_path_of_base_url_is_told_so(stand_in, monkeypatch, credentials, schema, is_named):
+    monkeypatch.setenv("AIRFLOW__API__BASE_URL", "https://airflow.example.com/team/")
+    stand_in.connect(**credentials, schema=schema, extra={"verify": stand_in.ca_file})
+    stand_in.status = 405
+    assert ("`[api] base_url` has the path /team" in stand_in.ask()) == is_named
+
+
+@pytest.mark.skipif(not AIRFLOW_3, reason="on Airflow 2 a monitor needs no Connection")
+@pytest.mark.parametrize("base_url", ["", "/"])
+def test_with_no_base_url_the_advice_does_not_guess_a_host(stand_in, monkeypatch, base_url):
+    monkeypatch.setenv("AIRFLOW__API__BASE_URL", base_url)
+    stand_in.connect(host="")
+    advice = stand_in.ask()
+    assert ("`[api] base_url`" in advice, "localhost" in advice) == (True, False)
+
+
+def test_the_parts_of_an_answer_must_come_under_the_same_rights(stand_in):
+    stand_in.connect(**PASSWORD, extra={"verify": stand_in.ca_file})
+    queries = [GetDag("a"), GetRights(), GetDag("b")]
+    stand_in.replies = [{"answers": [None], "rights": rights} for rights in ("some", "some", "some", "fewer")]
+    assert stand_in.client.ask(queries) == [None, "some", None]
+    with pytest.raises(CannotRead, match="changed in the middle"):
+        stand_in.client.ask(queries)
+
+
+def test_a_hidden_dag_leads_to_a_new_login_since_a_token_can_hold_old_rights(stand_in):
+    stand_in.connect(**PASSWORD, extra={"verify": stand_in.ca_file})
+    stand_in.replies = [{"answers": [[]]}, {"answers": [["a"]]}, {"answers": [[]]}]
+    assert [stand_in.client.ask([FindHiddenDags(("a",))]) for _ in range(3)] == [[[]], [["a"]], [[]]]
+    assert stand_in.paths() == ["token", "v1", "v1", "token", "v1"]
+
+
+def test_a_client_certificate_that_cannot_be_loaded_is_named(stand_in, monkeypatch):
+    monkeypatch.setenv("AIRFLOW__API__CLIENT_SSL_CERT", stand_in.ca_file)
+    monkeypatch.setenv("AIRFLOW__API__CLIENT_SSL_KEY", stand_in.ca_file)
+    stand_in.connect(**PASSWORD, extra={"verify": stand_in.ca_file})
+    assert "`[api] client_ssl_key`" in stand_in.ask()

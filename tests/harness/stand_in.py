@@ -28,6 +28,10 @@ class StandIn(ThreadingHTTPServer):
         self.ca_file, self.host = str(folder / "ca.pem"), f"{LOOPBACK}:{self.server_port}"
         authority.cert_pem.write_to_path(self.ca_file)
         self.url, self.token, self.requests = f"https://{self.host}", None, []
+        #: If set, every request gets this status, as from an ingress with nothing behind it.
+        self.status = None
+        #: The replies of the route to come. After them it answers True.
+        self.replies = []
         self._numbers, self._monkeypatch, self.client = itertools.count(), monkeypatch, route_client.RouteClient("api")
 
     def new_token(self):
@@ -53,8 +57,10 @@ class _Handler(BaseHTTPRequestHandler):
         server, body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
         server.requests.append((self.path, self.headers, body))
         form, authorization = parse_qs(body), self.headers.get("Authorization", "")
-        if self.path.endswith("/reader/v1") and authorization == f"Bearer {server.token}":
-            self._answer({"answers": [True]})
+        if server.status:
+            self._answer({}, server.status)
+        elif self.path.endswith("/reader/v1") and authorization == f"Bearer {server.token}":
+            self._answer(server.replies.pop(0) if server.replies else {"answers": [True]})
         elif self.path.startswith("/webtoken/") and "Credential=static-key/" in authorization:
             self._answer({"WebServerHostname": server.host, "WebToken": "web-token"})
         elif self.path == "/pluginsv2/aws_mwaa/login" and form == {"token": ["web-token"]}:

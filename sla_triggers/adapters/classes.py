@@ -1,4 +1,4 @@
-"""Airflow's public classes, from wherever this version keeps them."""
+"""Airflow's public classes, from wherever this version keeps them, and what stands in for its ``Variable``."""
 
 from __future__ import annotations
 
@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING
 
 from airflow.triggers.base import StartTriggerArgs, TaskSkippedEvent, TaskSuccessEvent, TriggerEvent
 
+from sla_triggers.adapters.variable_access import DatabaseVariables, SupervisorVariables
 from sla_triggers.adapters.version import AIRFLOW_3, VERSION
 
 if TYPE_CHECKING or AIRFLOW_3:
     from airflow.providers.standard.triggers.temporal import DateTimeTrigger
-    from airflow.sdk import DAG, BaseOperator, Variable
+    from airflow.sdk import DAG, BaseOperator
     from airflow.sdk.bases.notifier import BaseNotifier
 else:
-    from airflow.models import DAG, BaseOperator, Variable
+    from airflow.models import DAG, BaseOperator
     from airflow.notifications.basenotifier import BaseNotifier
     from airflow.triggers.temporal import DateTimeTrigger
 
@@ -26,6 +27,8 @@ if TYPE_CHECKING or VERSION >= (3, 2):
     from airflow.sdk.exceptions import AirflowFailException, AirflowNotFoundException, AirflowSkipException
 else:
     from airflow.exceptions import AirflowFailException, AirflowNotFoundException, AirflowSkipException
+
+Variable = SupervisorVariables() if AIRFLOW_3 else DatabaseVariables()
 
 __all__ = [
     "DAG",

@@ -13,7 +13,7 @@ def use_database_for_secrets() -> None:
 
 
 def database_variables() -> Any:
-    return import_module("airflow.models.variable").Variable
+    return import_module("sla_triggers.adapters.variable_access").DatabaseVariables()
 
 
 def accessors() -> dict[str, Any]:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import json
+import logging
 from typing import Any
 
 from sla_triggers.adapters.states.base import StateReader
 from sla_triggers.adapters.variables import update_ended_runs
+from sla_triggers.formats.codec import DamagedError, reading
 from sla_triggers.formats.record import StoredRecord, dump_record, load_record, load_watcher_record
 from sla_triggers.formats.report import MISSED_KEY, REPORT_KEY
 from sla_triggers.loop.requests import UpdateRecord
@@ -23,7 +25,7 @@ class RecordStore:
     """
     Every method blocks.
 
-    :param variables: Airflow's ``Variable``.
+    :param variables: From ``variable_access``.
     :param keep_spare: Airflow wipes a task's XComs when a retry starts on a worker. From 3.4, any new attempt
         hides them. For such a watcher the record is also kept in a Variable while an alert is pending.
     """
@@ -42,27 +44,37 @@ class RecordStore:
     def load(self, *, is_retry: bool = False, is_new: bool = False) -> Record | None:
         """:param is_new: Nothing can be stored yet. Airflow would log an error if it were asked."""
         stored = self._last_seen = None if is_new else self._reader.get_xcom(self._watcher, REPORT_KEY)
-        if stored is None and is_retry and self._keep_spare:
-            stored = self._spare()
-        if stored is None:
+        record = None if stored is None else load_record(stored)
+        if record is None and is_retry and self._keep_spare:
+            record = self._load_spare()
+        if record is None:
             return None
-        record = load_record(stored)
         self._has_spare = self._needs_spare(
             ended=record.ended, is_pending=any(record.with_status(DeliveryStatus.PENDING))
         )
         self._flag_may_be_stale = record.missed is not None
         return record
 
-    def _spare(self) -> Any:
-        return json.loads(self._variables.get(self._spare_key, "null"))
+    def _load_spare(self) -> Record | None:
+        """Without a spare, the run is judged afresh. That can repeat an alert, but a watcher that stopped sends none."""
+        text = self._variables.get(self._spare_key, None)
+        if text is None:
+            return None
+        self._has_spare = True
+        try:
+            with reading("spare record"):
+                return load_record(json.loads(text))
+        except DamagedError as error:
+            logging.getLogger(__name__).warning("Variable %s is passed over. %s", self._spare_key, error)
+            return None
 
     def _needs_spare(self, *, ended: bool, is_pending: bool) -> bool:
         return self._keep_spare and is_pending
 
     def drop_spare(self) -> None:
         if self._has_spare:
-            self._has_spare = False
             self._variables.delete(self._spare_key)
+            self._has_spare = False
 
     def is_unchanged(self) -> bool:
         return bool(self._reader.get_xcom(self._watcher, REPORT_KEY) == self._last_seen)
@@ -106,9 +118,8 @@ class MirroredStore(RecordStore):
         super().save(record)
 
     def load_without_xcoms(self, run: Run) -> Record | None:
-        if stored := self._spare():
-            self._has_spare = True
-            return load_record(stored)
+        if record := self._load_spare():
+            return record
         has_ended = run.run_id in update_ended_runs(self._variables, self._watcher, list)
         return WatcherRecord(run, run.dag_id, ended=True) if has_ended else None
 

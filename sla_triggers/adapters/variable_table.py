@@ -13,12 +13,14 @@ from sqlalchemy.exc import IntegrityError, OperationalError
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_random
 
 from sla_triggers.adapters.variables import SILENCES_KEY
-from sla_triggers.formats.codec import plain
+from sla_triggers.formats.codec import DamagedError, plain
 from sla_triggers.formats.variables import dump_silences, load_silences
 from sla_triggers.model.names import is_glob
 from sla_triggers.model.silence import Silence
 
 _DESCRIPTION = "See `sla-triggers silence --list`"
+#: MySQL's column takes 65,535 bytes, and a character can take four.
+_MOST_LOGGED_CHARACTERS = 16_000
 
 
 def variables_beginning(prefix: str) -> dict[str, str]:
@@ -43,7 +45,14 @@ def change_silences(
         # An update takes the lock on every database. SQLite has no SELECT FOR UPDATE.
         session.execute(update(Variable).where(is_ours).values(description=_DESCRIPTION))
         row = session.scalar(select(Variable).where(is_ours).with_for_update())
-        text = dump_silences(change(load_silences(row.val) if row and row.val else []))
+        stored = row.val if row else None
+        try:
+            silences = load_silences(stored) if stored else []
+        except DamagedError:
+            # Otherwise nobody could add a silence again. The audit log keeps the beginning of what is replaced.
+            silences = []
+            session.add(Log(event="sla_silences_damaged", owner=user, extra=str(stored)[:_MOST_LOGGED_CHARACTERS]))
+        text = dump_silences(change(silences))
         if row:
             row.set_val(text)
         else:

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
+import logging
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from sla_triggers.adapters.states.base import StateReader
+from sla_triggers.adapters.variable_lock import rewrite
 from sla_triggers.formats.codec import DamagedError
 from sla_triggers.formats.variables import (
     dump_backlog,
     dump_history,
     load_backlog,
+    load_ended_runs,
     load_history,
     load_silences,
 )
 from sla_triggers.loop.requests import UpdateBacklog, UpdateHistory
 from sla_triggers.model.alert import hashed
-from sla_triggers.model.backlog import Backlog
+from sla_triggers.model.backlog import Backlog, RestartedBacklog
 from sla_triggers.model.history import PastRun
 from sla_triggers.model.silence import Silence
 from sla_triggers.model.snapshot import WatcherKey
@@ -38,24 +42,35 @@ def read_surely(variables: Any, key: str, reader: StateReader) -> str | None:
     return text
 
 
+def backlog_key(dag_id: str) -> str:
+    return "sla_triggers.open_incidents." + hashlib.sha256(dag_id.encode()).hexdigest()[:24]
+
+
 def update_backlog(variables: Any, request: UpdateBacklog, reader: StateReader | None = None) -> Backlog:
     """
-    :param variables: Airflow's ``Variable``.
+    :param variables: From ``variable_access``.
     :param reader: To make sure that there is no backlog, before one is begun.
     """
-    key = "sla_triggers.open_incidents." + hashlib.sha256(request.dag_id.encode()).hexdigest()[:24]
+    key = backlog_key(request.dag_id)
     about = f"What the SLA watchers of {request.dag_id} leave to its later runs"
-    return _update(variables, key, about, request.change, load_backlog, dump_backlog, Backlog(), reader)
+    backlog, was_damaged = _update(variables, key, about, request.change, load_backlog, dump_backlog, Backlog(), reader)
+    return RestartedBacklog(**vars(backlog)) if was_damaged else backlog
 
 
 def read_backlog(variables: Any, dag_id: str) -> Backlog:
-    return update_backlog(variables, UpdateBacklog(dag_id, lambda backlog: backlog))
+    """Reports call this, so it writes nothing. A damaged backlog is empty, and is left for a watcher to replace."""
+    text = variables.get(backlog_key(dag_id), None)
+    try:
+        return load_backlog(text) if text else Backlog()
+    except DamagedError:
+        return Backlog()
 
 
 def update_ended_runs(variables: Any, watcher: WatcherKey, change: Callable[[list[str]], list[str]]) -> list[str]:
     key = "sla_triggers.ended_runs." + hashed(watcher.dag_id, watcher.task_id)[:24]
     about = f"The runs of {watcher.dag_id} whose SLA watcher ended by itself"
-    return _update(variables, key, about, change, json.loads, json.dumps, [])
+    run_ids, _ = _update(variables, key, about, change, load_ended_runs, json.dumps, [])
+    return run_ids
 
 
 def history_key(owner: tuple[str, str], dag_id: str) -> str:
@@ -73,7 +88,8 @@ def update_history(variables: Any, request: UpdateHistory, reader: StateReader) 
             raise ValueError(f"Variable {key} was damaged, so the history begins again") from None
 
     about = f"Past run times of {request.dag_id}, for {'.'.join(request.owner)}"
-    return _update(variables, key, about, request.change, load, dump_history, [], reader)
+    history, _ = _update(variables, key, about, request.change, load, dump_history, [], reader)
+    return history
 
 
 def read_silences(variables: Any) -> list[Silence]:
@@ -90,19 +106,36 @@ def _update(
     dump: Callable[[T], str],
     empty: T,
     reader: StateReader | None = None,
-) -> T:
-    """The Variable exists only while its value is not empty."""
-    # Airflow has no conditional write, so read back until the change has held against others' writes.
+) -> tuple[T, bool]:
+    """
+    Return the value after the change, and whether the Variable was damaged. A damaged one begins again from ``empty``.
+
+    The Variable exists only while its value is not empty.
+    """
+    was_damaged = False
+
+    @functools.cache
+    def changed(text: str | None) -> tuple[T, str | None]:
+        """Return the new value and its text."""
+        nonlocal was_damaged
+        try:
+            before = load(text) if text else empty
+        except DamagedError as error:
+            logging.getLogger(__name__).warning("Variable %s begins again. %s", key, error)
+            was_damaged = True
+            return changed(None)
+        after = change(before)
+        if after == before:
+            return after, text
+        return after, dump(after) if after else None
+
+    # The change is read back, since a secrets backend can hide the Variable, and release 0.3 writes without the lock.
     for _ in range(_MOST_WRITES + 1):
         text = variables.get(key, None)
         if reader and text is None and change(empty):
             text = read_surely(variables, key, reader)
-        before = load(text) if text else empty
-        after = change(before)
-        if after == before or dump(after) == text:
-            return after
-        if after:
-            variables.set(key, dump(after), description)
-        else:
-            variables.delete(key)
+        value, new_text = changed(text)
+        if new_text == text:
+            return value, was_damaged
+        rewrite(variables, key, description, lambda latest: changed(latest)[1])
     raise RuntimeError(f"Variable {key} does not keep what is written to it")

@@ -1,4 +1,4 @@
-"""The text of the Variables that hold a backlog, a history and the silences."""
+"""The text of the Variables that hold a backlog, the ended runs, a history and the silences."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from sla_triggers.model.history import PastRun, TaskTimes
 from sla_triggers.model.result import Instant
 from sla_triggers.model.silence import Silence
 
+_FIRST_PACKED_BACKLOG = 3
+
 
 def dump_backlog(backlog: Backlog) -> str:
     return json.dumps({"format": FORMAT, "packed": pack(backlog, is_sorted=True)})
@@ -23,9 +25,14 @@ def dump_backlog(backlog: Backlog) -> str:
 def load_backlog(text: str) -> Backlog:
     with reading("backlog"):
         stored = json.loads(text)
-        if format_of("backlog", stored) < FORMAT:
+        if format_of("backlog", stored) < _FIRST_PACKED_BACKLOG:
             return convert({"incidents": list(map(incident_from, stored["incidents"]))}, Backlog)
         return convert(unpack(stored["packed"]), Backlog)
+
+
+def load_ended_runs(text: str) -> list[str]:
+    with reading("list of ended runs"):
+        return convert(json.loads(text), list[str])
 
 
 def dump_silences(silences: Sequence[Silence]) -> str:

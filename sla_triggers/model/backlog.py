@@ -116,3 +116,7 @@ class Backlog:
 
     def report_of(self, watcher: WatcherKey) -> dict[str, Any] | None:
         return next((one.report for one in self.unfinished if one.watcher == watcher), None)
+
+
+class RestartedBacklog(Backlog):
+    """A backlog that has just taken the place of a damaged one."""

@@ -69,7 +69,7 @@ class FailedRunDriver(WorkerDriver):
             return Loaded(self._run, None) if isinstance(request, Load) else None
         if isinstance(request, Read) and isinstance(self._store, MirroredStore):
             raise CannotRead("this Airflow tells a DAG's callback no task states")
-        if isinstance(request, UpdateBacklog) and isinstance(self._store, MirroredStore):
+        if isinstance(request, UpdateBacklog):
             return update_backlog(Variable, request)
         if not isinstance(request, Save):
             return super()._perform(request)

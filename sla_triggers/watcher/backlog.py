@@ -32,7 +32,7 @@ from sla_triggers.loop.background import Background
 from sla_triggers.loop.repairs import claim_repaired
 from sla_triggers.loop.requests import ReadRuns, Start, StartReason, Steps, UpdateBacklog, UpdateRecord, Work
 from sla_triggers.model.alert import identify
-from sla_triggers.model.backlog import Backlog, DeliveryRef, UnfinishedRecord
+from sla_triggers.model.backlog import Backlog, DeliveryRef, RestartedBacklog, UnfinishedRecord
 from sla_triggers.model.choices import DeliveryStatus
 from sla_triggers.model.plan import Plan
 from sla_triggers.model.snapshot import ENDED
@@ -80,6 +80,10 @@ class BacklogKeeper:
         """Return whether the request was of these steps."""
         failures = self._failures
         is_own = self._background.receive(request, result)
+        if is_own and isinstance(result, RestartedBacklog):
+            self._journal.warn(
+                "The backlog was damaged, so it begins again. `sla-triggers redeliver` sends what earlier runs left."
+            )
         if self._failures > failures and self._enabled:
             self.retry_at = now + _RETRY_PAUSE
         return is_own

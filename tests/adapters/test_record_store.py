@@ -3,7 +3,7 @@
 import pytest
 
 from sla_triggers import Sla
-from sla_triggers.adapters.record_store import RecordStore
+from sla_triggers.adapters.record_store import MirroredStore, RecordStore
 from sla_triggers.formats.record import StoredRecord, dump_record
 from sla_triggers.model.choices import DeliveryStatus
 from sla_triggers.model.snapshot import WatcherKey
@@ -60,3 +60,33 @@ def test_a_cleared_run_loses_the_flag_of_a_met_sla_and_keeps_that_of_a_miss(stat
     again = store(storage)
     again.save(StoredRecord.of(Watch("10s", run=a_run(start=100), stored=again.load()).record))
     assert storage.get_xcom(KEY, "sla_missed") is flag
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda text: text[:-20], lambda text: "", lambda text: "[]", lambda text: text.replace('"slas"', '"sals"')],
+)
+def test_a_damaged_spare_is_passed_over_and_then_removed(damage):
+    storage = Storage()
+    store(storage).save(StoredRecord.of(missed()))
+    storage.xcoms.clear()
+    storage.variables = {key: damage(text) for key, text in storage.variables.items()}
+    assert MirroredStore(storage, KEY, storage, keep_spare=True).load_without_xcoms(a_run()) is None
+    retry = store(storage)
+    assert retry.load(is_retry=True) is None
+    retry.save(StoredRecord.of(Watch("10s").record))
+    assert storage.variables == {}
+
+
+def test_a_spare_whose_delete_failed_is_deleted_by_the_next_save(monkeypatch):
+    def refuse(key):
+        raise ConnectionError
+
+    storage = Storage()
+    own = store(storage)
+    own.save(StoredRecord.of(missed()))
+    with monkeypatch.context() as outage, pytest.raises(ConnectionError):
+        outage.setattr(storage, "delete", refuse)
+        own.save(StoredRecord.of(Watch("10s").record))
+    own.save(StoredRecord.of(Watch("10s").record))
+    assert storage.variables == {}

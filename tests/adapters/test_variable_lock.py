@@ -1,0 +1,115 @@
+"""Writers that update the same backlog at once, with their requests in a seeded random order on a fake clock."""
+
+import heapq
+import random
+from functools import partial
+
+import pytest
+from greenlet import getcurrent, greenlet
+
+from sla_triggers.adapters import variable_lock
+from sla_triggers.adapters import variables as variables_module
+from sla_triggers.adapters.variables import backlog_key, read_backlog, update_backlog
+from sla_triggers.judge.backlog import Update
+from sla_triggers.loop.requests import UpdateBacklog
+from sla_triggers.model.backlog import Backlog, PastMiss
+from sla_triggers.model.snapshot import WatcherKey
+from tests.judge.helpers import T0
+
+KEY = backlog_key("sales")
+
+
+class SharedVariables:
+    """Each request takes effect after a delay, during which the other writers go on."""
+
+    def __init__(self, delay):
+        self.values, self.now, self.delay = {}, 0.0, delay
+
+    def sleep(self, seconds):
+        if getcurrent().parent:
+            getcurrent().parent.switch(seconds)
+
+    def get(self, key, default):
+        self.sleep(self.delay("get", key))
+        return self.values.get(key, default)
+
+    def set(self, key, value, description):
+        self.sleep(self.delay("set", key))
+        self.values[key] = value
+
+    def delete(self, key):
+        self.sleep(self.delay("delete", key))
+        self.values.pop(key, None)
+
+
+def play(monkeypatch, starts, delay):
+    """Return the Variables, and the runs whose update returned. A writer whose delay is infinite has died."""
+    shared, finished = SharedVariables(delay), set()
+    monkeypatch.setattr(variable_lock, "sleep", shared.sleep)
+
+    def write(run_id):
+        miss = PastMiss(WatcherKey("sales", run_id, "sla"), "late", None, None)
+        update_backlog(shared, UpdateBacklog("sales", partial(Update(Backlog(misses=(miss,))).apply, T0)))
+        finished.add(run_id)
+
+    agenda = sorted(
+        (start, f"r{number}", greenlet(partial(write, f"r{number}"))) for number, start in enumerate(starts)
+    )
+    while agenda and agenda[0][0] != float("inf"):
+        shared.now, run_id, writer = heapq.heappop(agenda)
+        seconds = writer.switch()
+        if not writer.dead:
+            heapq.heappush(agenda, (shared.now + seconds, run_id, writer))
+    return shared, finished
+
+
+def kept(shared):
+    return {miss.watcher.run_id for miss in read_backlog(shared, "sales").misses}
+
+
+def play_seed(monkeypatch, seed, *, stalls=0.0, deaths=0.0):
+    dice = random.Random(seed)
+    monkeypatch.setattr(variable_lock, "random", dice)
+
+    def delay(request, key):
+        if dice.random() < deaths:
+            return float("inf")
+        # The lease has to cover the write itself and the release, and nothing before them.
+        may_stall = request == "get" or (request == "set" and key != KEY)
+        if may_stall and dice.random() < stalls:
+            return dice.uniform(1, 4) * variable_lock.LEASE
+        return dice.choice([0.005, 0.02, 0.3]) * dice.random()
+
+    starts = [dice.uniform(0, dice.choice([0.01, 0.3, 2])) for _ in range(dice.randint(2, 6))]
+    return len(starts), *play(monkeypatch, starts, delay)
+
+
+@pytest.mark.parametrize("stalls", [0, 0.02])
+def test_every_update_is_kept_whatever_the_order_of_the_requests(monkeypatch, stalls):
+    for seed in range(300):
+        writers, shared, finished = play_seed(monkeypatch, seed, stalls=stalls)
+        assert (len(finished), kept(shared)) == (writers, finished), seed
+        assert stalls or list(shared.values) == [KEY], seed
+
+
+def test_a_writer_that_dies_at_any_request_neither_blocks_nor_undoes_the_others(monkeypatch):
+    died = 0
+    for seed in range(300):
+        writers, shared, finished = play_seed(monkeypatch, seed, deaths=0.02)
+        assert (kept(shared) >= finished, shared.now < 60) == (True, True), seed
+        died += writers - len(finished)
+    assert died > 100
+
+
+def test_the_same_orders_lose_updates_without_the_lock(monkeypatch):
+    def rewrite_without_lock(variables, key, description, change):
+        variables.set(key, change(variables.get(key, None)), description)
+
+    monkeypatch.setattr(variables_module, "rewrite", rewrite_without_lock)
+    plays = [play_seed(monkeypatch, seed) for seed in range(50)]
+    assert any(kept(shared) != finished for _, shared, finished in plays)
+
+
+def test_a_writer_that_is_alone_never_waits(monkeypatch):
+    shared, _ = play(monkeypatch, [0], lambda *_: 0)
+    assert (kept(shared), shared.now) == ({"r0"}, 0)

@@ -44,7 +44,7 @@ class RecordStore:
     def load(self, *, is_retry: bool = False, is_new: bool = False) -> Record | None:
         """:param is_new: Nothing can be stored yet. Airflow would log an error if it were asked."""
         stored = self._last_seen = None if is_new else self._reader.get_xcom(self._watcher, REPORT_KEY)
-        record = None if stored is None else load_record(stored)
+        record: Record | None = None if stored is None else load_record(stored)
         if record is None and is_retry and self._keep_spare:
             record = self._load_spare()
         if record is None:
@@ -56,7 +56,7 @@ class RecordStore:
         return record
 
     def _load_spare(self) -> Record | None:
-        """Without a spare, the run is judged afresh. That can repeat an alert, but a watcher that stopped sends none."""
+        """Without a spare, the run is judged afresh. That can repeat an alert, but it loses none."""
         text = self._variables.get(self._spare_key, None)
         if text is None:
             return None

@@ -36,8 +36,8 @@ class SupervisorVariables:
     def get(self, key: str, default: str | None) -> str | None:
         text = self._read(key)
         if text is None:
-            # The API server also answers "not found" while its database is away. A delete fails then, and is the only
-            # such request that every supervisor passes on. The outage may have ended meanwhile, so the read is repeated.
+            # The API server also answers "not found" while its database is away. A delete fails then, and every
+            # supervisor passes a delete on. The outage may have ended meanwhile, so the read is repeated.
             self.delete(_KEY_THAT_IS_NEVER_SET)
             text = self._read(key)
         return default if text is None else text

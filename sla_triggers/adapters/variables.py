@@ -69,7 +69,7 @@ def read_backlog(variables: Any, dag_id: str) -> Backlog:
 def update_ended_runs(variables: Any, watcher: WatcherKey, change: Callable[[list[str]], list[str]]) -> list[str]:
     key = "sla_triggers.ended_runs." + hashed(watcher.dag_id, watcher.task_id)[:24]
     about = f"The runs of {watcher.dag_id} whose SLA watcher ended by itself"
-    run_ids, _ = _update(variables, key, about, change, load_ended_runs, json.dumps, [])
+    run_ids, _ = _update(variables, key, about, change, load_ended_runs, json.dumps, list[str]())
     return run_ids
 
 
@@ -88,7 +88,7 @@ def update_history(variables: Any, request: UpdateHistory, reader: StateReader) 
             raise ValueError(f"Variable {key} was damaged, so the history begins again") from None
 
     about = f"Past run times of {request.dag_id}, for {'.'.join(request.owner)}"
-    history, _ = _update(variables, key, about, request.change, load, dump_history, [], reader)
+    history, _ = _update(variables, key, about, request.change, load, dump_history, list[PastRun](), reader)
     return history
 
 

@@ -59,6 +59,8 @@ class BacklogKeeper:
         self._up_to_date: tuple[int, bool] | None = None
         self._has_read_at_end = False
         self._failures = 0
+        #: The journal's count of saves when the attempts last ran out. They begin again at the next save, or the end.
+        self._gave_up_at_save: int | None = None
         self.retry_at: datetime | None = None
 
     @property
@@ -66,7 +68,10 @@ class BacklogKeeper:
         return not self._background.is_idle or self.retry_at is not None
 
     def is_needed(self, *, at_end: bool) -> bool:
-        return self.busy or (self._enabled and (self._must_read(at_end) or self._must_write(at_end)))
+        if self.busy:
+            return True
+        has_given_up = not at_end and self._gave_up_at_save == self._journal.saves
+        return self._enabled and not has_given_up and (self._must_read(at_end) or self._must_write(at_end))
 
     def next_request(self, now: datetime, *, at_end: bool) -> Work | None:
         """Call it only while the record is saved."""
@@ -84,7 +89,7 @@ class BacklogKeeper:
             self._journal.warn(
                 "The backlog was damaged, so it begins again. `sla-triggers redeliver` sends what earlier runs left."
             )
-        if self._failures > failures and self._enabled:
+        if self._failures > failures:
             self.retry_at = now + _RETRY_PAUSE
         return is_own
 
@@ -139,8 +144,11 @@ class BacklogKeeper:
         except Exception as error:
             self._failures += 1
             if self._failures >= _MOST_ATTEMPTS:
-                self._enabled = False
+                self._failures, self._gave_up_at_save = 0, self._journal.saves
+                self._enabled = not at_end
                 self._journal.warn_once("The backlog could not be read or kept, so an alert may be left unsent.", error)
+        else:
+            self._failures = 0
 
     def _write(self, update: Update, now: datetime) -> UpdateBacklog:
         return UpdateBacklog(self._record.watched_dag_id, partial(update.apply, now))

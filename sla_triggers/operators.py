@@ -31,7 +31,7 @@ from sla_triggers.adapters.default_args import base_arguments, parse_options, re
 from sla_triggers.adapters.metrics import send_metric
 from sla_triggers.adapters.runs import TRIGGER_FAILED, is_local_test
 from sla_triggers.adapters.secrets import redact
-from sla_triggers.adapters.version import CAN_START_IN_TRIGGERER
+from sla_triggers.adapters.version import CAN_START_IN_TRIGGERER, refuse_unsupported_airflow
 from sla_triggers.formats.events import load_hand_off
 from sla_triggers.formats.plan import LARGEST_IN_KWARGS, pack_plan
 from sla_triggers.loop.requests import End, HandOff, StartReason
@@ -134,6 +134,7 @@ class SlaWatchOperator(BaseOperator):
         **kwargs: Any,
     ) -> None:
         passed = locals()
+        refuse_unsupported_airflow()
         refuse_unknown_keywords(kwargs, _DEFAULTS)
         given = without_inherited(
             {keyword: passed[keyword] for keyword in _DEFAULTS},

@@ -10,6 +10,7 @@ from airflow.providers.smtp.notifications.smtp import SmtpNotifier
 
 import sla_triggers
 from sla_triggers import Sla, SlaDeadlineTrigger, SlaWatchOperator, TimeOfDay, TriggererCallback
+from sla_triggers.adapters import version
 from sla_triggers.adapters.classes import DateTimeTrigger
 from sla_triggers.adapters.version import CAN_START_IN_TRIGGERER, VERSION
 from sla_triggers.model.choices import Event
@@ -278,3 +279,22 @@ def test_the_triggers_constructor_raises_only_what_the_triggerer_survives(change
 
 def test_every_public_name_loads():
     assert [getattr(sla_triggers, name).__name__ for name in sla_triggers.__all__] == sla_triggers.__all__
+
+
+@pytest.mark.parametrize("release", [(3, 0, 0), (3, 0, 4)])
+def test_an_airflow_whose_triggerer_cannot_save_is_refused_when_the_dag_is_parsed(monkeypatch, tmp_path, release):
+    (tmp_path / "finance.yaml").write_text("sla: [{within: 1h, dag: sales}]")
+    with new_dag() as dag:
+        steps("load")
+    monkeypatch.setattr(version, "RELEASE", release)
+    for declare in (
+        lambda: SlaWatchOperator(task_id="sla", sla="1h", dag=dag),
+        lambda: sla_triggers.add_sla_watcher(dag, sla="1h"),
+        lambda: sla_triggers.companion_dag(dag, sla="1h"),
+        lambda: sla_triggers.monitor_dag("monitor", sla=Sla("1h", dag="sales")),
+        lambda: sla_triggers.load_monitors(tmp_path),
+    ):
+        with pytest.raises(RuntimeError, match=r"would stop every trigger on it\. Upgrade Airflow to 3\.0\.6"):
+            declare()
+    monkeypatch.setattr(version, "RELEASE", (3, 0, 5))
+    assert SlaWatchOperator(task_id="sla", sla="1h", dag=dag).plan.rules

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import re
+
 import airflow
 
-VERSION = tuple(int(part) for part in airflow.__version__.split(".")[:2])
+#: Without any suffix, such as ``b2`` or ``+astro.1``.
+RELEASE = tuple(int(number) for number in re.findall(r"\d+", airflow.__version__)[:3])
+VERSION = RELEASE[:2]
 AIRFLOW_3 = VERSION >= (3, 0)
 
 #: 3.1 and 3.2 ignore ``start_from_trigger``, and 3.0 tells such a trigger nothing about its run.
@@ -18,3 +22,12 @@ HAS_ASYNC_NOTIFIERS = VERSION >= (3, 1)
 
 #: 3.0 answers a DAG's callback about Variables and Connections, but not about tasks or XComs.
 DAG_CALLBACKS_CAN_READ_TASKS = VERSION != (3, 0)
+
+
+def refuse_unsupported_airflow() -> None:
+    """The package's metadata excludes these releases too, but Airflow can be changed after the install."""
+    if (3, 0, 0) <= RELEASE < (3, 0, 5):
+        raise RuntimeError(
+            f"sla_triggers cannot run on Airflow {airflow.__version__}. The triggerer of 3.0.0 to 3.0.4 cannot save an "
+            "XCom or a Variable, and the first save would stop every trigger on it. Upgrade Airflow to 3.0.6 or later."
+        )

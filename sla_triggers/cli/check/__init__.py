@@ -11,6 +11,7 @@ from sqlalchemy import select
 from sla_triggers.adapters.dags import is_watcher, parsed_dag_bags
 from sla_triggers.cli.check import callbacks, capacity
 from sla_triggers.cli.check import watchers as placement
+from sla_triggers.cli.check.mail import mail_route
 from sla_triggers.cli.check.monitors import unable_to_look
 from sla_triggers.cli.monitored import is_monitor
 from sla_triggers.reporting.health import FAIL, OK, WARN, CheckResult, triggerers
@@ -43,6 +44,7 @@ def check(out: TextIO) -> int:
         (watchers, "Every SLA has a callback for its miss.", callbacks.missing(watchers)),
         (watchers, "Every connection that a callback names exists.", callbacks.unknown_connections(watchers)),
         (watchers, "Every callback's templates use only names that it gets.", callbacks.bad_templates(watchers)),
+        ((), "", mail_route(watchers)),
         ((), "", placement.holidays_run_out(watchers)),
         (True, "The settings are usable.", callbacks.bad_settings()),
         (watchers, "A triggerer can take every watcher.", capacity.without_triggerer(watchers)),

@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
+import asyncio
 import sys
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any, TextIO
 
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.dags import is_watcher, parsed_dag_bags
 from sla_triggers.adapters.outside_tasks import accessors
 from sla_triggers.adapters.urls import link
+from sla_triggers.cli.check.callbacks import import_as_the_triggerer
 from sla_triggers.cli.monitored import is_monitor, monitored_by
 from sla_triggers.judge.wording import with_labels
 from sla_triggers.model.alert import SlaAlert, TaskState, hashed, identify
 from sla_triggers.model.callbacks import Callback
 from sla_triggers.model.choices import Event, Reason
 from sla_triggers.model.errors import nearest
-from sla_triggers.model.plan import Rule
+from sla_triggers.model.masking import CallbackError
+from sla_triggers.model.plan import Recipient, Rule
 from sla_triggers.model.sla import callbacks_of
 from sla_triggers.model.snapshot import Run
 from sla_triggers.reporting.text import printable
-from sla_triggers.runtime.callbacks.context import stand_in_context
-from sla_triggers.runtime.callbacks.on_worker import attempt_on_worker
+from sla_triggers.runtime.callbacks.context import alert_context, stand_in_context
+from sla_triggers.runtime.callbacks.on_worker import attempt_in_this_process, attempt_on_worker
+from sla_triggers.runtime.callbacks.targets import call_target, import_target
 
 
 def send_test_alerts(out: TextIO, dag_id: str, name: str | None) -> int:
@@ -45,6 +50,8 @@ def send_test_alerts(out: TextIO, dag_id: str, name: str | None) -> int:
         print(printable(problem), file=sys.stderr)
         return 2
 
+    paths = {recipient.path for _, rule in chosen for recipient in chain(*rule.recipients.values()) if recipient.path}
+    in_triggerer = paths - import_as_the_triggerer(paths).keys()
     tried: list[tuple[Event, Callback]] = []
     failures = 0
     now = clock.now()
@@ -53,13 +60,18 @@ def send_test_alerts(out: TextIO, dag_id: str, name: str | None) -> int:
         for task, rule in chosen:
             sla = next(one for one in task.slas if one.name == rule.name)
             run = Run(task.dag_id, f"test__{now.isoformat()}", task.task_id, "manual", now, now, now)
+            recipients = {recipient.label: recipient for recipient in rule.recipients.get(event, ())}
             for label, callback in callbacks_of(sla, event).items():
                 if (event, callback) in tried:
                     continue
                 tried.append((event, callback))
                 alert = _sample(dag_id, run, rule, event)
-                error = attempt_on_worker(callback, alert, run, stand_in_context(task, run) | accessors())
                 what = f'the {event} of SLA "{rule.name}" to {label}'
+                if recipients[label].path in in_triggerer:
+                    what += ", by the triggerer's route"
+                    error = _attempt_as_the_triggerer(recipients[label], alert, run)
+                else:
+                    error = attempt_on_worker(callback, alert, run, stand_in_context(task, run) | accessors())
                 print(
                     printable(f"FAIL  {what}: {error.cause}" if error else f"sent  {what}"),
                     file=out,
@@ -69,6 +81,15 @@ def send_test_alerts(out: TextIO, dag_id: str, name: str | None) -> int:
     if not tried:
         print("FAIL  No callback would hear of it. Add on_sla_miss_callback.", file=out)
     return int(bool(failures) or not tried)
+
+
+def _attempt_as_the_triggerer(recipient: Recipient, alert: SlaAlert, run: Run) -> CallbackError | None:
+    """A notifier's ``async_notify`` can use other proxies and certificates than its ``notify`` does."""
+
+    def send() -> None:
+        asyncio.run(call_target(import_target(str(recipient.path)), recipient.kwargs, alert_context(alert, run)))
+
+    return attempt_in_this_process(send, recipient.kwargs)
 
 
 def _rules_about(dag_id: str, task: Any, dags: Mapping[str, Any]) -> Sequence[Rule]:

@@ -154,7 +154,7 @@ def unimportable(watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]:
                 text = f"{one.path} of DAG {dag_id} cannot be called with the keywords {sorted(one.kwargs)}."
                 yield CheckResult(FAIL, text, f"Match its signature.{hints}")
     users = {(dag_id, one.path): one for dag_id, one in _callbacks(watchers) if isinstance(one, TriggererCallback)}
-    problems = _import_as_the_triggerer({path for _, path in users}) if users else {}
+    problems = import_as_the_triggerer({path for _, path in users})
     for (dag_id, path), callback in users.items():
         if path in problems:
             falls_back = not isinstance(callback.target, str) or _resolves(path)
@@ -171,8 +171,14 @@ def _resolves(path: str) -> bool:
     return True
 
 
-def _import_as_the_triggerer(paths: set[str]) -> Mapping[str, str]:
-    """In a new process, because parsing has put the DAG folders on this one's path, and the triggerer has none."""
+def import_as_the_triggerer(paths: set[str]) -> Mapping[str, str]:
+    """
+    Return why the triggerer cannot run a target, by its path.
+
+    It uses a new process, because parsing has put the DAG folders on this one's path, and the triggerer has none.
+    """
+    if not paths:
+        return {}
     with tempfile.TemporaryDirectory() as empty:
         answer = Path(empty, "problems.json")
         subprocess.run([sys.executable, "-m", "sla_triggers.cli.import_probe", answer, *paths], cwd=empty, check=True)

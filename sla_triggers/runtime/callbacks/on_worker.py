@@ -10,7 +10,7 @@ import pkgutil
 import signal
 import threading
 import time
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -34,14 +34,19 @@ class _OutOfTime(BaseException):
 
 def attempt_on_worker(callback: Callback, alert: SlaAlert, run: Run, task_context: Any) -> CallbackError | None:
     """Call a callback once, under the time limit, and return what went wrong."""
+    return attempt_in_this_process(lambda: call(callback, alert, run, task_context), arguments_of(callback))
+
+
+def attempt_in_this_process(send: Callable[[], None], arguments: object) -> CallbackError | None:
+    """:param arguments: The callback's arguments, which are masked in its error."""
     limit = config.callback_timeout()
     try:
         with _time_limit(limit), masked_http_logs():
-            call(callback, alert, run, task_context)
+            send()
     except _OutOfTime:
         return CallbackError(f"it did not return within {limit:g} s")
     except (Exception, SystemExit, asyncio.CancelledError) as error:
-        return CallbackError.of(error, redact, arguments_of(callback))
+        return CallbackError.of(error, redact, arguments)
     return None
 
 

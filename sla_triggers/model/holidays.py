@@ -5,18 +5,18 @@ from __future__ import annotations
 import datetime as dt
 import functools
 import re
+import warnings
 from collections.abc import Container
 
 from sla_triggers.model.errors import refusal
 
 #: A code is spelled out for these years, so that neither a clock nor the `holidays` package is needed afterwards.
 _YEARS = range(2020, 2061)
-_DAY_NAMES = re.compile(r"(?i)((mon|tue|wed|thu|fri|sat|sun|week)[a-z]*|m-f|\s|-|to)+")
+_CODE = re.compile(r"([A-Za-z][A-Za-z0-9]{1,3})(?:\s*[-_\s]\s*(\w[\w .'-]*))?")
 
 
 def is_holiday_code(text: str) -> bool:
-    """Two letters are a country, so "SA" is Saudi Arabia and never Saturday."""
-    return re.fullmatch(r"[A-Za-z]{2,4}([-_ ]\w+)?", text) is not None and not _DAY_NAMES.fullmatch(text)
+    return _CODE.fullmatch(text) is not None
 
 
 def parse_holidays(value: object, argument: str = "holidays") -> Container[dt.date]:
@@ -31,7 +31,7 @@ def parse_holidays(value: object, argument: str = "holidays") -> Container[dt.da
 
     def dates_of(item: object) -> frozenset[dt.date]:
         is_code = isinstance(item, str) and is_holiday_code(item.strip())
-        return _of_code(argument, str(item).strip().upper()) if is_code else frozenset([as_date(item)])
+        return _of_code(argument, str(item).strip()) if is_code else frozenset([as_date(item)])
 
     if value is None:
         return frozenset()
@@ -44,7 +44,6 @@ def parse_holidays(value: object, argument: str = "holidays") -> Container[dt.da
     return value
 
 
-@functools.lru_cache(maxsize=64)
 def _of_code(argument: str, code: str) -> frozenset[dt.date]:
     try:
         import holidays
@@ -52,13 +51,38 @@ def _of_code(argument: str, code: str) -> frozenset[dt.date]:
         raise refusal(
             argument, code, "is a code, which needs the `holidays` package", "Install it, or list dates"
         ) from None
-    country, *region = re.split("[-_ ]", code)
+    country, region = _CODE.findall(code)[0]
+    problem = "is not a country or region that `holidays` knows"
     try:
-        return frozenset(holidays.country_holidays(country, subdiv=next(iter(region), None), years=_YEARS))
+        calendar = holidays.country_holidays(country.upper())
     except NotImplementedError:
-        regions = holidays.list_supported_countries().get(country)
-        fix = f"Its regions are {', '.join(regions)}" if regions else 'Use an ISO code, such as "US" or "GB-ENG"'
-        raise refusal(argument, code, "is not a country or region that `holidays` knows", fix) from None
+        raise refusal(argument, code, problem, 'Use an ISO code, such as "US" or "GB-ENG"') from None
+    if not region:
+        return _dates_in(country.upper(), None)
+    regions = {name: name for name in calendar.subdivisions} | calendar.subdivisions_aliases
+    for name, region_code in regions.items():
+        if _folded(name) == _folded(region):
+            return _dates_in(country.upper(), region_code)
+    fix = f"Its regions are {', '.join(calendar.subdivisions)}" if regions else f'Write "{country.upper()}"'
+    raise refusal(argument, code, problem, fix)
+
+
+def _folded(region: str) -> str:
+    return re.sub(r"[-_\s]+", " ", region.casefold())
+
+
+@functools.cache
+def _dates_in(country: str, region: str | None) -> frozenset[dt.date]:
+    import holidays
+
+    # The package repeats a warning for each year that it has no data for.
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        dates = frozenset(holidays.country_holidays(country, subdiv=region, years=_YEARS))
+    if caught:
+        messages = dict.fromkeys(str(warning.message) for warning in caught)
+        warnings.warn(f"The holidays of {country}: {' '.join(messages)}", stacklevel=2)
+    return dates
 
 
 def spelled_out(holidays: Container[dt.date]) -> frozenset[dt.date]:

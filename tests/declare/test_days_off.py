@@ -1,11 +1,14 @@
 """``days_off``, ``in_backfills`` and holiday codes, for a watcher and a monitor. 5 January 2026 is a Monday."""
 
+import warnings
 from datetime import date, datetime, timezone
 
+import holidays
 import pendulum
 import pytest
 
 from sla_triggers import BusinessHours, Sla, TimeOfDay
+from sla_triggers.model.holidays import _dates_in
 from sla_triggers.testing import simulate
 from tests.declare.helpers import chain, new_dag, play, steps, told, watcher
 from tests.judge.helpers import Watch, a_run
@@ -15,6 +18,70 @@ def test_a_code_gives_its_regions_holidays():
     england, scotland = (TimeOfDay("09:00", holidays=code).holidays for code in ("GB-ENG", " gb-sct"))
     assert [date(2027, 1, 4) in one for one in (england, scotland)] == [False, True]
     assert date(2026, 11, 26) in BusinessHours("9am-5pm", holidays=["NYSE", "2026-07-07"]).holidays
+
+
+def test_a_countrys_code_has_only_its_nationwide_holidays():
+    easter_monday = date(2026, 4, 6)
+    assert [easter_monday in TimeOfDay("09:00", holidays=code).holidays for code in ("GB", "GB-ENG")] == [False, True]
+
+
+@pytest.mark.parametrize("country", ["DE", "IT", "NZ", "CH"])
+def test_each_region_that_a_refusal_lists_is_accepted_in_any_case(country):
+    with pytest.raises(ValueError, match="Its regions are") as refused:
+        TimeOfDay("09:00", holidays=f"{country}-nowhere")
+    listed = str(refused.value).partition("Its regions are ")[2].rstrip(".").split(", ")
+    region = max(listed, key=len)  # Such as Augsburg and South Canterbury.
+    expected = set(holidays.country_holidays(country, subdiv=region, years=2026))
+    for code in (f"{country}-{region}", f"{country} {region}".lower(), f"{country}_{region}".upper()):
+        assert {day for day in TimeOfDay("09:00", holidays=code).holidays if day.year == 2026} == expected
+
+
+def test_a_region_can_be_given_by_its_name():
+    assert TimeOfDay("09:00", holidays="DE-Bayern") == TimeOfDay("09:00", holidays="DE-BY")
+
+
+def test_a_calendar_that_lacks_later_years_warns_once_at_most():
+    _dates_in.cache_clear()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        sla = Sla(deadline=TimeOfDay("09:00", holidays="IN"), days_off="in")
+    assert (len(caught) <= 1, date(2026, 1, 26) in sla.days_off.dates) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("days_off", "days", "has_bastille_day"),
+    [
+        ("fr-sa", {4, 5}, False),
+        ("Fr Sa", {4, 5}, False),
+        ("fr to su", {4, 5, 6}, False),
+        ("Sa, Su", {5, 6}, False),
+        ("SA,SU", {5, 6}, False),
+        ("tu; we,", {1, 2}, False),
+        ("FR", set(), True),
+        ("sa, su, FR", {5, 6}, True),
+        (["sat, sun", "FR", "DE"], {5, 6}, True),
+        ("FRA, SAU", set(), True),
+        ("MAC, THA", set(), False),
+    ],
+)
+def test_two_letters_are_a_day_or_a_country_where_that_is_clear(days_off, days, has_bastille_day):
+    parsed = Sla("1h", days_off=days_off).days_off
+    assert (parsed.days, date(2026, 7, 14) in parsed.dates) == (days, has_bastille_day)
+
+
+@pytest.mark.parametrize(
+    ("days_off", "readings"),
+    [
+        ("fr,sa", 'Friday and Saturday, or the holidays of France and Saudi Arabia. Write "fri, sat" .* "FRA, SAU"'),
+        (["FR", "SA"], "Friday and Saturday, or the holidays of France and Saudi Arabia"),
+        ("Mo", "Monday, or the holidays of Macao"),
+        ("th, sun", "Thursday, or the holidays of Thailand"),
+        ("SA, SU, FR", "Friday, or the holidays of France"),
+    ],
+)
+def test_two_letters_that_could_be_either_are_refused_with_both_readings(days_off, readings):
+    with pytest.raises(ValueError, match=readings):
+        Sla("1h", days_off=days_off)
 
 
 @pytest.mark.parametrize("days_off", ["Fri", "weekends, fri", date(2026, 12, 25), ["sat", "GB-ENG"], "2026-12-25"])

@@ -4,50 +4,36 @@ from __future__ import annotations
 
 import glob
 import inspect
+import locale
 import os
 import re
 import unicodedata
 import warnings
-from datetime import date, datetime, time, timezone
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from sla_triggers.adapters.classes import DAG
-from sla_triggers.declare.monitor import monitor_dag, monitor_with
+from sla_triggers.adapters.dag_checks import check_airflow_accepts
+from sla_triggers.declare.dag_keywords import parse_dag_keyword
+from sla_triggers.declare.monitor import KEYWORDS_THAT_LEAVE_GAPS, monitor_dag, monitor_with
+from sla_triggers.declare.yaml_file import read_yaml
+from sla_triggers.model.alert import hashed
 from sla_triggers.model.choices import Event
-from sla_triggers.model.errors import nearest, refusal
+from sla_triggers.model.errors import as_keywords, nearest, refusal
 from sla_triggers.model.labels import parse_labels
+from sla_triggers.model.limits import MAX_SHARED_CALLBACK_CHARACTERS, MAX_SHARED_CALLBACKS
 from sla_triggers.model.masking import describe_error
 from sla_triggers.model.plan import DEFAULT_CONN_ID, Plan
-from sla_triggers.model.sla import Sla
+from sla_triggers.model.sla import MAX_NAME_LENGTH, Sla
 
 _SUFFIXES = (".yaml", ".yml")
-_LARGEST_FILE = 2_000_000
-
-
-class _Loader(yaml.SafeLoader):
-    """YAML's own rules would read 17:30 as a number and Norway's NO as false, and drop a key that comes twice."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        keys = [key for key, _ in node.value if isinstance(key, yaml.ScalarNode) and key.value != "<<"]
-        seen = set()
-        for key in keys:
-            if key.value in seen:
-                raise ValueError(f"Line {key.start_mark.line + 1} has the key {key.value!r} a second time. Keep one.")
-            seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-    def number_or_time(self, node: Any) -> Any:
-        return node.value if ":" in node.value else self.construct_yaml_int(node)
-
-    def flag_or_country(self, node: Any) -> Any:
-        return node.value if node.value == "NO" else self.construct_yaml_bool(node)
-
-
-_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.number_or_time)
-_Loader.add_constructor("tag:yaml.org,2002:bool", _Loader.flag_or_country)
+_MONITOR_KEYWORDS = inspect.signature(monitor_dag).parameters.keys() - {"dag_id", "dag_keywords"}
+_DAG_KEYWORDS = inspect.signature(DAG).parameters.keys() - {"dag_id"}
+#: Airflow puts a prefix before a DAG id, in a log folder's name of 255 bytes and a permission's of 250 characters.
+_LONGEST_DAG_ID_BYTES = 200
+#: A refusal has to fit in an alert's summary.
+_LONGEST_REFUSAL = 700
 
 
 def load_monitors(folder_or_glob: str | os.PathLike[str], **defaults: Any) -> dict[str, DAG]:
@@ -60,81 +46,122 @@ def load_monitors(folder_or_glob: str | os.PathLike[str], **defaults: Any) -> di
     :param folder_or_glob: A folder, for its ``.yaml`` and ``.yml`` files; or a glob; or one file.
     :param defaults: Keywords of ``monitor_dag`` for the files that do not give them. ``labels`` are merged.
     """
-    place = Path(folder_or_glob)
-    found = (
-        place.iterdir()
-        if place.is_dir()
-        else [place]
-        if place.is_file()
-        else map(Path, glob.glob(str(place), recursive=True))
-    )
-    files = sorted(one for one in found if one.suffix.lower() in _SUFFIXES and not one.name.startswith("."))
+    by_id: dict[str, list[Path]] = {}
+    for file in _yaml_files(Path(folder_or_glob)):
+        by_id.setdefault(dag_id_of(file), []).append(file)
+    return {dag_id: _monitor_or_stand_in(dag_id, files, defaults) for dag_id, files in by_id.items()}
+
+
+def _yaml_files(place: Path) -> list[Path]:
+    found: Iterable[Path]
+    if place.is_dir():
+        found = place.iterdir()
+    elif place.is_file():
+        found = [place]
+    else:
+        found = map(Path, glob.glob(str(place), recursive=True))
+    files = sorted(file for file in found if file.suffix.lower() in _SUFFIXES and not file.name.startswith("."))
     if not (files or place.is_dir()):
         fix = "Give the folder of your YAML files, as in Path(__file__).parent / 'slas'"
         raise refusal("folder_or_glob", str(place), "matches no folder and no YAML file", fix)
-    by_id: dict[str, list[Path]] = {}
-    for file in files:
-        by_id.setdefault(dag_id_of(file), []).append(file)
-    return {dag_id: _monitor_or_stand_in(dag_id, own, defaults) for dag_id, own in by_id.items()}
+    return files
 
 
 def dag_id_of(file: Path) -> str:
-    return "sla_" + re.sub(r"[^\w.-]+", "_", unicodedata.normalize("NFC", file.stem))
+    stem = unicodedata.normalize("NFC", _readable(file.stem))
+    # Newer releases of Airflow refuse two dots in a row.
+    dag_id = "sla_" + re.sub(r"[^\w.-]+|\.{2,}", "_", stem)
+    if len(dag_id.encode()) <= _LONGEST_DAG_ID_BYTES:
+        return dag_id
+    ending = "_" + hashed(dag_id)[:8]
+    return dag_id.encode()[: _LONGEST_DAG_ID_BYTES - len(ending)].decode(errors="ignore") + ending
+
+
+def _readable(path: str | Path) -> str:
+    """Read a file's name as UTF-8 under any locale, so that every process gives its monitor the same id."""
+    return os.fsencode(path).decode(errors="replace")
 
 
 def _monitor_or_stand_in(dag_id: str, files: list[Path], defaults: dict[str, Any]) -> DAG:
-    try:
-        if len(files) > 1:
-            raise ValueError(f"{files[0]} and {files[1]} would both be {dag_id}. Rename one.")
-        return monitor_from_file(files[0], **defaults)
-    except ValueError as error:
-        warnings.warn(f"SLA monitor {dag_id} does not load. {error}", stacklevel=3)
-        # Airflow schedules no DAG that is missing, so the monitor would stop, and nobody would be told.
-        own = inspect.signature(monitor_dag).parameters
-        callbacks = {one.argument: defaults[one.argument] for one in Event if one.argument in defaults}
-        settings = Plan((), conn_id=defaults.get("conn_id", DEFAULT_CONN_ID), load_error=str(error))
-        dag_keywords = {key: one for key, one in defaults.items() if key not in own}
-        sla = Sla("1d", name=files[0].name, labels=defaults.get("labels"))
-        return monitor_with(dag_id, settings, (), dag_keywords, sla=sla, **callbacks)
+    if len(files) > 1:
+        error = _short(f"{_readable(files[0])} and {_readable(files[1])} would both be {dag_id}. Rename one.")
+    else:
+        try:
+            return monitor_from_file(files[0], **defaults)
+        except ValueError as refused:
+            error = str(refused)
+    # Airflow 3 logs a warning at once, and raises if the locale cannot encode it.
+    encoding = locale.getpreferredencoding(False)
+    warning = f"SLA monitor {dag_id} does not load. {error}".encode(encoding, "backslashreplace").decode(encoding)
+    warnings.warn(warning, stacklevel=3)
+    return _stand_in(dag_id, files[0], error, defaults)
+
+
+def _stand_in(dag_id: str, file: Path, error: str, defaults: dict[str, Any]) -> DAG:
+    """Airflow schedules no DAG that is missing, so without this the monitor would stop, and nobody would be told."""
+    callbacks = {event.argument: defaults[event.argument] for event in Event if event.argument in defaults}
+    settings = Plan((), conn_id=defaults.get("conn_id", DEFAULT_CONN_ID), load_error=error)
+    dag_keywords = {key: value for key, value in defaults.items() if key not in _MONITOR_KEYWORDS}
+    sla = Sla("1d", name=_readable(file.name)[-MAX_NAME_LENGTH:], labels=defaults.get("labels"))
+    return monitor_with(dag_id, settings, (), dag_keywords, sla=sla, **callbacks)
 
 
 def monitor_from_file(file: Path, **defaults: Any) -> DAG:
     """Raises ``ValueError``, which names the file, the entry and the key."""
     try:
-        keywords = _keywords_in(file)
-        labels = {
+        own = _keywords_in(file)
+        keywords = defaults | own
+        keywords["labels"] = {
             **parse_labels("labels", defaults.get("labels") or {}),
-            **parse_labels("labels", keywords.get("labels") or {}),
+            **parse_labels("labels", own.get("labels") or {}),
         }
-        keywords["labels"] = labels
-        return monitor_dag(dag_id_of(file), **defaults | keywords)
-    except UnicodeDecodeError:
-        why = "It is not saved as UTF-8. Save it as that."
-    except yaml.MarkedYAMLError as error:
-        line = f"Line {error.problem_mark.line + 1}" if error.problem_mark else "It"
-        why = f"{line} is not valid YAML: {error.problem}. Indent with spaces, and quote text that has *, ! or :."
-    except Exception as error:  # Importing a callback can raise anything.
+        # Airflow would collect a registered DAG even if it is refused here, beside the DAG that stands in for it.
+        dag = monitor_dag(dag_id_of(file), **keywords | {"auto_register": False})
+        check_airflow_accepts(dag)
+    except (Exception, SystemExit) as error:  # Importing a callback can raise anything.
         why = str(error) if isinstance(error, ValueError) else describe_error(error)
-    raise ValueError(f"{file.name}: {why}")
+        raise ValueError(_short(f"{_readable(file.name)}: {why}")) from None
+    dag.auto_register = keywords.get("auto_register", True)
+    with dag:  # Airflow registers a DAG at the end of its block.
+        return dag
+
+
+def _short(message: str) -> str:
+    """Cut the middle out of a long refusal, since its start says where the fault is and its end gives the fix."""
+    if len(message) > _LONGEST_REFUSAL:
+        kept = _LONGEST_REFUSAL // 2 - 2
+        message = f"{message[:kept]}...{message[-kept:]}"
+    return message.replace("\0", " ").encode(errors="replace").decode()
 
 
 def _keywords_in(file: Path) -> dict[str, Any]:
-    if file.stat().st_size > _LARGEST_FILE:
-        raise ValueError(f"It is over {_LARGEST_FILE:,} bytes. Use globs and tags, or split it.")
-    content = yaml.load(file.read_text("utf-8-sig"), _Loader)
-    content = {"sla": content} if isinstance(content, list) else content
-    given = (
-        {re.sub(r"[\s-]+", "_", str(key).strip().lower()): one for key, one in content.items()}
-        if isinstance(content, dict)
-        else {}
-    )
-    known = inspect.signature(monitor_dag).parameters.keys() | inspect.signature(DAG).parameters.keys()
-    for key in sorted(given.keys() - (known - {"dag_id", "dag_keywords"})):
-        raise ValueError(
-            f"It has the key {key!r}, which monitor_dag does not take. The nearest is {nearest(key, known - {key})!r}."
-        )
-    if not given.get("sla"):
+    content = read_yaml(file)
+    if isinstance(content, list):
+        content = {"sla": content}
+    given = as_keywords(content) if isinstance(content, dict) else {}
+    keywords = {}
+    for key, value in given.items():
+        if key in _MONITOR_KEYWORDS or key in KEYWORDS_THAT_LEAVE_GAPS:
+            keywords[key] = value  # monitor_dag checks these.
+        elif key not in _DAG_KEYWORDS:
+            meant = nearest(key, _MONITOR_KEYWORDS | _DAG_KEYWORDS)
+            raise ValueError(f"It has the key {key!r}, which monitor_dag does not take. The nearest is {meant!r}.")
+        elif value is not None:
+            keywords[key] = parse_dag_keyword(key, value)
+    if not keywords.get("sla"):
         raise ValueError("It has no SLAs. List them under `sla:`, or delete the file.")
-    if isinstance(start := given.get("start_date"), date) and not isinstance(start, datetime):
-        given["start_date"] = datetime.combine(start, time(), timezone.utc)
-    return given
+    _check_shared_callbacks(keywords)
+    return keywords
+
+
+def _check_shared_callbacks(keywords: dict[str, Any]) -> None:
+    """Each SLA gets a copy of the file's callbacks, so they multiply as an alias does."""
+    sla_count = len(keywords["sla"]) if isinstance(keywords["sla"], list) else 1
+    shared = keywords.get("default_args", {}) | keywords
+    for event in Event:
+        callbacks = shared.get(event.argument, [])
+        if isinstance(callbacks, list) and len(callbacks) > MAX_SHARED_CALLBACKS:
+            raise refusal(event.argument, callbacks, "is too long a list", f"Give at most {MAX_SHARED_CALLBACKS}")
+        if len(str(callbacks)) * sla_count > MAX_SHARED_CALLBACK_CHARACTERS:
+            problem = f"is over {MAX_SHARED_CALLBACK_CHARACTERS:,} characters, counted once for each SLA"
+            raise refusal(event.argument, callbacks, problem, "Shorten it, or split the file")

@@ -34,6 +34,7 @@ from sla_triggers.operators import SlaWatchOperator, slas_from
 
 #: After an error of its own a monitor waits this long, since ending would only start its next run at once.
 _PAUSE_AFTER_ERROR = timedelta(minutes=1)
+KEYWORDS_THAT_LEAVE_GAPS = frozenset({"schedule", "max_active_runs", "dagrun_timeout", "end_date", "catchup"})
 
 
 class SlaMonitorOperator(SlaWatchOperator):
@@ -100,8 +101,10 @@ def monitor_dag(
     if is_in_cluster_policy():
         problem = "is made in a cluster policy, where Airflow never collects a new DAG"
         raise refusal("dag_id", dag_id, problem, "Call monitor_dag in a DAG file")
-    for name in dag_keywords.keys() & {"schedule", "max_active_runs", "dagrun_timeout", "end_date", "catchup"}:
+    for name in dag_keywords.keys() & KEYWORDS_THAT_LEAVE_GAPS:
         raise refusal(name, dag_keywords[name], "would leave a gap in the monitor's watch", f"Drop {name}")
+    if not isinstance(conn_id, str):
+        raise refusal("conn_id", conn_id, "is not the id of a Connection", f'Give text, such as "{DEFAULT_CONN_ID}"')
     given = parse_callbacks("on_heartbeat_callback", [] if on_heartbeat_callback is None else on_heartbeat_callback)
     heartbeat = [one for one in given if isinstance(one, TriggererCallback)]
     if len(heartbeat) < len(given):

@@ -25,10 +25,21 @@ def nearest(word: str, choices: Iterable[str]) -> str | None:
     return folded[matches[0]] if matches else None
 
 
+def as_keywords(mapping: Mapping[Any, Any]) -> dict[str, Any]:
+    """Spell each key as Python does, so that "Warn before" is ``warn_before``."""
+    keywords = {}
+    for key, value in mapping.items():
+        keyword = re.sub(r"[\s-]+", "_", str(key).strip().lower())
+        if keyword in keywords:
+            raise ValueError(f"It has the key {keyword!r} twice, in two spellings. Keep one.")
+        keywords[keyword] = value
+    return keywords
+
+
 def from_keywords(argument: str, kind: Callable[..., T], keywords: Mapping[Any, Any]) -> T:
     """Build a value from a dict of its keywords, as YAML or JSON gives them."""
     parameters = inspect.signature(kind).parameters
-    cleaned = {re.sub(r"[\s-]+", "_", str(key).strip().lower()): value for key, value in keywords.items()}
+    cleaned = as_keywords(keywords)
     for key in cleaned.keys() - parameters.keys():
         problem = f"holds {key!r}, which is not a keyword of {kind.__name__}"
         raise refusal(argument, keywords, problem, f"The nearest is {nearest(key, parameters)!r}")

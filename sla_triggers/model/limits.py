@@ -9,6 +9,14 @@ MAX_LEARNED_TASKS = 5_000
 #: In an Airflow that a monitor watches.
 MAX_DAGS = 10_000
 MAX_ASSETS = 20_000
+#: In one team's YAML file. Values, characters and depth are counted with each alias written out.
+MAX_FILE_BYTES = 2_000_000
+MAX_FILE_VALUES = 100_000
+MAX_FILE_CHARACTERS = 2_000_000
+MAX_FILE_DEPTH = 20
+#: The callbacks at the top of a file go into the plan once for each SLA, and their characters are counted so.
+MAX_SHARED_CALLBACKS = 20
+MAX_SHARED_CALLBACK_CHARACTERS = 5_000_000
 
 
 class TooMuchToWatch(ValueError):

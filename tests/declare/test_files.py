@@ -32,6 +32,8 @@ def load(folder, content=CLEAN, name="finance.yaml", **defaults):
         CLEAN.encode("utf-8-sig"),
         CLEAN.replace('"17:30"', "17:30").replace('"NO"', "NO"),
         CLEAN.replace("café pack", "café\N{NO-BREAK SPACE}pack"),
+        CLEAN.replace(": ", ":\N{NO-BREAK SPACE}"),
+        CLEAN.replace(" ", "\N{NO-BREAK SPACE}").replace("sla:", "sla\N{NARROW NO-BREAK SPACE}:\N{NO-BREAK SPACE}"),
         CLEAN.replace("sla:", "SLA:").replace("within", "Within"),
     ],
 )
@@ -63,6 +65,12 @@ def test_a_bad_file_costs_only_its_own_monitor_and_says_what_is_wrong(tmp_path, 
     assert (sorted(dags), all(map(serialised, dags.values()))) == (["sla_Growth_team", "sla_finance"], True)
     (warning,) = simulate(dags["sla_finance"], {"sales": [(0, None)]}, until="5h")
     assert (warning.reason, "watches nothing. finance.yaml: " in warning.summary) == ("unverified", True)
+
+
+def test_a_no_break_space_inside_text_is_kept(tmp_path):
+    label = "100\N{NO-BREAK SPACE}%"
+    plan = load(tmp_path, CLEAN.replace("trésorerie", f'{label}, quoted: "{label}"'))["sla_finance"].plan
+    assert plan.rules[0].labels == {"team": label, "quoted": label}
 
 
 def test_a_file_wins_over_the_defaults_and_labels_are_merged(tmp_path):

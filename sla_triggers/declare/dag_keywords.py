@@ -1,0 +1,157 @@
+"""
+The keywords of ``DAG`` that a team's file may give, and what each may hold.
+
+Airflow checks few of them before it stores a DAG, and it stores all the DAGs of a DAG file together. So one value
+that does not fit its column would stop every team's monitor. The lengths here are those of Airflow's columns.
+"""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Callable, Iterable
+from datetime import date, datetime, time, timezone
+from functools import partial
+from typing import Any
+
+import pendulum
+
+from sla_triggers.model.choices import parse_flag
+from sla_triggers.model.errors import refusal
+from sla_triggers.model.limits import MAX_FILE_CHARACTERS
+from sla_triggers.model.plan import MONITOR_TAG
+
+_LARGEST_COUNT = 2**31 - 1
+#: MySQL's timestamps hold only these years in full.
+_START_YEARS = range(1971, 2038)
+
+
+def parse_dag_keyword(keyword: str, value: object) -> Any:
+    if keyword == "access_control":
+        problem = "could name a role that does not exist, which would stop every team's monitor"
+        raise refusal(keyword, value, problem, "Give it to load_monitors in the DAG file")
+    if keyword not in _PARSERS:
+        raise refusal(keyword, value, "cannot be given in YAML", "Give it to load_monitors in the DAG file")
+    return _PARSERS[keyword](keyword, value)
+
+
+def _parse_text(argument: str, value: object, longest: int = MAX_FILE_CHARACTERS) -> str:
+    if isinstance(value, bool) or not isinstance(value, (str, int, float, date)):
+        raise refusal(argument, value, "is not text", "Give one piece of text, in quotes")
+    if len(str(value)) > longest:
+        raise refusal(argument, value, "is too long for Airflow", f"Give at most {longest:,} characters")
+    return str(value)
+
+
+def _parse_texts(argument: str, value: object, longest: int = MAX_FILE_CHARACTERS) -> list[str]:
+    items = value if isinstance(value, list) else [value]
+    return [_parse_text(argument, item, longest) for item in items]
+
+
+def _parse_count(argument: str, value: object) -> int:
+    text = str(value).strip()
+    if not text.isdecimal() or not 1 <= float(text) <= _LARGEST_COUNT:
+        raise refusal(argument, value, f"is not a whole number from 1 to {_LARGEST_COUNT:,}", "Give one, or drop it")
+    return int(text)
+
+
+def _parse_mapping(argument: str, value: object) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise refusal(argument, value, "is not a mapping", "Write it as {key: value}")
+    if not all(isinstance(key, str) for key in value):
+        raise refusal(argument, value, "has a key that is not text", "Put the key in quotes")
+    return dict(value)
+
+
+def _parse_start_date(argument: str, value: object) -> datetime:
+    start = value
+    if isinstance(value, str):
+        try:
+            start = pendulum.parse(value.strip())
+        except ValueError:
+            start = None
+    if not isinstance(start, date) or start.year not in _START_YEARS:
+        problem = f"is not a date from {_START_YEARS[0]} to {_START_YEARS[-1]}"
+        raise refusal(argument, value, problem, "Write it as 2026-01-31, or as 2026-01-31T00:00:00+01:00")
+    return start if isinstance(start, datetime) else datetime.combine(start, time(), timezone.utc)
+
+
+def _parse_tags(argument: str, value: object) -> list[str]:
+    given = value.split(",") if isinstance(value, str) else value
+    tags = [tag.strip() for tag in _parse_texts(argument, given, longest=100)]
+    tags = [tag for tag in dict.fromkeys(tags) if tag not in ("", MONITOR_TAG)]
+    _refuse_lookalikes(argument, [*tags, MONITOR_TAG])
+    return tags
+
+
+def _parse_owner_links(argument: str, value: object) -> dict[str, str]:
+    links = {
+        _parse_text(argument, owner, longest=500): _parse_text(argument, link, longest=500)
+        for owner, link in _parse_mapping(argument, value).items()
+    }
+    _refuse_lookalikes(argument, links)
+    return links
+
+
+def _refuse_lookalikes(argument: str, names: Iterable[str]) -> None:
+    """These names are part of a primary key, which MySQL compares without case or accents."""
+    seen: dict[str, str] = {}
+    for name in names:
+        letters = unicodedata.normalize("NFKD", name.strip().casefold())
+        folded = "".join(letter for letter in letters if not unicodedata.combining(letter))
+        if folded in seen:
+            raise refusal(argument, [seen[folded], name], "differ only in case or accents", "Keep one")
+        seen[folded] = name
+
+
+def _parse_default_args(argument: str, value: object) -> dict[str, Any]:
+    default_args = {key: item for key, item in _parse_mapping(argument, value).items() if item is not None}
+    if "end_date" in default_args:
+        problem = "would leave a gap in the monitor's watch"
+        raise refusal(f"{argument}.end_date", default_args["end_date"], problem, "Drop end_date")
+    if "params" in default_args:
+        problem = "would be merged into the params that all teams share"
+        raise refusal(f"{argument}.params", default_args["params"], problem, "Move it out of default_args")
+    for key, parse in _DEFAULT_ARGS_PARSERS.items():
+        if key in default_args:
+            default_args[key] = parse(f"{argument}.{key}", default_args[key])
+    return default_args
+
+
+#: For what the monitor's task takes from ``default_args``, apart from its callbacks.
+_DEFAULT_ARGS_PARSERS: dict[str, Callable[[str, Any], Any]] = {
+    "owner": partial(_parse_text, longest=2000),
+    "queue": partial(_parse_text, longest=256),
+    "executor": partial(_parse_text, longest=1000),
+    "executor_config": _parse_mapping,
+    "run_as_user": partial(_parse_text, longest=1000),
+    "start_date": _parse_start_date,
+}
+
+_PARSERS: dict[str, Callable[[str, Any], Any]] = {
+    "allowed_run_types": _parse_texts,
+    "auto_register": parse_flag,
+    "concurrency": _parse_count,
+    "dag_display_name": partial(_parse_text, longest=2000),
+    "default_args": _parse_default_args,
+    "default_view": _parse_text,
+    # MySQL's column takes 65,535 bytes, and a character can take four.
+    "description": partial(_parse_text, longest=10_000),
+    "disable_bundle_versioning": parse_flag,
+    "doc_md": _parse_text,
+    "fail_fast": parse_flag,
+    "fail_stop": parse_flag,
+    "is_paused_upon_creation": parse_flag,
+    "jinja_environment_kwargs": _parse_mapping,
+    "max_active_tasks": _parse_count,
+    # A monitor sets this to 0, whatever is given.
+    "max_consecutive_failed_dag_runs": _parse_text,
+    "orientation": _parse_text,
+    "owner_links": _parse_owner_links,
+    "params": _parse_mapping,
+    "render_template_as_native_obj": parse_flag,
+    "rerun_with_latest_version": parse_flag,
+    "start_date": _parse_start_date,
+    "tags": _parse_tags,
+    "template_searchpath": _parse_texts,
+    "user_defined_macros": _parse_mapping,
+}

@@ -40,6 +40,7 @@ from sla_triggers.monitor.journal import RUN_LENGTH, MonitorJournal, Problem
 from sla_triggers.monitor.look import Knowledge, Look, next_moment
 from sla_triggers.monitor.opening import last_good_plan, open_monitor_record
 from sla_triggers.monitor.own_file import OwnFile
+from sla_triggers.monitor.rights import RightsGuard
 from sla_triggers.monitor.runs import OwedRuns
 from sla_triggers.monitor.schedules import Schedules
 from sla_triggers.monitor.selection import subjects_of, unmatched_tasks
@@ -76,6 +77,7 @@ class Monitor(Source):
         journal = self.journal = MonitorJournal(record, plan, start, setup.emit, setup.redact)
         journal.begin(is_new=record is not loaded.stored)
         catalog = self._catalog = Catalog(record.state.rules.values(), loaded.kept)
+        self._rights = RightsGuard(plan, record, catalog)
         self._known = Knowledge(catalog, Schedules(catalog), Histories(plan, journal, start), loaded.link)
         self._forecasts = Forecasts(journal, plan.options.poke_interval)
         self._looking, self._naming, self._reading_ahead = Background(), Background(), Background()
@@ -124,11 +126,11 @@ class Monitor(Source):
         if self._start.on_worker:
             return None
         if self._naming.is_idle and self._names_are_due:
-            self._naming.begin(self._check_task_names())
+            self._naming.begin(self._rights.guard(self._check_task_names()))
         request = self._known.histories.next_request() or self._naming.next_request()
         request = request or self._reading_ahead.next_request()
         if not request and self._looking.is_idle and not self._record.closed:
-            self._looking.begin(self._wait_and_look())
+            self._looking.begin(self._rights.guard(self._wait_and_look()))
         return request or (self._heartbeats.pop() if self._heartbeats else self._looking.next_request())
 
     def receive(self, request: Work, result: Any, now: datetime) -> None:
@@ -151,6 +153,7 @@ class Monitor(Source):
             pause, useful_at = self._plan.options.poke_interval, self._forecasts.next_at()
             if self._failing_since:
                 pause = min(pause, max(self._now - self._failing_since, _SHORT_PAUSE))
+                useful_at = self._now
             elif self._agenda:
                 pause = timedelta(0)
             elif self._known.histories.is_awaited:  # A learned deadline may be close.
@@ -180,7 +183,7 @@ class Monitor(Source):
         self._agenda.followed(followed, look.now)
         self._commit(look)
         if self._reading_ahead.is_idle and not self._agenda:
-            self._reading_ahead.begin(self._read_graphs_ahead())
+            self._reading_ahead.begin(self._rights.guard(self._read_graphs_ahead()))
         repaired, self._repaired = self._repaired, set()
         yield from self._close_watchers_incidents(repaired)
         if self._is_due_to_end() and (yield from ask(IsSchedulerAlive())):

@@ -14,7 +14,6 @@ from typing import Any
 from sla_triggers.adapters.config import has_teams
 from sla_triggers.adapters.record_store import MirroredStore, RecordStore
 from sla_triggers.adapters.states.base import StateReader
-from sla_triggers.adapters.variables import read_surely
 from sla_triggers.adapters.version import DAG_CALLBACKS_CAN_READ_TASKS, XCOMS_BELONG_TO_AN_ATTEMPT
 from sla_triggers.formats.arguments import Arguments, dump_arguments, join_arguments, load_arguments
 from sla_triggers.formats.changes import Base, load_monitor
@@ -85,7 +84,7 @@ class MonitorStore:
         return None
 
     def _read(self, key: str) -> str | None:
-        self._last_seen[key] = read_surely(self._variables, key, self._reader)
+        self._last_seen[key] = self._variables.get(key, None)
         return self._last_seen[key]
 
     def is_unchanged(self) -> bool:

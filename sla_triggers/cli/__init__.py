@@ -149,9 +149,12 @@ def _parser() -> argparse.ArgumentParser:
     action.add_argument("dags", nargs="?", metavar="DAG_GLOB", type=str.strip, help="DAG ids, or asset names")
     action.add_argument("--list", action="store_true", help="show the silences that are in force")
     action.add_argument("--end", metavar="ID", type=_folded, help="end this silence now")
-    silence.add_argument("--downstream", action="store_true", help="also hold every alert that these DAGs cause")
+    silence.add_argument("--downstream", action="store_true", help="also hold every alert that these make late")
     silence.add_argument(
         "--until-recovered", action="store_true", help="acknowledge: stop reminders and repeats of what is late now"
+    )
+    silence.add_argument(
+        "--incident", action="append", default=[], metavar="ID", help="with --until-recovered: only this incident"
     )
     silence.add_argument("--for", dest="duration", metavar="2h", help="how long")
     silence.add_argument("--reason", metavar="TEXT", type=str.strip, help="why, for those who see it")

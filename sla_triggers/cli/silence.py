@@ -33,7 +33,11 @@ def silence(out: TextIO, options: argparse.Namespace) -> int:
 
 
 def _add(out: TextIO, present: Present, options: argparse.Namespace) -> None:
-    flags = {"until_recovered": options.until_recovered, "downstream": options.downstream}
+    flags = {
+        "until_recovered": options.until_recovered,
+        "downstream": options.downstream,
+        "only_incidents": options.incident,
+    }
     new = silencing.new_silence(
         present, options.dags, options.sla, options.duration, options.reason or "", getuser(), **flags
     )

@@ -14,7 +14,7 @@ import msgspec
 
 from sla_triggers.model.durations import ANY_TIME, utc, zone_key, zone_of
 
-FORMAT = 3
+FORMAT = 4
 T = TypeVar("T")
 
 

@@ -1,4 +1,4 @@
-"""Rewrites the JSON of formats 1 and 2 as format 3. What they lack is left out, and takes its field's default."""
+"""Rewrites the JSON of formats 1 and 2 in the shape of format 3. What they lack takes its field's default."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import fields
 from typing import Any
 
-from sla_triggers.formats.codec import FORMAT, format_of, unpack
+from sla_triggers.formats.codec import format_of, unpack
 from sla_triggers.model.alert import SlaAlert, hashed
 from sla_triggers.model.choices import Event, Since
 from sla_triggers.model.monitor_record import Subject
@@ -14,7 +14,7 @@ from sla_triggers.model.monitor_record import Subject
 
 def current_plan(packed: str) -> Any:
     stored = unpack(packed)
-    if format_of("plan", stored) == FORMAT:
+    if format_of("plan", stored) >= 3:
         return stored["plan"]
     ids, monitor = stored["tasks"], stored.get("monitor", {})
     selections = {one["name"]: one for one in monitor.get("promises", ())}

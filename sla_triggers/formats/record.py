@@ -25,6 +25,7 @@ from sla_triggers.formats.codec import (
     unpack,
 )
 from sla_triggers.formats.older import monitor_state_from, watcher_state_from
+from sla_triggers.formats.older_warnings import open_incidents_for_warnings
 from sla_triggers.formats.report import BATCH_KEYS, Report
 from sla_triggers.model.alert import SlaAlert, shortened
 from sla_triggers.model.choices import DeliveryStatus, Event
@@ -192,10 +193,10 @@ _PAIRED = {"run_times": ("instances",), "state": ("first_seen", "owed", "decided
 
 
 def load_record(stored: Any) -> WatcherRecord | MonitorRecord:
-    is_current = format_of("record", stored) == FORMAT
+    version = format_of("record", stored)
     with reading("record"):
         report = convert(stored, Report)
-        if is_current:
+        if version >= 3:
             state = unpack(stored["state"]) if "state" in stored or not report.monitor else {}
         else:
             state = (monitor_state_from if report.monitor else watcher_state_from)(stored)
@@ -218,6 +219,8 @@ def load_record(stored: Any) -> WatcherRecord | MonitorRecord:
         alert = SlaAlert(**{field.name: getattr(one, field.name) for field in fields(SlaAlert)})
         record.alerts.append(alert)
         record.deliveries += (Delivery(**vars(delivery), alert=alert) for delivery in one.deliveries)
+    if version < 4:
+        open_incidents_for_warnings(record)
     return record
 
 

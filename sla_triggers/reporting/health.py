@@ -16,7 +16,9 @@ from sqlalchemy import func, select
 from sla_triggers.adapters import clock, config
 from sla_triggers.adapters.metadata import DatabaseMetadata
 from sla_triggers.adapters.metadata.scope import rows
+from sla_triggers.adapters.monitor_store import key_of
 from sla_triggers.adapters.tables import xcom_table, xcoms_with_state
+from sla_triggers.adapters.variable_table import variables_beginning
 from sla_triggers.formats.report import REPORT_KEY
 from sla_triggers.model.metadata import DagInfo, GetAsset, IsSchedulerAlive, ListDags
 from sla_triggers.model.monitor_record import BROKEN_FILE
@@ -101,7 +103,12 @@ def findings_of(present: Present, visibility: Visibility, dags: Sequence[DagInfo
             )
     started, watched = {one.dag.dag_id for one in present.monitors}, _with_watchers(present.now)
     for dag in dags:
-        if MONITOR_TAG in dag.tags and dag.dag_id not in started:
+        if MONITOR_TAG in dag.tags and dag.dag_id not in started and variables_beginning(key_of(dag.dag_id)):
+            fix = (
+                "It starts afresh when it next runs. If this stays, check that it is unpaused, and read its task's log."
+            )
+            yield CheckResult(FAIL, f"The stored state of monitor {dag.dag_id} cannot be read.", fix)
+        elif MONITOR_TAG in dag.tags and dag.dag_id not in started:
             yield CheckResult(FAIL, f"Monitor {dag.dag_id} has never run.", "Unpause it.")
         elif dag.is_paused and dag.dag_id.endswith(COMPANION_SUFFIX):
             yield CheckResult(FAIL, f"Companion DAG {dag.dag_id} is paused, so it watches nothing.", "Unpause it.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import timedelta
 from functools import partial
 
@@ -31,8 +31,13 @@ def new_silence(
     *,
     until_recovered: bool,
     downstream: bool,
+    only_incidents: Collection[str] = (),
 ) -> Silence:
-    """Raises ``ValueError``, with the fix."""
+    """
+    Raises ``ValueError``, with the fix.
+
+    :param only_incidents: The ids of the incidents to acknowledge. With none, it is all that the target has open.
+    """
     target, sla, reason = (
         re.sub(r"(?i)^(asset|dataset)\s*:\s*", "", target.strip()),
         (sla or "").strip(),
@@ -51,12 +56,17 @@ def new_silence(
         for row, shown in zip(present.unmasked[kind], present.rows[kind], strict=True)
         if target == (row.asset or row.dag_id) and sla.casefold() in ("", row.name.casefold(), shown.name.casefold())
     ]
-    incident_ids = tuple(dict.fromkeys(one for row in rows for one in row.incident_ids)) if until_recovered else ()
+    if chosen := {incident_id.strip().lower() for incident_id in only_incidents}:
+        if not until_recovered:
+            raise ValueError("Only an acknowledgement is for one incident. Add until_recovered, or name no incident.")
+        # Each team that hears of a late run has an incident of its own for it, and all of them are acknowledged.
+        rows = [row for row in rows if chosen.intersection(row.incident_ids)]
+    open_ids = dict.fromkeys(incident_id for row in rows for incident_id in row.incident_ids)
+    incident_ids = tuple(open_ids) if until_recovered else ()
     if until_recovered and not incident_ids:
         what = f'SLA "{sla}" of {target}' if sla else target
-        raise ValueError(
-            f"{what} has no open incident to acknowledge. It may have recovered, or have sent no miss yet."
-        )
+        which = "no open incident with that id" if chosen else "no open incident to acknowledge"
+        raise ValueError(f"{what} has {which}. It may have recovered, or have sent no miss yet.")
     until, name = present.now + (duration or LONGEST_SILENCE), rows[0].name if rows and sla else sla or None
     return Silence(
         secrets.token_hex(4), target, name, until, reason, downstream and not until_recovered, incident_ids, user

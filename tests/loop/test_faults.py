@@ -2,22 +2,27 @@
 
 import pytest
 
+from sla_triggers.adapters.monitor_store import MonitorStore
 from sla_triggers.judge import backlog
-from sla_triggers.judge.audiences import Audiences
+from sla_triggers.judge.audiences import Audiences, Message
 from sla_triggers.judge.evidence import Evidence
+from sla_triggers.judge.grouping import Grouping
+from sla_triggers.judge.joining import OpenIncidents
 from sla_triggers.loop.deliveries import Deliveries
+from sla_triggers.loop.journal import Journal
 from sla_triggers.model.choices import DeliveryStatus
 from sla_triggers.model.incident import Incident
 from sla_triggers.model.plan import Rule
 from sla_triggers.monitor import opening, runs
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.monitor.look import Look
+from sla_triggers.monitor.rights import RightsGuard
 from sla_triggers.watcher.holding import Holding
 from sla_triggers.watcher.journal import WatcherJournal
 from sla_triggers.watcher.reading import Reading
 from tests.simulation.monitor import broken_promises_of_a_monitor
 from tests.simulation.promises import broken_promises
-from tests.simulation.scenario import FAULTS
+from tests.simulation.scenario import FAULTS, MONITOR_FAULTS
 
 #: The higher ones have each found a fault that none of the first does.
 SEEDS = [*range(500), 2110, 7188]
@@ -103,7 +108,7 @@ def test_the_promises_hold_for_a_monitor():
         broken, platform = broken_promises_of_a_monitor(seed)
         assert not broken, f'For its log, run: make faults ARGS="--monitor --seed {seed}"'
         struck.update(platform.struck), edits.add(platform.scenario.edit)
-    assert (struck, edits) == (set(FAULTS), {None, "renamed", "loosened", "removed"})
+    assert (struck, edits) == (set(MONITOR_FAULTS), {None, "renamed", "loosened", "removed"})
 
 
 def forget_how_far_it_has_read(monkeypatch):
@@ -136,9 +141,54 @@ def wait_for_every_failed_run(monkeypatch):
     monkeypatch.setattr(Look, "_give_up_stalled", lambda _: None)
 
 
+def keep_what_has_recovered_in_its_incident(monkeypatch):
+    forget, index = Incident.forget_what_has_ended, OpenIncidents._index
+
+    def forget_only_warnings(self):
+        topics = set(self.topics)
+        forget(self)
+        self.topics = topics
+
+    def index_every_topic(self, incident, alert):
+        index(self, incident, alert)
+        for topic in incident.topics:
+            self._by_topic[incident.audience, topic][incident.incident_id] = incident
+
+    monkeypatch.setattr(Incident, "forget_what_has_ended", forget_only_warnings)
+    monkeypatch.setattr(OpenIncidents, "_index", index_every_topic)
+
+
+def send_warnings_outside_incidents(monkeypatch):
+    messages = Grouping.messages
+
+    def with_plain_warnings(self, alerts):
+        warnings = [alert for alert in alerts if alert.event == "warning"]
+        plain = [Message(alert, self._rules[alert.name].recipients_of(alert)) for alert in warnings]
+        return plain + messages(self, [alert for alert in alerts if alert not in warnings])
+
+    monkeypatch.setattr(Grouping, "messages", with_plain_warnings)
+
+
+def trust_a_shrunken_answer(monkeypatch):
+    monkeypatch.setattr(RightsGuard, "guard", lambda _, steps: steps)
+
+
+def send_before_saving(monkeypatch):
+    monkeypatch.setattr(Journal, "_is_saved_first", lambda *_: False)
+
+
+def overwrite_another_triggerers_record(monkeypatch):
+    monkeypatch.setattr(MonitorStore, "_check_for_other_writers", lambda _: None)
+
+
 @pytest.mark.parametrize(
     ("sabotage", "harm"),
     [
+        (keep_what_has_recovered_in_its_incident, "LOST: Work"),
+        (send_warnings_outside_incidents, "LOST: the warning"),
+        (trust_a_shrunken_answer, "FALSE"),
+        (send_before_saving, "LOST"),
+        (overwrite_another_triggerers_record, "LOST"),
         (take_all_teams_for_one, "FALSE"),
         (send_every_repeat, "before repeat_after"),
         (wait_for_every_failed_run, "LOST: the recovery"),

@@ -122,7 +122,7 @@ def test_watchers_that_miss_together_do_not_retry_in_step():
 @pytest.mark.parametrize("callback", [PAGER, team])
 def test_a_warning_that_is_still_being_retried_is_dropped_once_its_miss_is_raised(callback):
     sla = told(callback, "60s", warn_before="30s", on_sla_warning_callback=callback)
-    platform = story(sla, (1, 300, "success"), fault="channel_down", until=59).play()
+    platform = story(sla, (1, 300, "success"), fault="channel_down", until=70).play()
     assert "warning" in {attempt.alert.event for attempt in platform.attempts}
     assert ([call.alert.event for call in platform.calls], platform.state) == (["miss", "recovery"], "success")
 

@@ -27,7 +27,7 @@ def unplayed_story(*, edit=None, down_until=0, callback=PAGER, **options):
     scenario.airflow.assets.clear(), scenario.airflow.events.clear()
     scenario._asset("orders", [0, *range(5000, 9000, 500)]), scenario._asset("stock", [0])
     scenario.faults, scenario.faults_end, scenario.lasting = {"channel_down"}, down_until, None
-    scenario.outages, scenario.silence = dict.fromkeys(("pager", "typo"), 0), None
+    scenario.outages, scenario.silence = dict.fromkeys(("pager", "team", "typo"), 0), None
     sla = {"name": "fresh", "within": "1000s", "watch": "asset:orders", "remind_every": "500s"} | options
     sla |= {"on_sla_miss_callback": callback, "on_sla_recovery_callback": callback}
     scenario.plan, scenario.edit, scenario.edited_at = scenario._plan([sla, OTHER]), edit is not None, 2000

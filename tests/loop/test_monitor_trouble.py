@@ -25,7 +25,7 @@ def damage(platform, at, left, *, with_xcoms=False, then=None):
     """Keep only the first characters of the Variable, and restart whatever runs the monitor."""
 
     def act():
-        key, (process,) = key_of(platform.run.dag_id), platform.processes
+        key, process = key_of(platform.run.dag_id), platform.processes[-1]
         platform.storage.variables[key] = platform.storage.variables[key][:left]
         if with_xcoms:
             platform.storage.xcoms.clear()
@@ -86,6 +86,11 @@ def test_a_channel_that_was_dead_for_too_long_never_gets_a_recovery_alone(monkey
     assert heard == [("miss", "stale"), ("recovery", "stale")] or (down_until > 5000 and heard == [])
 
 
+def broken_timetable(_):
+    yield from ()
+    raise RuntimeError
+
+
 @pytest.mark.parametrize("edit", [[], [{"name": "dags", "within": "9h", "dag": "other"} | BOTH]])
 @pytest.mark.parametrize("problem", ["cannot be worked out", "task instances"])
 def test_the_warning_about_a_dag_closes_when_its_sla_no_longer_covers_it(monkeypatch, problem, edit):
@@ -93,11 +98,12 @@ def test_the_warning_about_a_dag_closes_when_its_sla_no_longer_covers_it(monkeyp
     scenario, sla = platform.scenario, {"name": "dags", "within": "100s", "dag": "odd*"} | BOTH
     scenario.airflow.dags = {"other": SimulatedDag(DagInfo("other"), graph("work"))}
     for number in range(5):
-        dag = scenario._dag(f"odd{number}")  # Its ticks are not known.
+        dag = scenario._dag(f"odd{number}")
         if problem == "task instances":
             monkeypatch.setattr("sla_triggers.model.limits.MAX_INSTANCES", 0)
             scenario._add_run(dag, "manual", 1000, 1000, 9000)
         else:
+            dag.ticks_after = broken_timetable
             sla["since"] = "scheduled_start"
     platform.plan, scenario.edit = scenario._plan([sla, OTHER]), "removed"
     scenario.edited_plan = scenario._plan([*edit, OTHER])

@@ -14,15 +14,16 @@ parser.add_argument("--monitor", action="store_true", help="play a monitor inste
 parser.add_argument("--first", type=int, default=0, help="the seed to begin with")
 options = parser.parse_args()
 
-failures, faults, calls = 0, Counter(), Counter()
+failures, unrecorded, faults, calls = 0, 0, Counter(), Counter()
 for seed in range(options.first, options.first + options.seeds) if options.seed is None else [options.seed]:
     broken, platform = (broken_promises_of_a_monitor if options.monitor else broken_promises)(seed)
     faults.update(platform.struck), calls.update(str(call.alert.event) for call in platform.calls)
     if options.seed is not None:
         print(f"Exact times: {platform.scenario.times}", *platform.scenario.tasks.values(), sep="\n")
         print(*getattr(platform.scenario, "work", ()), *platform.log, sep="\n")
-    failures += bool(broken)
+    failures, unrecorded = failures + bool(broken), unrecorded + bool(platform.unrecorded)
     for text in broken:
-        print(f"Seed {seed}: {text}")
-print(f"Faults: {dict(faults)}\nCalls: {dict(calls)}\nSeeds that broke a promise: {failures}")
+        print(f"Seed {seed}: {text}", flush=True)
+print(f"Faults: {dict(faults)}\nCalls: {dict(calls)}")
+print(f"Seeds with a message of which no record could be kept: {unrecorded}\nSeeds that broke a promise: {failures}")
 sys.exit(bool(failures))

@@ -83,7 +83,9 @@ class MonitorProcess(Process):
         def effect():
             if platform.strikes("failed_read", 0.1):
                 return CannotRead("no answer")
-            airflow.now = at(platform.now)
+            begins, ends = platform.scenario.rights_outage
+            has_lost_rights = begins <= platform.now < ends and platform.strikes("lost_rights", 1)
+            airflow.now, airflow.lost_rights = at(platform.now), [platform.scenario.lost_rights] * has_lost_rights
             return list(map(airflow.answer, request.queries))
 
         before, after = (

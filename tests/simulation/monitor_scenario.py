@@ -12,10 +12,10 @@ from sla_triggers.model.metadata import AssetEvent, AssetInfo, DagInfo, RunInfo,
 from sla_triggers.model.plan import Options, Plan
 from sla_triggers.model.planning import build_monitor_plan
 from sla_triggers.model.sla import complete
-from sla_triggers.simulation.airflow import SimulatedAirflow, SimulatedDag, SimulatedRun
+from sla_triggers.simulation.airflow import LostRights, SimulatedAirflow, SimulatedDag, SimulatedRun
 from sla_triggers.simulation.timeline import Span
 from tests.judge.helpers import T0, at, graph
-from tests.simulation.scenario import FAULTS, PAGER, team
+from tests.simulation.scenario import MONITOR_FAULTS, PAGER, team
 
 #: Nothing happens in the first minutes, since nothing is owed from before the monitor's first look.
 FIRST_CHANGE, LAST_CHANGE, END = 1200, 5400, 8600
@@ -45,7 +45,7 @@ class MonitorScenario:
 
     def __init__(self, seed):
         dice = self.dice = random.Random(seed)
-        self.faults = set() if dice.random() < 0.2 else {one for one in FAULTS if dice.random() < 0.4}
+        self.faults = set() if dice.random() < 0.2 else {name for name in MONITOR_FAULTS if dice.random() < 0.4}
         self.faults_end, self.tasks = dice.uniform(2000, LAST_CHANGE + 900), {}
         if dice.random() < 0.15:  # For far longer than retry_for, and past the end of the monitor's run.
             self.lasting = dice.choice(["channel_down", "channel_down", "no_triggerer"])
@@ -63,6 +63,10 @@ class MonitorScenario:
         if "fresh" in self.slas and dice.random() < 0.5:  # Another team wants the same assets, so the cause is shared.
             self.slas["also"] = self.slas["fresh"] | {"name": "also"}
             self.work += [one._replace(sla="also") for one in self.work if one.sla == "fresh"]
+        #: For a while, the reader leaves out these DAGs and assets, or all of them, and gives no error.
+        begins, ends = self.rights_outage = sorted(dice.uniform(600, self.faults_end) for _ in "ab")
+        hidden = dice.choice([(None, None), ([dice.choice(sorted(self.airflow.dags))], []), ([], ["asset2", "report"])])
+        self.lost_rights = LostRights(at(begins), at(ends), *hidden)
         self.repeat_after = dice.choice([None, 1000, 4 * 3600, 4 * 3600])
         #: By SLA: its team, which is a label, and its callbacks.
         self.audiences = {

@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from sla_triggers.adapters.record_store import RecordStore, update_record
-from sla_triggers.adapters.variables import read_backlog, update_backlog
+from sla_triggers.adapters.variables import backlog_key, read_backlog, update_backlog
 from sla_triggers.formats.plan import pack_plan, unpack_plan
 from sla_triggers.formats.record import load_record
 from sla_triggers.formats.report import REPORT_KEY
@@ -115,6 +115,8 @@ class Platform:
             self.later(self.dice.uniform(0, self.scenario.faults_end), self._clear)
         if "acknowledged" in self.scenario.faults and not self.earlier:
             self.later(self.scenario.acknowledged_at, self._acknowledge)
+        if self.kind is Watcher and not self.earlier and self.strikes("damaged_store", 1):
+            self.storage.variables[backlog_key(self.run.dag_id)] = '{"format": 4, "packed": "eJw'
         if self.scenario.cut_at and not self.earlier:
             self.later(self.scenario.cut_at, self._cut_short)
         while self._agenda and self.now < self.began + self.longest:

@@ -33,6 +33,8 @@ FAULTS = (
     "store_down",
     "damaged_store",
 )
+#: A watcher reads only its own run, and needs no login for that.
+MONITOR_FAULTS = (*FAULTS, "lost_rights")
 PAGER = TriggererCallback("alerts.pager")
 
 

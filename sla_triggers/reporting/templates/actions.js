@@ -8,7 +8,11 @@ const ACTIONS = {
     button: "Acknowledge",
     question: ({ sla, target }) => `Acknowledge “${sla}” of ${target}?`,
     effect: "Reminders and repeats of this incident stop. Its recovery is still sent, and so is any new miss.",
-    request: ({ sla, target }) => ["POST", "", { target, sla, until_recovered: true, reason: fields.reason.value }],
+    request: ({ sla, target, incident }) => [
+      "POST",
+      "",
+      { target, sla, until_recovered: true, incident_ids: [incident], reason: fields.reason.value },
+    ],
     done: ({ sla, target }) => `“${sla}” of ${target} is acknowledged until it recovers.`,
   },
   silence: {

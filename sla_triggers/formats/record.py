@@ -98,7 +98,7 @@ class StoredRecord(NamedTuple):
 
 
 def _what_is_open(record: MonitorRecord) -> MonitorState:
-    """Return the part of a monitor's state that it could not read again from Airflow. That is little, if all is well."""
+    """Return the part of a monitor's state that it could not read again from Airflow. It is usually small."""
     state = record.state
     owed = {
         key: owed

@@ -64,6 +64,8 @@ class Journal:
             self.add_messages([message for message in messages if message.alert.alert_id not in known])
 
     def send_what_a_storm_holds(self, now: datetime) -> None:
+        if self._start.reason == StartReason.REDELIVERY:  # A redelivery only sends what has been raised already.
+            return
         is_last = self._start.is_last or self.record.hands_on_what_is_held
         if self.record.storm_message_at and (is_last or now >= self.record.storm_message_at):
             self.add_alerts([], Outlook(now, is_last=is_last))

@@ -6,6 +6,8 @@ from datetime import timedelta
 
 import pytest
 
+from sla_triggers.adapters.monitor_store import SECRETS, key_of
+from tests.formats.test_released import values_in
 from tests.harness.deployment import DEPLOYED, Deployment
 from tests.harness.run import instant, sleep_until
 from tests.harness.versions import AIRFLOW_3
@@ -90,6 +92,34 @@ def test_an_open_incident_outlives_the_triggerer_and_the_monitors_run(stack, wat
     assert [(call["event"], call["incident_id"]) for call in stack.heard(name="restart")] == [
         (event, miss["incident_id"]) for event in ("miss", "recovery")
     ]
+
+
+def test_a_damaged_variable_gives_one_warning_and_a_deleted_one_gives_none(stack, watching):
+    key = key_of("damaged_monitor")
+    stack.trigger("stock").finish()
+    run = watching("damaged_monitor")
+    (miss,) = stack.wait_heard(name="damaged")
+    run.wait("its record", lambda: '"delivered"' in json.dumps(run.record()))
+    readable = [stack.api("GET", f"/variables/{name}")["value"] for name in (key, key + SECRETS)]
+    assert (miss["key"], "t0ken" in values_in([readable[0], run.record()])) == ("t0ken", False)
+    assert readable[1] == "***" or not AIRFLOW_3  # Airflow 2 masks a Variable only in its UI.
+
+    stack.kill("triggerer")
+    stack.api("PATCH", f"/variables/{key}", {"key": key, "value": readable[0][:200]})
+    assert "The stored state of monitor damaged_monitor cannot be read" in stack.command("check").stdout
+    stack.start("triggerer")
+    warning, over = stack.wait_heard(2, name="damaged", reason="unverified")
+    assert ("state was damaged" in warning["summary"], over["incident_id"]) == (True, warning["incident_id"])
+
+    run.wait("its record", lambda: json.dumps(run.record()).count('"delivered"') >= 3)
+    stack.kill("triggerer")
+    stack.sql("DELETE FROM variable WHERE key = :key", key=key)
+    stack.start("triggerer")
+    stack.trigger("stock").finish()
+    *_, recovery, next_miss = stack.wait_heard(5, name="damaged")
+    assert events([recovery, next_miss]) == [("recovery", "stale"), ("miss", "stale")]
+    assert recovery["incident_id"] == miss["incident_id"] != next_miss["incident_id"]
+    assert len({call["alert_id"] for call in stack.heard(name="damaged")}) == 5
 
 
 def test_task_limits_missing_runs_and_a_watchers_repair_are_seen_from_outside(stack, watching):

@@ -41,6 +41,20 @@ def test_a_sample_goes_through_every_callback_and_records_nothing(airflow):
 
 
 @pytest.mark.stress
+def test_of_two_late_runs_only_the_one_that_is_acknowledged_goes_quiet(airflow):
+    known, other = runs = [airflow.trigger("reminded") for _ in range(2)]
+    misses = [run.wait_heard()[0] for run in runs]
+    done = airflow.command("silence", "reminded", "--until-recovered", "--incident", misses[0]["incident_id"])
+    assert done.returncode == 0, done.stderr
+    began = time.time() + 6
+    other.wait("two more reminders", lambda: sum(call["at"] > began for call in other.heard()) >= 2)
+    assert [call for call in known.heard() if call["at"] > began] == []
+    refused = airflow.command("silence", "reminded", "--until-recovered", "--incident", "123")
+    assert (refused.returncode, "no open incident with that id" in refused.stderr) == (2, True)
+    assert [run.finish("work") for run in runs] == ["success"] * 2
+
+
+@pytest.mark.stress
 def test_a_silence_ends_by_itself_and_mistakes_are_refused(airflow):
     run = airflow.trigger("reminded")
     run.wait_heard()

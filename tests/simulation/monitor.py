@@ -27,7 +27,8 @@ class MonitorPlatform(Platform):
     longest, kind = END, Monitor
     #: When a worker first had the edited DAG file.
     edit_seen_at = math.inf
-    #: When a loop found neither the Variable nor the run's XCom, and so knew nothing of what had gone before.
+    #: Until when the monitor could know nothing of what had gone before. It had lost its Variable, and also either the
+    #: run's XCom or the right to read what it had been watching.
     forgot_at = None
 
     def play(self):
@@ -71,20 +72,22 @@ class MonitorProcess(Process):
             result = load()
             has_nothing = isinstance(result, Loaded) and not (result.stored and result.stored.run.run_id)
             if has_nothing and "damaged_store" in platform.struck:
-                platform.forgot_at = platform.now
+                platform.forgot_at = max(platform.now, platform.forgot_at or 0)
                 platform.unrecorded |= {(call.alert.incident_id, call.alert.alert_id) for call in platform.calls}
             return result
 
         return before, after, effect
 
     def _ask(self, request):
-        platform, airflow = self.platform, self.platform.scenario.airflow
+        platform, airflow, record = self.platform, self.platform.scenario.airflow, self.loop.record
 
         def effect():
             if platform.strikes("failed_read", 0.1):
                 return CannotRead("no answer")
             begins, ends = platform.scenario.rights_outage
             has_lost_rights = begins <= platform.now < ends and platform.strikes("lost_rights", 1)
+            if has_lost_rights and "damaged_store" in platform.struck and not record.state.first_seen:
+                platform.forgot_at = ends + POKE + SETTLED
             airflow.now, airflow.lost_rights = at(platform.now), [platform.scenario.lost_rights] * has_lost_rights
             return list(map(airflow.answer, request.queries))
 
@@ -195,7 +198,7 @@ def _no_miss_is_lost(platform, calls, owed):
 
 
 def _is_a_repeat(platform, work, calls, by):
-    """Whether this SLA was still late on this subject in an open incident, which was heard of lately or acknowledged."""
+    """Whether this SLA was still late on this subject, in an incident that was heard of lately or acknowledged."""
     missed_at, quiet = min(work.end, work.origin + work.limit), platform.scenario.repeat_after
     earlier = [other for other in platform.scenario.work if other[:2] == work[:2] and other != work and _is_late(other)]
     if not any(_seen_by(platform, _ends_by(platform, other)) >= missed_at for other in earlier if other.origin < by):

@@ -154,7 +154,7 @@ def _no_lost_alert(platform, work):
 
 
 def _record_was_replaced(platform):
-    """Airflow deletes a cleared task's XComs, and has no conditional write with which two triggerers could share one."""
+    """Airflow deletes a cleared task's XComs, and the slower of two triggerers can overwrite a record."""
     return bool({"two_triggerers", "watcher_cleared"} & set(platform.struck))
 
 

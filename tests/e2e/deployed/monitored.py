@@ -54,4 +54,8 @@ one_at_once_monitor = monitor(
     ],
     repeat_after=None,
 )
+damaged_monitor = monitor(
+    "damaged_monitor",
+    Sla("40s", watch=Asset("stock"), name="damaged", on_sla_miss_callback=TriggererCallback(hear_async, key="t0ken")),
+)
 lost_monitor = monitor("lost_monitor", Sla("1h", dag="orders", name="lost"), conn_id="absent")

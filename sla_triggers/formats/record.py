@@ -100,11 +100,14 @@ class StoredRecord(NamedTuple):
 def _what_is_open(record: MonitorRecord) -> MonitorState:
     """Return the part of a monitor's state that it could not read again from Airflow. It is usually small."""
     state = record.state
-    owed = {
-        key: owed
-        for key, owed in state.owed.items()
-        if owed.was_alerted or not (owed.is_update or owed.run_id or key.origin > (state.read_until or key.origin))
-    }
+
+    def can_be_read_again(owed: Owed) -> bool:
+        if owed.was_alerted or owed.progress.awaits_history:
+            return False
+        is_yet_to_come = state.read_until is not None and owed.key.origin > state.read_until
+        return owed.is_update or owed.run_id is not None or is_yet_to_come
+
+    owed = {key: owed for key, owed in state.owed.items() if not can_be_read_again(owed)}
     names = {key.sla for key in owed} | {delivery.alert.name for delivery in record.with_status(DeliveryStatus.PENDING)}
     names |= {name for incident in record.incidents.values() for name in (incident.first.name, *incident.sla_names)}
     names |= {name for warning in record.open_warnings.values() for name in warning.told}

@@ -57,7 +57,7 @@ _TIME_FOR_DEADLINES, _TIME_FOR_OTHERS = timedelta(seconds=3), timedelta(seconds=
 _TIME_FOR_CAUSES = timedelta(seconds=5)
 #: The tasks and edges of a DAG are read this long before a deadline that may need them.
 _READ_AHEAD = timedelta(minutes=5)
-_SHORT_PAUSE = timedelta(seconds=3)
+_SHORT_PAUSE, _PAUSE_BEFORE_END = timedelta(seconds=3), timedelta(seconds=15)
 _UNREADABLE, _DAMAGED = "unreadable", "damaged"
 _WAS_DAMAGED = (
     "Its stored state was damaged, so it has started afresh. "
@@ -90,7 +90,7 @@ class Monitor(Source):
         self._failing_since: datetime | None = None
         self._saved_at = self._heartbeat_at = LONG_AGO
         self._dropped: set[str] = set()
-        self._has_begun = self._names_are_due = False
+        self._has_begun = self._names_are_due = self._ends_after_deliveries = False
         self._own_file = OwnFile(plan, journal, catalog)
         if start.on_worker:
             self._own_file.report(self._now)
@@ -156,6 +156,8 @@ class Monitor(Source):
                 useful_at = self._now
             elif self._agenda:
                 pause = timedelta(0)
+            elif self._ends_after_deliveries:  # Or the scheduler could time the deferral out in the middle of one.
+                pause = min(pause, _PAUSE_BEFORE_END)
             elif self._known.histories.is_awaited:  # A learned deadline may be close.
                 pause, useful_at = min(pause, _SHORT_PAUSE), self._now
             yield AwaitLook(pause, deadline, useful_at)
@@ -348,7 +350,9 @@ class Monitor(Source):
         is_due = self._now >= self._record.run.started_at + RUN_LENGTH or self.journal.is_nearly_full
         # With a file that does not import, no run would follow this one.
         is_due = (is_due and self._own_file.imports) or self._own_file.needs_new_run(self._now)
-        return is_due and not self._record.has_deliveries_to_wait_for() and self._start.reason != StartReason.STANDBY
+        is_due = is_due and self._start.reason != StartReason.STANDBY
+        self._ends_after_deliveries = is_due and self._record.has_deliveries_to_wait_for()
+        return is_due and not self._ends_after_deliveries
 
     def _cannot_read(self, why: str) -> None:
         text = f"The monitor cannot see Airflow, so none of its SLAs is being checked: {why.rstrip('.')}."

@@ -1,6 +1,7 @@
 """`make faults`: many seeds of the fault simulation, or the whole story of one."""
 
 import argparse
+import logging
 import sys
 from collections import Counter
 
@@ -13,6 +14,7 @@ parser.add_argument("--seed", type=int, help="play only this one, and print its 
 parser.add_argument("--monitor", action="store_true", help="play a monitor instead of a watcher")
 parser.add_argument("--first", type=int, default=0, help="the seed to begin with")
 options = parser.parse_args()
+logging.disable(logging.WARNING)  # Each damaged Variable is logged.
 
 failures, unrecorded, faults, calls = 0, 0, Counter(), Counter()
 for seed in range(options.first, options.first + options.seeds) if options.seed is None else [options.seed]:

@@ -105,7 +105,8 @@ def _what_is_open(record: MonitorRecord) -> MonitorState:
         if owed.was_alerted or owed.progress.awaits_history:
             return False
         is_yet_to_come = state.read_until is not None and owed.key.origin > state.read_until
-        return owed.is_update or owed.run_id is not None or is_yet_to_come
+        is_running = owed.started_at is not None
+        return owed.is_update or is_running or is_yet_to_come
 
     owed = {key: owed for key, owed in state.owed.items() if not can_be_read_again(owed)}
     names = {key.sla for key in owed} | {delivery.alert.name for delivery in record.with_status(DeliveryStatus.PENDING)}

@@ -108,7 +108,7 @@ def test_the_promises_hold_for_a_monitor():
         broken, platform = broken_promises_of_a_monitor(seed)
         assert not broken, f'For its log, run: make faults ARGS="--monitor --seed {seed}"'
         struck.update(platform.struck), edits.add(platform.scenario.edit)
-    assert (struck, edits) == (set(MONITOR_FAULTS), {None, "renamed", "loosened", "removed"})
+    assert (struck, edits) == ({*MONITOR_FAULTS, "storm"}, {None, "renamed", "loosened", "removed"})
 
 
 def forget_how_far_it_has_read(monkeypatch):

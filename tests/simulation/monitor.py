@@ -119,8 +119,14 @@ def as_if_large():
 
 def broken_promises_of_a_monitor(seed):
     """Play one seed. Return what went wrong, and the platform as it ended."""
-    with as_if_large() if seed % 3 == 0 else contextlib.nullcontext():
-        platform = MonitorPlatform(MonitorScenario(seed)).play()
+    platform = MonitorPlatform(MonitorScenario(seed))
+    with contextlib.ExitStack() as patches:
+        if seed % 3 == 0:
+            patches.enter_context(as_if_large())
+        if seed % 7 == 1 and platform.scenario.faults:  # Two messages then make a storm.
+            patches.enter_context(mock.patch("sla_triggers.judge.storms.MOST_MESSAGES", 1))
+            platform.struck.append("storm")
+        platform.play()
     broken = [] if platform.run.run_id != "r1" else ["HARM: the monitor's first run never ended"]
     scenario = platform.scenario
     audiences = {name: {(team, name_of(one)) for one in own} for name, (team, own) in scenario.audiences.items()}
@@ -268,12 +274,23 @@ def _incidents_close(platform, calls, owed):
         elif closed_at[incident_id] < min(call.at for call, _ in told):
             yield f"LOST: the recovery came before the miss of {works}"
         elif not is_unrecorded(platform, incident_id) and (
-            late := [work for work in works if closed_at[incident_id] < _ends_no_sooner_than(platform, work)]
+            late := [
+                work
+                for work in works
+                if closed_at[incident_id] < _ends_no_sooner_than(platform, work)
+                and not _has_left_its_storm(platform, incidents, work)
+            ]
         ):
             yield f"FALSE: a recovery while this was still late: {late}"
     opened = {call.alert.incident_id for call in calls if call.alert.event != "recovery"}
     if closed_at.keys() - opened:
         yield "LOST: a recovery of an incident that it was never told of"
+
+
+def _has_left_its_storm(platform, incidents, work):
+    """When a storm closes for what has recovered, what is still late is told again in a new incident."""
+    again = [call for told in incidents.values() for call, other in told if other[:2] == work[:2]]
+    return "storm" in platform.struck and any("This is still late" in call.alert.summary for call in again)
 
 
 def _is_gone(platform, calls):

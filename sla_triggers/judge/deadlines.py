@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
-from datetime import datetime, timedelta
-from typing import TypeAlias
+from datetime import date, datetime, timedelta
+from typing import TypeAlias, cast
 
 from sla_triggers.judge.learning import Limits, with_limits
-from sla_triggers.model.business_hours import Limit, working_hours
+from sla_triggers.model.business_hours import BusinessHours, Limit, working_hours
 from sla_triggers.model.choices import Outcome, Since
-from sla_triggers.model.durations import format_duration, zone_key
+from sla_triggers.model.durations import format_duration, zone_key, zone_of
 from sla_triggers.model.plan import Rule
 from sla_triggers.model.progress import SHARED, Check, Progress
 from sla_triggers.model.snapshot import Run
-from sla_triggers.model.time_of_day import TimeOfDay, due_at, falls_on_a_day_off
+from sla_triggers.model.time_of_day import TimeOfDay, changed, due_at, falls_on_a_day_off
 
 Due: TypeAlias = Limit | datetime | TimeOfDay
 _DAY_OFF = "the run is for a day off, and a later run has the same deadline"
@@ -26,7 +27,8 @@ def open_sla(rule: Rule, due: Due, run: Run, void_until: datetime | None) -> Pro
     if rule.days_off and rule.days_off.holds(run.scheduled_start):
         return Progress.ended(Outcome.VOID, "the run is on one of its days off")
     during = due.during if isinstance(due, Limit) else None
-    hours = working_hours(due, run.started_at) if rule.remind_every else None
+    # A monitor never stops waiting, and works the hours out only for the few deadlines that are missed.
+    hours = None if rule.dags else reminder_hours(rule, due, run.started_at)
     if rule.learned:
         return Progress({SHARED: Check()}, during=during, awaits_history=True)
     # A template or a learned limit can be shorter than the warning's lead, and then every run would warn.
@@ -51,6 +53,19 @@ def open_learned(rule: Rule, sla: Progress, limits: Limits, run: Run, void_until
     if longest := max((one.duration for one in limits.values() if one), default=None):
         sla = open_sla(replace(rule, learned=None), Limit(longest, sla.during), run, void_until)
     return described(with_limits(sla, limits), rule)
+
+
+def reminder_hours(rule: Rule, due: Due, around: datetime) -> BusinessHours | None:
+    """Return the hours in which people are at work on a miss: the SLA's own, less its days off. None is all hours."""
+    hours = working_hours(due, around)
+    if days_off := rule.days_off:
+        hours = hours or BusinessHours("00:00-24:00", days="mon-sun", timezone=zone_of(days_off.timezone))
+        if working_days := hours.days - days_off.days:
+            holidays = frozenset(cast("Iterable[date]", hours.holidays)) | days_off.dates
+            hours = changed(hours, days=working_days, holidays=holidays)
+    if hours and hours.opens == hours.closes and len(hours.days) == 7 and not hours.holidays:
+        return None
+    return hours
 
 
 def described(sla: Progress, rule: Rule) -> Progress:

@@ -13,7 +13,7 @@ from sla_triggers.judge.work import SKIP_CONFIRMATION, RunFacts, Work, WorkState
 from sla_triggers.model.choices import Event, IfSkipped, Outcome, Reason, Since
 from sla_triggers.model.graph import Edges
 from sla_triggers.model.plan import Rule
-from sla_triggers.model.progress import Check, ObservedState
+from sla_triggers.model.progress import Check, ObservedState, Progress
 from sla_triggers.model.snapshot import CUT_SHORT, ENDED, NO_RUN, UNSTARTED, Instance, Snapshot, Times
 
 #: Where no exact time can be had, work that is first seen finished this soon after its deadline counts as in time.
@@ -208,11 +208,11 @@ class Evidence:
             missed_at=self.now,
         )
 
-    def waited_long_enough(self, check: Check) -> bool:
+    def waited_long_enough(self, sla: Progress, check: Check) -> bool:
         if self.no_run and self.gives_up_at and self.now >= self.gives_up_at:
             return True
         told_at = check.missed_at or check.unverified_at
-        return told_at is not None and self.now >= told_at + self.recovery_timeout
+        return told_at is not None and self.now >= sla.stops_waiting_at(told_at, self.recovery_timeout)
 
 
 def lateness_of(rule: Rule) -> Reason:

@@ -33,10 +33,10 @@ def _looks(recovery_timeout: timedelta, sla: Progress, check: Check) -> Iterable
 
 def due_moments(recovery_timeout: timedelta, sla: Progress, check: Check) -> Iterator[datetime]:
     if check.missed_at:
-        yield check.missed_at + recovery_timeout
+        yield sla.stops_waiting_at(check.missed_at, recovery_timeout)
         yield from filter(None, [sla.next_reminder(check)])
     elif check.unverified_at:
-        yield check.unverified_at + recovery_timeout
+        yield sla.stops_waiting_at(check.unverified_at, recovery_timeout)
     elif check.deadline:
         yield check.deadline
         if sla.warn_before and not check.warned:

@@ -6,10 +6,10 @@ from sla_triggers.judge.evidence import Evidence, Finding, Step
 from sla_triggers.judge.work import WorkState
 from sla_triggers.model.choices import Event, IfFailed, Reason
 from sla_triggers.model.plan import Rule
-from sla_triggers.model.progress import Check
+from sla_triggers.model.progress import Check, Progress
 
 
-def judge_without_deadline(rule: Rule, before: Check, evidence: Evidence) -> Step:
+def judge_without_deadline(rule: Rule, sla: Progress, before: Check, evidence: Evidence) -> Step:
     instances = evidence.work_of(rule.tasks)
     check = evidence.after_look(before, instances).but(unverified_at=before.unverified_at or evidence.now)
     findings = [] if before.unverified_at else [Finding(Event.WARNING, Reason.UNVERIFIED, evidence.now, instances)]
@@ -18,6 +18,6 @@ def judge_without_deadline(rule: Rule, before: Check, evidence: Evidence) -> Ste
         miss = Finding(Event.MISS, Reason.FAILED, evidence.now, work.failed)
         return Step(evidence.missed(check, miss).but(closed=True), [*findings, miss])
     if work.outstanding:
-        return Step(check.but(closed=evidence.waited_long_enough(check)), findings)
+        return Step(check.but(closed=evidence.waited_long_enough(sla, check)), findings)
     recovery = Finding(Event.RECOVERY, Reason.UNVERIFIED, check.unverified_at or evidence.now, instances)
     return Step(check.but(closed=True), [*findings, recovery])

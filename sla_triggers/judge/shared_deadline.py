@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from sla_triggers.judge.evidence import WORK_FAILED, Evidence, Finding, Step, lateness_of
 from sla_triggers.judge.work import Work, WorkState, has_started
 from sla_triggers.model.choices import Event, IfFailed, Outcome, Reason, Since, Until
 from sla_triggers.model.plan import Rule
-from sla_triggers.model.progress import Check, Finish
+from sla_triggers.model.progress import Check, Finish, Progress
 from sla_triggers.model.snapshot import LONG_AGO, Instance, by_task
 
 
-def judge_shared_deadline(rule: Rule, warn_before: timedelta | None, before: Check, evidence: Evidence) -> Step:
+def judge_shared_deadline(rule: Rule, sla: Progress, before: Check, evidence: Evidence) -> Step:
     deadline = before.deadline
     assert deadline is not None
     instances, run = evidence.work_of(rule.tasks), evidence.run_facts(before)
@@ -46,7 +46,7 @@ def judge_shared_deadline(rule: Rule, warn_before: timedelta | None, before: Che
                 # The work counts as done from when it was first seen so, not from when its skip is confirmed.
                 return Step(check.but(finish=check.finish or Finish(deadline, evidence.now, False)))
             return _done_with_no_proof_of_lateness(rule, before, check, deadline, work, instances, evidence)
-        elif warn_before and not check.warned and evidence.reached(deadline - warn_before):
+        elif sla.warn_before and not check.warned and evidence.reached(deadline - sla.warn_before):
             reason = _reason(rule, check, work, evidence)
             warning = Finding(Event.WARNING, reason, deadline, [*work.failed, *work.outstanding])
             return Step(check.but(warned=True), [warning])
@@ -54,7 +54,7 @@ def judge_shared_deadline(rule: Rule, warn_before: timedelta | None, before: Che
             return Step(check)
 
     if work.outstanding or (is_done and evidence.has_unconfirmed_skip(check)):
-        return Step(check.but(closed=evidence.waited_long_enough(check)), findings)
+        return Step(check.but(closed=evidence.waited_long_enough(sla, check)), findings)
     if is_done:
         check = check.but(finish=Finish(deadline, work.done_at or evidence.now, work.done_at is not None))
         findings.append(Finding(Event.RECOVERY, Reason(check.reason), deadline, instances))

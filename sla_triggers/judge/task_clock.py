@@ -9,7 +9,7 @@ from sla_triggers.judge.evidence import NOBODY_LOOKED, WORK_FAILED, Evidence, Fi
 from sla_triggers.model.business_hours import Limit
 from sla_triggers.model.choices import Event, IfFailed, Outcome, Reason
 from sla_triggers.model.plan import Rule
-from sla_triggers.model.progress import Check, Finish, ObservedStart
+from sla_triggers.model.progress import Check, Finish, ObservedStart, Progress
 from sla_triggers.model.snapshot import ENDED, SUCCEEDED, UNSTARTED, Instance
 
 _WithDeadlines = list[tuple[datetime, Instance]]
@@ -29,9 +29,7 @@ class _InstanceSummary:
     undecidable: bool = False
 
 
-def judge_task_clock(
-    rule: Rule, task_id: str, limit: Limit, warn_before: timedelta | None, before: Check, evidence: Evidence
-) -> Step:
+def judge_task_clock(rule: Rule, task_id: str, limit: Limit, sla: Progress, before: Check, evidence: Evidence) -> Step:
     instances = evidence.instances(task_id)
     summary = _InstanceSummary()
     for instance in instances:
@@ -43,7 +41,9 @@ def judge_task_clock(
         finish=min(finishes, key=lambda finish: finish.margin, default=None),
     )
 
-    if step := evidence.after_skip(rule, check, check.deadline or evidence.now, instances):
+    # A task that was skipped has no clock, so the time of the skip stands in for its deadline.
+    last_end = max((instance.end for instance in instances if instance.end), default=None)
+    if step := evidence.after_skip(rule, check, last_end or check.deadline or evidence.now, instances):
         return step
 
     findings = []
@@ -59,10 +59,10 @@ def judge_task_clock(
         elif summary.undecidable and evidence.can_get_times:
             return Step(before, needs_times=True)
         else:
-            return _not_missed(rule, task_id, check, summary, warn_before, evidence)
+            return _not_missed(rule, task_id, check, summary, sla, evidence)
 
     if summary.waiting or evidence.has_unconfirmed_skip(check):
-        return Step(check.but(closed=evidence.waited_long_enough(check)), findings)
+        return Step(check.but(closed=evidence.waited_long_enough(sla, check)), findings)
     if any(evidence.failed(check, one) for one in instances):
         return Step(check.but(finish=None, closed=True), findings)
     deadline = check.finish.deadline if check.finish else check.deadline
@@ -72,14 +72,15 @@ def judge_task_clock(
 
 
 def _not_missed(
-    rule: Rule, task_id: str, check: Check, summary: _InstanceSummary, warn_before: timedelta | None, evidence: Evidence
+    rule: Rule, task_id: str, check: Check, summary: _InstanceSummary, sla: Progress, evidence: Evidence
 ) -> Step:
     if summary.undecidable:
         check = check.but(reason=NOBODY_LOOKED)
-    if evidence.waited_long_enough(check):
+    if evidence.waited_long_enough(sla, check):
         return Step(check.but(outcome=Outcome.VOID, reason="the run never came", closed=True))
     if summary.waiting or summary.running or evidence.has_unconfirmed_skip(check):
         check = check.but(deadline=min((due for due, _ in summary.running), default=None))
+        warn_before = sla.warn_before
         near = [(due, one) for due, one in summary.running if warn_before and evidence.reached(due - warn_before)]
         if near and not check.warned:
             return Step(check.but(warned=True), [_finding(Event.WARNING, Reason.LATE, near)])

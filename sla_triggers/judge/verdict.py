@@ -94,10 +94,10 @@ def wants_forecast(check: Check, now: datetime) -> bool:
 
 def _step(rule: Rule, key: str, sla: Progress, check: Check, evidence: Evidence) -> Step:
     if check.outcome == Outcome.UNKNOWN:
-        return judge_without_deadline(rule, check, evidence)
+        return judge_without_deadline(rule, sla, check, evidence)
     if (limit := sla.limit_of(check)) is None:
-        return judge_shared_deadline(rule, sla.warn_before, check, evidence)
-    return judge_task_clock(rule, key, Limit(limit, sla.during), sla.warn_before, check, evidence)
+        return judge_shared_deadline(rule, sla, check, evidence)
+    return judge_task_clock(rule, key, Limit(limit, sla.during), sla, check, evidence)
 
 
 def _alert(

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from datetime import datetime, timedelta
+from datetime import datetime, time, timedelta
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct
 
-from sla_triggers.model.business_hours import BusinessHours, first_within
+from sla_triggers.model.business_hours import BusinessHours, Limit, first_within
 from sla_triggers.model.choices import Outcome, Until
 from sla_triggers.model.durations import ZoneKey
 from sla_triggers.model.labels import Labels
 from sla_triggers.model.learned import LearnedLimit
+from sla_triggers.model.time_of_day import changed
 
 #: The key of the only check of an SLA whose tasks share one deadline.
 SHARED = ""
 #: Each empty set takes 200 bytes, and a save leaves out only the very object that is a field's default.
 EMPTY: frozenset[Any] = frozenset()
+#: A longer ``recovery_timeout`` outlasts any days off, so it runs on all days.
+_LONGEST_DAYS_OFF = timedelta(days=31)
 S = TypeVar("S", bound=Struct)
 
 
@@ -122,7 +125,7 @@ class Progress(Struct, frozen=True, omit_defaults=True, gc=False):
     #: The hours in which ``limit`` counts.
     during: BusinessHours | None = None
     remind_every: timedelta | None = None
-    #: Reminders come only within these.
+    #: Reminders come only within these hours, and ``recovery_timeout`` runs only on their days.
     reminder_hours: BusinessHours | None = None
     #: Its limit is yet to be learned, and until then it is not judged.
     awaits_history: bool = False
@@ -146,6 +149,22 @@ class Progress(Struct, frozen=True, omit_defaults=True, gc=False):
         if not (self.remind_every and check.missed_at):
             return None
         return first_within(self.reminder_hours, (check.reminded_at or check.missed_at) + self.remind_every)
+
+    def stops_waiting_at(self, told_at: datetime, recovery_timeout: timedelta) -> datetime:
+        """
+        Return when a watcher leaves work that is still unfinished.
+
+        :param told_at: When people were told of the miss. Nobody repairs it on a day off, so such days do not count.
+        """
+        if self.reminder_hours is None or recovery_timeout > _LONGEST_DAYS_OFF:
+            return told_at + recovery_timeout
+        whole_days = changed(self.reminder_hours, opens=time(), closes=time())
+        moment = Limit(recovery_timeout, whole_days).after(told_at)
+        if self.remind_every:
+            first_reminder = first_within(self.reminder_hours, told_at + self.remind_every)
+            if moment <= first_reminder:  # The timeout is shorter than the night.
+                return first_reminder + recovery_timeout - self.remind_every
+        return moment
 
     @classmethod
     def ended(cls, outcome: Outcome, reason: str, deadline: datetime | None = None) -> Progress:

@@ -271,6 +271,8 @@ def arrivals_in(look: Look, rule: Rule, runs: Iterable[RunInfo], *, fresh: bool 
     """Return when each of these runs did the watched work, if it has."""
     arrivals = []
     for run in runs:
+        if run.state in ACTIVE and not rule.watch:  # It cannot be done yet, so its tasks are not worth a request.
+            continue
         work = yield from read_work(look.catalog, rule, run, fresh=fresh)
         if work.done_at and run.state in ACTIVE and _skips_in(work):
             # A timeout may have skipped the tasks since the run was read.

@@ -40,9 +40,17 @@ def trusted_end(run: RunInfo) -> datetime | None:
 
 def read_work(catalog: Catalog, rule: Rule, run: RunInfo, *, fresh: bool = False) -> Steps[Work]:
     """Return how the work stands. Work that is done or skipped always has its time."""
-    if is_about_whole_runs(rule) or run.state == "queued" or (run.state in ACTIVE and not rule.watch):
-        return state_of_work(rule, [as_whole(run)], RunFacts())
+    of_whole_run = state_of_work(rule, [as_whole(run)], RunFacts())
+    if run.state == "queued" or (run.state not in ACTIVE and is_about_whole_runs(rule)):
+        return of_whole_run
+    of_tasks = yield from _read_tasks(catalog, rule, run, fresh=fresh)
+    # Without ``watch`` the work is the run itself, so it is not done until Airflow has ended that run.
+    if of_tasks.done_at and run.state in ACTIVE and not rule.watch:
+        return of_whole_run
+    return of_tasks
 
+
+def _read_tasks(catalog: Catalog, rule: Rule, run: RunInfo, *, fresh: bool) -> Steps[Work]:
     graph = yield from catalog.graph(run.dag_id)
     rule = with_tasks(rule, graph)
     tasks = (yield from catalog.tasks(run, fresh=fresh)) if rule.tasks else {}

@@ -100,7 +100,7 @@ class Learning:
         is_overdue = evidence.now > run.started_at + _LONGEST_RUN or (
             evidence.no_run and evidence.now >= (run.next_start or NEVER)
         )
-        return not seen.can_teach or is_overdue or any(evidence.waited_long_enough(sla.worst) for sla in slas)
+        return not seen.can_teach or is_overdue or any(evidence.waited_long_enough(sla, sla.worst) for sla in slas)
 
     def _needs_history(self) -> bool:
         awaited = any(sla.awaits_history and not sla.closed for sla in self._record.progress.values())

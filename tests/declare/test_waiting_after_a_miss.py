@@ -1,0 +1,66 @@
+"""A watcher's `recovery_timeout` does not run on the days on which its SLA asks nothing."""
+
+from datetime import datetime, timezone
+
+import pytest
+
+from sla_triggers import BusinessHours, Learned, Sla, TimeOfDay
+from sla_triggers.testing import simulate
+from tests.declare.helpers import new_dag, steps, watcher
+
+FRIDAY = datetime(2026, 1, 9, 15, tzinfo=timezone.utc)
+MONDAY_OFF = ["2026-01-12"]
+OFFICE = {"within": "1h", "during": "08:00-18:00"}
+
+
+def heard(sla, ends_at, **options):
+    """The run starts on Friday at 15:00, and is due at 16:00. Its task ends on this day of January, at this hour."""
+    with new_dag():
+        steps("load")
+        task = watcher(sla=sla, **options)
+    end = ends_at and FRIDAY.replace(day=ends_at[0], hour=ends_at[1])
+    alerts = simulate(task, {"load": (0, end)}, run_start=FRIDAY)
+    return [f"{'reminder' if alert.reminder else alert.event} {alert.noticed_at:%a %H:%M}" for alert in alerts]
+
+
+@pytest.mark.parametrize(
+    "clock",
+    [{}, {"since": "task_start", "watch": "load"}, {"within": Learned(fallback="1h")}, {"within": "{{ '1h' }}"}],
+)
+def test_a_miss_on_friday_has_its_reminder_and_its_recovery_on_monday(clock):
+    sla = Sla(**OFFICE | clock, remind_every="4h")
+    assert heard(sla, (12, 10)) == ["miss Fri 16:00", "reminder Mon 08:00", "recovery Mon 10:00"]
+
+
+@pytest.mark.parametrize(
+    ("timing", "day", "name"),
+    [
+        (OFFICE, 12, "Mon"),
+        ({"within": "1h", "during": BusinessHours("08:00-18:00", holidays=MONDAY_OFF)}, 13, "Tue"),
+        ({"within": "1h", "days_off": "sat-sun"}, 12, "Mon"),
+        ({"within": "1h", "days_off": ["sat-sun", *MONDAY_OFF]}, 13, "Tue"),
+        ({**OFFICE, "days_off": MONDAY_OFF}, 13, "Tue"),
+        ({"deadline": TimeOfDay("16:00", business_days="mon-fri")}, 12, "Mon"),
+        ({"deadline": TimeOfDay("16:00", business_days="mon-fri", holidays=MONDAY_OFF)}, 13, "Tue"),
+        ({"deadline": "16:00", "days_off": "sat-sun"}, 12, "Mon"),
+    ],
+)
+def test_the_watcher_stays_until_the_same_time_on_the_next_working_day(timing, day, name):
+    assert heard(Sla(**timing), (day, 15)) == ["miss Fri 16:00", f"recovery {name} 15:00"]
+    assert heard(Sla(**timing), (day, 17)) == ["miss Fri 16:00"]
+    _, reminder, recovery = heard(Sla(**timing, remind_every="20h"), (day, 15))
+    assert (reminder[:12], recovery) == (f"reminder {name}", f"recovery {name} 15:00")
+
+
+def test_a_recovery_on_a_day_off_is_sent_at_once():
+    assert heard(Sla(**OFFICE), (11, 9)) == ["miss Fri 16:00", "recovery Sun 09:00"]
+
+
+def test_a_timeout_that_is_shorter_than_the_night_still_allows_one_reminder():
+    sla = Sla(**OFFICE, remind_every="4h")
+    assert heard(sla, None, recovery_timeout="6h") == ["miss Fri 16:00", "reminder Mon 08:00"]
+
+
+def test_with_no_days_off_the_timeout_is_a_day():
+    assert heard(Sla("1h"), (10, 15)) == ["miss Fri 16:00", "recovery Sat 15:00"]
+    assert heard(Sla("1h"), (10, 17)) == ["miss Fri 16:00"]

@@ -4,13 +4,13 @@ A watcher and a monitor conclude the same of a drawn DAG, schedule, timeline and
 The differences that are meant are in the table of docs/monitor.md. Each is named here where it is left out.
 """
 
-import itertools
 import math
 import os
 import random
 from collections import Counter
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
+from importlib import import_module
 
 import pendulum
 import pytest
@@ -18,47 +18,49 @@ from airflow.timetables.trigger import CronTriggerTimetable
 
 from sla_triggers import BusinessHours, Learned, Sla, TimeOfDay, monitor_dag
 from sla_triggers.adapters.timetables import next_cron_start
+from sla_triggers.adapters.version import VERSION
 from sla_triggers.formats.record import dump_record
 from sla_triggers.judge import runs as watchers_side
 from sla_triggers.monitor import look, runs
 from sla_triggers.simulation.play import Player
 from sla_triggers.testing import simulate
 from sla_triggers.watcher import opening
-from tests.declare.helpers import Step, TaskGroup, new_dag, watcher
+from tests.declare.drawn_runs import FAILED, TRIGGER_RULES, DrawnTasks
+from tests.declare.helpers import Asset, new_dag, watcher
 from tests.judge.helpers import names
 
-SEEDS = range(int(os.environ.get("SLA_TEST_SEEDS", 200)))
+SEEDS = range(int(os.environ.get("SLA_TEST_SEEDS", 300)))
 ZONES = ["UTC", "America/New_York", "Europe/Berlin", "Asia/Kolkata"]
 CRONS = ["0 2 * * *", "30 2 * * *", "0 18 * * *", "15 6 * * 1-5", "0 22 * * 5", "0 0 1 * *", "0 */4 * * *"]
+_RULES_MODULE = "airflow.task.trigger_rule" if VERSION >= (3, 1) else "airflow.utils.trigger_rule"
+KNOWN_RULES = {rule.value for rule in import_module(_RULES_MODULE).TriggerRule}
 
 
 class Draw:
     def __init__(self, seed):
         dice = self.dice = random.Random(seed)
         self.zone, self.cron = dice.choice(ZONES), dice.choice(CRONS)
-        self.ids = [f"t{number}" for number in range(dice.randint(1, 4))]
-        self.edges = [pair for pair in itertools.combinations(self.ids, 2) if dice.random() < 0.5]
-        self.grouped = self.ids[-2:]
+        self.schedule = dice.choice(["cron", "cron", "none", "asset"])
+        self.tasks = DrawnTasks(dice, KNOWN_RULES)
         # The clocks change in these weeks, in Berlin and in New York.
         day = datetime(2026, *dice.choice([(1, 5), (3, 5), (3, 26), (10, 22), (10, 29)]), tzinfo=timezone.utc)
         self.tick = next_cron_start([self.cron], self.zone, day + timedelta(hours=dice.randrange(120)))
         self.start = self.tick + timedelta(seconds=dice.choice([0, 5, 300]))
-        self.sla, self.timeline = self._sla(), self._timeline()
+        if self.schedule != "cron":
+            self.start = self.tick
+        self.sla, self.timeline = self._sla(), self.tasks.timeline
 
     def dag(self):
-        schedule = CronTriggerTimetable(self.cron, timezone=pendulum.timezone(self.zone))
+        cron = CronTriggerTimetable(self.cron, timezone=pendulum.timezone(self.zone))
+        schedule = {"cron": cron, "none": None, "asset": [Asset("raw")]}[self.schedule]
         with new_dag(schedule=schedule, start_date=pendulum.datetime(2025, 1, 1, tz=self.zone)) as dag:
-            tasks = {one: Step(task_id=one) for one in self.ids if one not in self.grouped}
-            with TaskGroup("group", prefix_group_id=False):
-                tasks |= {one: Step(task_id=one) for one in self.grouped}
-        for parent, child in self.edges:
-            tasks[parent] >> tasks[child]
+            self.tasks.add_to_current_dag()
         return dag
 
     def _sla(self):
-        dice = self.dice
+        dice, ids = self.dice, self.tasks.ids
         keywords = {
-            "watch": dice.choice([None, None, "group", "t*", dice.choice(self.ids), self.ids[:2]]),
+            "watch": dice.choice([None, None, "group", "group", "t*", dice.choice(ids), ids[:2]]),
             "until": dice.choice(["finished", "finished", "started"]),
             "if_failed": dice.choice(["miss", "wait", "ignore"]),
             "if_skipped": dice.choice(["met", "miss", "ignore"]),
@@ -72,8 +74,14 @@ class Draw:
             local = pendulum.instance(self.tick).in_tz(self.zone).add(minutes=dice.choice([45, 120, 300, 780]))
             days = dice.choice([{}, {"business_days": "mon-fri"}, {"holidays": [local.to_date_string()]}])
             zone, later = dice.choice([None, None, dice.choice(ZONES)]), dice.choice([0, 0, 1])
+            if self.schedule != "cron":  # `simulate` gives a watcher a scheduled run, which days off would move.
+                days, zone, later = {}, None, 0
+                local = min(local, pendulum.instance(self.tick).in_tz(self.zone).add(hours=5))
             return keywords | {"deadline": TimeOfDay(f"{local:%H:%M}", timezone=zone, days_later=later, **days)}
-        since, limit = dice.choice(["run_start", "scheduled_start", "task_start"]), f"{dice.randint(20, 200)}m"
+        since = dice.choice(["run_start", "scheduled_start", "task_start", "last_update", "last_update"])
+        limit = f"{dice.randint(20, 200)}m"
+        if since == "last_update":  # No failure ends the wait for an update.
+            return keywords | {"within": limit, "since": since, "if_failed": "wait"}
         if since == "task_start":
             keywords |= {"until": "finished", "watch": keywords["watch"] or "*"}
         return keywords | {
@@ -81,28 +89,6 @@ class Draw:
             "since": since,
             "during": dice.choice([None, None, None, BusinessHours("06:00-20:00")]),
         }
-
-    def _timeline(self):
-        """Tasks run in order of their edges, and end as Airflow would end them."""
-        dice, timeline = self.dice, {}
-        for task_id in self.ids:
-            parents = [timeline[parent] for parent, child in self.edges if child == task_id]
-            states, ends = {one[2] for one in parents}, [one[1] for one in parents]
-            if failed := [one[1] for one in parents if one[1] and "failed" in one[2]]:
-                timeline[task_id] = None, min(failed), "upstream_failed"
-            elif None in ends:
-                timeline[task_id] = None, None, "success"
-            elif "skipped" in states:
-                timeline[task_id] = None, max(ends), "skipped"
-            else:
-                start = max(ends, default=0) + dice.choice([7, 7, 2407])
-                end = dice.choice([*[start + 60 * dice.randint(1, 150) + 11] * 6, start + 50_000, None])
-                timeline[task_id] = (
-                    start,
-                    end,
-                    dice.choice(["success"] * 5 + ["failed", "skipped"]) if end else "success",
-                )
-        return timeline
 
 
 @pytest.fixture
@@ -121,8 +107,10 @@ def reports(monkeypatch):
 
 
 def as_watcher(draw, tick, start, timeline):
+    # A monitor that begins with a DAG's first run counts the age of its last update from that run's start.
+    keywords = draw.sla | {"since": "run_start"} if draw.sla.get("since") == "last_update" else draw.sla
     with draw.dag():
-        task = watcher(sla=Sla(**draw.sla), recovery_timeout="2d")
+        task = watcher(sla=Sla(**keywords), recovery_timeout="2d")
     return simulate(task, timeline, run_start=start, scheduled_start=tick)
 
 
@@ -142,46 +130,95 @@ def concluded(result):
     return [result.get(key) for key in ("outcome", "reason", *("deadline", "labels", "target") * is_judged)]
 
 
+def as_monitor(draw, reports, start, until):
+    """Return the monitor's alerts and its results."""
+    reports.clear()
+    timeline = {draw.dag(): [{"start": draw.start, "due": draw.tick, "tasks": draw.timeline}]}
+    monitor = monitor_dag("monitor", sla=Sla(**draw.sla, dag="sales"), repeat_after=None)
+    alerts = simulate(monitor, timeline, run_start=start, until=until)
+    return alerts, [result for report in reports for result in report["monitor"]["results"]]
+
+
+def moment(result, key):
+    return result.get(key) and datetime.fromisoformat(result[key])
+
+
 def compare(seed, reports):
     """Return what the watcher concluded and what the monitor did, or None where they are meant to differ."""
     draw = Draw(seed)
     alerts = as_watcher(draw, draw.tick, draw.start, draw.timeline)
     result = reports[-1]["slas"][0]
-    watched = concluded(result), told(alerts)
-    deadline = datetime.fromisoformat(result["deadline"] or draw.start.isoformat())
-    if "deadline" in draw.sla:
+    deadline = moment(result, "deadline") or draw.start
+    if "deadline" in draw.sla and draw.schedule == "cron":
         following = next_cron_start([draw.cron], draw.zone, draw.tick)
         as_watcher(draw, following, following, {})
         if reports[-1]["slas"][0]["deadline"] == result["deadline"]:
             return None  # Several ticks lead to one deadline.
     if deadline - timedelta(minutes=10) <= draw.start and result["deadline"]:
         return None  # No run yet.
-    ends = {
-        state: max(end or math.inf for _, end, own in draw.timeline.values() if own == state)
-        for *_, state in draw.timeline.values()
-    }
-    if "failed" in ends and ends.get("skipped", 0) > max(ends.values()) - 10:
+    run_end = max(end or math.inf for _, end, _ in draw.tasks.spans)
+    has_failure = any(state in FAILED for _, _, state in draw.tasks.spans)
+    if has_failure and any(state == "skipped" and end > run_end - 10 for _, end, state in draw.tasks.spans):
         return None  # A skip just as the run fails.
-    reports.clear()
+
+    if draw.sla.get("since") == "last_update":
+        return compare_freshness(draw, reports, result)
+    if "deadline" in draw.sla and draw.schedule != "cron":
+        return compare_time_of_day(draw, reports, result)
     # It has to be watching before the tick.
-    timeline = {draw.dag(): [{"start": draw.start, "due": draw.tick, "tasks": draw.timeline}]}
-    monitor = monitor_dag("monitor", sla=Sla(**draw.sla, dag="sales"), repeat_after=None)
     until = max(deadline, draw.start + timedelta(days=3)) + timedelta(days=1)
-    alerts = simulate(monitor, timeline, run_start=draw.tick - timedelta(seconds=1), until=until)
-    results = [one for report in reports for one in report["monitor"]["results"] if one.get("run_id")]
+    monitors_alerts, results = as_monitor(draw, reports, draw.tick - timedelta(seconds=1), until)
+    results = [result for result in results if result.get("run_id")]
     # A monitor lists nothing for a task that has yet to start.
-    return watched, (concluded(results[-1] if results else {"outcome": "pending"}), told(alerts))
+    monitored = concluded(results[-1] if results else {"outcome": "pending"}), told(monitors_alerts)
+    return (concluded(result), told(alerts)), monitored
+
+
+def monitors_result_for(draw, reports, deadline):
+    _, results = as_monitor(draw, reports, draw.start, draw.start + timedelta(days=2))
+    return [result for result in results if moment(result, "deadline") == deadline][-1]
+
+
+def compare_time_of_day(draw, reports, watched):
+    """Any run can keep the deadline, so the monitor's alerts name no run, and do not come before the deadline."""
+    monitored = monitors_result_for(draw, reports, moment(watched, "deadline"))
+    return tuple((concluded(result), moment(result, "finished_at")) for result in (watched, monitored))
+
+
+def compare_freshness(draw, reports, watched):
+    """Every miss of the monitor's is `stale`. A second monitor begins after the run, and must find the same update."""
+    monitored = monitors_result_for(draw, reports, moment(watched, "deadline"))
+    finished_at = moment(watched, "finished_at")
+    expected, found = [[watched["outcome"], "stale"], finished_at], [[monitored["outcome"], "stale"]]
+    found.append(moment(monitored, "finished_at"))
+
+    skipped_itself = any(start and state == "skipped" for start, _, state in draw.tasks.spans)
+    has_failure = any(state in FAILED for _, _, state in draw.tasks.spans)
+    # Afterwards, a task that skipped itself in a failed run looks like one that the run's timeout stopped.
+    if not (skipped_itself and has_failure) and draw.sla["if_skipped"] != "ignore":
+        later = draw.start + timedelta(days=5)
+        _, results = as_monitor(draw, reports, later, later + timedelta(days=1))
+        expected.append(finished_at or later)
+        found.append(moment(results[-1], "counted_from"))
+    return expected, found
 
 
 def test_a_watcher_and_a_monitor_agree(reports):
-    seen = Counter()
+    seen, disagreements = Counter(), {}
     for seed in SEEDS:
         watched, monitored = compare(seed, reports) or (None, None)
-        assert watched == monitored, f"Seed {seed}: {vars(Draw(seed))}"
+        if watched != monitored:
+            disagreements[seed] = watched, monitored, vars(Draw(seed))
         seen[watched and (watched[0][0], watched[0][1] if watched[0][0] == "missed" else None)] += 1
-    reasons = [("missed", reason) for reason in ("late", "failed", "not_started", "skipped")]
-    assert all(seen[one] for one in [("met", None), ("void", None), *reasons])
+    assert not disagreements, f"{len(disagreements)} seeds: {list(disagreements)}"
+    reasons = [("missed", reason) for reason in ("late", "failed", "not_started", "skipped", "stale")]
+    assert all(seen[outcome] for outcome in [("met", None), ("void", None), *reasons])
     assert seen[None] < len(SEEDS) / 4
+
+
+def test_the_draws_have_every_trigger_rule_of_this_airflow():
+    drawn = {rule for seed in range(300) for rule in Draw(seed).tasks.rules.values()}
+    assert drawn == KNOWN_RULES <= TRIGGER_RULES.keys()
 
 
 def monitor_uses_utc(monkeypatch):

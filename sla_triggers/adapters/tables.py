@@ -85,6 +85,17 @@ def xcom_table() -> tuple[Any, Any, Callable[[Any], Any]]:
     return table, table.c.value, bytes
 
 
+def has_true_xcom(record: Any, key: str) -> Any:
+    """Return the condition that the task which wrote the XCom ``record`` has also set the XCom ``key`` to True."""
+    flag = xcom_table()[0].alias()
+    if AIRFLOW_3:
+        is_true = cast(flag.c.value, Text) == "true"
+    else:
+        is_true = flag.c.value == import_module("airflow.models.xcom").BaseXCom.serialize_value(True)
+    same_task = flag.c.dag_run_id == record.c.dag_run_id, flag.c.task_id == record.c.task_id
+    return select(1).where(*same_task, flag.c.key == key, is_true).exists()
+
+
 def xcoms_with_state(*keys: str) -> tuple[Any, Any, Any]:
     """
     Return a query, with its XCom table and the state column, for each task instance's newest XCom of each key.

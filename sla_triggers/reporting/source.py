@@ -17,10 +17,10 @@ from sla_triggers.adapters.metadata import DatabaseMetadata
 from sla_triggers.adapters.outside_tasks import database_variables
 from sla_triggers.adapters.states.database import DatabaseReader
 from sla_triggers.adapters.states.snapshots import take_snapshots
-from sla_triggers.adapters.tables import own_connection, xcom_table, xcoms_with_state
+from sla_triggers.adapters.tables import has_true_xcom, own_connection, xcom_table, xcoms_with_state
 from sla_triggers.adapters.variables import read_backlog
 from sla_triggers.formats.record import dump_record, load_record, load_watcher_record
-from sla_triggers.formats.report import BATCH_KEYS, REPORT_KEY
+from sla_triggers.formats.report import BATCH_KEYS, MISSED_KEY, REPORT_KEY
 from sla_triggers.judge.afterwards import decide_afterwards, undecided_work
 from sla_triggers.model.masking import describe_error
 from sla_triggers.model.metadata import ACTIVE, ListTasks
@@ -118,8 +118,15 @@ def read_unsettled(now: datetime, on_unreadable: OnUnreadable) -> Iterator[Row]:
         """Their own runs succeed, whatever becomes of the runs that they watch."""
         return (xcom.c.timestamp >= recently) & xcom.c.dag_id.endswith(COMPANION_SUFFIX, autoescape=True)
 
+    def missed_in_successful_runs(xcom: Any, _: Any) -> Any:
+        """A run succeeds though its watched work was skipped, or failed where the DAG tolerates that."""
+        succeeded = select(run.id).where(run.state == "success", run.end_date >= recently)
+        is_watchers = xcom.c.task_id != MONITOR_TASK_ID
+        return xcom.c.dag_run_id.in_(succeeded) & is_watchers & has_true_xcom(xcom, MISSED_KEY)
+
     seen = set[Source]()
-    for condition in (lambda xcom, _: xcom.c.dag_run_id.in_(runs), of_companions, unsettled):
+    conditions = lambda xcom, _: xcom.c.dag_run_id.in_(runs), of_companions, missed_in_successful_runs, unsettled
+    for condition in conditions:
         records = [one for one in _read(condition, None) if one[0] not in seen]
         seen.update(source for source, _ in records)
         for row in _rows(records, None, on_unreadable):

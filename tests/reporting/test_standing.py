@@ -1,16 +1,21 @@
 """How a recorded deadline stands by the present state of its work, and who may see what of it."""
 
+import json
+
 import pytest
 
+from sla_triggers import Sla
+from sla_triggers.formats.record import dump_record
 from sla_triggers.model.alert import Cause
 from sla_triggers.model.choices import CauseKind
 from sla_triggers.model.metadata import RunInfo
 from sla_triggers.model.silence import Silence
 from sla_triggers.model.snapshot import Instance
 from sla_triggers.reporting.incidents import outages_of
+from sla_triggers.reporting.rows import Source, rows_of
 from sla_triggers.reporting.standing import cause_within, standing_of, with_exact_finish
 from sla_triggers.reporting.visibility import Visibility
-from tests.judge.helpers import T0, at
+from tests.judge.helpers import T0, Watch, at, graph
 from tests.reporting.test_reports import row
 
 LATE = row(None, watcher_state="deferred")._replace(outcome="missed", tasks=("load",))
@@ -44,6 +49,44 @@ def tasks(**states):
 )
 def test_the_tables_decide(one, run_state, load, expected):
     assert standing_of(one, run_state and run(run_state), tasks(load=load), at(1000)) == expected
+
+
+def missed_row(sla, **states):
+    """The row of a watcher of the group `optional >> load`, after one look at its deadline."""
+    watch = Watch(sla, graph("optional load", groups={"g": {"optional", "load"}}))
+    watch.look(100, **states)
+    return rows_of(json.dumps(dump_record(watch.record)), Source("sales", "r1", "sla", "deferred"))[0]
+
+
+@pytest.mark.parametrize(
+    ("optional", "load", "expected"),
+    [
+        ("failed", "running", "late"),
+        ("failed", "success", None),
+        ("running", "success", "late"),
+        ("success", "failed", "failed"),
+        ("skipped", "skipped", None),
+    ],
+)
+def test_the_page_and_the_watcher_agree_about_a_group(optional, load, expected):
+    late = missed_row(Sla("100s", watch="g"), optional="running", load=None)
+    assert standing_of(late, run("running"), tasks(optional=optional, load=load), at(1000)) == expected
+
+
+@pytest.mark.parametrize(
+    "load", [[Instance("load", -1, "skipped")], [Instance("load", 0, "running"), Instance("load", 1)]]
+)
+def test_a_task_that_is_skipped_or_has_partly_started_is_no_longer_late_to_start(load):
+    assert standing_of(LATE._replace(until="started"), run("running"), load, at(1000)) is None
+
+
+@pytest.mark.parametrize("run_state", ["running", "success", "failed"])
+def test_a_skipped_miss_is_shown_with_its_cause_until_some_of_the_work_is_done(run_state):
+    states = {"optional": "skipped", "load": "skipped"}
+    skipped = missed_row(Sla("100s", watch="g", if_skipped="miss"), **states)
+    assert standing_of(skipped, run(run_state), tasks(**states), at(1000)) == "failed"
+    assert str(cause_within(skipped, run(run_state), tasks(**states), has_failed=True)) == "sales skipped task load"
+    assert standing_of(skipped, run("success"), tasks(optional="success", load="skipped"), at(1000)) is None
 
 
 def test_the_cause_is_the_task_that_runs_now_and_never_the_watcher():

@@ -59,7 +59,7 @@ def _whole_run(alert: SlaAlert) -> str:
 
 
 def _state_of_update(alert: SlaAlert, rule: Rule, check: Check, evidence: Evidence, work: str) -> str:
-    if check.is_skipped:
+    if check.outcome == Outcome.VOID:
         return f"{work} was skipped"
     if check.finish:
         side = "after" if check.finish.margin < timedelta(0) else "before"

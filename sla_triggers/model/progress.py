@@ -156,7 +156,7 @@ class Progress(Struct, frozen=True, omit_defaults=True, gc=False):
 
         :param told_at: When people were told of the miss. Nobody repairs it on a day off, so such days do not count.
         """
-        if self.reminder_hours is None or recovery_timeout > _LONGEST_DAYS_OFF:
+        if self.reminder_hours is None or not timedelta(0) < recovery_timeout <= _LONGEST_DAYS_OFF:
             return told_at + recovery_timeout
         whole_days = changed(self.reminder_hours, opens=time(), closes=time())
         moment = Limit(recovery_timeout, whole_days).after(told_at)

@@ -43,7 +43,7 @@ def rule_of(row: Row) -> Rule:
     """Return as much of the row's SLA as its record keeps. The judge has said whether a skip counts against it."""
     if_skipped = IfSkipped.MISS if row.is_skipped else IfSkipped.MET
     tasks = tuple(sorted({*row.tasks, *row.late_tasks})) if row.tasks and not row.task_limit else row.tasks
-    return Rule(row.name, tasks, frozenset(row.tasks), until=row.until, if_skipped=if_skipped, watch=tasks)
+    return Rule(row.name, tasks, frozenset(row.tasks), until=row.until, if_skipped=if_skipped, watch=row.tasks)
 
 
 def _state_in(row: Row, run: RunInfo, instances: Sequence[Instance]) -> WorkState:

@@ -161,6 +161,10 @@ def compare(seed, reports):
     if has_failure and any(state == "skipped" and end > run_end - 10 for _, end, state in draw.tasks.spans):
         return None  # A skip just as the run fails.
 
+    is_about_the_run = (draw.sla["watch"], draw.sla["if_skipped"], draw.sla["if_failed"]) == (None, "met", "wait")
+    if is_about_the_run and has_failure and any(start and state == "skipped" for start, _, state in draw.tasks.spans):
+        return None  # A task skipped itself while the monitor had no reason to read the tasks, and the run then failed.
+
     if draw.sla.get("since") == "last_update":
         return compare_freshness(draw, reports, result)
     if "deadline" in draw.sla and draw.schedule != "cron":

@@ -1,12 +1,14 @@
 """A watcher's `recovery_timeout` does not run on the days on which its SLA asks nothing."""
 
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
 
+import pendulum
 import pytest
 
 from sla_triggers import BusinessHours, Learned, Sla, TimeOfDay
 from sla_triggers.testing import simulate
 from tests.declare.helpers import new_dag, steps, watcher
+from tests.judge.helpers import Watch, a_run
 
 FRIDAY = datetime(2026, 1, 9, 15, tzinfo=timezone.utc)
 MONDAY_OFF = ["2026-01-12"]
@@ -64,3 +66,13 @@ def test_a_timeout_that_is_shorter_than_the_night_still_allows_one_reminder():
 def test_with_no_days_off_the_timeout_is_a_day():
     assert heard(Sla("1h"), (10, 15)) == ["miss Fri 16:00", "recovery Sat 15:00"]
     assert heard(Sla("1h"), (10, 17)) == ["miss Fri 16:00"]
+
+
+@pytest.mark.parametrize("zone", ["Europe/London", timezone(timedelta(0)), pendulum.timezone("Europe/London")])
+def test_a_restarted_watcher_still_knows_its_working_days(zone):
+    day, hour = 86_400, 3_600  # The judge's helper counts from a Monday at 02:00.
+    deadline = TimeOfDay("16:00", timezone=zone, business_days="mon-fri", holidays=MONDAY_OFF)
+    watch = Watch(Sla(deadline=deadline), run=a_run(4 * day, scheduled_start=FRIDAY.replace(hour=2)))
+    assert watch.look(4 * day + 14 * hour, a="running") == [("miss", "late")]
+    watch.restart()
+    assert watch.next_look == FRIDAY.replace(day=13, hour=16)

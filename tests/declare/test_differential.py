@@ -33,7 +33,8 @@ SEEDS = range(int(os.environ.get("SLA_TEST_SEEDS", 300)))
 ZONES = ["UTC", "America/New_York", "Europe/Berlin", "Asia/Kolkata"]
 CRONS = ["0 2 * * *", "30 2 * * *", "0 18 * * *", "15 6 * * 1-5", "0 22 * * 5", "0 0 1 * *", "0 */4 * * *"]
 _RULES_MODULE = "airflow.task.trigger_rule" if VERSION >= (3, 1) else "airflow.utils.trigger_rule"
-KNOWN_RULES = {rule.value for rule in import_module(_RULES_MODULE).TriggerRule}
+# Airflow 2 has a second, deprecated name for two of its rules.
+KNOWN_RULES = {rule.value for rule in import_module(_RULES_MODULE).TriggerRule} - {"dummy", "none_failed_or_skipped"}
 
 
 class Draw:

@@ -115,14 +115,27 @@ def as_watcher(draw, tick, start, timeline):
     return simulate(task, timeline, run_start=start, scheduled_start=tick)
 
 
-def told(alerts):
+def told(alerts, draw):
     """Warnings and misses. A monitor's reminders and recoveries are for whole incidents."""
-    every = (one for alert in alerts for one in (alert, *alert.related))
+    # A monitor reads no tasks of a whole run that is going well. Once that run has failed, a task that skipped itself
+    # looks like one that the failure stopped, so the monitor names it too.
+    is_unread = (draw.sla["watch"], draw.sla["if_skipped"]) == (None, "met")
+
+    def compared(tasks):
+        return names(task for task in tasks if not (is_unread and task.state == "skipped"))
+
+    every = (alert for message in alerts for alert in (message, *message.related))
     return {
         # A skip is believed up to ten seconds later from outside.
-        (one.event, one.reason, one.deadline, one.reason == "skipped" or one.noticed_at, *names(one.tasks))
-        for one in every
-        if one.event != "recovery" and not one.reminder and one.run_id
+        (
+            alert.event,
+            alert.reason,
+            alert.deadline,
+            alert.reason == "skipped" or alert.noticed_at,
+            *compared(alert.tasks),
+        )
+        for alert in every
+        if alert.event != "recovery" and not alert.reminder and alert.run_id
     }
 
 
@@ -162,10 +175,6 @@ def compare(seed, reports):
     if has_failure and any(state == "skipped" and end > run_end - 10 for _, end, state in draw.tasks.spans):
         return None  # A skip just as the run fails.
 
-    is_about_the_run = (draw.sla["watch"], draw.sla["if_skipped"], draw.sla["if_failed"]) == (None, "met", "wait")
-    if is_about_the_run and has_failure and any(start and state == "skipped" for start, _, state in draw.tasks.spans):
-        return None  # A task skipped itself while the monitor had no reason to read the tasks, and the run then failed.
-
     if draw.sla.get("since") == "last_update":
         return compare_freshness(draw, reports, result)
     if "deadline" in draw.sla and draw.schedule != "cron":
@@ -175,8 +184,8 @@ def compare(seed, reports):
     monitors_alerts, results = as_monitor(draw, reports, draw.tick - timedelta(seconds=1), until)
     results = [result for result in results if result.get("run_id")]
     # A monitor lists nothing for a task that has yet to start.
-    monitored = concluded(results[-1] if results else {"outcome": "pending"}), told(monitors_alerts)
-    return (concluded(result), told(alerts)), monitored
+    monitored = concluded(results[-1] if results else {"outcome": "pending"}), told(monitors_alerts, draw)
+    return (concluded(result), told(alerts, draw)), monitored
 
 
 def monitors_result_for(draw, reports, deadline):

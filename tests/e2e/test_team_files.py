@@ -9,6 +9,7 @@ from datetime import datetime, timedelta, timezone
 import httpx
 import pytest
 
+from tests.declare.bad_files import BAD_LINES, GOOD, nested_anchors
 from tests.harness.docs import snippets
 from tests.harness.run import instant
 from tests.harness.versions import AIRFLOW_3
@@ -29,6 +30,75 @@ for team in ("broken", "edited", "deleted"):
 
 def team_file(team, callback="probes.hear_async"):
     return f"on_sla_miss_callback: {callback}\nsla:\n  - {{name: {team}, dag: {team}_work, within: 15s}}\n"
+
+
+TWO_TEAMS = """
+# An Airflow DAG for each file.
+from probes import HOME, DeferredWork, manual
+
+from sla_triggers import load_monitors
+
+globals().update(load_monitors(HOME / "two_teams", poke_interval=2, on_sla_warning_callback="probes.hear_async"))
+with manual("a_work"):
+    DeferredWork(task_id="work")
+"""
+
+
+def test_a_bad_value_in_one_teams_file_warns_that_team_and_the_other_gets_its_alert(airflow):
+    (folder := airflow.home / "two_teams").mkdir()
+    (folder / "a.yaml").write_text(team_file("a"))
+    (folder / "b.yaml").write_text(team_file("b") + "is_paused_upon_creation: maybe\n")
+    airflow.write_dag("two_teams", TWO_TEAMS)
+    airflow.wait_for_dag("sla_b")
+    good = airflow.first_run("sla_a")
+    good.wait(
+        "a look", lambda: "Monitoring" in good.log("sla_monitor") and good.task("sla_monitor").state == "deferred"
+    )
+
+    late = airflow.trigger("a_work")
+    (miss,) = late.wait_heard(event="miss")
+    (warning,) = airflow.wait_heard(dag_id="sla_b", event="warning")
+    assert 'SLA "a" missed its deadline' in miss["summary"]
+    assert "b.yaml: is_paused_upon_creation='maybe' is neither true nor false" in warning["summary"]
+    assert airflow.heard(dag_id="sla_a") == airflow.heard(dag_id="a_work", event="warning") == []
+    assert late.finish("work") == "success"
+    for dag_id in ("sla_a", "sla_b"):
+        airflow.stop_monitor(dag_id)
+
+
+PAUSED_MONITORS = """
+# An Airflow DAG for each file.
+from probes import HOME
+
+from sla_triggers import load_monitors
+
+globals().update(load_monitors(HOME / "odd_files", is_paused_upon_creation=True))
+"""
+
+
+def test_the_database_takes_the_monitor_of_each_bad_file_and_of_a_file_at_the_limits(airflow):
+    (folder := airflow.home / "odd_files").mkdir()
+    for number, line in enumerate([*BAD_LINES, nested_anchors()]):
+        (folder / f"odd_{number}.yaml").write_bytes((GOOD + line).encode())
+    at_the_limits = {
+        "description": "é" * 10_000,
+        "dag_display_name": "é" * 2000,
+        "tags": ["é" * 100],
+        "owner_links": {"é" * 500: "https://example.com/".ljust(500, "x")},
+        "max_active_tasks": 2**31 - 1,
+        "start_date": "1971-01-01",
+        "params": {"largest": 2**63 - 1, "larger": 2**70, "deep": json.loads("[" * 18 + "]" * 18)},
+        "default_args": {"owner": "é" * 2000, "queue": "é" * 256},
+    }
+    lines = "".join(f"{key}: {json.dumps(value, ensure_ascii=False)}\n" for key, value in at_the_limits.items())
+    (folder / f"odd_{'x' * 246}.yaml").write_bytes((GOOD + lines).encode())
+    airflow.write_dag("odd_files", PAUSED_MONITORS)
+
+    airflow.wait_for_dag("sla_odd_0")
+    stored = "SELECT description FROM dag JOIN serialized_dag USING (dag_id) WHERE dag_id LIKE 'sla_odd_%'"
+    airflow.wait_for("every monitor", lambda: len(airflow.sql(stored)) == len(BAD_LINES) + 2)
+    assert (at_the_limits["description"],) in airflow.sql(stored)
+    assert airflow.sql("SELECT stacktrace FROM import_error WHERE filename LIKE '%odd_files%'") == []
 
 
 def test_one_file_is_broken_one_edited_and_one_deleted_and_a_backtest_agrees(airflow):

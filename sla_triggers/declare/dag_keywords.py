@@ -8,7 +8,7 @@ that does not fit its column would stop every team's monitor. The lengths here a
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sized
 from datetime import date, datetime, time, timezone
 from functools import partial
 from typing import Any
@@ -21,6 +21,8 @@ from sla_triggers.model.limits import MAX_FILE_CHARACTERS
 from sla_triggers.model.plan import MONITOR_TAG
 
 _LARGEST_COUNT = 2**31 - 1
+#: Airflow takes seconds over 10,000 params, and all teams share the time that a DAG file may take to import.
+_MOST_ENTRIES = 1_000
 #: MySQL's timestamps hold only these years in full.
 _START_YEARS = range(1971, 2038)
 
@@ -44,6 +46,7 @@ def _parse_text(argument: str, value: object, longest: int = MAX_FILE_CHARACTERS
 
 def _parse_texts(argument: str, value: object, longest: int = MAX_FILE_CHARACTERS) -> list[str]:
     items = value if isinstance(value, list) else [value]
+    _check_entries(argument, items)
     return [_parse_text(argument, item, longest) for item in items]
 
 
@@ -59,7 +62,13 @@ def _parse_mapping(argument: str, value: object) -> dict[str, Any]:
         raise refusal(argument, value, "is not a mapping", "Write it as {key: value}")
     if not all(isinstance(key, str) for key in value):
         raise refusal(argument, value, "has a key that is not text", "Put the key in quotes")
+    _check_entries(argument, value)
     return dict(value)
+
+
+def _check_entries(argument: str, entries: Sized) -> None:
+    if len(entries) > _MOST_ENTRIES:
+        raise refusal(argument, entries, f"has {len(entries):,} entries", f"Give at most {_MOST_ENTRIES:,}")
 
 
 def _parse_start_date(argument: str, value: object) -> datetime:

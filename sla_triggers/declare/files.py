@@ -7,7 +7,6 @@ import inspect
 import locale
 import os
 import re
-import unicodedata
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -24,6 +23,7 @@ from sla_triggers.model.errors import as_keywords, nearest, refusal
 from sla_triggers.model.labels import parse_labels
 from sla_triggers.model.limits import MAX_SHARED_CALLBACK_CHARACTERS, MAX_SHARED_CALLBACKS
 from sla_triggers.model.masking import describe_error
+from sla_triggers.model.names import composed
 from sla_triggers.model.plan import DEFAULT_CONN_ID, Plan
 from sla_triggers.model.sla import MAX_NAME_LENGTH, Sla
 
@@ -68,7 +68,7 @@ def _yaml_files(place: Path) -> list[Path]:
 
 
 def dag_id_of(file: Path) -> str:
-    stem = unicodedata.normalize("NFC", _readable(file.stem))
+    stem = composed(_readable(file.stem))
     # Newer releases of Airflow refuse two dots in a row.
     dag_id = "sla_" + re.sub(r"[^\w.-]+|\.{2,}", "_", stem)
     if len(dag_id.encode()) <= _LONGEST_DAG_ID_BYTES:
@@ -116,12 +116,13 @@ def monitor_from_file(file: Path, **defaults: Any) -> DAG:
             **parse_labels("labels", own.get("labels") or {}),
         }
         # Airflow would collect a registered DAG even if it is refused here, beside the DAG that stands in for it.
-        dag = monitor_dag(dag_id_of(file), **keywords | {"auto_register": False})
+        auto_register = keywords.pop("auto_register", True)
+        dag = monitor_dag(dag_id_of(file), auto_register=False, **keywords)
         check_airflow_accepts(dag)
     except (Exception, SystemExit) as error:  # Importing a callback can raise anything.
         why = str(error) if isinstance(error, ValueError) else describe_error(error)
         raise ValueError(_short(f"{_readable(file.name)}: {why}")) from None
-    dag.auto_register = keywords.get("auto_register", True)
+    dag.auto_register = auto_register
     with dag:  # Airflow registers a DAG at the end of its block.
         return dag
 

@@ -115,7 +115,9 @@ class _Loader(yaml.SafeLoader):
         return number if abs(number) <= _LARGEST_INTEGER else node.value
 
     def float_or_text(self, node: Any) -> Any:
-        """PostgreSQL's JSON has no infinity and no NaN."""
+        """PostgreSQL's JSON has no infinity and no NaN, and YAML would read 1:30.5 as 90.5."""
+        if ":" in node.value:
+            return node.value
         number = self.construct_yaml_float(node)
         return number if math.isfinite(number) else node.value
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from sla_triggers.model.durations import utc
 from sla_triggers.model.errors import from_keywords, refusal
 from sla_triggers.model.holidays import parse_holidays
+from sla_triggers.model.names import single_spaced
 from sla_triggers.model.time_of_day import (
     TimeOfDay,
     changed,
@@ -61,7 +62,8 @@ class BusinessHours:
 
 
 def _parse_hours(hours: object) -> tuple[dt.time, dt.time]:
-    ends = re.split(r"\s*[-\N{EN DASH}]\s*|\s+to\s+", hours.strip().lower()) if isinstance(hours, str) else []
+    text = single_spaced(hours).lower() if isinstance(hours, str) else ""
+    ends = re.split(r"\s*[-\N{EN DASH}]\s*|\s+to\s+", text)
     if len(ends) > 2 and re.search("[,;&]|and", str(hours)):
         fix = f'Give one span, such as "{ends[0]}-{ends[-1]}", and allow for the break in the duration'
         raise refusal("hours", hours, "has a break in it", fix)

@@ -42,15 +42,15 @@ def parse_days_off(argument: str, value: object) -> DaysOff:
         return value
     items = _items_in(value)
     countries = _countries_like_days(argument, value, [item for item in items if isinstance(item, str)])
-    days, dates = frozenset[int](), frozenset[dt.date]()
+    days, calendars = frozenset[int](), set[frozenset[dt.date]]()
     for item in items:
         if isinstance(item, str) and item not in countries and _is_meant_as_days(item):
             days |= parse_days(item, argument)
         else:
-            dates |= spelled_out(parse_holidays(item, argument))
+            calendars.add(spelled_out(parse_holidays(item, argument)))
     if len(days) == 7:
         raise refusal(argument, value, "is every day", "Name only the days on which nothing is owed")
-    return DaysOff(days, dates)
+    return DaysOff(days, frozenset[dt.date]().union(*calendars))
 
 
 def _items_in(value: object) -> list[object]:
@@ -77,7 +77,8 @@ def _countries_like_days(argument: str, value: object, texts: list[str]) -> list
     days_in_capitals = [text for text in texts if text in ("MO", "TU", "WE", "TH", "FR", "SA", "SU")]
     if not unclear or (len(unclear) == 1 and unclear == days_in_capitals):
         return unclear
-    days, countries, codes = zip(*(_DAY_OR_COUNTRY[text.lower()] for text in unclear), strict=True)
+    readings = dict.fromkeys(_DAY_OR_COUNTRY[text.lower()] for text in unclear)
+    days, countries, codes = zip(*readings, strict=True)
     problem = f"could mean {' and '.join(days)}, or the holidays of {' and '.join(countries)}"
     day_names = ", ".join(day[:3].lower() for day in days)
     raise refusal(argument, value, problem, f'Write "{day_names}" for days, or "{", ".join(codes)}" for holidays')

@@ -12,7 +12,7 @@ from sla_triggers.model.errors import refusal
 
 #: A code is spelled out for these years, so that neither a clock nor the `holidays` package is needed afterwards.
 _YEARS = range(2020, 2061)
-_CODE = re.compile(r"([A-Za-z][A-Za-z0-9]{1,3})(?:\s*[-_\s]\s*(\w[\w .'-]*))?")
+_CODE = re.compile(r"([A-Za-z][A-Za-z0-9]{1,3})(?:[-_\s]+([^\W_][\w .'-]*))?")
 
 
 def is_holiday_code(text: str) -> bool:
@@ -38,12 +38,13 @@ def parse_holidays(value: object, argument: str = "holidays") -> Container[dt.da
     if isinstance(value, (str, dt.date)):
         return dates_of(value)
     if isinstance(value, (list, tuple, set, frozenset)) or type(value) is dict:
-        return frozenset[dt.date]().union(*map(dates_of, value))
+        return frozenset[dt.date]().union(*set(map(dates_of, value)))
     if isinstance(value, bytes) or not isinstance(value, Container):
         raise refusal(argument, value, "is not a container of dates", fix)
     return value
 
 
+@functools.cache
 def _of_code(argument: str, code: str) -> frozenset[dt.date]:
     try:
         import holidays

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
 from sla_triggers.model.errors import refusal
+from sla_triggers.model.names import composed
 
 Labels: TypeAlias = Mapping[str, str]
 
@@ -19,7 +20,7 @@ def parse_labels(argument: str, value: object) -> dict[str, str]:
     fix = 'Write it as {"owner": "finance", "runbook": "https://..."}'
     if not isinstance(value, Mapping) or not all(isinstance(one, (str, int, float)) for one in value.values()):
         raise refusal(argument, value, "is not a dict of text", fix)
-    labels = {str(key).strip().lower(): str(one).strip() for key, one in value.items()}
+    labels = {composed(str(key)).strip().lower(): composed(str(text)).strip() for key, text in value.items()}
     if len(labels) < len(value) or "" in labels:
         raise refusal(argument, value, "has a name that is empty, or two that differ only in case", fix)
     texts = [*labels, *labels.values()]

@@ -3,10 +3,21 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 #: Before an id, a glob or a tag, it leaves that out.
 NOT = "!"
+
+
+def composed(text: str) -> str:
+    """Write each accented letter as one character. Text that is copied on macOS can have the accent apart."""
+    return unicodedata.normalize("NFC", text)
+
+
+def single_spaced(text: str) -> str:
+    """A pattern that looks for spaces around a separator takes quadratic time on a long run of them."""
+    return " ".join(text.split())
 
 
 def some_of(names: Sequence[str], most: int = 5) -> str:

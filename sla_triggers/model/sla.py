@@ -20,7 +20,7 @@ from sla_triggers.model.errors import from_keywords, refusal
 from sla_triggers.model.labels import parse_labels
 from sla_triggers.model.learned import Learned
 from sla_triggers.model.limits import MAX_SLAS
-from sla_triggers.model.names import NOT, numbered, some_of
+from sla_triggers.model.names import NOT, composed, numbered, some_of
 from sla_triggers.model.time_of_day import TimeOfDay, parse_deadline
 
 MAX_NAME_LENGTH = 250
@@ -184,7 +184,7 @@ def _parse_deadline(argument: str, value: Any) -> Any:
 def _parse_name(argument: str, value: Any) -> str:
     if not isinstance(value, str) or not 0 < len(value.strip()) <= MAX_NAME_LENGTH or "\0" in value:
         raise refusal(argument, value, "is not a usable name", f"Give text of 1 to {MAX_NAME_LENGTH} characters")
-    return value.replace("\N{NO-BREAK SPACE}", " ").strip()
+    return composed(value).replace("\N{NO-BREAK SPACE}", " ").strip()
 
 
 def _parse_watch(argument: str, value: Any) -> tuple[Target, ...]:
@@ -220,7 +220,9 @@ def _targets_in(value: Any) -> Iterator[Target]:
 
 
 def _selectors_in(text: str) -> list[str]:
-    return [re.sub(r"^!\s*", NOT, part.strip()) for part in text.split(",") if part.strip()]
+    selectors = [re.sub(r"^!\s*", NOT, part.strip()) for part in text.split(",") if part.strip()]
+    # No id can hold an accent apart from its letter. A tag can, so it is left as it is.
+    return [selector if ":" in selector else composed(selector) for selector in selectors]
 
 
 def _parse_dags(argument: str, value: Any) -> tuple[str, ...]:

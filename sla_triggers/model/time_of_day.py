@@ -16,6 +16,7 @@ import pendulum
 from sla_triggers.model.durations import parse_duration, utc
 from sla_triggers.model.errors import from_keywords, refusal
 from sla_triggers.model.holidays import parse_holidays
+from sla_triggers.model.names import single_spaced
 
 C = TypeVar("C")
 
@@ -67,6 +68,7 @@ class TimeOfDay:
         rollover: str | dt.timedelta | None = None,
     ) -> None:
         clock, *others = _parse_times("time", time)
+        days_later = _parse_days_later(days_later)
         first, *later = sorted({one.replace(tzinfo=None, fold=0) for one in (clock, *others)})
         if any(one.tzinfo != clock.tzinfo for one in others):
             raise refusal("time", time, "has times in different zones", "Give each zone an Sla of its own")
@@ -75,8 +77,6 @@ class TimeOfDay:
             raise refusal(argument, value, "is ambiguous beside several times", "Give each time an Sla of its own")
         if clock.tzinfo and timezone is not None:
             raise refusal("timezone", timezone, "is given twice, since the time has a zone", "Keep one of the two")
-        if isinstance(days_later, bool) or not isinstance(days_later, int) or not 0 <= days_later <= 366:
-            raise refusal("days_later", days_later, "is not a number of days", "Give a whole number from 0 to 366")
         zone = clock.tzinfo or timezone
         vars(self).update(
             time=first,
@@ -206,8 +206,15 @@ def parse_deadline(value: object) -> TimeOfDay | dt.datetime:
     return utc(instant)
 
 
+def _parse_days_later(value: object) -> int:
+    text = str(value).strip()
+    if not text.isdecimal() or float(text) > 366:
+        raise refusal("days_later", value, "is not a number of days", "Give a whole number from 0 to 366")
+    return int(text)
+
+
 def _parse_times(argument: str, value: object) -> list[dt.time]:
-    given = re.split(r",|\s+and\s+", value) if isinstance(value, str) else value
+    given = re.split(r",|\s+and\s+", single_spaced(value)) if isinstance(value, str) else value
     return [parse_time(argument, one) for one in (given if isinstance(given, (list, tuple)) and given else [value])]
 
 
@@ -235,7 +242,7 @@ def parse_zone(value: object) -> dt.tzinfo:
         # pendulum and pytz settle repeated hours in their own ways, so only their names are kept.
         key = getattr(value, "key", None) or getattr(value, "zone", None)
         return ZoneInfo(key) if key else value
-    name = re.sub(r"\s*/\s*", "/", str(value).strip()).replace(" ", "_")
+    name = re.sub(r"\s*/\s*", "/", single_spaced(str(value))).replace(" ", "_")
     if meant := _MISLEADING_ZONES.get(name.upper()):
         raise refusal("timezone", value, "ignores daylight saving", f"Name a place, such as {meant!r}")
     try:
@@ -266,7 +273,7 @@ def parse_days(value: object, argument: str = "business_days") -> frozenset[int]
         return found[0]
 
     text = ",".join(map(str, value)) if isinstance(value, Iterable) and not isinstance(value, str) else str(value)
-    text = re.sub(r"\s*[-\N{EN DASH}]\s*|\s+to\s+", "-", text.lower())
+    text = re.sub(r"\s*[-\N{EN DASH}]\s*|\s+to\s+", "-", single_spaced(text).lower())
     text = re.sub(r"\bweekends?\b", "sat-sun", re.sub(r"\b(weekdays?|m-f)\b", "mon-fri", text))
     days: set[int] = set()
     for span in re.findall(r"[^,;\s]+", text):

@@ -194,6 +194,8 @@ def test_past_a_limit_a_file_gets_a_short_refusal_in_little_memory_and_time(tmp_
         "long_name": (f"sla: [{{name: {'x' * 300_000}, dag: sales, within: 2h}}]", "Give text of 1 to 250"),
         "long_key": (GOOD + f"? {'x' * 300_000}\n: 1", "does not take"),
         "long_day": (f"sla: [{{dag: sales, within: 2h, days_off: mon-{'mon' * 50}1}}]", "not the name of a day"),
+        "spaces": (f"sla: [{{dag: sales, within: 2h, days_off: mon{' ' * 300_000}x}}]", "not the name of a day"),
+        "many_params": (GOOD + f"params: {dict.fromkeys(map(str, range(1001)), 1)}", "at most 1,000"),
         "long_callback": (thousand_slas + f"on_sla_miss_callback: {{target: a.b, text: {'x' * 300_000}}}", "Shorten"),
         "many_callbacks": (thousand_slas + f"on_sla_miss_callback: [{'os.system, ' * 300}]", "at most 20"),
     }

@@ -1,5 +1,6 @@
 """``load_monitors``: YAML as people save it, and a file that is wrong."""
 
+import unicodedata
 import warnings
 
 import pytest
@@ -30,6 +31,8 @@ def load(folder, content=CLEAN, name="finance.yaml", **defaults):
     [
         CLEAN.replace("\n", "\r\n"),
         CLEAN.encode("utf-8-sig"),
+        unicodedata.normalize("NFD", CLEAN),
+        CLEAN.replace('holidays: "NO"', 'holidays: "NO", days_later: 00'),
         CLEAN.replace('"17:30"', "17:30").replace('"NO"', "NO"),
         CLEAN.replace("café pack", "café\N{NO-BREAK SPACE}pack"),
         CLEAN.replace(": ", ":\N{NO-BREAK SPACE}"),
@@ -71,6 +74,12 @@ def test_a_no_break_space_inside_text_is_kept(tmp_path):
     label = "100\N{NO-BREAK SPACE}%"
     plan = load(tmp_path, CLEAN.replace("trésorerie", f'{label}, quoted: "{label}"'))["sla_finance"].plan
     assert plan.rules[0].labels == {"team": label, "quoted": label}
+
+
+def test_an_accent_apart_from_its_letter_still_names_the_dag(tmp_path):
+    saved = unicodedata.normalize("NFD", "sla: [{dag: café, watch: thé, within: 2h}]")
+    (rule,) = load(tmp_path, saved)["sla_finance"].plan.rules
+    assert (rule.dags, rule.watch) == (("café",), ("thé",))
 
 
 def test_a_file_wins_over_the_defaults_and_labels_are_merged(tmp_path):

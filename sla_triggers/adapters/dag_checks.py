@@ -6,13 +6,13 @@ import json
 from importlib import import_module
 from typing import Any
 
-from sla_triggers.adapters.version import VERSION
+from sla_triggers.adapters.version import AIRFLOW_3, VERSION
 from sla_triggers.model.errors import refusal
 from sla_triggers.model.masking import describe_error
 
 
 def check_airflow_accepts(dag: Any) -> None:
-    """Raises ``ValueError`` unless Airflow can validate the DAG, serialise it and read it back."""
+    """Raises ``ValueError`` unless Airflow can validate the DAG, serialise it, hash it and read it back."""
     serialisers = import_module("airflow.serialization.serialized_objects")
     serialiser = serialisers.DagSerialization if VERSION >= (3, 2) else serialisers.SerializedDAG
     for task in dag.tasks:
@@ -25,6 +25,8 @@ def check_airflow_accepts(dag: Any) -> None:
         dag.validate()
         dag.get_template_env()
         stored = json.dumps(serialiser.to_dict(dag), allow_nan=False, sort_keys=True)
+        if AIRFLOW_3:
+            import_module("airflow.models.serialized_dag").SerializedDagModel.hash(json.loads(stored))
         serialiser.from_dict(json.loads(stored))
     except Exception as error:
         raise ValueError(f"Airflow does not accept its DAG. {describe_error(error)}") from None

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from sla_triggers import load_monitors, monitor_dag
 from sla_triggers.adapters.classes import DAG
-from sla_triggers.adapters.version import VERSION
+from sla_triggers.adapters.version import AIRFLOW_3, VERSION
 from tests.declare.bad_files import BAD_LINES, GOOD, nested_anchors
 from tests.declare.helpers import SERIALISER, serialised
 from tests.harness.deployment import ROOT
@@ -47,6 +47,8 @@ def stored(dag):
     data = serialised(dag)
     text = json.dumps(data, allow_nan=False, sort_keys=True)
     assert not any(b"\0" in item.encode() for item in texts_in(data))
+    if AIRFLOW_3:
+        assert import_module("airflow.models.serialized_dag").SerializedDagModel.hash(json.loads(text))
     assert SERIALISER.from_dict(json.loads(text)).task_ids == ["sla_monitor"]
     assert len(error_of(dag) or "") <= LONGEST_REFUSAL
     return text
@@ -68,6 +70,11 @@ def test_a_bad_value_is_refused_with_its_cause(tmp_path, line, cause):
     error = error_of(load_two_teams(tmp_path, GOOD + line))
     assert error.startswith("b.yaml: ")
     assert cause in error
+
+
+def test_params_that_airflow_3_sorts_as_if_they_were_tasks_cost_only_their_own_monitor(tmp_path):
+    error = error_of(load_two_teams(tmp_path, GOOD + "params: {steps: [{task_id: 1}, {task_id: load}]}"))
+    assert ("Airflow does not accept its DAG" in (error or "")) == AIRFLOW_3
 
 
 def test_the_keywords_of_a_dag_reach_it(tmp_path):

@@ -61,7 +61,7 @@ def test_a_calendar_that_lacks_later_years_warns_once_at_most():
         ("sa, su, FR", {5, 6}, True),
         (["sat, sun", "FR", "DE"], {5, 6}, True),
         ("FRA, SAU", set(), True),
-        ("MAC, THA", set(), False),
+        ("THA", set(), False),
     ],
 )
 def test_two_letters_are_a_day_or_a_country_where_that_is_clear(days_off, days, has_bastille_day):

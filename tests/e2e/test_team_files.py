@@ -46,14 +46,11 @@ with manual("a_work"):
 
 def test_a_bad_value_in_one_teams_file_warns_that_team_and_the_other_gets_its_alert(airflow):
     (folder := airflow.home / "two_teams").mkdir()
-    (folder / "a.yaml").write_text(team_file("a"))
+    (folder / "a.yaml").write_text(team_file("a") + "on_heartbeat_callback: probes.heartbeat\n")
     (folder / "b.yaml").write_text(team_file("b") + "is_paused_upon_creation: maybe\n")
     airflow.write_dag("two_teams", TWO_TEAMS)
     airflow.wait_for_dag("sla_b")
-    good = airflow.first_run("sla_a")
-    good.wait(
-        "a look", lambda: "Monitoring" in good.log("sla_monitor") and good.task("sla_monitor").state == "deferred"
-    )
+    airflow.wait_heard(heartbeat="sla_a")
 
     late = airflow.trigger("a_work")
     (miss,) = late.wait_heard(event="miss")

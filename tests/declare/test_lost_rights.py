@@ -4,7 +4,7 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
-from sla_triggers import Sla, testing
+from sla_triggers import Learned, Sla, testing
 from sla_triggers.model.metadata import (
     GetRun,
     ListDags,
@@ -174,3 +174,14 @@ def test_an_edit_that_leaves_a_hidden_dag_out_frees_the_monitor_of_it(edited, is
     (task,) = monitor_dag("monitor", sla=Sla("1h", dag=edited)).tasks
     (rule,) = testing.DeclaredWatcher(task, MONDAY).plan.rules
     assert may_select(rule, Subject("sales")) == is_covered
+
+
+def test_past_runs_whose_tasks_were_hidden_are_read_again_for_a_learned_limit(play_with):
+    def lose_them_once(airflow, query):
+        if isinstance(query, ListTasks) and not airflow.lost_rights:
+            airflow.lost_rights.append(LostRights(airflow.now, airflow.now + timedelta(seconds=1)))
+
+    past = [(f"-{days * 1440}m", f"-{days * 1440 - 10}m") for days in range(30, 0, -1)]
+    timeline = {"sales": [*past, ("5m", "15m"), ("130m", "280m")]}
+    alerts = play_with(Sla(Learned(), dag="sales"), timeline, before_each_query=lose_them_once)
+    assert misses(alerts) == ["sales"]

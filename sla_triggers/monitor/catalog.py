@@ -292,9 +292,14 @@ class Catalog:
             yield from self._ask_together([GetAsset(name) for name in sorted(self._unlisted_assets)])
             for name in sorted(self._unlisted_assets):
                 if (yield from self.ask(GetAsset(name))) is None:
-                    del self._names[self.assets.pop(name).asset_id]
-                    self._news.changes_selection = True
+                    self._forget_asset(name)
             self._unlisted_assets = set()
+
+    def _forget_asset(self, name: str) -> None:
+        del self.assets[name]
+        self._names = {asset_id: other for asset_id, other in self._names.items() if other != name}
+        self._edges = {}  # A DAG's inputs could bring it back.
+        self._news.changes_selection = True
 
     def _ask_together(self, queries: Sequence[Query[Any]]) -> Steps[None]:
         for first in range(0, len(queries), QUERIES_PER_REQUEST):

@@ -1,0 +1,25 @@
+"""An auth manager under which a test takes rights away: no user but admin may read what `hidden.json` lists."""
+
+import json
+import os
+from pathlib import Path
+
+from airflow.api_fastapi.auth.managers.simple.simple_auth_manager import SimpleAuthManager
+
+
+def _is_hidden(user, name):
+    """The file lists DAG ids, and perhaps "all DAGs" and "all assets"."""
+    file = Path(os.environ["AIRFLOW_HOME"], "hidden.json")
+    return user.username != "admin" and file.exists() and name in json.loads(file.read_text())
+
+
+class ChangingRights(SimpleAuthManager):
+    def is_authorized_dag(self, *, method, user, access_entity=None, details=None):
+        if _is_hidden(user, "all DAGs") or (details and _is_hidden(user, details.id)):
+            return False
+        return super().is_authorized_dag(method=method, user=user, access_entity=access_entity, details=details)
+
+    def is_authorized_asset(self, *, method, user, details=None):
+        if _is_hidden(user, "all assets"):
+            return False
+        return super().is_authorized_asset(method=method, user=user, details=details)

@@ -37,6 +37,8 @@ def deploy_monitor(airflow, name):
 def told_by(airflow, monitor):
     """Return the event of each of its alerts, with "late", "fresh" or "unverified" for what that is about."""
     calls = [call for call in airflow.heard() if call.get("name", "").startswith(f"{monitor} ")]
+    # After a crash an alert can come again, with the same id.
+    calls = {call["alert_id"]: call for call in calls}.values()
     return [
         (call["event"], "unverified" if call["reason"] == "unverified" else call["name"].split()[1]) for call in calls
     ]

@@ -40,6 +40,10 @@ _NEWEST_RUNS = 5_000
 _RUNS_AT_ONCE = 50
 #: What the UI, the REST API and the CLI write in the audit log when they clear or mark something.
 _EDITS = ("%clear%", "%patch%", "%dag_run_state", "dagrun%")
+#: The body of such a request can name any DAG, whichever DAG the audit log names.
+_BULK_EDITS = ("bulk_dag_runs", "bulk_task_instances")
+#: What a route takes for "every DAG".
+_ANY_DAG = "~"
 
 
 def get_runs(scope: Scope, queries: Sequence[GetRun]) -> list[RunInfo | None]:
@@ -91,15 +95,17 @@ def list_run_changes(scope: Scope, query: ListRunChanges) -> Page[RunInfo]:
     No index finds the runs that have changed, so this searches the places where they can be.
 
     Those are the active runs, the newest runs, and the DAGs in which someone has just cleared or marked something.
+    After an edit of several DAGs at once, the whole table is searched.
     """
     has_ended = (RUN.updated_at >= query.since) & RUN.state.not_in(ACTIVE)
     # In the order of a run's life, so that one that moves on between two statements is found by the later.
     searches = [_is_in("queued") & (RUN.run_type != "backfill"), _is_in("running")]
-    if query.search_all:
+    edited = _edited_dags(query.since)
+    if query.search_all or _ANY_DAG in edited:
         searches.append(has_ended)
     else:
         searches.append(has_ended & is_among_newest(RUN.id, RUN.updated_at, query.since, _NEWEST_RUNS))
-        searches += [has_ended & RUN.dag_id.in_(edited)] if (edited := _edited_dags(query.since)) else []
+        searches += [has_ended & RUN.dag_id.in_(edited)] if edited else []
     found = (_run(row) for one in searches for row in rows(_RUNS.where(one).order_by(RUN.id)) if scope.has(row.dag_id))
     return Page.of(list({run.key: run for run in found}.values()), query.offset)
 
@@ -111,8 +117,9 @@ def _is_in(state: str) -> Any:
 
 def _edited_dags(since: datetime) -> list[str]:
     log = Log.__table__.c
-    edits = log.dttm >= since, log.dag_id.is_not(None), or_(*map(log.event.like, _EDITS))
-    return [dag_id for (dag_id,) in rows(select(log.dag_id).where(*edits).distinct())]
+    is_edit = or_(log.event.in_(_BULK_EDITS), *map(log.event.like, _EDITS))
+    edits = select(log.event, log.dag_id).where(log.dttm >= since, log.dag_id.is_not(None), is_edit).distinct()
+    return sorted({_ANY_DAG if event in _BULK_EDITS else dag_id for event, dag_id in rows(edits)})
 
 
 def list_tasks(scope: Scope, queries: Sequence[ListTasks]) -> list[Page[Instance]]:

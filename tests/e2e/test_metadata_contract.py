@@ -65,6 +65,12 @@ def test_the_reader_tells_what_happened(airflow):
     assert (found["absent"], found["nothing"], found["is_paused"], found["scheduler"]) == ([None] * 4, [], True, True)
 
 
+def test_a_silence_of_a_name_outside_latin_1_is_looked_up_like_any_other(airflow):
+    """MySQL keeps the names of assets in Latin-1, and each silence is compared with them."""
+    done = airflow.command("silence", "売上", "--for", "1m")
+    assert "'売上' matches no DAG or asset" in done.stderr, done.stderr[-2000:]
+
+
 def _quoted(airflow, name):
     return f'"{name}"' if airflow.server is airflow.postgres else f"`{name}`"
 

@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from importlib import import_module
 from typing import Any
 
+from airflow import settings
 from airflow.models.dag import DagModel
 from airflow.models.dagrun import DagRun
 from sqlalchemy import func, select, true, tuple_
@@ -55,10 +56,19 @@ def list_assets(scope: Scope, query: ListAssets) -> Page[AssetInfo]:
 
 def get_assets(scope: Scope, queries: Sequence[GetAsset]) -> list[AssetInfo | None]:
     asset = _columns("asset")
-    named = select(asset.id).where(asset["name" if AIRFLOW_3 else "uri"].in_([one.name for one in queries]))
+    names = [query.name for query in queries if _can_be_stored(query.name)]
+    named = select(asset.id).where(asset["name" if AIRFLOW_3 else "uri"].in_(names))
     found = _assets(scope, [key for (key,) in rows(named)])
     by_name = {one.name: one for one in sorted(found, key=lambda one: one.is_active)}
     return [by_name.get(one.name) for one in queries]
+
+
+def _can_be_stored(name: str) -> bool:
+    """MySQL keeps an asset's name in its latin1, which is cp1252, and refuses to compare that with any other text."""
+    assert settings.engine is not None
+    if settings.engine.dialect.name != "mysql":
+        return True
+    return name.encode("cp1252", errors="replace").decode("cp1252") == name
 
 
 def _is_readable(scope: Scope) -> Any:

@@ -284,7 +284,7 @@ def test_every_public_name_loads():
 @pytest.mark.parametrize("release", [(3, 0, 0), (3, 0, 4)])
 def test_an_airflow_whose_triggerer_cannot_save_is_refused_when_the_dag_is_parsed(monkeypatch, tmp_path, release):
     (tmp_path / "finance.yaml").write_text("sla: [{within: 1h, dag: sales}]")
-    with new_dag() as dag:
+    with new_dag(schedule="0 2 * * *") as dag:
         steps("load")
     monkeypatch.setattr(version, "RELEASE", release)
     for declare in (

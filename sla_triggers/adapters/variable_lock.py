@@ -2,12 +2,16 @@
 Lets several processes change the same Variable without losing each other's changes.
 
 Airflow 3 gives a task no transaction and no conditional write, so writers take turns through two more Variables, as in
-Lamport's fast mutual exclusion. A writer puts a new token in ``<key>.writer``, finds ``<key>.lock`` free, takes it, and
-writes only if its token is still in ``<key>.writer``. Of several writers that find the lock free, at most one does.
+Lamport's fast mutual exclusion:
 
-A lock that stays the same for ``LEASE`` is taken over, since its holder has died or has lost its turn. That replaces
-the holder's token too, so a holder that was only slow starts again. A change can therefore be lost only if a holder
-takes longer than ``LEASE`` to get from the check of its token to the release.
+1. A writer waits until ``<key>.writer`` is free, and puts a new token there. Of several that do so at once, the last
+   one's token stays, and the others wait again.
+2. It finds ``<key>.lock`` free, takes it, and writes only if its token is still in ``<key>.writer``. However the
+   requests are ordered, only one writer at a time gets that far.
+
+If neither Variable changes for ``LEASE``, their holder has died or has lost its turn, and they are taken over. A holder
+that was only slow then misses its token, and starts again. So a change can be lost only if a holder takes longer than
+``LEASE`` to get from the last check of its token to the release.
 """
 
 from __future__ import annotations
@@ -30,13 +34,19 @@ def rewrite(variables: Any, key: str, description: str, change: Callable[[str | 
 
     After an error the lock is left to run out, because a write that raised may still arrive.
     """
-    lock_key, writer_key = f"{key}.lock", f"{key}.writer"
+    writer_key, lock_key = f"{key}.writer", f"{key}.lock"
     about = f"Exists only while {key} is being changed"
     for _ in range(_MOST_TURNS):
-        abandoned_lock = _wait_for_lock(variables, lock_key)
+        abandoned_writer, abandoned_lock = _wait_for_turn(variables, writer_key, lock_key)
         token = uuid.uuid4().hex
-        variables.set(writer_key, token, about)
-        if variables.get(lock_key, None) not in (None, abandoned_lock):
+        try:
+            variables.set(writer_key, token, about)
+        except Exception:
+            # Older Airflows delete the row and insert it again, so the second of two such writes can be refused.
+            if variables.get(writer_key, None) in (None, abandoned_writer):
+                raise
+        is_lock_free = variables.get(lock_key, None) in (None, abandoned_lock)
+        if not is_lock_free or variables.get(writer_key, None) != token:
             continue
         variables.set(lock_key, token, about)
         text = change(variables.get(key, None))
@@ -47,23 +57,26 @@ def rewrite(variables: Any, key: str, description: str, change: Callable[[str | 
             variables.delete(key)
         else:
             variables.set(key, text, description)
-        variables.delete(writer_key)
         variables.delete(lock_key)
+        variables.delete(writer_key)
         return
-    raise RuntimeError(f"Variable {key} could not be changed, because other writers kept taking its lock")
+    raise RuntimeError(f"Variable {key} could not be changed, because other writers kept taking its turn")
 
 
-def _wait_for_lock(variables: Any, lock_key: str) -> str | None:
-    """Return None once the lock is free, or its token once that has stayed for the whole lease."""
-    holder: str | None = variables.get(lock_key, None)
-    waited = held_for = 0.0
-    while holder is not None and held_for < LEASE:
+def _wait_for_turn(variables: Any, writer_key: str, lock_key: str) -> tuple[str | None, str | None]:
+    """Wait until there is no writer, or until the lease has run out. In that case, return both abandoned tokens."""
+    waited = unchanged_since = 0.0
+    last_seen = None
+    while (writer := variables.get(writer_key, None)) is not None:
+        lock: str | None = variables.get(lock_key, None)
+        if (writer, lock) != last_seen:
+            last_seen, unchanged_since = (writer, lock), waited
+        if waited - unchanged_since >= LEASE:
+            return writer, lock
         if waited > _LONGEST_WAIT:
-            raise TimeoutError(f"Variable {lock_key} has been held by other writers for {_LONGEST_WAIT:g} s")
+            raise TimeoutError(f"Other writers have held Variable {writer_key} for {_LONGEST_WAIT:g} s")
         # The pause is random, so that the writers that wait do not all come back together.
-        pause = random.uniform(0.05, 0.5)
+        pause = random.uniform(0.1, 0.7)
         sleep(pause)
         waited += pause
-        earlier_holder, holder = holder, variables.get(lock_key, None)
-        held_for = held_for + pause if holder == earlier_holder else 0.0
-    return holder
+    return None, None

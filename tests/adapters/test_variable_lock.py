@@ -1,5 +1,6 @@
 """Writers that update the same backlog at once, with their requests in a seeded random order on a fake clock."""
 
+import contextlib
 import heapq
 import random
 from functools import partial
@@ -113,3 +114,28 @@ def test_the_same_orders_lose_updates_without_the_lock(monkeypatch):
 def test_a_writer_that_is_alone_never_waits(monkeypatch):
     shared, _ = play(monkeypatch, [0], lambda *_: 0)
     assert (kept(shared), shared.now) == ({"r0"}, 0)
+
+
+def test_writers_that_begin_together_get_their_turns_without_waiting_for_a_lease(monkeypatch):
+    for seed in range(100):
+        dice = random.Random(seed)
+        monkeypatch.setattr(variable_lock, "random", dice)
+        shared, finished = play(monkeypatch, [0] * 4, lambda *_, dice=dice: dice.uniform(0.03, 0.05))
+        assert (len(finished), shared.now < variable_lock.LEASE) == (4, True), seed
+
+
+@pytest.mark.parametrize("has_rival", [True, False])
+def test_a_refused_claim_of_the_turn_is_an_error_unless_another_writer_has_the_turn(monkeypatch, has_rival):
+    shared, refusals = SharedVariables(lambda *_: 0), [ConnectionError()]
+    monkeypatch.setattr(variable_lock, "sleep", shared.sleep)
+
+    def refuse_once(key, value, description):
+        if refusals:
+            shared.values |= {key: "rival"} if has_rival else {}
+            raise refusals.pop()
+        shared.values[key] = value
+
+    shared.set = refuse_once
+    with contextlib.nullcontext() if has_rival else pytest.raises(ConnectionError):
+        variable_lock.rewrite(shared, KEY, "", lambda _: "text")
+    assert shared.values == ({KEY: "text"} if has_rival else {})

@@ -28,7 +28,8 @@ def stack(request):
             "secrets.use_cache": True,
             "email.email_backend": "company_mail.send",
             "sla_triggers.retry_for": 0,
-            "workers.execution_api_retries": 1,
+            "workers.execution_api_retry_wait_max": 1,
+            "workers.execution_api_timeout": 60,
         }
     )
     deployment.listeners = Listeners()

@@ -36,6 +36,9 @@ def stack(request):
     try:
         deployment.extra_env |= deployment.listeners.env
         (deployment.home / "config" / "company_mail.py").write_text(MAIL_BACKEND)
+        # The failure mail of 3.0 cannot render its own default template.
+        (deployment.home / "failure.html").write_text("It failed.")
+        deployment.settings["email.html_content_template"] = deployment.home / "failure.html"
         deployment.deploy(DEPLOYED / "platform_faults.py")
         deployment.boot()
         yield deployment
@@ -79,6 +82,7 @@ def test_runs_that_update_one_backlog_at_once_all_keep_their_updates(stack):
     assert kept == {(run.run_id, str(number)) for run in runs for number in range(10)}
 
 
+@pytest.mark.skipif((3, 0) <= VERSION < (3, 2), reason="their supervisor exits if the failing API server is slow")
 def test_reads_and_writes_of_variables_raise_while_the_database_cannot_serve_them(stack):
     run = stack.trigger("variable_outage")
     assert run.wait_heard()[0]["found"] == ["before", None]

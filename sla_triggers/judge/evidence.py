@@ -191,8 +191,8 @@ class Evidence:
         return Step(check.but(outcome=Outcome.MET, closed=True), self._closing_of_warning(rule, check, instances))
 
     def _closing_of_warning(self, rule: Rule, check: Check, instances: Sequence[Instance]) -> list[Finding]:
-        """A recovery closes a prediction, which would otherwise leave people waiting for the miss."""
-        is_open = check.expected_at or (check.warned and rule.spans_runs)
+        """A recovery closes a warning, which would otherwise leave people waiting for the miss."""
+        is_open = check.expected_at or check.warned
         reason = Reason.PREDICTED if check.expected_at else lateness_of(rule)
         return [Finding(Event.RECOVERY, reason, check.deadline or self.now, instances)] if is_open else []
 

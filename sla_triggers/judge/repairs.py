@@ -25,6 +25,8 @@ def left_open(plan: Plan, record: WatcherRecord) -> list[OpenIncident]:
         for key in sla.checks
     }
     for incident in record.incidents.values():
+        if not incident.outstanding:  # An incident that has only warnings has nothing to repair.
+            continue
         (position, name, key), *others = (checks[own_id] for own_id in incident.outstanding)
         # An unnamed SLA that was edited during the run has another name now, in the same place.
         rule = plan.by_name.get(name) or (plan.rules[position] if position < len(plan.rules) else None)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
-from sla_triggers.judge.deadlines import described
+from sla_triggers.judge.deadlines import described, reminder_hours
 from sla_triggers.judge.evidence import Evidence
 from sla_triggers.judge.grouping import Ending, Outlook
 from sla_triggers.judge.next_look import next_look
@@ -18,7 +18,7 @@ from sla_triggers.judge.wording import with_labels
 from sla_triggers.loop.asking import if_time_allows
 from sla_triggers.loop.requests import Link, Steps
 from sla_triggers.model.alert import About, SlaAlert, hashed
-from sla_triggers.model.business_hours import Limit, working_hours
+from sla_triggers.model.business_hours import Limit
 from sla_triggers.model.choices import Event, Outcome, Since
 from sla_triggers.model.durations import ANY_TIME, LONGEST, ZoneKey, format_local, zone_key, zone_of
 from sla_triggers.model.graph import Graph
@@ -166,7 +166,9 @@ class Look:
         self.alerts += (with_labels(replace(alert, producers=producers), labels) for alert in alerts)
         progress = described(owed.progress, rule).but(labels=labels)
         if owed.open_checks and rule.remind_every:
-            hours = working_hours(due_of(rule, progress.timezone or "UTC"), self.now)
+            zone = progress.timezone or "UTC"
+            in_its_zone = replace(rule, days_off=rule.days_off and rule.days_off._replace(timezone=zone))
+            hours = reminder_hours(in_its_zone, due_of(rule, zone), self.now)
             progress = progress.but(reminder_hours=hours)
         owed = owed.but(progress=progress, cause=next((one.cause for one in alerts if one.cause), owed.cause))
         if is_closed and not owed.is_reported:

@@ -197,7 +197,7 @@ class Present:
 def is_silenced_by(row: Row, silence: Silence) -> bool:
     if silence.until_recovered:
         return not set(silence.incident_ids).isdisjoint(row.incident_ids)
-    return silence.is_about(row.name, (row.dag_id, row.asset, *row.producers), row.cause, row.source.dag_id)
+    return silence.is_about(row.name, (row.dag_id, row.asset, *row.producers), row.chain, row.source.dag_id)
 
 
 def _once_each(rows: Iterable[Row]) -> Iterable[Row]:

@@ -124,6 +124,31 @@ def test_a_silence_of_a_dag_holds_its_assets_and_with_downstream_all_that_it_cau
     assert [one.asset for one in alerts] == heard
 
 
+@pytest.mark.parametrize(
+    ("asset", "downstream", "heard"),
+    [
+        ("raw", True, ["report"]),
+        ("marts", True, ["raw", "report"]),
+        ("raw", False, ["marts", "board_pack", "report", "publish"]),
+    ],
+)
+def test_downstream_on_an_asset_holds_what_that_asset_makes_late(asset, downstream, heard):
+    names = "raw", "marts", "board_pack", "report"
+    slas = [Sla(deadline="09:00", watch=f"asset:{name}", labels={"a": name}) for name in names]
+    slas.append(Sla(deadline="09:00", dag="publish"))
+    silence = {"target": f"asset:{asset}", "start": "0m", "end": None, "downstream": downstream}
+    timeline = {"ingest": [("0m", None, "paused")], "asset:report": []}
+    alerts = play(slas, timeline, dags=chain_of_dags(), silences=[silence], until="10h")
+    assert [alert.asset or alert.dag_id for alert in alerts] == heard
+
+
+def test_a_monitors_reminders_keep_to_days_off():
+    friday = datetime(2026, 1, 9, tzinfo=timezone.utc)
+    sla = Sla("1h", dag="sales", days_off="sat, sun", remind_every="8h")
+    alerts = play(sla, {"sales": [("9h", None)]}, run_start=friday, until="3d9h")
+    assert [f"{alert.noticed_at:%a %H:%M}" for alert in alerts] == ["Fri 10:00", "Fri 18:00", "Mon 00:00", "Mon 08:00"]
+
+
 def test_five_failed_runs_are_one_miss_and_one_recovery():
     runs = [(f"{hour}h", f"{hour}h5m", "failed" if hour < 6 else "success") for hour in range(1, 9)]
     miss, recovery = play(Sla("30m", dag="sales"), {scheduled("sales", "@hourly"): runs}, repeat_after="12h")

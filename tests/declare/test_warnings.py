@@ -60,7 +60,7 @@ def test_a_warning_is_closed_when_no_miss_follows(ending):
     assert short(inside) == [("warning", "00:40"), ("recovery", "00:50")]
     assert short(outside) == [("warning", "01:40"), ("recovery", "01:50")]
     assert left_open(inside + outside) == []
-    assert all(("in time" in alerts[1].summary) == (ending == "success") for alerts in (inside, outside))
+    assert all(("before the deadline" in alerts[1].summary) == (ending == "success") for alerts in (inside, outside))
 
 
 def test_a_storm_of_warnings_is_capped_and_does_not_use_up_the_cap_on_misses():

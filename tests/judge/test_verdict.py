@@ -157,7 +157,8 @@ class TestWarnings:
         watch = Watch(Sla("30s", warn_before="10s"))
         assert (watch.look(19.9, a="running"), watch.next_look) == ([], at(20))
         assert (watch.look(20, a="running"), watch.next_look) == ([("warning", "late")], at(30))
-        assert (watch.look(25, a="running"), watch.look(29, a="success"), watch.outcome) == ([], [], "met")
+        assert (watch.look(25, a="running"), watch.look(29, a="success")) == ([], [("recovery", "late")])
+        assert watch.outcome == "met"
 
     def test_none_comes_once_it_is_too_late(self):
         assert Watch(Sla("30s", warn_before="10s")).look(31, a="running") == [LATE]

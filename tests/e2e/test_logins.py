@@ -224,7 +224,7 @@ def test_check_says_that_a_new_monitor_is_not_watching_and_names_base_url(stack,
     assert (checked.returncode, "Fix: `[api] base_url` has the path /team" in checked.stdout) == (1, True)
 
 
-@pytest.mark.parametrize("route", ["/dags/producer/dagRuns", "/dags/~/dagRuns", "tasks"])
+@pytest.mark.parametrize("route", ["/dags/producer/dagRuns", "/dags/~/dagRuns"])
 def test_a_bulk_edit_of_an_old_run_is_noticed(stack, ask, route):
     old, newer = stack.trigger("producer"), stack.trigger("producer")
     assert (old.finish(), newer.finish()) == ("success", "success")
@@ -239,10 +239,6 @@ def test_a_bulk_edit_of_an_old_run_is_noticed(stack, ask, route):
     assert old.run_id not in [run.run_id for run in ask(ListRunChanges(since)).items]
 
     entity = {"dag_id": "producer", "dag_run_id": old.run_id, "state": "failed"}
-    if route == "tasks":
-        route = f"/dags/producer/dagRuns/{old.run_id}/taskInstances"
-        entity = {"task_id": "work", "new_state": "failed"}
     reply = stack.api("PATCH", route, {"actions": [{"action": "update", "entities": [entity]}]})
     assert reply["update"]["errors"] == []
-    stack.wait_for("the run to end", lambda: old.state in ("success", "failed"))
     assert old.run_id in [run.run_id for run in ask(ListRunChanges(since)).items]

@@ -9,7 +9,6 @@ import logging
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from sla_triggers.adapters.states.base import StateReader
 from sla_triggers.adapters.variable_lock import rewrite
 from sla_triggers.formats.codec import DamagedError
 from sla_triggers.formats.variables import (
@@ -32,28 +31,15 @@ SILENCES_KEY = "sla_triggers.silences"
 _MOST_WRITES = 3
 
 
-def read_surely(variables: Any, key: str, reader: StateReader) -> str | None:
-    """Airflow also says "no such Variable" when it cannot tell. So ask what would raise then, and ask again."""
-    text: str | None = variables.get(key, None)
-    if text is None:
-        # Task states, since the DAG processor never answers a request about runs.
-        reader.read_tasks("sla_triggers", ["none"], ["none"])
-        text = variables.get(key, None)
-    return text
-
-
 def backlog_key(dag_id: str) -> str:
     return "sla_triggers.open_incidents." + hashlib.sha256(dag_id.encode()).hexdigest()[:24]
 
 
-def update_backlog(variables: Any, request: UpdateBacklog, reader: StateReader | None = None) -> Backlog:
-    """
-    :param variables: From ``variable_access``.
-    :param reader: To make sure that there is no backlog, before one is begun.
-    """
+def update_backlog(variables: Any, request: UpdateBacklog) -> Backlog:
+    """:param variables: From ``variable_access``."""
     key = backlog_key(request.dag_id)
     about = f"What the SLA watchers of {request.dag_id} leave to its later runs"
-    backlog, was_damaged = _update(variables, key, about, request.change, load_backlog, dump_backlog, Backlog(), reader)
+    backlog, was_damaged = _update(variables, key, about, request.change, load_backlog, dump_backlog, Backlog())
     return RestartedBacklog(**vars(backlog)) if was_damaged else backlog
 
 
@@ -77,7 +63,7 @@ def history_key(owner: tuple[str, str], dag_id: str) -> str:
     return "sla_triggers.history." + hashed(*owner, dag_id)[:24]
 
 
-def update_history(variables: Any, request: UpdateHistory, reader: StateReader) -> list[PastRun]:
+def update_history(variables: Any, request: UpdateHistory) -> list[PastRun]:
     key = history_key(request.owner, request.dag_id)
 
     def load(text: str) -> list[PastRun]:
@@ -88,7 +74,7 @@ def update_history(variables: Any, request: UpdateHistory, reader: StateReader) 
             raise ValueError(f"Variable {key} was damaged, so the history begins again") from None
 
     about = f"Past run times of {request.dag_id}, for {'.'.join(request.owner)}"
-    history, _ = _update(variables, key, about, request.change, load, dump_history, list[PastRun](), reader)
+    history, _ = _update(variables, key, about, request.change, load, dump_history, list[PastRun]())
     return history
 
 
@@ -105,7 +91,6 @@ def _update(
     load: Callable[[str], T],
     dump: Callable[[T], str],
     empty: T,
-    reader: StateReader | None = None,
 ) -> tuple[T, bool]:
     """
     Return the value after the change, and whether the Variable was damaged. A damaged one begins again from ``empty``.
@@ -132,8 +117,6 @@ def _update(
     # The change is read back, since a secrets backend can hide the Variable, and release 0.3 writes without the lock.
     for _ in range(_MOST_WRITES + 1):
         text = variables.get(key, None)
-        if reader and text is None and change(empty):
-            text = read_surely(variables, key, reader)
         value, new_text = changed(text)
         if new_text == text:
             return value, was_damaged

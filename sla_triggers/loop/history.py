@@ -70,6 +70,8 @@ class HistoryKeeper:
                 break
             if run.run_id not in sizes:
                 instances = yield from ask_all(ListTasks(dag_id, run.run_id))
+                if not instances:  # The login may have lost its rights, and a stored run is never read again.
+                    break
                 added.append((yield Compute(partial(past_run_from_airflow, run, instances, task_ids))))
                 sizes[run.run_id] = len(added[-1].tasks)
             room -= sizes[run.run_id]

@@ -107,9 +107,9 @@ def perform_plainly(reader: StateReader, request: Work) -> Any:
         case UpdateRecord():
             return update_record(reader, request)
         case UpdateBacklog():
-            return update_backlog(Variable, request, reader)
+            return update_backlog(Variable, request)
         case UpdateHistory():
-            return update_history(Variable, request, reader)
+            return update_history(Variable, request)
     raise NotImplementedError(request)
 
 

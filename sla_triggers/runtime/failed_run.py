@@ -18,7 +18,7 @@ from sla_triggers.adapters.classes import Variable
 from sla_triggers.adapters.record_store import MirroredStore, RecordStore
 from sla_triggers.adapters.runs import is_local_test
 from sla_triggers.adapters.secrets import redact
-from sla_triggers.adapters.variables import read_backlog, update_backlog
+from sla_triggers.adapters.variables import read_backlog
 from sla_triggers.formats.record import load_watcher_record
 from sla_triggers.judge.backlog import Update
 from sla_triggers.loop.requests import End, Load, Loaded, Read, Save, StartReason, UpdateBacklog, Work
@@ -69,8 +69,6 @@ class FailedRunDriver(WorkerDriver):
             return Loaded(self._run, None) if isinstance(request, Load) else None
         if isinstance(request, Read) and isinstance(self._store, MirroredStore):
             raise CannotRead("this Airflow tells a DAG's callback no task states")
-        if isinstance(request, UpdateBacklog):
-            return update_backlog(Variable, request)
         if not isinstance(request, Save):
             return super()._perform(request)
         # Airflow 3 lets this process write no XCom, so the DAG's next watcher copies the record there.

@@ -131,15 +131,13 @@ def test_a_read_that_fails_is_not_taken_for_nothing_stored(monkeypatch):
     store(storage).save(StoredRecord.of(large()))
     update_backlog(storage, UpdateBacklog("sales", lambda _: Backlog(misses=(PastMiss(RUN.watcher, "a", None, None),))))
     kept = dict(storage.variables)
-    monkeypatch.setattr(storage, "get", lambda key, default: default)
-    monkeypatch.setattr(storage, "read_tasks", is_down)
+    monkeypatch.setattr(storage, "get", is_down)
     with pytest.raises(ConnectionError):
         store(storage).load()
     with pytest.raises(ConnectionError):
         update_backlog(
             storage,
             UpdateBacklog("sales", lambda _: Backlog(misses=(PastMiss(RUN.watcher, "b", None, None),))),
-            storage,
         )
     assert storage.variables == kept
 

@@ -11,6 +11,7 @@ from sqlalchemy import select
 from sla_triggers.adapters.dags import is_watcher, parsed_dag_bags
 from sla_triggers.cli.check import callbacks, capacity
 from sla_triggers.cli.check import watchers as placement
+from sla_triggers.cli.check.links import unset_base_url
 from sla_triggers.cli.check.mail import mail_route
 from sla_triggers.cli.check.monitors import unable_to_look
 from sla_triggers.cli.monitored import is_monitor
@@ -39,13 +40,14 @@ def check(out: TextIO) -> int:
         (has_callbacks, "The triggerer can import every TriggererCallback.", callbacks.unimportable(watchers)),
         (watchers, f"No execution_timeout can end any of {len(watchers)} watchers.", placement.ended_early(watchers)),
         (companions, "No companion DAG is paused.", placement.paused_companions(watchers, paused)),
-        (monitors, "Every monitor loads, is unpaused and can read Airflow.", unable_to_look(monitors, paused)),
+        (monitors, "Every monitor loads, is watching and can read Airflow.", unable_to_look(monitors, paused)),
         (watchers, "Every watcher starts with its run.", placement.starting_late(watchers)),
         (watchers, "Every SLA has a callback for its miss.", callbacks.missing(watchers)),
         (watchers, "Every connection that a callback names exists.", callbacks.unknown_connections(watchers)),
         (watchers, "Every callback's templates use only names that it gets.", callbacks.bad_templates(watchers)),
         ((), "", mail_route(watchers)),
         ((), "", placement.holidays_run_out(watchers)),
+        ((), "", unset_base_url()),
         (True, "The settings are usable.", callbacks.bad_settings()),
         (watchers, "A triggerer can take every watcher.", capacity.without_triggerer(watchers)),
         (watchers, "Every watcher can get a worker slot.", capacity.without_slot(watchers)),

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from sla_triggers.operators import SlaWatchOperator
     from sla_triggers.triggers import SlaDeadlineTrigger
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "BusinessHours",

@@ -15,7 +15,7 @@ from sla_triggers.adapters.config import has_teams
 from sla_triggers.adapters.record_store import MirroredStore, RecordStore
 from sla_triggers.adapters.states.base import StateReader
 from sla_triggers.adapters.version import DAG_CALLBACKS_CAN_READ_TASKS, XCOMS_BELONG_TO_AN_ATTEMPT
-from sla_triggers.formats.arguments import Arguments, dump_arguments, join_arguments, load_arguments
+from sla_triggers.formats.arguments import SECRETS, Arguments, dump_arguments, join_arguments, load_arguments
 from sla_triggers.formats.changes import Base, load_monitor
 from sla_triggers.formats.codec import DamagedError, format_of, pack, reading, unpack
 from sla_triggers.formats.record import StoredRecord, load_monitor_record
@@ -28,8 +28,6 @@ from sla_triggers.model.record import Record
 from sla_triggers.model.snapshot import LONG_AGO, Run, WatcherKey
 
 PREFIX, CHANGES = "sla_triggers.monitor.", ".changes"
-#: Airflow masks the value of a Variable that has "secret" in its name, in its UI, its API and its logs.
-SECRETS = ".secrets"
 
 
 def key_of(monitor_id: str) -> str:
@@ -65,9 +63,7 @@ class MonitorStore:
             record.was_damaged = True
         if record is None:
             return None
-        # Only an SLA that is no longer in the file needs its stored arguments, so damaged ones are done without.
-        with contextlib.suppress(DamagedError):
-            self._arguments = load_arguments(self._variables.get(self._secrets_key, None))
+        self._arguments = load_arguments(self._variables.get(self._secrets_key, None))
         return join_arguments(record, self._arguments)
 
     def _from_variables(self) -> MonitorRecord | None:

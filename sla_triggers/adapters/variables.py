@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from sla_triggers.adapters.variable_lock import rewrite
+from sla_triggers.formats.arguments import SECRETS, dump_arguments, join_arguments, load_arguments, split_arguments
 from sla_triggers.formats.codec import DamagedError
 from sla_triggers.formats.variables import (
     dump_backlog,
@@ -39,7 +40,20 @@ def update_backlog(variables: Any, request: UpdateBacklog) -> Backlog:
     """:param variables: From ``variable_access``."""
     key = backlog_key(request.dag_id)
     about = f"What the SLA watchers of {request.dag_id} leave to its later runs"
-    backlog, was_damaged = _update(variables, key, about, request.change, load_backlog, dump_backlog, Backlog())
+
+    def change(stored: Backlog) -> Backlog:
+        backlog, arguments = split_arguments(request.change(stored))
+        if arguments:
+            secrets = f"The arguments of the callbacks in {key}"
+            _update(
+                variables, key + SECRETS, secrets, lambda old: {**old, **arguments}, load_arguments, dump_arguments, {}
+            )
+        return backlog
+
+    backlog, was_damaged = _update(variables, key, about, change, load_backlog, dump_backlog, Backlog())
+    # A monitor needs the arguments, to send the recovery of a watcher that has ended.
+    if any(recipient.path for incident in backlog.incidents for recipient in incident.plan.recipients):
+        backlog = join_arguments(backlog, load_arguments(variables.get(key + SECRETS, None)))
     return RestartedBacklog(**vars(backlog)) if was_damaged else backlog
 
 

@@ -1,20 +1,30 @@
-"""Takes the arguments of a monitor's callbacks out of its record, and puts them back. They can be tokens."""
+"""
+Takes the arguments of callbacks out of a monitor's record or a backlog, and puts them back.
+
+An argument can be a token, so they are stored in a Variable of their own. Airflow masks the value of a Variable that
+has "secret" in its name, in its UI, its API and its logs.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
-from sla_triggers.formats.codec import FORMAT, convert, format_of, pack, reading, unpack
+from sla_triggers.formats.codec import FORMAT, DamagedError, convert, format_of, pack, reading, unpack
+from sla_triggers.model.backlog import Backlog, OpenIncident
 from sla_triggers.model.monitor_record import MonitorRecord
 from sla_triggers.model.plan import Recipient, Rule
 
-#: By a text that says where in the record each callback is.
+#: Added to the key of the Variable from which the arguments were taken.
+SECRETS = ".secrets"
+#: By a text that says which callback of which SLA has them.
 Arguments: TypeAlias = Mapping[str, Mapping[str, Any]]
+_Change: TypeAlias = Callable[[str, Recipient], Recipient]
+T = TypeVar("T", MonitorRecord, Backlog)
 
 
-def split_arguments(record: MonitorRecord) -> tuple[MonitorRecord, Arguments]:
+def split_arguments(holder: T) -> tuple[T, Arguments]:
     arguments = {}
 
     def take(place: str, recipient: Recipient) -> Recipient:
@@ -23,14 +33,14 @@ def split_arguments(record: MonitorRecord) -> tuple[MonitorRecord, Arguments]:
         arguments[place] = recipient.kwargs
         return replace(recipient, kwargs={})
 
-    return _with_recipients(record, take), arguments
+    return _with_recipients(holder, take), arguments
 
 
-def join_arguments(record: MonitorRecord, arguments: Arguments) -> MonitorRecord:
+def join_arguments(holder: T, arguments: Arguments) -> T:
     def put_back(place: str, recipient: Recipient) -> Recipient:
         return replace(recipient, kwargs=arguments[place]) if place in arguments else recipient
 
-    return _with_recipients(record, put_back) if arguments else record
+    return _with_recipients(holder, put_back) if arguments else holder
 
 
 def dump_arguments(arguments: Arguments) -> str:
@@ -39,28 +49,40 @@ def dump_arguments(arguments: Arguments) -> str:
 
 
 def load_arguments(packed: str | None) -> Arguments:
+    """Damaged arguments count as none, since most callbacks get theirs from the DAG file again."""
     if not packed:
         return {}
-    with reading("list of arguments"):
-        stored = unpack(packed)
-        format_of("list of arguments", stored)
-        return convert(stored["arguments"], dict[str, dict[str, Any]])
+    try:
+        with reading("list of arguments"):
+            stored = unpack(packed)
+            format_of("list of arguments", stored)
+            return convert(stored["arguments"], dict[str, dict[str, Any]])
+    except DamagedError:
+        return {}
 
 
-def _with_recipients(record: MonitorRecord, change: Callable[[str, Recipient], Recipient]) -> MonitorRecord:
-    """Return a copy of the record in which each callback has been through ``change``."""
+def _with_recipients(holder: T, change: _Change) -> T:
+    """Return a copy in which each callback has been through ``change``."""
+    if isinstance(holder, Backlog):
+        return replace(holder, incidents=tuple(_changed_incident(incident, change) for incident in holder.incidents))
+    rules = {name: _changed_rule("sla", rule, change) for name, rule in holder.state.rules.items()}
+    repaired = {key: _changed_incident(incident, change) for key, incident in holder.repaired.items()}
+    settings = holder.settings
+    if settings:
+        settings = replace(settings, heartbeat=_changed("heartbeat", settings.heartbeat, change))
+    return replace(holder, state=replace(holder.state, rules=rules), settings=settings, repaired=repaired)
 
-    def changed(place: str, recipients: Sequence[Recipient]) -> tuple[Recipient, ...]:
-        return tuple(change(f"{place} {recipient.label}", recipient) for recipient in recipients)
 
-    def changed_rule(place: str, rule: Rule) -> Rule:
-        groups = {event: changed(f"{place} {event}", group) for event, group in rule.recipients.items()}
-        return rule if groups == rule.recipients else replace(rule, recipients=groups)
+def _changed_incident(incident: OpenIncident, change: _Change) -> OpenIncident:
+    place = f"watcher {incident.run.dag_id} {incident.run.watcher_id}"
+    rules = tuple(_changed_rule(place, rule, change) for rule in incident.plan.rules)
+    return replace(incident, plan=replace(incident.plan, rules=rules))
 
-    rules = {name: changed_rule(f"sla {name}", rule) for name, rule in record.state.rules.items()}
-    settings = record.settings and replace(record.settings, heartbeat=changed("heartbeat", record.settings.heartbeat))
-    repaired = {}
-    for incident_id, incident in record.repaired.items():
-        own_rules = tuple(changed_rule(f"incident {incident_id}", rule) for rule in incident.plan.rules)
-        repaired[incident_id] = replace(incident, plan=replace(incident.plan, rules=own_rules))
-    return replace(record, state=replace(record.state, rules=rules), settings=settings, repaired=repaired)
+
+def _changed_rule(place: str, rule: Rule, change: _Change) -> Rule:
+    groups = {event: _changed(f"{place} {rule.name} {event}", own, change) for event, own in rule.recipients.items()}
+    return rule if groups == rule.recipients else replace(rule, recipients=groups)
+
+
+def _changed(place: str, recipients: Sequence[Recipient], change: _Change) -> tuple[Recipient, ...]:
+    return tuple(change(f"{place} {recipient.label}", recipient) for recipient in recipients)

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from sla_triggers.judge.audiences import channel_of
-from sla_triggers.judge.grouping import MOST_MESSAGES
 from sla_triggers.judge.repairs import left_open
+from sla_triggers.judge.storms import MOST_MESSAGES
 from sla_triggers.judge.wording import reworded
 from sla_triggers.model.alert import SlaAlert, hashed, shortened
 from sla_triggers.model.backlog import Backlog, DeliveryRef, Inherited, PastMiss, Undelivered

@@ -94,7 +94,7 @@ class SlaAlert:
     :param labels: The SLA's, with the DAG's ``owner`` unless they name one.
     :param reminder: 0 for the miss itself, and then 1, 2 and so on.
     :param repeat: In a monitor's miss: its incident has had a message about each of these SLAs before.
-    :param incident_url: The incident on the page in Airflow's UI. None before Airflow 3.1, which has no such page.
+    :param incident_url: The incident on the page in Airflow's UI. None before Airflow 3.1.1, which has no page.
     :param limit: With a learned limit, what it was.
     :param basis: Where that limit comes from, in words.
     :param expected_at: In a ``"predicted"`` warning, when the work is now expected to be done.

@@ -85,7 +85,9 @@ class RightsGuard:
     def _watched(self) -> set[Subject]:
         """The record knows what was watched before a restart, and the catalog what has come since the last look."""
         rules = self._plan.by_name
-        remembered = self._record.state.first_seen
+        state = self._record.state
+        # After damage to its Variable, a monitor remembers only what is owed.
+        remembered = state.first_seen or {(key.sla, key.subject) for key in state.owed}
         watched = {subject for name, subject in remembered if name in rules and may_select(rules[name], subject)}
         for rule in rules.values():
             if rule.dags or rule.assets:

@@ -9,8 +9,9 @@ from functools import partial
 from typing import NamedTuple
 
 from sla_triggers.adapters.metadata import DatabaseMetadata
-from sla_triggers.adapters.monitor_store import CHANGES, PREFIX, SECRETS
+from sla_triggers.adapters.monitor_store import CHANGES, PREFIX
 from sla_triggers.adapters.variable_table import variables_beginning
+from sla_triggers.formats.arguments import SECRETS
 from sla_triggers.formats.changes import load_monitor, without_alerts
 from sla_triggers.formats.codec import FormatError
 from sla_triggers.model.masking import describe_error

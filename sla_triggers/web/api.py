@@ -77,6 +77,7 @@ class NewSilence(BaseModel):
     sla: str | None = Field(None, max_length=1500)
     duration: str | None = Field(None, alias="for", max_length=100, examples=["2h"])
     until_recovered: bool = Field(False, description="Acknowledge the open incidents of this SLA and target.")
+    incident_ids: list[str] = Field([], max_length=100, description="With until_recovered: only these incidents.")
     downstream: bool = False
     reason: str = Field("", max_length=LONGEST_REASON)
 
@@ -225,8 +226,17 @@ def add_silence(user: User, body: NewSilence) -> SilenceModel:
         Present(clock.now(), visibility, seconds=0),
         parse_duration("for", body.duration) if body.duration else None,
     )
-    flags = {"until_recovered": body.until_recovered, "downstream": body.downstream}
-    silence = silencing.new_silence(present, body.target, body.sla, duration, body.reason, user.get_name(), **flags)
+    silence = silencing.new_silence(
+        present,
+        body.target,
+        body.sla,
+        duration,
+        body.reason,
+        user.get_name(),
+        until_recovered=body.until_recovered,
+        downstream=body.downstream,
+        only_incidents=body.incident_ids,
+    )
     if not _check_right(user, silence):
         raise ValueError(f"{body.target!r} matches no DAG or asset of this Airflow.")
     silencing.add_silence(present, silence)

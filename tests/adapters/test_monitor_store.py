@@ -6,8 +6,9 @@ from datetime import timedelta
 
 import pytest
 
-from sla_triggers.adapters.monitor_store import CHANGES, SECRETS, MonitorStore, key_of
+from sla_triggers.adapters.monitor_store import CHANGES, MonitorStore, key_of
 from sla_triggers.adapters.variables import update_backlog
+from sla_triggers.formats.arguments import SECRETS
 from sla_triggers.formats.codec import FORMAT, FormatError, pack
 from sla_triggers.formats.record import StoredRecord
 from sla_triggers.formats.report import REPORT_KEY

@@ -11,13 +11,18 @@ from sla_triggers.adapters.classes import Variable
 from sla_triggers.adapters.states import state_reader
 from sla_triggers.adapters.variables import backlog_key, read_backlog, update_backlog, update_ended_runs
 from sla_triggers.adapters.version import AIRFLOW_3
+from sla_triggers.formats.arguments import SECRETS
 from sla_triggers.formats.codec import FORMAT, FormatError, pack
 from sla_triggers.formats.variables import dump_backlog
 from sla_triggers.judge.backlog import Update
 from sla_triggers.loop.requests import UpdateBacklog
-from sla_triggers.model.backlog import Backlog, PastMiss, RestartedBacklog
+from sla_triggers.model.backlog import Backlog, OpenIncident, PastMiss, RestartedBacklog
+from sla_triggers.model.choices import Event
+from sla_triggers.model.plan import Plan, Recipient, Rule
+from sla_triggers.model.progress import Check, Progress
 from sla_triggers.model.snapshot import WatcherKey
-from tests.judge.helpers import T0
+from tests.formats.test_released import values_in
+from tests.judge.helpers import T0, a_run
 from tests.simulation.platform import Storage
 
 WATCHER = WatcherKey("sales", "r1", "sla")
@@ -47,6 +52,19 @@ def test_a_damaged_backlog_is_removed_by_an_update_that_adds_nothing():
     storage.variables[KEY] = WHOLE[:40]
     assert not update_backlog(storage, UpdateBacklog("sales", partial(Update().apply, T0)))
     assert storage.variables == {}
+
+
+def test_the_arguments_of_callbacks_are_only_in_a_variable_that_airflow_masks():
+    rule = Rule("late", recipients={Event.RECOVERY: (Recipient("pager", "a.pager", {"key": "t0ken"}),)})
+    incident = OpenIncident(Plan((rule,)), 0, a_run(), Progress({"": Check(missed_at=T0)}), "1")
+    storage, backlog = Storage(), Backlog(incidents=(incident,))
+    update_backlog(storage, UpdateBacklog("sales", partial(Update(backlog).apply, T0)))
+    assert [key for key, text in storage.variables.items() if "t0ken" in values_in(text)] == [KEY + SECRETS]
+    assert update_backlog(storage, ADD).incidents == (incident,)
+
+    storage.variables = {KEY: dump_backlog(backlog)}  # Format 3 kept them in the backlog.
+    assert update_backlog(storage, UpdateBacklog("sales", lambda stored: stored)) == backlog
+    assert "t0ken" not in values_in(storage.variables[KEY])
 
 
 def test_the_backlog_of_a_newer_release_is_not_overwritten():

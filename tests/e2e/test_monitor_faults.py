@@ -7,7 +7,8 @@ from datetime import timedelta
 import httpx
 import pytest
 
-from sla_triggers.adapters.monitor_store import SECRETS, key_of
+from sla_triggers.adapters.monitor_store import key_of
+from sla_triggers.formats.arguments import SECRETS
 from tests.formats.test_released import values_in
 from tests.harness.deployment import DEPLOYED, Deployment
 from tests.harness.run import instant, sleep_until

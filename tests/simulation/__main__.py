@@ -1,6 +1,7 @@
 """`make faults`: many seeds of the fault simulation, or the whole story of one."""
 
 import argparse
+import gc
 import logging
 import sys
 from collections import Counter
@@ -15,6 +16,7 @@ parser.add_argument("--monitor", action="store_true", help="play a monitor inste
 parser.add_argument("--first", type=int, default=0, help="the seed to begin with")
 options = parser.parse_args()
 logging.disable(logging.WARNING)  # Each damaged Variable is logged.
+gc.freeze()  # Or each collection would go through all of Airflow's modules.
 
 failures, unrecorded, faults, calls = 0, 0, Counter(), Counter()
 for seed in range(options.first, options.first + options.seeds) if options.seed is None else [options.seed]:

@@ -10,7 +10,14 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from sla_triggers.adapters.variable_lock import rewrite
-from sla_triggers.formats.arguments import SECRETS, dump_arguments, join_arguments, load_arguments, split_arguments
+from sla_triggers.formats.arguments import (
+    SECRETS,
+    Arguments,
+    dump_arguments,
+    join_arguments,
+    load_arguments,
+    split_arguments,
+)
 from sla_triggers.formats.codec import DamagedError
 from sla_triggers.formats.variables import (
     dump_backlog,
@@ -44,10 +51,7 @@ def update_backlog(variables: Any, request: UpdateBacklog) -> Backlog:
     def change(stored: Backlog) -> Backlog:
         backlog, arguments = split_arguments(request.change(stored))
         if arguments:
-            secrets = f"The arguments of the callbacks in {key}"
-            _update(
-                variables, key + SECRETS, secrets, lambda old: {**old, **arguments}, load_arguments, dump_arguments, {}
-            )
+            _add_arguments(variables, key, arguments)
         return backlog
 
     backlog, was_damaged = _update(variables, key, about, change, load_backlog, dump_backlog, Backlog())
@@ -55,6 +59,15 @@ def update_backlog(variables: Any, request: UpdateBacklog) -> Backlog:
     if any(recipient.path for incident in backlog.incidents for recipient in incident.plan.recipients):
         backlog = join_arguments(backlog, load_arguments(variables.get(key + SECRETS, None)))
     return RestartedBacklog(**vars(backlog)) if was_damaged else backlog
+
+
+def _add_arguments(variables: Any, backlog_key: str, arguments: Arguments) -> None:
+    def add(stored: Arguments) -> Arguments:
+        return {**stored, **arguments}
+
+    empty: Arguments = {}
+    about = f"The arguments of the callbacks in {backlog_key}"
+    _update(variables, backlog_key + SECRETS, about, add, load_arguments, dump_arguments, empty)
 
 
 def read_backlog(variables: Any, dag_id: str) -> Backlog:

@@ -54,9 +54,8 @@ class Grouping:
     ) -> None:
         self._plan, self._audiences, self._rules, self._record, self._outlook = plan, audiences, rules, record, outlook
         self._open = OpenIncidents(plan, audiences, record, outlook.now, outlook.undiagnosed)
-        #: By incident id, the recoveries of the misses and of the warnings that have ended in this look.
+        #: By incident id, the recoveries of the misses that have ended in this look.
         self._ended_misses: dict[str, list[SlaAlert]] = defaultdict(list)
-        self._ended_warnings: dict[str, list[SlaAlert]] = defaultdict(list)
         self._held_until: list[datetime] = []
 
     def messages(self, alerts: Sequence[SlaAlert]) -> list[Message]:
@@ -82,14 +81,19 @@ class Grouping:
 
     def _end_members(self, recoveries: Mapping[str, SlaAlert]) -> None:
         outlook = self._outlook
+        # A warning that a storm still holds is never sent once its work is done, so it needs no recovery.
+        dropped = {
+            (incident.incident_id, warning.incident_id)
+            for incident in self._record.incidents.values()
+            for warning in filter(is_early_warning, incident.unsent_warnings)
+        }
         for own_id in dict.fromkeys([*recoveries, *outlook.ended, *sorted(outlook.lapsed)]):
             ending = outlook.ended.get(own_id, Ending())
             for incident in self._open.of_member.get(own_id, ()):
                 recovery = recoveries.get(own_id)
                 if warning := incident.at_risk.get(own_id):
                     recovery = recovery or self._recovery_of(warning, ending.text or _no_longer_at_risk(warning))
-                    incident.end_warning(own_id)
-                    self._ended_warnings[incident.incident_id].append(recovery)
+                    incident.end_warning(own_id, recovery, is_told=(incident.incident_id, own_id) not in dropped)
                 elif recovery or own_id in outlook.ended:
                     if ending.text and not recovery:
                         recovery = self._recovery_of(incident.outstanding[own_id], ending.text)
@@ -152,7 +156,10 @@ class Grouping:
         return Message(alert, recipients)
 
     def _message(self, incident: Incident, alerts: Sequence[SlaAlert]) -> Message:
-        return Message(_for_incident(incident, alerts), self._recipients(incident, alerts[0]))
+        """A message dates from when it is raised, so that one that a storm has held is not called late."""
+        message = _for_incident(incident, alerts)
+        message = replace(message, noticed_at=max(message.noticed_at, self._outlook.now))
+        return Message(message, self._recipients(incident, alerts[0]))
 
     def _recipients(self, incident: Incident, alert: SlaAlert) -> list[Recipient]:
         rule = self._rules[alert.name]
@@ -187,17 +194,19 @@ class Grouping:
 
     def _split(self, storm: Incident) -> list[Message]:
         """Close a storm for the work that has recovered. What is still late is told again, as a new incident."""
-        still_late = [replace(miss, noticed_at=self._outlook.now) for miss in storm.outstanding.values()]
-        rest = Incident(hashed(storm.incident_id, "rest"), storm.audience, shortened(still_late[0], 1))
+        still_late = list(storm.outstanding.values())
+        first = replace(shortened(still_late[0], 1), noticed_at=self._outlook.now)
+        rest = Incident(hashed(storm.incident_id, "rest"), storm.audience, first)
         rest.is_storm, rest.at_risk, rest.unsent_warnings = len(still_late) > 1, storm.at_risk, storm.unsent_warnings
         for miss in still_late:
             rest.add(miss, None)
         self._record.incidents[rest.incident_id] = rest
         alert, recipients = self._misses(rest)
         count = f"{len(storm.recoveries):,} of {len(storm.recoveries) + len(still_late):,}"
-        alert = reworded(replace(alert, repeat=True), before=f"{count} late SLAs have recovered. This is still late: ")
+        before = f"{count} misses have recovered. This is still late, and its miss said: "
+        alert = reworded(replace(alert, repeat=True), before=before)
         storm.outstanding, storm.at_risk = {}, {}
-        before = f"{count} late SLAs have recovered, and the rest has a new incident. The first: "
+        before = f"{count} misses have recovered, and the rest has a new incident. The first: "
         return [Message(alert, recipients), *self._close(storm, before)]
 
     def _close(self, incident: Incident, before: str = "") -> list[Message]:
@@ -226,9 +235,11 @@ class Grouping:
     def _recoveries_of(self, incident: Incident) -> list[SlaAlert]:
         """Return what the recovery that closes an incident tells of. What was late leads what was only at risk."""
         of_misses = incident.recoveries or self._ended_misses[incident.incident_id]
-        if not of_misses and incident.sent_at:
-            of_misses = [incident.last_recovery or self._recovery_of(incident.first, "It is no longer late.")]
-        return [*of_misses, *self._ended_warnings[incident.incident_id]]
+        if not of_misses and incident.last_recovery:
+            of_misses = [incident.last_recovery]
+        elif not of_misses and (incident.sent_at or not incident.warning_recoveries):
+            of_misses = [self._recovery_of(incident.first, "It is no longer late or at risk.")]
+        return [*of_misses, *incident.warning_recoveries]
 
     def _recovery_of(self, alert: SlaAlert, text: str) -> SlaAlert:
         changes: dict[str, Any] = {"tasks": (), "blocking": (), "cause": None, "chain": (), "summary": text}
@@ -238,8 +249,9 @@ class Grouping:
 
 
 def _no_longer_at_risk(warning: SlaAlert) -> str:
-    subject = warning.asset or warning.dag_id
-    return f'{subject}: SLA "{warning.name}" no longer applies to the work that it warned of. That closes the warning.'
+    text = f'{warning.asset or warning.dag_id}: SLA "{warning.name}" no longer judges the work that it warned of'
+    run = f" Run {warning.run_id}." if warning.run_id else ""
+    return f"{text}, so the warning is closed. That does not mean that the work succeeded.{run}"
 
 
 def _never_repaired(incident: Incident) -> str:

@@ -10,7 +10,7 @@ from datetime import datetime
 from sla_triggers.judge.audiences import Audiences
 from sla_triggers.judge.storms import STORM_WINDOW, StormCap
 from sla_triggers.model.alert import SlaAlert, hashed, shortened
-from sla_triggers.model.choices import Event
+from sla_triggers.model.choices import CauseKind, Event
 from sla_triggers.model.incident import Audience, Incident, Topic, topic_of
 from sla_triggers.model.plan import Plan
 from sla_triggers.model.record import Record
@@ -63,11 +63,10 @@ class OpenIncidents:
                 incidents |= {found.incident_id: found for found in self._incidents_for(miss, audience, position)}
         for incident in incidents.values():
             had_unsent = len(incident.unsent)
-            incident.add(miss, self._repeat_after)
+            has_new_cause = miss.cause is not None and _fault_of(incident, miss) not in self._known_faults
+            incident.add(miss, self._repeat_after, has_new_cause=has_new_cause)
             if len(incident.unsent) > had_unsent:
                 self.caps[Event.MISS].count(incident.audience, begins_message=not had_unsent)
-            # An acknowledgement stops only repeats, and work that now fails in another way is no repeat.
-            incident.has_news |= _fault_of(incident, miss) not in self._known_faults
             self._index(incident, miss)
 
     def add_warning(self, warning: SlaAlert) -> bool:
@@ -137,5 +136,9 @@ class OpenIncidents:
 
 def _fault_of(incident: Incident, miss: SlaAlert) -> tuple[str, Topic, object]:
     """Return what is wrong with the work, in a form that is the same for each run that goes wrong in that way."""
-    cause = miss.cause
-    return incident.incident_id, topic_of(miss), cause and (cause.kind, cause.dag_id, cause.task_id, cause.asset)
+    cause, fault = miss.cause, None
+    if cause:
+        # A slow run is caught at any task, or before it has begun, so only a failure is told apart by its task.
+        kind = CauseKind.RUNNING if cause.kind == CauseKind.QUEUED else cause.kind
+        fault = kind, cause.dag_id, cause.asset, cause.task_id if kind == CauseKind.FAILED else None
+    return incident.incident_id, topic_of(miss), fault

@@ -132,6 +132,9 @@ class Journal:
                 delivery.status = DeliveryStatus.SILENCED
                 self.log(INFO, f"Because of a silence, {delivery} is not sent.")
             elif ruling == Ruling.RELEASE:
+                # Another triggerer may have closed the incident meanwhile, and only a save finds that out.
+                if self._is_saved_first(delivery.alert):
+                    self._unsaved_messages[delivery.alert.alert_id] = now
                 incident = self.record.incidents.get(delivery.alert.incident_id)
                 if incident and delivery.alert.event == Event.MISS:
                     incident.release(now, was_heard=delivery.alert.alert_id in heard)

@@ -5,7 +5,8 @@ The rules:
 
 1. A warning or a miss opens an incident. Others join it: those with the same cause, and those of an SLA that is late or
    at risk in it on the same DAG. What has recovered has left the incident.
-2. A warning or a miss that is news is sent. One that repeats is not, until nothing has been sent for ``repeat_after``.
+2. A warning or a miss that is news is sent, and so is a miss with a new kind of cause. One that repeats is not sent,
+   until nothing has been sent for ``repeat_after``.
 3. The incident closes when nothing in it is late or at risk. It then has one recovery.
 4. What becomes of that recovery depends on what the audience has been told, as ``Told`` lists.
 5. A silence holds a miss. When the silence ends, only what is still outstanding is sent.
@@ -90,6 +91,8 @@ class Incident:
     former_slas: set[str] = field(default_factory=set)
     #: In a storm, the recoveries that the audience has not been told of.
     recoveries: list[SlaAlert] = field(default_factory=list)
+    #: The recoveries of the warnings that no miss followed. The recovery of the incident tells of them.
+    warning_recoveries: list[SlaAlert] = field(default_factory=list)
 
     @property
     def members(self) -> dict[str, SlaAlert]:
@@ -102,16 +105,17 @@ class Incident:
         late = {name for name, _ in self.topics}
         return late | {warning.name for warning in self.at_risk.values()} | self.former_slas
 
-    def add(self, miss: SlaAlert, repeat_after: timedelta | None) -> None:
+    def add(self, miss: SlaAlert, repeat_after: timedelta | None, *, has_new_cause: bool = False) -> None:
         topic = topic_of(miss)
+        is_news = has_new_cause or topic not in self.topics
         is_quiet = repeat_after is None or self.sent_at is None or miss.noticed_at - self.sent_at >= repeat_after
-        if is_quiet or topic not in self.topics or topic in map(topic_of, self.unsent):
+        if is_news or is_quiet or topic in map(topic_of, self.unsent):
             self.unsent.append(miss)
         else:
             self.repeats += 1
         self.at_risk.pop(miss.incident_id, None)
         self.outstanding[miss.incident_id] = shortened(miss, _MOST_NAMED)
-        self.has_news |= topic not in self.topics
+        self.has_news |= is_news
         self.topics.add(topic)
         self.has_assets |= miss.asset is not None and not self.is_storm
 
@@ -137,8 +141,11 @@ class Incident:
             self.unrepaired = [*self.unrepaired, unrepaired][:_MOST_NAMED]
             self.unrepaired_count += 1
 
-    def end_warning(self, own_id: str) -> None:
+    def end_warning(self, own_id: str, recovery: SlaAlert, *, is_told: bool) -> None:
+        """:param is_told: The audience has had the warning, or is yet to get it."""
         self.former_slas.add(self.at_risk.pop(own_id).name)
+        if is_told and len(self.warning_recoveries) < _MOST_RECOVERIES_KEPT:
+            self.warning_recoveries.append(shortened(recovery, _MOST_NAMED))
 
     def forget_what_has_ended(self) -> None:
         """Let go of the topics that have recovered, so that a later miss of one is news, and perhaps a new incident."""

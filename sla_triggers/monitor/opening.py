@@ -87,7 +87,7 @@ def _rename_in_incidents(record: MonitorRecord, names: Mapping[str, str]) -> Non
         incident.at_risk = {own_id: renamed(warning) for own_id, warning in incident.at_risk.items()}
         incident.first = renamed(incident.first)
         incident.last_recovery = incident.last_recovery and renamed(incident.last_recovery)
-        for alerts in (incident.unsent, incident.unsent_warnings, incident.recoveries):
+        for alerts in (incident.unsent, incident.unsent_warnings, incident.recoveries, incident.warning_recoveries):
             alerts[:] = map(renamed, alerts)
         incident.topics = {(names.get(name, name), subject) for name, subject in incident.topics}
         incident.former_slas = {names.get(name, name) for name in incident.former_slas}

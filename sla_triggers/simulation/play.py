@@ -48,6 +48,8 @@ from sla_triggers.simulation.timeline import Span
 
 #: Stands in for a callback that was not given, so that every alert is seen on its way out.
 NOBODY = Recipient("nobody", "nobody", channel=-1)
+#: Stands in for the path of a callback that has none.
+_ON_WORKER = "on a worker"
 
 
 class Player:
@@ -153,7 +155,7 @@ class Player:
             case Deliver(alert):
                 self.alerts.setdefault(alert.alert_id, alert)
                 if self._deliver and request.recipient != NOBODY:
-                    call(self._watcher.callback(request), alert, request.run, self._context)
+                    call(self._watcher.callback(_as_declared(request)), alert, request.run, self._context)
         return None
 
     def _resolve(self, name: str) -> Any:
@@ -165,8 +167,17 @@ class Player:
 
 def _delivered_at_once(rule: Rule) -> Rule:
     """A callback with a path runs in the triggerer, so the simulation need not wait for a worker."""
-    with_paths = {event: [replace(one, path=one.label) for one in own] for event, own in rule.recipients.items()}
+    with_paths = {
+        event: [replace(recipient, path=recipient.path or _ON_WORKER) for recipient in recipients]
+        for event, recipients in rule.recipients.items()
+    }
     return replace(rule, recipients={event: tuple(with_paths.get(event) or [NOBODY]) for event in Event})
+
+
+def _as_declared(request: Deliver) -> Deliver:
+    if request.recipient.path != _ON_WORKER:
+        return request
+    return replace(request, recipient=replace(request.recipient, path=None))
 
 
 def _cut_short(span: Span, at: datetime) -> Span:

@@ -103,3 +103,12 @@ def test_an_edit_shows_in_the_serialised_dag(tmp_path, edit):
 def test_a_folder_that_is_not_there_is_refused(tmp_path):
     with pytest.raises(ValueError, match="matches no folder"):
         load_monitors(tmp_path / "sals")
+
+
+def test_simulate_delivers_the_warning_of_a_file_that_does_not_load(tmp_path):
+    heard = []
+    (tmp_path / "bad.yaml").write_text("sla:\n  - withn: 1h\n")
+    with pytest.warns(UserWarning, match="does not load"):
+        monitors = load_monitors(tmp_path, on_sla_miss_callback=lambda context: heard.append(context["sla"]))
+    simulate(monitors["sla_bad"], {}, deliver=True, until="1m")
+    assert [(alert.reason, "withn" in alert.summary) for alert in heard] == [("unverified", True)]

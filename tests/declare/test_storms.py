@@ -31,7 +31,8 @@ def test_the_cap_holds_while_a_storm_lasts_and_delays_no_miss_by_over_five_minut
     }
     misses = play(Sla("1h", dag="*"), runs, until="3h")
     assert (dags_in(misses, "miss"), 21 <= len(misses) <= most) == (set(starts), True)
-    assert all(part.noticed_at - miss.noticed_at <= timedelta(minutes=5) for miss in misses for part in miss.related)
+    assert max(miss.noticed_at - part.noticed_at for miss in misses for part in miss.related) <= timedelta(minutes=5)
+    assert not any("Delivered" in miss.summary for miss in misses)
 
 
 def test_a_miss_after_a_storm_has_its_own_message_at_once():
@@ -50,7 +51,7 @@ def test_the_team_learns_what_has_recovered_of_a_storm(still_late, told_at):
     assert short([rest, recovery, last]) == [("miss", told_at), ("recovery", told_at), ("recovery", "09:00")]
     assert dags_in([*before, recovery], "recovery") == set(names[:-still_late])
     assert dags_in([rest], "miss") == dags_in([last], "recovery") == set(names[-still_late:])
-    assert (left_open(alerts), f"{80 - still_late} of 80 late SLAs have recovered" in recovery.summary) == ([], True)
+    assert (left_open(alerts), f"{80 - still_late} of 80 misses have recovered" in recovery.summary) == ([], True)
 
 
 def test_a_watcher_that_ends_tells_what_has_recovered_of_its_storm():
@@ -101,3 +102,9 @@ def test_an_acknowledgement_lets_through_work_that_now_fails_in_another_way():
     with acknowledged(play(sla, timeline, until="6h")[0]):
         alerts = play(sla, timeline, silences=[None])
     assert [(alert.cause.kind, alert.noticed_at.day) for alert in alerts] == [("paused", 5), ("failed", 7)]
+
+
+def test_a_run_that_hangs_does_not_hide_a_later_one_that_fails():
+    runs = [("1h", None), ("2h", "2h5m"), ("3h", "3h5m", "failed"), ("4h", "4h5m", "failed"), ("5h", "5h5m")]
+    alerts = play(Sla("30m", dag="sales", since="scheduled_start"), {scheduled("sales", "@hourly"): runs})
+    assert (short(alerts), alerts[1].cause.kind) == ([("miss", "01:30"), ("miss", "03:05")], "failed")

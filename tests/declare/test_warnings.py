@@ -103,3 +103,18 @@ def test_a_silence_holds_a_warning_only_while_its_work_is_at_risk():
         *[("miss", True), ("recovery", False)],
     ]
     assert play(sla, {"sales": [("1h", "1h50m")]}, silences=[("sales", "0m", "3h")], until="4h") == []
+
+
+def test_the_recovery_of_a_storm_of_warnings_names_what_was_warned_of():
+    timeline = {f"d{number}": [(60 + 10 * number, 3200 + 10 * number)] for number in range(40)}
+    alerts = play(Sla("1h", dag="*", warn_before="10m"), timeline)
+    warned, closed = (
+        {
+            (alert.incident_id, part.dag_id)
+            for alert in alerts
+            if alert.event == event
+            for part in (alert, *alert.related)
+        }
+        for event in ("warning", "recovery")
+    )
+    assert (warned == closed, 21 < len(warned) < 40) == (True, True)

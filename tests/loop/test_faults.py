@@ -134,7 +134,7 @@ def take_all_teams_for_one(monkeypatch):
 
 def send_every_repeat(monkeypatch):
     add = Incident.add
-    monkeypatch.setattr(Incident, "add", lambda self, miss, _: add(self, miss, None))
+    monkeypatch.setattr(Incident, "add", lambda self, miss, *_, **__: add(self, miss, None))
 
 
 def wait_for_every_failed_run(monkeypatch):

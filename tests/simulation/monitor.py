@@ -339,19 +339,24 @@ def _nothing_is_said_twice(platform, calls, owed):
         recoveries
     ):
         yield "TWICE, with no fault"
-    for (first, _, key), (second, _, other) in itertools.combinations(misses, 2):
+    for (first, miss, key), (second, later_miss, other) in itertools.combinations(misses, 2):
         is_closed = any(
             one.alert.incident_id == first.alert.incident_id and one.at < second.at + PROMPT for one in recoveries
         )
         works = [work for work in owed if _is_about(platform, work, key)]
+        is_soon = second.at - first.at < (platform.scenario.repeat_after or 0) - PROMPT
         is_still_late = any(_ends_no_sooner_than(platform, work) > second.at for work in works)
         if key[:2] == other[:2] and first is not second and not (is_closed or platform.scenario.only_miss_callback):
             if first.alert.incident_id != second.alert.incident_id and is_still_late:
                 yield f"NOISE: two open incidents of {key[:2]}"
-            elif second.at - first.at < (platform.scenario.repeat_after or 0) - PROMPT and is_still_late:
+            elif is_soon and is_still_late and _kind_of(miss) == _kind_of(later_miss):
                 yield f"NOISE: {key[:2]} again, before repeat_after"
         elif key[1:] == other[1:] and key[1].startswith("asset") and first is not second and not platform.scenario.edit:
             yield f"NOISE: two messages for one cause of {key[1]}"
+
+
+def _kind_of(miss):
+    return miss.cause and miss.cause.kind
 
 
 def _silences_hold(platform, calls, owed):

@@ -57,10 +57,8 @@ class OpenIncidents:
         if any(miss.incident_id in incident.outstanding for incident in warned_in):
             return
         incidents = {incident.incident_id: incident for incident in warned_in}
-        served = {audience for incident_id in incidents for audience in self._audiences_of[incident_id]}
         for position, audience in enumerate(self._audiences.of(miss)):
-            if audience not in served:
-                incidents |= {found.incident_id: found for found in self._incidents_for(miss, audience, position)}
+            incidents |= {found.incident_id: found for found in self._incidents_for(miss, audience, position)}
         for incident in incidents.values():
             had_unsent = len(incident.unsent)
             has_new_cause = miss.cause is not None and _fault_of(incident, miss) not in self._known_faults
@@ -78,11 +76,11 @@ class OpenIncidents:
             if not self._audiences.recipients(audience, rule, rule.event_for(warning)):
                 continue
             is_heard = True
-            incident = self._incidents_for(warning, audience, position)[0]
-            if self._is_news(incident, warning):
-                self.caps[Event.WARNING].count(incident.audience, begins_message=not incident.unsent_warnings)
-                incident.add_warning(warning)
-                self._index(incident, warning)
+            for incident in self._incidents_for(warning, audience, position):
+                if self._is_news(incident, warning):
+                    self.caps[Event.WARNING].count(incident.audience, begins_message=not incident.unsent_warnings)
+                    incident.add_warning(warning)
+                    self._index(incident, warning)
         return is_heard
 
     def _is_news(self, incident: Incident, warning: SlaAlert) -> bool:
@@ -98,11 +96,12 @@ class OpenIncidents:
 
     def _incidents_for(self, alert: SlaAlert, audience: Audience, position: int) -> list[Incident]:
         """Return the incidents that an alert joins, or else a new one. There are several only after an edit."""
-        for incident in self.of_member[alert.incident_id]:
-            if audience in self._audiences_of[incident.incident_id]:
-                return [incident]
-        if same_topic := self._by_topic.get((audience, topic_of(alert))):
-            return list({incident.audience: incident for incident in same_topic.values()}.values())
+        same_topic = self._by_topic.get((audience, topic_of(alert)), {}).values()
+        own = (
+            found for found in self.of_member[alert.incident_id] if audience in self._audiences_of[found.incident_id]
+        )
+        if by_audience := {incident.audience: incident for incident in (*same_topic, *own)}:
+            return list(by_audience.values())
         if same_cause := self._by_cause.get((audience, self._cause_of(alert))):
             return [same_cause]
         is_storm = self.caps[alert.event].is_reached(audience)

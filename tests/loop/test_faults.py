@@ -142,7 +142,7 @@ def wait_for_every_failed_run(monkeypatch):
 
 
 def keep_what_has_recovered_in_its_incident(monkeypatch):
-    forget, index = Incident.forget_what_has_ended, OpenIncidents._index
+    add, forget, index = Incident.add, Incident.forget_what_has_ended, OpenIncidents._index
 
     def forget_only_warnings(self):
         topics = set(self.topics)
@@ -155,6 +155,7 @@ def keep_what_has_recovered_in_its_incident(monkeypatch):
             self._by_topic[incident.audience, topic][incident.incident_id] = incident
 
     monkeypatch.setattr(Incident, "forget_what_has_ended", forget_only_warnings)
+    monkeypatch.setattr(Incident, "add", lambda self, miss, repeat_after, **_: add(self, miss, repeat_after))
     monkeypatch.setattr(OpenIncidents, "_index", index_every_topic)
 
 

@@ -11,7 +11,7 @@ from tests.harness.run import instant
 pytestmark = pytest.mark.stress
 
 #: By stored format.
-RELEASES = {1: "8d83e4a", 2: "c8ed8e4"}
+RELEASES = {1: "8d83e4a", 2: "c8ed8e4", 3: "b72276f"}
 
 
 @pytest.mark.parametrize("stored_format", RELEASES)

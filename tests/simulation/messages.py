@@ -37,7 +37,7 @@ def warnings_come_first(calls):
     seen, missed = set(), set()
     for call in calls:
         alert = call.alert
-        work = {(part.name, part.dag_id, part.asset, part.deadline) for part in parts_of(alert)}
+        work = {(part.incident_id, part.name, part.dag_id, part.asset, part.deadline) for part in parts_of(alert)}
         is_early_warning = alert.event == "warning" and alert.reason != "unverified"
         if alert.event == "miss":
             missed |= work

@@ -512,7 +512,14 @@ class FailureCallback(Process):
 
     def _load(self, _):
         times = Times.EXACT if self.platform.scenario.times == "worker" else Times.NOTHING
-        return 0.02, 0.02, lambda: Loaded(self.platform.run, self.store.load(is_retry=True), times)
+
+        def effect():
+            stored = self.store.load(is_retry=True)
+            if stored and stored.ended:  # The run can be cut short between the watcher's last save and its event.
+                self.platform.final_record = self.platform.final_record or stored
+            return Loaded(self.platform.run, stored, times)
+
+        return 0.02, 0.02, effect
 
     def _save(self, request):
         platform = self.platform

@@ -226,14 +226,14 @@ class Incidents:
         return not self.is_closed(incident_id) and reduce(Told.after, misses, Told.UNKNOWN) != Told.NOTHING
 
     def is_outdated(self, delivery: Delivery) -> bool:
-        """True for a warning whose misses have been raised, and for a reminder that a later message has overtaken."""
+        """True for a warning whose misses have been raised, and for a reminder that a later one has overtaken."""
         alert = delivery.alert
         if not (alert.reminder or is_early_warning(alert)):
             return False
         messages = [other.alert for other in self._openers[alert.incident_id]]
         later = [message for message in messages if message.noticed_at > alert.noticed_at]
         if alert.reminder:
-            return self.is_closed(alert.incident_id) or any(message.reminder for message in later)
+            return any(message.reminder for message in later)
         misses = [part for message in later if message.event == Event.MISS for part in (message, *message.related)]
         return set(map(topic_of, (alert, *alert.related))) <= set(map(topic_of, misses))
 

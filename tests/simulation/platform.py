@@ -1,5 +1,6 @@
 """Just enough of Airflow to run a watcher: its task's states, workers, triggers, XComs, and their faults."""
 
+import copy
 import heapq
 import itertools
 import json
@@ -516,7 +517,7 @@ class FailureCallback(Process):
         def effect():
             stored = self.store.load(is_retry=True)
             if stored and stored.ended:  # The run can be cut short between the watcher's last save and its event.
-                self.platform.final_record = self.platform.final_record or stored
+                self.platform.final_record = self.platform.final_record or copy.deepcopy(stored)
             return Loaded(self.platform.run, stored, times)
 
         return 0.02, 0.02, effect

@@ -117,7 +117,7 @@ class Incident:
         self.outstanding[miss.incident_id] = shortened(miss, _MOST_NAMED)
         self.has_news |= is_news
         self.topics.add(topic)
-        self.has_assets |= miss.asset is not None and not self.is_storm
+        self.has_assets |= bool(miss.asset and miss.cause) and not self.is_storm
 
     def add_warning(self, warning: SlaAlert) -> None:
         self.unsent_warnings.append(warning)
@@ -160,7 +160,10 @@ class Incident:
 
     def is_over(self, stalled: Collection[str]) -> bool:
         """:param stalled: Misses of runs that failed or never came. They do not count once the data is there."""
-        return not self.at_risk and all(self.has_assets and own_id in stalled for own_id in self.outstanding)
+        if self.at_risk:
+            return False
+        # A run whose cause was not found may have nothing to do with the data that has come.
+        return all(self.has_assets and own_id in stalled and miss.cause for own_id, miss in self.outstanding.items())
 
     def still_true(self, alerts: Sequence[SlaAlert]) -> list[SlaAlert]:
         """Return the parts of a message whose work is still late, or still at risk."""

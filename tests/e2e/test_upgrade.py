@@ -69,12 +69,14 @@ def test_watchers_in_flight_resume_and_old_records_open(own_airflow, tmp_path, s
         for run in (late, upcoming):
             miss, recovery = run.wait_heard(2)
             assert (recovery["event"], recovery["incident_id"]) == ("recovery", miss["incident_id"])
-        # The upgrade counts as an edit, so a new run has taken over the open incident.
-        _, successor = airflow.runs("upgrade_monitor")
-        successor.wait(
-            "its record", lambda: [one["closed"] for one in successor.record()["monitor"]["results"]] == [True] * 2
+        # From format 2 the plan changes, which counts as an edit, so a new run has taken over the open incident.
+        states = ["success", "running"] if stored_format == 2 else ["running"]
+        monitor_runs = airflow.runs("upgrade_monitor")
+        latest = monitor_runs[-1]
+        latest.wait(
+            "its record", lambda: [result["closed"] for result in latest.record()["monitor"]["results"]] == [True] * 2
         )
-        assert (monitor.state, airflow.heard(reason="unverified")) == ("success", [])
-        assert [run.task("sla_monitor").tries for run in (monitor, successor)] == [1, 1]
+        assert ([run.state for run in monitor_runs], airflow.heard(reason="unverified")) == (states, [])
+        assert {run.task("sla_monitor").tries for run in monitor_runs} == {1}
     report = airflow.command("report", "--output", "json")
     assert [row["outcome"] for row in json.loads(report.stdout)] == ["missed"] * (4 + 2 * has_monitor), report.stderr

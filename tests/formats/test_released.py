@@ -13,6 +13,7 @@ from datetime import datetime, timedelta
 import msgspec
 import pytest
 
+from sla_triggers.formats.arguments import load_arguments
 from sla_triggers.formats.changes import load_monitor, without_alerts
 from sla_triggers.formats.codec import FORMAT, FormatError, pack, unpack
 from sla_triggers.formats.plan import join_plan, pack_plan, split_plan, unpack_plan
@@ -214,8 +215,9 @@ def test_the_page_reads_all_of_a_monitors_state_without_its_alerts(fixture):
     assert quick.alerts == (whole.alerts if fixture == "more-2" else [])
 
 
-def test_format_3_opens_whole():
-    stored = json.loads((ROOT / "tests" / "fixtures" / "all-3.json").read_text())
+@pytest.mark.parametrize("version", [3, 4])
+def test_formats_3_and_4_open_whole(version):
+    stored = json.loads((ROOT / "tests" / "fixtures" / f"all-{version}.json").read_text())
     for kind, rewrite in {
         "plans": lambda packed: pack_plan(unpack_plan(packed)),
         "records": lambda record: StoredRecord.of(load_record(record)).whole,
@@ -226,3 +228,10 @@ def test_format_3_opens_whole():
         rewritten = list(map(rewrite, stored[kind]))
         assert stored[kind] and not lost(rewritten, stored[kind]), kind
         assert _keys_in(rewritten) >= _keys_in(stored[kind]), kind
+
+
+def test_format_4s_arguments_open_whole():
+    (packed,) = json.loads((ROOT / "tests" / "fixtures" / "all-4.json").read_text())["arguments"]
+    assert load_arguments(packed) == {
+        f"sla fresh {event} pager": {"team": "data"} for event in ("warning", "miss", "recovery")
+    }

@@ -1,9 +1,9 @@
 """
 Keeps a monitor's record.
 
-Its Variable is what the monitor continues from after any restart, clear or new run. A large one has a second Variable,
-for the changes since the first was written. The arguments of its callbacks are in a third, whose name makes Airflow
-mask it. The XComs of each run hold what reports read, and enough to go on with if the Variable is lost.
+The monitor continues from the Variable ``<key>`` after any restart, clear or new run. ``<key>.changes`` holds the later
+changes to a large record, and ``<key>.secrets`` the arguments of the callbacks. The XComs of each run hold what reports
+read, and enough to go on with if the Variable is lost.
 """
 
 from __future__ import annotations
@@ -48,13 +48,13 @@ class MonitorStore:
         self._changes_key = self._key + CHANGES
         self._secrets_key = self._key + SECRETS
         self._last_seen: dict[str, str | None] = {}
-        #: What each Variable held before this store last wrote to it. A write that was lost leaves that in place.
-        self._replaced: dict[str, str | None] = {}
+        #: Each Variable's text before and after this store's last write. A write that raised can have left either.
+        self._around_last_write: dict[str, tuple[str | None, str]] = {}
         self._base: Base | None = None
         self._arguments: Arguments = {}
 
     def load(self, *, is_retry: bool = False, is_new: bool = False) -> Record | None:
-        self._last_seen, self._replaced, self._base, self._arguments = {}, {}, None, {}
+        self._last_seen, self._around_last_write, self._base, self._arguments = {}, {}, None, {}
         try:
             record = self._from_variables() or self._from_xcom()
         except DamagedError:
@@ -121,14 +121,15 @@ class MonitorStore:
         for key, seen in self._last_seen.items():
             if (stored := self._variables.get(key, None)) == seen:
                 continue
-            if stored != self._replaced.get(key) and _is_a_record(stored):
+            if stored not in self._around_last_write.get(key, ()) and _is_a_record(stored):
                 raise Overtaken
-            # The Variable was deleted or damaged, or a write was lost. This process has all of it, and writes it anew.
+            # The Variable was deleted or damaged, or a write raised. This process has all of it, and writes it anew.
             self._last_seen[key], self._base = stored, None
 
     def _write(self, key: str, packed: str) -> None:
+        self._around_last_write[key] = self._last_seen.get(key), packed
         self._variables.set(key, packed, f"The state of SLA monitor {self._monitor.dag_id}")
-        self._replaced[key], self._last_seen[key] = self._last_seen.get(key), packed
+        self._last_seen[key] = packed
 
 
 def _is_a_record(packed: str | None) -> bool:

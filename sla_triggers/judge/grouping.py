@@ -23,7 +23,7 @@ from sla_triggers.model.snapshot import LONG_AGO
 class Ending(NamedTuple):
     """How a warning or a miss ended, where its own work did not recover."""
 
-    #: For a recovery. None if the judge has raised one, or none is called for.
+    #: The summary of the recovery to make. None if the judge has raised one, or none is needed.
     text: str | None = None
     #: The run that was never repaired, in words.
     unrepaired: str | None = None
@@ -62,7 +62,7 @@ class Grouping:
         record, outlook = self._record, self._outlook
         recoveries = {alert.incident_id: alert for alert in alerts if alert.event == Event.RECOVERY}
         if self._plan.is_monitor:
-            self._open.forget_causes_of(recoveries.keys() | outlook.ended.keys())
+            self._open.exclude_closing_incidents(recoveries.keys() | outlook.ended.keys())
         messages = []
         # Early warnings go last, since a miss in the same look can make them no news.
         for alert in sorted(alerts, key=is_early_warning):
@@ -202,7 +202,7 @@ class Grouping:
             rest.add(miss, None)
         self._record.incidents[rest.incident_id] = rest
         alert, recipients = self._misses(rest)
-        count = f"{len(storm.recoveries):,} of {len(storm.recoveries) + len(still_late):,}"
+        count = f"{storm.recovered_count:,} of {storm.recovered_count + len(still_late):,}"
         before = f"{count} misses have recovered. This is still late, and its miss said: "
         alert = reworded(replace(alert, repeat=True), before=before)
         storm.outstanding, storm.at_risk = {}, {}

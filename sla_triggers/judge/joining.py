@@ -46,8 +46,8 @@ class OpenIncidents:
             if incident.is_storm and not incident.is_quiet(now, STORM_WINDOW):
                 self._storms[incident.audience, incident.first.event] = incident
 
-    def forget_causes_of(self, ending: Set[str]) -> None:
-        """An incident that is about to close takes no other work: an earlier look would have closed it already."""
+    def exclude_closing_incidents(self, ending: Set[str]) -> None:
+        """A new alert must not join, by its cause, an incident whose members all end in this look."""
         incidents = self._record.incidents.values()
         closing = {incident.incident_id for incident in incidents if incident.members.keys() <= ending}
         self._by_cause = {key: found for key, found in self._by_cause.items() if found.incident_id not in closing}

@@ -5,7 +5,7 @@ The rules:
 
 1. An audience gets 20 messages within 15 minutes. What comes after those joins one incident, whatever its cause.
 2. While the storm lasts, each of the audience's incidents sends at most one message in 5 minutes.
-3. Once some of that one incident's work has recovered and the rest has not, it closes, and the rest gets a new one.
+3. When part of the storm's incident has recovered, it closes, and what is still late moves to a new incident.
 """
 
 from __future__ import annotations
@@ -66,5 +66,5 @@ def time_to_split(incident: Incident) -> datetime | None:
     """Return when the audience should learn what has recovered of a storm, if the rest is still late by then."""
     if not (incident.recoveries and incident.outstanding and incident.last_recovery) or incident.unsent:
         return None
-    has_mostly_recovered = len(incident.recoveries) >= len(incident.outstanding)
+    has_mostly_recovered = incident.recovered_count >= len(incident.outstanding)
     return incident.last_recovery.noticed_at + (_CALM_AFTER_MOST if has_mostly_recovered else _CALM_AFTER_SOME)

@@ -11,6 +11,8 @@ The rules:
 4. What becomes of that recovery depends on what the audience has been told, as ``Told`` lists.
 5. A silence holds a miss. When the silence ends, only what is still outstanding is sent.
 6. A redelivery sends the miss first. A recovery that had overtaken it is then sent again.
+
+An alert's "own incident id" is the id that the judge gave it, before it joined an incident and took that one's id.
 """
 
 from __future__ import annotations
@@ -44,7 +46,7 @@ def is_early_warning(alert: SlaAlert) -> bool:
 
 
 class Audience(NamedTuple):
-    #: Callbacks that hear of exactly the same SLAs share their incidents, and this key.
+    #: Identifies the callbacks that hear of exactly the same SLAs. They share their incidents.
     callbacks: str
     #: Those that tell audiences apart, as one piece of text.
     labels: str
@@ -64,6 +66,7 @@ class Incident:
     outstanding: dict[str, SlaAlert] = field(default_factory=dict)
     #: What the audience takes to be late now.
     topics: set[Topic] = field(default_factory=set)
+    #: An asset's miss with a known cause has joined. A run that has failed then does not keep the incident open.
     has_assets: bool = False
     #: The incident stands for the rest of a storm, whatever the causes.
     is_storm: bool = False
@@ -89,8 +92,9 @@ class Incident:
     warned_at: datetime | None = None
     #: The SLAs of the work that has left the incident. Their recovery callbacks still hear when it closes.
     former_slas: set[str] = field(default_factory=set)
-    #: In a storm, the recoveries that the audience has not been told of.
+    #: In a storm, the first recoveries that the audience has not been told of, and the number of them all.
     recoveries: list[SlaAlert] = field(default_factory=list)
+    recovered_count: int = 0
     #: The recoveries of the warnings that no miss followed. The recovery of the incident tells of them.
     warning_recoveries: list[SlaAlert] = field(default_factory=list)
 
@@ -135,8 +139,10 @@ class Incident:
         del self.outstanding[own_id]
         if recovery:
             self.last_recovery = shortened(recovery, _MOST_NAMED)
-        if recovery and self.is_storm and len(self.recoveries) < _MOST_RECOVERIES_KEPT:
-            self.recoveries.append(shortened(recovery, _MOST_NAMED))
+        if recovery and self.is_storm:
+            self.recovered_count += 1
+            if len(self.recoveries) < _MOST_RECOVERIES_KEPT:
+                self.recoveries.append(shortened(recovery, _MOST_NAMED))
         if unrepaired:
             self.unrepaired = [*self.unrepaired, unrepaired][:_MOST_NAMED]
             self.unrepaired_count += 1
@@ -184,7 +190,7 @@ def _work_of(miss: SlaAlert) -> object:
 
 
 class Told(IntEnum):
-    """What an audience has been told of an incident. Each delivery can move it down this list, and never up."""
+    """What an audience has been told of an incident. Of its deliveries, the one lowest in this list decides."""
 
     #: No delivery is known. A recovery is sent, since an earlier run has delivered its miss.
     UNKNOWN = auto()

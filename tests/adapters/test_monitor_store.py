@@ -72,6 +72,20 @@ def test_a_save_is_refused_once_another_process_has_saved():
     assert first.load().state == other.state
 
 
+def test_a_write_that_raised_but_arrived_is_not_taken_for_another_writers(monkeypatch):
+    def set_and_time_out(*arguments):
+        Storage.set(storage, *arguments)
+        raise TimeoutError
+
+    storage, record = Storage(), large()
+    (own := store(storage)).save(StoredRecord.of(record))
+    with monkeypatch.context() as patch, pytest.raises(TimeoutError):
+        patch.setattr(storage, "set", set_and_time_out)
+        update(record, 1), own.save(StoredRecord.of(record))
+    update(record, 2), own.save(StoredRecord.of(record))
+    assert store(storage).load().state == record.state
+
+
 def test_changes_to_another_writers_base_are_passed_over():
     storage, record, other = Storage(), large(), large()
     (first := store(storage)).save(StoredRecord.of(record))

@@ -54,6 +54,13 @@ def test_the_team_learns_what_has_recovered_of_a_storm(still_late, told_at):
     assert (left_open(alerts), f"{80 - still_late} of 80 misses have recovered" in recovery.summary) == ([], True)
 
 
+def test_a_storm_counts_the_recoveries_that_it_has_no_room_to_keep(monkeypatch):
+    monkeypatch.setattr("sla_triggers.model.incident._MOST_RECOVERIES_KEPT", 3)
+    runs = {f"d{number:02}": [("1m", "2h" if number < 35 else None)] for number in range(40)}
+    *_, recovery = play(Sla("1h", dag="*"), runs, until="2h5m")
+    assert (recovery.summary.startswith("15 of 20 misses have recovered"), len(recovery.related)) == (True, 2)
+
+
 def test_a_watcher_that_ends_tells_what_has_recovered_of_its_storm():
     with new_dag():
         tasks = steps(*(f"t{number:02}" for number in range(30)))

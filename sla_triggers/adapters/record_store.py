@@ -13,7 +13,6 @@ from sla_triggers.formats.codec import DamagedError, reading
 from sla_triggers.formats.record import StoredRecord, dump_record, load_record, load_watcher_record
 from sla_triggers.formats.report import MISSED_KEY, REPORT_KEY
 from sla_triggers.loop.requests import UpdateRecord
-from sla_triggers.model.choices import DeliveryStatus
 from sla_triggers.model.record import Record
 from sla_triggers.model.snapshot import Run, WatcherKey
 from sla_triggers.model.watcher_record import WatcherRecord
@@ -27,7 +26,7 @@ class RecordStore:
 
     :param variables: From ``variable_access``.
     :param keep_spare: Airflow wipes a task's XComs when a retry starts on a worker. From 3.4, any new attempt
-        hides them. For such a watcher the record is also kept in a Variable while an alert is pending.
+        hides them. For such a watcher the record is also kept in a Variable while it owes a message.
     """
 
     def __init__(self, reader: StateReader, watcher: WatcherKey, variables: Any, *, keep_spare: bool) -> None:
@@ -49,9 +48,7 @@ class RecordStore:
             record = self._load_spare()
         if record is None:
             return None
-        self._has_spare = self._needs_spare(
-            ended=record.ended, is_pending=any(record.with_status(DeliveryStatus.PENDING))
-        )
+        self._has_spare = self._needs_spare(ended=record.ended, owes_a_message=record.owes_a_message())
         self._flag_may_be_stale = record.missed is not None
         return record
 
@@ -68,8 +65,8 @@ class RecordStore:
             logging.getLogger(__name__).warning("Variable %s is passed over. %s", self._spare_key, error)
             return None
 
-    def _needs_spare(self, *, ended: bool, is_pending: bool) -> bool:
-        return self._keep_spare and is_pending
+    def _needs_spare(self, *, ended: bool, owes_a_message: bool) -> bool:
+        return self._keep_spare and owes_a_message
 
     def drop_spare(self) -> None:
         if self._has_spare:
@@ -83,10 +80,10 @@ class RecordStore:
         return self._keep_spare and is_retry
 
     def save_needs_variable(self, record: StoredRecord) -> bool:
-        return self._has_spare or self._needs_spare(ended=record.ended, is_pending=record.has_pending_alerts)
+        return self._has_spare or self._needs_spare(ended=record.ended, owes_a_message=record.owes_a_message)
 
     def save(self, record: StoredRecord) -> None:
-        if needs_spare := self._needs_spare(ended=record.ended, is_pending=record.has_pending_alerts):
+        if needs_spare := self._needs_spare(ended=record.ended, owes_a_message=record.owes_a_message):
             self._variables.set(
                 self._spare_key, json.dumps(record.report), f"Undelivered SLA alerts of {self._watcher.dag_id}"
             )
@@ -103,7 +100,7 @@ class RecordStore:
 class MirroredStore(RecordStore):
     """For Airflow 3.0, where the DAG's failure callback can read only Variables."""
 
-    def _needs_spare(self, *, ended: bool, is_pending: bool) -> bool:
+    def _needs_spare(self, *, ended: bool, owes_a_message: bool) -> bool:
         return not ended
 
     def save_needs_variable(self, record: StoredRecord) -> bool:

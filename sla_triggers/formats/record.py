@@ -62,7 +62,7 @@ class StoredRecord(NamedTuple):
     whole: dict[str, Any]
     missed: bool | None
     ended: bool
-    has_pending_alerts: bool
+    owes_a_message: bool
     #: More XComs, by key.
     batches: Mapping[str, dict[str, Any]] = {}
     #: The arguments of a monitor's callbacks. They can be tokens, so ``whole`` leaves them out.
@@ -76,7 +76,7 @@ class StoredRecord(NamedTuple):
     @classmethod
     def of(cls, record: Record) -> StoredRecord:
         report = dump_record(record)
-        facts = record.missed, record.ended, bool(record.with_status(DeliveryStatus.PENDING))
+        facts = record.missed, record.ended, record.owes_a_message()
         if not isinstance(record, MonitorRecord):
             return cls(report, report, *facts)
         record, arguments = split_arguments(record)

@@ -59,6 +59,10 @@ class Record:
         """Return the warnings whose work has neither missed nor been done, by their own incident ids."""
         return {own_id: alert for incident in self.incidents.values() for own_id, alert in incident.at_risk.items()}
 
+    def owes_a_message(self) -> bool:
+        """Whether losing this record would lose a message: one that is pending, or the one that closes a warning."""
+        return bool(self.with_status(DeliveryStatus.PENDING) or self.at_risk())
+
     def keeps_trying(self, delivery: Delivery) -> bool:
         """Whether a failing delivery is tried again however old it is."""
         return False

@@ -67,7 +67,7 @@ def test_the_reader_tells_what_happened(airflow):
 
 def test_a_silence_of_a_name_outside_latin_1_is_looked_up_like_any_other(airflow):
     """MySQL keeps the names of assets in Latin-1, and each silence is compared with them."""
-    done = airflow.command("silence", "売上", "--for", "1m")
+    done = airflow.command("silence", "売上", "--for", "1m", "--reason", "Upgrade")
     assert "'売上' matches no DAG or asset" in done.stderr, done.stderr[-2000:]
 
 

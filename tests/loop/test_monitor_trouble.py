@@ -82,7 +82,7 @@ def test_a_monitor_that_waits_for_a_worker_sends_only_its_latest_reminder(monkey
 def test_a_channel_that_was_dead_for_too_long_never_gets_a_recovery_alone(monkeypatch, run_length, down_until):
     monkeypatch.setattr("sla_triggers.loop.deliveries.DELIVERED_WITHIN", timedelta(minutes=30))
     monkeypatch.setattr("sla_triggers.monitor.monitor.RUN_LENGTH", timedelta(minutes=run_length))
-    heard = told(unplayed_story(down_until=down_until).play())
+    heard = told(unplayed_story(down_until=down_until, remind_every=None).play())
     assert heard == [("miss", "stale"), ("recovery", "stale")] or (down_until > 5000 and heard == [])
 
 

@@ -73,6 +73,9 @@ class Journal:
     def add_recovery(self, incident: OpenIncident, recovery: SlaAlert) -> None:
         """Close an incident that an earlier watcher left open."""
         self.record.repaired[incident.incident_id] = incident
+        if any(alert.alert_id == recovery.alert_id for alert in self.record.alerts):
+            self.unsaved = True  # A watcher that lost its record has judged the same run again, and closed it itself.
+            return
         plan = self.record.foreign_plan_of(recovery, self._plan) or self._plan
         rule = plan.by_name.get(recovery.name) or incident.plan.rules[0]
         self.add_messages([Message(with_labels(recovery, rule.labels), rule.recipients_of(recovery))])

@@ -61,7 +61,7 @@ class Record:
 
     def owes_a_message(self) -> bool:
         """Whether losing this record would lose a message: one that is pending, or the one that closes a warning."""
-        return bool(self.with_status(DeliveryStatus.PENDING) or self.at_risk())
+        return bool(self.with_status(DeliveryStatus.PENDING) or (self.at_risk() and not self.ended))
 
     def keeps_trying(self, delivery: Delivery) -> bool:
         """Whether a failing delivery is tried again however old it is."""

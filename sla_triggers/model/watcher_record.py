@@ -15,6 +15,7 @@ from sla_triggers.model.record import Record
 
 #: Of each SLA, those whose alerts have all been delivered.
 _MOST_CLOSED_INCIDENTS = 10
+_STOPPED = "the watcher stopped on an error"
 
 
 @dataclass
@@ -58,11 +59,16 @@ class WatcherRecord(Record):
         return list(self.progress).index(delivery.alert.name) if is_own else super().position_of(delivery)
 
     def lapsed_warnings(self) -> set[str]:
-        """Return the own incident ids of the warnings whose checks have closed."""
+        """
+        Return the own incident ids of the warnings whose checks have closed.
+
+        After an error nothing is known of the work, so its warning stays open: a recovery would read as good news.
+        """
         if not (lapsed := set(self.at_risk())):
             return lapsed
         for name, sla in self.progress.items():
-            lapsed -= {identify(self.run, name, key) for key, check in sla.checks.items() if not check.closed}
+            still_open = (key for key, check in sla.checks.items() if not check.closed or check.reason == _STOPPED)
+            lapsed -= {identify(self.run, name, key) for key in still_open}
         return lapsed
 
     @property
@@ -90,7 +96,7 @@ class WatcherRecord(Record):
         self.run_times = None
         for name, sla in self.progress.items():
             checks = {
-                key: check.but(outcome=Outcome.UNKNOWN, reason="the watcher stopped on an error", closed=True)
+                key: check.but(outcome=Outcome.UNKNOWN, reason=_STOPPED, closed=True)
                 if check.outcome == Outcome.PENDING
                 else check.but(closed=True)
                 for key, check in sla.checks.items()

@@ -103,6 +103,7 @@ def test_an_ingress_with_nothing_behind_it_is_waited_for_like_a_503(stand_in, st
     assert stand_in.ask() is True
 
 
+@pytest.mark.skipif(not AIRFLOW_3, reason="Airflow 2 has no [api] base_url, and there a monitor needs no Connection")
 @pytest.mark.parametrize("credentials", [PASSWORD, {"password": "a-token"}])
 @pytest.mark.parametrize(("schema", "is_named"), [("", True), ("team", False)])
 def test_a_host_that_lacks_the_path_of_base_url_is_told_so(stand_in, monkeypatch, credentials, schema, is_named):

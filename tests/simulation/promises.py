@@ -163,6 +163,7 @@ def _warnings_close(platform, work):
     if platform.scenario.only_miss_callback or not work.heard("warning") or _record_was_replaced(platform):
         return
     followed = {call.callback for call in work.heard("miss") + work.heard("recovery")}
+    followed |= _warned_about_the_watcher(platform)  # Then nothing is known of the work, and people are told so.
     is_lost = is_unrecorded(platform, work.calls[0].alert.incident_id)
     if not is_lost and (left := {call.callback for call in work.heard("warning")} - followed):
         yield f"LOST: {sorted(left)} heard a warning, and then no miss and no recovery"

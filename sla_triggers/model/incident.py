@@ -257,6 +257,8 @@ class Incidents:
         nothing tells which one opens what it closes, so it follows them all.
         """
         every = self._openers[delivery.alert.incident_id] if delivery.alert.event == Event.RECOVERY else []
+        if delivery.alert.reason == Reason.UNVERIFIED:  # Each team has its own copy of such a warning, under one id.
+            every = [opener for opener in every if opener.alert.labels == delivery.alert.labels] or every
         own = [one for one in every if without_number(one.callback) == without_number(delivery.callback)]
         opening = Event.MISS if any(one.alert.event == Event.MISS for one in every) else Event.WARNING
         return own if any(one.alert.event == opening for one in own) else every

@@ -43,6 +43,7 @@ from tests.simulation.scenario import Task, Try
 
 CALLBACK_TIMEOUT = 30
 LONGEST_WAIT_FOR_A_SAVE = 7
+_MOST_TRIGGERERS = 10
 _TIMES = {"worker": Times.EXACT, "durations": Times.DURATIONS}
 
 
@@ -201,7 +202,9 @@ class Platform:
     def _assign(self, start, after=0):
         def begin():
             self._spawn(start)
-            if self.strikes("two_triggerers", 0.5):
+            # Each one that crashes can be followed by two, so without a limit they could multiply for good.
+            has_room = sum(process.alive for process in self.processes) < _MOST_TRIGGERERS
+            if has_room and self.strikes("two_triggerers", 0.5):
                 self._unless_changed(self.dice.uniform(0, 60), lambda: self._spawn(start))
 
         if self.scenario.lasting == "no_triggerer" and self.strikes("no_triggerer", 1):

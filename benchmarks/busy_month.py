@@ -12,7 +12,7 @@ from datetime import datetime, timedelta
 
 from benchmarks.estate import Estate
 from benchmarks.results import against
-from sla_triggers.formats.codec import pack, unzipped
+from sla_triggers.record.codec import pack, unzipped
 
 _BACKTESTED = "sla:\n  - {name: runs, dag: 'estate_*', within: 1h, since: scheduled_start}\n"
 
@@ -21,10 +21,10 @@ def an_hours_writes():
     """On a simulated clock, through the real store. Print the bytes, and the XComs that the hour leaves."""
     from sla_triggers import Sla, monitor_dag
     from sla_triggers.adapters.monitor_store import MonitorStore
-    from sla_triggers.formats.record import StoredRecord
+    from sla_triggers.facts.graph import Graph
+    from sla_triggers.facts.metadata import AssetEvent, AssetInfo, DagInfo, RunInfo, Tick
     from sla_triggers.loop.requests import Save
-    from sla_triggers.model.graph import Graph
-    from sla_triggers.model.metadata import AssetEvent, AssetInfo, DagInfo, RunInfo, Tick
+    from sla_triggers.record.stored_record import StoredRecord
     from sla_triggers.runtime.declared import DeclaredWatcher
     from sla_triggers.simulation.airflow import SimulatedAirflow, SimulatedDag, SimulatedRun
     from sla_triggers.simulation.play import Player

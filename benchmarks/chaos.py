@@ -17,7 +17,7 @@ from pathlib import Path
 
 import psutil
 
-from sla_triggers.formats.variables import dump_backlog, load_backlog
+from sla_triggers.record.stored_variables import dump_backlog, load_backlog
 from tests.harness.deployment import Deployment
 
 LIMIT = timedelta(seconds=30)

@@ -9,8 +9,8 @@ from unittest import mock
 
 from benchmarks.results import against
 from sla_triggers import Sla, TriggererCallback
-from sla_triggers.formats.record import StoredRecord
 from sla_triggers.loop.requests import HandOff, Read, Save
+from sla_triggers.record.stored_record import StoredRecord
 from sla_triggers.simulation import play
 from sla_triggers.testing import simulate
 from tests.declare.helpers import new_dag, steps, watcher

@@ -9,7 +9,7 @@ import httpx
 
 from benchmarks.estate import Estate
 from benchmarks.results import against
-from sla_triggers.formats.route import READER_PATH
+from sla_triggers.facts.route import READER_PATH
 from tests.harness.run import instant
 
 _QUIET_SECONDS = 50

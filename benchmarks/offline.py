@@ -9,13 +9,13 @@ import tracemalloc
 
 from benchmarks.results import against
 from sla_triggers import Sla
+from sla_triggers.facts.snapshot import Instance, Snapshot
 from sla_triggers.forecast.history import observe
+from sla_triggers.forecast.past_runs import PastRun, RunTimes, TaskTimes
 from sla_triggers.forecast.replay import presents_of
 from sla_triggers.forecast.run import Forecaster
-from sla_triggers.formats.record import dump_record
-from sla_triggers.formats.variables import dump_history, load_history
-from sla_triggers.model.history import PastRun, RunTimes, TaskTimes
-from sla_triggers.model.snapshot import Instance, Snapshot
+from sla_triggers.record.stored_record import dump_record
+from sla_triggers.record.stored_variables import dump_history, load_history
 from tests.declare.helpers import new_dag, serialised, steps, watcher
 from tests.judge.helpers import Watch, at, graph
 
@@ -83,7 +83,7 @@ async def forecast_beside_a_loop():
         forecaster, check = Forecaster(), watch.record.progress[watch.plan.rules[0].name].worst
         forecaster.add("", plan.upstream, load_history(packed))
         presents = presents_of(seen, snapshot)
-        return forecaster.forecast(ids, plan.rules[0].until, check, at(0), 60, presents, has_own_clock=False)
+        return forecaster.forecast(ids, plan.rules[0].until, check.deadline, at(0), 60, presents, task_started_at=None)
 
     gc.collect()
     began, pauses = time.monotonic(), []

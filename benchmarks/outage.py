@@ -6,10 +6,10 @@ from statistics import median
 
 from benchmarks.results import against
 from sla_triggers import Sla
-from sla_triggers.formats.codec import pack
-from sla_triggers.formats.record import StoredRecord
+from sla_triggers.facts.metadata import ListRunChanges
 from sla_triggers.loop.requests import Ask, Save
-from sla_triggers.model.metadata import ListRunChanges
+from sla_triggers.record.codec import pack
+from sla_triggers.record.stored_record import StoredRecord
 from sla_triggers.simulation.play import Player
 from tests.declare.helpers import new_dag, play, steps
 

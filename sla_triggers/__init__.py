@@ -10,13 +10,13 @@ if TYPE_CHECKING:
     from sla_triggers.declare.files import load_monitors
     from sla_triggers.declare.monitor import monitor_dag
     from sla_triggers.declare.task_slas import add_sla_watcher
-    from sla_triggers.model.alert import SlaAlert
-    from sla_triggers.model.business_hours import BusinessHours
-    from sla_triggers.model.callbacks import TriggererCallback
-    from sla_triggers.model.learned import Learned
-    from sla_triggers.model.sla import Sla
-    from sla_triggers.model.time_of_day import TimeOfDay
+    from sla_triggers.judge.alert import SlaAlert
     from sla_triggers.operators import SlaWatchOperator
+    from sla_triggers.spec.business_hours import BusinessHours
+    from sla_triggers.spec.callbacks import TriggererCallback
+    from sla_triggers.spec.learned import Learned
+    from sla_triggers.spec.sla import Sla
+    from sla_triggers.spec.time_of_day import TimeOfDay
     from sla_triggers.triggers import SlaDeadlineTrigger
 
 __version__ = "0.4.0"
@@ -38,14 +38,14 @@ __all__ = [
 
 # Lazy, because Airflow imports this package while it is itself half imported, to discover providers.
 _MODULES = {
-    "BusinessHours": "model.business_hours",
-    "Learned": "model.learned",
-    "Sla": "model.sla",
-    "SlaAlert": "model.alert",
+    "BusinessHours": "spec.business_hours",
+    "Learned": "spec.learned",
+    "Sla": "spec.sla",
+    "SlaAlert": "judge.alert",
     "SlaDeadlineTrigger": "triggers",
     "SlaWatchOperator": "operators",
-    "TimeOfDay": "model.time_of_day",
-    "TriggererCallback": "model.callbacks",
+    "TimeOfDay": "spec.time_of_day",
+    "TriggererCallback": "spec.callbacks",
     "add_sla_watcher": "declare.task_slas",
     "companion_dag": "declare.companion",
     "load_monitors": "declare.files",

@@ -32,19 +32,20 @@ from sla_triggers.adapters.metrics import send_metric
 from sla_triggers.adapters.runs import TRIGGER_FAILED, is_local_test
 from sla_triggers.adapters.secrets import redact
 from sla_triggers.adapters.version import CAN_START_IN_TRIGGERER, refuse_unsupported_airflow
-from sla_triggers.formats.events import load_hand_off
-from sla_triggers.formats.plan import LARGEST_IN_KWARGS, pack_plan
+from sla_triggers.facts.snapshot import Run
 from sla_triggers.loop.requests import End, HandOff, StartReason
-from sla_triggers.model.business_hours import BusinessHours
-from sla_triggers.model.callbacks import Callbacks
-from sla_triggers.model.choices import FinalState
-from sla_triggers.model.durations import format_duration
-from sla_triggers.model.errors import refusal
-from sla_triggers.model.learned import Learned
-from sla_triggers.model.masking import describe_error, describe_stack
-from sla_triggers.model.plan import Options, Plan, WatchedDag
-from sla_triggers.model.planning import build_plan
-from sla_triggers.model.sla import (
+from sla_triggers.record.stored_plan import LARGEST_IN_KWARGS, pack_plan
+from sla_triggers.record.trigger_events import load_hand_off
+from sla_triggers.runtime.declared import DeclaredWatcher
+from sla_triggers.runtime.failed_run import SendWhatIsOwed
+from sla_triggers.runtime.worker import ErrorDriver, WorkerDriver
+from sla_triggers.spec.business_hours import BusinessHours
+from sla_triggers.spec.callbacks import Callbacks
+from sla_triggers.spec.choices import FinalState
+from sla_triggers.spec.learned import Learned
+from sla_triggers.spec.plan import Options, Plan, WatchedDag
+from sla_triggers.spec.planning import build_plan
+from sla_triggers.spec.sla import (
     UNSET,
     Deadline,
     Declared,
@@ -54,13 +55,12 @@ from sla_triggers.model.sla import (
     complete,
     refuse_what_needs_a_monitor,
 )
-from sla_triggers.model.snapshot import Run
-from sla_triggers.model.time_of_day import TimeOfDay
-from sla_triggers.runtime.declared import DeclaredWatcher
-from sla_triggers.runtime.failed_run import SendWhatIsOwed
-from sla_triggers.runtime.worker import ErrorDriver, WorkerDriver
+from sla_triggers.spec.time_of_day import TimeOfDay
+from sla_triggers.text.durations import format_duration
+from sla_triggers.text.errors import refusal
+from sla_triggers.text.masking import describe_error, describe_stack
 from sla_triggers.triggers import CLASS_PATH, SlaDeadlineTrigger
-from sla_triggers.watcher.opening import open_record
+from sla_triggers.watcher.start import open_record
 from sla_triggers.watcher.timeouts import deferral_timeout
 
 _SLA_KEYWORDS = [field.name for field in fields(Sla) if field.name not in ("within", "dag")]

@@ -8,12 +8,10 @@ from typing import Any
 
 from sla_triggers.adapters.classes import DAG
 from sla_triggers.adapters.dags import graph_of
-from sla_triggers.model.alert import SlaAlert
-from sla_triggers.model.errors import refusal
-from sla_triggers.model.history import PastRun
-from sla_triggers.model.metadata import DagInfo, RunInfo
-from sla_triggers.model.plan import MONITOR_TASK_ID
-from sla_triggers.model.snapshot import Run
+from sla_triggers.facts.metadata import DagInfo, RunInfo
+from sla_triggers.facts.snapshot import Run
+from sla_triggers.forecast.past_runs import PastRun
+from sla_triggers.judge.alert import SlaAlert
 from sla_triggers.operators import SlaWatchOperator
 from sla_triggers.runtime.callbacks.context import stand_in_context
 from sla_triggers.runtime.declared import DeclaredWatcher
@@ -21,6 +19,8 @@ from sla_triggers.simulation.airflow import SimulatedAirflow, SimulatedDag, run_
 from sla_triggers.simulation.monitor_timeline import parse_monitor_timeline
 from sla_triggers.simulation.play import Player
 from sla_triggers.simulation.timeline import aware, parse_moment, parse_silence, parse_timeline, past_run_of
+from sla_triggers.spec.plan import MONITOR_TASK_ID
+from sla_triggers.text.errors import refusal
 
 __all__ = ["simulate"]
 

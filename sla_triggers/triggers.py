@@ -11,15 +11,15 @@ from sla_triggers.adapters import clock, config
 from sla_triggers.adapters.classes import DateTimeTrigger, TaskSkippedEvent, TaskSuccessEvent, TriggerEvent
 from sla_triggers.adapters.runs import timed_out_at
 from sla_triggers.adapters.secrets import redact
-from sla_triggers.formats.events import dump_hand_off
 from sla_triggers.loop.deferral import SHORTEST_DEFERRAL, earliest_resume
 from sla_triggers.loop.requests import HandOff, Start, StartReason
-from sla_triggers.model.choices import FinalState, Place
-from sla_triggers.model.durations import utc
-from sla_triggers.model.masking import describe_error
+from sla_triggers.record.trigger_events import dump_hand_off
 from sla_triggers.runtime.driving import seconds_until
 from sla_triggers.runtime.standalone import StandaloneDriver
 from sla_triggers.runtime.triggerer import TriggererDriver
+from sla_triggers.spec.choices import FinalState, Place
+from sla_triggers.text.durations import utc
+from sla_triggers.text.masking import describe_error
 
 CLASS_PATH = "sla_triggers.triggers.SlaDeadlineTrigger"
 

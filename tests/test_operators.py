@@ -13,8 +13,8 @@ from sla_triggers import Sla, SlaDeadlineTrigger, SlaWatchOperator, TimeOfDay, T
 from sla_triggers.adapters import version
 from sla_triggers.adapters.classes import DateTimeTrigger
 from sla_triggers.adapters.version import CAN_START_IN_TRIGGERER, VERSION
-from sla_triggers.model.choices import Event
-from sla_triggers.model.sla import callbacks_of
+from sla_triggers.spec.choices import Event
+from sla_triggers.spec.sla import callbacks_of
 from tests.declare.helpers import (
     FAIL_FAST,
     START,

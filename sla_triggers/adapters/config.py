@@ -8,8 +8,8 @@ from datetime import timedelta
 from airflow.configuration import conf
 
 from sla_triggers.adapters.version import AIRFLOW_3
-from sla_triggers.model.durations import parse_duration
 from sla_triggers.provider import DEFAULT_CALLBACK_TIMEOUT, DEFAULT_RETRY_FOR
+from sla_triggers.text.durations import parse_duration
 
 
 def callback_timeout() -> float:

@@ -16,8 +16,8 @@ from airflow.configuration import conf
 
 from sla_triggers.adapters.classes import AirflowNotFoundException, BaseHook
 from sla_triggers.adapters.urls import base_path, base_url, is_base_url_set
-from sla_triggers.model.choices import parse_flag
-from sla_triggers.model.metadata import Misconfigured
+from sla_triggers.facts.metadata import Misconfigured
+from sla_triggers.spec.choices import parse_flag
 
 #: These types have no host. Their provider's hook finds the address, or an extra gives it.
 MWAA, COMPOSER = "aws", "google_cloud_platform"

@@ -7,8 +7,8 @@ from importlib import import_module
 from typing import Any
 
 from sla_triggers.adapters.version import AIRFLOW_3, VERSION
-from sla_triggers.model.errors import refusal
-from sla_triggers.model.masking import describe_error
+from sla_triggers.text.errors import refusal
+from sla_triggers.text.masking import describe_error
 
 
 def check_airflow_accepts(dag: Any) -> None:

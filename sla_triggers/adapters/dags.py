@@ -16,12 +16,12 @@ from airflow.configuration import conf
 
 from sla_triggers.adapters.classes import DAG
 from sla_triggers.adapters.version import AIRFLOW_3, VERSION
-from sla_triggers.model.durations import ANY_TIME, is_template, zone_key
-from sla_triggers.model.errors import refusal
-from sla_triggers.model.graph import Graph, OtherDag
-from sla_triggers.model.labels import owner_of
-from sla_triggers.model.plan import MONITOR_TASK_ID
-from sla_triggers.model.sla import Sla
+from sla_triggers.facts.graph import Graph, OtherDag
+from sla_triggers.spec.labels import owner_of
+from sla_triggers.spec.plan import MONITOR_TASK_ID
+from sla_triggers.spec.sla import Sla
+from sla_triggers.text.durations import ANY_TIME, is_template, zone_key
+from sla_triggers.text.errors import refusal
 
 
 def is_watcher(task: object) -> bool:

@@ -9,10 +9,10 @@ from typing import Any
 
 from sla_triggers.adapters.classes import BaseOperator
 from sla_triggers.adapters.version import CAN_END_IN_TRIGGERER
-from sla_triggers.model.choices import Event, parse_flag
-from sla_triggers.model.durations import parse_duration
-from sla_triggers.model.errors import nearest, refusal
-from sla_triggers.model.plan import Options
+from sla_triggers.spec.choices import Event, parse_flag
+from sla_triggers.spec.plan import Options
+from sla_triggers.text.durations import parse_duration
+from sla_triggers.text.errors import nearest, refusal
 
 _INHERITED = {event.argument for event in Event} | {
     "owner",

@@ -13,9 +13,9 @@ import httpx
 from sla_triggers.adapters.connection import COMPOSER, MWAA, ApiConnection, misconfigured
 from sla_triggers.adapters.secrets import redact
 from sla_triggers.adapters.urls import base_url
-from sla_triggers.formats.route import NO_RIGHTS
-from sla_triggers.model.masking import describe_error
-from sla_triggers.model.metadata import CannotRead, Misconfigured
+from sla_triggers.facts.metadata import CannotRead, Misconfigured
+from sla_triggers.facts.route import NO_RIGHTS
+from sla_triggers.text.masking import describe_error
 
 _AIRFLOW_LOGIN = "/auth/token"
 _KEYCLOAK_LOGIN = "/protocol/openid-connect/token"

@@ -15,17 +15,17 @@ from sla_triggers.adapters.config import has_teams
 from sla_triggers.adapters.record_store import MirroredStore, RecordStore
 from sla_triggers.adapters.states.base import StateReader
 from sla_triggers.adapters.version import DAG_CALLBACKS_CAN_READ_TASKS, XCOMS_BELONG_TO_AN_ATTEMPT
-from sla_triggers.formats.arguments import SECRETS, Arguments, dump_arguments, join_arguments, load_arguments
-from sla_triggers.formats.changes import Base, load_monitor
-from sla_triggers.formats.codec import DamagedError, format_of, pack, reading, unpack
-from sla_triggers.formats.record import StoredRecord, load_monitor_record
-from sla_triggers.formats.report import REPORT_KEY
+from sla_triggers.facts.snapshot import LONG_AGO, Run, WatcherKey
 from sla_triggers.loop.requests import Overtaken
-from sla_triggers.model.alert import hashed
-from sla_triggers.model.monitor_record import MonitorRecord
-from sla_triggers.model.plan import Plan
-from sla_triggers.model.record import Record
-from sla_triggers.model.snapshot import LONG_AGO, Run, WatcherKey
+from sla_triggers.record.callback_arguments import SECRETS, Arguments, dump_arguments, join_arguments, load_arguments
+from sla_triggers.record.codec import DamagedError, format_of, pack, reading, unpack
+from sla_triggers.record.monitor_record import MonitorRecord
+from sla_triggers.record.record import Record
+from sla_triggers.record.report import REPORT_KEY
+from sla_triggers.record.stored_changes import Base, load_monitor
+from sla_triggers.record.stored_record import StoredRecord, load_monitor_record
+from sla_triggers.spec.plan import Plan
+from sla_triggers.text.ids import hashed
 
 PREFIX, CHANGES = "sla_triggers.monitor.", ".changes"
 

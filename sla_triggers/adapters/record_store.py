@@ -9,13 +9,13 @@ from typing import Any
 
 from sla_triggers.adapters.states.base import StateReader
 from sla_triggers.adapters.variables import update_ended_runs
-from sla_triggers.formats.codec import DamagedError, reading
-from sla_triggers.formats.record import StoredRecord, dump_record, load_record, load_watcher_record
-from sla_triggers.formats.report import MISSED_KEY, REPORT_KEY
+from sla_triggers.facts.snapshot import Run, WatcherKey
 from sla_triggers.loop.requests import UpdateRecord
-from sla_triggers.model.record import Record
-from sla_triggers.model.snapshot import Run, WatcherKey
-from sla_triggers.model.watcher_record import WatcherRecord
+from sla_triggers.record.codec import DamagedError, reading
+from sla_triggers.record.record import Record
+from sla_triggers.record.report import MISSED_KEY, REPORT_KEY
+from sla_triggers.record.stored_record import StoredRecord, dump_record, load_record, load_watcher_record
+from sla_triggers.record.watcher_record import WatcherRecord
 
 _MOST_ENDED_RUNS = 200
 

@@ -19,9 +19,9 @@ from tenacity import Retrying, retry_if_result, stop_after_attempt
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.connection import ApiConnection, fix_for_missing_certificate, read_connection
 from sla_triggers.adapters.logins import Login, Refused, is_busy, is_refusal, lacks_rights, login_for
-from sla_triggers.formats.route import READER_PATH, URL_PREFIX, decode_answers, encode_queries
-from sla_triggers.model.metadata import CannotRead, FindHiddenAssets, FindHiddenDags, GetRights, Misconfigured, Query
-from sla_triggers.model.snapshot import LONG_AGO
+from sla_triggers.facts.metadata import CannotRead, FindHiddenAssets, FindHiddenDags, GetRights, Misconfigured, Query
+from sla_triggers.facts.route import READER_PATH, URL_PREFIX, decode_answers, encode_queries
+from sla_triggers.facts.snapshot import LONG_AGO
 
 _LONGEST_RETRY_AFTER = 5.0
 _PAUSE_AFTER_REFUSAL = timedelta(minutes=5)

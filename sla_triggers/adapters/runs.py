@@ -14,9 +14,9 @@ from sla_triggers.adapters import clock
 from sla_triggers.adapters.timetables import next_cron_start
 from sla_triggers.adapters.urls import base_url, ui_path
 from sla_triggers.adapters.version import AIRFLOW_3
-from sla_triggers.model.durations import utc
-from sla_triggers.model.plan import WatchedDag
-from sla_triggers.model.snapshot import Run
+from sla_triggers.facts.snapshot import Run
+from sla_triggers.spec.plan import WatchedDag
+from sla_triggers.text.durations import utc
 
 #: The ``next_method`` of a task whose trigger failed or timed out.
 TRIGGER_FAILED = "__fail__"

@@ -18,9 +18,9 @@ from airflow.utils.session import create_session
 from sqlalchemy import Text, and_, case, cast, func, select, update
 
 from sla_triggers.adapters.version import AIRFLOW_3, VERSION, XCOMS_BELONG_TO_AN_ATTEMPT
-from sla_triggers.model.durations import utc
-from sla_triggers.model.metadata import TaskChange
-from sla_triggers.model.snapshot import Instance, WatcherKey
+from sla_triggers.facts.metadata import TaskChange
+from sla_triggers.facts.snapshot import Instance, WatcherKey
+from sla_triggers.text.durations import utc
 
 
 def own_connection() -> Any:

@@ -11,8 +11,8 @@ import pendulum
 from airflow.timetables.base import DagRunInfo, DataInterval, TimeRestriction
 
 from sla_triggers.adapters.version import VERSION
-from sla_triggers.model.durations import utc, zone_of
-from sla_triggers.model.metadata import Tick
+from sla_triggers.facts.metadata import Tick
+from sla_triggers.text.durations import utc, zone_of
 
 _MOST_STEPS = 10_000
 

@@ -8,7 +8,7 @@ from airflow import __version__
 from airflow.configuration import conf
 
 from sla_triggers.adapters.version import AIRFLOW_3, VERSION
-from sla_triggers.formats.route import URL_PREFIX
+from sla_triggers.facts.route import URL_PREFIX
 
 _SECTION = "api" if AIRFLOW_3 else "webserver"
 BASE_URL_SETTING = f"[{_SECTION}] base_url"

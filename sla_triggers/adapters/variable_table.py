@@ -13,10 +13,10 @@ from sqlalchemy.exc import IntegrityError, OperationalError
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_random
 
 from sla_triggers.adapters.variables import SILENCES_KEY
-from sla_triggers.formats.codec import DamagedError, plain
-from sla_triggers.formats.variables import dump_silences, load_silences
-from sla_triggers.model.names import is_glob
-from sla_triggers.model.silence import Silence
+from sla_triggers.incidents.silence import Silence
+from sla_triggers.record.codec import DamagedError, plain
+from sla_triggers.record.stored_variables import dump_silences, load_silences
+from sla_triggers.text.names import is_glob
 
 _DESCRIPTION = "See `sla-triggers silence --list`"
 #: MySQL's column takes 65,535 bytes, and a character can take four.

@@ -10,7 +10,12 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from sla_triggers.adapters.variable_lock import rewrite
-from sla_triggers.formats.arguments import (
+from sla_triggers.facts.snapshot import WatcherKey
+from sla_triggers.forecast.past_runs import PastRun
+from sla_triggers.incidents.silence import Silence
+from sla_triggers.loop.requests import UpdateBacklog, UpdateHistory
+from sla_triggers.record.backlog import Backlog, RestartedBacklog
+from sla_triggers.record.callback_arguments import (
     SECRETS,
     Arguments,
     dump_arguments,
@@ -18,8 +23,8 @@ from sla_triggers.formats.arguments import (
     load_arguments,
     split_arguments,
 )
-from sla_triggers.formats.codec import DamagedError
-from sla_triggers.formats.variables import (
+from sla_triggers.record.codec import DamagedError
+from sla_triggers.record.stored_variables import (
     dump_backlog,
     dump_history,
     load_backlog,
@@ -27,12 +32,7 @@ from sla_triggers.formats.variables import (
     load_history,
     load_silences,
 )
-from sla_triggers.loop.requests import UpdateBacklog, UpdateHistory
-from sla_triggers.model.alert import hashed
-from sla_triggers.model.backlog import Backlog, RestartedBacklog
-from sla_triggers.model.history import PastRun
-from sla_triggers.model.silence import Silence
-from sla_triggers.model.snapshot import WatcherKey
+from sla_triggers.text.ids import hashed
 
 T = TypeVar("T")
 SILENCES_KEY = "sla_triggers.silences"

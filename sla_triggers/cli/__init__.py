@@ -13,8 +13,8 @@ from typing import TextIO
 from sla_triggers import __version__
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.outside_tasks import use_database_for_secrets
-from sla_triggers.model.durations import parse_duration
 from sla_triggers.reporting.period import parse_period
+from sla_triggers.text.durations import parse_duration
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -49,7 +49,7 @@ def _ask_airflow(options: argparse.Namespace, out: TextIO) -> int:
     use_database_for_secrets()
     from sqlalchemy.exc import DBAPIError
 
-    from sla_triggers.model.metadata import CannotRead
+    from sla_triggers.facts.metadata import CannotRead
     from sla_triggers.reporting.text import printable
 
     try:

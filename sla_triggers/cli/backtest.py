@@ -18,14 +18,14 @@ from sla_triggers.adapters.route_client import RouteClient
 from sla_triggers.cli.monitored import is_monitor
 from sla_triggers.cli.progress import with_progress
 from sla_triggers.declare.files import monitor_from_file
-from sla_triggers.model.durations import format_duration, format_instant
-from sla_triggers.model.errors import nearest
-from sla_triggers.model.plan import MONITOR_TASK_ID
 from sla_triggers.reporting.page import render, write_sheet
 from sla_triggers.reporting.summary import attainment, share_in_words
 from sla_triggers.reporting.text import Column, Sheet
 from sla_triggers.simulation.backtest import Backtest
 from sla_triggers.simulation.history import Reader
+from sla_triggers.spec.plan import MONITOR_TASK_ID
+from sla_triggers.text.durations import format_duration, format_instant
+from sla_triggers.text.errors import nearest
 
 _WHAT_HISTORY_LACKS = (
     "History cannot show everything:",

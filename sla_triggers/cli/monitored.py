@@ -8,7 +8,7 @@ from typing import Any
 
 from sla_triggers.adapters.dags import assets_in
 from sla_triggers.declare.monitor import SlaMonitorOperator
-from sla_triggers.model.metadata import AssetInfo, DagInfo
+from sla_triggers.facts.metadata import AssetInfo, DagInfo
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.monitor.selection import subjects_of
 

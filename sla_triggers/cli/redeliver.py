@@ -11,16 +11,16 @@ from typing import TextIO
 
 from sla_triggers.adapters.dags import is_watcher, parsed_dag_bags
 from sla_triggers.cli.report import refuse_unknown_dag
-from sla_triggers.model.choices import DeliveryStatus
-from sla_triggers.model.masking import describe_error
-from sla_triggers.model.monitor_record import MonitorRecord
-from sla_triggers.model.record import Record
-from sla_triggers.model.snapshot import ENDED, WatcherKey
+from sla_triggers.facts.snapshot import ENDED, WatcherKey
+from sla_triggers.record.monitor_record import MonitorRecord
+from sla_triggers.record.record import Record
 from sla_triggers.reporting.rows import Source
 from sla_triggers.reporting.source import latest_record, read_records
 from sla_triggers.reporting.text import printable
 from sla_triggers.runtime.declared import DeclaredWatcher
 from sla_triggers.runtime.redelivery import RedeliveryDriver
+from sla_triggers.spec.choices import DeliveryStatus
+from sla_triggers.text.masking import describe_error
 
 
 def redeliver(out: TextIO, dag_id: str | None, since: datetime) -> int:

@@ -9,7 +9,6 @@ from sla_triggers.adapters import clock
 from sla_triggers.adapters.metadata.dags import all_dag_ids
 from sla_triggers.adapters.urls import base_url
 from sla_triggers.cli.progress import with_progress
-from sla_triggers.model.errors import nearest
 from sla_triggers.reporting.groups import grouped
 from sla_triggers.reporting.health import readable_dags, uncovered
 from sla_triggers.reporting.page import render_report, write_sheet
@@ -21,6 +20,7 @@ from sla_triggers.reporting.summary import Summary
 from sla_triggers.reporting.text import Column, Sheet, printable, sheet_of_rows, sheet_of_slas
 from sla_triggers.reporting.views import attention
 from sla_triggers.reporting.visibility import Visibility
+from sla_triggers.text.errors import nearest
 
 
 def refuse_unknown_dag(dag_id: str | None) -> bool:

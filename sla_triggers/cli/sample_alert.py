@@ -14,19 +14,20 @@ from sla_triggers.adapters.outside_tasks import accessors
 from sla_triggers.adapters.urls import link
 from sla_triggers.cli.check.callbacks import import_as_the_triggerer
 from sla_triggers.cli.monitored import is_monitor, monitored_by
-from sla_triggers.judge.wording import with_labels
-from sla_triggers.model.alert import SlaAlert, TaskState, hashed, identify
-from sla_triggers.model.callbacks import Callback
-from sla_triggers.model.choices import Event, Reason
-from sla_triggers.model.errors import nearest
-from sla_triggers.model.masking import CallbackError
-from sla_triggers.model.plan import Recipient, Rule
-from sla_triggers.model.sla import callbacks_of
-from sla_triggers.model.snapshot import Run
+from sla_triggers.facts.snapshot import Run
+from sla_triggers.incidents.wording import with_labels
+from sla_triggers.judge.alert import SlaAlert, TaskState, identify
 from sla_triggers.reporting.text import printable
 from sla_triggers.runtime.callbacks.context import alert_context, stand_in_context
 from sla_triggers.runtime.callbacks.on_worker import attempt_in_this_process, attempt_on_worker
 from sla_triggers.runtime.callbacks.targets import call_target, import_target
+from sla_triggers.spec.callbacks import Callback
+from sla_triggers.spec.choices import Event, Reason
+from sla_triggers.spec.plan import Recipient, Rule
+from sla_triggers.spec.sla import callbacks_of
+from sla_triggers.text.errors import nearest
+from sla_triggers.text.ids import hashed
+from sla_triggers.text.masking import CallbackError
 
 
 def send_test_alerts(out: TextIO, dag_id: str, name: str | None) -> int:

@@ -10,15 +10,15 @@ from airflow.utils.platform import getuser
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.metadata import DatabaseMetadata
 from sla_triggers.adapters.metadata.dags import all_dag_ids
-from sla_triggers.model.durations import format_instant
-from sla_triggers.model.errors import nearest
-from sla_triggers.model.metadata import ListAssets
-from sla_triggers.model.names import some_of
-from sla_triggers.model.silence import Silence
+from sla_triggers.facts.metadata import ListAssets
+from sla_triggers.incidents.silence import Silence
 from sla_triggers.reporting import silencing
 from sla_triggers.reporting.present import Present
 from sla_triggers.reporting.text import Column, Sheet, printable, write_table
 from sla_triggers.reporting.visibility import Visibility
+from sla_triggers.text.durations import format_instant
+from sla_triggers.text.errors import nearest
+from sla_triggers.text.names import some_of
 
 
 def silence(out: TextIO, options: argparse.Namespace) -> int:

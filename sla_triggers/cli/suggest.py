@@ -15,15 +15,15 @@ from sla_triggers.adapters.metadata import DatabaseMetadata
 from sla_triggers.adapters.metadata.dags import all_dag_ids
 from sla_triggers.cli.progress import with_progress
 from sla_triggers.cli.report import refuse_unknown_dag
+from sla_triggers.facts.metadata import GetGraph, ListRuns, RunInfo
 from sla_triggers.forecast.suggestions import Suggestion, suggest
-from sla_triggers.model.durations import format_duration
-from sla_triggers.model.learned import FEWEST_RUNS, MOST_RUNS
-from sla_triggers.model.limits import MAX_SLAS
-from sla_triggers.model.metadata import GetGraph, ListRuns, RunInfo
-from sla_triggers.model.names import some_of
 from sla_triggers.reporting.page import write_sheet
 from sla_triggers.reporting.past_runs import read_past_runs
 from sla_triggers.reporting.text import Column, Sheet
+from sla_triggers.spec.learned import FEWEST_RUNS, MOST_RUNS
+from sla_triggers.spec.limits import MAX_SLAS
+from sla_triggers.text.durations import format_duration
+from sla_triggers.text.names import some_of
 
 _YAML_HEAD = "# Limits from past runs. Try them with `sla-triggers backtest`, and add on_sla_miss_callback.\n"
 

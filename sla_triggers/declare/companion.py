@@ -7,10 +7,10 @@ from typing import Any
 from sla_triggers.adapters.classes import DAG
 from sla_triggers.adapters.dags import is_fail_fast, is_in_cluster_policy, require_dag
 from sla_triggers.adapters.timetables import cron_schedule
-from sla_triggers.model.choices import Event, Since
-from sla_triggers.model.errors import refusal
-from sla_triggers.model.plan import COMPANION_SUFFIX, WatchedDag
 from sla_triggers.operators import SlaWatchOperator, slas_from
+from sla_triggers.spec.choices import Event, Since
+from sla_triggers.spec.plan import COMPANION_SUFFIX, WatchedDag
+from sla_triggers.text.errors import refusal
 
 _SHARED_DEFAULT_ARGS = {event.argument for event in Event} | {
     "owner",

@@ -15,10 +15,10 @@ from typing import Any
 
 import pendulum
 
-from sla_triggers.model.choices import parse_flag
-from sla_triggers.model.errors import refusal
-from sla_triggers.model.limits import MAX_FILE_CHARACTERS
-from sla_triggers.model.plan import MONITOR_TAG
+from sla_triggers.spec.choices import parse_flag
+from sla_triggers.spec.limits import MAX_FILE_CHARACTERS
+from sla_triggers.spec.plan import MONITOR_TAG
+from sla_triggers.text.errors import refusal
 
 _LARGEST_COUNT = 2**31 - 1
 #: Airflow takes seconds over 10,000 params, and all teams share the time that a DAG file may take to import.

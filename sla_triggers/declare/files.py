@@ -17,15 +17,15 @@ from sla_triggers.adapters.dag_checks import check_airflow_accepts
 from sla_triggers.declare.dag_keywords import parse_dag_keyword
 from sla_triggers.declare.monitor import KEYWORDS_THAT_LEAVE_GAPS, monitor_dag, monitor_with
 from sla_triggers.declare.yaml_file import read_yaml
-from sla_triggers.model.alert import hashed
-from sla_triggers.model.choices import Event
-from sla_triggers.model.errors import as_keywords, nearest, refusal
-from sla_triggers.model.labels import parse_labels
-from sla_triggers.model.limits import MAX_SHARED_CALLBACK_CHARACTERS, MAX_SHARED_CALLBACKS
-from sla_triggers.model.masking import describe_error
-from sla_triggers.model.names import composed
-from sla_triggers.model.plan import DEFAULT_CONN_ID, Plan
-from sla_triggers.model.sla import MAX_NAME_LENGTH, Sla
+from sla_triggers.spec.choices import Event
+from sla_triggers.spec.labels import parse_labels
+from sla_triggers.spec.limits import MAX_SHARED_CALLBACK_CHARACTERS, MAX_SHARED_CALLBACKS
+from sla_triggers.spec.plan import DEFAULT_CONN_ID, Plan
+from sla_triggers.spec.sla import MAX_NAME_LENGTH, Sla
+from sla_triggers.text.errors import as_keywords, nearest, refusal
+from sla_triggers.text.ids import hashed
+from sla_triggers.text.masking import describe_error
+from sla_triggers.text.names import composed
 
 _SUFFIXES = (".yaml", ".yml")
 _MONITOR_KEYWORDS = inspect.signature(monitor_dag).parameters.keys() - {"dag_id", "dag_keywords"}

@@ -11,15 +11,13 @@ from sla_triggers.adapters import clock
 from sla_triggers.adapters.classes import DAG
 from sla_triggers.adapters.dags import is_in_cluster_policy
 from sla_triggers.adapters.default_args import parse_poke_interval
-from sla_triggers.formats.codec import pack
 from sla_triggers.loop.deferral import TIMEOUT_SLACK
 from sla_triggers.loop.requests import HandOff
-from sla_triggers.model.alert import hashed
-from sla_triggers.model.callbacks import Callbacks, TriggererCallback, name_of, parse_callbacks
-from sla_triggers.model.choices import Event, Place
-from sla_triggers.model.durations import ANY_TIME, parse_duration, zone_key
-from sla_triggers.model.errors import refusal
-from sla_triggers.model.plan import (
+from sla_triggers.operators import SlaWatchOperator, slas_from
+from sla_triggers.record.codec import pack
+from sla_triggers.spec.callbacks import Callbacks, TriggererCallback, name_of, parse_callbacks
+from sla_triggers.spec.choices import Event, Place
+from sla_triggers.spec.plan import (
     DEFAULT_CONN_ID,
     DEFAULT_REPEAT_AFTER,
     MONITOR_TAG,
@@ -28,9 +26,11 @@ from sla_triggers.model.plan import (
     Plan,
     Recipient,
 )
-from sla_triggers.model.planning import build_monitor_plan, check_monitored, parse_group_by
-from sla_triggers.model.sla import UNSET, Declared, Duration, Sla, Unset, naming_entry
-from sla_triggers.operators import SlaWatchOperator, slas_from
+from sla_triggers.spec.planning import build_monitor_plan, check_monitored, parse_group_by
+from sla_triggers.spec.sla import UNSET, Declared, Duration, Sla, Unset, naming_entry
+from sla_triggers.text.durations import ANY_TIME, parse_duration, zone_key
+from sla_triggers.text.errors import refusal
+from sla_triggers.text.ids import hashed
 
 #: After an error of its own a monitor waits this long, since ending would only start its next run at once.
 _PAUSE_AFTER_ERROR = timedelta(minutes=1)

@@ -20,15 +20,14 @@ from sla_triggers.adapters.dags import (
     switch_off_old_checker,
 )
 from sla_triggers.adapters.mail import send_mail
-from sla_triggers.model.callbacks import Callbacks, TriggererCallback, parse_callbacks
-from sla_triggers.model.choices import Event, Since
-from sla_triggers.model.durations import format_duration, parse_duration
-from sla_triggers.model.errors import refusal
-from sla_triggers.model.limits import MAX_SLAS
-from sla_triggers.model.names import numbered
-from sla_triggers.model.plan import Options
-from sla_triggers.model.planning import build_plan
-from sla_triggers.model.sla import (
+from sla_triggers.operators import SlaWatchOperator, slas_from
+from sla_triggers.runtime.callbacks.legacy import LegacyCallback
+from sla_triggers.spec.callbacks import Callbacks, TriggererCallback, parse_callbacks
+from sla_triggers.spec.choices import Event, Since
+from sla_triggers.spec.limits import MAX_SLAS
+from sla_triggers.spec.plan import Options
+from sla_triggers.spec.planning import build_plan
+from sla_triggers.spec.sla import (
     Declared,
     Sla,
     complete,
@@ -36,8 +35,9 @@ from sla_triggers.model.sla import (
     parse_within,
     refuse_what_needs_a_monitor,
 )
-from sla_triggers.operators import SlaWatchOperator, slas_from
-from sla_triggers.runtime.callbacks.legacy import LegacyCallback
+from sla_triggers.text.durations import format_duration, parse_duration
+from sla_triggers.text.errors import refusal
+from sla_triggers.text.names import numbered
 
 WATCHER_ID = "sla_watcher"
 

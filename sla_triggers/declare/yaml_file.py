@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from sla_triggers.model.limits import MAX_FILE_BYTES, MAX_FILE_CHARACTERS, MAX_FILE_DEPTH, MAX_FILE_VALUES
+from sla_triggers.spec.limits import MAX_FILE_BYTES, MAX_FILE_CHARACTERS, MAX_FILE_DEPTH, MAX_FILE_VALUES
 
 _NO_BREAK_SPACES = "\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{FIGURE SPACE}"
 #: Airflow 3 sends a DAG between its processes as MessagePack, whose integers have 64 bits.

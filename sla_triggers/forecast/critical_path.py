@@ -6,9 +6,9 @@ from collections.abc import Collection, Mapping, Sequence
 from statistics import median
 from typing import NamedTuple
 
+from sla_triggers.facts.graph import Edges, reachable
+from sla_triggers.forecast.past_runs import PastRun
 from sla_triggers.forecast.replay import Present
-from sla_triggers.model.graph import Edges, reachable
-from sla_triggers.model.history import PastRun
 
 
 class Stage(NamedTuple):

@@ -7,12 +7,12 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime
 from typing import TypeVar
 
+from sla_triggers.facts.metadata import RunInfo
+from sla_triggers.facts.snapshot import ENDED, FAILED, UNSTARTED, Instance, Snapshot
 from sla_triggers.forecast.calendar import latest_of_each_kind
-from sla_triggers.model.durations import ZoneKey, zone_of
-from sla_triggers.model.history import InstanceTimes, PastRun, RunTimes, TaskTimes
-from sla_triggers.model.limits import MAX_LEARNED_TASKS
-from sla_triggers.model.metadata import RunInfo
-from sla_triggers.model.snapshot import ENDED, FAILED, UNSTARTED, Instance, Snapshot
+from sla_triggers.forecast.past_runs import InstanceTimes, PastRun, RunTimes, TaskTimes
+from sla_triggers.spec.limits import MAX_LEARNED_TASKS
+from sla_triggers.text.durations import ZoneKey, zone_of
 
 #: A history holds at most this many task times, however many tasks there are.
 MOST_TASK_TIMES = 100_000

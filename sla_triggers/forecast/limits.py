@@ -19,11 +19,11 @@ from statistics import median
 from typing import NamedTuple
 
 from sla_triggers.forecast.calendar import DAYS_PER_KIND, HOUR, kinds_of, latest_of_each_kind
-from sla_triggers.model.business_hours import BusinessHours, time_between
-from sla_triggers.model.choices import Since, Until
-from sla_triggers.model.durations import ZoneKey, format_duration, zone_of
-from sla_triggers.model.history import PastRun
-from sla_triggers.model.learned import FEWEST_RUNS, Learned, LearnedLimit
+from sla_triggers.forecast.past_runs import PastRun
+from sla_triggers.spec.business_hours import BusinessHours, time_between
+from sla_triggers.spec.choices import Since, Until
+from sla_triggers.spec.learned import FEWEST_RUNS, Learned, LearnedLimit
+from sla_triggers.text.durations import ZoneKey, format_duration, zone_of
 
 _LASTING = 3
 

@@ -15,11 +15,11 @@ from graphlib import TopologicalSorter
 from statistics import median
 from typing import Literal, NamedTuple
 
-from sla_triggers.model.choices import Until
-from sla_triggers.model.graph import Edges, reachable
-from sla_triggers.model.history import PastRun, RunTimes
-from sla_triggers.model.learned import FEWEST_RUNS, USUAL_RUNS
-from sla_triggers.model.snapshot import Snapshot
+from sla_triggers.facts.graph import Edges, reachable
+from sla_triggers.facts.snapshot import Snapshot
+from sla_triggers.forecast.past_runs import PastRun, RunTimes
+from sla_triggers.spec.choices import Until
+from sla_triggers.spec.learned import FEWEST_RUNS, USUAL_RUNS
 
 #: A task that has outlasted its past time needs a further share of what it has taken. Each is as likely as the others.
 _OVERRUNS = (0.05, 0.25, 1.0)

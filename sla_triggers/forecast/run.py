@@ -6,11 +6,10 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
 
+from sla_triggers.facts.graph import Edges
+from sla_triggers.forecast.past_runs import PastRun
 from sla_triggers.forecast.replay import Forecast, Past, Present, Replay, own_past, pasts_of
-from sla_triggers.model.choices import Until
-from sla_triggers.model.graph import Edges
-from sla_triggers.model.history import PastRun
-from sla_triggers.model.progress import Check
+from sla_triggers.spec.choices import Until
 
 _LONGEST_INTERVAL = timedelta(minutes=5)
 
@@ -60,28 +59,26 @@ class Forecaster:
         self,
         goals: Collection[str],
         until: Until,
-        check: Check,
+        deadline: datetime,
         origin: datetime,
         now: float,
         presents: Mapping[str, Present],
         *,
-        has_own_clock: bool,
+        task_started_at: datetime | None,
     ) -> Forecast | None:
         """
         :param now: In seconds from ``origin``, as are the ``presents``.
-        :param has_own_clock: The one goal's limit counts from its own start.
+        :param task_started_at: Given if there is a single goal, whose limit counts from its own start.
         """
-        assert check.deadline is not None
-        key = frozenset(goals), until, has_own_clock
+        key = frozenset(goals), until, task_started_at is not None
         if key not in self._replays:
             self._replays[key] = self._replay(*key)
-        if has_own_clock:  # Its clock is that of the instance that has run the longest.
-            start = min((one.latest for one in check.starts.values()), default=origin)
-            presents = dict.fromkeys(goals, Present((start - origin).total_seconds(), None))
-        replay, deadline = self._replays[key], (check.deadline - origin).total_seconds()
+        if task_started_at:
+            presents = dict.fromkeys(goals, Present((task_started_at - origin).total_seconds(), None))
+        replay, due = self._replays[key], (deadline - origin).total_seconds()
         if replay is None:
             return None
-        return replay.forecast(now, deadline, presents, lambda one: self.released[one.rpartition("/")[0]])
+        return replay.forecast(now, due, presents, lambda one: self.released[one.rpartition("/")[0]])
 
     def _replay(self, goals: frozenset[str], until: Until, has_own_clock: bool) -> Replay | None:
         if has_own_clock:

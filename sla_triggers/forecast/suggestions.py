@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
+from sla_triggers.facts.graph import Graph
 from sla_triggers.forecast.critical_path import critical_path
 from sla_triggers.forecast.limits import Sample, learn_limit, samples_of
-from sla_triggers.model.choices import Since, Until
-from sla_triggers.model.durations import ANY_TIME
-from sla_triggers.model.graph import Graph
-from sla_triggers.model.history import PastRun
-from sla_triggers.model.learned import Learned
+from sla_triggers.forecast.past_runs import PastRun
+from sla_triggers.spec.choices import Since, Until
+from sla_triggers.spec.learned import Learned
+from sla_triggers.text.durations import ANY_TIME
 
 _MOST_TASKS = 3
 #: A task that takes less of the run than this is not worth a limit of its own.

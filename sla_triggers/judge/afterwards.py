@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from sla_triggers.facts.snapshot import Run, Snapshot
+from sla_triggers.judge.deadline import Check, Progress
 from sla_triggers.judge.runs import judge_run
-from sla_triggers.model.choices import IfFailed, Outcome
-from sla_triggers.model.plan import Plan, Rule
-from sla_triggers.model.progress import Check, Progress
-from sla_triggers.model.snapshot import Run, Snapshot
+from sla_triggers.spec.choices import IfFailed, Outcome
+from sla_triggers.spec.plan import Plan, Rule
 
 
 def undecided_work(sla: Progress) -> frozenset[str]:

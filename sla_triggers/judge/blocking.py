@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
-from sla_triggers.model.graph import Edges, reachable
-from sla_triggers.model.snapshot import ENDED, Instance
+from sla_triggers.facts.graph import Edges, reachable
+from sla_triggers.facts.snapshot import ENDED, Instance
 
 
 class BlockingTasks:

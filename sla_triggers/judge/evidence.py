@@ -8,13 +8,13 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import NamedTuple
 
+from sla_triggers.facts.graph import Edges
+from sla_triggers.facts.snapshot import CUT_SHORT, ENDED, NO_RUN, UNSTARTED, Instance, Snapshot, Times
 from sla_triggers.judge.blocking import BlockingTasks
+from sla_triggers.judge.deadline import Check, ObservedState, Progress
 from sla_triggers.judge.work import SKIP_CONFIRMATION, RunFacts, Work, WorkState, has_failed, state_of_work
-from sla_triggers.model.choices import Event, IfSkipped, Outcome, Reason, Since
-from sla_triggers.model.graph import Edges
-from sla_triggers.model.plan import Rule
-from sla_triggers.model.progress import Check, ObservedState, Progress
-from sla_triggers.model.snapshot import CUT_SHORT, ENDED, NO_RUN, UNSTARTED, Instance, Snapshot, Times
+from sla_triggers.spec.choices import Event, IfSkipped, Outcome, Reason, Since
+from sla_triggers.spec.plan import Rule
 
 #: Where no exact time can be had, work that is first seen finished this soon after its deadline counts as in time.
 #: The look at the deadline can itself take this long.

@@ -7,13 +7,13 @@ from datetime import datetime
 from typing import TypeAlias
 
 from sla_triggers.forecast.limits import learn_limit, samples_of
-from sla_triggers.model.business_hours import BusinessHours
-from sla_triggers.model.choices import Outcome, Since
-from sla_triggers.model.durations import ZoneKey
-from sla_triggers.model.history import PastRun
-from sla_triggers.model.learned import FEWEST_RUNS, LearnedLimit
-from sla_triggers.model.plan import Rule
-from sla_triggers.model.progress import SHARED, Check, Progress
+from sla_triggers.forecast.past_runs import PastRun
+from sla_triggers.judge.deadline import SHARED, Check, Progress
+from sla_triggers.spec.business_hours import BusinessHours
+from sla_triggers.spec.choices import Outcome, Since
+from sla_triggers.spec.learned import FEWEST_RUNS, LearnedLimit
+from sla_triggers.spec.plan import Rule
+from sla_triggers.text.durations import ZoneKey
 
 LEARNING = f"learning: a limit needs {FEWEST_RUNS} successful runs"
 

@@ -9,10 +9,10 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from sla_triggers.judge.deadline import Check, Progress
 from sla_triggers.judge.evidence import Evidence
-from sla_triggers.model.choices import Outcome
-from sla_triggers.model.plan import Rule
-from sla_triggers.model.progress import Check, Progress
+from sla_triggers.spec.choices import Outcome
+from sla_triggers.spec.plan import Rule
 
 #: An SLA of up to this many tasks keeps every check.
 FEW_TASKS = 50

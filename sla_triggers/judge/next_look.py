@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
 
-from sla_triggers.model.progress import Check, Progress
-from sla_triggers.model.snapshot import LONG_AGO
+from sla_triggers.facts.snapshot import LONG_AGO
+from sla_triggers.judge.deadline import Check, Progress
 
 
 def next_look(

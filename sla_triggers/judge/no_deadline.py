@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from sla_triggers.judge.deadline import Check, Progress
 from sla_triggers.judge.evidence import Evidence, Finding, Step
 from sla_triggers.judge.work import WorkState
-from sla_triggers.model.choices import Event, IfFailed, Reason
-from sla_triggers.model.plan import Rule
-from sla_triggers.model.progress import Check, Progress
+from sla_triggers.spec.choices import Event, IfFailed, Reason
+from sla_triggers.spec.plan import Rule
 
 
 def judge_without_deadline(rule: Rule, sla: Progress, before: Check, evidence: Evidence) -> Step:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from sla_triggers.judge.deadline import SHARED, Progress
 from sla_triggers.judge.evidence import Evidence, Finding, Step, lateness_of
 from sla_triggers.judge.work import state_of_work
-from sla_triggers.model.business_hours import first_within
-from sla_triggers.model.choices import Event, Reason, Since, Until
-from sla_triggers.model.plan import Rule
-from sla_triggers.model.progress import SHARED, Progress
+from sla_triggers.spec.business_hours import first_within
+from sla_triggers.spec.choices import Event, Reason, Since, Until
+from sla_triggers.spec.plan import Rule
 
 
 def is_reminder_due(sla: Progress, evidence: Evidence) -> bool:

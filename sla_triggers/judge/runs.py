@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from sla_triggers.facts.graph import reachable
+from sla_triggers.facts.snapshot import Run, Snapshot, Times
+from sla_triggers.judge.alert import About, SlaAlert, identity_of
+from sla_triggers.judge.deadline import SHARED, Progress
 from sla_triggers.judge.evidence import Evidence
 from sla_triggers.judge.verdict import judge
-from sla_triggers.model.alert import About, SlaAlert, identity_of
-from sla_triggers.model.choices import Event
-from sla_triggers.model.graph import reachable
-from sla_triggers.model.limits import MAX_INSTANCES, check_size
-from sla_triggers.model.plan import Plan, Rule
-from sla_triggers.model.progress import SHARED, Progress
-from sla_triggers.model.snapshot import Run, Snapshot, Times
+from sla_triggers.spec.choices import Event
+from sla_triggers.spec.limits import MAX_INSTANCES, check_size
+from sla_triggers.spec.plan import Plan, Rule
 
 
 class RunVerdict(NamedTuple):

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from datetime import datetime
 
+from sla_triggers.facts.snapshot import LONG_AGO, Instance, by_task
+from sla_triggers.judge.deadline import Check, Finish, Progress
 from sla_triggers.judge.evidence import WORK_FAILED, Evidence, Finding, Step, lateness_of
 from sla_triggers.judge.work import Work, WorkState, has_started
-from sla_triggers.model.choices import Event, IfFailed, Outcome, Reason, Since, Until
-from sla_triggers.model.plan import Rule
-from sla_triggers.model.progress import Check, Finish, Progress
-from sla_triggers.model.snapshot import LONG_AGO, Instance, by_task
+from sla_triggers.spec.choices import Event, IfFailed, Outcome, Reason, Since, Until
+from sla_triggers.spec.plan import Rule
 
 
 def judge_shared_deadline(rule: Rule, sla: Progress, before: Check, evidence: Evidence) -> Step:

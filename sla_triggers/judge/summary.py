@@ -6,15 +6,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import timedelta
 
+from sla_triggers.facts.snapshot import ENDED, UNSTARTED
 from sla_triggers.forecast.replay import Forecast
+from sla_triggers.judge.alert import About, SlaAlert, TaskState
+from sla_triggers.judge.deadline import Check, Progress
 from sla_triggers.judge.evidence import LOOPING, NO_DEADLINE, Evidence
-from sla_triggers.model.alert import About, SlaAlert, TaskState
-from sla_triggers.model.choices import Event, Outcome, Reason, Since, Until
-from sla_triggers.model.durations import ZoneKey, format_duration, format_local
-from sla_triggers.model.names import some_of
-from sla_triggers.model.plan import DEFAULT_CONN_ID, Rule
-from sla_triggers.model.progress import Check, Progress
-from sla_triggers.model.snapshot import ENDED, UNSTARTED
+from sla_triggers.spec.choices import Event, Outcome, Reason, Since, Until
+from sla_triggers.spec.plan import DEFAULT_CONN_ID, Rule
+from sla_triggers.text.durations import ZoneKey, format_duration, format_local
+from sla_triggers.text.names import some_of
 
 _DOING = {
     None: "has not started",

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from sla_triggers.facts.snapshot import ENDED, SUCCEEDED, UNSTARTED, Instance
+from sla_triggers.judge.deadline import Check, Finish, ObservedStart, Progress
 from sla_triggers.judge.evidence import NOBODY_LOOKED, WORK_FAILED, Evidence, Finding, Step, with_late
-from sla_triggers.model.business_hours import Limit
-from sla_triggers.model.choices import Event, IfFailed, Outcome, Reason
-from sla_triggers.model.plan import Rule
-from sla_triggers.model.progress import Check, Finish, ObservedStart, Progress
-from sla_triggers.model.snapshot import ENDED, SUCCEEDED, UNSTARTED, Instance
+from sla_triggers.spec.business_hours import Limit
+from sla_triggers.spec.choices import Event, IfFailed, Outcome, Reason
+from sla_triggers.spec.plan import Rule
 
 _WithDeadlines = list[tuple[datetime, Instance]]
 

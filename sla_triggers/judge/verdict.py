@@ -23,7 +23,10 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from sla_triggers.facts.snapshot import ENDED, Instance
 from sla_triggers.forecast.replay import Forecast
+from sla_triggers.judge.alert import About, SlaAlert, TaskState
+from sla_triggers.judge.deadline import SHARED, Check, Progress
 from sla_triggers.judge.evidence import NOBODY_LOOKED, Evidence, Finding, Step
 from sla_triggers.judge.many_tasks import with_started_tasks, without_idle_checks
 from sla_triggers.judge.no_deadline import judge_without_deadline
@@ -31,12 +34,10 @@ from sla_triggers.judge.reminders import is_reminder_due, with_reminder
 from sla_triggers.judge.shared_deadline import judge_shared_deadline
 from sla_triggers.judge.summary import forecast_in_words, summary_of
 from sla_triggers.judge.task_clock import judge_task_clock
-from sla_triggers.model.alert import About, SlaAlert, TaskState, hashed
-from sla_triggers.model.business_hours import Limit
-from sla_triggers.model.choices import Event, Outcome, Reason
-from sla_triggers.model.plan import Rule
-from sla_triggers.model.progress import SHARED, Check, Progress
-from sla_triggers.model.snapshot import ENDED, Instance
+from sla_triggers.spec.business_hours import Limit
+from sla_triggers.spec.choices import Event, Outcome, Reason
+from sla_triggers.spec.plan import Rule
+from sla_triggers.text.ids import hashed
 
 
 class Verdict(NamedTuple):

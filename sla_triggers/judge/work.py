@@ -18,9 +18,9 @@ from datetime import datetime, timedelta
 from enum import Enum, auto
 from typing import NamedTuple
 
-from sla_triggers.model.choices import IfSkipped, Until
-from sla_triggers.model.plan import Rule
-from sla_triggers.model.snapshot import ENDED, FAILED, LONG_AGO, SUCCEEDED, UNSTARTED, Instance, by_task
+from sla_triggers.facts.snapshot import ENDED, FAILED, LONG_AGO, SUCCEEDED, UNSTARTED, Instance, by_task
+from sla_triggers.spec.choices import IfSkipped, Until
+from sla_triggers.spec.plan import Rule
 
 #: The task id of an instance that stands for all of the work, such as a run whose tasks need not be read.
 WHOLE = ""

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple, TypeVar
 
+from sla_triggers.facts.metadata import QUERIES_PER_REQUEST, Listing, Page, Query
 from sla_triggers.loop.requests import Ask, Steps
-from sla_triggers.model.metadata import QUERIES_PER_REQUEST, Listing, Page, Query
 
 T = TypeVar("T")
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from datetime import datetime, timedelta
 
+from sla_triggers.incidents.delivery import Delivery
 from sla_triggers.loop.requests import HandOff, Start, StartReason
 from sla_triggers.loop.source import Source
-from sla_triggers.model.choices import Place
-from sla_triggers.model.delivery import Delivery
-from sla_triggers.model.plan import Plan
-from sla_triggers.model.record import Record
+from sla_triggers.record.record import Record
+from sla_triggers.spec.choices import Place
+from sla_triggers.spec.plan import Plan
 
 #: Airflow can fail a task that resumes while the worker process that deferred it is still exiting.
 SHORTEST_DEFERRAL = timedelta(seconds=10)

@@ -10,16 +10,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from datetime import datetime, timedelta
 
-from sla_triggers.judge.backlog import DELIVERED_WITHIN, MOST_INTERRUPTIONS
-from sla_triggers.judge.wording import as_sent
-from sla_triggers.loop.journal import Journal
+from sla_triggers.facts.snapshot import Run
+from sla_triggers.incidents.delivery import Delivery
+from sla_triggers.incidents.incident import Incidents, Told
+from sla_triggers.incidents.wording import as_sent
+from sla_triggers.judge.alert import identify
 from sla_triggers.loop.requests import CannotRunInTriggerer, Deliver, ImportCallback, Request, SleepUntil, Start
-from sla_triggers.model.alert import identify
-from sla_triggers.model.choices import DeliveryStatus, Place
-from sla_triggers.model.delivery import Delivery
-from sla_triggers.model.incident import Incidents, Told
-from sla_triggers.model.plan import Plan, Recipient
-from sla_triggers.model.snapshot import Run
+from sla_triggers.record.handover import DELIVERED_WITHIN, MOST_INTERRUPTIONS
+from sla_triggers.record.journal import Journal
+from sla_triggers.spec.choices import DeliveryStatus, Place
+from sla_triggers.spec.plan import Plan, Recipient
 
 #: However short ``retry_for`` is. A ``TriggererCallback`` that has failed this often is also tried on a worker.
 FEWEST_ATTEMPTS = 3

@@ -6,14 +6,14 @@ from collections.abc import Callable, Collection, Sequence
 from datetime import timedelta
 from functools import partial
 
+from sla_triggers.facts.metadata import ListRuns, ListTasks, Misconfigured
 from sla_triggers.forecast.history import MOST_TASK_TIMES, past_run_from_airflow, with_runs, worth_keeping
+from sla_triggers.forecast.past_runs import PastRun
 from sla_triggers.loop.asking import ask_all
-from sla_triggers.loop.journal import Journal
 from sla_triggers.loop.requests import AwaitLook, Compute, Start, Steps, UpdateHistory
-from sla_triggers.model.history import PastRun
-from sla_triggers.model.learned import USUAL_RUNS
-from sla_triggers.model.metadata import ListRuns, ListTasks, Misconfigured
-from sla_triggers.model.plan import Plan
+from sla_triggers.record.journal import Journal
+from sla_triggers.spec.learned import USUAL_RUNS
+from sla_triggers.spec.plan import Plan
 
 _ATTEMPTS = 3
 _RETRY_PAUSE = timedelta(seconds=2)

@@ -27,11 +27,9 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
-from sla_triggers.formats.codec import FormatError
-from sla_triggers.formats.record import StoredRecord
+from sla_triggers.incidents.delivery import Delivery
 from sla_triggers.loop.deferral import defer, time_to_leave, wait_for_record
 from sla_triggers.loop.deliveries import Deliveries
-from sla_triggers.loop.journal import Journal
 from sla_triggers.loop.requests import (
     Deliver,
     End,
@@ -55,11 +53,13 @@ from sla_triggers.loop.requests import (
 from sla_triggers.loop.silences import Silences
 from sla_triggers.loop.source import Setup, Source
 from sla_triggers.loop.standby import Standby
-from sla_triggers.model.choices import DeliveryStatus, FinalState, Place
-from sla_triggers.model.delivery import Delivery
-from sla_triggers.model.masking import describe_error
-from sla_triggers.model.plan import Plan
-from sla_triggers.model.record import Record
+from sla_triggers.record.codec import FormatError
+from sla_triggers.record.journal import Journal
+from sla_triggers.record.record import Record
+from sla_triggers.record.stored_record import StoredRecord
+from sla_triggers.spec.choices import DeliveryStatus, FinalState, Place
+from sla_triggers.spec.plan import Plan
+from sla_triggers.text.masking import describe_error
 
 #: Between attempts to load or save.
 RETRY_PAUSE = timedelta(seconds=2)

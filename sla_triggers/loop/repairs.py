@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
 
-from sla_triggers.judge.backlog import with_incidents_claimed
-from sla_triggers.judge.repairs import may_be_repaired, recovery_of
+from sla_triggers.judge.alert import SlaAlert
 from sla_triggers.loop.requests import ReadRuns, Steps, UpdateBacklog
-from sla_triggers.model.alert import SlaAlert
-from sla_triggers.model.backlog import OpenIncident
+from sla_triggers.record.backlog import OpenIncident
+from sla_triggers.record.handover import with_incidents_claimed
+from sla_triggers.record.repairs import may_be_repaired, recovery_of
 
 
 def claim_repaired(

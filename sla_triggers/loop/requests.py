@@ -8,16 +8,16 @@ from datetime import datetime, timedelta
 from enum import Enum
 from typing import Any, TypeAlias, TypeVar
 
-from sla_triggers.formats.record import StoredRecord
-from sla_triggers.model.alert import SlaAlert
-from sla_triggers.model.backlog import Backlog
-from sla_triggers.model.choices import FinalState, Place
-from sla_triggers.model.history import PastRun
-from sla_triggers.model.metadata import Query
-from sla_triggers.model.plan import Recipient
-from sla_triggers.model.record import Record
-from sla_triggers.model.snapshot import Run, Snapshot, Times, WatcherKey
-from sla_triggers.model.watcher_record import WatcherRecord
+from sla_triggers.facts.metadata import Query
+from sla_triggers.facts.snapshot import Run, Snapshot, Times, WatcherKey
+from sla_triggers.forecast.past_runs import PastRun
+from sla_triggers.judge.alert import SlaAlert
+from sla_triggers.record.backlog import Backlog
+from sla_triggers.record.record import Record
+from sla_triggers.record.stored_record import StoredRecord
+from sla_triggers.record.watcher_record import WatcherRecord
+from sla_triggers.spec.choices import FinalState, Place
+from sla_triggers.spec.plan import Recipient
 
 Link: TypeAlias = Callable[[str, str | None, str | None], str]
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from sla_triggers.formats.codec import FormatError
-from sla_triggers.judge.silences import rule_on, unheard_recoveries
-from sla_triggers.loop.journal import Journal
+from sla_triggers.facts.snapshot import LONG_AGO, NEVER
+from sla_triggers.incidents.delivery import Delivery
+from sla_triggers.incidents.silence import Silence
+from sla_triggers.incidents.silencing import rule_on, unheard_recoveries
 from sla_triggers.loop.requests import ReadSilences
-from sla_triggers.model.choices import DeliveryStatus
-from sla_triggers.model.delivery import Delivery
-from sla_triggers.model.silence import Silence
-from sla_triggers.model.snapshot import LONG_AGO, NEVER
+from sla_triggers.record.codec import FormatError
+from sla_triggers.record.journal import Journal
+from sla_triggers.spec.choices import DeliveryStatus
 
 _ANSWER_LASTS = timedelta(seconds=5)
 #: The read takes longer than all the rest of an alert, so it is made this long before a deadline.

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from sla_triggers.loop.journal import Journal
 from sla_triggers.loop.requests import Loaded, Request, Start, Work
-from sla_triggers.model.plan import Plan
+from sla_triggers.record.journal import Journal
+from sla_triggers.spec.plan import Plan
 
 
 class Setup(NamedTuple):

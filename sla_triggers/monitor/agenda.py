@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import TypeAlias
 
-from sla_triggers.model.alert import SlaAlert
-from sla_triggers.model.monitor_record import Owed, OwedKey, Subject
-from sla_triggers.model.snapshot import LONG_AGO
+from sla_triggers.facts.snapshot import LONG_AGO
+from sla_triggers.judge.alert import SlaAlert
 from sla_triggers.monitor.look import next_moment
+from sla_triggers.record.monitor_record import Owed, OwedKey, Subject
 
 #: An SLA's name, with one of its DAGs or assets.
 Item: TypeAlias = tuple[str, Subject]

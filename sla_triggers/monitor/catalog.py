@@ -13,11 +13,8 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
-from sla_triggers.loop.asking import Together, ask, ask_all
-from sla_triggers.loop.requests import Ask, Steps
-from sla_triggers.model.graph import Graph
-from sla_triggers.model.limits import MAX_ASSETS, MAX_DAGS
-from sla_triggers.model.metadata import (
+from sla_triggers.facts.graph import Graph
+from sla_triggers.facts.metadata import (
     ACTIVE,
     PAGE_SIZE,
     QUERIES_PER_REQUEST,
@@ -48,9 +45,12 @@ from sla_triggers.model.metadata import (
     TaskChange,
     Trigger,
 )
-from sla_triggers.model.monitor_record import Subject
-from sla_triggers.model.plan import Rule
-from sla_triggers.model.snapshot import FAILED, LONG_AGO, Instance, by_task
+from sla_triggers.facts.snapshot import FAILED, LONG_AGO, Instance, by_task
+from sla_triggers.loop.asking import Together, ask, ask_all
+from sla_triggers.loop.requests import Ask, Steps
+from sla_triggers.record.monitor_record import Subject
+from sla_triggers.spec.limits import MAX_ASSETS, MAX_DAGS
+from sla_triggers.spec.plan import Rule
 
 T = TypeVar("T")
 #: A change can be committed this long after the time that it carries.

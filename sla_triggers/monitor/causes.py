@@ -7,20 +7,20 @@ from dataclasses import replace
 from datetime import datetime
 from typing import TypeAlias
 
+from sla_triggers.facts.graph import Graph, reachable
+from sla_triggers.facts.metadata import IsSchedulerAlive, ListEvents, RunInfo
+from sla_triggers.facts.snapshot import ENDED, SUCCEEDED, Instance
+from sla_triggers.judge.alert import Cause, SlaAlert, TaskState
 from sla_triggers.judge.summary import deadline_in_words
 from sla_triggers.judge.work import WorkState
 from sla_triggers.loop.requests import Link, Steps
-from sla_triggers.model.alert import Cause, SlaAlert, TaskState
-from sla_triggers.model.choices import CauseKind, Reason
-from sla_triggers.model.durations import format_local
-from sla_triggers.model.graph import Graph, reachable
-from sla_triggers.model.metadata import IsSchedulerAlive, ListEvents, RunInfo
-from sla_triggers.model.monitor_record import Owed, Subject
-from sla_triggers.model.plan import Rule
-from sla_triggers.model.snapshot import ENDED, SUCCEEDED, Instance
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.monitor.upstream import Awaited, Upstream, Wait
 from sla_triggers.monitor.work import read_work
+from sla_triggers.record.monitor_record import Owed, Subject
+from sla_triggers.spec.choices import CauseKind, Reason
+from sla_triggers.spec.plan import Rule
+from sla_triggers.text.durations import format_local
 
 #: From the cause to the late work.
 Chain: TypeAlias = tuple[Cause, ...]

@@ -10,22 +10,22 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 
+from sla_triggers.facts.graph import Graph
+from sla_triggers.facts.metadata import RunInfo
+from sla_triggers.facts.snapshot import NEVER, Instance, Snapshot
 from sla_triggers.forecast.history import observe
+from sla_triggers.forecast.past_runs import RunTimes
 from sla_triggers.forecast.replay import Present, presents_of
 from sla_triggers.forecast.run import Forecaster, forecast_interval, node
+from sla_triggers.judge.alert import TaskState
+from sla_triggers.judge.deadline import SHARED
 from sla_triggers.judge.verdict import judge_forecast, wants_forecast
-from sla_triggers.loop.journal import Journal
 from sla_triggers.loop.requests import Compute, Steps
-from sla_triggers.model.alert import TaskState
-from sla_triggers.model.graph import Graph
-from sla_triggers.model.history import RunTimes
-from sla_triggers.model.metadata import RunInfo
-from sla_triggers.model.monitor_record import Owed, OwedKey
-from sla_triggers.model.plan import Rule
-from sla_triggers.model.progress import SHARED
-from sla_triggers.model.snapshot import NEVER, Instance, Snapshot
 from sla_triggers.monitor.look import Look
 from sla_triggers.monitor.upstream import Awaited, Upstream, Wait
+from sla_triggers.record.journal import Journal
+from sla_triggers.record.monitor_record import Owed, OwedKey
+from sla_triggers.spec.plan import Rule
 
 #: Forecasts take requests, and a look must stay short.
 _MOST_PER_LOOK = 20
@@ -87,7 +87,14 @@ class _Path:
             own = goals if key == SHARED else {node(name, key)}
             times = look.now, 0, self._presents
             forecast = yield Compute(
-                partial(self._forecaster.forecast, own, rule.until, check, *times, has_own_clock=key != SHARED)
+                partial(
+                    self._forecaster.forecast,
+                    own,
+                    rule.until,
+                    check.deadline or NEVER,
+                    *times,
+                    task_started_at=check.task_started_at,
+                )
             )
             if forecast:
                 dag_id, _, task_id = forecast.head.rpartition("/")

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
+from sla_triggers.forecast.past_runs import PastRun
 from sla_triggers.loop.background import Background
 from sla_triggers.loop.history import HistoryKeeper
-from sla_triggers.loop.journal import Journal
 from sla_triggers.loop.requests import Start, Steps, Work
-from sla_triggers.model.history import PastRun
-from sla_triggers.model.plan import Plan
+from sla_triggers.record.journal import Journal
+from sla_triggers.spec.plan import Plan
 
 
 class Histories:

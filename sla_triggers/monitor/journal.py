@@ -8,16 +8,17 @@ from datetime import datetime, timedelta
 from logging import ERROR, INFO
 from typing import NamedTuple
 
-from sla_triggers.loop.journal import Journal
+from sla_triggers.facts.metadata import CannotRead
+from sla_triggers.judge.alert import SlaAlert
+from sla_triggers.judge.result import Result
 from sla_triggers.loop.requests import Save
-from sla_triggers.model.alert import SlaAlert, hashed
-from sla_triggers.model.choices import DeliveryStatus, Event, Reason
-from sla_triggers.model.masking import describe_error
-from sla_triggers.model.metadata import CannotRead
-from sla_triggers.model.monitor_record import MOST_BATCHES, MonitorRecord, MonitorState, OpenWarning
-from sla_triggers.model.names import some_of
-from sla_triggers.model.plan import Rule
-from sla_triggers.model.result import Result
+from sla_triggers.record.journal import Journal
+from sla_triggers.record.monitor_record import MOST_BATCHES, MonitorRecord, MonitorState, OpenWarning
+from sla_triggers.spec.choices import DeliveryStatus, Event, Reason
+from sla_triggers.spec.plan import Rule
+from sla_triggers.text.ids import hashed
+from sla_triggers.text.masking import describe_error
+from sla_triggers.text.names import some_of
 
 #: How long one run of a monitor lasts.
 RUN_LENGTH = timedelta(hours=1)

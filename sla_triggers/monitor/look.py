@@ -9,33 +9,34 @@ from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
-from sla_triggers.judge.deadlines import described, reminder_hours
+from sla_triggers.facts.graph import Graph
+from sla_triggers.facts.snapshot import LONG_AGO, NEVER, Instance, Snapshot
+from sla_triggers.incidents.grouping import Ending, Outlook
+from sla_triggers.incidents.incident import topic_of
+from sla_triggers.incidents.wording import with_labels
+from sla_triggers.judge.alert import About, SlaAlert
+from sla_triggers.judge.deadline import Check
 from sla_triggers.judge.evidence import Evidence
-from sla_triggers.judge.grouping import Ending, Outlook
 from sla_triggers.judge.next_look import next_look
+from sla_triggers.judge.result import Result
+from sla_triggers.judge.set_deadline import described, reminder_hours
 from sla_triggers.judge.verdict import judge
-from sla_triggers.judge.wording import with_labels
 from sla_triggers.loop.asking import if_time_allows
 from sla_triggers.loop.requests import Link, Steps
-from sla_triggers.model.alert import About, SlaAlert, hashed
-from sla_triggers.model.business_hours import Limit
-from sla_triggers.model.choices import Event, Outcome, Since
-from sla_triggers.model.durations import ANY_TIME, LONGEST, ZoneKey, format_local, zone_key, zone_of
-from sla_triggers.model.graph import Graph
-from sla_triggers.model.incident import topic_of
-from sla_triggers.model.labels import owner_of, with_owner
-from sla_triggers.model.monitor_record import MonitorRecord, MonitorState, Owed, Subject
-from sla_triggers.model.names import some_of
-from sla_triggers.model.plan import Plan, Rule
-from sla_triggers.model.progress import Check
-from sla_triggers.model.result import Result
-from sla_triggers.model.snapshot import LONG_AGO, NEVER, Instance, Snapshot
-from sla_triggers.model.time_of_day import TimeOfDay, in_zone
 from sla_triggers.monitor.catalog import OVERLAP, Catalog
 from sla_triggers.monitor.causes import Causes, Chain
 from sla_triggers.monitor.histories import Histories
 from sla_triggers.monitor.journal import Problem
 from sla_triggers.monitor.schedules import Schedules
+from sla_triggers.record.monitor_record import MonitorRecord, MonitorState, Owed, Subject
+from sla_triggers.spec.business_hours import Limit
+from sla_triggers.spec.choices import Event, Outcome, Since
+from sla_triggers.spec.labels import owner_of, with_owner
+from sla_triggers.spec.plan import Plan, Rule
+from sla_triggers.spec.time_of_day import TimeOfDay, in_zone
+from sla_triggers.text.durations import ANY_TIME, LONGEST, ZoneKey, format_local, zone_key, zone_of
+from sla_triggers.text.ids import hashed
+from sla_triggers.text.names import some_of
 
 #: Of the runs of one DAG that have failed or never came, this many are kept for one SLA, in case of a repair.
 _MOST_STALLED = 20

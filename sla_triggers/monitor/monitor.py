@@ -16,35 +16,35 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
-from sla_triggers.judge.backlog import Update
-from sla_triggers.judge.grouping import Ending
+from sla_triggers.facts.metadata import QUERIES_PER_REQUEST, IsSchedulerAlive, Misconfigured
+from sla_triggers.facts.snapshot import LONG_AGO, NEVER
+from sla_triggers.incidents.grouping import Ending
+from sla_triggers.judge.alert import identify
 from sla_triggers.loop.asking import Together, ask
 from sla_triggers.loop.background import Background
 from sla_triggers.loop.deferral import FIRST_DEFERRAL, INTERVAL_WITHOUT_TRIGGER, TIMEOUT_SLACK
 from sla_triggers.loop.repairs import claim_repaired
 from sla_triggers.loop.requests import AwaitLook, Heartbeat, Loaded, StartReason, Steps, UpdateBacklog, Work
 from sla_triggers.loop.source import Setup, Source
-from sla_triggers.model.alert import identify
-from sla_triggers.model.choices import DeliveryStatus, Event, Since
-from sla_triggers.model.metadata import QUERIES_PER_REQUEST, IsSchedulerAlive, Misconfigured
-from sla_triggers.model.monitor_record import Owed, Subject
-from sla_triggers.model.names import NOT, is_glob
-from sla_triggers.model.plan import Plan
-from sla_triggers.model.sla import TAG
-from sla_triggers.model.snapshot import LONG_AGO, NEVER
 from sla_triggers.monitor.agenda import Agenda, Item
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.monitor.forecasts import Forecasts
 from sla_triggers.monitor.histories import Histories
 from sla_triggers.monitor.journal import RUN_LENGTH, MonitorJournal, Problem
 from sla_triggers.monitor.look import Knowledge, Look, next_moment
-from sla_triggers.monitor.opening import last_good_plan, open_monitor_record
+from sla_triggers.monitor.next_run import last_good_plan, open_monitor_record
 from sla_triggers.monitor.own_file import OwnFile
 from sla_triggers.monitor.rights import RightsGuard
 from sla_triggers.monitor.runs import OwedRuns
 from sla_triggers.monitor.schedules import Schedules
 from sla_triggers.monitor.selection import subjects_of, unmatched_tasks
 from sla_triggers.monitor.updates import OwedUpdates
+from sla_triggers.record.handover import Update
+from sla_triggers.record.monitor_record import Owed, Subject
+from sla_triggers.spec.choices import DeliveryStatus, Event, Since
+from sla_triggers.spec.plan import Plan
+from sla_triggers.spec.sla import TAG
+from sla_triggers.text.names import NOT, is_glob
 
 #: With nothing to tell, the heartbeat is sent this often.
 _MINUTE = timedelta(minutes=1)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from datetime import datetime, timedelta
 
 from sla_triggers.loop.requests import Steps
-from sla_triggers.model.monitor_record import BROKEN_FILE
-from sla_triggers.model.plan import Plan
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.monitor.journal import MonitorJournal, Problem
+from sla_triggers.record.monitor_record import BROKEN_FILE
+from sla_triggers.spec.plan import Plan
 
 #: A worker can have an older copy of the file for a while, or another for good. So an edit ends only so many runs.
 _MOST_RESTARTS = 3

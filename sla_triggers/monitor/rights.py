@@ -12,8 +12,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from sla_triggers.loop.requests import Ask, Steps
-from sla_triggers.model.metadata import (
+from sla_triggers.facts.metadata import (
     FULL_RIGHTS,
     NAMES_PER_QUERY,
     CannotRead,
@@ -22,11 +21,12 @@ from sla_triggers.model.metadata import (
     GetRights,
     Query,
 )
-from sla_triggers.model.monitor_record import MonitorRecord, Subject
-from sla_triggers.model.names import some_of
-from sla_triggers.model.plan import Plan
+from sla_triggers.loop.requests import Ask, Steps
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.monitor.selection import may_select, subjects_of
+from sla_triggers.record.monitor_record import MonitorRecord, Subject
+from sla_triggers.spec.plan import Plan
+from sla_triggers.text.names import some_of
 
 #: Names of this length in all fit in one request, even at four bytes for each character.
 _CHARACTERS_PER_QUERY = 50_000

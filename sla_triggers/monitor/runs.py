@@ -7,25 +7,25 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 
-from sla_triggers.judge.deadlines import open_learned, open_sla
-from sla_triggers.judge.grouping import Ending
+from sla_triggers.facts.metadata import ACTIVE, GetRun, GetScheduledRun, ListRuns, ListRunsSince, RunInfo, Tick
+from sla_triggers.facts.snapshot import LONG_AGO, NEVER, NO_RUN, Instance, Run
+from sla_triggers.incidents.grouping import Ending
+from sla_triggers.judge.alert import SlaAlert
+from sla_triggers.judge.deadline import SHARED, Progress
 from sla_triggers.judge.learning import limits_for
+from sla_triggers.judge.set_deadline import open_learned, open_sla
 from sla_triggers.loop.requests import Compute, Steps
-from sla_triggers.model.alert import SlaAlert
-from sla_triggers.model.choices import Event, Outcome, Since
-from sla_triggers.model.limits import TooMuchToWatch, check_size
-from sla_triggers.model.metadata import ACTIVE, GetRun, GetScheduledRun, ListRuns, ListRunsSince, RunInfo, Tick
-from sla_triggers.model.monitor_record import Owed, OwedKey, Subject
-from sla_triggers.model.plan import Rule
-from sla_triggers.model.progress import SHARED, Progress
-from sla_triggers.model.snapshot import LONG_AGO, NEVER, NO_RUN, Instance, Run
-from sla_triggers.model.time_of_day import TimeOfDay
 from sla_triggers.monitor.causes import with_cause_of_run
 from sla_triggers.monitor.journal import Problem
 from sla_triggers.monitor.look import Look, due_of, run_in_words
 from sla_triggers.monitor.schedules import INSTANT, keepers_from
 from sla_triggers.monitor.updates import arrivals_in, done
 from sla_triggers.monitor.work import as_whole, is_about_whole_runs, trusted_end, with_tasks
+from sla_triggers.record.monitor_record import Owed, OwedKey, Subject
+from sla_triggers.spec.choices import Event, Outcome, Since
+from sla_triggers.spec.limits import TooMuchToWatch, check_size
+from sla_triggers.spec.plan import Rule
+from sla_triggers.spec.time_of_day import TimeOfDay
 
 _RUNS_SEARCHED = 100
 _CLEARED = "the run was cleared before the monitor saw how it had ended"

@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 from datetime import datetime, timedelta
 
+from sla_triggers.facts.metadata import TICKS_PER_QUERY, GetSchedule, Schedule, Tick
 from sla_triggers.loop.requests import Steps
-from sla_triggers.model.metadata import TICKS_PER_QUERY, GetSchedule, Schedule, Tick
-from sla_triggers.model.monitor_record import Subject
-from sla_triggers.model.time_of_day import TimeOfDay, deadline_before, due_at
 from sla_triggers.monitor.catalog import Catalog
+from sla_triggers.record.monitor_record import Subject
+from sla_triggers.spec.time_of_day import TimeOfDay, deadline_before, due_at
 
 INSTANT = timedelta(microseconds=1)
 _DAY = timedelta(days=1)

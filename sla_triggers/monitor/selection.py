@@ -7,12 +7,12 @@ from fnmatch import fnmatchcase
 from functools import partial
 
 from sla_triggers.loop.requests import Steps
-from sla_triggers.model.errors import nearest
-from sla_triggers.model.monitor_record import Subject
-from sla_triggers.model.names import is_glob, split_selectors
-from sla_triggers.model.plan import COMPANION_SUFFIX, MONITOR_TAG, Rule
-from sla_triggers.model.sla import TAG
 from sla_triggers.monitor.catalog import Catalog
+from sla_triggers.record.monitor_record import Subject
+from sla_triggers.spec.plan import COMPANION_SUFFIX, MONITOR_TAG, Rule
+from sla_triggers.spec.sla import TAG
+from sla_triggers.text.errors import nearest
+from sla_triggers.text.names import is_glob, split_selectors
 
 
 def subjects_of(rule: Rule, catalog: Catalog, monitor_id: str) -> tuple[list[Subject], list[str]]:

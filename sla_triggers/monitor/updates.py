@@ -9,26 +9,26 @@ from datetime import date, datetime
 from functools import partial
 from typing import Any, NamedTuple, cast
 
+from sla_triggers.facts.metadata import ACTIVE, GetRun, ListEvents, ListRuns, ListRunsSince, RunInfo
+from sla_triggers.facts.snapshot import LONG_AGO, NEVER, NO_RUN, Instance
 from sla_triggers.forecast.limits import gaps_between, learn_limit
-from sla_triggers.judge.deadlines import described
+from sla_triggers.judge.alert import SlaAlert
+from sla_triggers.judge.deadline import SHARED, Check, Progress
 from sla_triggers.judge.learning import with_limits
+from sla_triggers.judge.set_deadline import described
 from sla_triggers.judge.work import SKIP_CONFIRMATION, WHOLE, Work, WorkState
 from sla_triggers.loop.history import RUNS_LOOKED_BACK_AT
 from sla_triggers.loop.requests import Steps
-from sla_triggers.model.alert import SlaAlert
-from sla_triggers.model.business_hours import Limit
-from sla_triggers.model.choices import IfSkipped
-from sla_triggers.model.metadata import ACTIVE, GetRun, ListEvents, ListRuns, ListRunsSince, RunInfo
-from sla_triggers.model.monitor_record import Owed, OwedKey, Subject
-from sla_triggers.model.plan import Rule
-from sla_triggers.model.progress import SHARED, Check, Progress
-from sla_triggers.model.snapshot import LONG_AGO, NEVER, NO_RUN, Instance
-from sla_triggers.model.time_of_day import TimeOfDay, changed, deadline_after, deadline_before
 from sla_triggers.monitor.causes import Chain, with_cause_of_update
 from sla_triggers.monitor.look import Look, due_of, own_zone, reopened
 from sla_triggers.monitor.schedules import INSTANT, ticks_leading_to
 from sla_triggers.monitor.upstream import Upstream
 from sla_triggers.monitor.work import is_about_whole_runs, read_work
+from sla_triggers.record.monitor_record import Owed, OwedKey, Subject
+from sla_triggers.spec.business_hours import Limit
+from sla_triggers.spec.choices import IfSkipped
+from sla_triggers.spec.plan import Rule
+from sla_triggers.spec.time_of_day import TimeOfDay, changed, deadline_after, deadline_before
 
 #: How the state of the latest run's work reads as the state of the work as one piece.
 _STATES = {

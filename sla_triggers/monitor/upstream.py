@@ -12,15 +12,15 @@ from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
+from sla_triggers.facts.graph import Graph
+from sla_triggers.facts.metadata import ACTIVE, ListEvents, ListRuns, RunInfo
+from sla_triggers.facts.snapshot import LONG_AGO, NEVER
 from sla_triggers.judge.work import WorkState
 from sla_triggers.loop.requests import Steps
-from sla_triggers.model.choices import IfSkipped
-from sla_triggers.model.graph import Graph
-from sla_triggers.model.metadata import ACTIVE, ListEvents, ListRuns, RunInfo
-from sla_triggers.model.plan import Rule
-from sla_triggers.model.snapshot import LONG_AGO, NEVER
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.monitor.work import read_work
+from sla_triggers.spec.choices import IfSkipped
+from sla_triggers.spec.plan import Rule
 
 _PARENTS_CONSIDERED = 100
 

@@ -5,17 +5,17 @@ from __future__ import annotations
 from dataclasses import replace
 from datetime import datetime
 
+from sla_triggers.facts.graph import Graph, reachable
+from sla_triggers.facts.metadata import ACTIVE, RunInfo
+from sla_triggers.facts.snapshot import LONG_AGO, NEVER, Instance, Snapshot
+from sla_triggers.judge.deadline import Check
 from sla_triggers.judge.evidence import Evidence
 from sla_triggers.judge.work import WHOLE, RunFacts, Work, WorkState, state_of_work
 from sla_triggers.loop.requests import Steps
-from sla_triggers.model.choices import IfSkipped, Until
-from sla_triggers.model.durations import LONGEST
-from sla_triggers.model.graph import Graph, reachable
-from sla_triggers.model.metadata import ACTIVE, RunInfo
-from sla_triggers.model.plan import Rule
-from sla_triggers.model.progress import Check
-from sla_triggers.model.snapshot import LONG_AGO, NEVER, Instance, Snapshot
 from sla_triggers.monitor.catalog import Catalog
+from sla_triggers.spec.choices import IfSkipped, Until
+from sla_triggers.spec.plan import Rule
+from sla_triggers.text.durations import LONGEST
 
 
 def with_tasks(rule: Rule, graph: Graph | None) -> Rule:

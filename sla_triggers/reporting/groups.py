@@ -8,11 +8,11 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, TypeAlias
 
-from sla_triggers.model.errors import nearest, refusal
-from sla_triggers.model.monitor_record import Subject
+from sla_triggers.record.monitor_record import Subject
 from sla_triggers.reporting.rows import Row
 from sla_triggers.reporting.summary import RecentRuns, Tally, attainment, share_fresh, share_in_words, target_in_words
 from sla_triggers.reporting.text import Column, Sheet
+from sla_triggers.text.errors import nearest, refusal
 
 #: In UTC. A week is an ISO week, from Monday.
 _PERIODS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}

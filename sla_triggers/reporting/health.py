@@ -19,13 +19,13 @@ from sla_triggers.adapters.metadata.scope import rows
 from sla_triggers.adapters.monitor_store import key_of
 from sla_triggers.adapters.tables import xcom_table, xcoms_with_state
 from sla_triggers.adapters.variable_table import variables_beginning
-from sla_triggers.formats.report import REPORT_KEY
-from sla_triggers.model.metadata import DagInfo, GetAsset, IsSchedulerAlive, ListDags
-from sla_triggers.model.monitor_record import BROKEN_FILE
-from sla_triggers.model.plan import COMPANION_SUFFIX, MONITOR_TAG
+from sla_triggers.facts.metadata import DagInfo, GetAsset, IsSchedulerAlive, ListDags
+from sla_triggers.record.monitor_record import BROKEN_FILE
+from sla_triggers.record.report import REPORT_KEY
 from sla_triggers.reporting.present import Present
 from sla_triggers.reporting.standing import MONITOR_LAG
 from sla_triggers.reporting.visibility import HIDDEN_DAG, Visibility
+from sla_triggers.spec.plan import COMPANION_SUFFIX, MONITOR_TAG
 
 OK, WARN, FAIL = "ok", "warn", "FAIL"
 _NEARLY_FULL = 0.9

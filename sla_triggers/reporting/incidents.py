@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from sla_triggers.model.alert import Cause, hashed
+from sla_triggers.judge.alert import Cause
 from sla_triggers.reporting.rows import Row
 from sla_triggers.reporting.visibility import HIDDEN_DAG
+from sla_triggers.text.ids import hashed
 
 
 class Outage(NamedTuple):

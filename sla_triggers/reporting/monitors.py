@@ -11,16 +11,16 @@ from typing import NamedTuple
 from sla_triggers.adapters.metadata import DatabaseMetadata
 from sla_triggers.adapters.monitor_store import CHANGES, PREFIX
 from sla_triggers.adapters.variable_table import variables_beginning
-from sla_triggers.formats.arguments import SECRETS
-from sla_triggers.formats.changes import load_monitor, without_alerts
-from sla_triggers.formats.codec import FormatError
-from sla_triggers.model.masking import describe_error
-from sla_triggers.model.metadata import ACTIVE, DagInfo, GetDag, GetRun
-from sla_triggers.model.monitor_record import MonitorRecord
-from sla_triggers.model.plan import MONITOR_TASK_ID
-from sla_triggers.model.snapshot import LONG_AGO
+from sla_triggers.facts.metadata import ACTIVE, DagInfo, GetDag, GetRun
+from sla_triggers.facts.snapshot import LONG_AGO
+from sla_triggers.record.callback_arguments import SECRETS
+from sla_triggers.record.codec import FormatError
+from sla_triggers.record.monitor_record import MonitorRecord
+from sla_triggers.record.stored_changes import load_monitor, without_alerts
 from sla_triggers.reporting.rows import Row, Source, row_of
 from sla_triggers.reporting.source import OnUnreadable
+from sla_triggers.spec.plan import MONITOR_TASK_ID
+from sla_triggers.text.masking import describe_error
 
 #: A monitor with no run is between two of them for a moment. After this long it has stopped.
 _BETWEEN_RUNS = timedelta(minutes=15)

@@ -11,7 +11,6 @@ import jinja2
 
 from sla_triggers.adapters.urls import ui_path
 from sla_triggers.judge.summary import rounded
-from sla_triggers.model.durations import format_instant
 from sla_triggers.reporting.chart import chart_of
 from sla_triggers.reporting.source import Unreadable
 from sla_triggers.reporting.summary import (
@@ -24,6 +23,7 @@ from sla_triggers.reporting.summary import (
 )
 from sla_triggers.reporting.text import Sheet, write_csv, write_json, write_table
 from sla_triggers.reporting.visibility import HIDDEN_DAG
+from sla_triggers.text.durations import format_instant
 
 MOST_CHARTS = 200
 

@@ -7,15 +7,15 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from sla_triggers.adapters.metadata import DatabaseMetadata
+from sla_triggers.facts.metadata import GetGraph, GetRun, ListRuns, ListTasks, RunInfo
+from sla_triggers.facts.snapshot import Instance, Snapshot, by_task
 from sla_triggers.forecast.critical_path import Stage, critical_path
 from sla_triggers.forecast.history import observe, past_run_from_airflow
+from sla_triggers.forecast.past_runs import PastRun, RunTimes
 from sla_triggers.forecast.replay import presents_of
 from sla_triggers.judge.summary import rounded
-from sla_triggers.model.history import PastRun, RunTimes
-from sla_triggers.model.metadata import GetGraph, GetRun, ListRuns, ListTasks, RunInfo
-from sla_triggers.model.names import some_of
-from sla_triggers.model.snapshot import Instance, Snapshot, by_task
 from sla_triggers.reporting.rows import Row
+from sla_triggers.text.names import some_of
 
 _RUNS_FOR_USUAL = 20
 _LATE_START = timedelta(seconds=30)

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import pendulum
 
-from sla_triggers.model.durations import parse_duration, utc
-from sla_triggers.model.errors import refusal
-from sla_triggers.model.snapshot import NEVER
+from sla_triggers.facts.snapshot import NEVER
+from sla_triggers.text.durations import parse_duration, utc
+from sla_triggers.text.errors import refusal
 
 #: A record can be last written this long before its deadline, when the work was early.
 _EARLIEST_FINISH = timedelta(days=31)

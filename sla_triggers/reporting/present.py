@@ -18,23 +18,23 @@ from sla_triggers.adapters.metadata.runs import watched_or_holding_up
 from sla_triggers.adapters.urls import link
 from sla_triggers.adapters.variable_table import variables_beginning
 from sla_triggers.adapters.variables import SILENCES_KEY, read_silences
-from sla_triggers.formats.codec import FormatError
+from sla_triggers.facts.metadata import GetAsset, GetRun, ListRunChanges, RunInfo
+from sla_triggers.facts.snapshot import NEVER
+from sla_triggers.incidents.silence import Silence
 from sla_triggers.loop.asking import Together
 from sla_triggers.loop.requests import Steps
-from sla_triggers.model.choices import CauseKind
-from sla_triggers.model.masking import describe_error
-from sla_triggers.model.metadata import GetAsset, GetRun, ListRunChanges, RunInfo
-from sla_triggers.model.monitor_record import Subject
-from sla_triggers.model.plan import Rule
-from sla_triggers.model.silence import Silence
-from sla_triggers.model.snapshot import NEVER
 from sla_triggers.monitor.catalog import Catalog, Definition
 from sla_triggers.monitor.causes import Causes
+from sla_triggers.record.codec import FormatError
+from sla_triggers.record.monitor_record import Subject
 from sla_triggers.reporting.monitors import read_monitors
 from sla_triggers.reporting.rows import Row, Source
 from sla_triggers.reporting.source import Unreadable, read_unsettled
 from sla_triggers.reporting.standing import cause_within, may_need_attention, rule_of, standing_of
 from sla_triggers.reporting.visibility import Visibility
+from sla_triggers.spec.choices import CauseKind
+from sla_triggers.spec.plan import Rule
+from sla_triggers.text.masking import describe_error
 
 KINDS = ("late", "failed", "undelivered", "at_risk", "due_next")
 #: Of the deadlines to come, this many of the nearest are looked up in the tables.

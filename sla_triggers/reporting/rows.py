@@ -5,15 +5,15 @@ from __future__ import annotations
 from datetime import datetime
 from typing import NamedTuple
 
-from sla_triggers.formats.report import Report, StoredAlert, StoredMonitor, StoredSla, decode_report
-from sla_triggers.model.alert import Cause, TaskState
-from sla_triggers.model.choices import Until
-from sla_triggers.model.labels import Labels
-from sla_triggers.model.names import some_of
-from sla_triggers.model.plan import COMPANION_SUFFIX, MONITOR_TASK_ID
-from sla_triggers.model.result import Result
-from sla_triggers.model.silence import Silence
-from sla_triggers.model.snapshot import ENDED, FAILED
+from sla_triggers.facts.snapshot import ENDED, FAILED
+from sla_triggers.incidents.silence import Silence
+from sla_triggers.judge.alert import Cause, TaskState
+from sla_triggers.judge.result import Result
+from sla_triggers.record.report import Report, StoredAlert, StoredMonitor, StoredSla, decode_report
+from sla_triggers.spec.choices import Until
+from sla_triggers.spec.labels import Labels
+from sla_triggers.spec.plan import COMPANION_SUFFIX, MONITOR_TASK_ID
+from sla_triggers.text.names import some_of
 
 
 class Source(NamedTuple):

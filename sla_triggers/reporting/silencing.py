@@ -11,11 +11,11 @@ from functools import partial
 from sla_triggers.adapters.metadata import DatabaseMetadata
 from sla_triggers.adapters.metadata.dags import all_dag_ids
 from sla_triggers.adapters.variable_table import change_silences
-from sla_triggers.model.metadata import AssetInfo, GetAsset, ListAssets
-from sla_triggers.model.names import is_glob
-from sla_triggers.model.silence import LONGEST_SILENCE, Silence
+from sla_triggers.facts.metadata import AssetInfo, GetAsset, ListAssets
+from sla_triggers.incidents.silence import LONGEST_SILENCE, Silence
 from sla_triggers.reporting.present import KINDS, Present
 from sla_triggers.reporting.visibility import Visibility
+from sla_triggers.text.names import is_glob
 
 _MOST_SILENCES = 1_000
 LONGEST_REASON = 500

@@ -19,18 +19,18 @@ from sla_triggers.adapters.states.database import DatabaseReader
 from sla_triggers.adapters.states.snapshots import take_snapshots
 from sla_triggers.adapters.tables import has_true_xcom, own_connection, xcom_table, xcoms_with_state
 from sla_triggers.adapters.variables import read_backlog
-from sla_triggers.formats.record import dump_record, load_record, load_watcher_record
-from sla_triggers.formats.report import BATCH_KEYS, MISSED_KEY, REPORT_KEY
+from sla_triggers.facts.metadata import ACTIVE, ListTasks
+from sla_triggers.facts.snapshot import ENDED, FAILED, WatcherKey
 from sla_triggers.judge.afterwards import decide_afterwards, undecided_work
-from sla_triggers.model.masking import describe_error
-from sla_triggers.model.metadata import ACTIVE, ListTasks
-from sla_triggers.model.plan import COMPANION_SUFFIX, MONITOR_TASK_ID
-from sla_triggers.model.record import Record
-from sla_triggers.model.snapshot import ENDED, FAILED, WatcherKey
-from sla_triggers.model.watcher_record import WatcherRecord
+from sla_triggers.record.record import Record
+from sla_triggers.record.report import BATCH_KEYS, MISSED_KEY, REPORT_KEY
+from sla_triggers.record.stored_record import dump_record, load_record, load_watcher_record
+from sla_triggers.record.watcher_record import WatcherRecord
 from sla_triggers.reporting.period import Period
 from sla_triggers.reporting.rows import Row, Source, rows_of
 from sla_triggers.reporting.standing import with_exact_finish
+from sla_triggers.spec.plan import COMPANION_SUFFIX, MONITOR_TASK_ID
+from sla_triggers.text.masking import describe_error
 
 OnUnreadable: TypeAlias = Callable[[Source, str], None]
 _Record: TypeAlias = tuple[Source, Callable[[], str | bytes]]

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
+from sla_triggers.facts.metadata import RunInfo
+from sla_triggers.facts.snapshot import ENDED, Instance
+from sla_triggers.judge.alert import Cause
 from sla_triggers.judge.work import WHOLE, RunFacts, WorkState, state_of_work
-from sla_triggers.model.alert import Cause
-from sla_triggers.model.choices import CauseKind, IfSkipped, Until
-from sla_triggers.model.metadata import RunInfo
-from sla_triggers.model.plan import Rule
-from sla_triggers.model.snapshot import ENDED, Instance
 from sla_triggers.monitor.work import as_whole, trusted_end
 from sla_triggers.reporting.rows import Row
+from sla_triggers.spec.choices import CauseKind, IfSkipped, Until
+from sla_triggers.spec.plan import Rule
 
 #: A monitor saves what is in time only every few minutes, so its deadlines can seem to have gone by unchecked.
 MONITOR_LAG = timedelta(minutes=4)

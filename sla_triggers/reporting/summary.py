@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from sla_triggers.judge.summary import rounded
-from sla_triggers.model.durations import format_duration
 from sla_triggers.reporting.period import Period
 from sla_triggers.reporting.rows import Row
+from sla_triggers.text.durations import format_duration
 
 RUNS_CHARTED = 60
 RUNS_IN_STRIP = 20

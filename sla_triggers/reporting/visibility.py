@@ -7,8 +7,8 @@ from collections.abc import Collection
 
 import msgspec
 
-from sla_triggers.model.alert import Cause
-from sla_triggers.model.silence import Silence
+from sla_triggers.incidents.silence import Silence
+from sla_triggers.judge.alert import Cause
 from sla_triggers.reporting.rows import Culprit, Row
 
 HIDDEN_DAG = "a DAG that you may not read"

@@ -10,14 +10,14 @@ from typing import Any
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.dags import awaited_assets, is_asset_triggered
 from sla_triggers.adapters.timetables import cron_schedule, next_scheduled_start, tick_moved_by
-from sla_triggers.judge.deadlines import Due
+from sla_triggers.facts.snapshot import Run
+from sla_triggers.judge.set_deadline import Due
 from sla_triggers.loop.requests import Deliver
-from sla_triggers.model.callbacks import Callback, TriggererCallback, parse_callbacks
-from sla_triggers.model.choices import Event
-from sla_triggers.model.plan import Plan, Recipient
-from sla_triggers.model.sla import Sla, callbacks_of
-from sla_triggers.model.snapshot import Run
-from sla_triggers.watcher.opening import resolve
+from sla_triggers.spec.callbacks import Callback, TriggererCallback, parse_callbacks
+from sla_triggers.spec.choices import Event
+from sla_triggers.spec.plan import Plan, Recipient
+from sla_triggers.spec.sla import Sla, callbacks_of
+from sla_triggers.watcher.start import resolve
 
 
 class DeclaredWatcher:

@@ -17,7 +17,6 @@ from sla_triggers.adapters.secrets import redact
 from sla_triggers.adapters.states.base import StateReader
 from sla_triggers.adapters.states.snapshots import count_runs, read_runs
 from sla_triggers.adapters.variables import update_backlog, update_history
-from sla_triggers.formats.record import StoredRecord
 from sla_triggers.loop.loop import WatchLoop
 from sla_triggers.loop.requests import (
     CountRuns,
@@ -33,9 +32,10 @@ from sla_triggers.loop.requests import (
     UpdateRecord,
     Work,
 )
-from sla_triggers.model.plan import Plan
-from sla_triggers.model.record import Record
 from sla_triggers.monitor.monitor import Monitor
+from sla_triggers.record.record import Record
+from sla_triggers.record.stored_record import StoredRecord
+from sla_triggers.spec.plan import Plan
 from sla_triggers.watcher.watcher import Watcher
 
 T = TypeVar("T")

@@ -19,16 +19,16 @@ from sla_triggers.adapters.record_store import MirroredStore, RecordStore
 from sla_triggers.adapters.runs import is_local_test
 from sla_triggers.adapters.secrets import redact
 from sla_triggers.adapters.variables import read_backlog
-from sla_triggers.formats.record import load_watcher_record
-from sla_triggers.judge.backlog import Update
+from sla_triggers.facts.metadata import CannotRead
+from sla_triggers.facts.snapshot import Times
 from sla_triggers.loop.requests import End, Load, Loaded, Read, Save, StartReason, UpdateBacklog, Work
-from sla_triggers.model.backlog import Backlog, UnfinishedRecord
-from sla_triggers.model.masking import describe_error
-from sla_triggers.model.metadata import CannotRead
-from sla_triggers.model.snapshot import Times
+from sla_triggers.record.backlog import Backlog, UnfinishedRecord
+from sla_triggers.record.handover import Update
+from sla_triggers.record.stored_record import load_watcher_record
 from sla_triggers.runtime.callbacks.context import stand_in_context
 from sla_triggers.runtime.declared import DeclaredWatcher
 from sla_triggers.runtime.worker import WorkerDriver
+from sla_triggers.text.masking import describe_error
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 from sla_triggers.adapters.route_client import RouteClient
 from sla_triggers.adapters.version import AIRFLOW_3
-from sla_triggers.model.metadata import CannotRead, Query
+from sla_triggers.facts.metadata import CannotRead, Query
 
 
 class MetadataClient:

@@ -26,8 +26,8 @@ from asgiref.sync import sync_to_async
 from sla_triggers.adapters.states import state_reader
 from sla_triggers.adapters.states.base import StateReader
 from sla_triggers.adapters.states.snapshots import take_snapshots
+from sla_triggers.facts.snapshot import Snapshot
 from sla_triggers.loop.requests import Read
-from sla_triggers.model.snapshot import Snapshot
 
 T = TypeVar("T")
 

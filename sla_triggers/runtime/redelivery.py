@@ -10,8 +10,7 @@ from sla_triggers.adapters.outside_tasks import accessors, database_variables
 from sla_triggers.adapters.secrets import redact
 from sla_triggers.adapters.states.database import DatabaseReader
 from sla_triggers.adapters.variables import update_backlog
-from sla_triggers.formats.report import REPORT_KEY
-from sla_triggers.judge.backlog import after_redelivery
+from sla_triggers.facts.snapshot import WatcherKey
 from sla_triggers.loop.loop import WatchLoop
 from sla_triggers.loop.requests import (
     Deliver,
@@ -25,13 +24,14 @@ from sla_triggers.loop.requests import (
     Work,
 )
 from sla_triggers.loop.source import Source
-from sla_triggers.model.choices import Place
-from sla_triggers.model.record import Record
-from sla_triggers.model.snapshot import WatcherKey
+from sla_triggers.record.handover import after_redelivery
+from sla_triggers.record.record import Record
+from sla_triggers.record.report import REPORT_KEY
 from sla_triggers.runtime.callbacks.context import stand_in_context
 from sla_triggers.runtime.callbacks.on_worker import attempt_on_worker
 from sla_triggers.runtime.declared import DeclaredWatcher
 from sla_triggers.runtime.driving import drive
+from sla_triggers.spec.choices import Place
 
 
 class RedeliveryDriver:

@@ -10,8 +10,8 @@ from asgiref.sync import sync_to_async
 
 from sla_triggers.adapters import variables
 from sla_triggers.adapters.classes import Variable
-from sla_triggers.formats.codec import FormatError
-from sla_triggers.model.silence import Silence
+from sla_triggers.incidents.silence import Silence
+from sla_triggers.record.codec import FormatError
 from sla_triggers.runtime.poller import shared_poller
 
 log = logging.getLogger(__name__)

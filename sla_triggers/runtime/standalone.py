@@ -7,15 +7,15 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
-from sla_triggers.formats.events import dump_outcome
+from sla_triggers.facts.snapshot import LONG_AGO, Instance, Run, Snapshot
 from sla_triggers.loop.requests import Load, Loaded, Read, Start, StartReason, Work
-from sla_triggers.model.choices import Event, Outcome, Place
-from sla_triggers.model.names import some_of
-from sla_triggers.model.plan import Options, Plan, Rule
-from sla_triggers.model.snapshot import LONG_AGO, Instance, Run, Snapshot
-from sla_triggers.model.watcher_record import WatcherRecord
+from sla_triggers.record.trigger_events import dump_outcome
+from sla_triggers.record.watcher_record import WatcherRecord
 from sla_triggers.runtime.driving import drive_async, loop_for
 from sla_triggers.runtime.poller import shared_poller
+from sla_triggers.spec.choices import Event, Outcome, Place
+from sla_triggers.spec.plan import Options, Plan, Rule
+from sla_triggers.text.names import some_of
 
 _NAME = "deadline"
 

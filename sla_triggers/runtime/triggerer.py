@@ -16,7 +16,7 @@ from sla_triggers.adapters.classes import Variable
 from sla_triggers.adapters.monitor_store import store_for
 from sla_triggers.adapters.runs import run_facts
 from sla_triggers.adapters.urls import link
-from sla_triggers.formats.plan import IN_XCOM, PLAN_KEY, join_plan, unpack_plan
+from sla_triggers.facts.snapshot import NEVER, Run, WatcherKey
 from sla_triggers.loop.requests import (
     Ask,
     AwaitLook,
@@ -39,8 +39,8 @@ from sla_triggers.loop.requests import (
     UpdateHistory,
     Work,
 )
-from sla_triggers.model.snapshot import NEVER, Run, WatcherKey
-from sla_triggers.monitor.opening import last_good_plan
+from sla_triggers.monitor.next_run import last_good_plan
+from sla_triggers.record.stored_plan import IN_XCOM, PLAN_KEY, join_plan, unpack_plan
 from sla_triggers.runtime.callbacks.context import alert_context, heartbeat_context
 from sla_triggers.runtime.callbacks.in_triggerer import attempt_in_triggerer, find_target
 from sla_triggers.runtime.driving import drive_async, loop_for, perform_plainly, sleep_until

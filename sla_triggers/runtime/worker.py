@@ -15,8 +15,7 @@ from sla_triggers.adapters.runs import run_facts
 from sla_triggers.adapters.states import state_reader
 from sla_triggers.adapters.states.snapshots import take_snapshots
 from sla_triggers.adapters.variables import read_silences
-from sla_triggers.formats.plan import LARGEST_IN_KWARGS, PLAN_KEY, split_plan
-from sla_triggers.formats.record import load_record
+from sla_triggers.facts.snapshot import Instance, Snapshot, Times
 from sla_triggers.loop.requests import (
     Ask,
     Compute,
@@ -34,12 +33,13 @@ from sla_triggers.loop.requests import (
     StartReason,
     Work,
 )
-from sla_triggers.model.choices import Place
-from sla_triggers.model.snapshot import Instance, Snapshot, Times
+from sla_triggers.record.stored_plan import LARGEST_IN_KWARGS, PLAN_KEY, split_plan
+from sla_triggers.record.stored_record import load_record
 from sla_triggers.runtime.callbacks.on_worker import attempt_on_worker
 from sla_triggers.runtime.declared import DeclaredWatcher
 from sla_triggers.runtime.driving import drive, loop_for, perform_plainly
 from sla_triggers.runtime.metadata import ask_and_wait
+from sla_triggers.spec.choices import Place
 
 #: Exact times cost a request per task instance, so one look spends at most this many seconds on them.
 _TIME_FOR_TIMES = 60

@@ -9,10 +9,8 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sla_triggers.model.alert import hashed
-from sla_triggers.model.choices import CauseKind
-from sla_triggers.model.graph import Graph
-from sla_triggers.model.metadata import (
+from sla_triggers.facts.graph import Graph
+from sla_triggers.facts.metadata import (
     FULL_RIGHTS,
     PAGE_SIZE,
     AssetEvent,
@@ -48,9 +46,11 @@ from sla_triggers.model.metadata import (
     Tick,
     Trigger,
 )
-from sla_triggers.model.silence import Silence
-from sla_triggers.model.snapshot import FAILED, LONG_AGO, NEVER, NO_RUN, Instance, Snapshot, by_task
+from sla_triggers.facts.snapshot import FAILED, LONG_AGO, NEVER, NO_RUN, Instance, Snapshot, by_task
+from sla_triggers.incidents.silence import Silence
 from sla_triggers.simulation.timeline import Span
+from sla_triggers.spec.choices import CauseKind
+from sla_triggers.text.ids import hashed
 
 
 class SimulatedRun(NamedTuple):

@@ -8,16 +8,16 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
+from sla_triggers.facts.snapshot import Run
+from sla_triggers.judge.alert import SlaAlert
+from sla_triggers.judge.result import Result
 from sla_triggers.loop.requests import Deliver, StartReason, Work
-from sla_triggers.model.alert import SlaAlert
-from sla_triggers.model.choices import Event
-from sla_triggers.model.monitor_record import MonitorRecord
-from sla_triggers.model.record import Record
-from sla_triggers.model.result import Result
-from sla_triggers.model.snapshot import Run
+from sla_triggers.record.monitor_record import MonitorRecord
+from sla_triggers.record.record import Record
 from sla_triggers.runtime.declared import DeclaredWatcher
 from sla_triggers.simulation.history import PastAirflow, Reader, Tracker
 from sla_triggers.simulation.play import NOBODY, Player
+from sla_triggers.spec.choices import Event
 
 _INTERVALS = timedelta(seconds=10), timedelta(minutes=30)
 _READ_BEFORE = timedelta(days=2)

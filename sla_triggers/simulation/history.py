@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import msgspec
 
-from sla_triggers.model.metadata import (
+from sla_triggers.facts.metadata import (
     ACTIVE,
     AssetEvent,
     AssetInfo,
@@ -36,7 +36,7 @@ from sla_triggers.model.metadata import (
     RunInfo,
     TaskChange,
 )
-from sla_triggers.model.snapshot import ENDED, LONG_AGO, NEVER, Instance
+from sla_triggers.facts.snapshot import ENDED, LONG_AGO, NEVER, Instance
 from sla_triggers.simulation.airflow import SimulatedAirflow
 from sla_triggers.simulation.timeline import Span
 

@@ -15,15 +15,15 @@ from typing import Any
 from sla_triggers.adapters.classes import DAG
 from sla_triggers.adapters.dags import assets_in, awaited_assets, graph_of
 from sla_triggers.adapters.timetables import ticks_after
-from sla_triggers.model.choices import CauseKind
-from sla_triggers.model.durations import utc
-from sla_triggers.model.errors import from_keywords, refusal
-from sla_triggers.model.graph import Graph
-from sla_triggers.model.metadata import AssetEvent, AssetInfo, DagInfo, RunInfo
-from sla_triggers.model.sla import Sla, Target
-from sla_triggers.model.snapshot import NEVER
+from sla_triggers.facts.graph import Graph, Target
+from sla_triggers.facts.metadata import AssetEvent, AssetInfo, DagInfo, RunInfo
+from sla_triggers.facts.snapshot import NEVER
 from sla_triggers.simulation.airflow import SimulatedAirflow, SimulatedDag, SimulatedRun, Stoppage, run_with
 from sla_triggers.simulation.timeline import Span, parse_moment, parse_timeline
+from sla_triggers.spec.choices import CauseKind
+from sla_triggers.spec.sla import Sla
+from sla_triggers.text.durations import utc
+from sla_triggers.text.errors import from_keywords, refusal
 
 _STOPPAGES = (CauseKind.PAUSED, CauseKind.IMPORT_ERROR)
 _ONLY_TASK = "run"

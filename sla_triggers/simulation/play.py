@@ -9,6 +9,9 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
+from sla_triggers.facts.snapshot import NEVER, Run
+from sla_triggers.forecast.past_runs import PastRun
+from sla_triggers.judge.alert import SlaAlert
 from sla_triggers.loop.requests import (
     Ask,
     AwaitLook,
@@ -33,18 +36,15 @@ from sla_triggers.loop.requests import (
     UpdateHistory,
     Work,
 )
-from sla_triggers.model.alert import SlaAlert
-from sla_triggers.model.backlog import Backlog
-from sla_triggers.model.choices import Event, Place
-from sla_triggers.model.history import PastRun
-from sla_triggers.model.plan import Recipient, Rule
-from sla_triggers.model.record import Record
-from sla_triggers.model.snapshot import NEVER, Run
+from sla_triggers.record.backlog import Backlog
+from sla_triggers.record.record import Record
 from sla_triggers.runtime.callbacks.on_worker import call
 from sla_triggers.runtime.declared import DeclaredWatcher
 from sla_triggers.runtime.driving import loop_for
 from sla_triggers.simulation.airflow import SimulatedAirflow
 from sla_triggers.simulation.timeline import Span
+from sla_triggers.spec.choices import Event, Place
+from sla_triggers.spec.plan import Recipient, Rule
 
 #: Stands in for a callback that was not given, so that every alert is seen on its way out.
 NOBODY = Recipient("nobody", "nobody", channel=-1)

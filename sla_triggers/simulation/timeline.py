@@ -8,13 +8,13 @@ from datetime import datetime, timedelta
 from graphlib import TopologicalSorter
 from typing import Any, NamedTuple
 
+from sla_triggers.facts.snapshot import ENDED, FAILED, NEVER, Instance, Snapshot, by_task
 from sla_triggers.forecast.history import observe, past_run
-from sla_triggers.model.durations import parse_duration, utc
-from sla_triggers.model.errors import from_keywords, nearest, refusal
-from sla_triggers.model.history import PastRun, RunTimes
-from sla_triggers.model.silence import LONGEST_SILENCE, Silence
-from sla_triggers.model.sla import Sla
-from sla_triggers.model.snapshot import ENDED, FAILED, NEVER, Instance, Snapshot, by_task
+from sla_triggers.forecast.past_runs import PastRun, RunTimes
+from sla_triggers.incidents.silence import LONGEST_SILENCE, Silence
+from sla_triggers.spec.sla import Sla
+from sla_triggers.text.durations import parse_duration, utc
+from sla_triggers.text.errors import from_keywords, nearest, refusal
 
 _FAIL_WITH_ANY_PARENT = ("all_success", "none_failed", "none_failed_min_one_success")
 

@@ -7,22 +7,22 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from logging import ERROR, INFO, WARNING
 
-from sla_triggers.judge.grouping import Outlook
+from sla_triggers.forecast.past_runs import RunTimes
+from sla_triggers.incidents.delivery import Delivery
+from sla_triggers.incidents.grouping import Outlook
+from sla_triggers.incidents.wording import with_labels
+from sla_triggers.judge.alert import SlaAlert, identify
+from sla_triggers.judge.deadline import Check, Progress
 from sla_triggers.judge.next_look import open_checks
 from sla_triggers.judge.runs import RunVerdict
-from sla_triggers.judge.wording import with_labels
-from sla_triggers.loop.journal import Journal
 from sla_triggers.loop.requests import Save, Start, StartReason
-from sla_triggers.model.alert import SlaAlert, identify
-from sla_triggers.model.backlog import DeliveryRef, PastMiss
-from sla_triggers.model.choices import Event, Outcome, Reason
-from sla_triggers.model.delivery import Delivery
-from sla_triggers.model.durations import format_duration, format_instant
-from sla_triggers.model.history import RunTimes
-from sla_triggers.model.masking import describe_error
-from sla_triggers.model.names import some_of
-from sla_triggers.model.progress import Check, Progress
-from sla_triggers.model.watcher_record import WatcherRecord
+from sla_triggers.record.backlog import DeliveryRef, PastMiss
+from sla_triggers.record.journal import Journal
+from sla_triggers.record.watcher_record import WatcherRecord
+from sla_triggers.spec.choices import Event, Outcome, Reason
+from sla_triggers.text.durations import format_duration, format_instant
+from sla_triggers.text.masking import describe_error
+from sla_triggers.text.names import some_of
 
 #: A miss noticed later than this after its deadline says why.
 _PROMPT = timedelta(seconds=20)

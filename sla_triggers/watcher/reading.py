@@ -7,15 +7,15 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
+from sla_triggers.facts.metadata import CannotRead, ListTasks, Misconfigured
+from sla_triggers.facts.snapshot import CUT_SHORT, ENDED, LONG_AGO, NO_RUN, Instance, Snapshot, Times, by_task
 from sla_triggers.judge.next_look import next_look
 from sla_triggers.judge.runs import judge_run, tasks_to_read, with_ancestors
 from sla_triggers.loop.requests import Ask, Read, ReadTimes, Start, StartReason, Work
-from sla_triggers.model.metadata import CannotRead, ListTasks, Misconfigured
-from sla_triggers.model.names import some_of
-from sla_triggers.model.plan import Plan
-from sla_triggers.model.snapshot import CUT_SHORT, ENDED, LONG_AGO, NO_RUN, Instance, Snapshot, Times, by_task
+from sla_triggers.spec.plan import Plan
+from sla_triggers.text.names import some_of
+from sla_triggers.watcher.forecasting import Learning
 from sla_triggers.watcher.journal import WatcherJournal
-from sla_triggers.watcher.learning import Learning
 
 _PAUSE_AFTER_FAILED_READ = timedelta(seconds=2)
 #: A busy API server gets this many chances to give exact times, before an outcome is given up as unknown.

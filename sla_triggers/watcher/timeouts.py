@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from datetime import datetime, timedelta
 
+from sla_triggers.facts.snapshot import NEVER, Run
 from sla_triggers.judge.next_look import due_moments, next_look, open_checks
 from sla_triggers.loop.deferral import FIRST_DEFERRAL, SHORTEST_DEFERRAL, TIMEOUT_SLACK
-from sla_triggers.model.choices import Outcome
-from sla_triggers.model.plan import Plan
-from sla_triggers.model.snapshot import NEVER, Run
-from sla_triggers.model.watcher_record import WatcherRecord
+from sla_triggers.record.watcher_record import WatcherRecord
+from sla_triggers.spec.choices import Outcome
+from sla_triggers.spec.plan import Plan
 
 #: Time enough to end before ``dagrun_timeout``, even by way of a worker.
 _TIME_TO_LEAVE = timedelta(seconds=45)

@@ -9,13 +9,13 @@ from typing import Any
 from sla_triggers.judge.next_look import next_look
 from sla_triggers.loop.requests import CountRuns, Loaded, Request, SleepUntil, Start, StartReason, Work
 from sla_triggers.loop.source import Setup, Source
-from sla_triggers.model.plan import Plan
-from sla_triggers.model.watcher_record import WatcherRecord
-from sla_triggers.watcher.backlog import BacklogKeeper
-from sla_triggers.watcher.holding import Holding
+from sla_triggers.record.watcher_record import WatcherRecord
+from sla_triggers.spec.plan import Plan
+from sla_triggers.watcher.backlog_keeper import BacklogKeeper
 from sla_triggers.watcher.journal import WatcherJournal
-from sla_triggers.watcher.opening import open_record, unresolved
 from sla_triggers.watcher.reading import Reading
+from sla_triggers.watcher.retry_period import Holding
+from sla_triggers.watcher.start import open_record, unresolved
 from sla_triggers.watcher.timeouts import deferral_timeout
 
 

@@ -15,11 +15,8 @@ from sla_triggers.adapters import clock
 from sla_triggers.adapters.metadata.dags import all_dag_ids
 from sla_triggers.adapters.rights import may_edit_runs, readable_dag_ids
 from sla_triggers.adapters.urls import base_url
-from sla_triggers.model.alert import Cause
-from sla_triggers.model.choices import CauseKind
-from sla_triggers.model.durations import parse_duration
-from sla_triggers.model.names import is_glob
-from sla_triggers.model.silence import Silence
+from sla_triggers.incidents.silence import Silence
+from sla_triggers.judge.alert import Cause
 from sla_triggers.reporting import health, silencing
 from sla_triggers.reporting.period import parse_period
 from sla_triggers.reporting.present import Present
@@ -29,6 +26,9 @@ from sla_triggers.reporting.source import Unreadable, with_exact_finishes
 from sla_triggers.reporting.text import sheet_of_rows
 from sla_triggers.reporting.views import past_rows
 from sla_triggers.reporting.visibility import Visibility
+from sla_triggers.spec.choices import CauseKind
+from sla_triggers.text.durations import parse_duration
+from sla_triggers.text.names import is_glob
 
 User = Annotated[Any, Depends(get_user)]
 router = APIRouter(prefix="/api/v1")

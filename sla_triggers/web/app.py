@@ -14,7 +14,8 @@ from fastapi.responses import HTMLResponse, JSONResponse, Response
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.metadata.dags import all_dag_ids
 from sla_triggers.adapters.rights import editable_dag_ids, metadata_for
-from sla_triggers.formats.route import (
+from sla_triggers.facts.metadata import GetRights
+from sla_triggers.facts.route import (
     LARGEST_REQUEST,
     NO_RIGHTS,
     READER_PATH,
@@ -22,7 +23,6 @@ from sla_triggers.formats.route import (
     decode_queries,
     encode_answers,
 )
-from sla_triggers.model.metadata import GetRights
 from sla_triggers.reporting.page import render
 from sla_triggers.reporting.views import Views
 from sla_triggers.web import api

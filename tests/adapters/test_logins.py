@@ -7,7 +7,7 @@ import pytest
 
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.version import AIRFLOW_3
-from sla_triggers.model.metadata import (
+from sla_triggers.facts.metadata import (
     CannotRead,
     FindHiddenDags,
     GetDag,

@@ -8,21 +8,21 @@ import pytest
 
 from sla_triggers.adapters.monitor_store import CHANGES, MonitorStore, key_of
 from sla_triggers.adapters.variables import update_backlog
-from sla_triggers.formats.arguments import SECRETS
-from sla_triggers.formats.codec import FORMAT, FormatError, pack
-from sla_triggers.formats.record import StoredRecord
-from sla_triggers.formats.report import REPORT_KEY
+from sla_triggers.judge.deadline import SHARED, Check, Progress
 from sla_triggers.loop.requests import Overtaken, Start, StartReason, UpdateBacklog
-from sla_triggers.model.alert import hashed
-from sla_triggers.model.backlog import Backlog, PastMiss
-from sla_triggers.model.choices import Event, Place
-from sla_triggers.model.monitor_record import MonitorRecord, MonitorState, OpenWarning, Owed, OwedKey, Subject
-from sla_triggers.model.plan import MONITOR_TASK_ID, Plan, Recipient, Rule
-from sla_triggers.model.progress import SHARED, Check, Progress
 from sla_triggers.monitor.journal import MonitorJournal
+from sla_triggers.record.backlog import Backlog, PastMiss
+from sla_triggers.record.callback_arguments import SECRETS
+from sla_triggers.record.codec import FORMAT, FormatError, pack
+from sla_triggers.record.monitor_record import MonitorRecord, MonitorState, OpenWarning, Owed, OwedKey, Subject
+from sla_triggers.record.report import REPORT_KEY
+from sla_triggers.record.stored_record import StoredRecord
 from sla_triggers.reporting.rows import Source, rows_of
-from tests.formats.test_released import values_in
+from sla_triggers.spec.choices import Event, Place
+from sla_triggers.spec.plan import MONITOR_TASK_ID, Plan, Recipient, Rule
+from sla_triggers.text.ids import hashed
 from tests.judge.helpers import T0, a_run, at
+from tests.record.test_released import values_in
 from tests.simulation.platform import Storage
 
 RUN = replace(a_run(), watcher_id=MONITOR_TASK_ID)

@@ -4,9 +4,9 @@ import pytest
 
 from sla_triggers import Sla
 from sla_triggers.adapters.record_store import MirroredStore, RecordStore
-from sla_triggers.formats.record import StoredRecord, dump_record
-from sla_triggers.model.choices import DeliveryStatus
-from sla_triggers.model.snapshot import WatcherKey
+from sla_triggers.facts.snapshot import WatcherKey
+from sla_triggers.record.stored_record import StoredRecord, dump_record
+from sla_triggers.spec.choices import DeliveryStatus
 from tests.judge.helpers import Watch, a_run
 from tests.simulation.platform import Storage
 

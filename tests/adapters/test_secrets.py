@@ -3,7 +3,7 @@
 import pytest
 
 from sla_triggers.adapters.secrets import masker, redact
-from sla_triggers.model.masking import describe_error
+from sla_triggers.text.masking import describe_error
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import pytest
 
 from sla_triggers.adapters.states.snapshots import take_snapshots
-from sla_triggers.model.snapshot import Instance
+from sla_triggers.facts.snapshot import Instance
 
 
 class FailingRun:

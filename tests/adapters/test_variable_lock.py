@@ -11,10 +11,10 @@ from greenlet import getcurrent, greenlet
 from sla_triggers.adapters import variable_lock
 from sla_triggers.adapters import variables as variables_module
 from sla_triggers.adapters.variables import backlog_key, read_backlog, update_backlog
-from sla_triggers.judge.backlog import Update
+from sla_triggers.facts.snapshot import WatcherKey
 from sla_triggers.loop.requests import UpdateBacklog
-from sla_triggers.model.backlog import Backlog, PastMiss
-from sla_triggers.model.snapshot import WatcherKey
+from sla_triggers.record.backlog import Backlog, PastMiss
+from sla_triggers.record.handover import Update
 from tests.judge.helpers import T0
 
 KEY = backlog_key("sales")

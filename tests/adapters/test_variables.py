@@ -11,18 +11,18 @@ from sla_triggers.adapters.classes import Variable
 from sla_triggers.adapters.states import state_reader
 from sla_triggers.adapters.variables import backlog_key, read_backlog, update_backlog, update_ended_runs
 from sla_triggers.adapters.version import AIRFLOW_3
-from sla_triggers.formats.arguments import SECRETS
-from sla_triggers.formats.codec import FORMAT, FormatError, pack
-from sla_triggers.formats.variables import dump_backlog
-from sla_triggers.judge.backlog import Update
+from sla_triggers.facts.snapshot import WatcherKey
+from sla_triggers.judge.deadline import Check, Progress
 from sla_triggers.loop.requests import UpdateBacklog
-from sla_triggers.model.backlog import Backlog, OpenIncident, PastMiss, RestartedBacklog
-from sla_triggers.model.choices import Event
-from sla_triggers.model.plan import Plan, Recipient, Rule
-from sla_triggers.model.progress import Check, Progress
-from sla_triggers.model.snapshot import WatcherKey
-from tests.formats.test_released import values_in
+from sla_triggers.record.backlog import Backlog, OpenIncident, PastMiss, RestartedBacklog
+from sla_triggers.record.callback_arguments import SECRETS
+from sla_triggers.record.codec import FORMAT, FormatError, pack
+from sla_triggers.record.handover import Update
+from sla_triggers.record.stored_variables import dump_backlog
+from sla_triggers.spec.choices import Event
+from sla_triggers.spec.plan import Plan, Recipient, Rule
 from tests.judge.helpers import T0, a_run
+from tests.record.test_released import values_in
 from tests.simulation.platform import Storage
 
 WATCHER = WatcherKey("sales", "r1", "sla")

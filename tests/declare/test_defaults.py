@@ -7,8 +7,8 @@ import pytest
 
 from sla_triggers import Sla, TriggererCallback, add_sla_watcher, companion_dag, monitor_dag
 from sla_triggers.adapters.timetables import next_cron_start
-from sla_triggers.model.masking import CallbackError
 from sla_triggers.testing import simulate
+from sla_triggers.text.masking import CallbackError
 from tests.declare.helpers import FAIL_FAST, Empty, Step, chain, new_dag, steps, told, watcher
 
 NEVER_ENDS = {"extract": (0, None)}

@@ -19,12 +19,12 @@ from airflow.timetables.trigger import CronTriggerTimetable
 from sla_triggers import BusinessHours, Learned, Sla, TimeOfDay, monitor_dag
 from sla_triggers.adapters.timetables import next_cron_start
 from sla_triggers.adapters.version import VERSION
-from sla_triggers.formats.record import dump_record
 from sla_triggers.judge import runs as watchers_side
 from sla_triggers.monitor import look, runs
+from sla_triggers.record.stored_record import dump_record
 from sla_triggers.simulation.play import Player
 from sla_triggers.testing import simulate
-from sla_triggers.watcher import opening
+from sla_triggers.watcher import start as opening
 from tests.declare.drawn_runs import FAILED, TRIGGER_RULES, DrawnTasks
 from tests.declare.helpers import Asset, new_dag, watcher
 from tests.judge.helpers import names

@@ -13,7 +13,7 @@ import trustme
 
 from sla_triggers.adapters.route_client import RouteClient
 from sla_triggers.cli.stack import LOOPBACK, free_port
-from sla_triggers.model.metadata import (
+from sla_triggers.facts.metadata import (
     CannotRead,
     FindHiddenAssets,
     FindHiddenDags,

@@ -16,7 +16,7 @@ import pytest
 
 from sla_triggers.adapters.route_client import RouteClient
 from sla_triggers.cli.stack import LOOPBACK
-from sla_triggers.model.metadata import CannotRead, GetDag, Misconfigured
+from sla_triggers.facts.metadata import CannotRead, GetDag, Misconfigured
 from tests.harness.route import check_the_route
 from tests.harness.versions import AIRFLOW_3
 

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
-from sla_triggers.formats.codec import unpack
+from sla_triggers.record.codec import unpack
 from tests.harness.deployment import DEPLOYED
 from tests.harness.run import instant
 from tests.harness.versions import AIRFLOW_3

@@ -8,11 +8,11 @@ import httpx
 import pytest
 
 from sla_triggers.adapters.monitor_store import key_of
-from sla_triggers.formats.arguments import SECRETS
-from tests.formats.test_released import values_in
+from sla_triggers.record.callback_arguments import SECRETS
 from tests.harness.deployment import DEPLOYED, Deployment
 from tests.harness.run import instant, sleep_until
 from tests.harness.versions import AIRFLOW_3, VERSION
+from tests.record.test_released import values_in
 
 pytestmark = pytest.mark.stress
 

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from sla_triggers.formats.variables import load_backlog
+from sla_triggers.record.stored_variables import load_backlog
 from tests.harness.deployment import DEPLOYED, Deployment
 from tests.harness.servers import Listeners
 from tests.harness.versions import VERSION

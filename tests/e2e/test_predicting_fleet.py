@@ -7,8 +7,8 @@ import pytest
 
 from benchmarks.arena import Arena
 from sla_triggers.adapters.variables import history_key
-from sla_triggers.formats.variables import dump_history
-from sla_triggers.model.history import PastRun, TaskTimes
+from sla_triggers.forecast.past_runs import PastRun, TaskTimes
+from sla_triggers.record.stored_variables import dump_history
 from tests.harness.deployment import DEPLOYED
 from tests.harness.run import instant
 from tests.harness.versions import VERSION

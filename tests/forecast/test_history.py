@@ -4,11 +4,11 @@ from datetime import timedelta
 
 import pytest
 
+from sla_triggers.facts.metadata import RunInfo
+from sla_triggers.facts.snapshot import Instance, Snapshot
 from sla_triggers.forecast.history import observe, past_run, past_run_from_airflow, with_runs
-from sla_triggers.formats.variables import dump_history, load_history
-from sla_triggers.model.history import PastRun, RunTimes, TaskTimes
-from sla_triggers.model.metadata import RunInfo
-from sla_triggers.model.snapshot import Instance, Snapshot
+from sla_triggers.forecast.past_runs import PastRun, RunTimes, TaskTimes
+from sla_triggers.record.stored_variables import dump_history, load_history
 from tests.judge.helpers import T0, at
 
 

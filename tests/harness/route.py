@@ -4,8 +4,7 @@ from datetime import timedelta
 
 import httpx
 
-from sla_triggers.formats.route import READER_PATH, URL_PREFIX, decode_answers, encode_queries
-from sla_triggers.model.metadata import (
+from sla_triggers.facts.metadata import (
     GetDag,
     GetGraph,
     GetRun,
@@ -19,6 +18,7 @@ from sla_triggers.model.metadata import (
     ListTasks,
     Page,
 )
+from sla_triggers.facts.route import READER_PATH, URL_PREFIX, decode_answers, encode_queries
 
 
 def check_the_route(airflow, token, readable, hidden):

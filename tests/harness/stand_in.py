@@ -14,7 +14,7 @@ import trustme
 
 from sla_triggers.adapters import route_client
 from sla_triggers.cli.stack import LOOPBACK
-from sla_triggers.model.metadata import CannotRead, IsSchedulerAlive
+from sla_triggers.facts.metadata import CannotRead, IsSchedulerAlive
 
 
 class StandIn(ThreadingHTTPServer):

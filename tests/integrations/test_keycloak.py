@@ -13,7 +13,7 @@ import pytest
 
 from sla_triggers.adapters.route_client import RouteClient
 from sla_triggers.cli.stack import LOOPBACK
-from sla_triggers.model.metadata import CannotRead, GetDag
+from sla_triggers.facts.metadata import CannotRead, GetDag
 from tests.harness.deployment import Deployment
 from tests.harness.watched_work import deploy_monitor, deploy_work, keeping_the_asset_fresh, told_by
 

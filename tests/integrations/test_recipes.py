@@ -12,10 +12,10 @@ import pytest
 from sla_triggers import Sla, SlaWatchOperator, TriggererCallback, monitor_dag
 from sla_triggers.testing import simulate
 from tests.declare.helpers import chain_of_dags, new_dag, serialised
-from tests.declare.test_incidents import PAUSED_UNTIL_TEN
 from tests.harness.deployment import Deployment
 from tests.harness.docs import snippets
 from tests.harness.servers import Listeners
+from tests.incidents.test_incidents import PAUSED_UNTIL_TEN
 
 COSMOS, SLACK, PAGERDUTY, WEBHOOK, POLICY = snippets("docs/integrations.md")
 MY_ALERTS = "from probes import hear as page\n"

@@ -4,18 +4,18 @@ import itertools
 import json
 from datetime import datetime, timedelta, timezone
 
-from sla_triggers.formats.plan import pack_plan, unpack_plan
-from sla_triggers.formats.record import dump_record, load_record
-from sla_triggers.judge.audiences import Audiences
-from sla_triggers.judge.grouping import Grouping, Outlook
+from sla_triggers.facts.graph import Graph
+from sla_triggers.facts.snapshot import Instance, Run, Snapshot, Times
+from sla_triggers.incidents.audiences import Audiences
+from sla_triggers.incidents.grouping import Grouping, Outlook
 from sla_triggers.judge.next_look import next_look
 from sla_triggers.judge.runs import judge_run
-from sla_triggers.model.graph import Graph
-from sla_triggers.model.plan import Options
-from sla_triggers.model.planning import build_plan
-from sla_triggers.model.sla import Sla, complete
-from sla_triggers.model.snapshot import Instance, Run, Snapshot, Times
-from sla_triggers.watcher.opening import open_record, resolve, unresolved
+from sla_triggers.record.stored_plan import pack_plan, unpack_plan
+from sla_triggers.record.stored_record import dump_record, load_record
+from sla_triggers.spec.plan import Options
+from sla_triggers.spec.planning import build_plan
+from sla_triggers.spec.sla import Sla, complete
+from sla_triggers.watcher.start import open_record, resolve, unresolved
 
 T0 = datetime(2026, 1, 5, 2, tzinfo=timezone.utc)
 

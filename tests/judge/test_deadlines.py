@@ -6,9 +6,9 @@ from datetime import timedelta
 import pytest
 
 from sla_triggers import Sla, TriggererCallback
-from sla_triggers.formats.record import dump_record
 from sla_triggers.judge.runs import tasks_to_read, with_ancestors
-from sla_triggers.model.choices import DeliveryStatus
+from sla_triggers.record.stored_record import dump_record
+from sla_triggers.spec.choices import DeliveryStatus
 from sla_triggers.watcher.timeouts import deferral_timeout
 from tests.judge.helpers import T0, Watch, a_run, at, graph
 

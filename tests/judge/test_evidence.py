@@ -6,13 +6,13 @@ from datetime import timedelta
 import pytest
 
 from sla_triggers import Sla, TimeOfDay
-from sla_triggers.formats.variables import dump_backlog, load_backlog
+from sla_triggers.facts.snapshot import Instance, Snapshot, Times
 from sla_triggers.judge.afterwards import decide_afterwards
-from sla_triggers.judge.backlog import left_by
-from sla_triggers.judge.repairs import recovery_of
 from sla_triggers.judge.runs import tasks_to_read
-from sla_triggers.model.plan import WatchedDag
-from sla_triggers.model.snapshot import Instance, Snapshot, Times
+from sla_triggers.record.handover import left_by
+from sla_triggers.record.repairs import recovery_of
+from sla_triggers.record.stored_variables import dump_backlog, load_backlog
+from sla_triggers.spec.plan import WatchedDag
 from tests.judge.helpers import Watch, a_run, at, graph
 
 DAY = 86400

@@ -3,7 +3,7 @@
 import pytest
 
 from sla_triggers import Sla, TimeOfDay
-from sla_triggers.model.plan import WatchedDag
+from sla_triggers.spec.plan import WatchedDag
 from tests.judge.helpers import Watch, a_run, at, graph, names
 
 HOUR = 3600

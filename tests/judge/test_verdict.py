@@ -6,9 +6,9 @@ from datetime import timedelta
 import pytest
 
 from sla_triggers import Sla
-from sla_triggers.model.limits import MAX_INSTANCES, TooMuchToWatch
-from sla_triggers.model.plan import WatchedDag
-from sla_triggers.model.snapshot import NO_RUN, Times
+from sla_triggers.facts.snapshot import NO_RUN, Times
+from sla_triggers.spec.limits import MAX_INSTANCES, TooMuchToWatch
+from sla_triggers.spec.plan import WatchedDag
 from tests.judge.helpers import Watch, a_run, at, graph, names
 
 LATE, FAILED, NOT_STARTED = ("miss", "late"), ("miss", "failed"), ("miss", "not_started")

@@ -3,23 +3,23 @@
 import pytest
 
 from sla_triggers.adapters.monitor_store import MonitorStore
-from sla_triggers.judge import backlog
-from sla_triggers.judge.audiences import Audiences, Message
+from sla_triggers.incidents.audiences import Audiences, Message
+from sla_triggers.incidents.grouping import Grouping
+from sla_triggers.incidents.incident import Incident
+from sla_triggers.incidents.joining import OpenIncidents
 from sla_triggers.judge.evidence import Evidence
-from sla_triggers.judge.grouping import Grouping
-from sla_triggers.judge.joining import OpenIncidents
 from sla_triggers.loop.deliveries import Deliveries
-from sla_triggers.loop.journal import Journal
-from sla_triggers.model.choices import DeliveryStatus
-from sla_triggers.model.incident import Incident
-from sla_triggers.model.plan import Rule
-from sla_triggers.monitor import opening, runs
+from sla_triggers.monitor import next_run, runs
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.monitor.look import Look
 from sla_triggers.monitor.rights import RightsGuard
-from sla_triggers.watcher.holding import Holding
+from sla_triggers.record import handover
+from sla_triggers.record.journal import Journal
+from sla_triggers.spec.choices import DeliveryStatus
+from sla_triggers.spec.plan import Rule
 from sla_triggers.watcher.journal import WatcherJournal
 from sla_triggers.watcher.reading import Reading
+from sla_triggers.watcher.retry_period import Holding
 from tests.simulation.monitor import broken_promises_of_a_monitor
 from tests.simulation.promises import broken_promises
 from tests.simulation.scenario import FAULTS, MONITOR_FAULTS
@@ -64,11 +64,11 @@ def trust_a_stale_read(monkeypatch):
 
 
 def forget_open_incidents(monkeypatch):
-    monkeypatch.setattr(backlog, "left_open", lambda *_: [])
+    monkeypatch.setattr(handover, "left_open", lambda *_: [])
 
 
 def forget_undelivered_alerts(monkeypatch):
-    monkeypatch.setattr(backlog, "_is_still_news", lambda _: False)
+    monkeypatch.setattr(handover, "_is_still_news", lambda _: False)
 
 
 def warn_only_warning_callbacks(monkeypatch):
@@ -121,11 +121,11 @@ def take_a_reruns_times_for_the_first_gos(monkeypatch):
 
 
 def drop_what_is_pending_between_its_runs(monkeypatch):
-    monkeypatch.setattr(opening, "_carried_over", lambda _: [])
+    monkeypatch.setattr(next_run, "_carried_over", lambda _: [])
 
 
 def keep_deadlines_through_an_edit(monkeypatch):
-    monkeypatch.setattr(opening, "_timing_of", lambda _: ())
+    monkeypatch.setattr(next_run, "_timing_of", lambda _: ())
 
 
 def take_all_teams_for_one(monkeypatch):

@@ -9,9 +9,6 @@ import pytest
 
 from sla_triggers import Sla
 from sla_triggers.adapters.variables import update_backlog
-from sla_triggers.formats.record import dump_record, load_record
-from sla_triggers.formats.report import REPORT_KEY
-from sla_triggers.judge.backlog import after_redelivery
 from sla_triggers.loop.loop import WatchLoop
 from sla_triggers.loop.requests import (
     Deliver,
@@ -28,10 +25,13 @@ from sla_triggers.loop.requests import (
     UpdateBacklog,
 )
 from sla_triggers.loop.source import Source
-from sla_triggers.model.choices import Place
-from sla_triggers.model.plan import Options
-from sla_triggers.model.planning import build_plan
-from sla_triggers.model.sla import complete
+from sla_triggers.record.handover import after_redelivery
+from sla_triggers.record.report import REPORT_KEY
+from sla_triggers.record.stored_record import dump_record, load_record
+from sla_triggers.spec.choices import Place
+from sla_triggers.spec.plan import Options
+from sla_triggers.spec.planning import build_plan
+from sla_triggers.spec.sla import complete
 from sla_triggers.watcher.watcher import Watcher
 from tests.judge.helpers import T0, a_run, at, graph, names
 from tests.simulation.platform import Platform, Process

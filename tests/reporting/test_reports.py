@@ -9,12 +9,11 @@ from datetime import datetime, timezone
 import pytest
 
 from sla_triggers import Sla
+from sla_triggers.facts.snapshot import NEVER, NO_RUN
 from sla_triggers.forecast.critical_path import critical_path
+from sla_triggers.forecast.past_runs import PastRun, TaskTimes
 from sla_triggers.forecast.replay import Present
-from sla_triggers.formats.record import dump_record
-from sla_triggers.model.history import PastRun, TaskTimes
-from sla_triggers.model.plan import WatchedDag
-from sla_triggers.model.snapshot import NEVER, NO_RUN
+from sla_triggers.record.stored_record import dump_record
 from sla_triggers.reporting.chart import chart_of
 from sla_triggers.reporting.groups import grouped
 from sla_triggers.reporting.page import render_report
@@ -24,6 +23,7 @@ from sla_triggers.reporting.selection import ROW_ORDERS, Selection
 from sla_triggers.reporting.source import Unreadable
 from sla_triggers.reporting.summary import Summary, share_in_words
 from sla_triggers.reporting.text import sheet_of_rows, sheet_of_slas, write_csv, write_json
+from sla_triggers.spec.plan import WatchedDag
 from tests.judge.helpers import T0, Watch, at, graph
 
 

@@ -5,16 +5,16 @@ import json
 import pytest
 
 from sla_triggers import Sla
-from sla_triggers.formats.record import dump_record
-from sla_triggers.model.alert import Cause
-from sla_triggers.model.choices import CauseKind
-from sla_triggers.model.metadata import RunInfo
-from sla_triggers.model.silence import Silence
-from sla_triggers.model.snapshot import Instance
+from sla_triggers.facts.metadata import RunInfo
+from sla_triggers.facts.snapshot import Instance
+from sla_triggers.incidents.silence import Silence
+from sla_triggers.judge.alert import Cause
+from sla_triggers.record.stored_record import dump_record
 from sla_triggers.reporting.incidents import outages_of
 from sla_triggers.reporting.rows import Source, rows_of
 from sla_triggers.reporting.standing import cause_within, standing_of, with_exact_finish
 from sla_triggers.reporting.visibility import Visibility
+from sla_triggers.spec.choices import CauseKind
 from tests.judge.helpers import T0, Watch, at, graph
 from tests.reporting.test_reports import row
 

@@ -8,10 +8,10 @@ from datetime import timedelta
 from unittest import mock
 
 from sla_triggers.adapters.monitor_store import MonitorStore, key_of
+from sla_triggers.facts.metadata import CannotRead
 from sla_triggers.loop.requests import Loaded
-from sla_triggers.model.callbacks import name_of
-from sla_triggers.model.metadata import CannotRead
 from sla_triggers.monitor.monitor import Monitor
+from sla_triggers.spec.callbacks import name_of
 from tests.judge.helpers import T0, a_run, at
 from tests.simulation.messages import acknowledgements_hold, ids_are_unique, is_unrecorded, warnings_come_first
 from tests.simulation.monitor_scenario import END, LAST_CHANGE, POKE, MonitorScenario
@@ -110,9 +110,9 @@ def as_if_large():
         mock.patch("sla_triggers.monitor.monitor._TIME_FOR_OTHERS", timedelta(-1)),
         mock.patch("sla_triggers.monitor.journal._FEW_RESULTS", 1),
         mock.patch(
-            "sla_triggers.formats.changes.Base.is_worth_keeping", lambda base: base.written_since < 4 * base.size
+            "sla_triggers.record.stored_changes.Base.is_worth_keeping", lambda base: base.written_since < 4 * base.size
         ),
-        mock.patch("sla_triggers.formats.changes.Base.is_large", True),
+        mock.patch("sla_triggers.record.stored_changes.Base.is_large", True),
     ):
         yield
 
@@ -124,7 +124,7 @@ def broken_promises_of_a_monitor(seed):
         if seed % 3 == 0:
             patches.enter_context(as_if_large())
         if seed % 7 == 1 and platform.scenario.faults:  # Two messages then make a storm.
-            patches.enter_context(mock.patch("sla_triggers.judge.storms.MOST_MESSAGES", 1))
+            patches.enter_context(mock.patch("sla_triggers.incidents.storms.MOST_MESSAGES", 1))
             platform.struck.append("storm")
         platform.play()
     broken = [] if platform.run.run_id != "r1" else ["HARM: the monitor's first run never ended"]

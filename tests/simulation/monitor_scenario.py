@@ -7,13 +7,13 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from sla_triggers import Learned, Sla
-from sla_triggers.model.choices import Event
-from sla_triggers.model.metadata import AssetEvent, AssetInfo, DagInfo, RunInfo, Tick
-from sla_triggers.model.plan import Options, Plan
-from sla_triggers.model.planning import build_monitor_plan
-from sla_triggers.model.sla import complete
+from sla_triggers.facts.metadata import AssetEvent, AssetInfo, DagInfo, RunInfo, Tick
 from sla_triggers.simulation.airflow import LostRights, SimulatedAirflow, SimulatedDag, SimulatedRun
 from sla_triggers.simulation.timeline import Span
+from sla_triggers.spec.choices import Event
+from sla_triggers.spec.plan import Options, Plan
+from sla_triggers.spec.planning import build_monitor_plan
+from sla_triggers.spec.sla import complete
 from tests.judge.helpers import T0, at, graph
 from tests.simulation.scenario import MONITOR_FAULTS, PAGER, team
 

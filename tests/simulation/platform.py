@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from sla_triggers.adapters.record_store import RecordStore, update_record
 from sla_triggers.adapters.variables import backlog_key, read_backlog, update_backlog
-from sla_triggers.formats.plan import pack_plan, unpack_plan
-from sla_triggers.formats.record import load_record
-from sla_triggers.formats.report import REPORT_KEY
-from sla_triggers.judge.backlog import Update
+from sla_triggers.facts.metadata import CannotRead, ListTasks, Misconfigured, Page
+from sla_triggers.facts.snapshot import ENDED, Instance, Snapshot, Times, WatcherKey
+from sla_triggers.incidents.silence import Silence
+from sla_triggers.judge.alert import SlaAlert
 from sla_triggers.loop.loop import WatchLoop
 from sla_triggers.loop.requests import (
     End,
@@ -29,13 +29,13 @@ from sla_triggers.loop.requests import (
     StartReason,
     UpdateBacklog,
 )
-from sla_triggers.model.alert import SlaAlert
-from sla_triggers.model.backlog import Backlog, UnfinishedRecord
-from sla_triggers.model.choices import FinalState, Place
-from sla_triggers.model.metadata import CannotRead, ListTasks, Misconfigured, Page
-from sla_triggers.model.silence import Silence
-from sla_triggers.model.snapshot import ENDED, Instance, Snapshot, Times, WatcherKey
-from sla_triggers.watcher.opening import open_record
+from sla_triggers.record.backlog import Backlog, UnfinishedRecord
+from sla_triggers.record.handover import Update
+from sla_triggers.record.report import REPORT_KEY
+from sla_triggers.record.stored_plan import pack_plan, unpack_plan
+from sla_triggers.record.stored_record import load_record
+from sla_triggers.spec.choices import FinalState, Place
+from sla_triggers.watcher.start import open_record
 from sla_triggers.watcher.timeouts import deferral_timeout
 from sla_triggers.watcher.watcher import Watcher
 from tests.judge.helpers import a_run, at

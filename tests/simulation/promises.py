@@ -3,8 +3,8 @@
 import itertools
 from collections import Counter, defaultdict
 
-from sla_triggers.formats.record import dump_record, load_record
-from sla_triggers.model.alert import identify
+from sla_triggers.judge.alert import identify
+from sla_triggers.record.stored_record import dump_record, load_record
 from tests.simulation.messages import acknowledgements_hold, ids_are_unique, is_unrecorded, warnings_come_first
 from tests.simulation.platform import Platform
 from tests.simulation.scenario import Scenario

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from sla_triggers import Learned, Sla, TriggererCallback
-from sla_triggers.model.history import PastRun, TaskTimes
-from sla_triggers.model.plan import Options
-from sla_triggers.model.planning import build_plan
-from sla_triggers.model.sla import complete
-from sla_triggers.model.snapshot import Instance
+from sla_triggers.facts.snapshot import Instance
+from sla_triggers.forecast.past_runs import PastRun, TaskTimes
+from sla_triggers.spec.plan import Options
+from sla_triggers.spec.planning import build_plan
+from sla_triggers.spec.sla import complete
 from tests.judge.helpers import at, graph
 
 FAULTS = (

@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 
 from sla_triggers.adapters.metadata import assets, dags, hidden, runs
 from sla_triggers.adapters.metadata.scope import Scope
-from sla_triggers.model import metadata
-from sla_triggers.model.metadata import Listing, Query
+from sla_triggers.facts import metadata
+from sla_triggers.facts.metadata import Listing, Query
 
 T = TypeVar("T")
 #: Up to this many queries of one kind share a statement.

@@ -15,8 +15,7 @@ from sqlalchemy import func, select, true, tuple_
 from sla_triggers.adapters.metadata.runs import RUN, runs_by_key
 from sla_triggers.adapters.metadata.scope import Scope, grouped, instant, is_among_newest, page_of, rows
 from sla_triggers.adapters.version import AIRFLOW_3
-from sla_triggers.model.durations import utc
-from sla_triggers.model.metadata import (
+from sla_triggers.facts.metadata import (
     AssetEvent,
     AssetInfo,
     GetAsset,
@@ -27,6 +26,7 @@ from sla_triggers.model.metadata import (
     Page,
     RunInfo,
 )
+from sla_triggers.text.durations import utc
 
 _ASSET = "asset" if AIRFLOW_3 else "dataset"
 _ASSET_ID = f"{_ASSET}_id"

@@ -23,11 +23,8 @@ from sla_triggers.adapters.metadata.scope import Scope, grouped, instant, rows
 from sla_triggers.adapters.tables import last_rendered
 from sla_triggers.adapters.timetables import cron_schedule, ticks_after
 from sla_triggers.adapters.version import AIRFLOW_3
-from sla_triggers.model.alert import hashed
-from sla_triggers.model.durations import ANY_TIME, is_template, zone_key
-from sla_triggers.model.graph import Graph
-from sla_triggers.model.labels import owner_of
-from sla_triggers.model.metadata import (
+from sla_triggers.facts.graph import Graph
+from sla_triggers.facts.metadata import (
     DagInfo,
     GetDag,
     GetGraph,
@@ -38,6 +35,9 @@ from sla_triggers.model.metadata import (
     Schedule,
     Trigger,
 )
+from sla_triggers.spec.labels import owner_of
+from sla_triggers.text.durations import ANY_TIME, is_template, zone_key
+from sla_triggers.text.ids import hashed
 
 _DAG = DagModel.__table__.c
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from sla_triggers.adapters.metadata.assets import all_asset_ids, get_assets, readable_asset_ids
 from sla_triggers.adapters.metadata.dags import all_dag_ids
 from sla_triggers.adapters.metadata.scope import Scope
-from sla_triggers.model.alert import hashed
-from sla_triggers.model.metadata import FULL_RIGHTS, FindHiddenAssets, FindHiddenDags, GetAsset, GetRights
+from sla_triggers.facts.metadata import FULL_RIGHTS, FindHiddenAssets, FindHiddenDags, GetAsset, GetRights
+from sla_triggers.text.ids import hashed
 
 _EVERYTHING = Scope(None, None)
 

@@ -15,8 +15,7 @@ from sqlalchemy import func, literal_column, or_, select, tuple_
 from sla_triggers.adapters.metadata.scope import Scope, instant, is_among_newest, page_of, rows
 from sla_triggers.adapters.tables import read_instances
 from sla_triggers.adapters.version import AIRFLOW_3
-from sla_triggers.model.durations import utc
-from sla_triggers.model.metadata import (
+from sla_triggers.facts.metadata import (
     ACTIVE,
     GetRun,
     GetScheduledRun,
@@ -29,7 +28,8 @@ from sla_triggers.model.metadata import (
     RunInfo,
     TaskChange,
 )
-from sla_triggers.model.snapshot import SUCCEEDED, Instance
+from sla_triggers.facts.snapshot import SUCCEEDED, Instance
+from sla_triggers.text.durations import utc
 
 RUN = DagRun.__table__.c
 _NEEDED = {"dag_id", "run_id", "run_type", "state", "start_date", "end_date", "clear_number"}

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 from sqlalchemy import func, select, true
 
 from sla_triggers.adapters.tables import own_connection
-from sla_triggers.model.durations import utc
-from sla_triggers.model.metadata import MOST_ROWS, PAGE_SIZE, Page
+from sla_triggers.facts.metadata import MOST_ROWS, PAGE_SIZE, Page
+from sla_triggers.text.durations import utc
 
 T = TypeVar("T")
 

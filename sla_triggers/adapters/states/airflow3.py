@@ -14,8 +14,8 @@ from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 from sla_triggers.adapters.states.base import InstancesByRun
 from sla_triggers.adapters.supervisor import supervisor_comms
 from sla_triggers.adapters.version import VERSION
-from sla_triggers.model.durations import utc
-from sla_triggers.model.snapshot import ENDED, Instance, Run, Times, WatcherKey
+from sla_triggers.facts.snapshot import ENDED, Instance, Run, Times, WatcherKey
+from sla_triggers.text.durations import utc
 
 # The most characters of query string for task ids and for run ids. Together they stay under a proxy's usual
 # limit of 8 kB, and far below the 65,536 that crash the triggerer on 3.0 and 3.1.

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from datetime import timedelta
 from typing import Any, Protocol, TypeAlias
 
-from sla_triggers.model.snapshot import Instance, Run, Times, WatcherKey
+from sla_triggers.facts.snapshot import Instance, Run, Times, WatcherKey
 
 #: By run id, then task id. What does not exist is left out.
 InstancesByRun: TypeAlias = dict[str, dict[str, list[Instance]]]

@@ -13,7 +13,7 @@ from sqlalchemy import func, select
 
 from sla_triggers.adapters.states.base import InstancesByRun
 from sla_triggers.adapters.tables import own_connection, read_instances, read_xcom, write_xcom, xcom_table
-from sla_triggers.model.snapshot import NO_RUN, Instance, Run, Times, WatcherKey
+from sla_triggers.facts.snapshot import NO_RUN, Instance, Run, Times, WatcherKey
 
 
 class DatabaseReader:

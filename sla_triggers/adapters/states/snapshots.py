@@ -6,8 +6,8 @@ from collections.abc import Collection
 
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.states.base import StateReader
+from sla_triggers.facts.snapshot import NO_RUN, Snapshot
 from sla_triggers.loop.requests import ReadRuns
-from sla_triggers.model.snapshot import NO_RUN, Snapshot
 
 
 def take_snapshots(

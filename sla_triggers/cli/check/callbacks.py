@@ -21,15 +21,15 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from sla_triggers.adapters import config
 from sla_triggers.adapters.classes import AirflowNotFoundException, BaseHook
-from sla_triggers.model.alert import SlaAlert
-from sla_triggers.model.callbacks import TriggererCallback, accepts, is_notifier, name_of
-from sla_triggers.model.choices import Event
-from sla_triggers.model.durations import is_template
-from sla_triggers.model.errors import nearest
-from sla_triggers.model.names import some_of
-from sla_triggers.model.sla import UNSET, callbacks_of
+from sla_triggers.judge.alert import SlaAlert
 from sla_triggers.operators import SlaWatchOperator
 from sla_triggers.reporting.health import FAIL, WARN, CheckResult
+from sla_triggers.spec.callbacks import TriggererCallback, accepts, is_notifier, name_of
+from sla_triggers.spec.choices import Event
+from sla_triggers.spec.sla import UNSET, callbacks_of
+from sla_triggers.text.durations import is_template
+from sla_triggers.text.errors import nearest
+from sla_triggers.text.names import some_of
 
 #: All that a ``TriggererCallback``'s templates get.
 _IN_TRIGGERER = frozenset({"sla", "dag_id", "run_id", "logical_date", "ds"})

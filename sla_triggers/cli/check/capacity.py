@@ -11,9 +11,9 @@ from sqlalchemy import select
 
 from sla_triggers.adapters.dags import can_run_at_once
 from sla_triggers.adapters.trigger_routing import Routing, routings_in_use, routings_of
-from sla_triggers.model.names import some_of
 from sla_triggers.operators import SlaWatchOperator
 from sla_triggers.reporting.health import FAIL, WARN, CheckResult
+from sla_triggers.text.names import some_of
 
 
 def without_triggerer(watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]:

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from sla_triggers.adapters.mail import describe_mail_route, try_mail_route
 from sla_triggers.adapters.secrets import redact
 from sla_triggers.declare.task_slas import task_email
-from sla_triggers.model.choices import Event
-from sla_triggers.model.masking import describe_error
-from sla_triggers.model.names import some_of
-from sla_triggers.model.sla import callbacks_of
 from sla_triggers.operators import SlaWatchOperator
 from sla_triggers.reporting.health import FAIL, OK, CheckResult
+from sla_triggers.spec.choices import Event
+from sla_triggers.spec.sla import callbacks_of
+from sla_triggers.text.masking import describe_error
+from sla_triggers.text.names import some_of
 
 
 def mail_route(watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]:

@@ -8,7 +8,7 @@ from typing import Any
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.metadata import DatabaseMetadata
 from sla_triggers.adapters.version import AIRFLOW_3
-from sla_triggers.model.metadata import CannotRead, GetDag, IsSchedulerAlive
+from sla_triggers.facts.metadata import CannotRead, GetDag, IsSchedulerAlive
 from sla_triggers.reporting.health import FAIL, CheckResult
 from sla_triggers.reporting.monitors import read_monitors
 from sla_triggers.runtime.metadata import ask_and_wait

@@ -11,10 +11,10 @@ from airflow.configuration import conf
 
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.dags import declared_sla, is_asset_triggered, is_watcher, old_checker_runs
-from sla_triggers.model.names import some_of
-from sla_triggers.model.time_of_day import TimeOfDay
 from sla_triggers.operators import SlaWatchOperator
 from sla_triggers.reporting.health import FAIL, WARN, CheckResult
+from sla_triggers.spec.time_of_day import TimeOfDay
+from sla_triggers.text.names import some_of
 
 
 def unwatched(dags: Iterable[Any], watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]:

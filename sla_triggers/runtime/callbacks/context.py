@@ -10,8 +10,8 @@ import pendulum
 
 from sla_triggers.adapters.runs import macros
 from sla_triggers.adapters.urls import incident_url
-from sla_triggers.model.alert import SlaAlert
-from sla_triggers.model.snapshot import Run
+from sla_triggers.facts.snapshot import Run
+from sla_triggers.judge.alert import SlaAlert
 
 
 def alert_context(alert: SlaAlert, run: Run) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import logging
 from collections.abc import Iterator
 from contextvars import ContextVar
 
-from sla_triggers.model.masking import without_paths
+from sla_triggers.text.masking import without_paths
 
 _in_callback = ContextVar("in_sla_callback", default=False)
 

@@ -12,10 +12,10 @@ from sla_triggers.adapters import config
 from sla_triggers.adapters.secrets import redact
 from sla_triggers.adapters.supervisor import allow_sync_sdk_calls, cancel_safely
 from sla_triggers.loop.requests import CannotRunInTriggerer
-from sla_triggers.model.masking import CallbackError
-from sla_triggers.model.plan import Recipient
 from sla_triggers.runtime.callbacks.http_logs import masked_http_logs
 from sla_triggers.runtime.callbacks.targets import call_target, import_target
+from sla_triggers.spec.plan import Recipient
+from sla_triggers.text.masking import CallbackError
 
 # The event loop holds tasks only weakly.
 _running: set[asyncio.Task[Any]] = set()

@@ -12,9 +12,9 @@ import pendulum
 from airflow.utils.state import TaskInstanceState
 
 from sla_triggers.adapters.urls import base_url, ui_path
-from sla_triggers.model.alert import SlaAlert, TaskState
-from sla_triggers.model.callbacks import name_of
-from sla_triggers.model.snapshot import Run
+from sla_triggers.facts.snapshot import Run
+from sla_triggers.judge.alert import SlaAlert, TaskState
+from sla_triggers.spec.callbacks import name_of
 
 
 class LegacyCallback:

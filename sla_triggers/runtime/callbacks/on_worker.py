@@ -18,14 +18,14 @@ from sla_triggers.adapters import config
 from sla_triggers.adapters.classes import BaseNotifier
 from sla_triggers.adapters.secrets import redact
 from sla_triggers.adapters.supervisor import is_mid_request
-from sla_triggers.model.alert import SlaAlert
-from sla_triggers.model.callbacks import Callback, TriggererCallback, accepts, arguments_of, is_notifier
-from sla_triggers.model.masking import CallbackError
-from sla_triggers.model.snapshot import Run
+from sla_triggers.facts.snapshot import Run
+from sla_triggers.judge.alert import SlaAlert
 from sla_triggers.runtime.callbacks.context import alert_context
 from sla_triggers.runtime.callbacks.http_logs import masked_http_logs
 from sla_triggers.runtime.callbacks.legacy import LegacyCallback, legacy_arguments
 from sla_triggers.runtime.callbacks.targets import build_notifier, call_target, has_async_notify, refuse_factory
+from sla_triggers.spec.callbacks import Callback, TriggererCallback, accepts, arguments_of, is_notifier
+from sla_triggers.text.masking import CallbackError
 
 
 class _OutOfTime(BaseException):

@@ -15,9 +15,9 @@ from jinja2.sandbox import SandboxedEnvironment
 from sla_triggers.adapters.classes import BaseNotifier
 from sla_triggers.adapters.version import HAS_ASYNC_NOTIFIERS
 from sla_triggers.loop.requests import CannotRunInTriggerer
-from sla_triggers.model.callbacks import TriggererCallback, is_notifier
-from sla_triggers.model.durations import is_template
-from sla_triggers.model.masking import CallbackError
+from sla_triggers.spec.callbacks import TriggererCallback, is_notifier
+from sla_triggers.text.durations import is_template
+from sla_triggers.text.masking import CallbackError
 
 
 def import_target(path: str) -> Any:

@@ -5,7 +5,7 @@ from reader_probe import ReaderTrigger, interview
 
 from sla_triggers.adapters.runs import run_facts
 from sla_triggers.adapters.states import state_reader
-from sla_triggers.model.snapshot import Times
+from sla_triggers.facts.snapshot import Times
 
 
 class Interview(BaseOperator):

@@ -9,10 +9,10 @@ from sla_triggers import SlaWatchOperator, add_sla_watcher
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.classes import Variable
 from sla_triggers.adapters.variables import update_backlog
-from sla_triggers.judge.backlog import Update
+from sla_triggers.facts.snapshot import WatcherKey
 from sla_triggers.loop.requests import UpdateBacklog
-from sla_triggers.model.backlog import Backlog, PastMiss
-from sla_triggers.model.snapshot import WatcherKey
+from sla_triggers.record.backlog import Backlog, PastMiss
+from sla_triggers.record.handover import Update
 
 with manual("times_out", dagrun_timeout=timedelta(seconds=25)):
     DeferredWork(task_id="work")

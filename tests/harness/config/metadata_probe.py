@@ -10,8 +10,8 @@ use_database_for_secrets()
 
 from sla_triggers.adapters import metadata  # noqa: E402
 from sla_triggers.adapters.metadata import scope  # noqa: E402
-from sla_triggers.formats.codec import plain  # noqa: E402
-from sla_triggers.model import metadata as q  # noqa: E402
+from sla_triggers.facts import metadata as q  # noqa: E402
+from sla_triggers.record.codec import plain  # noqa: E402
 from sla_triggers.runtime.metadata import ask_and_wait  # noqa: E402
 
 

@@ -5,7 +5,7 @@ import asyncio
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from sla_triggers.adapters.states import state_reader
-from sla_triggers.model.snapshot import WatcherKey
+from sla_triggers.facts.snapshot import WatcherKey
 from sla_triggers.runtime.poller import shared_poller
 
 

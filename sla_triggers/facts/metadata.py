@@ -1,0 +1,322 @@
+"""What can be asked about a whole Airflow, and the answers. The queries are also the messages of the reader's route."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+from typing import Annotated, Any, Generic, NamedTuple, TypeAlias, TypeVar, get_args
+
+import msgspec
+from msgspec import Meta, Struct
+
+from sla_triggers.facts.graph import Graph
+from sla_triggers.facts.snapshot import Instance
+from sla_triggers.text.durations import Instant, ZoneKey
+
+T = TypeVar("T")
+# PostgreSQL refuses a NUL in a query.
+Name: TypeAlias = Annotated[str, Meta(max_length=250, pattern=r"^[^\x00]*$")]
+AssetName: TypeAlias = Annotated[str, Meta(max_length=3000, pattern=r"^[^\x00]*$")]
+Offset: TypeAlias = Annotated[int, Meta(ge=0, le=10**9)]
+#: DAGs and assets come this many at a time; runs, tasks and events ten times as many.
+PAGE_SIZE = 500
+MOST_ROWS = 10 * PAGE_SIZE
+#: A schedule comes with up to this many of its ticks.
+TICKS_PER_QUERY = 24
+QUERIES_PER_REQUEST = 100
+NAMES_PER_QUERY = 1_000
+#: The answer to ``GetRights`` for a login from which nothing is hidden.
+FULL_RIGHTS = ""
+ACTIVE = ("queued", "running")
+STARTED_BY_ASSETS = ("asset_triggered", "dataset_triggered")
+
+
+class CannotRead(Exception):
+    """Its text says why, and is fit for an alert."""
+
+
+class Misconfigured(CannotRead):
+    """Waiting will not help. Its text gives the fix."""
+
+
+class Page(Struct, Generic[T]):
+    items: list[T]
+    #: None on the last page.
+    next_offset: int | None = None
+    #: For DAGs and assets: how many the login may read, and whether there are others.
+    total: int = 0
+    is_partial: bool = False
+
+    @classmethod
+    def of(cls, rows: Sequence[T], offset: int, size: int = MOST_ROWS) -> Page[T]:
+        end = offset + size
+        return cls(list(rows[offset:end]), end if end < len(rows) else None, len(rows))
+
+    def with_items(self, items: Iterable[Any]) -> Page[Any]:
+        return Page(list(items), self.next_offset, self.total, self.is_partial)
+
+
+class DagInfo(NamedTuple):
+    dag_id: str
+    tags: frozenset[str] = frozenset()
+    is_paused: bool = False
+    has_import_errors: bool = False
+    #: No DAG file holds it now.
+    is_stale: bool = False
+    next_run_after: datetime | None = None
+    owner: str = ""
+    max_active_runs: int | None = None
+    #: Changes whenever its serialised DAG does.
+    version: str = ""
+
+    @property
+    def is_gone(self) -> bool:
+        """Airflow also marks a DAG as stale while its file does not import, and that one still owes its runs."""
+        return self.is_stale and not self.has_import_errors
+
+
+class Tick(NamedTuple):
+    """A moment for which a DAG's timetable asks for a run."""
+
+    at: datetime
+    #: As ``Run.tick_moved_by``.
+    moved_by: timedelta = timedelta(0)
+
+
+class Schedule(NamedTuple):
+    timezone: ZoneKey = "UTC"
+    #: Whether the clock starts its runs, and not only assets or people.
+    is_timed: bool = False
+    #: The next ticks. None if the timetable cannot tell them.
+    ticks: tuple[Tick, ...] | None = ()
+    #: They change only when the DAG does. Those of an interval also depend on its earlier runs.
+    is_fixed: bool = False
+    #: The same for all DAGs that have the same fixed ticks from here on.
+    shared_as: str = ""
+
+    @classmethod
+    def of(
+        cls, timezone: ZoneKey, ticks: Iterable[Tick] | None, count: int, *, is_fixed: bool, shared_as: str = ""
+    ) -> Schedule:
+        """:param ticks: None if the clock starts no runs."""
+        try:
+            return cls(timezone, ticks is not None, tuple(itertools.islice(ticks or (), count)), is_fixed, shared_as)
+        except Exception:  # Anyone's timetable can run here.
+            return cls(timezone, True, None)
+
+
+class RunInfo(NamedTuple):
+    dag_id: str
+    run_id: str
+    run_type: str
+    state: str
+    run_after: datetime
+    start: datetime | None = None
+    end: datetime | None = None
+    is_cleared: bool = False
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.dag_id, self.run_id
+
+
+class TaskChange(NamedTuple):
+    dag_id: str
+    run_id: str
+    instance: Instance
+
+
+class AssetInfo(NamedTuple):
+    asset_id: int
+    name: str
+    uri: str
+    #: DAG ids and task ids. One that writes through an alias is known by the asset's last update.
+    producers: tuple[tuple[str, str], ...] = ()
+    last_update: datetime | None = None
+    #: Some DAG declares it. Airflow keeps an asset that none does, and a new one can then take its name.
+    is_active: bool = True
+
+
+class AssetEvent(NamedTuple):
+    asset_id: int
+    at: datetime
+    dag_id: str | None = None
+    run_id: str | None = None
+    #: That run, if it still exists.
+    run: RunInfo | None = None
+
+
+class Trigger(NamedTuple):
+    """A task that starts runs of another DAG."""
+
+    dag_id: str
+    task_id: str
+    triggered: str
+
+
+class Query(Struct, Generic[T], frozen=True, tag=True, forbid_unknown_fields=True):
+    """``T`` is its answer. What does not exist, or may not be read, is None or left out."""
+
+
+class Listing(Query[Page[T]], frozen=True, kw_only=True):
+    offset: Offset = 0
+
+    def at(self, offset: int) -> Listing[T]:
+        return msgspec.structs.replace(self, offset=offset)
+
+
+class ListDags(Listing[DagInfo], frozen=True):
+    pass
+
+
+class ListAssets(Listing[AssetInfo], frozen=True):
+    pass
+
+
+class ListInputs(Listing[AssetInfo], frozen=True):
+    """The assets that schedule a DAG, also by their name, their URI or an alias."""
+
+    dag_id: Name
+
+
+class ListRuns(Listing[RunInfo], frozen=True):
+    """A DAG's latest runs, newest first."""
+
+    dag_id: Name
+    latest: Annotated[int, Meta(ge=1, le=MOST_ROWS)]
+    only_successful: bool = False
+
+
+class ListRunsSince(Listing[RunInfo], frozen=True):
+    """A DAG's runs that have been queued, have started or have ended since then."""
+
+    dag_id: Name
+    since: Instant
+
+
+class ListRunChanges(Listing[RunInfo], frozen=True):
+    """
+    The runs that are active, and those that have ended since then. A backfill's queued runs are left out.
+
+    :param search_all: Read the whole table. Without it, an old run that has ended by itself can be missing.
+    """
+
+    since: Instant
+    search_all: bool = False
+
+
+class ListTasks(Listing[Instance], frozen=True):
+    dag_id: Name
+    run_id: Name
+
+
+class ListTaskChanges(Listing[TaskChange], frozen=True):
+    """The tasks of running runs that have started or ended since then."""
+
+    since: Instant
+
+
+class ListEvents(Listing[AssetEvent], frozen=True):
+    """:param latest: Only this many, newest first."""
+
+    asset_id: Offset | None = None
+    since: Instant | None = None
+    latest: Annotated[int, Meta(ge=1, le=MOST_ROWS)] | None = None
+
+
+class ListTriggers(Listing[Trigger], frozen=True):
+    pass
+
+
+class ListParents(Listing[RunInfo | None], frozen=True):
+    """The runs whose updates started this one. None stands for an update from outside."""
+
+    dag_id: Name
+    run_id: Name
+
+
+class GetDag(Query[DagInfo | None], frozen=True):
+    dag_id: Name
+
+
+class GetAsset(Query[AssetInfo | None], frozen=True):
+    """Of several with this name, the one that a DAG declares, and otherwise the newest."""
+
+    name: AssetName
+
+
+class GetGraph(Query[Graph | None], frozen=True):
+    dag_id: Name
+
+
+class GetSchedule(Query[Schedule], frozen=True):
+    dag_id: Name
+    after: Instant
+    count: Annotated[int, Meta(ge=1, le=TICKS_PER_QUERY)] = TICKS_PER_QUERY
+
+
+class GetRun(Query[RunInfo | None], frozen=True):
+    dag_id: Name
+    run_id: Name
+
+
+class GetScheduledRun(Query[RunInfo | None], frozen=True):
+    """The run for one tick."""
+
+    dag_id: Name
+    at: Instant
+
+
+class IsSchedulerAlive(Query[bool], frozen=True):
+    pass
+
+
+class GetRights(Query[str], frozen=True):
+    """
+    A digest of what the login could read when the other queries of the same request were answered.
+
+    It is not sent over the route, because every reply of the route carries its answer.
+    """
+
+
+class FindHiddenDags(Query[list[str]], frozen=True):
+    """Those of these DAGs that exist, and that the login may not read."""
+
+    names: Annotated[tuple[Name, ...], Meta(max_length=NAMES_PER_QUERY)]
+
+
+class FindHiddenAssets(Query[list[str]], frozen=True):
+    """Those of these assets that exist, and that the login may not read."""
+
+    names: Annotated[tuple[AssetName, ...], Meta(max_length=NAMES_PER_QUERY)]
+
+
+AnyQuery: TypeAlias = (
+    ListDags
+    | ListAssets
+    | ListInputs
+    | ListRuns
+    | ListRunsSince
+    | ListRunChanges
+    | ListTasks
+    | ListTaskChanges
+    | ListEvents
+    | ListTriggers
+    | ListParents
+    | GetDag
+    | GetAsset
+    | GetGraph
+    | GetSchedule
+    | GetRun
+    | GetScheduledRun
+    | IsSchedulerAlive
+    | FindHiddenDags
+    | FindHiddenAssets
+)
+
+
+def answer_type(query: Query[Any]) -> Any:
+    (base,) = vars(type(query))["__orig_bases__"]
+    (item,) = get_args(base)
+    return Page[item] if isinstance(query, Listing) else item  # type: ignore[valid-type]

@@ -1,0 +1,56 @@
+"""The messages of the route through which a monitor reads Airflow 3."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from sla_triggers.facts.metadata import FULL_RIGHTS, QUERIES_PER_REQUEST, AnyQuery, Query, answer_type
+
+URL_PREFIX = "/sla-triggers"
+#: The number changes when an older server could misread a request, or an older monitor a reply.
+READER_PATH = "/reader/v1"
+LARGEST_REQUEST = 256_000
+#: The ``WWW-Authenticate`` header of the route's 403 for a login that may read nothing, as RFC 6750 words it.
+NO_RIGHTS = 'Bearer error="insufficient_scope"'
+#: A reply ends with the few answers that take it past this. The rest are then asked for again.
+_FULL_REPLY = 2_000_000
+
+
+class _Request(Struct, forbid_unknown_fields=True):
+    queries: Annotated[list[AnyQuery], Meta(max_length=QUERIES_PER_REQUEST)]
+
+
+class _Reply(Struct):
+    answers: Annotated[list[Raw], Meta(min_length=1)]
+    #: The answer to ``GetRights``. The API server of an older release leaves it out.
+    rights: str = FULL_RIGHTS
+
+
+def encode_queries(queries: Sequence[Query[Any]]) -> bytes:
+    return msgspec.json.encode({"queries": queries})
+
+
+def decode_queries(body: bytes) -> Sequence[Query[Any]]:
+    """Raises ``msgspec.DecodeError``, which says what is wrong and where."""
+    return msgspec.json.decode(body, type=_Request).queries
+
+
+def encode_answers(answers: Iterable[Sequence[Any]], rights: str) -> bytes:
+    """:param answers: A few at a time, and worked out only when they are taken."""
+    encoded: list[Raw] = []
+    for some in answers:
+        encoded += (Raw(msgspec.json.encode(one)) for one in some)
+        if sum(map(len, encoded)) > _FULL_REPLY:
+            break
+    return msgspec.json.encode(_Reply(encoded, rights))
+
+
+def decode_answers(queries: Sequence[Query[Any]], body: bytes) -> tuple[list[Any], str]:
+    """Return the answers to the first queries or to all, and the rights under which they were given."""
+    reply = msgspec.json.decode(body, type=_Reply)
+    answered = zip(queries, reply.answers, strict=False)
+    return [msgspec.json.decode(answer, type=answer_type(query)) for query, answer in answered], reply.rights

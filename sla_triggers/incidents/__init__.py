@@ -1,0 +1,1 @@
+"""Turns the judge's alerts into messages: who hears what, grouped how, and when."""

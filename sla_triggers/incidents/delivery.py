@@ -1,0 +1,55 @@
+"""One alert on its way to one callback."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from sla_triggers.incidents.silence import Silence
+from sla_triggers.judge.alert import SlaAlert
+from sla_triggers.record.backlog import Inherited
+from sla_triggers.spec.choices import DeliveryStatus, Place
+
+
+@dataclass(eq=False)
+class DeliveryState:
+    """All of a delivery but its alert, as it is stored under that alert."""
+
+    #: The callback's label.
+    callback: str
+    place: Place
+    status: DeliveryStatus = DeliveryStatus.PENDING
+    attempts: int = 0
+    delivered_at: datetime | None = None
+    error: str | None = None
+    first_attempt_at: datetime | None = None
+    retry_at: datetime | None = None
+    #: Attempts in a row on a worker that began and never returned.
+    interruptions: int = 0
+    #: The last silence that held it, and whether it still does.
+    silence: Silence | None = None
+    is_held: bool = False
+    inherited: Inherited | None = None
+
+
+@dataclass(eq=False, kw_only=True)
+class Delivery(DeliveryState):
+    """One alert to one callback. It counts as delivered only once the callback has returned."""
+
+    alert: SlaAlert
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.alert.alert_id, self.callback
+
+    def start_again(self) -> None:
+        self.status, self.attempts, self.interruptions = DeliveryStatus.PENDING, 0, 0
+        self.first_attempt_at = self.retry_at = None
+        self.is_held = False
+
+    def __str__(self) -> str:
+        return f'the {self.alert.event} of SLA "{self.alert.name}" to {self.callback}'
+
+    @property
+    def why_undelivered(self) -> str:
+        return f'The {self.alert.event} of SLA "{self.alert.name}" never reached {self.callback}: {self.error}'

@@ -1,0 +1,56 @@
+"""A time in which some alerts are held."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+from fnmatch import fnmatchcase
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from sla_triggers.judge.alert import Cause, SlaAlert, late_assets_in
+
+LONGEST_SILENCE = timedelta(days=30)
+
+
+class Silence(Struct, frozen=True):
+    silence_id: str = msgspec.field(name="id")
+    #: A glob over DAG ids and asset names.
+    dags: str
+    sla: str | None
+    until: Annotated[datetime, Meta(tz=True)]
+    reason: str
+    #: It also holds every alert whose cause is one of its DAGs, or whose work waits for one of its assets.
+    downstream: bool = False
+    #: An acknowledgement names the incidents that were open. It stops their reminders and repeats, and nothing else.
+    incident_ids: tuple[str, ...] = ()
+    #: The user who made it.
+    made_by: str = ""
+
+    @property
+    def until_recovered(self) -> bool:
+        return bool(self.incident_ids)
+
+    def covers(self, alert: SlaAlert, raised_in: str) -> bool:
+        """:param raised_in: The DAG of the watcher. Naming a monitor exactly holds all of its alerts."""
+        names = alert.dag_id, alert.asset, *alert.producers
+        chain = alert.chain or ((alert.cause,) if alert.cause else ())
+        return not self.until_recovered and self.is_about(alert.name, names, chain, raised_in)
+
+    def acknowledges(self, message: SlaAlert) -> bool:
+        return message.incident_id in self.incident_ids and bool(message.reminder or message.repeat)
+
+    def is_about(self, sla: str, names: Iterable[str | None], chain: Sequence[Cause], raised_in: str) -> bool:
+        """
+        :param names: The late DAG, or the late asset with its producers.
+        :param chain: The steps from the cause to the late work.
+        """
+        if chain and self.downstream:
+            names = (*names, chain[0].dag_id, chain[0].asset, *late_assets_in(chain))
+        is_named = self.dags == raised_in or any(map(self.matches, filter(None, names)))
+        return is_named and (self.sla is None or self.sla.casefold() == sla.casefold())
+
+    def matches(self, name: str) -> bool:
+        return name == self.dags or fnmatchcase(name, self.dags)

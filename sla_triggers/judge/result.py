@@ -1,0 +1,68 @@
+"""The outcome of one deadline, as the record shows it to people and to reports."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from sla_triggers.judge.alert import Cause
+from sla_triggers.judge.deadline import Check, Progress
+from sla_triggers.spec.choices import Outcome
+from sla_triggers.text.durations import Instant
+
+_MOST_LATE_TASKS = 20
+
+
+class Result(Struct, omit_defaults=True, gc=False):
+    name: str
+    outcome: Literal["pending", "met", "missed", "unknown", "void"]
+    reason: str | None
+    deadline: Instant | None
+    finished_at: Instant | None
+    finish_is_exact: bool | None
+    #: Nothing more can happen to it.
+    closed: bool
+    expected_at: Instant | None = None
+    #: A learned limit in seconds, and where it comes from.
+    limit: float | None = None
+    basis: str | None = None
+    labels: dict[str, str] = {}
+    target: float | None = None
+    #: While a miss stands: the tasks that were late, if they are few, and whether all of the work was skipped.
+    late_tasks: tuple[str, ...] = ()
+    is_skipped: bool = False
+    #: The rest are a monitor's.
+    dag_id: str | None = None
+    asset: str | None = None
+    run_id: str | None = None
+    counted_from: Instant | None = None
+    cause: Cause | None = None
+    is_freshness: bool = False
+
+
+def _late_tasks(check: Check) -> tuple[str, ...]:
+    task_ids = {task_id for task_id, _ in check.late if task_id}
+    return tuple(sorted(task_ids)) if len(task_ids) <= _MOST_LATE_TASKS else ()
+
+
+def result_of(name: str, sla: Progress, check: Check, *, closed: bool, **monitored: Any) -> Result:
+    finish = check.finish if check.closed else None
+    outcome: Any = check.outcome.value
+    return Result(
+        name,
+        outcome,
+        check.reason,
+        check.deadline,
+        finish.at if finish else None,
+        finish.exact if finish else None,
+        closed,
+        check.expected_at,
+        check.learned.duration.total_seconds() if check.learned else None,
+        check.learned.basis if check.learned else None,
+        dict(sla.labels),
+        sla.target,
+        () if finish else _late_tasks(check),
+        check.is_skipped and check.outcome == Outcome.MISSED,
+        **monitored,
+    )

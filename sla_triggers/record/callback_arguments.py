@@ -1,0 +1,88 @@
+"""
+Takes the arguments of callbacks out of a monitor's record or a backlog, and puts them back.
+
+An argument can be a token, so they are stored in a Variable of their own. Airflow masks the value of a Variable that
+has "secret" in its name, in its UI, its API and its logs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias, TypeVar
+
+from sla_triggers.record.backlog import Backlog, OpenIncident
+from sla_triggers.record.codec import FORMAT, DamagedError, convert, format_of, pack, reading, unpack
+from sla_triggers.record.monitor_record import MonitorRecord
+from sla_triggers.spec.plan import Recipient, Rule
+
+#: Added to the key of the Variable from which the arguments were taken.
+SECRETS = ".secrets"
+#: By a text that says which callback of which SLA has them.
+Arguments: TypeAlias = Mapping[str, Mapping[str, Any]]
+_Change: TypeAlias = Callable[[str, Recipient], Recipient]
+T = TypeVar("T", MonitorRecord, Backlog)
+
+
+def split_arguments(holder: T) -> tuple[T, Arguments]:
+    arguments = {}
+
+    def take(place: str, recipient: Recipient) -> Recipient:
+        if not recipient.kwargs:
+            return recipient
+        arguments[place] = recipient.kwargs
+        return replace(recipient, kwargs={})
+
+    return _with_recipients(holder, take), arguments
+
+
+def join_arguments(holder: T, arguments: Arguments) -> T:
+    def put_back(place: str, recipient: Recipient) -> Recipient:
+        return replace(recipient, kwargs=arguments[place]) if place in arguments else recipient
+
+    return _with_recipients(holder, put_back) if arguments else holder
+
+
+def dump_arguments(arguments: Arguments) -> str:
+    """It is not JSON, since Airflow's API masks a JSON value only by the keys inside it."""
+    return pack({"format": FORMAT, "arguments": arguments})
+
+
+def load_arguments(packed: str | None) -> Arguments:
+    """Damaged arguments count as none, since most callbacks get theirs from the DAG file again."""
+    if not packed:
+        return {}
+    try:
+        with reading("list of arguments"):
+            stored = unpack(packed)
+            format_of("list of arguments", stored)
+            return convert(stored["arguments"], dict[str, dict[str, Any]])
+    except DamagedError:
+        return {}
+
+
+def _with_recipients(holder: T, change: _Change) -> T:
+    """Return a copy in which each callback has been through ``change``."""
+    if isinstance(holder, Backlog):
+        return replace(holder, incidents=tuple(_changed_incident(incident, change) for incident in holder.incidents))
+    rules = {name: _changed_rule("sla", rule, change) for name, rule in holder.state.rules.items()}
+    repaired = {key: _changed_incident(incident, change) for key, incident in holder.repaired.items()}
+    settings = holder.settings
+    if settings:
+        settings = replace(settings, heartbeat=_changed("heartbeat", settings.heartbeat, change))
+    return replace(holder, state=replace(holder.state, rules=rules), settings=settings, repaired=repaired)
+
+
+def _changed_incident(incident: OpenIncident, change: _Change) -> OpenIncident:
+    place = f"watcher {incident.run.dag_id} {incident.run.watcher_id}"
+    rules = tuple(_changed_rule(place, rule, change) for rule in incident.plan.rules)
+    return replace(incident, plan=replace(incident.plan, rules=rules))
+
+
+def _changed_rule(place: str, rule: Rule, change: _Change) -> Rule:
+    groups = {event: _changed(f"{place} {rule.name} {event}", own, change) for event, own in rule.recipients.items()}
+    return rule if groups == rule.recipients else replace(rule, recipients=groups)
+
+
+def _changed(place: str, recipients: Sequence[Recipient], change: _Change) -> tuple[Recipient, ...]:
+    return tuple(change(f"{place} {recipient.label}", recipient) for recipient in recipients)

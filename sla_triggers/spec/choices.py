@@ -1,0 +1,137 @@
+"""Values that come from a fixed list, read in any spelling that people use."""
+
+from __future__ import annotations
+
+import re
+from enum import Enum
+from typing import TypeVar
+
+from sla_triggers.text.errors import refusal
+
+C = TypeVar("C", bound="Choice")
+
+
+def parse_flag(argument: str, value: object) -> bool:
+    """Read a switch. Text is common, since switches often come from the environment, and "false" is truthy."""
+    text = str(value).strip().lower()
+    if text not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise refusal(argument, value, "is neither true nor false", "Pass True or False")
+    return text in ("true", "yes", "on", "1")
+
+
+def parse_share(argument: str, value: object, most: float = 1) -> float:
+    """Read ``"99%"`` or ``0.99``."""
+    match = re.fullmatch(r"(\d+(?:[.,]\d+)?|\.\d+)\s*(%|percent)?", str(value).strip().lower())
+    if match is None:
+        raise refusal(argument, value, "is not a percentage", 'Write it as "90%" or 0.9')
+    number = float(match[1].replace(",", "."))
+    if number > 1 and not match[2]:
+        raise refusal(argument, value, "has no unit", f'Write "{match[1]}%"')
+    share = round(number / 100, 9) if match[2] else number
+    if share > most:
+        raise refusal(argument, value, f"is more than {most:.0%}", "Give a smaller percentage")
+    return share
+
+
+class Choice(str, Enum):
+    """Compares, prints and serialises as its value."""
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+    @classmethod
+    def parse(cls: type[C], argument: str, value: object) -> C:
+        squeezed = re.sub(r"[\s_-]", "", str(value)).lower()
+        for choice in cls:
+            if squeezed == choice.value.replace("_", ""):
+                return choice
+        raise refusal(argument, value, "is not a known choice", "Use one of " + ", ".join(map(repr, cls)))
+
+
+class Since(Choice):
+    RUN_START = "run_start"
+    SCHEDULED_START = "scheduled_start"
+    TASK_START = "task_start"
+    LAST_UPDATE = "last_update"
+
+
+class Until(Choice):
+    FINISHED = "finished"
+    STARTED = "started"
+
+
+class IfFailed(Choice):
+    MISS = "miss"
+    WAIT = "wait"
+    IGNORE = "ignore"
+
+
+class IfSkipped(Choice):
+    MET = "met"
+    MISS = "miss"
+    IGNORE = "ignore"
+
+
+class Event(Choice):
+    WARNING = "warning"
+    MISS = "miss"
+    RECOVERY = "recovery"
+
+    @property
+    def argument(self) -> str:
+        return f"on_sla_{self}_callback"
+
+
+class Reason(Choice):
+    LATE = "late"
+    NOT_STARTED = "not_started"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+    NO_RUN = "no_run"
+    STALE = "stale"
+    UNVERIFIED = "unverified"
+    PREDICTED = "predicted"
+
+
+class CauseKind(Choice):
+    RUNNING = "running"
+    QUEUED = "queued"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+    PAUSED = "paused"
+    IMPORT_ERROR = "import_error"
+    NO_RUN = "no_run"
+    NO_PRODUCER = "no_producer"
+    SCHEDULER_DOWN = "scheduler_down"
+
+
+class Outcome(Choice):
+    PENDING = "pending"
+    MET = "met"
+    MISSED = "missed"
+    UNKNOWN = "unknown"
+    VOID = "void"
+
+
+class DeliveryStatus(Choice):
+    PENDING = "pending"
+    DELIVERED = "delivered"
+    FAILED = "failed"
+    #: Held by a silence until it was no longer true.
+    SILENCED = "silenced"
+    #: A later run has it now.
+    HANDED_ON = "handed_on"
+
+
+class Place(Choice):
+    TRIGGERER = "triggerer"
+    WORKER = "worker"
+
+
+class FinalState(Choice):
+    SUCCESS = "success"
+    SKIPPED = "skipped"
+    FAILED = "failed"

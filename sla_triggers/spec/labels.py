@@ -1,0 +1,40 @@
+"""An SLA's labels, among which the owner and the runbook have a meaning."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TypeAlias
+
+from sla_triggers.text.errors import refusal
+from sla_triggers.text.names import composed
+
+Labels: TypeAlias = Mapping[str, str]
+
+#: What Airflow calls the owner of a task that names none.
+NOBODY = "airflow"
+_MOST_LABELS = 20
+_LONGEST_LABEL = 500
+
+
+def parse_labels(argument: str, value: object) -> dict[str, str]:
+    fix = 'Write it as {"owner": "finance", "runbook": "https://..."}'
+    if not isinstance(value, Mapping) or not all(isinstance(one, (str, int, float)) for one in value.values()):
+        raise refusal(argument, value, "is not a dict of text", fix)
+    labels = {composed(str(key)).strip().lower(): composed(str(text)).strip() for key, text in value.items()}
+    if len(labels) < len(value) or "" in labels:
+        raise refusal(argument, value, "has a name that is empty, or two that differ only in case", fix)
+    texts = [*labels, *labels.values()]
+    if len(labels) > _MOST_LABELS or any(len(text) > _LONGEST_LABEL or "\0" in text for text in texts):
+        fix = f"Give at most {_MOST_LABELS} labels, of up to {_LONGEST_LABEL} characters"
+        raise refusal(argument, value, "is too large", fix)
+    return labels
+
+
+def owner_of(owners: Iterable[str]) -> str:
+    """Join the owners of a DAG's tasks, in an order that does not change between parses."""
+    names = {name.strip() for text in owners for name in text.split(",")} - {""}
+    return ", ".join(sorted(names - {NOBODY} or names))
+
+
+def with_owner(labels: Labels, owner: str) -> Labels:
+    return {"owner": owner, **labels} if owner else labels

@@ -1,0 +1,235 @@
+"""All that a watcher or a monitor knows before it starts, in plain values that can be sent to the triggerer."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from functools import cached_property
+from typing import Any
+
+from sla_triggers.facts.graph import Edges, reachable
+from sla_triggers.judge.alert import SlaAlert
+from sla_triggers.spec.business_hours import BusinessHours
+from sla_triggers.spec.choices import Event, FinalState, IfFailed, IfSkipped, Place, Reason, Since, Until
+from sla_triggers.spec.days_off import DaysOff
+from sla_triggers.spec.labels import Labels
+from sla_triggers.spec.learned import Learned
+from sla_triggers.spec.time_of_day import TimeOfDay
+from sla_triggers.text.durations import ZoneKey
+
+COMPANION_SUFFIX = "__sla"
+MONITOR_TASK_ID = "sla_monitor"
+MONITOR_TAG = "sla-monitor"
+DEFAULT_CONN_ID = "airflow_api"
+DEFAULT_REPEAT_AFTER = timedelta(hours=4)
+
+
+@dataclass(frozen=True)
+class Recipient:
+    """One callback. Only a ``TriggererCallback`` has a path; the others exist only where the DAG file is parsed."""
+
+    label: str
+    path: str | None = None
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    #: The same number wherever one watcher is given the same callback.
+    channel: int = 0
+    #: Of a plain function that can be imported, for when the file that names it no longer loads.
+    import_path: str | None = None
+
+    @property
+    def place(self) -> Place:
+        return Place.TRIGGERER if self.path else Place.WORKER
+
+
+@dataclass(frozen=True)
+class Rule:
+    """An SLA in plain values, for a watcher or a monitor."""
+
+    name: str
+    #: The watched tasks. A monitor fills them in for each DAG that it looks at.
+    tasks: tuple[str, ...] = ()
+    #: The tasks whose failure is a failure of the work.
+    decisive: frozenset[str] = frozenset()
+    #: None for a time of day, a learned limit, or a deadline that a worker has to work out.
+    within: timedelta | None = None
+    since: Since = Since.RUN_START
+    until: Until = Until.FINISHED
+    if_failed: IfFailed = IfFailed.MISS
+    warn_before: timedelta | None = None
+    recipients: Mapping[Event, tuple[Recipient, ...]] = field(default_factory=dict)
+    if_skipped: IfSkipped = IfSkipped.MET
+    #: In place of ``within``.
+    learned: Learned | None = None
+    #: The probability of a miss at which to warn; 0 is never.
+    predict: float = 0
+    remind_every: timedelta | None = None
+    labels: Labels = field(default_factory=dict)
+    target: float | None = None
+    #: Its duration counts in business hours, which only a worker has.
+    has_hours: bool = False
+    #: The events whose callback argument was left out, which is not the same as ``[]``.
+    unset: frozenset[Event] = frozenset()
+    days_off: DaysOff | None = None
+    in_backfills: bool = False
+    #: Only a monitor has the rest. It selects DAGs, and tasks within them; or else assets.
+    dags: tuple[str, ...] = ()
+    watch: tuple[str, ...] = ()
+    assets: tuple[str, ...] = ()
+    time_of_day: TimeOfDay | None = None
+    during: BusinessHours | None = None
+
+    @property
+    def spans_runs(self) -> bool:
+        """Whether more than one run can keep a deadline."""
+        return self.time_of_day is not None or self.since == Since.LAST_UPDATE
+
+    @property
+    def uses_history(self) -> bool:
+        return bool(self.learned or self.predict)
+
+    @property
+    def needs_a_worker(self) -> bool:
+        """For its deadline."""
+        return self.has_hours or not (self.within or self.learned)
+
+    def event_for(self, alert: SlaAlert) -> Event:
+        """Return the event whose callbacks get this alert. That an SLA is not being watched must reach somebody."""
+        event = alert.event
+        if alert.reason != Reason.UNVERIFIED:
+            return event
+        # A monitor's warning is about a fault that lasts, so whoever heard of it must hear that it is over.
+        if event == Event.RECOVERY and event in self.unset and alert.run_id is None:
+            event = Event.WARNING
+        return Event.MISS if event == Event.WARNING and event in self.unset else event
+
+    def recipients_of(self, alert: SlaAlert) -> tuple[Recipient, ...]:
+        return self.recipients.get(self.event_for(alert), ())
+
+    def recipient(self, alert: SlaAlert, label: str) -> Recipient | None:
+        return next((one for one in self.recipients_of(alert) if one.label == label), None)
+
+
+@dataclass(frozen=True)
+class WatchedDag:
+    """The DAG that a companion watches."""
+
+    dag_id: str
+    crons: Sequence[str]
+    timezone: ZoneKey
+    fail_fast: bool = False
+
+
+@dataclass(frozen=True)
+class Options:
+    poke_interval: timedelta = timedelta(seconds=5)
+    stale_after: timedelta | None = timedelta(days=1)
+    recovery_timeout: timedelta = timedelta(days=1)
+    fail_on_miss: bool = False
+    fail_on_error: bool = False
+    enabled: bool = True
+    #: An ``@once`` DAG is scheduled for its ``start_date``, which is no promise about time.
+    runs_once: bool = False
+    starts_on_worker: bool = False
+    ends_on_worker: bool = False
+    #: Of the DAG that holds the watcher.
+    run_timeout: timedelta | None = None
+    fail_fast: bool = False
+    max_active_runs: int = 1
+    #: A task that can fail is upstream of the watcher.
+    follows_work: bool = False
+
+    @property
+    def can_be_cut_short(self) -> bool:
+        return bool(self.run_timeout or self.fail_fast)
+
+    @property
+    def needs_failure_callback(self) -> bool:
+        """Whether the run can fail without the watcher seeing it."""
+        return self.enabled and (self.can_be_cut_short or self.follows_work)
+
+    @property
+    def state_after_error(self) -> FinalState:
+        return FinalState.FAILED if self.fail_on_error else FinalState.SKIPPED
+
+
+@dataclass(frozen=True)
+class Plan:
+    rules: tuple[Rule, ...]
+    #: Covers the watched tasks and their ancestors.
+    upstream: Edges = field(default_factory=dict)
+    options: Options = Options()
+    companion_of: WatchedDag | None = None
+    #: As in ``Graph``.
+    loop_gates: Mapping[str, str] = field(default_factory=dict)
+    timezone: ZoneKey = "UTC"
+    is_monitor: bool = False
+    conn_id: str = DEFAULT_CONN_ID
+    heartbeat: tuple[Recipient, ...] = ()
+    #: As in ``Graph``.
+    rescheduling: frozenset[str] = frozenset()
+    depends_on_past: frozenset[str] = frozenset()
+    #: The labels that tell audiences apart. None is all but the runbook.
+    group_by: tuple[str, ...] | None = None
+    repeat_after: timedelta | None = DEFAULT_REPEAT_AFTER
+    #: Of a monitor. It is also in its serialised DAG, where an edit then shows.
+    digest: str = ""
+    #: Why the monitor's file does not load.
+    load_error: str | None = None
+
+    @cached_property
+    def by_name(self) -> dict[str, Rule]:
+        return {rule.name: rule for rule in self.rules}
+
+    @cached_property
+    def learned_tasks(self) -> frozenset[str]:
+        """The tasks whose times go into the history."""
+        return frozenset(
+            reachable((one for rule in self.rules if rule.uses_history for one in rule.tasks), self.upstream)
+        )
+
+    def rule_for(self, alert: SlaAlert, label: str, position: int) -> Rule | None:
+        """
+        Find the SLA that has this callback for this alert.
+
+        Editing an unnamed SLA renames it. Then the best guess is one with that callback and the same tasks and labels,
+        nearest to ``position``, its old place in the list.
+        """
+        if rule := self.by_name.get(alert.name):
+            return rule if rule.recipient(alert, label) else None
+        tasks = {task.task_id for task in alert.tasks}
+        distances = [
+            (
+                tasks.isdisjoint(rule.tasks),
+                not rule.labels.items() <= alert.labels.items(),
+                abs(index - position),
+                index,
+            )
+            for index, rule in enumerate(self.rules)
+            if rule.recipient(alert, label)
+        ]
+        return self.rules[min(distances)[-1]] if distances else None
+
+    def only(self, rule: Rule) -> Plan:
+        """Return the plan of one SLA, without the edges."""
+        gates = {task_id: gate for task_id, gate in self.loop_gates.items() if task_id in rule.tasks}
+        upstream = dict.fromkeys(rule.tasks, frozenset[str]())
+        return replace(self.after_the_run(), rules=(rule,), upstream=upstream, loop_gates=gates)
+
+    def after_the_run(self) -> Plan:
+        """Return the plan for a run that has ended, where nothing is left to wait for or to cut short."""
+        rules = (replace(one, if_failed=IfFailed.MISS) if one.if_failed == IfFailed.WAIT else one for one in self.rules)
+        return replace(self, rules=tuple(rules), options=replace(self.options, run_timeout=None, fail_fast=False))
+
+    def without_arguments(self) -> Plan:
+        """Return the plan with only the labels of its callbacks. An argument can be a token."""
+
+        def labels_only(rule: Rule) -> Rule:
+            groups = {event: tuple(Recipient(one.label) for one in group) for event, group in rule.recipients.items()}
+            return replace(rule, recipients=groups)
+
+        return replace(self, rules=tuple(map(labels_only, self.rules)))
+
+    @property
+    def recipients(self) -> list[Recipient]:
+        return [recipient for rule in self.rules for group in rule.recipients.values() for recipient in group]

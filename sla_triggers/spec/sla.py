@@ -1,0 +1,356 @@
+"""One SLA as the user declares it, and how a watcher completes a list of them."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime as dt
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from enum import Enum
+from typing import Any, TypeAlias
+
+from sla_triggers.facts.graph import Target
+from sla_triggers.spec.business_hours import BusinessHours, parse_business_hours
+from sla_triggers.spec.callbacks import Callback, Callbacks, accepts, is_async, labelled, name_of, parse_callbacks
+from sla_triggers.spec.choices import Event, IfFailed, IfSkipped, Since, Until, parse_flag, parse_share
+from sla_triggers.spec.days_off import parse_days_off
+from sla_triggers.spec.labels import parse_labels
+from sla_triggers.spec.learned import Learned
+from sla_triggers.spec.limits import MAX_SLAS
+from sla_triggers.spec.time_of_day import TimeOfDay, parse_deadline
+from sla_triggers.text.durations import format_duration, is_template, parse_duration
+from sla_triggers.text.errors import from_keywords, refusal
+from sla_triggers.text.names import NOT, composed, numbered, some_of
+
+MAX_NAME_LENGTH = 250
+_DEFAULT_PROBABILITY = 0.9
+TAG = "tag:"
+# By name, since the classes differ between Airflow's versions.
+_ASSET_CLASSES = frozenset({"Asset", "Dataset", "AssetRef"})
+
+_ASSET_SELECTOR = re.compile(r"(!?)\s*(?:asset|dataset)\s*:\s*(!?)\s*(\S.*)", re.IGNORECASE)
+
+Duration: TypeAlias = dt.timedelta | str
+Deadline: TypeAlias = (
+    str | dt.time | Sequence[str | dt.time] | dt.datetime | TimeOfDay | Mapping[str, Any] | Callable[[Any], Any]
+)
+
+
+class Unset(Enum):
+    """Marks a callback argument that was left out, since None is refused there."""
+
+    UNSET = "unset"
+
+
+UNSET = Unset.UNSET
+
+
+@dataclass(frozen=True)
+class Sla:
+    """
+    When some work is due, and who hears if it is late. Fields left unset come from the watcher.
+
+    :param within: A ``timedelta``, text such as ``"1h30m"``, or a template that renders to one; or ``Learned()``.
+    :param deadline: Instead of ``within``: a time of day, a ``TimeOfDay``, an aware datetime, a template or a
+        ``callable(context)``.
+    :param watch: Tasks, ``@task`` results, groups, their ids or globs over those. Default: the whole run. In a
+        monitor, also assets. ``"!id"`` leaves one out, here and in ``dag``.
+    :param dag: Only in a monitor: the DAGs to watch, as ids, globs, ``"tag:NAME"`` or DAGs.
+    :param during: ``BusinessHours``, outside which ``within`` does not count.
+    :param since: Where ``within`` counts from: ``"run_start"`` (default), ``"scheduled_start"`` or ``"task_start"``.
+        In a monitor, also ``"last_update"``.
+    :param until: ``"finished"`` (default) or ``"started"``.
+    :param if_failed: ``"miss"`` at once, ``"wait"`` for a repair until the deadline, or ``"ignore"``.
+    :param if_skipped: ``"met"`` (default), ``"miss"`` or ``"ignore"``, when all of the watched work was skipped.
+    :param days_off: Day names, dates or a code such as ``"GB-ENG"``. Nothing is owed of a run on such a day.
+    :param in_backfills: A limit from the run's or a task's own start also holds in backfills.
+    :param warn_before: How long before the deadline to call ``on_sla_warning_callback``.
+    :param predict: True or a probability: call ``on_sla_warning_callback`` once a miss is that likely. True is 0.9.
+    :param remind_every: How often to call ``on_sla_miss_callback`` again while the work stays late.
+    :param target: The share of deadlines that should be met, such as ``"99%"``, for reports.
+    :param labels: Text for alerts and reports, added to the watcher's. ``owner`` and ``runbook`` go in the summary.
+    :param name: Shown in alerts and reports. Default: derived from the other fields.
+    :param on_sla_miss_callback: One callback or a list; ``[]`` means none.
+    :param on_sla_warning_callback: Called ``warn_before`` the deadline if the work is still outstanding. It also
+        hears when the SLA cannot be judged; if it is not given, the miss callbacks do.
+    :param on_sla_recovery_callback: Called when the work succeeds after a miss.
+    """
+
+    within: Duration | Learned | None = None
+    _: KW_ONLY
+    deadline: Deadline | None = None
+    watch: Any = None
+    dag: Any = None
+    during: BusinessHours | Mapping[str, Any] | str | None = None
+    since: str | None = None
+    until: str | None = None
+    if_failed: str | None = None
+    if_skipped: str | None = None
+    days_off: Any = None
+    in_backfills: bool | None = None
+    warn_before: Duration | None = None
+    predict: bool | float | str | None = None
+    remind_every: Duration | None = None
+    target: str | float | None = None
+    labels: Mapping[str, Any] | None = field(default=None, hash=False)
+    name: str | None = None
+    on_sla_miss_callback: Callbacks | Unset = UNSET
+    on_sla_warning_callback: Callbacks | Unset = UNSET
+    on_sla_recovery_callback: Callbacks | Unset = UNSET
+
+    def __post_init__(self) -> None:
+        if self.deadline is not None and self.within is not None:
+            problem = f"is given beside a duration, {self.within!r}"
+            raise refusal("deadline", self.deadline, problem, "Keep either the duration or the deadline")
+        if self.deadline is not None and self.since is not None:
+            problem = "has no meaning beside a deadline"
+            raise refusal("since", self.since, problem, "Drop since=, or give a duration instead of deadline=")
+        if self.deadline is not None and self.during is not None:
+            fix = "Give the deadline its days with TimeOfDay(business_days=...)"
+            raise refusal("during", self.during, "has no meaning beside a deadline", fix)
+        for argument, parse in _PARSERS.items():
+            if (value := getattr(self, argument)) is not None:
+                object.__setattr__(self, argument, parse(argument, value))
+        for event in Event:
+            if (value := getattr(self, event.argument)) is not UNSET:
+                object.__setattr__(self, event.argument, parse_callbacks(event.argument, value))
+
+
+Declared: TypeAlias = Duration | Learned | Sla | Mapping[str, Any]
+
+
+def listed(declared: object) -> list[Any]:
+    """Return the items of an ``sla=``, with each dict made an ``Sla``."""
+    items, found = declared if isinstance(declared, (list, tuple)) else [declared], []
+    for position, item in enumerate(items):
+        with naming_entry(position, item, len(items)):
+            found.append(from_keywords("sla", Sla, item) if isinstance(item, Mapping) else item)
+    return found
+
+
+@contextlib.contextmanager
+def naming_entry(position: int, item: object, count: int) -> Iterator[None]:
+    """Have a refusal say which SLA of a list it is about."""
+    try:
+        yield
+    except ValueError as error:
+        name = item.get("name") if isinstance(item, Mapping) else getattr(item, "name", None)
+        if count == 1 and not isinstance(item, Mapping):
+            raise
+        raise ValueError(f"Entry {position + 1} of sla" + (f' ("{name}")' if name else "") + f": {error}") from None
+
+
+def parse_within(argument: str, value: Any) -> Duration | Learned:
+    if isinstance(value, Mapping):
+        return from_keywords(argument, Learned, value)
+    if isinstance(value, str) and value.strip().lower() in ("auto", "learned"):
+        return Learned()
+    if isinstance(value, Learned):
+        return value
+    return str(value) if is_template(value) else parse_duration(argument, value)
+
+
+def _parse_predict(argument: str, value: Any) -> float:
+    """Return the probability, or 0 for no forecast."""
+    if str(value).strip().isalpha():
+        return _DEFAULT_PROBABILITY * parse_flag(argument, value)
+    return parse_share(argument, value)
+
+
+def _parse_reminders(argument: str, value: Any) -> dt.timedelta:
+    if (every := parse_duration(argument, value)) < dt.timedelta(seconds=5):
+        raise refusal(argument, value, "would flood the channel", 'Give at least "5s"; "1h" is usual')
+    return every
+
+
+def _parse_deadline(argument: str, value: Any) -> Any:
+    if is_async(value):
+        raise refusal(argument, value, "is async, and nothing would await it", "Make it a plain `def`")
+    if callable(value) and not accepts(value, 1):
+        raise refusal(argument, value, "cannot be called with one argument", "Make it take the task's context")
+    return value if callable(value) or is_template(value) else parse_deadline(value)
+
+
+def _parse_name(argument: str, value: Any) -> str:
+    if not isinstance(value, str) or not 0 < len(value.strip()) <= MAX_NAME_LENGTH or "\0" in value:
+        raise refusal(argument, value, "is not a usable name", f"Give text of 1 to {MAX_NAME_LENGTH} characters")
+    return composed(value).replace("\N{NO-BREAK SPACE}", " ").strip()
+
+
+def _parse_watch(argument: str, value: Any) -> tuple[Target, ...]:
+    targets = tuple(dict.fromkeys(_targets_in(value)))
+    if not targets:
+        raise refusal(argument, value, "is empty", "Name at least one task, or drop watch= to watch the whole run")
+    # Beside assets, "!tmp_*" can only mean assets.
+    has_assets = any(one.is_asset for one in targets)
+    return tuple(replace(one, is_asset=has_assets) if one.node_id.startswith(NOT) else one for one in targets)
+
+
+def _targets_in(value: Any) -> Iterator[Target]:
+    if isinstance(value, Target):
+        yield value
+    elif isinstance(value, str) and (match := _ASSET_SELECTOR.fullmatch(value.strip())):
+        yield Target((match[1] or match[2]) + match[3], is_asset=True)
+    elif _ASSET_CLASSES.intersection(kind.__name__ for kind in type(value).__mro__):
+        yield Target(getattr(value, "name", None) or value.uri, is_asset=True)
+    elif isinstance(value, str):
+        # No Airflow id holds a comma.
+        yield from map(Target, _selectors_in(value))
+    elif hasattr(value, "iter_references"):  # A @task result.
+        for operator, _key in value.iter_references():
+            yield from _targets_in(operator)
+    elif isinstance(getattr(value, "node_id", None), str) and value.node_id:  # A task or a group.
+        yield Target(value.node_id, value.dag_id if value.has_dag() else None)
+    elif isinstance(value, Iterable) and not isinstance(value, bytes):
+        for item in sorted(value, key=str) if isinstance(value, (set, frozenset)) else value:
+            yield from _targets_in(item)
+    else:
+        fix = "Pass a task, a group, an id, or what calling a @task function returns"
+        raise refusal("watch", value, "is not a task or a group", fix)
+
+
+def _selectors_in(text: str) -> list[str]:
+    selectors = [re.sub(r"^!\s*", NOT, part.strip()) for part in text.split(",") if part.strip()]
+    # No id can hold an accent apart from its letter. A tag can, so it is left as it is.
+    return [selector if ":" in selector else composed(selector) for selector in selectors]
+
+
+def _parse_dags(argument: str, value: Any) -> tuple[str, ...]:
+    selectors: list[str] = []
+    for item in sorted(value, key=str) if isinstance(value, (list, tuple, set, frozenset)) else [value]:
+        text = item if isinstance(item, str) else getattr(item, "dag_id", None)
+        if not isinstance(text, str):
+            raise refusal(argument, item, "is not a DAG", 'Pass a DAG, its id, a glob such as "sales_*", or "tag:NAME"')
+        selectors += (re.sub(r"(?i)^(!?)tag\s*:\s*", rf"\1{TAG}", one) for one in _selectors_in(text))
+    if not selectors:
+        raise refusal(argument, value, "is empty", 'Name at least one DAG, or pass "*" for all')
+    return tuple(dict.fromkeys(selectors))
+
+
+_PARSERS: dict[str, Callable[[str, Any], Any]] = {
+    "within": parse_within,
+    "deadline": _parse_deadline,
+    "watch": _parse_watch,
+    "dag": _parse_dags,
+    "during": parse_business_hours,
+    "since": Since.parse,
+    "until": Until.parse,
+    "if_failed": IfFailed.parse,
+    "if_skipped": IfSkipped.parse,
+    "warn_before": parse_duration,
+    "predict": _parse_predict,
+    "remind_every": _parse_reminders,
+    "days_off": parse_days_off,
+    "in_backfills": parse_flag,
+    "target": parse_share,
+    "labels": parse_labels,
+    "name": _parse_name,
+}
+
+
+def assets_of(sla: Sla) -> list[str]:
+    return [target.node_id for target in sla.watch or () if target.is_asset]
+
+
+def refuse_what_needs_a_monitor(sla: Sla) -> None:
+    fix = "Give this Sla to monitor_dag, which watches across runs and DAGs"
+    if sla.dag is not None:
+        raise refusal("dag", sla.dag, "of an Sla cannot be seen by a watcher inside a run", fix)
+    if assets_of(sla):
+        raise refusal("watch", assets_of(sla), "holds assets, which a watcher inside a run cannot see", fix)
+    if sla.since == Since.LAST_UPDATE:
+        raise refusal("since", sla.since, "spans runs", fix)
+
+
+def callbacks_of(sla: Sla, event: Event) -> dict[str, Callback]:
+    value = getattr(sla, event.argument)
+    return {} if value is UNSET else labelled(value)
+
+
+def complete(declared: object, shared: Sla) -> tuple[Sla, ...]:
+    """Turn a watcher's ``sla=`` and its other keywords into named SLAs with every field settled."""
+    items = listed(declared)
+    if not items:
+        raise refusal("sla", declared, "is empty", "Give at least one Sla, or pass enabled=False")
+    if len(items) > MAX_SLAS:
+        raise ValueError(f"sla= holds {len(items):,} SLAs, and one watcher takes at most {MAX_SLAS:,}. Use several.")
+    slas = []
+    for position, item in enumerate(items):
+        with naming_entry(position, item, len(items)):
+            slas.append(_with_defaults(item if isinstance(item, Sla) else _shorthand(item, shared), shared))
+    if shared.deadline is not None and all(sla.deadline is None for sla in slas):
+        raise refusal("deadline", shared.deadline, "is given beside durations", "Keep either sla= or deadline=")
+    return _named(slas)
+
+
+def _shorthand(within: object, shared: Sla) -> Sla:
+    return replace(shared, within=None if within is None else parse_within("sla", within))
+
+
+def _with_defaults(own: Sla, shared: Sla) -> Sla:
+    values = {one.name: getattr(own, one.name) for one in fields(Sla)}
+    values = {name: getattr(shared, name) if value in (None, UNSET) else value for name, value in values.items()}
+    if own.within is not None:
+        values["deadline"] = None
+        values["since"] = values["since"] or (Since.LAST_UPDATE if assets_of(own) else Since.RUN_START)
+    elif own.deadline is not None:
+        values["since"] = values["during"] = None
+    values["labels"] = {**(shared.labels or {}), **(own.labels or {})}
+    values["until"] = values["until"] or Until.FINISHED
+    values["if_skipped"] = values["if_skipped"] or IfSkipped.MET
+    timed_by_task = values["since"] == Since.TASK_START
+    values["if_failed"] = values["if_failed"] or (IfFailed.IGNORE if timed_by_task else IfFailed.MISS)
+    sla = Sla(**values)
+
+    if sla.within is None and sla.deadline is None:
+        raise ValueError('The work has no due time. Give "2h" as its within or sla=, or "09:00" as its deadline.')
+    if timed_by_task and sla.until == Until.STARTED:
+        fix = 'Use since="run_start" or since="scheduled_start"'
+        raise refusal("until", sla.until, 'is always met with since="task_start"', fix)
+    if sla.in_backfills and sla.since not in (Since.RUN_START, Since.TASK_START):
+        fix = 'Give a duration with since="run_start" or since="task_start"'
+        raise refusal("in_backfills", True, "would make every backfill late, since it is for the past", fix)
+    if sla.days_off and (assets_of(sla) or sla.since == Since.LAST_UPDATE):
+        fix = "Give the days with during=BusinessHours(...), or with TimeOfDay(business_days=..., holidays=...)"
+        raise ValueError(f"days_off is about runs, and this SLA is about data. {fix}.")
+    if sla.watch is None and (timed_by_task or sla.until == Until.STARTED):
+        argument = "since" if timed_by_task else "until"
+        raise refusal(argument, getattr(sla, argument), "is about particular tasks", "Name them with watch=")
+    if isinstance(sla.within, dt.timedelta) and isinstance(sla.warn_before, dt.timedelta):
+        check_warning_fits(sla.warn_before, sla.within)
+    return sla
+
+
+def check_warning_fits(warn_before: dt.timedelta, within: dt.timedelta) -> None:
+    if warn_before >= within:
+        problem = f"is not shorter than the SLA's {format_duration(within)}"
+        raise refusal("warn_before", format_duration(warn_before), problem, "Shorten it, or every run would warn")
+
+
+def _named(slas: Sequence[Sla]) -> tuple[Sla, ...]:
+    given = Counter(sla.name for sla in slas if sla.name)
+    for name, count in given.items():
+        if count > 1:
+            raise refusal("name", name, f"is used by {count} SLAs of one watcher", "Give each Sla its own name")
+    derived = iter(numbered((_derived_name(sla) for sla in slas if not sla.name), taken=given))
+    return tuple(sla if sla.name else replace(sla, name=next(derived)) for sla in slas)
+
+
+def _derived_name(sla: Sla) -> str:
+    subject = some_of(sorted(target.node_id for target in sla.watch), 3) if sla.watch else "run"
+    if sla.dag:
+        subject = f"{subject} of {some_of(sla.dag, 3)}" if sla.watch else some_of(sla.dag, 3)
+    verb = " started" if sla.until == Until.STARTED else ""
+    if sla.deadline is None:
+        within = format_duration(sla.within) if isinstance(sla.within, dt.timedelta) else sla.within
+        origin = "" if sla.since == Since.RUN_START else f" of {sla.since}".replace("_", " ")
+        due = f"within {within}{origin}"
+    elif isinstance(sla.deadline, dt.datetime):
+        # Not the instant itself: one computed in the DAG file changes at each parse, and names must not.
+        due = "by its deadline"
+    else:
+        due = f"by {name_of(sla.deadline) if callable(sla.deadline) else sla.deadline}"
+    # Room is left for a number.
+    return f"{subject[:120]}{verb} {due[:110]}"

@@ -1,0 +1,1 @@
+"""Durations, lists of names, errors and masked secrets, as people read them."""

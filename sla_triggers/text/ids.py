@@ -1,0 +1,10 @@
+"""Ids that stay the same through retries and restarts."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+
+
+def hashed(*parts: str | None) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]

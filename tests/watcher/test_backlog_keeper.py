@@ -1,0 +1,64 @@
+"""What a watcher hands on to its backlog, when the Variable is out of reach for a while or damaged."""
+
+from sla_triggers import Sla
+from sla_triggers.adapters.variables import backlog_key, read_backlog, update_backlog
+from sla_triggers.loop.requests import Start, StartReason
+from sla_triggers.spec.choices import Place
+from sla_triggers.watcher.backlog_keeper import BacklogKeeper
+from sla_triggers.watcher.journal import WatcherJournal
+from tests.judge.helpers import Watch, at
+from tests.simulation.platform import Storage
+
+
+class Keeping:
+    def __init__(self):
+        self.watch, self.storage = Watch(Sla("100s", on_sla_miss_callback=print)), Storage()
+        start = Start(Place.TRIGGERER, StartReason.DEFERRED)
+        self.journal = WatcherJournal(self.watch.record, self.watch.plan, start, print, str)
+        self.keeper = BacklogKeeper(self.watch.plan, self.journal, start, None)
+
+    def play(self, seconds, *, at_end=False, is_down=False):
+        """Return how many requests were made."""
+        requests = 0
+        for second in seconds:
+            while request := self.keeper.next_request(at(second), at_end=at_end):
+                result = ConnectionError() if is_down else update_backlog(self.storage, request)
+                self.keeper.receive(request, result, at(second))
+                requests += 1
+        return requests
+
+    def miss(self):
+        self.watch.look(100, a="running")
+        self.journal.save()
+        self.journal.saved()
+
+
+def test_an_outage_at_the_start_does_not_stop_a_later_alert_from_being_handed_on():
+    keeping = Keeping()
+    assert keeping.play(range(60), is_down=True) == 3
+    keeping.miss()
+    keeping.play([100])
+    assert len(read_backlog(keeping.storage, "sales").unfinished) == 1
+    keeping.play([200], at_end=True)
+    assert len(read_backlog(keeping.storage, "sales").undelivered) == 1
+
+
+def test_an_outage_that_lasts_does_not_keep_the_watcher_from_ending():
+    keeping = Keeping()
+    keeping.miss()
+    assert (keeping.play(range(100, 160), is_down=True), keeping.play(range(160, 220), at_end=True, is_down=True)) == (
+        3,
+        3,
+    )
+    assert not keeping.keeper.is_needed(at_end=True)
+    assert keeping.watch.record.warnings[0].startswith("The backlog could not be read or kept")
+
+
+def test_a_damaged_backlog_is_warned_of_once_and_takes_the_next_alert():
+    keeping = Keeping()
+    keeping.storage.variables[backlog_key("sales")] = '{"format": 3, "pac'
+    keeping.play([0])
+    keeping.miss()
+    keeping.play([100], at_end=True)
+    assert len(read_backlog(keeping.storage, "sales").undelivered) == 1
+    assert [warning[:23] for warning in keeping.watch.record.warnings] == ["The backlog was damaged"]

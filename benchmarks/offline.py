@@ -80,10 +80,10 @@ async def forecast_beside_a_loop():
     seen = observe(RunTimes(), at(0), snapshot, ids)
 
     def forecast():
-        forecaster, check = Forecaster(), watch.record.progress[watch.plan.rules[0].name].worst
+        forecaster, check = Forecaster(), next(iter(watch.record.deadlines.values())).worst
         forecaster.add("", plan.upstream, load_history(packed))
         presents = presents_of(seen, snapshot)
-        return forecaster.forecast(ids, plan.rules[0].until, check.deadline, at(0), 60, presents, task_started_at=None)
+        return forecaster.forecast(ids, plan.rules[0].until, check.due_at, at(0), 60, presents, task_started_at=None)
 
     gc.collect()
     began, pauses = time.monotonic(), []

@@ -12,14 +12,13 @@ import contextlib
 from typing import Any
 
 from sla_triggers.adapters.config import has_teams
-from sla_triggers.adapters.record_store import MirroredStore, RecordStore
+from sla_triggers.adapters.record_store import MirroredStore, RecordStore, XComStore
 from sla_triggers.adapters.states.base import StateReader
 from sla_triggers.adapters.version import DAG_CALLBACKS_CAN_READ_TASKS, XCOMS_BELONG_TO_AN_ATTEMPT
 from sla_triggers.facts.snapshot import LONG_AGO, Run, WatcherKey
 from sla_triggers.loop.requests import Overtaken
 from sla_triggers.record.callback_arguments import SECRETS, Arguments, dump_arguments, join_arguments, load_arguments
 from sla_triggers.record.codec import DamagedError, format_of, pack, reading, unpack
-from sla_triggers.record.monitor_record import MonitorRecord
 from sla_triggers.record.record import Record
 from sla_triggers.record.report import REPORT_KEY
 from sla_triggers.record.stored_changes import Base, load_monitor
@@ -34,10 +33,8 @@ def key_of(monitor_id: str) -> str:
     return PREFIX + hashed(monitor_id)[:24]
 
 
-class MonitorStore:
+class MonitorStore(RecordStore):
     """
-    Every method blocks. It is used as a ``RecordStore`` is.
-
     :param may_create: False on a worker of an Airflow with teams. A Variable that such a worker creates belongs to its
         team, and a triggerer can read none of those. So the record waits in the XCom until the triggerer has it.
     """
@@ -59,21 +56,21 @@ class MonitorStore:
             record = self._from_variables() or self._from_xcom()
         except DamagedError:
             unknown_run = Run(self._monitor.dag_id, "", self._monitor.task_id, "", LONG_AGO, LONG_AGO)
-            record = self._from_xcom() or MonitorRecord(unknown_run, self._monitor.dag_id)
-            record.was_damaged = True
+            record = self._from_xcom() or Record(unknown_run, self._monitor.dag_id, is_monitor=True)
+            record.monitor.was_damaged = True
         if record is None:
             return None
         self._arguments = load_arguments(self._variables.get(self._secrets_key, None))
         return join_arguments(record, self._arguments)
 
-    def _from_variables(self) -> MonitorRecord | None:
+    def _from_variables(self) -> Record | None:
         if not (packed := self._read(self._key)):
             return None
         record, self._base = load_monitor(packed, lambda: self._read(self._changes_key))
         self._may_create = True
         return record
 
-    def _from_xcom(self) -> MonitorRecord | None:
+    def _from_xcom(self) -> Record | None:
         report = self._reader.get_xcom(self._monitor, REPORT_KEY)
         with contextlib.suppress(DamagedError):
             return load_monitor_record(report) if isinstance(report, dict) and "state" in report else None
@@ -85,12 +82,6 @@ class MonitorStore:
 
     def is_unchanged(self) -> bool:
         return all(self._variables.get(key, None) == seen for key, seen in self._last_seen.items())
-
-    def load_needs_variable(self, *, is_retry: bool) -> bool:
-        return True
-
-    def save_needs_variable(self, record: StoredRecord) -> bool:
-        return True
 
     def save(self, record: StoredRecord) -> None:
         """Raises ``Overtaken`` if another process has saved since, as when two triggerers run one monitor."""
@@ -138,11 +129,9 @@ def _is_a_record(packed: str | None) -> bool:
     return False
 
 
-def store_for(
-    plan: Plan, reader: StateReader, key: WatcherKey, variables: Any, *, on_worker: bool
-) -> RecordStore | MonitorStore:
+def store_for(plan: Plan, reader: StateReader, key: WatcherKey, variables: Any, *, on_worker: bool) -> RecordStore:
     if plan.is_monitor:
         return MonitorStore(reader, key, variables, may_create=not (on_worker and has_teams()))
     if plan.options.needs_failure_callback and not DAG_CALLBACKS_CAN_READ_TASKS:
         return MirroredStore(reader, key, variables, keep_spare=True)
-    return RecordStore(reader, key, variables, keep_spare=plan.options.starts_on_worker or XCOMS_BELONG_TO_AN_ATTEMPT)
+    return XComStore(reader, key, variables, keep_spare=plan.options.starts_on_worker or XCOMS_BELONG_TO_AN_ATTEMPT)

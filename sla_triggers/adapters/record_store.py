@@ -1,56 +1,82 @@
-"""Keeps a watcher's record in its two XComs."""
+"""The interface of a record's store, and the stores of a watcher."""
 
 from __future__ import annotations
 
-import hashlib
+import contextlib
 import json
 import logging
+from functools import partial
 from typing import Any
 
+from sla_triggers.adapters import clock
 from sla_triggers.adapters.states.base import StateReader
-from sla_triggers.adapters.variables import update_ended_runs
+from sla_triggers.adapters.variables import read_backlog, update_backlog, update_ended_runs
 from sla_triggers.facts.snapshot import Run, WatcherKey
-from sla_triggers.loop.requests import UpdateRecord
+from sla_triggers.loop.requests import UpdateBacklog, UpdateRecord
+from sla_triggers.record.backlog import Backlog, BacklogChange, UnfinishedRecord
 from sla_triggers.record.codec import DamagedError, reading
 from sla_triggers.record.record import Record
 from sla_triggers.record.report import MISSED_KEY, REPORT_KEY
 from sla_triggers.record.stored_record import StoredRecord, dump_record, load_record, load_watcher_record
-from sla_triggers.record.watcher_record import WatcherRecord
+from sla_triggers.text.ids import hashed
 
+_ERROR_KEY = "sla_error"
 _MOST_ENDED_RUNS = 200
 
 
 class RecordStore:
+    """The interface of every place where a record is kept. This class keeps nothing. Every method blocks."""
+
+    def load(self, *, is_retry: bool = False, is_new: bool = False) -> Record | None:
+        """:param is_new: Nothing can be stored yet, and Airflow would log an error if it were asked."""
+        return None
+
+    def save(self, record: StoredRecord) -> None:
+        pass
+
+    def is_unchanged(self) -> bool:
+        """True if the stored record is as this store last read or wrote it."""
+        return True
+
+    # The triggerer gives calls that use Variables a thread of their own, since those can be slow.
+
+    def load_needs_variable(self, *, is_retry: bool) -> bool:
+        return True
+
+    def save_needs_variable(self, record: StoredRecord) -> bool:
+        return True
+
+
+class XComStore(RecordStore):
     """
-    Every method blocks.
+    Keeps a watcher's record in the XComs ``sla_report`` and ``sla_missed``.
 
     :param variables: From ``variable_access``.
-    :param keep_spare: Airflow wipes a task's XComs when a retry starts on a worker. From 3.4, any new attempt
-        hides them. For such a watcher the record is also kept in a Variable while it owes a message.
+    :param keep_spare: Also keep the record in a Variable while it owes a message. Airflow wipes a task's XComs when a
+        retry starts on a worker, and from 3.4 any new attempt hides them.
     """
 
     def __init__(self, reader: StateReader, watcher: WatcherKey, variables: Any, *, keep_spare: bool) -> None:
-        self._variables = variables
-        self._reader = reader
-        self._watcher = watcher
-        self._keep_spare = keep_spare
-        self._spare_key = "sla_triggers.undelivered." + hashlib.sha256(json.dumps(watcher).encode()).hexdigest()[:24]
+        self._reader, self._watcher, self._variables, self._keep_spare = reader, watcher, variables, keep_spare
+        self._spare_key = "sla_triggers.undelivered." + hashed(*watcher)[:24]
         self._has_spare = False
-        self._flag: bool | None = None
-        self._flag_may_be_stale = False
+        #: The value of ``sla_missed`` that this store last wrote. A loaded record may have left another there.
+        self._written_missed: bool | None = None
+        self._missed_may_be_stale = False
         self._last_seen: Any = None
 
     def load(self, *, is_retry: bool = False, is_new: bool = False) -> Record | None:
-        """:param is_new: Nothing can be stored yet. Airflow would log an error if it were asked."""
-        stored = self._last_seen = None if is_new else self._reader.get_xcom(self._watcher, REPORT_KEY)
-        record: Record | None = None if stored is None else load_record(stored)
+        self._last_seen = None if is_new else self._reader.get_xcom(self._watcher, REPORT_KEY)
+        record = None if self._last_seen is None else load_record(self._last_seen)
         if record is None and is_retry and self._keep_spare:
             record = self._load_spare()
-        if record is None:
-            return None
-        self._has_spare = self._needs_spare(ended=record.ended, owes_a_message=record.owes_a_message())
-        self._flag_may_be_stale = record.missed is not None
+        if record:
+            self._has_spare = self._needs_spare(record)
+            self._missed_may_be_stale = record.missed is not None
         return record
+
+    def load_in_dag_callback(self, run: Run) -> Record | None:
+        return self.load(is_retry=True)
 
     def _load_spare(self) -> Record | None:
         """Without a spare, the run is judged afresh. That can repeat an alert, but it loses none."""
@@ -65,8 +91,8 @@ class RecordStore:
             logging.getLogger(__name__).warning("Variable %s is passed over. %s", self._spare_key, error)
             return None
 
-    def _needs_spare(self, *, ended: bool, owes_a_message: bool) -> bool:
-        return self._keep_spare and owes_a_message
+    def _needs_spare(self, record: Record | StoredRecord) -> bool:
+        return self._keep_spare and record.owes_a_message
 
     def drop_spare(self) -> None:
         if self._has_spare:
@@ -80,45 +106,89 @@ class RecordStore:
         return self._keep_spare and is_retry
 
     def save_needs_variable(self, record: StoredRecord) -> bool:
-        return self._has_spare or self._needs_spare(ended=record.ended, owes_a_message=record.owes_a_message)
+        return self._has_spare or self._needs_spare(record)
 
     def save(self, record: StoredRecord) -> None:
-        if needs_spare := self._needs_spare(ended=record.ended, owes_a_message=record.owes_a_message):
-            self._variables.set(
-                self._spare_key, json.dumps(record.report), f"Undelivered SLA alerts of {self._watcher.dag_id}"
-            )
+        if self._needs_spare(record):
+            description = f"Undelivered SLA alerts of {self._watcher.dag_id}"
+            self._variables.set(self._spare_key, json.dumps(record.report), description)
             self._has_spare = True
         self._reader.set_xcom(self._watcher, REPORT_KEY, record.report)
         self._last_seen = record.report
-        if record.missed != self._flag or self._flag_may_be_stale or (record.ended and record.missed is None):
+        ends_undecided = record.ended and record.missed is None
+        if record.missed != self._written_missed or self._missed_may_be_stale or ends_undecided:
             self._reader.set_xcom(self._watcher, MISSED_KEY, record.missed)
-            self._flag, self._flag_may_be_stale = record.missed, False
-        if not needs_spare:
+            self._written_missed, self._missed_may_be_stale = record.missed, False
+        if not self._needs_spare(record):
             self.drop_spare()
 
 
-class MirroredStore(RecordStore):
-    """For Airflow 3.0, where the DAG's failure callback can read only Variables."""
+class MirroredStore(XComStore):
+    """Always keeps the spare until the watcher ends, because a DAG's callback on Airflow 3.0 can read only Variables."""
 
-    def _needs_spare(self, *, ended: bool, owes_a_message: bool) -> bool:
-        return not ended
+    def _needs_spare(self, record: Record | StoredRecord) -> bool:
+        return not record.ended
 
     def save_needs_variable(self, record: StoredRecord) -> bool:
         return True
 
     def save(self, record: StoredRecord) -> None:
-        if record.ended:  # Or its spare's absence would look like a watcher that never started.
-            run_id = self._watcher.run_id
-            update_ended_runs(
-                self._variables, self._watcher, lambda ids: [*dict.fromkeys([*ids, run_id])][-_MOST_ENDED_RUNS:]
-            )
+        def with_this_run(run_ids: list[str]) -> list[str]:
+            return list(dict.fromkeys([*run_ids, self._watcher.run_id]))[-_MOST_ENDED_RUNS:]
+
+        if record.ended:  # Without this note, a watcher that has no spare would look like one that never started.
+            update_ended_runs(self._variables, self._watcher, with_this_run)
         super().save(record)
 
-    def load_without_xcoms(self, run: Run) -> Record | None:
+    def load_in_dag_callback(self, run: Run) -> Record | None:
         if record := self._load_spare():
             return record
         has_ended = run.run_id in update_ended_runs(self._variables, self._watcher, list)
-        return WatcherRecord(run, run.dag_id, ended=True) if has_ended else None
+        return Record(run, run.dag_id, ended=True) if has_ended else None
+
+
+class DagCallbackStore(RecordStore):
+    """
+    For the DAG's failure callback, which Airflow 3 lets write no XCom.
+
+    The record goes into the backlog instead, and the DAG's next watcher copies it into the XCom.
+    """
+
+    def __init__(self, watchers_store: XComStore, run: Run, variables: Any) -> None:
+        self._watchers_store, self._run, self._variables = watchers_store, run, variables
+
+    def load(self, *, is_retry: bool = False, is_new: bool = False) -> Record | None:
+        stored = self._watchers_store.load_in_dag_callback(self._run)
+        report = read_backlog(self._variables, self._run.dag_id).report_of(self._run.watcher)
+        in_backlog = load_watcher_record(report) if report else None
+        return in_backlog if in_backlog and in_backlog.is_later_than(stored) else stored
+
+    def save(self, record: StoredRecord) -> None:
+        note = UnfinishedRecord(self._run.watcher, clock.now(), record.report)
+        change = BacklogChange(added=Backlog(unfinished=(note,)))
+        update_backlog(self._variables, UpdateBacklog(self._run.dag_id, partial(change.apply, note.noted_at)))
+        self._watchers_store.drop_spare()
+
+
+class ErrorStore(RecordStore):
+    """
+    Keeps the record of the warning that a watcher or a monitor cannot go on, in the XCom ``sla_error``.
+
+    The usual record may be the cause of the error. So may Airflow, and then the warning is sent with no record.
+    """
+
+    def __init__(self, reader: StateReader, watcher: WatcherKey) -> None:
+        self._reader, self._watcher = reader, watcher
+
+    def load(self, *, is_retry: bool = False, is_new: bool = False) -> Record | None:
+        with contextlib.suppress(Exception):
+            if stored := self._reader.get_xcom(self._watcher, _ERROR_KEY):
+                return load_record(stored)
+        return None
+
+    def save(self, record: StoredRecord) -> None:
+        with contextlib.suppress(Exception):
+            self._reader.set_xcom(self._watcher, _ERROR_KEY, record.without_lines)
 
 
 def update_record(reader: StateReader, request: UpdateRecord) -> Record | None:

@@ -12,7 +12,6 @@ from typing import TextIO
 from sla_triggers.adapters.dags import is_watcher, parsed_dag_bags
 from sla_triggers.cli.report import refuse_unknown_dag
 from sla_triggers.facts.snapshot import ENDED, WatcherKey
-from sla_triggers.record.monitor_record import MonitorRecord
 from sla_triggers.record.record import Record
 from sla_triggers.reporting.rows import Source
 from sla_triggers.reporting.source import latest_record, read_records
@@ -39,8 +38,8 @@ def redeliver(out: TextIO, dag_id: str | None, since: datetime) -> int:
             all_arrived = False
             continue
         driver = RedeliveryDriver(DeclaredWatcher(task), WatcherKey(*source[:3]), before)
-        delivered_at = {one.key: one.delivered_at for one in before.with_status(DeliveryStatus.DELIVERED)}
-        for delivery in driver.run(logging.getLogger(__name__)).deliveries:
+        delivered_at = {one.key: one.delivered_at for one in before.outbox.with_status(DeliveryStatus.DELIVERED)}
+        for delivery in driver.run(logging.getLogger(__name__)).outbox.deliveries:
             if delivery.status == DeliveryStatus.FAILED and not delivery.inherited:
                 print(printable(f"FAIL  {source}: {delivery.why_undelivered}"), file=out, flush=True)
                 all_arrived = False
@@ -57,6 +56,6 @@ def _undelivered(dag_id: str | None, since: datetime) -> Iterator[tuple[Source, 
             print(printable(f"{source} is unreadable: {describe_error(error)}"), file=sys.stderr)
             continue
         # A watcher that is still there retries by itself, and a monitor's next run takes over what is pending.
-        owed = record.with_status(DeliveryStatus.FAILED) if isinstance(record, MonitorRecord) else record.undelivered()
+        owed = record.outbox.with_status(DeliveryStatus.FAILED) if record.is_monitor else record.outbox.undelivered
         if source.state in ENDED and any(dag_id in (None, source.dag_id, one.alert.dag_id) for one in owed):
             yield source, record

@@ -1,4 +1,8 @@
-"""Who hears of which SLA."""
+"""
+Who hears of which SLA.
+
+The miss callbacks that are given to exactly the same SLAs form a group. A group and a set of labels are an audience.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +13,8 @@ from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from sla_triggers.incidents.incident import Audience, Incident
+from sla_triggers.incidents.recipients import recipients_of
+from sla_triggers.incidents.settings import IncidentSettings
 from sla_triggers.incidents.wording import with_labels
 from sla_triggers.judge.alert import SlaAlert
 from sla_triggers.spec.choices import Event
@@ -17,6 +23,7 @@ from sla_triggers.spec.plan import Plan, Recipient, Rule
 from sla_triggers.text.ids import hashed
 from sla_triggers.text.names import numbered, without_number
 
+#: Tells callbacks apart: the same function, or the same path and arguments, is one channel in every SLA that has it.
 Channel: TypeAlias = int | str
 
 
@@ -31,88 +38,110 @@ def channel_of(recipient: Recipient) -> Channel:
 
 class Audiences:
     def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        self._slas: dict[tuple[Event, Channel], set[str]] = defaultdict(set)
+        self._plan, self.settings = plan, IncidentSettings.of(plan)
+        self._slas_of: dict[tuple[Event, Channel], set[str]] = defaultdict(set)
         for rule in plan.rules:
             for event, recipients in rule.recipients.items():
                 for recipient in recipients:
-                    self._slas[event, channel_of(recipient)].add(rule.name)
-        together: dict[frozenset[str], dict[Channel, Recipient]] = defaultdict(dict)
-        for one in {channel_of(one): one for rule in plan.rules for one in _of(rule, Event.MISS)}.values():
-            together[frozenset(self._slas[Event.MISS, channel_of(one)])][channel_of(one)] = one
-        # Channels are numbered anew after an edit, so a key is made of what the callbacks are.
-        keys = numbered(hashed(*sorted(map(_described, own.values())))[:8] for own in together.values())
-        self._key_of_slas = dict(zip(together, keys, strict=True))
-        self._names = {
-            key: frozenset(without_number(one.label) for one in own.values())
-            for key, own in zip(keys, together.values(), strict=True)
+                    self._slas_of[event, channel_of(recipient)].add(rule.name)
+
+        miss_callbacks = {
+            channel_of(recipient): recipient for rule in plan.rules for recipient in rule.callbacks(Event.MISS)
         }
-        self._key_of = {channel: self._key_of_slas[slas] for slas, own in together.items() for channel in own}
+        groups: dict[frozenset[str], list[Recipient]] = defaultdict(list)
+        for channel, recipient in miss_callbacks.items():
+            groups[frozenset(self._slas_of[Event.MISS, channel])].append(recipient)
+        # Channels are numbered anew after an edit, so a group's key is made from what its callbacks are.
+        keys = numbered(hashed(*sorted(map(_described, group)))[:8] for group in groups.values())
+        self._key_by_slas = dict(zip(groups, keys, strict=True))
+        self._key_by_channel: dict[Channel, str] = {}
+        self._names_by_key: dict[str, frozenset[str]] = {}
+        for key, group in zip(keys, groups.values(), strict=True):
+            self._key_by_channel |= dict.fromkeys(map(channel_of, group), key)
+            self._names_by_key[key] = _names_of(group)
 
     def of(self, alert: SlaAlert) -> list[Audience]:
-        keys, labels = self._keys(self._plan.by_name[alert.name]), self._labels(alert.labels)
-        if not self._plan.is_monitor:  # A watcher's miss has one id, whichever callback gets it.
+        keys, labels = self._keys(self._plan.by_name[alert.name]), self._labels_as_text(alert.labels)
+        if self.settings.is_per_run:
             return [Audience(f"all of {keys}", labels)]
-        return [Audience(key, labels, self._names.get(key, frozenset())) for key in keys]
+        return [Audience(key, labels, self._names_by_key.get(key, frozenset())) for key in keys]
 
     def successors(self, incident: Incident) -> list[Audience]:
-        """Return the audiences that an edit has put in the place of an incident's, or else that one."""
+        """Return the incident's audience, or the audiences that an edit has put in its place."""
         old = incident.audience
-        if not self._plan.is_monitor or old.callbacks in self._names:
+        if old.key in self._names_by_key:
             return [old]
         members = (alert for alert in incident.members.values() if alert.name in self._plan.by_name)
-        found = dict.fromkeys(audience for alert in members for audience in self.of(alert))
-        return [audience for audience in found if not old.names or audience.names & old.names] or [old]
+        successors = list(dict.fromkeys(audience for alert in members for audience in self.of(alert)))
+        if old.callback_names:
+            successors = [audience for audience in successors if audience.callback_names & old.callback_names]
+        return successors or [old]
 
     def recipients(self, audience: Audience, rule: Rule, event: Event) -> list[Recipient]:
         """Return those of an SLA's callbacks that belong to this audience."""
-        keys, every = self._keys(rule), _of(rule, event)
-        if audience.callbacks in keys and rule.name in self._plan.by_name:
-            paired = ((one, self._paired(one, event)) for one in every)
-            # A callback that belongs to no audience gets the recovery of each, but needs a warning only once.
-            takes_others = event != Event.WARNING or audience.callbacks == keys[0]
-            return [one for one, key in paired if key == audience.callbacks or (takes_others and key not in keys)]
-        others = {without_number(one.label) for one in _of(rule, Event.MISS)} - audience.names
-        is_found = any(without_number(one.label) in audience.names for one in _of(rule, Event.MISS))
-        return [one for one in every if not (is_found and without_number(one.label) in others)]
+        keys = self._keys(rule)
+        if audience.key not in keys or rule.name not in self._plan.by_name:
+            return _recipients_by_name(audience, rule, event)
+        # A callback that belongs to no group gets the recovery of each group, but needs a warning only once.
+        takes_ungrouped = event != Event.WARNING or audience.key == keys[0]
+        recipients = []
+        for recipient in rule.callbacks(event):
+            key = self._key_of(recipient, event)
+            if key == audience.key or (takes_ungrouped and key not in keys):
+                recipients.append(recipient)
+        return recipients
 
     def channel(self, rule: Rule, recipient: Recipient) -> Channel:
-        """The channels of an SLA that has been removed were numbered for another plan."""
+        """As ``channel_of``, but also for an SLA that has been removed. Its channels were numbered for another plan."""
         if rule.name in self._plan.by_name:
             return channel_of(recipient)
-        same = (one for one in self._plan.recipients if _described(one) == _described(recipient))
+        same = (current for current in self._plan.recipients if _described(current) == _described(recipient))
         return next(map(channel_of, same), _described(recipient))
 
-    def everyone(self, alert: SlaAlert, rules: Iterable[Rule]) -> list[Message]:
-        """For an alert about the watcher or the monitor itself. Each callback hears it once for each set of labels."""
-        messages, heard = [], set[tuple[Channel, str]]()
+    def to_everyone(self, alert: SlaAlert, rules: Iterable[Rule]) -> list[Message]:
+        """Address an alert about the watcher or the monitor itself. Each callback gets it once per set of labels."""
+        messages = []
+        addressed: set[tuple[Channel, str]] = set()
         for rule in rules:
-            labels = self._labels(rule.labels)
-            own = {(self.channel(rule, recipient), labels): recipient for recipient in rule.recipients_of(alert)}
-            if recipients := [recipient for key, recipient in own.items() if key not in heard]:
-                alert_id = alert.alert_id if rule.name == alert.name else hashed(rule.name, alert.alert_id)
-                named = replace(alert, name=rule.name, alert_id=alert_id)
-                messages.append(Message(with_labels(named, rule.labels), recipients))
-            heard |= own.keys()
+            labels = self._labels_as_text(rule.labels)
+            of_rule = {(self.channel(rule, recipient), labels): recipient for recipient in recipients_of(rule, alert)}
+            if recipients := [recipient for key, recipient in of_rule.items() if key not in addressed]:
+                messages.append(Message(with_labels(copy_for_sla(alert, rule.name), rule.labels), recipients))
+            addressed |= of_rule.keys()
         # An alert that nobody is to hear still belongs in the record.
         return messages or [Message(alert, ())]
 
     def _keys(self, rule: Rule) -> list[str]:
-        keys = (self._key_of.get(channel_of(one), "") for one in _of(rule, Event.MISS))
+        """Return the keys of the groups that hear of an SLA. An SLA with no miss callback has one empty key."""
+        keys = (self._key_by_channel.get(channel_of(recipient), "") for recipient in rule.callbacks(Event.MISS))
         return list(dict.fromkeys(keys)) or [""]
 
-    def _paired(self, recipient: Recipient, event: Event) -> str | None:
-        """A recovery callback goes with itself, or else with the miss callbacks that are given to the same SLAs."""
+    def _key_of(self, recipient: Recipient, event: Event) -> str | None:
+        """A callback is in the group that it has as a miss callback, or else in the group that has the same SLAs."""
         channel = channel_of(recipient)
-        return self._key_of.get(channel) or self._key_of_slas.get(frozenset(self._slas[event, channel]))
+        return self._key_by_channel.get(channel) or self._key_by_slas.get(frozenset(self._slas_of[event, channel]))
 
-    def _labels(self, labels: Labels) -> str:
-        names = labels.keys() - {"runbook"} if self._plan.group_by is None else self._plan.group_by
+    def _labels_as_text(self, labels: Labels) -> str:
+        names = labels.keys() - {"runbook"} if self.settings.group_by is None else self.settings.group_by
         return json.dumps([(name, labels.get(name)) for name in sorted(names)])
 
 
-def _of(rule: Rule, event: Event) -> Sequence[Recipient]:
-    return rule.recipients.get(event, ())
+def copy_for_sla(alert: SlaAlert, sla: str) -> SlaAlert:
+    """The copy has an id of its own, because a channel that drops repeats would otherwise lose it."""
+    return alert if alert.name == sla else replace(alert, name=sla, alert_id=hashed(sla, alert.alert_id))
+
+
+def _recipients_by_name(audience: Audience, rule: Rule, event: Event) -> list[Recipient]:
+    """For an audience that is no group of today's plan. Only callbacks known to be another audience's are left out."""
+    miss_callbacks = _names_of(rule.callbacks(Event.MISS))
+    if miss_callbacks.isdisjoint(audience.callback_names):
+        return list(rule.callbacks(event))
+    of_others = miss_callbacks - audience.callback_names
+    return [recipient for recipient in rule.callbacks(event) if without_number(recipient.label) not in of_others]
+
+
+def _names_of(recipients: Iterable[Recipient]) -> frozenset[str]:
+    return frozenset(without_number(recipient.label) for recipient in recipients)
 
 
 def _described(recipient: Recipient) -> str:

@@ -4,11 +4,30 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
+from sla_triggers.facts.snapshot import Run
 from sla_triggers.incidents.silence import Silence
 from sla_triggers.judge.alert import SlaAlert
-from sla_triggers.record.backlog import Inherited
 from sla_triggers.spec.choices import DeliveryStatus, Place
+
+
+class DeliveryRef(NamedTuple):
+    """Names a delivery in the record of some run."""
+
+    run_id: str
+    alert_id: str
+    callback: str
+
+
+class Inherited(NamedTuple):
+    """Where a delivery comes from, if a watcher sends it for the watchers of earlier runs."""
+
+    run: Run
+    #: The place that the alert's SLA had in the list of SLAs.
+    position: int
+    #: The deliveries that it stands for. Emptied once the backlog and those runs' records show them as delivered.
+    refs: tuple[DeliveryRef, ...]
 
 
 @dataclass(eq=False)
@@ -26,7 +45,7 @@ class DeliveryState:
     retry_at: datetime | None = None
     #: Attempts in a row on a worker that began and never returned.
     interruptions: int = 0
-    #: The last silence that held it, and whether it still does.
+    #: The last silence that held the delivery, and whether that silence still does.
     silence: Silence | None = None
     is_held: bool = False
     inherited: Inherited | None = None
@@ -41,6 +60,13 @@ class Delivery(DeliveryState):
     @property
     def key(self) -> tuple[str, str]:
         return self.alert.alert_id, self.callback
+
+    def begin_attempt(self, now: datetime, *, on_worker: bool) -> None:
+        if on_worker:  # If the callback kills the process, the task's retry finds these values.
+            self.place, self.error = Place.WORKER, "the worker stopped during the call"
+            self.interruptions += 1
+        self.attempts += 1
+        self.first_attempt_at, self.retry_at = self.first_attempt_at or now, None
 
     def start_again(self) -> None:
         self.status, self.attempts, self.interruptions = DeliveryStatus.PENDING, 0, 0

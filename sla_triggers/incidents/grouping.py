@@ -6,247 +6,262 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sla_triggers.facts.snapshot import LONG_AGO
-from sla_triggers.incidents.audiences import Audiences, Channel, Message
-from sla_triggers.incidents.incident import Audience, Incident, is_early_warning, topic_of
+from sla_triggers.incidents.audiences import Audiences, Channel, Message, copy_for_sla
+from sla_triggers.incidents.incident import Audience, Incident, Members, is_early_warning, topics_of
 from sla_triggers.incidents.joining import OpenIncidents
-from sla_triggers.incidents.storms import MOST_MESSAGES, time_to_split
+from sla_triggers.incidents.recipients import event_for
+from sla_triggers.incidents.storms import MOST_MESSAGES, StormCap, StormState, time_to_split
 from sla_triggers.incidents.wording import reworded, with_labels
 from sla_triggers.judge.alert import SlaAlert, shortened
-from sla_triggers.record.record import Record
 from sla_triggers.spec.choices import Event
-from sla_triggers.spec.plan import Plan, Recipient, Rule
+from sla_triggers.spec.plan import Recipient, Rule
 from sla_triggers.text.ids import hashed
 
 
 class Ending(NamedTuple):
-    """How a warning or a miss ended, where its own work did not recover."""
+    """How a warning or a miss ended, if the judge saw no recovery of its own work."""
 
     #: The summary of the recovery to make. None if the judge has raised one, or none is needed.
-    text: str | None = None
+    summary: str | None = None
     #: The run that was never repaired, in words.
     unrepaired: str | None = None
 
 
-class Outlook(NamedTuple):
-    """What a look knows beside its alerts. Warnings and misses are named by their own incident ids."""
+class LookFacts(NamedTuple):
+    """What a look has found beside its alerts. Warnings and misses are named by their check ids."""
 
     now: datetime
     next_deadline: datetime | None = None
-    #: All the misses that have ended in this look. A watcher leaves it out, since each of its own has a recovery.
+    #: The misses and the warnings that have ended in this look. One that has a recovery need not be listed.
     ended: Mapping[str, Ending] = {}
     #: The misses of runs that have failed or never came, with each run in words.
-    stalled: Mapping[str, str] = {}
-    #: The alerts whose cause there was no time to find. They go together.
+    failed_runs: Mapping[str, str] = {}
+    #: The alerts whose cause there was no time to find.
     undiagnosed: Collection[str] = ()
     #: The warnings whose deadlines are no longer waited for, whether they were met, missed or made void.
-    lapsed: Collection[str] = ()
+    lapsed_warnings: Collection[str] = ()
     #: No look follows this one, so a storm's messages cannot wait.
     is_last: bool = False
 
 
 class Grouping:
-    """:param rules: By name, with those that have been removed."""
+    """
+    Changes ``incidents`` and ``storms`` in place.
+
+    :param rules: The SLAs by name, including those that have been removed and still have an incident.
+    """
 
     def __init__(
-        self, plan: Plan, audiences: Audiences, rules: Mapping[str, Rule], record: Record, outlook: Outlook
+        self,
+        incidents: dict[str, Incident],
+        storms: StormState,
+        audiences: Audiences,
+        rules: Mapping[str, Rule],
+        look: LookFacts,
     ) -> None:
-        self._plan, self._audiences, self._rules, self._record, self._outlook = plan, audiences, rules, record, outlook
-        self._open = OpenIncidents(plan, audiences, record, outlook.now, outlook.undiagnosed)
+        self._incidents, self._storms = incidents, storms
+        self._audiences, self._rules, self._look = audiences, rules, look
+        self._open = OpenIncidents(incidents, storms, audiences, look.now, look.undiagnosed)
         #: By incident id, the recoveries of the misses that have ended in this look.
-        self._ended_misses: dict[str, list[SlaAlert]] = defaultdict(list)
+        self._recoveries_of_misses: dict[str, list[SlaAlert]] = defaultdict(list)
         self._held_until: list[datetime] = []
 
     def messages(self, alerts: Sequence[SlaAlert]) -> list[Message]:
-        record, outlook = self._record, self._outlook
         recoveries = {alert.incident_id: alert for alert in alerts if alert.event == Event.RECOVERY}
-        if self._plan.is_monitor:
-            self._open.exclude_closing_incidents(recoveries.keys() | outlook.ended.keys())
+        self._open.exclude_closing_incidents(recoveries.keys() | self._look.ended.keys())
         messages = []
         # Early warnings go last, since a miss in the same look can make them no news.
         for alert in sorted(alerts, key=is_early_warning):
             if alert.event == Event.MISS and not alert.reminder:
                 self._open.add_miss(alert)
-            elif alert.event == Event.WARNING and not self._open.add_warning(alert):
+            elif alert.event == Event.WARNING and not self._open.add_warning(alert, self._rules[alert.name]):
                 messages.append(Message(alert, ()))  # A warning that nobody is to hear still belongs in the record.
-        messages += self._reminders([alert for alert in alerts if alert.reminder])
+        messages += self._reminder_messages([alert for alert in alerts if alert.reminder])
         self._end_members(recoveries)
-        for incident in list(record.incidents.values()):
+        for incident in list(self._incidents.values()):
             messages += self._messages_of(incident)
-        record.recent = self._open.caps[Event.MISS].recent()
-        record.recent_warnings = self._open.caps[Event.WARNING].recent()
-        record.storm_message_at = min(self._held_until, default=None)
+        self._storms.recent_misses = self._open.miss_cap.recent()
+        self._storms.recent_warnings = self._open.warning_cap.recent()
+        self._storms.next_message_at = min(self._held_until, default=None)
         return messages
 
     def _end_members(self, recoveries: Mapping[str, SlaAlert]) -> None:
-        outlook = self._outlook
+        """Take the warnings and the misses that have ended out of their incidents."""
         # A warning that a storm still holds is never sent once its work is done, so it needs no recovery.
-        dropped = {
+        never_sent = {
             (incident.incident_id, warning.incident_id)
-            for incident in self._record.incidents.values()
-            for warning in filter(is_early_warning, incident.unsent_warnings)
+            for incident in self._incidents.values()
+            for warning in filter(is_early_warning, incident.warnings.unsent)
         }
-        for own_id in dict.fromkeys([*recoveries, *outlook.ended, *sorted(outlook.lapsed)]):
-            ending = outlook.ended.get(own_id, Ending())
-            for incident in self._open.of_member.get(own_id, ()):
-                recovery = recoveries.get(own_id)
-                if warning := incident.at_risk.get(own_id):
-                    recovery = recovery or self._recovery_of(warning, ending.text or _no_longer_at_risk(warning))
-                    incident.end_warning(own_id, recovery, is_told=(incident.incident_id, own_id) not in dropped)
-                elif recovery or own_id in outlook.ended:
-                    if ending.text and not recovery:
-                        recovery = self._recovery_of(incident.outstanding[own_id], ending.text)
-                    incident.end_miss(own_id, recovery, ending.unrepaired)
-                    self._ended_misses[incident.incident_id] += [recovery] if recovery else []
+        for check_id in dict.fromkeys([*recoveries, *self._look.ended, *sorted(self._look.lapsed_warnings)]):
+            ending = self._look.ended.get(check_id, Ending())
+            for incident in self._open.by_check_id.get(check_id, ()):
+                recovery = recoveries.get(check_id)
+                if warning := incident.warnings.open.get(check_id):
+                    recovery = recovery or self._make_recovery(warning, ending.summary or _no_longer_at_risk(warning))
+                    incident.end_warning(check_id, recovery, is_told=(incident.incident_id, check_id) not in never_sent)
+                elif recovery or check_id in self._look.ended:
+                    if ending.summary and not recovery:
+                        recovery = self._make_recovery(incident.misses.open[check_id], ending.summary)
+                    incident.end_miss(check_id, recovery, ending.unrepaired)
+                    if recovery:
+                        self._recoveries_of_misses[incident.incident_id].append(recovery)
 
     def _messages_of(self, incident: Incident) -> list[Message]:
         incident.forget_what_has_ended()
-        is_over = incident.is_over(self._outlook.stalled)
+        is_over = incident.is_over(self._look.failed_runs)
+
+        def may_send(members: Members, cap: StormCap) -> bool:
+            if not members.unsent:
+                return False
+            return is_over or self._is_due(cap.holds_until(incident, members, self._look.next_deadline))
+
         messages = []
-        if incident.unsent_warnings and (is_over or self._may_send(incident, Event.WARNING)):
-            messages += self._warnings(incident)
-        if incident.unsent and (is_over or self._may_send(incident, Event.MISS)):
-            messages.append(self._misses(incident))
+        if may_send(incident.warnings, self._open.warning_cap):
+            messages += self._warning_messages(incident)
+        if may_send(incident.misses, self._open.miss_cap):
+            messages.append(self._miss_message(incident))
         if is_over:
             messages += self._close(incident)
-        elif (split_at := time_to_split(incident)) and self._has_come(split_at):
+        elif (split_at := time_to_split(incident)) and self._is_due(split_at):
             messages += self._split(incident)
         return messages
 
-    def _may_send(self, incident: Incident, event: Event) -> bool:
-        if event == Event.WARNING:
-            unsent, sent_at = incident.unsent_warnings, incident.warned_at
-        else:
-            unsent, sent_at = incident.unsent, incident.sent_at
-        return self._has_come(
-            self._open.caps[event].holds_until(incident, unsent, sent_at, self._outlook.next_deadline)
-        )
-
-    def _has_come(self, moment: datetime) -> bool:
+    def _is_due(self, moment: datetime) -> bool:
         """A moment that is yet to come is noted, so that the loop comes back for it."""
-        if moment <= self._outlook.now or self._outlook.is_last:
+        if moment <= self._look.now or self._look.is_last:
             return True
         self._held_until.append(moment)
         return False
 
-    def _warnings(self, incident: Incident) -> list[Message]:
+    def _warning_messages(self, incident: Incident) -> list[Message]:
         """The SLAs of one audience share their miss callbacks, but can have different callbacks for warnings."""
-        groups: dict[tuple[Channel, ...], list[SlaAlert]] = defaultdict(list)
-        for warning in incident.unsent_warnings:
+        by_channels: dict[tuple[Channel, ...], list[SlaAlert]] = defaultdict(list)
+        for warning in incident.warnings.unsent:
             rule = self._rules[warning.name]
             channels = (self._audiences.channel(rule, recipient) for recipient in self._recipients(incident, warning))
-            groups[tuple(channels)].append(warning)
-        incident.unsent_warnings, incident.warned_at = [], self._outlook.now
+            by_channels[tuple(channels)].append(warning)
+        incident.warnings.unsent, incident.warnings.sent_at = [], self._look.now
         messages = []
-        for lead, *others in groups.values():
-            is_repeat = self._plan.is_monitor and incident.topics >= set(map(topic_of, (lead, *others)))
-            messages.append(self._message(incident, [replace(lead, repeat=is_repeat), *others]))
+        for warnings in by_channels.values():
+            is_known_to_be_late = topics_of(warnings) <= incident.topics
+            is_repeat = is_known_to_be_late and self._open.has_topic(incident, warnings[0])
+            messages.append(self._message(incident, [replace(warnings[0], repeat=is_repeat), *warnings[1:]]))
         return messages
 
-    def _misses(self, incident: Incident) -> Message:
-        alert, recipients = self._message(incident, incident.unsent)
-        if incident.sent_at and not incident.has_news and self._plan.is_monitor:
+    def _miss_message(self, incident: Incident) -> Message:
+        misses = incident.misses
+        alert, recipients = self._message(incident, misses.unsent)
+        if misses.sent_at and not incident.has_news:
             alert = replace(alert, repeat=True)
         if incident.repeats:
-            count = incident.repeats + len(incident.unsent)
+            count = incident.repeats + len(misses.unsent)
             alert = reworded(alert, before=f"{count:,} more misses since the last message. The latest: ")
-        incident.unsent, incident.repeats, incident.sent_at = [], 0, self._outlook.now
-        incident.has_news = False
+        misses.unsent, misses.sent_at = [], self._look.now
+        incident.repeats, incident.has_news = 0, False
         return Message(alert, recipients)
 
     def _message(self, incident: Incident, alerts: Sequence[SlaAlert]) -> Message:
         """A message dates from when it is raised, so that one that a storm has held is not called late."""
-        message = _for_incident(incident, alerts)
-        message = replace(message, noticed_at=max(message.noticed_at, self._outlook.now))
+        message = _merged_for(incident, alerts)
+        message = replace(message, noticed_at=max(message.noticed_at, self._look.now))
         return Message(message, self._recipients(incident, alerts[0]))
 
     def _recipients(self, incident: Incident, alert: SlaAlert) -> list[Recipient]:
         rule = self._rules[alert.name]
-        return self._audiences.recipients(incident.audience, rule, rule.event_for(alert))
+        return self._audiences.recipients(incident.audience, rule, event_for(rule, alert))
 
-    def _reminders(self, reminders: Sequence[SlaAlert]) -> list[Message]:
-        """One message for each incident of a monitor, and for each SLA of a watcher."""
+    def _reminder_messages(self, reminders: Sequence[SlaAlert]) -> list[Message]:
+        """Return one message for each incident, or with ``is_per_run`` for each SLA."""
+        now, is_per_run = self._look.now, self._audiences.settings.is_per_run
+        incidents = self._incidents.values()
+        unsent = {(incident.incident_id, miss.incident_id) for incident in incidents for miss in incident.misses.unsent}
         groups: dict[Audience, dict[str, list[tuple[Incident, SlaAlert]]]] = defaultdict(lambda: defaultdict(list))
-        incidents = self._record.incidents.values()
-        unsent = {(incident.incident_id, miss.incident_id) for incident in incidents for miss in incident.unsent}
         for reminder in reminders:
             interval = self._rules[reminder.name].remind_every or timedelta(0)
-            for incident in self._open.of_member.get(reminder.incident_id, ()):
-                was_sent = incident.sent_at and (incident.incident_id, reminder.incident_id) not in unsent
-                if was_sent and self._outlook.now - (incident.released_at or LONG_AGO) >= interval:
-                    incident.sent_at = self._outlook.now
-                    key = incident.incident_id if self._plan.is_monitor else reminder.name
+            for incident in self._open.by_check_id.get(reminder.incident_id, ()):
+                was_sent = incident.misses.sent_at and (incident.incident_id, reminder.incident_id) not in unsent
+                if was_sent and now - (incident.released_at or LONG_AGO) >= interval:
+                    incident.misses.sent_at = now
+                    key = reminder.name if is_per_run else incident.incident_id
                     groups[incident.audience][key].append((incident, reminder))
+
         messages: list[Message] = []
         for of_audience in groups.values():
-            every = list(of_audience.values())
-            rest = [member for group in every[MOST_MESSAGES:] for member in group]
-            messages += (self._reminder(group) for group in (*every[:MOST_MESSAGES], rest) if group)
+            separate = list(of_audience.values())
+            past_the_cap = [member for group in separate[MOST_MESSAGES:] for member in group]
+            messages += (self._reminder_message(group) for group in (*separate[:MOST_MESSAGES], past_the_cap) if group)
         return messages
 
-    def _reminder(self, group: Sequence[tuple[Incident, SlaAlert]]) -> Message:
-        incident = group[0][0]
+    def _reminder_message(self, group: Sequence[tuple[Incident, SlaAlert]]) -> Message:
+        incident, _ = group[0]
         alert, recipients = self._message(incident, [reminder for _, reminder in group])
-        if self._plan.is_monitor:  # A monitor that has lost its state counts from 1 again, and must not reuse an id.
+        if not self._audiences.settings.is_per_run:
+            # A monitor that has lost its state counts its reminders from 1 again, and must not reuse their ids.
             alert = replace(alert, alert_id=hashed(alert.alert_id, incident.first.noticed_at.isoformat()))
         return Message(alert, recipients)
 
     def _split(self, storm: Incident) -> list[Message]:
         """Close a storm for the work that has recovered. What is still late is told again, as a new incident."""
-        still_late = list(storm.outstanding.values())
-        first = replace(shortened(still_late[0], 1), noticed_at=self._outlook.now)
-        rest = Incident(hashed(storm.incident_id, "rest"), storm.audience, first)
-        rest.is_storm, rest.at_risk, rest.unsent_warnings = len(still_late) > 1, storm.at_risk, storm.unsent_warnings
+        still_late = list(storm.misses.open.values())
+        first = replace(shortened(still_late[0], 1), noticed_at=self._look.now)
+        rest = Incident(hashed(storm.incident_id, "rest"), storm.audience, first, is_storm=len(still_late) > 1)
+        rest.warnings = Members(storm.warnings.open, storm.warnings.unsent)
         for miss in still_late:
-            rest.add(miss, None)
-        self._record.incidents[rest.incident_id] = rest
-        alert, recipients = self._misses(rest)
-        count = f"{storm.recovered_count:,} of {storm.recovered_count + len(still_late):,}"
-        before = f"{count} misses have recovered. This is still late, and its miss said: "
-        alert = reworded(replace(alert, repeat=True), before=before)
-        storm.outstanding, storm.at_risk = {}, {}
-        before = f"{count} misses have recovered, and the rest has a new incident. The first: "
-        return [Message(alert, recipients), *self._close(storm, before)]
+            rest.add_miss(miss, repeat_after=None)
+        self._incidents[rest.incident_id] = rest
+        storm.misses.open, storm.warnings.open = {}, {}
 
-    def _close(self, incident: Incident, before: str = "") -> list[Message]:
-        """Each recovery callback of any SLA that the audience was told of hears the recovery once."""
-        del self._record.incidents[incident.incident_id]
-        if not (incident.sent_at or incident.warned_at):
+        recovered = f"{storm.recovered_count:,} of {storm.recovered_count + len(still_late):,} misses have recovered"
+        alert, recipients = self._miss_message(rest)
+        alert = reworded(replace(alert, repeat=True), before=f"{recovered}. This is still late, and its miss said: ")
+        recoveries = self._close(storm, f"{recovered}, and the rest has a new incident. The first: ")
+        return [Message(alert, recipients), *recoveries]
+
+    def _close(self, incident: Incident, introduction: str = "") -> list[Message]:
+        del self._incidents[incident.incident_id]
+        if not (incident.misses.sent_at or incident.warnings.sent_at):
             return []
-        for own_id in list(incident.outstanding):
-            incident.end_miss(own_id, None, self._outlook.stalled[own_id])
+        for check_id in list(incident.misses.open):
+            incident.end_miss(check_id, None, self._look.failed_runs[check_id])
         lead, *others = self._recoveries_of(incident)
-        lead = reworded(lead, before=before, after=_never_repaired(incident))
+        lead = reworded(lead, before=introduction, after=_never_repaired(incident))
         # A callback may route by the labels, and the recovery must go where the miss went.
-        labels = {**incident.first.labels, **{name: text for name, text in lead.labels.items() if name == "runbook"}}
-        lead = replace(lead, labels=labels, noticed_at=max(lead.noticed_at, self._outlook.now))
-        messages, heard = [], set[Channel]()
+        labels = dict(incident.first.labels)
+        if "runbook" in lead.labels:
+            labels["runbook"] = lead.labels["runbook"]
+        lead = replace(lead, labels=labels, noticed_at=max(lead.noticed_at, self._look.now))
+        return self._recovery_messages(incident, lead, others)
+
+    def _recovery_messages(self, incident: Incident, lead: SlaAlert, others: Sequence[SlaAlert]) -> list[Message]:
+        """Each recovery callback of any SLA that the audience was told of gets the recovery once."""
+        messages = []
+        addressed: set[Channel] = set()
         for name in dict.fromkeys([lead.name, *sorted(incident.sla_names & self._rules.keys())]):
             rule = self._rules[name]
-            every = self._audiences.recipients(incident.audience, rule, Event.RECOVERY)
-            channels = [(self._audiences.channel(rule, recipient), recipient) for recipient in every]
-            if recipients := [recipient for channel, recipient in channels if channel not in heard]:
-                named = lead if name == lead.name else replace(lead, name=name, alert_id=hashed(name, lead.alert_id))
-                messages.append(Message(_for_incident(incident, [named, *others]), recipients))
-            heard.update(channel for channel, _ in channels)
-        return messages or [Message(_for_incident(incident, [lead, *others]), ())]
+            callbacks = self._audiences.recipients(incident.audience, rule, Event.RECOVERY)
+            channels = [(self._audiences.channel(rule, recipient), recipient) for recipient in callbacks]
+            if recipients := [recipient for channel, recipient in channels if channel not in addressed]:
+                messages.append(Message(_merged_for(incident, [copy_for_sla(lead, name), *others]), recipients))
+            addressed.update(channel for channel, _ in channels)
+        return messages or [Message(_merged_for(incident, [lead, *others]), ())]
 
     def _recoveries_of(self, incident: Incident) -> list[SlaAlert]:
         """Return what the recovery that closes an incident tells of. What was late leads what was only at risk."""
-        of_misses = incident.recoveries or self._ended_misses[incident.incident_id]
+        of_misses = incident.misses.recoveries or self._recoveries_of_misses[incident.incident_id]
         if not of_misses and incident.last_recovery:
             of_misses = [incident.last_recovery]
-        elif not of_misses and (incident.sent_at or not incident.warning_recoveries):
-            of_misses = [self._recovery_of(incident.first, "It is no longer late or at risk.")]
-        return [*of_misses, *incident.warning_recoveries]
+        elif not of_misses and (incident.misses.sent_at or not incident.warnings.recoveries):
+            of_misses = [self._make_recovery(incident.first, "It is no longer late or at risk.")]
+        return [*of_misses, *incident.warnings.recoveries]
 
-    def _recovery_of(self, alert: SlaAlert, text: str) -> SlaAlert:
-        changes: dict[str, Any] = {"tasks": (), "blocking": (), "cause": None, "chain": (), "summary": text}
+    def _make_recovery(self, alert: SlaAlert, summary: str) -> SlaAlert:
         alert_id = hashed(alert.incident_id, Event.RECOVERY)
-        recovery = replace(alert, event=Event.RECOVERY, noticed_at=self._outlook.now, alert_id=alert_id, **changes)
-        return with_labels(recovery, alert.labels)
+        recovery = replace(alert, event=Event.RECOVERY, noticed_at=self._look.now, alert_id=alert_id, summary=summary)
+        return with_labels(replace(recovery, tasks=(), blocking=(), cause=None, chain=()), alert.labels)
 
 
 def _no_longer_at_risk(warning: SlaAlert) -> str:
@@ -263,17 +278,18 @@ def _never_repaired(incident: Incident) -> str:
     return f" Never repaired: {', '.join(incident.unrepaired)}{more}."
 
 
-def _for_incident(incident: Incident, alerts: Sequence[SlaAlert]) -> SlaAlert:
-    """Each audience's copy of an alert has an id of its own, or a channel that drops repeats would lose one."""
-    message = as_one(alerts, incident.incident_id)
+def _merged_for(incident: Incident, alerts: Sequence[SlaAlert]) -> SlaAlert:
+    """Each audience's copy of an alert has an id of its own, because a channel that drops repeats would lose one."""
+    message = merged(alerts, incident.incident_id)
     if alerts[0].incident_id == incident.incident_id:
         return message
     return replace(message, alert_id=hashed(message.alert_id, incident.incident_id))
 
 
-def as_one(alerts: Sequence[SlaAlert], incident_id: str) -> SlaAlert:
+def merged(alerts: Sequence[SlaAlert], incident_id: str) -> SlaAlert:
+    """Return one message, which is the first alert with the others as its ``related``."""
     first, *others = (replace(alert, incident_id=incident_id) for alert in alerts)
     # A reminder that is raised again after a crash is the same one, even if some of its work has recovered since.
-    is_own = first.reminder or not others
-    alert_id = first.alert_id if is_own else hashed(first.name, *(alert.alert_id for alert in alerts))
+    keeps_its_id = first.reminder or not others
+    alert_id = first.alert_id if keeps_its_id else hashed(first.name, *(alert.alert_id for alert in alerts))
     return replace(first, related=tuple(others), alert_id=alert_id)

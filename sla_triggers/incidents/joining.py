@@ -1,116 +1,132 @@
-"""Finds the incident that each warning and each miss belongs in, by the rules in ``incidents/incident.py``."""
+"""Finds the incident that each warning and each miss belongs in, by the rules in ``incident.py``."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Set
-from dataclasses import replace
 from datetime import datetime
 
 from sla_triggers.incidents.audiences import Audiences
 from sla_triggers.incidents.incident import Audience, Incident, Topic, topic_of
-from sla_triggers.incidents.storms import STORM_WINDOW, StormCap
+from sla_triggers.incidents.recipients import event_for
+from sla_triggers.incidents.storms import STORM_WINDOW, StormCap, StormState
 from sla_triggers.judge.alert import SlaAlert, shortened
-from sla_triggers.record.record import Record
 from sla_triggers.spec.choices import CauseKind, Event
-from sla_triggers.spec.plan import Plan
+from sla_triggers.spec.plan import Rule
 from sla_triggers.text.ids import hashed
 
 
 class OpenIncidents:
     """
-    An index of a record's incidents, for the length of one look.
+    An index of the open incidents, for the length of one look. It adds new incidents to ``incidents``.
 
-    :param undiagnosed: The own incident ids of the alerts whose cause there was no time to find. They go together.
+    :param undiagnosed: The check ids of the alerts whose cause there was no time to find. They go together.
     """
 
     def __init__(
-        self, plan: Plan, audiences: Audiences, record: Record, now: datetime, undiagnosed: Collection[str]
+        self,
+        incidents: dict[str, Incident],
+        storms: StormState,
+        audiences: Audiences,
+        now: datetime,
+        undiagnosed: Collection[str],
     ) -> None:
-        self._plan, self._audiences, self._record, self._undiagnosed = plan, audiences, record, undiagnosed
-        # A watcher sends each of its misses, since they are all about one run.
-        self._repeat_after = plan.repeat_after if plan.is_monitor else None
-        self.caps = {Event.MISS: StormCap(record.recent, now), Event.WARNING: StormCap(record.recent_warnings, now)}
-        #: By its own incident id, the incidents in which a warning or a miss is. It has one for each audience.
-        self.of_member: dict[str, list[Incident]] = defaultdict(list)
+        self._incidents, self._audiences, self._undiagnosed = incidents, audiences, undiagnosed
+        self._settings = audiences.settings
+        self.miss_cap = StormCap(storms.recent_misses, now)
+        self.warning_cap = StormCap(storms.recent_warnings, now)
+        #: A check that is late or at risk is in one incident for each of its audiences.
+        self.by_check_id: dict[str, list[Incident]] = defaultdict(list)
         self._by_cause: dict[tuple[Audience, object], Incident] = {}
         #: An edit can make one audience of several. Each of their incidents then takes the new misses of its topics.
         self._by_topic: dict[tuple[Audience, Topic], dict[str, Incident]] = defaultdict(dict)
         self._storms: dict[tuple[Audience, Event], Incident] = {}
+        #: By incident id: its audience, or the audiences that an edit has put in its place.
         self._audiences_of: dict[str, list[Audience]] = {}
         self._known_faults: set[tuple[str, Topic, object]] = set()
-        for incident in record.incidents.values():
+        for incident in incidents.values():
             incident.forget_what_has_ended()
             self._audiences_of[incident.incident_id] = audiences.successors(incident)
             for member in incident.members.values():
                 self._index(incident, member)
-            if incident.is_storm and not incident.is_quiet(now, STORM_WINDOW):
+            if incident.is_storm and not incident.has_been_quiet(STORM_WINDOW, now):
                 self._storms[incident.audience, incident.first.event] = incident
 
-    def exclude_closing_incidents(self, ending: Set[str]) -> None:
+    def exclude_closing_incidents(self, ending_check_ids: Set[str]) -> None:
         """A new alert must not join, by its cause, an incident whose members all end in this look."""
-        incidents = self._record.incidents.values()
-        closing = {incident.incident_id for incident in incidents if incident.members.keys() <= ending}
-        self._by_cause = {key: found for key, found in self._by_cause.items() if found.incident_id not in closing}
+        incidents = self._incidents.values()
+        closing = {incident.incident_id for incident in incidents if incident.members.keys() <= ending_check_ids}
+        self._by_cause = {
+            key: incident for key, incident in self._by_cause.items() if incident.incident_id not in closing
+        }
 
     def add_miss(self, miss: SlaAlert) -> None:
-        warned_in = self.of_member[miss.incident_id]
-        if any(miss.incident_id in incident.outstanding for incident in warned_in):
+        check_id = miss.incident_id
+        if any(check_id in incident.misses.open for incident in self.by_check_id[check_id]):
             return
-        incidents = {incident.incident_id: incident for incident in warned_in}
+        joined = {incident.incident_id: incident for incident in self.by_check_id[check_id]}
         for position, audience in enumerate(self._audiences.of(miss)):
-            incidents |= {found.incident_id: found for found in self._incidents_for(miss, audience, position)}
-        for incident in incidents.values():
-            had_unsent = len(incident.unsent)
+            joined |= {incident.incident_id: incident for incident in self._incidents_for(miss, audience, position)}
+        for incident in joined.values():
+            unsent_before = len(incident.misses.unsent)
             has_new_cause = miss.cause is not None and _fault_of(incident, miss) not in self._known_faults
-            incident.add(miss, self._repeat_after, has_new_cause=has_new_cause)
-            if len(incident.unsent) > had_unsent:
-                self.caps[Event.MISS].count(incident.audience, begins_message=not had_unsent)
+            is_news = has_new_cause or not self.has_topic(incident, miss)
+            incident.add_miss(miss, self._settings.repeat_after, is_news=is_news)
+            if len(incident.misses.unsent) > unsent_before:
+                self.miss_cap.count(incident.audience, begins_message=not unsent_before)
             self._index(incident, miss)
 
-    def add_warning(self, warning: SlaAlert) -> bool:
-        """Return whether any callback is there to hear warnings of this kind."""
-        rule, is_heard = self._plan.by_name[warning.name], False
-        if self._plan.is_monitor:  # An edit can move a deadline, and the warning of the new one is another message.
-            warning = replace(warning, alert_id=hashed(warning.alert_id, warning.deadline.isoformat()))
+    def add_warning(self, warning: SlaAlert, rule: Rule) -> bool:
+        """Return False if the SLA has no callback for warnings of this kind."""
+        has_callback = False
         for position, audience in enumerate(self._audiences.of(warning)):
-            if not self._audiences.recipients(audience, rule, rule.event_for(warning)):
+            if not self._audiences.recipients(audience, rule, event_for(rule, warning)):
                 continue
-            is_heard = True
+            has_callback = True
             for incident in self._incidents_for(warning, audience, position):
-                if self._is_news(incident, warning):
-                    self.caps[Event.WARNING].count(incident.audience, begins_message=not incident.unsent_warnings)
+                if self._is_warning_news(incident, warning):
+                    self.warning_cap.count(incident.audience, begins_message=not incident.warnings.unsent)
                     incident.add_warning(warning)
                     self._index(incident, warning)
-        return is_heard
+        return has_callback
 
-    def _is_news(self, incident: Incident, warning: SlaAlert) -> bool:
-        if warning.incident_id in incident.outstanding:
+    def has_topic(self, incident: Incident, alert: SlaAlert) -> bool:
+        """True if the alert repeats another in this incident: one of the same SLA, on the same DAG or asset."""
+        audience = self._audiences_of[incident.incident_id][0]
+        return incident.incident_id in self._by_topic.get((audience, topic_of(alert)), ())
+
+    def _is_warning_news(self, incident: Incident, warning: SlaAlert) -> bool:
+        if warning.incident_id in incident.misses.open:
             return False
-        if earlier := incident.at_risk.get(warning.incident_id):
+        if earlier := incident.warnings.open.get(warning.incident_id):
             return earlier.alert_id != warning.alert_id
-        if self._repeat_after is None or incident.is_quiet(warning.noticed_at, self._repeat_after):
+        repeat_after = self._settings.repeat_after
+        if repeat_after is None or incident.has_been_quiet(repeat_after, warning.noticed_at):
             return True
-        topic = topic_of(warning)
-        is_known = incident.incident_id in self._by_topic[self._audiences_of[incident.incident_id][0], topic]
-        return not is_known or topic in map(topic_of, incident.unsent_warnings)
+        return not self.has_topic(incident, warning) or topic_of(warning) in map(topic_of, incident.warnings.unsent)
 
     def _incidents_for(self, alert: SlaAlert, audience: Audience, position: int) -> list[Incident]:
-        """Return the incidents that an alert joins, or else a new one. There are several only after an edit."""
-        same_topic = self._by_topic.get((audience, topic_of(alert)), {}).values()
-        own = (
-            found for found in self.of_member[alert.incident_id] if audience in self._audiences_of[found.incident_id]
-        )
-        if by_audience := {incident.audience: incident for incident in (*same_topic, *own)}:
+        """
+        Return the incidents that an alert joins, or else a new one. There are several only after an edit.
+
+        :param position: The audience's place among those of the alert. The first one's incident takes the check's id.
+        """
+        check_id = alert.incident_id
+        with_topic = self._by_topic.get((audience, topic_of(alert)), {}).values()
+        with_check = [
+            incident for incident in self.by_check_id[check_id] if audience in self._audiences_of[incident.incident_id]
+        ]
+        if by_audience := {incident.audience: incident for incident in (*with_topic, *with_check)}:
             return list(by_audience.values())
-        if same_cause := self._by_cause.get((audience, self._cause_of(alert))):
-            return [same_cause]
-        is_storm = self.caps[alert.event].is_reached(audience)
+        if with_cause := self._by_cause.get((audience, self._cause_of(alert))):
+            return [with_cause]
+        is_storm = (self.miss_cap if alert.event == Event.MISS else self.warning_cap).is_reached(audience)
         if is_storm and (storm := self._storms.get((audience, alert.event))):
             return [storm]
-        incident_id = hashed(alert.incident_id, audience.callbacks) if position else alert.incident_id
+
+        incident_id = hashed(check_id, audience.key) if position else check_id
         new = Incident(incident_id, audience, shortened(alert, 1), is_storm=is_storm)
-        incident = self._record.incidents.setdefault(incident_id, new)
+        incident = self._incidents.setdefault(incident_id, new)
         self._audiences_of.setdefault(incident_id, [audience])
         if incident.is_storm:
             self._storms[audience, alert.event] = incident
@@ -123,13 +139,13 @@ class OpenIncidents:
         return (None, cause.dag_id, cause.run_id) if cause.run_id else (cause.kind, cause.dag_id, cause.asset)
 
     def _index(self, incident: Incident, alert: SlaAlert) -> None:
-        incidents = self.of_member[alert.incident_id]
+        incidents = self.by_check_id[alert.incident_id]
         if all(known is not incident for known in incidents):
             incidents.append(incident)
         self._by_cause.setdefault((incident.audience, self._cause_of(alert)), incident)
         if alert.event == Event.MISS:
             self._known_faults.add(_fault_of(incident, alert))
-        if self._plan.is_monitor:
+        if not self._settings.is_per_run:
             for audience in self._audiences_of[incident.incident_id]:
                 self._by_topic[audience, topic_of(alert)][incident.incident_id] = incident
 

@@ -12,69 +12,94 @@ The rules:
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from datetime import datetime
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
 from sla_triggers.incidents.delivery import Delivery
-from sla_triggers.incidents.incident import Told
+from sla_triggers.incidents.incident import Incident
+from sla_triggers.incidents.notifications import Notifications, NotificationState
+from sla_triggers.incidents.outbox import Outbox
 from sla_triggers.incidents.silence import Silence
 from sla_triggers.judge.alert import SlaAlert
-from sla_triggers.record.record import Record
-from sla_triggers.spec.choices import DeliveryStatus, Event
+from sla_triggers.spec.choices import Event
 
 
-class Ruling(Enum):
+class SilenceAction(Enum):
     HOLD = auto()
     RELEASE = auto()
     DROP = auto()
-    HAND_ON = auto()
+    LEAVE_TO_NEXT_RUN = auto()
 
 
-class Change(NamedTuple):
+class SilenceDecision(NamedTuple):
     delivery: Delivery
-    ruling: Ruling
+    action: SilenceAction
     silence: Silence | None = None
     #: What is left of the message, if some of its misses have ended.
-    left: Sequence[SlaAlert] | None = None
+    remaining: Sequence[SlaAlert] | None = None
 
 
-def rule_on(record: Record, pending: Sequence[Delivery], silences: Sequence[Silence], now: datetime) -> list[Change]:
-    """For warnings and misses."""
-    active = sorted((one for one in silences if one.until > now), key=lambda one: one.until, reverse=True)
-    standing, changes = record.standing(), []
-    for delivery in (one for one in pending if one.alert.event != Event.RECOVERY):
-        alert, parts = delivery.alert, [delivery.alert, *delivery.alert.related]
-        if acknowledgement := next((one for one in active if one.acknowledges(alert)), None):
-            changes.append(Change(delivery, Ruling.DROP, acknowledgement))
+def decide_silences(
+    pending: Sequence[Delivery],
+    silences: Sequence[Silence],
+    incidents: Mapping[str, Incident],
+    notifications: Notifications,
+    *,
+    raised_in: str,
+    is_leaving: bool,
+) -> list[SilenceDecision]:
+    """
+    Decide about the warnings and the misses among these deliveries.
+
+    :param silences: The silences that are in force.
+    :param raised_in: The DAG of the watcher or the monitor.
+    :param is_leaving: The watcher has nothing left to judge, and so does not wait for a silence to end.
+    """
+    longest_first = sorted(silences, key=lambda silence: silence.until, reverse=True)
+    decisions = []
+    for delivery in pending:
+        alert = delivery.alert
+        if alert.event == Event.RECOVERY:
             continue
-        incident = record.incidents.get(alert.incident_id) if delivery.is_held else None
-        left = incident.still_true(parts) if incident else parts
-        silence, narrowed = _holding(left, active, record.run.dag_id), None if left == parts else left
+        if acknowledgement := next((silence for silence in longest_first if silence.acknowledges(alert)), None):
+            decisions.append(SilenceDecision(delivery, SilenceAction.DROP, acknowledgement))
+            continue
+        parts = [alert, *alert.related]
+        incident = incidents.get(alert.incident_id) if delivery.is_held else None
+        still_true = incident.still_true(parts) if incident else parts
+        remaining = None if still_true == parts else still_true
+        silence = _covering(still_true, longest_first, raised_in)
         if not (silence or delivery.is_held):
             continue
-        if alert.reminder or standing.is_closed(alert.incident_id) or not left:
-            changes.append(Change(delivery, Ruling.DROP, silence, narrowed))
+        if alert.reminder or notifications.is_closed(alert.incident_id) or not still_true:
+            action = SilenceAction.DROP
         elif silence is None:
-            changes.append(Change(delivery, Ruling.RELEASE, None, narrowed))
-        elif record.hands_on_what_is_held:
-            changes.append(Change(delivery, Ruling.HAND_ON, silence, narrowed))
-        elif silence != delivery.silence or narrowed or not delivery.is_held:
-            changes.append(Change(delivery, Ruling.HOLD, silence, narrowed))
-    return changes
+            action = SilenceAction.RELEASE
+        elif is_leaving:
+            action = SilenceAction.LEAVE_TO_NEXT_RUN
+        elif silence != delivery.silence or remaining or not delivery.is_held:
+            action = SilenceAction.HOLD
+        else:
+            continue
+        decisions.append(SilenceDecision(delivery, action, silence, remaining))
+    return decisions
 
 
-def unheard_recoveries(record: Record) -> list[Change]:
-    standing, pending = record.standing(), record.with_status(DeliveryStatus.PENDING)
-    return [Change(one, Ruling.DROP) for one in pending if standing.told_before(one) == Told.NOTHING]
+def drop_recoveries_of_silenced_misses(outbox: Outbox) -> list[SilenceDecision]:
+    return [
+        SilenceDecision(delivery, SilenceAction.DROP)
+        for delivery in outbox.pending
+        if outbox.notifications.state_before(delivery) == NotificationState.SILENCED
+    ]
 
 
-def _holding(alerts: Sequence[SlaAlert], silences: Sequence[Silence], raised_in: str) -> Silence | None:
-    """Return the first to end, of the silences that together cover all of these alerts."""
-    found = []
+def _covering(alerts: Sequence[SlaAlert], silences: Sequence[Silence], raised_in: str) -> Silence | None:
+    """Return the first to end of the silences that together cover all of these alerts, or None if they do not."""
+    needed = []
     for alert in alerts:
-        if (silence := next((one for one in silences if one.covers(alert, raised_in)), None)) is None:
+        covering = next((silence for silence in silences if silence.covers(alert, raised_in)), None)
+        if covering is None:
             return None
-        found.append(silence)
-    return min(found, key=lambda one: one.until, default=None)
+        needed.append(covering)
+    return min(needed, key=lambda silence: silence.until, default=None)

@@ -11,11 +11,11 @@ The rules:
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from sla_triggers.incidents.incident import Audience, Incident
-from sla_triggers.judge.alert import SlaAlert
+from sla_triggers.incidents.incident import Audience, Incident, Members
 
 MOST_MESSAGES = 20
 STORM_WINDOW = timedelta(minutes=15)
@@ -27,36 +27,48 @@ _LONGEST_FIRST_WAIT = timedelta(minutes=1)
 _CALM_AFTER_MOST, _CALM_AFTER_SOME = timedelta(minutes=2), timedelta(hours=1)
 
 
+@dataclass
+class StormState:
+    """What the cap remembers from one look to the next."""
+
+    #: When each audience's latest misses were raised, and its latest warnings.
+    recent_misses: list[tuple[Audience, datetime]] = field(default_factory=list)
+    recent_warnings: list[tuple[Audience, datetime]] = field(default_factory=list)
+    #: When a message that the cap holds is due, even if nothing else happens until then.
+    next_message_at: datetime | None = None
+
+
 class StormCap:
-    """Counts one kind of message: misses, or warnings."""
+    """Counts one kind of message, misses or warnings, for the length of one look."""
 
     def __init__(self, recent: Iterable[tuple[Audience, datetime]], now: datetime) -> None:
         self._now = now
         self._times: dict[Audience, deque[datetime]] = defaultdict(lambda: deque(maxlen=MOST_MESSAGES + 1))
-        for audience, at in recent:
-            if now - at < STORM_WINDOW:
-                self._times[audience].append(at)
+        for audience, raised_at in recent:
+            if now - raised_at < STORM_WINDOW:
+                self._times[audience].append(raised_at)
 
     def recent(self) -> list[tuple[Audience, datetime]]:
-        return [(audience, at) for audience, times in self._times.items() for at in times]
+        return [(audience, raised_at) for audience, times in self._times.items() for raised_at in times]
 
     def is_reached(self, audience: Audience) -> bool:
         return len(self._times[audience]) >= MOST_MESSAGES
 
+    def _is_exceeded(self, audience: Audience) -> bool:
+        return len(self._times[audience]) > MOST_MESSAGES
+
     def count(self, audience: Audience, *, begins_message: bool) -> None:
         """Past the cap, an alert that only joins a message counts too, so that the cap holds while the storm lasts."""
-        if begins_message or len(self._times[audience]) > MOST_MESSAGES:
+        if begins_message or self._is_exceeded(audience):
             self._times[audience].append(self._now)
 
-    def holds_until(
-        self, incident: Incident, unsent: Sequence[SlaAlert], sent_at: datetime | None, next_deadline: datetime | None
-    ) -> datetime:
-        """Return when these alerts may go. ``sent_at`` is when the incident last sent their kind."""
-        waiting_since = unsent[0].noticed_at
-        if len(self._times[incident.audience]) <= MOST_MESSAGES:
+    def holds_until(self, incident: Incident, members: Members, next_deadline: datetime | None) -> datetime:
+        """Return when the unsent alerts of these members may go."""
+        if not self._is_exceeded(incident.audience):
             return self._now
-        if sent_at:
-            return min(sent_at, waiting_since) + _BETWEEN_MESSAGES
+        waiting_since = members.unsent[0].noticed_at
+        if members.sent_at:
+            return min(members.sent_at, waiting_since) + _BETWEEN_MESSAGES
         if incident.is_storm and next_deadline and next_deadline - self._now <= _NEAR:
             return min(self._now + 2 * _NEAR, waiting_since + _LONGEST_FIRST_WAIT)
         return self._now
@@ -64,7 +76,8 @@ class StormCap:
 
 def time_to_split(incident: Incident) -> datetime | None:
     """Return when the audience should learn what has recovered of a storm, if the rest is still late by then."""
-    if not (incident.recoveries and incident.outstanding and incident.last_recovery) or incident.unsent:
+    misses = incident.misses
+    if misses.unsent or not (misses.recoveries and misses.open and incident.last_recovery):
         return None
-    has_mostly_recovered = incident.recovered_count >= len(incident.outstanding)
+    has_mostly_recovered = incident.recovered_count >= len(misses.open)
     return incident.last_recovery.noticed_at + (_CALM_AFTER_MOST if has_mostly_recovered else _CALM_AFTER_SOME)

@@ -8,7 +8,6 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from sla_triggers.facts.snapshot import Run
-from sla_triggers.judge.deadline import Progress
 from sla_triggers.spec.choices import CauseKind, Event, Reason
 from sla_triggers.spec.labels import Labels
 from sla_triggers.text.durations import ZoneKey
@@ -139,27 +138,18 @@ def shortened(alert: SlaAlert, most_tasks: int | None) -> SlaAlert:
 
 
 class About(NamedTuple):
-    """What an SLA's alerts are about."""
+    """How the alerts of one deadline name their work."""
 
-    #: What their ids are made from. It stays the same through retries and restarts.
-    identity: tuple[str, ...]
     dag_id: str
     run_id: str | None
     url: str
-    #: For an SLA that has no zone of its own.
+    #: The zone of the times in a summary, unless the deadline has a zone of its own.
     zone: ZoneKey
     asset: str | None = None
-    #: The work in words, where it is an update that is owed and not one run.
+    #: The work in words, if the deadline is for any update and not for one run.
     update: str = ""
-
-    def zone_of(self, sla: Progress) -> ZoneKey:
-        return self.zone if sla.timezone is None else sla.timezone
 
 
 def identify(run: Run, *parts: str) -> str:
-    """Hash only what stays the same through retries and restarts, so not the try number or the deadline."""
-    return hashed(*identity_of(run), *parts)
-
-
-def identity_of(run: Run) -> tuple[str, ...]:
-    return run.dag_id, run.run_id, run.started_at.isoformat(), run.watcher_id
+    """Return an id for something of one watcher in one run. It stays the same through retries and restarts."""
+    return hashed(run.dag_id, run.run_id, run.started_at.isoformat(), run.watcher_id, *parts)

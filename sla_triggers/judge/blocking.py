@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 from sla_triggers.facts.graph import Edges, reachable
 from sla_triggers.facts.snapshot import ENDED, Instance
+from sla_triggers.judge.alert import TaskState
+
+
+def culprits(tasks: Iterable[Instance | TaskState], *, has_failed: bool) -> list[str]:
+    """Return the ids of the tasks to blame: those that failed if the work has, and otherwise those under way."""
+    if has_failed:
+        return [task.task_id for task in tasks if task.state == "failed"]
+    return [task.task_id for task in tasks if task.state and task.state not in ENDED]
 
 
 class BlockingTasks:

@@ -1,34 +1,62 @@
-"""What the judge remembers from one look to the next."""
+"""
+A deadline: one thing that one SLA asks of one run, DAG or asset, and all that is known so far of whether it was kept.
+
+Watchers and monitors have the same deadlines, and give them to the same judge. Deadlines are stored, so renaming a field
+needs a migration.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime, time, timedelta
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct
 
+from sla_triggers.facts.snapshot import Run
+from sla_triggers.judge.alert import Cause
 from sla_triggers.spec.business_hours import BusinessHours, Limit, first_within
 from sla_triggers.spec.choices import Outcome, Until
 from sla_triggers.spec.labels import Labels
 from sla_triggers.spec.learned import LearnedLimit
 from sla_triggers.spec.time_of_day import changed
 from sla_triggers.text.durations import ZoneKey
+from sla_triggers.text.ids import hashed
 
 #: The key of the only check of an SLA whose tasks share one deadline.
 SHARED = ""
-#: Each empty set takes 200 bytes, and a save leaves out only the very object that is a field's default.
+#: The default of every set here. Each new empty set would take 200 bytes, and would be stored though it says nothing.
 EMPTY: frozenset[Any] = frozenset()
-#: A longer ``recovery_timeout`` outlasts any days off, so it runs on all days.
+#: A ``recovery_timeout`` that is longer than this outlasts any days off, so it runs on all days.
 _LONGEST_DAYS_OFF = timedelta(days=31)
+_WORST_FIRST = (Outcome.MISSED, Outcome.PENDING, Outcome.UNKNOWN, Outcome.VOID, Outcome.MET)
 S = TypeVar("S", bound=Struct)
 
 
-def with_changes(old: S, /, **changes: Any) -> S:
+def _replace(old: S, /, **changes: Any) -> S:
     if EMPTY in changes.values():
-        changes = {name: EMPTY if one == EMPTY else one for name, one in changes.items()}
+        changes = {name: EMPTY if value == EMPTY else value for name, value in changes.items()}
     return msgspec.structs.replace(old, **changes)
+
+
+class Subject(NamedTuple):
+    """The DAG or the asset that a deadline is about."""
+
+    name: str
+    is_asset: bool = False
+
+    def __str__(self) -> str:
+        return f"asset {self.name}" if self.is_asset else self.name
+
+
+class DeadlineKey(NamedTuple):
+    sla: str
+    subject: Subject
+    #: What the deadline counts from: a run's start, a scheduled time, the last update, or the deadline before.
+    origin: datetime
+    #: Empty if the deadline was set before its run existed, so that its ids do not change when the run appears.
+    run_id: str = ""
 
 
 class ObservedStart(NamedTuple):
@@ -45,62 +73,62 @@ class ObservedState(NamedTuple):
     since: datetime
     #: The task had not started by this time.
     unstarted_at: datetime
-    #: When it was first seen to have started.
+    #: When the task was first seen to have started.
     started_by: datetime | None = None
 
 
 class Finish(NamedTuple):
-    deadline: datetime
+    due_at: datetime
     at: datetime
+    #: False if ``at`` is only when the work was first seen done.
     exact: bool
 
     @property
     def margin(self) -> timedelta:
-        return self.deadline - self.at
+        return self.due_at - self.at
 
 
 class Check(Struct, frozen=True, omit_defaults=True, gc=False):
-    """What can be missed once: a whole SLA, or one task of an SLA with ``since="task_start"``."""
+    """The part of a deadline that can be missed once: all of it, or one task of an SLA with ``since="task_start"``."""
 
     outcome: Outcome = Outcome.PENDING
     #: A miss's reason, or in words why the outcome is void or unknown.
     reason: str | None = None
-    deadline: datetime | None = None
-    #: Of a mapped task with a clock per instance, the finish with the least margin.
+    due_at: datetime | None = None
+    #: For a mapped task with a clock per instance, this is the finish with the least margin.
     finish: Finish | None = None
     warned: bool = False
     missed_at: datetime | None = None
-    #: When people were warned that it has no deadline. It stays open until the work ends, to close that warning.
+    #: When people were warned that no due time could be worked out. The check stays open, to close that warning.
     unverified_at: datetime | None = None
-    #: Nothing more can happen to it.
+    #: True once the judge has nothing more to decide about this check.
     closed: bool = False
-    #: By map index: the starts of the instances that are under way, and the instances that have been judged.
+    #: By map index, the starts of the instances that are under way.
     starts: Mapping[int, ObservedStart] = {}
-    judged: frozenset[int] = EMPTY
-    #: By task id and map index, the instances that were late or had failed. Its recovery names them.
-    late: frozenset[tuple[str, int]] = EMPTY
-    #: Tasks seen to have started, since one that is queued again looks as if it never had.
-    started: frozenset[str] = EMPTY
-    #: Tasks skipped while the run was healthy, unlike those that a failing run skips.
-    skipped: frozenset[str] = EMPTY
-    #: Recent skips, which could be part of marking the run failed, and when they count as real.
+    #: The map indexes of the instances that have ended and been judged.
+    judged_indexes: frozenset[int] = EMPTY
+    #: By task id and map index, the instances that were late or had failed. The recovery names them.
+    late_instances: frozenset[tuple[str, int]] = EMPTY
+    #: Tasks that were seen to have started. A task that is queued again looks as if it never had.
+    started_tasks: frozenset[str] = EMPTY
+    #: Tasks that were skipped while the run was healthy, unlike those that a failing run skips.
+    skipped_tasks: frozenset[str] = EMPTY
+    #: Recent skips, which could be part of marking the run failed, and the time from which they count as real.
     unconfirmed_skips: frozenset[str] = EMPTY
     skips_confirmed_at: datetime | None = None
     #: At the last look all of the work was skipped, and the SLA does not count that as done.
     is_skipped: bool = False
     learned: LearnedLimit | None = None
-    #: Set once a miss has been predicted.
+    #: When the work is expected to be done. This is set only once a miss has been predicted.
     expected_at: datetime | None = None
     reminders: int = 0
-    #: Noted only where an SLA has many tasks.
-    has_recovered: bool = False
     reminded_at: datetime | None = None
-    # A change in these three alone is not worth a save.
-    began: bool = False
+    # A change in these three fields alone is not worth a save.
+    has_begun: bool = False
     looked_at: datetime | None = None
     observed: Mapping[str, ObservedState] = {}
 
-    but = with_changes
+    replace = _replace
 
     @property
     def task_started_at(self) -> datetime | None:
@@ -111,44 +139,164 @@ class Check(Struct, frozen=True, omit_defaults=True, gc=False):
     def is_unstarted(self) -> bool:
         return self == Check(looked_at=self.looked_at)
 
+    def given_up(self, outcome: Outcome, reason: str) -> Check:
+        """Close the check. It gets this outcome only if it has none yet."""
+        if self.outcome == Outcome.PENDING:
+            return self.replace(outcome=outcome, reason=reason, closed=True)
+        return self.replace(closed=True)
 
-_WORST_FIRST = (Outcome.MISSED, Outcome.PENDING, Outcome.UNKNOWN, Outcome.VOID, Outcome.MET)
+    def is_worth_saving_after(self, before: Check) -> bool:
+        if self is before:
+            return False
+        return before != self.replace(has_begun=before.has_begun, looked_at=before.looked_at, observed=before.observed)
 
 
-class Progress(Struct, frozen=True, omit_defaults=True, gc=False):
-    """How one SLA stands in one run, or for one update that is owed."""
+def worst_of(checks: Collection[Check]) -> Check:
+    """Return the check with the worst outcome. Of equal outcomes, an open check is worse, and then a smaller margin."""
 
-    checks: Mapping[str, Check]
-    #: Set for ``since="task_start"``, whose checks are keyed by task id.
-    limit: timedelta | None = None
-    warn_before: timedelta | None = None
-    #: Set where the deadline has a zone of its own.
-    timezone: ZoneKey | None = None
-    #: What a report needs to decide a shared deadline that the watcher could not: the decisive tasks, and their goal.
-    decisive: frozenset[str] = EMPTY
-    until: Until = Until.FINISHED
-    #: The hours in which ``limit`` counts.
+    def rank(check: Check) -> tuple[int, bool, timedelta]:
+        margin = check.finish.margin if check.finish else timedelta.max
+        return _WORST_FIRST.index(check.outcome), check.closed, margin
+
+    return next(iter(checks)) if len(checks) == 1 else min(checks, key=rank)
+
+
+class Deadline(Struct, frozen=True, omit_defaults=True, gc=False):
+    key: DeadlineKey
+    #: The watcher's task id, or the monitor's DAG id. Two that watch the same work thus have different ids for it.
+    watched_by: str
+    #: Under ``SHARED``, or by task id if there is a ``task_limit``.
+    checks: Mapping[str, Check] = {}
+    #: The keys of the checks that have missed and not recovered.
+    open_misses: frozenset[str] = EMPTY
+    #: Tasks that have not started, and are left out of ``checks`` to keep it small. See ``many_tasks.py``.
+    unstarted: tuple[str, ...] = ()
+    #: The limit is yet to be learned, and until then the deadline is not judged.
+    awaits_history: bool = False
+
+    # These fields come from the SLA, so that a report can do without the DAG file.
+    #: How long each task may take, with ``since="task_start"``.
+    task_limit: timedelta | None = None
+    #: The hours in which a limit counts.
     during: BusinessHours | None = None
+    warn_before: timedelta | None = None
     remind_every: timedelta | None = None
     #: Reminders come only within these hours, and ``recovery_timeout`` runs only on their days.
     reminder_hours: BusinessHours | None = None
-    #: Its limit is yet to be learned, and until then it is not judged.
-    awaits_history: bool = False
-    #: For reports.
+    timezone: ZoneKey | None = None
+    #: The tasks whose failure is a failure of the work.
+    decisive: frozenset[str] = EMPTY
+    until: Until = Until.FINISHED
     labels: Labels = {}
     target: float | None = None
-    #: Tasks that have not started, and are left out of ``checks``. One such task there stands for them.
-    unstarted: tuple[str, ...] = ()
 
-    but = with_changes
+    # A watcher's deadline is about the watcher's own run. A monitor has to find the work, and notes it in these fields.
+    #: Any update of the asset, or any run of the DAG, can keep this deadline.
+    is_update: bool = False
+    #: The deadline is a limit on the age of the last update.
+    is_freshness: bool = False
+    #: The run that the deadline is about, once it exists.
+    run_id: str | None = None
+    #: That run's start, while it is seen running. Another start means that the run has ended and been cleared since.
+    run_started_at: datetime | None = None
+    #: For a time of day that follows a schedule: a run that was due before this does not keep the deadline.
+    earliest_run: datetime | None = None
+    #: The deadline is void if it is due by this moment, since it had gone by before the monitor knew of the run.
+    void_until: datetime | None = None
+    #: The deadline for the next update has been set.
+    has_successor: bool = False
+    #: The result has been recorded, and the deadline is kept only in case its work is repaired.
+    is_reported: bool = False
+    #: The cause in the last warning or miss.
+    cause: Cause | None = None
+    #: The SLA's name before an edit renamed it. The ids are still made from that name.
+    first_name: str = ""
 
-    def in_full(self) -> Progress:
-        example = next((one for one in self.checks.values() if one.is_unstarted), Check())
-        return self.but(checks={**self.checks, **dict.fromkeys(self.unstarted, example)}, unstarted=())
+    replace = _replace
+
+    @classmethod
+    def of_run(cls, run: Run, sla: str) -> Deadline:
+        """Return a watcher's deadline, with no check yet. Clearing a finished run gives it a new start, and new ids."""
+        return cls(DeadlineKey(sla, Subject(run.dag_id), run.started_at, run.run_id), run.watcher_id)
+
+    def id_of(self, check_key: str, *message: str) -> str:
+        """
+        Return the id of one check, or of one message about that check.
+
+        The id stays the same through retries, restarts and edits, so it leaves out the due time.
+        """
+        sla, subject, origin, run_id = self.key
+        identity = str(subject), run_id, origin.isoformat(), self.watched_by, self.first_name or sla
+        return hashed(*identity, check_key, *message)
+
+    def open_miss_ids(self) -> list[str]:
+        return [self.id_of(key) for key in self.open_misses]
+
+    def pending_ids(self) -> list[str]:
+        return [self.id_of(key) for key, check in self.checks.items() if check.outcome == Outcome.PENDING]
+
+    @property
+    def sla(self) -> str:
+        return self.key.sla
+
+    @property
+    def worst(self) -> Check:
+        """The check that reports show for the whole deadline."""
+        return worst_of(self.checks.values())
+
+    @property
+    def closed(self) -> bool:
+        return all(check.closed for check in self.checks.values())
+
+    @property
+    def is_pending(self) -> bool:
+        return any(check.outcome == Outcome.PENDING for check in self.checks.values())
+
+    @property
+    def was_alerted(self) -> bool:
+        return bool(self.open_misses) or any(check.warned or check.expected_at for check in self.checks.values())
+
+    @property
+    def has_failed_or_missing_run(self) -> bool:
+        """True if a monitor's deadline is about a run that has failed or has not come, and so may never recover."""
+        return not self.is_update and (self.run_id is None or self.closed)
+
+    @property
+    def reported_tasks(self) -> list[str]:
+        """The tasks whose states show whether the work is done, as far as the deadline knows them."""
+        worst = self.worst
+        if not self.task_limit:
+            return sorted(self.decisive or {task_id for task_id, _ in worst.late_instances if task_id})
+        late = [key for key, check in self.checks.items() if check.outcome == Outcome.MISSED and not check.finish]
+        return late or [key for key, check in self.checks.items() if check is worst][:1]
+
+    def ended(self, outcome: Outcome, reason: str, due_at: datetime | None = None) -> Deadline:
+        """Return this deadline with a final outcome that needs no judge."""
+        checks = {SHARED: Check(outcome, reason, due_at, closed=True)}
+        return self.replace(checks=checks, open_misses=EMPTY, unstarted=(), task_limit=None, awaits_history=False)
+
+    def with_check(self, **changes: Any) -> Deadline:
+        """Change the only check of a deadline that its tasks share."""
+        return self.replace(checks={SHARED: self.worst.replace(**changes)})
+
+    def with_all_checks(self) -> Deadline:
+        """Give each of the ``unstarted`` tasks its check again."""
+        example = next((check for check in self.checks.values() if check.is_unstarted), Check())
+        return self.replace(checks={**self.checks, **dict.fromkeys(self.unstarted, example)}, unstarted=())
+
+    def reopened(self) -> Deadline:
+        """Open the misses that were closed with no recovery, so that the judge can find that they were repaired."""
+        closed = {key: self.checks[key].replace(closed=False) for key in self.open_misses if self.checks[key].closed}
+        return self.replace(checks={**self.checks, **closed}) if closed else self
+
+    def is_worth_saving_after(self, before: Deadline) -> bool:
+        if len(self.checks) + len(self.unstarted) != len(before.checks) + len(before.unstarted):
+            return True
+        return any(check.is_worth_saving_after(before.checks.get(key) or Check()) for key, check in self.checks.items())
 
     def limit_of(self, check: Check) -> timedelta | None:
-        """Return the limit of a task's own clock."""
-        return self.limit and (check.learned.duration if check.learned else self.limit)
+        """Return the limit of a task's own clock, or None if the tasks share the deadline."""
+        return check.learned.duration if self.task_limit and check.learned else self.task_limit
 
     def next_reminder(self, check: Check) -> datetime | None:
         if not (self.remind_every and check.missed_at):
@@ -170,45 +318,3 @@ class Progress(Struct, frozen=True, omit_defaults=True, gc=False):
             if moment <= first_reminder:  # The timeout is shorter than the night.
                 return first_reminder + recovery_timeout - self.remind_every
         return moment
-
-    @classmethod
-    def ended(cls, outcome: Outcome, reason: str, deadline: datetime | None = None) -> Progress:
-        return cls({SHARED: Check(outcome, reason, deadline, closed=True)})
-
-    def is_news_after(self, before: Progress) -> bool:
-        """Whether the change from ``before`` is worth a save."""
-        has_lost_checks = len(self.checks) + len(self.unstarted) != len(before.checks) + len(before.unstarted)
-        return has_lost_checks or any(
-            (old := before.checks.get(key) or Check()) is not new
-            and old != new.but(began=old.began, looked_at=old.looked_at, observed=old.observed)
-            for key, new in self.checks.items()
-        )
-
-    @property
-    def closed(self) -> bool:
-        return all(check.closed for check in self.checks.values())
-
-    @property
-    def reported_tasks(self) -> list[str]:
-        """The tasks whose states show whether the work is done, as far as they are known here."""
-        if not self.limit:
-            return sorted(self.decisive or {task_id for task_id, _ in self.worst.late if task_id})
-        late = [key for key, one in self.checks.items() if one.outcome == Outcome.MISSED and not one.finish]
-        worst = self.worst
-        return late or [key for key, one in self.checks.items() if one is worst][:1]
-
-    @property
-    def worst(self) -> Check:
-        """The check with the worst outcome, which reports show for the whole SLA."""
-
-        if len(self.checks) == 1:
-            return next(iter(self.checks.values()))
-
-        def rank(check: Check) -> tuple[int, bool, timedelta]:
-            return (
-                _WORST_FIRST.index(check.outcome),
-                check.closed,
-                check.finish.margin if check.finish else timedelta.max,
-            )
-
-        return min(self.checks.values(), key=rank)

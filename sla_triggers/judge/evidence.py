@@ -11,7 +11,7 @@ from typing import NamedTuple
 from sla_triggers.facts.graph import Edges
 from sla_triggers.facts.snapshot import CUT_SHORT, ENDED, NO_RUN, UNSTARTED, Instance, Snapshot, Times
 from sla_triggers.judge.blocking import BlockingTasks
-from sla_triggers.judge.deadline import Check, ObservedState, Progress
+from sla_triggers.judge.deadline import Check, Deadline, ObservedState
 from sla_triggers.judge.work import SKIP_CONFIRMATION, RunFacts, Work, WorkState, has_failed, state_of_work
 from sla_triggers.spec.choices import Event, IfSkipped, Outcome, Reason, Since
 from sla_triggers.spec.plan import Rule
@@ -33,7 +33,7 @@ LOOPING = "looping"
 class Finding(NamedTuple):
     event: Event
     reason: Reason
-    deadline: datetime
+    due_at: datetime
     instances: Sequence[Instance]
     reminder: int = 0
 
@@ -116,7 +116,7 @@ class Evidence:
 
     def run_facts(self, check: Check) -> RunFacts:
         failed_at = self._failed_at if self.run_failed else None
-        return RunFacts(self.run_start, self.run_failed, failed_at, check.skipped, check.started)
+        return RunFacts(self.run_start, self.run_failed, failed_at, check.skipped_tasks, check.started_tasks)
 
     @cached_property
     def run_failed(self) -> bool:
@@ -144,15 +144,15 @@ class Evidence:
         if (self.from_outside or self.can_be_cut_short) and not self.run_failed:
             wait = SKIP_CONFIRMATION if self.from_outside else _SKIP_CONFIRMATION_INSIDE
             skipped = frozenset(one.task_id for one in instances if one.state == "skipped")
-            unconfirmed = skipped - check.skipped
+            unconfirmed = skipped - check.skipped_tasks
             confirmed_at = self.now + wait if unconfirmed - check.unconfirmed_skips else check.skips_confirmed_at
             if confirmed_at and (self.reached(confirmed_at) or self.run_state == "success"):
                 unconfirmed, confirmed_at = frozenset(), None
-            check = check.but(
-                skipped=skipped - unconfirmed, unconfirmed_skips=unconfirmed, skips_confirmed_at=confirmed_at
+            check = check.replace(
+                skipped_tasks=skipped - unconfirmed, unconfirmed_skips=unconfirmed, skips_confirmed_at=confirmed_at
             )
         observed = self._observed(check, instances)
-        return check.but(looked_at=self.snapshot.requested_at, observed=observed, is_skipped=False)
+        return check.replace(looked_at=self.snapshot.requested_at, observed=observed, is_skipped=False)
 
     def _observed(self, check: Check, instances: Sequence[Instance]) -> dict[str, ObservedState]:
         observed = {}
@@ -165,54 +165,54 @@ class Evidence:
                 observed[one.task_id] = ObservedState(one.state, since, unstarted_at, started_by)
         return observed
 
-    def after_skip(self, rule: Rule, check: Check, deadline: datetime, instances: Sequence[Instance]) -> Step | None:
+    def after_skip(self, rule: Rule, check: Check, due_at: datetime, instances: Sequence[Instance]) -> Step | None:
         """End a check whose work was all skipped, unless that counts as done."""
         if rule.if_skipped == IfSkipped.MET or self.has_unconfirmed_skip(check):
             return None
         if state_of_work(rule, instances, self.run_facts(check)).state != WorkState.SKIPPED:
             return None
-        check = check.but(finish=None, closed=True, is_skipped=True)
+        check = check.replace(finish=None, closed=True, is_skipped=True)
         if check.outcome != Outcome.PENDING:  # A skip is no recovery either.
             return Step(check)
         if rule.if_skipped == IfSkipped.IGNORE:
             closing = self._closing_of_warning(rule, check, instances)
-            return Step(check.but(outcome=Outcome.VOID, reason=WORK_SKIPPED), closing)
-        miss = Finding(Event.MISS, Reason.SKIPPED, deadline, instances)
+            return Step(check.replace(outcome=Outcome.VOID, reason=WORK_SKIPPED), closing)
+        miss = Finding(Event.MISS, Reason.SKIPPED, due_at, instances)
         return Step(self.missed(check, miss), [miss])
 
-    def unverified(self, check: Check, deadline: datetime, instances: Sequence[Instance]) -> Step:
-        check = check.but(outcome=Outcome.UNKNOWN, reason=NOBODY_LOOKED, finish=None, closed=True)
+    def unverified(self, check: Check, due_at: datetime, instances: Sequence[Instance]) -> Step:
+        check = check.replace(outcome=Outcome.UNKNOWN, reason=NOBODY_LOOKED, finish=None, closed=True)
         # The work has ended, so the warning is closed as soon as it is given.
         return Step(
-            check, [Finding(one, Reason.UNVERIFIED, deadline, instances) for one in (Event.WARNING, Event.RECOVERY)]
+            check, [Finding(one, Reason.UNVERIFIED, due_at, instances) for one in (Event.WARNING, Event.RECOVERY)]
         )
 
     def met(self, rule: Rule, check: Check, instances: Sequence[Instance]) -> Step:
-        return Step(check.but(outcome=Outcome.MET, closed=True), self._closing_of_warning(rule, check, instances))
+        return Step(check.replace(outcome=Outcome.MET, closed=True), self._closing_of_warning(rule, check, instances))
 
     def _closing_of_warning(self, rule: Rule, check: Check, instances: Sequence[Instance]) -> list[Finding]:
         """A recovery closes a warning, which would otherwise leave people waiting for the miss."""
         is_open = check.expected_at or check.warned
         reason = Reason.PREDICTED if check.expected_at else lateness_of(rule)
-        return [Finding(Event.RECOVERY, reason, check.deadline or self.now, instances)] if is_open else []
+        return [Finding(Event.RECOVERY, reason, check.due_at or self.now, instances)] if is_open else []
 
     def has_unconfirmed_skip(self, check: Check) -> bool:
         """If so, work that looks done is not judged until a later look."""
         return check.skips_confirmed_at is not None and not self.run_failed
 
     def missed(self, check: Check, finding: Finding) -> Check:
-        return with_late(check, finding.instances).but(
+        return with_late(check, finding.instances).replace(
             outcome=Outcome.MISSED,
             reason=finding.reason.value,
-            deadline=finding.deadline,
+            due_at=finding.due_at,
             missed_at=self.now,
         )
 
-    def waited_long_enough(self, sla: Progress, check: Check) -> bool:
+    def waited_long_enough(self, deadline: Deadline, check: Check) -> bool:
         if self.no_run and self.gives_up_at and self.now >= self.gives_up_at:
             return True
         told_at = check.missed_at or check.unverified_at
-        return told_at is not None and self.now >= sla.stops_waiting_at(told_at, self.recovery_timeout)
+        return told_at is not None and self.now >= deadline.stops_waiting_at(told_at, self.recovery_timeout)
 
 
 def lateness_of(rule: Rule) -> Reason:
@@ -220,7 +220,7 @@ def lateness_of(rule: Rule) -> Reason:
 
 
 def with_late(check: Check, instances: Iterable[Instance]) -> Check:
-    return check.but(late=check.late | {(one.task_id, one.map_index) for one in instances})
+    return check.replace(late_instances=check.late_instances | {(one.task_id, one.map_index) for one in instances})
 
 
 def _over_all_passes(instance: Instance, gate: Instance) -> Instance:

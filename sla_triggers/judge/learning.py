@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from sla_triggers.forecast.limits import learn_limit, samples_of
 from sla_triggers.forecast.past_runs import PastRun
-from sla_triggers.judge.deadline import SHARED, Check, Progress
+from sla_triggers.judge.deadline import SHARED, Check, Deadline
 from sla_triggers.spec.business_hours import BusinessHours
 from sla_triggers.spec.choices import Outcome, Since
 from sla_triggers.spec.learned import FEWEST_RUNS, LearnedLimit
@@ -35,15 +35,17 @@ def limits_for(
     }
 
 
-def with_limits(sla: Progress, limits: Limits) -> Progress:
+def with_limits(deadline: Deadline, limits: Limits) -> Deadline:
     """:param sla: Opened with the longest of the limits."""
     checks = {}
-    for key, check in sla.checks.items():
+    for key, check in deadline.checks.items():
         if check.closed:
             checks[key] = check
         elif limit := limits.get(key):
             # Or every run would warn.
-            checks[key] = check.but(learned=limit, warned=bool(sla.warn_before and sla.warn_before >= limit.duration))
+            checks[key] = check.replace(
+                learned=limit, warned=bool(deadline.warn_before and deadline.warn_before >= limit.duration)
+            )
         else:
             checks[key] = Check(Outcome.VOID, LEARNING, closed=True)
-    return sla.but(checks=checks, awaits_history=False)
+    return deadline.replace(checks=checks, awaits_history=False)

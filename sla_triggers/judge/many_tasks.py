@@ -7,9 +7,7 @@ worst keeps its check, since reports show that one.
 
 from __future__ import annotations
 
-from collections.abc import Collection
-
-from sla_triggers.judge.deadline import Check, Progress
+from sla_triggers.judge.deadline import Check, Deadline, worst_of
 from sla_triggers.judge.evidence import Evidence
 from sla_triggers.spec.choices import Outcome
 from sla_triggers.spec.plan import Rule
@@ -18,31 +16,32 @@ from sla_triggers.spec.plan import Rule
 FEW_TASKS = 50
 
 
-def with_started_tasks(sla: Progress, evidence: Evidence) -> Progress:
+def with_started_tasks(deadline: Deadline, evidence: Evidence) -> Deadline:
     """Give a check to each task that the evidence has anything to say about, and to one more."""
-    if not sla.unstarted:
-        return sla
+    if not deadline.unstarted:
+        return deadline
     if evidence.run_failed or evidence.no_run:
-        return sla.in_full()
+        return deadline.with_all_checks()
     found = evidence.snapshot.tasks.get
-    idle = [key for key in sla.unstarted if (own := found(key)) and own[0].state is None and len(own) == 1]
-    others = [] if len(idle) == len(sla.unstarted) else sorted(set(sla.unstarted).difference(idle))
-    return sla.but(unstarted=(*others, *idle[-1:])).in_full().but(unstarted=tuple(idle[:-1]))
+    idle = [key for key in deadline.unstarted if (own := found(key)) and own[0].state is None and len(own) == 1]
+    others = [] if len(idle) == len(deadline.unstarted) else sorted(set(deadline.unstarted).difference(idle))
+    return deadline.replace(unstarted=(*others, *idle[-1:])).with_all_checks().replace(unstarted=tuple(idle[:-1]))
 
 
-def without_idle_checks(rule: Rule, sla: Progress, recovered: Collection[str]) -> Progress:
-    """:param recovered: The tasks that have had their recovery at this look."""
-    if not sla.limit or sla.awaits_history or (len(rule.tasks) <= FEW_TASKS and not sla.unstarted):
-        return sla
-    checks = {key: one.but(has_recovered=True) if key in recovered else one for key, one in sla.checks.items()}
-    unstarted = [key for key, one in checks.items() if one.is_unstarted][1:]
-    done = {key: one for key, one in checks.items() if _is_done_with(one)}
-    worst = Progress(done).worst if done else None
-    left_out = {*unstarted, *(key for key, one in done.items() if one is not worst)}
-    kept = {key: one for key, one in checks.items() if key not in left_out}
-    return sla.but(checks=kept, unstarted=(*sla.unstarted, *unstarted))
+def without_idle_checks(rule: Rule, deadline: Deadline) -> Deadline:
+    if not deadline.task_limit or (len(rule.tasks) <= FEW_TASKS and not deadline.unstarted):
+        return deadline
+    checks = deadline.checks
+    unstarted = [key for key, check in checks.items() if check.is_unstarted][1:]
+    settled = {key: check for key, check in checks.items() if key not in deadline.open_misses and _is_settled(check)}
+    worst = worst_of(settled.values()) if settled else None
+    left_out = {*unstarted, *(key for key, check in settled.items() if check is not worst)}
+    kept = {key: check for key, check in checks.items() if key not in left_out}
+    return deadline.replace(checks=kept, unstarted=(*deadline.unstarted, *unstarted))
 
 
-def _is_done_with(check: Check) -> bool:
-    """A silence can still hold a warning, and needs its check to tell whether that is out of date."""
-    return check.closed and (check.has_recovered or (check.outcome in (Outcome.MET, Outcome.VOID) and not check.warned))
+def _is_settled(check: Check) -> bool:
+    """A check that has only warned is kept, because a silence may hold that warning until it is out of date."""
+    if check.outcome in (Outcome.MET, Outcome.VOID):
+        return check.closed and not check.warned
+    return check.closed and check.outcome == Outcome.MISSED

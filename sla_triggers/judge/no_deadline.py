@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from sla_triggers.judge.deadline import Check, Progress
+from sla_triggers.judge.deadline import Check, Deadline
 from sla_triggers.judge.evidence import Evidence, Finding, Step
 from sla_triggers.judge.work import WorkState
 from sla_triggers.spec.choices import Event, IfFailed, Reason
 from sla_triggers.spec.plan import Rule
 
 
-def judge_without_deadline(rule: Rule, sla: Progress, before: Check, evidence: Evidence) -> Step:
+def judge_without_deadline(rule: Rule, deadline: Deadline, before: Check, evidence: Evidence) -> Step:
     instances = evidence.work_of(rule.tasks)
-    check = evidence.after_look(before, instances).but(unverified_at=before.unverified_at or evidence.now)
+    check = evidence.after_look(before, instances).replace(unverified_at=before.unverified_at or evidence.now)
     findings = [] if before.unverified_at else [Finding(Event.WARNING, Reason.UNVERIFIED, evidence.now, instances)]
     work = evidence.work(rule, check)
     if work.state == WorkState.FAILED and rule.if_failed != IfFailed.IGNORE:
         miss = Finding(Event.MISS, Reason.FAILED, evidence.now, work.failed)
-        return Step(evidence.missed(check, miss).but(closed=True), [*findings, miss])
+        return Step(evidence.missed(check, miss).replace(closed=True), [*findings, miss])
     if work.outstanding:
-        return Step(check.but(closed=evidence.waited_long_enough(sla, check)), findings)
+        return Step(check.replace(closed=evidence.waited_long_enough(deadline, check)), findings)
     recovery = Finding(Event.RECOVERY, Reason.UNVERIFIED, check.unverified_at or evidence.now, instances)
-    return Step(check.but(closed=True), [*findings, recovery])
+    return Step(check.replace(closed=True), [*findings, recovery])

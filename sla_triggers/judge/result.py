@@ -7,7 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from sla_triggers.judge.alert import Cause
-from sla_triggers.judge.deadline import Check, Progress
+from sla_triggers.judge.deadline import Check, Deadline
 from sla_triggers.spec.choices import Outcome
 from sla_triggers.text.durations import Instant
 
@@ -41,28 +41,40 @@ class Result(Struct, omit_defaults=True, gc=False):
     is_freshness: bool = False
 
 
-def _late_tasks(check: Check) -> tuple[str, ...]:
-    task_ids = {task_id for task_id, _ in check.late if task_id}
-    return tuple(sorted(task_ids)) if len(task_ids) <= _MOST_LATE_TASKS else ()
-
-
-def result_of(name: str, sla: Progress, check: Check, *, closed: bool, **monitored: Any) -> Result:
+def result_of(deadline: Deadline, check: Check, *, closed: bool) -> Result:
+    """:param check: The check that stands for the whole deadline."""
     finish = check.finish if check.closed else None
     outcome: Any = check.outcome.value
     return Result(
-        name,
-        outcome,
-        check.reason,
-        check.deadline,
-        finish.at if finish else None,
-        finish.exact if finish else None,
-        closed,
-        check.expected_at,
-        check.learned.duration.total_seconds() if check.learned else None,
-        check.learned.basis if check.learned else None,
-        dict(sla.labels),
-        sla.target,
-        () if finish else _late_tasks(check),
-        check.is_skipped and check.outcome == Outcome.MISSED,
-        **monitored,
+        name=deadline.sla,
+        outcome=outcome,
+        reason=check.reason,
+        deadline=check.due_at,
+        finished_at=finish.at if finish else None,
+        finish_is_exact=finish.exact if finish else None,
+        closed=closed,
+        expected_at=check.expected_at,
+        limit=check.learned.duration.total_seconds() if check.learned else None,
+        basis=check.learned.basis if check.learned else None,
+        labels=dict(deadline.labels),
+        target=deadline.target,
+        late_tasks=() if finish else _late_tasks(check),
+        is_skipped=check.is_skipped and check.outcome == Outcome.MISSED,
     )
+
+
+def result_with_subject(deadline: Deadline, *, closed: bool) -> Result:
+    """A monitor's record is about many DAGs and assets, so each of its results has to name its own."""
+    result, subject = result_of(deadline, deadline.worst, closed=closed), deadline.key.subject
+    result.asset = subject.name if subject.is_asset else None
+    result.dag_id = None if subject.is_asset else subject.name
+    result.run_id = deadline.run_id
+    result.counted_from = deadline.key.origin
+    result.cause = deadline.cause
+    result.is_freshness = deadline.is_freshness
+    return result
+
+
+def _late_tasks(check: Check) -> tuple[str, ...]:
+    task_ids = {task_id for task_id, _ in check.late_instances if task_id}
+    return tuple(sorted(task_ids)) if len(task_ids) <= _MOST_LATE_TASKS else ()

@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from sla_triggers.facts.graph import reachable
 from sla_triggers.facts.snapshot import Run, Snapshot, Times
-from sla_triggers.judge.alert import About, SlaAlert, identity_of
-from sla_triggers.judge.deadline import SHARED, Progress
+from sla_triggers.judge.alert import About, SlaAlert
+from sla_triggers.judge.deadline import SHARED, Deadline
 from sla_triggers.judge.evidence import Evidence
 from sla_triggers.judge.verdict import judge
 from sla_triggers.spec.choices import Event
 from sla_triggers.spec.limits import MAX_INSTANCES, check_size
-from sla_triggers.spec.plan import Plan, Rule
+from sla_triggers.spec.plan import Plan
 
 
 class RunVerdict(NamedTuple):
-    #: By SLA name.
-    progress: Mapping[str, Progress]
+    """The verdicts on all of the deadlines that were open, put together."""
+
+    deadlines: Sequence[Deadline]
     alerts: Sequence[SlaAlert] = ()
-    #: As in ``Verdict``.
     needs_times_of: frozenset[str] = frozenset()
     lacks_times: bool = False
 
@@ -44,50 +44,49 @@ def evidence_of(plan: Plan, run: Run, snapshot: Snapshot, times: Times = Times.N
     )
 
 
-def about_run(plan: Plan, run: Run, rule: Rule) -> About:
+def about_run(plan: Plan, run: Run) -> About:
     dag_id = plan.companion_of.dag_id if plan.companion_of else run.dag_id
-    return About((*identity_of(run), rule.name), dag_id, run.run_id, run.url, plan.timezone)
+    return About(dag_id, run.run_id, run.url, plan.timezone)
 
 
 def judge_run(
-    plan: Plan, run: Run, progress: Mapping[str, Progress], snapshot: Snapshot, *, times: Times = Times.NOTHING
+    plan: Plan, run: Run, deadlines: Iterable[Deadline], snapshot: Snapshot, *, times: Times = Times.NOTHING
 ) -> RunVerdict:
-    evidence = evidence_of(plan, run, snapshot, times)
-    rules = [one for one in plan.rules if not progress[one.name].closed]
-    if len(rules) * (sum(map(len, snapshot.tasks.values())) + len(plan.upstream)) > MAX_INSTANCES:
-        check_size(sum(len(evidence.instances(task_id)) for rule in rules for task_id in rule.tasks))
-    verdicts = {rule.name: judge(rule, progress[rule.name], evidence, about_run(plan, run, rule)) for rule in rules}
-    alerts = (alert for verdict in verdicts.values() for alert in verdict.alerts)
+    evidence, about = evidence_of(plan, run, snapshot, times), about_run(plan, run)
+    to_judge = [(plan.by_name[deadline.sla], deadline) for deadline in deadlines if not deadline.closed]
+    # Counting the watched instances takes a pass over each SLA, so that is done only if there can be too many.
+    most_per_sla = sum(map(len, snapshot.tasks.values())) + len(plan.upstream)
+    if len(to_judge) * most_per_sla > MAX_INSTANCES:
+        check_size(sum(len(evidence.instances(task_id)) for rule, _ in to_judge for task_id in rule.tasks))
+    verdicts = [judge(rule, deadline, evidence, about) for rule, deadline in to_judge]
+    alerts = [alert for verdict in verdicts for alert in verdict.alerts]
     return RunVerdict(
-        {**progress, **{name: verdict.progress for name, verdict in verdicts.items()}},
-        sorted(alerts, key=lambda alert: (alert.event == Event.RECOVERY, alert.deadline)),
-        _with_gates(plan, {one for verdict in verdicts.values() for one in verdict.needs_times_of}),
-        any(verdict.lacks_times for verdict in verdicts.values()),
+        deadlines=[verdict.deadline for verdict in verdicts],
+        alerts=sorted(alerts, key=lambda alert: (alert.event == Event.RECOVERY, alert.deadline)),
+        needs_times_of=_with_gates(plan, {task_id for verdict in verdicts for task_id in verdict.needs_times_of}),
+        lacks_times=any(verdict.lacks_times for verdict in verdicts),
     )
 
 
-def tasks_to_read(plan: Plan, progress: Mapping[str, Progress]) -> frozenset[str]:
+def tasks_to_read(plan: Plan, deadlines: Iterable[Deadline]) -> frozenset[str]:
     """Return the tasks that a routine look needs."""
     if plan.companion_of and plan.companion_of.fail_fast:
         return frozenset(plan.upstream)
-    return _with_gates(plan, undecided_tasks(plan, progress))
+    undecided: set[str] = set()
+    for deadline in deadlines:
+        undecided.update(deadline.unstarted)
+        for key, check in deadline.checks.items():
+            if not check.closed:
+                undecided.update(plan.by_name[deadline.sla].tasks if key == SHARED else [key])
+    return _with_gates(plan, undecided)
 
 
-def with_ancestors(plan: Plan, names: Iterable[str]) -> frozenset[str]:
+def with_ancestors(plan: Plan, sla_names: Iterable[str]) -> frozenset[str]:
     """Return the tasks of these SLAs with their ancestors, which an alert needs to name what blocks them."""
-    tasks = _with_gates(plan, {task_id for name in names for task_id in plan.by_name[name].tasks})
+    tasks = _with_gates(plan, {task_id for name in sla_names for task_id in plan.by_name[name].tasks})
     return frozenset(reachable(tasks, plan.upstream))
 
 
-def undecided_tasks(plan: Plan, progress: Mapping[str, Progress]) -> frozenset[str]:
-    return frozenset(
-        task_id
-        for rule in plan.rules
-        for key, check in progress[rule.name].checks.items()
-        if not check.closed
-        for task_id in (rule.tasks if key == SHARED else [key])
-    ).union(*(progress[rule.name].unstarted for rule in plan.rules))
-
-
 def _with_gates(plan: Plan, task_ids: Collection[str]) -> frozenset[str]:
+    """Add the tasks that decide whether the loops of these tasks have another pass."""
     return frozenset(task_ids) | {gate for task_id, gate in plan.loop_gates.items() if task_id in task_ids}

@@ -9,7 +9,7 @@ from datetime import timedelta
 from sla_triggers.facts.snapshot import ENDED, UNSTARTED
 from sla_triggers.forecast.replay import Forecast
 from sla_triggers.judge.alert import About, SlaAlert, TaskState
-from sla_triggers.judge.deadline import Check, Progress
+from sla_triggers.judge.deadline import Check, Deadline
 from sla_triggers.judge.evidence import LOOPING, NO_DEADLINE, Evidence
 from sla_triggers.spec.choices import Event, Outcome, Reason, Since, Until
 from sla_triggers.spec.plan import DEFAULT_CONN_ID, Rule
@@ -31,15 +31,19 @@ _MOST_NAMED = 3
 _NO_RUN = "the run does not exist, so the DAG may be paused or held back by max_active_runs"
 
 
-def summary_of(alert: SlaAlert, rule: Rule, sla: Progress, check: Check, evidence: Evidence, about: About) -> str:
-    zone = about.zone_of(sla)
+def summary_of(alert: SlaAlert, rule: Rule, deadline: Deadline, check: Check, evidence: Evidence, about: About) -> str:
+    zone = zone_of_summary(deadline, about)
     if about.update:
         return f"{_state_of_update(alert, rule, check, evidence, about.update)}. {_standing(alert, check, zone)}"
     if alert.reason == Reason.UNVERIFIED:
         return _in_run(alert, _unverified(alert, rule, check, zone))
     standing = f'SLA "{alert.name}" is not met.' if check.unverified_at else _standing(alert, check, zone)
-    culprit = _culprit(alert, rule, sla, check, evidence) if alert.tasks else _whole_run(alert)
+    culprit = _culprit(alert, rule, deadline, check, evidence) if alert.tasks else _whole_run(alert)
     return _in_run(alert, f"{culprit}. {standing}")
+
+
+def zone_of_summary(deadline: Deadline, about: About) -> ZoneKey:
+    return about.zone if deadline.timezone is None else deadline.timezone
 
 
 def _standing(alert: SlaAlert, check: Check, zone: ZoneKey) -> str:
@@ -120,11 +124,13 @@ def _deadline(alert: SlaAlert, zone: ZoneKey) -> str:
     return f"{subject} missed its deadline, {due}."
 
 
-def _culprit(alert: SlaAlert, rule: Rule, sla: Progress, check: Check, evidence: Evidence) -> str:
+def _culprit(alert: SlaAlert, rule: Rule, deadline: Deadline, check: Check, evidence: Evidence) -> str:
     tasks: Sequence[TaskState] = alert.tasks
     if alert.event == Event.RECOVERY:
         # A mapped task that had not expanded at the miss was late as a whole.
-        tasks = [one for one in tasks if {(one.task_id, one.map_index), (one.task_id, -1)} & check.late] or tasks
+        tasks = [
+            one for one in tasks if {(one.task_id, one.map_index), (one.task_id, -1)} & check.late_instances
+        ] or tasks
     # Of a whole run, the last tasks say more than the first few in the alphabet.
     last = [task for task in tasks if task.task_id in rule.decisive] or tasks
     if alert.event == Event.RECOVERY:
@@ -141,7 +147,7 @@ def _culprit(alert: SlaAlert, rule: Rule, sla: Progress, check: Check, evidence:
     if alert.reason == Reason.FAILED:
         return _failure(alert)
     if any(task.state not in ENDED for task in tasks) and (rule.until == Until.FINISHED or not _started_late(alert)):
-        return _outstanding(alert, sla, check, evidence)
+        return _outstanding(alert, deadline, check, evidence)
     moments = [task.end_date if rule.until == Until.FINISHED else task.start_date for task in tasks]
     latest = max(filter(None, moments), default=alert.deadline)
     if latest > alert.deadline:
@@ -163,7 +169,7 @@ def _failure(alert: SlaAlert) -> str:
     return f"the run failed before {_names(alert.tasks)} could finish"
 
 
-def _outstanding(alert: SlaAlert, sla: Progress, check: Check, evidence: Evidence) -> str:
+def _outstanding(alert: SlaAlert, deadline: Deadline, check: Check, evidence: Evidence) -> str:
     unfinished = [task for task in alert.tasks if task.state not in ENDED]
     blocking = [task for task in alert.blocking if task.state not in ENDED]
     # A task that is under way waits for nothing, whether or not it holds anything up.
@@ -173,7 +179,7 @@ def _outstanding(alert: SlaAlert, sla: Progress, check: Check, evidence: Evidenc
         by_state[task.state].append(task)
     clauses = [
         _say(group, _DOING.get(state, f"is {state}".replace("_", " ")))
-        + (_which_try(group[0], evidence) if state == "up_for_retry" else _how_long(group, alert, sla, check))
+        + (_which_try(group[0], evidence) if state == "up_for_retry" else _how_long(group, alert, deadline, check))
         for state, group in by_state.items()
     ]
     named = set(culprits)
@@ -189,9 +195,9 @@ def _which_try(task: TaskState, evidence: Evidence) -> str:
     return f" (try {tries[0]} of {tries[1]} failed)" if tries else " (its last try failed)"
 
 
-def _how_long(group: Sequence[TaskState], alert: SlaAlert, sla: Progress, check: Check) -> str:
+def _how_long(group: Sequence[TaskState], alert: SlaAlert, deadline: Deadline, check: Check) -> str:
     task, now = group[0], alert.noticed_at
-    if (limit := sla.limit_of(check)) and not sla.during:
+    if (limit := deadline.limit_of(check)) and not deadline.during:
         return f" after {rounded(now - alert.deadline + limit)}"
     observed = check.observed.get(task.task_id)
     # A sensor changes state at each poke, and Airflow then overwrites its start.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from sla_triggers.facts.snapshot import ENDED, SUCCEEDED, UNSTARTED, Instance
-from sla_triggers.judge.deadline import Check, Finish, ObservedStart, Progress
+from sla_triggers.judge.deadline import Check, Deadline, Finish, ObservedStart
 from sla_triggers.judge.evidence import NOBODY_LOOKED, WORK_FAILED, Evidence, Finding, Step, with_late
 from sla_triggers.spec.business_hours import Limit
 from sla_triggers.spec.choices import Event, IfFailed, Outcome, Reason
@@ -29,21 +29,23 @@ class _InstanceSummary:
     undecidable: bool = False
 
 
-def judge_task_clock(rule: Rule, task_id: str, limit: Limit, sla: Progress, before: Check, evidence: Evidence) -> Step:
+def judge_task_clock(
+    rule: Rule, task_id: str, limit: Limit, deadline: Deadline, before: Check, evidence: Evidence
+) -> Step:
     instances = evidence.instances(task_id)
     summary = _InstanceSummary()
     for instance in instances:
         _add_instance(summary, instance, rule, limit, before, evidence)
     finishes = [*summary.finishes, *filter(None, [before.finish])]
-    check = evidence.after_look(before, instances).but(
+    check = evidence.after_look(before, instances).replace(
         starts=summary.starts,
-        judged=frozenset(summary.judged),
+        judged_indexes=frozenset(summary.judged),
         finish=min(finishes, key=lambda finish: finish.margin, default=None),
     )
 
     # A task that was skipped has no clock, so the time of the skip stands in for its deadline.
     last_end = max((instance.end for instance in instances if instance.end), default=None)
-    if step := evidence.after_skip(rule, check, last_end or check.deadline or evidence.now, instances):
+    if step := evidence.after_skip(rule, check, last_end or check.due_at or evidence.now, instances):
         return step
 
     findings = []
@@ -59,37 +61,37 @@ def judge_task_clock(rule: Rule, task_id: str, limit: Limit, sla: Progress, befo
         elif summary.undecidable and evidence.can_get_times:
             return Step(before, needs_times=True)
         else:
-            return _not_missed(rule, task_id, check, summary, sla, evidence)
+            return _not_missed(rule, task_id, check, summary, deadline, evidence)
 
     if summary.waiting or evidence.has_unconfirmed_skip(check):
-        return Step(check.but(closed=evidence.waited_long_enough(sla, check)), findings)
+        return Step(check.replace(closed=evidence.waited_long_enough(deadline, check)), findings)
     if any(evidence.failed(check, one) for one in instances):
-        return Step(check.but(finish=None, closed=True), findings)
-    deadline = check.finish.deadline if check.finish else check.deadline
-    assert deadline is not None
-    findings.append(Finding(Event.RECOVERY, Reason(check.reason), deadline, instances))
-    return Step(check.but(deadline=deadline, closed=True), findings)
+        return Step(check.replace(finish=None, closed=True), findings)
+    due_at = check.finish.due_at if check.finish else check.due_at
+    assert due_at is not None
+    findings.append(Finding(Event.RECOVERY, Reason(check.reason), due_at, instances))
+    return Step(check.replace(due_at=due_at, closed=True), findings)
 
 
 def _not_missed(
-    rule: Rule, task_id: str, check: Check, summary: _InstanceSummary, sla: Progress, evidence: Evidence
+    rule: Rule, task_id: str, check: Check, summary: _InstanceSummary, deadline: Deadline, evidence: Evidence
 ) -> Step:
     if summary.undecidable:
-        check = check.but(reason=NOBODY_LOOKED)
-    if evidence.waited_long_enough(sla, check):
-        return Step(check.but(outcome=Outcome.VOID, reason="the run never came", closed=True))
+        check = check.replace(reason=NOBODY_LOOKED)
+    if evidence.waited_long_enough(deadline, check):
+        return Step(check.replace(outcome=Outcome.VOID, reason="the run never came", closed=True))
     if summary.waiting or summary.running or evidence.has_unconfirmed_skip(check):
-        check = check.but(deadline=min((due for due, _ in summary.running), default=None))
-        warn_before = sla.warn_before
+        check = check.replace(due_at=min((due for due, _ in summary.running), default=None))
+        warn_before = deadline.warn_before
         near = [(due, one) for due, one in summary.running if warn_before and evidence.reached(due - warn_before)]
         if near and not check.warned:
-            return Step(check.but(warned=True), [_finding(Event.WARNING, Reason.LATE, near)])
+            return Step(check.replace(warned=True), [_finding(Event.WARNING, Reason.LATE, near)])
         return Step(check)
-    check = check.but(deadline=check.finish.deadline if check.finish else None, closed=True)
+    check = check.replace(due_at=check.finish.due_at if check.finish else None, closed=True)
     if check.reason:
-        return evidence.unverified(check, check.deadline or evidence.now, evidence.instances(task_id))
+        return evidence.unverified(check, check.due_at or evidence.now, evidence.instances(task_id))
     if summary.failed and task_id in rule.decisive:
-        return Step(check.but(outcome=Outcome.VOID, reason=WORK_FAILED, finish=None))
+        return Step(check.replace(outcome=Outcome.VOID, reason=WORK_FAILED, finish=None))
     return evidence.met(rule, check, evidence.instances(task_id))
 
 
@@ -121,7 +123,7 @@ def _add_instance(
     summary.judged.add(index)
     if failed:
         summary.failed.append((due, instance))
-    if index in check.judged:
+    if index in check.judged_indexes:
         return
     if instance.duration and not instance.end and limit.during is None:
         _add_by_duration(summary, instance, limit, start)

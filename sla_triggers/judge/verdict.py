@@ -26,83 +26,92 @@ from typing import NamedTuple
 from sla_triggers.facts.snapshot import ENDED, Instance
 from sla_triggers.forecast.replay import Forecast
 from sla_triggers.judge.alert import About, SlaAlert, TaskState
-from sla_triggers.judge.deadline import SHARED, Check, Progress
+from sla_triggers.judge.deadline import SHARED, Check, Deadline
 from sla_triggers.judge.evidence import NOBODY_LOOKED, Evidence, Finding, Step
 from sla_triggers.judge.many_tasks import with_started_tasks, without_idle_checks
 from sla_triggers.judge.no_deadline import judge_without_deadline
 from sla_triggers.judge.reminders import is_reminder_due, with_reminder
 from sla_triggers.judge.shared_deadline import judge_shared_deadline
-from sla_triggers.judge.summary import forecast_in_words, summary_of
+from sla_triggers.judge.summary import forecast_in_words, summary_of, zone_of_summary
 from sla_triggers.judge.task_clock import judge_task_clock
 from sla_triggers.spec.business_hours import Limit
 from sla_triggers.spec.choices import Event, Outcome, Reason
 from sla_triggers.spec.plan import Rule
-from sla_triggers.text.ids import hashed
 
 
 class Verdict(NamedTuple):
-    progress: Progress
+    deadline: Deadline
     alerts: Sequence[SlaAlert]
-    #: Tasks whose exact times would decide a check that was left as it was. Only if the evidence offers any.
+    #: Tasks whose exact times would decide a check that was left as it was. Empty unless the caller can get such times.
     needs_times_of: Collection[str] = ()
     #: A check was given up as unknown, and exact times might have decided it.
     lacks_times: bool = False
 
 
-def judge(rule: Rule, sla: Progress, evidence: Evidence, about: About) -> Verdict:
-    sla = with_started_tasks(sla, evidence)
-    checks, alerts, recovered = dict(sla.checks), list[SlaAlert](), set[str]()
+def judge(rule: Rule, deadline: Deadline, evidence: Evidence, about: About) -> Verdict:
+    if deadline.awaits_history:
+        return Verdict(deadline, ())
+    deadline = with_started_tasks(deadline, evidence)
+    is_reminding = is_reminder_due(deadline, evidence)
+    checks, open_misses = dict(deadline.checks), set(deadline.open_misses)
+    alerts: list[SlaAlert] = []
     needs_times_of: set[str] = set()
-    lacks_times, is_reminding = False, is_reminder_due(sla, evidence)
-    for key, check in () if sla.awaits_history else sla.checks.items():
-        if check.closed:
+    lacks_times = False
+    for key, before in deadline.checks.items():
+        if before.closed:
             continue
-        step = _step(rule, key, sla, check, evidence)
-        step = with_reminder(rule, key, sla, step, evidence) if is_reminding else step
+        step = _judge_check(rule, key, deadline, before, evidence)
+        if is_reminding:
+            step = with_reminder(rule, key, deadline, step, evidence)
         checks[key] = step.check
-        lacks_times |= step.check.reason == NOBODY_LOOKED != check.reason
-        alerts += (_alert(rule, key, sla, step.check, finding, evidence, about) for finding in step.findings)
-        recovered.update(key for finding in step.findings if finding.event == Event.RECOVERY and step.check.missed_at)
+        alerts += (_alert(rule, key, deadline, step.check, finding, evidence, about) for finding in step.findings)
+        if any(finding.event == Event.RECOVERY for finding in step.findings):
+            open_misses.discard(key)
+        elif step.check.outcome == Outcome.MISSED:
+            open_misses.add(key)
         if step.needs_times:
             needs_times_of.update(rule.tasks if key == SHARED else [key])
-    return Verdict(without_idle_checks(rule, sla.but(checks=checks), recovered), alerts, needs_times_of, lacks_times)
+        if step.check.reason == NOBODY_LOOKED and before.reason != NOBODY_LOOKED:
+            lacks_times = True
+    judged = deadline.replace(checks=checks, open_misses=frozenset(open_misses))
+    return Verdict(without_idle_checks(rule, judged), alerts, needs_times_of, lacks_times)
 
 
 def judge_forecast(
-    rule: Rule, sla: Progress, key: str, forecast: Forecast, evidence: Evidence, about: About
+    rule: Rule, deadline: Deadline, key: str, forecast: Forecast, evidence: Evidence, about: About
 ) -> Verdict:
     """Warn of a miss that has become as likely as its SLA asks. The evidence can be newer than the forecast."""
-    check = sla.checks[key]
-    if not (check.deadline and wants_forecast(check, evidence.now) and forecast.probability >= rule.predict):
-        return Verdict(sla, ())
+    check = deadline.checks[key]
+    if not (check.due_at and wants_forecast(check, evidence.now) and forecast.probability >= rule.predict):
+        return Verdict(deadline, ())
     unfinished = [one for one in evidence.work_of(rule.tasks if key == SHARED else [key]) if one.state not in ENDED]
-    finding = Finding(Event.WARNING, Reason.PREDICTED, check.deadline, unfinished)
-    check = check.but(expected_at=check.deadline + timedelta(seconds=round(forecast.lateness)))
+    finding = Finding(Event.WARNING, Reason.PREDICTED, check.due_at, unfinished)
+    check = check.replace(expected_at=check.due_at + timedelta(seconds=round(forecast.lateness)))
     alert = replace(
-        _alert(rule, key, sla, check, finding, evidence, about),
+        _alert(rule, key, deadline, check, finding, evidence, about),
         blocking=_states(one for one in evidence.snapshot.tasks.get(forecast.head, ()) if one.state not in ENDED),
         expected_at=check.expected_at,
         probability=forecast.probability,
     )
-    alert = replace(alert, summary=forecast_in_words(alert, forecast, about, about.zone_of(sla)))
-    return Verdict(sla.but(checks={**sla.checks, key: check}), [alert])
+    alert = replace(alert, summary=forecast_in_words(alert, forecast, about, zone_of_summary(deadline, about)))
+    return Verdict(deadline.replace(checks={**deadline.checks, key: check}), [alert])
 
 
 def wants_forecast(check: Check, now: datetime) -> bool:
     is_open = check.outcome == Outcome.PENDING and check.expected_at is None
-    return is_open and check.deadline is not None and now < check.deadline
+    return is_open and check.due_at is not None and now < check.due_at
 
 
-def _step(rule: Rule, key: str, sla: Progress, check: Check, evidence: Evidence) -> Step:
+def _judge_check(rule: Rule, key: str, deadline: Deadline, check: Check, evidence: Evidence) -> Step:
     if check.outcome == Outcome.UNKNOWN:
-        return judge_without_deadline(rule, sla, check, evidence)
-    if (limit := sla.limit_of(check)) is None:
-        return judge_shared_deadline(rule, sla, check, evidence)
-    return judge_task_clock(rule, key, Limit(limit, sla.during), sla, check, evidence)
+        return judge_without_deadline(rule, deadline, check, evidence)
+    if (limit := deadline.limit_of(check)) is None:
+        return judge_shared_deadline(rule, deadline, check, evidence)
+    return judge_task_clock(rule, key, Limit(limit, deadline.during), deadline, check, evidence)
 
 
 def _alert(
-    rule: Rule, key: str, sla: Progress, check: Check, finding: Finding, evidence: Evidence, about: About
+    rule: Rule, key: str, deadline: Deadline, check: Check, finding: Finding, evidence: Evidence, about: About
 ) -> SlaAlert:
     instances = () if evidence.whole else finding.instances
     alert = SlaAlert(
@@ -111,12 +120,12 @@ def _alert(
         run_id=about.run_id,
         event=finding.event,
         reason=finding.reason,
-        deadline=finding.deadline,
+        deadline=finding.due_at,
         noticed_at=evidence.now,
         tasks=_states(instances),
         blocking=_states(evidence.blocking.of(instances)),
-        alert_id=hashed(*about.identity, key, *_what_is_told(finding)),
-        incident_id=hashed(*about.identity, key),
+        alert_id=deadline.id_of(key, *_what_is_told(finding)),
+        incident_id=deadline.id_of(key),
         summary="",
         url=about.url,
         asset=about.asset,
@@ -124,7 +133,7 @@ def _alert(
         limit=check.learned.duration if check.learned else None,
         basis=check.learned.basis if check.learned else None,
     )
-    return replace(alert, summary=summary_of(alert, rule, sla, check, evidence, about))
+    return replace(alert, summary=summary_of(alert, rule, deadline, check, evidence, about))
 
 
 def _what_is_told(finding: Finding) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from datetime import datetime, timedelta
 
+from sla_triggers.facts.snapshot import NEVER
 from sla_triggers.incidents.delivery import Delivery
 from sla_triggers.loop.requests import HandOff, Start, StartReason
 from sla_triggers.loop.source import Source
@@ -31,36 +32,47 @@ def earliest_resume(deferred_at: datetime | None, now: datetime) -> datetime:
     return deferred_at + SHORTEST_DEFERRAL if deferred_at else now
 
 
-def time_to_leave(start: Start, worker_needed_at: datetime | None, now: datetime) -> datetime | None:
-    """Return when a watcher that is not over should hand off, if ever."""
+def time_to_leave(
+    start: Start, worker_needed_at: datetime | None, now: datetime, *, renews_deferral: bool
+) -> datetime | None:
+    """Return when a loop that is not over should hand off, if ever."""
     if start.on_worker:
         return now
     if start.reason == StartReason.STANDBY:
         return None
-    moments = [
-        worker_needed_at and max(worker_needed_at, earliest_resume(start.deferred_at, now)),
-        start.timeout_at and start.timeout_at - RENEWAL_MARGIN,
-    ]
-    return min(filter(None, moments), default=None)
+    moments = []
+    if worker_needed_at:
+        moments.append(max(worker_needed_at, earliest_resume(start.deferred_at, now)))
+    if renews_deferral and start.timeout_at:
+        moments.append(start.timeout_at - RENEWAL_MARGIN)
+    return min(moments, default=None)
 
 
 def defer(source: Source, record: Record, start: Start, now: datetime) -> HandOff:
-    """Hand off from a worker."""
-    pending = record.deliverable()
-    retries = [max(one.retry_at or now, now) for one in pending]
+    """Return the deferral with which a loop leaves its worker."""
+    deliverable = record.outbox.deliverable
+    retries = [max(delivery.retry_at or now, now) for delivery in deliverable]
     moment = min(filter(None, [source.next_look_at(), *retries]), default=None)
     if start.reason in (StartReason.TRIGGER_FAILED, StartReason.TRIGGER_FAILED_EARLIER):
         # Our trigger would fail again at once, perhaps because the triggerer lacks this package.
-        wait = max(min(moment - now if moment else timedelta.max, INTERVAL_WITHOUT_TRIGGER), SHORTEST_DEFERRAL)
+        wait = max(min((moment or NEVER) - now, INTERVAL_WITHOUT_TRIGGER), SHORTEST_DEFERRAL)
         return HandOff(
             Place.TRIGGERER, now + wait, wait + TIMEOUT_SLACK, only_wait=True, trigger_fails=source.looks_from_worker
         )
-    timeouts = [max(_worker_due_at(one, now) - now, timedelta(0)) + TIMEOUT_SLACK for one in pending]
-    timeouts += [max(one.silence.until - now, timedelta(0)) + TIMEOUT_SLACK for one in record.held() if one.silence]
-    timeout = min(timeouts if record.closed and timeouts else [*timeouts, source.longest_deferral(now)])
+
+    def timeout_for(due_at: datetime) -> timedelta:
+        return max(due_at - now, timedelta(0)) + TIMEOUT_SLACK
+
+    timeouts = [timeout_for(_worker_due_at(delivery, now)) for delivery in deliverable]
+    timeouts += [timeout_for(delivery.silence.until) for delivery in record.outbox.held if delivery.silence]
+    if not (record.closed and timeouts):
+        timeouts.append(source.longest_deferral(now))
     if start.reason == StartReason.TIMED_OUT and source.looks_from_worker:
-        until_look = max(moment - now, timedelta(0)) if moment else timeout
-        timeout = min(timeout, INTERVAL_WITHOUT_TRIGGER, until_look + TIMEOUT_SLACK)
+        # No triggerer is running, so only the timeout brings the next look.
+        timeouts.append(INTERVAL_WITHOUT_TRIGGER)
+        if moment:
+            timeouts.append(timeout_for(moment))
+    timeout = min(timeouts)
     return HandOff(Place.TRIGGERER, moment or now + timeout, timeout)
 
 

@@ -20,16 +20,17 @@ The rules:
 
 from __future__ import annotations
 
-import logging
 from collections import deque
 from collections.abc import Callable
-from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
+from logging import INFO, WARNING
 from typing import Any
 
-from sla_triggers.incidents.delivery import Delivery
+from sla_triggers.judge.set_deadline import Due
 from sla_triggers.loop.deferral import defer, time_to_leave, wait_for_record
 from sla_triggers.loop.deliveries import Deliveries
+from sla_triggers.loop.failures import Failures
 from sla_triggers.loop.requests import (
     Deliver,
     End,
@@ -37,7 +38,7 @@ from sla_triggers.loop.requests import (
     ImportCallback,
     Load,
     Loaded,
-    Log,
+    Operation,
     Overtaken,
     OwnTask,
     ReadOwnTask,
@@ -48,80 +49,58 @@ from sla_triggers.loop.requests import (
     SleepUntil,
     Start,
     StartReason,
-    Work,
 )
-from sla_triggers.loop.silences import Silences
+from sla_triggers.loop.silence_checks import SilenceChecks
 from sla_triggers.loop.source import Setup, Source
 from sla_triggers.loop.standby import Standby
 from sla_triggers.record.codec import FormatError
-from sla_triggers.record.journal import Journal
+from sla_triggers.record.journal import Journal, Log, Metric
 from sla_triggers.record.record import Record
 from sla_triggers.record.stored_record import StoredRecord
-from sla_triggers.spec.choices import DeliveryStatus, FinalState, Place
+from sla_triggers.spec.choices import FinalState, Place
 from sla_triggers.spec.plan import Plan
 from sla_triggers.text.masking import describe_error
 
-#: Between attempts to load or save.
-RETRY_PAUSE = timedelta(seconds=2)
-#: A worker tries this long, since it holds a slot; longer for a save, which may be all that prevents a repeated alert.
-#: The triggerer tries until its deferral times out.
+#: A worker holds a slot, so it tries to load only this long. It tries longer to save, since a save may be all that
+#: prevents a repeated alert. The triggerer tries until its deferral times out.
 WORKER_LOAD_TIME = timedelta(seconds=15)
 WORKER_SAVE_TIME = timedelta(seconds=90)
 
 
-class _Attempts:
-    """Keeps one kind of request to one at a time, with a pause after a failure."""
-
-    def __init__(self) -> None:
-        self.under_way = False
-        self.retry_at: datetime | None = None
-        self.failing_since: datetime | None = None
-
-    def begin(self, now: datetime) -> bool:
-        if self.under_way or (self.retry_at and now < self.retry_at):
-            return False
-        self.under_way, self.retry_at = True, None
-        return True
-
-    def finish(self, failed: bool, now: datetime) -> None:
-        self.under_way = False
-        self.retry_at, self.failing_since = (now + RETRY_PAUSE, self.failing_since or now) if failed else (None, None)
-
-    def has_failed_for(self, duration: timedelta, now: datetime) -> bool:
-        return self.failing_since is not None and now - self.failing_since >= duration
-
-
 class WatchLoop:
     """
-    Its methods raise an error that trying again cannot mend, such as a record from a newer release.
+    The methods raise only an error that trying again cannot mend, such as a record from a newer release.
 
-    :param kind: What supplies the deadlines and the evidence.
+    :param source_class: ``Watcher``, ``Monitor`` or ``Redelivery``.
     :param redact: Masks secrets in the errors that go into the record.
     :param dump: Makes what a ``Save`` carries. That takes long, and a driver that stores nothing can do without.
     """
 
+    # These exist once the record has been loaded and opened.
     _source: Source
     _deliveries: Deliveries
-    _silences: Silences
+    _silences: SilenceChecks
 
     def __init__(
         self,
-        kind: type[Source],
+        source_class: type[Source],
         plan: Plan,
         start: Start,
         redact: Callable[[str], str] = str,
         dump: Callable[[Record], StoredRecord] = StoredRecord.of,
     ) -> None:
-        self._dump = dump
-        self._kind, self._plan, self._start, self._redact = kind, plan, start, redact
+        self._source_class, self._plan, self._start = source_class, plan, start
+        self._redact, self._dump = redact, dump
         self._requests: deque[Request] = deque()
-        self._loading, self._saving = _Attempts(), _Attempts()
+        self._load_failures, self._save_failures = Failures(), Failures()
+        self._is_loading = self._is_saving = False
         self._loaded: Loaded | None = None
-        self._resolved: dict[str, Any] = {}
         self._unresolved: list[str] = []
+        self._resolved: dict[str, Due | str] = {}
         self._journal: Journal | None = None
         self._standby = Standby() if start.reason == StartReason.STANDBY else None
-        self._confirming = self._is_overtaken = False
+        self._is_confirming_end = False
+        self._is_overtaken = False
 
     @property
     def record(self) -> Record | None:
@@ -132,7 +111,7 @@ class WatchLoop:
             self._requests.append(self._decide(now))
         return self._requests.popleft()
 
-    def receive(self, request: Work, result: Any, now: datetime) -> None:
+    def receive(self, request: Operation[Any], result: Any, now: datetime) -> None:
         error = result if isinstance(result, BaseException) else None
         match request:
             case Load():
@@ -146,25 +125,27 @@ class WatchLoop:
             case Deliver():
                 self._deliveries.on_attempted(request, error, now)
                 self._source.look_again()
-            case ReadOwnTask() if self._confirming:
-                self._requests.append(self._end() if result == OwnTask("deferred", True) else HandOff(Place.WORKER))
-            case Save() | ReadOwnTask():
-                if isinstance(request, Save):
-                    self._on_saved(error, now)
-                if self._standby and (isinstance(request, ReadOwnTask) or isinstance(result, OwnTask)):
+            case Save():
+                self._on_saved(error, now)
+                if self._standby and isinstance(result, OwnTask):
                     self._standby.receive(result, now)
+            case ReadOwnTask() if self._standby:
+                self._standby.receive(result, now)
+            case ReadOwnTask():
+                is_waiting_for_us = result == OwnTask("deferred", record_is_unchanged=True)
+                self._requests.append(self._end() if is_waiting_for_us else HandOff(Place.WORKER))
             case _:
                 self._source.receive(request, result, now)
 
     def _decide(self, now: datetime) -> Request:
-        if self._standby and (request := self._stand_by(self._standby, now)):
+        if self._standby and (request := self._confirm_standby(self._standby, now)):
             return request
         if self._is_overtaken:
             if self._deliveries.under_way or self._silences.under_way:
                 return SleepUntil(None)
             self._is_overtaken, self._loaded, self._journal = False, None, None
         if self._loaded is None:
-            return Load() if self._loading.begin(now) else SleepUntil(self._loading.retry_at)
+            return self._load(now)
         if self._unresolved:
             return ResolveDeadline(self._unresolved.pop(0))
         journal = self._journal or self._open(self._loaded, now)
@@ -172,75 +153,88 @@ class WatchLoop:
             return self._end()
         if self._source.is_replaced:
             return self._give_way(journal, now)
-        return self._source.first_request(now, lambda: self._deliveries.owes_an_attempt) or self._watch(journal, now)
+        request = self._source.request_before_deliveries(now, self._deliveries.owes_an_attempt)
+        return request or self._watch(journal, now)
 
     def _watch(self, journal: Journal, now: datetime) -> Request:
+        """Take the first step of rule 2 that has something to do, or else sleep."""
         record, start = journal.record, self._start
         request: Request | None
-        journal.send_what_a_storm_holds(now)
+        if start.reason != StartReason.REDELIVERY:  # A redelivery sends only what has been raised already.
+            journal.send_what_a_storm_holds(now)
         self._deliveries.drop_outdated()
-        deadline = None if start.on_worker else self._source.awaited_deadline
-        if request := self._silences.next_request(now, self._deliveries.due(now), deadline):
+        next_deadline = None if start.on_worker else self._source.awaited_deadline
+        if request := self._silences.next_request(now, self._deliveries.due(now), next_deadline):
             return request
+
         worker_needed_at = self._worker_needed_at(record, now)
-        renewing = start if self._source.looks_from_worker else replace(start, timeout_at=None)
-        leave_at = time_to_leave(renewing, worker_needed_at, now)
-        leaving = leave_at is not None and now >= leave_at
-        if self._silences.are_known(now) and (request := self._deliveries.next_request(now, leaving=leaving)):
+        leave_at = time_to_leave(start, worker_needed_at, now, renews_deferral=self._source.looks_from_worker)
+        is_leaving = leave_at is not None and now >= leave_at
+        if self._silences.are_known(now) and (request := self._deliveries.next_request(now, is_leaving=is_leaving)):
             return request
         if not start.is_last and (request := self._source.next_request(now)):
             return request
-        at_end = (record.closed or start.is_last) and not record.has_deliveries_to_wait_for() and not worker_needed_at
-        if request := self._wind_up(journal, now, at_end=at_end, leaving=leaving):
+
+        has_judged_all = record.closed or start.is_last
+        is_done = has_judged_all and not record.has_deliveries_to_wait_for and not worker_needed_at
+        if request := self._save_or_leave(journal, now, is_done=is_done, is_leaving=is_leaving):
             return request
-        moments = [self._saving.retry_at, *self._source.wake_times(), leave_at, self._silences.read_ahead_at(deadline)]
-        moments += self._deliveries.save_timeouts()
-        if not start.on_worker:
-            moments += [*self._deliveries.retry_times(), self._silences.next_check_at(), record.storm_message_at]
-        moments += [self._standby.next_check_at] if self._standby else []
+        moments = [leave_at, self._silences.read_ahead_at(next_deadline), *self._wake_times(record)]
         return SleepUntil(min((moment for moment in moments if moment and moment > now), default=None))
 
-    def _wind_up(self, journal: Journal, now: datetime, *, at_end: bool, leaving: bool) -> Request | None:
+    def _wake_times(self, record: Record) -> list[datetime | None]:
+        moments = [self._save_failures.retry_at, *self._source.wake_times(), *self._deliveries.save_timeouts()]
+        if not self._start.on_worker:
+            moments += [*self._deliveries.retry_times(), self._silences.next_check_at(), record.storms.next_message_at]
+        if self._standby:
+            moments.append(self._standby.next_check_at)
+        return moments
+
+    def _save_or_leave(self, journal: Journal, now: datetime, *, is_done: bool, is_leaving: bool) -> Request | None:
         """Bring the backlog and the stored record up to date, and then end or hand off if it is time to."""
-        record, start = journal.record, self._start
-        is_saved = not (journal.unsaved or self._saving.under_way)
+        is_saved = not (journal.unsaved or self._is_saving)
         # The backlog changes only after the record has, and an alert that needs a worker does not wait for it.
-        is_retrying = start.on_worker and bool(self._deliveries.retry_times())
-        if (
-            is_saved
-            and (at_end or is_retrying or not leaving)
-            and (request := self._source.hand_on(now, at_end=at_end))
-        ):
+        is_retrying_on_worker = self._start.on_worker and bool(self._deliveries.retry_times())
+        has_time_for_backlog = is_done or is_retrying_on_worker or not is_leaving
+        if is_saved and has_time_for_backlog and (request := self._source.backlog_request(now, is_done=is_done)):
             return request
-        is_over = at_end and not self._standby and self._source.has_handed_on()
-        if is_over and is_saved and not record.ended:
+
+        is_ending = is_done and not self._standby
+        can_end = is_ending and self._source.has_finished_with_backlog()
+        if can_end and is_saved and not journal.record.ended:
             journal.end()
-        if journal.unsaved and self._saving.begin(now):
-            return journal.save()
-        if not is_saved or journal.unsaved or self._deliveries.under_way or self._silences.under_way:
+        if journal.unsaved:
+            return self._save(journal, now)
+        if self._is_saving or self._deliveries.under_way or self._silences.under_way:
             return None
-        if is_over and (start.on_worker or not record.run.watcher_id):
+        if is_ending:
+            return self._end_or_confirm(journal.record) if can_end else None
+        return self._hand_off(journal.record, now, is_leaving=is_leaving)
+
+    def _end_or_confirm(self, record: Record) -> Request | None:
+        if self._start.on_worker or not record.run.watcher_id:  # A trigger in someone else's operator has no watcher.
             return self._end()
-        if is_over:
-            # On SQLite a new trigger can get this one's id, and its task would then be ended in our place.
-            is_first, self._confirming = not self._confirming, True
-            return ReadOwnTask() if is_first else None
-        if at_end and not self._standby:
+        if self._is_confirming_end:
             return None
-        if leaving and start.on_worker:
-            return defer(self._source, record, start, now)
-        has_work_here = not record.closed or self._deliveries.has_work_here
-        if leaving or (self._standby and not has_work_here):
+        # On SQLite a new trigger can get this one's id, and its task would then be ended in our place.
+        self._is_confirming_end = True
+        return ReadOwnTask()
+
+    def _hand_off(self, record: Record, now: datetime, *, is_leaving: bool) -> HandOff | None:
+        if self._start.on_worker:
+            return defer(self._source, record, self._start, now)
+        has_work_here = not record.closed or self._deliveries.has_work_in_triggerer
+        if is_leaving or (self._standby and not has_work_here):
             return HandOff(Place.WORKER, stand_by=has_work_here)
         return None
 
     def _give_way(self, journal: Journal, now: datetime) -> Request:
         """Something else has ended or restarted the watcher's task. All that is left is to record what was sent."""
-        if self._deliveries.under_way or self._saving.under_way:
+        if self._deliveries.under_way or self._is_saving:
             return SleepUntil(None)
-        is_worth_saving = journal.unsaved and not (self._start.is_last or self._saving.failing_since)
-        if is_worth_saving and self._saving.begin(now):
-            return journal.save()
+        is_worth_saving = journal.unsaved and not (self._start.is_last or self._save_failures.count)
+        if is_worth_saving and (save := self._save(journal, now)):
+            return save
         if self._start.on_worker:
             return End(FinalState.SKIPPED, "The watcher's task was ended.")
         return HandOff(Place.WORKER)
@@ -249,70 +243,99 @@ class WatchLoop:
         assert self.record is not None
         return End(*self.record.final_state(self._plan.options))
 
-    def _stand_by(self, standby: Standby, now: datetime) -> Request | None:
+    def _confirm_standby(self, standby: Standby, now: datetime) -> Request | None:
         if standby.is_over:
             return HandOff(Place.WORKER)
-        if self._saving.under_way:  # The stored record is changing by our own hand, so nothing can be confirmed.
+        if self._is_saving:  # This loop is itself changing the stored record, so nothing can be confirmed.
             return SleepUntil(None)
-        return standby.next_request(now, not self._journal or bool(self._deliveries.due(now)))
+        return standby.next_request(now, wants_to_act=not self._journal or bool(self._deliveries.due(now)))
 
     def _worker_needed_at(self, record: Record, now: datetime) -> datetime | None:
         if self._start.on_worker:
             return None
         if self._source.needs_worker:
             return now
-        if not record.closed or record.has_deliveries_to_wait_for():
+        if not record.closed or record.has_deliveries_to_wait_for:
             return self._deliveries.worker_needed_at(now)
         # Only a worker can run the task's own hooks, or fail it without a retry.
-        options = self._plan.options
-        return now if options.ends_on_worker or record.final_state(options)[0] == FinalState.FAILED else None
+        final_state, _ = record.final_state(self._plan.options)
+        return now if self._plan.options.ends_on_worker or final_state == FinalState.FAILED else None
+
+    # Loading and saving the record.
+
+    def _load(self, now: datetime) -> Load | SleepUntil:
+        if self._is_loading:
+            return SleepUntil(None)
+        if not self._load_failures.may_retry(now):
+            return SleepUntil(self._load_failures.retry_at)
+        self._is_loading = True
+        return Load()
 
     def _on_loaded(self, result: Loaded | BaseException, now: datetime) -> None:
-        is_first_failure = self._loading.failing_since is None
-        self._loading.finish(isinstance(result, BaseException), now)
+        self._is_loading = False
         if isinstance(result, Loaded):
-            self._loaded, self._plan = result, self._kind.plan_in_force(self._plan, result)
-            self._unresolved = self._kind.unresolved(self._plan, self._start, result)
-        elif isinstance(result, (FormatError, LookupError, AttributeError)):  # Asking again would not change these.
+            self._load_failures.clear()
+            self._loaded, self._plan = result, self._source_class.plan_in_force(self._plan, result)
+            self._unresolved = self._source_class.unresolved(self._plan, self._start, result)
+            return
+        if isinstance(result, (FormatError, LookupError, AttributeError)):  # Asking again would not change these.
             raise result
-        elif self._start.on_worker and self._loading.has_failed_for(WORKER_LOAD_TIME, now):
+        self._load_failures.add(now)
+        if self._start.on_worker and self._load_failures.have_lasted(WORKER_LOAD_TIME, now):
             self._come_back_later(result, now)
-        elif is_first_failure:
-            text = f"Airflow does not answer; trying until it does: {describe_error(result, self._redact)}"
-            self._requests.append(Log(logging.WARNING, text))
+        elif self._load_failures.count == 1:
+            why = describe_error(result, self._redact)
+            self._emit(Log(WARNING, f"Airflow does not answer; trying until it does: {why}"))
+
+    def _open(self, loaded: Loaded, now: datetime) -> Journal:
+        setup = Setup(self._plan, self._start, loaded, self._resolved, self._emit, self._redact, now)
+        self._source = self._source_class(setup)
+        journal = self._journal = self._source.journal
+        self._deliveries = Deliveries(journal, self._start, self._requests.append, partial(self._begin_save, journal))
+        self._silences = SilenceChecks(journal)
+        return journal
+
+    def _save(self, journal: Journal, now: datetime) -> Save | None:
+        if self._is_saving or not self._save_failures.may_retry(now):
+            return None
+        self._is_saving = True
+        return self._begin_save(journal)
+
+    def _begin_save(self, journal: Journal) -> Save:
+        return Save(self._dump(journal.begin_save()), only_if_awaiting_worker=self._standby is not None)
+
+    def _on_saved(self, error: BaseException | None, now: datetime) -> None:
+        journal = self._journal
+        assert journal is not None
+        self._is_saving = False
+        self._is_overtaken |= isinstance(error, Overtaken)
+        if self._is_overtaken:
+            self._save_failures.clear()
+            journal.log(INFO, "Another process has saved the record, so this one continues from that.")
+        elif error is None:
+            self._save_failures.clear()
+            journal.saved()
+        else:
+            self._save_failures.add(now)
+            journal.save_failed(error, now)
+            if self._start.on_worker and self._save_failures.have_lasted(WORKER_SAVE_TIME, now):
+                self._leave_without_saving(error, now)
+
+    def _leave_without_saving(self, error: BaseException, now: datetime) -> None:
+        """An alert matters more than the record of it, so a worker gives up only once it has delivered."""
+        if self._deliveries.under_way or self._deliveries.due(now):
+            return
+        if self._deliveries.has_delivered_on_worker:  # Coming back with no record of that would repeat it every time.
+            raise error
+        self._come_back_later(error, now)
 
     def _come_back_later(self, error: BaseException, now: datetime) -> None:
         hand_off = wait_for_record(self._plan, self._start, now)
         if hand_off is None:
             raise error
-        self._requests.append(Log(logging.WARNING, "The record is out of reach. The watcher tries again in a minute."))
+        self._emit(Log(WARNING, "The record is out of reach. The watcher tries again in a minute."))
         self._requests.append(hand_off)
 
-    def _open(self, loaded: Loaded, now: datetime) -> Journal:
-        emit = self._requests.append
-        self._source = self._kind(Setup(self._plan, self._start, loaded, self._resolved, emit, self._redact, now))
-        journal = self._journal = self._source.journal
-        journal.dump = self._dump
-        self._deliveries, self._silences = Deliveries(self._plan, journal, self._start, emit), Silences(journal)
-        return journal
-
-    def _on_saved(self, error: BaseException | None, now: datetime) -> None:
-        assert self._journal is not None
-        self._is_overtaken |= isinstance(error, Overtaken)
-        self._saving.finish(error is not None and not self._is_overtaken, now)
-        if self._is_overtaken:
-            self._journal.log(logging.INFO, "Another process has saved the record, so this one continues from that.")
-        elif not error:
-            self._journal.saved()
-        else:
-            self._journal.save_failed(error, now)
-            # An alert matters more than the record of it, so a worker gives up only once it has delivered.
-            is_idle = not (self._deliveries.under_way or self._deliveries.due(now))
-            if self._start.on_worker and is_idle and self._saving.has_failed_for(WORKER_SAVE_TIME, now):
-                # Coming back with no record of a delivery would repeat it every time.
-                if any(one.key in self._deliveries.attempted for one in self._delivered()):
-                    raise error
-                self._come_back_later(error, now)
-
-    def _delivered(self) -> list[Delivery]:
-        return self._journal.record.with_status(DeliveryStatus.DELIVERED) if self._journal else []
+    def _emit(self, output: Log | Metric) -> None:
+        if isinstance(output, Log) or self._start.reason != StartReason.LOCAL_TEST:
+            self._requests.append(output)

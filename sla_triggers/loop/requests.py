@@ -1,30 +1,31 @@
-"""What the loop is told, and what it asks for. Each request's docstring names its result."""
+"""What the loop is told when it starts, and what it can ask its driver for."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import Enum
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from sla_triggers.facts.metadata import Query
 from sla_triggers.facts.snapshot import Run, Snapshot, Times, WatcherKey
 from sla_triggers.forecast.past_runs import PastRun
+from sla_triggers.incidents.silence import Silence
 from sla_triggers.judge.alert import SlaAlert
+from sla_triggers.judge.set_deadline import Due
 from sla_triggers.record.backlog import Backlog
+from sla_triggers.record.journal import Log, Metric
 from sla_triggers.record.record import Record
 from sla_triggers.record.stored_record import StoredRecord
-from sla_triggers.record.watcher_record import WatcherRecord
 from sla_triggers.spec.choices import FinalState, Place
 from sla_triggers.spec.plan import Recipient
 
+#: Gives the URL in Airflow's UI of a DAG, one of its runs, or a task in that run.
 Link: TypeAlias = Callable[[str, str | None, str | None], str]
 
 
 T = TypeVar("T")
-#: Work that takes several requests: it yields each, and is sent its result.
-Steps: TypeAlias = Generator[Any, Any, T]
 
 
 class StartReason(Enum):
@@ -54,7 +55,7 @@ class Start:
     timeout_at: datetime | None = None
     #: How long a run whose work has ended is held open for a failing callback.
     retry_for: timedelta = timedelta(0)
-    #: On a worker, which knows it even if the record cannot be read.
+    #: A worker knows this even if the record cannot be read.
     run_started_at: datetime | None = None
 
     @property
@@ -79,7 +80,6 @@ class Loaded:
     times: Times = Times.NOTHING
     #: On a worker: when the DAG's next run is due.
     next_run_at: datetime | None = None
-    #: For a monitor: gives the UI's page of a DAG, a run or a task.
     link: Link = lambda *_: ""
     #: For a monitor: the same dict that its last loop in this process had, for what it need not read again.
     kept: dict[str, Any] = field(default_factory=dict)
@@ -99,28 +99,35 @@ class OwnTask:
 
 
 class CannotRunInTriggerer(Exception):
-    """Its text says why a ``TriggererCallback`` has to run on a worker."""
+    """Says why a ``TriggererCallback`` has to run on a worker."""
 
 
 class Overtaken(Exception):
     """A save was refused, because another process has saved the record since this one last read or wrote it."""
 
 
-@dataclass(frozen=True)
-class Load:
-    """Fetch the run's facts and its stored record. Result: ``Loaded``."""
+class Operation(Generic[T]):
+    """A request with a result of type ``T``. Awaiting it pauses a coroutine until a driver has carried it out."""
+
+    def __await__(self) -> Generator[Operation[T], T, T]:
+        return (yield self)
 
 
 @dataclass(frozen=True)
-class ResolveDeadline:
-    """Render an SLA's template or call its callable. Result: ``Due``."""
+class Load(Operation[Loaded]):
+    """Fetch the run's facts and its stored record."""
+
+
+@dataclass(frozen=True)
+class ResolveDeadline(Operation[Due]):
+    """Render an SLA's template or call its callable."""
 
     name: str
 
 
 @dataclass(frozen=True)
-class Read:
-    """Read task states in about ``after``, or at ``deadline`` if that is sooner. Result: ``Snapshot``."""
+class Read(Operation[Snapshot]):
+    """Read task states in about ``after``, or at ``deadline`` if that is sooner."""
 
     dag_id: str
     run_id: str
@@ -135,8 +142,8 @@ class Read:
 
 
 @dataclass(frozen=True)
-class ReadTimes:
-    """Add these tasks' exact times to a snapshot. Only on a worker. Result: ``Snapshot``."""
+class ReadTimes(Operation[Snapshot]):
+    """Add these tasks' exact times to a snapshot. Only on a worker."""
 
     dag_id: str
     run: Run
@@ -145,8 +152,8 @@ class ReadTimes:
 
 
 @dataclass(frozen=True)
-class ReadRuns:
-    """Read task states in other runs, once. Result: a ``Snapshot`` by run id."""
+class ReadRuns(Operation[Mapping[str, Snapshot]]):
+    """Read task states in other runs, once. The snapshots come by run id."""
 
     dag_id: str
     run_ids: frozenset[str]
@@ -155,36 +162,36 @@ class ReadRuns:
 
 
 @dataclass(frozen=True)
-class ReadOwnTask:
-    """Result: ``OwnTask``."""
+class ReadOwnTask(Operation[OwnTask]):
+    """Read the state of the watcher's own task instance."""
 
 
 @dataclass(frozen=True)
-class CountRuns:
-    """Result: how many of the DAG's runs are running, and how many are queued."""
+class CountRuns(Operation[tuple[int, int]]):
+    """Count the DAG's runs that are running, and those that are queued."""
 
     dag_id: str
 
 
 @dataclass(frozen=True)
-class UpdateBacklog:
-    """Apply a change, which can be applied twice, to a DAG's backlog. Result: the backlog after it."""
+class UpdateBacklog(Operation[Backlog]):
+    """Apply a change, which can be applied twice, to a DAG's backlog. The result is the backlog after it."""
 
     dag_id: str
     change: Callable[[Backlog], Backlog]
 
 
 @dataclass(frozen=True)
-class UpdateRecord:
-    """Change the record of a watcher that has ended; a change that gives None leaves it. Result: what was stored."""
+class UpdateRecord(Operation[Record | None]):
+    """Change the record of a watcher that has ended, unless the change gives None. The result is the old record."""
 
     watcher: WatcherKey
-    change: Callable[[WatcherRecord | None], WatcherRecord | None]
+    change: Callable[[Record | None], Record | None]
 
 
 @dataclass(frozen=True)
-class UpdateHistory:
-    """Apply a change, which can be applied twice, to what a watcher keeps of a DAG's past. Result: that, after it."""
+class UpdateHistory(Operation[list[PastRun]]):
+    """Apply a change, which can be applied twice, to a DAG's past runs. The result is the list after it."""
 
     #: The watcher's DAG id and task id.
     owner: tuple[str, str]
@@ -193,27 +200,27 @@ class UpdateHistory:
 
 
 @dataclass(frozen=True)
-class ReadSilences:
-    """Result: a list of ``Silence``."""
+class ReadSilences(Operation[list[Silence]]):
+    """Read all silences, including any that have ended."""
 
 
 @dataclass(frozen=True)
-class Compute:
-    """Make a call that does no I/O, but is too long for an event loop. Result: what it returns."""
+class Compute(Operation[T]):
+    """Make a call that does no I/O, but is too long for an event loop."""
 
-    call: Callable[[], Any]
+    call: Callable[[], T]
 
 
 @dataclass(frozen=True)
-class Ask:
-    """Put some queries to Airflow's metadata, in one request. Result: a list of their answers."""
+class Ask(Operation[list[Any]]):
+    """Put some queries to Airflow's metadata, in one request. Use it through ``reader.py``, which has the types."""
 
     queries: tuple[Query[Any], ...]
 
 
 @dataclass(frozen=True)
-class AwaitLook:
-    """Wait for the next look, or the next try: in ``after``, or at ``deadline`` if that is sooner. Result: None."""
+class AwaitLook(Operation[None]):
+    """Wait for the next look, or the next try: in ``after``, or at ``deadline`` if that is sooner."""
 
     after: timedelta
     deadline: datetime | None
@@ -222,23 +229,23 @@ class AwaitLook:
 
 
 @dataclass(frozen=True)
-class Heartbeat:
-    """Call a ``TriggererCallback`` once, with no alert. Result: None."""
+class Heartbeat(Operation[None]):
+    """Call a ``TriggererCallback`` once, with no alert."""
 
     recipient: Recipient
     run: Run
 
 
 @dataclass(frozen=True)
-class ImportCallback:
-    """Import a ``TriggererCallback`` now, so that its alert does not wait for that. Result: None."""
+class ImportCallback(Operation[None]):
+    """Import a ``TriggererCallback`` now, so that its alert does not wait for that."""
 
     recipient: Recipient
 
 
 @dataclass(frozen=True)
-class Deliver:
-    """Call one callback once, under the time limit. Result: None."""
+class Deliver(Operation[None]):
+    """Call one callback once, under the time limit."""
 
     alert: SlaAlert
     run: Run
@@ -248,33 +255,16 @@ class Deliver:
 
 
 @dataclass(frozen=True)
-class Save:
-    """Result: None, or the ``OwnTask`` that kept it from being saved. A monitor's can raise ``Overtaken``."""
+class Save(Operation[OwnTask | None]):
+    """Store the record. The result is None, or the task whose state kept it from being saved. Raises ``Overtaken``."""
 
     record: StoredRecord
     only_if_awaiting_worker: bool = False
 
 
 @dataclass(frozen=True)
-class Log:
-    """No result."""
-
-    level: int
-    text: str
-
-
-@dataclass(frozen=True)
-class Metric:
-    """Count an event or, with a duration, time it. No result."""
-
-    name: str
-    dag_id: str
-    duration: timedelta | None = None
-
-
-@dataclass(frozen=True)
 class SleepUntil:
-    """Wait for this moment, or for the result of an earlier request if that comes first. No result."""
+    """Wait for this moment, or for the result of an earlier request if that comes first."""
 
     moment: datetime | None
 
@@ -301,24 +291,4 @@ class End:
     why: str
 
 
-Work: TypeAlias = (
-    Load
-    | ResolveDeadline
-    | Read
-    | ReadTimes
-    | ReadRuns
-    | ReadOwnTask
-    | CountRuns
-    | UpdateBacklog
-    | UpdateRecord
-    | UpdateHistory
-    | ReadSilences
-    | Compute
-    | Ask
-    | AwaitLook
-    | Heartbeat
-    | ImportCallback
-    | Deliver
-    | Save
-)
-Request: TypeAlias = Work | Log | Metric | SleepUntil | HandOff | End
+Request: TypeAlias = Operation[Any] | Log | Metric | SleepUntil | HandOff | End

@@ -1,4 +1,4 @@
-"""What the loop needs from whatever supplies its deadlines and evidence: a watcher, or a monitor."""
+"""What the loop needs from the source of its deadlines and evidence, which is a watcher or a monitor."""
 
 from __future__ import annotations
 
@@ -6,8 +6,11 @@ from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from sla_triggers.loop.requests import Loaded, Request, Start, Work
-from sla_triggers.record.journal import Journal
+from sla_triggers.judge.set_deadline import Due
+from sla_triggers.loop.requests import Loaded, Operation, Request, Start
+from sla_triggers.record.handover import prepare_redelivery
+from sla_triggers.record.journal import Journal, Log, Metric
+from sla_triggers.record.record import Record
 from sla_triggers.spec.plan import Plan
 
 
@@ -16,29 +19,31 @@ class Setup(NamedTuple):
     start: Start
     loaded: Loaded
     #: By SLA name: the result of each ``ResolveDeadline``, or its error in words.
-    resolved: Mapping[str, Any]
-    #: Queues a request that has no result, such as a line for the log.
-    emit: Callable[[Request], None]
+    resolved: Mapping[str, Due | str]
+    emit: Callable[[Log | Metric], None]
     redact: Callable[[str], str]
     now: datetime
 
+    def journal_of(self, record: Record) -> Journal:
+        return Journal(record, self.plan, self.emit, self.redact, is_last=self.start.is_last)
+
 
 class Source:
-    """Opens the record, and adds alerts to it. This base class judges nothing, which is what a redelivery needs."""
+    """A source opens the record, and adds deadlines and alerts to it. Most of its methods are optional."""
 
-    #: Whether it can look from a worker. One that cannot never gives up its place in the triggerer to renew it.
+    journal: Journal
+    #: True if this source can also read task states on a worker. A monitor cannot, so it never leaves the triggerer
+    #: just to renew its deferral.
     looks_from_worker = True
     #: Something else has ended or restarted the task, so the loop must stop.
     is_replaced = False
-    #: It cannot go on in the triggerer until it has been on a worker.
+    #: The source cannot go on in the triggerer until it has been on a worker.
     needs_worker = False
-    #: The deadline that its next look is waiting for.
+    #: The moment that the source's next look is waiting for.
     awaited_deadline: datetime | None = None
 
     def __init__(self, setup: Setup) -> None:
-        assert setup.loaded.stored is not None
-        self.journal = Journal(setup.loaded.stored, setup.plan, setup.start, setup.emit, setup.redact)
-        self.journal.start_again()
+        raise NotImplementedError
 
     @staticmethod
     def plan_in_force(plan: Plan, loaded: Loaded) -> Plan:
@@ -49,33 +54,45 @@ class Source:
         """Name the SLAs whose deadlines must be worked out before the record can be opened."""
         return []
 
-    def first_request(self, now: datetime, is_delivering: Callable[[], bool]) -> Request | None:
-        """Return what must come before any delivery."""
+    def request_before_deliveries(self, now: datetime, owes_an_attempt: Callable[[], bool]) -> Request | None:
         return None
 
-    def next_request(self, now: datetime) -> Work | None:
+    def next_request(self, now: datetime) -> Operation[Any] | None:
         return None
 
-    def hand_on(self, now: datetime, *, at_end: bool) -> Work | None:
-        """Return what keeps later runs informed. The loop asks only while the record is saved."""
+    def backlog_request(self, now: datetime, *, is_done: bool) -> Operation[Any] | None:
+        """
+        Return the next step that keeps later runs informed. The loop asks only while the record is saved.
+
+        :param is_done: Nothing is left to judge or to deliver.
+        """
         return None
 
-    def has_handed_on(self) -> bool:
+    def has_finished_with_backlog(self) -> bool:
         return True
 
-    def receive(self, request: Work, result: Any, now: datetime) -> None:
-        """Take the result of one of its own requests, or the exception."""
+    def receive(self, request: Operation[Any], result: Any, now: datetime) -> None:
+        """Take the result of one of this source's requests, or the exception."""
 
     def look_again(self) -> None:
         """A callback has returned. That can take long, and on a worker nothing was looking meanwhile."""
 
     def wake_times(self) -> list[datetime | None]:
-        """Return when it may have a request, though no result has come."""
+        """Return the moments at which the source may have a request, though no result has come."""
         return []
 
     def next_look_at(self) -> datetime | None:
         return None
 
     def longest_deferral(self, now: datetime) -> timedelta:
-        """Return how long the scheduler should wait for its trigger."""
+        """Return how long the scheduler should wait for the trigger."""
         return timedelta(0)
+
+
+class Redelivery(Source):
+    """The source of ``sla-triggers redeliver``. It judges nothing, so the loop only sends what a record still owes."""
+
+    def __init__(self, setup: Setup) -> None:
+        assert setup.loaded.stored is not None
+        self.journal = setup.journal_of(setup.loaded.stored)
+        prepare_redelivery(self.journal.record)

@@ -7,6 +7,7 @@ Everything else is asked for when it is needed, and at most once in a look.
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +18,6 @@ from sla_triggers.facts.graph import Graph
 from sla_triggers.facts.metadata import (
     ACTIVE,
     PAGE_SIZE,
-    QUERIES_PER_REQUEST,
     STARTED_BY_ASSETS,
     AssetEvent,
     AssetInfo,
@@ -46,9 +46,9 @@ from sla_triggers.facts.metadata import (
     Trigger,
 )
 from sla_triggers.facts.snapshot import FAILED, LONG_AGO, Instance, by_task
-from sla_triggers.loop.asking import Together, ask, ask_all
-from sla_triggers.loop.requests import Ask, Steps
-from sla_triggers.record.monitor_record import Subject
+from sla_triggers.judge.deadline import Subject
+from sla_triggers.loop.reader import Batcher, ask, ask_all, in_batches
+from sla_triggers.loop.requests import Ask
 from sla_triggers.spec.limits import MAX_ASSETS, MAX_DAGS
 from sla_triggers.spec.plan import Rule
 
@@ -119,17 +119,17 @@ class Catalog:
         for one in definitions.values():
             one.schedules = [(after, schedule) for after, schedule in one.schedules[-2:] if schedule.is_fixed]
 
-    def ask(self, query: Query[T], *, again: bool = False) -> Steps[T]:
+    async def ask(self, query: Query[T], *, again: bool = False) -> T:
         if again or query not in self._answers:
-            self._answers[query] = yield from ask(query)
+            self._answers[query] = await ask(query)
         answer: T = self._answers[query]
         return answer
 
-    def ask_all(self, listing: Listing[T]) -> Steps[list[T]]:
-        return (yield from ask_all(listing, (yield from self.ask(listing))))
+    async def ask_all(self, listing: Listing[T]) -> list[T]:
+        return await ask_all(listing, (await self.ask(listing)))
 
-    def fresh_dag(self, dag_id: str) -> Steps[DagInfo | None]:
-        if dag := (yield from self.ask(GetDag(dag_id))):
+    async def fresh_dag(self, dag_id: str) -> DagInfo | None:
+        if dag := (await self.ask(GetDag(dag_id))):
             self._add_dag(dag)
         elif dag_id in self.dags:
             self._add_dag(self.dags[dag_id]._replace(is_stale=True, has_import_errors=False))
@@ -141,52 +141,52 @@ class Catalog:
             self._definitions[dag_id] = Definition(version)
         return self._definitions[dag_id]
 
-    def graph(self, dag_id: str, *, fresh: bool = False) -> Steps[Graph | None]:
+    async def graph(self, dag_id: str, *, fresh: bool = False) -> Graph | None:
         """Without ``fresh`` it can be from before an edit of a few minutes ago."""
         if fresh:
-            yield from self.fresh_dag(dag_id)
+            await self.fresh_dag(dag_id)
         known = self.definition(dag_id)
         if known.graph is None or (fresh and known.graph.has_templated_ids):
-            known.graph = yield from self.ask(GetGraph(dag_id))
+            known.graph = await self.ask(GetGraph(dag_id))
         return known.graph
 
-    def triggers_of(self, dag_id: str) -> Steps[list[Trigger]]:
+    async def triggers_of(self, dag_id: str) -> list[Trigger]:
         """Return the tasks that start this DAG's runs."""
         if self._triggers is None:
             found: dict[str, list[Trigger]] = defaultdict(list)
-            for one in (yield from self.ask_all(ListTriggers())):
+            for one in await self.ask_all(ListTriggers()):
                 found[one.triggered].append(one)
             self._triggers, self._has_edited_dags = found, False
         return self._triggers.get(dag_id, [])
 
-    def parents(self, run: RunInfo) -> Steps[list[RunInfo | None]]:
-        return list((yield from self._edges_of(ListParents(*run.key)))) if run.run_type in STARTED_BY_ASSETS else []
+    async def parents(self, run: RunInfo) -> list[RunInfo | None]:
+        return list((await self._edges_of(ListParents(*run.key)))) if run.run_type in STARTED_BY_ASSETS else []
 
-    def inputs(self, dag_id: str) -> Steps[list[AssetInfo]]:
+    async def inputs(self, dag_id: str) -> list[AssetInfo]:
         """Their last updates can be a few minutes behind."""
-        found = yield from self._edges_of(ListInputs(dag_id))
+        found = await self._edges_of(ListInputs(dag_id))
         for asset in (one for one in found if not (self._watches_assets and one.asset_id in self._names)):
             self._add_asset(asset)
         return [self.assets[one.name] for one in found if self.assets[one.name].asset_id == one.asset_id]
 
-    def _edges_of(self, listing: Listing[T]) -> Steps[list[T]]:
+    async def _edges_of(self, listing: Listing[T]) -> list[T]:
         if listing not in self._edges:
-            self._edges[listing] = yield from self.ask_all(listing)
+            self._edges[listing] = await self.ask_all(listing)
         return self._edges[listing]
 
-    def latest_runs(self, dag_id: str) -> Steps[list[RunInfo]]:
+    async def latest_runs(self, dag_id: str) -> list[RunInfo]:
         """Return the last few that are not backfills, oldest first."""
-        runs = yield from self.ask_all(ListRuns(dag_id, _LATEST_RUNS))
+        runs = await self.ask_all(ListRuns(dag_id, _LATEST_RUNS))
         runs = list({run.key: run for run in (*self.runs_of(dag_id), *runs)}.values())
         return sorted((run for run in runs if run.run_type != "backfill"), key=lambda run: run.run_after)
 
     def runs_of(self, dag_id: str) -> list[RunInfo]:
         return list(self._runs_by_dag.get(dag_id, {}).values())
 
-    def tasks(self, run: RunInfo, *, fresh: bool = False) -> Steps[dict[str, list[Instance]]]:
+    async def tasks(self, run: RunInfo, *, fresh: bool = False) -> dict[str, list[Instance]]:
         """Without ``fresh`` they can lack a clear, which is never enough for an alert."""
         if fresh or run.key not in self._tasks or run.state not in ACTIVE:
-            self._tasks[run.key] = {one[:2]: one for one in (yield from self.ask_all(ListTasks(*run.key)))}
+            self._tasks[run.key] = {one[:2]: one for one in (await self.ask_all(ListTasks(*run.key)))}
         return by_task(self._tasks[run.key].values())
 
     def producers(self, name: str) -> list[tuple[str, str]]:
@@ -194,14 +194,17 @@ class Catalog:
         listed = self.assets[name].producers if name in self.assets else ()
         return [one for one in listed if not (one[0] in self.dags and self.dags[one[0]].is_gone)]
 
-    def refresh(self, now: datetime, read_until: datetime, together: Together, *, at_deadline: bool) -> Steps[None]:
+    def producer_dags(self, name: str) -> list[str]:
+        return [dag_id for dag_id, _ in self.producers(name)]
+
+    async def refresh(self, now: datetime, read_until: datetime, batcher: Batcher, *, at_deadline: bool) -> None:
         self._answers, since = {}, read_until - OVERLAP
         if now - self._edges_from > _EDGES_LAST:
             self._edges, self._edges_from = {}, now
             self._triggers = None if self._has_edited_dags else self._triggers
         pages = [] if at_deadline else self._next_pages
         if not self._next_pages:
-            yield from self._read_whole_lists(together)
+            await self._read_whole_lists(batcher)
         # What was active at the last look is not known after a restart, and may have ended since.
         runs = ListRunChanges(since, search_all=not self._has_searched_all)
         tasks, events = ListTaskChanges(since), ListEvents(since=since)
@@ -211,16 +214,16 @@ class Catalog:
             *(runs, tasks) * self._watches_dags,
             *(events,) * self._watches_assets,
         )
-        self._answers = dict(zip(queries, (yield Ask(queries)), strict=True))
+        self._answers = dict(zip(queries, (await Ask(queries)), strict=True))
         for position, page in enumerate(pages):
-            self._next_pages[position] = (yield from self._read_page(page)) or type(page)()
+            self._next_pages[position] = (await self._read_page(page)) or type(page)()
         if self.lists_are_outdated:
-            yield from self._read_whole_lists(together)
+            await self._read_whole_lists(batcher)
         if self._watches_dags:
-            yield from self._add_run_changes((yield from self.ask_all(runs)), together)
-            self._add_task_changes((yield from self.ask_all(tasks)))
+            await self._add_run_changes((await self.ask_all(runs)), batcher)
+            self._add_task_changes((await self.ask_all(tasks)))
         if self._watches_assets:
-            yield from self._add_events((yield from self.ask_all(events)))
+            await self._add_events((await self.ask_all(events)))
         self._has_searched_all = True
 
     def take_over(self, runs: Iterable[RunInfo], assets: Iterable[AssetInfo]) -> None:
@@ -240,21 +243,21 @@ class Catalog:
         self._tasks = {key: tasks for key, tasks in self._tasks.items() if key in self.runs}
         self.failing &= self.runs.keys()
 
-    def _read_whole_lists(self, together: Together) -> Steps[None]:
+    async def _read_whole_lists(self, batcher: Batcher) -> None:
         first: list[ListDags | ListAssets] = [ListDags(), ListAssets()] if self._watches_assets else [ListDags()]
         # If a read fails, the next look finds no pages and begins again.
         self._next_pages, self.lists_are_outdated = [], False
-        yield from together.run(map(self._read_pages, first))
+        await batcher.run(map(self._read_pages, first))
         self._next_pages = first
 
-    def _read_pages(self, page: ListDags | ListAssets | None) -> Steps[None]:
+    async def _read_pages(self, page: ListDags | ListAssets | None) -> None:
         while page:
-            page = yield from self._read_page(page)
+            page = await self._read_page(page)
 
-    def _read_page(self, query: ListDags | ListAssets) -> Steps[ListDags | ListAssets | None]:
+    async def _read_page(self, query: ListDags | ListAssets) -> ListDags | ListAssets | None:
         """Return the query for the next page, if there is one."""
         listing: Listing[Any] = query
-        page = yield from self.ask(listing)
+        page = await self.ask(listing)
         most, things = (MAX_DAGS, "DAGs") if isinstance(query, ListDags) else (MAX_ASSETS, "assets")
         if page.total > most:
             raise Misconfigured(
@@ -264,12 +267,12 @@ class Catalog:
         self._news.changes_selection |= self.is_partial[things] != page.is_partial
         self.is_partial[things] = page.is_partial
         if isinstance(query, ListDags):
-            yield from self._add_page_of_dags(page, is_first=query.offset == 0)
+            await self._add_page_of_dags(page, is_first=query.offset == 0)
         else:
-            yield from self._add_page_of_assets(page, is_first=query.offset == 0)
+            await self._add_page_of_assets(page, is_first=query.offset == 0)
         return None if page.next_offset is None else type(query)(offset=page.next_offset)
 
-    def _add_page_of_dags(self, page: Page[DagInfo], *, is_first: bool) -> Steps[None]:
+    async def _add_page_of_dags(self, page: Page[DagInfo], *, is_first: bool) -> None:
         if is_first:
             self._unlisted_dags = {dag.dag_id for dag in self.dags.values() if not dag.is_gone}
         for dag in page.items:
@@ -277,21 +280,21 @@ class Catalog:
             self._unlisted_dags.discard(dag.dag_id)
         if page.next_offset is None:
             # A deletion moves others to a page that has been read already, so each is asked for by its name.
-            yield from self._ask_together([GetDag(dag_id) for dag_id in sorted(self._unlisted_dags)])
+            await self._ask_together([GetDag(dag_id) for dag_id in sorted(self._unlisted_dags)])
             for dag_id in sorted(self._unlisted_dags):
-                yield from self.fresh_dag(dag_id)
+                await self.fresh_dag(dag_id)
             self._unlisted_dags = set()
 
-    def _add_page_of_assets(self, page: Page[AssetInfo], *, is_first: bool) -> Steps[None]:
+    async def _add_page_of_assets(self, page: Page[AssetInfo], *, is_first: bool) -> None:
         if is_first:
             self._unlisted_assets = set(self.assets)
         for asset in page.items:
             self._add_asset(asset)
             self._unlisted_assets.discard(asset.name)
         if page.next_offset is None:
-            yield from self._ask_together([GetAsset(name) for name in sorted(self._unlisted_assets)])
+            await self._ask_together([GetAsset(name) for name in sorted(self._unlisted_assets)])
             for name in sorted(self._unlisted_assets):
-                if (yield from self.ask(GetAsset(name))) is None:
+                if (await self.ask(GetAsset(name))) is None:
                     self._forget_asset(name)
             self._unlisted_assets = set()
 
@@ -301,10 +304,9 @@ class Catalog:
         self._edges = {}  # A DAG's inputs could bring it back.
         self._news.changes_selection = True
 
-    def _ask_together(self, queries: Sequence[Query[Any]]) -> Steps[None]:
-        for first in range(0, len(queries), QUERIES_PER_REQUEST):
-            batch = tuple(queries[first : first + QUERIES_PER_REQUEST])
-            answers = yield Ask(batch)
+    async def _ask_together(self, queries: Sequence[Query[Any]]) -> None:
+        for batch in in_batches(queries):
+            answers = await Ask(batch)
             self._answers.update(zip(batch, answers, strict=True))
 
     def _add_dag(self, dag: DagInfo) -> None:
@@ -321,16 +323,16 @@ class Catalog:
             self._news.changes_selection |= self._watches_assets and asset.name not in self.assets
             self.assets[asset.name] = asset
 
-    def _add_run_changes(self, listed: Sequence[RunInfo], together: Together) -> Steps[None]:
+    async def _add_run_changes(self, listed: Sequence[RunInfo], batcher: Batcher) -> None:
         keys = {run.key for run in listed}
         gone = [run for run in self.runs.values() if run.state in ACTIVE and run.key not in keys]
         self._add_runs(listed)
         new_dags = sorted({run.dag_id for run in listed} - self.dags.keys())
-        yield from together.run([*map(self._read_again, gone), *map(self.fresh_dag, new_dags)])
+        await batcher.run(itertools.chain(map(self._read_again, gone), map(self.fresh_dag, new_dags)))
 
-    def _read_again(self, run: RunInfo) -> Steps[None]:
+    async def _read_again(self, run: RunInfo) -> None:
         """It has been deleted, or it is too old to be listed now that it has ended."""
-        if found := (yield from self.ask(GetRun(*run.key))):
+        if found := (await self.ask(GetRun(*run.key))):
             self._add_runs([found])
         else:
             del self.runs[run.key], self._runs_by_dag[run.dag_id][run.run_id]
@@ -352,9 +354,9 @@ class Catalog:
                 self.failing.add((dag_id, run_id))
                 self._news.subjects.add(Subject(dag_id))
 
-    def _add_events(self, events: Sequence[AssetEvent]) -> Steps[None]:
+    async def _add_events(self, events: Sequence[AssetEvent]) -> None:
         if any(event.asset_id not in self._names for event in events):  # New assets come last.
-            yield from self._read_pages(ListAssets(offset=max(len(self._names) - PAGE_SIZE, 0)))
+            await self._read_pages(ListAssets(offset=max(len(self._names) - PAGE_SIZE, 0)))
         seen, self.events = {one for own in self.events.values() for one in own}, defaultdict(list)
         for event in events:
             asset = self.assets.get(self._names.get(event.asset_id, ""))

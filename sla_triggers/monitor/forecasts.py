@@ -15,16 +15,17 @@ from sla_triggers.facts.metadata import RunInfo
 from sla_triggers.facts.snapshot import NEVER, Instance, Snapshot
 from sla_triggers.forecast.history import observe
 from sla_triggers.forecast.past_runs import RunTimes
-from sla_triggers.forecast.replay import Present, presents_of
+from sla_triggers.forecast.replay import Forecast, Present, presents_of
 from sla_triggers.forecast.run import Forecaster, forecast_interval, node
-from sla_triggers.judge.alert import TaskState
-from sla_triggers.judge.deadline import SHARED
+from sla_triggers.judge.alert import SlaAlert, TaskState
+from sla_triggers.judge.deadline import SHARED, Deadline, DeadlineKey
 from sla_triggers.judge.verdict import judge_forecast, wants_forecast
-from sla_triggers.loop.requests import Compute, Steps
+from sla_triggers.judge.work import WHOLE
+from sla_triggers.loop.requests import Compute
 from sla_triggers.monitor.look import Look
 from sla_triggers.monitor.upstream import Awaited, Upstream, Wait
+from sla_triggers.monitor.walk import Walk
 from sla_triggers.record.journal import Journal
-from sla_triggers.record.monitor_record import Owed, OwedKey
 from sla_triggers.spec.plan import Rule
 
 #: Forecasts take requests, and a look must stay short.
@@ -33,88 +34,82 @@ _DEADLINE_MARGIN = timedelta(seconds=2)
 
 
 class Forecasts:
-    def __init__(self, journal: Journal, poke_interval: timedelta) -> None:
-        self._journal, self._poke_interval = journal, poke_interval
-        self._due_at: dict[OwedKey, datetime] = {}
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._next_at: dict[DeadlineKey, datetime] = {}
 
     def next_at(self) -> datetime | None:
-        return min(self._due_at.values(), default=None)
+        return min(self._next_at.values(), default=None)
 
-    def make(self, look: Look, next_deadline: datetime | None) -> Steps[None]:
-        state = look.state
-        self._due_at = {
-            key: self._due_at.get(key, look.now)
-            for key, owed in state.owed.items()
-            if state.rules[key.sla].predict
-            and any(wants_forecast(one, look.now) for one in owed.progress.checks.values())
+    async def make(self, look: Look, next_deadline: datetime | None) -> None:
+        """Make the forecasts that are due, as far as there is time before the next deadline."""
+        self._next_at = {
+            key: self._next_at.get(key, look.now)
+            for key, deadline in look.deadlines.items()
+            if look.rules[key.sla].predict
+            and any(wants_forecast(check, look.now) for check in deadline.checks.values())
         }
-        due = sorted((key for key, at in self._due_at.items() if at <= look.now), key=self._due_at.__getitem__)
+        due = sorted(
+            (key for key, moment in self._next_at.items() if moment <= look.now), key=self._next_at.__getitem__
+        )
         for key in due[:_MOST_PER_LOOK]:
             if look.clock() > max(look.now, (next_deadline or NEVER) - _DEADLINE_MARGIN):
                 return
-            owed = state.owed[key]
-            check = owed.progress.worst
-            limit = owed.progress.limit_of(check) or (check.deadline or look.now) - key.origin
-            self._due_at[key] = look.now + max(forecast_interval(limit), self._poke_interval)
+            deadline = look.deadlines[key]
+            limit = deadline.limit_of(deadline.worst) or (deadline.worst.due_at or look.now) - key.origin
+            self._next_at[key] = look.now + max(forecast_interval(limit), self._journal.plan.options.poke_interval)
             try:
-                yield from _Path(look).predict(state.rules[key.sla], owed)
+                await _Prediction(look).make(look.rules[key.sla], deadline)
             except Exception as error:
                 self._journal.warn_once("A forecast failed.", error)
 
 
-class _Path:
-    """Its times are seconds from now."""
+class _Prediction:
+    """Lays out the tasks that lead to one deadline, and forecasts it. Its times are seconds from now."""
 
     def __init__(self, look: Look) -> None:
         self._look, self._catalog, self._forecaster = look, look.catalog, Forecaster()
+        self._upstream, self._walk = Upstream(look.catalog), Walk[Graph | None]()
         self._presents: dict[str, Present] = {}
+        #: By DAG id: the run that is on the path, and the assets on the way from that DAG to the deadline's work.
         self._runs: dict[str, RunInfo] = {}
-        self._upstream, self._graphs = Upstream(look.catalog), dict[str, Graph | None]()
-        #: By DAG id: the assets on the way from that DAG to the owed work.
         self._assets_after: dict[str, tuple[str, ...]] = {}
 
-    def predict(self, rule: Rule, owed: Owed) -> Steps[None]:
-        look, name = self._look, owed.key.subject.name
-        if owed.key.subject.is_asset:
-            goals = yield from self._add_wait(self._upstream.of_asset(name))
-        else:
-            if not owed.is_update:
-                yield from self._add_run(name, self._catalog.runs.get((name, owed.run_id or "")), owed.key.origin)
-            goals = yield from self._add_wait(Wait([Awaited(name, rule.watch, rule)]))
-        for key, check in owed.progress.checks.items():
-            if not (goals and wants_forecast(check, look.now)):
+    async def make(self, rule: Rule, deadline: Deadline) -> None:
+        look, dag_id = self._look, deadline.key.subject.name
+        last_tasks = await self._walk.run(self._add_work(rule, deadline))
+        for key, check in deadline.checks.items():
+            if not (last_tasks and check.due_at and wants_forecast(check, look.now)):
                 continue
-            own = goals if key == SHARED else {node(name, key)}
-            times = look.now, 0, self._presents
-            forecast = yield Compute(
-                partial(
-                    self._forecaster.forecast,
-                    own,
-                    rule.until,
-                    check.deadline or NEVER,
-                    *times,
-                    task_started_at=check.task_started_at,
-                )
+            goals = last_tasks if key == SHARED else {node(dag_id, key)}
+            arguments = goals, rule.until, check.due_at, look.now, 0, self._presents
+            forecast = await Compute(
+                partial(self._forecaster.forecast, *arguments, task_started_at=check.task_started_at)
             )
             if forecast:
-                dag_id, _, task_id = forecast.head.rpartition("/")
-                cause = look.causes.expected(dag_id, self._runs.get(dag_id), task_id)
-                cause = replace(cause, late_assets=self._assets_after.get(dag_id, ()))
-                verdict = judge_forecast(
-                    rule, owed.progress, key, forecast, look.evidence(rule, owed, Instance("")), look.about(rule, owed)
-                )
-                blocking = (TaskState(cause.task_id, -1, None),) if cause.task_id else ()
-                owed = owed.but(progress=verdict.progress)
-                look.keep(
-                    rule,
-                    owed,
-                    [
-                        replace(one, cause=cause, chain=(cause,), url=cause.url or "", blocking=blocking)
-                        for one in verdict.alerts
-                    ],
-                )
+                evidence = look.evidence_of_whole(deadline, Instance(WHOLE))
+                verdict = judge_forecast(rule, deadline, key, forecast, evidence, look.about(rule, deadline))
+                deadline = verdict.deadline
+                look.keep(rule, deadline, [self._with_cause(alert, forecast) for alert in verdict.alerts])
 
-    def _add_wait(self, wait: Wait, waiting_dag_id: str = "") -> Steps[set[str]]:
+    def _with_cause(self, alert: SlaAlert, forecast: Forecast) -> SlaAlert:
+        dag_id, _, task_id = forecast.head.rpartition("/")
+        cause = self._look.cause_search(self._look.now).of_forecast(dag_id, self._runs.get(dag_id), task_id)
+        cause = replace(cause, late_assets=self._assets_after.get(dag_id, ()))
+        blocking = (TaskState(cause.task_id, -1, None),) if cause.task_id else ()
+        return replace(alert, cause=cause, chain=(cause,), url=cause.url or "", blocking=blocking)
+
+    async def _add_work(self, rule: Rule, deadline: Deadline) -> set[str]:
+        """Return the tasks whose end keeps the deadline."""
+        subject = deadline.key.subject
+        if subject.is_asset:
+            return await self._add_wait(self._upstream.of_asset(subject.name))
+        if not deadline.is_update:
+            run = self._catalog.runs.get((subject.name, deadline.run_id or ""))
+            await self._walk.visit(subject.name, partial(self._add_run, subject.name, run, deadline.key.origin))
+        return await self._add_wait(Wait([Awaited(subject.name, rule.watch, rule)]))
+
+    async def _add_wait(self, wait: Wait, waiting_dag_id: str = "") -> set[str]:
         """Return the tasks that end the wait. Of several sources any could be the first, so there is no forecast."""
         if len(wait.sources) != 1 or (wait.asset and len(wait.sources[0].watch) > 1):
             return set()
@@ -123,42 +118,55 @@ class _Path:
         assets += self._assets_after.get(waiting_dag_id, ())
         assets += self._assets_after.get(work.dag_id, ())
         self._assets_after[work.dag_id] = tuple(dict.fromkeys(assets))
-        if work.dag_id not in self._graphs:
-            yield from self._add_next_run(work)
-        graph = self._graphs[work.dag_id]
-        return {node(work.dag_id, one) for one in graph.select_any(work.watch)[0]} if graph else set()
+        graph = await self._walk.visit(work.dag_id, partial(self._add_next_run, work))
+        return {node(work.dag_id, task_id) for task_id in graph.select_any(work.watch)[0]} if graph else set()
 
-    def _add_next_run(self, work: Awaited) -> Steps[None]:
-        dag_id, inputs = work.dag_id, set[str]()
-        self._graphs[dag_id] = None  # Marks it as reached, since the edges can form a circle.
-        run = yield from self._upstream.run_at(work)
-        planned = self._catalog.dags[dag_id].next_run_after if dag_id in self._catalog.dags else None
-        for wait in (yield from self._upstream.before_run(dag_id)) if run is None and planned is None else ():
-            inputs |= (yield from self._add_wait(wait, dag_id)) if wait.is_needed else set()
-        graph = yield from self._add_run(dag_id, run, planned or self._look.now)
-        for task_id in (one for one, parents in graph.upstream.items() if not parents) if graph else ():
-            self._forecaster.upstream[node(dag_id, task_id)] |= inputs
+    async def _add_next_run(self, work: Awaited) -> Graph | None:
+        dag_id, dag = work.dag_id, self._catalog.dags.get(work.dag_id)
+        run = await self._upstream.run_at(work)
+        planned_at = dag.next_run_after if dag else None
+        inputs: set[str] = set()
+        if run is None and planned_at is None:
+            for wait in await self._upstream.before_run(dag_id):
+                if wait.is_needed:
+                    inputs |= await self._add_wait(wait, dag_id)
+        graph = await self._add_run(dag_id, run, planned_at or self._look.now)
+        if graph:
+            for task_id, parents in graph.upstream.items():
+                if not parents:
+                    self._forecaster.upstream[node(dag_id, task_id)] |= inputs
+        return graph
 
-    def _add_run(self, dag_id: str, run: RunInfo | None, due: datetime) -> Steps[Graph | None]:
-        """:param due: When a run that does not exist yet is expected."""
-        history, now, self._graphs[dag_id] = self._look.histories.of(dag_id), self._look.now, None
-        graph = yield from self._catalog.graph(dag_id)
+    async def _add_run(self, dag_id: str, run: RunInfo | None, expected_at: datetime) -> Graph | None:
+        """
+        Return None if the DAG has no history, or cannot be read.
+
+        :param expected_at: When the run is expected, if it does not exist yet.
+        """
+        history, now = self._look.histories.of(dag_id), self._look.now
+        graph = await self._catalog.graph(dag_id)
         if not (history and graph):
             return None
-        start = run.start if run and run.state != "queued" else None
-        released = ((start or (run.run_after if run else due)) - now).total_seconds()
-        self._forecaster.add(dag_id, graph.upstream, history, released, has_started=start is not None)
-        self._runs |= {dag_id: run} if run else {}
+        started_at = None
+        if run:
+            self._runs[dag_id], expected_at = run, run.run_after
+            started_at = None if run.state == "queued" else run.start
+        released = ((started_at or expected_at) - now).total_seconds()
+        self._forecaster.add(dag_id, graph.upstream, history, released, has_started=started_at is not None)
         presents: dict[str, Present] = {}
-        if run and start:
-            snapshot = Snapshot(now, now, (yield from self._catalog.tasks(run, fresh=True)))
+        if run and started_at:
+            snapshot = Snapshot(now, now, await self._catalog.tasks(run, fresh=True))
             presents = presents_of(observe(RunTimes(), now, snapshot, snapshot.tasks), snapshot)
-        unfinished = [one for one in graph.other_dags if one not in presents or presents[one].end is None]
-        for wait in (yield from self._upstream.within_run(graph, run, unfinished)):
-            if awaited := (yield from self._add_wait(wait, dag_id)):
+
+        # A sensor or a trigger that is waiting for another DAG takes as long as that DAG does.
+        unfinished = [
+            task_id for task_id in graph.other_dags if task_id not in presents or presents[task_id].end is None
+        ]
+        for wait in await self._upstream.within_run(graph, run, unfinished):
+            if awaited := await self._add_wait(wait, dag_id):
+                waiting_task = node(dag_id, str(wait.task_id))
                 presents.pop(str(wait.task_id), None)
-                self._forecaster.upstream[node(dag_id, str(wait.task_id))] |= awaited
-                self._forecaster.waiting.add(node(dag_id, str(wait.task_id)))
+                self._forecaster.upstream[waiting_task] |= awaited
+                self._forecaster.waiting.add(waiting_task)
         self._presents |= {node(dag_id, task_id): present for task_id, present in presents.items()}
-        self._graphs[dag_id] = graph
         return graph

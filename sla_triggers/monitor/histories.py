@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 from sla_triggers.forecast.past_runs import PastRun
-from sla_triggers.loop.background import Background
-from sla_triggers.loop.history import HistoryKeeper
-from sla_triggers.loop.requests import Start, Steps, Work
+from sla_triggers.loop.coroutines import Background
+from sla_triggers.loop.history_keeper import HistoryKeeper
+from sla_triggers.loop.requests import Operation, Start
 from sla_triggers.record.journal import Journal
-from sla_triggers.spec.plan import Plan
 
 
 class Histories:
-    def __init__(self, plan: Plan, journal: Journal, start: Start) -> None:
-        self._keeper = HistoryKeeper(plan, journal, start)
+    def __init__(self, journal: Journal, start: Start) -> None:
+        self._keeper = HistoryKeeper(journal, start)
         self._known: dict[str, list[PastRun]] = {}
         self._to_read: dict[str, None] = {}
         self.background = Background()
@@ -36,13 +36,13 @@ class Histories:
     def refresh(self, dag_ids: Iterable[str]) -> None:
         self._to_read |= {dag_id: None for dag_id in dag_ids if dag_id in self._known}
 
-    def next_request(self) -> Work | None:
+    def next_request(self) -> Operation[Any] | None:
         if self.background.is_idle and self._to_read:
             self.background.begin(self._read(next(iter(self._to_read))))
         return self.background.next_request()
 
-    def _read(self, dag_id: str) -> Steps[None]:
-        history = yield from self._keeper.load(dag_id, None, lambda: True, math.inf)
+    async def _read(self, dag_id: str) -> None:
+        history = await self._keeper.load(dag_id, None, lambda: True, math.inf)
         self.arrived |= {dag_id} - self._known.keys()
         self._known[dag_id] = history or self._known.get(dag_id, [])
         del self._to_read[dag_id]

@@ -1,7 +1,7 @@
 """
 A monitor, as the loop sees it.
 
-It stores how far it has read, together with what is owed. So after any gap it reads the changes from there, and judges
+It stores how far it has read, together with its deadlines. So after any gap it reads the changes from there, and judges
 them by their exact times. It looks only from the triggerer; a worker only starts it and delivers.
 
 Deadlines come first. A look that has much to do stops part of the way, so that its alerts go out and other deadlines
@@ -11,42 +11,46 @@ get their turn. The next look goes on from there, and the stored time moves on o
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection
 from datetime import datetime, timedelta
-from functools import partial
+from logging import ERROR, INFO
 from typing import Any
 
-from sla_triggers.facts.metadata import QUERIES_PER_REQUEST, IsSchedulerAlive, Misconfigured
-from sla_triggers.facts.snapshot import LONG_AGO, NEVER
+from sla_triggers.facts.metadata import QUERIES_PER_REQUEST, CannotRead, IsSchedulerAlive, Misconfigured
+from sla_triggers.facts.snapshot import LONG_AGO, NEVER, Run
 from sla_triggers.incidents.grouping import Ending
-from sla_triggers.judge.alert import identify
-from sla_triggers.loop.asking import Together, ask
-from sla_triggers.loop.background import Background
+from sla_triggers.judge.deadline import Subject
+from sla_triggers.judge.result import result_with_subject
+from sla_triggers.loop.coroutines import Background
 from sla_triggers.loop.deferral import FIRST_DEFERRAL, INTERVAL_WITHOUT_TRIGGER, TIMEOUT_SLACK
-from sla_triggers.loop.repairs import claim_repaired
-from sla_triggers.loop.requests import AwaitLook, Heartbeat, Loaded, StartReason, Steps, UpdateBacklog, Work
+from sla_triggers.loop.failures import Failures
+from sla_triggers.loop.reader import Batcher, ask
+from sla_triggers.loop.requests import AwaitLook, Heartbeat, Loaded, Operation, StartReason
 from sla_triggers.loop.source import Setup, Source
-from sla_triggers.monitor.agenda import Agenda, Item
+from sla_triggers.monitor.agenda import Agenda, Entry, Item
 from sla_triggers.monitor.catalog import Catalog
+from sla_triggers.monitor.edits import follow_edits, last_good_plan
 from sla_triggers.monitor.forecasts import Forecasts
 from sla_triggers.monitor.histories import Histories
-from sla_triggers.monitor.journal import RUN_LENGTH, MonitorJournal, Problem
-from sla_triggers.monitor.look import Knowledge, Look, next_moment
-from sla_triggers.monitor.next_run import last_good_plan, open_monitor_record
+from sla_triggers.monitor.look import Caches, Look, next_look_at
 from sla_triggers.monitor.own_file import OwnFile
 from sla_triggers.monitor.rights import RightsGuard
-from sla_triggers.monitor.runs import OwedRuns
+from sla_triggers.monitor.run_deadlines import RunDeadlines, too_large_key
 from sla_triggers.monitor.schedules import Schedules
-from sla_triggers.monitor.selection import subjects_of, unmatched_tasks
-from sla_triggers.monitor.updates import OwedUpdates
-from sla_triggers.record.handover import Update
-from sla_triggers.record.monitor_record import Owed, Subject
-from sla_triggers.spec.choices import DeliveryStatus, Event, Since
-from sla_triggers.spec.plan import Plan
-from sla_triggers.spec.sla import TAG
-from sla_triggers.text.names import NOT, is_glob
+from sla_triggers.monitor.selection import UNMATCHED, select_all, unmatched_tasks
+from sla_triggers.monitor.update_deadlines import UpdateDeadlines
+from sla_triggers.monitor.watchers_incidents import WatchersIncidents
+from sla_triggers.record.handover import continued_in, retry_failures_at
+from sla_triggers.record.problems import Problem, report_problems
+from sla_triggers.record.record import Record
+from sla_triggers.record.source_state import MOST_BATCHES
+from sla_triggers.spec.choices import Since
+from sla_triggers.spec.plan import Plan, Rule
+from sla_triggers.text.masking import describe_error
+from sla_triggers.text.names import some_of
 
-#: With nothing to tell, the heartbeat is sent this often.
+#: How long one run of a monitor lasts.
+RUN_LENGTH = timedelta(hours=1)
+#: With nothing to tell, the heartbeat is sent this often, and a small monitor saves this often.
 _MINUTE = timedelta(minutes=1)
 #: A restart of the API server takes less than this, and should wake nobody.
 _PATIENCE = timedelta(seconds=30)
@@ -58,6 +62,7 @@ _TIME_FOR_CAUSES = timedelta(seconds=5)
 #: The tasks and edges of a DAG are read this long before a deadline that may need them.
 _READ_AHEAD = timedelta(minutes=5)
 _SHORT_PAUSE, _PAUSE_BEFORE_END = timedelta(seconds=3), timedelta(seconds=15)
+#: Keys of problems.
 _UNREADABLE, _DAMAGED = "unreadable", "damaged"
 _WAS_DAMAGED = (
     "Its stored state was damaged, so it has started afresh. "
@@ -65,42 +70,63 @@ _WAS_DAMAGED = (
 )
 
 
+def _open_record(plan: Plan, run: Run, stored: Record | None) -> Record:
+    """Continue the stored record, which may be of the monitor's last run."""
+    record = stored if stored and stored.is_monitor else Record(run, run.dag_id, is_monitor=True)
+    if (record.run.run_id, record.run.started_at) != (run.run_id, run.started_at):
+        record = continued_in(run, record)
+    record.ended = False
+    follow_edits(record, plan)
+    return record
+
+
 class Monitor(Source):
-    journal: MonitorJournal
-    #: Renewing its deferral would need the scheduler, whose death it is there to tell of.
+    #: Renewing its deferral would need the scheduler, whose death the monitor is there to tell of.
     looks_from_worker = False
 
     def __init__(self, setup: Setup) -> None:
-        plan, start, loaded = setup[:3]
+        plan, start, loaded = setup.plan, setup.start, setup.loaded
         self._plan, self._start, self._now = plan, start, setup.now
-        record = self._record = open_monitor_record(plan, loaded.run, loaded.stored)
-        journal = self.journal = MonitorJournal(record, plan, start, setup.emit, setup.redact)
-        journal.begin(is_new=record is not loaded.stored)
-        catalog = self._catalog = Catalog(record.state.rules.values(), loaded.kept)
-        self._rights = RightsGuard(plan, record, catalog)
-        self._known = Knowledge(catalog, Schedules(catalog), Histories(plan, journal, start), loaded.link)
-        self._forecasts = Forecasts(journal, plan.options.poke_interval)
-        self._looking, self._naming, self._reading_ahead = Background(), Background(), Background()
-        self._agenda, self._together = Agenda(), Together(lambda: self._now, _TIME_FOR_CAUSES)
-        #: The problems with the selectors, from a selection that no look has committed yet.
-        self._unmatched: dict[str, Problem] | None = None
-        self._deadline: datetime | None = None
-        self._repaired: set[str] = set()
+        record = self._record = _open_record(plan, loaded.run, loaded.stored)
+        journal = self.journal = setup.journal_of(record)
+        catalog = self._catalog = Catalog(record.monitor.rules.values(), loaded.kept)
+        self._histories = Histories(journal, start)
+        self._caches = Caches(catalog, Schedules(catalog), self._histories, loaded.link)
+        self._agenda, self._batcher = Agenda(), Batcher(self._clock, _TIME_FOR_CAUSES)
+        self._rights, self._own_file = RightsGuard(plan, record, catalog), OwnFile(journal, catalog)
+        self._forecasts, self._watchers_incidents = Forecasts(journal), WatchersIncidents(journal, self._clock)
+        self._looking, self._checking_names, self._reading_ahead = Background(), Background(), Background()
+        self._look_failures = Failures()
+        #: The problems with the selectors. None unless there is a new selection that no look has committed yet.
+        self._selector_problems: dict[str, Problem] | None = None
+        self._next_deadline: datetime | None = None
         self._heartbeats: list[Heartbeat] = []
-        self._failing_since: datetime | None = None
         self._saved_at = self._heartbeat_at = LONG_AGO
-        self._dropped: set[str] = set()
-        self._has_begun = self._names_are_due = self._ends_after_deliveries = False
-        self._own_file = OwnFile(plan, journal, catalog)
+        self._has_begun_looking = self._must_check_names = self._ends_after_deliveries = False
+        self._begin(loaded)
+
+    def _begin(self, loaded: Loaded) -> None:
+        journal, start, state = self.journal, self._start, self._record.monitor
+        journal.unsaved = self._record is not loaded.stored or start.on_worker
+        journal.log(INFO, f"Monitoring: {some_of([rule.name for rule in self._plan.rules], 50)}.")
         if start.on_worker:
             self._own_file.report(self._now)
-        if record.was_damaged:
-            journal.report({_DAMAGED: Problem(None, _WAS_DAMAGED)}, self._now)
-            record.was_damaged, journal.unsaved = False, True
+        if state.was_damaged:
+            report_problems(journal, {_DAMAGED: Problem(None, _WAS_DAMAGED)}, self._now)
+            state.was_damaged, journal.unsaved = False, True
         # With nothing stored, a timeout says nothing about the triggerer: the state has been deleted or damaged.
         is_state_lost = loaded.stored is None or loaded.stored.run.run_id != loaded.run.run_id
         if start.lacks_triggerer and (start.detail or not is_state_lost):
-            self._back_without_a_look()
+            # The scheduler has timed the deferral out, or the trigger has failed. At least the scheduler is alive.
+            if start.detail or not self._has_just_looked(self._now):
+                self._report_unreadable(start.detail or "no triggerer is running it. Start `airflow triggerer`")
+            if self._is_due_to_end():
+                self._end_run()
+
+    def _clock(self) -> datetime:
+        return self._now
+
+    # What the loop asks.
 
     @staticmethod
     def plan_in_force(plan: Plan, loaded: Loaded) -> Plan:
@@ -109,251 +135,280 @@ class Monitor(Source):
     def longest_deferral(self, now: datetime) -> timedelta:
         time_left = max(self._record.run.started_at + RUN_LENGTH - now, INTERVAL_WITHOUT_TRIGGER)
         timeout = time_left + self._plan.options.poke_interval + TIMEOUT_SLACK
-        is_triggerer_in_doubt = not (self._has_just_looked(now) or _UNREADABLE in self._record.open_warnings)
+        is_triggerer_in_doubt = not (self._has_just_looked(now) or _UNREADABLE in self._record.problems)
         return min(timeout, FIRST_DEFERRAL) if is_triggerer_in_doubt else timeout
 
-    def _has_just_looked(self, now: datetime) -> bool:
-        since_last_look = now - (self._record.state.read_until or LONG_AGO)
-        slack = self._plan.options.poke_interval + self._save_interval() - _MINUTE
-        return since_last_look < INTERVAL_WITHOUT_TRIGGER + slack
-
-    def _save_interval(self) -> timedelta:
-        """With nothing to tell. What a crash loses can be read again, so a large monitor saves less often."""
-        return _MINUTE * min(1 + len(self._record.state.owed) // 1_000, 3)
-
-    def next_request(self, now: datetime) -> Work | None:
+    def next_request(self, now: datetime) -> Operation[Any] | None:
         self._now = now
         if self._start.on_worker:
             return None
-        if self._naming.is_idle and self._names_are_due:
-            self._naming.begin(self._rights.guard(self._check_task_names()))
-        request = self._known.histories.next_request() or self._naming.next_request()
-        request = request or self._reading_ahead.next_request()
-        if not request and self._looking.is_idle and not self._record.closed:
+        if self._checking_names.is_idle and self._must_check_names:
+            self._checking_names.begin(self._rights.guard(self._check_task_names()))
+        request = self._histories.next_request() or self._checking_names.next_request()
+        if request := request or self._reading_ahead.next_request():
+            return request
+        if self._looking.is_idle and not self._record.closed:
             self._looking.begin(self._rights.guard(self._wait_and_look()))
-        return request or (self._heartbeats.pop() if self._heartbeats else self._looking.next_request())
+        return self._heartbeats.pop() if self._heartbeats else self._looking.next_request()
 
-    def receive(self, request: Work, result: Any, now: datetime) -> None:
+    def receive(self, request: Operation[Any], result: Any, now: datetime) -> None:
         self._now = now
         if isinstance(request, Heartbeat) and isinstance(result, BaseException):
             self.journal.warn_once(f"The heartbeat callback {request.recipient.label} failed.", result)
-        for steps in (self._known.histories.background, self._naming, self._reading_ahead, self._looking):
-            steps.receive(request, result)
+        for background in (self._histories.background, self._checking_names, self._reading_ahead, self._looking):
+            background.receive(request, result)
 
-    def _back_without_a_look(self) -> None:
-        """The scheduler has timed the deferral out, or the trigger failed. At least the scheduler is alive."""
-        if self._start.detail or not self._has_just_looked(self._now):
-            self._cannot_read(self._start.detail or "no triggerer is running it. Start `airflow triggerer`")
-        if self._is_due_to_end():
-            self.journal.end_run()
+    # One look.
 
-    def _wait_and_look(self) -> Steps[None]:
-        deadline = None if self._failing_since else self._deadline
-        if self._has_begun:
-            pause, useful_at = self._plan.options.poke_interval, self._forecasts.next_at()
-            if self._failing_since:
-                pause = min(pause, max(self._now - self._failing_since, _SHORT_PAUSE))
-                useful_at = self._now
-            elif self._agenda:
-                pause = timedelta(0)
-            elif self._ends_after_deliveries:  # Or the scheduler could time the deferral out in the middle of one.
-                pause = min(pause, _PAUSE_BEFORE_END)
-            elif self._known.histories.is_awaited:  # A learned deadline may be close.
-                pause, useful_at = min(pause, _SHORT_PAUSE), self._now
-            yield AwaitLook(pause, deadline, useful_at)
-        self._has_begun = True
+    async def _wait_and_look(self) -> None:
+        next_deadline = None if self._look_failures.count else self._next_deadline
+        if self._has_begun_looking:
+            await self._pause_before_look(next_deadline)
+        self._has_begun_looking = True
         try:
-            yield from self._look(deadline)
+            await self._look(next_deadline)
         except Exception as error:
-            self._failing_since = self._failing_since or self._now
-            why = self.journal.look_failed(error)
-            if isinstance(error, Misconfigured) or self._now - self._failing_since >= _PATIENCE:
-                self._cannot_read(why)
+            self._on_failed_look(error)
 
-    def _look(self, deadline: datetime | None) -> Steps[None]:
-        look = Look(self._plan, self._record, self._known, lambda: self._now)
-        is_at_deadline = self._agenda.has_deadlines or (deadline is not None and deadline <= look.now)
-        if not self._agenda.has_deadlines or self._failing_since:
-            self._together = Together(lambda: self._now, _TIME_FOR_CAUSES)
-        read_until = look.state.read_until or look.now
-        yield from self._catalog.refresh(look.now, read_until, self._together, at_deadline=is_at_deadline)
-        yield from self._own_file.look(self._now)
+    def _pause_before_look(self, next_deadline: datetime | None) -> AwaitLook:
+        pause, useful_at = self._plan.options.poke_interval, self._forecasts.next_at()
+        if failing_since := self._look_failures.since:
+            pause, useful_at = min(pause, max(self._now - failing_since, _SHORT_PAUSE)), self._now
+        elif self._agenda:
+            pause = timedelta(0)
+        elif self._ends_after_deliveries:  # The scheduler could otherwise time the deferral out during a delivery.
+            pause = min(pause, _PAUSE_BEFORE_END)
+        elif self._histories.is_awaited:  # A learned deadline may be close.
+            pause, useful_at = min(pause, _SHORT_PAUSE), self._now
+        return AwaitLook(pause, next_deadline, useful_at)
+
+    async def _look(self, next_deadline: datetime | None) -> None:
+        look = Look(self._plan, self._record, self._caches, self._clock)
+        is_at_deadline = self._agenda.has_deadlines or (next_deadline or NEVER) <= look.now
+        # Deadlines that came together share one allowance of time for their causes, even over several looks.
+        if not self._agenda.has_deadlines or self._look_failures.count:
+            self._batcher = Batcher(self._clock, _TIME_FOR_CAUSES)
+        await self._catalog.refresh(look.now, look.read_until or look.now, self._batcher, at_deadline=is_at_deadline)
+        await self._own_file.look(self._now)
         self._take_news(look)
-        followed, is_complete = yield from self._follow_agenda(look)
+        followed, is_complete = await self._follow_agenda(look)
         if is_complete and not is_at_deadline:
-            yield from self._forecasts.make(look, deadline)
-        self._agenda.followed(followed, look.now)
+            await self._forecasts.make(look, next_deadline)
+        self._agenda.mark_followed(followed, look.now)
         self._commit(look)
+
         if self._reading_ahead.is_idle and not self._agenda:
             self._reading_ahead.begin(self._rights.guard(self._read_graphs_ahead()))
-        repaired, self._repaired = self._repaired, set()
-        yield from self._close_watchers_incidents(repaired)
-        if self._is_due_to_end() and (yield from ask(IsSchedulerAlive())):
+        await self._watchers_incidents.close_repaired()
+        if self._is_due_to_end() and await ask(IsSchedulerAlive()):
             self._own_file.count_restart()
-            self.journal.end_run()
+            self._end_run()
 
     def _take_news(self, look: Look) -> None:
-        news, histories = self._catalog.take_news(), self._known.histories
-        if news.changes_selection or self._unmatched is not None:
-            self._unmatched = self._select(look)
+        news, histories = self._catalog.take_news(), self._histories
+        if news.changes_selection or self._selector_problems is not None:
+            self._select(look)
         histories.refresh(run.dag_id for run in news.succeeded)
-        self._repaired |= {run.dag_id for run in news.succeeded if run.is_cleared}
+        self._watchers_incidents.repaired_dag_ids |= {run.dag_id for run in news.succeeded if run.is_cleared}
         self._agenda.add_changed(news.subjects | set(map(Subject, histories.arrived)), can_wait=False)
         self._agenda.add_changed(news.edited_dags, can_wait=True)
         histories.arrived.clear()
 
-    def _follow_agenda(self, look: Look) -> Steps[tuple[list[Item], bool]]:
-        """Return what has been followed, and whether that is all."""
-        todo, done, began = self._agenda.plan(look.state.owed, look.now), 0, self._now
-        has_done_others = False
-        while done < len(todo):
-            is_due, spent = todo[done][0], self._now - began
-            if is_due and look.alerts and spent > _TIME_FOR_DEADLINES:
-                break
-            if has_done_others and (look.alerts or spent > _TIME_FOR_OTHERS):
-                break
-            some = todo[done : done + _AT_ONCE]
-            yield from self._together.run(self._follow(look, item, known) for _, item, known in some)
-            done, has_done_others = done + len(some), not some[-1][0]
-        return [item for _, item, _ in todo[:done]], done == len(todo)
-
-    def _read_graphs_ahead(self) -> Steps[None]:
-        """Or a thousand runs that are late at once would each wait for their DAG to be deserialised."""
-        soon = self._now + _READ_AHEAD
-        unread = {run.dag_id for run in self._catalog.runs.values() if not self._catalog.definition(run.dag_id).graph}
-        owed = (one for key, one in self._record.state.owed.items() if key.subject.name in unread)
-        dag_ids = (
-            sorted({one.key.subject.name for one in owed if (next_moment(one) or NEVER) <= soon}) if unread else ()
-        )
-        with contextlib.suppress(Exception):  # A look will fail in the same way, and say so.
-            yield from Together(lambda: self._now, timedelta(0)).run(map(self._catalog.graph, dag_ids))
-
-    def _select(self, look: Look) -> dict[str, Problem]:
-        """Return the problems with the selectors."""
-        selected, self._names_are_due, problems = dict[Item, None](), True, {}
-        # A monitor whose file has never loaded has one SLA, of nothing, which holds its callbacks.
-        for rule in (one for one in self._plan.rules if (one.dags or one.assets) and not self._own_file.is_deleted):
-            subjects, unmatched = subjects_of(rule, self._catalog, look.monitor_id)
-            selected |= dict.fromkeys((rule.name, subject) for subject in subjects)
-            things, selectors = ("asset", rule.assets) if rule.assets else ("DAG", rule.dags)
-            for one in unmatched:
-                text = f'{one} matches no {things}, so SLA "{rule.name}" cannot be verified. Correct the SLA.'
-                problems[f"unmatched {rule.name} {one}"] = Problem(rule.name, text)
-            if self._catalog.is_partial[f"{things}s"] and (
-                unmatched or any(is_glob(one) or one.startswith((TAG, NOT)) for one in selectors)
-            ):
-                text = f'The login of Connection {self._plan.conn_id} may not read all {things}s, so SLA "{rule.name}"'
-                problems[f"unmatched {rule.name}"] = Problem(rule.name, f"{text} may pass over some. Let it read them.")
-        self._agenda.select(selected, look.state.owed)
-        known = look.state.first_seen
+    def _select(self, look: Look) -> None:
+        plan = Plan(()) if self._own_file.is_deleted else self._plan
+        selected, self._selector_problems = select_all(plan, self._catalog, look.monitor_id)
+        self._agenda.select(dict.fromkeys(selected), look.deadlines)
+        self._must_check_names = True
         # A state that was put together again from the run's XCom has only the time up to which it had watched.
-        new_since = look.now if known else look.state.read_until or look.now
-        look.state.first_seen = {item: known.get(item, new_since) for item in selected}
-        return problems
+        new_since = look.now if look.first_seen else look.read_until or look.now
+        look.first_seen = {item: look.first_seen.get(item, new_since) for item in selected}
 
-    def _check_task_names(self) -> Steps[None]:
-        """A mistyped name takes a read of every selected DAG to find, so this goes on beside the looks."""
-        self._names_are_due, problems, selected = False, {}, list(self._agenda.selected)
-        with contextlib.suppress(Exception):  # A look will fail in the same way, and say so.
-            for rule in (one for one in self._plan.rules if one.watch):
-                dag_ids = [subject.name for name, subject in selected if name == rule.name]
-                for entry, meant in (yield from unmatched_tasks(rule, dag_ids, self._catalog)).items():
-                    text = f'watch={entry!r} of SLA "{rule.name}" matches no task of its DAGs.'
-                    problems[f"watch {rule.name} {entry}"] = Problem(rule.name, f"{text} The nearest is {meant!r}.")
-            self.journal.report(problems, self._now, complete="watch ")
+    async def _follow_agenda(self, look: Look) -> tuple[list[Item], bool]:
+        """Return the items that there was time to follow, and whether those are all."""
+        entries, began = self._agenda.entries(look.deadlines, look.now), self._now
+        followed: list[Entry] = []
+        for first in range(0, len(entries), _AT_ONCE):
+            time_spent = self._now - began
+            if entries[first].is_due and look.alerts and time_spent > _TIME_FOR_DEADLINES:
+                break
+            is_past_the_deadlines = bool(followed) and not followed[-1].is_due
+            if is_past_the_deadlines and (look.alerts or time_spent > _TIME_FOR_OTHERS):
+                break
+            batch = entries[first : first + _AT_ONCE]
+            await self._batcher.run(self._follow(look, entry) for entry in batch)
+            followed += batch
+        return [entry.item for entry in followed], len(followed) == len(entries)
 
-    def _follow(self, look: Look, item: Item, known: list[Owed]) -> Steps[None]:
-        """A time of day is about runs where a timetable gives the ticks, and otherwise about updates."""
-        if not (known or item in self._agenda.selected):
+    async def _follow(self, look: Look, entry: Entry) -> None:
+        sla, subject = entry.item
+        if entry.item not in self._agenda.selected:
+            is_removed = sla not in self._plan.by_name or self._own_file.is_deleted
+            why = "has been removed, and no longer covers" if is_removed else "no longer covers"
+            for deadline in entry.deadlines:
+                look.give_up(deadline, Ending(f'SLA "{sla}" {why} {subject}. That closes this incident.'))
             return
-        rule, subject = look.state.rules[item[0]], item[1]
-        if item not in self._agenda.selected:
-            why = (
-                "no longer covers"
-                if rule.name in self._plan.by_name and not self._own_file.is_deleted
-                else "has been removed, and no longer covers"
-            )
-            for owed in known:
-                look.give_up(owed, Ending(f'SLA "{rule.name}" {why} {subject}. That closes this incident.'))
-            return
-        is_about_runs = not (rule.spans_runs or subject.is_asset)
-        if rule.since == Since.SCHEDULED_START and not subject.is_asset:
-            schedule = yield from look.schedules.of(subject.name, look.now)
-            is_about_runs |= schedule.is_timed and schedule.ticks is not None
-            text = f'The ticks of {subject} cannot be worked out, so SLA "{rule.name}" cannot notice a missing run.'
-            look.problems[f"ticks {rule.name} {subject}"] = Problem(rule.name, text) if schedule.ticks is None else None
-        runs, updates = ([one for one in known if one.is_update == is_update] for is_update in (False, True))
-        if runs or is_about_runs:
-            yield from OwedRuns(look, rule, subject).follow(runs, is_selected=is_about_runs)
-        if updates or not is_about_runs:
-            yield from OwedUpdates(look, rule, subject).follow(updates, is_selected=not is_about_runs)
+        rule = look.rules[sla]
+        is_about_runs = await self._is_about_runs(look, rule, subject)
+        of_runs = [deadline for deadline in entry.deadlines if not deadline.is_update]
+        of_updates = [deadline for deadline in entry.deadlines if deadline.is_update]
+        if of_runs or is_about_runs:
+            await RunDeadlines(look, rule, subject).follow(of_runs, is_selected=is_about_runs)
+        if of_updates or not is_about_runs:
+            await UpdateDeadlines(look, rule, subject).follow(of_updates, is_selected=not is_about_runs)
+
+    async def _is_about_runs(self, look: Look, rule: Rule, subject: Subject) -> bool:
+        """A time of day is about runs if a timetable gives the ticks, and otherwise about updates."""
+        if subject.is_asset:
+            return False
+        if rule.since != Since.SCHEDULED_START:
+            return not rule.spans_runs
+        schedule = await look.schedules.of(subject.name, look.now)
+        text = f'The ticks of {subject} cannot be worked out, so SLA "{rule.name}" cannot notice a missing run.'
+        look.problems[_no_ticks_key(rule.name, subject)] = Problem(rule.name, text) if schedule.ticks is None else None
+        return not rule.spans_runs or (schedule.is_timed and schedule.ticks is not None)
+
+    # Committing a look.
 
     def _commit(self, look: Look) -> None:
-        state, journal, unmatched = look.state, self.journal, self._unmatched
-        outlook = look.conclude(self._record.state, self._agenda.judged_until)
-        # A subject that is new must keep its first sight through a crash. The rest can be read again.
-        is_new = unmatched is not None and state.first_seen.keys() != self._record.state.first_seen.keys()
-        # A worker takes an old ``read_until`` for a sign that no triggerer is running.
-        caught_up = (state.read_until or LONG_AGO) - (self._record.state.read_until or LONG_AGO)
-        if is_new or max(look.now - self._saved_at, caught_up) >= self._save_interval():
-            journal.unsaved, self._saved_at = True, look.now
-        over = dict.fromkeys([_UNREADABLE, _DAMAGED, *self._problems_that_are_over(look)])
-        problems = {**over, **(unmatched or {}), **look.problems}
-        journal.report(problems, self._now, complete=None if unmatched is None else "unmatched ")
-        journal.commit(state, look.results)
-        self._deadline = self._agenda.next_deadline(state.owed)
-        next_deadline = self._now if self._agenda.has_deadlines else self._deadline
-        journal.add_alerts(self._agenda.in_order(look.alerts), outlook._replace(next_deadline=next_deadline))
-        if unmatched is not None:
-            journal.forget_removed_slas()
-        self._failing_since = self._unmatched = None
+        """Put all that the look has found into the record. Nothing here awaits, so that happens whole or not at all."""
+        record, state = self._record, self._record.monitor
+        facts = look.conclude()
+        read_until = max(self._agenda.judged_until, state.read_until or look.now)
+        if self._is_worth_saving(look, read_until):
+            self.journal.unsaved, self._saved_at = True, look.now
+        self._report_problems(look)
+        self._count_outcomes(look)
+        record.deadlines, state.first_seen, state.decided = look.deadlines, look.first_seen, look.decided
+        state.read_until = read_until
+        state.results += look.results
+
+        self._next_deadline = self._agenda.next_deadline(record.deadlines)
+        next_deadline = self._now if self._agenda.has_deadlines else self._next_deadline
+        self.journal.add_alerts(self._agenda.in_order(look.alerts), facts._replace(next_deadline=next_deadline))
+        if self._selector_problems is not None:
+            in_use = record.slas_in_use() | {key.sla for key in record.deadlines}
+            state.rules = {name: rule for name, rule in state.rules.items() if name in in_use} | self._plan.by_name
+        self._selector_problems = None
+        self._look_failures.clear()
         if not self._agenda:
             self._catalog.look_is_complete()
         if look.now - self._heartbeat_at >= _MINUTE:
             self._heartbeat_at = look.now
-            self._heartbeats = [Heartbeat(one, self._record.run) for one in self._plan.heartbeat]
+            self._heartbeats = [Heartbeat(recipient, record.run) for recipient in self._plan.heartbeat]
 
-    def _problems_that_are_over(self, look: Look) -> list[str]:
-        """Return the keys of the warnings about a DAG that its SLA no longer covers, or has since judged."""
-        keys = [key for key in self._record.open_warnings if key.startswith(("ticks ", "size "))]
+    def _is_worth_saving(self, look: Look, read_until: datetime) -> bool:
+        state = self._record.monitor
+        # A subject that is new must keep its first sight through a crash. The rest can be read again.
+        if self._selector_problems is not None and look.first_seen.keys() != state.first_seen.keys():
+            return True
+        # A worker takes an old ``read_until`` for a sign that no triggerer is running.
+        caught_up = read_until - (state.read_until or LONG_AGO)
+        return max(look.now - self._saved_at, caught_up) >= self._save_interval()
+
+    def _save_interval(self) -> timedelta:
+        """How often to save with nothing to tell. A crash loses only what can be read again, so a large one waits."""
+        return _MINUTE * min(1 + len(self._record.deadlines) // 1_000, 3)
+
+    def _has_just_looked(self, now: datetime) -> bool:
+        since_last_look = now - (self._record.monitor.read_until or LONG_AGO)
+        slack = self._plan.options.poke_interval + self._save_interval() - _MINUTE
+        return since_last_look < INTERVAL_WITHOUT_TRIGGER + slack
+
+    def _count_outcomes(self, look: Look) -> None:
+        """A miss is counted when it happens, and any other outcome when its deadline closes."""
+        counted = {
+            (key.sla, key.subject.name, key.origin)
+            for key, deadline in self._record.deadlines.items()
+            if deadline.open_misses
+        }
+        still_late = (
+            deadline for deadline in look.deadlines.values() if deadline.open_misses and not deadline.is_reported
+        )
+        for result in (*(result_with_subject(deadline, closed=False) for deadline in still_late), *look.results):
+            if (result.name, result.dag_id or result.asset, result.counted_from) not in counted:
+                self.journal.count(f"outcome.{result.outcome}", result.dag_id)
+
+    # The monitor's own problems.
+
+    def _report_problems(self, look: Look) -> None:
+        over = dict.fromkeys([_UNREADABLE, _DAMAGED, *self._problems_with_dags_that_are_over(look)])
+        problems = {**over, **(self._selector_problems or {}), **look.problems}
+        has_selected = self._selector_problems is not None
+        report_problems(self.journal, problems, self._now, all_with_prefix=UNMATCHED if has_selected else None)
+
+    def _problems_with_dags_that_are_over(self, look: Look) -> list[str]:
+        """Return the keys of the problems with a DAG that its SLA no longer covers, or has since judged."""
+        keys = [key for key in self._record.problems if key.startswith(("ticks ", "size "))]
         if not keys:
             return []
         possible = set()
-        for name, subject in self._agenda.selected:
-            possible.add(f"size {name} {subject}")
-            if self._plan.by_name[name].since == Since.SCHEDULED_START:
-                possible.add(f"ticks {name} {subject}")
-        possible -= {f"size {result.name} {result.dag_id}" for result in look.results if result.outcome == "met"}
+        for sla, subject in self._agenda.selected:
+            possible.add(too_large_key(sla, str(subject)))
+            if self._plan.by_name[sla].since == Since.SCHEDULED_START:
+                possible.add(_no_ticks_key(sla, subject))
+        possible -= {too_large_key(result.name, result.dag_id) for result in look.results if result.outcome == "met"}
         return [key for key in keys if key not in possible]
 
-    def _close_watchers_incidents(self, dag_ids: Collection[str]) -> Steps[None]:
-        record = self._record
-        pending = {one.alert.incident_id for one in record.with_status(DeliveryStatus.PENDING)}
-        sent = [one for one in record.repaired.values() if one.incident_id not in pending | self._dropped]
-        finished = [] if self.journal.unsaved else sent
-        for dag_id in sorted({*dag_ids, *(one.dag_id for one in finished)}):
-            ids = {one.incident_id for one in finished if one.dag_id == dag_id}
-            backlog = yield UpdateBacklog(dag_id, partial(Update(closed_incidents=frozenset(ids)).apply, self._now))
-            unheard = {one.alert.incident_id for one in backlog.undelivered}
-            self._dropped |= ids
-            # A plain callback is in that DAG's file, and so is left to its next watcher.
-            reachable = [
-                one
-                for one in backlog.incidents
-                if one.incident_id not in record.repaired.keys() | unheard
-                and all(recipient.path for recipient in one.plan.rules[0].recipients[Event.RECOVERY])
-            ]
-            for incident, recovery in (yield from claim_repaired(dag_id, reachable, identify(record.run), self._now)):
-                self.journal.add_recovery(incident, recovery)
+    def _on_failed_look(self, error: Exception) -> None:
+        journal = self.journal
+        self._look_failures.add(self._now)
+        why = journal.redact(str(error)) if isinstance(error, CannotRead) else describe_error(error, journal.redact)
+        note = f"A look failed; trying until one succeeds: {why}"
+        if note not in self._record.warnings:
+            journal.warn(note)
+            if not isinstance(error, CannotRead):
+                journal.log(ERROR, "That is an error of the monitor's own.", error)
+        if isinstance(error, Misconfigured) or self._look_failures.have_lasted(_PATIENCE, self._now):
+            self._report_unreadable(why)
+
+    def _report_unreadable(self, why: str) -> None:
+        text = f"The monitor cannot see Airflow, so none of its SLAs is being checked: {why.rstrip('.')}."
+        report_problems(self.journal, {_UNREADABLE: Problem(None, text)}, self._now)
+
+    # Work beside the looks.
+
+    async def _check_task_names(self) -> None:
+        """Finding a mistyped name takes a read of every selected DAG."""
+        self._must_check_names = False
+        selected, problems = list(self._agenda.selected), {}
+        with contextlib.suppress(Exception):  # A look will fail in the same way, and say so.
+            for rule in (rule for rule in self._plan.rules if rule.watch):
+                dag_ids = [subject.name for sla, subject in selected if sla == rule.name]
+                for entry, nearest in (await unmatched_tasks(rule, dag_ids, self._catalog)).items():
+                    text = f'watch={entry!r} of SLA "{rule.name}" matches no task of its DAGs.'
+                    problems[f"watch {rule.name} {entry}"] = Problem(rule.name, f"{text} The nearest is {nearest!r}.")
+            report_problems(self.journal, problems, self._now, all_with_prefix="watch ")
+
+    async def _read_graphs_ahead(self) -> None:
+        """Without this, a thousand runs that are late at once would each wait for their DAG to be deserialised."""
+        catalog, soon = self._catalog, self._now + _READ_AHEAD
+        unread = {run.dag_id for run in catalog.runs.values() if not catalog.definition(run.dag_id).graph}
+        if not unread:
+            return
+        dag_ids = {
+            key.subject.name
+            for key, deadline in self._record.deadlines.items()
+            if key.subject.name in unread and (next_look_at(deadline) or NEVER) <= soon
+        }
+        with contextlib.suppress(Exception):  # A look will fail in the same way, and say so.
+            await Batcher(self._clock).run(map(catalog.graph, sorted(dag_ids)))
+
+    # The end of a run.
 
     def _is_due_to_end(self) -> bool:
-        is_due = self._now >= self._record.run.started_at + RUN_LENGTH or self.journal.is_nearly_full
+        record = self._record
+        is_old_or_full = self._now >= record.run.started_at + RUN_LENGTH or record.monitor.batches >= MOST_BATCHES - 10
         # With a file that does not import, no run would follow this one.
-        is_due = (is_due and self._own_file.imports) or self._own_file.needs_new_run(self._now)
-        is_due = is_due and self._start.reason != StartReason.STANDBY
-        self._ends_after_deliveries = is_due and self._record.has_deliveries_to_wait_for()
-        return is_due and not self._ends_after_deliveries
+        wants_new_run = (is_old_or_full and self._own_file.imports) or self._own_file.needs_new_run(self._now)
+        may_end = wants_new_run and self._start.reason != StartReason.STANDBY
+        self._ends_after_deliveries = may_end and record.has_deliveries_to_wait_for
+        return may_end and not self._ends_after_deliveries
 
-    def _cannot_read(self, why: str) -> None:
-        text = f"The monitor cannot see Airflow, so none of its SLAs is being checked: {why.rstrip('.')}."
-        self.journal.report({_UNREADABLE: Problem(None, text)}, self._now)
+    def _end_run(self) -> None:
+        self._record.monitor.is_over = self.journal.unsaved = True
+        # If a failed miss stayed behind, `redeliver` could send it after the next run had sent its recovery.
+        retry_failures_at(self._record, self._record.run.started_at + RUN_LENGTH + _MINUTE)
+
+
+def _no_ticks_key(sla: str, subject: Subject) -> str:
+    return f"ticks {sla} {subject}"

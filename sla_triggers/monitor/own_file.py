@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from datetime import datetime, timedelta
 
-from sla_triggers.loop.requests import Steps
 from sla_triggers.monitor.catalog import Catalog
-from sla_triggers.monitor.journal import MonitorJournal, Problem
-from sla_triggers.record.monitor_record import BROKEN_FILE
-from sla_triggers.spec.plan import Plan
+from sla_triggers.record.journal import Journal
+from sla_triggers.record.problems import BROKEN_FILE, Problem, report_problems
 
 #: A worker can have an older copy of the file for a while, or another for good. So an edit ends only so many runs.
 _MOST_RESTARTS = 3
@@ -16,14 +14,15 @@ _SHORTEST_RUN = timedelta(seconds=45)
 
 
 class OwnFile:
-    def __init__(self, plan: Plan, journal: MonitorJournal, catalog: Catalog) -> None:
+    def __init__(self, journal: Journal, catalog: Catalog) -> None:
+        plan = journal.plan
         self._plan, self._journal, self._catalog, self._dag_id = plan, journal, catalog, journal.record.run.dag_id
         self._digest, self.imports, self.is_deleted = plan.digest, True, False
         catalog.always_read = (self._dag_id,)
 
-    def look(self, now: datetime) -> Steps[None]:
-        if dag := (yield from self._catalog.fresh_dag(self._dag_id)):
-            graph = yield from self._catalog.graph(self._dag_id)
+    async def look(self, now: datetime) -> None:
+        if dag := (await self._catalog.fresh_dag(self._dag_id)):
+            graph = await self._catalog.graph(self._dag_id)
             self._digest = graph.digest if graph and graph.digest else self._digest
             self.imports, self.is_deleted = not dag.has_import_errors, dag.is_gone
         self.report(now)
@@ -36,21 +35,21 @@ class OwnFile:
             text = f"Its file does not load, so it {effect}. {error}"
         elif not self.imports:
             text = "Its DAG file does not import, so it stops within the hour. See Airflow's import errors."
-        self._journal.report({BROKEN_FILE: Problem(None, text) if text else None}, now)
+        report_problems(self._journal, {BROKEN_FILE: Problem(None, text) if text else None}, now)
 
     def needs_new_run(self, now: datetime) -> bool:
         """Only a worker can load the file. A deleted monitor ends too, once it has closed its incidents."""
         record = self._journal.record
         if self.is_deleted:
-            return not record.state.owed
+            return not record.deadlines
         is_edited = self.imports and self._digest != self._plan.digest
-        has_tried_enough = record.last_edit == (self._digest, _MOST_RESTARTS)
+        has_tried_enough = record.monitor.last_edit == (self._digest, _MOST_RESTARTS)
         return is_edited and not has_tried_enough and now - record.run.started_at >= _SHORTEST_RUN
 
     def count_restart(self) -> None:
         record = self._journal.record
-        digest, count = record.last_edit
+        digest, count = record.monitor.last_edit
         if self._digest == self._plan.digest:
-            record.last_edit = "", 0
+            record.monitor.last_edit = "", 0
         else:
-            record.last_edit = self._digest, min(count + 1, _MOST_RESTARTS) if digest == self._digest else 1
+            record.monitor.last_edit = self._digest, min(count + 1, _MOST_RESTARTS) if digest == self._digest else 1

@@ -21,10 +21,12 @@ from sla_triggers.facts.metadata import (
     GetRights,
     Query,
 )
-from sla_triggers.loop.requests import Ask, Steps
+from sla_triggers.judge.deadline import Subject
+from sla_triggers.loop.coroutines import Paused, Steps
+from sla_triggers.loop.requests import Ask
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.monitor.selection import may_select, subjects_of
-from sla_triggers.record.monitor_record import MonitorRecord, Subject
+from sla_triggers.record.record import Record
 from sla_triggers.spec.plan import Plan
 from sla_triggers.text.names import some_of
 
@@ -33,47 +35,41 @@ _CHARACTERS_PER_QUERY = 50_000
 
 
 class RightsGuard:
-    def __init__(self, plan: Plan, record: MonitorRecord, catalog: Catalog) -> None:
+    def __init__(self, plan: Plan, record: Record, catalog: Catalog) -> None:
         self._plan, self._record, self._catalog = plan, record, catalog
         #: The last rights under which nothing that the monitor watches was hidden.
         self._sufficient_rights: str | None = None
 
-    def guard(self, steps: Steps[None]) -> Steps[None]:
+    async def guard(self, steps: Steps[None]) -> None:
         """Run the steps. Where an answer may have lost something, they get ``CannotRead`` in its place."""
-        try:
-            request = next(steps)
-            while True:
-                try:
-                    if isinstance(request, Ask):
-                        result = yield from self._ask(request.queries)
-                    else:
-                        result = yield request
-                except Exception as error:
-                    request = steps.throw(error)
-                else:
-                    request = steps.send(result)
-        except StopIteration:
-            return
+        paused = Paused(steps)
+        while request := paused.request:
+            try:
+                outcome = await (self._ask(request.queries) if isinstance(request, Ask) else request)
+            except Exception as error:
+                paused.resume(error)
+            else:
+                paused.resume(outcome)
 
-    def _ask(self, queries: Sequence[Query[Any]]) -> Steps[list[Any]]:
-        answers: list[Any] = yield Ask((*queries, GetRights()))
+    async def _ask(self, queries: Sequence[Query[Any]]) -> list[Any]:
+        answers: list[Any] = await Ask((*queries, GetRights()))
         answers, rights = answers[:-1], answers[-1]
         if rights == self._sufficient_rights:
             return answers
         if rights != FULL_RIGHTS:
-            yield from self._fail_if_hidden(rights)
+            await self._fail_if_hidden(rights)
         if self._sufficient_rights is not None:
             self._catalog.lists_are_outdated = True
         self._sufficient_rights = rights
         return answers
 
-    def _fail_if_hidden(self, rights: str) -> Steps[None]:
+    async def _fail_if_hidden(self, rights: str) -> None:
         login, watched = f"the login of Connection {self._plan.conn_id}", sorted(self._watched())
         dag_ids = [subject.name for subject in watched if not subject.is_asset]
         asset_names = [subject.name for subject in watched if subject.is_asset]
         hidden: list[str] = []
         for query in (*map(FindHiddenDags, _batches(dag_ids)), *map(FindHiddenAssets, _batches(asset_names))):
-            names, later_rights = yield Ask((query, GetRights()))
+            names, later_rights = await Ask((query, GetRights()))
             if later_rights != rights:
                 raise CannotRead(f"the rights of {login} changed in the middle of a look")
             hidden += [str(Subject(name, isinstance(query, FindHiddenAssets))) for name in names]
@@ -85,9 +81,8 @@ class RightsGuard:
     def _watched(self) -> set[Subject]:
         """The record knows what was watched before a restart, and the catalog what has come since the last look."""
         rules = self._plan.by_name
-        state = self._record.state
-        # After damage to its Variable, a monitor remembers only what is owed.
-        remembered = state.first_seen or {(key.sla, key.subject) for key in state.owed}
+        # After damage to its Variable, a monitor remembers only its deadlines.
+        remembered = self._record.monitor.first_seen or {(key.sla, key.subject) for key in self._record.deadlines}
         watched = {subject for name, subject in remembered if name in rules and may_select(rules[name], subject)}
         for rule in rules.values():
             if rule.dags or rule.assets:

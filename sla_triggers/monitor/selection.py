@@ -6,13 +6,16 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 
-from sla_triggers.loop.requests import Steps
+from sla_triggers.judge.deadline import Subject
 from sla_triggers.monitor.catalog import Catalog
-from sla_triggers.record.monitor_record import Subject
-from sla_triggers.spec.plan import COMPANION_SUFFIX, MONITOR_TAG, Rule
+from sla_triggers.record.problems import Problem
+from sla_triggers.spec.plan import COMPANION_SUFFIX, MONITOR_TAG, Plan, Rule
 from sla_triggers.spec.sla import TAG
 from sla_triggers.text.errors import nearest
-from sla_triggers.text.names import is_glob, split_selectors
+from sla_triggers.text.names import NOT, is_glob, split_selectors
+
+#: The keys of the problems with selectors begin with this.
+UNMATCHED = "unmatched "
 
 
 def subjects_of(rule: Rule, catalog: Catalog, monitor_id: str) -> tuple[list[Subject], list[str]]:
@@ -30,6 +33,27 @@ def subjects_of(rule: Rule, catalog: Catalog, monitor_id: str) -> tuple[list[Sub
             names = [selector] if rule.assets and not (is_glob(selector) or catalog.is_partial["assets"]) else []
         subjects |= dict.fromkeys(Subject(name, bool(rule.assets)) for name in names if name not in left_out)
     return list(subjects), unmatched or ([] if subjects else [", ".join(rule.assets or rule.dags)])
+
+
+def select_all(plan: Plan, catalog: Catalog, monitor_id: str) -> tuple[list[tuple[str, Subject]], dict[str, Problem]]:
+    """Return each SLA's name with each of its subjects, and by key the problems with the selectors."""
+    selected: list[tuple[str, Subject]] = []
+    problems = {}
+    for rule in plan.rules:
+        selectors = rule.assets or rule.dags
+        if not selectors:  # A monitor whose file has never loaded has one such SLA, which holds its callbacks.
+            continue
+        subjects, unmatched = subjects_of(rule, catalog, monitor_id)
+        selected += ((rule.name, subject) for subject in subjects)
+        kind = "asset" if rule.assets else "DAG"
+        for selector in unmatched:
+            text = f'{selector} matches no {kind}, so SLA "{rule.name}" cannot be verified. Correct the SLA.'
+            problems[f"{UNMATCHED}{rule.name} {selector}"] = Problem(rule.name, text)
+        is_open_ended = any(is_glob(selector) or selector.startswith((TAG, NOT)) for selector in selectors)
+        if catalog.is_partial[f"{kind}s"] and (unmatched or is_open_ended):
+            text = f'The login of Connection {plan.conn_id} may not read all {kind}s, so SLA "{rule.name}"'
+            problems[f"{UNMATCHED}{rule.name}"] = Problem(rule.name, f"{text} may pass over some. Let it read them.")
+    return selected, problems
 
 
 def may_select(rule: Rule, subject: Subject) -> bool:
@@ -72,11 +96,11 @@ def _dags(selector: str, catalog: Catalog, monitor_id: str) -> list[str]:
     return [dag.dag_id for dag in found if not dag.is_gone and dag not in ours]
 
 
-def unmatched_tasks(rule: Rule, dag_ids: Sequence[str], catalog: Catalog) -> Steps[dict[str, str | None]]:
+async def unmatched_tasks(rule: Rule, dag_ids: Sequence[str], catalog: Catalog) -> dict[str, str | None]:
     """Return the entries of ``watch`` that match no task in any of these DAGs, each with the nearest real name."""
     left, names = set(split_selectors(rule.watch)[0]), set[str]()
     for dag_id in dag_ids:
-        if left and (graph := (yield from catalog.graph(dag_id))):
+        if left and (graph := (await catalog.graph(dag_id))):
             left = {entry for entry in left if not graph.select_any([entry])[0]}
             names |= graph.upstream.keys() - graph.watchers | graph.groups.keys()
     return {entry: nearest(entry, names) for entry in sorted(left)} if dag_ids else {}

@@ -1,24 +1,26 @@
 """
-The one walk upstream: what a DAG or an asset is waiting for. Causes follow one path of it, and forecasts all of them.
+The edges of the walk upstream: what a DAG or an asset is waiting for, and which runs led to a run.
 
-Its edges are assets, ``ExternalTaskSensor`` and ``TriggerDagRunOperator``. One that cannot be known ends the walk.
+The edges are assets, ``ExternalTaskSensor`` and ``TriggerDagRunOperator``. An edge that cannot be known ends the walk.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 
 from sla_triggers.facts.graph import Graph
 from sla_triggers.facts.metadata import ACTIVE, ListEvents, ListRuns, RunInfo
 from sla_triggers.facts.snapshot import LONG_AGO, NEVER
 from sla_triggers.judge.work import WorkState
-from sla_triggers.loop.requests import Steps
+from sla_triggers.loop.coroutines import Steps
 from sla_triggers.monitor.catalog import Catalog
-from sla_triggers.monitor.work import read_work
+from sla_triggers.monitor.read_work import read_work
+from sla_triggers.monitor.walk import Walk
 from sla_triggers.spec.choices import IfSkipped
 from sla_triggers.spec.plan import Rule
 
@@ -61,79 +63,87 @@ class Upstream:
             tasks[dag_id].append(task_id)
         return Wait([Awaited(dag_id, tuple(own)) for dag_id, own in tasks.items()], name)
 
-    def run_at(self, work: Awaited) -> Steps[RunInfo | None]:
+    async def run_at(self, work: Awaited) -> RunInfo | None:
         """Return the active run that will do this work first."""
-        active = [run for run in (yield from self._catalog.latest_runs(work.dag_id)) if run.state in ACTIVE]
+        active = [run for run in (await self._catalog.latest_runs(work.dag_id)) if run.state in ACTIVE]
         for run in sorted(active, key=lambda run: run.state == "queued"):
-            if not (yield from self._has_done(run, work)):
+            if not (await self._has_done(run, work)):
                 return run
         return None
 
-    def before_run(self, dag_id: str) -> Steps[list[Wait]]:
+    async def before_run(self, dag_id: str) -> list[Wait]:
         """Return what keeps the DAG's next run from being made, with what its last run needed first."""
-        starts = sorted(run.start or run.run_after for run in (yield from self._catalog.latest_runs(dag_id)))
+        starts = sorted(run.start or run.run_after for run in (await self._catalog.latest_runs(dag_id)))
         earlier, last = [LONG_AGO, LONG_AGO, *starts][-2:]
         waits = []
-        inputs = yield from self._catalog.inputs(dag_id)
+        inputs = await self._catalog.inputs(dag_id)
         for asset in (one for one in inputs if (one.last_update or LONG_AGO) <= last):
-            events = yield from self._catalog.ask_all(ListEvents(asset.asset_id, latest=1))
+            events = await self._catalog.ask_all(ListEvents(asset.asset_id, latest=1))
             if not events or events[0].at <= last:
                 waits.append(self.of_asset(asset.name)._replace(is_needed=bool(events) and earlier < events[0].at))
         dag = self._catalog.dags.get(dag_id)
-        if not (dag and dag.next_run_after) and (triggers := (yield from self._catalog.triggers_of(dag_id))):
+        if not (dag and dag.next_run_after) and (triggers := (await self._catalog.triggers_of(dag_id))):
             waits.append(Wait([Awaited(one.dag_id, (one.task_id,)) for one in triggers]))
         return sorted(waits, key=lambda wait: not wait.is_needed)
 
-    def within_run(self, graph: Graph, run: RunInfo | None, task_ids: Iterable[str]) -> Steps[list[Wait]]:
+    async def within_run(self, graph: Graph, run: RunInfo | None, task_ids: Iterable[str]) -> list[Wait]:
         """Return the other DAGs that these tasks wait for, in this run or else in the next."""
         waits = []
         for task_id in sorted(graph.other_dags.keys() & set(task_ids)):
             dag_id, awaited = graph.other_dags[task_id]
-            if not (dag_id in self._catalog.dags or (yield from self._catalog.fresh_dag(dag_id))):
+            if not (dag_id in self._catalog.dags or (await self._catalog.fresh_dag(dag_id))):
                 continue
-            work = yield from self._awaited_by_task(dag_id, awaited or ())
-            runs = yield from self._catalog.latest_runs(dag_id)
+            work = await self._awaited_by_task(dag_id, awaited or ())
+            runs = await self._catalog.latest_runs(dag_id)
             if awaited is None:  # It can wait for the run that it has triggered.
                 is_waiting = any(
                     run and one.state != "success" and one.run_after >= (run.start or NEVER) for one in runs
                 )
             else:
-                is_new = runs and (runs[-1].end or NEVER) > (yield from self._end_of_run_before(graph.dag_id, run))
-                is_waiting = not (is_new and (yield from self._has_done(runs[-1], work)))
+                is_new = runs and (runs[-1].end or NEVER) > (await self._end_of_run_before(graph.dag_id, run))
+                is_waiting = not (is_new and (await self._has_done(runs[-1], work)))
             waits += [Wait([work], task_id=task_id)] if is_waiting else []
         return waits
 
-    def _awaited_by_task(self, dag_id: str, names: tuple[str, ...]) -> Steps[Awaited]:
+    async def _awaited_by_task(self, dag_id: str, names: tuple[str, ...]) -> Awaited:
         """A sensor on a group needs each task of that group, even one whose failure the group tolerates."""
-        graph = (yield from self._catalog.graph(dag_id)) if names else None
+        graph = (await self._catalog.graph(dag_id)) if names else None
         task_ids = graph.select_any(names)[0] if graph else ()
         return Awaited(dag_id, tuple(sorted(task_ids)) or names)
 
-    def _end_of_run_before(self, dag_id: str, run: RunInfo | None) -> Steps[datetime]:
+    async def _end_of_run_before(self, dag_id: str, run: RunInfo | None) -> datetime:
         """What ended upstream before then was for that earlier run."""
-        runs = yield from self._catalog.latest_runs(dag_id)
+        runs = await self._catalog.latest_runs(dag_id)
         before = [one for one in runs if run is None or one.run_after < run.run_after]
         return max((one.end or one.run_after for one in before), default=run.run_after if run else LONG_AGO)
 
-    def _has_done(self, run: RunInfo, work: Awaited) -> Steps[bool]:
-        found = yield from read_work(self._catalog, work.rule, run, fresh=True)
+    async def _has_done(self, run: RunInfo, work: Awaited) -> bool:
+        found = await read_work(self._catalog, work.rule, run, fresh=True)
         return found.state == WorkState.DONE
 
-    def began_well(
-        self, run: RunInfo, is_good: Callable[[RunInfo], Steps[bool]], seen: Collection[str] = ()
-    ) -> Steps[bool]:
-        """Whether this run is good, and so is some line of the runs upstream that led to it."""
-        if run.dag_id in seen:  # Assets can form a circle.
-            return True
-        if not (yield from is_good(run)):
-            return False
-        parents = yield from self._catalog.parents(run)
+    async def has_current_data(self, run: RunInfo, is_current: Callable[[RunInfo], Steps[bool]]) -> bool:
+        """True if this run is current, and so is some line of the runs upstream that led to it."""
+        walk = Walk[bool]()
+
+        async def check(run: RunInfo) -> bool:
+            if not await is_current(run):
+                return False
+            parents = await self._runs_that_started(run)
+            for parent in parents:
+                if parent is None:  # The update came from outside, so nothing shows that it is old.
+                    return True
+                # Assets can form a circle, and the walk then gives None.
+                if await walk.visit(parent.dag_id, partial(check, parent), parent.run_id) is not False:
+                    return True
+            return not parents
+
+        return await walk.run(check(run), run.dag_id)
+
+    async def _runs_that_started(self, run: RunInfo) -> list[RunInfo | None]:
+        parents = await self._catalog.parents(run)
         if run.run_type in ("manual", "operator_triggered"):
             # Airflow does not link the two runs, so this takes those that were running at that moment.
-            for trigger in (yield from self._catalog.triggers_of(run.dag_id)):
-                runs = yield from self._catalog.ask_all(ListRuns(trigger.dag_id, _PARENTS_CONSIDERED))
-                parents += [one for one in runs if (one.start or NEVER) <= run.run_after <= (one.end or NEVER)]
-        for parent in parents:
-            if parent is None or (yield from self.began_well(parent, is_good, {*seen, run.dag_id})):
-                return True
-        return not parents
+            for trigger in await self._catalog.triggers_of(run.dag_id):
+                runs = await self._catalog.ask_all(ListRuns(trigger.dag_id, _PARENTS_CONSIDERED))
+                parents += [other for other in runs if (other.start or NEVER) <= run.run_after <= (other.end or NEVER)]
+        return parents

@@ -1,33 +1,54 @@
-"""What a DAG's watchers leave to its later ones."""
+"""
+The backlog, in which a DAG's watchers leave things to its later ones, and the changes that are made to it.
+
+Every change can be applied twice, because Airflow has no conditional write and a change may have to be repeated.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from sla_triggers.facts.snapshot import Run, WatcherKey
+from sla_triggers.incidents.delivery import DeliveryRef
+from sla_triggers.incidents.retries import DELIVERED_WITHIN
 from sla_triggers.incidents.silence import Silence
 from sla_triggers.judge.alert import SlaAlert
-from sla_triggers.judge.deadline import Progress
-from sla_triggers.spec.plan import Plan
+from sla_triggers.judge.deadline import Deadline
+from sla_triggers.spec.plan import Plan, Rule
+
+#: A silence can last a month, and then a monthly DAG's next run can be a month away.
+_HELD_KEPT_FOR = timedelta(days=62)
+_INCIDENTS_KEPT_FOR = timedelta(days=30)
+_MOST_INCIDENTS = 50
+_MOST_UNFINISHED = 50
+_MOST_UNDELIVERED = 1_000
+_MOST_MISSES = 1_000
+#: After this long, a watcher that claimed an incident and never dropped it is taken to be gone.
+_CLAIM_LASTS = timedelta(hours=1)
 
 
 @dataclass(frozen=True)
-class OpenIncident:
-    """A miss that was still open when its watcher ended, with all that another needs to send its recovery."""
+class LeftIncident:
+    """An incident that was still open when its watcher ended, with all that another needs to send its recovery."""
 
-    #: Of that one SLA, as it was.
+    #: The plan of that one SLA, as it was.
     plan: Plan
     #: The SLA's place in its watcher's list.
     position: int
     run: Run
-    #: Only the check that was missed.
-    progress: Progress
+    #: The deadline, with only the check that was missed.
+    deadline: Deadline
     incident_id: str
-    #: The run whose watcher is sending the recovery, and since when.
+    #: Who is sending the recovery, and since when.
     claimed_by: str | None = None
     claimed_at: datetime | None = None
+
+    @property
+    def rule(self) -> Rule:
+        return self.plan.rules[0]
 
     @property
     def dag_id(self) -> str:
@@ -35,18 +56,10 @@ class OpenIncident:
 
     @property
     def missed_at(self) -> datetime:
-        return self.progress.worst.missed_at or self.run.started_at
+        return self.deadline.worst.missed_at or self.run.started_at
 
 
-class DeliveryRef(NamedTuple):
-    """A delivery in the record of some run."""
-
-    run_id: str
-    alert_id: str
-    callback: str
-
-
-class Undelivered(NamedTuple):
+class LeftDelivery(NamedTuple):
     """An alert that one callback had not taken when its watcher ended."""
 
     ref: DeliveryRef
@@ -56,34 +69,25 @@ class Undelivered(NamedTuple):
     position: int
     #: The labels of all the callbacks that the alert was meant for.
     meant_for: frozenset[str]
-    #: The run whose watcher has taken it on.
+    #: The id of the run whose watcher has claimed the delivery.
     sent_by: str | None = None
-    #: The silence that was holding it.
+    #: The silence that was holding the delivery.
     silence: Silence | None = None
-    #: Its attempts during which the worker died.
+    #: How many workers in a row have died in the callback.
     interruptions: int = 0
 
 
-class Inherited(NamedTuple):
-    """What a delivery stands for, when it is sent for earlier watchers."""
-
-    run: Run
-    position: int
-    #: Emptied once the backlog and those runs' records show it as delivered.
-    refs: tuple[DeliveryRef, ...]
-
-
 class PastMiss(NamedTuple):
-    """Kept in case the run is cleared, when Airflow can delete the record that has it."""
+    """A miss that is kept in case its run is cleared, when Airflow can delete the record that has it."""
 
     watcher: WatcherKey
     sla: str
     reason: str | None
-    deadline: datetime | None
+    due_at: datetime | None
 
 
 class UnfinishedRecord(NamedTuple):
-    """A record with an alert in it, whose watcher may be ended by someone else before it can hand anything on."""
+    """Says that a watcher has raised an alert, in case someone ends that watcher before it can leave anything."""
 
     watcher: WatcherKey
     noted_at: datetime
@@ -93,8 +97,8 @@ class UnfinishedRecord(NamedTuple):
 
 @dataclass(frozen=True)
 class Backlog:
-    incidents: tuple[OpenIncident, ...] = ()
-    undelivered: tuple[Undelivered, ...] = ()
+    incidents: tuple[LeftIncident, ...] = ()
+    undelivered: tuple[LeftDelivery, ...] = ()
     misses: tuple[PastMiss, ...] = ()
     unfinished: tuple[UnfinishedRecord, ...] = ()
 
@@ -104,19 +108,77 @@ class Backlog:
     def of(self, run: Run) -> Backlog:
         """Return the part that one watcher task has left, over all its runs."""
 
-        def is_own(watcher: WatcherKey) -> bool:
+        def is_same_task(watcher: WatcherKey) -> bool:
             return (watcher.dag_id, watcher.task_id) == (run.dag_id, run.watcher_id)
 
         return Backlog(
-            tuple(one for one in self.incidents if is_own(one.run.watcher)),
-            tuple(one for one in self.undelivered if is_own(one.run.watcher)),
-            tuple(one for one in self.misses if is_own(one.watcher)),
-            tuple(one for one in self.unfinished if is_own(one.watcher)),
+            tuple(incident for incident in self.incidents if is_same_task(incident.run.watcher)),
+            tuple(delivery for delivery in self.undelivered if is_same_task(delivery.run.watcher)),
+            tuple(miss for miss in self.misses if is_same_task(miss.watcher)),
+            tuple(note for note in self.unfinished if is_same_task(note.watcher)),
         )
 
     def report_of(self, watcher: WatcherKey) -> dict[str, Any] | None:
-        return next((one.report for one in self.unfinished if one.watcher == watcher), None)
+        return next((note.report for note in self.unfinished if note.watcher == watcher), None)
 
 
 class RestartedBacklog(Backlog):
     """A backlog that has just taken the place of a damaged one."""
+
+
+@dataclass(frozen=True)
+class BacklogChange:
+    added: Backlog = field(default_factory=Backlog)
+    closed_incidents: frozenset[str] = frozenset()
+    delivered: frozenset[DeliveryRef] = frozenset()
+    #: The watcher whose ``UnfinishedRecord`` is no longer needed.
+    finished: WatcherKey | None = None
+
+    def apply(self, now: datetime, backlog: Backlog) -> Backlog:
+        """An incident or a delivery that is there already stays as it is, so that its claim holds."""
+        added = self.added
+        incidents = {incident.incident_id: incident for incident in (*added.incidents, *backlog.incidents)}
+        still_open = [
+            incident
+            for incident_id, incident in incidents.items()
+            if incident_id not in self.closed_incidents and now - incident.missed_at < _INCIDENTS_KEPT_FOR
+        ]
+        still_open.sort(key=lambda incident: (incident.missed_at, incident.incident_id))
+
+        deliveries = {delivery.ref: delivery for delivery in (*added.undelivered, *backlog.undelivered)}
+        undelivered = [
+            delivery
+            for ref, delivery in deliveries.items()
+            if ref not in self.delivered
+            and now - delivery.alert.noticed_at < (_HELD_KEPT_FOR if delivery.silence else DELIVERED_WITHIN)
+        ]
+        undelivered.sort(key=lambda delivery: (delivery.alert.noticed_at, delivery.ref))
+
+        misses = {(miss.watcher, miss.sla): miss for miss in (*backlog.misses, *added.misses)}
+        notes = {note.watcher: note for note in (*backlog.unfinished, *added.unfinished)}
+        return Backlog(
+            incidents=tuple(still_open[-_MOST_INCIDENTS:]),
+            undelivered=tuple(undelivered[-_MOST_UNDELIVERED:]),
+            misses=tuple(misses.values())[-_MOST_MISSES:],
+            unfinished=tuple(note for watcher, note in notes.items() if watcher != self.finished)[-_MOST_UNFINISHED:],
+        )
+
+
+def with_incidents_claimed(incident_ids: Collection[str], claimant: str, now: datetime, backlog: Backlog) -> Backlog:
+    def claimed(incident: LeftIncident) -> LeftIncident:
+        is_free = incident.claimed_at is None or now - incident.claimed_at > _CLAIM_LASTS
+        if is_free and incident.incident_id in incident_ids:
+            return replace(incident, claimed_by=claimant, claimed_at=now)
+        return incident
+
+    return replace(backlog, incidents=tuple(map(claimed, backlog.incidents)))
+
+
+def with_deliveries_claimed(free: Sequence[LeftDelivery], run_id: str, backlog: Backlog) -> Backlog:
+    """A delivery that another watcher has claimed since ``free`` was read stays with that watcher."""
+    as_read = {(delivery.ref, delivery.sent_by) for delivery in free}
+    undelivered = (
+        delivery._replace(sent_by=run_id) if (delivery.ref, delivery.sent_by) in as_read else delivery
+        for delivery in backlog.undelivered
+    )
+    return replace(backlog, undelivered=tuple(undelivered))

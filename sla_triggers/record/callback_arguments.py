@@ -11,9 +11,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
-from sla_triggers.record.backlog import Backlog, OpenIncident
+from sla_triggers.record.backlog import Backlog, LeftIncident
 from sla_triggers.record.codec import FORMAT, DamagedError, convert, format_of, pack, reading, unpack
-from sla_triggers.record.monitor_record import MonitorRecord
+from sla_triggers.record.record import Record
 from sla_triggers.spec.plan import Recipient, Rule
 
 #: Added to the key of the Variable from which the arguments were taken.
@@ -21,7 +21,7 @@ SECRETS = ".secrets"
 #: By a text that says which callback of which SLA has them.
 Arguments: TypeAlias = Mapping[str, Mapping[str, Any]]
 _Change: TypeAlias = Callable[[str, Recipient], Recipient]
-T = TypeVar("T", MonitorRecord, Backlog)
+T = TypeVar("T", Record, Backlog)
 
 
 def split_arguments(holder: T) -> tuple[T, Arguments]:
@@ -65,15 +65,15 @@ def _with_recipients(holder: T, change: _Change) -> T:
     """Return a copy in which each callback has been through ``change``."""
     if isinstance(holder, Backlog):
         return replace(holder, incidents=tuple(_changed_incident(incident, change) for incident in holder.incidents))
-    rules = {name: _changed_rule("sla", rule, change) for name, rule in holder.state.rules.items()}
+    rules = {name: _changed_rule("sla", rule, change) for name, rule in holder.monitor.rules.items()}
     repaired = {key: _changed_incident(incident, change) for key, incident in holder.repaired.items()}
-    settings = holder.settings
+    settings = holder.monitor.settings
     if settings:
         settings = replace(settings, heartbeat=_changed("heartbeat", settings.heartbeat, change))
-    return replace(holder, state=replace(holder.state, rules=rules), settings=settings, repaired=repaired)
+    return replace(holder, monitor=replace(holder.monitor, rules=rules, settings=settings), repaired=repaired)
 
 
-def _changed_incident(incident: OpenIncident, change: _Change) -> OpenIncident:
+def _changed_incident(incident: LeftIncident, change: _Change) -> LeftIncident:
     place = f"watcher {incident.run.dag_id} {incident.run.watcher_id}"
     rules = tuple(_changed_rule(place, rule, change) for rule in incident.plan.rules)
     return replace(incident, plan=replace(incident.plan, rules=rules))

@@ -1,25 +1,23 @@
-"""The only code that changes a record. Each change comes with its line in the task log and its metric."""
+"""Changes a record, and says so: each change comes with its line in the task log and its metric."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from logging import ERROR, INFO, WARNING
 
 from sla_triggers.facts.snapshot import LONG_AGO, NEVER
 from sla_triggers.incidents.audiences import Audiences, Message
 from sla_triggers.incidents.delivery import Delivery
-from sla_triggers.incidents.grouping import Grouping, Outlook, as_one
-from sla_triggers.incidents.incident import topic_of
-from sla_triggers.incidents.silencing import Change, Ruling
+from sla_triggers.incidents.grouping import Grouping, LookFacts, merged
+from sla_triggers.incidents.incident import topics_of
+from sla_triggers.incidents.recipients import recipients_of
+from sla_triggers.incidents.silencing import SilenceAction, SilenceDecision
 from sla_triggers.incidents.wording import with_labels
 from sla_triggers.judge.alert import SlaAlert
-from sla_triggers.loop.requests import Log, Metric, Save, Start, StartReason
-from sla_triggers.record.backlog import OpenIncident
-from sla_triggers.record.monitor_record import MonitorRecord
+from sla_triggers.record.backlog import LeftIncident
 from sla_triggers.record.record import Record
-from sla_triggers.record.stored_record import StoredRecord
 from sla_triggers.spec.choices import DeliveryStatus, Event, Place, Reason
 from sla_triggers.spec.plan import Plan, Rule
 from sla_triggers.text.durations import format_instant
@@ -29,134 +27,57 @@ from sla_triggers.text.masking import CallbackError, describe_error, describe_st
 SAVE_PATIENCE = timedelta(seconds=10)
 
 
+@dataclass(frozen=True)
+class Log:
+    """A line for the task log."""
+
+    level: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Metric:
+    """An event to count or, with a duration, to time."""
+
+    name: str
+    dag_id: str
+    duration: timedelta | None = None
+
+
 class Journal:
+    """
+    :param emit: Takes the log lines and the metrics.
+    :param redact: Masks the secrets in an error.
+    :param is_last: No loop follows this one, so no message can wait for a save or for a storm to end.
+    """
+
     def __init__(
         self,
         record: Record,
         plan: Plan,
-        start: Start,
-        request: Callable[[Log | Metric], None],
-        redact: Callable[[str], str],
+        emit: Callable[[Log | Metric], None],
+        redact: Callable[[str], str] = str,
+        *,
+        is_last: bool = False,
     ) -> None:
-        self.record = record
+        self.record, self.plan, self.redact = record, plan, redact
+        self.audiences = Audiences(plan)
         #: The record has changes that are worth a save.
         self.unsaved = False
         self.saves = 0
-        self.dump: Callable[[Record], StoredRecord] = StoredRecord.of
-        self._plan, self._start, self._request, self._redact = plan, start, request, redact
-        self._audiences = Audiences(plan)
+        self._emit, self._is_last = emit, is_last
         #: By alert id, the messages that wait for a save, and when each was raised.
         self._unsaved_messages: dict[str, datetime] = {}
         self._messages_being_saved: Collection[str] = ()
         self._saves_fail_since = NEVER
 
-    def rules(self) -> Mapping[str, Rule]:
-        """Return the SLAs by name. One that has been edited away can still have an incident."""
-        names = {name for incident in self.record.incidents.values() for name in incident.sla_names}
-        return {name: Rule(name) for name in names} | self._plan.by_name
+    # The log, the metrics, and the notes in the record.
 
-    def add_alerts(self, alerts: Sequence[SlaAlert], outlook: Outlook) -> None:
-        """Put the alerts of a look through their incidents."""
-        if alerts or outlook.ended or outlook.stalled or outlook.lapsed or self.record.storm_message_at:
-            messages = Grouping(self._plan, self._audiences, self.rules(), self.record, outlook).messages(alerts)
-            # An edit to an SLA opens its deadline afresh, and the same warning can then be raised again.
-            known = {alert.alert_id for alert in self.record.alerts} if messages else ()
-            self.add_messages([message for message in messages if message.alert.alert_id not in known])
+    def log(self, level: int, text: str, error: BaseException | None = None) -> None:
+        self._emit(Log(level, f"{text}\n{describe_stack(error, self.redact)}" if error else text))
 
-    def send_what_a_storm_holds(self, now: datetime) -> None:
-        if self._start.reason == StartReason.REDELIVERY:  # A redelivery only sends what has been raised already.
-            return
-        is_last = self._start.is_last or self.record.hands_on_what_is_held
-        if self.record.storm_message_at and (is_last or now >= self.record.storm_message_at):
-            self.add_alerts([], Outlook(now, is_last=is_last))
-
-    def add_recovery(self, incident: OpenIncident, recovery: SlaAlert) -> None:
-        """Close an incident that an earlier watcher left open."""
-        self.record.repaired[incident.incident_id] = incident
-        if any(alert.alert_id == recovery.alert_id for alert in self.record.alerts):
-            self.unsaved = True  # A watcher that lost its record has judged the same run again, and closed it itself.
-            return
-        plan = self.record.foreign_plan_of(recovery, self._plan) or self._plan
-        rule = plan.by_name.get(recovery.name) or incident.plan.rules[0]
-        self.add_messages([Message(with_labels(recovery, rule.labels), rule.recipients_of(recovery))])
-
-    def start_again(self) -> None:
-        """Make due again what was never delivered. Someone is asking for it by hand, so no silence holds it."""
-        for delivery in self.record.with_status(DeliveryStatus.PENDING):
-            # A monitor's next run, or the watcher that this one inherited from, has it.
-            if delivery.inherited or isinstance(self.record, MonitorRecord):
-                delivery.status = DeliveryStatus.HANDED_ON
-            else:
-                delivery.start_again()
-        self.record.deliveries_changed()
-        self.record.retry_undelivered()
-
-    def add_messages(self, messages: Sequence[Message]) -> None:
-        for alert, recipients in messages:
-            self.record.add_message(alert, recipients)
-            self.log(INFO if alert.event == Event.RECOVERY else WARNING, alert.summary)
-            self.unsaved = True
-            if self._is_saved_first(alert):
-                self._unsaved_messages[alert.alert_id] = alert.noticed_at
-
-        if any(alert.reminder for alert, _ in messages):
-            self.record.drop_old_reminders()
-
-    def _is_saved_first(self, alert: SlaAlert) -> bool:
-        """
-        Whether a message waits for its save, because a restarted loop could not tell that it had been sent.
-
-        Such a loop would never close the message's incident. A watcher finds its own miss again, under the same ids,
-        so that is sent at once.
-        """
-        return not self._start.is_last and (self._plan.is_monitor or alert.event == Event.WARNING)
-
-    def waits_for_save_until(self, delivery: Delivery) -> datetime:
-        raised_at = self._unsaved_messages.get(delivery.alert.alert_id)
-        return min(raised_at, self._saves_fail_since) + SAVE_PATIENCE if raised_at else LONG_AGO
-
-    def drop_outdated(self, deliveries: Collection[Delivery]) -> None:
-        for delivery in deliveries:
-            self.log(INFO, f"A later message has overtaken {delivery}, so that is not sent.")
-        self.record.drop_deliveries(deliveries)
-        self.record.drop_old_reminders()
-        self.unsaved = True
-
-    def apply_silences(self, changes: Sequence[Change], now: datetime) -> None:
-        every = self.record.deliveries if changes else ()
-        heard = {one.alert.alert_id for one in every if one.status == DeliveryStatus.DELIVERED}
-        for delivery, ruling, silence, left in changes:
-            if left is not None:
-                self._narrow(delivery, left)
-            delivery.is_held, delivery.silence, self.unsaved = ruling == Ruling.HOLD, silence or delivery.silence, True
-            if ruling == Ruling.HOLD and silence:
-                self.log(INFO, f"A silence holds {delivery} until {format_instant(silence.until)}: {silence.reason}")
-            elif ruling == Ruling.DROP:
-                delivery.status = DeliveryStatus.SILENCED
-                self.log(INFO, f"Because of a silence, {delivery} is not sent.")
-            elif ruling == Ruling.RELEASE:
-                # Another triggerer may have closed the incident meanwhile, and only a save finds that out.
-                if self._is_saved_first(delivery.alert):
-                    self._unsaved_messages[delivery.alert.alert_id] = now
-                incident = self.record.incidents.get(delivery.alert.incident_id)
-                if incident and delivery.alert.event == Event.MISS:
-                    incident.release(now, was_heard=delivery.alert.alert_id in heard)
-            elif ruling == Ruling.HAND_ON:
-                self.give_up(delivery, "a silence holds it, so it is left to the DAG's next watcher")
-            self.record.deliveries_changed()
-
-    def _narrow(self, delivery: Delivery, left: Sequence[SlaAlert]) -> None:
-        """The audience never hears of the rest, so a later miss of one of those is news."""
-        old, incident = delivery.alert, self.record.incidents[delivery.alert.incident_id]
-        if old.event == Event.MISS:
-            unheard = set(map(topic_of, (old, *old.related))) - set(map(topic_of, left))
-            incident.topics -= unheard
-            incident.former_slas -= {name for name, _ in unheard}
-        if left:
-            delivery.alert = replace(as_one(left, old.incident_id), alert_id=old.alert_id)
-            self.record.alerts = [
-                delivery.alert if alert.alert_id == old.alert_id else alert for alert in self.record.alerts
-            ]
+    def count(self, metric: str, dag_id: str | None = None) -> None:
+        self._emit(Metric(metric, dag_id or self.record.watched_dag_id))
 
     def warn(self, text: str) -> None:
         if text not in self.record.warnings:
@@ -165,83 +86,180 @@ class Journal:
             self.unsaved = True
 
     def warn_once(self, text: str, error: BaseException) -> None:
-        """For a fault that repeats, perhaps with another error each time."""
+        """Note a fault that repeats, perhaps with another error each time."""
         if not any(warning.startswith(text) for warning in self.record.warnings):
-            self.warn(f"{text} {describe_error(error, self._redact)}")
+            self.warn(f"{text} {describe_error(error, self.redact)}")
 
-    def begin_attempt(self, delivery: Delivery, now: datetime) -> None:
-        if self._start.on_worker:  # If the callback kills the process, the task's retry finds these.
-            delivery.place, delivery.error = Place.WORKER, "the worker stopped during the call"
-            delivery.interruptions += 1
-        delivery.attempts += 1
-        delivery.first_attempt_at, delivery.retry_at = delivery.first_attempt_at or now, None
+    # Alerts and messages.
 
-    def retry_later(self, delivery: Delivery, place: Place, at: datetime) -> None:
-        delivery.place, delivery.retry_at = place, at
+    def rules(self) -> Mapping[str, Rule]:
+        """Return the SLAs by name. A watcher keeps only the name of a removed SLA that still has an incident."""
+        names = {name for incident in self.record.incidents.values() for name in incident.sla_names}
+        return {name: Rule(name) for name in names} | self.record.monitor.rules | self.plan.by_name
 
-    def move_to_worker(self, delivery: Delivery, why: str) -> None:
-        """It could not even be called in the triggerer, so its attempts there do not count."""
-        delivery.place, delivery.retry_at, delivery.attempts = Place.WORKER, None, 0
-        self.runs_on_worker(delivery.callback, why)
+    def add_alerts(self, alerts: Sequence[SlaAlert], look: LookFacts) -> None:
+        """Put the alerts of a look through their incidents."""
+        record = self.record
+        if not (alerts or look.ended or look.failed_runs or look.lapsed_warnings or record.storms.next_message_at):
+            return
+        if messages := Grouping(record.incidents, record.storms, self.audiences, self.rules(), look).messages(alerts):
+            # An edit to an SLA sets its deadline afresh, and the same warning can then be raised again.
+            raised = {alert.alert_id for alert in record.outbox.alerts}
+            self.add_messages([message for message in messages if message.alert.alert_id not in raised])
+
+    def send_what_a_storm_holds(self, now: datetime) -> None:
+        if held_until := self.record.storms.next_message_at:
+            is_last = self._is_last or self.record.has_finished_watching
+            if is_last or now >= held_until:
+                self.add_alerts([], LookFacts(now, is_last=is_last))
+
+    def add_recovery(self, incident: LeftIncident, recovery: SlaAlert) -> None:
+        """Close an incident that an earlier watcher left open."""
+        self.record.repaired[incident.incident_id] = incident
+        self.unsaved = True
+        if any(alert.alert_id == recovery.alert_id for alert in self.record.outbox.alerts):
+            return  # A watcher that lost its record has judged the same run again, and closed the incident itself.
+        plan = self.record.other_plan_for(recovery, self.plan) or self.plan
+        rule = plan.by_name.get(recovery.name) or incident.rule
+        self.add_messages([Message(with_labels(recovery, rule.labels), recipients_of(rule, recovery))])
+
+    def add_messages(self, messages: Sequence[Message]) -> None:
+        for alert, recipients in messages:
+            self.record.outbox.add(alert, recipients)
+            self.log(INFO if alert.event == Event.RECOVERY else WARNING, alert.summary)
+            self.unsaved = True
+            if self._is_saved_first(alert):
+                self._unsaved_messages[alert.alert_id] = alert.noticed_at
+        if any(alert.reminder for alert, _ in messages):
+            self.record.outbox.drop_old_reminders()
+
+    def drop_outdated(self, deliveries: Collection[Delivery]) -> None:
+        for delivery in deliveries:
+            self.log(INFO, f"A later message has overtaken {delivery}, so that is not sent.")
+        self.record.outbox.drop_deliveries(deliveries)
+        self.record.outbox.drop_old_reminders()
+        self.unsaved = True
+
+    # Silences.
+
+    def apply_silences(self, decisions: Sequence[SilenceDecision], now: datetime) -> None:
+        if not decisions:
+            return
+        outbox = self.record.outbox
+        heard = {delivery.alert.alert_id for delivery in outbox.with_status(DeliveryStatus.DELIVERED)}
+        for delivery, action, silence, remaining in decisions:
+            if remaining is not None:
+                self._shorten_message(delivery, remaining)
+            delivery.is_held = action == SilenceAction.HOLD
+            delivery.silence = silence or delivery.silence
+            if action == SilenceAction.HOLD and silence:
+                self.log(INFO, f"A silence holds {delivery} until {format_instant(silence.until)}: {silence.reason}")
+            elif action == SilenceAction.DROP:
+                delivery.status = DeliveryStatus.SILENCED
+                self.log(INFO, f"Because of a silence, {delivery} is not sent.")
+            elif action == SilenceAction.RELEASE:
+                self._release(delivery.alert, now, was_heard=delivery.alert.alert_id in heard)
+            elif action == SilenceAction.LEAVE_TO_NEXT_RUN:
+                self.give_up(delivery, "a silence holds it, so it is left to the DAG's next watcher")
+        outbox.changed()
+        self.unsaved = True
+
+    def _release(self, alert: SlaAlert, now: datetime, *, was_heard: bool) -> None:
+        # Another triggerer may have closed the incident meanwhile, and only a save finds that out.
+        if self._is_saved_first(alert):
+            self._unsaved_messages[alert.alert_id] = now
+        incident = self.record.incidents.get(alert.incident_id)
+        if incident and alert.event == Event.MISS:
+            incident.release(now, was_heard=was_heard)
+
+    def _shorten_message(self, delivery: Delivery, remaining: Sequence[SlaAlert]) -> None:
+        """The audience never hears of the parts that are left out, so a later miss of one of those is news."""
+        message = delivery.alert
+        incident = self.record.incidents[message.incident_id]
+        if message.event == Event.MISS:
+            unheard = topics_of((message, *message.related)) - topics_of(remaining)
+            incident.topics -= unheard
+            incident.former_slas -= {name for name, _ in unheard}
+        if remaining:
+            shorter = replace(merged(remaining, message.incident_id), alert_id=message.alert_id)
+            self.record.outbox.replace_alert(delivery, shorter)
+
+    # Deliveries.
 
     def runs_on_worker(self, label: str, why: str) -> None:
         self.warn(f"TriggererCallback {label} runs on a worker instead, because {why}.")
         self.unsaved = True
 
+    def move_to_worker(self, delivery: Delivery, why: str) -> None:
+        """The callback could not even be called in the triggerer, so its attempts there do not count."""
+        delivery.place, delivery.retry_at, delivery.attempts = Place.WORKER, None, 0
+        self.runs_on_worker(delivery.callback, why)
+
     def delivered(self, delivery: Delivery, now: datetime) -> None:
         alert = delivery.alert
-        delivery.interruptions -= self._start.on_worker
         delivery.status, delivery.delivered_at, delivery.error = DeliveryStatus.DELIVERED, now, None
-        self.record.deliveries_changed()
+        self.record.outbox.changed()
         self.unsaved = True
         self.log(INFO, f"Delivered {delivery}, from the {delivery.place} (alert_id {alert.alert_id}).")
         self.count("delivery.succeeded")
         if alert.event == Event.MISS and not (alert.reminder or alert.repeat or delivery.silence or delivery.inherited):
             # A failure is reported before its deadline, so its lag counts from when it was seen.
-            due = min(alert.deadline, alert.noticed_at) if alert.reason == Reason.FAILED else alert.deadline
-            self._request(Metric("alert_lag", alert.dag_id, now - due))
+            due_at = min(alert.deadline, alert.noticed_at) if alert.reason == Reason.FAILED else alert.deadline
+            self._emit(Metric("alert_lag", alert.dag_id, now - due_at))
 
     def attempt_failed(self, delivery: Delivery, error: BaseException) -> None:
-        if self._start.on_worker:  # The callback has left its worker alive, so earlier deaths had another cause.
-            delivery.interruptions = 0
-        failure = CallbackError.of(error, self._redact)
-        delivery.error, self.unsaved = str(failure), True
+        failure = CallbackError.of(error, self.redact)
+        delivery.error = str(failure)
+        self.unsaved = True
         text = f"Attempt {delivery.attempts} to deliver {delivery} failed: {failure.cause}\n{failure.stack}"
         self.log(WARNING, text.strip())
         self.count("delivery.attempt_failed")
 
     def give_up(self, delivery: Delivery, error: str | None = None) -> None:
-        delivery.status, delivery.error, delivery.retry_at = DeliveryStatus.FAILED, error or delivery.error, None
-        self.record.deliveries_changed()
+        delivery.status, delivery.retry_at = DeliveryStatus.FAILED, None
+        delivery.error = error or delivery.error
+        self.record.outbox.changed()
         self.unsaved = True
         self.log(ERROR, delivery.why_undelivered)
         self.count("delivery.failed")
 
+    # Saves.
+
+    def _is_saved_first(self, alert: SlaAlert) -> bool:
+        """
+        True if a message has to wait for its save, because a restarted loop could not tell that it had been sent.
+
+        Such a loop would never close the message's incident. A watcher finds its own miss again, under the same ids,
+        so that is sent at once.
+        """
+        return not self._is_last and (self.record.is_monitor or alert.event == Event.WARNING)
+
+    def waits_for_save_until(self, delivery: Delivery) -> datetime:
+        raised_at = self._unsaved_messages.get(delivery.alert.alert_id)
+        return min(raised_at, self._saves_fail_since) + SAVE_PATIENCE if raised_at else LONG_AGO
+
     def end(self) -> None:
         self.record.ended = self.unsaved = True
-        state, why = self.record.final_state(self._plan.options)
+        state, why = self.record.final_state(self.plan.options)
         self.log(INFO, f"The watcher ends as {state}. {why}")
 
-    def save(self) -> Save:
-        self.unsaved, self.saves = False, self.saves + 1
+    def begin_save(self) -> Record:
+        """Return the record, ready to be stored."""
+        if not self._is_last:  # A redelivery writes no batches, so it must leave the results where they are.
+            self.record.shrink()
+        self.unsaved = False
+        self.saves += 1
         self._messages_being_saved = list(self._unsaved_messages)
-        return Save(self.dump(self.record), self._start.reason == StartReason.STANDBY)
+        return self.record
 
     def saved(self) -> None:
-        """The last save has succeeded."""
         for alert_id in self._messages_being_saved:
             del self._unsaved_messages[alert_id]
         self._messages_being_saved, self._saves_fail_since = (), NEVER
+        self.record.monitor.unsaved_batches = {}
 
     def save_failed(self, error: BaseException, now: datetime) -> None:
         self._saves_fail_since = min(now, self._saves_fail_since)
-        # Only its type: a database's error can quote the whole record.
+        # The note has only the error's type, because a database's error can quote the whole record.
         self.warn(f"The record could not be saved; trying until it can. {type(error).__name__}")
         self.unsaved = True
-
-    def log(self, level: int, text: str, error: BaseException | None = None) -> None:
-        self._request(Log(level, f"{text}\n{describe_stack(error, self._redact)}" if error else text))
-
-    def count(self, metric: str, dag_id: str | None = None) -> None:
-        if self._start.reason != StartReason.LOCAL_TEST:
-            self._request(Metric(metric, dag_id or self.record.watched_dag_id))

@@ -7,8 +7,8 @@ from dataclasses import fields
 from typing import Any
 
 from sla_triggers.judge.alert import SlaAlert
+from sla_triggers.judge.deadline import Subject
 from sla_triggers.record.codec import format_of, unpack
-from sla_triggers.record.monitor_record import Subject
 from sla_triggers.spec.choices import Event, Since
 from sla_triggers.text.ids import hashed
 

@@ -1,68 +1,165 @@
-"""Before format 4, a warning had no incident. This opens one for each that is still out, so that it is closed."""
+"""
+Brings a record or a backlog of format 3 up to format 4.
+
+In format 3 a watcher kept ``progress`` by SLA name, and a monitor kept ``owed``. Both become deadlines, with the same
+ids. Warnings had no incidents, and a watcher did not keep its problems; these are worked out from the rest.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
-from sla_triggers.incidents.incident import Audience, Incident
+from sla_triggers.incidents.incident import Audience, Incident, Members
 from sla_triggers.judge.alert import SlaAlert, identify
-from sla_triggers.record.monitor_record import MonitorRecord
-from sla_triggers.record.watcher_record import WatcherRecord
+from sla_triggers.record.record import OpenProblem, Record
 from sla_triggers.spec.choices import Event, Outcome, Reason
 from sla_triggers.text.ids import hashed
 
-#: An audience that no SLA has stands for all the callbacks.
+_RENAMED_IN_CHECK = {
+    "deadline": "due_at",
+    "judged": "judged_indexes",
+    "late": "late_instances",
+    "started": "started_tasks",
+    "skipped": "skipped_tasks",
+    "began": "has_begun",
+}
+_RENAMED_IN_DEADLINE = {
+    "limit": "task_limit",
+    "open_checks": "open_misses",
+    "started_at": "run_started_at",
+    "counts_from": "earliest_run",
+}
+_RENAMED_IN_RECORD = {"open_warnings": "problems", "closed_warnings": "closed_problems"}
+_RENAMED_IN_STORMS = {"recent": "recent_misses"}
+_RENAMED_IN_MISSES = {"outstanding": "open"}
+#: An audience that no SLA has stands for all of the callbacks.
 _ALL_CALLBACKS = Audience("all", "")
 
 
-def open_incidents_for_warnings(record: WatcherRecord | MonitorRecord) -> None:
-    if isinstance(record, MonitorRecord):
-        warnings = list(_of_monitor(record))
-        for key, problem in record.open_warnings.items():
-            record.open_warnings[key] = problem._replace(told=(problem.sla,) if problem.sla else ())
+def record_from_format_3(old: Any, old_lines: Sequence[str], run: Any) -> tuple[dict[str, Any], list[str]]:
+    """
+    Return a record's state and its lines.
+
+    Format 3 had all fields at the top of the state. Each part takes them all here, since loading ignores those that
+    are not its own.
+    """
+    reading_state = old.get("state", {})
+    state = _renamed(old, _RENAMED_IN_RECORD) | {
+        "deadlines": [_watchers_deadline(progress, sla, run) for sla, progress in old.get("progress", {}).items()],
+        "incidents": {key: _incident(incident) for key, incident in old.get("incidents", {}).items()},
+        "repaired": {key: _left_incident(incident) for key, incident in old.get("repaired", {}).items()},
+        "storms": _renamed(old, _RENAMED_IN_STORMS),
+        "watcher": old | {"earlier_misses": _checks(old.get("earlier_misses", {}))},
+        "monitor": old | {"read_until": reading_state.get("read_until")},
+    }
+    # A record that has come from format 2 has these in its state, and no lines.
+    lines = list(map(json.loads, old_lines))
+    lines += ({"rules": pair} for pair in reading_state.get("rules", {}).items())
+    lines += ({kind: pair} for kind in ("first_seen", "decided") for pair in reading_state.get(kind, ()))
+    lines += ({"owed": owed} for _, owed in reading_state.get("owed", ()))
+    lines = [{"deadline": _monitors_deadline(line["owed"], run)} if "owed" in line else line for line in lines]
+    return state, list(map(json.dumps, lines))
+
+
+def backlog_from_format_3(old: Any) -> Any:
+    return old | {"incidents": list(map(_left_incident, old["incidents"]))}
+
+
+def _renamed(old: Any, new_names: Mapping[str, str]) -> dict[str, Any]:
+    return {new_names.get(name, name): value for name, value in old.items()}
+
+
+def _checks(old: Any) -> Any:
+    return {key: _renamed(check, _RENAMED_IN_CHECK) for key, check in old.items()}
+
+
+def _deadline(old: Any) -> dict[str, Any]:
+    return _renamed(old, _RENAMED_IN_DEADLINE) | {"checks": _checks(old["checks"])}
+
+
+def _watchers_deadline(progress: Any, sla: str, run: Any) -> Any:
+    key = [sla, [run["dag_id"], False], run["started_at"], run["run_id"]]
+    return _deadline(progress) | {"key": key, "watched_by": run["watcher_id"]}
+
+
+def _monitors_deadline(owed: Any, run: Any) -> Any:
+    return _deadline(owed["progress"] | owed) | {"watched_by": run["dag_id"]}
+
+
+def _left_incident(old: Any) -> Any:
+    deadline = _watchers_deadline(old["progress"], old["plan"]["rules"][0]["name"], old["run"])
+    return old | {"deadline": deadline | {"open_misses": list(deadline["checks"])}}
+
+
+def _incident(old: Any) -> Any:
+    return old | {"misses": _renamed(old, _RENAMED_IN_MISSES)}
+
+
+def fill_in_what_format_3_lacks(record: Record) -> None:
+    if record.is_monitor:
+        warnings = list(_monitors_open_warnings(record))
+        for key, problem in record.problems.items():
+            record.problems[key] = problem._replace(told=(problem.sla,) if problem.sla else ())
     else:
-        warnings = _of_watcher(record)
+        warnings = _watchers_open_warnings(record)
+        _fill_in_open_misses(record)
+        _fill_in_problems(record)
     for warning in warnings:
-        own_id = warning.incident_id
-        incident = Incident(own_id, _ALL_CALLBACKS, warning, at_risk={own_id: warning}, warned_at=warning.noticed_at)
-        record.incidents.setdefault(own_id, incident)
+        check_id = warning.incident_id
+        members = Members(open={check_id: warning}, sent_at=warning.noticed_at)
+        record.incidents.setdefault(check_id, Incident(check_id, _ALL_CALLBACKS, warning, warnings=members))
 
 
-def _of_watcher(record: WatcherRecord) -> list[SlaAlert]:
+def _fill_in_open_misses(record: Record) -> None:
+    late = {check_id for incident in record.incidents.values() for check_id in incident.misses.open}
+    for deadline in record.deadlines.values():
+        open_misses = frozenset(key for key in deadline.checks if deadline.id_of(key) in late)
+        record.deadlines[deadline.key] = deadline.replace(open_misses=open_misses)
+
+
+def _fill_in_problems(record: Record) -> None:
+    warned_of = {alert.incident_id for alert in record.outbox.alerts}
+    for key in ("triggerer", "error"):
+        incident_id = identify(record.run, "", "", key)
+        if incident_id in warned_of and not record.outbox.notifications.is_closed(incident_id):
+            record.problems[key] = OpenProblem(None, incident_id)
+
+
+def _watchers_open_warnings(record: Record) -> list[SlaAlert]:
     undecided = {
-        identify(record.run, name, key)
-        for name, sla in record.progress.items()
-        for key, check in sla.checks.items()
+        deadline.id_of(key)
+        for deadline in record.deadlines.values()
+        for key, check in deadline.checks.items()
         if not (check.closed or check.missed_at)
     }
-    sent = (delivery.alert for delivery in record.deliveries)
+    sent = (delivery.alert for delivery in record.outbox.deliveries)
     return [alert for alert in sent if alert.event == Event.WARNING and alert.incident_id in undecided]
 
 
-def _of_monitor(record: MonitorRecord) -> Iterator[SlaAlert]:
+def _monitors_open_warnings(record: Record) -> Iterator[SlaAlert]:
     """A monitor kept no alert of a warning from its earlier runs, so this makes one with the same incident id."""
-    monitor_id = record.run.dag_id
-    for (name, subject, _, _), owed in record.state.owed.items():
-        rule = record.state.rules.get(name)
-        if not (rule and rule.recipients.get(Event.WARNING)):
+    for deadline in record.deadlines.values():
+        rule, subject = record.monitor.rules.get(deadline.sla), deadline.key.subject
+        if not (rule and rule.callbacks(Event.WARNING)):
             continue
-        for key, check in owed.progress.checks.items():
-            if check.outcome == Outcome.PENDING and check.deadline and (check.warned or check.expected_at):
-                own_id = hashed(*owed.identity(monitor_id), key)
+        for key, check in deadline.checks.items():
+            if check.outcome == Outcome.PENDING and check.due_at and (check.warned or check.expected_at):
                 yield SlaAlert(
-                    name=name,
-                    dag_id=monitor_id if subject.is_asset else subject.name,
-                    run_id=owed.run_id,
+                    name=deadline.sla,
+                    dag_id=record.run.dag_id if subject.is_asset else subject.name,
+                    run_id=deadline.run_id,
                     event=Event.WARNING,
                     reason=Reason.PREDICTED if check.expected_at else Reason.LATE,
-                    deadline=check.deadline,
-                    noticed_at=record.state.read_until or check.deadline,
+                    deadline=check.due_at,
+                    noticed_at=record.monitor.read_until or check.due_at,
                     tasks=(),
                     blocking=(),
-                    alert_id=hashed(own_id, Event.WARNING),
-                    incident_id=own_id,
+                    alert_id=hashed(deadline.id_of(key), Event.WARNING),
+                    incident_id=deadline.id_of(key),
                     summary=f"{subject} is at risk.",
                     url="",
                     asset=subject.name if subject.is_asset else None,
-                    labels=owed.progress.labels,
+                    labels=deadline.labels,
                 )

@@ -1,98 +1,130 @@
-"""Alerts and their deliveries: what people read afterwards, and what a restarted loop continues from."""
+"""The record of a watcher or a monitor: what people read afterwards, and what a restarted loop continues from."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
-from functools import cached_property
+from typing import NamedTuple
 
-from sla_triggers.facts.snapshot import Run
+from sla_triggers.facts.snapshot import NEVER, Run
 from sla_triggers.incidents.delivery import Delivery
-from sla_triggers.incidents.incident import Audience, Incident, Incidents, Told
+from sla_triggers.incidents.incident import Incident
+from sla_triggers.incidents.outbox import Outbox
+from sla_triggers.incidents.storms import StormState
 from sla_triggers.judge.alert import SlaAlert
-from sla_triggers.record.backlog import OpenIncident
-from sla_triggers.spec.choices import DeliveryStatus, Event, FinalState, Outcome
-from sla_triggers.spec.plan import Options, Plan, Recipient
+from sla_triggers.judge.deadline import Check, Deadline, DeadlineKey
+from sla_triggers.judge.result import Result, result_with_subject
+from sla_triggers.record.backlog import LeftIncident
+from sla_triggers.record.source_state import MonitorState, WatcherState
+from sla_triggers.spec.choices import DeliveryStatus, Event, FinalState, Outcome, Reason
+from sla_triggers.spec.plan import Options, Plan
 
 _MOST_NOTES = 20
-_MOST_REMINDERS = 3
+#: Of each of a watcher's SLAs, the record keeps this many closed incidents whose messages have all been delivered.
+_MOST_CLOSED_INCIDENTS = 10
+#: Of a monitor's deadlines that are yet to come, a report lists this many of the nearest.
+_MOST_UPCOMING = 20
+
+
+class OpenProblem(NamedTuple):
+    """A fault of the watcher or the monitor itself, of which people have been warned."""
+
+    #: None if the problem concerns all of the SLAs.
+    sla: str | None
+    #: Problems of one SLA that were found together share an incident id.
+    incident_id: str
+    text: str = ""
+    #: The SLAs whose callbacks were warned. They get the recovery, even if an edit has removed them since. If the
+    #: record no longer has any of them, today's SLAs get it.
+    told: tuple[str, ...] = ()
 
 
 @dataclass
 class Record:
-    """What a watcher's record and a monitor's have in common. Only the journal changes one."""
+    """A watcher has a record for each run. A monitor has one, which it carries from each of its runs to the next."""
 
     run: Run
     watched_dag_id: str
-    alerts: list[SlaAlert] = field(default_factory=list)
-    deliveries: list[Delivery] = field(default_factory=list)
+    is_monitor: bool = False
+    deadlines: dict[DeadlineKey, Deadline] = field(default_factory=dict)
+    #: The open incidents, by id.
+    incidents: dict[str, Incident] = field(default_factory=dict)
+    storms: StormState = field(default_factory=StormState)
+    outbox: Outbox = field(default_factory=Outbox)
+    #: By a key that stays the same for as long as the problem does.
+    problems: dict[str, OpenProblem] = field(default_factory=dict)
+    #: How many problems have been closed. Together with the time, this gives the next problem an id that is new.
+    closed_problems: int = 0
+    #: By id, the incidents from a backlog whose recovery is in the outbox.
+    repaired: dict[str, LeftIncident] = field(default_factory=dict)
+    #: Notes for people who read the record. Unlike problems, they are sent to nobody.
     warnings: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
-    #: The watcher has finished with this run.
+    #: The task has finished with this run.
     ended: bool = False
-    #: By incident id: the incidents of earlier runs, or of this run's earlier work, whose recovery is among ``alerts``.
-    repaired: dict[str, OpenIncident] = field(default_factory=dict)
-    #: Those that are open, by id.
-    incidents: dict[str, Incident] = field(default_factory=dict)
-    #: When each audience's latest misses and warnings were raised, for the cap on a storm.
-    recent: list[tuple[Audience, datetime]] = field(default_factory=list)
-    recent_warnings: list[tuple[Audience, datetime]] = field(default_factory=list)
-    #: When a storm's next message is due, even if nothing else happens until then.
-    storm_message_at: datetime | None = None
+    watcher: WatcherState = field(default_factory=WatcherState)
+    monitor: MonitorState = field(default_factory=MonitorState)
 
     @property
     def closed(self) -> bool:
-        """Whether nothing is left to judge."""
-        return True
+        """True if nothing is left to judge in this run."""
+        if self.is_monitor:
+            return self.monitor.is_over
+        return self.watcher.run_times is None and all(deadline.closed for deadline in self.deadlines.values())
 
     @property
-    def missed(self) -> bool | None:
-        outcomes = set(self.outcomes())
-        return True if Outcome.MISSED in outcomes else False if outcomes == {Outcome.MET} else None
-
-    def outcomes(self) -> list[Outcome]:
-        return []
-
-    def at_risk(self) -> dict[str, SlaAlert]:
-        """Return the warnings whose work has neither missed nor been done, by their own incident ids."""
-        return {own_id: alert for incident in self.incidents.values() for own_id, alert in incident.at_risk.items()}
-
-    def owes_a_message(self) -> bool:
-        """Whether losing this record would lose a message: one that is pending, or the one that closes a warning."""
-        return bool(self.with_status(DeliveryStatus.PENDING) or (self.at_risk() and not self.ended))
-
-    def keeps_trying(self, delivery: Delivery) -> bool:
-        """Whether a failing delivery is tried again however old it is."""
-        return False
+    def has_finished_watching(self) -> bool:
+        """True if waiting for a silence or a storm to end would only keep a finished run open."""
+        return not self.is_monitor and self.closed
 
     @property
-    def hands_on_what_is_held(self) -> bool:
-        """Whether waiting for a silence to end would only keep a finished run open."""
-        return False
-
     def has_deliveries_to_wait_for(self) -> bool:
-        return bool(self.with_status(DeliveryStatus.PENDING))
+        """A monitor leaves to its next run what a silence holds, and what has to be tried again."""
+        if self.is_monitor:
+            return any(not delivery.attempts for delivery in self.outbox.deliverable)
+        return bool(self.outbox.pending)
+
+    @property
+    def owes_a_message(self) -> bool:
+        """True if losing this record would lose a message: one that is pending, or the one that closes a warning."""
+        return bool(self.outbox.pending or (self.open_warnings() and not self.ended))
+
+    def open_warnings(self) -> dict[str, SlaAlert]:
+        """Return the warnings whose work has neither missed nor been done, by check id."""
+        incidents = self.incidents.values()
+        return {check_id: warning for incident in incidents for check_id, warning in incident.warnings.open.items()}
+
+    def is_open(self, incident_id: str) -> bool:
+        problems = self.problems.values()
+        return incident_id in self.incidents or any(problem.incident_id == incident_id for problem in problems)
+
+    def slas_in_use(self) -> set[str]:
+        """Return the names of the SLAs whose callbacks may yet be needed for an incident, a problem or a delivery."""
+        names = {delivery.alert.name for delivery in self.outbox.pending}
+        names.update(name for problem in self.problems.values() for name in problem.told)
+        for incident in self.incidents.values():
+            alerts = incident.first, incident.last_recovery, *incident.misses.unsent, *incident.misses.recoveries
+            names.update(incident.sla_names, (alert.name for alert in alerts if alert))
+        return names
 
     def run_of(self, delivery: Delivery) -> Run:
-        source = delivery.inherited or self.repaired.get(delivery.alert.incident_id)
-        return source.run if source else self.run
+        """Return the run that an alert was raised in."""
+        origin = delivery.inherited or self.repaired.get(delivery.alert.incident_id)
+        return origin.run if origin else self.run
 
     def position_of(self, delivery: Delivery) -> int:
-        """Return the place that the alert's SLA had in its list, which finds it again after an edit renames it."""
-        source = delivery.inherited or self.repaired.get(delivery.alert.incident_id)
-        return source.position if source else 0
+        """Return the place that the alert's SLA had in a watcher's list, which finds it again after an edit."""
+        if origin := delivery.inherited or self.repaired.get(delivery.alert.incident_id):
+            return origin.position
+        return 0 if self.is_monitor else [key.sla for key in self.deadlines].index(delivery.alert.name)
 
-    def foreign_plan_of(self, alert: SlaAlert, plan: Plan) -> Plan | None:
-        """Return the plan that has the alert's callbacks, if that is not this one."""
-        return None
-
-    def add_message(self, alert: SlaAlert, recipients: Iterable[Recipient]) -> None:
-        self.alerts.append(alert)
-        for recipient in recipients:
-            self.deliveries.append(Delivery(recipient.label, recipient.place, alert=alert))
-        self.deliveries_changed()
+    def other_plan_for(self, alert: SlaAlert, plan: Plan) -> Plan | None:
+        """Return the plan that has an alert's callbacks, if it is of another DAG's watcher or of a removed SLA."""
+        incident = self.repaired.get(alert.incident_id)
+        if incident and incident.run.dag_id != self.run.dag_id:
+            return incident.plan
+        removed = None if alert.name in plan.by_name else self.monitor.rules.get(alert.name)
+        return Plan((removed,)) if removed else None
 
     def add_warning(self, text: str) -> None:
         if text not in self.warnings and len(self.warnings) < _MOST_NOTES:
@@ -102,90 +134,76 @@ class Record:
         if text not in self.errors and len(self.errors) < _MOST_NOTES:
             self.errors.append(text)
 
-    def with_status(self, status: DeliveryStatus) -> list[Delivery]:
-        return self._by_status.get(status, [])
+    def shrink(self) -> None:
+        """Keep the record small, however many deadlines are decided in one run."""
+        if self.is_monitor:
+            self.monitor.move_results_to_batches()
+            return
+        unsettled = {
+            delivery.alert.incident_id
+            for delivery in self.outbox.deliveries
+            if delivery.inherited or delivery.status != DeliveryStatus.DELIVERED
+        }
+        closed_by_sla: dict[str, list[str]] = defaultdict(list)
+        for alert in self.outbox.alerts:
+            is_of_own_miss = alert.incident_id not in self.repaired and alert.reason != Reason.UNVERIFIED
+            if alert.event == Event.RECOVERY and is_of_own_miss and alert.incident_id not in unsettled:
+                closed_by_sla[alert.name].append(alert.incident_id)
+        if old := {incident_id for ids in closed_by_sla.values() for incident_id in ids[:-_MOST_CLOSED_INCIDENTS]}:
+            self.outbox.drop_alerts(lambda alert: alert.incident_id in old)
 
-    def held(self) -> list[Delivery]:
-        return [one for one in self.with_status(DeliveryStatus.PENDING) if one.is_held]
+    def reported_check(self, deadline: Deadline) -> Check:
+        """Return the check that reports show for a deadline. A rerun that is in time does not undo a miss."""
+        check = deadline.worst
+        return check if check.outcome == Outcome.MISSED else self.watcher.earlier_misses.get(deadline.sla, check)
 
-    def deliveries_changed(self) -> None:
-        """The loop asks what is pending at every step, so that is worked out only after a change."""
-        for name in ("_by_status", "_standing", "_deliverable"):
-            vars(self).pop(name, None)
+    def open_results(self) -> list[Result]:
+        """Return what a monitor has as late, at risk or due next. A run that is over leaves those to the next run."""
+        if self.monitor.is_over:
+            return []
+        urgent, upcoming = [], []
+        for deadline in self.deadlines.values():
+            if deadline.is_reported:
+                continue
+            check = deadline.worst
+            if deadline.open_misses or check.expected_at:
+                urgent.append(deadline)
+            elif check.outcome == Outcome.PENDING and check.due_at:
+                upcoming.append(deadline)
+        upcoming.sort(key=lambda deadline: deadline.worst.due_at or NEVER)
+        return [result_with_subject(deadline, closed=False) for deadline in urgent + upcoming[:_MOST_UPCOMING]]
 
-    @cached_property
-    def _by_status(self) -> dict[DeliveryStatus, list[Delivery]]:
-        found = defaultdict(list)
-        for one in self.deliveries:
-            found[one.status].append(one)
-        return found
+    def outcomes(self) -> Counter[str]:
+        """Count the deadlines of this run by outcome. A monitor always has more to come, and leaves those out."""
+        outcomes: Counter[str] = Counter()
+        for deadline in self.deadlines.values():
+            if not self.is_monitor or (deadline.open_misses and not deadline.is_reported):
+                outcomes[deadline.worst.outcome.value] += 1
+        outcomes.update(self.monitor.batched_outcomes)
+        outcomes.update(result.outcome for result in self.monitor.results)
+        return outcomes
 
-    def undelivered(self) -> list[Delivery]:
-        """Return what has not arrived, of the alerts that this watcher raised."""
-        unsent = DeliveryStatus.PENDING, DeliveryStatus.FAILED
-        return [one for one in self.deliveries if one.status in unsent and not one.inherited]
-
-    def drop_deliveries(self, dropped: Collection[Delivery]) -> None:
-        self.deliveries = [delivery for delivery in self.deliveries if delivery not in dropped]
-        self.deliveries_changed()
-
-    def drop_old_reminders(self) -> None:
-        """Keep the record small, however long the work stays late."""
-        pending = {one.alert.alert_id for one in self.with_status(DeliveryStatus.PENDING)}
-        old = {one.alert_id for one in [one for one in self.alerts if one.reminder][:-_MOST_REMINDERS]} - pending
-        self.alerts = [one for one in self.alerts if one.alert_id not in old]
-        self.deliveries = [one for one in self.deliveries if one.alert.alert_id not in old]
-        self.deliveries_changed()
-
-    def standing(self) -> Incidents:
-        return self._standing
-
-    @cached_property
-    def _standing(self) -> Incidents:
-        return Incidents(self.alerts, self.deliveries)
-
-    def deliverable(self) -> list[Delivery]:
-        """What is pending and not held, except a recovery that would close an incident before its miss opens it."""
-        return self._deliverable
-
-    @cached_property
-    def _deliverable(self) -> list[Delivery]:
-        pending = [one for one in self.with_status(DeliveryStatus.PENDING) if not one.is_held]
-        if all(one.alert.event != Event.RECOVERY for one in pending):
-            return pending
-        standing = self.standing()
-        return [one for one in pending if standing.told_before(one) != Told.SOON]
-
-    def retry_undelivered(self) -> None:
-        """Give what was never delivered another chance."""
-        # A miss that comes after its recovery would open the incident again, so the recovery is repeated after it.
-        standing = self.standing()
-        overtook = [
-            one
-            for one in self.with_status(DeliveryStatus.DELIVERED)
-            if any(opener.status == DeliveryStatus.FAILED for opener in standing.openers_of(one))
-        ]
-        for delivery in self.with_status(DeliveryStatus.FAILED) + overtook:
-            if not delivery.inherited:
-                delivery.start_again()
-        self.deliveries_changed()
-
-    def mark_handled(self, statuses: Mapping[tuple[str, str], DeliveryStatus], now: datetime) -> None:
-        """Note what a later watcher has delivered for this one, or dropped because of a silence."""
-        for one in self.undelivered():
-            if status := statuses.get(one.key):
-                one.status, one.error, one.is_held = status, None, False
-                one.delivered_at = now if status == DeliveryStatus.DELIVERED else None
-        self.deliveries_changed()
+    @property
+    def missed(self) -> bool | None:
+        """The value of the XCom ``sla_missed``."""
+        outcomes = self.outcomes().keys()
+        if self.watcher.earlier_misses or Outcome.MISSED in outcomes:
+            return True
+        return False if outcomes == {Outcome.MET} else None
 
     def final_state(self, options: Options) -> tuple[FinalState, str]:
-        """Return the watcher's final state, and why."""
-        problems = self.errors + [
-            one.why_undelivered for one in self.undelivered() if one.status == DeliveryStatus.FAILED
-        ]
-        if options.fail_on_miss and Outcome.MISSED in self.outcomes():
+        """Return the state in which the task ends, and why."""
+        outcomes = self.outcomes()
+        if options.fail_on_miss and Outcome.MISSED in outcomes:
             return FinalState.FAILED, "An SLA was missed, and fail_on_miss is set."
-        if problems:
-            return options.state_after_error, " ".join(problems[:3])
-        counts = ", ".join(f"{count} {outcome}" for outcome, count in Counter(self.outcomes()).items())
+        failed = [delivery for delivery in self.outbox.undelivered if delivery.status == DeliveryStatus.FAILED]
+        if faults := self.errors + [delivery.why_undelivered for delivery in failed]:
+            return options.state_after_error, " ".join(faults[:3])
+        counts = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items())
         return FinalState.SUCCESS, f"SLAs: {counts}."
+
+    def is_later_than(self, stored: Record | None) -> bool:
+        """True if this record, from the DAG's failure callback, is to replace the one in the XCom."""
+        if stored is None or stored.run.started_at < self.run.started_at:
+            return True
+        return stored.run.started_at == self.run.started_at and not stored.ended

@@ -1,61 +1,85 @@
-"""Which misses a watcher leaves open, and whether the work of such a miss has since been repaired."""
+"""Which incidents a watcher leaves open, and whether the work of such an incident has since been repaired."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from sla_triggers.facts.snapshot import Snapshot
-from sla_triggers.judge.alert import SlaAlert, identify
-from sla_triggers.judge.deadline import SHARED, Check, Progress
+from sla_triggers.judge.alert import SlaAlert
+from sla_triggers.judge.deadline import SHARED, Check, Deadline
 from sla_triggers.judge.runs import evidence_of, judge_run
 from sla_triggers.judge.work import RunFacts, WorkState, state_of_work
-from sla_triggers.record.backlog import OpenIncident
-from sla_triggers.record.watcher_record import WatcherRecord
+from sla_triggers.record.backlog import LeftIncident
+from sla_triggers.record.record import Record
 from sla_triggers.spec.choices import Event
-from sla_triggers.spec.plan import Plan
+from sla_triggers.spec.edits import FormerSla, successor_of
+from sla_triggers.spec.plan import Plan, Rule
 
 
-def left_open(plan: Plan, record: WatcherRecord) -> list[OpenIncident]:
+class _MissedCheck(NamedTuple):
+    deadline: Deadline
+    key: str
+    #: The place of the deadline's SLA in the watcher's list.
+    position: int
+
+    @property
+    def decisive(self) -> frozenset[str]:
+        return self.deadline.decisive if self.key == SHARED else frozenset([self.key])
+
+
+def left_open(plan: Plan, record: Record) -> list[LeftIncident]:
     """Return the incidents whose repair matters: to a recovery callback, or to a miss that a silence is holding."""
-    standing, left = record.standing(), []
-    held = {one.alert.incident_id for one in record.undelivered() if one.silence}
+    held = {delivery.alert.incident_id for delivery in record.outbox.undelivered if delivery.silence}
     checks = {
-        identify(record.run, name, key): (position, name, key)
-        for position, (name, sla) in enumerate(record.progress.items())
-        for key in sla.checks
+        deadline.id_of(key): _MissedCheck(deadline, key, position)
+        for position, deadline in enumerate(record.deadlines.values())
+        for key in deadline.open_misses
     }
-    for incident in record.incidents.values():
-        if not incident.outstanding:  # An incident that has only warnings has nothing to repair.
-            continue
-        (position, name, key), *others = (checks[own_id] for own_id in incident.outstanding)
-        # An unnamed SLA that was edited during the run has another name now, in the same place.
-        rule = plan.by_name.get(name) or (plan.rules[position] if position < len(plan.rules) else None)
-        if not (rule and (rule.recipients.get(Event.RECOVERY) or incident.incident_id in held)):
-            continue
-        if standing.awaits_recovery(incident.incident_id):
-            sla, rule = record.progress[name], replace(rule, name=name)
-            check = sla.checks[key]
-            check = Check(
-                check.outcome,
-                check.reason,
-                check.deadline,
-                missed_at=check.missed_at,
-                learned=check.learned,
-                late=check.late,
-            )
-            progress = Progress({key: check}, sla.limit, timezone=sla.timezone, during=sla.during)
-            rule = rule if key == SHARED else replace(rule, tasks=(key,), decisive=frozenset([key]))
-            if others:  # The rest of a storm closes as one, when all of its work is repaired.
-                work = rule.decisive.union(*([one] if one else record.progress[own].decisive for _, own, one in others))
-                rule = replace(rule, tasks=tuple(sorted(work)), decisive=work)
-                progress = Progress({SHARED: check}, timezone=sla.timezone)
-            left.append(OpenIncident(plan.only(rule), position, record.run, progress, incident.incident_id))
+    left = []
+    for incident_id, incident in record.incidents.items():
+        missed = [checks[check_id] for check_id in incident.misses.open]
+        rule = _current_rule(plan, missed[0]) if missed else None  # An incident of warnings has nothing to repair.
+        matters = rule and (rule.callbacks(Event.RECOVERY) or incident_id in held)
+        if rule and matters and record.outbox.notifications.awaits_recovery(incident_id):
+            rule, deadline = _only_what_was_missed(rule, missed)
+            left.append(LeftIncident(plan.only(rule), missed[0].position, record.run, deadline, incident_id))
     return left
 
 
-def may_be_repaired(incident: OpenIncident, snapshot: Snapshot) -> bool:
+def _current_rule(plan: Plan, missed: _MissedCheck) -> Rule | None:
+    """Return None if the SLA has been removed during the run, and no other has taken its place in the list."""
+    deadline = missed.deadline
+    if deadline.sla in plan.by_name:
+        return plan.by_name[deadline.sla]
+    former = FormerSla(deadline.labels, missed.decisive, missed.position)
+    return successor_of(former, plan) if missed.position < len(plan.rules) else None
+
+
+def _only_what_was_missed(rule: Rule, missed: Sequence[_MissedCheck]) -> tuple[Rule, Deadline]:
+    """Cut an SLA and its deadline down to what a recovery needs. A storm closes as one, when all of it is repaired."""
+    first, *others = missed
+    whole, key = first.deadline, first.key
+    deadline = Deadline(whole.key, whole.watched_by, timezone=whole.timezone)
+    rule = replace(rule, name=whole.sla)
+    if key != SHARED:
+        rule = replace(rule, tasks=(key,), decisive=first.decisive)
+    if others:
+        tasks = rule.decisive.union(*(other.decisive for other in others))
+        rule, key = replace(rule, tasks=tuple(sorted(tasks)), decisive=tasks), SHARED
+    else:
+        deadline = deadline.replace(task_limit=whole.task_limit, during=whole.during)
+
+    check = whole.checks[first.key]
+    kept = Check(check.outcome, check.reason, check.due_at, missed_at=check.missed_at, closed=True)
+    kept = kept.replace(learned=check.learned, late_instances=check.late_instances)
+    return rule, deadline.replace(checks={key: kept}, open_misses=frozenset([key]))
+
+
+def may_be_repaired(incident: LeftIncident, snapshot: Snapshot) -> bool:
     """:param snapshot: Of the incident's run. Without the run's state, a skip by a timeout still looks like work."""
-    (rule,) = incident.plan.rules
+    rule = incident.rule
     if not any(snapshot.tasks.get(task_id) for task_id in rule.tasks):  # The run has been deleted.
         return False
     instances = evidence_of(incident.plan, incident.run, snapshot).work_of(rule.tasks)
@@ -63,10 +87,9 @@ def may_be_repaired(incident: OpenIncident, snapshot: Snapshot) -> bool:
     return state_of_work(rule, instances, run).state == WorkState.DONE
 
 
-def recovery_of(incident: OpenIncident, snapshot: Snapshot) -> SlaAlert | None:
+def recovery_of(incident: LeftIncident, snapshot: Snapshot) -> SlaAlert | None:
     """:param snapshot: Of the incident's run, with its state."""
     if not may_be_repaired(incident, snapshot):
         return None
-    (rule,) = incident.plan.rules
-    verdict = judge_run(incident.plan, incident.run, {rule.name: incident.progress}, snapshot)
-    return next((replace(one, incident_id=incident.incident_id) for one in verdict.alerts), None)
+    alerts = judge_run(incident.plan, incident.run, [incident.deadline.reopened()], snapshot).alerts
+    return replace(alerts[0], incident_id=incident.incident_id) if alerts else None

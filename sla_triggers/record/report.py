@@ -14,7 +14,7 @@ from sla_triggers.incidents.delivery import DeliveryState
 from sla_triggers.judge.alert import SlaAlert
 from sla_triggers.judge.result import Result
 from sla_triggers.record.codec import FORMAT, format_of, reading, unzipped
-from sla_triggers.record.monitor_record import MOST_BATCHES
+from sla_triggers.record.source_state import MOST_BATCHES
 from sla_triggers.spec.choices import Until
 
 REPORT_KEY = "sla_report"

@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from sla_triggers.record.codec import pack, reading, unpack, unzipped
-from sla_triggers.record.monitor_record import MonitorRecord
+from sla_triggers.record.record import Record
 from sla_triggers.record.stored_record import load_monitor_record
 from sla_triggers.text.ids import hashed
 
@@ -74,7 +74,7 @@ def without_alerts(packed: str) -> Any:
 
 def load_monitor(
     packed: str, read_changes: Callable[[], str | None], read: Callable[[str], Any] = unpack
-) -> tuple[MonitorRecord, Base]:
+) -> tuple[Record, Base]:
     with reading("record"):
         whole = read(packed)
         base = Base.of(packed, whole)

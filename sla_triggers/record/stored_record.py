@@ -1,9 +1,15 @@
-"""A record as JSON: the report that people read, and packed beside it all that a restarted loop continues from."""
+"""
+A record as JSON. That has up to three parts:
+
+- the *report*, which people and our own reports read, as docs/record.md describes it;
+- ``state``, which is the rest of what a restarted loop needs, compressed;
+- a monitor's ``lines``, one for each SLA, deadline and so on, so that a save can write only those that are new.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import fields, replace
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -11,10 +17,13 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
+from sla_triggers.facts.snapshot import NEVER
 from sla_triggers.incidents.delivery import Delivery
+from sla_triggers.incidents.outbox import Outbox
 from sla_triggers.judge.alert import SlaAlert, shortened
+from sla_triggers.judge.deadline import Deadline, DeadlineKey, Subject
 from sla_triggers.judge.result import result_of
-from sla_triggers.record.callback_arguments import split_arguments
+from sla_triggers.record.callback_arguments import Arguments, split_arguments
 from sla_triggers.record.codec import (
     FORMAT,
     DamagedError,
@@ -28,217 +37,248 @@ from sla_triggers.record.codec import (
     unpack,
 )
 from sla_triggers.record.migration_to_3 import monitor_state_from, watcher_state_from
-from sla_triggers.record.migration_to_4 import open_incidents_for_warnings
-from sla_triggers.record.monitor_record import MonitorRecord, MonitorState, Owed, OwedKey, Subject
+from sla_triggers.record.migration_to_4 import fill_in_what_format_3_lacks, record_from_format_3
 from sla_triggers.record.record import Record
 from sla_triggers.record.report import BATCH_KEYS, Report
-from sla_triggers.record.watcher_record import WatcherRecord
 from sla_triggers.spec.choices import DeliveryStatus, Event
 from sla_triggers.spec.plan import Plan, Rule
 
-#: Of an alert that has reached every callback. Its summary keeps the full count.
+#: An alert that has reached every callback keeps this many of its tasks. Its summary keeps the full count.
 _MOST_TASKS_KEPT = 100
 _MOST_WAITED_FOR = 20
-#: The fields of a record that the report has. The others are packed under ``state``.
-_IN_REPORT = {"run", "watched_dag_id", "alerts", "deliveries", "warnings", "errors", "ended", "results", "is_over"}
+_RECORD_IN_REPORT = ("run", "warnings", "errors", "ended")
+_RECORD_IN_STATE = ("incidents", "storms", "problems", "closed_problems", "repaired")
+_MONITOR_IN_STATE = ("read_until", "sla_names", "last_edit", "was_damaged", "batches", "batched_outcomes")
 
 
 class _Line(Struct, omit_defaults=True):
-    """One item of a monitor's state. Each is stored by itself, so that a save can write only those that are new."""
+    """Each line has one of these fields."""
 
     settings: Plan | None = None
     rules: tuple[str, Rule] | None = None
     first_seen: tuple[tuple[str, Subject], datetime] | None = None
-    owed: Owed | None = None
-    decided: tuple[OwedKey, tuple[str, datetime]] | None = None
+    deadline: Deadline | None = None
+    decided: tuple[DeadlineKey, tuple[str, datetime]] | None = None
 
 
 class StoredRecord(NamedTuple):
     """A copy of a record for a store to write, which stays the same while the record goes on changing."""
 
-    #: For the XCom.
+    #: The value of the XCom ``sla_report``.
     report: dict[str, Any]
-    #: Only a monitor's differs, since its state is too large for each of its runs to keep.
+    #: All of the record. Only a monitor's differs from ``report``, being too large for each of its runs to keep.
     whole: dict[str, Any]
     missed: bool | None
     ended: bool
     owes_a_message: bool
-    #: More XComs, by key.
+    #: A monitor's new batches of results, by XCom key.
     batches: Mapping[str, dict[str, Any]] = {}
     #: The arguments of a monitor's callbacks. They can be tokens, so ``whole`` leaves them out.
-    arguments: Mapping[str, Mapping[str, Any]] = {}
+    arguments: Arguments = {}
 
     @property
     def without_lines(self) -> dict[str, Any]:
-        """For an XCom, in place of a Variable, of a monitor that has not looked yet."""
-        return {key: one for key, one in self.whole.items() if key != "lines"}
+        """What an XCom keeps in place of a Variable, for a monitor that has not looked yet."""
+        return {key: value for key, value in self.whole.items() if key != "lines"}
 
     @classmethod
     def of(cls, record: Record) -> StoredRecord:
         report = dump_record(record)
-        facts = record.missed, record.ended, record.owes_a_message()
-        if not isinstance(record, MonitorRecord):
-            return cls(report, report, *facts)
+        stored = cls(report, report, record.missed, record.ended, record.owes_a_message)
+        if not record.is_monitor:
+            return stored
         record, arguments = split_arguments(record)
-        bare = replace(record, state=MonitorState(record.state.read_until), unsaved_batches={}, settings=None)
-        decided = report["monitor"] | {"results": report["monitor"]["results"][: len(record.results)]}
+        state = _pack_state(record)
+        closed_results = report["monitor"]["results"][: len(record.monitor.results)]
         whole = report | {
-            "monitor": decided,
-            "state": _pack_state(bare),
-            "lines": [to_json(_Line(settings=record.settings)), *_lines(record.state)],
+            "monitor": report["monitor"] | {"results": closed_results},
+            "state": state,
+            "lines": _all_lines(record),
         }
-        if not record.is_over:  # If the Variable is lost, the run continues from its XCom.
-            report |= {"state": whole["state"], "lines": list(_lines(_what_is_open(record)))}
-        empty = dump_record(MonitorRecord(record.run, record.watched_dag_id)) if record.unsaved_batches else {}
-        batches = {
-            BATCH_KEYS[number]: empty | {"monitor": empty["monitor"] | {"packed": pack(results)}}
-            for number, results in record.unsaved_batches.items()
-        }
-        return cls(report, whole, *facts, batches, arguments)
-
-
-def _what_is_open(record: MonitorRecord) -> MonitorState:
-    """Return the part of a monitor's state that it could not read again from Airflow. It is usually small."""
-    state = record.state
-
-    def can_be_read_again(owed: Owed) -> bool:
-        if owed.was_alerted or owed.progress.awaits_history:
-            return False
-        is_yet_to_come = state.read_until is not None and owed.key.origin > state.read_until
-        is_running = owed.started_at is not None
-        return owed.is_update or is_running or is_yet_to_come
-
-    owed = {key: owed for key, owed in state.owed.items() if not can_be_read_again(owed)}
-    names = {key.sla for key in owed} | {delivery.alert.name for delivery in record.with_status(DeliveryStatus.PENDING)}
-    names |= {name for incident in record.incidents.values() for name in (incident.first.name, *incident.sla_names)}
-    names |= {name for warning in record.open_warnings.values() for name in warning.told}
-    return MonitorState(rules={name: rule for name, rule in state.rules.items() if name in names}, owed=owed)
-
-
-def _lines(state: MonitorState) -> Iterator[str]:
-    yield from (to_json(_Line(rules=item)) for item in state.rules.items())
-    yield from (to_json(_Line(first_seen=item)) for item in state.first_seen.items())
-    yield from (to_json(_Line(owed=owed)) for owed in state.owed.values())
-    yield from (to_json(_Line(decided=item)) for item in state.decided.items())
-
-
-def _add_line(record: MonitorRecord, line: _Line) -> None:
-    state, record.settings = record.state, line.settings or record.settings
-    state.rules.update(filter(None, [line.rules]))
-    state.first_seen.update(filter(None, [line.first_seen]))
-    state.owed.update([(line.owed.key, line.owed)] if line.owed else [])
-    state.decided.update(filter(None, [line.decided]))
+        if not record.monitor.is_over:  # If the Variable is lost, the run continues from its XCom.
+            report = report | {"state": state, "lines": _lines_that_airflow_lacks(record)}
+        return stored._replace(report=report, whole=whole, batches=_dump_batches(record), arguments=arguments)
 
 
 def dump_record(record: Record) -> dict[str, Any]:
-    alerts = _alerts_by_list(record)
+    """Return the report. A watcher's has its state too, and so is all of its record."""
+    alerts = _dump_alerts(record)
     report = {
         "format": FORMAT,
         "dag_id": record.watched_dag_id,
         "run_id": record.run.run_id,
-        **{name: getattr(record, name) for name in ("run", "warnings", "errors", "ended")},
+        **{name: getattr(record, name) for name in _RECORD_IN_REPORT},
         "slas": [],
-        "repaired": alerts.pop("repaired", []),
-        "inherited": alerts.pop("inherited", []),
+        "repaired": alerts["repaired"],
+        "inherited": alerts["inherited"],
     }
-    if isinstance(record, MonitorRecord):
-        results = [*record.results, *record.open_results()]
-        report["monitor"] = {"results": results, "alerts": alerts["own"], "is_over": record.is_over}
-    elif isinstance(record, WatcherRecord):
-        by_name = defaultdict(list)
+    if record.is_monitor:
+        results = [*record.monitor.results, *record.open_results()]
+        report["monitor"] = {"results": results, "alerts": alerts["own"], "is_over": record.monitor.is_over}
+    else:
+        by_sla = defaultdict(list)
         for alert in alerts["own"]:
-            by_name[alert["name"]].append(alert)
-        report["slas"] = [_sla(record, name) | {"alerts": by_name[name]} for name in record.progress]
-        repaired = {key: replace(one, plan=one.plan.without_arguments()) for key, one in record.repaired.items()}
+            by_sla[alert["name"]].append(alert)
+        deadlines = record.deadlines.values()
+        report["slas"] = [_dump_sla(record, deadline) | {"alerts": by_sla[deadline.sla]} for deadline in deadlines]
+        # More people can read XComs than the DAG's code, and an argument of a callback can be a token.
+        repaired = {key: replace(left, plan=left.plan.without_arguments()) for key, left in record.repaired.items()}
         report["state"] = _pack_state(replace(record, repaired=repaired))
     return dict(plain(report))
 
 
-def _alerts_by_list(record: Record) -> dict[str, list[dict[str, Any]]]:
-    deliveries, lists = defaultdict(list), defaultdict(list)
-    for one in record.deliveries:
-        deliveries[one.alert.alert_id].append(one)
-    for alert in record.alerts:
-        own = deliveries[alert.alert_id]
-        most = _MOST_TASKS_KEPT if all(one.status == DeliveryStatus.DELIVERED for one in own) else None
-        stored = [{name: value for name, value in vars(one).items() if name != "alert"} for one in own]
-        is_repaired = alert.event == Event.RECOVERY and alert.incident_id in record.repaired
-        where = "inherited" if any(one.inherited for one in own) else "repaired" if is_repaired else "own"
-        lists[where].append(vars(shortened(alert, most)) | {"deliveries": stored})
+def _dump_alerts(record: Record) -> dict[str, list[dict[str, Any]]]:
+    """Return the alerts with their deliveries, in three lists: "own", "repaired" and "inherited"."""
+    by_alert_id, lists = defaultdict(list), defaultdict(list)
+    for delivery in record.outbox.deliveries:
+        by_alert_id[delivery.alert.alert_id].append(delivery)
+    for alert in record.outbox.alerts:
+        deliveries = by_alert_id[alert.alert_id]
+        if any(delivery.inherited for delivery in deliveries):
+            kind = "inherited"
+        elif alert.event == Event.RECOVERY and alert.incident_id in record.repaired:
+            kind = "repaired"
+        else:
+            kind = "own"
+        is_delivered = all(delivery.status == DeliveryStatus.DELIVERED for delivery in deliveries)
+        kept = shortened(alert, _MOST_TASKS_KEPT) if is_delivered else alert
+        states = [{name: value for name, value in vars(delivery).items() if name != "alert"} for delivery in deliveries]
+        lists[kind].append(vars(kept) | {"deliveries": states})
     return lists
 
 
-def _sla(record: WatcherRecord, name: str) -> dict[str, Any]:
-    sla = record.progress[name]
-    result = result_of(name, sla, record.reported(name), closed=sla.closed)
-    under_way = [key for key, check in sla.checks.items() if check.starts] or sorted(sla.decisive)
-    stored = msgspec.to_builtins(result, builtin_types=(datetime,))
-    own_clock = sla.limit and not sla.during and sla.limit_of(sla.worst)
+def _dump_sla(record: Record, deadline: Deadline) -> dict[str, Any]:
+    result = result_of(deadline, record.reported_check(deadline), closed=deadline.closed)
+    under_way = [key for key, check in deadline.checks.items() if check.starts] or sorted(deadline.decisive)
+    task_limit = None if deadline.during else deadline.limit_of(deadline.worst)
+    tasks = deadline.reported_tasks
     return dict(
-        stored,
-        waiting_for=[] if sla.closed else under_way[:_MOST_WAITED_FOR],
-        tasks=sla.reported_tasks if len(sla.reported_tasks) <= _MOST_TASKS_KEPT else [],
-        until=sla.until,
-        task_limit=own_clock.total_seconds() if own_clock else None,
+        msgspec.to_builtins(result, builtin_types=(datetime,)),
+        waiting_for=[] if deadline.closed else under_way[:_MOST_WAITED_FOR],
+        tasks=tasks if len(tasks) <= _MOST_TASKS_KEPT else [],
+        until=deadline.until,
+        task_limit=task_limit.total_seconds() if task_limit else None,
     )
 
 
+def _dump_batches(record: Record) -> dict[str, dict[str, Any]]:
+    """Each batch has the shape of a report, so that reports read it in the same way."""
+    if not record.monitor.unsaved_batches:
+        return {}
+    empty = dump_record(Record(record.run, record.watched_dag_id, is_monitor=True))
+    return {
+        BATCH_KEYS[number]: empty | {"monitor": empty["monitor"] | {"packed": pack(results)}}
+        for number, results in record.monitor.unsaved_batches.items()
+    }
+
+
 def _pack_state(record: Record) -> str:
-    """JSON's keys are text, so a dict whose keys are tuples becomes a list of pairs."""
-    state = {one.name: getattr(record, one.name) for one in fields(record) if one.name not in _IN_REPORT}
-    for name, paired in _PAIRED.items():
-        if holder := state.get(name):
-            state[name] = vars(holder) | {key: list(getattr(holder, key).items()) for key in paired}
-    return pack(state)
+    state = {name: getattr(record, name) for name in _RECORD_IN_STATE}
+    if record.is_monitor:
+        return pack(state | {"monitor": {name: getattr(record.monitor, name) for name in _MONITOR_IN_STATE}})
+    watcher = dict(vars(record.watcher))
+    if run_times := record.watcher.run_times:  # JSON's keys are text, so a dict with tuples for keys becomes pairs.
+        watcher["run_times"] = vars(run_times) | {"instances": list(run_times.instances.items())}
+    return pack(state | {"deadlines": list(record.deadlines.values()), "watcher": watcher})
 
 
-#: By field of the record: which of its own fields are stored as pairs.
-_PAIRED = {"run_times": ("instances",), "state": ("first_seen", "owed", "decided")}
+def _all_lines(record: Record) -> list[str]:
+    monitor = record.monitor
+    return [
+        to_json(_Line(settings=monitor.settings)),
+        *(to_json(_Line(rules=pair)) for pair in monitor.rules.items()),
+        *(to_json(_Line(first_seen=pair)) for pair in monitor.first_seen.items()),
+        *(to_json(_Line(deadline=deadline)) for deadline in record.deadlines.values()),
+        *(to_json(_Line(decided=pair)) for pair in monitor.decided.items()),
+    ]
 
 
-def load_record(stored: Any) -> WatcherRecord | MonitorRecord:
+def _lines_that_airflow_lacks(record: Record) -> list[str]:
+    """Return the deadlines that a monitor could not work out again, with their SLAs. There are usually few."""
+    read_until = record.monitor.read_until or NEVER
+
+    def can_be_worked_out(deadline: Deadline) -> bool:
+        if deadline.was_alerted or deadline.awaits_history:
+            return False
+        is_running = deadline.run_started_at is not None
+        return deadline.is_update or is_running or deadline.key.origin > read_until
+
+    deadlines = [deadline for deadline in record.deadlines.values() if not can_be_worked_out(deadline)]
+    slas = record.slas_in_use() | {deadline.sla for deadline in deadlines}
+    return [
+        *(to_json(_Line(rules=(name, rule))) for name, rule in record.monitor.rules.items() if name in slas),
+        *(to_json(_Line(deadline=deadline)) for deadline in deadlines),
+    ]
+
+
+def load_record(stored: Any) -> Record:
     version = format_of("record", stored)
     with reading("record"):
         report = convert(stored, Report)
-        if version >= 3:
-            state = unpack(stored["state"]) if "state" in stored or not report.monitor else {}
-        else:
-            state = (monitor_state_from if report.monitor else watcher_state_from)(stored)
-        for name, paired in _PAIRED.items():
-            for key in paired if state.get(name) else ():
-                state[name][key] = {_as_tuple(one): value for one, value in state[name][key]}
-        state |= {name: stored[name] for name in ("run", "warnings", "errors", "ended")} | {
-            "watched_dag_id": report.dag_id
-        }
-        record = convert(state, MonitorRecord) if report.monitor else convert(state, WatcherRecord)
-        if isinstance(record, MonitorRecord):
-            for text in stored.get("lines", ()):
-                _add_line(record, from_json(text, _Line))
-    alerts = [*(one for sla in report.slas for one in sla.alerts), *report.repaired, *report.inherited]
-    if report.monitor and isinstance(record, MonitorRecord):
-        alerts += report.monitor.alerts
-        record.results, record.is_over = [one for one in report.monitor.results if one.closed], report.monitor.is_over
-    # They are stored by SLA, and are delivered in the order in which they were raised.
-    for one in sorted(alerts, key=lambda one: (one.noticed_at, one.event == Event.RECOVERY, one.deadline)):
-        alert = SlaAlert(**{field.name: getattr(one, field.name) for field in fields(SlaAlert)})
-        record.alerts.append(alert)
-        record.deliveries += (Delivery(**vars(delivery), alert=alert) for delivery in one.deliveries)
+        state, lines = _state_and_lines(stored, version, is_monitor=report.monitor is not None)
+        deadlines = convert(state.pop("deadlines", []), list[Deadline])
+        if run_times := state.get("watcher", {}).get("run_times"):
+            run_times["instances"] = {tuple(key): times for key, times in run_times["instances"]}
+        state |= {name: stored[name] for name in _RECORD_IN_REPORT}
+        record = convert(state | {"watched_dag_id": report.dag_id, "is_monitor": report.monitor is not None}, Record)
+        record.deadlines = {deadline.key: deadline for deadline in deadlines}
+        for line in lines:
+            _add_line(record, from_json(line, _Line))
+    if report.monitor:
+        record.monitor.results = [result for result in report.monitor.results if result.closed]
+        record.monitor.is_over = report.monitor.is_over
+    record.outbox = _outbox_of(report)
     if version < 4:
-        open_incidents_for_warnings(record)
+        fill_in_what_format_3_lacks(record)
     return record
 
 
-def load_watcher_record(stored: Any) -> WatcherRecord:
-    if not isinstance(record := load_record(stored), WatcherRecord):
+def _state_and_lines(stored: Any, version: int, *, is_monitor: bool) -> tuple[dict[str, Any], list[str]]:
+    """Return them in today's format. The report of a monitor's run that is over has neither."""
+    if version < 3:
+        state = monitor_state_from(stored) if is_monitor else watcher_state_from(stored)
+    else:
+        state = {} if is_monitor and "state" not in stored else unpack(stored["state"])
+    lines = stored.get("lines", [])
+    return (state, lines) if version == FORMAT else record_from_format_3(state, lines, stored["run"])
+
+
+def _add_line(record: Record, line: _Line) -> None:
+    if line.deadline:
+        record.deadlines[line.deadline.key] = line.deadline
+    elif line.first_seen:
+        record.monitor.first_seen.update([line.first_seen])
+    elif line.decided:
+        record.monitor.decided.update([line.decided])
+    elif line.rules:
+        record.monitor.rules.update([line.rules])
+    elif line.settings:
+        record.monitor.settings = line.settings
+
+
+def _outbox_of(report: Report) -> Outbox:
+    stored_alerts = [*(alert for sla in report.slas for alert in sla.alerts), *report.repaired, *report.inherited]
+    if report.monitor:
+        stored_alerts += report.monitor.alerts
+    # Alerts are stored by SLA, and are delivered in the order in which they were raised.
+    stored_alerts.sort(key=lambda alert: (alert.noticed_at, alert.event == Event.RECOVERY, alert.deadline))
+    outbox = Outbox()
+    for stored in stored_alerts:
+        alert = SlaAlert(**{field.name: getattr(stored, field.name) for field in fields(SlaAlert)})
+        outbox.alerts.append(alert)
+        outbox.deliveries += (Delivery(**vars(delivery), alert=alert) for delivery in stored.deliveries)
+    return outbox
+
+
+def load_watcher_record(stored: Any) -> Record:
+    record = load_record(stored)
+    if record.is_monitor:
         raise DamagedError("This record is a monitor's, and not a watcher's")
     return record
 
 
-def load_monitor_record(stored: Any) -> MonitorRecord:
-    if not isinstance(record := load_record(stored), MonitorRecord):
+def load_monitor_record(stored: Any) -> Record:
+    record = load_record(stored)
+    if not record.is_monitor:
         raise DamagedError("This record is a watcher's, and not a monitor's")
     return record
-
-
-def _as_tuple(value: Any) -> Any:
-    return tuple(map(_as_tuple, value)) if isinstance(value, list) else value

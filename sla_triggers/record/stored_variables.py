@@ -13,9 +13,8 @@ from sla_triggers.incidents.silence import Silence
 from sla_triggers.record.backlog import Backlog
 from sla_triggers.record.codec import FORMAT, convert, format_of, pack, plain, reading, unpack
 from sla_triggers.record.migration_to_3 import incident_from
+from sla_triggers.record.migration_to_4 import backlog_from_format_3
 from sla_triggers.text.durations import Instant
-
-_FIRST_PACKED_BACKLOG = 3
 
 
 def dump_backlog(backlog: Backlog) -> str:
@@ -25,9 +24,12 @@ def dump_backlog(backlog: Backlog) -> str:
 def load_backlog(text: str) -> Backlog:
     with reading("backlog"):
         stored = json.loads(text)
-        if format_of("backlog", stored) < _FIRST_PACKED_BACKLOG:
-            return convert({"incidents": list(map(incident_from, stored["incidents"]))}, Backlog)
-        return convert(unpack(stored["packed"]), Backlog)
+        version = format_of("backlog", stored)
+        if version < 3:
+            backlog = {"incidents": list(map(incident_from, stored["incidents"]))}
+        else:
+            backlog = unpack(stored["packed"])
+        return convert(backlog if version == FORMAT else backlog_from_format_3(backlog), Backlog)
 
 
 def load_ended_runs(text: str) -> list[str]:

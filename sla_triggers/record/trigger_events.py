@@ -33,7 +33,7 @@ def dump_outcome(
         "format": _FORMAT,
         "outcome": check.outcome,
         "reason": check.reason,
-        "deadline": check.deadline,
+        "deadline": check.due_at,
         "noticed_at": noticed_at,
         "finished_at": check.finish and check.finish.at,
         "tasks": [

@@ -20,7 +20,7 @@ from sla_triggers.adapters.monitor_store import key_of
 from sla_triggers.adapters.tables import xcom_table, xcoms_with_state
 from sla_triggers.adapters.variable_table import variables_beginning
 from sla_triggers.facts.metadata import DagInfo, GetAsset, IsSchedulerAlive, ListDags
-from sla_triggers.record.monitor_record import BROKEN_FILE
+from sla_triggers.record.problems import BROKEN_FILE
 from sla_triggers.record.report import REPORT_KEY
 from sla_triggers.reporting.present import Present
 from sla_triggers.reporting.standing import MONITOR_LAG
@@ -67,12 +67,14 @@ def triggerers() -> CheckResult:
 def monitors_of(present: Present, visibility: Visibility) -> list[MonitorHealth]:
     found = []
     for record, dag, is_running in present.monitors:
-        last_look, warnings = record.state.read_until, [one.text or key for key, one in record.open_warnings.items()]
-        longest = MONITOR_LAG + (record.settings.options.poke_interval if record.settings else timedelta(0))
+        last_look, warnings = record.monitor.read_until, [one.text or key for key, one in record.problems.items()]
+        longest = MONITOR_LAG + (
+            record.monitor.settings.options.poke_interval if record.monitor.settings else timedelta(0)
+        )
         is_looking = is_running and present.now - (last_look or record.run.started_at) < longest
         if visibility.may_read(dag.dag_id):
             found.append(MonitorHealth(dag.dag_id, last_look, is_looking, list(map(visibility.mask, warnings))))
-        elif any(visibility.may_read(subject.name) for _, subject in record.state.first_seen):
+        elif any(visibility.may_read(subject.name) for _, subject in record.monitor.first_seen):
             found.append(MonitorHealth(HIDDEN_DAG, last_look, is_looking, []))
     return found
 
@@ -97,7 +99,7 @@ def what_stops_watching(present: Present, visibility: Visibility) -> list[CheckR
 def findings_of(present: Present, visibility: Visibility, dags: Sequence[DagInfo]) -> Iterator[CheckResult]:
     yield from what_stops_watching(present, visibility)
     for monitor in (one for one in present.monitors if visibility.may_read(one.dag.dag_id)):
-        if warning := monitor.record.open_warnings.get(BROKEN_FILE):
+        if warning := monitor.record.problems.get(BROKEN_FILE):
             yield CheckResult(
                 FAIL, f"Monitor {monitor.dag.dag_id}: {visibility.mask(warning.text)}", "Correct the file."
             )
@@ -130,7 +132,9 @@ def readable_dags(visibility: Visibility) -> list[DagInfo]:
 
 def uncovered(present: Present, dags: Sequence[DagInfo]) -> list[DagInfo]:
     """Return the unpaused DAGs that no watcher, companion or monitor has an SLA for, nor for an asset of theirs."""
-    subjects = {one for monitor in present.monitors if monitor.is_running for _, one in monitor.record.state.first_seen}
+    subjects = {
+        one for monitor in present.monitors if monitor.is_running for _, one in monitor.record.monitor.first_seen
+    }
     assets = DatabaseMetadata().ask_many([GetAsset(one.name) for one in subjects if one.is_asset])
     covered = {one.name for one in subjects if not one.is_asset}
     covered |= {dag_id for asset in assets if asset for dag_id, _ in asset.producers}

@@ -13,9 +13,10 @@ from sla_triggers.adapters.monitor_store import CHANGES, PREFIX
 from sla_triggers.adapters.variable_table import variables_beginning
 from sla_triggers.facts.metadata import ACTIVE, DagInfo, GetDag, GetRun
 from sla_triggers.facts.snapshot import LONG_AGO
+from sla_triggers.judge.result import result_with_subject
 from sla_triggers.record.callback_arguments import SECRETS
 from sla_triggers.record.codec import FormatError
-from sla_triggers.record.monitor_record import MonitorRecord
+from sla_triggers.record.record import Record
 from sla_triggers.record.stored_changes import load_monitor, without_alerts
 from sla_triggers.reporting.rows import Row, Source, row_of
 from sla_triggers.reporting.source import OnUnreadable
@@ -28,26 +29,26 @@ _BETWEEN_RUNS = timedelta(minutes=15)
 
 class StoredMonitorState(NamedTuple):
     #: Without its alerts and results.
-    record: MonitorRecord
+    record: Record
     dag: DagInfo
     is_running: bool
 
     def rows(self) -> Iterator[Row]:
         record, incidents, chains = self.record, defaultdict(list), {}
         for incident in record.incidents.values():
-            for own_id, miss in incident.outstanding.items():
+            for own_id, miss in incident.misses.open.items():
                 incidents[own_id].append(incident.incident_id)
                 chains[own_id] = miss.chain
         source = Source(*record.run.watcher, "deferred")
-        for owed in record.state.owed.values():
-            result, own_ids = owed.result(closed=False), owed.incident_ids(source.dag_id)
+        for owed in record.deadlines.values():
+            result, own_ids = result_with_subject(owed, closed=False), owed.open_miss_ids()
             row = row_of(result, result.dag_id or source.dag_id, result.run_id, owed.key.origin, source)
             if not own_ids:
                 yield row._replace(chain=(owed.cause,)) if owed.cause else row
                 continue
-            rule = record.state.rules[owed.key.sla]
+            rule = record.monitor.rules[owed.key.sla]
             yield row._replace(
-                tasks=tuple(owed.progress.reported_tasks) if rule.watch and not owed.is_update else (),
+                tasks=tuple(owed.reported_tasks) if rule.watch and not owed.is_update else (),
                 until=rule.until,
                 incident_ids=tuple(dict.fromkeys(one for own_id in own_ids for one in incidents[own_id])),
                 chain=next(filter(None, map(chains.get, own_ids)), (owed.cause,) if owed.cause else ()),
@@ -65,6 +66,6 @@ def read_monitors(now: datetime, on_unreadable: OnUnreadable) -> list[StoredMoni
             continue
         dag, run = metadata.ask(GetDag(record.run.dag_id)), metadata.ask(GetRun(*record.run.watcher[:2]))
         if dag and not dag.is_gone:
-            is_recent = now - (record.state.read_until or LONG_AGO) < _BETWEEN_RUNS and not dag.is_paused
+            is_recent = now - (record.monitor.read_until or LONG_AGO) < _BETWEEN_RUNS and not dag.is_paused
             found.append(StoredMonitorState(record, dag, is_recent or bool(run and run.state in ACTIVE)))
     return sorted(found, key=lambda one: one.dag.dag_id)

@@ -7,10 +7,9 @@ Airflow's own tables.
 
 from __future__ import annotations
 
-import contextlib
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from sla_triggers.adapters.metadata import DatabaseMetadata
@@ -21,12 +20,13 @@ from sla_triggers.adapters.variables import SILENCES_KEY, read_silences
 from sla_triggers.facts.metadata import GetAsset, GetRun, ListRunChanges, RunInfo
 from sla_triggers.facts.snapshot import NEVER
 from sla_triggers.incidents.silence import Silence
-from sla_triggers.loop.asking import Together
-from sla_triggers.loop.requests import Steps
+from sla_triggers.judge.deadline import Subject
+from sla_triggers.loop.coroutines import Paused, Steps
+from sla_triggers.loop.reader import Batcher
+from sla_triggers.loop.requests import Ask
 from sla_triggers.monitor.catalog import Catalog, Definition
-from sla_triggers.monitor.causes import Causes
+from sla_triggers.monitor.causes import CauseSearch
 from sla_triggers.record.codec import FormatError
-from sla_triggers.record.monitor_record import Subject
 from sla_triggers.reporting.monitors import read_monitors
 from sla_triggers.reporting.rows import Row, Source
 from sla_triggers.reporting.source import Unreadable, read_unsettled
@@ -137,41 +137,39 @@ class Present:
             _definitions.clear()
         catalog = Catalog((), _definitions)
         catalog.take_over(self._active, self._assets.values())
-        causes, stop_at = Causes(catalog, link), time.monotonic() + seconds
+        stop_at = time.monotonic() + seconds
 
-        def explain(kind: str, at: int) -> Steps[None]:
+        async def explain(kind: str, at: int) -> None:
             row = found[kind][at]
+            causes = CauseSearch(catalog, link, row.started_at)
             if run := self._runs.get((row.dag_id, row.run_id)):
                 if row.cause and row.cause.kind == CauseKind.SKIPPED and row.is_skipped:
                     return  # The row's own run is the cause.
-                search = causes.of_work_in(run, rule_of(row), row.started_at, has_failed=kind == "failed")
+                search = causes.of_work_in(run, rule_of(row), has_failed=kind == "failed")
             else:
-                search = causes.of(
-                    Subject(row.asset or row.dag_id, bool(row.asset)), self._rule_of(row), row.started_at
-                )
-            if chain := (yield from search):
+                search = causes.of_update(Subject(row.asset or row.dag_id, bool(row.asset)), self._rule_of(row))
+            if chain := (await search):
                 found[kind][at] = row._replace(chain=chain, chain_is_current=True)
 
         places.sort(key=lambda place: found[place[0]][place[1]].chain_is_current)
         for first in range(0, len(places), _EXPLAINED_AT_ONCE):
             some = (explain(*place) for place in places[first : first + _EXPLAINED_AT_ONCE])
-            self._carry_out(Together(lambda: self.now, timedelta(0)).run(some))
+            self._carry_out(Batcher(lambda: self.now).run(some))
             if time.monotonic() > stop_at:
                 return
 
     def _rule_of(self, row: Row) -> Rule:
         """A monitor's state has its SLAs whole."""
         for monitor in self.monitors:
-            rules = monitor.record.state.rules
+            rules = monitor.record.monitor.rules
             if monitor.dag.dag_id == row.source.dag_id and row.name in rules:
                 return rules[row.name]
         return rule_of(row)
 
     def _carry_out(self, steps: Steps[None]) -> None:
-        answers = None
-        with contextlib.suppress(StopIteration):
-            while True:
-                answers = self._metadata.ask_many(steps.send(answers).queries)
+        paused = Paused(steps)
+        while isinstance(paused.request, Ask):
+            paused.resume(self._metadata.ask_many(paused.request.queries))
 
     def _silences_in_force(self, open_incidents: set[str]) -> list[Silence]:
         """An acknowledgement is spent once its incidents have closed."""

@@ -25,7 +25,6 @@ from sla_triggers.judge.afterwards import decide_afterwards, undecided_work
 from sla_triggers.record.record import Record
 from sla_triggers.record.report import BATCH_KEYS, MISSED_KEY, REPORT_KEY
 from sla_triggers.record.stored_record import dump_record, load_record, load_watcher_record
-from sla_triggers.record.watcher_record import WatcherRecord
 from sla_triggers.reporting.period import Period
 from sla_triggers.reporting.rows import Row, Source, rows_of
 from sla_triggers.reporting.standing import with_exact_finish
@@ -163,20 +162,21 @@ def latest_record(source: Source, stored: Any) -> Record:
     if record.ended or source.task_id == MONITOR_TASK_ID or source.state not in ("skipped", *FAILED):
         return record
     report = read_backlog(database_variables(), source.dag_id).report_of(WatcherKey(*source[:3]))
-    return later if report and (later := load_watcher_record(report)).replaces(record) else record
+    return later if report and (later := load_watcher_record(report)).is_later_than(record) else record
 
 
 def _brought_up_to_date(source: Source, stored: Any) -> Any:
     """The database has the exact times that the watcher could not get."""
     record, reader = latest_record(source, stored), DatabaseReader()
-    assert isinstance(record, WatcherRecord)
     dag_id, run = record.watched_dag_id, record.run
     undecided = ("unknown", "pending") if source.state in ENDED else ("unknown",)
-    names = [name for name in record.progress if record.reported(name).outcome in undecided]
-    task_ids = frozenset[str]().union(*(undecided_work(record.progress[name]) for name in names))
+    deadlines = [
+        deadline for deadline in record.deadlines.values() if record.reported_check(deadline).outcome in undecided
+    ]
+    task_ids = frozenset[str]().union(*map(undecided_work, deadlines))
     # After a clear, its times are those of another go at the work.
     if not task_ids or (reader.was_cleared(dag_id, run.run_id) and not run.cleared):
         return dump_record(record)
     snapshot = take_snapshots(reader, dag_id, [run.run_id], task_ids, run_states=True)[run.run_id]
-    record.progress |= {name: decide_afterwards(record.progress[name], run, snapshot) for name in names}
+    record.deadlines |= {deadline.key: decide_afterwards(deadline, run, snapshot) for deadline in deadlines}
     return dump_record(record)

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from sla_triggers.facts.metadata import RunInfo
-from sla_triggers.facts.snapshot import ENDED, Instance
+from sla_triggers.facts.snapshot import Instance
 from sla_triggers.judge.alert import Cause
+from sla_triggers.judge.blocking import culprits
 from sla_triggers.judge.work import WHOLE, RunFacts, WorkState, state_of_work
-from sla_triggers.monitor.work import as_whole, trusted_end
+from sla_triggers.monitor.read_work import as_whole, trusted_end
 from sla_triggers.reporting.rows import Row
 from sla_triggers.spec.choices import CauseKind, IfSkipped, Until
 from sla_triggers.spec.plan import Rule
@@ -67,13 +68,9 @@ def cause_within(row: Row, run: RunInfo, instances: Sequence[Instance], *, has_f
         return Cause(CauseKind.QUEUED, *run.key)
     if row.is_skipped and _state_in(row, run, instances) == WorkState.SKIPPED:
         return Cause(CauseKind.SKIPPED, *run.key, min(row.late_tasks or row.tasks, default=None))
-    culprits = [
-        one.task_id
-        for one in instances
-        if one.task_id != row.source.task_id
-        and (one.state == "failed" if has_failed else one.state not in {None, *ENDED})
-    ]
-    task_id = min(culprits, key=lambda one: (one not in row.tasks, one), default=None)
+    others = [instance for instance in instances if instance.task_id != row.source.task_id]
+    task_ids = culprits(others, has_failed=has_failed)
+    task_id = min(task_ids, key=lambda task_id: (task_id not in row.tasks, task_id), default=None)
     return Cause(CauseKind.FAILED if has_failed else CauseKind.RUNNING, *run.key, task_id)
 
 

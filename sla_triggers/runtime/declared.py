@@ -11,6 +11,7 @@ from sla_triggers.adapters import clock
 from sla_triggers.adapters.dags import awaited_assets, is_asset_triggered
 from sla_triggers.adapters.timetables import cron_schedule, next_scheduled_start, tick_moved_by
 from sla_triggers.facts.snapshot import Run
+from sla_triggers.incidents.recipients import event_for
 from sla_triggers.judge.set_deadline import Due
 from sla_triggers.loop.requests import Deliver
 from sla_triggers.spec.callbacks import Callback, TriggererCallback, parse_callbacks
@@ -56,7 +57,7 @@ class DeclaredWatcher:
             return TriggererCallback(recipient.path, **recipient.kwargs)
         if self.plan.load_error:
             return self._of_last_good_file(recipient)
-        event = self.plan.by_name[request.sla_name].event_for(request.alert)
+        event = event_for(self.plan.by_name[request.sla_name], request.alert)
         return callbacks_of(self._slas[request.sla_name], event)[recipient.label]
 
     def _of_last_good_file(self, recipient: Recipient) -> Callback:

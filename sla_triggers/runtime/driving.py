@@ -22,17 +22,16 @@ from sla_triggers.loop.requests import (
     CountRuns,
     End,
     HandOff,
-    Log,
-    Metric,
+    Operation,
     ReadRuns,
     SleepUntil,
     Start,
     UpdateBacklog,
     UpdateHistory,
     UpdateRecord,
-    Work,
 )
 from sla_triggers.monitor.monitor import Monitor
+from sla_triggers.record.journal import Log, Metric
 from sla_triggers.record.record import Record
 from sla_triggers.record.stored_record import StoredRecord
 from sla_triggers.spec.plan import Plan
@@ -45,7 +44,7 @@ def loop_for(plan: Plan, start: Start, dump: Callable[[Record], StoredRecord] = 
     return WatchLoop(Monitor if plan.is_monitor else Watcher, plan, start, redact, dump)
 
 
-def drive(loop: WatchLoop, perform: Callable[[Work], Any], log: Any) -> HandOff | End:
+def drive(loop: WatchLoop, perform: Callable[[Operation[Any]], Any], log: Any) -> HandOff | End:
     while True:
         match request := loop.next_request(clock.now()):
             case HandOff() | End():
@@ -68,14 +67,14 @@ async def _directly(call: Callable[[], T]) -> T:
 
 async def drive_async(
     loop: WatchLoop,
-    begin: Callable[[Work], Awaitable[Any]],
+    begin: Callable[[Operation[Any]], Awaitable[Any]],
     log: Any,
     *,
     send_metrics: bool = True,
     step: Callable[[Callable[[], Any]], Awaitable[Any]] = _directly,
 ) -> HandOff | End:
     """:param step: Makes each call into the loop. A large one's can be too long for the event loop."""
-    under_way: dict[asyncio.Future[Any], Work] = {}
+    under_way: dict[asyncio.Future[Any], Operation[Any]] = {}
     try:
         while True:
             match request := await step(lambda: loop.next_request(clock.now())):
@@ -97,7 +96,7 @@ async def drive_async(
             future.cancel()
 
 
-def perform_plainly(reader: StateReader, request: Work) -> Any:
+def perform_plainly(reader: StateReader, request: Operation[Any]) -> Any:
     """Carry out a request that is one blocking call, on a worker and in the triggerer alike."""
     match request:
         case ReadRuns():

@@ -9,22 +9,16 @@ from __future__ import annotations
 
 import logging
 from dataclasses import dataclass
-from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-from sla_triggers.adapters import clock
 from sla_triggers.adapters.classes import Variable
-from sla_triggers.adapters.record_store import MirroredStore, RecordStore
+from sla_triggers.adapters.record_store import DagCallbackStore, MirroredStore, RecordStore, XComStore
 from sla_triggers.adapters.runs import is_local_test
 from sla_triggers.adapters.secrets import redact
-from sla_triggers.adapters.variables import read_backlog
 from sla_triggers.facts.metadata import CannotRead
 from sla_triggers.facts.snapshot import Times
-from sla_triggers.loop.requests import End, Load, Loaded, Read, Save, StartReason, UpdateBacklog, Work
-from sla_triggers.record.backlog import Backlog, UnfinishedRecord
-from sla_triggers.record.handover import Update
-from sla_triggers.record.stored_record import load_watcher_record
+from sla_triggers.loop.requests import End, Loaded, Operation, Read, StartReason
 from sla_triggers.runtime.callbacks.context import stand_in_context
 from sla_triggers.runtime.declared import DeclaredWatcher
 from sla_triggers.runtime.worker import WorkerDriver
@@ -63,28 +57,20 @@ class FailedRunDriver(WorkerDriver):
         super().__init__(watcher, reason, detail, context)
         if not self._knows_run:
             self._context = stand_in_context(watcher.task, self._run)
+        assert isinstance(self._store, XComStore)
+        self._can_read_states = not isinstance(self._store, MirroredStore)
+        is_after_error = reason == StartReason.OWN_ERROR
+        self._store = RecordStore() if is_after_error else DagCallbackStore(self._store, self._run, Variable)
 
-    def _perform(self, request: Work) -> Any:
-        if self._start.reason == StartReason.OWN_ERROR and isinstance(request, (Load, Save)):
-            return Loaded(self._run, None) if isinstance(request, Load) else None
-        if isinstance(request, Read) and isinstance(self._store, MirroredStore):
+    def _perform(self, request: Operation[Any]) -> Any:
+        if isinstance(request, Read) and not self._can_read_states:
             raise CannotRead("this Airflow tells a DAG's callback no task states")
-        if not isinstance(request, Save):
-            return super()._perform(request)
-        # Airflow 3 lets this process write no XCom, so the DAG's next watcher copies the record there.
-        note = UnfinishedRecord(self._key, clock.now(), request.record.report)
-        self._perform(
-            UpdateBacklog(self._key.dag_id, partial(Update(Backlog(unfinished=(note,))).apply, note.noted_at))
-        )
-        assert isinstance(self._store, RecordStore)
-        return self._store.drop_spare()
+        return super()._perform(request)
 
     def _load(self) -> Loaded:
-        store, run = self._store, self._watcher.with_schedule(self._run)
-        stored = store.load_without_xcoms(run) if isinstance(store, MirroredStore) else store.load(is_retry=True)
-        report = read_backlog(Variable, run.dag_id).report_of(self._key)
-        if report and (earlier := load_watcher_record(report)).replaces(stored):
-            stored = earlier
-        run = stored.run if stored and not self._knows_run else run
+        if self._start.reason == StartReason.OWN_ERROR:
+            return Loaded(self._run, None)
+        stored = self._store.load()
+        run = stored.run if stored and not self._knows_run else self._watcher.with_schedule(self._run)
         # Durations cannot be read here.
         return Loaded(run, stored, Times.EXACT if self._reader.times_of(run) == Times.EXACT else Times.NOTHING)

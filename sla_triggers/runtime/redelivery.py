@@ -16,14 +16,14 @@ from sla_triggers.loop.requests import (
     Deliver,
     Load,
     Loaded,
+    Operation,
     ReadSilences,
     Save,
     Start,
     StartReason,
     UpdateBacklog,
-    Work,
 )
-from sla_triggers.loop.source import Source
+from sla_triggers.loop.source import Redelivery
 from sla_triggers.record.handover import after_redelivery
 from sla_triggers.record.record import Record
 from sla_triggers.record.report import REPORT_KEY
@@ -40,13 +40,13 @@ class RedeliveryDriver:
         self._reader, self._variables = DatabaseReader(), database_variables()
 
     def run(self, log: Any) -> Record:
-        loop = WatchLoop(Source, self._watcher.plan, Start(Place.WORKER, StartReason.REDELIVERY), redact)
+        loop = WatchLoop(Redelivery, self._watcher.plan, Start(Place.WORKER, StartReason.REDELIVERY), redact)
         drive(loop, self._perform, log)
         change = partial(after_redelivery(self._record).apply, clock.now())
         update_backlog(self._variables, UpdateBacklog(self._record.watched_dag_id, change))
         return self._record
 
-    def _perform(self, request: Work) -> Any:
+    def _perform(self, request: Operation[Any]) -> Any:
         match request:
             case Load():
                 return Loaded(self._record.run, self._record)

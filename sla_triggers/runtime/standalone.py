@@ -8,9 +8,8 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from sla_triggers.facts.snapshot import LONG_AGO, Instance, Run, Snapshot
-from sla_triggers.loop.requests import Load, Loaded, Read, Start, StartReason, Work
+from sla_triggers.loop.requests import Load, Loaded, Operation, Read, Start, StartReason
 from sla_triggers.record.trigger_events import dump_outcome
-from sla_triggers.record.watcher_record import WatcherRecord
 from sla_triggers.runtime.driving import drive_async, loop_for
 from sla_triggers.runtime.poller import shared_poller
 from sla_triggers.spec.choices import Event, Outcome, Place
@@ -34,16 +33,17 @@ class StandaloneDriver:
         loop = loop_for(self._plan, Start(Place.TRIGGERER, StartReason.DEFERRED))
         await drive_async(loop, self._perform, log, send_metrics=False)
         record, snapshot = loop.record, self._snapshot
-        assert isinstance(record, WatcherRecord) and snapshot
+        assert record and snapshot
         if absent := sorted(self._tasks - snapshot.tasks.keys()):
             log.warning("Run %s of %s has no task %s.", self._run.run_id, self._run.dag_id, some_of(absent))
-        late = next((alert.tasks for alert in record.alerts if alert.event == Event.MISS), ())
-        check = record.progress[_NAME].worst
+        late = next((alert.tasks for alert in record.outbox.alerts if alert.event == Event.MISS), ())
+        (deadline,) = record.deadlines.values()
+        check = deadline.worst
         if absent and all(one.task_id in absent for one in late):  # Such as a typo, or a group's id.
-            check, late = check.but(outcome=Outcome.UNKNOWN, reason=f"the run has no task {some_of(absent)}"), ()
+            check, late = check.replace(outcome=Outcome.UNKNOWN, reason=f"the run has no task {some_of(absent)}"), ()
         return dump_outcome(check, snapshot.received_at, late, absent)
 
-    async def _perform(self, request: Work) -> Loaded | Snapshot | None:
+    async def _perform(self, request: Operation[Any]) -> Loaded | Snapshot | None:
         if isinstance(request, Load):
             return Loaded(self._run, None)
         if not isinstance(request, Read):

@@ -28,6 +28,7 @@ from sla_triggers.loop.requests import (
     ImportCallback,
     Load,
     Loaded,
+    Operation,
     OwnTask,
     Read,
     ReadOwnTask,
@@ -37,9 +38,8 @@ from sla_triggers.loop.requests import (
     StartReason,
     UpdateBacklog,
     UpdateHistory,
-    Work,
 )
-from sla_triggers.monitor.next_run import last_good_plan
+from sla_triggers.monitor.edits import last_good_plan
 from sla_triggers.record.stored_plan import IN_XCOM, PLAN_KEY, join_plan, unpack_plan
 from sla_triggers.runtime.callbacks.context import alert_context, heartbeat_context
 from sla_triggers.runtime.callbacks.in_triggerer import attempt_in_triggerer, find_target
@@ -95,7 +95,7 @@ class TriggererDriver:
         except Exception:
             log.exception("Nothing watches for %s until it gets a worker.", self._key)
 
-    def _begin(self, request: Work) -> Awaitable[Any]:
+    def _begin(self, request: Operation[Any]) -> Awaitable[Any]:
         match request:
             case Read():
                 return self._poller.look(request)
@@ -115,7 +115,7 @@ class TriggererDriver:
                 return attempt_in_triggerer(recipient, heartbeat_context(run))
         return self._begin_blocking(request)
 
-    def _begin_blocking(self, request: Work) -> Awaitable[Any]:
+    def _begin_blocking(self, request: Operation[Any]) -> Awaitable[Any]:
         poller, store = self._poller, self._store
         match request:
             case Load():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
 from dataclasses import replace
 from typing import Any
@@ -11,6 +10,7 @@ from sla_triggers.adapters import config
 from sla_triggers.adapters.classes import Variable
 from sla_triggers.adapters.dags import single_try_tasks
 from sla_triggers.adapters.monitor_store import store_for
+from sla_triggers.adapters.record_store import ErrorStore
 from sla_triggers.adapters.runs import run_facts
 from sla_triggers.adapters.states import state_reader
 from sla_triggers.adapters.states.snapshots import take_snapshots
@@ -24,6 +24,7 @@ from sla_triggers.loop.requests import (
     HandOff,
     Load,
     Loaded,
+    Operation,
     Read,
     ReadSilences,
     ReadTimes,
@@ -31,10 +32,8 @@ from sla_triggers.loop.requests import (
     Save,
     Start,
     StartReason,
-    Work,
 )
 from sla_triggers.record.stored_plan import LARGEST_IN_KWARGS, PLAN_KEY, split_plan
-from sla_triggers.record.stored_record import load_record
 from sla_triggers.runtime.callbacks.on_worker import attempt_on_worker
 from sla_triggers.runtime.declared import DeclaredWatcher
 from sla_triggers.runtime.driving import drive, loop_for, perform_plainly
@@ -43,7 +42,6 @@ from sla_triggers.spec.choices import Place
 
 #: Exact times cost a request per task instance, so one look spends at most this many seconds on them.
 _TIME_FOR_TIMES = 60
-_ERROR_KEY = "sla_error"
 
 
 class WorkerDriver:
@@ -66,7 +64,7 @@ class WorkerDriver:
         self._reader.set_xcom(self._key, PLAN_KEY, in_xcom)
         return in_trigger
 
-    def _perform(self, request: Work) -> Any:
+    def _perform(self, request: Operation[Any]) -> Any:
         match request:
             case Load():
                 return self._load()
@@ -100,7 +98,7 @@ class WorkerDriver:
         if may_matter and self._reader.was_started_by_a_task(self._context["dag_run"]):
             run = replace(run, run_type="operator_triggered")
         stored = self._store.load(is_retry=self._context["ti"].try_number > 1)
-        is_retrying = stored and stored.undelivered()
+        is_retrying = stored and stored.outbox.undelivered
         return Loaded(run, stored, self._reader.times_of(run), self._watcher.next_run_at(run) if is_retrying else None)
 
     def _with_times(self, request: ReadTimes) -> Snapshot:
@@ -136,20 +134,13 @@ class WorkerDriver:
 
 
 class ErrorDriver(WorkerDriver):
-    """Tells people that a watcher cannot go on. Its record may be the cause, so this keeps one of its own."""
+    """Tells people that a watcher or a monitor cannot go on."""
 
     def __init__(self, watcher: DeclaredWatcher, why: str, context: Any) -> None:
         # A monitor comes back every minute, so it retries its callbacks as it does when its trigger fails.
-        super().__init__(
-            watcher, StartReason.TRIGGER_FAILED if watcher.plan.is_monitor else StartReason.OWN_ERROR, why, context
-        )
+        reason = StartReason.TRIGGER_FAILED if watcher.plan.is_monitor else StartReason.OWN_ERROR
+        super().__init__(watcher, reason, why, context)
+        self._store = ErrorStore(self._reader, self._key)
 
-    def _perform(self, request: Work) -> Any:
-        if not isinstance(request, (Load, Save)):
-            return super()._perform(request)
-        with contextlib.suppress(Exception):
-            if isinstance(request, Save):
-                self._reader.set_xcom(self._key, _ERROR_KEY, request.record.without_lines)
-            elif stored := self._reader.get_xcom(self._key, _ERROR_KEY):
-                return Loaded(self._run, load_record(stored))
-        return Loaded(self._run, None) if isinstance(request, Load) else None
+    def _load(self) -> Loaded:
+        return Loaded(self._run, self._store.load())

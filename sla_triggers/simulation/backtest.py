@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 from sla_triggers.facts.snapshot import Run
 from sla_triggers.judge.alert import SlaAlert
 from sla_triggers.judge.result import Result
-from sla_triggers.loop.requests import Deliver, StartReason, Work
-from sla_triggers.record.monitor_record import MonitorRecord
+from sla_triggers.loop.requests import Deliver, Operation, StartReason
 from sla_triggers.record.record import Record
 from sla_triggers.runtime.declared import DeclaredWatcher
 from sla_triggers.simulation.history import PastAirflow, Reader, Tracker
@@ -60,14 +59,14 @@ class Backtest(Player):
             self._until,
         ):
             number += 1
-            self._count(self._monitors_record().results)
+            self._count(self._monitors_record().monitor.results)
         record = self._monitors_record()
-        self._count([*record.results, *(one for one in record.open_results() if one.outcome == "missed")])
+        self._count([*record.monitor.results, *(one for one in record.open_results() if one.outcome == "missed")])
         for _ in self._steps:
             pass
 
-    def _monitors_record(self) -> MonitorRecord:
-        assert isinstance(self._record, MonitorRecord)
+    def _monitors_record(self) -> Record:
+        assert self._record is not None
         return self._record
 
     def _count(self, results: Iterable[Result]) -> None:
@@ -75,13 +74,12 @@ class Backtest(Player):
             self.outcomes[one.name][one.outcome] += 1
 
     def _dump(self, record: Record) -> None:
-        assert isinstance(record, MonitorRecord)
-        self._count(one for batch in record.unsaved_batches.values() for one in batch)
+        self._count(one for batch in record.monitor.unsaved_batches.values() for one in batch)
         while self._shown < _STEPS_SHOWN * (self.past.now - self._since) / (self._until - self._since):
             self._shown += 1
             next(self._steps, None)
 
-    def _perform(self, request: Work, run: Run) -> Any:
+    def _perform(self, request: Operation[Any], run: Run) -> Any:
         if not isinstance(request, Deliver):
             return super()._perform(request, run)
         # A miss is listed even if it has no callback yet, since that is what a backtest is for.

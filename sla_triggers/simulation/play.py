@@ -21,8 +21,7 @@ from sla_triggers.loop.requests import (
     HandOff,
     Load,
     Loaded,
-    Log,
-    Metric,
+    Operation,
     OwnTask,
     Read,
     ReadOwnTask,
@@ -34,9 +33,9 @@ from sla_triggers.loop.requests import (
     StartReason,
     UpdateBacklog,
     UpdateHistory,
-    Work,
 )
 from sla_triggers.record.backlog import Backlog
+from sla_triggers.record.journal import Log, Metric
 from sla_triggers.record.record import Record
 from sla_triggers.runtime.callbacks.on_worker import call
 from sla_triggers.runtime.declared import DeclaredWatcher
@@ -104,7 +103,7 @@ class Player:
 
     def _drive(self, run: Run, start: Start, changes: Sequence[datetime], stop_at: datetime) -> HandOff | End | None:
         airflow, loop = self._airflow, loop_for(self._plan, start, self._dump)
-        waiting: list[tuple[datetime, Work]] = []
+        waiting: list[tuple[datetime, Operation[Any]]] = []
         while not isinstance(request := loop.next_request(airflow.now), (End, HandOff)):
             self._record = loop.record or self._record
             if isinstance(request, (Read, AwaitLook)) and request.after:
@@ -127,7 +126,7 @@ class Player:
     def _dump(self, record: Record) -> Any:
         """The record stays in memory, so there is nothing to write."""
 
-    def _perform(self, request: Work, run: Run) -> Any:
+    def _perform(self, request: Operation[Any], run: Run) -> Any:
         airflow = self._airflow
         match request:
             case Load():

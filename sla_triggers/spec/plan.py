@@ -9,9 +9,8 @@ from functools import cached_property
 from typing import Any
 
 from sla_triggers.facts.graph import Edges, reachable
-from sla_triggers.judge.alert import SlaAlert
 from sla_triggers.spec.business_hours import BusinessHours
-from sla_triggers.spec.choices import Event, FinalState, IfFailed, IfSkipped, Place, Reason, Since, Until
+from sla_triggers.spec.choices import Event, FinalState, IfFailed, IfSkipped, Place, Since, Until
 from sla_triggers.spec.days_off import DaysOff
 from sla_triggers.spec.labels import Labels
 from sla_triggers.spec.learned import Learned
@@ -93,21 +92,8 @@ class Rule:
         """For its deadline."""
         return self.has_hours or not (self.within or self.learned)
 
-    def event_for(self, alert: SlaAlert) -> Event:
-        """Return the event whose callbacks get this alert. That an SLA is not being watched must reach somebody."""
-        event = alert.event
-        if alert.reason != Reason.UNVERIFIED:
-            return event
-        # A monitor's warning is about a fault that lasts, so whoever heard of it must hear that it is over.
-        if event == Event.RECOVERY and event in self.unset and alert.run_id is None:
-            event = Event.WARNING
-        return Event.MISS if event == Event.WARNING and event in self.unset else event
-
-    def recipients_of(self, alert: SlaAlert) -> tuple[Recipient, ...]:
-        return self.recipients.get(self.event_for(alert), ())
-
-    def recipient(self, alert: SlaAlert, label: str) -> Recipient | None:
-        return next((one for one in self.recipients_of(alert) if one.label == label), None)
+    def callbacks(self, event: Event) -> tuple[Recipient, ...]:
+        return self.recipients.get(event, ())
 
 
 @dataclass(frozen=True)
@@ -187,28 +173,6 @@ class Plan:
         return frozenset(
             reachable((one for rule in self.rules if rule.uses_history for one in rule.tasks), self.upstream)
         )
-
-    def rule_for(self, alert: SlaAlert, label: str, position: int) -> Rule | None:
-        """
-        Find the SLA that has this callback for this alert.
-
-        Editing an unnamed SLA renames it. Then the best guess is one with that callback and the same tasks and labels,
-        nearest to ``position``, its old place in the list.
-        """
-        if rule := self.by_name.get(alert.name):
-            return rule if rule.recipient(alert, label) else None
-        tasks = {task.task_id for task in alert.tasks}
-        distances = [
-            (
-                tasks.isdisjoint(rule.tasks),
-                not rule.labels.items() <= alert.labels.items(),
-                abs(index - position),
-                index,
-            )
-            for index, rule in enumerate(self.rules)
-            if rule.recipient(alert, label)
-        ]
-        return self.rules[min(distances)[-1]] if distances else None
 
     def only(self, rule: Rule) -> Plan:
         """Return the plan of one SLA, without the edges."""

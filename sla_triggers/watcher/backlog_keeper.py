@@ -13,232 +13,265 @@ from __future__ import annotations
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
+from logging import INFO
 from typing import Any
 
-from sla_triggers.facts.snapshot import ENDED
+from sla_triggers.facts.snapshot import ENDED, LONG_AGO
+from sla_triggers.incidents.delivery import Delivery, DeliveryRef
+from sla_triggers.incidents.retries import MOST_INTERRUPTIONS
 from sla_triggers.judge.alert import identify
-from sla_triggers.loop.background import Background
-from sla_triggers.loop.repairs import claim_repaired
-from sla_triggers.loop.requests import ReadRuns, Start, StartReason, Steps, UpdateBacklog, UpdateRecord, Work
-from sla_triggers.record.backlog import Backlog, DeliveryRef, RestartedBacklog, UnfinishedRecord
-from sla_triggers.record.handover import (
-    MOST_INTERRUPTIONS,
-    Update,
-    deliveries_for,
-    left_by,
-    misses_of,
-    with_alerts_claimed,
+from sla_triggers.judge.deadline import Check, Deadline
+from sla_triggers.loop.claim_repairs import claim_repaired
+from sla_triggers.loop.coroutines import Background
+from sla_triggers.loop.failures import Failures
+from sla_triggers.loop.requests import Operation, ReadRuns, Start, StartReason, UpdateBacklog, UpdateRecord
+from sla_triggers.record.backlog import (
+    Backlog,
+    BacklogChange,
+    LeftDelivery,
+    RestartedBacklog,
+    UnfinishedRecord,
+    with_deliveries_claimed,
 )
+from sla_triggers.record.handover import inherited_deliveries, left_by, misses_of
+from sla_triggers.record.journal import Journal
+from sla_triggers.record.record import Record
 from sla_triggers.record.stored_record import load_watcher_record
-from sla_triggers.record.watcher_record import WatcherRecord
-from sla_triggers.spec.choices import DeliveryStatus
-from sla_triggers.spec.plan import Plan
-from sla_triggers.watcher.journal import WatcherJournal
+from sla_triggers.spec.choices import DeliveryStatus, Outcome
 
-_MOST_ATTEMPTS = 3
-_RETRY_PAUSE = timedelta(seconds=2)
 #: Airflow stops a DAG's failure callback well within this time.
 _FAILURE_CALLBACK_LASTS = timedelta(minutes=5)
 
 
 class BacklogKeeper:
-    """:param earlier: The record from before the run was cleared."""
+    """
+    Wherever a method takes ``is_done``, that says that the watcher has nothing left to judge or to deliver.
 
-    def __init__(self, plan: Plan, journal: WatcherJournal, start: Start, earlier: WatcherRecord | None) -> None:
-        self._plan, self._journal, self._record, self._start = plan, journal, journal.record, start
+    :param before_clear: The record from before the run was cleared.
+    """
+
+    def __init__(self, journal: Journal, start: Start, before_clear: Record | None = None) -> None:
+        self._journal, self._plan, self._record, self._start = journal, journal.plan, journal.record, start
         is_in_charge = start.reason != StartReason.STANDBY
-        self._enabled = is_in_charge and plan.options.enabled and bool(self._record.run.watcher_id)
-        self._earlier = earlier if earlier and not earlier.ended else None
+        self._is_enabled = is_in_charge and self._plan.options.enabled and bool(self._record.run.watcher_id)
+        self._before_clear = before_clear if before_clear and not before_clear.ended else None
         self._background = Background()
-        self._written = Update()
-        #: The journal's count of saves, and ``at_end``, when there was last nothing to write.
-        self._up_to_date: tuple[int, bool] | None = None
-        self._has_read_at_end = False
-        self._failures = 0
+        self._written = BacklogChange()
+        #: The journal's count of saves, and ``is_done``, when there was last nothing to write.
+        self._up_to_date_at: tuple[int, bool] | None = None
+        self._has_read_when_done = False
         #: The journal's count of saves when the attempts last ran out. They begin again at the next save, or the end.
         self._gave_up_at_save: int | None = None
-        self.retry_at: datetime | None = None
+        self._answered_at = LONG_AGO
+        self.failures = Failures()
 
-    @property
-    def busy(self) -> bool:
-        return not self._background.is_idle or self.retry_at is not None
-
-    def is_needed(self, *, at_end: bool) -> bool:
-        if self.busy:
+    def has_work(self, *, is_done: bool) -> bool:
+        if not self._background.is_idle or self.failures.count:
             return True
-        has_given_up = not at_end and self._gave_up_at_save == self._journal.saves
-        return self._enabled and not has_given_up and (self._must_read(at_end) or self._must_write(at_end))
+        has_given_up = not is_done and self._gave_up_at_save == self._journal.saves
+        return self._is_enabled and not has_given_up and (self._must_read(is_done) or self._must_write(is_done))
 
-    def next_request(self, now: datetime, *, at_end: bool) -> Work | None:
-        """Call it only while the record is saved."""
-        if self._background.is_idle and (self.retry_at or now) <= now:
-            self.retry_at = None
-            if self.is_needed(at_end=at_end):
-                self._background.begin(self._visit(now, at_end))
+    def next_request(self, now: datetime, *, is_done: bool) -> Operation[Any] | None:
+        """Call this only while the record is saved."""
+        if self._background.is_idle and self.failures.may_retry(now) and self.has_work(is_done=is_done):
+            self._background.begin(self._try_to_update(now, is_done))
         return self._background.next_request()
 
-    def receive(self, request: Work, result: Any, now: datetime) -> bool:
-        """Return whether the request was of these steps."""
-        failures = self._failures
-        is_own = self._background.receive(request, result)
-        if is_own and isinstance(result, RestartedBacklog):
+    def receive(self, request: Operation[Any], result: Any, now: datetime) -> bool:
+        """Return False if the request was not one of the backlog's."""
+        self._answered_at = now
+        is_ours = self._background.receive(request, result)
+        if is_ours and isinstance(result, RestartedBacklog):
             self._journal.warn(
                 "The backlog was damaged, so it begins again. `sla-triggers redeliver` sends what earlier runs left."
             )
-        if self._failures > failures:
-            self.retry_at = now + _RETRY_PAUSE
-        return is_own
+        return is_ours
 
-    def _must_read(self, at_end: bool) -> bool:
-        count = self._record.backlog_size
-        # The work of its own incidents can have been repaired while it waited for other work.
-        is_worth_another_read = at_end and not self._has_read_at_end and bool(count or self._written.added.incidents)
-        return not self._start.is_last and (count is None or is_worth_another_read)
+    def _must_read(self, is_done: bool) -> bool:
+        size = self._record.watcher.backlog_size
+        # The work of an incident, also of this watcher's own, can have been repaired since the first read.
+        is_worth_another_read = is_done and not self._has_read_when_done and bool(size or self._written.added.incidents)
+        return not self._start.is_last and (size is None or is_worth_another_read)
 
-    def _must_write(self, at_end: bool) -> bool:
+    def _must_write(self, is_done: bool) -> bool:
         # Only a change that is worth a save can be worth a write, and working that out takes a pass over the record.
-        if self._up_to_date != (self._journal.saves, at_end) and self._update(at_end) == self._written:
-            self._up_to_date = self._journal.saves, at_end
-        return self._up_to_date != (self._journal.saves, at_end)
+        state = self._journal.saves, is_done
+        if self._up_to_date_at != state and self._change_to_make(is_done) == self._written:
+            self._up_to_date_at = state
+        return self._up_to_date_at != state
 
-    def _update(self, at_end: bool) -> Update:
+    def _change_to_make(self, is_done: bool) -> BacklogChange:
         record, run = self._record, self._record.run
-        pending = {one.alert.incident_id for one in record.with_status(DeliveryStatus.PENDING)}
-        update = Update(closed_incidents=frozenset(record.repaired.keys() - pending), delivered=self._inherited_done())
-        if not (record.alerts or (at_end and record.backlog_size)):
-            return update
-        if not at_end:
+        closed_incidents = frozenset(record.repaired.keys() - record.outbox.pending_incident_ids)
+        change = BacklogChange(closed_incidents=closed_incidents, delivered=self._inherited_and_settled())
+        if not (record.outbox.alerts or (is_done and record.watcher.backlog_size)):
+            return change
+        if not is_done:
             note = UnfinishedRecord(run.watcher, run.started_at)
-            return replace(update, added=Backlog(misses=misses_of(record), unfinished=(note,)))
+            return replace(change, added=Backlog(misses=misses_of(record), unfinished=(note,)))
         # The failure callback's record stays in the backlog until a later watcher has copied it into the XCom.
         finished = None if self._start.reason == StartReason.RUN_FAILED else run.watcher
-        return replace(update, added=left_by(self._plan, record), finished=finished)
+        return replace(change, added=left_by(self._plan, record), finished=finished)
 
-    def _inherited_done(self) -> frozenset[DeliveryRef]:
-        refs: dict[bool, set[DeliveryRef]] = defaultdict(set)
-        for one in self._record.deliveries:
-            if one.inherited:
-                is_hopeless = one.status == DeliveryStatus.FAILED and one.interruptions >= MOST_INTERRUPTIONS
-                is_done = is_hopeless or one.status in (DeliveryStatus.DELIVERED, DeliveryStatus.SILENCED)
-                refs[is_done].update(one.inherited.refs)
-        return frozenset(refs[True] - refs[False])
+    def _inherited_and_settled(self) -> frozenset[DeliveryRef]:
+        """Return the deliveries of earlier runs that need no further attempt, to any callback that stands for them."""
+        settled: set[DeliveryRef] = set()
+        unsettled: set[DeliveryRef] = set()
+        for delivery in self._record.outbox.deliveries:
+            if delivery.inherited:
+                is_hopeless = delivery.status == DeliveryStatus.FAILED and delivery.interruptions >= MOST_INTERRUPTIONS
+                is_settled = is_hopeless or delivery.status in (DeliveryStatus.DELIVERED, DeliveryStatus.SILENCED)
+                (settled if is_settled else unsettled).update(delivery.inherited.refs)
+        return frozenset(settled - unsettled)
 
-    def _visit(self, now: datetime, at_end: bool) -> Steps[None]:
+    async def _try_to_update(self, now: datetime, is_done: bool) -> None:
         try:
-            if self._earlier:
-                yield self._write(Update(left_by(self._plan, self._earlier)), now)
-                self._earlier = None
-            update, must_read = self._update(at_end), self._must_read(at_end)
-            backlog = yield self._write(update, now)
-            if update.delivered:
-                yield from self._mark_delivered(update.delivered, now)
-                update = replace(update, delivered=frozenset())
-            self._written = update
-            if must_read:
-                yield from self._take_on(backlog.of(self._record.run), now, at_end)
-                self._has_read_at_end |= at_end
+            await self._update(now, is_done)
         except Exception as error:
-            self._failures += 1
-            if self._failures >= _MOST_ATTEMPTS:
-                self._failures, self._gave_up_at_save = 0, self._journal.saves
-                self._enabled = not at_end
-                self._journal.warn_once("The backlog could not be read or kept, so an alert may be left unsent.", error)
-        else:
-            self._failures = 0
+            self.failures.add(self._answered_at)
+            if not self.failures.are_too_many:
+                return
+            self._gave_up_at_save, self._is_enabled = self._journal.saves, not is_done
+            self._journal.warn_once("The backlog could not be read or kept, so an alert may be left unsent.", error)
+        self.failures.clear()
 
-    def _write(self, update: Update, now: datetime) -> UpdateBacklog:
-        return UpdateBacklog(self._record.watched_dag_id, partial(update.apply, now))
+    async def _update(self, now: datetime, is_done: bool) -> None:
+        if self._before_clear:
+            await self._write(BacklogChange(left_by(self._plan, self._before_clear)), now)
+            self._before_clear = None
+        change, must_read = self._change_to_make(is_done), self._must_read(is_done)
+        backlog = await self._write(change, now)
+        if change.delivered:
+            await self._mark_delivered(change.delivered, now)
+        self._written = replace(change, delivered=frozenset())
+        if must_read:
+            await self._take_on(backlog, now, is_done)
+            self._has_read_when_done |= is_done
 
-    def _mark_delivered(self, refs: Collection[DeliveryRef], now: datetime) -> Steps[None]:
-        """So that reports and ``redeliver`` no longer take them for undelivered."""
-        own = self._record.run.watcher
+    async def _write(self, change: BacklogChange, now: datetime) -> Backlog:
+        """Return this watcher task's part of the backlog, after the change."""
+        backlog = await UpdateBacklog(self._record.watched_dag_id, partial(change.apply, now))
+        return backlog.of(self._record.run)
+
+    async def _mark_delivered(self, refs: Collection[DeliveryRef], now: datetime) -> None:
+        """Update the earlier runs' records, so that reports and ``redeliver`` no longer list these as undelivered."""
+        watcher, deliveries = self._record.run.watcher, self._record.outbox.deliveries
         by_run: dict[str, dict[tuple[str, str], DeliveryStatus]] = defaultdict(dict)
-        for one in self._record.deliveries:
-            for ref in one.inherited.refs if one.inherited else ():
-                if ref in refs and one.status != DeliveryStatus.FAILED:
-                    by_run[ref.run_id][ref.alert_id, ref.callback] = one.status
-        for run_id in sorted(by_run.keys() - {own.run_id}):
+        for delivery in deliveries:
+            if delivery.inherited and delivery.status != DeliveryStatus.FAILED:
+                for ref in filter(refs.__contains__, delivery.inherited.refs):
+                    by_run[ref.run_id][ref.alert_id, ref.callback] = delivery.status
+        for run_id in sorted(by_run.keys() - {watcher.run_id}):
             with contextlib.suppress(Exception):  # The run may have been deleted since.
-                yield UpdateRecord(own._replace(run_id=run_id), partial(_marked, by_run[run_id], now))
-        self._journal.forget_refs(refs)
+                await UpdateRecord(watcher._replace(run_id=run_id), partial(_marked_as_handled, by_run[run_id], now))
+        for delivery in self._record.outbox.deliveries:
+            if inherited := delivery.inherited:
+                delivery.inherited = inherited._replace(refs=tuple(ref for ref in inherited.refs if ref not in refs))
+        self._journal.unsaved = True
 
-    def _take_on(self, backlog: Backlog, now: datetime, at_end: bool) -> Steps[None]:
+    async def _take_on(self, backlog: Backlog, now: datetime, is_done: bool) -> None:
+        """Take over what earlier watchers have left: their undelivered alerts, and the recoveries that are now due."""
         record, run = self._record, self._record.run
-        self._journal.restore_misses([one for one in backlog.misses if one.watcher == run.watcher])
-        count = len(backlog.incidents) + len(backlog.undelivered) + len(backlog.unfinished)
-        gone = yield from self._watchers_that_ended(backlog)
+        self._restore_misses(backlog)
+        size = len(backlog.incidents) + len(backlog.undelivered) + len(backlog.unfinished)
+        ended_watchers = await self._read_ended_watchers(backlog)
         for note in backlog.unfinished:
-            if note.watcher.run_id in gone and (update := (yield from self._finish(note, gone, now))):
-                backlog = (yield self._write(update, now)).of(run)
+            state = ended_watchers.get(note.watcher.run_id)
+            if state and (change := await self._change_for_ended_watcher(note, state, now)):
+                backlog = await self._write(change, now)
 
-        known = {DeliveryRef(run.run_id, *one.key) for one in record.deliveries}
-        known |= {ref for one in record.deliveries if one.inherited for ref in one.inherited.refs}
-        free = [
-            one
-            for one in backlog.undelivered
-            if one.ref not in known and (one.sent_by in (None, run.run_id) or one.sent_by in gone)
-            # A cleared watcher that has lost its record may yet raise this very alert again.
-            if at_end or (one.run.run_id, one.run.started_at) != (run.run_id, run.started_at)
-        ]
         claimed = []
-        if free:
-            backlog = (yield UpdateBacklog(record.watched_dag_id, partial(with_alerts_claimed, free, run.run_id))).of(
-                run
-            )
-            refs = {one.ref for one in free}
-            claimed = [one for one in backlog.undelivered if one.sent_by == run.run_id and one.ref in refs]
+        if free := self._free_deliveries(backlog, ended_watchers, is_done):
+            claim = partial(with_deliveries_claimed, free, run.run_id)
+            backlog = (await UpdateBacklog(record.watched_dag_id, claim)).of(run)
+            wanted = {delivery.ref for delivery in free}
+            claimed = [left for left in backlog.undelivered if left.sent_by == run.run_id and left.ref in wanted]
 
         # A recovery must not overtake a miss that another watcher is still trying to deliver.
-        busy = {one.alert.incident_id for one in backlog.undelivered if one.sent_by != run.run_id}
-        incidents = [one for one in backlog.incidents if one.incident_id not in busy | record.repaired.keys()]
-        repaired = yield from claim_repaired(record.watched_dag_id, incidents, identify(run), now)
-        # Only now, so that a miss that a silence held is not sent just before its repair is found.
+        not_ours = {left.alert.incident_id for left in backlog.undelivered if left.sent_by != run.run_id}
+        incidents = [left for left in backlog.incidents if left.incident_id not in not_ours | record.repaired.keys()]
+        repaired = await claim_repaired(record.watched_dag_id, incidents, identify(run), now)
+        # The deliveries are added only now, so that a miss that a silence held is not sent just before its repair.
         if claimed:
-            self._journal.inherit(deliveries_for(self._plan, claimed))
+            self._inherit(inherited_deliveries(self._plan, claimed))
         for incident, recovery in repaired:
             self._journal.add_recovery(incident, recovery)
-        if record.backlog_size is None:
-            self._journal.inherits(count)
+        if record.watcher.backlog_size is None:  # This needs no save: without it, the next loop only reads again.
+            record.watcher.backlog_size = size
 
-    def _watchers_that_ended(self, backlog: Backlog) -> Steps[dict[str, str | None]]:
-        """Return their states by run id, for the other runs whose watchers have something in hand."""
+    def _restore_misses(self, backlog: Backlog) -> None:
+        """Bring back this run's misses from before a clear, whose record Airflow has deleted."""
+        record = self._record
+        for watcher, sla, reason, due_at in backlog.misses:
+            deadline = record.deadlines.get(Deadline.of_run(record.run, sla).key)
+            if watcher == record.run.watcher and deadline and record.reported_check(deadline).outcome != Outcome.MISSED:
+                record.watcher.earlier_misses[sla] = Check(Outcome.MISSED, reason, due_at, closed=True)
+                self._journal.unsaved = True
+
+    def _free_deliveries(self, backlog: Backlog, ended_run_ids: Collection[str], is_done: bool) -> list[LeftDelivery]:
+        run, deliveries = self._record.run, self._record.outbox.deliveries
+        in_record = {DeliveryRef(run.run_id, *delivery.key) for delivery in deliveries}
+        in_record |= {ref for delivery in deliveries if delivery.inherited for ref in delivery.inherited.refs}
+
+        def is_free(left: LeftDelivery) -> bool:
+            is_unclaimed = left.sent_by in (None, run.run_id) or left.sent_by in ended_run_ids
+            # A cleared watcher that has lost its record may yet raise this very alert again.
+            may_be_raised_again = not is_done and (left.run.run_id, left.run.started_at) == (run.run_id, run.started_at)
+            return is_unclaimed and left.ref not in in_record and not may_be_raised_again
+
+        return list(filter(is_free, backlog.undelivered))
+
+    def _inherit(self, deliveries: Sequence[Delivery]) -> None:
+        self._record.outbox.add_deliveries(deliveries)
+        self._journal.unsaved = True
+        text = "Messages that earlier watchers could not deliver, and this one takes on"
+        self._journal.log(INFO, f"{text}: {len(deliveries)}.")
+
+    async def _read_ended_watchers(self, backlog: Backlog) -> dict[str, str | None]:
+        """Of the other watchers that have a claim or a note in the backlog, return the final states by run id."""
         run = self._record.run
-        run_ids = {one.sent_by for one in backlog.undelivered if one.sent_by}
-        run_ids = (run_ids | {one.watcher.run_id for one in backlog.unfinished}) - {run.run_id}
+        run_ids = {left.sent_by for left in backlog.undelivered if left.sent_by}
+        run_ids |= {note.watcher.run_id for note in backlog.unfinished}
+        run_ids.discard(run.run_id)
         if not run_ids:
             return {}
-        snapshots = yield ReadRuns(run.dag_id, frozenset(run_ids), frozenset([run.watcher_id]), with_run_state=False)
-        found = {run_id: snapshots[run_id].tasks.get(run.watcher_id) for run_id in run_ids}
-        states = {run_id: instances[0].state if instances else "removed" for run_id, instances in found.items()}
+        snapshots = await ReadRuns(run.dag_id, frozenset(run_ids), frozenset([run.watcher_id]), with_run_state=False)
+        states = {}
+        for run_id in run_ids:
+            instances = snapshots[run_id].tasks.get(run.watcher_id)
+            states[run_id] = instances[0].state if instances else "removed"
         return {run_id: state for run_id, state in states.items() if state in ENDED}
 
-    def _finish(self, note: UnfinishedRecord, gone: dict[str, str | None], now: datetime) -> Steps[Update | None]:
-        """Return what a watcher that is gone would have left. None while the DAG's failure callback may be at work."""
-        state, record = gone[note.watcher.run_id], note.report and load_watcher_record(note.report)
-        if record and not record.ended and now - note.noted_at < _FAILURE_CALLBACK_LASTS:
+    async def _change_for_ended_watcher(
+        self, note: UnfinishedRecord, state: str, now: datetime
+    ) -> BacklogChange | None:
+        """Return what the watcher would have left. Return None while the DAG's failure callback may be at work."""
+        from_callback = load_watcher_record(note.report) if note.report else None
+        if from_callback and not from_callback.ended and now - note.noted_at < _FAILURE_CALLBACK_LASTS:
             return None
+        in_xcom = None
         if state != "removed":
-            stored = None
             with contextlib.suppress(Exception):  # An unreadable record must not block the rest of the backlog.
-                stored = yield UpdateRecord(note.watcher, partial(_published, record or None))
-            if state == "skipped" and self._plan.options.can_be_cut_short and not (record or (stored and stored.ended)):
-                return None
-            record = record if record and record.replaces(stored) else stored or record
-        # Also from a record that has ended: a slower watcher can have overwritten what that one had added.
-        return Update(left_by(self._plan, record) if record else Backlog(), finished=note.watcher)
+                in_xcom = await UpdateRecord(note.watcher, partial(_if_later, from_callback))
+        may_be_cut_short = state == "skipped" and self._plan.options.can_be_cut_short
+        if may_be_cut_short and not from_callback and not (in_xcom and in_xcom.ended):
+            return None
+        # A record that has ended is read too, since a slower watcher can have overwritten what it added.
+        record = _if_later(from_callback, in_xcom) or in_xcom
+        return BacklogChange(left_by(self._plan, record) if record else Backlog(), finished=note.watcher)
 
 
-def _marked(
-    statuses: Mapping[tuple[str, str], DeliveryStatus], now: datetime, record: WatcherRecord | None
-) -> WatcherRecord | None:
+def _marked_as_handled(
+    statuses: Mapping[tuple[str, str], DeliveryStatus], now: datetime, record: Record | None
+) -> Record | None:
     if record:
-        record.mark_handled(statuses, now)
+        record.outbox.mark_handled(statuses, now)
     return record
 
 
-def _published(record: WatcherRecord | None, stored: WatcherRecord | None) -> WatcherRecord | None:
-    return record if record and record.replaces(stored) else None
+def _if_later(record: Record | None, stored: Record | None) -> Record | None:
+    return record if record and record.is_later_than(stored) else None

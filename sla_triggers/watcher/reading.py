@@ -1,206 +1,264 @@
-"""A watcher's reading and judging: which states to ask for and when, and what to do with the answer."""
+"""
+A watcher's looks: which task states it asks for and when, and what it does with the answer.
+
+States alone usually decide. If they do not, a worker reads exact times, or the watcher asks through the Connection.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
-from sla_triggers.facts.metadata import CannotRead, ListTasks, Misconfigured
+from sla_triggers.facts.metadata import CannotRead, ListTasks, Misconfigured, Page
 from sla_triggers.facts.snapshot import CUT_SHORT, ENDED, LONG_AGO, NO_RUN, Instance, Snapshot, Times, by_task
+from sla_triggers.judge.deadline import Deadline
 from sla_triggers.judge.next_look import next_look
-from sla_triggers.judge.runs import judge_run, tasks_to_read, with_ancestors
-from sla_triggers.loop.requests import Ask, Read, ReadTimes, Start, StartReason, Work
-from sla_triggers.spec.plan import Plan
+from sla_triggers.judge.runs import RunVerdict, judge_run, tasks_to_read, with_ancestors
+from sla_triggers.loop.failures import Failures
+from sla_triggers.loop.requests import Ask, Operation, Read, ReadTimes, Start, StartReason
+from sla_triggers.record.journal import Journal
 from sla_triggers.text.names import some_of
-from sla_triggers.watcher.forecasting import Learning
-from sla_triggers.watcher.journal import WatcherJournal
+from sla_triggers.watcher.forecasting import Forecasting
+from sla_triggers.watcher.verdicts import abandon, enter_verdict
 
-_PAUSE_AFTER_FAILED_READ = timedelta(seconds=2)
-#: A busy API server gets this many chances to give exact times, before an outcome is given up as unknown.
-_MOST_ASKS = 3
+
+class _ConnectionRead(NamedTuple):
+    request: Ask
+    #: The snapshot to add the exact times to. None if the states could not be read in any other way.
+    snapshot: Snapshot | None
 
 
 class Reading:
-    def __init__(self, plan: Plan, journal: WatcherJournal, start: Start, times: Times) -> None:
-        self._plan, self._journal, self._record = plan, journal, journal.record
+    """:param times: What a worker could add to a snapshot."""
+
+    def __init__(self, journal: Journal, start: Start, times: Times) -> None:
+        self._journal, self._plan, self._record = journal, journal.plan, journal.record
         self._on_worker, self._times = start.on_worker, times
-        self._wanted = True
-        self._under_way: Read | None = None
-        self._after = timedelta(0)
-        self._not_before: datetime | None = None
-        self._times_request: ReadTimes | Ask | None = None
+        self._run_has_failed = start.reason == StartReason.RUN_FAILED
+        #: The watcher reads its own state too, to notice that it has been ended. A companion is in another DAG.
+        self._own_task_id = "" if self._plan.companion_of else self._record.run.watcher_id
+        self._forecasting = Forecasting(journal, start, self._look_at_once)
+        self._why_delayed = start.reason.value
+
+        self._read_under_way: Read | None = None
+        #: A worker looks only when this is set. The triggerer always has a read under way.
+        self._wants_look = True
+        self._pause_before_read = timedelta(0)
+        self._read_failures = Failures()
         #: Deadlines up to here have had their look, even if their SLA is still waiting for exact times.
         self._looked_until = LONG_AGO
-        self._reads_ancestors = False
-        #: The open SLAs, and what ``with_ancestors`` gave for them. That walks every edge.
-        self._ancestors: tuple[list[str], frozenset[str]] = [], frozenset()
-        self._delay_cause = start.reason.value
+        self._always_reads_ancestors = False
+        #: The names of the open SLAs, and their tasks with ancestors. Working those out walks every edge.
+        self._open_slas: list[str] = []
+        self._with_ancestors: frozenset[str] = frozenset()
+
+        #: A request for exact times that is yet to be given to the loop.
+        self._times_request: ReadTimes | Ask | None = None
+        self._connection_read: _ConnectionRead | None = None
+        self._connection_failures = Failures()
+        #: This Airflow tells the DAG's failure callback no states at all, which is not the same as a failed read.
+        self._can_never_read = False
+
         #: Only exact times can decide an SLA, and only a worker can get them.
         self.needs_times = False
         #: This loop is not, or no longer, the one in charge of the watcher's task.
         self.is_replaced = False
         self.has_looked = False
-        #: The request through the Connection that is under way, and the snapshot that it is to add times to.
-        self._asking: tuple[Ask, Snapshot | None] | None = None
-        self._failed_asks = 0
-        #: This Airflow tells the DAG's failure callback no states at all, which is not the same as a failed read.
-        self._can_never_read = False
-        self._own_id = "" if plan.companion_of else journal.record.run.watcher_id
-        self._after_the_run = start.reason == StartReason.RUN_FAILED
-        self._learning = Learning(plan, journal, start, self._read_anew)
 
     @property
     def awaited_deadline(self) -> datetime | None:
-        return self._under_way.deadline if self._under_way else None
+        return self._read_under_way.deadline if self._read_under_way else None
 
     def look_again(self) -> None:
-        self._wanted = True
+        self._wants_look = True
 
-    def _read_anew(self) -> None:
-        """The read that is under way would wait past a deadline that has only now been set."""
-        self.has_looked = False
-        self._under_way, self._wanted, self._after = None, True, timedelta(0)
+    def _look_at_once(self) -> None:
+        """Drop the read that is under way, since it would wait past a deadline that has only now been set."""
+        self.has_looked, self._wants_look = False, True
+        self._read_under_way, self._pause_before_read = None, timedelta(0)
 
-    def next_request(self, now: datetime) -> Work | None:
-        record = self._record
-        if not self._times_request and (other := self._learning.next_request(now)):
-            return other
+    def next_request(self, now: datetime) -> Operation[Any] | None:
         if self._times_request:
             request, self._times_request = self._times_request, None
             return request
-        is_done = self.has_looked if self._after_the_run else record.closed
-        if is_done or self.is_replaced or self._under_way or self._asking or (self._on_worker and not self._wanted):
+        if for_forecasts := self._forecasting.next_request(now):
+            return for_forecasts
+        is_done = self.has_looked if self._run_has_failed else self._record.closed
+        is_busy = self._read_under_way or self._connection_read
+        if is_done or is_busy or self.is_replaced or (self._on_worker and not self._wants_look):
             return None
-        self._wanted = False
-        names = [rule.name for rule in self._plan.rules if not record.progress[rule.name].closed]
-        if names != self._ancestors[0]:
-            self._ancestors = names, with_ancestors(self._plan, names)
-        routine_tasks = tasks_to_read(self._plan, record.progress)
-        all_tasks = self._ancestors[1] | routine_tasks
-        if record.run_times:
-            routine_tasks, all_tasks = routine_tasks | self._plan.learned_tasks, all_tasks | self._plan.learned_tasks
-        if self._own_id:
-            routine_tasks, all_tasks = routine_tasks | {self._own_id}, all_tasks | {self._own_id}
-        deadline = next_look(self._plan.options.recovery_timeout, record.progress, self._looked_until)
-        self._under_way = Read(
+        self._wants_look = False
+        self._read_under_way = self._next_read()
+        return self._read_under_way
+
+    def _next_read(self) -> Read:
+        record, plan, deadlines = self._record, self._plan, self._record.deadlines.values()
+        open_slas = [deadline.sla for deadline in deadlines if not deadline.closed]
+        if open_slas != self._open_slas:
+            self._open_slas, self._with_ancestors = open_slas, with_ancestors(plan, open_slas)
+        routine_tasks = tasks_to_read(plan, deadlines)
+        if record.watcher.run_times:
+            routine_tasks |= plan.learned_tasks
+        if self._own_task_id:
+            routine_tasks |= {self._own_task_id}
+        all_tasks = self._with_ancestors | routine_tasks
+        look_at = next_look(plan.options.recovery_timeout, deadlines, self._looked_until)
+        return Read(
             record.watched_dag_id,
             record.run.run_id,
-            all_tasks if self._reads_ancestors else routine_tasks,
-            all_tasks,
-            with_run_state=self._plan.companion_of is not None,
-            after=self._after,
-            deadline=deadline and max(deadline, self._not_before or deadline),
-            useful_at=self._learning.next_forecast_at(),
+            routine_tasks=all_tasks if self._always_reads_ancestors else routine_tasks,
+            all_tasks=all_tasks,
+            with_run_state=plan.companion_of is not None,
+            after=self._pause_before_read,
+            deadline=look_at and max(look_at, self._read_failures.retry_at or look_at),
+            useful_at=self._forecasting.next_forecast_at(),
         )
-        return self._under_way
 
-    def receive(self, request: Work, result: Any, now: datetime) -> None:
-        if isinstance(request, ReadTimes) or (isinstance(request, Read) and request is self._under_way):
+    def receive(self, request: Operation[Any], result: Any, now: datetime) -> None:
+        if isinstance(request, ReadTimes):
+            self._read_has_ended()
+            self._on_times(request, result)
+        elif isinstance(request, Read) and request is self._read_under_way:
+            self._read_has_ended()
             self._on_read(request, result, now)
-        elif self._asking and request is self._asking[0]:
-            snapshot, self._asking = self._asking[1], None
-            is_passing = isinstance(result, CannotRead) and not isinstance(result, Misconfigured)
-            self._failed_asks += is_passing
-            if is_passing and self._failed_asks < _MOST_ASKS:
-                self._ask_connection(snapshot)
-            else:
-                is_whole = isinstance(result, list) and result[0].next_offset is None
-                self._on_answer(snapshot, result[0].items if is_whole else [], now)
+        elif self._connection_read and request is self._connection_read.request:
+            self._on_connection_answer(self._connection_read.snapshot, result, now)
         else:
-            self._learning.receive(request, result, now)
+            self._forecasting.receive(request, result, now)
 
-    def _on_read(self, request: Read | ReadTimes, result: Snapshot | BaseException, now: datetime) -> None:
-        self._under_way, self._not_before = None, None
-        self._after = timedelta(0) if self._on_worker else self._plan.options.poke_interval
-        if isinstance(result, Snapshot):
-            if isinstance(request, ReadTimes):
-                self._judge(result, Times.NOTHING)
-            elif self._lacks_failed_root(request, result):
-                self._reads_ancestors, self._wanted, self._after = True, True, timedelta(0)
-            else:
-                self._on_states(result, self._times)
-        elif isinstance(request, ReadTimes):
-            self._journal.warn_once("Exact times could not be read.", result)
-            self._judge(request.snapshot, Times.NOTHING)
-        elif self._after_the_run:
+    def _read_has_ended(self) -> None:
+        self._read_under_way = None
+        self._read_failures.clear()
+        self._pause_before_read = timedelta(0) if self._on_worker else self._plan.options.poke_interval
+
+    def _on_read(self, request: Read, result: Snapshot | BaseException, now: datetime) -> None:
+        if isinstance(result, Snapshot) and self._lacks_failed_ancestor(request, result):
+            self._always_reads_ancestors, self._wants_look = True, True
+            self._pause_before_read = timedelta(0)
+        elif isinstance(result, Snapshot):
+            self._on_states(result, self._times)
+        elif self._run_has_failed:
             self._can_never_read = isinstance(result, CannotRead)
             self._ask_connection(None)
         else:
             self._journal.warn_once("Task states could not be read; trying until they can.", result)
-            self._delay_cause = "task states could not be read"
-            self._not_before = now + _PAUSE_AFTER_FAILED_READ
+            self._why_delayed = "task states could not be read"
+            self._read_failures.add(now)
+
+    def _lacks_failed_ancestor(self, request: Read, snapshot: Snapshot) -> bool:
+        """A routine read leaves out the ancestors, and an alert about an ``upstream_failed`` has to name one."""
+        if self._always_reads_ancestors or request.all_tasks <= snapshot.tasks.keys():
+            return False
+        return any(
+            instance.state == "upstream_failed" for instances in snapshot.tasks.values() for instance in instances
+        )
+
+    def _on_times(self, request: ReadTimes, result: Snapshot | BaseException) -> None:
+        if isinstance(result, BaseException):
+            self._journal.warn_once("Exact times could not be read.", result)
+            result = request.snapshot
+        self._judge(result, Times.NOTHING)
 
     def _on_states(self, snapshot: Snapshot, times: Times) -> None:
         """A run that is cut short skips its tasks and its watcher alike, and those skips are no finished work."""
-        own = next((one.state for one in snapshot.tasks.get(self._own_id, ())), "unknown")
-        if not self._after_the_run:
-            self.is_replaced = own in ENDED
+        own_state = next((instance.state for instance in snapshot.tasks.get(self._own_task_id, ())), "unknown")
+        if self._run_has_failed:
+            self.is_replaced = own_state not in ("skipped", "failed", "upstream_failed", "unknown")
+            snapshot = replace(snapshot, run_state=None if own_state == "upstream_failed" else CUT_SHORT)
         else:
-            self.is_replaced = own not in ("skipped", "failed", "upstream_failed", "unknown")
-            snapshot = replace(snapshot, run_state=None if own == "upstream_failed" else CUT_SHORT)
+            self.is_replaced = own_state in ENDED
         if not self.is_replaced:
             self._judge(snapshot, times)
 
     def _ask_connection(self, snapshot: Snapshot | None) -> None:
-        record = self._record
-        self._times_request = Ask((ListTasks(record.watched_dag_id, record.run.run_id),))
-        self._asking = self._times_request, snapshot
+        self._times_request = Ask((ListTasks(self._record.watched_dag_id, self._record.run.run_id),))
+        self._connection_read = _ConnectionRead(self._times_request, snapshot)
 
-    def _on_answer(self, snapshot: Snapshot | None, instances: Sequence[Instance], now: datetime) -> None:
-        """:param instances: Empty if there is no Connection, or it does not work."""
-        timed = {
-            one[:3]: one._replace(start_is_first=one.start_is_first and one.task_id not in self._plan.rescheduling)
-            for one in instances
+    def _on_connection_answer(
+        self, snapshot: Snapshot | None, result: list[Page[Instance]] | BaseException, now: datetime
+    ) -> None:
+        self._connection_read = None
+        if isinstance(result, CannotRead) and not isinstance(result, Misconfigured):  # The API server may be busy.
+            self._connection_failures.add(now)
+            if not self._connection_failures.are_too_many:
+                self._ask_connection(snapshot)
+                return
+        timed: dict[tuple[str, int, str | None], Instance] = {}
+        if isinstance(result, list) and result[0].next_offset is None:  # Only part of a run's tasks would mislead.
+            for instance in result[0].items:
+                start_is_first = instance.start_is_first and instance.task_id not in self._plan.rescheduling
+                timed[_state_key(instance)] = instance._replace(start_is_first=start_is_first)
+        if snapshot is None:
+            self._judge_failed_run(timed.values(), now)
+            return
+        tasks = {
+            task_id: [timed.get(_state_key(instance), instance) for instance in instances]
+            for task_id, instances in snapshot.tasks.items()
         }
-        if snapshot:
-            tasks = {name: [timed.get(one[:3], one) for one in found] for name, found in snapshot.tasks.items()}
-            self._judge(replace(snapshot, tasks=tasks), Times.NOTHING, has_asked=True)
-        elif timed or (self._can_never_read and self._record.has_had_triggerer and not self._record.unwatched_since):
+        self._judge(replace(snapshot, tasks=tasks), Times.NOTHING, has_asked_connection=True)
+
+    def _judge_failed_run(self, instances: Collection[Instance], now: datetime) -> None:
+        """:param instances: What the Connection gave, after the usual read had failed. It is empty if that fails too."""
+        state = self._record.watcher
+        if instances or (self._can_never_read and state.has_had_triggerer and not state.unwatched_since):
             # With no states at all, the triggerer's last look stands: the work of an open SLA was unfinished.
-            unfinished = map(Instance, {name for rule in self._plan.rules for name in rule.decisive})
-            self._on_states(Snapshot(now, now, by_task(timed.values() or unfinished)), Times.NOTHING)
-        else:
-            self.has_looked = True
-            if not self._record.closed:
-                self._journal.abandon("the run failed while nobody was looking, and its tasks cannot be read", now)
+            unfinished = map(Instance, {task_id for rule in self._plan.rules for task_id in rule.decisive})
+            self._on_states(Snapshot(now, now, by_task(instances or unfinished)), Times.NOTHING)
+            return
+        self.has_looked = True
+        if not self._record.closed:
+            abandon(self._journal, "the run failed while nobody was looking, and its tasks cannot be read", now)
 
-    def _lacks_failed_root(self, request: Read, snapshot: Snapshot) -> bool:
-        """A routine read leaves out the ancestors, and an alert about an ``upstream_failed`` has to name one."""
-        if self._reads_ancestors or request.all_tasks <= snapshot.tasks.keys():
-            return False
-        return any(one.state == "upstream_failed" for instances in snapshot.tasks.values() for one in instances)
-
-    def _judge(self, snapshot: Snapshot, times: Times, *, has_asked: bool = False) -> None:
+    def _judge(self, snapshot: Snapshot, times: Times, *, has_asked_connection: bool = False) -> None:
         record = self._record
         try:
-            verdict = judge_run(self._plan, record.run, record.progress, snapshot, times=times)
+            verdict = judge_run(self._plan, record.run, record.deadlines.values(), snapshot, times=times)
         except Exception as error:
-            self._journal.abandon(error, snapshot.received_at)
+            abandon(self._journal, error, snapshot.received_at)
             self.has_looked = True
             return
-        if verdict.lacks_times and not has_asked:
+        if verdict.lacks_times and not has_asked_connection:
             self._ask_connection(snapshot)
-            return
-        if self._on_worker and times != Times.NOTHING:
-            # An exact start also moves a running task's deadline to where it truly is.
-            running = {key for sla in verdict.progress.values() for key, check in sla.checks.items() if check.starts}
-            running = running if times == Times.EXACT else set()
-            if task_ids := verdict.needs_times_of | (running & snapshot.tasks.keys()):
-                self._times_request = ReadTimes(record.watched_dag_id, record.run, snapshot, task_ids)
-                return
+        elif self._on_worker and (task_ids := self._tasks_to_time(verdict, snapshot, times)):
+            self._times_request = ReadTimes(record.watched_dag_id, record.run, snapshot, task_ids)
+        else:
+            self._accept(verdict, snapshot, times)
+
+    def _tasks_to_time(self, verdict: RunVerdict, snapshot: Snapshot, times: Times) -> frozenset[str]:
+        """An exact start also moves a running task's deadline to where it truly is."""
+        if times != Times.EXACT:
+            return verdict.needs_times_of
+        deadlines = self._record.deadlines | {deadline.key: deadline for deadline in verdict.deadlines}
+        running = {key for deadline in deadlines.values() for key, check in deadline.checks.items() if check.starts}
+        return verdict.needs_times_of | (running & snapshot.tasks.keys())
+
+    def _accept(self, verdict: RunVerdict, snapshot: Snapshot, times: Times) -> None:
         self.has_looked = True
         self._warn_of_absent_tasks(snapshot)
-        self._journal.apply(verdict, snapshot.received_at, self._delay_cause, keep_starts=times == Times.DURATIONS)
-        self._learning.observe(snapshot)
+        if times == Times.DURATIONS:  # A task's start and its duration may later have to prove a miss.
+            for deadline in verdict.deadlines:
+                if _observed_tasks(deadline) != _observed_tasks(self._record.deadlines[deadline.key]):
+                    self._journal.unsaved = True
+        enter_verdict(self._journal, verdict, snapshot.received_at, self._why_delayed)
+        self._forecasting.observe(snapshot)
         self.needs_times = bool(verdict.needs_times_of)
         self._looked_until = snapshot.requested_at if self.needs_times else LONG_AGO
         if not self._on_worker:
-            self._delay_cause = "the triggerer was too busy to look at the deadline"
+            self._why_delayed = "the triggerer was too busy to look at the deadline"
 
     def _warn_of_absent_tasks(self, snapshot: Snapshot) -> None:
         if self._plan.companion_of and snapshot.run_state != NO_RUN:
-            watched = tasks_to_read(self._plan, self._record.progress)
+            watched = tasks_to_read(self._plan, self._record.deadlines.values())
             if absent := sorted(watched - snapshot.tasks.keys()):
                 self._journal.warn(f"The run has no instance of {some_of(absent)}, which therefore counts as finished.")
+
+
+def _state_key(instance: Instance) -> tuple[str, int, str | None]:
+    """The times of an instance fit a snapshot only if the instance is still in the same state."""
+    return instance.task_id, instance.map_index, instance.state
+
+
+def _observed_tasks(deadline: Deadline) -> set[str]:
+    return {task_id for check in deadline.checks.values() if not check.closed for task_id in check.observed}

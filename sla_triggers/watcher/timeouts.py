@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from sla_triggers.facts.snapshot import NEVER, Run
 from sla_triggers.judge.next_look import due_moments, next_look, open_checks
 from sla_triggers.loop.deferral import FIRST_DEFERRAL, SHORTEST_DEFERRAL, TIMEOUT_SLACK
-from sla_triggers.record.watcher_record import WatcherRecord
+from sla_triggers.record.record import Record
 from sla_triggers.spec.choices import Outcome
 from sla_triggers.spec.plan import Plan
 
@@ -21,9 +21,9 @@ _WHILE_REMINDING = timedelta(hours=8)
 _GUESSED_LIMIT = timedelta(hours=1)
 
 
-def deferral_timeout(plan: Plan, record: WatcherRecord, now: datetime) -> timedelta:
-    timeout = _until_a_worker_is_due(plan, record, now)
-    if record.has_had_triggerer and not record.unwatched_since:
+def deferral_timeout(plan: Plan, record: Record, now: datetime) -> timedelta:
+    timeout = max(_worker_due_at(plan, record, now) - now, timedelta(0)) + TIMEOUT_SLACK
+    if record.watcher.has_had_triggerer and not record.watcher.unwatched_since:
         return timeout
     # With no triggerer, a watcher that was still waiting would make a finished run time out.
     time_left = before_run_timeout(plan, record.run) - now
@@ -34,24 +34,30 @@ def before_run_timeout(plan: Plan, run: Run) -> datetime:
     return run.started_at + plan.options.run_timeout - _TIME_TO_LEAVE if plan.options.run_timeout else NEVER
 
 
-def _until_a_worker_is_due(plan: Plan, record: WatcherRecord, now: datetime) -> timedelta:
-    moments: list[datetime] = []
-    progress, patience = record.progress, _PATIENCE * (now - record.run.started_at)
-    for sla, check in open_checks(progress):
-        if check.outcome == Outcome.PENDING:
-            moments += due_moments(plan.options.recovery_timeout, sla, check)
-            if (limit := sla.limit_of(check)) and not check.starts:
-                moments.append(now + max(limit, patience))
-    if any(sla.awaits_history for sla, _ in open_checks(progress)) or (
-        record.run_times and not any(open_checks(progress))
-    ):
-        moments.append(now + max(_GUESSED_LIMIT, patience))
-    # A worker is needed at the next deadline anyway, unless the triggerer can deliver everything by itself.
+def _worker_due_at(plan: Plan, record: Record, now: datetime) -> datetime:
+    """A worker is needed at the next deadline anyway, unless the triggerer can deliver everything by itself."""
+    recovery_timeout = plan.options.recovery_timeout
     needs_no_worker = bool(plan.recipients) and all(recipient.path for recipient in plan.recipients)
-    otherwise = next_look(plan.options.recovery_timeout, progress) or now
-    if needs_no_worker and any(sla.next_reminder(check) for sla, check in open_checks(progress)):
-        timeout = plan.options.recovery_timeout
-        last = max(at for sla, check in open_checks(progress) for at in due_moments(timeout, sla, check))
-        otherwise = min(last, now + _WHILE_REMINDING)
-    moment = (max if needs_no_worker else min)(moments, default=otherwise)
-    return max(moment - now, timedelta(0)) + TIMEOUT_SLACK
+    if moments := _moments_of_pending_checks(plan, record, now):
+        return max(moments) if needs_no_worker else min(moments)
+    checks = list(open_checks(record.deadlines.values()))
+    if needs_no_worker and any(deadline.next_reminder(check) for deadline, check in checks):
+        last = max(moment for deadline, check in checks for moment in due_moments(recovery_timeout, deadline, check))
+        return min(last, now + _WHILE_REMINDING)
+    return next_look(recovery_timeout, record.deadlines.values()) or now
+
+
+def _moments_of_pending_checks(plan: Plan, record: Record, now: datetime) -> list[datetime]:
+    """Return when the undecided checks may alert. That has to be guessed if a task's clock or a limit is not known."""
+    moments: list[datetime] = []
+    checks = list(open_checks(record.deadlines.values()))
+    patience = _PATIENCE * (now - record.run.started_at)
+    for deadline, check in checks:
+        if check.outcome == Outcome.PENDING:
+            moments += due_moments(plan.options.recovery_timeout, deadline, check)
+            if (limit := deadline.limit_of(check)) and not check.starts:
+                moments.append(now + max(limit, patience))
+    is_only_timing_the_run = record.watcher.run_times and not checks
+    if is_only_timing_the_run or any(deadline.awaits_history for deadline, _ in checks):
+        moments.append(now + max(_GUESSED_LIMIT, patience))
+    return moments

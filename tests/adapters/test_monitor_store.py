@@ -8,17 +8,19 @@ import pytest
 
 from sla_triggers.adapters.monitor_store import CHANGES, MonitorStore, key_of
 from sla_triggers.adapters.variables import update_backlog
-from sla_triggers.judge.deadline import SHARED, Check, Progress
-from sla_triggers.loop.requests import Overtaken, Start, StartReason, UpdateBacklog
-from sla_triggers.monitor.journal import MonitorJournal
+from sla_triggers.judge.deadline import SHARED, Check, Deadline, DeadlineKey, Subject
+from sla_triggers.judge.result import result_with_subject
+from sla_triggers.loop.requests import Overtaken, UpdateBacklog
 from sla_triggers.record.backlog import Backlog, PastMiss
 from sla_triggers.record.callback_arguments import SECRETS
 from sla_triggers.record.codec import FORMAT, FormatError, pack
-from sla_triggers.record.monitor_record import MonitorRecord, MonitorState, OpenWarning, Owed, OwedKey, Subject
+from sla_triggers.record.journal import Journal
+from sla_triggers.record.record import OpenProblem, Record
 from sla_triggers.record.report import REPORT_KEY
+from sla_triggers.record.source_state import MonitorState
 from sla_triggers.record.stored_record import StoredRecord
 from sla_triggers.reporting.rows import Source, rows_of
-from sla_triggers.spec.choices import Event, Place
+from sla_triggers.spec.choices import Event
 from sla_triggers.spec.plan import MONITOR_TASK_ID, Plan, Recipient, Rule
 from sla_triggers.text.ids import hashed
 from tests.judge.helpers import T0, a_run, at
@@ -29,13 +31,18 @@ RUN = replace(a_run(), watcher_id=MONITOR_TASK_ID)
 KEY = key_of(RUN.dag_id)
 
 
-def owed(number, origin=0):
-    key = OwedKey("fresh", Subject(hashed(str(number)), True), at(origin))
-    return Owed(key, Progress({SHARED: Check(deadline=at(origin + 3600))}), is_update=True)
+def asset_deadline(number, origin=0):
+    key = DeadlineKey("fresh", Subject(hashed(str(number)), True), at(origin))
+    return Deadline(key, RUN.dag_id, {SHARED: Check(due_at=at(origin + 3600))}, is_update=True)
 
 
 def large():
-    return MonitorRecord(RUN, RUN.dag_id, state=MonitorState(T0, owed={one.key: one for one in map(owed, range(2000))}))
+    deadlines = {deadline.key: deadline for deadline in map(asset_deadline, range(2000))}
+    return Record(RUN, RUN.dag_id, is_monitor=True, deadlines=deadlines, monitor=MonitorState(T0))
+
+
+def state_of(record):
+    return record.deadlines, replace(record.monitor, was_damaged=False)
 
 
 def store(storage, **keywords):
@@ -43,9 +50,9 @@ def store(storage, **keywords):
 
 
 def update(record, number):
-    del record.state.owed[owed(number).key]
-    record.state.owed[owed(number, 60).key] = owed(number, 60)
-    record.state.read_until += timedelta(minutes=1)
+    del record.deadlines[asset_deadline(number).key]
+    record.deadlines[asset_deadline(number, 60).key] = asset_deadline(number, 60)
+    record.monitor.read_until += timedelta(minutes=1)
 
 
 def test_a_save_writes_what_has_changed_and_a_restart_finds_it_all():
@@ -58,7 +65,7 @@ def test_a_save_writes_what_has_changed_and_a_restart_finds_it_all():
         own.save(StoredRecord.of(record))
         written += [len(text) for key, text in storage.variables.items() if before.get(key) != text]
         own = store(storage) if number % 30 else own
-        assert own.load().state == record.state
+        assert state_of(own.load()) == state_of(record)
     assert (len(written), sum(written) < 60 * written[0] / 4, max(written[1:]) > written[0] * 0.9) == (60, True, True)
 
 
@@ -69,7 +76,7 @@ def test_a_save_is_refused_once_another_process_has_saved():
     update(record, 2)
     with pytest.raises(Overtaken):
         first.save(StoredRecord.of(record))
-    assert first.load().state == other.state
+    assert state_of(first.load()) == state_of(other)
 
 
 def test_a_write_that_raised_but_arrived_is_not_taken_for_another_writers(monkeypatch):
@@ -83,7 +90,7 @@ def test_a_write_that_raised_but_arrived_is_not_taken_for_another_writers(monkey
         patch.setattr(storage, "set", set_and_time_out)
         update(record, 1), own.save(StoredRecord.of(record))
     update(record, 2), own.save(StoredRecord.of(record))
-    assert store(storage).load().state == record.state
+    assert state_of(store(storage).load()) == state_of(record)
 
 
 def test_changes_to_another_writers_base_are_passed_over():
@@ -91,7 +98,7 @@ def test_changes_to_another_writers_base_are_passed_over():
     (first := store(storage)).save(StoredRecord.of(record))
     update(record, 2), first.save(StoredRecord.of(record))
     update(other, 1), store(storage).save(StoredRecord.of(other))
-    assert KEY + CHANGES in storage.variables and store(storage).load().state == other.state
+    assert KEY + CHANGES in storage.variables and state_of(store(storage).load()) == state_of(other)
 
 
 @pytest.mark.parametrize("left", [0, 200])
@@ -101,21 +108,21 @@ def test_a_running_monitor_writes_its_damaged_variable_anew(left):
     storage.variables[KEY] = storage.variables[KEY][:left]
     update(record, 1), own.save(StoredRecord.of(record))
     found = store(storage).load()
-    assert (found.state, found.was_damaged) == (record.state, False)
+    assert (state_of(found), found.monitor.was_damaged) == (state_of(record), False)
 
 
 @pytest.mark.parametrize("damaged", [KEY, KEY + CHANGES])
 @pytest.mark.parametrize("text", ["eJzLSM3JyQcABiwCFQ==", "eJw", "{}", "é", pack([]), pack({"format": 3})])
 def test_after_damage_the_run_continues_with_what_is_open(damaged, text):
-    storage, record, late = Storage(), large(), owed(5000).but(open_checks=frozenset([SHARED]))
-    record.state.owed[late.key] = late
+    storage, record, late = Storage(), large(), asset_deadline(5000).replace(open_misses=frozenset([SHARED]))
+    record.deadlines[late.key] = late
     (own := store(storage)).save(StoredRecord.of(record))
     update(record, 1), own.save(StoredRecord.of(record))
     storage.variables[damaged] = text
     found = store(storage).load()
-    assert (found.was_damaged, found.run, found.state.owed) == (True, RUN, {late.key: late})
+    assert (found.monitor.was_damaged, found.run, found.deadlines) == (True, RUN, {late.key: late})
     storage.xcoms.clear()
-    assert (store(storage).load().was_damaged, store(storage).load().state) == (True, MonitorState())
+    assert (store(storage).load().monitor.was_damaged, state_of(store(storage).load())) == (True, ({}, MonitorState()))
 
 
 def test_a_newer_format_is_not_taken_for_damage():
@@ -128,14 +135,14 @@ def test_a_newer_format_is_not_taken_for_damage():
 def test_the_arguments_of_callbacks_are_only_in_a_variable_that_airflow_masks():
     pager, beat = Recipient("pager", "a.pager", {"key": "t0ken"}), Recipient("beat", "a.beat", {"url": "t0ken2"})
     record, storage = large(), Storage()
-    record.state.rules = {"fresh": Rule("fresh", recipients={Event.MISS: (pager,)})}
-    record.settings = Plan((), heartbeat=(beat,))
-    record.open_warnings["file"] = OpenWarning(None, "1", "", ("fresh",))
+    record.monitor.rules = {"fresh": Rule("fresh", recipients={Event.MISS: (pager,)})}
+    record.monitor.settings = Plan((), heartbeat=(beat,))
+    record.problems["file"] = OpenProblem(None, "1", "", ("fresh",))
     store(storage).save(StoredRecord.of(record))
     stored = {**storage.variables, **storage.xcoms}
     assert [key for key, text in stored.items() if {"t0ken", "t0ken2"} & values_in(text)] == [KEY + SECRETS]
     found = store(storage).load()
-    assert (found.state.rules, found.settings) == (record.state.rules, record.settings)
+    assert (found.monitor.rules, found.monitor.settings) == (record.monitor.rules, record.monitor.settings)
 
 
 def test_a_read_that_fails_is_not_taken_for_nothing_stored(monkeypatch):
@@ -158,26 +165,31 @@ def test_a_read_that_fails_is_not_taken_for_nothing_stored(monkeypatch):
 
 
 def test_a_teams_worker_leaves_the_variable_to_the_triggerer_and_no_rule_in_the_xcom():
-    storage, record = Storage(), MonitorRecord(RUN, RUN.dag_id, state=MonitorState(rules={"secret": Rule("secret")}))
+    storage, record = (
+        Storage(),
+        Record(RUN, RUN.dag_id, is_monitor=True, monitor=MonitorState(rules={"secret": Rule("secret")})),
+    )
     store(storage, may_create=False).save(StoredRecord.of(record))
     found = store(storage).load()
-    assert (storage.variables, found.run, found.state.rules) == ({}, RUN, {})
+    assert (storage.variables, found.run, found.monitor.rules) == ({}, RUN, {})
 
 
 def test_each_result_is_reported_once_whether_or_not_it_went_into_a_batch():
     storage, record = Storage(), large()
     journal, own = (
-        MonitorJournal(record, Plan((Rule("fresh"),)), Start(Place.TRIGGERER, StartReason.NEW), print, str),
+        Journal(record, Plan((Rule("fresh"),)), print),
         store(storage),
     )
     for first, end in ((0, 150), (150, 200), (200, 300), (300, 310)):
-        record.results += [owed(number).result(closed=True) for number in range(first, end)]
-        journal.save()  # It fails, so the next one has its batch too.
-        own.save(journal.save().record), journal.saved()
+        record.monitor.results += [
+            result_with_subject(asset_deadline(number), closed=True) for number in range(first, end)
+        ]
+        journal.begin_save()  # It fails, so the next one has its batch too.
+        own.save(StoredRecord.of(journal.begin_save())), journal.saved()
     rows = [row for text in storage.xcoms.values() for row in rows_of(text, Source(*RUN.watcher, "success"))]
-    assert sorted(row.asset for row in rows) == sorted(owed(number).key.subject.name for number in range(310))
+    assert sorted(row.asset for row in rows) == sorted(asset_deadline(number).key.subject.name for number in range(310))
     assert (
         len(storage.xcoms),
-        len(record.outcomes()),
+        record.outcomes().total(),
         len(json.loads(storage.xcoms[RUN.watcher, REPORT_KEY])["monitor"]["results"]),
     ) == (3, 310, 30)

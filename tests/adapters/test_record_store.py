@@ -3,7 +3,7 @@
 import pytest
 
 from sla_triggers import Sla
-from sla_triggers.adapters.record_store import MirroredStore, RecordStore
+from sla_triggers.adapters.record_store import MirroredStore, XComStore
 from sla_triggers.facts.snapshot import WatcherKey
 from sla_triggers.record.stored_record import StoredRecord, dump_record
 from sla_triggers.spec.choices import DeliveryStatus
@@ -14,7 +14,7 @@ KEY = WatcherKey("sales", "r1", "sla")
 
 
 def store(storage, keep_spare=True):
-    return RecordStore(storage, KEY, storage, keep_spare=keep_spare)
+    return XComStore(storage, KEY, storage, keep_spare=keep_spare)
 
 
 def missed():
@@ -46,8 +46,8 @@ def test_the_spare_has_its_released_key_and_goes_once_the_alert_is_delivered():
     assert list(storage.variables) == ["sla_triggers.undelivered.ce310253a3700df868789bb9"]
     later = store(storage)
     record = later.load()
-    record.deliveries[0].status = DeliveryStatus.DELIVERED
-    record.deliveries_changed()
+    record.outbox.deliveries[0].status = DeliveryStatus.DELIVERED
+    record.outbox.changed()
     later.save(StoredRecord.of(record))
     assert storage.variables == {}
 
@@ -71,7 +71,7 @@ def test_a_damaged_spare_is_passed_over_and_then_removed(damage):
     store(storage).save(StoredRecord.of(missed()))
     storage.xcoms.clear()
     storage.variables = {key: damage(text) for key, text in storage.variables.items()}
-    assert MirroredStore(storage, KEY, storage, keep_spare=True).load_without_xcoms(a_run()) is None
+    assert MirroredStore(storage, KEY, storage, keep_spare=True).load_in_dag_callback(a_run()) is None
     retry = store(storage)
     assert retry.load(is_retry=True) is None
     retry.save(StoredRecord.of(Watch("10s").record))

@@ -12,12 +12,11 @@ from sla_triggers.adapters.states import state_reader
 from sla_triggers.adapters.variables import backlog_key, read_backlog, update_backlog, update_ended_runs
 from sla_triggers.adapters.version import AIRFLOW_3
 from sla_triggers.facts.snapshot import WatcherKey
-from sla_triggers.judge.deadline import Check, Progress
+from sla_triggers.judge.deadline import Check, Deadline
 from sla_triggers.loop.requests import UpdateBacklog
-from sla_triggers.record.backlog import Backlog, OpenIncident, PastMiss, RestartedBacklog
+from sla_triggers.record.backlog import Backlog, BacklogChange, LeftIncident, PastMiss, RestartedBacklog
 from sla_triggers.record.callback_arguments import SECRETS
 from sla_triggers.record.codec import FORMAT, FormatError, pack
-from sla_triggers.record.handover import Update
 from sla_triggers.record.stored_variables import dump_backlog
 from sla_triggers.spec.choices import Event
 from sla_triggers.spec.plan import Plan, Recipient, Rule
@@ -28,7 +27,7 @@ from tests.simulation.platform import Storage
 WATCHER = WatcherKey("sales", "r1", "sla")
 KEY = backlog_key("sales")
 BACKLOG = Backlog(misses=(PastMiss(WATCHER, "late", None, None),))
-ADD = UpdateBacklog("sales", partial(Update(BACKLOG).apply, T0))
+ADD = UpdateBacklog("sales", partial(BacklogChange(BACKLOG).apply, T0))
 WHOLE = dump_backlog(BACKLOG)
 DAMAGED = [
     *(WHOLE[:length] for length in (1, 14, 40, len(WHOLE) - 1)),
@@ -50,15 +49,17 @@ def test_a_damaged_backlog_reads_as_empty_and_takes_later_updates(text):
 def test_a_damaged_backlog_is_removed_by_an_update_that_adds_nothing():
     storage = Storage()
     storage.variables[KEY] = WHOLE[:40]
-    assert not update_backlog(storage, UpdateBacklog("sales", partial(Update().apply, T0)))
+    assert not update_backlog(storage, UpdateBacklog("sales", partial(BacklogChange().apply, T0)))
     assert storage.variables == {}
 
 
 def test_the_arguments_of_callbacks_are_only_in_a_variable_that_airflow_masks():
     rule = Rule("late", recipients={Event.RECOVERY: (Recipient("pager", "a.pager", {"key": "t0ken"}),)})
-    incident = OpenIncident(Plan((rule,)), 0, a_run(), Progress({"": Check(missed_at=T0)}), "1")
+    incident = LeftIncident(
+        Plan((rule,)), 0, a_run(), Deadline.of_run(a_run(), "late").replace(checks={"": Check(missed_at=T0)}), "1"
+    )
     storage, backlog = Storage(), Backlog(incidents=(incident,))
-    update_backlog(storage, UpdateBacklog("sales", partial(Update(backlog).apply, T0)))
+    update_backlog(storage, UpdateBacklog("sales", partial(BacklogChange(backlog).apply, T0)))
     assert [key for key, text in storage.variables.items() if "t0ken" in values_in(text)] == [KEY + SECRETS]
     assert update_backlog(storage, ADD).incidents == (incident,)
 

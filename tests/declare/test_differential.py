@@ -20,7 +20,7 @@ from sla_triggers import BusinessHours, Learned, Sla, TimeOfDay, monitor_dag
 from sla_triggers.adapters.timetables import next_cron_start
 from sla_triggers.adapters.version import VERSION
 from sla_triggers.judge import runs as watchers_side
-from sla_triggers.monitor import look, runs
+from sla_triggers.monitor import look, run_deadlines
 from sla_triggers.record.stored_record import dump_record
 from sla_triggers.simulation.play import Player
 from sla_triggers.testing import simulate
@@ -237,7 +237,7 @@ def test_the_draws_have_every_trigger_rule_of_this_airflow():
 
 def monitor_uses_utc(monkeypatch):
     due_of = look.due_of
-    monkeypatch.setattr(runs, "due_of", lambda rule, _: due_of(rule, "UTC"))
+    monkeypatch.setattr(run_deadlines, "due_of", lambda rule, _: due_of(rule, "UTC"))
 
 
 def monitor_overlooks_if_failed(monkeypatch):

@@ -7,7 +7,8 @@ from datetime import datetime, timedelta, timezone
 from sla_triggers.facts.graph import Graph
 from sla_triggers.facts.snapshot import Instance, Run, Snapshot, Times
 from sla_triggers.incidents.audiences import Audiences
-from sla_triggers.incidents.grouping import Grouping, Outlook
+from sla_triggers.incidents.grouping import Grouping, LookFacts
+from sla_triggers.judge.deadline import Deadline
 from sla_triggers.judge.next_look import next_look
 from sla_triggers.judge.runs import judge_run
 from sla_triggers.record.stored_plan import pack_plan, unpack_plan
@@ -58,11 +59,13 @@ class Watch:
             for task_id, given in states.items()
         }
         snapshot = Snapshot(at(seconds), at(seconds + takes), tasks, run_state)
-        self.verdict = judge_run(self.plan, self.record.run, self.record.progress, snapshot, times=times)
-        self.record.progress = dict(self.verdict.progress)
-        grouping = Grouping(self.plan, Audiences(self.plan), self.plan.by_name, self.record, Outlook(at(seconds)))
+        self.verdict = judge_run(self.plan, self.record.run, self.record.deadlines.values(), snapshot, times=times)
+        record = self.record
+        record.deadlines |= {deadline.key: deadline for deadline in self.verdict.deadlines}
+        look = LookFacts(at(seconds))
+        grouping = Grouping(record.incidents, record.storms, Audiences(self.plan), self.plan.by_name, look)
         for message in grouping.messages(self.verdict.alerts):
-            self.record.add_message(*message)
+            record.outbox.add(*message)
         self.alerts += self.verdict.alerts
         return [(alert.event, alert.reason) for alert in self.verdict.alerts]
 
@@ -76,7 +79,7 @@ class Watch:
     @property
     def next_look(self):
         """The moment that the loop's next read is asked for."""
-        return next_look(self.plan.options.recovery_timeout, self.record.progress)
+        return next_look(self.plan.options.recovery_timeout, self.record.deadlines.values())
 
     @property
     def sla(self):
@@ -85,6 +88,10 @@ class Watch:
     @property
     def outcome(self):
         return self.sla["outcome"]
+
+
+def deadline_of(record, sla):
+    return record.deadlines[Deadline.of_run(record.run, sla).key]
 
 
 def _instance(task_id, map_index, given):

@@ -66,7 +66,7 @@ def test_an_sla_with_no_deadline_warns_the_miss_callback_once_and_follows_the_wo
         [],
     )
     assert "is not watched, because its deadline could not be worked out: deadline='soon'" in watch.alerts[0].summary
-    assert [one.callback for one in watch.record.deliveries] == ["print"]
+    assert [one.callback for one in watch.record.outbox.deliveries] == ["print"]
     assert (watch.look(20, a=state), watch.record.closed) == ([closing], True)
     assert len({alert.incident_id for alert in watch.alerts}) == 1
 
@@ -75,7 +75,7 @@ def test_an_sla_with_no_deadline_warns_the_miss_callback_once_and_follows_the_wo
 def test_a_warning_callback_or_an_empty_list_keeps_unverified_from_the_miss_callback(given, told):
     watch = Watch(Sla("10s", on_sla_miss_callback=print, on_sla_warning_callback=given))
     watch.restart(), watch.look(60, a="success")
-    assert [one.callback for one in watch.record.deliveries] == told
+    assert [one.callback for one in watch.record.outbox.deliveries] == told
 
 
 def alert_id(sla="10s", **run):
@@ -112,34 +112,34 @@ def test_an_sla_edited_during_the_run_is_replaced():
 def test_a_recovery_waits_for_its_miss_to_be_delivered():
     watch = Watch(Sla("10s", on_sla_miss_callback=print, on_sla_recovery_callback=print))
     watch.look(50, a=("success", 0, 40))
-    (miss,) = watch.record.deliverable()
+    (miss,) = watch.record.outbox.deliverable
     miss.status = DeliveryStatus.DELIVERED
-    watch.record.deliveries_changed()
-    assert [miss.alert.event, *(one.alert.event for one in watch.record.deliverable())] == ["miss", "recovery"]
+    watch.record.outbox.changed()
+    assert [miss.alert.event, *(one.alert.event for one in watch.record.outbox.deliverable)] == ["miss", "recovery"]
 
 
 def test_clearing_a_finished_watcher_retries_what_was_never_delivered():
     watch = Watch(Sla("10s", on_sla_miss_callback=print))
     watch.look(5, a="failed")
-    watch.record.deliverable()[0].status = DeliveryStatus.FAILED
-    watch.record.deliveries_changed()
+    watch.record.outbox.deliverable[0].status = DeliveryStatus.FAILED
+    watch.record.outbox.changed()
     watch.restart()
-    assert watch.record.deliverable() == []
+    assert watch.record.outbox.deliverable == []
     watch.record.ended = True
     watch.restart()
-    assert len(watch.record.deliverable()) == 1
+    assert len(watch.record.outbox.deliverable) == 1
 
 
 @pytest.mark.parametrize(("callback", "seconds"), [(print, 100), (TriggererCallback("a.b"), 900)])
 def test_the_deferral_times_out_about_a_minute_after_a_deadline(callback, seconds):
     watch = Watch([Sla(limit, on_sla_miss_callback=callback) for limit in ("900s", "100s")])
     assert deferral_timeout(watch.plan, watch.record, T0) == timedelta(seconds=min(seconds + 65, 360))
-    watch.record.has_had_triggerer = True
+    watch.record.watcher.has_had_triggerer = True
     assert deferral_timeout(watch.plan, watch.record, T0) == timedelta(seconds=seconds + 65)
 
 
 def test_a_look_asks_only_for_what_is_undecided():
     watch = Watch([Sla("1h", watch="b"), Sla("1h", watch="x")], graph("a b", "x", "unwatched"))
     watch.look(1, a="running", b=None, x="success")
-    assert tasks_to_read(watch.plan, watch.record.progress) == {"b"}
-    assert with_ancestors(watch.plan, list(watch.record.progress)[:1]) == {"a", "b"}
+    assert tasks_to_read(watch.plan, watch.record.deadlines.values()) == {"b"}
+    assert with_ancestors(watch.plan, [watch.plan.rules[0].name]) == {"a", "b"}

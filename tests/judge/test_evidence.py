@@ -13,7 +13,7 @@ from sla_triggers.record.handover import left_by
 from sla_triggers.record.repairs import recovery_of
 from sla_triggers.record.stored_variables import dump_backlog, load_backlog
 from sla_triggers.spec.plan import WatchedDag
-from tests.judge.helpers import Watch, a_run, at, graph
+from tests.judge.helpers import Watch, a_run, at, deadline_of, graph
 
 DAY = 86400
 MISS, RECOVERY, UNVERIFIED = (
@@ -84,7 +84,7 @@ def test_a_watcher_inside_the_run_ignores_the_run_state_of_a_shared_read():
 @pytest.mark.parametrize("since", ["run_start", "task_start"])
 def test_a_looped_task_is_finished_when_its_loop_is(since):
     watch = Watch(Sla("10s", watch="a", since=since), graph("a gate", loop_gates={"a": "gate"}))
-    assert tasks_to_read(watch.plan, watch.record.progress) == {"a", "gate"}
+    assert tasks_to_read(watch.plan, watch.record.deadlines.values()) == {"a", "gate"}
     watch.look(0, a="running", gate=None), watch.look(3, a="success", gate="running"), watch.look(6, a=None, gate=None)
     watch.restart()
     assert watch.look(10, a="success", gate="queued") == [MISS]
@@ -122,7 +122,7 @@ def test_a_report_settles_what_was_unknown(since, seen, outcome):
     watch = Watch(Sla("10s", watch="a", since=since, name="x"))
     watch.look(500, a="success")
     watch.restart()
-    assert decide_afterwards(watch.record.progress["x"], watch.record.run, seen).worst.outcome == outcome
+    assert decide_afterwards(deadline_of(watch.record, "x"), watch.record.run, seen).worst.outcome == outcome
 
 
 @pytest.mark.parametrize(

@@ -21,9 +21,9 @@ def play(seed):
         for one in [one for one, state in states.items() if state is None][-dice.randint(1, 3) :][: 3 - len(running)]:
             states[one] = dice.choice(["queued", "running", "running", "skipped"])
         watch.look(second, **states)
-        (sla,) = watch.record.progress.values()
+        (sla,) = watch.record.deadlines.values()
         largest = max(largest, len(sla.checks))
-    alerts = sorted((one.noticed_at, one.alert_id, one.deadline, one.summary) for one in watch.record.alerts)
+    alerts = sorted((one.noticed_at, one.alert_id, one.deadline, one.summary) for one in watch.record.outbox.alerts)
     return largest, (alerts, sla.closed, sla.worst.outcome, sla.worst.finish and sla.worst.finish.margin)
 
 

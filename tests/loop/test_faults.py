@@ -3,23 +3,23 @@
 import pytest
 
 from sla_triggers.adapters.monitor_store import MonitorStore
+from sla_triggers.incidents import grouping, joining, recipients
 from sla_triggers.incidents.audiences import Audiences, Message
 from sla_triggers.incidents.grouping import Grouping
 from sla_triggers.incidents.incident import Incident
 from sla_triggers.incidents.joining import OpenIncidents
 from sla_triggers.judge.evidence import Evidence
 from sla_triggers.loop.deliveries import Deliveries
-from sla_triggers.monitor import next_run, runs
+from sla_triggers.monitor import edits, run_deadlines
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.monitor.look import Look
 from sla_triggers.monitor.rights import RightsGuard
 from sla_triggers.record import handover
 from sla_triggers.record.journal import Journal
 from sla_triggers.spec.choices import DeliveryStatus
-from sla_triggers.spec.plan import Rule
-from sla_triggers.watcher.journal import WatcherJournal
+from sla_triggers.watcher import reading
 from sla_triggers.watcher.reading import Reading
-from sla_triggers.watcher.retry_period import Holding
+from sla_triggers.watcher.retry_period import RetryPeriod
 from tests.simulation.monitor import broken_promises_of_a_monitor
 from tests.simulation.promises import broken_promises
 from tests.simulation.scenario import FAULTS, MONITOR_FAULTS
@@ -43,20 +43,20 @@ def mark_sent_before_sending(monkeypatch):
 
     def begin_and_mark(self, delivery, *arguments, **keywords):
         delivery.status = DeliveryStatus.DELIVERED
-        self._record.deliveries_changed()
+        self._record.outbox.changed()
         begin(self, delivery, *arguments, **keywords)
 
     monkeypatch.setattr(Deliveries, "_begin", begin_and_mark)
 
 
 def skip_the_save_after_a_look(monkeypatch):
-    apply = WatcherJournal.apply
+    enter_verdict = reading.enter_verdict
 
-    def apply_and_forget(self, *arguments, **keywords):
-        apply(self, *arguments, **keywords)
-        self.unsaved = False
+    def enter_and_forget(journal, *arguments):
+        enter_verdict(journal, *arguments)
+        journal.unsaved = False
 
-    monkeypatch.setattr(WatcherJournal, "apply", apply_and_forget)
+    monkeypatch.setattr(reading, "enter_verdict", enter_and_forget)
 
 
 def trust_a_stale_read(monkeypatch):
@@ -72,7 +72,8 @@ def forget_undelivered_alerts(monkeypatch):
 
 
 def warn_only_warning_callbacks(monkeypatch):
-    monkeypatch.setattr(Rule, "event_for", lambda _, alert: alert.event)
+    for module in (recipients, grouping, joining):
+        monkeypatch.setattr(module, "event_for", lambda _, alert: alert.event)
 
 
 def take_a_timeouts_skips_for_finished_work(monkeypatch):
@@ -80,8 +81,8 @@ def take_a_timeouts_skips_for_finished_work(monkeypatch):
 
 
 def stay_in_the_next_runs_way(monkeypatch):
-    receive = Holding.receive
-    monkeypatch.setattr(Holding, "receive", lambda self, _, now: receive(self, (1, 0), now))
+    receive = RetryPeriod.receive
+    monkeypatch.setattr(RetryPeriod, "receive", lambda self, _, now: receive(self, (1, 0), now))
 
 
 @pytest.mark.parametrize(
@@ -117,32 +118,32 @@ def forget_how_far_it_has_read(monkeypatch):
 
 
 def take_a_reruns_times_for_the_first_gos(monkeypatch):
-    monkeypatch.setattr(runs, "_has_lost_its_times", lambda *_: False)
+    monkeypatch.setattr(run_deadlines, "_has_lost_its_times", lambda *_: False)
 
 
 def drop_what_is_pending_between_its_runs(monkeypatch):
-    monkeypatch.setattr(next_run, "_carried_over", lambda _: [])
+    monkeypatch.setattr(handover, "_deliveries_to_keep", lambda _: [])
 
 
 def keep_deadlines_through_an_edit(monkeypatch):
-    monkeypatch.setattr(next_run, "_timing_of", lambda _: ())
+    monkeypatch.setattr(edits, "timing_of", lambda _: ())
 
 
 def take_all_teams_for_one(monkeypatch):
-    monkeypatch.setattr(Audiences, "_labels", lambda *_: "")
+    monkeypatch.setattr(Audiences, "_labels_as_text", lambda *_: "")
 
 
 def send_every_repeat(monkeypatch):
-    add = Incident.add
-    monkeypatch.setattr(Incident, "add", lambda self, miss, *_, **__: add(self, miss, None))
+    add = Incident.add_miss
+    monkeypatch.setattr(Incident, "add_miss", lambda self, miss, *_, **__: add(self, miss, None))
 
 
 def wait_for_every_failed_run(monkeypatch):
-    monkeypatch.setattr(Look, "_give_up_stalled", lambda _: None)
+    monkeypatch.setattr(Look, "_give_up_on_failed_runs", lambda _: None)
 
 
 def keep_what_has_recovered_in_its_incident(monkeypatch):
-    add, forget, index = Incident.add, Incident.forget_what_has_ended, OpenIncidents._index
+    add, forget, index = Incident.add_miss, Incident.forget_what_has_ended, OpenIncidents._index
 
     def forget_only_warnings(self):
         topics = set(self.topics)
@@ -155,7 +156,7 @@ def keep_what_has_recovered_in_its_incident(monkeypatch):
             self._by_topic[incident.audience, topic][incident.incident_id] = incident
 
     monkeypatch.setattr(Incident, "forget_what_has_ended", forget_only_warnings)
-    monkeypatch.setattr(Incident, "add", lambda self, miss, repeat_after, **_: add(self, miss, repeat_after))
+    monkeypatch.setattr(Incident, "add_miss", lambda self, miss, repeat_after, **_: add(self, miss, repeat_after))
     monkeypatch.setattr(OpenIncidents, "_index", index_every_topic)
 
 
@@ -164,7 +165,7 @@ def send_warnings_outside_incidents(monkeypatch):
 
     def with_plain_warnings(self, alerts):
         warnings = [alert for alert in alerts if alert.event == "warning"]
-        plain = [Message(alert, self._rules[alert.name].recipients_of(alert)) for alert in warnings]
+        plain = [Message(alert, recipients.recipients_of(self._rules[alert.name], alert)) for alert in warnings]
         return plain + messages(self, [alert for alert in alerts if alert not in warnings])
 
     monkeypatch.setattr(Grouping, "messages", with_plain_warnings)

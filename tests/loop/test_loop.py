@@ -24,7 +24,7 @@ from sla_triggers.loop.requests import (
     StartReason,
     UpdateBacklog,
 )
-from sla_triggers.loop.source import Source
+from sla_triggers.loop.source import Redelivery
 from sla_triggers.record.handover import after_redelivery
 from sla_triggers.record.report import REPORT_KEY
 from sla_triggers.record.stored_record import dump_record, load_record
@@ -68,7 +68,7 @@ def test_a_miss_outlasts_an_outage_and_its_recovery_follows_it(callback, most_vi
 
 
 def redeliver(platform):
-    loop = WatchLoop(Source, platform.plan, Start(Place.WORKER, StartReason.REDELIVERY))
+    loop = WatchLoop(Redelivery, platform.plan, Start(Place.WORKER, StartReason.REDELIVERY))
     sent, now = [], at(platform.now)
     while not isinstance(request := loop.next_request(now), End):
         if isinstance(request, Load):
@@ -85,7 +85,7 @@ def redeliver(platform):
 
 def test_after_retry_for_both_stay_undelivered_until_they_are_redelivered_in_order():
     platform = story(told(team), (1, 60, "success"), fault="channel_down", until=9999, retry_for=100).play()
-    miss, recovery = platform.final_record.deliveries
+    miss, recovery = platform.final_record.outbox.deliveries
     assert (platform.calls, platform.state, 160 < platform.ended_at < 175) == ([], "skipped", True)
     assert (miss.status, recovery.status, recovery.attempts) == ("failed", "failed", 0)
     assert redeliver(platform) == [("miss", miss.alert.alert_id), ("recovery", recovery.alert.alert_id)]
@@ -129,7 +129,7 @@ def test_a_warning_that_is_still_being_retried_is_dropped_once_its_miss_is_raise
 
 def test_a_warning_that_nobody_is_to_hear_has_no_recovery():
     platform = story(told(PAGER, "60s", warn_before="30s"), (1, 50, "success")).play()
-    assert (platform.calls, [alert.event for alert in platform.final_record.alerts]) == ([], ["warning"])
+    assert (platform.calls, [alert.event for alert in platform.final_record.outbox.alerts]) == ([], ["warning"])
 
 
 def later_run(platform, **keywords):
@@ -143,7 +143,7 @@ def test_a_watcher_gives_way_to_a_waiting_run_whose_watcher_then_sends_the_alert
     assert (platform.play().ended_at < 60, platform.state, platform.calls) == (True, "skipped", [])
     second = later_run(platform, has_faults=False)
     assert [(call.alert.run_id, call.alert.event) for call in second.calls] == [("r1", "miss")]
-    assert (second.state, load_record(platform.stored).undelivered()) == ("success", [])
+    assert (second.state, load_record(platform.stored).outbox.undelivered) == ("success", [])
     assert later_run(second, has_faults=False).calls == []
 
 
@@ -170,7 +170,7 @@ def test_more_than_twenty_alerts_that_were_left_go_as_one_message(count, message
     calls = later_run(platform, has_faults=False).calls
     assert (len(calls), sum(1 + len(call.alert.related) for call in calls)) == (messages, count)
     assert ("21 alerts of sales could not be delivered" in calls[0].alert.summary) == (count == 21)
-    assert load_record(platform.stored).undelivered() == []
+    assert load_record(platform.stored).outbox.undelivered == []
 
 
 def test_what_a_watcher_owed_when_a_person_ended_it_is_sent_by_the_next():

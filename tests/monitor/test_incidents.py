@@ -55,7 +55,7 @@ def test_a_renamed_sla_keeps_its_incident_and_counts_once():
     assert {one.incident_id for one in later} == {first.incident_id}
     assert [(one.name, one.event) for one in later if not one.reminder] == [("renamed", "recovery")]
     reports = [platform.storage.get_xcom(*key) for key in platform.storage.xcoms if key[1] == REPORT_KEY]
-    assert [one.outcome for report in reports for one in load_record(report).results].count("missed") == 1
+    assert [one.outcome for report in reports for one in load_record(report).monitor.results].count("missed") == 1
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_a_miss_that_cannot_be_delivered_in_one_run_still_comes_before_its_recov
     heard = [one.alert for one in platform.calls if not one.alert.reminder]
     assert ([one.event for one in heard], len({one.incident_id for one in heard})) == (["miss", "recovery"], 1)
     reports = [platform.storage.get_xcom(*key) for key in platform.storage.xcoms if key[1] == REPORT_KEY]
-    assert [one for report in reports for one in load_record(report).with_status("failed")] == []
+    assert [one for report in reports for one in load_record(report).outbox.with_status("failed")] == []
 
 
 def test_an_acknowledgement_stops_reminders_and_repeats_and_lets_the_recovery_and_the_next_outage_through():

@@ -13,8 +13,8 @@ from sla_triggers.facts.metadata import (
     ListTasks,
     Query,
 )
+from sla_triggers.judge.deadline import Subject
 from sla_triggers.monitor.selection import may_select
-from sla_triggers.record.monitor_record import Subject
 from sla_triggers.simulation.airflow import LostRights, SimulatedAirflow
 from sla_triggers.simulation.history import PastAirflow
 from tests.declare.helpers import Asset, Step, monitor_dag, new_dag, play

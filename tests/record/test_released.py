@@ -14,6 +14,7 @@ import msgspec
 import pytest
 
 from sla_triggers.facts.snapshot import Instance, Snapshot
+from sla_triggers.incidents.recipients import find_callback
 from sla_triggers.judge.deadline import Check
 from sla_triggers.judge.runs import judge_run
 from sla_triggers.operators import SlaWatchOperator
@@ -79,7 +80,7 @@ def _keys_in(stored):
 
 def test_the_comparison_notices_a_lost_value():
     record = load_record(RECORD)
-    record.progress = {name: sla.but(checks={"": Check()}) for name, sla in record.progress.items()}
+    record.deadlines = {key: deadline.replace(checks={"": Check()}) for key, deadline in record.deadlines.items()}
     assert lost(dump_record(record), RECORD)
 
 
@@ -87,7 +88,7 @@ def test_a_format_1_record_opens_whole():
     record = load_record(RECORD)
     assert not lost(dump_record(record), RECORD)
     assert dump_record(load_record(dump_record(record))) == dump_record(record)
-    assert [(one.alert.event, one.callback) for one in record.deliverable()] == [("miss", "print")]
+    assert [(one.alert.event, one.callback) for one in record.outbox.deliverable] == [("miss", "print")]
     rows = rows_of(json.dumps(RECORD), Source("sales", "r1", "sla", "deferred"))
     assert [(row.outcome, row.lateness) for row in rows] == [
         ("missed", None),
@@ -113,7 +114,7 @@ def test_a_format_1_watcher_carries_on_with_the_same_ids():
     assert plan.rules[0].recipients["miss"][1].kwargs == {"team": "{{ dag_id }}"}
     done = {task_id: [Instance(task_id, state="success")] for task_id in ("extract", "report", "optional")}
     done["load"] = [Instance("load", 0, "success"), Instance("load", 1, "success", at(3), at(34))]
-    alerts = judge_run(plan, record.run, record.progress, Snapshot(at(34), at(34), done, "running")).alerts
+    alerts = judge_run(plan, record.run, record.deadlines.values(), Snapshot(at(34), at(34), done, "running")).alerts
     assert [(alert.name, alert.event) for alert in alerts] == [
         ("started", "warning"),
         ("each", "miss"),
@@ -189,14 +190,15 @@ def test_a_plan_from_before_an_event_existed_has_no_callbacks_for_it():
     stored = json.loads(zlib.decompress(base64.b64decode(IN_FLIGHT["triggers"][0]["kwargs"]["plan"])))
     del stored["rules"][0]["recipients"]["miss"]
     plan = unpack_plan(base64.b64encode(zlib.compress(json.dumps(stored).encode())).decode())
-    assert plan.rule_for(load_record(RECORD).alerts[0], "print", 0) is None
+    assert find_callback(plan, load_record(RECORD).outbox.alerts[0], "print", 0) is None
 
 
 def test_what_format_2_has_for_monitors_history_and_silences_loses_nothing():
     stored = json.loads((ROOT / "tests" / "fixtures" / "more-2.json").read_text())
     monitor = load_record(stored["monitor"])
     assert not lost([StoredRecord.of(monitor).whole, StoredRecord.of(monitor).report], stored["monitor"])
-    assert load_record(StoredRecord.of(monitor).whole).state == monitor.state
+    again = load_record(StoredRecord.of(monitor).whole)
+    assert (again.deadlines, again.monitor) == (monitor.deadlines, monitor.monitor)
     assert not lost(dump_record(load_record(stored["held"])), stored["held"])
     assert not lost([pack_plan(unpack_plan(plan)) for plan in stored["plans"]], stored["plans"])
     assert not lost(dump_history(load_history(stored["history"])), stored["history"])
@@ -210,9 +212,28 @@ def test_the_page_reads_all_of_a_monitors_state_without_its_alerts(fixture):
     stored = json.loads((ROOT / "tests" / "fixtures" / f"{fixture}.json").read_text())
     packed = pack(stored.get("monitor") or stored["records"][1])
     (whole, _), (quick, _) = (load_monitor(packed, lambda: None, read) for read in (unpack, without_alerts))
-    assert whole.state.owed and whole.alerts
-    assert (quick.state, quick.incidents, quick.open_warnings) == (whole.state, whole.incidents, whole.open_warnings)
-    assert quick.alerts == (whole.alerts if fixture == "more-2" else [])
+    assert whole.deadlines and whole.outbox.alerts
+    assert (quick.deadlines, quick.incidents, quick.problems) == (whole.deadlines, whole.incidents, whole.problems)
+    assert replace(quick.monitor, results=[]) == replace(whole.monitor, results=[])
+    assert quick.outbox.alerts == (whole.outbox.alerts if fixture == "more-2" else [])
+
+
+RENAMED_IN_FORMAT_4 = {
+    "began": "has_begun",
+    "closed_warnings": "closed_problems",
+    "counts_from": "earliest_run",
+    "judged": "judged_indexes",
+    "late": "late_instances",
+    "open_checks": "open_misses",
+    "open_warnings": "problems",
+    "outstanding": "open",
+    "owed": "deadline",
+    "progress": "deadlines",
+    "recent": "recent_misses",
+    "skipped": "skipped_tasks",
+}
+#: The names of the SLAs have become values. The other keys are empty in the fixture, and so are now left out.
+NO_KEYS_IN_FORMAT_4 = {"sla0", "sla1", "sla2", "decided", "settings", "unsaved_batches"}
 
 
 @pytest.mark.parametrize("version", [3, 4])
@@ -227,7 +248,10 @@ def test_formats_3_and_4_open_whole(version):
     }.items():
         rewritten = list(map(rewrite, stored[kind]))
         assert stored[kind] and not lost(rewritten, stored[kind]), kind
-        assert _keys_in(rewritten) >= _keys_in(stored[kind]), kind
+        old_keys = _keys_in(stored[kind])
+        if version == 3 and kind == "records":
+            old_keys = {RENAMED_IN_FORMAT_4.get(key, key) for key in old_keys - NO_KEYS_IN_FORMAT_4}
+        assert _keys_in(rewritten) >= old_keys, kind
 
 
 def test_format_4s_arguments_open_whole():

@@ -86,7 +86,7 @@ class MonitorProcess(Process):
                 return CannotRead("no answer")
             begins, ends = platform.scenario.rights_outage
             has_lost_rights = begins <= platform.now < ends and platform.strikes("lost_rights", 1)
-            if has_lost_rights and "damaged_store" in platform.struck and not record.state.first_seen:
+            if has_lost_rights and "damaged_store" in platform.struck and not record.monitor.first_seen:
                 platform.forgot_at = ends + POKE + SETTLED
             airflow.now, airflow.lost_rights = at(platform.now), [platform.scenario.lost_rights] * has_lost_rights
             return list(map(airflow.answer, request.queries))
@@ -108,7 +108,7 @@ def as_if_large():
     with (
         mock.patch("sla_triggers.monitor.monitor._AT_ONCE", 1),
         mock.patch("sla_triggers.monitor.monitor._TIME_FOR_OTHERS", timedelta(-1)),
-        mock.patch("sla_triggers.monitor.journal._FEW_RESULTS", 1),
+        mock.patch("sla_triggers.record.source_state._FEW_RESULTS", 1),
         mock.patch(
             "sla_triggers.record.stored_changes.Base.is_worth_keeping", lambda base: base.written_since < 4 * base.size
         ),

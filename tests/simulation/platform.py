@@ -6,10 +6,11 @@ import itertools
 import json
 import math
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
+from unittest import mock
 
-from sla_triggers.adapters.record_store import RecordStore, update_record
+from sla_triggers.adapters import clock
+from sla_triggers.adapters.record_store import DagCallbackStore, XComStore, update_record
 from sla_triggers.adapters.variables import backlog_key, read_backlog, update_backlog
 from sla_triggers.facts.metadata import CannotRead, ListTasks, Misconfigured, Page
 from sla_triggers.facts.snapshot import ENDED, Instance, Snapshot, Times, WatcherKey
@@ -20,17 +21,13 @@ from sla_triggers.loop.requests import (
     End,
     HandOff,
     Loaded,
-    Log,
-    Metric,
     Overtaken,
     OwnTask,
     SleepUntil,
     Start,
     StartReason,
-    UpdateBacklog,
 )
-from sla_triggers.record.backlog import Backlog, UnfinishedRecord
-from sla_triggers.record.handover import Update
+from sla_triggers.record.journal import Log, Metric
 from sla_triggers.record.report import REPORT_KEY
 from sla_triggers.record.stored_plan import pack_plan, unpack_plan
 from sla_triggers.record.stored_record import load_record
@@ -54,7 +51,7 @@ class Call(NamedTuple):
 
 
 class Storage:
-    """XComs and Variables, as ``RecordStore`` asks for them. Values go through JSON, as they do in Airflow."""
+    """XComs and Variables, as ``XComStore`` asks for them. Values go through JSON, as they do in Airflow."""
 
     def __init__(self):
         self.xcoms, self.variables = {}, {}
@@ -233,7 +230,7 @@ class Platform:
                 self._set_state(request.state)
                 self.ended_at, self.final_record = self.now, process.loop.record
             elif request.to == Place.WORKER:
-                self.known_misses |= {alert.alert_id for alert in process.loop.record.alerts}
+                self.known_misses |= {alert.alert_id for alert in process.loop.record.outbox.alerts}
                 self._schedule(StartReason.HANDED_OFF)
             elif request.only_wait:
                 self._set_state("deferred")
@@ -256,7 +253,7 @@ class Process:
         self.platform, self.start, self.dice = platform, start, platform.dice
         self.loop = WatchLoop(platform.kind, unpack_plan(pack_plan(platform.plan)), start)
         storage = platform.storage
-        self.store = store or RecordStore(
+        self.store = store or XComStore(
             storage, platform.key, storage, keep_spare=platform.plan.options.starts_on_worker
         )
         self.alive, self._sleeps, self.was_refused = True, 0, False
@@ -529,10 +526,8 @@ class FailureCallback(Process):
         platform = self.platform
 
         def effect():
-            note = UnfinishedRecord(platform.key, at(platform.now), json.loads(json.dumps(request.record.report)))
-            change = partial(Update(Backlog(unfinished=(note,))).apply, note.noted_at)
-            update_backlog(platform.storage, UpdateBacklog(platform.run.dag_id, change))
-            self.store.drop_spare()
-            platform.final_record = load_record(note.report)
+            with mock.patch.object(clock, "now", lambda: at(platform.now)):
+                DagCallbackStore(self.store, platform.run, platform.storage).save(request.record)
+            platform.final_record = load_record(request.record.report)
 
         return 0.05, 0.05, effect

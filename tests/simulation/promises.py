@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 
 from sla_triggers.judge.alert import identify
 from sla_triggers.record.stored_record import dump_record, load_record
+from tests.judge.helpers import deadline_of
 from tests.simulation.messages import acknowledgements_hold, ids_are_unique, is_unrecorded, warnings_come_first
 from tests.simulation.platform import Platform
 from tests.simulation.scenario import Scenario
@@ -94,10 +95,10 @@ def _no_false_alarm(platform, work):
 
 def _no_lost_alert(platform, work):
     scenario, record = platform.scenario, platform.final_record
-    check = record.progress[work.rule.name].checks[work.key]
+    check = deadline_of(record, work.rule.name).checks[work.key]
     # A callback that was given up on is no excuse: a later run's watcher has to reach it.
     records = [run.final_record for run in (platform, *platform.later_runs)]
-    given_up = {one.key for own in records for one in own.with_status("silenced") if not one.alert.reminder}
+    given_up = {one.key for own in records for one in own.outbox.with_status("silenced") if not one.alert.reminder}
     given_up |= {(alert_id, one) for alert_id in platform.silenced for one in work.callbacks}
     warned = work.warned | _warned_about_the_watcher(platform)
     if check.outcome == "unknown" and not given_up and warned != work.callbacks:
@@ -200,7 +201,7 @@ def _silences_hold(platform, work):
     for call in work.calls:
         if call.alert.event != "recovery" and start + 6 < call.at < end:
             yield f"NOISE: a {call.alert.event} at {call.at:.2f}, in a silence"
-    dropped = platform.silenced | {one.alert.alert_id for one in platform.final_record.with_status("silenced")}
+    dropped = platform.silenced | {one.alert.alert_id for one in platform.final_record.outbox.with_status("silenced")}
     if work.miss_id in dropped and not (work.succeeds and work.end <= platform.scenario.faults_end + SETTLED):
         yield "LOST: a silence dropped a miss that was still true when it ended"
 
@@ -230,7 +231,7 @@ def _pipeline_is_unharmed(platform, works):
 
 def _opened(stored):
     """The packed state lists its sets in any order. The deliveries are in the part that is not packed."""
-    return stored and (stored | {"state": vars(load_record(stored)) | {"deliveries": None}})
+    return stored and (stored | {"state": vars(load_record(stored)) | {"outbox": load_record(stored).outbox.alerts}})
 
 
 def _never_silent(platform):
@@ -239,25 +240,30 @@ def _never_silent(platform):
         yield "SILENT: the watcher ended, and its record does not say how"
         return
     # Airflow has no conditional write, so the slower of two triggerers can store an older state last.
-    is_left_to_others = platform.was_cut_short or record.undelivered()
+    is_left_to_others = platform.was_cut_short or record.outbox.undelivered
     if (
         _opened(platform.stored) != _opened(dump_record(record))
         and not is_left_to_others
         and "two_triggerers" not in platform.struck
     ):
         yield "SILENT: the watcher ended with unsaved changes"
-    if record.with_status("pending"):
+    if record.outbox.with_status("pending"):
         yield "SILENT: the watcher ended with an alert pending"
-    if record.with_status("failed") and platform.state != "skipped":
+    if record.outbox.with_status("failed") and platform.state != "skipped":
         yield "SILENT: an alert is undelivered, and the watcher succeeded"
     is_calm = not {"two_triggerers", "watcher_cleared", "crash"} & {
         one for run in platform.later_runs for one in run.struck
     }
     is_calm &= "two_triggerers" not in platform.struck  # As above, the slower one can store an older state.
     if is_calm and any(
-        one.alert.event == "miss" and not one.alert.reminder for one in load_record(platform.stored).undelivered()
+        one.alert.event == "miss" and not one.alert.reminder for one in load_record(platform.stored).outbox.undelivered
     ):
         yield "SILENT: a later watcher has sent a miss, and reports still show it as undelivered"
-    for name, sla in record.progress.items():
-        if sla.worst.outcome == "unknown" and not record.errors and not any(name in one for one in record.warnings):
+    for deadline in record.deadlines.values():
+        name = deadline.sla
+        if (
+            deadline.worst.outcome == "unknown"
+            and not record.errors
+            and not any(name in one for one in record.warnings)
+        ):
             yield f"SILENT: {name} is unknown, with no warning"

@@ -3,9 +3,9 @@
 from sla_triggers import Sla
 from sla_triggers.adapters.variables import backlog_key, read_backlog, update_backlog
 from sla_triggers.loop.requests import Start, StartReason
+from sla_triggers.record.journal import Journal
 from sla_triggers.spec.choices import Place
 from sla_triggers.watcher.backlog_keeper import BacklogKeeper
-from sla_triggers.watcher.journal import WatcherJournal
 from tests.judge.helpers import Watch, at
 from tests.simulation.platform import Storage
 
@@ -14,14 +14,14 @@ class Keeping:
     def __init__(self):
         self.watch, self.storage = Watch(Sla("100s", on_sla_miss_callback=print)), Storage()
         start = Start(Place.TRIGGERER, StartReason.DEFERRED)
-        self.journal = WatcherJournal(self.watch.record, self.watch.plan, start, print, str)
-        self.keeper = BacklogKeeper(self.watch.plan, self.journal, start, None)
+        self.journal = Journal(self.watch.record, self.watch.plan, print)
+        self.keeper = BacklogKeeper(self.journal, start)
 
-    def play(self, seconds, *, at_end=False, is_down=False):
+    def play(self, seconds, *, is_done=False, is_down=False):
         """Return how many requests were made."""
         requests = 0
         for second in seconds:
-            while request := self.keeper.next_request(at(second), at_end=at_end):
+            while request := self.keeper.next_request(at(second), is_done=is_done):
                 result = ConnectionError() if is_down else update_backlog(self.storage, request)
                 self.keeper.receive(request, result, at(second))
                 requests += 1
@@ -29,7 +29,7 @@ class Keeping:
 
     def miss(self):
         self.watch.look(100, a="running")
-        self.journal.save()
+        self.journal.begin_save()
         self.journal.saved()
 
 
@@ -39,18 +39,18 @@ def test_an_outage_at_the_start_does_not_stop_a_later_alert_from_being_handed_on
     keeping.miss()
     keeping.play([100])
     assert len(read_backlog(keeping.storage, "sales").unfinished) == 1
-    keeping.play([200], at_end=True)
+    keeping.play([200], is_done=True)
     assert len(read_backlog(keeping.storage, "sales").undelivered) == 1
 
 
 def test_an_outage_that_lasts_does_not_keep_the_watcher_from_ending():
     keeping = Keeping()
     keeping.miss()
-    assert (keeping.play(range(100, 160), is_down=True), keeping.play(range(160, 220), at_end=True, is_down=True)) == (
+    assert (keeping.play(range(100, 160), is_down=True), keeping.play(range(160, 220), is_done=True, is_down=True)) == (
         3,
         3,
     )
-    assert not keeping.keeper.is_needed(at_end=True)
+    assert not keeping.keeper.has_work(is_done=True)
     assert keeping.watch.record.warnings[0].startswith("The backlog could not be read or kept")
 
 
@@ -59,6 +59,6 @@ def test_a_damaged_backlog_is_warned_of_once_and_takes_the_next_alert():
     keeping.storage.variables[backlog_key("sales")] = '{"format": 3, "pac'
     keeping.play([0])
     keeping.miss()
-    keeping.play([100], at_end=True)
+    keeping.play([100], is_done=True)
     assert len(read_backlog(keeping.storage, "sales").undelivered) == 1
     assert [warning[:23] for warning in keeping.watch.record.warnings] == ["The backlog was damaged"]

@@ -17,7 +17,7 @@ from sla_triggers.runtime.metadata import ask_and_wait
 def unable_to_look(monitors: list[Any], paused: set[str]) -> Iterator[CheckResult]:
     # An unreadable Variable is no sign that a monitor is watching, so it needs no handling of its own.
     stored = read_monitors(clock.now(), lambda source, error: None) if monitors else []
-    watching = {state.dag.dag_id for state in stored if state.is_running and state.record.state.read_until}
+    watching = {state.dag.dag_id for state in stored if state.is_running and state.record.monitor.read_until}
     for monitor in monitors:
         if error := monitor.settings.load_error:
             yield CheckResult(FAIL, f"Monitor {monitor.dag_id} does not load. {error}", "Correct the file.")

@@ -11,7 +11,6 @@ from sla_triggers.facts.snapshot import LONG_AGO, NEVER, Instance, Snapshot
 from sla_triggers.judge.deadline import Check
 from sla_triggers.judge.evidence import Evidence
 from sla_triggers.judge.work import WHOLE, RunFacts, Work, WorkState, state_of_work
-from sla_triggers.loop.requests import Steps
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.spec.choices import IfSkipped, Until
 from sla_triggers.spec.plan import Rule
@@ -38,22 +37,22 @@ def trusted_end(run: RunInfo) -> datetime | None:
     return None if run.is_cleared else run.end
 
 
-def read_work(catalog: Catalog, rule: Rule, run: RunInfo, *, fresh: bool = False) -> Steps[Work]:
+async def read_work(catalog: Catalog, rule: Rule, run: RunInfo, *, fresh: bool = False) -> Work:
     """Return how the work stands. Work that is done or skipped always has its time."""
     of_whole_run = state_of_work(rule, [as_whole(run)], RunFacts())
     if run.state == "queued" or (run.state not in ACTIVE and is_about_whole_runs(rule)):
         return of_whole_run
-    of_tasks = yield from _read_tasks(catalog, rule, run, fresh=fresh)
+    of_tasks = await _read_tasks(catalog, rule, run, fresh=fresh)
     # Without ``watch`` the work is the run itself, so it is not done until Airflow has ended that run.
     if of_tasks.done_at and run.state in ACTIVE and not rule.watch:
         return of_whole_run
     return of_tasks
 
 
-def _read_tasks(catalog: Catalog, rule: Rule, run: RunInfo, *, fresh: bool) -> Steps[Work]:
-    graph = yield from catalog.graph(run.dag_id)
+async def _read_tasks(catalog: Catalog, rule: Rule, run: RunInfo, *, fresh: bool) -> Work:
+    graph = await catalog.graph(run.dag_id)
     rule = with_tasks(rule, graph)
-    tasks = (yield from catalog.tasks(run, fresh=fresh)) if rule.tasks else {}
+    tasks = (await catalog.tasks(run, fresh=fresh)) if rule.tasks else {}
     if graph is None or tasks.keys().isdisjoint(rule.tasks):  # The run is from before the tasks were added.
         return Work(WorkState.NOT_STARTED)
 

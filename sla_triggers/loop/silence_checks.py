@@ -1,0 +1,93 @@
+"""Reads the silences just before any delivery, and again while a delivery is held, and applies them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from sla_triggers.facts.snapshot import LONG_AGO, NEVER
+from sla_triggers.incidents.delivery import Delivery
+from sla_triggers.incidents.silence import Silence
+from sla_triggers.incidents.silencing import decide_silences, drop_recoveries_of_silenced_misses
+from sla_triggers.loop.requests import ReadSilences
+from sla_triggers.record.codec import FormatError
+from sla_triggers.record.journal import Journal
+from sla_triggers.spec.choices import DeliveryStatus
+
+_ANSWER_LASTS = timedelta(seconds=5)
+#: The read takes longer than all the rest of an alert, so it is made this long before a deadline.
+_READ_AHEAD = timedelta(seconds=2)
+#: A silence that is ended early lets its alerts go within this long.
+_RECHECK_INTERVAL = timedelta(seconds=30)
+
+
+class SilenceChecks:
+    def __init__(self, journal: Journal) -> None:
+        self._journal, self._record, self._outbox = journal, journal.record, journal.record.outbox
+        self._silences: Sequence[Silence] = ()
+        self._read_at = LONG_AGO
+        #: What was known when the silences were last applied. Held deliveries need no new decision until it changes.
+        self._applied_to: object = None
+        self.under_way = False
+
+    def are_known(self, now: datetime) -> bool:
+        return now - self._read_at < _ANSWER_LASTS
+
+    def next_check_at(self) -> datetime | None:
+        ends = [delivery.silence.until for delivery in self._outbox.held if delivery.silence]
+        return min([*ends, self._read_at + _RECHECK_INTERVAL]) if ends else None
+
+    def read_ahead_at(self, next_deadline: datetime | None) -> datetime | None:
+        if next_deadline is None or self.are_known(next_deadline + _READ_AHEAD):
+            return None
+        return next_deadline - _READ_AHEAD
+
+    def next_request(
+        self, now: datetime, due: Sequence[Delivery], next_deadline: datetime | None
+    ) -> ReadSilences | None:
+        """
+        Call this before any of ``due`` is attempted, and attempt none unless the silences ``are_known``.
+
+        :param next_deadline: The next moment at which the triggerer may have to alert.
+        """
+        if self.under_way:
+            return None
+        held = self._outbox.held
+        is_check_due = bool(due) or now >= (self.next_check_at() or NEVER)
+        is_about_to_leave = bool(held) and self._record.has_finished_watching
+        is_deadline_near = next_deadline and (self.read_ahead_at(next_deadline) or NEVER) <= now < next_deadline
+        if is_deadline_near or ((is_check_due or is_about_to_leave) and not self.are_known(now)):
+            self.under_way = True
+            return ReadSilences()
+        if (held or due) and (self._silences or held or self._outbox.with_status(DeliveryStatus.SILENCED)):
+            known = self._read_at, len(self._outbox.alerts), self._record.has_finished_watching
+            if is_check_due or known != self._applied_to:
+                self._applied_to = known
+                self._apply(list(dict.fromkeys([*due, *held])), now)
+        return None
+
+    def _apply(self, deliveries: Sequence[Delivery], now: datetime) -> None:
+        record = self._record
+        decisions = decide_silences(
+            deliveries,
+            [silence for silence in self._silences if silence.until > now],
+            record.incidents,
+            self._outbox.notifications,
+            raised_in=record.run.dag_id,
+            is_leaving=record.has_finished_watching,
+        )
+        self._journal.apply_silences(decisions, now)
+        self._journal.apply_silences(drop_recoveries_of_silenced_misses(self._outbox), now)
+
+    def receive(self, result: Sequence[Silence] | BaseException, now: datetime) -> None:
+        self.under_way, self._read_at = False, now
+        if not isinstance(result, BaseException):
+            self._silences = result
+        elif isinstance(result, FormatError):  # Nobody could end a silence in a damaged list.
+            self._journal.warn_once("The list of silences is damaged, so none holds an alert.", result)
+            self._silences = ()
+        else:
+            self._journal.warn_once("Silences could not be read, so those that were last read still hold.", result)
+            # A new loop has read none yet, but its record has the silences that were holding its alerts.
+            holding = (delivery.silence for delivery in self._outbox.held if delivery.silence)
+            self._silences = list(dict.fromkeys([*self._silences, *holding]))

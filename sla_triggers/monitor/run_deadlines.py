@@ -1,0 +1,317 @@
+"""Sets and judges the deadlines of the SLAs that are about each run of a DAG, or about each tick of its schedule."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import partial
+
+from sla_triggers.facts.graph import Graph
+from sla_triggers.facts.metadata import ACTIVE, GetRun, GetScheduledRun, ListRuns, ListRunsSince, RunInfo, Tick
+from sla_triggers.facts.snapshot import LONG_AGO, NEVER, NO_RUN, Instance, Run
+from sla_triggers.incidents.grouping import Ending
+from sla_triggers.judge.alert import SlaAlert
+from sla_triggers.judge.deadline import EMPTY, Deadline, DeadlineKey, Subject
+from sla_triggers.judge.learning import limits_for
+from sla_triggers.judge.set_deadline import set_deadline, set_learned_deadline
+from sla_triggers.judge.verdict import Verdict
+from sla_triggers.judge.work import WHOLE
+from sla_triggers.loop.requests import Compute
+from sla_triggers.monitor.arrivals import arrivals_in, done
+from sla_triggers.monitor.causes import with_cause_of_run
+from sla_triggers.monitor.look import Look, due_of, run_in_words, with_days_off_in
+from sla_triggers.monitor.read_work import as_whole, is_about_whole_runs, with_tasks
+from sla_triggers.monitor.schedules import INSTANT, earliest_run_for
+from sla_triggers.record.problems import Problem
+from sla_triggers.spec.choices import Event, Outcome, Since
+from sla_triggers.spec.limits import TooMuchToWatch, check_size
+from sla_triggers.spec.plan import Rule
+from sla_triggers.spec.time_of_day import TimeOfDay
+
+_RUNS_SEARCHED = 100
+_CLEARED = "the run was cleared before the monitor saw how it had ended"
+
+
+class RunDeadlines:
+    """The deadlines that one SLA has for one DAG's runs, for the length of one look."""
+
+    def __init__(self, look: Look, rule: Rule, subject: Subject) -> None:
+        self._look, self._catalog, self._rule = look, look.catalog, rule
+        self._subject, self._dag_id = subject, subject.name
+        self._first_seen = look.first_seen.get((rule.name, subject), look.now)
+
+    async def follow(self, known: Sequence[Deadline], *, is_selected: bool) -> None:
+        """:param is_selected: False if the SLA is no longer about this DAG's runs, so only its open misses matter."""
+        look = self._look
+        deadlines = {deadline.key: deadline for deadline in known if is_selected or deadline.open_misses}
+        for deadline in known:
+            if deadline.key not in deadlines:
+                look.drop(deadline)
+        follows_schedule = is_selected and self._rule.since == Since.SCHEDULED_START
+        runs = []
+        if follows_schedule:
+            deadlines |= await self._for_new_ticks(list(deadlines))
+            # The run that a time of day is waiting for can have ended long before the monitor first looks.
+            if self._rule.time_of_day and self._first_seen > look.changes_since:
+                runs = await self._last_scheduled_run()
+        for run in runs + self._catalog.runs_of(self._dag_id):
+            key = self._key_of(run)
+            if key in deadlines:
+                deadlines[key] = deadlines[key].replace(run_id=run.run_id)
+            elif key and is_selected and key not in look.decided and (new := await self._for_run(key, run)):
+                deadlines[key] = new
+        for deadline in deadlines.values():
+            await self._follow_deadline(deadline)
+        if follows_schedule:  # The next tick may have been dropped just now, and a later one must take its place.
+            later = await self._for_new_ticks([key for key in deadlines if key in look.deadlines])
+            for deadline in later.values():
+                await self._follow_deadline(deadline)
+
+    # Setting deadlines.
+
+    def _key_of(self, run: RunInfo) -> DeadlineKey | None:
+        """Return None if the deadline counts from the run's start, and the run has not started."""
+        sla = self._rule.name
+        if self._rule.since == Since.SCHEDULED_START:
+            return DeadlineKey(sla, self._subject, run.run_after, "" if run.run_type == "scheduled" else run.run_id)
+        return DeadlineKey(sla, self._subject, run.start, run.run_id) if run.start and run.state != "queued" else None
+
+    async def _for_run(self, key: DeadlineKey, run: RunInfo) -> Deadline | None:
+        # What was over, or overdue, before this moment is catch-up, or an old run that someone has touched.
+        void_until = max(self._first_seen, self._look.changes_since)
+        if self._rule.time_of_day:
+            tick = None if key.run_id else await self._next_tick_with_deadline(run.run_after - INSTANT)
+            if not (tick and tick.at == run.run_after):
+                return None
+            return await self._new_deadline(key, run, void_until, tick.moved_by)
+        has_ended_before = run.state not in ACTIVE and (run.end or key.origin) < void_until
+        return None if has_ended_before else await self._new_deadline(key, run, void_until)
+
+    async def _for_new_ticks(self, known_keys: Sequence[DeadlineKey]) -> dict[DeadlineKey, Deadline]:
+        """Return a deadline for each tick since the last look, and for the next tick."""
+        look = self._look
+        deadlines: dict[DeadlineKey, Deadline] = {}
+        if any(key.origin > look.now and not key.run_id for key in known_keys):
+            return deadlines
+        moment = max(self._first_seen, look.read_until or look.now)
+        while tick := await self._next_tick_with_deadline(moment):
+            key, moment = DeadlineKey(self._rule.name, self._subject, tick.at), tick.at
+            if key in look.decided:
+                continue
+            if key not in known_keys and (deadline := await self._new_deadline(key, None, None, tick.moved_by)):
+                deadlines[key] = deadline
+            if tick.at > look.now:
+                break
+        return deadlines
+
+    async def _next_tick_with_deadline(self, after: datetime) -> Tick | None:
+        zone = await self._look.zone_for(self._rule, self._subject)
+        due, days_off = due_of(self._rule, zone), with_days_off_in(zone, self._rule).days_off
+        time_of_day = due if isinstance(due, TimeOfDay) else None
+        while tick := await self._look.schedules.next_tick_with_deadline(self._dag_id, after, time_of_day):
+            if not (days_off and days_off.holds(tick.at)):
+                break
+            after = days_off.end_of_day(tick.at) - INSTANT
+        return tick
+
+    async def _new_deadline(
+        self, key: DeadlineKey, run: RunInfo | None, void_until: datetime | None, moved_by: timedelta = timedelta(0)
+    ) -> Deadline | None:
+        """Return None if the SLA asks nothing of this run."""
+        rule = self._rule
+        if rule.watch:
+            rule = with_tasks(rule, await self._catalog.graph(self._dag_id))
+            if not rule.tasks:
+                return None
+        zone = await self._look.zone_for(rule, self._subject)
+        due, blank = due_of(rule, zone), Deadline(key, self._look.monitor_id, void_until=void_until)
+        watched_run = replace(run_for(key, run), tick_moved_by=moved_by)
+        deadline = set_deadline(blank, with_days_off_in(zone, rule), due, watched_run, void_until)
+        if deadline.closed:
+            return None
+        if isinstance(due, TimeOfDay) and (due_at := deadline.worst.due_at):
+            deadline = deadline.replace(earliest_run=earliest_run_for(due, due_at, key.origin))
+        if run:
+            deadline = deadline.replace(run_id=run.run_id, run_started_at=run.start)
+        return deadline.replace(timezone=zone, decisive=EMPTY, remind_every=rule.remind_every)
+
+    async def _with_learned_limits(self, deadline: Deadline) -> Deadline:
+        history = self._look.histories.of(self._dag_id)
+        if history is None:
+            return deadline
+        rule, zone = with_tasks(self._rule, await self._catalog.graph(self._dag_id)), deadline.timezone or "UTC"
+        other_runs = [run for run in history if run.run_id != deadline.run_id]
+        limits = await Compute(partial(limits_for, rule, other_runs, deadline.during, deadline.key.origin, zone))
+        rule = replace(rule, days_off=None, in_backfills=True)  # Both were considered when the deadline was made.
+        learned = set_learned_deadline(deadline, rule, limits, run_for(deadline.key, None), deadline.void_until)
+        return learned.replace(timezone=zone, decisive=EMPTY)
+
+    async def _last_scheduled_run(self) -> list[RunInfo]:
+        runs = await self._catalog.ask_all(ListRuns(self._dag_id, _RUNS_SEARCHED))
+        return [run for run in runs if run.run_type == "scheduled"][:1]
+
+    # Judging deadlines.
+
+    async def _follow_deadline(self, deadline: Deadline) -> None:
+        look, rule = self._look, self._rule
+        is_yet_to_come = deadline.key.origin > look.now and not (deadline.run_id or deadline.open_misses)
+        if is_yet_to_come and not (deadline.awaits_history or look.is_due(deadline)):
+            if look.deadlines.get(deadline.key) is not deadline:
+                look.keep(rule, deadline)
+            return
+        run = self._catalog.runs.get((self._dag_id, deadline.run_id or ""))
+        if deadline.awaits_history:
+            deadline = await self._with_learned_limits(deadline)
+        if deadline.awaits_history or (deadline.closed and not deadline.open_misses):
+            look.keep(rule, deadline)
+        else:
+            await self._judge(deadline, run)
+
+    async def _judge(self, deadline: Deadline, run: RunInfo | None) -> None:
+        """What the catalog has can show that all is well. An alert needs the run and its tasks read afresh."""
+        look = self._look
+        # A run that the catalog does not have has ended or been deleted. Only a closed miss need not ask which.
+        is_run_unseen = bool(deadline.run_id and not run)
+        is_run_still_missing = bool(deadline.open_misses and not deadline.run_id)
+        needs_fresh_read = look.is_due(deadline) or (is_run_unseen and not deadline.closed)
+        verdict = Verdict(deadline, ())
+        if not (needs_fresh_read or is_run_unseen or is_run_still_missing):
+            verdict = await self._verdict(deadline, run, fresh=False)
+        if needs_fresh_read or verdict.alerts:
+            run = await self._fresh_run(deadline)
+            if run is None and await self._has_lost_its_run(deadline):
+                look.give_up(deadline, Ending(f"{self._dag_id}: run {deadline.run_id} has been deleted."))
+                return
+            deadline = deadline.replace(run_id=run.run_id if run else None)
+            verdict = await self._verdict(deadline, run, fresh=True)
+        verdict = await self._with_other_runs(deadline, verdict)
+        alerts = [await self._with_cause(alert, verdict.deadline, run) for alert in verdict.alerts]
+        look.keep(self._rule, verdict.deadline, alerts)
+
+    async def _fresh_run(self, deadline: Deadline) -> RunInfo | None:
+        if deadline.run_id:
+            return await self._catalog.ask(GetRun(self._dag_id, deadline.run_id))
+        return await self._catalog.ask(GetScheduledRun(self._dag_id, deadline.key.origin))
+
+    async def _has_lost_its_run(self, deadline: Deadline) -> bool:
+        """Of a deadline that has no run now: True if its run was deleted, or its tick is no longer in the schedule."""
+        if deadline.run_id:
+            return True
+        return not (deadline.open_misses or await self._look.schedules.still_has(self._dag_id, deadline.key.origin))
+
+    async def _with_cause(self, alert: SlaAlert, deadline: Deadline, run: RunInfo | None) -> SlaAlert:
+        if alert.event == Event.RECOVERY:
+            return alert
+        search = self._look.cause_search(deadline.key.origin)
+        chain = await self._look.diagnose(deadline, search.of_alert(alert, run))
+        return with_cause_of_run(alert, chain, deadline) if chain else alert
+
+    async def _verdict(self, before: Deadline, run: RunInfo | None, *, fresh: bool) -> Verdict:
+        look, rule = self._look, self._rule
+        if run is None:
+            return look.judge_whole(rule, before, Instance(WHOLE), NO_RUN)
+        if _has_lost_its_times(before, run):
+            return Verdict(before.ended(Outcome.VOID, _CLEARED, before.worst.due_at), ())
+        deadline = before.replace(run_started_at=run.start if run.state == "running" else None)
+        is_failing = run.state == "failed" or run.key in self._catalog.failing
+        needs_tasks = fresh or is_failing or deadline.open_misses or not is_about_whole_runs(rule)
+        if run.state in ACTIVE and not needs_tasks:
+            return Verdict(deadline, ())  # Nothing can be decided until the run ends or its deadline comes.
+        graph = await self._catalog.graph(self._dag_id, fresh=fresh) if needs_tasks else None
+        if graph is None:  # A run that succeeds in time costs no request.
+            return look.judge_whole(
+                rule, deadline, Instance(WHOLE) if run.state in ACTIVE else as_whole(run), run.state
+            )
+
+        tasks = await self._catalog.tasks(run, fresh=fresh)
+        if _may_have_been_cleared_since(run, tasks):
+            reread = await self._catalog.ask(GetRun(*run.key), again=True)
+            if reread and reread != run:
+                return await self._verdict(before, reread, fresh=True)
+        return self._verdict_on_tasks(deadline, run, graph, tasks)
+
+    def _verdict_on_tasks(
+        self, deadline: Deadline, run: RunInfo, graph: Graph, tasks: Mapping[str, Sequence[Instance]]
+    ) -> Verdict:
+        look, rule = self._look, with_tasks(self._rule, graph)
+        problem_key = too_large_key(rule.name, self._dag_id)
+        try:
+            check_size(sum(len(tasks.get(task_id, ())) for task_id in rule.tasks))
+        except TooMuchToWatch as error:
+            look.problems[problem_key] = Problem(rule.name, f"{self._dag_id}: {error}")
+            return Verdict(deadline.ended(Outcome.UNKNOWN, "the run has too many tasks"), ())
+        look.problems[problem_key] = None
+        verdict = look.judge(rule, deadline, look.evidence_of_tasks(deadline, run, graph, tasks))
+        if verdict.deadline.open_misses and rule.watch:  # The page needs these to tell a failure that is tolerated.
+            return verdict._replace(deadline=verdict.deadline.replace(decisive=rule.decisive))
+        return verdict
+
+    async def _with_other_runs(self, before: Deadline, verdict: Verdict) -> Verdict:
+        """Another run can keep or repair a time of day. A later run also ends the wait for a tick that got no run."""
+        look, rule, deadline = self._look, self._rule, verdict.deadline
+        origin, earliest_run = deadline.key.origin, deadline.earliest_run
+        if earliest_run and verdict.alerts and before.is_pending:
+            runs = await self._catalog.ask_all(ListRunsSince(self._dag_id, earliest_run))
+        elif deadline.open_misses and (earliest_run or not deadline.run_id):
+            runs = self._catalog.runs_of(self._dag_id)
+        else:
+            return verdict
+        arrivals = await arrivals_in(look, rule, [run for run in runs if _can_stand_in(run, deadline)])
+        finishes = [arrival for arrival in arrivals if not (arrival.is_skipped or arrival.confirmed_at)]
+
+        # A later tick's run is for a later deadline, so it can repair this one but not keep it.
+        due_at = before.worst.due_at or origin
+        in_time = [
+            finish.at
+            for finish in finishes
+            if finish.at <= due_at
+            and finish.run
+            and (finish.run.run_type != "scheduled" or finish.run.run_after < origin)
+        ]
+        if in_time and before.is_pending:
+            return look.judge_whole(rule, before, done(min(in_time)))
+        missed_at = min(due_at, deadline.worst.missed_at or due_at)
+        repairs = [finish.at for finish in finishes if finish.at > missed_at]
+        if not (repairs and deadline.open_misses):
+            return verdict
+        look.ended |= dict.fromkeys(deadline.open_miss_ids(), Ending(unrepaired=run_in_words(deadline)))
+        repaired = look.judge_whole(rule, deadline, done(min(repairs)))
+        # Except for a time of day, the run that was asked for never came, so the deadline has no finish.
+        deadline = repaired.deadline if earliest_run else repaired.deadline.with_check(finish=None)
+        return Verdict(deadline, [*verdict.alerts, *repaired.alerts])
+
+
+def too_large_key(sla: str, dag_id: str | None) -> str:
+    """Return the key of the problem that a DAG's run has more tasks than an SLA can watch."""
+    return f"size {sla} {dag_id}"
+
+
+def _can_stand_in(run: RunInfo, deadline: Deadline) -> bool:
+    if run.run_id == deadline.run_id or run.run_type == "backfill":
+        return False
+    if deadline.earliest_run:
+        return run.run_after >= deadline.earliest_run
+    return run.run_type == "scheduled" and run.run_after >= deadline.key.origin
+
+
+def _may_have_been_cleared_since(run: RunInfo, tasks: Mapping[str, Sequence[Instance]]) -> bool:
+    """The tasks were read after the run, and one that started after the run's end shows a clear in between."""
+    starts = (instance.start for instances in tasks.values() for instance in instances if instance.start)
+    return run.end is not None and max(starts, default=LONG_AGO) > run.end
+
+
+def _has_lost_its_times(deadline: Deadline, run: RunInfo) -> bool:
+    """Clearing a finished run overwrites its times. Those of the rerun are no evidence about the first attempt."""
+    if not (run.is_cleared and deadline.is_pending) or deadline.open_misses:
+        return False
+    if deadline.run_started_at:
+        return run.start != deadline.run_started_at
+    return not deadline.worst.has_begun and (run.start or LONG_AGO) > (deadline.worst.due_at or NEVER)
+
+
+def run_for(key: DeadlineKey, run: RunInfo | None) -> Run:
+    """Return the run as a watcher in it would know it. With no run, return the one that the tick asks for."""
+    if run is None:
+        return Run(key.subject.name, "", "", "scheduled", key.origin, key.origin)
+    return Run(*run.key, "", run.run_type, run.start or run.run_after, run.run_after, cleared=run.is_cleared)

@@ -36,7 +36,7 @@ __all__ = [
     "monitor_dag",
 ]
 
-# Lazy, because Airflow imports this package while it is itself half imported, to discover providers.
+# The names load lazily, because Airflow looks for providers while Airflow itself is only half imported.
 _MODULES = {
     "BusinessHours": "spec.business_hours",
     "Learned": "spec.learned",

@@ -7,7 +7,7 @@ import inspect
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
-from datetime import datetime, timedelta, timezone
+from datetime import datetime, timedelta
 from typing import Any, ClassVar, NoReturn
 
 from sla_triggers.adapters import clock
@@ -32,6 +32,7 @@ from sla_triggers.adapters.metrics import send_metric
 from sla_triggers.adapters.runs import TRIGGER_FAILED, is_local_test
 from sla_triggers.adapters.secrets import redact
 from sla_triggers.adapters.version import CAN_START_IN_TRIGGERER, refuse_unsupported_airflow
+from sla_triggers.facts.graph import Graph
 from sla_triggers.facts.snapshot import Run
 from sla_triggers.loop.requests import End, HandOff, StartReason
 from sla_triggers.record.stored_plan import LARGEST_IN_KWARGS, pack_plan
@@ -45,18 +46,9 @@ from sla_triggers.spec.choices import FinalState
 from sla_triggers.spec.learned import Learned
 from sla_triggers.spec.plan import Options, Plan, WatchedDag
 from sla_triggers.spec.planning import build_plan
-from sla_triggers.spec.sla import (
-    UNSET,
-    Deadline,
-    Declared,
-    Duration,
-    Sla,
-    Unset,
-    complete,
-    refuse_what_needs_a_monitor,
-)
+from sla_triggers.spec.sla import UNSET, Deadline, Declared, Duration, Sla, Unset, complete, refuse_what_needs_a_monitor
 from sla_triggers.spec.time_of_day import TimeOfDay
-from sla_triggers.text.durations import format_duration
+from sla_triggers.text.durations import ANY_TIME, format_duration
 from sla_triggers.text.errors import refusal
 from sla_triggers.text.masking import describe_error, describe_stack
 from sla_triggers.triggers import CLASS_PATH, SlaDeadlineTrigger
@@ -64,8 +56,6 @@ from sla_triggers.watcher.start import open_record
 from sla_triggers.watcher.timeouts import deferral_timeout
 
 _SLA_KEYWORDS = [field.name for field in fields(Sla) if field.name not in ("within", "dag")]
-# Stands in for the run's start when the DAG is serialised, and only durations matter.
-_SOME_TIME = datetime(2000, 1, 1, tzinfo=timezone.utc)
 
 
 class SlaWatchOperator(BaseOperator):
@@ -99,7 +89,7 @@ class SlaWatchOperator(BaseOperator):
     def __new__(cls, *args: Any, **kwargs: Any) -> SlaWatchOperator:
         # By the time of __init__, Airflow has mixed default_args in with what the user typed.
         watcher = super().__new__(cls)
-        if kwargs:  # A copy is made with none.
+        if kwargs:  # Copying an operator calls __new__ with no arguments.
             vars(watcher)["_typed"] = frozenset(kwargs)
         return watcher
 
@@ -135,39 +125,36 @@ class SlaWatchOperator(BaseOperator):
     ) -> None:
         passed = locals()
         refuse_unsupported_airflow()
-        refuse_unknown_keywords(kwargs, _DEFAULTS)
-        given = without_inherited(
-            {keyword: passed[keyword] for keyword in _DEFAULTS},
-            _DEFAULTS,
-            vars(self).pop("_typed", ()),
-            kwargs["default_args"],
-        )
+        refuse_unknown_keywords(kwargs, _KEYWORD_DEFAULTS)
+        arguments = {keyword: passed[keyword] for keyword in _KEYWORD_DEFAULTS}
+        given = without_inherited(arguments, _KEYWORD_DEFAULTS, vars(self).pop("_typed", ()), kwargs["default_args"])
         slas = slas_from(given)
-        for one in slas:
-            self._check_sla(one)
+        self._check_slas(slas)
         options = parse_options(given, kwargs)
         _refuse_fail_flags(kwargs.get("dag"), options)
         self._check_reminders(slas, options)
         super().__init__(**base_arguments(kwargs))
-        # Not `sla`: on Airflow 2 that attribute switches on the old checker.
+        # On Airflow 2, an attribute called `sla` would switch on the old checker.
         self.slas = slas
         self.options = options
         self._plans: dict[int, tuple[Plan, str]] = {}
-        # Again, because Airflow 2 finds the DAG of a `with` block only in its own constructor.
+        # The flags are checked again, because Airflow 2 finds the DAG of a `with` block only in its own constructor.
         if (dag := self.get_dag()) is not None:
             _refuse_fail_flags(dag, options)
             refuse_bad_templates(dag, slas)
 
     @staticmethod
-    def _check_sla(sla: Sla) -> None:
-        refuse_what_needs_a_monitor(sla)
+    def _check_slas(slas: Sequence[Sla]) -> None:
+        for sla in slas:
+            refuse_what_needs_a_monitor(sla)
 
     @staticmethod
     def _check_reminders(slas: Sequence[Sla], options: Options) -> None:
-        for every in (one.remind_every for one in slas if isinstance(one.remind_every, timedelta)):
-            if every >= options.recovery_timeout:
+        for interval in (sla.remind_every for sla in slas):
+            if isinstance(interval, timedelta) and interval >= options.recovery_timeout:
                 problem = f"is too long: the watcher leaves {format_duration(options.recovery_timeout)} after a miss"
-                raise refusal("remind_every", format_duration(every), problem, "Shorten it, or raise recovery_timeout")
+                fix = "Shorten it, or raise recovery_timeout"
+                raise refusal("remind_every", format_duration(interval), problem, fix)
 
     @classmethod
     def partial(cls, **kwargs: Any) -> NoReturn:
@@ -176,11 +163,8 @@ class SlaWatchOperator(BaseOperator):
     def prepare_template(self) -> None:
         """Airflow calls this once the DAG file has run, which is the first moment at which ids can be checked."""
         self.cover_run_failures()
-        if (
-            self.options.enabled
-            and is_asset_triggered(self.dag)
-            and any(isinstance(sla.deadline, TimeOfDay) for sla in self.slas)
-        ):
+        has_time_of_day = any(isinstance(sla.deadline, TimeOfDay) for sla in self.slas)
+        if self.options.enabled and has_time_of_day and is_asset_triggered(self.dag):
             where = f"SLA watcher {self.task_id!r} of DAG {self.dag_id!r}"
             text = "starts only when its assets are updated, so it is silent if they never are"
             warnings.warn(f"{where} {text}. For a rule such as 'ready by 09:00', use monitor_dag.", stacklevel=2)
@@ -192,19 +176,19 @@ class SlaWatchOperator(BaseOperator):
 
     @property
     def plan(self) -> Plan:
-        return self._planned()[0]
+        return self._plan_and_packed_plan()[0]
 
     def plan_at(self, now: datetime) -> Plan:
         """Return the plan for a run. Only a monitor's depends on the time."""
         return self.plan
 
-    def _planned(self) -> tuple[Plan, str]:
-        """Return the plan, and packed. Airflow asks several times per parse, and the DAG may change in between."""
-        dag, why_on_worker = self.watched_dag or self.dag, self._why_always_on_worker()
+    def _plan_and_packed_plan(self) -> tuple[Plan, str]:
+        """Airflow asks several times per parse, so the plan is cached until the DAG changes."""
+        dag = self.watched_dag or self.dag
         options = replace(
             self.options,
             runs_once=type(dag.timetable).__name__ == "OnceTimetable",
-            starts_on_worker=why_on_worker is not None,
+            starts_on_worker=self._why_always_on_worker() is not None,
             run_timeout=self.dag.dagrun_timeout,
             fail_fast=is_fail_fast(self.dag),
             max_active_runs=self.dag.max_active_runs,
@@ -212,20 +196,22 @@ class SlaWatchOperator(BaseOperator):
         key = hash((shape_of(dag), len(self.slas), self.is_teardown, options))
         if key not in self._plans:
             self._refuse_bad_placement()
-            graph = graph_of(dag)
-            if not self.watched_dag:
-                options = replace(options, follows_work=bool(graph.work_before(self.task_id)))
-            plan = build_plan(self.slas, graph, options, self.companion_of)
-            for sla, rule in (
-                zip(self.slas, plan.rules, strict=True) if options.enabled and not self.watched_dag else ()
-            ):
-                graph.refuse_misleading_edges(self.task_id, sla.watch, set(rule.tasks))
+            plan = self._build_plan(graph_of(dag), options)
             packed = pack_plan(plan)
             if len(packed) > LARGEST_IN_KWARGS:
-                plan = replace(plan, options=replace(options, starts_on_worker=True))
+                plan = replace(plan, options=replace(plan.options, starts_on_worker=True))
                 packed = pack_plan(plan)
             self._plans = {key: (plan, packed)}
         return self._plans[key]
+
+    def _build_plan(self, graph: Graph, options: Options) -> Plan:
+        if self.watched_dag:  # A companion's watcher is in another DAG, so it has no edges in this graph.
+            return build_plan(self.slas, graph, options, self.companion_of)
+        plan = build_plan(self.slas, graph, replace(options, follows_work=bool(graph.work_before(self.task_id))))
+        if options.enabled:
+            for sla, rule in zip(self.slas, plan.rules, strict=True):
+                graph.refuse_misleading_edges(self.task_id, sla.watch, set(rule.tasks))
+        return plan
 
     def _refuse_bad_placement(self) -> None:
         if self.is_teardown:
@@ -271,17 +257,18 @@ class SlaWatchOperator(BaseOperator):
     def start_trigger_args(self) -> StartTriggerArgs | None:  # type: ignore[override]
         if not self.start_from_trigger:
             return None
-        plan, packed = self._planned()
-        run = Run(self.dag_id, "", self.task_id, "scheduled", _SOME_TIME, _SOME_TIME)
+        plan, packed = self._plan_and_packed_plan()
+        # No run exists when the DAG is serialised. Only durations matter for the timeout, so any start will do.
+        run = Run(self.dag_id, "", self.task_id, run_type="scheduled", started_at=ANY_TIME, scheduled_start=ANY_TIME)
         return StartTriggerArgs(
             trigger_cls=CLASS_PATH,
-            trigger_kwargs={"moment": _SOME_TIME.isoformat(), "plan": packed},
+            trigger_kwargs={"moment": ANY_TIME.isoformat(), "plan": packed},
             next_method="execute_complete",
-            timeout=deferral_timeout(plan, open_record(plan, run, None), _SOME_TIME),
+            timeout=deferral_timeout(plan, open_record(plan, run, None), ANY_TIME),
         )
 
     def _validate_start_from_trigger_kwargs(self) -> None:
-        """Airflow 3.3 would read ``start_trigger_args`` here, before the rest of the DAG exists. They are only text."""
+        """Skip Airflow 3.3's check, which runs before the rest of the DAG exists. Our kwargs are only text."""
 
     def execute(self, context: Any) -> None:
         self._watch(context, StartReason.LOCAL_TEST if is_local_test(context) else StartReason.NEW, self.why_on_worker)
@@ -291,7 +278,7 @@ class SlaWatchOperator(BaseOperator):
         self._watch(context, StartReason.TRIGGER_FAILED if error else StartReason.HANDED_OFF, error)
 
     def execute_after_nap(self, context: Any, event: object = None) -> None:
-        """Resumes a watcher that waited on Airflow's own trigger. Deferred tasks have stored this name."""
+        """Resume a watcher that waited on Airflow's own trigger. Deferred tasks have stored this name."""
         self._watch(context, StartReason.TRIGGER_FAILED_EARLIER)
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Any) -> Any:
@@ -304,7 +291,7 @@ class SlaWatchOperator(BaseOperator):
         lines = failure.get("traceback") or [str(failure.get("error"))]
         return self._watch(context, StartReason.TRIGGER_FAILED, lines[-1].strip())
 
-    def _after_error(self, why: str) -> HandOff | End:
+    def _result_after_error(self, why: str) -> HandOff | End:
         return End(self.options.state_after_error, why)
 
     def _watch(self, context: Any, reason: StartReason, detail: str | None = None) -> None:
@@ -313,32 +300,35 @@ class SlaWatchOperator(BaseOperator):
             driver = WorkerDriver(declared, reason, detail, context)
             result = driver.run(self.log)
             if isinstance(result, HandOff) and not result.only_wait:
-                plan = driver.plan_for_trigger(pack_plan(declared.plan))
+                packed_plan = driver.plan_for_trigger(pack_plan(declared.plan))
         except Exception as error:
             why = describe_error(error, redact)
             self.log.error("The watcher cannot go on, and could not record why.\n%s", describe_stack(error, redact))
-            try:
-                if reason != StartReason.LOCAL_TEST:
-                    ErrorDriver(DeclaredWatcher(self), why, context).run(self.log)
-            except Exception as second:
-                self.log.error("Nor could it warn anybody: %s", describe_error(second, redact))
-                send_metric("error", self.dag_id)
-            result = self._after_error(why)
+            if reason != StartReason.LOCAL_TEST:
+                self._warn_of_error(why, context)
+            result = self._result_after_error(why)
         if isinstance(result, HandOff):
             assert result.moment is not None
             if result.only_wait:
                 method = "execute_after_nap" if result.trigger_fails else "execute_complete"
                 self.defer(trigger=DateTimeTrigger(result.moment), method_name=method, timeout=result.timeout)
-            trigger = SlaDeadlineTrigger(result.moment, plan=plan, deferred_at=clock.now().isoformat())
+            trigger = SlaDeadlineTrigger(result.moment, plan=packed_plan, deferred_at=clock.now().isoformat())
             self.defer(trigger=trigger, method_name="execute_complete", timeout=result.timeout)
         if result.state == FinalState.FAILED:
             raise AirflowFailException(result.why)
         if result.state == FinalState.SKIPPED:
             raise AirflowSkipException(result.why)
 
+    def _warn_of_error(self, why: str, context: Any) -> None:
+        try:
+            ErrorDriver(DeclaredWatcher(self), why, context).run(self.log)
+        except Exception as error:
+            self.log.error("Nor could it warn anybody: %s", describe_error(error, redact))
+            send_metric("error", self.dag_id)
+
 
 #: The watcher's own keywords, with their defaults.
-_DEFAULTS = {
+_KEYWORD_DEFAULTS = {
     keyword: parameter.default
     for keyword, parameter in inspect.signature(SlaWatchOperator.__init__).parameters.items()
     if parameter.kind == parameter.KEYWORD_ONLY

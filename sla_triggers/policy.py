@@ -1,4 +1,4 @@
-"""A cluster policy that does one thing: it lets a watcher see the ``dagrun_timeout`` that another policy has set."""
+"""A cluster policy that lets a watcher see the ``dagrun_timeout`` that another policy has set."""
 
 from __future__ import annotations
 
@@ -9,6 +9,6 @@ from airflow.policies import hookimpl
 
 @hookimpl
 def task_policy(task: Any) -> None:
-    """Airflow applies it after every ``dag_policy``, which is later than its call of ``prepare_template``."""
+    """Airflow applies this after every ``dag_policy``, and so later than it calls ``prepare_template``."""
     if getattr(task, "is_sla_watcher", False) is True:
         task.cover_run_failures()

@@ -12,13 +12,8 @@ from sla_triggers.spec.choices import Event, Since
 from sla_triggers.spec.plan import COMPANION_SUFFIX, WatchedDag
 from sla_triggers.text.errors import refusal
 
-_SHARED_DEFAULT_ARGS = {event.argument for event in Event} | {
-    "owner",
-    "queue",
-    "executor",
-    "executor_config",
-    "run_as_user",
-}
+_SHARED_DEFAULT_ARGS = {"owner", "queue", "executor", "executor_config", "run_as_user"}
+_SHARED_DEFAULT_ARGS |= {event.argument for event in Event}
 # A run that waits for a recovery must never hold back the next one.
 _NO_LIMIT = 10_000
 
@@ -45,10 +40,9 @@ def companion_dag(dag: DAG, **watcher_keywords: Any) -> DAG:
     keywords = {"task_id": "sla", **watcher_keywords}
     if keywords.get("deadline") is None:
         keywords["since"] = keywords.get("since") or Since.SCHEDULED_START
-    for sla in slas_from(keywords):
-        if sla.since == Since.RUN_START:
-            fix = 'Use since="scheduled_start", or put a SlaWatchOperator inside the DAG'
-            raise refusal("since", sla.since, "cannot be seen from a companion DAG", fix)
+    if any(sla.since == Since.RUN_START for sla in slas_from(keywords)):
+        fix = 'Use since="scheduled_start", or put a SlaWatchOperator inside the DAG'
+        raise refusal("since", Since.RUN_START, "cannot be seen from a companion DAG", fix)
 
     companion = DAG(
         dag.dag_id + COMPANION_SUFFIX,
@@ -68,7 +62,8 @@ def companion_dag(dag: DAG, **watcher_keywords: Any) -> DAG:
         access_control=dag.access_control,
         tags=sorted(dag.tags or ()),
     )
-    companion.fileloc, companion.timezone = dag.fileloc, dag.timezone
+    companion.fileloc = dag.fileloc
+    companion.timezone = dag.timezone
     # The block registers the DAG with Airflow, even if the caller drops the result.
     with companion:
         watcher = SlaWatchOperator(dag=companion, task_group=companion.task_group, **keywords)

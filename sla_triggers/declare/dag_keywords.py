@@ -15,7 +15,7 @@ from typing import Any
 
 import pendulum
 
-from sla_triggers.spec.choices import parse_flag
+from sla_triggers.spec.choices import is_whole_number, parse_flag
 from sla_triggers.spec.limits import MAX_FILE_CHARACTERS
 from sla_triggers.spec.plan import MONITOR_TAG
 from sla_triggers.text.errors import refusal
@@ -45,16 +45,15 @@ def _parse_text(argument: str, value: object, longest: int = MAX_FILE_CHARACTERS
 
 
 def _parse_texts(argument: str, value: object, longest: int = MAX_FILE_CHARACTERS) -> list[str]:
-    items = value if isinstance(value, list) else [value]
-    _check_entries(argument, items)
-    return [_parse_text(argument, item, longest) for item in items]
+    texts = value if isinstance(value, list) else [value]
+    _check_entry_count(argument, texts)
+    return [_parse_text(argument, text, longest) for text in texts]
 
 
 def _parse_count(argument: str, value: object) -> int:
-    text = str(value).strip()
-    if not text.isdecimal() or not 1 <= float(text) <= _LARGEST_COUNT:
+    if not is_whole_number(value, 1, _LARGEST_COUNT):
         raise refusal(argument, value, f"is not a whole number from 1 to {_LARGEST_COUNT:,}", "Give one, or drop it")
-    return int(text)
+    return int(str(value).strip())
 
 
 def _parse_mapping(argument: str, value: object) -> dict[str, Any]:
@@ -62,11 +61,11 @@ def _parse_mapping(argument: str, value: object) -> dict[str, Any]:
         raise refusal(argument, value, "is not a mapping", "Write it as {key: value}")
     if not all(isinstance(key, str) for key in value):
         raise refusal(argument, value, "has a key that is not text", "Put the key in quotes")
-    _check_entries(argument, value)
+    _check_entry_count(argument, value)
     return dict(value)
 
 
-def _check_entries(argument: str, entries: Sized) -> None:
+def _check_entry_count(argument: str, entries: Sized) -> None:
     if len(entries) > _MOST_ENTRIES:
         raise refusal(argument, entries, f"has {len(entries):,} entries", f"Give at most {_MOST_ENTRIES:,}")
 
@@ -102,7 +101,7 @@ def _parse_owner_links(argument: str, value: object) -> dict[str, str]:
 
 
 def _refuse_lookalikes(argument: str, names: Iterable[str]) -> None:
-    """These names are part of a primary key, which MySQL compares without case or accents."""
+    """Tags and owners are part of a primary key, which MySQL compares without case or accents."""
     seen: dict[str, str] = {}
     for name in names:
         letters = unicodedata.normalize("NFKD", name.strip().casefold())
@@ -113,7 +112,7 @@ def _refuse_lookalikes(argument: str, names: Iterable[str]) -> None:
 
 
 def _parse_default_args(argument: str, value: object) -> dict[str, Any]:
-    default_args = {key: item for key, item in _parse_mapping(argument, value).items() if item is not None}
+    default_args = {key: default for key, default in _parse_mapping(argument, value).items() if default is not None}
     if "end_date" in default_args:
         problem = "would leave a gap in the monitor's watch"
         raise refusal(f"{argument}.end_date", default_args["end_date"], problem, "Drop end_date")
@@ -126,7 +125,7 @@ def _parse_default_args(argument: str, value: object) -> dict[str, Any]:
     return default_args
 
 
-#: For what the monitor's task takes from ``default_args``, apart from its callbacks.
+#: The parsers of what the monitor's task takes from ``default_args``, apart from its callbacks.
 _DEFAULT_ARGS_PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "owner": partial(_parse_text, longest=2000),
     "queue": partial(_parse_text, longest=256),

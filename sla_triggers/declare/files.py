@@ -15,7 +15,7 @@ from typing import Any
 from sla_triggers.adapters.classes import DAG
 from sla_triggers.adapters.dag_checks import check_airflow_accepts
 from sla_triggers.declare.dag_keywords import parse_dag_keyword
-from sla_triggers.declare.monitor import KEYWORDS_THAT_LEAVE_GAPS, monitor_dag, monitor_with
+from sla_triggers.declare.monitor import KEYWORDS_THAT_LEAVE_GAPS, build_monitor_dag, monitor_dag
 from sla_triggers.declare.yaml_file import read_yaml
 from sla_triggers.spec.choices import Event
 from sla_triggers.spec.labels import parse_labels
@@ -24,7 +24,7 @@ from sla_triggers.spec.plan import DEFAULT_CONN_ID, Plan
 from sla_triggers.spec.sla import MAX_NAME_LENGTH, Sla
 from sla_triggers.text.errors import as_keywords, nearest, refusal
 from sla_triggers.text.ids import hashed
-from sla_triggers.text.masking import describe_error
+from sla_triggers.text.masking import describe_error, storable
 from sla_triggers.text.names import composed
 
 _SUFFIXES = (".yaml", ".yml")
@@ -46,29 +46,29 @@ def load_monitors(folder_or_glob: str | os.PathLike[str], **defaults: Any) -> di
     :param folder_or_glob: A folder, for its ``.yaml`` and ``.yml`` files; or a glob; or one file.
     :param defaults: Keywords of ``monitor_dag`` for the files that do not give them. ``labels`` are merged.
     """
-    by_id: dict[str, list[Path]] = {}
+    files_by_dag_id: dict[str, list[Path]] = {}
     for file in _yaml_files(Path(folder_or_glob)):
-        by_id.setdefault(dag_id_of(file), []).append(file)
-    return {dag_id: _monitor_or_stand_in(dag_id, files, defaults) for dag_id, files in by_id.items()}
+        files_by_dag_id.setdefault(_dag_id_of(file), []).append(file)
+    return {dag_id: _monitor_or_placeholder(dag_id, files, defaults) for dag_id, files in files_by_dag_id.items()}
 
 
-def _yaml_files(place: Path) -> list[Path]:
-    found: Iterable[Path]
-    if place.is_dir():
-        found = place.iterdir()
-    elif place.is_file():
-        found = [place]
+def _yaml_files(path: Path) -> list[Path]:
+    candidates: Iterable[Path]
+    if path.is_dir():
+        candidates = path.iterdir()
+    elif path.is_file():
+        candidates = [path]
     else:
-        found = map(Path, glob.glob(str(place), recursive=True))
-    files = sorted(file for file in found if file.suffix.lower() in _SUFFIXES and not file.name.startswith("."))
-    if not (files or place.is_dir()):
+        candidates = map(Path, glob.glob(str(path), recursive=True))
+    files = sorted(file for file in candidates if file.suffix.lower() in _SUFFIXES and not file.name.startswith("."))
+    if not (files or path.is_dir()):
         fix = "Give the folder of your YAML files, as in Path(__file__).parent / 'slas'"
-        raise refusal("folder_or_glob", str(place), "matches no folder and no YAML file", fix)
+        raise refusal("folder_or_glob", str(path), "matches no folder and no YAML file", fix)
     return files
 
 
-def dag_id_of(file: Path) -> str:
-    stem = composed(_readable(file.stem))
+def _dag_id_of(file: Path) -> str:
+    stem = composed(_as_utf8(file.stem))
     # Newer releases of Airflow refuse two dots in a row.
     dag_id = "sla_" + re.sub(r"[^\w.-]+|\.{2,}", "_", stem)
     if len(dag_id.encode()) <= _LONGEST_DAG_ID_BYTES:
@@ -77,14 +77,14 @@ def dag_id_of(file: Path) -> str:
     return dag_id.encode()[: _LONGEST_DAG_ID_BYTES - len(ending)].decode(errors="ignore") + ending
 
 
-def _readable(path: str | Path) -> str:
+def _as_utf8(path: str | Path) -> str:
     """Read a file's name as UTF-8 under any locale, so that every process gives its monitor the same id."""
     return os.fsencode(path).decode(errors="replace")
 
 
-def _monitor_or_stand_in(dag_id: str, files: list[Path], defaults: dict[str, Any]) -> DAG:
+def _monitor_or_placeholder(dag_id: str, files: list[Path], defaults: dict[str, Any]) -> DAG:
     if len(files) > 1:
-        error = _short(f"{_readable(files[0])} and {_readable(files[1])} would both be {dag_id}. Rename one.")
+        error = _shortened(f"{_as_utf8(files[0])} and {_as_utf8(files[1])} would both be {dag_id}. Rename one.")
     else:
         try:
             return monitor_from_file(files[0], **defaults)
@@ -94,45 +94,43 @@ def _monitor_or_stand_in(dag_id: str, files: list[Path], defaults: dict[str, Any
     encoding = locale.getpreferredencoding(False)
     warning = f"SLA monitor {dag_id} does not load. {error}".encode(encoding, "backslashreplace").decode(encoding)
     warnings.warn(warning, stacklevel=3)
-    return _stand_in(dag_id, files[0], error, defaults)
+    return _placeholder_monitor(dag_id, files[0], error, defaults)
 
 
-def _stand_in(dag_id: str, file: Path, error: str, defaults: dict[str, Any]) -> DAG:
-    """Airflow schedules no DAG that is missing, so without this the monitor would stop, and nobody would be told."""
+def _placeholder_monitor(dag_id: str, file: Path, error: str, defaults: dict[str, Any]) -> DAG:
+    """Return the DAG of a file that does not load. With no DAG the monitor would stop, and nobody would be told."""
     callbacks = {event.argument: defaults[event.argument] for event in Event if event.argument in defaults}
-    settings = Plan((), conn_id=defaults.get("conn_id", DEFAULT_CONN_ID), load_error=error)
+    settings = Plan(rules=(), conn_id=defaults.get("conn_id", DEFAULT_CONN_ID), load_error=error)
     dag_keywords = {key: value for key, value in defaults.items() if key not in _MONITOR_KEYWORDS}
-    sla = Sla("1d", name=_readable(file.name)[-MAX_NAME_LENGTH:], labels=defaults.get("labels"))
-    return monitor_with(dag_id, settings, (), dag_keywords, sla=sla, **callbacks)
+    sla = Sla("1d", name=_as_utf8(file.name)[-MAX_NAME_LENGTH:], labels=defaults.get("labels"))
+    return build_monitor_dag(dag_id, settings, (), dag_keywords, sla=sla, **callbacks)
 
 
 def monitor_from_file(file: Path, **defaults: Any) -> DAG:
-    """Raises ``ValueError``, which names the file, the entry and the key."""
+    """Return one file's monitor, or raise a ``ValueError`` that names the file, the entry and the key."""
     try:
-        own = _keywords_in(file)
-        keywords = defaults | own
-        keywords["labels"] = {
-            **parse_labels("labels", defaults.get("labels") or {}),
-            **parse_labels("labels", own.get("labels") or {}),
-        }
-        # Airflow would collect a registered DAG even if it is refused here, beside the DAG that stands in for it.
+        file_keywords = _keywords_in(file)
+        keywords = defaults | file_keywords
+        default_labels = parse_labels("labels", defaults.get("labels") or {})
+        keywords["labels"] = default_labels | parse_labels("labels", file_keywords.get("labels") or {})
+        # Airflow would collect a registered DAG even if it is refused here, beside its placeholder.
         auto_register = keywords.pop("auto_register", True)
-        dag = monitor_dag(dag_id_of(file), auto_register=False, **keywords)
+        dag = monitor_dag(_dag_id_of(file), auto_register=False, **keywords)
         check_airflow_accepts(dag)
     except (Exception, SystemExit) as error:  # Importing a callback can raise anything.
         why = str(error) if isinstance(error, ValueError) else describe_error(error)
-        raise ValueError(_short(f"{_readable(file.name)}: {why}")) from None
+        raise ValueError(_shortened(f"{_as_utf8(file.name)}: {why}")) from None
     dag.auto_register = auto_register
     with dag:  # Airflow registers a DAG at the end of its block.
         return dag
 
 
-def _short(message: str) -> str:
+def _shortened(message: str) -> str:
     """Cut the middle out of a long refusal, since its start says where the fault is and its end gives the fix."""
     if len(message) > _LONGEST_REFUSAL:
         kept = _LONGEST_REFUSAL // 2 - 2
         message = f"{message[:kept]}...{message[-kept:]}"
-    return message.replace("\0", " ").encode(errors="replace").decode()
+    return storable(message)
 
 
 def _keywords_in(file: Path) -> dict[str, Any]:

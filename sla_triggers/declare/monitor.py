@@ -16,7 +16,7 @@ from sla_triggers.loop.requests import HandOff
 from sla_triggers.operators import SlaWatchOperator, slas_from
 from sla_triggers.record.codec import pack
 from sla_triggers.spec.callbacks import Callbacks, TriggererCallback, name_of, parse_callbacks
-from sla_triggers.spec.choices import Event, Place
+from sla_triggers.spec.choices import Place
 from sla_triggers.spec.plan import (
     DEFAULT_CONN_ID,
     DEFAULT_REPEAT_AFTER,
@@ -27,7 +27,7 @@ from sla_triggers.spec.plan import (
     Recipient,
 )
 from sla_triggers.spec.planning import build_monitor_plan, check_monitored, parse_group_by
-from sla_triggers.spec.sla import UNSET, Declared, Duration, Sla, Unset, naming_entry
+from sla_triggers.spec.sla import UNSET, Declared, Duration, Sla, Unset, map_entries
 from sla_triggers.text.durations import ANY_TIME, parse_duration, zone_key
 from sla_triggers.text.errors import refusal
 from sla_triggers.text.ids import hashed
@@ -45,12 +45,12 @@ class SlaMonitorOperator(SlaWatchOperator):
     heartbeat: Sequence[TriggererCallback] = ()
 
     @staticmethod
-    def _check_sla(sla: Sla) -> None:
-        """``monitor_dag`` has checked it."""
+    def _check_slas(slas: Sequence[Sla]) -> None:
+        """``monitor_dag`` has already checked each SLA, by a monitor's rules."""
 
     @staticmethod
     def _check_reminders(slas: Sequence[Sla], options: Options) -> None:
-        """A monitor never leaves."""
+        """Any interval suits a monitor, since it never stops waiting for a recovery."""
 
     @property
     def plan(self) -> Plan:
@@ -65,10 +65,9 @@ class SlaMonitorOperator(SlaWatchOperator):
     def _why_always_on_worker(self) -> str:
         return "it is a monitor"
 
-    def _after_error(self, why: str) -> HandOff:
-        return HandOff(
-            Place.TRIGGERER, clock.now() + _PAUSE_AFTER_ERROR, _PAUSE_AFTER_ERROR + TIMEOUT_SLACK, only_wait=True
-        )
+    def _result_after_error(self, why: str) -> HandOff:
+        resume_at = clock.now() + _PAUSE_AFTER_ERROR
+        return HandOff(Place.TRIGGERER, resume_at, timeout=_PAUSE_AFTER_ERROR + TIMEOUT_SLACK, only_wait=True)
 
 
 def monitor_dag(
@@ -101,59 +100,62 @@ def monitor_dag(
     if is_in_cluster_policy():
         problem = "is made in a cluster policy, where Airflow never collects a new DAG"
         raise refusal("dag_id", dag_id, problem, "Call monitor_dag in a DAG file")
-    for name in dag_keywords.keys() & KEYWORDS_THAT_LEAVE_GAPS:
+    if forbidden := dag_keywords.keys() & KEYWORDS_THAT_LEAVE_GAPS:
+        name = min(forbidden)
         raise refusal(name, dag_keywords[name], "would leave a gap in the monitor's watch", f"Drop {name}")
     if not isinstance(conn_id, str):
         raise refusal("conn_id", conn_id, "is not the id of a Connection", f'Give text, such as "{DEFAULT_CONN_ID}"')
-    given = parse_callbacks("on_heartbeat_callback", [] if on_heartbeat_callback is None else on_heartbeat_callback)
-    heartbeat = [one for one in given if isinstance(one, TriggererCallback)]
-    if len(heartbeat) < len(given):
+    callbacks = parse_callbacks("on_heartbeat_callback", [] if on_heartbeat_callback is None else on_heartbeat_callback)
+    heartbeat = [callback for callback in callbacks if isinstance(callback, TriggererCallback)]
+    if len(heartbeat) < len(callbacks):
         fix = "Pass TriggererCallback(an_async_function)"
         raise refusal("on_heartbeat_callback", on_heartbeat_callback, "would need a worker every minute", fix)
-    callbacks = zip(Event, (on_sla_warning_callback, on_sla_miss_callback, on_sla_recovery_callback), strict=True)
-    keywords: dict[str, Any] = {event.argument: one for event, one in callbacks if one is not UNSET}
-    keywords["labels"] = labels
+    given = {
+        "on_sla_warning_callback": on_sla_warning_callback,
+        "on_sla_miss_callback": on_sla_miss_callback,
+        "on_sla_recovery_callback": on_sla_recovery_callback,
+    }
+    # A callback that is left out here can still come from default_args.
+    keywords: dict[str, Any] = {name: callback for name, callback in given.items() if callback is not UNSET}
+    keywords |= {"sla": sla, "labels": labels, "poke_interval": poke_interval}
     # A DAG is registered as soon as its block is entered, so whatever can be refused is refused first.
-    for position, one in enumerate(slas := slas_from(keywords | {"sla": sla})):
-        with naming_entry(position, one, len(slas)):
-            check_monitored(one)
+    slas = slas_from(keywords)
+    map_entries(check_monitored, slas)
     parse_poke_interval(poke_interval)
     settings = Plan(
-        (),
+        rules=(),
         conn_id=conn_id.strip(),
-        heartbeat=tuple(Recipient(name_of(one), one.path, one.kwargs) for one in heartbeat),
+        heartbeat=tuple(Recipient(name_of(callback), callback.path, callback.kwargs) for callback in heartbeat),
         group_by=parse_group_by(group_by, slas),
         repeat_after=None if repeat_after is None else parse_duration("repeat_after", repeat_after),
     )
+    return build_monitor_dag(dag_id, settings, heartbeat, dag_keywords, **keywords)
 
-    return monitor_with(dag_id, settings, heartbeat, dag_keywords, sla=sla, poke_interval=poke_interval, **keywords)
 
-
-def monitor_with(
+def build_monitor_dag(
     dag_id: str,
     settings: Plan,
     heartbeat: Sequence[TriggererCallback],
     dag_keywords: Mapping[str, Any],
     **task_keywords: Any,
 ) -> DAG:
-    defaults: dict[str, Any] = {
+    """Build the DAG and its task from checked values. ``settings`` is a plan that has everything but its rules."""
+    keywords: dict[str, Any] = {
         "description": "Watches SLAs across DAGs.",
         "start_date": ANY_TIME,
         "is_paused_upon_creation": False,
+        **dag_keywords,
+        "tags": [*dag_keywords.get("tags", ()), MONITOR_TAG],
+        "max_consecutive_failed_dag_runs": 0,
     }
-    own: dict[str, Any] = {"tags": [*dag_keywords.get("tags", ()), MONITOR_TAG], "max_consecutive_failed_dag_runs": 0}
-    dag = DAG(dag_id, schedule="@continuous", max_active_runs=1, catchup=False, **{**defaults, **dag_keywords, **own})
+    dag = DAG(dag_id, schedule="@continuous", max_active_runs=1, catchup=False, **keywords)
     with dag:
-        task = SlaMonitorOperator(
-            task_id=MONITOR_TASK_ID,
-            dag=dag,
-            task_group=dag.task_group,
-            **task_keywords,
-        )
-    task.settings, task.heartbeat = replace(settings, timezone=zone_key(dag.timezone, ANY_TIME)), heartbeat
-    # A serialised DAG leaves the SLAs out, so without this an edit would not show there.
-    holidays = [getattr(one.deadline or one.during, "holidays", None) for one in task.slas]
-    listed = [sorted(one) for one in holidays if isinstance(one, frozenset)]
-    task.doc = f"SLAs {hashed(pack([task.plan, listed], is_sorted=True))[:12]}"
+        task = SlaMonitorOperator(task_id=MONITOR_TASK_ID, dag=dag, task_group=dag.task_group, **task_keywords)
+    task.settings = replace(settings, timezone=zone_key(dag.timezone, ANY_TIME))
+    task.heartbeat = heartbeat
+    # A serialised DAG leaves the SLAs out, so without this digest an edit would not show there.
+    calendars = [getattr(sla.deadline or sla.during, "holidays", None) for sla in task.slas]
+    holidays = [sorted(calendar) for calendar in calendars if isinstance(calendar, frozenset)]
+    task.doc = f"SLAs {hashed(pack([task.plan, holidays], is_sorted=True))[:12]}"
     task.settings = replace(task.settings, digest=task.doc)
     return dag

@@ -27,16 +27,9 @@ from sla_triggers.spec.choices import Event, Since
 from sla_triggers.spec.limits import MAX_SLAS
 from sla_triggers.spec.plan import Options
 from sla_triggers.spec.planning import build_plan
-from sla_triggers.spec.sla import (
-    Declared,
-    Sla,
-    complete,
-    listed,
-    parse_within,
-    refuse_what_needs_a_monitor,
-)
+from sla_triggers.spec.sla import Declared, Sla, complete, parse_within, refuse_what_needs_a_monitor, sla_entries
 from sla_triggers.text.durations import format_duration, parse_duration
-from sla_triggers.text.errors import refusal
+from sla_triggers.text.errors import as_list, refusal
 from sla_triggers.text.names import numbered
 
 WATCHER_ID = "sla_watcher"
@@ -65,55 +58,58 @@ def add_sla_watcher(
     """
     require_dag(dag)
     watchers = (task for task in dag.tasks if isinstance(task, SlaWatchOperator))
-    existing = next((one for one in watchers if one.migrated_task_ids is not None), None)
+    existing = next((watcher for watcher in watchers if watcher.migrated_task_ids is not None), None)
     task_id = watcher_keywords.pop("task_id", WATCHER_ID)
     if not existing and task_id in dag.task_group.used_group_ids:
         raise refusal("task_id", task_id, f"is taken in DAG {dag.dag_id!r}", "Pass another task_id= for the watcher")
 
-    by_duration = {} if existing else tasks_by_sla(dag)
+    by_duration = {} if existing else _tasks_by_duration(dag)
     slas = _task_slas(by_duration, Since.parse("since", since))
     if not all(map(is_watcher, dag.tasks)):
-        slas += [
-            one if isinstance(one, Sla) else Sla(parse_within("sla", one)) for one in listed([] if sla is None else sla)
-        ]
+        for entry in sla_entries([] if sla is None else sla):
+            slas.append(entry if isinstance(entry, Sla) else Sla(parse_within("sla", entry)))
         # Unless an Sla takes it as its default, a deadline is an SLA of its own.
-        if watcher_keywords.get("deadline") is not None and all(one.within or one.deadline for one in slas):
+        if watcher_keywords.get("deadline") is not None and all(entry.within or entry.deadline for entry in slas):
             slas.append(Sla(deadline=watcher_keywords.pop("deadline")))
     if not slas:
         return existing
     keywords = {"sla": slas, **watcher_keywords}
-    old, problems = _old_callbacks(dag)
+    old_callbacks, problems = _old_callbacks(dag)
     if on_sla_miss_callback is not None:
-        given = parse_callbacks(Event.MISS.argument, on_sla_miss_callback)
-        others = [one for one in old if getattr(one, "wrapped", one) not in given]
-        keywords[Event.MISS.argument] = [*others, *given] if given else []
-    elif old := _with_email(dag, old):
-        keywords[Event.MISS.argument] = old
+        new_callbacks = parse_callbacks(Event.MISS.argument, on_sla_miss_callback)
+        kept = [callback for callback in old_callbacks if getattr(callback, "wrapped", callback) not in new_callbacks]
+        keywords[Event.MISS.argument] = [*kept, *new_callbacks] if new_callbacks else []
+    elif callbacks := _with_email(dag, old_callbacks):
+        keywords[Event.MISS.argument] = callbacks
 
     if existing:
-        return _extended(existing, keywords)
+        return _extend_watcher(existing, keywords)
 
-    for one in slas_from(keywords):
-        refuse_what_needs_a_monitor(one)
     # An operator joins its DAG as it is built, so whatever can be refused is refused first.
-    build_plan(slas_from(keywords), graph_of(dag), Options())
-    refuse_bad_templates(dag, slas_from(keywords))
+    _check_slas_fit(dag, slas_from(keywords))
     watcher = SlaWatchOperator(task_id=task_id, dag=dag, task_group=dag.task_group, **keywords)
-    migrated = [task for tasks in by_duration.values() for task in tasks]
-    watcher.migrated_task_ids = frozenset(task.task_id for task in migrated)
     watcher.migrated_slas = {task.task_id: duration for duration, tasks in by_duration.items() for task in tasks}
+    watcher.migrated_task_ids = frozenset(watcher.migrated_slas)
     watcher.migration_problems = problems
     for problem in problems:
         warnings.warn(problem, stacklevel=2)
-    for task in migrated:
-        switch_off_old_checker(task)
-    # From a cluster policy, Airflow's own call has already gone by.
+    for migrated_id in watcher.migrated_slas:
+        switch_off_old_checker(dag.task_dict[migrated_id])
+    # In a cluster policy, Airflow has already made its own call of prepare_template.
     watcher.prepare_template()
     return watcher
 
 
-def _extended(watcher: SlaWatchOperator, keywords: dict[str, Any]) -> SlaWatchOperator:
-    inherited = {event.argument: one for event in Event if (one := watcher.dag.default_args.get(event.argument))}
+def _check_slas_fit(dag: DAG, slas: Sequence[Sla]) -> None:
+    for sla in slas:
+        refuse_what_needs_a_monitor(sla)
+    build_plan(slas, graph_of(dag), Options())
+    refuse_bad_templates(dag, slas)
+
+
+def _extend_watcher(watcher: SlaWatchOperator, keywords: dict[str, Any]) -> SlaWatchOperator:
+    default_args = watcher.dag.default_args
+    inherited = {event.argument: default_args[event.argument] for event in Event if default_args.get(event.argument)}
     known = {sla.name: sla for sla in watcher.slas}
     added = []
     for sla in slas_from(inherited | keywords):
@@ -121,12 +117,10 @@ def _extended(watcher: SlaWatchOperator, keywords: dict[str, Any]) -> SlaWatchOp
         if sla.name not in known:
             added.append(sla)
         elif _timing(sla) != _timing(known[sla.name]):
-            raise refusal(
-                "name", sla.name, "is used by another SLA of this DAG's watcher", "Give this one its own name"
-            )
+            problem = "is used by another SLA of this DAG's watcher"
+            raise refusal("name", sla.name, problem, "Give this one its own name")
     slas = complete([*watcher.slas, *added], Sla())
-    build_plan(slas, graph_of(watcher.dag), Options())
-    refuse_bad_templates(watcher.dag, slas)
+    _check_slas_fit(watcher.dag, slas)
     watcher.slas = slas
     return watcher
 
@@ -135,47 +129,44 @@ def _timing(sla: Sla) -> tuple[object, ...]:
     return sla.within, sla.deadline, sla.watch, sla.since, sla.until
 
 
-def tasks_by_sla(dag: Any) -> dict[timedelta, list[Any]]:
-    found: dict[timedelta, list[Any]] = {}
+def _tasks_by_duration(dag: Any) -> dict[timedelta, list[Any]]:
+    by_duration: dict[timedelta, list[Any]] = {}
     for task in dag.tasks:
         # Airflow 2 ignores a zero, as it does None.
         if not is_watcher(task) and (declared := declared_sla(task)):
-            found.setdefault(parse_duration(f"task {task.task_id!r}: sla", declared), []).append(task)
-    return found
+            by_duration.setdefault(parse_duration(f"task {task.task_id!r}: sla", declared), []).append(task)
+    return by_duration
 
 
 def _task_slas(by_duration: dict[timedelta, list[Any]], since: Since) -> list[Sla]:
     slas = [Sla(duration, watch=by_duration[duration], since=since) for duration in sorted(by_duration)]
     if since != Since.TASK_START:
-        # Named for the duration alone, so that an SLA keeps its history as tasks come and go.
+        # An SLA is named for its duration alone, so that it keeps its history as tasks come and go.
         origin = since.replace("_", " ")
         names = [f"tasks within {format_duration(duration)} of {origin}" for duration in sorted(by_duration)]
         return [replace(sla, name=name) for sla, name in zip(slas, numbered(names), strict=True)]
-    each = [replace(sla, watch=target) for sla in slas for target in sla.watch]
+    per_task = [replace(sla, watch=target) for sla in slas for target in sla.watch]
     # A shared SLA also alerts once per task; only the reports are coarser.
-    return each if len(each) < MAX_SLAS else slas
-
-
-def _adapted(callback: Any) -> Any:
-    if isinstance(callback, TriggererCallback) or not callable(callback):
-        return callback
-    return LegacyCallback(callback)
+    return per_task if len(per_task) < MAX_SLAS else slas
 
 
 def _old_callbacks(dag: Any) -> tuple[list[Any], list[str]]:
-    """Return those that can be called, and what is wrong with the others. Airflow 2 ignored one in ``default_args``."""
-    old = getattr(dag, "sla_miss_callback", None) or dag.default_args.get("sla_miss_callback") or []
-    callbacks, problems = list[Any](), []
-    for one in old if isinstance(old, (list, tuple)) else [old]:
+    """Return each ``sla_miss_callback`` that can be called, and what is wrong with the others."""
+    # Airflow 2 ignored an sla_miss_callback in default_args, but its author meant it to be called.
+    declared = getattr(dag, "sla_miss_callback", None) or dag.default_args.get("sla_miss_callback") or []
+    callbacks: list[Any] = []
+    problems = []
+    for entry in as_list(declared):
         try:
-            callbacks += map(_adapted, parse_callbacks("sla_miss_callback", one))
-        except ValueError as error:  # It never worked, and the DAG ran all the same.
+            for callback in parse_callbacks("sla_miss_callback", entry):
+                callbacks.append(callback if isinstance(callback, TriggererCallback) else LegacyCallback(callback))
+        except ValueError as error:  # Such a callback never worked, and the DAG ran all the same.
             problems.append(f"DAG {dag.dag_id} has an old callback that nobody will hear from: {error}")
     return callbacks, problems
 
 
 def _with_email(dag: Any, callbacks: list[Any]) -> list[Any]:
-    if not any(task.email for tasks in tasks_by_sla(dag).values() for task in tasks):
+    if not any(task.email for tasks in _tasks_by_duration(dag).values() for task in tasks):
         return callbacks
     inherited = dag.default_args.get(Event.MISS.argument) or []
     return [*(callbacks or parse_callbacks(Event.MISS.argument, inherited)), task_email]
@@ -183,8 +174,10 @@ def _with_email(dag: Any, callbacks: list[Any]) -> list[Any]:
 
 def task_email(context: Any) -> None:
     """Write to the ``email`` of the late tasks; if the alert names none, to that of every task."""
-    alert, tasks = context["sla"], context["dag"].task_dict
-    given = [tasks[one].email or [] for one in {task.task_id for task in alert.tasks} & tasks.keys() or tasks]
-    typed = [text for email in given for text in ([email] if isinstance(email, str) else email)]
-    if addresses := sorted({address.strip() for text in typed for address in re.split("[,;]", text)} - {""}):
+    alert = context["sla"]
+    tasks = context["dag"].task_dict
+    late_task_ids = {task.task_id for task in alert.tasks} & tasks.keys()
+    emails = [tasks[task_id].email or [] for task_id in late_task_ids or tasks]
+    typed = ",".join(email if isinstance(email, str) else ",".join(email) for email in emails)
+    if addresses := sorted({address.strip() for address in re.split("[,;]", typed)} - {""}):
         send_mail(addresses, f"[airflow] SLA miss on DAG={alert.dag_id}", html.escape(f"{alert.summary} {alert.url}"))

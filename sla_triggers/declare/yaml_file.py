@@ -18,7 +18,7 @@ _LARGEST_INTEGER = 2**63 - 1
 
 
 def read_yaml(file: Path) -> Any:
-    """Raises ``ValueError``, which says what is wrong and on which line."""
+    """Return a file's content, or raise a ``ValueError`` that says what is wrong and on which line."""
     text = _text_of(file)
     try:
         return yaml.load(text, _Loader)
@@ -52,7 +52,7 @@ def _refusal_at(mark: Any, problem: str) -> ValueError:
 
 
 class _Loader(yaml.SafeLoader):
-    """Stops at the first value past a limit, and keeps as text what YAML's own rules would misread."""
+    """A loader that stops at the first value past a limit, and keeps as text what YAML's own rules would misread."""
 
     def __init__(self, text: str) -> None:
         super().__init__(text)
@@ -100,8 +100,8 @@ class _Loader(yaml.SafeLoader):
         self._check_depth(depth, mark)
         self._count(node, mark)
         if isinstance(node, yaml.SequenceNode):
-            for item in node.value:
-                self._count_alias(item, depth + 1, mark)
+            for child in node.value:
+                self._count_alias(child, depth + 1, mark)
         elif isinstance(node, yaml.MappingNode):
             for key, value in node.value:
                 self._count_alias(key, depth + 1, mark)
@@ -151,7 +151,7 @@ def _storable_text(node: yaml.ScalarNode) -> str:
 
 
 def _refuse_repeated_keys(node: yaml.MappingNode) -> None:
-    """YAML would keep only the last."""
+    """YAML would keep only the last value of a repeated key."""
     seen = set()
     for key, _ in node.value:
         if isinstance(key, yaml.ScalarNode) and key.value != "<<":

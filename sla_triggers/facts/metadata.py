@@ -33,16 +33,16 @@ STARTED_BY_ASSETS = ("asset_triggered", "dataset_triggered")
 
 
 class CannotRead(Exception):
-    """Its text says why, and is fit for an alert."""
+    """Airflow's metadata could not be read. The text says why, and is fit for an alert."""
 
 
 class Misconfigured(CannotRead):
-    """Waiting will not help. Its text gives the fix."""
+    """The metadata cannot be read until somebody changes a setting. The text gives the fix."""
 
 
 class Page(Struct, Generic[T]):
     items: list[T]
-    #: None on the last page.
+    #: The last page has no next offset.
     next_offset: int | None = None
     #: For DAGs and assets: how many the login may read, and whether there are others.
     total: int = 0
@@ -51,10 +51,10 @@ class Page(Struct, Generic[T]):
     @classmethod
     def of(cls, rows: Sequence[T], offset: int, size: int = MOST_ROWS) -> Page[T]:
         end = offset + size
-        return cls(list(rows[offset:end]), end if end < len(rows) else None, len(rows))
+        return cls(list(rows[offset:end]), next_offset=end if end < len(rows) else None, total=len(rows))
 
     def with_items(self, items: Iterable[Any]) -> Page[Any]:
-        return Page(list(items), self.next_offset, self.total, self.is_partial)
+        return Page(list(items), next_offset=self.next_offset, total=self.total, is_partial=self.is_partial)
 
 
 class DagInfo(NamedTuple):
@@ -62,17 +62,17 @@ class DagInfo(NamedTuple):
     tags: frozenset[str] = frozenset()
     is_paused: bool = False
     has_import_errors: bool = False
-    #: No DAG file holds it now.
+    #: True if no DAG file holds this DAG now.
     is_stale: bool = False
     next_run_after: datetime | None = None
     owner: str = ""
     max_active_runs: int | None = None
-    #: Changes whenever its serialised DAG does.
+    #: The version changes whenever the serialised DAG does.
     version: str = ""
 
     @property
     def is_gone(self) -> bool:
-        """Airflow also marks a DAG as stale while its file does not import, and that one still owes its runs."""
+        """True if the DAG was removed. A DAG whose file does not import is stale too, but its runs are still due."""
         return self.is_stale and not self.has_import_errors
 
 
@@ -80,30 +80,31 @@ class Tick(NamedTuple):
     """A moment for which a DAG's timetable asks for a run."""
 
     at: datetime
-    #: As ``Run.tick_moved_by``.
+    #: How much later on the wall clock the tick is, if daylight saving skipped its usual time.
     moved_by: timedelta = timedelta(0)
 
 
 class Schedule(NamedTuple):
     timezone: ZoneKey = "UTC"
-    #: Whether the clock starts its runs, and not only assets or people.
+    #: True if the clock starts the DAG's runs, and not only assets or people.
     is_timed: bool = False
     #: The next ticks. None if the timetable cannot tell them.
     ticks: tuple[Tick, ...] | None = ()
-    #: They change only when the DAG does. Those of an interval also depend on its earlier runs.
+    #: True if the ticks change only when the DAG does. The ticks of an interval also depend on earlier runs.
     is_fixed: bool = False
-    #: The same for all DAGs that have the same fixed ticks from here on.
+    #: A key that is the same for all DAGs that have the same fixed ticks from here on.
     shared_as: str = ""
 
     @classmethod
     def of(
         cls, timezone: ZoneKey, ticks: Iterable[Tick] | None, count: int, *, is_fixed: bool, shared_as: str = ""
     ) -> Schedule:
-        """:param ticks: None if the clock starts no runs."""
+        """Take the first ``count`` of the ticks. ``ticks`` is None if the clock starts no runs."""
         try:
-            return cls(timezone, ticks is not None, tuple(itertools.islice(ticks or (), count)), is_fixed, shared_as)
-        except Exception:  # Anyone's timetable can run here.
-            return cls(timezone, True, None)
+            next_ticks = tuple(itertools.islice(ticks or (), count))
+            return cls(timezone, is_timed=ticks is not None, ticks=next_ticks, is_fixed=is_fixed, shared_as=shared_as)
+        except Exception:  # A custom timetable can raise anything.
+            return cls(timezone, is_timed=True, ticks=None)
 
 
 class RunInfo(NamedTuple):
@@ -131,10 +132,10 @@ class AssetInfo(NamedTuple):
     asset_id: int
     name: str
     uri: str
-    #: DAG ids and task ids. One that writes through an alias is known by the asset's last update.
+    #: Each producer's DAG id and task id. A task that writes through an alias is known by the asset's last update.
     producers: tuple[tuple[str, str], ...] = ()
     last_update: datetime | None = None
-    #: Some DAG declares it. Airflow keeps an asset that none does, and a new one can then take its name.
+    #: True if a DAG declares the asset. Airflow keeps an undeclared asset, and a new asset can then take its name.
     is_active: bool = True
 
 
@@ -143,7 +144,7 @@ class AssetEvent(NamedTuple):
     at: datetime
     dag_id: str | None = None
     run_id: str | None = None
-    #: That run, if it still exists.
+    #: The run that made the update, if it still exists.
     run: RunInfo | None = None
 
 
@@ -156,7 +157,7 @@ class Trigger(NamedTuple):
 
 
 class Query(Struct, Generic[T], frozen=True, tag=True, forbid_unknown_fields=True):
-    """``T`` is its answer. What does not exist, or may not be read, is None or left out."""
+    """A question whose answer is a ``T``. What does not exist, or may not be read, is None or left out."""
 
 
 class Listing(Query[Page[T]], frozen=True, kw_only=True):
@@ -189,7 +190,7 @@ class ListRuns(Listing[RunInfo], frozen=True):
 
 
 class ListRunsSince(Listing[RunInfo], frozen=True):
-    """A DAG's runs that have been queued, have started or have ended since then."""
+    """A DAG's runs that have been queued, have started or have ended since the given time."""
 
     dag_id: Name
     since: Instant
@@ -197,7 +198,7 @@ class ListRunsSince(Listing[RunInfo], frozen=True):
 
 class ListRunChanges(Listing[RunInfo], frozen=True):
     """
-    The runs that are active, and those that have ended since then. A backfill's queued runs are left out.
+    The runs that are active, and those that have ended since the given time. A backfill's queued runs are left out.
 
     :param search_all: Read the whole table. Without it, an old run that has ended by itself can be missing.
     """
@@ -212,13 +213,13 @@ class ListTasks(Listing[Instance], frozen=True):
 
 
 class ListTaskChanges(Listing[TaskChange], frozen=True):
-    """The tasks of running runs that have started or ended since then."""
+    """The tasks of running runs that have started or ended since the given time."""
 
     since: Instant
 
 
 class ListEvents(Listing[AssetEvent], frozen=True):
-    """:param latest: Only this many, newest first."""
+    """The updates of assets. With ``latest``, only that many, newest first."""
 
     asset_id: Offset | None = None
     since: Instant | None = None
@@ -241,7 +242,7 @@ class GetDag(Query[DagInfo | None], frozen=True):
 
 
 class GetAsset(Query[AssetInfo | None], frozen=True):
-    """Of several with this name, the one that a DAG declares, and otherwise the newest."""
+    """The asset with this name. Of several, it is the asset that a DAG declares, and otherwise the newest."""
 
     name: AssetName
 
@@ -276,18 +277,18 @@ class GetRights(Query[str], frozen=True):
     """
     A digest of what the login could read when the other queries of the same request were answered.
 
-    It is not sent over the route, because every reply of the route carries its answer.
+    This query is not sent over the route, because every reply of the route carries its answer.
     """
 
 
 class FindHiddenDags(Query[list[str]], frozen=True):
-    """Those of these DAGs that exist, and that the login may not read."""
+    """The DAGs among ``names`` that exist, and that the login may not read."""
 
     names: Annotated[tuple[Name, ...], Meta(max_length=NAMES_PER_QUERY)]
 
 
 class FindHiddenAssets(Query[list[str]], frozen=True):
-    """Those of these assets that exist, and that the login may not read."""
+    """The assets among ``names`` that exist, and that the login may not read."""
 
     names: Annotated[tuple[AssetName, ...], Meta(max_length=NAMES_PER_QUERY)]
 
@@ -317,6 +318,7 @@ AnyQuery: TypeAlias = (
 
 
 def answer_type(query: Query[Any]) -> Any:
+    """Return the type that a query's class declares for its answer, as in ``Query[bool]``."""
     (base,) = vars(type(query))["__orig_bases__"]
-    (item,) = get_args(base)
-    return Page[item] if isinstance(query, Listing) else item  # type: ignore[valid-type]
+    (declared_type,) = get_args(base)
+    return Page[declared_type] if isinstance(query, Listing) else declared_type  # type: ignore[valid-type]

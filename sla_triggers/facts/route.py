@@ -16,8 +16,8 @@ READER_PATH = "/reader/v1"
 LARGEST_REQUEST = 256_000
 #: The ``WWW-Authenticate`` header of the route's 403 for a login that may read nothing, as RFC 6750 words it.
 NO_RIGHTS = 'Bearer error="insufficient_scope"'
-#: A reply ends with the few answers that take it past this. The rest are then asked for again.
-_FULL_REPLY = 2_000_000
+#: A reply ends with the batch of answers that takes it past this many bytes. The monitor asks again for the rest.
+_FULL_REPLY_BYTES = 2_000_000
 
 
 class _Request(Struct, forbid_unknown_fields=True):
@@ -39,12 +39,12 @@ def decode_queries(body: bytes) -> Sequence[Query[Any]]:
     return msgspec.json.decode(body, type=_Request).queries
 
 
-def encode_answers(answers: Iterable[Sequence[Any]], rights: str) -> bytes:
-    """:param answers: A few at a time, and worked out only when they are taken."""
+def encode_answers(batches: Iterable[Sequence[Any]], rights: str) -> bytes:
+    """Encode answers until the reply is full. ``batches`` is lazy, so the rest are never worked out."""
     encoded: list[Raw] = []
-    for some in answers:
-        encoded += (Raw(msgspec.json.encode(one)) for one in some)
-        if sum(map(len, encoded)) > _FULL_REPLY:
+    for batch in batches:
+        encoded += (Raw(msgspec.json.encode(answer)) for answer in batch)
+        if sum(map(len, encoded)) > _FULL_REPLY_BYTES:
             break
     return msgspec.json.encode(_Reply(encoded, rights))
 

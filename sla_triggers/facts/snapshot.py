@@ -14,16 +14,17 @@ ENDED = SUCCEEDED | FAILED
 #: Every other state, including any that a later Airflow adds, shows that the task has started.
 UNSTARTED = frozenset({None, "scheduled", "queued", "upstream_failed", "skipped", "removed"})
 
+#: The state given to a run that does not exist.
 NO_RUN = "missing"
 #: The state of a run that a timeout or fail-fast has ended, together with the watcher in it.
 CUT_SHORT = "cut short"
-#: Stands for a start that is not known, and so is never evidence of a miss.
+#: The start of a task whose real start is unknown. It is so early that it is never evidence of a miss.
 LONG_AGO = datetime.min.replace(tzinfo=timezone.utc)
 NEVER = datetime.max.replace(tzinfo=timezone.utc)
 
 
 class Times(Enum):
-    """What a worker could add to a snapshot that has only states."""
+    """The timing that a worker could add to a snapshot that has only states."""
 
     NOTHING = auto()
     DURATIONS = auto()
@@ -38,11 +39,11 @@ class Instance(NamedTuple):
     state: str | None = None
     start: datetime | None = None
     end: datetime | None = None
-    #: Whether ``start`` is the first try's. Airflow overwrites it at a retry.
+    #: True if ``start`` is the first try's. Airflow overwrites the start at a retry.
     start_is_first: bool = False
-    #: Of the last try, where Airflow tells that and neither time.
+    #: How long the last try took, where Airflow tells that but neither the start nor the end.
     duration: timedelta | None = None
-    #: While it waits to retry: the number of the try that failed, and of the last that it may have.
+    #: For an instance that waits to retry: the number of the try that failed, and of the last try allowed.
     tries: tuple[int, int] | None = None
 
 
@@ -53,7 +54,7 @@ class Snapshot:
     requested_at: datetime
     received_at: datetime
     tasks: Mapping[str, Sequence[Instance]]
-    #: Read only for a run that is watched from outside; ``NO_RUN`` if there is none.
+    #: The run's state is read only when the run is watched from outside. It can be ``NO_RUN``.
     run_state: str | None = None
 
 
@@ -79,7 +80,7 @@ class Run:
     url: str = ""
     #: When the watched DAG's next run is due to start, if a companion or a time of day needs to know.
     next_start: datetime | None = None
-    #: Daylight saving skipped the time of its tick, so the run is scheduled this much later on the wall clock.
+    #: How much later on the wall clock the run is scheduled, if daylight saving skipped its usual time.
     tick_moved_by: timedelta = field(default=timedelta(0), compare=False)
 
     @property
@@ -88,7 +89,7 @@ class Run:
 
 
 def by_task(instances: Iterable[Instance]) -> dict[str, list[Instance]]:
-    found: dict[str, list[Instance]] = {}
+    grouped: dict[str, list[Instance]] = {}
     for instance in instances:
-        found.setdefault(instance.task_id, []).append(instance)
-    return found
+        grouped.setdefault(instance.task_id, []).append(instance)
+    return grouped

@@ -10,14 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sla_triggers.spec.holidays import parse_holidays
-from sla_triggers.spec.time_of_day import (
-    TimeOfDay,
-    changed,
-    listed_holidays,
-    parse_days,
-    parse_time,
-    parse_zone,
-)
+from sla_triggers.spec.time_of_day import TimeOfDay, changed, listed_holidays, parse_days, parse_time, parse_zone
 from sla_triggers.text.durations import utc
 from sla_triggers.text.errors import from_keywords, refusal
 from sla_triggers.text.names import single_spaced
@@ -69,12 +62,15 @@ def _parse_hours(hours: object) -> tuple[dt.time, dt.time]:
         raise refusal("hours", hours, "has a break in it", fix)
     if len(ends) != 2:
         raise refusal("hours", hours, "is not a span of the day", 'Write "08:00-18:00" or "9am to 5pm"')
-    plain = [re.fullmatch(r"(\d{1,2})([:.]\d\d)?", one) for one in ends]
-    if plain[0] and plain[1] and len(plain[1][1]) == 1 and 0 < int(plain[1][1]) <= int(plain[0][1]) <= 12:
-        first, end, minutes = f"{int(plain[0][1]):02}{plain[0][2] or ':00'}", int(plain[1][1]), plain[1][2] or ":00"
-        fix = f'Write "{first}-{end + 12}{minutes}", or "{first}-{end:02}{minutes}" to end the next morning'
-        raise refusal("hours", hours, "could end in the afternoon or the next morning", fix)
-    return parse_time("hours", ends[0]), parse_time("hours", "00:00" if ends[1] == "24:00" else ends[1])
+    start, end = ends
+    if match := re.fullmatch(r"(\d{1,2})([:.]\d\d)?-(\d)([:.]\d\d)?", f"{start}-{end}"):  # Such as "9-5".
+        start_hour, start_minutes, end_hour, end_minutes = match.groups(":00")
+        if 0 < int(end_hour) <= int(start_hour) <= 12:
+            afternoon = f"{int(start_hour):02}{start_minutes}-{int(end_hour) + 12}{end_minutes}"
+            overnight = f"{int(start_hour):02}{start_minutes}-{int(end_hour):02}{end_minutes}"
+            fix = f'Write "{afternoon}", or "{overnight}" to end the next morning'
+            raise refusal("hours", hours, "could end in the afternoon or the next morning", fix)
+    return parse_time("hours", start), parse_time("hours", "00:00" if end == "24:00" else end)
 
 
 def parse_business_hours(argument: str, value: object) -> BusinessHours:
@@ -94,8 +90,10 @@ def time_between(start: dt.datetime, end: dt.datetime, hours: BusinessHours | No
 
 
 def first_within(hours: BusinessHours | None, moment: dt.datetime) -> dt.datetime:
-    """Return this moment, or else the next at which the hours begin."""
-    return next(_open_spans(hours, moment), (moment,))[0] if hours else moment
+    """Return ``moment`` if it is within the hours, and otherwise the next moment at which they begin."""
+    if hours is None:
+        return moment
+    return next((opens for opens, _ in _open_spans(hours, moment)), moment)
 
 
 def working_hours(due: Limit | TimeOfDay | dt.datetime, around: dt.datetime) -> BusinessHours | None:
@@ -112,7 +110,8 @@ def _open_spans(hours: BusinessHours, start: dt.datetime) -> Iterator[tuple[dt.d
         day = start.astimezone(zone).date() + offset * _DAY
         if day.weekday() in hours.days and day not in hours.holidays:
             opens = max(utc(dt.datetime.combine(day, hours.opens, zone)), start)
-            closes = utc(dt.datetime.combine(day + _DAY * (hours.closes <= hours.opens), hours.closes, zone))
+            closing_day = day + _DAY if hours.closes <= hours.opens else day
+            closes = utc(dt.datetime.combine(closing_day, hours.closes, zone))
             if closes > opens:
                 yield opens, closes
 
@@ -125,11 +124,11 @@ class Limit(NamedTuple):
 
     def after(self, start: dt.datetime) -> dt.datetime:
         """Return when the limit runs out."""
-        hours, left = self.during, self.duration
-        if hours is None:
-            return start + left
-        for opens, closes in _open_spans(hours, start):
-            if closes - opens >= left:
-                return opens + left
-            left -= closes - opens
-        raise refusal("during", hours, "has too few hours in ten years", "Check its days and holidays")
+        if self.during is None:
+            return start + self.duration
+        remaining = self.duration
+        for opens, closes in _open_spans(self.during, start):
+            if closes - opens >= remaining:
+                return opens + remaining
+            remaining -= closes - opens
+        raise refusal("during", self.during, "has too few hours in ten years", "Check its days and holidays")

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from sla_triggers.text.errors import refusal
+from sla_triggers.text.errors import as_list, refusal
 from sla_triggers.text.names import numbered
 
 
@@ -40,7 +40,7 @@ class TriggererCallback:
                 raise refusal(name, value, "is not JSON", fix) from None
         if "context" in kwargs:
             raise refusal("context", kwargs["context"], "is filled in at delivery", "Use another keyword")
-        vars(self).update(target=target, path=_path_of(target, kwargs), kwargs=json.loads(json.dumps(kwargs)))
+        vars(self).update(target=target, path=_checked_path_of(target, kwargs), kwargs=json.loads(json.dumps(kwargs)))
 
 
 Callback: TypeAlias = Callable[..., Any] | TriggererCallback
@@ -57,9 +57,10 @@ def is_async(callback: object) -> bool:
 
 
 def accepts(callback: Callable[..., Any], positional: int, keywords: Mapping[str, Any] | None = None) -> bool:
+    """True if the callback can be called with this many positional arguments and with these keywords."""
     try:
         signature = inspect.signature(callback)
-    except ValueError:  # Some built-ins have none.
+    except ValueError:  # Some built-ins have no signature.
         return True
     try:
         signature.bind(*[None] * positional, **(keywords or {}))
@@ -74,18 +75,18 @@ def _dotted_path(argument: str, text: str) -> str:
     return text.strip()
 
 
-def _imported(argument: str, text: str) -> object:
-    """Imports now, as the DAG file's own import would, so that a wrong path is an error before it costs an alert."""
+def _import_callback(argument: str, text: str) -> object:
+    """Import while the DAG is parsed, so that a wrong path is an error before it costs an alert."""
     path = _dotted_path(argument, text)
     try:
-        found = pkgutil.resolve_name(path)
+        callback = pkgutil.resolve_name(path)
     except (ImportError, AttributeError) as error:
         raise refusal(argument, text, f"cannot be imported ({error})", "Correct the path, or install it") from error
     # Plain data cannot say TriggererCallback(...), and an async function can run nowhere else.
-    return TriggererCallback(path) if inspect.iscoroutinefunction(found) else found
+    return TriggererCallback(path) if inspect.iscoroutinefunction(callback) else callback
 
 
-def _path_of(target: Any, kwargs: Mapping[str, Any]) -> str:
+def _checked_path_of(target: Any, kwargs: Mapping[str, Any]) -> str:
     if isinstance(target, str):
         return _dotted_path("target", target)
     if is_notifier(target) and not inspect.isclass(target):
@@ -101,13 +102,12 @@ def _path_of(target: Any, kwargs: Mapping[str, Any]) -> str:
 
 
 def parse_callbacks(argument: str, value: object) -> tuple[Callback, ...]:
-    items = value if isinstance(value, (list, tuple)) else [value]
-    return tuple(_checked(argument, item) for item in items)
+    return tuple(_parse_callback(argument, callback) for callback in as_list(value))
 
 
-def _checked(argument: str, callback: object) -> Callback:
+def _parse_callback(argument: str, callback: object) -> Callback:
     if isinstance(callback, str):
-        callback = _imported(argument, callback)
+        callback = _import_callback(argument, callback)
     elif isinstance(callback, Mapping) and "target" in callback:
         callback = TriggererCallback(**callback)
     if isinstance(callback, TriggererCallback):
@@ -125,10 +125,8 @@ def _checked(argument: str, callback: object) -> Callback:
     if inspect.isgeneratorfunction(callback):
         raise refusal(argument, callback, "is a generator, so calling it runs nothing", "Remove its `yield`")
     if not accepts(callback, 1) and not accepts(callback, 5):
-        fix = "Make it take one argument, the context, or Airflow 2's five"
-        raise refusal(
-            argument, callback, f"cannot be called with a context: it takes {inspect.signature(callback)}", fix
-        )
+        problem = f"cannot be called with a context: it takes {inspect.signature(callback)}"
+        raise refusal(argument, callback, problem, "Make it take one argument, the context, or Airflow 2's five")
     return callback
 
 
@@ -150,7 +148,7 @@ def arguments_of(callback: Callback) -> object:
     return getattr(callback, "__dict__", {})
 
 
-def labelled(callbacks: Sequence[Callback]) -> dict[str, Callback]:
+def callbacks_by_label(callbacks: Sequence[Callback]) -> dict[str, Callback]:
     """Key callbacks by name rather than position, so that a delivery survives an edit of the list."""
     return dict(zip(numbered(map(name_of, callbacks)), callbacks, strict=True))
 

@@ -1,4 +1,4 @@
-"""Values that come from a fixed list, read in any spelling that people use."""
+"""Flags, numbers and values from a fixed list, read in any spelling that people use."""
 
 from __future__ import annotations
 
@@ -33,8 +33,13 @@ def parse_share(argument: str, value: object, most: float = 1) -> float:
     return share
 
 
+def is_whole_number(value: object, lowest: int, highest: int) -> bool:
+    text = str(value).strip()
+    return text.isdecimal() and lowest <= float(text) <= highest  # int() raises on thousands of digits.
+
+
 class Choice(str, Enum):
-    """Compares, prints and serialises as its value."""
+    """An enum that compares, prints and serialises as its value."""
 
     def __str__(self) -> str:
         return str(self.value)
@@ -44,9 +49,9 @@ class Choice(str, Enum):
 
     @classmethod
     def parse(cls: type[C], argument: str, value: object) -> C:
-        squeezed = re.sub(r"[\s_-]", "", str(value)).lower()
+        letters = re.sub(r"[\s_-]", "", str(value)).lower()
         for choice in cls:
-            if squeezed == choice.value.replace("_", ""):
+            if letters == choice.value.replace("_", ""):
                 return choice
         raise refusal(argument, value, "is not a known choice", "Use one of " + ", ".join(map(repr, cls)))
 
@@ -120,9 +125,9 @@ class DeliveryStatus(Choice):
     PENDING = "pending"
     DELIVERED = "delivered"
     FAILED = "failed"
-    #: Held by a silence until it was no longer true.
+    #: A silence held the alert until it was no longer true.
     SILENCED = "silenced"
-    #: A later run has it now.
+    #: A later run has taken over the delivery.
     HANDED_ON = "handed_on"
 
 

@@ -6,7 +6,7 @@ import datetime as dt
 import re
 from typing import NamedTuple
 
-from sla_triggers.spec.holidays import is_holiday_code, parse_holidays, spelled_out
+from sla_triggers.spec.holidays import holiday_dates, is_holiday_code, parse_holidays
 from sla_triggers.spec.time_of_day import parse_days
 from sla_triggers.text.durations import ZoneKey, utc, zone_of
 from sla_triggers.text.errors import refusal
@@ -40,27 +40,28 @@ def parse_days_off(argument: str, value: object) -> DaysOff:
     """Read day names, dates and holiday codes, alone or in a list."""
     if isinstance(value, DaysOff):
         return value
-    items = _items_in(value)
-    countries = _countries_like_days(argument, value, [item for item in items if isinstance(item, str)])
-    days, calendars = frozenset[int](), set[frozenset[dt.date]]()
-    for item in items:
-        if isinstance(item, str) and item not in countries and _is_meant_as_days(item):
-            days |= parse_days(item, argument)
+    entries = _entries_in(value)
+    countries = _countries_spelled_like_days(argument, value, [entry for entry in entries if isinstance(entry, str)])
+    days: frozenset[int] = frozenset()
+    calendars: set[frozenset[dt.date]] = set()
+    for entry in entries:
+        if isinstance(entry, str) and entry not in countries and _is_meant_as_days(entry):
+            days |= parse_days(entry, argument)
         else:
-            calendars.add(spelled_out(parse_holidays(item, argument)))
+            calendars.add(holiday_dates(parse_holidays(entry, argument)))
     if len(days) == 7:
         raise refusal(argument, value, "is every day", "Name only the days on which nothing is owed")
     return DaysOff(days, frozenset[dt.date]().union(*calendars))
 
 
-def _items_in(value: object) -> list[object]:
-    items: list[object] = []
-    for item in value if isinstance(value, (list, tuple, set, frozenset)) else [value]:
-        if isinstance(item, str):
-            items += [part.strip() for part in re.split("[,;]", item) if part.strip()] or [item]
+def _entries_in(value: object) -> list[object]:
+    entries: list[object] = []
+    for entry in value if isinstance(value, (list, tuple, set, frozenset)) else [value]:
+        if isinstance(entry, str):
+            entries += [part.strip() for part in re.split("[,;]", entry) if part.strip()] or [entry]
         else:
-            items.append(item)
-    return items
+            entries.append(entry)
+    return entries
 
 
 def _is_meant_as_days(text: str) -> bool:
@@ -69,15 +70,15 @@ def _is_meant_as_days(text: str) -> bool:
     return not text[:1].isdigit() and not is_holiday_code(text)
 
 
-def _countries_like_days(argument: str, value: object, texts: list[str]) -> list[str]:
-    """Return the items such as "FR" that mean a country, and refuse those that could as well mean a day."""
-    unclear = [text for text in texts if text.lower() in _DAY_OR_COUNTRY]
+def _countries_spelled_like_days(argument: str, value: object, texts: list[str]) -> list[str]:
+    """Return the entries such as "FR" that mean a country, and refuse those that could as well mean a day."""
+    ambiguous = [text for text in texts if text.lower() in _DAY_OR_COUNTRY]
     if "su" in map(str.lower, texts):  # No country is SU, so "sa, su" is the weekend.
-        unclear = [text for text in unclear if text.lower() != "sa"]
+        ambiguous = [text for text in ambiguous if text.lower() != "sa"]
     days_in_capitals = [text for text in texts if text in ("MO", "TU", "WE", "TH", "FR", "SA", "SU")]
-    if not unclear or (len(unclear) == 1 and unclear == days_in_capitals):
-        return unclear
-    readings = dict.fromkeys(_DAY_OR_COUNTRY[text.lower()] for text in unclear)
+    if not ambiguous or (len(ambiguous) == 1 and ambiguous == days_in_capitals):
+        return ambiguous
+    readings = dict.fromkeys(_DAY_OR_COUNTRY[text.lower()] for text in ambiguous)
     days, countries, codes = zip(*readings, strict=True)
     problem = f"could mean {' and '.join(days)}, or the holidays of {' and '.join(countries)}"
     day_names = ", ".join(day[:3].lower() for day in days)

@@ -10,7 +10,7 @@ from collections.abc import Container
 
 from sla_triggers.text.errors import refusal
 
-#: A code is spelled out for these years, so that neither a clock nor the `holidays` package is needed afterwards.
+#: A code's dates are listed for these years, so that neither a clock nor the `holidays` package is needed afterwards.
 _YEARS = range(2020, 2061)
 _CODE = re.compile(r"([A-Za-z][A-Za-z0-9]{1,3})(?:[-_\s]+([^\W_][\w .'-]*))?")
 
@@ -22,22 +22,22 @@ def is_holiday_code(text: str) -> bool:
 def parse_holidays(value: object, argument: str = "holidays") -> Container[dt.date]:
     fix = 'Give a list of dates, such as ["2026-12-25"], or a code, such as "GB-ENG"'
 
-    def as_date(item: object) -> dt.date:
+    def dates_of(holiday: object) -> frozenset[dt.date]:
+        if isinstance(holiday, str) and is_holiday_code(holiday.strip()):
+            return _dates_of_code(argument, holiday.strip())
         # Text and datetimes never equal a date, so left as they are they would be ignored in silence.
+        if isinstance(holiday, dt.datetime):
+            return frozenset([holiday.date()])
         try:
-            return item.date() if isinstance(item, dt.datetime) else dt.date.fromisoformat(str(item).strip())
+            return frozenset([dt.date.fromisoformat(str(holiday).strip())])
         except ValueError:
-            raise refusal(argument, value, f"holds {item!r}, which is not a date", fix) from None
-
-    def dates_of(item: object) -> frozenset[dt.date]:
-        is_code = isinstance(item, str) and is_holiday_code(item.strip())
-        return _of_code(argument, str(item).strip()) if is_code else frozenset([as_date(item)])
+            raise refusal(argument, value, f"holds {holiday!r}, which is not a date", fix) from None
 
     if value is None:
         return frozenset()
     if isinstance(value, (str, dt.date)):
         return dates_of(value)
-    if isinstance(value, (list, tuple, set, frozenset)) or type(value) is dict:
+    if isinstance(value, (list, tuple, set, frozenset)) or type(value) is dict:  # Calendars subclass dict.
         return frozenset[dt.date]().union(*set(map(dates_of, value)))
     if isinstance(value, bytes) or not isinstance(value, Container):
         raise refusal(argument, value, "is not a container of dates", fix)
@@ -45,13 +45,12 @@ def parse_holidays(value: object, argument: str = "holidays") -> Container[dt.da
 
 
 @functools.cache
-def _of_code(argument: str, code: str) -> frozenset[dt.date]:
+def _dates_of_code(argument: str, code: str) -> frozenset[dt.date]:
     try:
         import holidays
     except ImportError:
-        raise refusal(
-            argument, code, "is a code, which needs the `holidays` package", "Install it, or list dates"
-        ) from None
+        problem = "is a code, which needs the `holidays` package"
+        raise refusal(argument, code, problem, "Install it, or list dates") from None
     country, region = _CODE.findall(code)[0]
     problem = "is not a country or region that `holidays` knows"
     try:
@@ -62,13 +61,13 @@ def _of_code(argument: str, code: str) -> frozenset[dt.date]:
         return _dates_in(country.upper(), None)
     regions = {name: name for name in calendar.subdivisions} | calendar.subdivisions_aliases
     for name, region_code in regions.items():
-        if _folded(name) == _folded(region):
+        if _normalised(name) == _normalised(region):
             return _dates_in(country.upper(), region_code)
     fix = f"Its regions are {', '.join(calendar.subdivisions)}" if regions else f'Write "{country.upper()}"'
     raise refusal(argument, code, problem, fix)
 
 
-def _folded(region: str) -> str:
+def _normalised(region: str) -> str:
     return re.sub(r"[-_\s]+", " ", region.casefold())
 
 
@@ -86,7 +85,7 @@ def _dates_in(country: str, region: str | None) -> frozenset[dt.date]:
     return dates
 
 
-def spelled_out(holidays: Container[dt.date]) -> frozenset[dt.date]:
+def holiday_dates(holidays: Container[dt.date]) -> frozenset[dt.date]:
     if isinstance(holidays, frozenset):
         return holidays
     days = range(dt.date(_YEARS[0], 1, 1).toordinal(), dt.date(_YEARS[-1], 12, 31).toordinal())

@@ -18,7 +18,7 @@ _LONGEST_LABEL = 500
 
 def parse_labels(argument: str, value: object) -> dict[str, str]:
     fix = 'Write it as {"owner": "finance", "runbook": "https://..."}'
-    if not isinstance(value, Mapping) or not all(isinstance(one, (str, int, float)) for one in value.values()):
+    if not isinstance(value, Mapping) or not all(isinstance(text, (str, int, float)) for text in value.values()):
         raise refusal(argument, value, "is not a dict of text", fix)
     labels = {composed(str(key)).strip().lower(): composed(str(text)).strip() for key, text in value.items()}
     if len(labels) < len(value) or "" in labels:
@@ -33,7 +33,7 @@ def parse_labels(argument: str, value: object) -> dict[str, str]:
 def owner_of(owners: Iterable[str]) -> str:
     """Join the owners of a DAG's tasks, in an order that does not change between parses."""
     names = {name.strip() for text in owners for name in text.split(",")} - {""}
-    return ", ".join(sorted(names - {NOBODY} or names))
+    return ", ".join(sorted((names - {NOBODY}) or names))
 
 
 def with_owner(labels: Labels, owner: str) -> Labels:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import NamedTuple
 
-from sla_triggers.spec.choices import parse_share
+from sla_triggers.spec.choices import is_whole_number, parse_share
 from sla_triggers.text.durations import format_duration, parse_duration
 from sla_triggers.text.errors import refusal
 
@@ -22,8 +22,8 @@ class Learned:
     """
     In place of a duration: a limit from recent successful runs. ``"auto"`` is short for ``Learned()``.
 
-    :param percentile: Of those runs' times, once freak runs are left out.
-    :param margin: Added to that: a percentage or a duration.
+    :param percentile: The percentile of those runs' times, once outliers are left out.
+    :param margin: A percentage or a duration that is added to the percentile.
     :param at_least: The shortest limit.
     :param at_most: The longest limit.
     :param runs: How many recent runs count.
@@ -50,7 +50,7 @@ class Learned:
         match = re.fullmatch(r"p?(\d+(?:\.\d+)?)\s*(?:%|th)?", str(percentile).strip().lower())
         if match is None or not 1 < float(match[1]) <= 100:
             raise refusal("percentile", percentile, "is not above 1 and up to 100", "Write it as 95")
-        if not str(runs).strip().isdecimal() or not FEWEST_RUNS <= int(runs) <= MOST_RUNS:
+        if not is_whole_number(runs, FEWEST_RUNS, MOST_RUNS):
             raise refusal("runs", runs, "is not a usable number of runs", f"Give {FEWEST_RUNS} to {MOST_RUNS}")
         is_share = re.fullmatch(r"[\d.,\s]+(%|percent)?", str(margin).strip().lower())
         vars(self).update(
@@ -71,5 +71,5 @@ class Learned:
 
 class LearnedLimit(NamedTuple):
     duration: timedelta
-    #: Where it comes from, in words.
+    #: Where the limit comes from, in words.
     basis: str

@@ -1,15 +1,15 @@
-"""How much one watcher, or one monitor, takes."""
+"""The limits on the size of one watcher, one monitor and one YAML file."""
 
 from __future__ import annotations
 
 MAX_SLAS = 1_000
 MAX_INSTANCES = 20_000
-#: In the history of one DAG.
+#: The history of one DAG keeps the times of this many tasks.
 MAX_LEARNED_TASKS = 5_000
-#: In an Airflow that a monitor watches.
+#: A monitor can watch an Airflow of this size.
 MAX_DAGS = 10_000
 MAX_ASSETS = 20_000
-#: In one team's YAML file. Values, characters and depth are counted with each alias written out.
+#: These limit one team's YAML file. Values, characters and depth are counted with each alias written out.
 MAX_FILE_BYTES = 2_000_000
 MAX_FILE_VALUES = 100_000
 MAX_FILE_CHARACTERS = 2_000_000
@@ -20,7 +20,7 @@ MAX_SHARED_CALLBACK_CHARACTERS = 5_000_000
 
 
 class TooMuchToWatch(ValueError):
-    """Past ``MAX_INSTANCES``."""
+    """The SLAs cover more than ``MAX_INSTANCES`` task instances."""
 
 
 def check_size(instances: int) -> None:

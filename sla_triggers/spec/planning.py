@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
-from sla_triggers.facts.graph import Graph, reachable
-from sla_triggers.spec.callbacks import Callback, TriggererCallback, import_path_of
+from sla_triggers.facts.graph import Graph, WatchedTasks, reachable
+from sla_triggers.spec.callbacks import TriggererCallback, import_path_of
 from sla_triggers.spec.choices import Event, IfFailed, IfSkipped, Since, Until
 from sla_triggers.spec.labels import with_owner
 from sla_triggers.spec.learned import Learned
@@ -22,20 +22,26 @@ from sla_triggers.text.errors import nearest, refusal
 
 
 def build_plan(slas: Sequence[Sla], graph: Graph, options: Options, companion_of: WatchedDag | None = None) -> Plan:
-    rules, size = [], 0
     graph = replace(graph, is_seen_from_outside=companion_of is not None)
+    rules = []
+    instance_count = 0
+    channels: dict[Hashable, int] = {}
     for sla in slas:
-        rules.append(rule_for(sla, *graph.select(sla.watch), graph.owner, graph.timezone))
-        size += len(rules[-1].tasks)
-        check_size(size)
+        rules.append(_rule_for(sla, graph.select(sla.watch), channels, graph.owner, graph.timezone))
+        instance_count += len(rules[-1].tasks)
+        check_size(instance_count)
     watched = {task_id for rule in rules for task_id in rule.tasks}
     # In a fail-fast DAG, the failure of any task ends the watched work.
     relevant = graph.upstream if companion_of and companion_of.fail_fast else reachable(watched, graph.upstream)
-    gates = {task_id: gate for task_id, gate in graph.loop_gates.items() if task_id in watched}
-    upstream = {task_id: graph.upstream[task_id] for task_id in relevant}
-    plan = Plan(_with_channels(slas, rules), upstream, options, companion_of, gates, graph.timezone)
-    plan = replace(
-        plan, rescheduling=graph.rescheduling & watched, depends_on_past=graph.depends_on_past.intersection(relevant)
+    plan = Plan(
+        rules=tuple(rules),
+        upstream={task_id: graph.upstream[task_id] for task_id in relevant},
+        options=options,
+        companion_of=companion_of,
+        loop_gates={task_id: gate for task_id, gate in graph.loop_gates.items() if task_id in watched},
+        timezone=graph.timezone,
+        rescheduling=graph.rescheduling & watched,
+        depends_on_past=graph.depends_on_past.intersection(relevant),
     )
     if len(plan.learned_tasks) > MAX_LEARNED_TASKS:
         problem = f"needs the history of {len(plan.learned_tasks):,} tasks, and at most {MAX_LEARNED_TASKS:,} are kept"
@@ -43,14 +49,14 @@ def build_plan(slas: Sequence[Sla], graph: Graph, options: Options, companion_of
     return plan
 
 
-def rule_for(
-    sla: Sla, tasks: Collection[str], decisive: Collection[str], owner: str = "", zone: ZoneKey = "UTC"
-) -> Rule:
-    own_zone = getattr(sla.deadline or sla.during, "timezone", None)
+def _rule_for(sla: Sla, watched: WatchedTasks, channels: dict[Hashable, int], owner: str, zone: ZoneKey) -> Rule:
+    sla_zone = getattr(sla.deadline or sla.during, "timezone", None)
+    if sla.days_off and sla_zone:
+        zone = zone_key(sla_zone, ANY_TIME)
     return Rule(
         name=str(sla.name),
-        tasks=tuple(sorted(tasks)),
-        decisive=frozenset(decisive),
+        tasks=tuple(sorted(watched.tasks)),
+        decisive=frozenset(watched.decisive),
         within=sla.within if isinstance(sla.within, timedelta) and sla.during is None else None,
         since=Since(sla.since or Since.SCHEDULED_START),
         until=Until(sla.until),
@@ -63,43 +69,29 @@ def rule_for(
         labels=with_owner(sla.labels or {}, owner),
         target=float(sla.target) if sla.target else None,
         has_hours=sla.during is not None,
-        days_off=sla.days_off and sla.days_off._replace(timezone=zone_key(own_zone, ANY_TIME) if own_zone else zone),
+        days_off=sla.days_off and sla.days_off._replace(timezone=zone),
         in_backfills=bool(sla.in_backfills),
         unset=frozenset(event for event in Event if getattr(sla, event.argument) is UNSET),
-        recipients={
-            event: tuple(
-                Recipient(label, callback.path, callback.kwargs)
-                if isinstance(callback, TriggererCallback)
-                else Recipient(label, import_path=import_path_of(callback) if sla.dag or assets_of(sla) else None)
-                for label, callback in callbacks_of(sla, event).items()
-            )
-            for event in Event
-        },
+        recipients={event: tuple(_recipients(sla, event, channels)) for event in Event},
     )
 
 
-def _with_channels(slas: Sequence[Sla], rules: Sequence[Rule]) -> tuple[Rule, ...]:
-    """Number the callbacks, so that one that several SLAs share can be sent a single message."""
-    channels: dict[Hashable, int] = {}
-
-    def numbered(recipient: Recipient, callback: Callback) -> Recipient:
-        key: Hashable = callback if isinstance(callback, Hashable) else id(callback)
-        key = (recipient.path, json.dumps(recipient.kwargs, sort_keys=True)) if recipient.path else key
-        return replace(recipient, channel=channels.setdefault(key, len(channels) + 1))
-
-    return tuple(
-        replace(
-            rule,
-            recipients={
-                event: tuple(map(numbered, rule.recipients[event], callbacks_of(sla, event).values()))
-                for event in Event
-            },
-        )
-        for sla, rule in zip(slas, rules, strict=True)
-    )
+def _recipients(sla: Sla, event: Event, channels: dict[Hashable, int]) -> Iterator[Recipient]:
+    """Number each new callback in ``channels``, so that a callback that several SLAs share gets a single message."""
+    for label, callback in callbacks_of(sla, event).items():
+        identity: Hashable
+        if isinstance(callback, TriggererCallback):
+            recipient = Recipient(label, callback.path, callback.kwargs)
+            identity = callback.path, json.dumps(callback.kwargs, sort_keys=True)
+        else:
+            is_monitored = sla.dag or assets_of(sla)
+            recipient = Recipient(label, import_path=import_path_of(callback) if is_monitored else None)
+            identity = callback if isinstance(callback, Hashable) else id(callback)
+        yield replace(recipient, channel=channels.setdefault(identity, len(channels) + 1))
 
 
 def check_monitored(sla: Sla) -> None:
+    """Refuse an SLA that a monitor cannot watch."""
     assets = assets_of(sla)
     if is_template(sla.within) or not isinstance(sla.deadline, (TimeOfDay, type(None))):
         problem = "is worked out for one run, and a monitor outlives runs"
@@ -110,42 +102,43 @@ def check_monitored(sla: Sla) -> None:
         raise refusal("watch", assets, "mixes assets with DAGs or tasks", "Give the assets an Sla of their own")
     if assets and (sla.since not in (None, Since.LAST_UPDATE) or sla.until != Until.FINISHED):
         raise refusal("watch", assets, "holds assets, which have no start", 'Use since="last_update", or a deadline')
-    is_any_update = bool(assets) or sla.since == Since.LAST_UPDATE
-    if is_any_update and (sla.if_failed == IfFailed.IGNORE or (assets and sla.if_skipped != IfSkipped.MET)):
-        argument = "if_failed" if sla.if_failed == IfFailed.IGNORE else "if_skipped"
-        problem = "has no meaning for data, which has either been updated or not"
-        raise refusal(argument, getattr(sla, argument), problem, f"Drop {argument}")
+    problem = "has no meaning for data, which has either been updated or not"
+    if (assets or sla.since == Since.LAST_UPDATE) and sla.if_failed == IfFailed.IGNORE:
+        raise refusal("if_failed", sla.if_failed, problem, "Drop if_failed")
+    if assets and sla.if_skipped != IfSkipped.MET:
+        raise refusal("if_skipped", sla.if_skipped, problem, "Drop if_skipped")
     for argument, count, most in (("dag", len(sla.dag or ()), MAX_DAGS), ("watch", len(assets), MAX_ASSETS)):
         if count > most:
             raise refusal(argument, count, f"is more than the {most:,} that a monitor takes", "Watch fewer")
 
 
 def build_monitor_plan(slas: Sequence[Sla], settings: Plan, now: datetime) -> Plan:
-    """
-    :param settings: A plan that has all but its rules.
-    :param now: Holidays are listed around it.
-    """
-    options = replace(settings.options, starts_on_worker=True, recovery_timeout=LONGEST)  # It never stops waiting.
-    rules = _with_channels(slas, [_monitored(sla, now) for sla in slas])
+    """Add the rules to ``settings``, a plan that has everything else. Holidays are listed around ``now``."""
+    channels: dict[Hashable, int] = {}
+    rules = tuple(_monitor_rule_for(sla, channels, now) for sla in slas)
+    # A monitor never stops waiting for a recovery.
+    options = replace(settings.options, starts_on_worker=True, recovery_timeout=LONGEST)
     return replace(settings, rules=rules, options=options, is_monitor=True)
 
 
 def parse_group_by(value: object, slas: Sequence[Sla]) -> tuple[str, ...] | None:
-    """A mistyped label would put every team in one audience, and all but one would hear nothing."""
+    """Refuse a mistyped label, which would put every team in one audience, where all but one would hear nothing."""
     if value is None:
         return None
     given = value if isinstance(value, (list, tuple, set, frozenset)) else str(value).split(",")
-    names, known = {str(one).strip().lower() for one in given}, {"owner"}.union(*(sla.labels or () for sla in slas))
-    for name in sorted(names - known):
-        raise refusal("group_by", name, "is not a label of any SLA", f"The nearest is {nearest(name, known)!r}")
+    names = {str(name).strip().lower() for name in given}
+    known = {"owner"}.union(*(sla.labels or () for sla in slas))
+    if not names <= known:
+        unknown = min(names - known)
+        raise refusal("group_by", unknown, "is not a label of any SLA", f"The nearest is {nearest(unknown, known)!r}")
     return tuple(sorted(names))
 
 
-def _monitored(sla: Sla, now: datetime) -> Rule:
+def _monitor_rule_for(sla: Sla, channels: dict[Hashable, int], now: datetime) -> Rule:
     calendar: Any = sla.deadline or sla.during
     calendar = calendar and changed(calendar, holidays=listed_holidays(calendar.holidays, now))
     return replace(
-        rule_for(sla, (), ()),
+        _rule_for(sla, WatchedTasks(set(), set()), channels, owner="", zone="UTC"),
         within=sla.within if isinstance(sla.within, timedelta) else None,
         dags=sla.dag or (),
         watch=tuple(target.node_id for target in sla.watch or () if not target.is_asset),

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
 import datetime as dt
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from enum import Enum
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from sla_triggers.facts.graph import Target
 from sla_triggers.spec.business_hours import BusinessHours, parse_business_hours
-from sla_triggers.spec.callbacks import Callback, Callbacks, accepts, is_async, labelled, name_of, parse_callbacks
+from sla_triggers.spec.callbacks import (
+    Callback,
+    Callbacks,
+    accepts,
+    callbacks_by_label,
+    is_async,
+    name_of,
+    parse_callbacks,
+)
 from sla_triggers.spec.choices import Event, IfFailed, IfSkipped, Since, Until, parse_flag, parse_share
 from sla_triggers.spec.days_off import parse_days_off
 from sla_triggers.spec.labels import parse_labels
@@ -21,16 +28,17 @@ from sla_triggers.spec.learned import Learned
 from sla_triggers.spec.limits import MAX_SLAS
 from sla_triggers.spec.time_of_day import TimeOfDay, parse_deadline
 from sla_triggers.text.durations import format_duration, is_template, parse_duration
-from sla_triggers.text.errors import from_keywords, refusal
+from sla_triggers.text.errors import as_list, from_keywords, refusal
 from sla_triggers.text.names import NOT, composed, numbered, some_of
+
+T = TypeVar("T")
 
 MAX_NAME_LENGTH = 250
 _DEFAULT_PROBABILITY = 0.9
 TAG = "tag:"
-# By name, since the classes differ between Airflow's versions.
+# Assets are recognised by the name of their class, which differs between Airflow's versions.
 _ASSET_CLASSES = frozenset({"Asset", "Dataset", "AssetRef"})
-
-_ASSET_SELECTOR = re.compile(r"(!?)\s*(?:asset|dataset)\s*:\s*(!?)\s*(\S.*)", re.IGNORECASE)
+_ASSET_SELECTOR = re.compile(r"(?i)(?P<not_before>!?)\s*(?:asset|dataset)\s*:\s*(?P<not_after>!?)\s*(?P<name>\S.*)")
 
 Duration: TypeAlias = dt.timedelta | str
 Deadline: TypeAlias = (
@@ -121,25 +129,25 @@ class Sla:
 Declared: TypeAlias = Duration | Learned | Sla | Mapping[str, Any]
 
 
-def listed(declared: object) -> list[Any]:
-    """Return the items of an ``sla=``, with each dict made an ``Sla``."""
-    items, found = declared if isinstance(declared, (list, tuple)) else [declared], []
-    for position, item in enumerate(items):
-        with naming_entry(position, item, len(items)):
-            found.append(from_keywords("sla", Sla, item) if isinstance(item, Mapping) else item)
-    return found
+def sla_entries(declared: object) -> list[Any]:
+    """Return the entries of an ``sla=``, with each dict made an ``Sla``."""
+    entries = as_list(declared)
+    return map_entries(lambda entry: from_keywords("sla", Sla, entry) if isinstance(entry, Mapping) else entry, entries)
 
 
-@contextlib.contextmanager
-def naming_entry(position: int, item: object, count: int) -> Iterator[None]:
-    """Have a refusal say which SLA of a list it is about."""
-    try:
-        yield
-    except ValueError as error:
-        name = item.get("name") if isinstance(item, Mapping) else getattr(item, "name", None)
-        if count == 1 and not isinstance(item, Mapping):
-            raise
-        raise ValueError(f"Entry {position + 1} of sla" + (f' ("{name}")' if name else "") + f": {error}") from None
+def map_entries(function: Callable[[Any], T], entries: Sequence[Any]) -> list[T]:
+    """Call a function on each entry of an ``sla=``, and have a refusal say which entry it is about."""
+    results = []
+    for number, entry in enumerate(entries, start=1):
+        try:
+            results.append(function(entry))
+        except ValueError as error:
+            if len(entries) == 1 and not isinstance(entry, Mapping):
+                raise
+            name = entry.get("name") if isinstance(entry, Mapping) else getattr(entry, "name", None)
+            where = f'Entry {number} of sla ("{name}")' if name else f"Entry {number} of sla"
+            raise ValueError(f"{where}: {error}") from None
+    return results
 
 
 def parse_within(argument: str, value: Any) -> Duration | Learned:
@@ -155,14 +163,14 @@ def parse_within(argument: str, value: Any) -> Duration | Learned:
 def _parse_predict(argument: str, value: Any) -> float:
     """Return the probability, or 0 for no forecast."""
     if str(value).strip().isalpha():
-        return _DEFAULT_PROBABILITY * parse_flag(argument, value)
+        return _DEFAULT_PROBABILITY if parse_flag(argument, value) else 0.0
     return parse_share(argument, value)
 
 
-def _parse_reminders(argument: str, value: Any) -> dt.timedelta:
-    if (every := parse_duration(argument, value)) < dt.timedelta(seconds=5):
+def _parse_remind_every(argument: str, value: Any) -> dt.timedelta:
+    if (interval := parse_duration(argument, value)) < dt.timedelta(seconds=5):
         raise refusal(argument, value, "would flood the channel", 'Give at least "5s"; "1h" is usual')
-    return every
+    return interval
 
 
 def _parse_deadline(argument: str, value: Any) -> Any:
@@ -184,16 +192,16 @@ def _parse_watch(argument: str, value: Any) -> tuple[Target, ...]:
     if not targets:
         raise refusal(argument, value, "is empty", "Name at least one task, or drop watch= to watch the whole run")
     # Beside assets, "!tmp_*" can only mean assets.
-    has_assets = any(one.is_asset for one in targets)
-    return tuple(replace(one, is_asset=has_assets) if one.node_id.startswith(NOT) else one for one in targets)
+    has_assets = any(target.is_asset for target in targets)
+    return tuple(replace(target, is_asset=has_assets) if target.node_id[:1] == NOT else target for target in targets)
 
 
 def _targets_in(value: Any) -> Iterator[Target]:
     if isinstance(value, Target):
         yield value
     elif isinstance(value, str) and (match := _ASSET_SELECTOR.fullmatch(value.strip())):
-        yield Target((match[1] or match[2]) + match[3], is_asset=True)
-    elif _ASSET_CLASSES.intersection(kind.__name__ for kind in type(value).__mro__):
+        yield Target((match["not_before"] or match["not_after"]) + match["name"], is_asset=True)
+    elif _ASSET_CLASSES.intersection(cls.__name__ for cls in type(value).__mro__):
         yield Target(getattr(value, "name", None) or value.uri, is_asset=True)
     elif isinstance(value, str):
         # No Airflow id holds a comma.
@@ -204,8 +212,8 @@ def _targets_in(value: Any) -> Iterator[Target]:
     elif isinstance(getattr(value, "node_id", None), str) and value.node_id:  # A task or a group.
         yield Target(value.node_id, value.dag_id if value.has_dag() else None)
     elif isinstance(value, Iterable) and not isinstance(value, bytes):
-        for item in sorted(value, key=str) if isinstance(value, (set, frozenset)) else value:
-            yield from _targets_in(item)
+        for member in sorted(value, key=str) if isinstance(value, (set, frozenset)) else value:
+            yield from _targets_in(member)
     else:
         fix = "Pass a task, a group, an id, or what calling a @task function returns"
         raise refusal("watch", value, "is not a task or a group", fix)
@@ -219,13 +227,13 @@ def _selectors_in(text: str) -> list[str]:
 
 def _parse_dags(argument: str, value: Any) -> tuple[str, ...]:
     selectors: list[str] = []
-    for item in sorted(value, key=str) if isinstance(value, (list, tuple, set, frozenset)) else [value]:
-        text = item if isinstance(item, str) else getattr(item, "dag_id", None)
+    for dag in sorted(value, key=str) if isinstance(value, (list, tuple, set, frozenset)) else [value]:
+        text = dag if isinstance(dag, str) else getattr(dag, "dag_id", None)
         if not isinstance(text, str):
-            raise refusal(argument, item, "is not a DAG", 'Pass a DAG, its id, a glob such as "sales_*", or "tag:NAME"')
-        selectors += (re.sub(r"(?i)^(!?)tag\s*:\s*", rf"\1{TAG}", one) for one in _selectors_in(text))
+            raise refusal(argument, dag, "is not a DAG", 'Pass a DAG, its id, a glob such as "sales_*", or "tag:NAME"')
+        selectors += (re.sub(r"(?i)^(!?)tag\s*:\s*", rf"\1{TAG}", selector) for selector in _selectors_in(text))
     if not selectors:
-        raise refusal(argument, value, "is empty", 'Name at least one DAG, or pass "*" for all')
+        raise refusal(argument, value, "is empty", 'Name at least selector DAG, or pass "*" for all')
     return tuple(dict.fromkeys(selectors))
 
 
@@ -241,7 +249,7 @@ _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "if_skipped": IfSkipped.parse,
     "warn_before": parse_duration,
     "predict": _parse_predict,
-    "remind_every": _parse_reminders,
+    "remind_every": _parse_remind_every,
     "days_off": parse_days_off,
     "in_backfills": parse_flag,
     "target": parse_share,
@@ -266,44 +274,45 @@ def refuse_what_needs_a_monitor(sla: Sla) -> None:
 
 def callbacks_of(sla: Sla, event: Event) -> dict[str, Callback]:
     value = getattr(sla, event.argument)
-    return {} if value is UNSET else labelled(value)
+    return {} if value is UNSET else callbacks_by_label(value)
 
 
 def complete(declared: object, shared: Sla) -> tuple[Sla, ...]:
     """Turn a watcher's ``sla=`` and its other keywords into named SLAs with every field settled."""
-    items = listed(declared)
-    if not items:
+    entries = sla_entries(declared)
+    if not entries:
         raise refusal("sla", declared, "is empty", "Give at least one Sla, or pass enabled=False")
-    if len(items) > MAX_SLAS:
-        raise ValueError(f"sla= holds {len(items):,} SLAs, and one watcher takes at most {MAX_SLAS:,}. Use several.")
-    slas = []
-    for position, item in enumerate(items):
-        with naming_entry(position, item, len(items)):
-            slas.append(_with_defaults(item if isinstance(item, Sla) else _shorthand(item, shared), shared))
+    if len(entries) > MAX_SLAS:
+        raise ValueError(f"sla= holds {len(entries):,} SLAs, and one watcher takes at most {MAX_SLAS:,}. Use several.")
+    slas = map_entries(lambda entry: _with_defaults(entry, shared), entries)
     if shared.deadline is not None and all(sla.deadline is None for sla in slas):
         raise refusal("deadline", shared.deadline, "is given beside durations", "Keep either sla= or deadline=")
-    return _named(slas)
+    return _with_names(slas)
 
 
-def _shorthand(within: object, shared: Sla) -> Sla:
-    return replace(shared, within=None if within is None else parse_within("sla", within))
-
-
-def _with_defaults(own: Sla, shared: Sla) -> Sla:
-    values = {one.name: getattr(own, one.name) for one in fields(Sla)}
-    values = {name: getattr(shared, name) if value in (None, UNSET) else value for name, value in values.items()}
-    if own.within is not None:
+def _with_defaults(entry: object, shared: Sla) -> Sla:
+    """Fill in what an entry of ``sla=`` leaves unset. The entry is an ``Sla``, a bare duration or None."""
+    if not isinstance(entry, Sla):
+        entry = replace(shared, within=None if entry is None else parse_within("sla", entry))
+    values = {keyword.name: getattr(entry, keyword.name) for keyword in fields(Sla)}
+    values |= {name: getattr(shared, name) for name, value in values.items() if value in (None, UNSET)}
+    if entry.within is not None:
         values["deadline"] = None
-        values["since"] = values["since"] or (Since.LAST_UPDATE if assets_of(own) else Since.RUN_START)
-    elif own.deadline is not None:
+        values["since"] = values["since"] or (Since.LAST_UPDATE if assets_of(entry) else Since.RUN_START)
+    elif entry.deadline is not None:
         values["since"] = values["during"] = None
-    values["labels"] = {**(shared.labels or {}), **(own.labels or {})}
+    values["labels"] = {**(shared.labels or {}), **(entry.labels or {})}
     values["until"] = values["until"] or Until.FINISHED
     values["if_skipped"] = values["if_skipped"] or IfSkipped.MET
-    timed_by_task = values["since"] == Since.TASK_START
-    values["if_failed"] = values["if_failed"] or (IfFailed.IGNORE if timed_by_task else IfFailed.MISS)
+    if values["if_failed"] is None:
+        values["if_failed"] = IfFailed.IGNORE if values["since"] == Since.TASK_START else IfFailed.MISS
     sla = Sla(**values)
+    _refuse_contradictions(sla)
+    return sla
 
+
+def _refuse_contradictions(sla: Sla) -> None:
+    timed_by_task = sla.since == Since.TASK_START
     if sla.within is None and sla.deadline is None:
         raise ValueError('The work has no due time. Give "2h" as its within or sla=, or "09:00" as its deadline.')
     if timed_by_task and sla.until == Until.STARTED:
@@ -318,18 +327,13 @@ def _with_defaults(own: Sla, shared: Sla) -> Sla:
     if sla.watch is None and (timed_by_task or sla.until == Until.STARTED):
         argument = "since" if timed_by_task else "until"
         raise refusal(argument, getattr(sla, argument), "is about particular tasks", "Name them with watch=")
-    if isinstance(sla.within, dt.timedelta) and isinstance(sla.warn_before, dt.timedelta):
-        check_warning_fits(sla.warn_before, sla.within)
-    return sla
-
-
-def check_warning_fits(warn_before: dt.timedelta, within: dt.timedelta) -> None:
-    if warn_before >= within:
+    within, warn_before = sla.within, sla.warn_before
+    if isinstance(within, dt.timedelta) and isinstance(warn_before, dt.timedelta) and warn_before >= within:
         problem = f"is not shorter than the SLA's {format_duration(within)}"
         raise refusal("warn_before", format_duration(warn_before), problem, "Shorten it, or every run would warn")
 
 
-def _named(slas: Sequence[Sla]) -> tuple[Sla, ...]:
+def _with_names(slas: Sequence[Sla]) -> tuple[Sla, ...]:
     given = Counter(sla.name for sla in slas if sla.name)
     for name, count in given.items():
         if count > 1:
@@ -348,9 +352,9 @@ def _derived_name(sla: Sla) -> str:
         origin = "" if sla.since == Since.RUN_START else f" of {sla.since}".replace("_", " ")
         due = f"within {within}{origin}"
     elif isinstance(sla.deadline, dt.datetime):
-        # Not the instant itself: one computed in the DAG file changes at each parse, and names must not.
+        # An instant that the DAG file computes changes at each parse, and a name must not.
         due = "by its deadline"
     else:
         due = f"by {name_of(sla.deadline) if callable(sla.deadline) else sla.deadline}"
-    # Room is left for a number.
+    # The cuts leave room within MAX_NAME_LENGTH for the number that a repeated name gets.
     return f"{subject[:120]}{verb} {due[:110]}"

@@ -13,19 +13,20 @@ from zoneinfo import ZoneInfo, available_timezones
 
 import pendulum
 
+from sla_triggers.spec.choices import is_whole_number
 from sla_triggers.spec.holidays import parse_holidays
 from sla_triggers.text.durations import parse_duration, utc
-from sla_triggers.text.errors import from_keywords, refusal
+from sla_triggers.text.errors import as_list, from_keywords, refusal
 from sla_triggers.text.names import single_spaced
 
 C = TypeVar("C")
 
 _DAY = dt.timedelta(days=1)
 _DAY_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
-_CLOCK = re.compile(r"(\d{1,2})(?:[:.](\d\d)(?::(\d\d))?)?\s*(?:([ap])\.?m\.?)?")
+_CLOCK = re.compile(r"(?P<hour>\d{1,2})(?:[:.](?P<minute>\d\d)(?::(?P<second>\d\d))?)?\s*(?:(?P<am_pm>[ap])\.?m\.?)?")
 _NAMED_TIMES = {"noon": "12:00", "midnight": "00:00"}
 _DAYS_SEARCHED = 366
-# Real keys, but without daylight saving, which is rarely what was meant.
+# These are real IANA names, but they have no daylight saving, which is rarely what was meant.
 _MISLEADING_ZONES = {"EST": "America/New_York", "MST": "America/Denver"}
 _ABBREVIATED_ZONES = {
     **dict.fromkeys(("PST", "PDT", "PT"), "America/Los_Angeles"),
@@ -67,17 +68,21 @@ class TimeOfDay:
         holidays: Container[dt.date] | None = None,
         rollover: str | dt.timedelta | None = None,
     ) -> None:
-        clock, *others = _parse_times("time", time)
-        days_later = _parse_days_later(days_later)
-        first, *later = sorted({one.replace(tzinfo=None, fold=0) for one in (clock, *others)})
-        if any(one.tzinfo != clock.tzinfo for one in others):
+        times = _parse_times("time", time)
+        if not is_whole_number(days_later, 0, 366):
+            raise refusal("days_later", days_later, "is not a number of days", "Give a whole number from 0 to 366")
+        days_later = int(str(days_later).strip())
+        first, *later = sorted({clock.replace(tzinfo=None, fold=0) for clock in times})
+        zone_of_times = times[0].tzinfo
+        if any(clock.tzinfo != zone_of_times for clock in times):
             raise refusal("time", time, "has times in different zones", "Give each zone an Sla of its own")
         if later and (days_later or rollover is not None):
             argument, value = ("days_later", days_later) if days_later else ("rollover", rollover)
             raise refusal(argument, value, "is ambiguous beside several times", "Give each time an Sla of its own")
-        if clock.tzinfo and timezone is not None:
+        if zone_of_times and timezone is not None:
             raise refusal("timezone", timezone, "is given twice, since the time has a zone", "Keep one of the two")
-        zone = clock.tzinfo or timezone
+        zone = zone_of_times or timezone
+        rollover = "12h" if rollover is None else rollover
         vars(self).update(
             time=first,
             later_times=tuple(later),
@@ -85,32 +90,31 @@ class TimeOfDay:
             days_later=days_later,
             business_days=parse_days(business_days),
             holidays=parse_holidays(holidays),
-            rollover=dt.timedelta(0) if later else parse_duration("rollover", "12h" if rollover is None else rollover),
+            rollover=dt.timedelta(0) if later else parse_duration("rollover", rollover),
         )
 
     def __str__(self) -> str:
-        text = ", ".join(
-            one.isoformat("seconds" if one.second else "minutes") for one in (self.time, *self.later_times)
-        )
+        times = (self.time, *self.later_times)
+        text = ", ".join(clock.isoformat("seconds" if clock.second else "minutes") for clock in times)
         if self.timezone:
             text += f" {self.timezone}"
         return text + (f" +{self.days_later}d" if self.days_later else "")
 
 
 def in_zone(calendar: C, default: dt.tzinfo) -> C:
-    """Give a time of day, or business hours, that names no zone the DAG's."""
+    """Give the default zone to a ``TimeOfDay`` or ``BusinessHours`` that names none."""
     return changed(calendar, timezone=vars(calendar)["timezone"] or parse_zone(default))
 
 
 def changed(calendar: C, **values: object) -> C:
-    """``dataclasses.replace`` would put the values through the checks on what users type."""
-    other = copy.copy(calendar)
-    vars(other).update(values)
-    return other
+    """Copy with new field values. ``dataclasses.replace`` would put them through the checks on what users type."""
+    duplicate = copy.copy(calendar)
+    vars(duplicate).update(values)
+    return duplicate
 
 
-def _each(deadline: TimeOfDay) -> list[TimeOfDay]:
-    return [changed(deadline, time=one, later_times=()) for one in (deadline.time, *deadline.later_times)]
+def _single_times(deadline: TimeOfDay) -> list[TimeOfDay]:
+    return [changed(deadline, time=time, later_times=()) for time in (deadline.time, *deadline.later_times)]
 
 
 def due_at(
@@ -122,54 +126,60 @@ def due_at(
     :param moved_by: How far daylight saving has pushed the run's tick along the wall clock.
     """
     if deadline.later_times:
-        return min(due_at(one, start, scheduled=scheduled, moved_by=moved_by) for one in _each(deadline))
-    day, start = _first_day_after(deadline, start), utc(start)
-    # When the clocks change, a tick can come before the deadline on the wall clock, and not before it in time.
+        return min(due_at(single, start, scheduled=scheduled, moved_by=moved_by) for single in _single_times(deadline))
+    start = utc(start)
     zone = deadline.timezone or dt.timezone.utc
-    offset, earlier_offset = (one.astimezone(zone).utcoffset() for one in (start, start - moved_by))
-    tick = start.astimezone(zone).replace(tzinfo=None) - moved_by * (offset != earlier_offset)
-    if tick < dt.datetime.combine(day - _DAY, deadline.time) or (
-        not scheduled and start - _on(deadline, day - _DAY) < deadline.rollover
-    ):
+    day = _day_of_next_time(deadline, start)
+    # When the clocks change, a tick can come before the deadline on the wall clock, and not before it in time.
+    wall_clock_start = start.astimezone(zone).replace(tzinfo=None)
+    if start.astimezone(zone).utcoffset() != (start - moved_by).astimezone(zone).utcoffset():
+        wall_clock_start -= moved_by
+    is_before_previous = wall_clock_start < dt.datetime.combine(day - _DAY, deadline.time)
+    is_within_rollover = not scheduled and start - _instant_on(deadline, day - _DAY) < deadline.rollover
+    if is_before_previous or is_within_rollover:
         day -= _DAY
     day = _business_day_from(deadline, day)
     for _ in range(deadline.days_later):
         day = _business_day_from(deadline, day + _DAY)
+    due = _instant_on(deadline, day)
+    # When the clocks go back, a time comes twice. A run that starts between the two is due at the second.
     repeated = utc(dt.datetime.combine(day, deadline.time.replace(fold=1), zone))
-    return repeated if _on(deadline, day) <= start < repeated else _on(deadline, day)
+    return repeated if due <= start < repeated else due
 
 
 def falls_on_a_day_off(deadline: TimeOfDay, start: dt.datetime) -> bool:
-    """Whether the first such time after ``start`` is on no business day, so that ``due_at`` moves it."""
-    day = min(_first_day_after(one, start) for one in _each(deadline))
+    """True if the deadline's first time after ``start`` is not on a business day, so that ``due_at`` moves it."""
+    day = min(_day_of_next_time(single, start) for single in _single_times(deadline))
     return _business_day_from(deadline, day) != day
 
 
 def deadline_after(deadline: TimeOfDay, moment: dt.datetime) -> dt.datetime:
-    return min(_on(one, _business_day_from(one, _first_day_after(one, moment))) for one in _each(deadline))
+    if deadline.later_times:
+        return min(deadline_after(single, moment) for single in _single_times(deadline))
+    return _instant_on(deadline, _business_day_from(deadline, _day_of_next_time(deadline, moment)))
 
 
 def deadline_before(deadline: TimeOfDay, moment: dt.datetime) -> dt.datetime:
-    just_before = moment - dt.timedelta(microseconds=1)
-    return max(
-        _on(one, _business_day_from(one, _first_day_after(one, just_before) - _DAY, -_DAY)) for one in _each(deadline)
-    )
+    if deadline.later_times:
+        return max(deadline_before(single, moment) for single in _single_times(deadline))
+    day = _day_of_next_time(deadline, moment - dt.timedelta(microseconds=1)) - _DAY
+    return _instant_on(deadline, _business_day_from(deadline, day, step=-_DAY))
 
 
 def listed_holidays(holidays: Container[dt.date], around: dt.datetime) -> frozenset[dt.date]:
-    """Spell out the holidays that can matter, since a calendar object cannot be sent to the triggerer."""
+    """List the holidays that can matter, since a calendar object cannot be sent to the triggerer."""
     days = (around.date() + offset * _DAY for offset in range(-40, _DAYS_SEARCHED))
     return frozenset(day for day in days if day in holidays)
 
 
-def _on(deadline: TimeOfDay, day: dt.date) -> dt.datetime:
+def _instant_on(deadline: TimeOfDay, day: dt.date) -> dt.datetime:
     # With fold=0, zoneinfo takes the first of a repeated time and moves a missing one forward by the gap.
     return utc(dt.datetime.combine(day, deadline.time, deadline.timezone or dt.timezone.utc))
 
 
-def _first_day_after(deadline: TimeOfDay, start: dt.datetime) -> dt.date:
+def _day_of_next_time(deadline: TimeOfDay, start: dt.datetime) -> dt.date:
     day = start.astimezone(deadline.timezone or dt.timezone.utc).date() - _DAY
-    while _on(deadline, day) <= utc(start):
+    while _instant_on(deadline, day) <= utc(start):
         day += _DAY
     return day
 
@@ -200,28 +210,22 @@ def parse_deadline(value: object) -> TimeOfDay | dt.datetime:
     if instant.utcoffset() is None:
         raise refusal("deadline", value, "has no time zone", "Give an aware datetime, or end the text with +00:00")
     if instant.year > 3000:
-        raise refusal(
-            "deadline", value, "is too far away to be waited for", "To switch a watcher off, pass enabled=False"
-        )
+        fix = "To switch a watcher off, pass enabled=False"
+        raise refusal("deadline", value, "is too far away to be waited for", fix)
     return utc(instant)
 
 
-def _parse_days_later(value: object) -> int:
-    text = str(value).strip()
-    if not text.isdecimal() or float(text) > 366:
-        raise refusal("days_later", value, "is not a number of days", "Give a whole number from 0 to 366")
-    return int(text)
-
-
 def _parse_times(argument: str, value: object) -> list[dt.time]:
-    given = re.split(r",|\s+and\s+", single_spaced(value)) if isinstance(value, str) else value
-    return [parse_time(argument, one) for one in (given if isinstance(given, (list, tuple)) and given else [value])]
+    if isinstance(value, str):
+        value = re.split(r",|\s+and\s+", single_spaced(value))
+    # An empty list goes to parse_time whole, to be refused there.
+    return [parse_time(argument, time) for time in as_list(value) or [value]]
 
 
 def parse_time(argument: str, value: object) -> dt.time:
     if isinstance(value, dt.time):
         return value
-    if type(value) is int and 60 <= value < 24 * 3600:
+    if type(value) is int and 60 <= value < 24 * 3600:  # YAML reads an unquoted 17:30 as 1050.
         typed = f"{value // 60}:{value % 60:02}" if value < 24 * 60 else str(dt.timedelta(seconds=value))
         fix = f'YAML reads an unquoted {typed} as one, so quote it: "{typed}"'
         if 100 <= value < 2400 and value % 100 < 60:
@@ -229,10 +233,13 @@ def parse_time(argument: str, value: object) -> dt.time:
         raise refusal(argument, value, "is a number", fix)
     text = value.strip().lower() if isinstance(value, str) else ""
     match = _CLOCK.fullmatch(_NAMED_TIMES.get(text, text))
-    if match and (match[2] or match[4]):
-        hour, minute, second = (int(part or 0) for part in match.groups()[:3])
-        if minute < 60 and second < 60 and (1 <= hour <= 12 if match[4] else hour < 24):
-            return dt.time(hour % 12 + 12 * (match[4] == "p") if match[4] else hour, minute, second)
+    if match and (match["minute"] or match["am_pm"]):
+        hour, minute, second = (int(match[part] or 0) for part in ("hour", "minute", "second"))
+        is_real_hour = 1 <= hour <= 12 if match["am_pm"] else hour < 24
+        if match["am_pm"]:
+            hour = hour % 12 + (12 if match["am_pm"] == "p" else 0)
+        if is_real_hour and minute < 60 and second < 60:
+            return dt.time(hour, minute, second)
     fix = 'Write "09:00", "9am" or TimeOfDay("09:00", timezone="Europe/London"); a duration goes in sla='
     raise refusal(argument, value, "is not a time of day", fix)
 
@@ -252,13 +259,17 @@ def parse_zone(value: object) -> dt.tzinfo:
     for key in known:
         if key.lower() == name.lower():
             return ZoneInfo(key)
-    cities = [key for key in known if key.lower().endswith(f"/{name.lower()}")]
-    # An offset or an abbreviation is spelled like names that have nothing to do with it.
-    is_a_name = len(name) > 4 and not any(map(str.isdigit, name))
-    close = cities or (difflib.get_close_matches(name.title(), known, n=1, cutoff=0.75) if is_a_name else [])
-    meant = _ABBREVIATED_ZONES.get(name.upper()) or next(iter(close), None)
+    meant = _ABBREVIATED_ZONES.get(name.upper()) or _nearest_zone(name, known)
     fix = f"Use an IANA name; the nearest is {meant!r}" if meant else "Name a place, as in 'Europe/Paris'"
     raise refusal("timezone", value, "is not a known time zone", fix)
+
+
+def _nearest_zone(name: str, known: list[str]) -> str | None:
+    matches = [key for key in known if key.lower().endswith(f"/{name.lower()}")]
+    # An offset or an abbreviation is spelled like names that have nothing to do with it.
+    if not matches and len(name) > 4 and not any(map(str.isdigit, name)):
+        matches = difflib.get_close_matches(name.title(), known, n=1, cutoff=0.75)
+    return matches[0] if matches else None
 
 
 def parse_days(value: object, argument: str = "business_days") -> frozenset[int]:
@@ -266,11 +277,11 @@ def parse_days(value: object, argument: str = "business_days") -> frozenset[int]
         return frozenset(range(7))
     fix = 'Name the days, as in "mon-fri" or "mon, wed, fri"'
 
-    def number(name: str) -> int:
-        found = [index for index, day in enumerate(_DAY_NAMES) if len(name) >= 2 and day.startswith(name)]
-        if not found:
-            raise refusal(argument, value, f"holds {name!r}, which is not the name of a day", fix)
-        return found[0]
+    def weekday_of(name: str) -> int:
+        for weekday, full_name in enumerate(_DAY_NAMES):
+            if len(name) >= 2 and full_name.startswith(name):
+                return weekday
+        raise refusal(argument, value, f"holds {name!r}, which is not the name of a day", fix)
 
     text = ",".join(map(str, value)) if isinstance(value, Iterable) and not isinstance(value, str) else str(value)
     text = re.sub(r"\s*[-\N{EN DASH}]\s*|\s+to\s+", "-", single_spaced(text).lower())
@@ -278,7 +289,7 @@ def parse_days(value: object, argument: str = "business_days") -> frozenset[int]
     days: set[int] = set()
     for span in re.findall(r"[^,;\s]+", text):
         first, _, last = span.partition("-")
-        start, end = number(first), number(last or first)
+        start, end = weekday_of(first), weekday_of(last or first)
         days.update((start + step) % 7 for step in range((end - start) % 7 + 1))
     if not days:
         raise refusal(argument, value, "leaves no business day", fix)

@@ -17,15 +17,15 @@ ZoneKey: TypeAlias = str | int
 #: A datetime that must have a time zone when it is read from JSON.
 Instant: TypeAlias = Annotated[datetime, Meta(tz=True)]
 
-#: For asking about a zone with a fixed offset, whose answer is the same at any time.
+#: Used where any instant gives the same answer, as when asking a fixed zone for its offset.
 ANY_TIME = datetime(2000, 1, 1, tzinfo=timezone.utc)
 LONGEST = timedelta(days=3650)
 
-_SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
-_PART = r"(\d+(?:\.\d+)?|\.\d+)\s*(weeks?|wks?|w|days?|d|hours?|hrs?|h|minutes?|mins?|m|seconds?|secs?|s)"
-_SPELLED = re.compile(rf"{_PART}(?:(?:,?\s+and\s+|,?\s*){_PART})*")
+_SECONDS_PER_UNIT = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
+_NUMBER_AND_UNIT = r"(\d+(?:\.\d+)?|\.\d+)\s*(weeks?|wks?|w|days?|d|hours?|hrs?|h|minutes?|mins?|m|seconds?|secs?|s)"
+_NUMBERS_AND_UNITS = re.compile(rf"{_NUMBER_AND_UNIT}(?:(?:,?\s+and\s+|,?\s*){_NUMBER_AND_UNIT})*")
 _PRINTED_TIMEDELTA = re.compile(r"(?:(\d+) days?, )?(\d+):(\d\d):(\d\d(?:\.\d+)?)")
-_SPELLINGS = 'Write it as "90m", "1h30m", "2 hours", "PT90M" or a timedelta'
+_HOW_TO_WRITE = 'Write it as "90m", "1h30m", "2 hours", "PT90M" or a timedelta'
 
 
 def is_template(value: object) -> bool:
@@ -42,7 +42,7 @@ def parse_duration(argument: str, value: object) -> timedelta:
 
 
 def parse_rendered_duration(argument: str, value: object) -> timedelta:
-    """Also read ``2:00:00``, which is how a template prints a timedelta."""
+    """Read a duration that a template gave. A template prints a timedelta as ``2:00:00``."""
     if isinstance(value, str) and (match := _PRINTED_TIMEDELTA.fullmatch(value.strip())):
         days, hours, minutes, seconds = match.groups("0")
         value = f"{days}d {hours}h {minutes}m {seconds}s"
@@ -51,7 +51,7 @@ def parse_rendered_duration(argument: str, value: object) -> timedelta:
 
 def _seconds_in(argument: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, (str, int, float)):
-        raise refusal(argument, value, "is not a duration", _SPELLINGS)
+        raise refusal(argument, value, "is not a duration", _HOW_TO_WRITE)
     text = str(value).strip().lower()
     if text.startswith("-") or re.fullmatch(r"0+(\.0+)?", text):
         return 0
@@ -64,14 +64,14 @@ def _seconds_in(argument: str, value: object) -> float:
     if clock := re.fullmatch(r"(\d+):(\d\d)(:\d\d)?", text):
         fix = f'Write "{int(clock[1])}h{int(clock[2])}m" for a duration, or deadline="{text}" for a time of day'
         raise refusal(argument, value, "could be a duration or a time of day", fix)
-    if _SPELLED.fullmatch(text):
-        return sum(float(number) * _SECONDS[unit[0]] for number, unit in re.findall(_PART, text))
+    if _NUMBERS_AND_UNITS.fullmatch(text):
+        return sum(float(number) * _SECONDS_PER_UNIT[unit[0]] for number, unit in re.findall(_NUMBER_AND_UNIT, text))
     try:
         parsed = pendulum.parse(text.upper()) if text.startswith("p") else None
     except (ValueError, OverflowError):
         parsed = None
     if not isinstance(parsed, pendulum.Duration):
-        raise refusal(argument, value, "is not a duration", _SPELLINGS)
+        raise refusal(argument, value, "is not a duration", _HOW_TO_WRITE)
     if parsed.years or parsed.months:
         fix = 'Use days ("P30D"), or put minutes after a T ("PT30M")'
         raise refusal(argument, value, "counts months or years, whose length varies", fix)
@@ -82,9 +82,10 @@ def format_duration(duration: timedelta) -> str:
     seconds = abs(duration.total_seconds())
     if seconds < 60:
         return f"{round(seconds, 1):g}s"
-    left, parts = round(seconds), []
+    remaining = round(seconds)
+    parts = []
     for unit in "dhms":
-        count, left = divmod(left, _SECONDS[unit])
+        count, remaining = divmod(remaining, _SECONDS_PER_UNIT[unit])
         if count:
             parts.append(f"{count}{unit}")
     return "".join(parts)
@@ -94,8 +95,8 @@ def format_instant(instant: datetime) -> str:
     return utc(instant).strftime("%Y-%m-%d %H:%M:%S UTC")
 
 
-def zone_key(zone: tzinfo, at: datetime) -> ZoneKey:
-    return getattr(zone, "key", None) or int((at.astimezone(zone).utcoffset() or timedelta(0)).total_seconds())
+def zone_key(zone: tzinfo, instant: datetime) -> ZoneKey:
+    return getattr(zone, "key", None) or int((instant.astimezone(zone).utcoffset() or timedelta(0)).total_seconds())
 
 
 def zone_of(key: ZoneKey) -> tzinfo:
@@ -109,5 +110,5 @@ def format_local(instant: datetime, zone: ZoneKey) -> str:
 
 def utc(instant: datetime) -> datetime:
     """Return a plain UTC datetime; pendulum's subclass has arithmetic of its own."""
-    moved = instant.astimezone(timezone.utc)
-    return datetime.combine(moved.date(), moved.time(), timezone.utc)
+    in_utc = instant.astimezone(timezone.utc)
+    return datetime.combine(in_utc.date(), in_utc.time(), timezone.utc)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
-_URL = re.compile(r"(?i)\b([a-z][a-z0-9+.-]{0,20}://)(?:[^\s/]*@)?([\w.:\[\]-]*)(\S*?)(?=[\"'>),.]*(?:\s|$))")
+_URL = re.compile(
+    r"(?i)\b(?P<scheme>[a-z][a-z0-9+.-]{0,20}://)(?:[^\s/]*@)?(?P<host>[\w.:\[\]-]*)(?P<path>\S*?)(?=[\"'>),.]*(?:\s|$))"
+)
 #: urllib3 and aiohttp also quote a path with no host.
-_PATH = re.compile(r"(?i)(\b(?:url|uri|path)\b\W{1,8}|\b(?:GET|POST|PUT) )/[^\s\"')]+")
+_PATH_WITHOUT_HOST = re.compile(r"(?i)(\b(?:url|uri|path)\b\W{1,8}|\b(?:GET|POST|PUT) )/[^\s\"')]+")
 #: A shorter argument is a word such as "ops", and masking it would only garble the error.
 _SHORTEST_SECRET = 6
 _LONGEST_ERROR = 500
@@ -18,33 +20,39 @@ _STATUS_ATTRIBUTES = ("status_code", "status", "code", "smtp_code")
 
 class CallbackError(Exception):
     """
-    A failed call of a callback. Its text is ours, so it can go in the record.
+    A failed call of a callback. Its text holds no secret, so it can go in the record.
 
     :param cause: The callback's own error in a line, masked. It is only for logs, as is ``stack``.
     """
 
     def __init__(self, text: str, cause: str = "", stack: str = "") -> None:
         super().__init__(text)
-        self.cause, self.stack = cause or text, stack
+        self.cause = cause or text
+        self.stack = stack
 
     @classmethod
     def of(cls, error: BaseException, redact: Callable[[str], str], arguments: object = ()) -> CallbackError:
-        """:param arguments: What the callback was set up with. Any text in there may be a token."""
+        """Wrap a callback's error. Any text in ``arguments``, which it was set up with, may be a token."""
         if isinstance(error, CallbackError):
             return error
-        secrets = sorted(_texts_in(arguments), key=len, reverse=True)
+        secrets = sorted(_possible_secrets(arguments), key=len, reverse=True)
 
-        def hide(text: str) -> str:
+        def mask(text: str) -> str:
             for secret in secrets:
                 text = text.replace(secret, "***")
             return redact(text)
 
-        return cls(_type_and_status(error), describe_error(error, hide), describe_stack(error, hide))
+        return cls(_type_and_status(error), describe_error(error, mask), describe_stack(error, mask))
 
 
 def describe_error(error: BaseException, redact: Callable[[str], str] = str) -> str:
-    """Return one short line, free of what PostgreSQL's JSON refuses."""
-    text = without_paths(redact(f"{type(error).__name__}: {error}")[: 10 * _LONGEST_ERROR])[:_LONGEST_ERROR]
+    """Return one short, masked line that can be stored."""
+    text = redact(f"{type(error).__name__}: {error}")[: 10 * _LONGEST_ERROR]  # The patterns are slow on long text.
+    return storable(without_paths(text)[:_LONGEST_ERROR])
+
+
+def storable(text: str) -> str:
+    """Replace what PostgreSQL's JSON refuses: a NUL, or half of a surrogate pair."""
     return text.replace("\0", " ").encode(errors="replace").decode()
 
 
@@ -56,31 +64,31 @@ def describe_stack(error: BaseException, redact: Callable[[str], str] = str) -> 
         chain.append(link)
         link = link.__cause__ or (None if link.__suppress_context__ else link.__context__)
     lines = []
-    for one in reversed(chain):
+    for link in reversed(chain):
         lines.append("Traceback (most recent call last):")
-        lines += (
-            f'  File "{frame.f_code.co_filename}", line {number}, in {frame.f_code.co_name}'
-            for frame, number in traceback.walk_tb(one.__traceback__)
-        )
-        lines.append(describe_error(one, redact))
+        for frame, line_number in traceback.walk_tb(link.__traceback__):
+            lines.append(f'  File "{frame.f_code.co_filename}", line {line_number}, in {frame.f_code.co_name}')
+        lines.append(describe_error(link, redact))
     return "\n".join(lines)
 
 
 def without_paths(text: str) -> str:
-    return _PATH.sub(r"\1/***", _URL.sub(lambda url: url[1] + url[2] + ("/***" if url[3] else ""), text))
+    text = _URL.sub(lambda url: url["scheme"] + url["host"] + ("/***" if url["path"] else ""), text)
+    return _PATH_WITHOUT_HOST.sub(r"\1/***", text)
 
 
 def _type_and_status(error: BaseException) -> str:
-    holders = getattr(error, "response", None), error
-    values = (getattr(holder, name, None) for holder in holders for name in _STATUS_ATTRIBUTES)
-    status = next((int(one) for one in values if isinstance(one, int) and 100 <= one < 600), None)
-    return type(error).__name__ + (f" (status {status})" if status else "")
+    for holder in (getattr(error, "response", None), error):
+        for attribute in _STATUS_ATTRIBUTES:
+            status = getattr(holder, attribute, None)
+            if isinstance(status, int) and 100 <= status < 600:
+                return f"{type(error).__name__} (status {int(status)})"
+    return type(error).__name__
 
 
-def _texts_in(value: object) -> Iterator[str]:
+def _possible_secrets(value: object) -> Iterator[str]:
     if isinstance(value, str) and len(value) >= _SHORTEST_SECRET:
         yield value
     elif isinstance(value, (Mapping, list, tuple)):
-        items: Iterable[object] = value.values() if isinstance(value, Mapping) else value
-        for item in items:
-            yield from _texts_in(item)
+        for member in value.values() if isinstance(value, Mapping) else value:
+            yield from _possible_secrets(member)

@@ -1,4 +1,4 @@
-"""Lists of names, for people to read."""
+"""Names and lists of names, as people type them and read them."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-#: Before an id, a glob or a tag, it leaves that out.
+#: This prefix leaves out the id, glob or tag that follows it.
 NOT = "!"
 
 
@@ -16,7 +16,7 @@ def composed(text: str) -> str:
 
 
 def single_spaced(text: str) -> str:
-    """A pattern that looks for spaces around a separator takes quadratic time on a long run of them."""
+    """Collapse runs of spaces, on which a pattern that allows spaces around a separator takes quadratic time."""
     return " ".join(text.split())
 
 
@@ -27,19 +27,21 @@ def some_of(names: Sequence[str], most: int = 5) -> str:
 
 
 def without_number(name: str) -> str:
-    """Undo ``numbered``."""
+    """Remove the number that ``numbered`` gives to a repeated name."""
     return re.sub(r" \(\d+\)$", "", name)
 
 
 def is_glob(pattern: str) -> bool:
-    """No Airflow id holds one of these characters."""
+    """True if the pattern has a wildcard. No Airflow id holds one of these characters."""
     return any(character in pattern for character in "*?[")
 
 
 def split_selectors(selectors: Iterable[str]) -> tuple[list[str], list[str]]:
-    """Return what is wanted, and what is left out."""
-    given = list(selectors)
-    return [one for one in given if not one.startswith(NOT)], [one[1:] for one in given if one.startswith(NOT)]
+    """Return the selectors that include, and those that exclude, without their prefix."""
+    selectors = list(selectors)
+    included = [selector for selector in selectors if not selector.startswith(NOT)]
+    excluded = [selector.removeprefix(NOT) for selector in selectors if selector.startswith(NOT)]
+    return included, excluded
 
 
 def numbered(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:

@@ -75,13 +75,15 @@ class SlaWatchOperator(BaseOperator):
 
     ui_color = "#fde9c9"
     is_sla_watcher: ClassVar[bool] = True
+    #: False for a monitor, whose SLAs may span runs, and which never stops waiting for a recovery.
+    _watches_one_run: ClassVar[bool] = True
     shallow_copy_attrs: Sequence[str] = ("slas", "watched_dag", "_plans")
 
     #: Set by ``companion_dag``.
     watched_dag: Any = None
     companion_of: WatchedDag | None = None
     #: Set by ``add_sla_watcher``.
-    migrated_task_ids: frozenset[str] | None = None
+    is_migrated = False
     migrated_slas: Mapping[str, timedelta] = {}
     #: What was wrong with the DAG's old callbacks, for ``sla-triggers check``.
     migration_problems: Sequence[str] = ()
@@ -129,10 +131,13 @@ class SlaWatchOperator(BaseOperator):
         arguments = {keyword: passed[keyword] for keyword in _KEYWORD_DEFAULTS}
         given = without_inherited(arguments, _KEYWORD_DEFAULTS, vars(self).pop("_typed", ()), kwargs["default_args"])
         slas = slas_from(given)
-        self._check_slas(slas)
+        if self._watches_one_run:
+            for declared in slas:
+                refuse_what_needs_a_monitor(declared)
         options = parse_options(given, kwargs)
         _refuse_fail_flags(kwargs.get("dag"), options)
-        self._check_reminders(slas, options)
+        if self._watches_one_run:
+            _refuse_late_reminders(slas, options)
         super().__init__(**base_arguments(kwargs))
         # On Airflow 2, an attribute called `sla` would switch on the old checker.
         self.slas = slas
@@ -142,19 +147,6 @@ class SlaWatchOperator(BaseOperator):
         if (dag := self.get_dag()) is not None:
             _refuse_fail_flags(dag, options)
             refuse_bad_templates(dag, slas)
-
-    @staticmethod
-    def _check_slas(slas: Sequence[Sla]) -> None:
-        for sla in slas:
-            refuse_what_needs_a_monitor(sla)
-
-    @staticmethod
-    def _check_reminders(slas: Sequence[Sla], options: Options) -> None:
-        for interval in (sla.remind_every for sla in slas):
-            if isinstance(interval, timedelta) and interval >= options.recovery_timeout:
-                problem = f"is too long: the watcher leaves {format_duration(options.recovery_timeout)} after a miss"
-                fix = "Shorten it, or raise recovery_timeout"
-                raise refusal("remind_every", format_duration(interval), problem, fix)
 
     @classmethod
     def partial(cls, **kwargs: Any) -> NoReturn:
@@ -343,3 +335,10 @@ def _refuse_fail_flags(dag: Any, options: Options) -> None:
     if (options.fail_on_miss or options.fail_on_error) and dag is not None and is_fail_fast(dag):
         flag = "fail_on_miss" if options.fail_on_miss else "fail_on_error"
         raise refusal(flag, True, "would stop every other task of this fail-fast DAG", f"Drop {flag}")
+
+
+def _refuse_late_reminders(slas: Sequence[Sla], options: Options) -> None:
+    for interval in (sla.remind_every for sla in slas):
+        if isinstance(interval, timedelta) and interval >= options.recovery_timeout:
+            problem = f"is too long: the watcher leaves {format_duration(options.recovery_timeout)} after a miss"
+            raise refusal("remind_every", format_duration(interval), problem, "Shorten it, or raise recovery_timeout")

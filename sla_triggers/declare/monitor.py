@@ -17,17 +17,9 @@ from sla_triggers.operators import SlaWatchOperator, slas_from
 from sla_triggers.record.codec import pack
 from sla_triggers.spec.callbacks import Callbacks, TriggererCallback, name_of, parse_callbacks
 from sla_triggers.spec.choices import Place
-from sla_triggers.spec.plan import (
-    DEFAULT_CONN_ID,
-    DEFAULT_REPEAT_AFTER,
-    MONITOR_TAG,
-    MONITOR_TASK_ID,
-    Options,
-    Plan,
-    Recipient,
-)
+from sla_triggers.spec.plan import DEFAULT_CONN_ID, DEFAULT_REPEAT_AFTER, MONITOR_TAG, MONITOR_TASK_ID, Plan, Recipient
 from sla_triggers.spec.planning import build_monitor_plan, check_monitored, parse_group_by
-from sla_triggers.spec.sla import UNSET, Declared, Duration, Sla, Unset, map_entries
+from sla_triggers.spec.sla import UNSET, Declared, Duration, Unset, map_entries
 from sla_triggers.text.durations import ANY_TIME, parse_duration, zone_key
 from sla_triggers.text.errors import refusal
 from sla_triggers.text.ids import hashed
@@ -40,17 +32,10 @@ KEYWORDS_THAT_LEAVE_GAPS = frozenset({"schedule", "max_active_runs", "dagrun_tim
 class SlaMonitorOperator(SlaWatchOperator):
     """The one task of a monitor."""
 
+    _watches_one_run = False
     #: Set by ``monitor_dag``.
     settings = Plan(())
     heartbeat: Sequence[TriggererCallback] = ()
-
-    @staticmethod
-    def _check_slas(slas: Sequence[Sla]) -> None:
-        """``monitor_dag`` has already checked each SLA, by a monitor's rules."""
-
-    @staticmethod
-    def _check_reminders(slas: Sequence[Sla], options: Options) -> None:
-        """Any interval suits a monitor, since it never stops waiting for a recovery."""
 
     @property
     def plan(self) -> Plan:

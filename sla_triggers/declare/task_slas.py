@@ -58,7 +58,7 @@ def add_sla_watcher(
     """
     require_dag(dag)
     watchers = (task for task in dag.tasks if isinstance(task, SlaWatchOperator))
-    existing = next((watcher for watcher in watchers if watcher.migrated_task_ids is not None), None)
+    existing = next((watcher for watcher in watchers if watcher.is_migrated), None)
     task_id = watcher_keywords.pop("task_id", WATCHER_ID)
     if not existing and task_id in dag.task_group.used_group_ids:
         raise refusal("task_id", task_id, f"is taken in DAG {dag.dag_id!r}", "Pass another task_id= for the watcher")
@@ -76,9 +76,7 @@ def add_sla_watcher(
     keywords = {"sla": slas, **watcher_keywords}
     old_callbacks, problems = _old_callbacks(dag)
     if on_sla_miss_callback is not None:
-        new_callbacks = parse_callbacks(Event.MISS.argument, on_sla_miss_callback)
-        kept = [callback for callback in old_callbacks if getattr(callback, "wrapped", callback) not in new_callbacks]
-        keywords[Event.MISS.argument] = [*kept, *new_callbacks] if new_callbacks else []
+        keywords[Event.MISS.argument] = _beside_old_callbacks(on_sla_miss_callback, old_callbacks)
     elif callbacks := _with_email(dag, old_callbacks):
         keywords[Event.MISS.argument] = callbacks
 
@@ -89,7 +87,7 @@ def add_sla_watcher(
     _check_slas_fit(dag, slas_from(keywords))
     watcher = SlaWatchOperator(task_id=task_id, dag=dag, task_group=dag.task_group, **keywords)
     watcher.migrated_slas = {task.task_id: duration for duration, tasks in by_duration.items() for task in tasks}
-    watcher.migrated_task_ids = frozenset(watcher.migrated_slas)
+    watcher.is_migrated = True
     watcher.migration_problems = problems
     for problem in problems:
         warnings.warn(problem, stacklevel=2)
@@ -163,6 +161,13 @@ def _old_callbacks(dag: Any) -> tuple[list[Any], list[str]]:
         except ValueError as error:  # Such a callback never worked, and the DAG ran all the same.
             problems.append(f"DAG {dag.dag_id} has an old callback that nobody will hear from: {error}")
     return callbacks, problems
+
+
+def _beside_old_callbacks(given: Callbacks, old_callbacks: list[Any]) -> list[Any]:
+    """Keep each old callback that is not given again. An empty list switches the old callbacks off too."""
+    new_callbacks = parse_callbacks(Event.MISS.argument, given)
+    kept = [callback for callback in old_callbacks if getattr(callback, "wrapped", callback) not in new_callbacks]
+    return [*kept, *new_callbacks] if new_callbacks else []
 
 
 def _with_email(dag: Any, callbacks: list[Any]) -> list[Any]:

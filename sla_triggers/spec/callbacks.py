@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from sla_triggers.text.errors import as_list, refusal
-from sla_triggers.text.names import numbered
 
 
 @dataclass(frozen=True, init=False)
@@ -146,12 +145,3 @@ def arguments_of(callback: Callback) -> object:
     if isinstance(callback, functools.partial):
         return callback.args, callback.keywords
     return getattr(callback, "__dict__", {})
-
-
-def callbacks_by_label(callbacks: Sequence[Callback]) -> dict[str, Callback]:
-    """Key callbacks by name rather than position, so that a delivery survives an edit of the list."""
-    return dict(zip(numbered(map(name_of, callbacks)), callbacks, strict=True))
-
-
-def import_path_of(callback: Callback) -> str | None:
-    return f"{callback.__module__}:{callback.__qualname__}" if inspect.isfunction(callback) else None

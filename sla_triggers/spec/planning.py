@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from sla_triggers.facts.graph import Graph, WatchedTasks, reachable
-from sla_triggers.spec.callbacks import TriggererCallback, import_path_of
+from sla_triggers.spec.callbacks import TriggererCallback
 from sla_triggers.spec.choices import Event, IfFailed, IfSkipped, Since, Until
 from sla_triggers.spec.labels import with_owner
 from sla_triggers.spec.learned import Learned
@@ -84,8 +85,9 @@ def _recipients(sla: Sla, event: Event, channels: dict[Hashable, int]) -> Iterat
             recipient = Recipient(label, callback.path, callback.kwargs)
             identity = callback.path, json.dumps(callback.kwargs, sort_keys=True)
         else:
-            is_monitored = sla.dag or assets_of(sla)
-            recipient = Recipient(label, import_path=import_path_of(callback) if is_monitored else None)
+            is_monitors_function = (sla.dag or assets_of(sla)) and inspect.isfunction(callback)
+            import_path = f"{callback.__module__}:{callback.__qualname__}" if is_monitors_function else None
+            recipient = Recipient(label, import_path=import_path)
             identity = callback if isinstance(callback, Hashable) else id(callback)
         yield replace(recipient, channel=channels.setdefault(identity, len(channels) + 1))
 

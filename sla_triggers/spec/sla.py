@@ -12,15 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from sla_triggers.facts.graph import Target
 from sla_triggers.spec.business_hours import BusinessHours, parse_business_hours
-from sla_triggers.spec.callbacks import (
-    Callback,
-    Callbacks,
-    accepts,
-    callbacks_by_label,
-    is_async,
-    name_of,
-    parse_callbacks,
-)
+from sla_triggers.spec.callbacks import Callback, Callbacks, accepts, is_async, name_of, parse_callbacks
 from sla_triggers.spec.choices import Event, IfFailed, IfSkipped, Since, Until, parse_flag, parse_share
 from sla_triggers.spec.days_off import parse_days_off
 from sla_triggers.spec.labels import parse_labels
@@ -273,8 +265,9 @@ def refuse_what_needs_a_monitor(sla: Sla) -> None:
 
 
 def callbacks_of(sla: Sla, event: Event) -> dict[str, Callback]:
-    value = getattr(sla, event.argument)
-    return {} if value is UNSET else callbacks_by_label(value)
+    """Key callbacks by name rather than position, so that a delivery survives an edit of the list."""
+    callbacks = getattr(sla, event.argument)
+    return {} if callbacks is UNSET else dict(zip(numbered(map(name_of, callbacks)), callbacks, strict=True))
 
 
 def complete(declared: object, shared: Sla) -> tuple[Sla, ...]:

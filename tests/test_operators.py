@@ -37,8 +37,8 @@ async def page_async(context):
     pass
 
 
-def complete(dag):
-    """What Airflow does once the DAG file has run."""
+def finish_parsing(dag):
+    """Do what Airflow does once the DAG file has run."""
     dag.resolve_template_files()
 
 
@@ -75,11 +75,11 @@ def complete(dag):
         ({"sla": "1h", "on_sla_miss_callback": SmtpNotifier}, r"is a class. Pass an instance: SmtpNotifier\("),
     ],
 )
-def test_refusals(keywords, message):
+def test_a_bad_keyword_is_refused_with_its_fix(keywords, message):
     with pytest.raises(ValueError, match=message), new_dag() as dag:
         steps("load")
         watcher(**keywords)
-        complete(dag)
+        finish_parsing(dag)
 
 
 @pytest.mark.parametrize(
@@ -103,7 +103,7 @@ def test_what_is_downstream_of_a_watcher_cannot_be_watched():
         watcher(sla="1h", watch="load") >> after
         watcher(task_id="second", sla="1h", watch=after)
     with pytest.raises(ValueError, match="watch='after' covers 'after', which is a watcher or downstream of one"):
-        complete(dag)
+        finish_parsing(dag)
 
 
 def test_a_task_of_another_dag_is_refused():
@@ -113,7 +113,7 @@ def test_a_task_of_another_dag_is_refused():
         steps("load")
         watcher(sla="1h", watch=foreign)
     with pytest.raises(ValueError, match="belongs to DAG 'other'"):
-        complete(dag)
+        finish_parsing(dag)
 
 
 @pytest.mark.parametrize("flag", ["fail_on_miss", "fail_on_error"])
@@ -129,12 +129,12 @@ def test_a_watcher_is_never_mapped_or_a_teardown():
         steps("load")
         watcher(sla="1h").as_teardown()
     with pytest.raises(ValueError, match="is a teardown"):
-        complete(dag)
+        finish_parsing(dag)
     with new_dag() as dag:
         steps("load")
-        task_group(group_id="each")(lambda item: watcher(sla="1h")).expand(item=[1, 2])
+        task_group(group_id="each")(lambda number: watcher(sla="1h")).expand(number=[1, 2])
     with pytest.raises(ValueError, match="is in a mapped task group"):
-        complete(dag)
+        finish_parsing(dag)
 
 
 def test_too_many_instances_are_refused_at_parse_time():
@@ -142,7 +142,7 @@ def test_too_many_instances_are_refused_at_parse_time():
         steps(*(f"t{index}" for index in range(21)))
         watcher(sla=["1h"] * 1000)
     with pytest.raises(ValueError, match="at most 20,000"):
-        complete(dag)
+        finish_parsing(dag)
 
 
 @pytest.mark.parametrize(("settings", "added"), [(FAIL_FAST, 1), ({"dagrun_timeout": timedelta(hours=2)}, 1), ({}, 0)])
@@ -153,7 +153,8 @@ def test_a_run_that_can_be_cut_short_gets_a_failure_callback_after_its_own(setti
         watcher(sla="1h")
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
-        complete(dag), complete(dag)
+        finish_parsing(dag)
+        finish_parsing(dag)
     assert (dag.on_failure_callback[0], len(dag.on_failure_callback), shared) == (print, 1 + added, [print])
 
 
@@ -161,7 +162,7 @@ def test_a_timeout_that_a_cluster_policy_sets_is_covered_too():
     with new_dag() as dag:
         steps("load")
         sla = watcher(sla="1h")
-    complete(dag)
+    finish_parsing(dag)
     dag.dagrun_timeout = timedelta(hours=1)
     airflow.settings.task_policy(sla)
     assert (len(dag.on_failure_callback), serialised(dag)["dag"]["has_on_failure_callback"]) == (1, True)
@@ -183,9 +184,9 @@ def test_every_kind_of_thing_can_be_watched():
 
 
 def test_an_sla_inherits_what_it_leaves_unset():
-    other = functools.partial(page)
+    pager = functools.partial(page)
     with new_dag():
-        slas = [Sla("1h"), Sla("1h", on_sla_miss_callback=[]), Sla(deadline="9am", on_sla_miss_callback=[other, other])]
+        slas = [Sla("1h"), Sla("1h", on_sla_miss_callback=[]), Sla(deadline="9am", on_sla_miss_callback=[pager, pager])]
         slas = watcher(sla=slas, watch="load", since=" Scheduled Start", on_sla_miss_callback=page).slas
     assert [(sla.name, sla.since, list(callbacks_of(sla, Event.MISS))) for sla in slas] == [
         ("load within 1h of scheduled start", "scheduled_start", ["page"]),
@@ -209,12 +210,8 @@ def test_default_args_supply_only_what_is_harmless():
         explicit = watcher(task_id="explicit", sla=dag.default_args["sla"], poke_interval=60, pool="small", retries=0)
     assert (plain.owner, plain.queue, list(callbacks_of(plain.slas[0], Event.MISS))) == ("data", "fast", ["page"])
     assert (plain.slas[0].name, plain.options.poke_interval.seconds, plain.options.enabled) == ("run by 09:00", 5, True)
-    assert (plain.pool, plain.retries, plain.depends_on_past, plain.execution_timeout) == (
-        "default_pool",
-        5,
-        False,
-        None,
-    )
+    assert (plain.pool, plain.retries) == ("default_pool", 5)
+    assert (plain.depends_on_past, plain.execution_timeout) == (False, None)
     assert (plain.trigger_rule, bool(plain.on_failure_callback)) == ("all_success", False)
     assert (explicit.slas[0].within, explicit.options.poke_interval.seconds) == (hour, 60)
     assert (explicit.pool, explicit.retries, getattr(explicit, "sla", None)) == ("small", 0, None)

@@ -53,29 +53,29 @@ TRIGGER_RULES = {
 
 
 class DrawnTasks:
-    """:param known_rules: The trigger rules of the installed Airflow."""
+    """A random DAG with one run of it. ``known_rules`` are the trigger rules of the installed Airflow."""
 
-    def __init__(self, dice, known_rules):
-        self._dice = dice
-        self.ids = [f"t{number}" for number in range(dice.randint(1, 5))]
-        self.edges = [pair for pair in itertools.combinations(self.ids, 2) if dice.random() < 0.6]
-        self.grouped = self.ids[-dice.randint(2, 3) :]
+    def __init__(self, random, known_rules):
+        self._random = random
+        self.ids = [f"t{number}" for number in range(random.randint(1, 5))]
+        self.edges = [pair for pair in itertools.combinations(self.ids, 2) if random.random() < 0.6]
+        self.grouped = self.ids[-random.randint(2, 3) :]
         self.setup = self.teardown = None
-        if len(self.ids) > 2 and dice.random() < 0.3:
+        if len(self.ids) > 2 and random.random() < 0.3:
             self.setup, first, *_, self.teardown = self.ids
             self.edges = sorted({*self.edges, (self.setup, first), (first, self.teardown), (self.setup, self.teardown)})
-        self.teardown_fails_run = dice.random() < 0.3
+        self.teardown_fails_run = random.random() < 0.3
 
         self.rules, self.map_lengths = {}, {}
         choices = sorted(set(known_rules) - {"all_done_setup_success"})
         for task_id in self.ids:
-            rule = dice.choice(["all_success", "all_done", dice.choice(choices), dice.choice(choices)])
+            rule = random.choice(["all_success", "all_done", random.choice(choices), random.choice(choices)])
             if task_id == self.teardown:
                 rule = "all_done_setup_success"
             elif task_id == self.setup or self.setup in self._parents_of(task_id):
                 rule = "all_success"  # Airflow allows no other rule after a setup.
-            elif rule != "always" and dice.random() < 0.25:
-                self.map_lengths[task_id] = dice.choice([0, 2, 2, 3])
+            elif rule != "always" and random.random() < 0.25:
+                self.map_lengths[task_id] = random.choice([0, 2, 2, 3])
             self.rules[task_id] = rule
 
         self._spans = {}
@@ -83,7 +83,7 @@ class DrawnTasks:
             self._spans[task_id] = self._draw_spans(task_id)
 
     def __repr__(self):
-        return repr({name: value for name, value in vars(self).items() if name != "_dice"})
+        return repr({name: value for name, value in vars(self).items() if name != "_random"})
 
     @property
     def spans(self):
@@ -117,13 +117,13 @@ class DrawnTasks:
         return [parent for parent, child in self.edges if child == task_id]
 
     def _draw_spans(self, task_id):
-        moment, fate = self._fate_of(task_id)
-        if fate != "runs":
-            return [(None, moment, fate)]
+        moment, decision = self._decision_for(task_id)
+        if decision != "runs":
+            return [(None, moment, decision)]
         count = self.map_lengths.get(task_id, 1)
         return [self._draw_span(moment) for _ in range(count)] or [(None, moment + 3, "skipped")]
 
-    def _fate_of(self, task_id):
+    def _decision_for(self, task_id):
         """Return when the task's trigger rule decides, and whether it then runs, is skipped or fails."""
         parents = [span for parent in self._parents_of(task_id) for span in self._spans[parent]]
         if not parents:
@@ -144,9 +144,9 @@ class DrawnTasks:
         return None, "success"
 
     def _draw_span(self, ready_at):
-        dice = self._dice
-        start = ready_at + dice.choice([7, 7, 7, 2407, 14_407])
-        end = dice.choice([*[start + 60 * dice.randint(1, 60) + 11] * 12, start + 50_000, None])
+        random = self._random
+        start = ready_at + random.choice([7, 7, 7, 2407, 14_407])
+        end = random.choice([*[start + 60 * random.randint(1, 60) + 11] * 12, start + 50_000, None])
         if end is None:
             return start, None, "success"
-        return start, end, dice.choice(["success"] * 4 + ["failed", "skipped"])
+        return start, end, random.choice(["success"] * 4 + ["failed", "skipped"])

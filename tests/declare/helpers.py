@@ -1,3 +1,5 @@
+"""Builds DAGs, tasks and watchers for tests, with the same names on Airflow 2 and 3."""
+
 import itertools
 from datetime import datetime, timezone
 from importlib import import_module
@@ -86,7 +88,7 @@ def chain(**keywords):
 
 def minutes(*durations):
     """The timeline in which the chain's tasks take this long."""
-    ends = [0, *itertools.accumulate(60 * one for one in durations)]
+    ends = [0, *itertools.accumulate(60 * duration for duration in durations)]
     return dict(zip(("extract", "load", "report"), itertools.pairwise(ends), strict=False))
 
 

@@ -37,16 +37,16 @@ def texts_in(value):
     if isinstance(value, dict):
         value = [*value, *value.values()]
     if isinstance(value, (list, tuple)):
-        return [text for item in value for text in texts_in(item)]
+        return [text for member in value for text in texts_in(member)]
     return [value] if isinstance(value, str) else []
 
 
-def stored(dag):
+def store(dag):
     """Take a DAG through Airflow's own steps from the file to the scheduler, and return what is stored of it."""
     dag.validate()
     data = serialised(dag)
     text = json.dumps(data, allow_nan=False, sort_keys=True)
-    assert not any(b"\0" in item.encode() for item in texts_in(data))
+    assert not any(b"\0" in string.encode() for string in texts_in(data))
     if AIRFLOW_3:
         assert import_module("airflow.models.serialized_dag").SerializedDagModel.hash(json.loads(text))
     assert SERIALISER.from_dict(json.loads(text)).task_ids == ["sla_monitor"]
@@ -58,10 +58,11 @@ def load_two_teams(folder, content):
     """Return the monitor of ``b.yaml``, having checked that ``a.yaml`` gives what it gives alone."""
     (folder / "a.yaml").write_text(GOOD)
     (folder / "b.yaml").write_bytes(content.encode() if isinstance(content, str) else content)
-    alone, both = load(folder / "a.yaml"), load(folder)
+    alone = load(folder / "a.yaml")
+    both = load(folder)
     assert (list(both), error_of(both["sla_a"])) == (["sla_a", "sla_b"], None)
-    assert stored(both["sla_a"]) == stored(alone["sla_a"])
-    stored(both["sla_b"])
+    assert store(both["sla_a"]) == store(alone["sla_a"])
+    store(both["sla_b"])
     return both["sla_b"]
 
 
@@ -102,7 +103,7 @@ user_defined_macros:
 
 
 def test_airflow_collects_one_dag_for_each_file_even_if_the_result_is_not_kept(tmp_path):
-    """A DAG that is refused half built must not stay registered beside the DAG that stands in for it."""
+    """A DAG that is refused half built must not stay registered beside its placeholder."""
     (tmp_path / "a.yaml").write_text(GOOD)
     (tmp_path / "b.yaml").write_text(GOOD + "default_args: {on_sla_miss_callback: absent.page}")
     (tmp_path / "c.yaml").write_text(GOOD + "default_args: {executor: Absent}")
@@ -112,9 +113,9 @@ def test_airflow_collects_one_dag_for_each_file_even_if_the_result_is_not_kept(t
     bag = dag_bag(str(tmp_path), collect_dags=False)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        found = bag.process_file(str(loader))
+        dags = bag.process_file(str(loader))
     assert bag.import_errors == {}
-    loaded = sorted((dag.dag_id, error_of(dag) is None) for dag in found)
+    loaded = sorted((dag.dag_id, error_of(dag) is None) for dag in dags)
     assert loaded == [("sla_a", True), ("sla_b", False), ("sla_c", False)]
 
 
@@ -131,7 +132,9 @@ def test_what_cannot_be_read_costs_only_its_own_monitor(tmp_path, make, cause):
     (tmp_path / "a.yaml").write_text(GOOD)
     make(tmp_path / "b.yaml")
     good, bad = load(tmp_path).values()
-    assert (error_of(good), cause in error_of(bad), bool(stored(bad))) == (None, True, True)
+    assert error_of(good) is None
+    assert cause in error_of(bad)
+    assert store(bad)
 
 
 @pytest.mark.parametrize("content", [GOOD, "sla: 3"])
@@ -142,15 +145,18 @@ def test_any_name_of_a_file_gives_a_usable_dag_id(tmp_path, stem, content):
     dags = load(tmp_path)
     assert [error_of(dag) is None for dag in dags.values()] == [content == GOOD] * 2
     for dag_id, dag in dags.items():
-        assert (dag.dag_id, len(dag_id.encode()) <= 200, ".." in dag_id) == (dag_id, True, False)
-        stored(dag)
+        assert dag.dag_id == dag_id
+        assert len(dag_id.encode()) <= 200
+        assert ".." not in dag_id
+        store(dag)
 
 
 def test_two_files_with_one_dag_id_cost_only_that_monitor(tmp_path):
     for name in ("a.yaml", "b c.yaml", "b_c.yml"):
         (tmp_path / name).write_text(GOOD)
     good, shared = load(tmp_path).values()
-    assert (error_of(good), bool(stored(shared))) == (None, True)
+    assert error_of(good) is None
+    assert store(shared)
     assert "b c.yaml and " in error_of(shared)
     assert "b_c.yml would both be sla_b_c" in error_of(shared)
 
@@ -180,9 +186,9 @@ print(json.dumps({dag_id: dag.get_task("sla_monitor").plan.load_error for dag_id
 def errors_in_a_subprocess(folder, **env):
     (folder / "a.yaml").write_text(GOOD)
     command = [sys.executable, "-c", CAPPED_LOADER, str(folder)]
-    done = subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-2000:]
-    return json.loads(done.stdout.splitlines()[-1])
+    process = subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
+    assert process.returncode == 0, process.stderr[-2000:]
+    return json.loads(process.stdout.splitlines()[-1])
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a cap on memory")
@@ -260,7 +266,9 @@ FRAGMENTS = [
 
 def places_in(value):
     """Return each container in some plain data, with each of its keys or positions."""
-    keys = value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
+    if not isinstance(value, (dict, list)):
+        return []
+    keys = value if isinstance(value, dict) else range(len(value))
     return [place for key in keys for place in [(value, key), *places_in(value[key])]]
 
 

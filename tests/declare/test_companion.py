@@ -27,8 +27,9 @@ if AIRFLOW_3:
 
 
 def scheduled_runs(dag, count):
-    """As the scheduler would make them, from the DAG as it is stored."""
-    timetable, last = SERIALISER.from_dict(serialised(dag)).timetable, None
+    """Yield the runs that the scheduler would make from the DAG as it is stored."""
+    timetable = SERIALISER.from_dict(serialised(dag)).timetable
+    last = None
     for _ in range(count):
         restriction = TimeRestriction(dag.start_date, None, catchup=True)
         info = timetable.next_dagrun_info(last_automated_data_interval=last, restriction=restriction)
@@ -51,7 +52,8 @@ def test_both_dags_get_the_same_runs_and_healthy_ones_are_quiet_across_a_clock_c
     with new_dag(schedule=SCHEDULES[kind](zone), start_date=start) as dag:
         steps("load")
     companion = companion_dag(dag, sla="30m")
-    watcher, runs = companion.get_task("sla"), list(scheduled_runs(dag, 10))
+    watcher = companion.get_task("sla")
+    runs = list(scheduled_runs(dag, 10))
     assert runs == list(scheduled_runs(companion, 10))
     for run, following in itertools.pairwise(runs):
         assert simulate(watcher, {"load": ("1m", "29m")}, scheduled_start=run.run_after) == []
@@ -65,11 +67,8 @@ def test_the_companion_takes_none_of_the_watched_dags_limits():
         steps("load")
     companion = companion_dag(dag, deadline="09:00", watch="load")
     assert (companion.dag_id, companion.is_paused_upon_creation, companion.catchup) == ("sales__sla", False, False)
-    assert (companion.dagrun_timeout, is_fail_fast(companion), companion.max_active_runs > 1) == (
-        None,
-        False,
-        True,
-    )
+    assert (companion.dagrun_timeout, is_fail_fast(companion)) == (None, False)
+    assert companion.max_active_runs > 1
     assert (companion.tasks[0].owner, companion.tasks[0].pool, dag.task_ids) == ("data", "default_pool", ["load"])
     assert [alert.reason for alert in simulate(companion.tasks[0], None)] == ["no_run"]
 

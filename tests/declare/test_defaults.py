@@ -12,18 +12,18 @@ from sla_triggers.text.masking import CallbackError
 from tests.declare.helpers import FAIL_FAST, Empty, Step, chain, new_dag, steps, told, watcher
 
 NEVER_ENDS = {"extract": (0, None)}
-HEARD = []
+POSTED = []
 
 
 def post(context, team):
-    HEARD.append((context["sla"].event, team))
+    POSTED.append((context["sla"].event, team))
 
 
 def test_a_triggerer_callback_that_names_a_plain_function_is_called_once():
-    HEARD.clear()
+    POSTED.clear()
     callback = TriggererCallback(f"{__name__}.post", team="{{ dag_id }}")
     simulate(chain(sla="1h", on_sla_miss_callback=callback), NEVER_ENDS, deliver=True)
-    assert HEARD == [("miss", "sales")]
+    assert POSTED == [("miss", "sales")]
 
 
 def test_a_factory_that_was_not_called_is_an_error_that_says_to_call_it():
@@ -34,7 +34,7 @@ def test_a_factory_that_was_not_called_is_an_error_that_says_to_call_it():
         simulate(chain(sla="1h", on_sla_miss_callback=pager_for), NEVER_ENDS, deliver=True)
 
 
-async def later(context):
+async def async_deadline(context):
     return "09:00"
 
 
@@ -43,7 +43,7 @@ async def later(context):
     [
         ({"sla": "{{ params.x"}, "sla='{{ params.x' is not valid Jinja"),
         ({"deadline": "{{ params.x | no_such }}"}, "is not valid Jinja .No filter named"),
-        ({"deadline": later}, "is async, and nothing would await it"),
+        ({"deadline": async_deadline}, "is async, and nothing would await it"),
     ],
 )
 def test_a_deadline_that_could_never_be_worked_out_is_refused(keywords, error):

@@ -85,17 +85,14 @@ def test_an_accent_apart_from_its_letter_still_names_the_dag(tmp_path):
 def test_a_file_wins_over_the_defaults_and_labels_are_merged(tmp_path):
     defaults = {"labels": {"team": "data", "tier": "1"}, "repeat_after": "1h", "conn_id": "other"}
     plan = load(tmp_path, CLEAN + "repeat_after: 2h\n", **defaults)["sla_finance"].plan
-    assert (plan.rules[0].labels, plan.repeat_after.seconds, plan.conn_id) == (
-        {"team": "trésorerie", "tier": "1"},
-        7200,
-        "other",
-    )
+    assert plan.rules[0].labels == {"team": "trésorerie", "tier": "1"}
+    assert (plan.repeat_after.seconds, plan.conn_id) == (7200, "other")
 
 
 @pytest.mark.parametrize("edit", [("2h", "3h"), ('"NO"', '"SE"'), ("trésorerie", "ops")])
 def test_an_edit_shows_in_the_serialised_dag(tmp_path, edit):
     before, same, after = (
-        str(serialised(load(tmp_path, one)["sla_finance"].dag)) for one in (CLEAN, CLEAN, CLEAN.replace(*edit))
+        str(serialised(load(tmp_path, content)["sla_finance"].dag)) for content in (CLEAN, CLEAN, CLEAN.replace(*edit))
     )
     assert before == same != after
 

@@ -13,7 +13,7 @@ from tests.declare.helpers import Step, TaskGroup, new_dag, serialised, steps, t
 HOUR = timedelta(hours=1)
 
 
-def watched(dag, **keywords):
+def tasks_by_sla_name(dag, **keywords):
     return {rule.name: set(rule.tasks) for rule in add_sla_watcher(dag, **keywords).plan.rules}
 
 
@@ -25,12 +25,12 @@ def test_sla_is_found_wherever_it_was_given():
         task(task_id="decorated", sla=2 * HOUR)(lambda: None)()
         with TaskGroup("group", default_args={"sla": 3 * HOUR}):
             Step(task_id="from_group")
-    assert watched(dag) == {
+    assert tasks_by_sla_name(dag) == {
         "tasks within 1h of scheduled start": {"from_dag"},
         "tasks within 2h of scheduled start": {"own", "decorated"},
         "tasks within 3h of scheduled start": {"group.from_group"},
     }
-    assert not any(getattr(one, "sla", None) for one in dag.tasks)  # So Airflow 2's checker has nothing to check.
+    assert not any(getattr(operator, "sla", None) for operator in dag.tasks)  # Airflow 2's checker is left idle.
     assert serialised(dag)
 
 
@@ -40,8 +40,8 @@ def test_sla_is_found_on_mapped_tasks():
         Step.partial(task_id="inherited").expand(item=[1])
         Step.partial(task_id="opted_out", sla=None).expand(item=[1])
         Step.partial(task_id="own", sla=2 * HOUR).expand(item=[1])
-        task(task_id="decorated", sla=2 * HOUR)(lambda item: None).expand(item=[1])
-    assert list(watched(dag).values()) == [{"inherited"}, {"own", "decorated"}]
+        task(task_id="decorated", sla=2 * HOUR)(lambda number: None).expand(number=[1])
+    assert list(tasks_by_sla_name(dag).values()) == [{"inherited"}, {"own", "decorated"}]
 
 
 def test_two_hundred_tasks_get_one_watcher_once():  # 15596
@@ -77,7 +77,7 @@ def test_a_factory_that_was_not_called_is_refused():
 def test_old_callbacks_of_every_shape_get_what_they_expect():
     calls = []
 
-    def five(team, dag, task_list, blocking_task_list, slas, blocking_tis):
+    def five_argument_callback(team, dag, task_list, blocking_task_list, slas, blocking_tis):
         calls.append((team, task_list, blocking_task_list, slas[0].task_id, blocking_tis[0].state))
 
     class OldNotifier(BaseNotifier):
@@ -87,7 +87,11 @@ def test_old_callbacks_of_every_shape_get_what_they_expect():
         def notify(self, context):
             calls.append(self.text)
 
-    old = [functools.partial(five, "data"), lambda *arguments: calls.append(len(arguments)), OldNotifier()]
+    old = [
+        functools.partial(five_argument_callback, "data"),
+        lambda *arguments: calls.append(len(arguments)),
+        OldNotifier(),
+    ]
     with new_dag(sla_miss_callback=old) as dag:
         Step(task_id="load", sla=HOUR)
     simulate(add_sla_watcher(dag), {}, deliver=True)
@@ -112,14 +116,18 @@ def test_the_late_tasks_email_gets_the_miss_beside_the_old_callback_unless_callb
 def test_old_callbacks_run_beside_new_ones_and_find_the_culprit_first_with_its_sla():
     heard = []
 
-    def five(dag, task_list, blocking_task_list, slas, blocking_tis):
+    def five_argument_callback(dag, task_list, blocking_task_list, slas, blocking_tis):
         heard.append((slas[0].task_id, blocking_tis[0].task.sla))
 
-    old = [five, lambda context: heard.append(context["task_list"].count("\n")), lambda a, b, c, d: None]
+    old = [
+        five_argument_callback,
+        lambda context: heard.append(context["task_list"].count("\n")),
+        lambda a, b, c, d: None,
+    ]
     with new_dag(default_args={"sla": timedelta(hours=1), "sla_miss_callback": old}) as dag:
         zulu, alpha = steps("zulu", "alpha")
         zulu >> alpha
     with pytest.warns(UserWarning, match="nobody will hear from"):
-        added = add_sla_watcher(dag, on_sla_miss_callback=[five, lambda context: heard.append("new")])
+        added = add_sla_watcher(dag, on_sla_miss_callback=[five_argument_callback, lambda context: heard.append("new")])
     simulate(added, {"zulu": (0, None)}, deliver=True)
     assert (sorted(heard, key=str), len(added.migration_problems)) == ([("zulu", timedelta(hours=1)), 1, "new"], 1)

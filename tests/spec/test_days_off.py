@@ -16,7 +16,7 @@ from tests.judge.helpers import Watch, a_run
 
 def test_a_code_gives_its_regions_holidays():
     england, scotland = (TimeOfDay("09:00", holidays=code).holidays for code in ("GB-ENG", " gb-sct"))
-    assert [date(2027, 1, 4) in one for one in (england, scotland)] == [False, True]
+    assert [date(2027, 1, 4) in calendar for calendar in (england, scotland)] == [False, True]
     assert date(2026, 11, 26) in BusinessHours("9am-5pm", holidays=["NYSE", "2026-07-07"]).holidays
 
 
@@ -45,7 +45,8 @@ def test_a_calendar_that_lacks_later_years_warns_once_at_most():
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         sla = Sla(deadline=TimeOfDay("09:00", holidays="IN"), days_off="in")
-    assert (len(caught) <= 1, date(2026, 1, 26) in sla.days_off.dates) == (True, True)
+    assert len(caught) <= 1
+    assert date(2026, 1, 26) in sla.days_off.dates
 
 
 @pytest.mark.parametrize(
@@ -87,53 +88,45 @@ def test_two_letters_that_could_be_either_are_refused_with_both_readings(days_of
 @pytest.mark.parametrize("days_off", ["Fri", "weekends, fri", date(2026, 12, 25), ["sat", "GB-ENG"], "2026-12-25"])
 def test_a_run_that_fails_on_a_day_off_pages_nobody(days_off):
     christmas, eve = (datetime(2026, 12, day, 2, tzinfo=timezone.utc) for day in (25, 24))
-    heard = [
-        simulate(chain(sla="1h", days_off=days_off), {"load": (0, 60, "failed")}, run_start=one)
-        for one in (christmas, eve)
-    ]
-    assert list(map(told, heard)) == [[], [("miss", "failed")]]
+    sla = {"sla": "1h", "days_off": days_off}
+    failed_run = {"load": (0, 60, "failed")}
+    assert told(simulate(chain(**sla), failed_run, run_start=christmas)) == []
+    assert told(simulate(chain(**sla), failed_run, run_start=eve)) == [("miss", "failed")]
 
 
-def test_the_day_is_that_of_the_dags_zone_in_both():
+def test_the_day_is_that_of_the_dags_zone_for_a_watcher_and_a_monitor():
     saturday_in_tokyo = datetime(2026, 1, 9, 17, tzinfo=timezone.utc)
     with new_dag(schedule="0 2 * * *", start_date=pendulum.datetime(2026, 1, 1, tz="Asia/Tokyo")) as dag:
         steps("work")
-        own = watcher(sla="1h", days_off="sat-sun")
-    assert simulate(own, {"work": (0, None)}, run_start=saturday_in_tokyo) == []
+        task = watcher(sla="1h", days_off="sat-sun")
+    assert simulate(task, {"work": (0, None)}, run_start=saturday_in_tokyo) == []
     sla = Sla("1h", dag=dag, since="scheduled_start", days_off="sat-sun")
-    assert [f"{one.deadline:%a}" for one in play(sla, {dag: []}, repeat_after=None, until="8d")] == [
-        "Mon",
-        "Tue",
-        "Wed",
-        "Thu",
-        "Sun",
-        "Mon",
-    ]
+    alerts = play(sla, {dag: []}, repeat_after=None, until="8d")
+    assert [f"{alert.deadline:%a}" for alert in alerts] == ["Mon", "Tue", "Wed", "Thu", "Sun", "Mon"]
 
 
-def test_a_dag_that_runs_every_minute_is_owed_again_after_the_weekend():
+def test_a_dag_that_runs_every_minute_is_due_again_after_the_weekend():
     with new_dag(schedule="* * * * *") as dag:
         steps("work")
-    sla, saturday = (
-        Sla("30s", dag=dag, since="scheduled_start", days_off="weekend"),
-        datetime(2026, 1, 3, tzinfo=timezone.utc),
-    )
+    sla = Sla("30s", dag=dag, since="scheduled_start", days_off="weekend")
+    saturday = datetime(2026, 1, 3, tzinfo=timezone.utc)
     (miss,) = play(sla, {dag: []}, run_start=saturday, until="2d5m")
     assert f"{miss.deadline:%a %H:%M:%S}" == "Mon 00:00:30"
 
 
-def test_a_time_of_day_with_no_schedule_is_not_owed_on_a_day_off():
+def test_a_time_of_day_with_no_schedule_is_not_due_on_a_day_off():
     alerts = play(Sla(deadline="09:00", dag="sales", days_off="tue"), {"sales": []}, repeat_after=None, until="3d")
-    assert [f"{one.deadline:%a}" for one in alerts] == ["Mon", "Wed"]
+    assert [f"{alert.deadline:%a}" for alert in alerts] == ["Mon", "Wed"]
 
 
 def test_a_hung_backfill_is_noticed_only_where_that_is_asked_for():
     slas = {"asked": Sla("100s", name="asked", in_backfills=True), "usual": Sla("100s", name="usual")}
     watch = Watch(list(slas.values()), run=a_run(run_type="backfill"))
     watch.look(100, a="running")
-    monitored = [Sla("100s", name=name, dag="sales", in_backfills=one.in_backfills) for name, one in slas.items()]
-    heard = play(monitored, {"sales": [{"start": 60, "type": "backfill"}]}, until="1h")
-    assert [[(one.name, one.related) for one in own] for own in (watch.record.alerts, heard)] == [[("asked", ())]] * 2
+    monitored = [Sla("100s", name=name, dag="sales", in_backfills=sla.in_backfills) for name, sla in slas.items()]
+    monitor_alerts = play(monitored, {"sales": [{"start": 60, "type": "backfill"}]}, until="1h")
+    for alerts in (watch.record.alerts, monitor_alerts):
+        assert [(alert.name, alert.related) for alert in alerts] == [("asked", ())]
 
 
 @pytest.mark.parametrize(

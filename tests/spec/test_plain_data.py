@@ -1,4 +1,4 @@
-"""SLAs from YAML, and the other ways of declaring them that once failed or did nothing."""
+"""SLAs given as plain data, and the less common ways of declaring them."""
 
 from datetime import date, datetime, timedelta, timezone
 
@@ -10,7 +10,7 @@ from sla_triggers.testing import simulate
 from tests.declare.helpers import Asset, Step, TaskGroup, new_dag, steps, watcher
 from tests.judge.helpers import names
 
-HERE = "tests.spec.test_plain_data"
+THIS_MODULE = "tests.spec.test_plain_data"
 
 
 def page(context):
@@ -21,7 +21,7 @@ async def ping(context, target=None, text=""):
     """A callback for the triggerer."""
 
 
-def planned(**keywords):
+def plan_of(**keywords):
     with new_dag():
         steps("load_a", "load_b", "report")
         with TaskGroup("load_group"):
@@ -34,15 +34,15 @@ def test_yaml_gives_the_same_plan_as_python():
     sla:
       - {{within: 2h, watch: "load_*", If-Skipped: miss}}
       - deadline: {{time: "17:30", timezone: Europe/London, business_days: [mon, fri], holidays: [2026-12-25]}}
-    on_sla_miss_callback: [" {HERE}.page", {HERE}.ping, {{target: {HERE}.ping, text: hello}}]
+    on_sla_miss_callback: [" {THIS_MODULE}.page", {THIS_MODULE}.ping, {{target: {THIS_MODULE}.ping, text: hello}}]
     """
-    nine = TimeOfDay("17:30", timezone="Europe/London", business_days="mon,fri", holidays=[date(2026, 12, 25)])
-    python = {
-        "sla": [Sla("2h", watch="load_*", if_skipped="miss"), Sla(deadline=nine)],
+    deadline = TimeOfDay("17:30", timezone="Europe/London", business_days="mon,fri", holidays=[date(2026, 12, 25)])
+    python_keywords = {
+        "sla": [Sla("2h", watch="load_*", if_skipped="miss"), Sla(deadline=deadline)],
         "on_sla_miss_callback": [page, TriggererCallback(ping), TriggererCallback(target=ping, text="hello")],
     }
-    plan = planned(**yaml.safe_load(text))
-    assert plan == planned(**python)
+    plan = plan_of(**yaml.safe_load(text))
+    assert plan == plan_of(**python_keywords)
     assert plan.rules[0].tasks == ("load_a", "load_b", "load_group.inner")
 
 
@@ -59,13 +59,13 @@ def test_target_beside_a_positional_target_is_still_the_callbacks_own_argument()
         ("sla: [{witin: 2h}]", "The nearest is 'within'"),
         ("{sla: 2h, watch: 'lod_*'}", "matches no task or group"),
         ("{sla: 2h, watch: 'sl*'}", "matches no task or group"),
-        (f"{{sla: 2h, on_sla_miss_callback: {HERE}.absent}}", "cannot be imported"),
-        (f"{{sla: 2h, on_sla_miss_callback: {HERE}.HERE}}", "cannot be called"),
+        (f"{{sla: 2h, on_sla_miss_callback: {THIS_MODULE}.absent}}", "cannot be imported"),
+        (f"{{sla: 2h, on_sla_miss_callback: {THIS_MODULE}.THIS_MODULE}}", "cannot be called"),
     ],
 )
-def test_refusals(text, message):
+def test_a_mistake_in_yaml_is_refused_with_its_fix(text, message):
     with pytest.raises(ValueError, match=message):
-        planned(**yaml.safe_load(text))
+        plan_of(**yaml.safe_load(text))
 
 
 def test_add_sla_watcher_takes_a_deadline_and_a_second_call_adds_what_is_new():

@@ -107,7 +107,7 @@ def test_a_week_that_wraps_and_a_zone_as_typed():
         ({"days_later": -1}, "days_later=-1"),
     ],
 )
-def test_refusals(keywords, message):
+def test_a_bad_keyword_is_refused_with_its_fix(keywords, message):
     with pytest.raises(ValueError, match=message):
         TimeOfDay("09:00", **keywords)
 

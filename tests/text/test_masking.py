@@ -21,17 +21,17 @@ def webhook():
     listeners.remove()
 
 
-def with_requests(url):
+def post_with_requests(url):
     with requests.Session() as session:
         session.trust_env = False
         session.post(url, json={}, timeout=60).raise_for_status()
 
 
-def with_httpx(url):
+def post_with_httpx(url):
     httpx.post(url, json={}, trust_env=False, timeout=60).raise_for_status()
 
 
-def with_aiohttp(url):
+def post_with_aiohttp(url):
     async def post():
         async with aiohttp.ClientSession() as session, session.post(url, json={}) as reply:
             reply.raise_for_status()
@@ -39,7 +39,7 @@ def with_aiohttp(url):
     asyncio.run(post())
 
 
-def with_urllib(url):
+def post_with_urllib(url):
     urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, b"{}")
 
 
@@ -52,17 +52,18 @@ def failure_of(post, url):
 
 
 @pytest.mark.parametrize(
-    ("post", "kind"),
+    ("post", "error_type"),
     [
-        (with_requests, "HTTPError"),
-        (with_httpx, "HTTPStatusError"),
-        (with_aiohttp, "ClientResponseError"),
-        (with_urllib, "HTTPError"),
+        (post_with_requests, "HTTPError"),
+        (post_with_httpx, "HTTPStatusError"),
+        (post_with_aiohttp, "ClientResponseError"),
+        (post_with_urllib, "HTTPError"),
     ],
 )
-def test_a_failed_webhook_leaves_its_type_and_status_and_never_its_path(webhook, post, kind):
+def test_a_failed_webhook_leaves_its_type_and_status_and_never_its_path(webhook, post, error_type):
     refused = failure_of(post, webhook)
-    assert (str(refused), f"in {post.__name__}" in refused.stack) == (f"{kind} (status 503)", True)
+    assert str(refused) == f"{error_type} (status 503)"
+    assert f"in {post.__name__}" in refused.stack
     assert "status" not in str(failure_of(post, f"http://{LOOPBACK}:{free_port()}"))
 
 

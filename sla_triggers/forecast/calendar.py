@@ -14,15 +14,17 @@ _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday",
 
 
 def kinds_of(moment: datetime) -> list[str]:
-    """Return its kinds of day, the rarest first, and then its hour."""
-    left, weekday = calendar.monthrange(moment.year, moment.month)[1] - moment.day, moment.weekday()
+    """Return the moment's kinds of day, the rarest first, and then its hour."""
+    days_left = calendar.monthrange(moment.year, moment.month)[1] - moment.day
+    weekday = _WEEKDAYS[moment.weekday()]
+    is_weekday = weekday not in ("Saturday", "Sunday")
     kinds = {
-        "on the last day of a month": left == 0,
+        "on the last day of a month": days_left == 0,
         "on the first day of a month": moment.day == 1,
-        "on the last weekday of a month": weekday < 5 and left <= 2 * (weekday == 4),
-        "on the first weekday of a month": weekday < 5 and moment.day <= 1 + 2 * (weekday == 0),
+        "on the last weekday of a month": is_weekday and days_left <= (2 if weekday == "Friday" else 0),
+        "on the first weekday of a month": is_weekday and moment.day <= (3 if weekday == "Monday" else 1),
     }
-    return [*(kind for kind, is_one in kinds.items() if is_one), f"on a {_WEEKDAYS[weekday]}", f"{HOUR} {moment:%H}:00"]
+    return [*(kind for kind, applies in kinds.items() if applies), f"on a {weekday}", f"{HOUR} {moment:%H}:00"]
 
 
 def latest_of_each_kind(moments: Sequence[datetime]) -> dict[str, list[int]]:
@@ -31,10 +33,10 @@ def latest_of_each_kind(moments: Sequence[datetime]) -> dict[str, list[int]]:
 
     That is a day's last entry, and an hour's first, since heavy work tends to be scheduled on the hour.
     """
-    found: dict[str, dict[date, int]] = defaultdict(dict)
+    positions_by_kind: dict[str, dict[date, int]] = defaultdict(dict)
     for position, moment in enumerate(moments):
         *days, hour = kinds_of(moment)
-        found[hour].setdefault(moment.date(), position)
+        positions_by_kind[hour].setdefault(moment.date(), position)
         for kind in days:
-            found[kind][moment.date()] = position
-    return {kind: list(positions.values())[-DAYS_PER_KIND:] for kind, positions in found.items()}
+            positions_by_kind[kind][moment.date()] = position
+    return {kind: list(positions.values())[-DAYS_PER_KIND:] for kind, positions in positions_by_kind.items()}

@@ -3,7 +3,7 @@ Learns a limit from how long the work took before.
 
 The rules:
 
-1. The limit is a percentile of the recent times, plus a margin. Freak times are left out.
+1. The limit is a percentile of the recent times, plus a margin. Outliers are left out.
 2. When the last few times were all over that limit, the work has changed, and they set the limit.
 3. A kind of day, or an hour, that was over the limit each time is a peak. It has its own limit, and does not raise
    that of others.
@@ -25,34 +25,33 @@ from sla_triggers.spec.choices import Since, Until
 from sla_triggers.spec.learned import FEWEST_RUNS, Learned, LearnedLimit
 from sla_triggers.text.durations import ZoneKey, format_duration, zone_of
 
-_LASTING = 3
+_RUNS_THAT_SHOW_A_CHANGE = 3
 
 
 class Sample(NamedTuple):
-    #: What the time counted from, which gives its kind of day.
+    #: The scheduled start of the run, or the earlier of two updates. It gives the sample its kind of day.
     at: datetime
     seconds: float
-    #: The run had every task that is watched now.
-    is_whole: bool = True
+    #: True if the run had every task that is watched now.
+    has_all_tasks: bool = True
 
 
 def samples_of(
     history: Sequence[PastRun], task_ids: Collection[str], since: Since, until: Until, during: BusinessHours | None
 ) -> list[Sample]:
-    """:param task_ids: With ``task_start``, one task."""
+    """:param task_ids: The watched tasks. With ``since="task_start"`` there is only one."""
     samples = []
     for run in history:
-        known = [run.tasks[one] for one in task_ids if one in run.tasks]
-        if not (ran := [one for one in known if one.longest is not None]):
+        known = [run.tasks[task_id] for task_id in task_ids if task_id in run.tasks]
+        if not (ran := [task for task in known if task.longest is not None]):
             continue
         if since == Since.TASK_START:
             origin = run.started_at + timedelta(seconds=ran[0].start)
             done = origin + timedelta(seconds=ran[0].longest or 0)
         else:
             origin = run.scheduled_start if since == Since.SCHEDULED_START else run.started_at
-            done = run.started_at + timedelta(
-                seconds=max(one.start if until == Until.STARTED else one.end for one in ran)
-            )
+            done_after = max(task.start if until == Until.STARTED else task.end for task in ran)
+            done = run.started_at + timedelta(seconds=done_after)
         seconds = time_between(origin, done, during).total_seconds()
         samples.append(Sample(run.scheduled_start, seconds, len(known) == len(task_ids)))
     return samples
@@ -70,22 +69,25 @@ def learn_limit(
     Return None if there is too little history and no fallback.
 
     :param samples: Oldest first.
-    :param at: The same moment of the present run as the samples have of theirs.
+    :param at: The moment that gives the present run its kind of day, as ``Sample.at`` does for a past one.
+    :param of: What the samples are, in the plural, for the text that explains the limit.
     """
     if len(samples) < FEWEST_RUNS:
         basis = f"the fallback, with {len(samples)} of the {FEWEST_RUNS} {of} needed to learn one"
         return LearnedLimit(learned.fallback, basis) if learned.fallback else None
-    moments = [one.at.astimezone(zone_of(zone)) for one in samples]
+    moments = [sample.at.astimezone(zone_of(zone)) for sample in samples]
     kinds = list(map(kinds_of, moments))
     peaks = _peaks(learned, samples, moments, kinds)
-    ordinary = [one for one, own in zip(samples, kinds, strict=True) if peaks.keys().isdisjoint(own)]
-    seconds, basis = _usual(learned, (ordinary or samples)[-learned.runs :], of)
+    ordinary = [
+        sample for sample, sample_kinds in zip(samples, kinds, strict=True) if peaks.keys().isdisjoint(sample_kinds)
+    ]
+    seconds, basis = _usual_time(learned, (ordinary or samples)[-learned.runs :], of)
     for kind in kinds_of(at.astimezone(zone_of(zone))):
         if peaks.get(kind, 0) > seconds:
             seconds, basis = peaks[kind], f"the usual time {kind}"
 
-    margin = learned.margin
-    basis += f", plus {format_duration(margin) if isinstance(margin, timedelta) else f'{margin * 100:g}%'}"
+    margin = format_duration(learned.margin) if isinstance(learned.margin, timedelta) else f"{learned.margin * 100:g}%"
+    basis += f", plus {margin}"
     limit = timedelta(seconds=math.ceil(round(_with_margin(learned, seconds), 3)))
     if limit < learned.at_least:
         return LearnedLimit(learned.at_least, f"{basis}, raised to at_least")
@@ -94,37 +96,42 @@ def learn_limit(
     return LearnedLimit(limit, basis)
 
 
-def _usual(learned: Learned, samples: Sequence[Sample], of: str) -> tuple[float, str]:
-    seconds, count = _percentile(learned, samples)
+def _usual_time(learned: Learned, samples: Sequence[Sample], of: str) -> tuple[float, str]:
+    seconds, count = _percentile_and_count(learned, samples)
     limit = _with_margin(learned, seconds)
-    over = list(itertools.takewhile(lambda one: one.seconds > limit and one.is_whole, reversed(samples)))
+    slow = list(itertools.takewhile(lambda sample: sample.seconds > limit and sample.has_all_tasks, reversed(samples)))
     # A task that is new explains the change, so there is nothing to wait for.
-    follows_an_edit = bool(over) and not samples[-len(over) - 1].is_whole
-    if len(over) >= _LASTING or follows_an_edit:
-        return median(one.seconds for one in over), f"the median of the last {len(over)} {of}, which took longer"
+    follows_an_edit = bool(slow) and not samples[-len(slow) - 1].has_all_tasks
+    if len(slow) >= _RUNS_THAT_SHOW_A_CHANGE or follows_an_edit:
+        return median(sample.seconds for sample in slow), f"the median of the last {len(slow)} {of}, which took longer"
     return seconds, f"percentile {learned.percentile:g} of {count} {of}"
 
 
-def _percentile(learned: Learned, samples: Sequence[Sample]) -> tuple[float, int]:
-    """Return it with the number of times that counted. A freak is beyond Tukey's far fence."""
-    times = sorted(one.seconds for one in samples)
+def _percentile_and_count(learned: Learned, samples: Sequence[Sample]) -> tuple[float, int]:
+    """Outliers, which are the times beyond Tukey's far fence, are left out of both."""
+    times = sorted(sample.seconds for sample in samples)
     lower, upper = times[(len(times) - 1) // 4], times[(len(times) - 1) * 3 // 4]
-    times = [one for one in times if one <= upper + 3 * (upper - lower)]
+    times = [seconds for seconds in times if seconds <= upper + 3 * (upper - lower)]
     return times[math.ceil(len(times) * learned.percentile / 100) - 1], len(times)
 
 
 def _peaks(
     learned: Learned, samples: Sequence[Sample], moments: Sequence[datetime], kinds: Sequence[Sequence[str]]
 ) -> dict[str, float]:
+    """Return the usual seconds of each kind of day, or hour, that is a peak."""
     peaks = {}
     for kind, positions in latest_of_each_kind(moments).items():
-        others = [one for one, own in zip(samples, kinds, strict=True) if kind not in own][-learned.runs :]
-        times = [samples[position].seconds for position in positions]
-        # Months come seldom, so two are taken as enough.
-        is_shown = len(times) >= DAYS_PER_KIND - ("month" in kind) and len(others) >= FEWEST_RUNS
+        others = [sample for sample, its_kinds in zip(samples, kinds, strict=True) if kind not in its_kinds]
         # The hour at which a daily DAG always runs is no peak, however quick its manual runs are.
-        is_shown &= HOUR not in kind or 2 * sum(kind in own for own in kinds) < len(kinds)
-        if is_shown and min(times) > _with_margin(learned, _percentile(learned, others)[0]):
+        if HOUR in kind and 2 * len(others) <= len(samples):
+            continue
+        others = others[-learned.runs :]
+        times = [samples[position].seconds for position in positions]
+        days_needed = 2 if "month" in kind else DAYS_PER_KIND  # Months come seldom.
+        if len(times) < days_needed or len(others) < FEWEST_RUNS:
+            continue
+        usual_seconds, _ = _percentile_and_count(learned, others)
+        if min(times) > _with_margin(learned, usual_seconds):
             peaks[kind] = max(times) if HOUR in kind else median(times)
     return peaks
 

@@ -13,7 +13,7 @@ class TaskTimes(NamedTuple):
 
     start: float
     end: float
-    #: The time of its longest instance. None if it was skipped.
+    #: The duration of the task's longest instance. None if the task was skipped.
     longest: float | None
 
 
@@ -25,7 +25,7 @@ class PastRun(NamedTuple):
 
 
 class InstanceTimes(NamedTuple):
-    #: None if it was skipped.
+    #: None if the instance was skipped.
     start: float | None
     end: float | None
 
@@ -39,5 +39,5 @@ class RunTimes:
     looked_at: float = 0
     #: False once the run is no example of how long the work takes.
     can_teach: bool = True
-    #: The work has ended, and only adding it to the history is left.
+    #: True once the work has ended, and only adding the run to the history is left.
     is_complete: bool = False

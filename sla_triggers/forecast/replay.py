@@ -43,7 +43,7 @@ class Present(NamedTuple):
 
 class Behind(NamedTuple):
     task_id: str
-    #: How long it has run, or else waited; and the median of that in the past.
+    #: How long the task has run, or else waited; and the median of that in the past.
     seconds: float
     usual: float
     state: Literal["running", "ended", "waiting"]
@@ -55,7 +55,7 @@ class Forecast(NamedTuple):
     lateness: float
     #: The first unfinished task of the critical path.
     head: str
-    #: The task, on the way to that one, that has lost the most time.
+    #: The task that has lost the most time, among ``head`` and its ancestors.
     behind: Behind | None
 
 
@@ -68,33 +68,33 @@ def pasts_of(history: Sequence[PastRun], upstream: Edges, *, from_schedule: bool
     runs = [run for run in history if not run.tasks.keys().isdisjoint(upstream)][-USUAL_RUNS:]
     if len(runs) < FEWEST_RUNS:
         return None
-    origins = [(run.scheduled_start - run.started_at).total_seconds() * from_schedule for run in runs]
+    origins = [(run.scheduled_start - run.started_at).total_seconds() if from_schedule else 0.0 for run in runs]
     pasts = {}
     for task_id, parents in upstream.items():
-        found: list[tuple[float, float] | None] = []
+        timings: list[tuple[float, float] | None] = []
         for run, origin in zip(runs, origins, strict=True):
-            own = run.tasks.get(task_id)
-            ready = max((run.tasks[one].end for one in parents if one in run.tasks), default=origin)
-            found.append(own and (max(own.start - ready, 0), max(own.end - own.start, 0)))
+            task = run.tasks.get(task_id)
+            ready = max((run.tasks[parent].end for parent in parents if parent in run.tasks), default=origin)
+            timings.append(task and (max(task.start - ready, 0), max(task.end - task.start, 0)))
         # A run from before the task was added borrows from those since. A task that has never run takes no time.
-        borrowed = itertools.cycle([one for one in found if one] or [(0.0, 0.0)])
-        pasts[task_id] = Past(*zip(*(one or next(borrowed) for one in found), strict=True))
+        borrowed = itertools.cycle([timing for timing in timings if timing] or [(0.0, 0.0)])
+        pasts[task_id] = Past(*zip(*(timing or next(borrowed) for timing in timings), strict=True))
     return pasts
 
 
-def own_past(history: Sequence[PastRun], task_id: str) -> dict[str, Past] | None:
-    """For a task's own clock, which starts with each instance."""
-    times = [one.longest for run in history if (one := run.tasks.get(task_id)) and one.longest is not None]
-    times = times[-USUAL_RUNS:]
-    return {task_id: Past([0.0] * len(times), times)} if len(times) >= FEWEST_RUNS else None
+def past_from_task_start(history: Sequence[PastRun], task_id: str) -> Past | None:
+    """Return the task's past for a limit that counts from the start of each instance, and so includes no wait."""
+    tasks = (run.tasks[task_id] for run in history if task_id in run.tasks)
+    durations = [task.longest for task in tasks if task.longest is not None][-USUAL_RUNS:]
+    return Past([0.0] * len(durations), durations) if len(durations) >= FEWEST_RUNS else None
 
 
-def presents_of(seen: RunTimes, snapshot: Snapshot) -> dict[str, Present]:
+def presents_of(run_times: RunTimes, snapshot: Snapshot) -> dict[str, Present]:
     presents = {}
     for task_id, instances in snapshot.tasks.items():
-        known = [times for one in instances if (times := seen.instances.get((task_id, one.map_index)))]
-        ends = [one.end for one in known if one.end is not None]
-        start = min((one.start for one in known if one.start is not None), default=None)
+        known = [times for task in instances if (times := run_times.instances.get((task_id, task.map_index)))]
+        ends = [times.end for times in known if times.end is not None]
+        start = min((times.start for times in known if times.start is not None), default=None)
         if ends and len(ends) == len(instances):
             presents[task_id] = Present(start, max(ends))
         elif start is not None:
@@ -106,15 +106,16 @@ class Replay:
     """
     Keeps what does not change during a run, so that a forecast costs little more than a pass over the tasks.
 
-    :param pasts: For the goals and their ancestors, all of one length.
+    :param pasts: The pasts of the goals and their ancestors. All must cover the same number of runs.
     """
 
     def __init__(self, upstream: Edges, goals: Collection[str], pasts: Mapping[str, Past], until: Until) -> None:
-        self._upstream = {one: upstream[one] for one in sorted(reachable(goals, upstream))}
-        self._order = list(TopologicalSorter(self._upstream).static_order())
+        self._upstream = {task_id: upstream[task_id] for task_id in sorted(reachable(goals, upstream))}
+        self._task_order = list(TopologicalSorter(self._upstream).static_order())
         self._goals, self._pasts, self._until = frozenset(goals), pasts, until
-        self._count = len(pasts[self._order[0]].waits)
-        self._tails: tuple[frozenset[str], dict[str, list[float]]] | None = None
+        self._run_count = len(pasts[self._task_order[0]].waits)
+        # A forecast usually has the same tasks out of turn as the one before.
+        self._last_tails: tuple[frozenset[str], dict[str, list[float]]] | None = None
 
     def forecast(
         self, now: float, deadline: float, presents: Mapping[str, Present], released: Callable[[str], float]
@@ -124,27 +125,22 @@ class Replay:
 
         :param released: Gives the time before which a task cannot be ready, such as its run's start.
         """
-        unfinished = {one for one in self._order if one not in presents or presents[one].end is None}
-        held_up = {one for one, parents in self._upstream.items() if not unfinished.isdisjoint(parents)}
-        tails = self._tails_without(frozenset(held_up & presents.keys()))
+        unfinished = {name for name in self._task_order if name not in presents or presents[name].end is None}
+        blocked = {task_id for task_id, parents in self._upstream.items() if not unfinished.isdisjoint(parents)}
+        tails = self._times_to_finish(out_of_turn=frozenset(blocked & presents.keys()))
+        # Every unfinished path begins at a task that is running or ready. Its path has one finish for each scenario,
+        # which is a past run together with one of the overruns.
         finishes: dict[str, list[float]] = {}
         waited: dict[str, float] = {}
-        # Every unfinished path begins at a task that is running or ready.
-        for task_id in (one for one in self._order if one in unfinished and one in tails):
-            waits, durations = self._pasts[task_id]
+        for task_id in self._task_order:
+            if task_id not in unfinished or task_id not in tails:
+                continue
             if task_id in presents:
-                start = presents[task_id].start or 0
-                ends = [
-                    start + one if now - start < one else now + share * (now - start)
-                    for share in _OVERRUNS
-                    for one in durations
-                ]
-            elif task_id not in held_up:
-                ready = max([released(task_id), *(presents[one].end or 0 for one in self._upstream[task_id])])
+                ends = _ends_of_running_task(self._pasts[task_id], presents[task_id].start or 0, now)
+            elif task_id not in blocked:
+                ready = max([released(task_id), *(presents[parent].end or 0 for parent in self._upstream[task_id])])
                 waited[task_id] = now - ready
-                ends = [max(now, ready + wait) + one for wait, one in zip(waits, durations, strict=True)] * len(
-                    _OVERRUNS
-                )
+                ends = _ends_of_ready_task(self._pasts[task_id], ready, now)
             else:
                 continue
             finishes[task_id] = list(map(operator.add, ends, tails[task_id] * len(_OVERRUNS)))
@@ -152,62 +148,79 @@ class Replay:
             return None
 
         weights = self._weights(now, presents) * len(_OVERRUNS)
-        outcomes = sorted(zip(map(max, zip(*finishes.values(), strict=True)), weights, strict=True))
-        total = list(itertools.accumulate(weight for _, weight in outcomes))
-        probability = sum(weight for finish, weight in outcomes if finish > deadline) / total[-1]
-        expected = outcomes[bisect.bisect_left(total, total[-1] / 2)][0]
-        head = max(finishes, key=lambda one: sum(map(operator.mul, finishes[one], weights)))
-        return Forecast(round(probability, 4), expected - deadline, head, self._behind(head, now, presents, waited))
+        last_finishes = map(max, zip(*finishes.values(), strict=True))
+        scenarios = sorted(zip(last_finishes, weights, strict=True))
+        cumulative = list(itertools.accumulate(weight for _, weight in scenarios))
+        probability = sum(weight for finish, weight in scenarios if finish > deadline) / cumulative[-1]
+        median_finish, _ = scenarios[bisect.bisect_left(cumulative, cumulative[-1] / 2)]
+        head = max(finishes, key=lambda task_id: sum(map(operator.mul, finishes[task_id], weights)))
+        behind = self._most_behind(head, now, presents, waited)
+        return Forecast(round(probability, 4), median_finish - deadline, head, behind)
 
-    def _tails_without(self, out_of_turn: frozenset[str]) -> dict[str, list[float]]:
+    def _times_to_finish(self, out_of_turn: frozenset[str]) -> dict[str, list[float]]:
         """
         For each task on the way to a goal, return the time from its end until the work is done, in each past run.
 
         :param out_of_turn: Tasks that began, or were skipped, without waiting for all of their upstream tasks.
         """
-        if self._tails and self._tails[0] == out_of_turn:
-            return self._tails[1]
+        if self._last_tails and self._last_tails[0] == out_of_turn:
+            return self._last_tails[1]
         tails: dict[str, list[float]] = {}
-        for task_id in reversed(self._order):
+        for task_id in reversed(self._task_order):
             waits, durations = self._pasts[task_id]
             if task_id in self._goals:
-                own = [-one for one in durations] if self._until == Until.STARTED else [0.0] * self._count
-                tails[task_id] = list(map(max, own, tails.get(task_id, own)))
+                as_goal = (
+                    [-duration for duration in durations] if self._until == Until.STARTED else [0.0] * self._run_count
+                )
+                tails[task_id] = list(map(max, as_goal, tails.get(task_id, as_goal)))
             if task_id in tails and task_id not in out_of_turn:
-                whole = list(map(sum, zip(waits, durations, tails[task_id], strict=True)))
+                from_ready = list(map(sum, zip(waits, durations, tails[task_id], strict=True)))
                 for parent in self._upstream[task_id]:
-                    tails[parent] = list(map(max, whole, tails[parent])) if parent in tails else whole
-        self._tails = out_of_turn, tails
+                    tails[parent] = list(map(max, from_ready, tails[parent])) if parent in tails else from_ready
+        self._last_tails = out_of_turn, tails
         return tails
 
     def _weights(self, now: float, presents: Mapping[str, Present]) -> list[float]:
-        differences, sizes = [0.0] * self._count, [0.0] * self._count
-        for task_id in self._order:
+        """Return a weight for each past run, which is higher the more its tasks' times are like this run's so far."""
+        differences, sizes = [0.0] * self._run_count, [0.0] * self._run_count
+        for task_id in self._task_order:
             if (present := presents.get(task_id)) is None:
                 continue
-            taken = 0 if present.start is None else (now if present.end is None else present.end) - present.start
-            past = self._pasts[task_id].durations
+            end = now if present.end is None else present.end
+            taken = 0 if present.start is None else end - present.start
+            durations = self._pasts[task_id].durations
             # A task that is still running is like any that took longer.
-            past = [min(one, taken) for one in past] if present.end is None else past
-            differences = [total + abs(one - taken) for total, one in zip(differences, past, strict=True)]
-            sizes = [total + (one + taken) / 2 for total, one in zip(sizes, past, strict=True)]
+            durations = [min(seconds, taken) for seconds in durations] if present.end is None else durations
+            differences = [total + abs(seconds - taken) for total, seconds in zip(differences, durations, strict=True)]
+            sizes = [total + (seconds + taken) / 2 for total, seconds in zip(sizes, durations, strict=True)]
         distances = [difference / max(size, 1) for difference, size in zip(differences, sizes, strict=True)]
         nearest = min(distances)
-        return [math.exp((nearest - one) / _LIKENESS) for one in distances]
+        return [math.exp((nearest - distance) / _LIKENESS) for distance in distances]
 
-    def _behind(
+    def _most_behind(
         self, head: str, now: float, presents: Mapping[str, Present], waited: Mapping[str, float]
     ) -> Behind | None:
-        found = [Behind(head, waited[head], median(self._pasts[head].waits), "waiting")] if head in waited else []
+        tasks = [Behind(head, waited[head], median(self._pasts[head].waits), "waiting")] if head in waited else []
         for task_id in sorted(reachable([head], self._upstream) & presents.keys()):
             start, end = presents[task_id]
-            if start is not None:
-                usual = median(self._pasts[task_id].durations)
-                found.append(
-                    Behind(task_id, (now if end is None else end) - start, usual, "running" if end is None else "ended")
-                )
-        return max(
-            (one for one in found if one.seconds - one.usual >= 1),
-            key=lambda one: one.seconds - one.usual,
-            default=None,
-        )
+            usual = median(self._pasts[task_id].durations)
+            if start is not None and end is None:
+                tasks.append(Behind(task_id, now - start, usual, "running"))
+            elif start is not None and end is not None:
+                tasks.append(Behind(task_id, end - start, usual, "ended"))
+        slowest = max(tasks, key=lambda task: task.seconds - task.usual, default=None)
+        return slowest if slowest and slowest.seconds - slowest.usual >= 1 else None
+
+
+def _ends_of_running_task(past: Past, start: float, now: float) -> list[float]:
+    taken = now - start
+    return [
+        start + duration if taken < duration else now + overrun * taken
+        for overrun in _OVERRUNS
+        for duration in past.durations
+    ]
+
+
+def _ends_of_ready_task(past: Past, ready: float, now: float) -> list[float]:
+    ends = [max(now, ready + wait) + duration for wait, duration in zip(past.waits, past.durations, strict=True)]
+    return ends * len(_OVERRUNS)

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from sla_triggers.facts.graph import Edges
 from sla_triggers.forecast.past_runs import PastRun
-from sla_triggers.forecast.replay import Forecast, Past, Present, Replay, own_past, pasts_of
+from sla_triggers.forecast.replay import Forecast, Past, Present, Replay, past_from_task_start, pasts_of
 from sla_triggers.spec.choices import Until
 
 _LONGEST_INTERVAL = timedelta(minutes=5)
@@ -24,7 +24,7 @@ def node(dag_id: str, task_id: str) -> str:
 
 
 class Forecaster:
-    """It is made cheaply. The work is done in ``forecast``, of which only one call may be under way."""
+    """Cheap to build, since ``forecast`` does the work. Only one call of ``forecast`` may be under way at a time."""
 
     def __init__(self) -> None:
         self.upstream: dict[str, set[str]] = {}
@@ -39,9 +39,10 @@ class Forecaster:
         self, dag_id: str, upstream: Edges, history: Sequence[PastRun], released: float = 0, *, has_started: bool = True
     ) -> None:
         self.upstream |= {
-            node(dag_id, one): {node(dag_id, parent) for parent in parents} for one, parents in upstream.items()
+            node(dag_id, task_id): {node(dag_id, parent) for parent in parents} for task_id, parents in upstream.items()
         }
-        self.released[dag_id], self._dags[dag_id] = released, (history, upstream, has_started)
+        self.released[dag_id] = released
+        self._dags[dag_id] = history, upstream, has_started
 
     @cached_property
     def _pasts(self) -> dict[str, Past]:
@@ -51,7 +52,7 @@ class Forecaster:
             for dag_id, (history, upstream, has_started) in self._dags.items()
             for task_id, past in (pasts_of(history, upstream, from_schedule=not has_started) or {}).items()
         }
-        count = min((len(one.waits) for one in pasts.values()), default=0)
+        count = min((len(past.waits) for past in pasts.values()), default=0)
         pasts |= dict.fromkeys(self.waiting & pasts.keys(), Past([0.0] * count, [0.0] * count))
         return {name: Past(past.waits[-count:], past.durations[-count:]) for name, past in pasts.items()}
 
@@ -75,17 +76,18 @@ class Forecaster:
             self._replays[key] = self._replay(*key)
         if task_started_at:
             presents = dict.fromkeys(goals, Present((task_started_at - origin).total_seconds(), None))
-        replay, due = self._replays[key], (deadline - origin).total_seconds()
-        if replay is None:
+        if (replay := self._replays[key]) is None:
             return None
-        return replay.forecast(now, due, presents, lambda one: self.released[one.rpartition("/")[0]])
+        due = (deadline - origin).total_seconds()
+        return replay.forecast(now, due, presents, lambda name: self.released[name.rpartition("/")[0]])
 
-    def _replay(self, goals: frozenset[str], until: Until, has_own_clock: bool) -> Replay | None:
-        if has_own_clock:
+    def _replay(self, goals: frozenset[str], until: Until, counts_from_task_start: bool) -> Replay | None:
+        if counts_from_task_start:
             (goal,) = goals
             dag_id, _, task_id = goal.rpartition("/")
-            own = own_past(self._dags[dag_id][0], task_id)
-            return Replay({goal: ()}, goals, {goal: own[task_id]}, until) if own else None
+            history, _, _ = self._dags[dag_id]
+            past = past_from_task_start(history, task_id)
+            return Replay({goal: ()}, goals, {goal: past}, until) if past else None
         pasts = self._pasts
-        upstream = {one: parents & pasts.keys() for one, parents in self.upstream.items()}
+        upstream = {name: parents & pasts.keys() for name, parents in self.upstream.items()}
         return Replay(upstream, goals, pasts, until) if goals and pasts.keys() >= goals else None

@@ -26,31 +26,33 @@ class Suggestion(NamedTuple):
     runs: int
     usual: timedelta
     limit: timedelta
-    #: How many of the runs were over it.
+    #: How many of the runs were over the limit.
     alerts: int
 
 
 def suggest(graph: Graph, history: Sequence[PastRun]) -> list[Suggestion]:
     work = graph.upstream.keys() - graph.unwatchable
-    whole = _suggestion(None, samples_of(history, work, Since.RUN_START, Until.FINISHED, None))
-    if whole is None:
+    whole_run = _suggestion(None, samples_of(history, work, Since.RUN_START, Until.FINISHED, None))
+    if whole_run is None:
         return []
     # With nothing begun, the path is the one that usually ends last.
     path = critical_path(graph.upstream, work, {}, 0, history) if len(work) > 1 else []
-    own = (
-        _suggestion(one.task_id, samples_of(history, [one.task_id], Since.TASK_START, Until.FINISHED, None))
-        for one in path
-    )
-    long = [one for one in own if one and one.usual >= _LEAST_SHARE * whole.usual]
-    return [whole, *sorted(long, key=lambda one: one.usual, reverse=True)[:_MOST_TASKS]]
+    long_tasks = []
+    for stage in path:
+        task = _suggestion(stage.task_id, samples_of(history, [stage.task_id], Since.TASK_START, Until.FINISHED, None))
+        if task and task.usual >= _LEAST_SHARE * whole_run.usual:
+            long_tasks.append(task)
+    return [whole_run, *sorted(long_tasks, key=lambda task: task.usual, reverse=True)[:_MOST_TASKS]]
 
 
 def _suggestion(task_id: str | None, samples: Sequence[Sample]) -> Suggestion | None:
     # One fixed limit has to do for every kind of day, so all are given the same date.
-    learned = learn_limit(Learned(), [one._replace(at=ANY_TIME) for one in samples], ANY_TIME, "UTC")
+    learned = learn_limit(Learned(), [sample._replace(at=ANY_TIME) for sample in samples], ANY_TIME, "UTC")
     if learned is None:
         return None
     unit = timedelta(minutes=5 if learned.duration > timedelta(hours=1) else 1)
     limit = math.ceil(learned.duration / unit) * unit
-    times = [timedelta(seconds=one.seconds) for one in samples]
-    return Suggestion(task_id, len(times), sorted(times)[len(times) // 2], limit, sum(one > limit for one in times))
+    times = [timedelta(seconds=sample.seconds) for sample in samples]
+    return Suggestion(
+        task_id, len(times), sorted(times)[len(times) // 2], limit, alerts=sum(time > limit for time in times)
+    )

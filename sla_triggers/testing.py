@@ -18,7 +18,7 @@ from sla_triggers.runtime.declared import DeclaredWatcher
 from sla_triggers.simulation.airflow import SimulatedAirflow, SimulatedDag, run_with
 from sla_triggers.simulation.monitor_timeline import parse_monitor_timeline
 from sla_triggers.simulation.play import Player
-from sla_triggers.simulation.timeline import aware, parse_moment, parse_silence, parse_timeline, past_run_of
+from sla_triggers.simulation.timeline import parse_moment, parse_silence, parse_timeline, past_run_of, require_aware
 from sla_triggers.spec.plan import MONITOR_TASK_ID
 from sla_triggers.text.errors import refusal
 
@@ -65,20 +65,21 @@ def simulate(
         watcher = task
     if not isinstance(watcher, SlaWatchOperator):
         raise refusal("watcher", watcher, "is not a watcher", 'Pass the SlaWatchOperator, as in dag.get_task("sla")')
-    scheduled = aware("scheduled_start", scheduled_start or run_start or _A_MONDAY)
-    started = aware("run_start", run_start or scheduled)
+    scheduled = require_aware("scheduled_start", scheduled_start or run_start or _A_MONDAY)
+    started = require_aware("run_start", run_start or scheduled)
     run_id = f"scheduled__{scheduled.isoformat()}"
     run = Run(watcher.dag_id, run_id, watcher.task_id, "scheduled", started, scheduled, logical_date=scheduled)
-    declared, seen = DeclaredWatcher(watcher, started), stand_in_context(watcher, run) | dict(context or {})
+    declared = DeclaredWatcher(watcher, started)
+    task_context = stand_in_context(watcher, run) | dict(context or {})
     if declared.plan.is_monitor:
         if history:
             fix = 'List earlier runs in the timeline, at times such as "-22h"'
             raise refusal("history", history, "is for a watcher", fix)
         airflow = parse_monitor_timeline(timeline or {}, dags, started)
     else:
-        airflow = _with_one_run(declared, run, timeline)
-    airflow.silences = [parse_silence(one, started) for one in silences]
-    player = Player(declared, airflow, seen, deliver=deliver)
+        airflow = _airflow_with_one_run(declared, run, timeline)
+    airflow.silences = [parse_silence(silence, started) for silence in silences]
+    player = Player(declared, airflow, task_context, deliver=deliver)
     if declared.plan.is_monitor:
         player.play_monitor(run, parse_moment("until", until, started))
     else:
@@ -87,7 +88,7 @@ def simulate(
     return list(player.alerts.values())
 
 
-def _with_one_run(watcher: DeclaredWatcher, run: Run, timeline: Mapping[Any, Any] | None) -> SimulatedAirflow:
+def _airflow_with_one_run(watcher: DeclaredWatcher, run: Run, timeline: Mapping[Any, Any] | None) -> SimulatedAirflow:
     dag = watcher.watched_dag
     simulated = SimulatedDag(DagInfo(dag.dag_id), graph_of(dag))
     if timeline is not None or not watcher.plan.companion_of:
@@ -100,6 +101,6 @@ def _past_runs(history: Sequence[Any], dag: Any, scheduled: datetime) -> list[Pa
     runs = []
     for days_before, entry in enumerate(reversed(history), 1):
         start, timeline = (scheduled - timedelta(days=days_before), entry) if isinstance(entry, Mapping) else entry
-        start = aware("history", start)
+        start = require_aware("history", start)
         runs.append(past_run_of(start, parse_timeline(timeline, dag, start)))
     return [run for run in reversed(runs) if run]

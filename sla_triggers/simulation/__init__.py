@@ -1,1 +1,1 @@
-"""A pretend Airflow and its timelines, for ``simulate`` and the tests. No other part knows of it."""
+"""A simulated Airflow and its timelines, for ``simulate``, backtests and the tests. Nothing else imports it."""

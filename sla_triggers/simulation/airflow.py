@@ -1,66 +1,46 @@
-"""An Airflow whose whole history is known, and which answers as it would have at ``now``."""
+"""
+An Airflow whose whole history is known, and which answers the metadata queries as it would have at ``now``.
+
+``SimulatedAirflow`` holds the only answer to each query. A backtest replaces just the lookups that the answers use.
+"""
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import itertools
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from operator import attrgetter
 from typing import Any, NamedTuple
 
+from sla_triggers.facts import metadata
 from sla_triggers.facts.graph import Graph
-from sla_triggers.facts.metadata import (
-    FULL_RIGHTS,
-    PAGE_SIZE,
-    AssetEvent,
-    AssetInfo,
-    DagInfo,
-    FindHiddenAssets,
-    FindHiddenDags,
-    GetAsset,
-    GetDag,
-    GetGraph,
-    GetRights,
-    GetRun,
-    GetSchedule,
-    GetScheduledRun,
-    IsSchedulerAlive,
-    ListAssets,
-    ListDags,
-    ListEvents,
-    Listing,
-    ListInputs,
-    ListParents,
-    ListRunChanges,
-    ListRuns,
-    ListRunsSince,
-    ListTaskChanges,
-    ListTasks,
-    ListTriggers,
-    Page,
-    Query,
-    RunInfo,
-    Schedule,
-    TaskChange,
-    Tick,
-    Trigger,
-)
+from sla_triggers.facts.metadata import AssetEvent, AssetInfo, DagInfo, Listing, Query, RunInfo, Tick
 from sla_triggers.facts.snapshot import FAILED, LONG_AGO, NEVER, NO_RUN, Instance, Snapshot, by_task
 from sla_triggers.incidents.silence import Silence
 from sla_triggers.simulation.timeline import Span
 from sla_triggers.spec.choices import CauseKind
 from sla_triggers.text.ids import hashed
 
+event_time = attrgetter("at")
+
 
 class SimulatedRun(NamedTuple):
-    """One go at a run. ``info`` is as it ends. A run that is cleared has another, with the same id."""
+    """One attempt at a run, with ``info`` as the attempt ends. Clearing a run adds an attempt with the same run id."""
 
     info: RunInfo
     spans: Sequence[Span]
 
     def at(self, now: datetime) -> RunInfo:
-        return self.info if (self.info.end or NEVER) <= now else self.info._replace(state="running", end=None)
+        return self.info if (self.info.end or NEVER) <= now else still_running(self.info)
+
+
+def still_running(run: RunInfo) -> RunInfo:
+    # `_replace` is slower, and a backtest calls this for every running run at every look.
+    return RunInfo(run.dag_id, run.run_id, run.run_type, "running", run.run_after, run.start, is_cleared=run.is_cleared)
 
 
 class Stoppage(NamedTuple):
@@ -73,9 +53,9 @@ class LostRights(NamedTuple):
     """A time in which the monitor's login may not read some DAGs and assets."""
 
     start: datetime
-    #: None is never.
+    #: None if the rights never come back.
     end: datetime | None
-    #: None is all of them.
+    #: None hides every DAG, or every asset.
     dag_ids: Collection[str] | None = None
     asset_names: Collection[str] | None = None
 
@@ -84,7 +64,7 @@ class LostRights(NamedTuple):
 class SimulatedDag:
     info: DagInfo
     graph: Graph
-    #: Gives None if the clock starts none of its runs.
+    #: Returns None for a DAG that has no time schedule.
     ticks_after: Callable[[datetime], Iterator[Tick] | None] = lambda _: None
     runs: list[SimulatedRun] = field(default_factory=list)
     stoppages: list[Stoppage] = field(default_factory=list)
@@ -95,13 +75,13 @@ class SimulatedDag:
     def info_at(self, now: datetime) -> DagInfo:
         kinds = {kind for kind, start, end in self.stoppages if start <= now < (end or NEVER)}
         # A tick stays the next one until its run exists.
-        unmade = [one.run_after for one, _ in self.runs if one.run_type == "scheduled" and now < (one.start or NEVER)]
+        coming = [run.run_after for run, _ in self.runs if run.run_type == "scheduled" and now < (run.start or NEVER)]
         with contextlib.suppress(Exception):
-            unmade += [tick.at for tick in itertools.islice(self.ticks_after(now) or (), 1)]
+            coming += [tick.at for tick in itertools.islice(self.ticks_after(now) or (), 1)]
         return self.info._replace(
             is_paused=CauseKind.PAUSED in kinds,
             has_import_errors=CauseKind.IMPORT_ERROR in kinds,
-            next_run_after=min(unmade, default=None),
+            next_run_after=min(coming, default=None),
         )
 
 
@@ -113,7 +93,7 @@ class SimulatedAirflow:
     #: By DAG id: the ids of the assets that schedule it.
     inputs: dict[str, set[int]] = field(default_factory=dict)
     events: list[AssetEvent] = field(default_factory=list)
-    #: Each with the moment at which it is made.
+    #: Each silence, after the moment at which it is made.
     silences: list[tuple[datetime, Silence]] = field(default_factory=list)
     lost_rights: list[LostRights] = field(default_factory=list)
 
@@ -133,24 +113,24 @@ class SimulatedAirflow:
         return list(map(self.answer, queries))
 
     def answer(self, query: Query[Any]) -> Any:
-        """As the reader's route does, it leaves out what the login may not read, and gives no error."""
-        hidden_dags, hidden_assets = self._hidden()
+        """Like the reader's route, leave out what the login may not read, and give no error."""
+        hidden_dags, hidden_assets = self._hidden_dags_and_assets()
         if not (hidden_dags or hidden_assets):
             return self._answer_in_full(query)
         readable = self._without(hidden_dags, hidden_assets)
         match query:
-            case GetRights():
+            case metadata.GetRights():
                 return hashed(*sorted(readable.dags), None, *(asset.name for asset in readable.assets))
-            case FindHiddenDags(names):
+            case metadata.FindHiddenDags(names):
                 return [name for name in names if name in hidden_dags]
-            case FindHiddenAssets(names):
+            case metadata.FindHiddenAssets(names):
                 return [name for name in names if name in hidden_assets]
         answer = readable.answer(query)
-        if isinstance(query, (ListDags, ListAssets)):
-            answer.is_partial = bool(hidden_dags if isinstance(query, ListDags) else hidden_assets)
+        if isinstance(query, (metadata.ListDags, metadata.ListAssets)):
+            answer.is_partial = bool(hidden_dags if isinstance(query, metadata.ListDags) else hidden_assets)
         return answer
 
-    def _hidden(self) -> tuple[set[str], set[str]]:
+    def _hidden_dags_and_assets(self) -> tuple[set[str], set[str]]:
         """Return the DAG ids and the asset names. An asset is hidden together with any DAG that updates it."""
         dag_ids: set[str] = set()
         asset_names: set[str] = set()
@@ -168,81 +148,94 @@ class SimulatedAirflow:
         dags = {}
         for dag_id, dag in self.dags.items():
             if dag_id not in dag_ids:
-                others = {task: other for task, other in dag.graph.other_dags.items() if other.dag_id not in dag_ids}
-                dags[dag_id] = replace(dag, graph=replace(dag.graph, other_dags=others))
+                linked = {task: link for task, link in dag.graph.other_dags.items() if link.dag_id not in dag_ids}
+                dags[dag_id] = replace(dag, graph=replace(dag.graph, other_dags=linked))
         assets = [asset for asset in self.assets if asset.name not in asset_names]
         asset_ids = {asset.asset_id for asset in assets}
         events = [event for event in self.events if event.asset_id in asset_ids and event.dag_id not in dag_ids]
-        inputs = {dag_id: own for dag_id, own in self.inputs.items() if dag_id not in dag_ids}
+        inputs = {dag_id: input_ids for dag_id, input_ids in self.inputs.items() if dag_id not in dag_ids}
         return SimulatedAirflow(self.now, dags, assets, inputs, events)
 
     def _answer_in_full(self, query: Query[Any]) -> Any:
-        if isinstance(query, Listing):
-            return Page.of(self._list(query), query.offset, PAGE_SIZE)
-        dag = self.dags.get(getattr(query, "dag_id", ""))
         match query:
-            case GetDag():
-                return dag and dag.info_at(self.now)
-            case GetGraph():
-                return dag and dag.graph
-            case GetSchedule(_, after, count):
-                return (
-                    Schedule.of(dag.graph.timezone, dag.ticks_after(after), count, is_fixed=False)
-                    if dag
-                    else Schedule()
-                )
-            case GetRun(dag_id, run_id):
+            case Listing():
+                return metadata.Page.of(self._list(query), query.offset, metadata.PAGE_SIZE)
+            case metadata.GetDag(dag_id):
+                return self._dag_info(dag_id)
+            case metadata.GetGraph(dag_id):
+                return self.dags[dag_id].graph if dag_id in self.dags else None
+            case metadata.GetSchedule(dag_id, after, count):
+                if dag := self.dags.get(dag_id):
+                    return metadata.Schedule.of(dag.graph.timezone, dag.ticks_after(after), count, is_fixed=False)
+                return metadata.Schedule()
+            case metadata.GetRun(dag_id, run_id):
                 return self._run(dag_id, run_id)
-            case GetScheduledRun(dag_id, at):
-                return next(
-                    (one for one in self._runs(dag_id) if (one.run_type, one.run_after) == ("scheduled", at)), None
-                )
-            case GetAsset(name):
-                return next((asset for asset in self._list(ListAssets()) if asset.name == name), None)
-            case IsSchedulerAlive():
+            case metadata.GetScheduledRun(dag_id, tick):
+                scheduled_runs = (run for run in self._runs(dag_id) if run.run_type == "scheduled")
+                return next((run for run in scheduled_runs if run.run_after == tick), None)
+            case metadata.GetAsset(name):
+                return next(self._with_last_updates(asset for asset in self.assets if asset.name == name), None)
+            case metadata.IsSchedulerAlive():
                 return True
-            case GetRights():
-                return FULL_RIGHTS
-            case FindHiddenDags() | FindHiddenAssets():
+            case metadata.GetRights():
+                return metadata.FULL_RIGHTS
+            case metadata.FindHiddenDags() | metadata.FindHiddenAssets():
                 return []
         raise NotImplementedError(f"The simulated Airflow cannot answer {query!r}.")
 
     def _list(self, query: Listing[Any]) -> Sequence[Any]:
         match query:
-            case ListRuns(dag_id, latest, only_successful):
-                return [run for run in self._runs(dag_id)[::-1] if run.state == "success" or not only_successful][
-                    :latest
-                ]
-            case ListRunsSince(dag_id, since):
+            case metadata.ListDags():
+                return self._dag_infos()
+            case metadata.ListRuns(dag_id, latest, only_successful):
+                runs = [run for run in reversed(self._runs(dag_id)) if run.state == "success" or not only_successful]
+                return runs[:latest]
+            case metadata.ListRunsSince(dag_id, since):
                 return [run for run in self._runs(dag_id) if (run.end or run.start or NEVER) >= since]
-            case ListRunChanges(since):
-                return [run for run in self._runs(None) if (run.end or NEVER) >= since]
-            case ListTasks(dag_id, run_id):
+            case metadata.ListRunChanges(since):
+                return self._runs_active_since(since)
+            case metadata.ListTasks(dag_id, run_id):
                 return self._tasks(dag_id, run_id)
-            case ListTaskChanges(since):
-                tasks = ((run.key, one) for run in self._runs(None) if not run.end for one in self._tasks(*run.key))
-                return [TaskChange(*key, one) for key, one in tasks if (one.end or one.start or LONG_AGO) >= since]
-            case ListEvents(asset_id, since, latest):
-                events = [one for one in self._events() if asset_id in (None, one.asset_id)]
-                events = [one for one in events if one.at >= (since or LONG_AGO)]
-                return [one._replace(run=self._run(*one[2:4])) for one in (events[::-1][:latest] if latest else events)]
-            case ListTriggers():
-                others = ((dag_id, *one) for dag_id, dag in self.dags.items() for one in dag.graph.other_dags.items())
-                return [Trigger(own, task, other.dag_id) for own, task, other in others if other.awaited is None]
-            case ListParents(dag_id, run_id):
-                return [self._run(*one[2:4]) for one in self._events_that_started(dag_id, run_id)]
-            case ListInputs(dag_id):
-                return [one for one in self._list(ListAssets()) if one.asset_id in self.inputs.get(dag_id, ())]
-            case ListAssets():
-                updated_at = {event.asset_id: event.at for event in self._events()}
-                return [one._replace(last_update=updated_at.get(one.asset_id)) for one in self.assets]
-            case ListDags():
-                return [dag.info_at(self.now) for dag in self.dags.values()]
+            case metadata.ListTaskChanges(since):
+                return [
+                    metadata.TaskChange(run.dag_id, run.run_id, task)
+                    for run in self._running_runs_with_tasks()
+                    for task in self._tasks(run.dag_id, run.run_id)
+                    if (task.end or task.start or LONG_AGO) >= since
+                ]
+            case metadata.ListAssets():
+                return list(self._with_last_updates(self.assets))
+            case metadata.ListInputs():
+                return list(self._with_last_updates(self._inputs(query)))
+            case metadata.ListEvents():
+                return [event._replace(run=self._run(event.dag_id, event.run_id)) for event in self._events(query)]
+            case metadata.ListParents(dag_id, run_id):
+                return [self._run(event.dag_id, event.run_id) for event in self._events_that_started(dag_id, run_id)]
+            case metadata.ListTriggers():
+                return [
+                    metadata.Trigger(dag_id, task_id, link.dag_id)
+                    for dag_id, dag in self.dags.items()
+                    for task_id, link in dag.graph.other_dags.items()
+                    if link.awaited is None
+                ]
         raise NotImplementedError(f"The simulated Airflow cannot answer {query!r}.")
 
-    def _run(self, dag_id: str | None, run_id: str | None) -> RunInfo | None:
-        run = self.dags[dag_id].runs_at(self.now).get(run_id or "") if dag_id in self.dags else None
-        return run and run.at(self.now)
+    def _with_last_updates(self, assets: Iterable[AssetInfo]) -> Iterator[AssetInfo]:
+        events_by_asset = self._events_by_asset()
+        for asset in assets:
+            events = events_by_asset.get(asset.asset_id, ())
+            if count := bisect.bisect_right(events, self.now, key=event_time):
+                yield asset._replace(last_update=events[count - 1].at)
+            elif (asset.last_update or LONG_AGO) > self.now:
+                yield asset._replace(last_update=None)
+            else:
+                yield asset
+
+    def _events(self, query: metadata.ListEvents) -> list[AssetEvent]:
+        events = self._events_by_asset().get(query.asset_id, [])
+        first = bisect.bisect_left(events, query.since, key=event_time) if query.since else 0
+        events = events[first : bisect.bisect_right(events, self.now, key=event_time)]
+        return events[::-1][: query.latest] if query.latest else events
 
     def _events_that_started(self, dag_id: str, run_id: str) -> list[AssetEvent]:
         starts = {run.run_id: run.start or NEVER for run in self._runs(dag_id)}
@@ -250,25 +243,56 @@ class SimulatedAirflow:
             return []
         since = max((start for start in starts.values() if start < starts[run_id]), default=LONG_AGO)
         inputs = self.inputs.get(dag_id, ())
-        return [one for one in self.events if one.asset_id in inputs and since < one.at <= starts[run_id]]
+        return [event for event in self.events if event.asset_id in inputs and since < event.at <= starts[run_id]]
 
-    def _runs(self, dag_id: str | None) -> list[RunInfo]:
-        dags = [self.dags[dag_id]] if dag_id in self.dags else () if dag_id else self.dags.values()
-        return [run.at(self.now) for dag in dags for run in dag.runs_at(self.now).values()]
+    # The lookups. These search the fields afresh each time, because a test can change the fields between two queries.
+
+    def _dag_info(self, dag_id: str) -> DagInfo | None:
+        return self.dags[dag_id].info_at(self.now) if dag_id in self.dags else None
+
+    def _dag_infos(self) -> list[DagInfo]:
+        return [dag.info_at(self.now) for dag in self.dags.values()]
+
+    def _started_runs(self, dag_id: str | None) -> dict[str, SimulatedRun]:
+        return self.dags[dag_id].runs_at(self.now) if dag_id in self.dags else {}
+
+    def _run(self, dag_id: str | None, run_id: str | None) -> RunInfo | None:
+        run = self._started_runs(dag_id).get(run_id or "")
+        return run and run.at(self.now)
+
+    def _runs(self, dag_id: str) -> list[RunInfo]:
+        return [run.at(self.now) for run in self._started_runs(dag_id).values()]
+
+    def _runs_active_since(self, since: datetime) -> list[RunInfo]:
+        return [run for dag_id in self.dags for run in self._runs(dag_id) if (run.end or NEVER) >= since]
+
+    def _running_runs_with_tasks(self) -> list[RunInfo]:
+        return [run for dag_id in self.dags for run in self._runs(dag_id) if not run.end]
 
     def _tasks(self, dag_id: str, run_id: str) -> list[Instance]:
-        run = self.dags[dag_id].runs_at(self.now).get(run_id) if dag_id in self.dags else None
+        run = self._started_runs(dag_id).get(run_id)
         return [span.at(self.now) for span in run.spans] if run else []
 
-    def _events(self) -> list[AssetEvent]:
-        return sorted((one for one in self.events if one.at <= self.now), key=lambda one: one.at)
+    def _inputs(self, query: metadata.ListInputs) -> list[AssetInfo]:
+        return [asset for asset in self.assets if asset.asset_id in self.inputs.get(query.dag_id, ())]
+
+    def _events_by_asset(self) -> dict[int | None, list[AssetEvent]]:
+        return index_events(event for event in self.events if event.at <= self.now)
+
+
+def index_events(events: Iterable[AssetEvent]) -> dict[int | None, list[AssetEvent]]:
+    """Return the events of each asset id, oldest first. The key None has those of all assets."""
+    index: dict[int | None, list[AssetEvent]] = defaultdict(list, {None: sorted(events, key=event_time)})
+    for event in index[None]:
+        index[event.asset_id].append(event)
+    return index
 
 
 def run_with(info: RunInfo, spans: Sequence[Span], graph: Graph) -> SimulatedRun:
-    """Have a run end with its last task, and fail if one of its leaves does."""
+    """Return a run that ends with its last task, and fails if one of its leaves does."""
     work = [span for span in spans if span.task_id not in graph.watchers]
-    end, leaves = max((span.end or NEVER for span in work), default=NEVER), graph.select_any(())[1]
+    last_end = max((span.end or NEVER for span in work), default=NEVER)
+    _, leaves = graph.select_any(())
     has_failed = any(span.final_state in FAILED and span.task_id in leaves for span in work)
-    return SimulatedRun(
-        info._replace(state="failed" if has_failed else "success", end=None if end == NEVER else end), spans
-    )
+    state = "failed" if has_failed else "success"
+    return SimulatedRun(info._replace(state=state, end=None if last_end == NEVER else last_end), spans)

@@ -30,40 +30,46 @@ _ONLY_TASK = "run"
 
 
 def parse_monitor_timeline(timeline: Mapping[Any, Any], dags: Sequence[Any], start: datetime) -> SimulatedAirflow:
-    """:param dags: They give tasks, tags, schedules and assets. A DAG that is only an id has one task."""
+    """:param dags: The DAG objects, which give tasks, tags, schedules and assets. Any other DAG has one task."""
     declared = {dag.dag_id: dag for dag in (*dags, *timeline) if isinstance(dag, DAG)}
-    airflow = SimulatedAirflow(start, {dag_id: _simulated(dag, start) for dag_id, dag in declared.items()})
+    airflow = SimulatedAirflow(start, {dag_id: _simulated_dag(dag, start) for dag_id, dag in declared.items()})
     updates: dict[str, list[datetime]] = {}
-    uris = assets_in(list(timeline))
     for key, entries in timeline.items():
         target = Target(key.dag_id) if isinstance(key, DAG) else Sla(watch=key).watch[0]
-        name, argument = target.node_id, f"timeline[{target.node_id!r}]"
+        name = target.node_id
+        argument = f"timeline[{name!r}]"
         if not isinstance(entries, list):
             raise refusal(argument, entries, "is not a list", "List an asset's updates, or a DAG's runs")
         if target.is_asset:
-            updates[name] = [moment for one in entries if (moment := parse_moment(argument, one, start))]
+            updates[name] = [moment for entry in entries if (moment := parse_moment(argument, entry, start))]
             continue
         graph = Graph(name, {_ONLY_TASK: frozenset()}, {_ONLY_TASK: frozenset()})
         dag = airflow.dags.setdefault(name, SimulatedDag(DagInfo(name), graph))
         for entry in entries:
             _add_entry(argument, entry, dag, declared.get(name), start)
-    _add_assets(airflow, declared.values(), updates, uris)
+    _add_assets(airflow, declared.values(), updates, assets_in(list(timeline)))
     for dag in airflow.dags.values():
-        dag.runs.sort(key=lambda run: run.info.start or NEVER)
-        latest: dict[str, datetime] = {}
-        for position, (info, spans) in enumerate(dag.runs):  # One that was due before an earlier one is a rerun.
-            if info.run_after < latest.setdefault(info.run_type, info.run_after) and info.run_type != "backfill":
-                dag.runs[position] = SimulatedRun(info._replace(is_cleared=True), spans)
-            latest[info.run_type] = max(latest[info.run_type], info.run_after)
+        _sort_and_mark_reruns(dag.runs)
     return airflow
 
 
-def _simulated(dag: Any, start: datetime) -> SimulatedDag:
-    """An interval counts from the DAG's ``start_date``."""
-    graph, first = replace(graph_of(dag), is_seen_from_outside=True), utc(dag.start_date or start)
+def _sort_and_mark_reruns(runs: list[SimulatedRun]) -> None:
+    """A run that was due before a run of its type that started earlier must have been cleared."""
+    runs.sort(key=lambda run: run.info.start or NEVER)
+    latest_due: dict[str, datetime] = {}
+    for position, (info, spans) in enumerate(runs):
+        latest_due[info.run_type] = max(info.run_after, latest_due.get(info.run_type, info.run_after))
+        if info.run_after < latest_due[info.run_type] and info.run_type != "backfill":
+            runs[position] = SimulatedRun(info._replace(is_cleared=True), spans)
+
+
+def _simulated_dag(dag: Any, start: datetime) -> SimulatedDag:
+    """A schedule that is an interval counts from the DAG's ``start_date``."""
+    graph = replace(graph_of(dag), is_seen_from_outside=True)
     is_interval = "Delta" in type(getattr(dag.timetable, "timetable", dag.timetable)).__name__
+    first_tick = utc(dag.start_date or start) if is_interval else None
     info = DagInfo(dag.dag_id, frozenset(dag.tags or ()), owner=graph.owner, max_active_runs=dag.max_active_runs)
-    return SimulatedDag(info, graph, partial(ticks_after, dag, last=first if is_interval else None, planned=None))
+    return SimulatedDag(info, graph, partial(ticks_after, dag, last=first_tick, planned=None))
 
 
 class _Entry:
@@ -80,7 +86,7 @@ def _add_entry(argument: str, given: Any, dag: SimulatedDag, declared: Any, orig
     if not isinstance(given, Mapping) and not (isinstance(given, (list, tuple)) and len(given) in (2, 3)):
         raise refusal(argument, given, "is not a run", "Give (start, end), (start, end, state) or a dict")
     entry = from_keywords(argument, _Entry, given) if isinstance(given, Mapping) else _Entry(*given)
-    start, end, due = (parse_moment(argument, one, origin) for one in (entry.start, entry.end, entry.due))
+    start, end, due = (parse_moment(argument, time, origin) for time in (entry.start, entry.end, entry.due))
     if start is None or (end and end < start):
         raise refusal(argument, given, "does not start before it ends", "Count both times from the simulation's start")
     if entry.state in _STOPPAGES:
@@ -89,14 +95,15 @@ def _add_entry(argument: str, given: Any, dag: SimulatedDag, declared: Any, orig
     if entry.state not in ("success", "failed"):
         raise refusal(argument, given, "has no known state", "Use success, failed, paused or import_error")
     tick = _last_tick(dag, due or start) if entry.type in ("", "scheduled") else None
-    run_type = entry.type or (
-        "scheduled" if tick else "asset_triggered" if declared and awaited_assets(declared) else "manual"
-    )
+    unscheduled_type = "asset_triggered" if declared and awaited_assets(declared) else "manual"
+    run_type = entry.type or ("scheduled" if tick else unscheduled_type)
     run_id = f"{run_type}__{start.isoformat()}"
     info = RunInfo(dag.info.dag_id, run_id, run_type, entry.state, tick or due or start, start, end)
     if entry.tasks is None:
-        fails = {task_id: "upstream_failed" if parents else "failed" for task_id, parents in dag.graph.upstream.items()}
-        spans = [Span(one, -1, start, end, fails[one] if info.state == "failed" else info.state) for one in fails]
+        spans = [
+            Span(task_id, -1, start, end, "upstream_failed" if parents and info.state == "failed" else info.state)
+            for task_id, parents in dag.graph.upstream.items()
+        ]
         dag.runs.append(SimulatedRun(info, spans))
     elif declared is None:
         raise refusal(argument, given, "has tasks, and its DAG is not known", "Pass the DAG in dags=")
@@ -108,9 +115,8 @@ def _last_tick(dag: SimulatedDag, moment: datetime) -> datetime | None:
     """Return the tick that a run at this moment is for, unless another run has taken it."""
     for reach in (timedelta(seconds=8**power) for power in range(10)):
         with contextlib.suppress(Exception):  # The timetable cannot tell, and the monitor will say so.
-            if ticks := list(
-                itertools.takewhile(lambda tick: tick.at <= moment, dag.ticks_after(moment - reach) or ())
-            ):
+            ticks = list(itertools.takewhile(lambda tick: tick.at <= moment, dag.ticks_after(moment - reach) or ()))
+            if ticks:
                 return None if any(run.info.run_after == ticks[-1].at for run in dag.runs) else ticks[-1].at
     return None
 
@@ -119,29 +125,34 @@ def _add_assets(
     airflow: SimulatedAirflow, dags: Collection[Any], updates: Mapping[str, Sequence[datetime]], uris: dict[str, str]
 ) -> None:
     """
-    :param updates: By an asset's name or its URI.
-    :param uris: By name, as far as the timeline gives them.
+    :param updates: The times of updates, by an asset's name or its URI.
+    :param uris: The URIs by name, of the assets that are keys of the timeline.
     """
-    for found in (
-        one for dag in dags for one in (awaited_assets(dag), assets_in([task.outlets for task in dag.tasks]))
-    ):
-        uris |= {name: uris.get(name) or uri for name, uri in found.items()}
-    # A reference by URI is to the asset that has a name as well.
-    names = {uri.rstrip("/"): name for name, uri in sorted(uris.items(), key=lambda one: one[0] != one[1]) if uri}
-    uris = {name: uri or name for name, uri in uris.items() if names.get(name.rstrip("/"), name) == name}
-    producers, consumers = defaultdict(list), defaultdict(set)
+    for dag in dags:
+        for name, uri in (*awaited_assets(dag).items(), *assets_in([task.outlets for task in dag.tasks]).items()):
+            uris[name] = uris.get(name) or uri
+    # A reference by URI is to the asset that has a name as well, so such an asset comes last and wins.
+    names_by_uri = {uri.rstrip("/"): name for name, uri in uris.items() if name == uri}
+    names_by_uri |= {uri.rstrip("/"): name for name, uri in uris.items() if uri and name != uri}
+
+    def asset_name(name_or_uri: str) -> str:
+        return names_by_uri.get(name_or_uri.rstrip("/"), name_or_uri)
+
+    producers, consumers, update_times = defaultdict(list), defaultdict(set), defaultdict[str, list[datetime]](list)
     for dag in dags:
         for task in dag.tasks:
             for name in assets_in(task.outlets):
-                producers[names.get(name.rstrip("/"), name)].append((dag.dag_id, task.task_id))
+                producers[asset_name(name)].append((dag.dag_id, task.task_id))
         for name in awaited_assets(dag):
-            consumers[names.get(name.rstrip("/"), name)].add(dag.dag_id)
-    updated = [(names.get(key.rstrip("/"), key), moments) for key, moments in updates.items()]
-    for asset_id, name in enumerate(sorted({*uris, *(name for name, _ in updated)}), 1):
+            consumers[asset_name(name)].add(dag.dag_id)
+    for name, moments in updates.items():
+        update_times[asset_name(name)] += moments
+    uris = {name: uri or name for name, uri in uris.items() if asset_name(name) == name}
+    for asset_id, name in enumerate(sorted({*uris, *update_times}), 1):
         airflow.assets.append(AssetInfo(asset_id, name, uris.get(name, name), tuple(producers[name])))
         for dag_id in consumers[name]:
             airflow.inputs.setdefault(dag_id, set()).add(asset_id)
-        airflow.events += (AssetEvent(asset_id, at) for own, moments in updated if own == name for at in moments)
+        airflow.events += (AssetEvent(asset_id, moment) for moment in update_times[name])
         airflow.events += (
             AssetEvent(asset_id, span.end, *run.info.key)
             for dag_id, task_id in producers[name]

@@ -35,55 +35,50 @@ class Span(NamedTuple):
 
 
 def parse_timeline(timeline: Mapping[Any, Any], dag: Any, run_start: datetime) -> list[Span]:
-    given = {
-        task_id: times
-        for task, times in timeline.items()
-        for task_id in (
-            [task]
-            if isinstance(task, str) and task in dag.task_dict
-            else (one.node_id for one in Sla(watch=task).watch)
-        )
-    }
-    for task_id in given.keys() - dag.task_dict.keys():
+    times_by_task = {task_id: times for key, times in timeline.items() for task_id in _task_ids_named_by(key, dag)}
+    if unknown := times_by_task.keys() - dag.task_dict.keys():
+        task_id = unknown.pop()
         fix = f"The nearest is {nearest(task_id, dag.task_dict)!r}"
         raise refusal("timeline", task_id, f"is not a task of DAG {dag.dag_id!r}", fix)
     spans = []
     for task_id in dag.task_dict:
-        times = given.get(task_id, (None, None))
-        if times == []:  # An empty expansion.
+        times = times_by_task.get(task_id, (None, None))
+        if times == []:  # Airflow skips a mapped task that expands to nothing.
             spans.append(Span(task_id, -1, None, run_start, "skipped"))
         elif isinstance(times, list) and isinstance(times[0], (list, tuple)):
-            spans += (_span(task_id, index, one, run_start) for index, one in enumerate(times))
+            spans += (_parse_span(task_id, index, span, run_start) for index, span in enumerate(times))
         else:
-            spans.append(_span(task_id, -1, times, run_start))
-    return _with_upstream_failures(spans, dag, given.keys())
+            spans.append(_parse_span(task_id, -1, times, run_start))
+    return _with_upstream_failures(spans, dag, times_by_task.keys())
 
 
-def _with_upstream_failures(spans: list[Span], dag: Any, given: Collection[str]) -> list[Span]:
-    """Fail the tasks that the timeline leaves out, where and when Airflow's trigger rules would."""
+def _task_ids_named_by(key: Any, dag: Any) -> list[str]:
+    if isinstance(key, str) and key in dag.task_dict:
+        return [key]
+    return [target.node_id for target in Sla(watch=key).watch]
+
+
+def _with_upstream_failures(spans: list[Span], dag: Any, listed: Collection[str]) -> list[Span]:
+    """Fail the tasks that the timeline has not ``listed``, where and when Airflow's trigger rules would."""
     failed_at: dict[str, datetime] = {}
-    for span in sorted((one for one in spans if one.end and one.final_state in FAILED), key=lambda one: one.end or 0):
-        assert span.end is not None
-        failed_at.setdefault(span.task_id, span.end)
+    for span in spans:
+        if span.end and span.final_state in FAILED:
+            failed_at[span.task_id] = min(span.end, failed_at.get(span.task_id, NEVER))
     upstream = {task_id: task.upstream_task_ids for task_id, task in dag.task_dict.items()}
     for task_id in TopologicalSorter(upstream).static_order():
         rule = dag.task_dict[task_id].trigger_rule
         failures = [failed_at[parent] for parent in upstream[task_id] if parent in failed_at]
-        if task_id in given or not failures:
+        if task_id in listed or not failures:
             continue
         if rule in _FAIL_WITH_ANY_PARENT:
             failed_at[task_id] = min(failures)
         elif rule == "one_success" and len(failures) == len(upstream[task_id]):
             failed_at[task_id] = max(failures)
-    return [
-        Span(one.task_id, -1, None, failed_at[one.task_id], "upstream_failed")
-        if one.task_id in failed_at and one.task_id not in given
-        else one
-        for one in spans
-    ]
+    failed = {task_id: Span(task_id, -1, None, end, "upstream_failed") for task_id, end in failed_at.items()}
+    return [span if span.task_id in listed else failed.get(span.task_id, span) for span in spans]
 
 
-def _span(task_id: str, map_index: int, times: Any, run_start: datetime) -> Span:
+def _parse_span(task_id: str, map_index: int, times: Any, run_start: datetime) -> Span:
     argument = f"timeline[{task_id!r}]"
     if not isinstance(times, (list, tuple)) or len(times) not in (2, 3):
         raise refusal(argument, times, "is not a span", "Give (start, end) or (start, end, state)")
@@ -98,41 +93,43 @@ def _span(task_id: str, map_index: int, times: Any, run_start: datetime) -> Span
 
 def parse_moment(argument: str, time: Any, origin: datetime) -> datetime | None:
     if time is None or isinstance(time, datetime):
-        return time and aware(argument, time)
+        return time and require_aware(argument, time)
     if not isinstance(time, str):
         return origin + (time if isinstance(time, timedelta) else timedelta(seconds=time))
     if re.fullmatch(r"\s*0+\s*[a-zA-Z]*\s*", time):
         return origin
     text = time.strip()
-    return origin - parse_duration(argument, text[1:]) if text[:1] == "-" else origin + parse_duration(argument, text)
+    if text.startswith("-"):
+        return origin - parse_duration(argument, text[1:])
+    return origin + parse_duration(argument, text)
 
 
 def parse_silence(given: Any, origin: datetime) -> tuple[datetime, Silence]:
-    """Return when it is made, and the silence."""
+    """Return the moment at which the silence is made, and the silence."""
 
     def silence(
         target: str, start: Any, end: Any, sla: str | None = None, downstream: bool = False
     ) -> tuple[datetime, Silence]:
-        begins, ends = (parse_moment("silences", one, origin) for one in (start, end))
-        name = Sla(watch=target).watch[0].node_id
-        return begins or origin, Silence(
-            "simulated", name, sla, ends or origin + LONGEST_SILENCE, "simulated", downstream
-        )
+        made_at = parse_moment("silences", start, origin) or origin
+        ends_at = parse_moment("silences", end, origin) or origin + LONGEST_SILENCE
+        return made_at, Silence("simulated", Sla(watch=target).watch[0].node_id, sla, ends_at, "simulated", downstream)
 
-    if not isinstance(given, Mapping) and not (isinstance(given, (list, tuple)) and len(given) in (3, 4)):
-        raise refusal("silences", given, "is not a silence", "Give (target, start, end) or (target, start, end, sla)")
-    return from_keywords("silences", silence, given) if isinstance(given, Mapping) else silence(*given)
+    if isinstance(given, Mapping):
+        return from_keywords("silences", silence, given)
+    if isinstance(given, (list, tuple)) and len(given) in (3, 4):
+        return silence(*given)
+    raise refusal("silences", given, "is not a silence", "Give (target, start, end) or (target, start, end, sla)")
 
 
 def past_run_of(started_at: datetime, spans: Sequence[Span]) -> PastRun | None:
-    """Return None for a run that teaches nothing."""
+    """Return None for a run that is no example of how long the work takes."""
     snapshot = Snapshot(started_at, started_at, by_task(span.at(NEVER) for span in spans))
-    seen = observe(RunTimes(), started_at, snapshot, snapshot.tasks)
-    is_example = seen.can_teach and all(span.end or not span.start for span in spans)
-    return past_run(f"before__{started_at.isoformat()}", started_at, started_at, seen) if is_example else None
+    run_times = observe(RunTimes(), started_at, snapshot, snapshot.tasks)
+    is_example = run_times.can_teach and all(span.end or not span.start for span in spans)
+    return past_run(f"before__{started_at.isoformat()}", started_at, started_at, run_times) if is_example else None
 
 
-def aware(argument: str, moment: datetime) -> datetime:
+def require_aware(argument: str, moment: datetime) -> datetime:
     if moment.utcoffset() is None:
         raise refusal(argument, moment, "has no time zone", "Give an aware datetime")
     return utc(moment)

@@ -1,4 +1,4 @@
-"""Airflow's public classes, from wherever this version keeps them, and what stands in for its ``Variable``."""
+"""Airflow's public classes, from wherever this version keeps them, and our replacement for its ``Variable``."""
 
 from __future__ import annotations
 

@@ -24,7 +24,7 @@ def retry_for() -> timedelta:
 
 
 def retry_for_or_default() -> timedelta:
-    """A bad setting must not cost an alert. ``sla-triggers check`` names it."""
+    """A bad setting must not cost an alert, so this only logs it. ``sla-triggers check`` reports it."""
     try:
         return retry_for()
     except ValueError as error:

@@ -19,7 +19,7 @@ from sla_triggers.adapters.urls import base_path, base_url, is_base_url_set
 from sla_triggers.facts.metadata import Misconfigured
 from sla_triggers.spec.choices import parse_flag
 
-#: These types have no host. Their provider's hook finds the address, or an extra gives it.
+#: Connections of these two types have no host. Their provider's hook finds the address, or an extra gives it.
 MWAA, COMPOSER = "aws", "google_cloud_platform"
 
 
@@ -33,19 +33,19 @@ class ApiConnection:
     extra: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     def client(self) -> httpx.Client:
-        """Blocks, to read certificates."""
+        """Return a new HTTP client. This blocks, because it reads certificates."""
         headers = self.extra.get("headers") or {}
         try:
             headers = json.loads(headers) if isinstance(headers, str) else headers
-            tls = self._trusted()
+            tls = self._tls_context()
             _add_client_certificate(tls)
             return httpx.Client(timeout=20, verify=tls, headers={name: str(value) for name, value in headers.items()})
         except OSError as error:
-            raise self.needs(f"a CA file that can be read ({error.strerror})", "verify") from None
+            raise self.missing_extra(f"a CA file that can be read ({error.strerror})", "verify") from None
         except (ValueError, AttributeError):
-            raise self.needs("its headers as a JSON object", "headers") from None
+            raise self.missing_extra("its headers as a JSON object", "headers") from None
 
-    def _trusted(self) -> ssl.SSLContext:
+    def _tls_context(self) -> ssl.SSLContext:
         verify = str(self.extra.get("verify", self.extra.get("verify_ssl", True))).strip()
         with contextlib.suppress(ValueError):
             if not parse_flag("verify", verify or True):
@@ -58,7 +58,7 @@ class ApiConnection:
             return context
         return ssl.create_default_context(cafile=verify)
 
-    def needs(self, what: str, extra: str) -> Misconfigured:
+    def missing_extra(self, what: str, extra: str) -> Misconfigured:
         return Misconfigured(f"Connection {self.conn_id} needs {what}. Set its extra `{extra}`")
 
     def fix_for_missing_path(self) -> str | None:
@@ -96,30 +96,31 @@ def fix_for_missing_certificate() -> str | None:
 
 
 def read_connection(conn_id: str) -> ApiConnection:
-    """Blocks, perhaps on a secrets backend."""
+    """Fetch the Connection and work out its address. This blocks, perhaps on a secrets backend."""
     try:
-        found = BaseHook.get_connection(conn_id)
+        stored = BaseHook.get_connection(conn_id)
     except AirflowNotFoundException:
         raise misconfigured(conn_id, "does not exist") from None
-    conn_type, extra = (found.conn_type or "").strip().lower().replace("-", "_"), found.extra_dejson
-    connection = ApiConnection(conn_id, "", conn_type, found.login, found.password, extra)
+    conn_type = (stored.conn_type or "").strip().lower().replace("-", "_")
+    connection = ApiConnection(conn_id, "", conn_type, stored.login, stored.password, stored.extra_dejson)
     if conn_type == MWAA:
         return connection
     if conn_type == COMPOSER:
-        if not (url := str(extra.get("url") or "").strip().rstrip("/")):
-            raise connection.needs("the address of the environment's Airflow UI", "url")
+        if not (url := str(connection.extra.get("url") or "").strip().rstrip("/")):
+            raise connection.missing_extra("the address of the environment's Airflow UI", "url")
         return replace(connection, url=url if "://" in url else f"https://{url}")
-    if not (found.host or "").strip():
+    if not (stored.host or "").strip():
         raise misconfigured(conn_id, "has no host")
     try:
-        return replace(connection, url=str(_address_of(found)).rstrip("/").removesuffix("/api/v2"))
+        return replace(connection, url=str(_address_of(stored)).rstrip("/").removesuffix("/api/v2"))
     except (httpx.InvalidURL, TypeError):
         raise misconfigured(conn_id, "has a host that is not an address") from None
 
 
 def _address_of(connection: Any) -> httpx.URL:
     """Airflow keeps the scheme of a Connection's URI as its type, and the path as its schema."""
-    host, schema = connection.host.strip(), (connection.schema or "").strip().strip("/")
+    host = connection.host.strip()
+    schema = (connection.schema or "").strip().strip("/")
     url = httpx.URL(host if "://" in host else f"http://{host}")
     port = url.port or connection.port
     # Any sign of HTTPS wins, since a wrong guess the other way would send the password in the clear.
@@ -138,6 +139,6 @@ def misconfigured(conn_id: str, problem: str) -> Misconfigured:
         f"airflow connections add {conn_id} --conn-type http --conn-host {host} "
         "--conn-login USER --conn-password PASSWORD"
     )
-    first = "" if problem == "does not exist" else f"airflow connections delete {conn_id}; "
-    fix = f"Run `{first}{command}`, for a user who may read everything{note}"
+    delete_first = "" if problem == "does not exist" else f"airflow connections delete {conn_id}; "
+    fix = f"Run `{delete_first}{command}`, for a user who may read everything{note}"
     return Misconfigured(f"Connection {conn_id} {problem}. {fix}")

@@ -36,18 +36,19 @@ def require_dag(value: object) -> None:
 
 
 def refuse_bad_templates(dag: Any, slas: Iterable[Sla]) -> None:
-    """Compile them as the DAG will, with its own filters and extensions."""
-    for argument, value in (pair for sla in slas for pair in (("sla", sla.within), ("deadline", sla.deadline))):
-        if is_template(value):
+    """Compile the SLAs' templates as the DAG will, with the DAG's own filters and extensions."""
+    for sla in slas:
+        for argument, value in (("sla", sla.within), ("deadline", sla.deadline)):
             try:
-                dag.get_template_env().compile(value)
+                if is_template(value):
+                    dag.get_template_env().compile(value)
             except jinja2.TemplateSyntaxError as error:
                 raise refusal(argument, value, f"is not valid Jinja ({error})", "Correct the template") from None
 
 
 def graph_of(dag: Any, rendered: Callable[[str], Mapping[str, Any]] = lambda _: {}) -> Graph:
     """
-    :param dag: As its file declares it, or deserialised.
+    :param dag: The DAG as its file declares it, or a deserialised one.
     :param rendered: Gives a task's template fields, as they were last rendered.
     """
     tasks = dag.task_dict
@@ -58,9 +59,7 @@ def graph_of(dag: Any, rendered: Callable[[str], Mapping[str, Any]] = lambda _: 
         downstream={task_id: task.downstream_task_ids for task_id, task in tasks.items()},
         groups={group_id: frozenset(_task_ids_in(group)) for group_id, group in groups.items() if group_id},
         watchers=frozenset(task_id for task_id, task in tasks.items() if is_watcher(task)),
-        teardowns=frozenset(
-            task_id for task_id, task in tasks.items() if task.is_teardown and not task.on_failure_fail_dagrun
-        ),
+        teardowns=frozenset(task_id for task_id, task in tasks.items() if _is_ignored_teardown(task)),
         loop_gates={
             task_id: gate
             for group in groups.values()
@@ -75,30 +74,42 @@ def graph_of(dag: Any, rendered: Callable[[str], Mapping[str, Any]] = lambda _: 
         fail_fast=is_fail_fast(dag),
         digest=(MONITOR_TASK_ID in tasks and tasks[MONITOR_TASK_ID].doc) or "",
         depends_on_past=frozenset(task_id for task_id, task in tasks.items() if task.depends_on_past),
-        other_dags={task_id: other for task_id, task in tasks.items() if (other := _other_dag(task, rendered))},
+        other_dags={task_id: link for task_id, task in tasks.items() if (link := _other_dag(task, rendered))},
     )
+
+
+def _is_ignored_teardown(task: Any) -> bool:
+    """True for a teardown task that Airflow leaves out when it decides the state of a run."""
+    return bool(task.is_teardown and not task.on_failure_fail_dagrun)
+
+
+def _arguments_of(task: Any) -> Any:
+    """A mapped task keeps its operator's arguments in ``partial_kwargs``."""
+    return getattr(task, "partial_kwargs", None) or vars(task)
 
 
 def _other_dag(task: Any, rendered: Callable[[str], Mapping[str, Any]]) -> OtherDag | None:
-    """By their template fields, which are all that a serialised sensor or trigger keeps of its class."""
-    fields = getattr(task, "partial_kwargs", None) or vars(task)
-    name = "trigger_dag_id" if fields.get("trigger_dag_id") else "external_dag_id"
-    if not isinstance(fields.get(name), str) or task.inherits_from_empty_operator:
+    """Return the DAG that a task triggers or waits for. Only template fields show that in a serialised task."""
+    fields = _arguments_of(task)
+    id_field = "trigger_dag_id" if fields.get("trigger_dag_id") else "external_dag_id"
+    if not isinstance(fields.get(id_field), str) or task.inherits_from_empty_operator:
         return None
-    fields = {**fields, **rendered(task.task_id)} if is_template(fields[name]) else fields
-    awaited = fields.get("external_task_ids") or [
-        fields.get("external_task_id") or fields.get("external_task_group_id")
-    ]
-    known = tuple(one for one in awaited if isinstance(one, str)) if isinstance(awaited, (list, tuple)) else ()
-    return None if is_template(fields[name]) else OtherDag(fields[name], None if name == "trigger_dag_id" else known)
+    if is_template(fields[id_field]):
+        fields = {**fields, **rendered(task.task_id)}
+    if is_template(fields[id_field]):
+        return None
+    if id_field == "trigger_dag_id":
+        return OtherDag(fields[id_field], awaited=None)
+    task_or_group_id = fields.get("external_task_id") or fields.get("external_task_group_id")
+    awaited = fields.get("external_task_ids") or [task_or_group_id]
+    awaited = awaited if isinstance(awaited, (list, tuple)) else ()
+    return OtherDag(fields[id_field], tuple(task_id for task_id in awaited if isinstance(task_id, str)))
 
 
 def shape_of(dag: Any) -> Hashable:
-    """Changes whenever ``graph_of`` would, and is much quicker."""
-    return tuple(
-        (task_id, frozenset(task.upstream_task_ids), task.is_teardown and not task.on_failure_fail_dagrun)
-        for task_id, task in dag.task_dict.items()
-    )
+    """Return a value that changes whenever ``graph_of`` would, and is much quicker to compute."""
+    tasks = dag.task_dict.items()
+    return tuple((task_id, frozenset(task.upstream_task_ids), _is_ignored_teardown(task)) for task_id, task in tasks)
 
 
 def _task_ids_in(group: Any) -> Iterator[str]:
@@ -106,9 +117,9 @@ def _task_ids_in(group: Any) -> Iterator[str]:
 
 
 def rescheduling_tasks(dag: Any) -> set[str]:
-    """Airflow 3 overwrites the start of such a sensor at each poke."""
-    settings = ((task.task_id, getattr(task, "partial_kwargs", None) or vars(task)) for task in dag.tasks)
-    return {task_id for task_id, own in settings if own.get("mode") == "reschedule" or own.get("reschedule")}
+    """Return the sensors in reschedule mode. Airflow 3 overwrites the start of such a sensor at each poke."""
+    tasks = ((task.task_id, _arguments_of(task)) for task in dag.tasks)
+    return {task_id for task_id, fields in tasks if fields.get("mode") == "reschedule" or fields.get("reschedule")}
 
 
 def single_try_tasks(dag: Any) -> set[str]:
@@ -128,11 +139,10 @@ def can_run_at_once(dag: Any) -> float:
     tasks = {task_id: task for task_id, task in dag.task_dict.items() if not is_watcher(task)}
     if any(hasattr(task, "partial_kwargs") for task in tasks.values()):  # Mapped, so there can be any number.
         return math.inf
+    upstream = {task_id: task.upstream_task_ids for task_id, task in dag.task_dict.items()}
     depth: dict[str, int] = {}
-    for task_id in TopologicalSorter(
-        {one: task.upstream_task_ids for one, task in dag.task_dict.items()}
-    ).static_order():
-        depth[task_id] = 1 + max((depth[parent] for parent in dag.task_dict[task_id].upstream_task_ids), default=0)
+    for task_id in TopologicalSorter(upstream).static_order():
+        depth[task_id] = 1 + max((depth[parent] for parent in upstream[task_id]), default=0)
     return max(Counter(depth[task_id] for task_id in tasks).values(), default=0)
 
 
@@ -176,32 +186,31 @@ def parsed_dag_bags() -> Iterator[Any]:
         return
     from airflow.dag_processing.bundles.manager import DagBundlesManager
 
+    keywords = {} if VERSION >= (3, 3) else {"include_examples": False}
     for bundle in DagBundlesManager().get_all_dag_bundles():
         bundle.initialize()
         sys.path.append(str(bundle.path))
-        yield dag_bag(
-            bundle.path, bundle_path=bundle.path, **({} if VERSION >= (3, 3) else {"include_examples": False})
-        )
+        yield dag_bag(bundle.path, bundle_path=bundle.path, **keywords)
 
 
 def add_failure_callback(dag: Any, callback: Any) -> None:
-    """It goes last, so that nothing of ours can keep the DAG's own callbacks from running."""
+    """Our callback goes last, so that nothing of ours can keep the DAG's own callbacks from running."""
     given = dag.on_failure_callback or []
     callbacks = given if isinstance(given, list) else [given]
-    dag.on_failure_callback = [*(one for one in callbacks if one != callback), callback]
+    dag.on_failure_callback = [*(existing for existing in callbacks if existing != callback), callback]
     dag.has_on_failure_callback = True
 
 
 def assets_in(given: Any) -> dict[str, str]:
     """Return the URIs by name, of the assets among some outlets or in a condition over assets."""
-    if isinstance(given, (list, tuple)) or ("Alias" not in type(given).__name__ and hasattr(given, "objects")):
-        return {name: uri for one in getattr(given, "objects", given) for name, uri in assets_in(one).items()}
-    name, uri = getattr(given, "name", None), getattr(given, "uri", None)  # A reference or an alias has only one.
-    return (
-        {str(name or uri): uri or ""}
-        if uri or (name and type(given).__name__.startswith(("Asset", "Dataset", "_Dataset")))
-        else {}
-    )
+    class_name = type(given).__name__
+    is_condition = "Alias" not in class_name and hasattr(given, "objects")
+    if is_condition or isinstance(given, (list, tuple)):
+        return {name: uri for part in getattr(given, "objects", given) for name, uri in assets_in(part).items()}
+    # A reference or an alias has a name or a URI, and not both.
+    name, uri = getattr(given, "name", None), getattr(given, "uri", None)
+    is_asset = uri or (name and class_name.startswith(("Asset", "Dataset", "_Dataset")))
+    return {str(name or uri): uri or ""} if is_asset else {}
 
 
 def awaited_assets(dag: Any) -> dict[str, str]:

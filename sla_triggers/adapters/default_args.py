@@ -14,17 +14,11 @@ from sla_triggers.spec.plan import Options
 from sla_triggers.text.durations import parse_duration
 from sla_triggers.text.errors import nearest, refusal
 
-_INHERITED = {event.argument for event in Event} | {
-    "owner",
-    "queue",
-    "executor",
-    "executor_config",
-    "run_as_user",
-    "start_date",
-    "end_date",
-}
+_WHERE_AND_WHEN_IT_RUNS = {"queue", "executor", "executor_config", "run_as_user", "start_date", "end_date"}
+#: The only keys of ``default_args`` that a watcher takes.
+_INHERITED = {"owner", *_WHERE_AND_WHEN_IT_RUNS, *(event.argument for event in Event)}
 
-_OWN_DEFAULTS = {
+_WATCHER_DEFAULTS = {
     # First in line for a worker slot, which matters most when slots are scarce.
     "priority_weight": 1_000_000,
     "weight_rule": "absolute",
@@ -56,15 +50,14 @@ def base_arguments(kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """Spell out ``BaseOperator``'s own default for all that ``default_args`` would otherwise supply."""
     parameters = inspect.signature(BaseOperator.__init__).parameters
     unwanted = (kwargs.get("default_args") or {}).keys() & parameters.keys() - _INHERITED - {"task_id", "dag", "params"}
-    return {name: parameters[name].default for name in unwanted} | _OWN_DEFAULTS | dict(kwargs)
+    return {name: parameters[name].default for name in unwanted} | _WATCHER_DEFAULTS | dict(kwargs)
 
 
-def refuse_unknown_keywords(kwargs: Mapping[str, Any], own: Collection[str]) -> None:
-    """Airflow's own error does not say what was meant."""
-    known = inspect.signature(BaseOperator.__init__).parameters.keys() | own
-    for name in (one for one in kwargs.keys() - known if not one.startswith("_")):
-        meant = nearest(name, known)
-        if meant in own:
+def refuse_unknown_keywords(kwargs: Mapping[str, Any], watcher_keywords: Collection[str]) -> None:
+    """Name the keyword of ours that was probably meant, which Airflow's own error does not do."""
+    known = inspect.signature(BaseOperator.__init__).parameters.keys() | watcher_keywords
+    for name in kwargs.keys() - known:
+        if not name.startswith("_") and (meant := nearest(name, known)) in watcher_keywords:
             raise refusal(name, kwargs[name], "is not a keyword of SlaWatchOperator", f"The nearest is {meant!r}")
 
 

@@ -22,7 +22,7 @@ _KEYCLOAK_LOGIN = "/protocol/openid-connect/token"
 
 
 class Refused(Misconfigured):
-    """Trying again at once could lock the account."""
+    """The server has refused the credentials. Trying again at once could lock the account."""
 
 
 def is_refusal(reply: httpx.Response) -> bool:
@@ -31,7 +31,7 @@ def is_refusal(reply: httpx.Response) -> bool:
 
 
 def lacks_rights(reply: httpx.Response) -> bool:
-    """Whether the token is good, and may read nothing. Under Keycloak that is how a token shows that it has run out."""
+    """True if the token is good, and may read nothing. Under Keycloak, that is also how an expired token shows."""
     return reply.status_code == HTTPStatus.FORBIDDEN and reply.headers.get("WWW-Authenticate") == NO_RIGHTS
 
 
@@ -40,37 +40,39 @@ def is_busy(reply: httpx.Response) -> bool:
 
 
 class Login(httpx.Auth):
-    """This one uses the password as the token."""
+    """The base of all logins. By itself, it uses the Connection's password as the token."""
 
     def __init__(self, connection: ApiConnection, client: httpx.Client) -> None:
-        self.connection, self._client, self._lock = connection, client, threading.Lock()
+        self.connection, self.client = connection, client
+        self._lock = threading.Lock()
         self.url = connection.url
         self.token: str | None = None
 
     def auth_flow(self, request: httpx.Request) -> Generator[httpx.Request, httpx.Response, None]:
-        token = self.current()
-        request.headers.update({"Authorization": f"Bearer {token}"} if token else {})
+        token = self.current_token()
+        if token:
+            request.headers["Authorization"] = f"Bearer {token}"
         reply = yield request
-        if is_refusal(reply) and (renewed := self.current(refused=token)) != token:
+        if is_refusal(reply) and (renewed := self.current_token(refused=token)) != token:
             request.headers["Authorization"] = f"Bearer {renewed}"
             reply = yield request
-        if is_refusal(reply) and not lacks_rights(reply) and (other := self._token_by_another_way()):
-            request.headers["Authorization"] = f"Bearer {other}"
+        if is_refusal(reply) and not lacks_rights(reply) and (fallback := self._fallback_token()):
+            request.headers["Authorization"] = f"Bearer {fallback}"
             yield request
 
     def forget_token(self) -> None:
         with self._lock:
             self.token = None
 
-    def _token_by_another_way(self) -> str | None:
-        """It is asked for when even a new token has been refused."""
+    def _fallback_token(self) -> str | None:
+        """Return a token to try when even a new one has been refused."""
         return None
 
     def _token_from_airflow(self, credentials: Mapping[str, str | None]) -> str:
-        reply = self._client.post(self.url + _AIRFLOW_LOGIN, json=credentials)
+        reply = self.client.post(self.url + _AIRFLOW_LOGIN, json=credentials)
         return self._token_in(reply, lambda answer: answer.json()["access_token"])
 
-    def current(self, refused: str | None = None) -> str:
+    def current_token(self, refused: str | None = None) -> str:
         with self._lock:
             if self.token is None or self.token == refused:
                 self.token = self._new_token()
@@ -99,13 +101,12 @@ class Login(httpx.Auth):
         return str(misconfigured(self.connection.conn_id, problem))
 
 
-class Password(Login):
+class PasswordLogin(Login):
     def _new_token(self) -> str:
-        body = {"username": self.connection.login, "password": self.connection.password}
-        return self._token_from_airflow(body)
+        return self._token_from_airflow({"username": self.connection.login, "password": self.connection.password})
 
 
-class ClientCredentials(Login):
+class ClientCredentialsLogin(Login):
     """
     OAuth 2. The login is the client's id, and the password its secret.
 
@@ -121,7 +122,7 @@ class ClientCredentials(Login):
     def _new_token(self) -> str:
         return self._token_for_client() if self._logs_in_at_airflow else self._token_from_issuer()
 
-    def _token_by_another_way(self) -> str | None:
+    def _fallback_token(self) -> str | None:
         """Keycloak's own token comes first, because a gateway in front of another auth manager can want that."""
         if self._logs_in_at_airflow or not self._token_url.rstrip("/").endswith(_KEYCLOAK_LOGIN):
             return None
@@ -137,32 +138,33 @@ class ClientCredentials(Login):
     def _token_from_issuer(self) -> str:
         from oauthlib.oauth2 import BackendApplicationClient
 
-        connection, oauth = self.connection, BackendApplicationClient(self.connection.login or "")
+        connection = self.connection
+        oauth = BackendApplicationClient(connection.login or "")
         body = oauth.prepare_request_body(scope=connection.extra.get("scope"))
-        # A request of its own, since the Connection's headers are meant for the API server alone.
+        # The request is built without the client, whose headers are meant for the API server alone.
         request = httpx.Request("POST", self._token_url, data=dict(httpx.QueryParams(body)))
-        reply = self._client.send(request, auth=(connection.login or "", connection.password or ""))
-        return self._token_in(reply, lambda one: oauth.parse_request_body_response(one.text)["access_token"])
+        reply = self.client.send(request, auth=(connection.login or "", connection.password or ""))
+        return self._token_in(reply, lambda answer: oauth.parse_request_body_response(answer.text)["access_token"])
 
 
-class Mwaa(Login):
+class MwaaLogin(Login):
     def _new_token(self) -> str:
         if not (environment := str(self.connection.extra.get("environment") or "").strip()):
-            raise self.connection.needs("the name of the MWAA environment", "environment")
-        with _provider("amazon", self.connection):
-            hook = import_module("airflow.providers.amazon.aws.hooks.mwaa").MwaaHook(
-                aws_conn_id=self.connection.conn_id
+            raise self.connection.missing_extra("the name of the MWAA environment", "environment")
+        with _explaining_provider_errors("amazon", self.connection):
+            hooks = import_module("airflow.providers.amazon.aws.hooks.mwaa")
+            web_login = hooks.MwaaHook(aws_conn_id=self.connection.conn_id).conn.create_web_login_token(
+                Name=environment
             )
-            answer = hook.conn.create_web_login_token(Name=environment)
-        self.url = f"https://{answer['WebServerHostname']}"
-        reply = self._client.post(f"{self.url}/pluginsv2/aws_mwaa/login", data={"token": answer["WebToken"]})
-        self._client.cookies.clear()  # An old cookie must not be taken in place of a new token.
-        return self._token_in(reply, lambda one: one.cookies["_token"])
+        self.url = f"https://{web_login['WebServerHostname']}"
+        reply = self.client.post(f"{self.url}/pluginsv2/aws_mwaa/login", data={"token": web_login["WebToken"]})
+        self.client.cookies.clear()  # An old cookie must not be taken in place of a new token.
+        return self._token_in(reply, lambda answer: answer.cookies["_token"])
 
 
-class Composer(Login):
+class ComposerLogin(Login):
     def _new_token(self) -> str:
-        with _provider("google", self.connection):
+        with _explaining_provider_errors("google", self.connection):
             hooks = import_module("airflow.providers.google.common.hooks.base_google")
             credentials = hooks.GoogleBaseHook(gcp_conn_id=self.connection.conn_id).get_credentials()
             credentials.refresh(import_module("google.auth.transport.requests").Request())
@@ -170,12 +172,17 @@ class Composer(Login):
 
 
 def login_for(connection: ApiConnection, client: httpx.Client) -> Login:
-    by_extras = ClientCredentials if connection.extra.get("token_url") else Password if connection.login else Login
-    return {MWAA: Mwaa, COMPOSER: Composer}.get(connection.conn_type, by_extras)(connection, client)
+    if connection.conn_type == MWAA:
+        return MwaaLogin(connection, client)
+    if connection.conn_type == COMPOSER:
+        return ComposerLogin(connection, client)
+    if connection.extra.get("token_url"):
+        return ClientCredentialsLogin(connection, client)
+    return PasswordLogin(connection, client) if connection.login else Login(connection, client)
 
 
 @contextlib.contextmanager
-def _provider(name: str, connection: ApiConnection) -> Iterator[None]:
+def _explaining_provider_errors(name: str, connection: ApiConnection) -> Iterator[None]:
     try:
         yield
     except ImportError:

@@ -37,7 +37,7 @@ def describe_mail_route() -> str:
 
 
 def try_mail_route() -> None:
-    """Go as far as is possible without sending a mail, and raise what goes wrong. Blocks."""
+    """Go as far as is possible without sending a mail, and raise what goes wrong. This blocks."""
     if _uses_notifier():
         with _notifier(to=[]).hook:
             return

@@ -8,7 +8,7 @@ from typing import Any
 
 
 def use_database_for_secrets() -> None:
-    """Call it before Airflow is imported. Without it, Airflow 3's hooks would look for a task's supervisor."""
+    """Call this before Airflow is imported, or Airflow 3's hooks will look for a task's supervisor."""
     os.environ.setdefault("_AIRFLOW_PROCESS_CONTEXT", "server")
 
 
@@ -20,7 +20,7 @@ def accessors() -> dict[str, Any]:
     """Return the ``var`` and ``conn`` of templates."""
     is_airflow_2 = import_module("airflow").__version__.startswith("2.")
     module = import_module("airflow.utils.context" if is_airflow_2 else "airflow.sdk.execution_time.context")
-    # Airflow 3's subclasses there, where it has them, read the database.
+    # Some releases of Airflow 3 have subclasses in `airflow.utils.context` that read the database.
     variable, connection = (
         getattr(import_module("airflow.utils.context"), name, getattr(module, name))
         for name in ("VariableAccessor", "ConnectionAccessor")

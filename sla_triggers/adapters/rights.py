@@ -1,4 +1,4 @@
-"""What a user of Airflow 3's API server may read and change. A question can be a network call."""
+"""What a user of Airflow 3's API server may read and change. Asking the auth manager can take a network call."""
 
 from __future__ import annotations
 
@@ -18,59 +18,61 @@ from sla_triggers.adapters.version import VERSION
 
 def readable_dag_ids(user: Any) -> set[str]:
     """Records are XComs, and Airflow guards those with a permission of their own, beside the DAG's."""
-    return _readable(user, [DagAccessEntity.XCOM])
+    return _dags_readable_with(user, [DagAccessEntity.XCOM])
 
 
 def metadata_for(user: Any) -> DatabaseMetadata | None:
     """Return a reader that tells only what Airflow's own API would tell this user, or None if that is nothing."""
-    asset_ids = _readable_assets(user)
+    asset_ids = _readable_asset_ids(user)
     may_read_assets = asset_ids is None or bool(asset_ids)
     # Keycloak's auth manager keeps a user's list of DAGs for 30 s. If it were asked for that with a token that has
     # run out, the list would stay empty after a new login.
     if not (may_read_assets or get_auth_manager().is_authorized_dag(method="GET", user=user)):
         return None
     all_dags = all_dag_ids()
-    dag_ids = _readable(user, (DagAccessEntity.RUN, DagAccessEntity.TASK, DagAccessEntity.TASK_INSTANCE))
+    dag_ids = _dags_readable_with(user, (DagAccessEntity.RUN, DagAccessEntity.TASK, DagAccessEntity.TASK_INSTANCE))
     if not (may_read_assets or dag_ids):
         return None
     # A login that may read all gets no list, which would leave out what has been added this very moment.
     return DatabaseMetadata(None if dag_ids and dag_ids >= all_dags else dag_ids, asset_ids)
 
 
-def _readable_assets(user: Any) -> set[int] | None:
+def _readable_asset_ids(user: Any) -> set[int] | None:
+    """Return None if the user may read every asset."""
     manager = get_auth_manager()
     if not manager.is_authorized_asset(method="GET", user=user):
         return set()
-    if not (by_asset := getattr(manager, "get_authorized_assets", None)):  # It is new in 3.4.
+    if not hasattr(manager, "get_authorized_assets"):  # Rights on single assets are new in 3.4.
         return None
-    every, readable = all_asset_ids(), by_asset(user=user)
-    return None if readable and readable >= every else set(readable)
+    existing = all_asset_ids()
+    readable = manager.get_authorized_assets(user=user)
+    return None if readable and readable >= existing else set(readable)
 
 
 def editable_dag_ids(user: Any) -> set[str]:
-    """Enough to decide which buttons to show. ``may_edit_runs`` decides each change."""
+    """This is exact enough to decide which buttons to show. ``may_edit_runs`` decides on each change."""
     dag_ids = get_auth_manager().get_authorized_dag_ids(user=user, method="PUT")
-    return _having(user, "PUT", [DagAccessEntity.RUN], dag_ids)
+    return _permitted_dags(user, "PUT", [DagAccessEntity.RUN], dag_ids)
 
 
 def may_edit_runs(user: Any, dag_ids: Collection[str]) -> bool:
-    return bool(dag_ids) and _may_all(user, "PUT", [DagAccessEntity.RUN], dag_ids)
+    return bool(dag_ids) and _is_permitted_on_all(user, "PUT", [DagAccessEntity.RUN], dag_ids)
 
 
-def _readable(user: Any, entities: Sequence[DagAccessEntity]) -> set[str]:
-    return _having(user, "GET", entities, get_auth_manager().get_authorized_dag_ids(user=user))
+def _dags_readable_with(user: Any, entities: Sequence[DagAccessEntity]) -> set[str]:
+    return _permitted_dags(user, "GET", entities, get_auth_manager().get_authorized_dag_ids(user=user))
 
 
-def _having(user: Any, method: Any, entities: Sequence[DagAccessEntity], dag_ids: set[str]) -> set[str]:
-    """As in Airflow's own lists, a right that is given for DAGs in general holds for each of these."""
+def _permitted_dags(user: Any, method: Any, entities: Sequence[DagAccessEntity], dag_ids: set[str]) -> set[str]:
+    """As in Airflow's own lists, a right that is given for DAGs in general holds for each of ``dag_ids``."""
     manager = get_auth_manager()
-    lacking = [one for one in entities if not manager.is_authorized_dag(method=method, access_entity=one, user=user)]
-    if not lacking or _may_all(user, method, lacking, dag_ids):
+    lacking = [kind for kind in entities if not manager.is_authorized_dag(method=method, access_entity=kind, user=user)]
+    if not lacking or _is_permitted_on_all(user, method, lacking, dag_ids):
         return dag_ids
-    return {dag_id for dag_id in dag_ids if _may_all(user, method, lacking, [dag_id])}
+    return {dag_id for dag_id in dag_ids if _is_permitted_on_all(user, method, lacking, [dag_id])}
 
 
-def _may_all(user: Any, method: Any, entities: Sequence[DagAccessEntity], dag_ids: Collection[str]) -> bool:
+def _is_permitted_on_all(user: Any, method: Any, entities: Sequence[DagAccessEntity], dag_ids: Collection[str]) -> bool:
     manager = get_auth_manager()
     requests: Any = [
         {"method": method, "access_entity": entity, "details": _details(dag_id)}
@@ -78,11 +80,9 @@ def _may_all(user: Any, method: Any, entities: Sequence[DagAccessEntity], dag_id
         for entity in entities
     ]
     if VERSION < (3, 1):
-        return all(manager.is_authorized_dag(**one, user=user) for one in requests)
+        return all(manager.is_authorized_dag(**request, user=user) for request in requests)
     return manager.batch_is_authorized_dag(requests, user=user)
 
 
 def _details(dag_id: str) -> DagDetails:
-    if has_teams():
-        return DagDetails(id=dag_id, team_name=DagModel.get_team_name(dag_id))
-    return DagDetails(id=dag_id)
+    return DagDetails(id=dag_id, team_name=DagModel.get_team_name(dag_id)) if has_teams() else DagDetails(id=dag_id)

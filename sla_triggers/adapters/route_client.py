@@ -23,6 +23,7 @@ from sla_triggers.facts.metadata import CannotRead, FindHiddenAssets, FindHidden
 from sla_triggers.facts.route import READER_PATH, URL_PREFIX, decode_answers, encode_queries
 from sla_triggers.facts.snapshot import LONG_AGO
 
+_JSON_HEADERS = {"Content-Type": "application/json"}
 _LONGEST_RETRY_AFTER = 5.0
 _PAUSE_AFTER_REFUSAL = timedelta(minutes=5)
 #: By Connection id, for the whole process: the Connection as it was refused, when, and why.
@@ -30,33 +31,35 @@ _refusals: dict[str, tuple[ApiConnection, datetime, str]] = {}
 
 
 class RouteClient:
-    """It blocks, and several threads can share it. After any failure it reads the Connection again."""
+    """Every method blocks, and several threads can share one client. After a failure, the Connection is read again."""
 
     def __init__(self, conn_id: str) -> None:
-        self._conn_id, self._server = conn_id, f"the API server of Connection {conn_id}"
-        self._session: tuple[ApiConnection, httpx.Client, Login] | None = None
-        self._has_failed, self._lock = False, threading.Lock()
+        self._conn_id = conn_id
+        self._server = f"the API server of Connection {conn_id}"
+        self._login: Login | None = None
+        self._has_failed = False
+        self._lock = threading.Lock()
 
     def close(self) -> None:
-        if self._session:
-            self._session[1].close()
+        if self._login:
+            self._login.client.close()
 
     def ask(self, queries: Sequence[Query[Any]]) -> list[Any]:
-        connection, client, login = self._open()
+        login = self._current_login()
         try:
-            return self._ask_in_parts(client, login, queries)
+            return self._ask_in_parts(login, queries)
         except CannotRead as error:
             self._has_failed = True
             if isinstance(error, Refused):
-                _refusals[self._conn_id] = connection, clock.now(), str(error)
+                _refusals[self._conn_id] = login.connection, clock.now(), str(error)
             raise
 
-    def _ask_in_parts(self, client: httpx.Client, login: Login, queries: Sequence[Query[Any]]) -> list[Any]:
+    def _ask_in_parts(self, login: Login, queries: Sequence[Query[Any]]) -> list[Any]:
         """A long reply stops early, and the rest is then asked for again."""
         to_send = [query for query in queries if not isinstance(query, GetRights)]
-        answers, rights = self._ask(client, login, to_send)
+        answers, rights = self._ask(login, to_send)
         while len(answers) < len(to_send):
-            more, later_rights = self._ask(client, login, to_send[len(answers) :])
+            more, later_rights = self._ask(login, to_send[len(answers) :])
             if later_rights != rights:
                 raise CannotRead(f"the rights of Connection {self._conn_id} changed in the middle of an answer")
             answers += more
@@ -66,29 +69,29 @@ class RouteClient:
         in_order = iter(answers)
         return [rights if isinstance(query, GetRights) else next(in_order) for query in queries]
 
-    def _open(self) -> tuple[ApiConnection, httpx.Client, Login]:
+    def _current_login(self) -> Login:
         with self._lock:
-            if self._session and not self._has_failed:
-                return self._session
+            if self._login and not self._has_failed:
+                return self._login
             connection = read_connection(self._conn_id)
-            refused, at, why = _refusals.get(self._conn_id, (None, LONG_AGO, ""))
-            if connection == refused and clock.now() - at < _PAUSE_AFTER_REFUSAL:
-                raise Refused(why)
-            if not self._session or self._session[0] != connection:
+            refused, refused_at, reason = _refusals.get(self._conn_id, (None, LONG_AGO, ""))
+            if connection == refused and clock.now() - refused_at < _PAUSE_AFTER_REFUSAL:
+                raise Refused(reason)
+            if not self._login or self._login.connection != connection:
                 client = connection.client()
                 self.close()
-                self._session = connection, client, login_for(connection, client)
+                self._login = login_for(connection, client)
             self._has_failed = False
-            return self._session
+            return self._login
 
-    def _ask(self, client: httpx.Client, login: Login, queries: Sequence[Query[Any]]) -> tuple[list[Any], str]:
+    def _ask(self, login: Login, queries: Sequence[Query[Any]]) -> tuple[list[Any], str]:
         retrying = Retrying(
             retry=retry_if_result(is_busy), stop=stop_after_attempt(2), wait=_pause, retry_error_callback=_last_reply
         )
         try:
-            login.current()  # For MWAA, this also finds the address.
-            url, headers = login.url + URL_PREFIX + READER_PATH, {"Content-Type": "application/json"}
-            reply = retrying(client.post, url, content=encode_queries(queries), headers=headers, auth=login)
+            login.current_token()  # For MWAA, this also finds the address.
+            url = login.url + URL_PREFIX + READER_PATH
+            reply = retrying(login.client.post, url, content=encode_queries(queries), headers=_JSON_HEADERS, auth=login)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 fix = "Set the Connection's extra `verify` to the file of the CA"

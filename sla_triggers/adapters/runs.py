@@ -52,9 +52,9 @@ def timed_out_at(trigger: Any) -> datetime | None:
 
 def is_local_test(context: Any) -> bool:
     """
-    Whether this is ``dag.test()`` or ``airflow dags test``.
+    Return True under ``dag.test()`` or ``airflow dags test``, which only the call stack shows.
 
-    They run one task at a time, so a waiting watcher would block its own work. Only the call stack shows it.
+    Both run one task at a time, so a waiting watcher would block the work that it watches.
     """
     modules = ("airflow.models.dag", "airflow.sdk.definitions.dag")
     return bool(context.get("test_mode")) or any(

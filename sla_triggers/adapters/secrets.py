@@ -9,8 +9,11 @@ from sla_triggers.adapters.version import AIRFLOW_3, VERSION
 
 
 def masker() -> Any:
-    module = "airflow.sdk.execution_time.secrets_masker" if AIRFLOW_3 else "airflow.utils.log.secrets_masker"
-    return import_module("airflow.sdk._shared.secrets_masker" if VERSION >= (3, 1) else module)
+    if VERSION >= (3, 1):
+        return import_module("airflow.sdk._shared.secrets_masker")
+    return import_module(
+        "airflow.sdk.execution_time.secrets_masker" if AIRFLOW_3 else "airflow.utils.log.secrets_masker"
+    )
 
 
 def redact(text: str) -> str:

@@ -14,7 +14,7 @@ from sla_triggers.adapters.version import VERSION
 
 
 def is_mid_request(frame: FrameType | None) -> bool:
-    """Whether a worker awaits its supervisor. Interrupted there, it would hand the reply to the next request."""
+    """True if a worker awaits its supervisor. Interrupted there, it would hand the reply to the next request."""
     return any(
         outer.f_globals.get("__name__") == "airflow.sdk.execution_time.comms"
         for outer, _ in traceback.walk_stack(frame)
@@ -27,7 +27,8 @@ def supervisor_comms() -> Any:
 
 async def cancel_safely(task: asyncio.Task[Any]) -> None:
     """Cancel the user's code. On 3.0 and 3.1 that kills the triggerer if the code has a request in flight."""
-    async with supervisor_comms()._lock if (3, 0) <= VERSION < (3, 2) else contextlib.nullcontext():
+    no_request_in_flight = supervisor_comms()._lock if (3, 0) <= VERSION < (3, 2) else contextlib.nullcontext()
+    async with no_request_in_flight:
         task.cancel()
         await asyncio.wait([task], timeout=0.1)
 

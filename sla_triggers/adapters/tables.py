@@ -6,6 +6,7 @@ import json
 from collections.abc import Callable
 from datetime import datetime
 from importlib import import_module
+from operator import itemgetter
 from types import SimpleNamespace
 from typing import Any
 
@@ -22,9 +23,12 @@ from sla_triggers.facts.metadata import TaskChange
 from sla_triggers.facts.snapshot import Instance, WatcherKey
 from sla_triggers.text.durations import utc
 
+#: The DAG id, run id, task id and map index of a row of ``read_instances``. The map index has no one column name.
+_instance_key = itemgetter(0, 1, 2, 3)
+
 
 def own_connection() -> Any:
-    """Not Airflow's session: a thread has only one, and a report asks more while its records are streaming."""
+    """Airflow's session will not do: a thread has only one, and a report asks more while its records are streaming."""
     assert settings.engine is not None
     return settings.engine.connect()
 
@@ -40,49 +44,57 @@ def read_instances(conditions: Callable[[Any], list[Any]]) -> list[TaskChange]:
         query = select(ti.dag_id, ti.run_id, ti.task_id, map_index).where(ti.working_set.is_(True)).order_by(ti.id)
     query = query.add_columns(ti.state, ti.start_date, ti.end_date, ti.try_number, ti.max_tries).where(*conditions(ti))
     with own_connection() as connection:
-        latest = {tuple(row[:4]): row for row in connection.execute(query)}
-        waiting = any(row.state == "up_for_reschedule" for row in latest.values())
-        first_pokes = _first_pokes(connection, query) if waiting else {}
-    found = []
-    for key, (dag_id, run_id, task_id, index, state, start, end, tries, retries) in latest.items():
-        start, failed = first_pokes.get(key, start), (tries, retries + 1) if state == "up_for_retry" else None
-        instance = Instance(task_id, index, state, start and utc(start), end and utc(end), tries <= 1, tries=failed)
-        found.append(TaskChange(dag_id, run_id, instance))
-    return found
+        latest = {_instance_key(row): row for row in connection.execute(query)}
+        has_waiting_sensor = any(row.state == "up_for_reschedule" for row in latest.values())
+        first_pokes = _first_pokes(connection, query) if has_waiting_sensor else {}
+    changes = []
+    for key, (dag_id, run_id, task_id, index, state, start, end, try_number, max_tries) in latest.items():
+        start, end = utc_or_none(first_pokes.get(key, start)), utc_or_none(end)
+        tries = (try_number, max_tries + 1) if state == "up_for_retry" else None
+        instance = Instance(task_id, index, state, start, end, start_is_first=try_number <= 1, tries=tries)
+        changes.append(TaskChange(dag_id, run_id, instance))
+    return changes
+
+
+def utc_or_none(moment: datetime | None) -> datetime | None:
+    return moment and utc(moment)
 
 
 def _first_pokes(connection: Any, instances: Any) -> dict[tuple[Any, ...], datetime]:
     """Airflow overwrites the start of a rescheduled sensor at each poke."""
     ti, poke = TaskInstance.__table__.c, TaskReschedule.__table__.c
     names = ("dag_id", "task_id", "run_id", "map_index", "try_number")
-    own = [poke.ti_id == ti.id] if AIRFLOW_3 else [poke[name] == ti[name] for name in names]
-    first = select(func.min(poke.start_date)).where(*own).scalar_subquery()
-    rows = connection.execute(instances.add_columns(first).where(ti.state == "up_for_reschedule"))
-    return {tuple(row[:4]): row[-1] for row in rows if row[-1]}
+    same_attempt = [poke.ti_id == ti.id] if AIRFLOW_3 else [poke[name] == ti[name] for name in names]
+    first_poke = select(func.min(poke.start_date)).where(*same_attempt).scalar_subquery()
+    rows = connection.execute(instances.add_columns(first_poke).where(ti.state == "up_for_reschedule"))
+    return {_instance_key(row): row[-1] for row in rows if row[-1]}
 
 
 def last_rendered(dag_id: str, task_id: str) -> dict[str, Any]:
     """Return a task's template fields, as they were when it last ran."""
-    own = TaskInstance.dag_id == dag_id, TaskInstance.task_id == task_id, TaskInstance.start_date.is_not(None)
+    instances = select(TaskInstance).where(TaskInstance.dag_id == dag_id, TaskInstance.task_id == task_id)
+    newest = instances.where(TaskInstance.start_date.is_not(None)).order_by(TaskInstance.start_date.desc()).limit(1)
     with create_session() as session:
-        ti = session.scalars(select(TaskInstance).where(*own).order_by(TaskInstance.start_date.desc()).limit(1)).first()
+        ti = session.scalars(newest).first()
         return (ti and RenderedTaskInstanceFields.get_templated_fields(ti, session=session)) or {}
 
 
 def xcom_table() -> tuple[Any, Any, Callable[[Any], Any]]:
-    """Return the XCom table, its value column, and what makes JSON of a value. So one bad row need stop nothing."""
+    """
+    Return the XCom table, its undecoded value column, and a function that turns such a value into JSON.
+
+    The caller decodes each value itself, so that one bad row does not stop the whole query.
+    """
     models = import_module("airflow.models.xcom")
     if AIRFLOW_3:
         table = models.XComModel.__table__
         return table, cast(table.c.value, Text), str
+
+    def unpickled(value: bytes) -> str:
+        return json.dumps(models.BaseXCom.deserialize_value(SimpleNamespace(value=value)))
+
     table = models.BaseXCom.__table__
-    if conf.getboolean("core", "enable_xcom_pickling"):
-        return (
-            table,
-            table.c.value,
-            lambda value: json.dumps(models.BaseXCom.deserialize_value(SimpleNamespace(value=value))),
-        )
-    return table, table.c.value, bytes
+    return table, table.c.value, unpickled if conf.getboolean("core", "enable_xcom_pickling") else bytes
 
 
 def has_true_xcom(record: Any, key: str) -> Any:
@@ -107,7 +119,8 @@ def xcoms_with_state(*keys: str) -> tuple[Any, Any, Any]:
     conditions = [xcom.c.key.in_(keys)]
     if XCOMS_BELONG_TO_AN_ATTEMPT:
         # An earlier attempt's record stands until a later attempt has written its own.
-        same_instance, newer = xcom.c.task_instance_id == ti.c.id, xcom.alias()
+        same_instance = xcom.c.task_instance_id == ti.c.id
+        newer = xcom.alias()
         same_task = [newer.c[name] == xcom.c[name] for name in ("dag_run_id", "task_id", "key")]
         conditions.append(~select(1).where(*same_task, newer.c.timestamp > xcom.c.timestamp).exists())
         state = case((ti.c.working_set.is_(True), ti.c.state), else_="removed")
@@ -118,15 +131,16 @@ def xcoms_with_state(*keys: str) -> tuple[Any, Any, Any]:
     return query.select_from(xcom.join(ti, same_instance)).where(*conditions), xcom, state
 
 
-def _of_watcher(watcher: WatcherKey, key: str) -> tuple[Any, Any]:
-    query, xcom, _ = xcoms_with_state(key)
-    return query.where(*(xcom.c[name] == value for name, value in watcher._asdict().items())), xcom
+def _is_of_watcher(xcom: Any, watcher: WatcherKey) -> Any:
+    return and_(*(xcom.c[name] == value for name, value in watcher._asdict().items()))
 
 
 def read_xcom(watcher: WatcherKey, key: str) -> Any:
+    query, xcom, _ = xcoms_with_state(key)
+    _, _, as_json = xcom_table()
     with own_connection() as connection:
-        stored = connection.scalar(_of_watcher(watcher, key)[0])
-    return None if stored is None else json.loads(xcom_table()[2](stored))
+        stored = connection.scalar(query.where(_is_of_watcher(xcom, watcher)))
+    return None if stored is None else json.loads(as_json(stored))
 
 
 def write_xcom(watcher: WatcherKey, key: str, value: Any) -> None:
@@ -135,12 +149,12 @@ def write_xcom(watcher: WatcherKey, key: str, value: Any) -> None:
     if not AIRFLOW_3:
         models.BaseXCom.set(key=key, value=value, **watcher._asdict())
         return
-    query, xcom = _of_watcher(watcher, key)
+    query, xcom, _ = xcoms_with_state(key)
+    is_ours = _is_of_watcher(xcom, watcher)
     with create_session() as session:
         if not XCOMS_BELONG_TO_AN_ATTEMPT:
-            own = [xcom.c[name] == one for name, one in (watcher._asdict() | {"key": key}).items()]
-            session.execute(update(xcom).where(*own).values(value=value))
-        elif attempt := session.connection().scalar(query.with_only_columns(xcom.c.task_instance_id)):
+            session.execute(update(xcom).where(is_ours, xcom.c.key == key).values(value=value))
+        elif attempt := session.connection().scalar(query.where(is_ours).with_only_columns(xcom.c.task_instance_id)):
             models.XComModel.set_for_attempt(
                 task_instance_id=attempt, key=key, value=value, serialize=False, session=session
             )

@@ -15,6 +15,8 @@ from sla_triggers.facts.metadata import Tick
 from sla_triggers.text.durations import utc, zone_of
 
 _MOST_STEPS = 10_000
+_SECOND = timedelta(seconds=1)
+_LONGEST_CLOCK_CHANGE = timedelta(hours=2)
 
 
 def _core_timetable(dag: Any) -> Any:
@@ -27,12 +29,9 @@ def next_scheduled_start(dag: Any, scheduled_start: datetime) -> datetime | None
     """Return None if there is no next run, or if the timetable cannot say."""
     try:
         timetable = _core_timetable(dag)
-        info = timetable.next_dagrun_info(
-            last_automated_data_interval=timetable.infer_manual_data_interval(
-                run_after=pendulum.instance(scheduled_start)
-            ),
-            restriction=TimeRestriction(earliest=None, latest=dag.end_date, catchup=True),
-        )
+        interval = timetable.infer_manual_data_interval(run_after=pendulum.instance(scheduled_start))
+        restriction = TimeRestriction(earliest=None, latest=dag.end_date, catchup=True)
+        info = timetable.next_dagrun_info(last_automated_data_interval=interval, restriction=restriction)
     except Exception:  # Anyone's timetable can run here, and without an answer the run is simply judged.
         return None
     return utc(info.run_after) if info and info.run_after > scheduled_start else None
@@ -52,16 +51,17 @@ def tick_moved_by(cron: tuple[Sequence[str], str | int] | None, scheduled_start:
     """Return how far the tick was pushed along the wall clock, because daylight saving skipped its time."""
     if cron is None:
         return timedelta(0)
-    (crons, zone), just_before = cron, scheduled_start - timedelta(seconds=1)
-    # No clock goes forward by more than two hours.
-    old, new = (
-        moment.astimezone(zone_of(zone)).utcoffset() or timedelta(0)
-        for moment in (scheduled_start - timedelta(hours=2), scheduled_start)
-    )
-    if new <= old:
-        return timedelta(0)
-    ticks = [next_cron_start(crons, int(one.total_seconds()), just_before) == scheduled_start for one in (old, new)]
-    return new - old if ticks == [True, False] else timedelta(0)
+    expressions, zone = cron
+
+    def offset_at(moment: datetime) -> timedelta:
+        return moment.astimezone(zone_of(zone)).utcoffset() or timedelta(0)
+
+    def is_tick_under(offset: timedelta) -> bool:
+        return next_cron_start(expressions, int(offset.total_seconds()), scheduled_start - _SECOND) == scheduled_start
+
+    old, new = offset_at(scheduled_start - _LONGEST_CLOCK_CHANGE), offset_at(scheduled_start)
+    was_moved = new > old and is_tick_under(old) and not is_tick_under(new)
+    return new - old if was_moved else timedelta(0)
 
 
 def next_cron_start(crons: Sequence[str], zone: str | int, after: datetime) -> datetime:
@@ -87,42 +87,45 @@ def ticks_after(dag: Any, after: datetime, last: datetime | None, planned: datet
     :param planned: When the scheduler means to make its next run.
     """
     timetable = _core_timetable(dag)
-    timetable = getattr(timetable, "timetable", timetable)  # That of a schedule that also waits for assets.
+    timetable = getattr(timetable, "timetable", timetable)  # An AssetOrTimeSchedule wraps its time schedule.
     if not timetable.periodic:
         return None
-    moments, cron = _moments(dag, timetable, after, last, planned), cron_schedule(dag)
-    return (Tick(at, tick_moved_by(cron, at)) for at in moments if at > after)
+    cron = cron_schedule(dag)
+    moments = _tick_times(dag, timetable, after, last, planned)
+    return (Tick(moment, tick_moved_by(cron, moment)) for moment in moments if moment > after)
 
 
-def _moments(
+def _tick_times(
     dag: Any, timetable: Any, after: datetime, last: datetime | None, planned: datetime | None
 ) -> Iterator[datetime]:
-    is_airflows = type(timetable).__module__.startswith("airflow.")
-    delta = timetable.serialize().get("delta") if is_airflows else None
-    known = (last or planned) if delta else (planned or last)
-    if delta and known:  # An interval counts from the run before, and not from the calendar.
-        if not isinstance(delta, dict):
-            steps = (after - known) // timedelta(seconds=delta)
-            known += (steps if last else max(steps, 0)) * timedelta(seconds=delta)
-        yield from [known] if (dag.start_date or known) <= known <= (dag.end_date or known) else []
-        yield from _following(dag, timetable, DagRunInfo.exact(pendulum.instance(known)), None, after)
-    elif not delta:
-        just_before = known and known - timedelta(seconds=1)
-        if just_before and not is_airflows and next(_from_calendar(dag, timetable, just_before), None) != known:
-            raise ValueError("its ticks depend on its earlier runs")
-        yield from _from_calendar(dag, timetable, after)
+    is_built_in = type(timetable).__module__.startswith("airflow.")
+    delta = timetable.serialize().get("delta") if is_built_in else None
+    if not delta:
+        known_tick = planned or last
+        if known_tick and not is_built_in:
+            from_calendar = next(_calendar_ticks(dag, timetable, known_tick - _SECOND), None)
+            if from_calendar != known_tick:
+                raise ValueError("its ticks depend on its earlier runs")
+        yield from _calendar_ticks(dag, timetable, after)
+    elif tick := last or planned:  # An interval counts from the run before, and not from the calendar.
+        if not isinstance(delta, dict):  # A dict is a relativedelta, whose steps differ in length.
+            steps = (after - tick) // timedelta(seconds=delta)
+            tick += (steps if last else max(steps, 0)) * timedelta(seconds=delta)
+        if (dag.start_date or tick) <= tick <= (dag.end_date or tick):
+            yield tick
+        yield from _catch_up_ticks(dag, timetable, DagRunInfo.exact(pendulum.instance(tick)), None, after)
 
 
-def _from_calendar(dag: Any, timetable: Any, after: datetime) -> Iterator[datetime]:
+def _calendar_ticks(dag: Any, timetable: Any, after: datetime) -> Iterator[datetime]:
     """A data interval begins before its tick, so this starts at the last one that was complete by ``after``."""
     start = pendulum.instance(after.replace(microsecond=0)).in_tz(dag.timezone)
     if (earlier := start.subtract(hours=2)).offset != start.offset:  # A tick whose time was skipped may be yet to come.
         start = earlier
     earliest = timetable.infer_manual_data_interval(run_after=start.in_tz("UTC")).start
-    return _following(dag, timetable, None, max(earliest, dag.start_date or earliest), after)
+    return _catch_up_ticks(dag, timetable, None, max(earliest, dag.start_date or earliest), after)
 
 
-def _following(dag: Any, timetable: Any, info: Any, earliest: Any, after: datetime) -> Iterator[datetime]:
+def _catch_up_ticks(dag: Any, timetable: Any, info: Any, earliest: Any, after: datetime) -> Iterator[datetime]:
     """Ask the timetable as the scheduler would if it were catching up, and leave out what comes by ``after``."""
     restriction = TimeRestriction(earliest=earliest or dag.start_date, latest=dag.end_date, catchup=True)
     for _ in range(_MOST_STEPS):
@@ -134,5 +137,6 @@ def _following(dag: Any, timetable: Any, info: Any, earliest: Any, after: dateti
         if info is None:
             return
         if info.run_after > after:
-            yield (after := utc(info.run_after))
+            after = utc(info.run_after)
+            yield after
     raise ValueError("its ticks do not advance")

@@ -10,12 +10,12 @@ from airflow.models.dag import DagModel
 from airflow.models.trigger import Trigger
 from sqlalchemy import null, select
 
-from sla_triggers.adapters import clock
+from sla_triggers.adapters import clock, config
 from sla_triggers.adapters.tables import own_connection
 from sla_triggers.adapters.version import VERSION
 
 #: A triggerer with room takes a trigger well within this time.
-_PROMPT = timedelta(seconds=15)
+_LONG_WAIT = timedelta(seconds=15)
 
 
 class Routing(NamedTuple):
@@ -32,24 +32,23 @@ class Routing(NamedTuple):
 
 
 def routings_of(watcher: Any) -> set[Routing]:
-    """Return nothing where any triggerer will do."""
+    """Return the routings that the watcher's triggers can get, or an empty set if any triggerer will do."""
     has_queues = VERSION >= (3, 2) and conf.getboolean("triggerer", "queues_enabled", fallback=False)
-    has_teams = VERSION >= (3, 3) and conf.getboolean("core", "multi_team", fallback=False)
+    has_teams = VERSION >= (3, 3) and config.has_teams()
     if not (has_queues or has_teams):
         return set()
     # A deferral from a worker takes the task's queue. A start in the triggerer takes none.
-    queues = {watcher.queue if has_queues else None, *([None] if watcher.start_from_trigger else [])}
-    return {Routing(queue, DagModel.get_team_name(watcher.dag_id) if has_teams else None) for queue in queues}
+    team = DagModel.get_team_name(watcher.dag_id) if has_teams else None
+    from_worker = Routing(watcher.queue if has_queues else None, team)
+    return {from_worker, Routing(None, team)} if watcher.start_from_trigger else {from_worker}
 
 
 def routings_in_use() -> tuple[set[Routing], set[Routing]]:
-    """Return those of the triggers that a triggerer holds, and of those that have long waited for one."""
+    """Return the routings of the triggers that a triggerer holds, and of those that have long waited for one."""
     trigger = Trigger.__table__.c
-    columns = trigger.queue, trigger.team_name if VERSION >= (3, 3) else null()
-    is_waiting = trigger.triggerer_id.is_(None) & (trigger.created_date < clock.now() - _PROMPT)
+    routings = select(trigger.queue, trigger.team_name if VERSION >= (3, 3) else null()).distinct()
+    is_waiting = trigger.triggerer_id.is_(None) & (trigger.created_date < clock.now() - _LONG_WAIT)
     with own_connection() as connection:
-        taken, waiting = (
-            {Routing(*row) for row in connection.execute(select(*columns).where(condition).distinct())}
-            for condition in (trigger.triggerer_id.is_not(None), is_waiting)
-        )
+        taken = {Routing(*row) for row in connection.execute(routings.where(trigger.triggerer_id.is_not(None)))}
+        waiting = {Routing(*row) for row in connection.execute(routings.where(is_waiting))}
     return taken, waiting

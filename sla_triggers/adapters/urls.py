@@ -38,7 +38,7 @@ def base_url() -> str:
 
 
 def incident_url(incident_id: str) -> str | None:
-    """The page by itself, since a user can lack the right to see plugins within Airflow's UI."""
+    """Link to our page outside Airflow's UI, since a user can lack the right to see plugins within that UI."""
     return f"{base_url()}{URL_PREFIX}/?incident={incident_id}" if _HAS_PAGE else None
 
 
@@ -52,7 +52,9 @@ def ui_path(dag_id: str, run_id: str | None, task_id: str | None = None, map_ind
         return f"/dags/{dag_id}" if AIRFLOW_3 else f"/dags/{dag_id}/grid"
     run = quote(run_id, safe="")
     if AIRFLOW_3:
-        task = f"/tasks/{task_id}" + (f"/mapped/{map_index}" if map_index >= 0 else "") if task_id else ""
-        return f"/dags/{dag_id}/runs/{run}{task}"
-    task = f"&task_id={task_id}&tab=logs" + (f"&map_index={map_index}" if map_index >= 0 else "") if task_id else ""
-    return f"/dags/{dag_id}/grid?dag_run_id={run}{task}"
+        page, task, index = f"runs/{run}", f"/tasks/{task_id}", f"/mapped/{map_index}"
+    else:
+        page, task, index = f"grid?dag_run_id={run}", f"&task_id={task_id}&tab=logs", f"&map_index={map_index}"
+    if not task_id:
+        return f"/dags/{dag_id}/{page}"
+    return f"/dags/{dag_id}/{page}{task}{index if map_index >= 0 else ''}"

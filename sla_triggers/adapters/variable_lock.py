@@ -22,7 +22,7 @@ from collections.abc import Callable
 from time import sleep
 from typing import Any
 
-#: In seconds.
+#: The lease and the longest wait are in seconds.
 LEASE = 5.0
 _LONGEST_WAIT = 30.0
 _MOST_TURNS = 20
@@ -30,17 +30,17 @@ _MOST_TURNS = 20
 
 def rewrite(variables: Any, key: str, description: str, change: Callable[[str | None], str | None]) -> None:
     """
-    Replace a Variable's text with ``change(text)``, where None means no Variable. Blocks.
+    Replace a Variable's text with ``change(text)``, where None means no Variable. This blocks.
 
     After an error the lock is left to run out, because a write that raised may still arrive.
     """
     writer_key, lock_key = f"{key}.writer", f"{key}.lock"
-    about = f"Exists only while {key} is being changed"
+    lock_description = f"Exists only while {key} is being changed"
     for _ in range(_MOST_TURNS):
         abandoned_writer, abandoned_lock = _wait_for_turn(variables, writer_key, lock_key)
         token = uuid.uuid4().hex
         try:
-            variables.set(writer_key, token, about)
+            variables.set(writer_key, token, lock_description)
         except Exception:
             # Older Airflows delete the row and insert it again, so the second of two such writes can be refused.
             if variables.get(writer_key, None) in (None, abandoned_writer):
@@ -48,7 +48,7 @@ def rewrite(variables: Any, key: str, description: str, change: Callable[[str | 
         is_lock_free = variables.get(lock_key, None) in (None, abandoned_lock)
         if not is_lock_free or variables.get(writer_key, None) != token:
             continue
-        variables.set(lock_key, token, about)
+        variables.set(lock_key, token, lock_description)
         text = change(variables.get(key, None))
         if variables.get(writer_key, None) != token:
             # The lock may be hiding that of a writer that does have its turn, so it must not be released.

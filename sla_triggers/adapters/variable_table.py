@@ -25,8 +25,8 @@ _MOST_LOGGED_CHARACTERS = 16_000
 
 def variables_beginning(prefix: str) -> dict[str, str]:
     with create_session() as session:
-        found = session.scalars(select(Variable).where(Variable.key.startswith(prefix, autoescape=True)))
-        return {one.key: one.val or "" for one in found}
+        variables = session.scalars(select(Variable).where(Variable.key.startswith(prefix, autoescape=True)))
+        return {variable.key: variable.val or "" for variable in variables}
 
 
 # Two first writers can both try to create the row, which one database refuses and another takes for a deadlock.

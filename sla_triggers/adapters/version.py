@@ -6,15 +6,15 @@ import re
 
 import airflow
 
-#: Without any suffix, such as ``b2`` or ``+astro.1``.
+#: The version's numbers without any suffix, such as ``b2`` or ``+astro.1``.
 RELEASE = tuple(int(number) for number in re.findall(r"\d+", airflow.__version__)[:3])
 VERSION = RELEASE[:2]
 AIRFLOW_3 = VERSION >= (3, 0)
 
 #: 3.1 and 3.2 ignore ``start_from_trigger``, and 3.0 tells such a trigger nothing about its run.
 CAN_START_IN_TRIGGERER = not AIRFLOW_3 or VERSION >= (3, 3)
-#: Ending there sends the DAG processor a callback, which 3.0 takes for a parse that found no DAG. It can then
-#: deactivate every DAG of the file.
+#: A task that ends in the triggerer sends the DAG processor a callback, which 3.0 takes for a parse that found no DAG.
+#: The processor can then deactivate every DAG of the file.
 CAN_END_IN_TRIGGERER = VERSION != (3, 0)
 #: An XCom belongs to one attempt, so a retry or a clear hides the record.
 XCOMS_BELONG_TO_AN_ATTEMPT = VERSION >= (3, 4)

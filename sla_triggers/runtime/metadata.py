@@ -12,7 +12,7 @@ from sla_triggers.facts.metadata import CannotRead, Query
 
 
 class MetadataClient:
-    """It blocks."""
+    """``ask`` blocks, so the triggerer calls it in a thread."""
 
     def __init__(self, conn_id: str) -> None:
         self._route = RouteClient(conn_id)

@@ -2,7 +2,7 @@
 The one route from all the watchers of a triggerer to Airflow.
 
 A triggerer serves one request at a time, for everyone's triggers, so the order matters: looks at a deadline go first,
-routine looks get a fixed share, and loading and saving records fills the rest. Reading at one DAG share a read.
+routine looks get a fixed share, and loading and saving records fills the rest. Looks at one DAG share a read.
 
 Requests are made by the poller's own task, which nobody cancels: on Airflow 3.0 and 3.1, cancelling a request in
 flight kills the triggerer.
@@ -34,6 +34,7 @@ T = TypeVar("T")
 #: Routine looks take at most this share of the time, and this many reads a second: about a tenth of a core.
 ROUTINE_SHARE = 0.1
 ROUTINE_READS_PER_SECOND = 4
+_LONGEST_ROUTINE_PAUSE = 15
 #: No other request begins this close to a deadline, unless it has already waited for ``_LONGEST_WAIT``.
 _DEADLINE_MARGIN = 0.15
 _LONGEST_WAIT = 5.0
@@ -48,6 +49,11 @@ class _Look:
     routine_at: float
     deadline: float
     answer: asyncio.Future[Snapshot]
+
+
+def _unanswered(looks: list[_Look]) -> list[_Look]:
+    """A look whose watcher was cancelled counts as answered."""
+    return [look for look in looks if not look.answer.done()]
 
 
 class _Job(NamedTuple):
@@ -65,15 +71,14 @@ class Poller:
         self._routine_allowed_at = 0.0
         self._new_request = asyncio.Event()
         self.loop = asyncio.get_running_loop()
-        # Its own thread, because asgiref's default one is shared with every other trigger's blocking calls.
+        # The poller has a thread of its own, because every other trigger's blocking calls share asgiref's default one.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="sla-poller")
         self._variables_thread = ThreadPoolExecutor(1, thread_name_prefix="sla-variables")
         self._compute_thread = ThreadPoolExecutor(1, thread_name_prefix="sla-forecasts")
         self._large_loops_thread = ThreadPoolExecutor(1, thread_name_prefix="sla-judge")
         self._metadata_threads = ThreadPoolExecutor(_METADATA_THREADS, thread_name_prefix="sla-metadata")
         self._detached: set[asyncio.Future[Any]] = set()
-        # An empty context, or all that it logs would land in the log of the watcher that came first.
-        self._task = contextvars.Context().run(self.loop.create_task, self._serve())
+        self.detach(self._serve())
 
     def look(self, request: Read) -> asyncio.Future[Snapshot]:
         """The answer can come early, with another watcher's. Cancelling the future is safe."""
@@ -103,7 +108,7 @@ class Poller:
         return asyncio.shield(self.detach(sync_to_async(call, thread_sensitive=False, executor=threads)()))
 
     def compute(self, call: Callable[[], T]) -> asyncio.Future[T]:
-        """One thread for all, so that the event loop never has to take turns with more."""
+        """Run a forecast. All forecasts share one thread, so that the event loop never has to take turns with more."""
         return self.loop.run_in_executor(self._compute_thread, call)
 
     def step(self, call: Callable[[], T]) -> asyncio.Future[T]:
@@ -112,6 +117,7 @@ class Poller:
 
     def detach(self, coroutine: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
         """Run something that outlives the trigger that began it."""
+        # The context is empty, or all that the task logs would land in the log of that trigger.
         task = contextvars.Context().run(self.loop.create_task, coroutine)
         self._detached.add(task)
         task.add_done_callback(self._detached.discard)
@@ -125,7 +131,7 @@ class Poller:
     async def _serve(self) -> None:
         while True:
             self._new_request.clear()
-            self._looks = [look for look in self._looks if not look.answer.done()]
+            self._looks = _unanswered(self._looks)
             turn = self._next_turn(time.time())
             if isinstance(turn, float):
                 with contextlib.suppress(asyncio.TimeoutError):
@@ -138,7 +144,7 @@ class Poller:
         urgent = min(self._looks, key=lambda look: look.deadline, default=None)
         deadline = urgent.deadline if urgent else math.inf
         if urgent and deadline <= now:
-            return self._read([look for look in self._same_dag(urgent) if look.deadline <= now], routine=False)
+            return self._read([look for look in self._looks_at_same_dag(urgent) if look.deadline <= now], routine=False)
 
         def may_begin(ready_at: float) -> bool:
             return ready_at <= now and (deadline - now > _DEADLINE_MARGIN or now - ready_at > _LONGEST_WAIT)
@@ -146,13 +152,13 @@ class Poller:
         routine = min(self._looks, key=lambda look: look.routine_at, default=None)
         routine_at = max(routine.routine_at, self._routine_allowed_at) if routine else math.inf
         if routine and may_begin(routine_at):
-            return self._read(self._same_dag(routine), routine=True)
+            return self._read(self._looks_at_same_dag(routine), routine=True)
         for jobs in (self._loads, self._saves):
             if jobs and may_begin(jobs[0].queued_at):
-                return self._run(jobs.popleft())
+                return self._run_job(jobs.popleft())
         return min(deadline - now, routine_at - now if routine_at > now else math.inf, _LONGEST_SLEEP)
 
-    def _same_dag(self, first: _Look) -> list[_Look]:
+    def _looks_at_same_dag(self, first: _Look) -> list[_Look]:
         return [look for look in self._looks if look.request.dag_id == first.request.dag_id]
 
     async def _read(self, looks: list[_Look], *, routine: bool) -> None:
@@ -162,7 +168,7 @@ class Poller:
             look.request.all_tasks if look.deadline <= began + 1 else look.request.routine_tasks for look in looks
         }
         try:
-            snapshots = await self._offload(take_snapshots)(
+            snapshots = await self._in_poller_thread(take_snapshots)(
                 self.reader,
                 looks[0].request.dag_id,
                 {look.request.run_id for look in looks},
@@ -170,23 +176,22 @@ class Poller:
                 run_states=any(look.request.with_run_state for look in looks),
             )
         except Exception as error:
-            for look in looks:
-                if not look.answer.done():
-                    look.answer.set_exception(error)
+            for look in _unanswered(looks):
+                look.answer.set_exception(error)
         else:
-            for look in looks:
-                if not look.answer.done():
-                    look.answer.set_result(snapshots[look.request.run_id])
+            for look in _unanswered(looks):
+                look.answer.set_result(snapshots[look.request.run_id])
         if routine:
             cost = time.time() - began
-            self._routine_allowed_at = began + max(min(cost / ROUTINE_SHARE, cost + 15), 1 / ROUTINE_READS_PER_SECOND)
+            interval = min(cost / ROUTINE_SHARE, cost + _LONGEST_ROUTINE_PAUSE)
+            self._routine_allowed_at = began + max(interval, 1 / ROUTINE_READS_PER_SECOND)
         # Let the watchers judge, and their callbacks begin, before the next request takes the supervisor.
         await asyncio.sleep(0)
 
-    async def _run(self, job: _Job) -> None:
-        """Runs even if its watcher was cancelled meanwhile: a lost save could mean a repeated alert."""
+    async def _run_job(self, job: _Job) -> None:
+        """A job runs even if its watcher was cancelled meanwhile, because a lost save could mean a repeated alert."""
         try:
-            result = await self._offload(job.call)()
+            result = await self._in_poller_thread(job.call)()
         except Exception as error:
             if not job.answer.done():
                 job.answer.set_exception(error)
@@ -194,8 +199,8 @@ class Poller:
             if not job.answer.done():
                 job.answer.set_result(result)
 
-    def _offload(self, call: Callable[..., T]) -> Callable[..., Awaitable[T]]:
-        # Not asyncio.to_thread: on 3.0 and 3.1 the SDK finds its way back to this loop only through asgiref.
+    def _in_poller_thread(self, call: Callable[..., T]) -> Callable[..., Awaitable[T]]:
+        # asyncio.to_thread will not do: on 3.0 and 3.1 the SDK finds its way back to this loop only through asgiref.
         return sync_to_async(call, thread_sensitive=False, executor=self._thread)
 
 

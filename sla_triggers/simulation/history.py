@@ -8,7 +8,7 @@ import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar
 
 from sla_triggers.adapters.paging import read_all_pages
 from sla_triggers.facts import metadata
@@ -107,11 +107,11 @@ class PastAirflow(SimulatedAirflow):
             return schedule
         return self._answer_in_full(query)
 
-    def _read_once(self, query: Query[T], cache_key: object = None) -> T:
+    def _read_once(self, query: Query[Any], cache_key: object = None) -> Any:
         cache_key = cache_key or query
         if cache_key not in self._cached_answers:
             (self._cached_answers[cache_key],) = self._read([query])
-        return cast(T, self._cached_answers[cache_key])
+        return self._cached_answers[cache_key]
 
     def _read_tasks(self, run_keys: Sequence[tuple[str, str]]) -> None:
         spans = self._spans_by_run
@@ -165,7 +165,7 @@ class PastAirflow(SimulatedAirflow):
         return [span.at(self.now) for span in self._spans_by_run[dag_id, run_id]]
 
     def _inputs(self, query: metadata.ListInputs) -> list[AssetInfo]:
-        return self._read_once(query).items
+        return list(self._read_once(query).items)
 
     def _events_by_asset(self) -> dict[int | None, list[AssetEvent]]:
         return self._event_index

@@ -25,14 +25,15 @@ def test_a_private_ca_is_trusted_only_when_it_is_named(stand_in, monkeypatch):
         stand_in.connect(**PASSWORD, extra=extra)
         answers.append(stand_in.ask())
         stand_in.client._has_failed = True
-    assert ("is not trusted" in answers[0], "a CA file that can be read" in answers[1]) == (True, True)
+    assert "is not trusted" in answers[0]
+    assert "a CA file that can be read" in answers[1]
     assert answers[2:] == [True, True]
     monkeypatch.setenv("AIRFLOW__API__SSL_CA_FILE", stand_in.ca_file)
     stand_in.connect(**PASSWORD)
     assert stand_in.ask() is True
 
 
-def test_a_password_gets_a_new_token_when_the_last_has_ended_under_a_prefix_and_with_headers(stand_in):
+def test_an_expired_token_is_renewed_and_every_request_has_the_prefix_and_the_headers(stand_in):
     stand_in.connect(**PASSWORD, schema="team", extra={"verify": stand_in.ca_file, "headers": {"X-Gateway": 7}})
     answers = [stand_in.ask(), stand_in.ask()]
     stand_in.token = None
@@ -48,7 +49,8 @@ def test_client_credentials_are_renewed_and_their_server_gets_none_of_the_header
         "headers": {"X-Key": "k"},
     }
     stand_in.connect(**PASSWORD, extra=extra)
-    first, stand_in.token = stand_in.ask(), None
+    first = stand_in.ask()
+    stand_in.token = None
     assert (first, stand_in.ask(), stand_in.paths()) == (True, True, ["oauth", "v1", "v1", "oauth", "v1"])
     _, headers, body = stand_in.requests[0]
     assert (body, headers["X-Key"]) == ("grant_type=client_credentials&scope=a+b", None)
@@ -62,11 +64,9 @@ def test_a_refused_login_waits_five_minutes_or_for_the_connection_to_change(stan
     for seconds, attempts in ((0, 1), (10, 1), (299, 1), (300, 2), (310, 2)):
         monkeypatch.setattr(clock, "now", lambda seconds=seconds: began + timedelta(seconds=seconds))
         answer = stand_in.ask()
-        assert ("cannot log in as monitor" in answer, "bad-secret" in answer, len(stand_in.requests)) == (
-            True,
-            False,
-            attempts,
-        )
+        assert "cannot log in as monitor" in answer
+        assert "bad-secret" not in answer
+        assert len(stand_in.requests) == attempts
     stand_in.connect(**PASSWORD, extra=extra)
     assert stand_in.ask() is True
 
@@ -81,7 +81,7 @@ def test_a_refused_login_waits_five_minutes_or_for_the_connection_to_change(stan
         ("https", {"headers": "X-Key: k"}, "Set its extra `headers`"),
     ],
 )
-def test_what_is_missing_is_named(stand_in, monkeypatch, conn_type, extra, fix):
+def test_a_missing_provider_or_extra_is_named(stand_in, monkeypatch, conn_type, extra, fix):
     for module in ("amazon.aws.hooks.mwaa", "google.common.hooks.base_google"):
         monkeypatch.setitem(sys.modules, f"airflow.providers.{module}", None)
     stand_in.connect(conn_type=conn_type, extra=extra)
@@ -95,7 +95,7 @@ def test_an_ingress_with_nothing_behind_it_is_waited_for_like_a_503(stand_in, st
     assert stand_in.ask() is True
     stand_in.status = status
     if needs_login:
-        stand_in.client._session[2].token = None
+        stand_in.client._login.token = None
     with pytest.raises(CannotRead, match=f"the answer is {status}") as caught:
         stand_in.client.ask([IsSchedulerAlive()])
     assert not isinstance(caught.value, Misconfigured)
@@ -106,7 +106,9 @@ def test_an_ingress_with_nothing_behind_it_is_waited_for_like_a_503(stand_in, st
 @pytest.mark.skipif(not AIRFLOW_3, reason="Airflow 2 has no [api] base_url, and there a monitor needs no Connection")
 @pytest.mark.parametrize("credentials", [PASSWORD, {"password": "a-token"}])
 @pytest.mark.parametrize(("schema", "is_named"), [("", True), ("team", False)])
-def test_a_host_that_lacks_the_path_of_base_url_is_told_so(stand_in, monkeypatch, credentials, schema, is_named):
+def test_the_error_names_the_path_of_base_url_when_the_host_lacks_it(
+    stand_in, monkeypatch, credentials, schema, is_named
+):
     monkeypatch.setenv("AIRFLOW__API__BASE_URL", "https://airflow.example.com/team/")
     stand_in.connect(**credentials, schema=schema, extra={"verify": stand_in.ca_file})
     stand_in.status = 405
@@ -119,7 +121,8 @@ def test_with_no_base_url_the_advice_does_not_guess_a_host(stand_in, monkeypatch
     monkeypatch.setenv("AIRFLOW__API__BASE_URL", base_url)
     stand_in.connect(host="")
     advice = stand_in.ask()
-    assert ("`[api] base_url`" in advice, "localhost" in advice) == (True, False)
+    assert "`[api] base_url`" in advice
+    assert "localhost" not in advice
 
 
 def test_the_parts_of_an_answer_must_come_under_the_same_rights(stand_in):

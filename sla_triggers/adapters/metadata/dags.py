@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 from importlib import import_module
+from itertools import chain
 from typing import Any
 
 from airflow.configuration import conf
@@ -19,8 +20,8 @@ from sqlalchemy import select
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.dags import graph_of
 from sla_triggers.adapters.metadata.runs import last_scheduled_start
-from sla_triggers.adapters.metadata.scope import Scope, grouped, instant, rows
-from sla_triggers.adapters.tables import last_rendered
+from sla_triggers.adapters.metadata.scope import Scope, grouped, rows, scalars
+from sla_triggers.adapters.tables import last_rendered, utc_or_none
 from sla_triggers.adapters.timetables import cron_schedule, ticks_after
 from sla_triggers.adapters.version import AIRFLOW_3
 from sla_triggers.facts.graph import Graph
@@ -43,78 +44,77 @@ _DAG = DagModel.__table__.c
 
 
 def all_dag_ids() -> set[str]:
-    return {dag_id for (dag_id,) in rows(select(_DAG.dag_id))}
+    return set(scalars(select(_DAG.dag_id)))
 
 
 def list_dags(scope: Scope, query: ListDags) -> Page[DagInfo]:
-    page = scope.page_of_ids(_DAG.dag_id, scope.dags(_DAG.dag_id), query.offset)
-    return page.with_items(_dags(page.items))
+    page = scope.page_of_ids(_DAG.dag_id, scope.dag_filter(_DAG.dag_id), query.offset)
+    return page.with_items(_read_dags(page.items))
 
 
 def get_dags(scope: Scope, queries: Sequence[GetDag]) -> list[DagInfo | None]:
-    found = {dag.dag_id: dag for dag in _dags([one.dag_id for one in queries if scope.has(one.dag_id)])}
-    return [found.get(one.dag_id) for one in queries]
+    dags = {dag.dag_id: dag for dag in _read_dags([query.dag_id for query in queries if scope.allows(query.dag_id)])}
+    return [dags.get(query.dag_id) for query in queries]
 
 
-def _dags(ids: Sequence[str]) -> list[DagInfo]:
+def _read_dags(ids: Sequence[str]) -> list[DagInfo]:
     tag = DagTag.__table__.c
     tags = grouped(select(tag.dag_id, tag.name).where(tag.dag_id.in_(ids)))
-    flags = _DAG.is_paused, _DAG.has_import_errors, _DAG.is_stale if AIRFLOW_3 else ~_DAG.is_active
-    query = select(_DAG.dag_id, _DAG.next_dagrun_create_after, _DAG.owners, _DAG.max_active_runs, _version(), *flags)
+    is_stale = _DAG.is_stale if AIRFLOW_3 else ~_DAG.is_active
+    query = select(_DAG.dag_id, _DAG.next_dagrun_create_after, _DAG.owners, _DAG.max_active_runs, _DAG.is_paused)
+    query = query.add_columns(_DAG.has_import_errors, is_stale.label("stale"), _version_hash().label("version"))
     return [
         DagInfo(
-            dag_id,
-            frozenset(name for (name,) in tags[dag_id]),
-            bool(is_paused),
-            bool(is_broken),
-            bool(is_stale),
-            instant(planned),
-            owner_of([owners or ""]),
-            most_runs,
-            version or "",
+            dag_id=row.dag_id,
+            tags=frozenset(name for (name,) in tags[row.dag_id]),
+            is_paused=bool(row.is_paused),
+            has_import_errors=bool(row.has_import_errors),
+            is_stale=bool(row.stale),
+            next_run_after=utc_or_none(row.next_dagrun_create_after),
+            owner=owner_of([row.owners or ""]),
+            max_active_runs=row.max_active_runs,
+            version=row.version or "",
         )
-        for dag_id, planned, owners, most_runs, version, is_paused, is_broken, is_stale in rows(
-            query.where(_DAG.dag_id.in_(ids)).order_by(_DAG.dag_id)
-        )
+        for row in rows(query.where(_DAG.dag_id.in_(ids)).order_by(_DAG.dag_id))
     ]
 
 
-def _version() -> Any:
-    """The hash, since Airflow 3 overwrites a version that has no run yet."""
+def _version_hash() -> Any:
+    """The version's number would not show every change, since Airflow 3 overwrites a version that has no run yet."""
     stored = SerializedDagModel.__table__.c
     if not AIRFLOW_3:
         return select(stored.dag_hash).where(stored.dag_id == _DAG.dag_id).scalar_subquery()
     version = import_module("airflow.models.dag_version").DagVersion.__table__.c
-    own = select(stored.dag_hash).where(stored.dag_version_id == version.id, version.dag_id == _DAG.dag_id)
-    return own.order_by(version.version_number.desc()).limit(1).scalar_subquery()
+    hashes = select(stored.dag_hash).where(stored.dag_version_id == version.id, version.dag_id == _DAG.dag_id)
+    return hashes.order_by(version.version_number.desc()).limit(1).scalar_subquery()
 
 
 def get_schedule(scope: Scope, query: GetSchedule) -> Schedule:
     (info,) = get_dags(scope, [GetDag(query.dag_id)])
     if info is None:
         return Schedule()
-    if (dag := _serialised(query.dag_id)) is None:
+    if (dag := _deserialised_dag(query.dag_id)) is None:
         return Schedule(ticks=None)
-    is_cron = (cron := cron_schedule(dag)) is not None
-    # A data interval of up to a year must have begun after the start date.
+    cron = cron_schedule(dag)
+    is_cron = cron is not None
+    # The start date affects the ticks only while a data interval, which can be a year long, could begin before it.
     start = dag.start_date if dag.start_date and dag.start_date > query.after - timedelta(days=367) else None
     shared_as = hashed(str((type(dag.timetable).__name__, cron, start, dag.end_date))) if is_cron else ""
     ticks = ticks_after(dag, query.after, None if is_cron else last_scheduled_start(query.dag_id), info.next_run_after)
-    return Schedule.of(
-        zone_key(dag.timezone, ANY_TIME), ticks, query.count, is_fixed=is_cron or ticks is None, shared_as=shared_as
-    )
+    zone = zone_key(dag.timezone, ANY_TIME)
+    return Schedule.of(zone, ticks, query.count, is_fixed=is_cron or ticks is None, shared_as=shared_as)
 
 
 def get_graph(scope: Scope, query: GetGraph) -> Graph | None:
-    if not scope.has(query.dag_id) or (dag := _serialised(query.dag_id)) is None:
+    if not scope.allows(query.dag_id) or (dag := _deserialised_dag(query.dag_id)) is None:
         return None
     rendered: dict[str, Any] = {}
     graph = graph_of(dag, lambda task_id: rendered.setdefault(task_id, last_rendered(query.dag_id, task_id)))
-    others = {task_id: other for task_id, other in graph.other_dags.items() if scope.has(other.dag_id)}
-    return replace(graph, is_seen_from_outside=True, other_dags=others, has_templated_ids=bool(rendered))
+    readable_links = {task_id: link for task_id, link in graph.other_dags.items() if scope.allows(link.dag_id)}
+    return replace(graph, is_seen_from_outside=True, other_dags=readable_links, has_templated_ids=bool(rendered))
 
 
-def _serialised(dag_id: str) -> Any:
+def _deserialised_dag(dag_id: str) -> Any:
     with create_session() as session:
         row = SerializedDagModel.get(dag_id, session=session)
         try:
@@ -125,18 +125,19 @@ def _serialised(dag_id: str) -> Any:
 
 
 def list_triggers(scope: Scope, query: ListTriggers) -> Page[Trigger]:
-    found = []
-    for edge in (one for own in SerializedDagModel.get_dag_dependencies().values() for one in own):
-        if edge.dependency_type == "trigger" and scope.has(edge.source):
+    triggers = []
+    for edge in chain.from_iterable(SerializedDagModel.get_dag_dependencies().values()):
+        if edge.dependency_type == "trigger" and scope.allows(edge.source):
             target: Any = edge.target
             task_id = str(edge.dependency_id)
             target = last_rendered(edge.source, task_id).get("trigger_dag_id") if is_template(target) else target
-            if isinstance(target, str) and scope.has(target):
-                found.append(Trigger(edge.source, task_id, target))
-    return Page.of(sorted(found), query.offset)
+            if isinstance(target, str) and scope.allows(target):
+                triggers.append(Trigger(edge.source, task_id, target))
+    return Page.of(sorted(triggers), query.offset)
 
 
 def is_scheduler_alive(*_: object) -> bool:
-    job, patience = Job.__table__.c, conf.getint("scheduler", "scheduler_health_check_threshold")
-    is_recent = job.latest_heartbeat >= clock.now() - timedelta(seconds=patience)
+    job = Job.__table__.c
+    threshold = timedelta(seconds=conf.getint("scheduler", "scheduler_health_check_threshold"))
+    is_recent = job.latest_heartbeat >= clock.now() - threshold
     return bool(rows(select(job.id).where(job.job_type == "SchedulerJob", job.state == "running", is_recent)))

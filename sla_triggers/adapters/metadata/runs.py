@@ -6,14 +6,15 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from datetime import datetime
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from airflow.models.dagrun import DagRun
 from airflow.models.log import Log
 from sqlalchemy import func, literal_column, or_, select, tuple_
 
-from sla_triggers.adapters.metadata.scope import Scope, instant, is_among_newest, page_of, rows
-from sla_triggers.adapters.tables import read_instances
+from sla_triggers.adapters.metadata.scope import Scope, is_among_newest, page_of, rows
+from sla_triggers.adapters.tables import read_instances, utc_or_none
 from sla_triggers.adapters.version import AIRFLOW_3
 from sla_triggers.facts.metadata import (
     ACTIVE,
@@ -47,47 +48,52 @@ _ANY_DAG = "~"
 
 
 def get_runs(scope: Scope, queries: Sequence[GetRun]) -> list[RunInfo | None]:
-    found = runs_by_key(scope, [(one.dag_id, one.run_id) for one in queries])
-    return [found.get((one.dag_id, one.run_id)) for one in queries]
+    runs = runs_by_key(scope, [(query.dag_id, query.run_id) for query in queries])
+    return [runs.get((query.dag_id, query.run_id)) for query in queries]
 
 
-def runs_by_key(scope: Scope, keys: Collection[tuple[Any, ...]]) -> dict[tuple[Any, ...], RunInfo]:
-    known = [key for key in keys if all(key) and scope.has(key[0])]
-    found = rows(_RUNS.where(tuple_(RUN.dag_id, RUN.run_id).in_(known))) if known else ()
-    return {run.key: run for run in map(_run, found)}
+def runs_by_key(scope: Scope, keys: Collection[tuple[Any, Any]]) -> dict[tuple[Any, Any], RunInfo]:
+    """:param keys: DAG ids and run ids. Both are None for an asset event that no run made."""
+    readable = [(dag_id, run_id) for dag_id, run_id in keys if dag_id and run_id and scope.allows(dag_id)]
+    runs = _read_runs(tuple_(RUN.dag_id, RUN.run_id).in_(readable)) if readable else ()
+    return {run.key: run for run in runs}
+
+
+def _read_runs(*conditions: Any) -> list[RunInfo]:
+    return [_run_info(row) for row in rows(_RUNS.where(*conditions))]
 
 
 def get_scheduled_runs(scope: Scope, queries: Sequence[GetScheduledRun]) -> list[RunInfo | None]:
     due = RUN.run_after if AIRFLOW_3 else func.coalesce(RUN.data_interval_end, RUN.execution_date)
-    dag_ids = [one.dag_id for one in queries if scope.has(one.dag_id)]
-    own = RUN.dag_id.in_(dag_ids), RUN.run_type == "scheduled", due.in_({one.at for one in queries})
-    found = {(run.dag_id, run.run_after): run for run in map(_run, rows(_RUNS.where(*own)))}
-    return [found.get((one.dag_id, one.at)) for one in queries]
+    dag_ids = [query.dag_id for query in queries if scope.allows(query.dag_id)]
+    runs = _read_runs(RUN.dag_id.in_(dag_ids), RUN.run_type == "scheduled", due.in_({query.at for query in queries}))
+    runs_by_tick = {(run.dag_id, run.run_after): run for run in runs}
+    return [runs_by_tick.get((query.dag_id, query.at)) for query in queries]
 
 
 def last_scheduled_start(dag_id: str) -> datetime | None:
     newest = _RUNS.where(RUN.dag_id == dag_id, RUN.run_type == "scheduled").order_by(RUN.id.desc()).limit(1)
-    return next((_run(row).run_after for row in rows(newest)), None)
+    return next((_run_info(row).run_after for row in rows(newest)), None)
 
 
 def list_runs(scope: Scope, query: ListRuns) -> Page[RunInfo]:
-    if not scope.has(query.dag_id):
+    if not scope.allows(query.dag_id):
         return Page([])
     runs = _RUNS.where(RUN.dag_id == query.dag_id)
-    runs = runs.where(RUN.state == "success") if query.only_successful else runs
-    return page_of(runs.order_by((RUN.end_date if query.only_successful else RUN.id).desc()), 0, query.latest, _run)
+    if query.only_successful:
+        return page_of(runs.where(RUN.state == "success").order_by(RUN.end_date.desc()), 0, query.latest, _run_info)
+    return page_of(runs.order_by(RUN.id.desc()), 0, query.latest, _run_info)
 
 
 def list_runs_since(scope: Scope, queries: Sequence[ListRunsSince]) -> list[Page[RunInfo]]:
-    dag_ids, found = defaultdict[datetime, list[str]](list), defaultdict(list)
-    for one in queries:
-        dag_ids[one.since] += [one.dag_id] if scope.has(one.dag_id) else []
-    for since, own in dag_ids.items():
+    runs = defaultdict(list)
+    for since in {query.since for query in queries}:
+        dag_ids = [query.dag_id for query in queries if query.since == since and scope.allows(query.dag_id)]
         # The scheduler touches a running run all the time.
         has_changed = RUN.updated_at >= since, (RUN.state != "running") | (RUN.start_date >= since)
-        for run in map(_run, rows(_RUNS.where(RUN.dag_id.in_(own), *has_changed).order_by(RUN.id))):
-            found[run.dag_id, since].append(run)
-    return [Page.of(found[one.dag_id, one.since], one.offset) for one in queries]
+        for row in rows(_RUNS.where(RUN.dag_id.in_(dag_ids), *has_changed).order_by(RUN.id)):
+            runs[row.dag_id, since].append(_run_info(row))
+    return [Page.of(runs[query.dag_id, query.since], query.offset) for query in queries]
 
 
 def list_run_changes(scope: Scope, query: ListRunChanges) -> Page[RunInfo]:
@@ -98,19 +104,21 @@ def list_run_changes(scope: Scope, query: ListRunChanges) -> Page[RunInfo]:
     After an edit of several DAGs at once, the whole table is searched.
     """
     has_ended = (RUN.updated_at >= query.since) & RUN.state.not_in(ACTIVE)
-    # In the order of a run's life, so that one that moves on between two statements is found by the later.
-    searches = [_is_in("queued") & (RUN.run_type != "backfill"), _is_in("running")]
+    # The searches follow a run's life, so that a run that moves on between two of them is found by the later one.
+    searches = [_has_state("queued") & (RUN.run_type != "backfill"), _has_state("running")]
     edited = _edited_dags(query.since)
     if query.search_all or _ANY_DAG in edited:
         searches.append(has_ended)
     else:
         searches.append(has_ended & is_among_newest(RUN.id, RUN.updated_at, query.since, _NEWEST_RUNS))
-        searches += [has_ended & RUN.dag_id.in_(edited)] if edited else []
-    found = (_run(row) for one in searches for row in rows(_RUNS.where(one).order_by(RUN.id)) if scope.has(row.dag_id))
-    return Page.of(list({run.key: run for run in found}.values()), query.offset)
+        if edited:
+            searches.append(has_ended & RUN.dag_id.in_(edited))
+    matches = (row for search in searches for row in rows(_RUNS.where(search).order_by(RUN.id)))
+    runs = {(row.dag_id, row.run_id): _run_info(row) for row in matches if scope.allows(row.dag_id)}
+    return Page.of(list(runs.values()), query.offset)
 
 
-def _is_in(state: str) -> Any:
+def _has_state(state: str) -> Any:
     """Airflow's index of each active state is partial, and a database may pass it over if the state is a parameter."""
     return RUN.state == literal_column(f"'{state}'")
 
@@ -123,44 +131,50 @@ def _edited_dags(since: datetime) -> list[str]:
 
 
 def list_tasks(scope: Scope, queries: Sequence[ListTasks]) -> list[Page[Instance]]:
-    keys, found = [(one.dag_id, one.run_id) for one in queries if scope.has(one.dag_id)], defaultdict(list)
-    for dag_id, run_id, instance in _instances(lambda ti: [tuple_(ti.dag_id, ti.run_id).in_(keys)]) if keys else ():
-        found[dag_id, run_id].append(instance)
-    return [Page.of(found[one.dag_id, one.run_id], one.offset) for one in queries]
+    tasks = _tasks_by_run([(query.dag_id, query.run_id) for query in queries if scope.allows(query.dag_id)])
+    return [Page.of(tasks[query.dag_id, query.run_id], query.offset) for query in queries]
 
 
 def watched_or_holding_up(keys: Sequence[Any], watched: Collection[str]) -> dict[tuple[str, str], list[Instance]]:
     """Return the watched tasks of these runs, and any that is under way or has failed. The others can be many."""
+    return _tasks_by_run(keys, lambda ti: [ti.task_id.in_(watched) | ti.state.not_in(SUCCEEDED)])
 
-    def conditions(some: Sequence[Any], ti: Any) -> list[Any]:
-        return [tuple_(ti.dag_id, ti.run_id).in_(some), ti.task_id.in_(watched) | ti.state.not_in(SUCCEEDED)]
 
-    found = defaultdict(list)
-    for first in range(0, len(keys), _RUNS_AT_ONCE):
-        for dag_id, run_id, instance in _instances(partial(conditions, keys[first : first + _RUNS_AT_ONCE])):
-            found[dag_id, run_id].append(instance)
-    return found
+def _tasks_by_run(
+    run_keys: Sequence[Any], conditions: Callable[[Any], list[Any]] = lambda _: []
+) -> dict[tuple[str, str], list[Instance]]:
+    def in_batch(batch: Sequence[Any], ti: Any) -> list[Any]:
+        return [tuple_(ti.dag_id, ti.run_id).in_(batch), *conditions(ti)]
+
+    tasks = defaultdict(list)
+    for first in range(0, len(run_keys), _RUNS_AT_ONCE):
+        for dag_id, run_id, instance in _sorted_instances(partial(in_batch, run_keys[first : first + _RUNS_AT_ONCE])):
+            tasks[dag_id, run_id].append(instance)
+    return tasks
 
 
 def list_task_changes(scope: Scope, query: ListTaskChanges) -> Page[TaskChange]:
     """Task instances have no index on their times, so only those of running runs are searched."""
-    running, since = select(RUN.dag_id, RUN.run_id).where(_is_in("running")), query.since
-    found = _instances(
+    running = select(RUN.dag_id, RUN.run_id).where(_has_state("running"))
+    since = query.since
+    changes = _sorted_instances(
         lambda ti: [tuple_(ti.dag_id, ti.run_id).in_(running), (ti.start_date >= since) | (ti.end_date >= since)]
     )
-    return Page.of([one for one in found if scope.has(one.dag_id)], query.offset)
+    return Page.of([change for change in changes if scope.allows(change.dag_id)], query.offset)
 
 
-def _instances(conditions: Callable[[Any], list[Any]]) -> list[TaskChange]:
-    return sorted(read_instances(conditions), key=lambda one: (one.dag_id, one.run_id, one.instance[:2]))
+def _sorted_instances(conditions: Callable[[Any], list[Any]]) -> list[TaskChange]:
+    return sorted(
+        read_instances(conditions), key=attrgetter("dag_id", "run_id", "instance.task_id", "instance.map_index")
+    )
 
 
-def _run(row: Any) -> RunInfo:
+def _run_info(row: Any) -> RunInfo:
     if AIRFLOW_3:
         run_after = row.run_after
     elif row.run_type == "scheduled":
         run_after = row.data_interval_end or row.execution_date
-    else:  # A clear sets the time queued anew.
+    else:  # Clearing a run overwrites its `queued_at`.
         run_after = row.execution_date if row.clear_number else row.queued_at or row.execution_date
-    times = utc(run_after), instant(row.start_date), instant(row.end_date)
-    return RunInfo(row.dag_id, row.run_id, row.run_type, row.state, *times, bool(row.clear_number))
+    start, end = utc_or_none(row.start_date), utc_or_none(row.end_date)
+    return RunInfo(row.dag_id, row.run_id, row.run_type, row.state, utc(run_after), start, end, bool(row.clear_number))

@@ -11,32 +11,36 @@ from sqlalchemy import func, select, true
 
 from sla_triggers.adapters.tables import own_connection
 from sla_triggers.facts.metadata import MOST_ROWS, PAGE_SIZE, Page
-from sla_triggers.text.durations import utc
 
 T = TypeVar("T")
 
 
 class Scope(NamedTuple):
-    #: The only DAGs that it may tell anything of. None is all.
+    """The only DAGs and assets that a login may be told anything of. None means all of them."""
+
     dag_ids: Collection[str] | None
-    #: The same for assets.
     asset_ids: Collection[int] | None
 
-    def has(self, dag_id: str) -> bool:
+    def allows(self, dag_id: str) -> bool:
         return self.dag_ids is None or dag_id in self.dag_ids
 
-    def dags(self, column: Any) -> Any:
+    def dag_filter(self, column: Any) -> Any:
         return true() if self.dag_ids is None else column.in_(self.dag_ids)
 
-    def assets(self, column: Any) -> Any:
+    def asset_filter(self, column: Any) -> Any:
         return true() if self.asset_ids is None else column.in_(self.asset_ids)
 
     def page_of_ids(self, key: Any, is_readable: Any, offset: int) -> Page[Any]:
-        """Only the ids, because a database works out every column of the rows that it skips."""
-        count, end = select(func.count(key)), offset + PAGE_SIZE
-        ((total,),) = rows(count.where(is_readable))
-        ids = [one for (one,) in rows(select(key).where(is_readable).order_by(key).offset(offset).limit(PAGE_SIZE))]
-        return Page(ids, end if end < total else None, total, self != (None, None) and rows(count)[0][0] > total)
+        """Page through the ids alone, because a database works out every column of the rows that it skips."""
+        count = select(func.count(key))
+        (total,) = scalars(count.where(is_readable))
+        ids = scalars(select(key).where(is_readable).order_by(key).offset(offset).limit(PAGE_SIZE))
+        is_partial = self != EVERYTHING and scalars(count)[0] > total
+        end = offset + PAGE_SIZE
+        return Page(ids, end if end < total else None, total, is_partial)
+
+
+EVERYTHING = Scope(None, None)
 
 
 def rows(query: Any) -> list[Any]:
@@ -44,13 +48,17 @@ def rows(query: Any) -> list[Any]:
         return list(connection.execute(query))
 
 
+def scalars(query: Any) -> list[Any]:
+    return [value for (value,) in rows(query)]
+
+
 def page_of(query: Any, offset: int, latest: int | None, convert: Callable[[Any], T]) -> Page[T]:
-    found = rows(query.offset(offset).limit(latest or MOST_ROWS + 1))
-    return Page(list(map(convert, found[:MOST_ROWS])), offset + MOST_ROWS if len(found) > MOST_ROWS else None)
+    fetched = rows(query.offset(offset).limit(latest or MOST_ROWS + 1))
+    return Page(list(map(convert, fetched[:MOST_ROWS])), offset + MOST_ROWS if len(fetched) > MOST_ROWS else None)
 
 
 def grouped(*queries: Any) -> dict[Any, list[Any]]:
-    """Return the other columns by the first."""
+    """Group the rows of the queries by their first column, and return the other columns."""
     groups = defaultdict(list)
     for key, *others in (row for query in queries for row in rows(query)):
         groups[key].append(tuple(others))
@@ -63,10 +71,6 @@ def is_among_newest(key: Any, time: Any, since: datetime, margin: int) -> Any:
 
     :param margin: This many of the newest rows are searched in any case.
     """
-    ((newest,),) = rows(select(func.max(key)))
-    older = rows(select(key).where(key <= (newest or 0) - margin, time < since).order_by(key.desc()).limit(1))
-    return key > older[0][0] if older else true()
-
-
-def instant(value: datetime | None) -> datetime | None:
-    return value and utc(value)
+    (newest,) = scalars(select(func.max(key)))
+    older = scalars(select(key).where(key <= (newest or 0) - margin, time < since).order_by(key.desc()).limit(1))
+    return key > older[0] if older else true()

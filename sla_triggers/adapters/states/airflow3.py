@@ -25,23 +25,26 @@ _RUN_BUDGET = 3_500
 
 class ApiReader:
     def read_tasks(self, dag_id: str, run_ids: Collection[str], task_ids: Collection[str]) -> InstancesByRun:
-        task_batches = [batch for group in _unambiguous(task_ids) for batch in _batches(group, _TASK_BUDGET)]
-        found: InstancesByRun = {}
+        task_batches = [batch for group in _unambiguous_groups(task_ids) for batch in _batches(group, _TASK_BUDGET)]
+        instances: InstancesByRun = {}
         for runs, tasks in product(_batches(run_ids, _RUN_BUDGET), task_batches):
             asked = set(tasks)
             reply = RuntimeTaskInstance.get_task_states(dag_id=dag_id, run_ids=runs, task_ids=tasks)
             for run_id, states in reply.items():
                 for key, state in states.items():
-                    task_id, _, index = (key, "", "-1") if key in asked else key.rpartition("_")
-                    found.setdefault(run_id, {}).setdefault(task_id, []).append(Instance(task_id, int(index), state))
-        return found
+                    # The key of a mapped task's instance is "<task id>_<map index>".
+                    task_id, index = (key, "-1") if key in asked else key.rsplit("_", 1)
+                    instances.setdefault(run_id, {}).setdefault(task_id, []).append(
+                        Instance(task_id, int(index), state)
+                    )
+        return instances
 
     def read_run_state(self, dag_id: str, run_id: str) -> str:
         state = RuntimeTaskInstance.get_dagrun_state(dag_id=dag_id, run_id=run_id)
         return str(getattr(state, "value", state))
 
     def has_run(self, dag_id: str, run_id: str) -> bool:
-        # Not by its state: Airflow logs an error each time that it is asked for that of a missing run.
+        # The run is counted, because Airflow logs an error each time that it is asked for the state of a missing run.
         return RuntimeTaskInstance.get_dr_count(dag_id=dag_id, run_ids=[run_id]) > 0
 
     def count_runs(self, dag_id: str, state: str) -> int:
@@ -57,9 +60,9 @@ class ApiReader:
 
     def read_durations(self, dag_id: str, run: Run) -> dict[tuple[str, int, str | None], timedelta]:
         return {
-            (one["task_id"], one["map_index"], one["state"]): timedelta(seconds=one["duration"])
-            for one in RuntimeTaskInstance.get_task_breadcrumbs(dag_id, run.run_id)
-            if one["duration"]
+            (task["task_id"], task["map_index"], task["state"]): timedelta(seconds=task["duration"])
+            for task in RuntimeTaskInstance.get_task_breadcrumbs(dag_id, run.run_id)
+            if task["duration"]
         }
 
     def was_started_by_a_task(self, dag_run: Any) -> bool:
@@ -96,28 +99,30 @@ class ApiReader:
             BaseXCom.set(key=key, value=value, **watcher._asdict())
 
 
-def _unambiguous(task_ids: Collection[str]) -> list[list[str]]:
+def _unambiguous_groups(task_ids: Collection[str]) -> list[list[str]]:
     """Keep ``load`` and ``load_1`` in separate requests: in a reply, index 1 of the first has the key of the second."""
     asked = set(task_ids)
     groups: list[list[str]] = [[], []]
     for task_id in sorted(asked):
-        depth, (stem, _, index) = 0, task_id.rpartition("_")
+        depth = 0
+        stem, _, index = task_id.rpartition("_")
         while index.isdecimal() and stem in asked:
-            depth, (stem, _, index) = depth + 1, stem.rpartition("_")
+            depth += 1
+            stem, _, index = stem.rpartition("_")
         groups[depth % 2].append(task_id)
     return groups
 
 
 def _batches(ids: Iterable[str], budget: int) -> Iterator[list[str]]:
-    """Never yields an empty list, which Airflow would read as "all"."""
+    """Yield lists of ids that fit the budget. None is empty, since Airflow would read that as all ids."""
     batch: list[str] = []
     length = 0
-    for one in ids:
-        cost = len("&task_ids=") + len(quote(one, safe=""))
+    for identifier in ids:
+        cost = len("&task_ids=") + len(quote(identifier, safe=""))
         if batch and length + cost > budget:
             yield batch
             batch, length = [], 0
-        batch.append(one)
+        batch.append(identifier)
         length += cost
     if batch:
         yield batch

@@ -13,7 +13,7 @@ InstancesByRun: TypeAlias = dict[str, dict[str, list[Instance]]]
 
 
 class StateReader(Protocol):
-    """Every method but ``times_of`` blocks. Those that give times work only on a worker."""
+    """Every method but ``times_of`` blocks. ``with_times`` and ``read_durations`` work only on a worker."""
 
     def read_tasks(self, dag_id: str, run_ids: Collection[str], task_ids: Collection[str]) -> InstancesByRun: ...
 
@@ -27,16 +27,16 @@ class StateReader(Protocol):
         """Return Airflow's run for the task instance of a trigger that started without a worker."""
 
     def times_of(self, run: Run) -> Times:
-        """What can be added to what ``read_tasks`` gave."""
+        """Return which times this reader can add to the instances that ``read_tasks`` gave."""
 
     def with_times(self, dag_id: str, run: Run, instance: Instance) -> Instance:
         """Add the exact start and end."""
 
     def read_durations(self, dag_id: str, run: Run) -> dict[tuple[str, int, str | None], timedelta]:
-        """By task id, map index and state."""
+        """Return the durations by task id, map index and state."""
 
     def was_started_by_a_task(self, dag_run: Any) -> bool:
-        """Whether a manual run is known to come from ``TriggerDagRunOperator``. From 3.3 that has its own run type."""
+        """True if a manual run is known to come from ``TriggerDagRunOperator``. From 3.3 that has its own run type."""
 
     def get_xcom(self, watcher: WatcherKey, key: str) -> Any:
         """Both XCom methods bypass a custom XCom backend, because reports read Airflow's own table."""

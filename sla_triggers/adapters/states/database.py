@@ -13,23 +13,23 @@ from sqlalchemy import func, select
 
 from sla_triggers.adapters.states.base import InstancesByRun
 from sla_triggers.adapters.tables import own_connection, read_instances, read_xcom, write_xcom, xcom_table
-from sla_triggers.facts.snapshot import NO_RUN, Instance, Run, Times, WatcherKey
+from sla_triggers.facts.snapshot import NO_RUN, Instance, Run, Times
 
 
 class DatabaseReader:
     def read_tasks(self, dag_id: str, run_ids: Collection[str], task_ids: Collection[str]) -> InstancesByRun:
-        found: InstancesByRun = {}
+        instances: InstancesByRun = {}
         for _, run_id, instance in read_instances(
             lambda ti: [ti.dag_id == dag_id, ti.run_id.in_(list(run_ids)), ti.task_id.in_(list(task_ids))]
         ):
-            found.setdefault(run_id, {}).setdefault(instance.task_id, []).append(instance)
-        return found
+            instances.setdefault(run_id, {}).setdefault(instance.task_id, []).append(instance)
+        return instances
 
     def read_run_state(self, dag_id: str, run_id: str) -> str:
-        return str(self._of_run("state", dag_id, run_id) or NO_RUN)
+        return str(self._read_run_column("state", dag_id, run_id) or NO_RUN)
 
     def has_run(self, dag_id: str, run_id: str) -> bool:
-        return self._of_run("id", dag_id, run_id) is not None
+        return self._read_run_column("id", dag_id, run_id) is not None
 
     def count_runs(self, dag_id: str, state: str) -> int:
         run = DagRun.__table__.c
@@ -37,9 +37,9 @@ class DatabaseReader:
             return int(connection.scalar(select(func.count()).where(run.dag_id == dag_id, run.state == state)))
 
     def was_cleared(self, dag_id: str, run_id: str) -> bool:
-        return bool(self._of_run("clear_number", dag_id, run_id))
+        return bool(self._read_run_column("clear_number", dag_id, run_id))
 
-    def _of_run(self, column: str, dag_id: str, run_id: str) -> Any:
+    def _read_run_column(self, column: str, dag_id: str, run_id: str) -> Any:
         run = DagRun.__table__.c
         with own_connection() as connection:
             return connection.scalar(select(run[column]).where(run.dag_id == dag_id, run.run_id == run_id))
@@ -66,8 +66,5 @@ class DatabaseReader:
         with own_connection() as connection:
             return any(json.loads(as_json(stored)) == dag_run.run_id for stored in connection.scalars(query))
 
-    def get_xcom(self, watcher: WatcherKey, key: str) -> Any:
-        return read_xcom(watcher, key)
-
-    def set_xcom(self, watcher: WatcherKey, key: str, value: Any) -> None:
-        write_xcom(watcher, key, value)
+    get_xcom = staticmethod(read_xcom)
+    set_xcom = staticmethod(write_xcom)

@@ -13,22 +13,23 @@ from sla_triggers.loop.requests import ReadRuns
 def take_snapshots(
     reader: StateReader, dag_id: str, run_ids: Collection[str], task_ids: Collection[str], *, run_states: bool
 ) -> dict[str, Snapshot]:
-    """Read several runs of one DAG at once. Blocks."""
+    """Read several runs of one DAG at once. This blocks."""
     requested_at = clock.now()
-    found = reader.read_tasks(dag_id, run_ids, task_ids)
+    tasks = reader.read_tasks(dag_id, run_ids, task_ids)
     # Run states are read second: a failing run skips its tasks, and a skip must not be seen without that failure.
     states = {
-        run_id: reader.read_run_state(dag_id, run_id) if run_id in found or reader.has_run(dag_id, run_id) else NO_RUN
+        run_id: reader.read_run_state(dag_id, run_id) if run_id in tasks or reader.has_run(dag_id, run_id) else NO_RUN
         for run_id in run_ids
         if run_states
     }
     # A run that failed between the two reads would make work that has just succeeded look cut short, and one that was
     # created between them would look as if it had no such tasks.
-    if again := [one for one, state in states.items() if state == "failed" or (state != NO_RUN and one not in found)]:
-        found |= reader.read_tasks(dag_id, again, task_ids)
+    outdated = [run for run, state in states.items() if state == "failed" or (state != NO_RUN and run not in tasks)]
+    if outdated:
+        tasks |= reader.read_tasks(dag_id, outdated, task_ids)
     received_at = clock.now()
     return {
-        run_id: Snapshot(requested_at, received_at, found.get(run_id, {}), states.get(run_id)) for run_id in run_ids
+        run_id: Snapshot(requested_at, received_at, tasks.get(run_id, {}), states.get(run_id)) for run_id in run_ids
     }
 
 

@@ -31,19 +31,17 @@ def heartbeat_context(run: Run) -> dict[str, Any]:
 
 def stand_in_context(watcher: Any, run: Run) -> dict[str, Any]:
     """The usual names of a task's context, for callbacks that are called where no task is running."""
-    dates = dict.fromkeys(
-        ("logical_date", "data_interval_start", "data_interval_end"), pendulum.instance(run.scheduled_start)
-    )
+    date = pendulum.instance(run.scheduled_start)
+    dates = {"logical_date": date, "data_interval_start": date, "data_interval_end": date}
     identity = {"dag_id": run.dag_id, "run_id": run.run_id}
     ti = SimpleNamespace(**identity, task_id=run.watcher_id, map_index=-1, try_number=1, log_url="")
+    dag_run = SimpleNamespace(**identity, **dates, conf={}, start_date=run.started_at, run_after=run.scheduled_start)
     return dates | {
         "dag": watcher.dag,
         "task": watcher,
         "ti": ti,
         "task_instance": ti,
-        "dag_run": SimpleNamespace(
-            **identity, **dates, conf={}, start_date=run.started_at, run_after=run.scheduled_start
-        ),
+        "dag_run": dag_run,
         "run_id": run.run_id,
         "ds": run.scheduled_start.date().isoformat(),
         "ts": run.scheduled_start.isoformat(),

@@ -1,4 +1,4 @@
-"""httpx and urllib3 log the address of a request, and Airflow 2 puts that in the task's log."""
+"""Masks the paths of URLs, which can hold a token, in what httpx and urllib3 log. Airflow 2 puts that in task logs."""
 
 from __future__ import annotations
 
@@ -26,6 +26,6 @@ def masked_http_logs() -> Iterator[None]:
 
 def _mask(record: logging.LogRecord) -> bool:
     if _in_callback.get() and isinstance(record.args, tuple):
-        record.args = tuple("/***" if str(one).startswith("/") else one for one in record.args)
+        record.args = tuple("/***" if str(argument).startswith("/") else argument for argument in record.args)
         record.msg, record.args = without_paths(record.getMessage()), ()
     return True

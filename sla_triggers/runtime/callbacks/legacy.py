@@ -84,10 +84,10 @@ def legacy_arguments(alert: SlaAlert, run: Run, context: Any) -> dict[str, Any]:
     tasks = alert.tasks or (TaskState(run.watcher_id, -1, None),)
     # Old callbacks name slas[0], so the culprit goes first.
     culprits = {task.task_id for task in alert.blocking}
-    first = sorted(tasks, key=lambda task: (task.state != "failed", task.task_id not in culprits, task.state is None))
+    ordered = sorted(tasks, key=lambda task: (task.state != "failed", task.task_id not in culprits, task.state is None))
     slas = [
         SlaMiss(alert.dag_id, task_id, date, pendulum.instance(alert.noticed_at), alert.summary)
-        for task_id in dict.fromkeys(task.task_id for task in first)
+        for task_id in dict.fromkeys(task.task_id for task in ordered)
     ]
 
     def stand_in(task: TaskState) -> BlockingTaskInstance:
@@ -104,7 +104,7 @@ def legacy_arguments(alert: SlaAlert, run: Run, context: Any) -> dict[str, Any]:
             task=_with_sla(dag.task_dict.get(task.task_id), context.get("task")),
         )
 
-    # As in Airflow 2, a late task that is under way blocks too. Old callbacks index [0] unchecked, so never none.
+    # As in Airflow 2, a late task that is under way blocks too. The list is never empty, since old callbacks take [0].
     under_way = [task for task in alert.tasks if task.state is not None]
     blocking_tis = [stand_in(task) for task in dict.fromkeys([*alert.blocking, *under_way] or tasks)]
     return {

@@ -29,7 +29,7 @@ from sla_triggers.text.masking import CallbackError
 
 
 class _OutOfTime(BaseException):
-    """Not an Exception, so that a callback's own ``except Exception`` cannot swallow it."""
+    """This is no ``Exception``, so that a callback's own ``except Exception`` cannot swallow it."""
 
 
 def attempt_on_worker(callback: Callback, alert: SlaAlert, run: Run, task_context: Any) -> CallbackError | None:
@@ -52,28 +52,26 @@ def attempt_in_this_process(send: Callable[[], None], arguments: object) -> Call
 
 def call(callback: Callback, alert: SlaAlert, run: Run, task_context: Any) -> None:
     context = copy.copy(task_context)
-    context.update({key: one for key, one in alert_context(alert, run).items() if key == "sla" or key not in context})
-    result = None
+    additions = alert_context(alert, run)
+    context.update({key: value for key, value in additions.items() if key == "sla" or key not in context})
+    result = _call_by_kind(callback, alert, run, context)
+    refuse_factory(asyncio.run(_awaited(result)) if inspect.isawaitable(result) else result)
+
+
+def _call_by_kind(callback: Callback, alert: SlaAlert, run: Run, context: Any) -> Any:
     if isinstance(callback, TriggererCallback):
         target: Any = pkgutil.resolve_name(callback.path) if isinstance(callback.target, str) else callback.target
         # On a worker, a notifier's own `notify` is preferred to its `async_notify`.
         if is_notifier(target) and (target.notify is not BaseNotifier.notify or not has_async_notify(target)):
-            _notify(build_notifier(target, callback.kwargs, context), context)
-        else:
-            result = call_target(target, callback.kwargs, context)
-    elif isinstance(callback, LegacyCallback) or not (is_notifier(callback) or accepts(callback, 1)):
-        old = callback.wrapped if isinstance(callback, LegacyCallback) else callback
+            return _notify(build_notifier(target, callback.kwargs, context), context)
+        return call_target(target, callback.kwargs, context)
+    if isinstance(callback, LegacyCallback) or not (is_notifier(callback) or accepts(callback, 1)):
+        callback = callback.wrapped if isinstance(callback, LegacyCallback) else callback
         arguments = legacy_arguments(alert, run, context)
         context.update(arguments)
-        if is_notifier(old):
-            _notify(old, context)
-        else:
-            result = old(*arguments.values()) if accepts(old, 5) else old(context)
-    elif is_notifier(callback):
-        _notify(callback, context)
-    else:
-        result = callback(context)
-    refuse_factory(asyncio.run(_awaited(result)) if inspect.isawaitable(result) else result)
+        if not is_notifier(callback) and accepts(callback, 5):
+            return callback(*arguments.values())
+    return _notify(callback, context) if is_notifier(callback) else callback(context)
 
 
 async def _awaited(result: Awaitable[Any]) -> Any:
@@ -88,7 +86,7 @@ def _notify(original: Any, context: Any) -> None:
     if type(notifier).__call__ is not BaseNotifier.__call__:
         notifier(context)
         return
-    # Not notifier(context): up to Airflow 3.0 that swallows errors, and a lost alert would count as delivered.
+    # Up to Airflow 3.0, calling the notifier itself swallows errors, and a lost alert would count as delivered.
     context.update(fields)
     notifier.render_template_fields(context)
     notifier.notify(context)

@@ -21,7 +21,7 @@ from sla_triggers.text.masking import CallbackError
 
 
 def import_target(path: str) -> Any:
-    """Import a target as the triggerer has to. Blocks."""
+    """Import a target as the triggerer has to. This blocks."""
     if path.startswith(("unusual_prefix_", "__main__.")) or "<locals>" in path:
         raise CannotRunInTriggerer(
             "it is defined in the DAG file or inside a function; move it to an installed package or the plugins folder"
@@ -48,10 +48,10 @@ def has_async_notify(notifier_class: Any) -> bool:
 
 
 def build_notifier(notifier_class: Any, kwargs: Mapping[str, Any], context: Mapping[str, Any]) -> Any:
-    # It renders its template fields itself. Rendering them here too would run users' text as a template.
-    own = notifier_class.template_fields
+    # A notifier renders its template fields itself. Rendering them here too would run users' text as a template.
+    fields = notifier_class.template_fields
     return notifier_class(
-        **{name: copy.deepcopy(value) if name in own else _render(value, context) for name, value in kwargs.items()}
+        **{name: copy.deepcopy(value) if name in fields else _render(value, context) for name, value in kwargs.items()}
     )
 
 
@@ -67,16 +67,16 @@ async def call_target(target: Any, kwargs: Mapping[str, Any], context: Any) -> N
 
 
 def refuse_factory(result: object) -> None:
-    """What returns a callback has sent nothing, and must not count as delivered."""
+    """A callback that returns another callback has sent nothing, and must not count as delivered."""
     if inspect.isfunction(result) or is_notifier(result) or isinstance(result, (functools.partial, TriggererCallback)):
         raise CallbackError("it returned a callback and sent nothing. Call it in the DAG file, and pass its result")
 
 
 def _render(value: Any, context: Mapping[str, Any]) -> Any:
     if isinstance(value, dict):
-        return {key: _render(item, context) for key, item in value.items()}
+        return {key: _render(element, context) for key, element in value.items()}
     if isinstance(value, list):
-        return [_render(item, context) for item in value]
+        return [_render(element, context) for element in value]
     return _compile(value).render(context) if is_template(value) else value
 
 

@@ -10,16 +10,16 @@ from tests.declare.helpers import new_dag, steps, watcher
 from tests.judge.helpers import names
 
 
-def chain(dag_keywords=None, **keywords):
+def watcher_of_two_tasks(dag_keywords=None, **keywords):
     with new_dag(**dag_keywords or {}):
         first, second = steps("a", "b")
         first >> second
         return watcher(**keywords)
 
 
-def test_times_in_every_form():
+def test_a_time_can_be_text_a_timedelta_seconds_or_a_datetime():
     start = datetime(2026, 3, 1, tzinfo=timezone.utc)
-    sla = chain(sla="1h", warn_before="10m")
+    sla = watcher_of_two_tasks(sla="1h", warn_before="10m")
     timeline = {sla.dag.get_task("a"): ("0m", timedelta(minutes=55)), "b": (3300, start + timedelta(hours=2))}
     alerts = simulate(sla, timeline, run_start=start)
     assert [(alert.event, (alert.noticed_at - start).seconds // 60) for alert in alerts] == [
@@ -34,41 +34,38 @@ def test_times_in_every_form():
     ("timeline", "late"), [([(0, 2), (0, 2), (0, 20)], [["a[2]"]]), ([], []), ((50, 60), []), ((0, None), [["a"]])]
 )
 def test_mapped_empty_and_endless_tasks(timeline, late):
-    alerts = simulate(chain(sla="10s", watch="a", since="task_start"), {"a": timeline})
+    alerts = simulate(watcher_of_two_tasks(sla="10s", watch="a", since="task_start"), {"a": timeline})
     assert [names(alert.tasks) for alert in alerts if alert.event == "miss"] == late
 
 
 def test_a_time_of_day_is_in_the_dags_zone():
-    sla = chain({"start_date": pendulum.datetime(2026, 1, 1, tz="America/New_York")}, deadline="9am")
+    sla = watcher_of_two_tasks({"start_date": pendulum.datetime(2026, 1, 1, tz="America/New_York")}, deadline="9am")
     assert simulate(sla, {})[0].deadline == datetime(2026, 1, 5, 14, tzinfo=timezone.utc)
 
 
 def test_templates_see_params_macros_and_what_the_test_supplies():
     slas = [Sla("{{ params.limit }}"), Sla("{{ macros.timedelta(hours=2) }}"), Sla("{{ var.value.limit }}")]
-    sla = chain({"params": {"limit": "1h"}}, sla=slas)
-    assert [alert.deadline.hour for alert in simulate(sla, {}, context={"var": {"value": {"limit": "3h"}}})] == [
-        1,
-        2,
-        3,
-    ]
+    sla = watcher_of_two_tasks({"params": {"limit": "1h"}}, sla=slas)
+    alerts = simulate(sla, {}, context={"var": {"value": {"limit": "3h"}}})
+    assert [alert.deadline.hour for alert in alerts] == [1, 2, 3]
     with pytest.raises(ValueError, match="'var' is undefined"):
         simulate(sla, {})
 
 
 def test_callbacks_run_only_when_asked_and_their_errors_come_through():
-    heard = []
+    texts = []
 
     async def page(context, text):
-        heard.append(text)
+        texts.append(text)
 
-    sla = chain(
+    sla = watcher_of_two_tasks(
         sla="1h", on_sla_miss_callback=[TriggererCallback(page, text="{{ sla.reason }}"), lambda context: 1 / 0]
     )
     failure = {"a": (0, 5, "failed"), "b": (None, 5, "upstream_failed")}
-    assert (len(simulate(sla, failure)), heard) == (1, [])
+    assert (len(simulate(sla, failure)), texts) == (1, [])
     with pytest.raises(ZeroDivisionError):
         simulate(sla, failure, deliver=True)
-    assert heard == ["failed"]
+    assert texts == ["failed"]
 
 
 def test_a_notifier_that_changes_its_arguments_does_not_change_the_next_alerts():
@@ -86,7 +83,7 @@ def test_a_notifier_that_changes_its_arguments_does_not_change_the_next_alerts()
             sent.append(self.lines)
 
     notifier = TriggererCallback(Signing, lines=["{{ sla.name }}"])
-    sla = chain(sla=[Sla("1h", name="first"), Sla("2h", name="second")], on_sla_miss_callback=notifier)
+    sla = watcher_of_two_tasks(sla=[Sla("1h", name="first"), Sla("2h", name="second")], on_sla_miss_callback=notifier)
     simulate(sla, {}, deliver=True)
     assert sent == [["first", "the data team"], ["second", "the data team"]]
 
@@ -97,4 +94,4 @@ def test_a_notifier_that_changes_its_arguments_does_not_change_the_next_alerts()
 )
 def test_a_bad_timeline_is_refused(timeline, message):
     with pytest.raises(ValueError, match=message):
-        simulate(chain(sla="1h"), timeline)
+        simulate(watcher_of_two_tasks(sla="1h"), timeline)

@@ -61,9 +61,9 @@ class RunWithoutTheTask:
 
 
 @pytest.mark.parametrize(
-    ("created_after", "task_id", "run_state", "found"),
+    ("created_after", "task_id", "run_state", "expected_tasks"),
     [(0, "absent", "running", []), (1, "other", "running", ["other"]), (2, "other", "missing", [])],
 )
-def test_a_run_that_lacks_a_task_is_told_from_no_run(created_after, task_id, run_state, found):
+def test_a_run_that_lacks_a_task_is_distinguished_from_a_missing_run(created_after, task_id, run_state, expected_tasks):
     snapshot = take_snapshots(RunWithoutTheTask(created_after), "sales", ["r1"], [task_id], run_states=True)["r1"]
-    assert (snapshot.run_state, list(snapshot.tasks)) == (run_state, found)
+    assert (snapshot.run_state, list(snapshot.tasks)) == (run_state, expected_tasks)

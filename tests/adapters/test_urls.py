@@ -27,8 +27,8 @@ print(incident_url("1") is not None, bool(getattr(SlaPlugin(), "external_views",
 @pytest.mark.skipif(not AIRFLOW_3, reason="only Airflow 3 has the page")
 @pytest.mark.parametrize(("release", "has_page"), [("3.1.0", False), ("3.1.1+astro.2", True)])
 def test_there_is_no_page_and_no_link_to_it_before_3_1_1(release, has_page):
-    done = subprocess.run([sys.executable, "-c", AS_IF_ON_RELEASE, release], capture_output=True, text=True)
-    assert done.stdout.splitlines()[-1:] == [f"{has_page} {has_page}"], done.stderr
+    process = subprocess.run([sys.executable, "-c", AS_IF_ON_RELEASE, release], capture_output=True, text=True)
+    assert process.stdout.splitlines()[-1:] == [f"{has_page} {has_page}"], process.stderr
 
 
 @pytest.mark.parametrize(
@@ -43,4 +43,4 @@ def test_there_is_no_page_and_no_link_to_it_before_3_1_1(release, has_page):
 def test_check_names_the_setting_when_links_would_go_to_localhost(monkeypatch, setting, link, is_unset):
     monkeypatch.setenv(f"AIRFLOW__{SECTION.upper()}__BASE_URL", setting)
     assert urls.base_url() == link
-    assert [f"[{SECTION}] base_url" in finding.text for finding in unset_base_url()] == [True] * is_unset
+    assert [f"[{SECTION}] base_url" in finding.text for finding in unset_base_url()] == ([True] if is_unset else [])

@@ -43,7 +43,7 @@ class SharedVariables:
         self.values.pop(key, None)
 
 
-def play(monkeypatch, starts, delay):
+def run_writers(monkeypatch, starts, delay):
     """Return the Variables, and the runs whose update returned. A writer whose delay is infinite has died."""
     shared, finished = SharedVariables(delay), set()
     monkeypatch.setattr(variable_lock, "sleep", shared.sleep)
@@ -64,40 +64,41 @@ def play(monkeypatch, starts, delay):
     return shared, finished
 
 
-def kept(shared):
+def stored_run_ids(shared):
     return {miss.watcher.run_id for miss in read_backlog(shared, "sales").misses}
 
 
-def play_seed(monkeypatch, seed, *, stalls=0.0, deaths=0.0):
-    dice = random.Random(seed)
-    monkeypatch.setattr(variable_lock, "random", dice)
+def run_random_writers(monkeypatch, seed, *, stalls=0.0, deaths=0.0):
+    rng = random.Random(seed)
+    monkeypatch.setattr(variable_lock, "random", rng)
 
     def delay(request, key):
-        if dice.random() < deaths:
+        if rng.random() < deaths:
             return float("inf")
         # The lease has to cover the write itself and the release, and nothing before them.
         may_stall = request == "get" or (request == "set" and key != KEY)
-        if may_stall and dice.random() < stalls:
-            return dice.uniform(1, 4) * variable_lock.LEASE
-        return dice.choice([0.005, 0.02, 0.3]) * dice.random()
+        if may_stall and rng.random() < stalls:
+            return rng.uniform(1, 4) * variable_lock.LEASE
+        return rng.choice([0.005, 0.02, 0.3]) * rng.random()
 
-    starts = [dice.uniform(0, dice.choice([0.01, 0.3, 2])) for _ in range(dice.randint(2, 6))]
-    return len(starts), *play(monkeypatch, starts, delay)
+    starts = [rng.uniform(0, rng.choice([0.01, 0.3, 2])) for _ in range(rng.randint(2, 6))]
+    return len(starts), *run_writers(monkeypatch, starts, delay)
 
 
 @pytest.mark.parametrize("stalls", [0, 0.02])
 def test_every_update_is_kept_whatever_the_order_of_the_requests(monkeypatch, stalls):
     for seed in range(300):
-        writers, shared, finished = play_seed(monkeypatch, seed, stalls=stalls)
-        assert (len(finished), kept(shared)) == (writers, finished), seed
+        writers, shared, finished = run_random_writers(monkeypatch, seed, stalls=stalls)
+        assert (len(finished), stored_run_ids(shared)) == (writers, finished), seed
         assert stalls or list(shared.values) == [KEY], seed
 
 
 def test_a_writer_that_dies_at_any_request_neither_blocks_nor_undoes_the_others(monkeypatch):
     died = 0
     for seed in range(300):
-        writers, shared, finished = play_seed(monkeypatch, seed, deaths=0.02)
-        assert (kept(shared) >= finished, shared.now < 60) == (True, True), seed
+        writers, shared, finished = run_random_writers(monkeypatch, seed, deaths=0.02)
+        assert stored_run_ids(shared) >= finished, seed
+        assert shared.now < 60, seed
         died += writers - len(finished)
     assert died > 100
 
@@ -107,21 +108,22 @@ def test_the_same_orders_lose_updates_without_the_lock(monkeypatch):
         variables.set(key, change(variables.get(key, None)), description)
 
     monkeypatch.setattr(variables_module, "rewrite", rewrite_without_lock)
-    plays = [play_seed(monkeypatch, seed) for seed in range(50)]
-    assert any(kept(shared) != finished for _, shared, finished in plays)
+    results = [run_random_writers(monkeypatch, seed) for seed in range(50)]
+    assert any(stored_run_ids(shared) != finished for _, shared, finished in results)
 
 
 def test_a_writer_that_is_alone_never_waits(monkeypatch):
-    shared, _ = play(monkeypatch, [0], lambda *_: 0)
-    assert (kept(shared), shared.now) == ({"r0"}, 0)
+    shared, _ = run_writers(monkeypatch, [0], lambda *_: 0)
+    assert (stored_run_ids(shared), shared.now) == ({"r0"}, 0)
 
 
 def test_writers_that_begin_together_get_their_turns_without_waiting_for_a_lease(monkeypatch):
     for seed in range(100):
-        dice = random.Random(seed)
-        monkeypatch.setattr(variable_lock, "random", dice)
-        shared, finished = play(monkeypatch, [0] * 4, lambda *_, dice=dice: dice.uniform(0.03, 0.05))
-        assert (len(finished), shared.now < variable_lock.LEASE) == (4, True), seed
+        rng = random.Random(seed)
+        monkeypatch.setattr(variable_lock, "random", rng)
+        shared, finished = run_writers(monkeypatch, [0] * 4, lambda *_, rng=rng: rng.uniform(0.03, 0.05))
+        assert len(finished) == 4, seed
+        assert shared.now < variable_lock.LEASE, seed
 
 
 @pytest.mark.parametrize("has_rival", [True, False])

@@ -12,17 +12,17 @@ MONDAY = datetime(2026, 1, 5, tzinfo=timezone.utc)
 LATE = [("miss", "late"), ("recovery", "late")]
 
 
-def run(total):
+def run_lasting(total):
     return minutes(total / 2, total / 4, total / 4)
 
 
 def limit_after(totals, sla="auto", **keywords):
-    miss = simulate(chain(sla=sla), run(900), history=list(map(run, totals)), **keywords)[0]
+    miss = simulate(chain(sla=sla), run_lasting(900), history=list(map(run_lasting, totals)), **keywords)[0]
     return miss.limit / timedelta(minutes=1)
 
 
-def test_one_freak_run_does_not_widen_the_limit():  # elementary 980
-    miss, _ = simulate(chain(sla="Auto "), run(40), history=[run(10)] * 30 + [run(300)])
+def test_one_outlier_does_not_widen_the_limit():  # elementary 980
+    miss, _ = simulate(chain(sla="Auto "), run_lasting(40), history=[run_lasting(10)] * 30 + [run_lasting(300)])
     assert (miss.limit, miss.deadline) == (timedelta(minutes=12.5), MONDAY + timedelta(minutes=12.5))
     assert "Its limit, 12m30s, is percentile 95 of 30 runs, plus 25%." in miss.summary
     assert limit_after([10, 10, 300, 10, 10]) == 12.5
@@ -37,8 +37,8 @@ def test_a_lasting_change_is_adopted():
 def test_a_month_end_peak_is_expected_and_an_ordinary_day_that_slow_alerts(day, alerts):  # elementary 2052
     start = datetime(day.year, day.month, day.day, 2, tzinfo=timezone.utc)
     days = [start - timedelta(days=count) for count in range(100, 0, -1)]
-    history = [(one, run(30 if (one + timedelta(days=1)).day == 1 else 10)) for one in days]
-    assert told(simulate(chain(sla=Learned()), run(30), history=history, run_start=start)) == alerts
+    history = [(past_day, run_lasting(30 if (past_day + timedelta(days=1)).day == 1 else 10)) for past_day in days]
+    assert told(simulate(chain(sla=Learned()), run_lasting(30), history=history, run_start=start)) == alerts
 
 
 def test_a_weekly_peak_is_expected_only_on_its_day():
@@ -56,14 +56,14 @@ def test_a_weekly_peak_is_expected_only_on_its_day():
         ({"runs": 5, "margin": "50 %"}, 21),
     ],
 )
-def test_each_setting(keywords, limit):
+def test_each_setting_changes_the_limit(keywords, limit):
     assert limit_after([10, 11, 12, 13, 14], {"within": keywords}) == limit
 
 
 def test_too_little_history_gives_the_fallback_or_no_alert_and_failed_runs_do_not_count():
-    history = [run(10)] * 4 + [{"extract": (0, 60, "failed")}] * 3
-    assert simulate(chain(sla="auto"), run(900), history=history) == []
-    miss = simulate(chain(sla=Learned(fallback="1h")), run(900), history=history)[0]
+    history = [run_lasting(10)] * 4 + [{"extract": (0, 60, "failed")}] * 3
+    assert simulate(chain(sla="auto"), run_lasting(900), history=history) == []
+    miss = simulate(chain(sla=Learned(fallback="1h")), run_lasting(900), history=history)[0]
     assert (miss.limit, "with 4 of the 5 runs" in miss.basis) == (timedelta(hours=1), True)
 
 
@@ -82,12 +82,12 @@ def test_a_new_task_is_adopted_after_one_run():
     assert simulate(chain(sla="auto"), minutes(5, 5, 30), history=[*before, minutes(5, 5, 30)]) == []
 
 
-def test_the_other_clocks():
-    history = [run(40)] * 5
+def test_a_limit_is_learned_until_the_start_and_within_business_hours():
+    history = [run_lasting(40)] * 5
     must_start = chain(sla="auto", watch="load", until="started", since="scheduled_start")
-    assert simulate(must_start, run(900), history=history)[0].limit == timedelta(minutes=25)
+    assert simulate(must_start, run_lasting(900), history=history)[0].limit == timedelta(minutes=25)
     in_hours = chain(sla="auto", during=BusinessHours("00:30-09:00", days="mon-sun"))
-    miss = simulate(in_hours, run(900), history=history)[0]
+    miss = simulate(in_hours, run_lasting(900), history=history)[0]
     assert (miss.limit, miss.deadline) == (timedelta(minutes=12.5), MONDAY + timedelta(minutes=42.5))
 
 
@@ -100,7 +100,7 @@ def test_the_other_clocks():
         ({"at_most": "30s"}, "Lower at_least"),
     ],
 )
-def test_what_is_ambiguous_is_refused(keywords, fix):
+def test_an_ambiguous_setting_is_refused(keywords, fix):
     with pytest.raises(ValueError, match=fix):
         Learned(**keywords)
 

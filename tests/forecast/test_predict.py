@@ -13,7 +13,7 @@ USUAL = [minutes(10 + spread, 30 - spread, 10) for spread in (0, 1, -1, 0.5, -0.
 WARNED = [("warning", "predicted"), ("miss", "late"), ("recovery", "late")]
 
 
-def after(alert):
+def minutes_until(alert):
     return (alert.noticed_at - MONDAY) / timedelta(minutes=1)
 
 
@@ -24,12 +24,10 @@ def test_a_healthy_run_gets_no_warning():
 def test_a_slow_first_task_is_warned_of_early_and_the_warning_explains_itself():
     alerts = simulate(chain(sla="1h", predict=" Yes"), minutes(40, 30, 10), history=USUAL)
     warning = alerts[0]
-    assert (told(alerts), len({one.incident_id for one in alerts}), len({one.alert_id for one in alerts})) == (
-        WARNED,
-        1,
-        3,
-    )
-    assert 19 < after(warning) < 21
+    assert told(alerts) == WARNED
+    assert len({alert.incident_id for alert in alerts}) == 1
+    assert len({alert.alert_id for alert in alerts}) == 3
+    assert 19 < minutes_until(warning) < 21
     assert ([task.task_id for task in warning.blocking], warning.probability >= 0.9) == (["extract"], True)
     assert warning.deadline < warning.expected_at < MONDAY + timedelta(minutes=80)
     assert re.match(
@@ -38,10 +36,9 @@ def test_a_slow_first_task_is_warned_of_early_and_the_warning_explains_itself():
 
 
 def test_a_lower_probability_warns_sooner():
-    times = [
-        after(simulate(chain(sla="1h", predict=one), minutes(40, 30, 10), history=USUAL)[0]) for one in ("30%", 0.9)
-    ]
-    assert times[0] < times[1] - 5
+    unsure = simulate(chain(sla="1h", predict="30%"), minutes(40, 30, 10), history=USUAL)[0]
+    sure = simulate(chain(sla="1h", predict=0.9), minutes(40, 30, 10), history=USUAL)[0]
+    assert minutes_until(unsure) < minutes_until(sure) - 5
 
 
 def test_a_recovery_closes_the_warning_when_the_work_is_in_time_after_all():
@@ -50,7 +47,7 @@ def test_a_recovery_closes_the_warning_when_the_work_is_in_time_after_all():
     assert "is met after all" in recovery.summary
 
 
-def test_it_goes_beside_warn_before_and_needs_history():
+def test_a_prediction_adds_to_warn_before_and_needs_history():
     both = chain(sla="1h", predict=True, warn_before="5m")
     assert told(simulate(both, minutes(40, 30, 10), history=USUAL))[:2] == [
         ("warning", "predicted"),
@@ -62,37 +59,38 @@ def test_it_goes_beside_warn_before_and_needs_history():
 def test_a_run_that_starts_too_late_is_warned_of_at_once():
     sla, late = chain(sla="1h", since="scheduled_start", predict=True), MONDAY + timedelta(minutes=20)
     warning = simulate(sla, minutes(10, 30, 10), history=USUAL, scheduled_start=MONDAY, run_start=late)[0]
-    assert (after(warning), "no task is slow" in warning.summary) == (20, True)
+    assert (minutes_until(warning), "no task is slow" in warning.summary) == (20, True)
 
 
 def test_a_task_that_waits_for_a_slot_is_named():
     timeline = {"extract": ("0m", "10m"), "load": ("40m", "70m"), "report": ("70m", "80m")}
-    assert (
-        "load has waited to start for 1" in simulate(chain(sla="1h", predict=True), timeline, history=USUAL)[0].summary
-    )
+    warning = simulate(chain(sla="1h", predict=True), timeline, history=USUAL)[0]
+    assert "load has waited to start for 1" in warning.summary
 
 
-def test_skipped_new_and_removed_tasks():
+def test_a_skipped_task_takes_no_time_and_a_new_task_counts_after_one_run():
     sla = chain(sla="1h", predict=True)
     skipping = {"extract": ("0m", "30m"), "load": ("1m", "1m", "skipped"), "report": ("30m", "40m")}
     assert simulate(sla, skipping, history=USUAL) == []
     recently_added = [minutes(10, 30)] * 8 + [minutes(10, 30, 15)]
-    assert after(simulate(sla, minutes(40, 30, 15), history=recently_added)[0]) < 16
+    assert minutes_until(simulate(sla, minutes(40, 30, 15), history=recently_added)[0]) < 16
 
 
-def test_a_tasks_own_clock():
+def test_a_limit_from_the_task_start_is_predicted():
     sla = chain(sla="1h", watch="load", since="task_start", predict=0.5)
     alerts = simulate(sla, minutes(10, 90, 10), history=USUAL)
-    assert (told(alerts), 55 < after(alerts[0]) < 62) == (WARNED, True)
+    assert (told(alerts), 55 < minutes_until(alerts[0]) < 62) == (WARNED, True)
 
 
-def days_of_the_chain(first_takes):
+def days_of_the_chain(last_ingest_hours):
     """Each DAG takes an hour, until the first one's last run."""
     timeline = defaultdict(list)
     for day in range(-7, 1):
         start = (24 * day + 2) * 3600
-        for dag_id, takes in (("ingest", 1 if day else first_takes), ("model", 1), ("publish", 1)):
-            timeline[dag_id].append((start + 1, start := start + takes * 3600))
+        for dag_id, hours in (("ingest", 1 if day else last_ingest_hours), ("model", 1), ("publish", 1)):
+            end = start + hours * 3600
+            timeline[dag_id].append((start + 1, end))
+            start = end
     return timeline
 
 
@@ -101,7 +99,7 @@ def test_in_a_monitor_the_path_crosses_dags():
     assert play(sla, days_of_the_chain(1.2), dags=chain_of_dags(), until="7h") == []
     alerts = play(sla, days_of_the_chain(4), dags=chain_of_dags())
     warning = alerts[0]
-    assert (told(alerts), 230 < after(warning) < 250) == (WARNED, True)
+    assert (told(alerts), 230 < minutes_until(warning) < 250) == (WARNED, True)
     assert (warning.asset, warning.cause.dag_id, warning.cause.task_id) == ("board_pack", "ingest", "work")
     assert warning.summary.startswith("ingest/work has run for 1h55m")
 

@@ -1,4 +1,4 @@
-"""The poller's own rules of order and sharing, against a reader that only lists what it is asked."""
+"""The poller's own rules of order and sharing, against a reader that only records what it is asked."""
 
 import asyncio
 import threading
@@ -13,7 +13,7 @@ from sla_triggers.runtime.poller import Poller
 NOW, LATER = timedelta(0), timedelta(hours=1)
 
 
-class ListingReader:
+class RecordingReader:
     def __init__(self):
         self.reads = []
 
@@ -29,13 +29,15 @@ def read(dag_id, after, deadline=None, run_id="r"):
 
 
 async def test_the_runs_of_one_dag_share_a_read_and_ask_only_for_what_they_watch():  # 15596
-    poller = Poller(ListingReader())
-    await asyncio.gather(*(poller.look(read("sales", LATER if n else NOW, run_id=f"r{n}")) for n in range(200)))
-    assert poller.reader.reads == [("sales", {f"r{n}" for n in range(200)}, {"watched"})]
+    poller = Poller(RecordingReader())
+    await asyncio.gather(
+        *(poller.look(read("sales", LATER if number else NOW, run_id=f"r{number}")) for number in range(200))
+    )
+    assert poller.reader.reads == [("sales", {f"r{number}" for number in range(200)}, {"watched"})]
 
 
 async def test_a_deadline_goes_ahead_of_routine_looks_and_saves():
-    poller = Poller(ListingReader())
+    poller = Poller(RecordingReader())
     waiting = [
         poller.look(read("routine", NOW)),
         poller.save(lambda: poller.reader.reads.append(["save"])),
@@ -46,18 +48,20 @@ async def test_a_deadline_goes_ahead_of_routine_looks_and_saves():
 
 async def test_a_look_at_a_deadline_is_never_requested_before_it():
     deadline = clock.now() + timedelta(milliseconds=50)
-    assert (await Poller(ListingReader()).look(read("sales", LATER, deadline))).requested_at >= deadline
+    assert (await Poller(RecordingReader()).look(read("sales", LATER, deadline))).requested_at >= deadline
 
 
 async def test_routine_looks_are_stretched_to_eight_a_second():
-    poller = Poller(ListingReader())
+    poller = Poller(RecordingReader())
     began = clock.now()
-    snapshots = await asyncio.gather(*(poller.look(read(f"dag{n}", NOW)) for n in range(5)))
+    snapshots = await asyncio.gather(*(poller.look(read(f"dag{number}", NOW)) for number in range(5)))
     assert snapshots[-1].requested_at - began >= timedelta(seconds=4 / 8)
 
 
 async def test_a_failed_read_and_a_cancelled_watcher_stop_nothing():
-    poller, entered, leave, finished = Poller(ListingReader()), threading.Event(), threading.Event(), []
+    poller = Poller(RecordingReader())
+    entered, leave = threading.Event(), threading.Event()
+    finished = []
     in_flight = poller.load(lambda: (entered.set(), leave.wait(), finished.append(True)))
     await asyncio.to_thread(entered.wait)
     in_flight.cancel()

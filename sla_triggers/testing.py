@@ -15,7 +15,7 @@ from sla_triggers.judge.alert import SlaAlert
 from sla_triggers.operators import SlaWatchOperator
 from sla_triggers.runtime.callbacks.context import stand_in_context
 from sla_triggers.runtime.declared import DeclaredWatcher
-from sla_triggers.simulation.airflow import SimulatedAirflow, SimulatedDag, run_with
+from sla_triggers.simulation.airflow import SimulatedAirflow, SimulatedDag, run_from_spans
 from sla_triggers.simulation.monitor_timeline import parse_monitor_timeline
 from sla_triggers.simulation.play import Player
 from sla_triggers.simulation.timeline import parse_moment, parse_silence, parse_timeline, past_run_of, require_aware
@@ -93,7 +93,9 @@ def _airflow_with_one_run(watcher: DeclaredWatcher, run: Run, timeline: Mapping[
     simulated = SimulatedDag(DagInfo(dag.dag_id), graph_of(dag))
     if timeline is not None or not watcher.plan.companion_of:
         info = RunInfo(dag.dag_id, run.run_id, run.run_type, "running", run.scheduled_start, run.started_at)
-        simulated.runs.append(run_with(info, parse_timeline(timeline or {}, dag, run.started_at), simulated.graph))
+        simulated.runs.append(
+            run_from_spans(info, parse_timeline(timeline or {}, dag, run.started_at), simulated.graph)
+        )
     return SimulatedAirflow(run.started_at, {dag.dag_id: simulated})
 
 

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import contextlib
 import threading
+import time
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 import httpx
 import msgspec
-from tenacity import Retrying, retry_if_result, stop_after_attempt
 
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.connection import ApiConnection, fix_for_missing_certificate, read_connection
@@ -23,7 +24,6 @@ from sla_triggers.facts.metadata import CannotRead, FindHiddenAssets, FindHidden
 from sla_triggers.facts.route import READER_PATH, URL_PREFIX, decode_answers, encode_queries
 from sla_triggers.facts.snapshot import LONG_AGO
 
-_JSON_HEADERS = {"Content-Type": "application/json"}
 _LONGEST_RETRY_AFTER = 5.0
 _PAUSE_AFTER_REFUSAL = timedelta(minutes=5)
 #: By Connection id, for the whole process: the Connection as it was refused, when, and why.
@@ -85,13 +85,8 @@ class RouteClient:
             return self._login
 
     def _ask(self, login: Login, queries: Sequence[Query[Any]]) -> tuple[list[Any], str]:
-        retrying = Retrying(
-            retry=retry_if_result(is_busy), stop=stop_after_attempt(2), wait=_pause, retry_error_callback=_last_reply
-        )
         try:
-            login.current_token()  # For MWAA, this also finds the address.
-            url = login.url + URL_PREFIX + READER_PATH
-            reply = retrying(login.client.post, url, content=encode_queries(queries), headers=_JSON_HEADERS, auth=login)
+            reply = _post_with_one_retry(login, encode_queries(queries))
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 fix = "Set the Connection's extra `verify` to the file of the CA"
@@ -115,10 +110,13 @@ class RouteClient:
         raise CannotRead(f"{problem}. {login.connection.fix_for_missing_path() or install}")
 
 
-def _last_reply(attempts: Any) -> Any:
-    return attempts.outcome.result()
-
-
-def _pause(attempts: Any) -> float:
-    asked = _last_reply(attempts).headers.get("Retry-After", "")
-    return min(float(asked), _LONGEST_RETRY_AFTER) if asked.isdecimal() else 0.5
+def _post_with_one_retry(login: Login, body: bytes) -> httpx.Response:
+    login.current_token()  # For MWAA, this also finds the address.
+    url = login.url + URL_PREFIX + READER_PATH
+    post = partial(login.client.post, url, content=body, headers={"Content-Type": "application/json"}, auth=login)
+    reply = post()
+    if not is_busy(reply):
+        return reply
+    retry_after = reply.headers.get("Retry-After", "")
+    time.sleep(min(float(retry_after), _LONGEST_RETRY_AFTER) if retry_after.isdecimal() else 0.5)
+    return post()

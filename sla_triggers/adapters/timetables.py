@@ -103,8 +103,8 @@ def _tick_times(
     if not delta:
         known_tick = planned or last
         if known_tick and not is_built_in:
-            from_calendar = next(_calendar_ticks(dag, timetable, known_tick - _SECOND), None)
-            if from_calendar != known_tick:
+            by_calendar = next(_calendar_ticks(dag, timetable, known_tick - _SECOND), None)
+            if by_calendar != known_tick:
                 raise ValueError("its ticks depend on its earlier runs")
         yield from _calendar_ticks(dag, timetable, after)
     elif tick := last or planned:  # An interval counts from the run before, and not from the calendar.

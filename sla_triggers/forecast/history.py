@@ -60,9 +60,9 @@ def observe(before: RunTimes, started_at: datetime, snapshot: Snapshot, task_ids
         key = task.task_id, task.map_index
         has_ended = task.state in ENDED
         known = before.instances.get(key)
-        if known and (task.state is None or (known.end is not None and not has_ended)):  # The task was cleared.
-            known, can_teach = None, False
-        can_teach &= task.state not in FAILED
+        was_cleared = known and (task.state is None or (known.end is not None and not has_ended))
+        known = None if was_cleared else known
+        can_teach &= not was_cleared and task.state not in FAILED
         if known and (known.end is not None or not has_ended):
             instances[key] = known
         elif task.state in ("skipped", "removed"):

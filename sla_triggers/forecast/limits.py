@@ -30,7 +30,7 @@ _RUNS_THAT_SHOW_A_CHANGE = 3
 
 class Sample(NamedTuple):
     #: The scheduled start of the run, or the earlier of two updates. It gives the sample its kind of day.
-    at: datetime
+    moment: datetime
     seconds: float
     #: True if the run had every task that is watched now.
     has_all_tasks: bool = True
@@ -63,26 +63,26 @@ def gaps_between(updates: Iterable[datetime], during: BusinessHours | None) -> l
 
 
 def learn_limit(
-    learned: Learned, samples: Sequence[Sample], at: datetime, zone: ZoneKey, of: str = "runs"
+    learned: Learned, samples: Sequence[Sample], moment: datetime, zone: ZoneKey, of: str = "runs"
 ) -> LearnedLimit | None:
     """
     Return None if there is too little history and no fallback.
 
     :param samples: Oldest first.
-    :param at: The moment that gives the present run its kind of day, as ``Sample.at`` does for a past one.
+    :param moment: Gives the present run its kind of day, as ``Sample.moment`` does for a past one.
     :param of: What the samples are, in the plural, for the text that explains the limit.
     """
     if len(samples) < FEWEST_RUNS:
         basis = f"the fallback, with {len(samples)} of the {FEWEST_RUNS} {of} needed to learn one"
         return LearnedLimit(learned.fallback, basis) if learned.fallback else None
-    moments = [sample.at.astimezone(zone_of(zone)) for sample in samples]
+    moments = [sample.moment.astimezone(zone_of(zone)) for sample in samples]
     kinds = list(map(kinds_of, moments))
     peaks = _peaks(learned, samples, moments, kinds)
     ordinary = [
         sample for sample, sample_kinds in zip(samples, kinds, strict=True) if peaks.keys().isdisjoint(sample_kinds)
     ]
     seconds, basis = _usual_time(learned, (ordinary or samples)[-learned.runs :], of)
-    for kind in kinds_of(at.astimezone(zone_of(zone))):
+    for kind in kinds_of(moment.astimezone(zone_of(zone))):
         if peaks.get(kind, 0) > seconds:
             seconds, basis = peaks[kind], f"the usual time {kind}"
 

@@ -47,7 +47,7 @@ def suggest(graph: Graph, history: Sequence[PastRun]) -> list[Suggestion]:
 
 def _suggestion(task_id: str | None, samples: Sequence[Sample]) -> Suggestion | None:
     # One fixed limit has to do for every kind of day, so all are given the same date.
-    learned = learn_limit(Learned(), [sample._replace(at=ANY_TIME) for sample in samples], ANY_TIME, "UTC")
+    learned = learn_limit(Learned(), [sample._replace(moment=ANY_TIME) for sample in samples], ANY_TIME, "UTC")
     if learned is None:
         return None
     unit = timedelta(minutes=5 if learned.duration > timedelta(hours=1) else 1)

@@ -288,7 +288,7 @@ def index_events(events: Iterable[AssetEvent]) -> dict[int | None, list[AssetEve
     return index
 
 
-def run_with(info: RunInfo, spans: Sequence[Span], graph: Graph) -> SimulatedRun:
+def run_from_spans(info: RunInfo, spans: Sequence[Span], graph: Graph) -> SimulatedRun:
     """Return a run that ends with its last task, and fails if one of its leaves does."""
     work = [span for span in spans if span.task_id not in graph.watchers]
     last_end = max((span.end or NEVER for span in work), default=NEVER)

@@ -18,7 +18,7 @@ from sla_triggers.adapters.timetables import ticks_after
 from sla_triggers.facts.graph import Graph, Target
 from sla_triggers.facts.metadata import AssetEvent, AssetInfo, DagInfo, RunInfo
 from sla_triggers.facts.snapshot import NEVER
-from sla_triggers.simulation.airflow import SimulatedAirflow, SimulatedDag, SimulatedRun, Stoppage, run_with
+from sla_triggers.simulation.airflow import SimulatedAirflow, SimulatedDag, SimulatedRun, Stoppage, run_from_spans
 from sla_triggers.simulation.timeline import Span, parse_moment, parse_timeline
 from sla_triggers.spec.choices import CauseKind
 from sla_triggers.spec.sla import Sla
@@ -83,7 +83,8 @@ class _Entry:
 
 
 def _add_entry(argument: str, given: Any, dag: SimulatedDag, declared: Any, origin: datetime) -> None:
-    if not isinstance(given, Mapping) and not (isinstance(given, (list, tuple)) and len(given) in (2, 3)):
+    is_span = isinstance(given, (list, tuple)) and len(given) in (2, 3)
+    if not is_span and not isinstance(given, Mapping):
         raise refusal(argument, given, "is not a run", "Give (start, end), (start, end, state) or a dict")
     entry = from_keywords(argument, _Entry, given) if isinstance(given, Mapping) else _Entry(*given)
     start, end, due = (parse_moment(argument, time, origin) for time in (entry.start, entry.end, entry.due))
@@ -108,7 +109,7 @@ def _add_entry(argument: str, given: Any, dag: SimulatedDag, declared: Any, orig
     elif declared is None:
         raise refusal(argument, given, "has tasks, and its DAG is not known", "Pass the DAG in dags=")
     else:
-        dag.runs.append(run_with(info, parse_timeline(entry.tasks, declared, start), dag.graph))
+        dag.runs.append(run_from_spans(info, parse_timeline(entry.tasks, declared, start), dag.graph))
 
 
 def _last_tick(dag: SimulatedDag, moment: datetime) -> datetime | None:
@@ -138,13 +139,14 @@ def _add_assets(
     def asset_name(name_or_uri: str) -> str:
         return names_by_uri.get(name_or_uri.rstrip("/"), name_or_uri)
 
-    producers, consumers, update_times = defaultdict(list), defaultdict(set), defaultdict[str, list[datetime]](list)
+    producers, consumers = defaultdict(list), defaultdict(set)
     for dag in dags:
         for task in dag.tasks:
             for name in assets_in(task.outlets):
                 producers[asset_name(name)].append((dag.dag_id, task.task_id))
         for name in awaited_assets(dag):
             consumers[asset_name(name)].add(dag.dag_id)
+    update_times: dict[str, list[datetime]] = defaultdict(list)
     for name, moments in updates.items():
         update_times[asset_name(name)] += moments
     uris = {name: uri or name for name, uri in uris.items() if asset_name(name) == name}

@@ -16,17 +16,8 @@ from sla_triggers.adapters.metadata.runs import RUN, runs_by_key
 from sla_triggers.adapters.metadata.scope import Scope, grouped, is_among_newest, page_of, rows, scalars
 from sla_triggers.adapters.tables import utc_or_none
 from sla_triggers.adapters.version import AIRFLOW_3
-from sla_triggers.facts.metadata import (
-    AssetEvent,
-    AssetInfo,
-    GetAsset,
-    ListAssets,
-    ListEvents,
-    ListInputs,
-    ListParents,
-    Page,
-    RunInfo,
-)
+from sla_triggers.facts import metadata
+from sla_triggers.facts.metadata import AssetEvent, AssetInfo, Page, RunInfo
 from sla_triggers.text.durations import utc
 
 _ASSET = "asset" if AIRFLOW_3 else "dataset"
@@ -50,12 +41,12 @@ def readable_asset_ids(scope: Scope) -> set[int]:
     return set(scalars(select(_columns("asset").id).where(_is_readable(scope))))
 
 
-def list_assets(scope: Scope, query: ListAssets) -> Page[AssetInfo]:
+def list_assets(scope: Scope, query: metadata.ListAssets) -> Page[AssetInfo]:
     page = scope.page_of_ids(_columns("asset").id, _is_readable(scope), query.offset)
     return page.with_items(_read_assets(scope, page.items))
 
 
-def get_assets(scope: Scope, queries: Sequence[GetAsset]) -> list[AssetInfo | None]:
+def get_assets(scope: Scope, queries: Sequence[metadata.GetAsset]) -> list[AssetInfo | None]:
     columns = _columns("asset")
     names = [query.name for query in queries if _can_be_stored(query.name)]
     ids = scalars(select(columns.id).where(columns["name" if AIRFLOW_3 else "uri"].in_(names)))
@@ -126,7 +117,7 @@ def _producers(scope: Scope, ids: Collection[int]) -> dict[int, tuple[Any, ...]]
     }
 
 
-def list_inputs(scope: Scope, queries: Sequence[ListInputs]) -> list[Page[AssetInfo]]:
+def list_inputs(scope: Scope, queries: Sequence[metadata.ListInputs]) -> list[Page[AssetInfo]]:
     asset, aliased = _columns("asset"), _columns("asset_alias_asset")
     direct, by_alias = _columns("dag_schedule_asset_reference"), _columns("dag_schedule_asset_alias_reference")
     edges = [
@@ -145,7 +136,7 @@ def list_inputs(scope: Scope, queries: Sequence[ListInputs]) -> list[Page[AssetI
     return [Page.of(inputs[query.dag_id], query.offset) for query in queries]
 
 
-def list_events(scope: Scope, query: ListEvents) -> Page[AssetEvent]:
+def list_events(scope: Scope, query: metadata.ListEvents) -> Page[AssetEvent]:
     event = _columns("asset_event")
     events = select(event[_ASSET_ID], event.timestamp, event.source_dag_id, event.source_run_id)
     events = events.where(_is_from_readable_source(scope, event), scope.asset_filter(event[_ASSET_ID]))
@@ -168,7 +159,7 @@ def _is_from_readable_source(scope: Scope, event: Any) -> Any:
     return scope.dag_filter(event.source_dag_id) | event.source_dag_id.is_(None)
 
 
-def list_parents(scope: Scope, queries: Sequence[ListParents]) -> list[Page[RunInfo | None]]:
+def list_parents(scope: Scope, queries: Sequence[metadata.ListParents]) -> list[Page[RunInfo | None]]:
     event, consumed = _columns("asset_event"), _columns("dagrun_asset_event")
     keys = [(query.dag_id, query.run_id) for query in queries if scope.allows(query.dag_id)]
     sources = select(RUN.dag_id, RUN.run_id, event.source_dag_id, event.source_run_id).distinct()

@@ -24,18 +24,9 @@ from sla_triggers.adapters.metadata.scope import Scope, grouped, rows, scalars
 from sla_triggers.adapters.tables import last_rendered, utc_or_none
 from sla_triggers.adapters.timetables import cron_schedule, ticks_after
 from sla_triggers.adapters.version import AIRFLOW_3
+from sla_triggers.facts import metadata
 from sla_triggers.facts.graph import Graph
-from sla_triggers.facts.metadata import (
-    DagInfo,
-    GetDag,
-    GetGraph,
-    GetSchedule,
-    ListDags,
-    ListTriggers,
-    Page,
-    Schedule,
-    Trigger,
-)
+from sla_triggers.facts.metadata import DagInfo, Page, Schedule, Trigger
 from sla_triggers.spec.labels import owner_of
 from sla_triggers.text.durations import ANY_TIME, is_template, zone_key
 from sla_triggers.text.ids import hashed
@@ -47,12 +38,12 @@ def all_dag_ids() -> set[str]:
     return set(scalars(select(_DAG.dag_id)))
 
 
-def list_dags(scope: Scope, query: ListDags) -> Page[DagInfo]:
+def list_dags(scope: Scope, query: metadata.ListDags) -> Page[DagInfo]:
     page = scope.page_of_ids(_DAG.dag_id, scope.dag_filter(_DAG.dag_id), query.offset)
     return page.with_items(_read_dags(page.items))
 
 
-def get_dags(scope: Scope, queries: Sequence[GetDag]) -> list[DagInfo | None]:
+def get_dags(scope: Scope, queries: Sequence[metadata.GetDag]) -> list[DagInfo | None]:
     dags = {dag.dag_id: dag for dag in _read_dags([query.dag_id for query in queries if scope.allows(query.dag_id)])}
     return [dags.get(query.dag_id) for query in queries]
 
@@ -89,8 +80,8 @@ def _version_hash() -> Any:
     return hashes.order_by(version.version_number.desc()).limit(1).scalar_subquery()
 
 
-def get_schedule(scope: Scope, query: GetSchedule) -> Schedule:
-    (info,) = get_dags(scope, [GetDag(query.dag_id)])
+def get_schedule(scope: Scope, query: metadata.GetSchedule) -> Schedule:
+    (info,) = get_dags(scope, [metadata.GetDag(query.dag_id)])
     if info is None:
         return Schedule()
     if (dag := _deserialised_dag(query.dag_id)) is None:
@@ -105,7 +96,7 @@ def get_schedule(scope: Scope, query: GetSchedule) -> Schedule:
     return Schedule.of(zone, ticks, query.count, is_fixed=is_cron or ticks is None, shared_as=shared_as)
 
 
-def get_graph(scope: Scope, query: GetGraph) -> Graph | None:
+def get_graph(scope: Scope, query: metadata.GetGraph) -> Graph | None:
     if not scope.allows(query.dag_id) or (dag := _deserialised_dag(query.dag_id)) is None:
         return None
     rendered: dict[str, Any] = {}
@@ -124,7 +115,7 @@ def _deserialised_dag(dag_id: str) -> Any:
             return None
 
 
-def list_triggers(scope: Scope, query: ListTriggers) -> Page[Trigger]:
+def list_triggers(scope: Scope, query: metadata.ListTriggers) -> Page[Trigger]:
     triggers = []
     for edge in chain.from_iterable(SerializedDagModel.get_dag_dependencies().values()):
         if edge.dependency_type == "trigger" and scope.allows(edge.source):

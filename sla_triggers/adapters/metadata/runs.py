@@ -16,19 +16,8 @@ from sqlalchemy import func, literal_column, or_, select, tuple_
 from sla_triggers.adapters.metadata.scope import Scope, is_among_newest, page_of, rows
 from sla_triggers.adapters.tables import read_instances, utc_or_none
 from sla_triggers.adapters.version import AIRFLOW_3
-from sla_triggers.facts.metadata import (
-    ACTIVE,
-    GetRun,
-    GetScheduledRun,
-    ListRunChanges,
-    ListRuns,
-    ListRunsSince,
-    ListTaskChanges,
-    ListTasks,
-    Page,
-    RunInfo,
-    TaskChange,
-)
+from sla_triggers.facts import metadata
+from sla_triggers.facts.metadata import ACTIVE, Page, RunInfo, TaskChange
 from sla_triggers.facts.snapshot import SUCCEEDED, Instance
 from sla_triggers.text.durations import utc
 
@@ -47,7 +36,7 @@ _BULK_EDITS = ("bulk_dag_runs", "bulk_task_instances")
 _ANY_DAG = "~"
 
 
-def get_runs(scope: Scope, queries: Sequence[GetRun]) -> list[RunInfo | None]:
+def get_runs(scope: Scope, queries: Sequence[metadata.GetRun]) -> list[RunInfo | None]:
     runs = runs_by_key(scope, [(query.dag_id, query.run_id) for query in queries])
     return [runs.get((query.dag_id, query.run_id)) for query in queries]
 
@@ -63,7 +52,7 @@ def _read_runs(*conditions: Any) -> list[RunInfo]:
     return [_run_info(row) for row in rows(_RUNS.where(*conditions))]
 
 
-def get_scheduled_runs(scope: Scope, queries: Sequence[GetScheduledRun]) -> list[RunInfo | None]:
+def get_scheduled_runs(scope: Scope, queries: Sequence[metadata.GetScheduledRun]) -> list[RunInfo | None]:
     due = RUN.run_after if AIRFLOW_3 else func.coalesce(RUN.data_interval_end, RUN.execution_date)
     dag_ids = [query.dag_id for query in queries if scope.allows(query.dag_id)]
     runs = _read_runs(RUN.dag_id.in_(dag_ids), RUN.run_type == "scheduled", due.in_({query.at for query in queries}))
@@ -76,7 +65,7 @@ def last_scheduled_start(dag_id: str) -> datetime | None:
     return next((_run_info(row).run_after for row in rows(newest)), None)
 
 
-def list_runs(scope: Scope, query: ListRuns) -> Page[RunInfo]:
+def list_runs(scope: Scope, query: metadata.ListRuns) -> Page[RunInfo]:
     if not scope.allows(query.dag_id):
         return Page([])
     runs = _RUNS.where(RUN.dag_id == query.dag_id)
@@ -85,7 +74,7 @@ def list_runs(scope: Scope, query: ListRuns) -> Page[RunInfo]:
     return page_of(runs.order_by(RUN.id.desc()), 0, query.latest, _run_info)
 
 
-def list_runs_since(scope: Scope, queries: Sequence[ListRunsSince]) -> list[Page[RunInfo]]:
+def list_runs_since(scope: Scope, queries: Sequence[metadata.ListRunsSince]) -> list[Page[RunInfo]]:
     runs = defaultdict(list)
     for since in {query.since for query in queries}:
         dag_ids = [query.dag_id for query in queries if query.since == since and scope.allows(query.dag_id)]
@@ -96,7 +85,7 @@ def list_runs_since(scope: Scope, queries: Sequence[ListRunsSince]) -> list[Page
     return [Page.of(runs[query.dag_id, query.since], query.offset) for query in queries]
 
 
-def list_run_changes(scope: Scope, query: ListRunChanges) -> Page[RunInfo]:
+def list_run_changes(scope: Scope, query: metadata.ListRunChanges) -> Page[RunInfo]:
     """
     No index finds the runs that have changed, so this searches the places where they can be.
 
@@ -130,7 +119,7 @@ def _edited_dags(since: datetime) -> list[str]:
     return sorted({_ANY_DAG if event in _BULK_EDITS else dag_id for event, dag_id in rows(edits)})
 
 
-def list_tasks(scope: Scope, queries: Sequence[ListTasks]) -> list[Page[Instance]]:
+def list_tasks(scope: Scope, queries: Sequence[metadata.ListTasks]) -> list[Page[Instance]]:
     tasks = _tasks_by_run([(query.dag_id, query.run_id) for query in queries if scope.allows(query.dag_id)])
     return [Page.of(tasks[query.dag_id, query.run_id], query.offset) for query in queries]
 
@@ -153,7 +142,7 @@ def _tasks_by_run(
     return tasks
 
 
-def list_task_changes(scope: Scope, query: ListTaskChanges) -> Page[TaskChange]:
+def list_task_changes(scope: Scope, query: metadata.ListTaskChanges) -> Page[TaskChange]:
     """Task instances have no index on their times, so only those of running runs are searched."""
     running = select(RUN.dag_id, RUN.run_id).where(_has_state("running"))
     since = query.since

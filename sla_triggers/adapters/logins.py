@@ -153,9 +153,8 @@ class MwaaLogin(Login):
             raise self.connection.missing_extra("the name of the MWAA environment", "environment")
         with _explaining_provider_errors("amazon", self.connection):
             hooks = import_module("airflow.providers.amazon.aws.hooks.mwaa")
-            web_login = hooks.MwaaHook(aws_conn_id=self.connection.conn_id).conn.create_web_login_token(
-                Name=environment
-            )
+            hook = hooks.MwaaHook(aws_conn_id=self.connection.conn_id)
+            web_login = hook.conn.create_web_login_token(Name=environment)
         self.url = f"https://{web_login['WebServerHostname']}"
         reply = self.client.post(f"{self.url}/pluginsv2/aws_mwaa/login", data={"token": web_login["WebToken"]})
         self.client.cookies.clear()  # An old cookie must not be taken in place of a new token.

@@ -45,13 +45,13 @@ class RouteClient:
             self._login.client.close()
 
     def ask(self, queries: Sequence[Query[Any]]) -> list[Any]:
-        login = self._current_login()
+        connection, _, login = self._open()
         try:
             return self._ask_in_parts(login, queries)
         except CannotRead as error:
             self._has_failed = True
             if isinstance(error, Refused):
-                _refusals[self._conn_id] = login.connection, clock.now(), str(error)
+                _refusals[self._conn_id] = connection, clock.now(), str(error)
             raise
 
     def _ask_in_parts(self, login: Login, queries: Sequence[Query[Any]]) -> list[Any]:
@@ -69,10 +69,10 @@ class RouteClient:
         in_order = iter(answers)
         return [rights if isinstance(query, GetRights) else next(in_order) for query in queries]
 
-    def _current_login(self) -> Login:
+    def _open(self) -> tuple[ApiConnection, httpx.Client, Login]:
         with self._lock:
             if self._login and not self._has_failed:
-                return self._login
+                return self._login.connection, self._login.client, self._login
             connection = read_connection(self._conn_id)
             refused, refused_at, reason = _refusals.get(self._conn_id, (None, LONG_AGO, ""))
             if connection == refused and clock.now() - refused_at < _PAUSE_AFTER_REFUSAL:
@@ -82,7 +82,7 @@ class RouteClient:
                 self.close()
                 self._login = login_for(connection, client)
             self._has_failed = False
-            return self._login
+            return self._login.connection, self._login.client, self._login
 
     def _ask(self, login: Login, queries: Sequence[Query[Any]]) -> tuple[list[Any], str]:
         try:

@@ -23,7 +23,7 @@ from sla_triggers.facts.metadata import TaskChange
 from sla_triggers.facts.snapshot import Instance, WatcherKey
 from sla_triggers.text.durations import utc
 
-#: The DAG id, run id, task id and map index of a row of ``read_instances``. The map index has no one column name.
+#: Takes the DAG id, run id, task id and map index from a row. Names will not do, since 3.4 computes the map index.
 _instance_key = itemgetter(0, 1, 2, 3)
 
 

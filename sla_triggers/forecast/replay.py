@@ -59,7 +59,7 @@ class Forecast(NamedTuple):
     behind: Behind | None
 
 
-def pasts_of(history: Sequence[PastRun], upstream: Edges, *, from_schedule: bool = False) -> dict[str, Past] | None:
+def task_pasts(history: Sequence[PastRun], upstream: Edges, *, from_schedule: bool = False) -> dict[str, Past] | None:
     """
     Return None with too little history. Waits are measured along today's edges.
 

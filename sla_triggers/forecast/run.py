@@ -8,7 +8,7 @@ from functools import cached_property
 
 from sla_triggers.facts.graph import Edges
 from sla_triggers.forecast.past_runs import PastRun
-from sla_triggers.forecast.replay import Forecast, Past, Present, Replay, past_from_task_start, pasts_of
+from sla_triggers.forecast.replay import Forecast, Past, Present, Replay, past_from_task_start, task_pasts
 from sla_triggers.spec.choices import Until
 
 _LONGEST_INTERVAL = timedelta(minutes=5)
@@ -50,7 +50,7 @@ class Forecaster:
         pasts = {
             node(dag_id, task_id): past
             for dag_id, (history, upstream, has_started) in self._dags.items()
-            for task_id, past in (pasts_of(history, upstream, from_schedule=not has_started) or {}).items()
+            for task_id, past in (task_pasts(history, upstream, from_schedule=not has_started) or {}).items()
         }
         count = min((len(past.waits) for past in pasts.values()), default=0)
         pasts |= dict.fromkeys(self.waiting & pasts.keys(), Past([0.0] * count, [0.0] * count))

@@ -93,7 +93,7 @@ class SimulatedAirflow:
     #: By DAG id: the ids of the assets that schedule it.
     inputs: dict[str, set[int]] = field(default_factory=dict)
     events: list[AssetEvent] = field(default_factory=list)
-    #: Each silence, after the moment at which it is made.
+    #: Pairs of the moment at which a silence is made, and that silence.
     silences: list[tuple[datetime, Silence]] = field(default_factory=list)
     lost_rights: list[LostRights] = field(default_factory=list)
 

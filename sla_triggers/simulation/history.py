@@ -178,4 +178,5 @@ def _span(instance: Instance, run_end: datetime | None) -> Span:
 
 def _with_shared_strings(run: RunInfo, dag_id: str) -> RunInfo:
     """There can be a million runs, and each would have its own copy of the same few words."""
-    return run._replace(dag_id=dag_id, run_type=sys.intern(run.run_type), state=sys.intern(run.state))
+    run_type, state = sys.intern(run.run_type), sys.intern(run.state)
+    return RunInfo(dag_id, run.run_id, run_type, state, run.run_after, run.start, run.end, run.is_cleared)

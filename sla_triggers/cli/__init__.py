@@ -25,18 +25,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
         return demo(keep=options.keep)
     try:
-        _with_defaults(options)
+        _check_options(options)
     except ValueError as error:
         parser.error(str(error))
     try:
         with _take_stdout() as out:
-            return _ask_airflow(options, out)
+            return _run_and_report_errors(options, out)
     except BrokenPipeError:  # The reader, such as `head`, has had enough.
         return 0
 
 
-def _with_defaults(options: argparse.Namespace) -> None:
-    """Check what depends on several options, before the seconds that importing Airflow takes."""
+def _check_options(options: argparse.Namespace) -> None:
+    """Parse and check the options that depend on each other, before the seconds that importing Airflow takes."""
     if "since" in options:
         options.period = parse_period(options.since, getattr(options, "until", None), clock.now())
     if options.command == "silence" and options.dags:
@@ -45,7 +45,7 @@ def _with_defaults(options: argparse.Namespace) -> None:
         options.duration = options.duration and parse_duration("--for", options.duration)
 
 
-def _ask_airflow(options: argparse.Namespace, out: TextIO) -> int:
+def _run_and_report_errors(options: argparse.Namespace, out: TextIO) -> int:
     use_database_for_secrets()
     from sqlalchemy.exc import DBAPIError
 
@@ -56,17 +56,16 @@ def _ask_airflow(options: argparse.Namespace, out: TextIO) -> int:
         return _run(options, out)
     except (ValueError, CannotRead) as error:
         print(printable(str(error)), file=sys.stderr)
-        return 2
     except DBAPIError as error:
         fix = "Run this where the `airflow` command runs, with the same AIRFLOW_HOME and settings"
         print(f"Airflow's database cannot be read: {str(error.orig).strip()}\n{fix}.", file=sys.stderr)
-        return 2
+    return 2
 
 
 def _run(options: argparse.Namespace, out: TextIO) -> int:
     """Each command imports only what it needs, which saves seconds."""
     if options.command == "report":
-        gc.disable()  # Collecting takes half of a report's time, and it leaves no cycles to collect.
+        gc.disable()  # Garbage collection takes half of a report's time, and a report leaves no cycles to collect.
         atexit.register(gc.freeze)
         from sla_triggers.cli.report import report, report_uncovered
 
@@ -90,23 +89,23 @@ def _run(options: argparse.Namespace, out: TextIO) -> int:
 
         return send_test_alerts(out, options.dag_id, options.sla)
     if options.command == "silence":
-        from sla_triggers.cli.silence import silence
+        from sla_triggers.cli.silence import manage_silences
 
-        return silence(out, options)
+        return manage_silences(out, options)
     from sla_triggers.cli.check import check
 
     return check(out)
 
 
 def _take_stdout() -> TextIO:
-    """Keep standard output for the result. Airflow, its plugins and DAG files print there too; they get stderr."""
+    """Keep standard output for the result. What Airflow, its plugins and DAG files print goes to stderr."""
     sys.stdout.flush()
     out = os.fdopen(os.dup(1), "w", encoding="utf-8", newline="")
     os.dup2(2, 1)
     return out
 
 
-def _folded(text: str) -> str:
+def _lower(text: str) -> str:
     return text.strip().lower()
 
 
@@ -121,34 +120,36 @@ def _parser() -> argparse.ArgumentParser:
     report = commands.add_parser("report", help="show how the SLAs have done")
     redeliver = commands.add_parser("redeliver", help="send the alerts that never arrived; exits 1 if any fails")
     suggest = commands.add_parser("suggest", help="propose limits from how long past runs took")
-    for command, since in ((report, None), (suggest, "90d"), (redeliver, "7d")):
+    backtest = commands.add_parser("backtest", help="show what a monitor would have sent; it sends and stores nothing")
+    for command in (report, suggest, redeliver):
         command.add_argument("--dag-id", metavar="ID", type=str.strip, help="only this DAG")
-        command.add_argument(
-            "--since", metavar="DATE", default=since, help=f"a date, or how far back (default: {since or '30d'})"
-        )
-    report.add_argument("--until", metavar="DATE", help="the last day, or month, to include")
+    # A report's default is left to `parse_period`, since it depends on --until.
+    for command, since in ((report, None), (suggest, "90d"), (redeliver, "7d"), (backtest, "30d")):
+        since_help = f"a date, or how far back (default: {since or '30d'})"
+        command.add_argument("--since", metavar="DATE", default=since, help=since_help)
+    for command in (report, backtest):
+        command.add_argument("--until", metavar="DATE", help="the last day, or month, to include")
     report.add_argument(
-        "--by", metavar="LABEL|day|week|month", type=_folded, help="give attainment per value of a label, or per period"
+        "--by",
+        metavar="LABEL|day|week|month",
+        type=_lower,
+        help="give attainment per value of a label, or per period",
     )
     report.add_argument("--uncovered", action="store_true", help="list the active DAGs that have no SLA")
-
-    backtest = commands.add_parser("backtest", help="show what a monitor would have sent; it sends and stores nothing")
     backtest.add_argument(
         "monitor", metavar="MONITOR_OR_FILE", type=str.strip, help="a monitor's DAG id, or a YAML file"
     )
-    backtest.add_argument("--since", metavar="DATE", default="30d", help="a date, or how far back (default: 30d)")
-    backtest.add_argument("--until", metavar="DATE", help="the last day, or month, to include")
     backtest.add_argument("--conn-id", metavar="ID", help="read through this Connection, and not from the database")
-    backtest.add_argument("--by", type=_folded, choices=["sla"], help="give only the totals for each SLA")
-    for command in (report, suggest, backtest):
-        outputs = ["table", "json", "csv", "html", *["yaml"] * (command is suggest)]
-        command.add_argument("--output", type=_folded, choices=outputs, default="table")
+    backtest.add_argument("--by", type=_lower, choices=["sla"], help="give only the totals for each SLA")
+    formats = ["table", "json", "csv", "html"]
+    for command, choices in ((report, formats), (suggest, [*formats, "yaml"]), (backtest, formats)):
+        command.add_argument("--output", type=_lower, choices=choices, default="table")
 
     silence = commands.add_parser("silence", help="hold the alerts of some DAGs for a while")
     action = silence.add_mutually_exclusive_group(required=True)
     action.add_argument("dags", nargs="?", metavar="DAG_GLOB", type=str.strip, help="DAG ids, or asset names")
     action.add_argument("--list", action="store_true", help="show the silences that are in force")
-    action.add_argument("--end", metavar="ID", type=_folded, help="end this silence now")
+    action.add_argument("--end", metavar="ID", type=_lower, help="end this silence now")
     silence.add_argument("--downstream", action="store_true", help="also hold every alert that these make late")
     silence.add_argument(
         "--until-recovered", action="store_true", help="acknowledge: stop reminders and repeats of what is late now"

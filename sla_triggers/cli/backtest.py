@@ -7,6 +7,7 @@ import contextlib
 import gc
 import sys
 from collections import Counter
+from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any, TextIO
@@ -21,9 +22,8 @@ from sla_triggers.declare.files import monitor_from_file
 from sla_triggers.reporting.page import render, write_sheet
 from sla_triggers.reporting.summary import attainment, share_in_words
 from sla_triggers.reporting.text import Column, Sheet
-from sla_triggers.simulation.backtest import Backtest
-from sla_triggers.simulation.history import Reader
-from sla_triggers.spec.plan import MONITOR_TASK_ID
+from sla_triggers.simulation.backtest import Backtest, Sent
+from sla_triggers.spec.plan import MONITOR_TASK_ID, Rule
 from sla_triggers.text.durations import format_duration, format_instant
 from sla_triggers.text.errors import nearest
 
@@ -37,33 +37,36 @@ _WHAT_HISTORY_LACKS = (
 
 
 def backtest(out: TextIO, options: argparse.Namespace) -> int:
-    monitor, now = _monitor(options.monitor), clock.now()
+    monitor = _find_monitor(options.monitor)
+    now = clock.now()
     since, until = options.period.since, min(options.period.until or now, now)
     if since >= until:
         raise ValueError("That period is in the future. Give an earlier --since.")
-    gc.set_threshold(100_000)  # Or a tenth of the time goes on searching the history for garbage.
+    gc.set_threshold(100_000)  # With the default threshold, garbage collection takes a tenth of the time.
     with contextlib.ExitStack() as stack:
-        played = Backtest(monitor, _reader(options.conn_id, stack), since, until, with_progress)
-        played.run()
-    totals, messages = _totals(monitor, played), _messages(played)
+        if options.conn_id:
+            reader = stack.enter_context(contextlib.closing(RouteClient(options.conn_id))).ask
+        else:
+            reader = DatabaseMetadata().ask_many
+        replay = Backtest(monitor, reader, since, until, with_progress)
+        replay.run()
+    totals, messages = _sheet_of_totals(monitor, replay), _sheet_of_messages(replay)
     if options.by or options.output in ("json", "csv"):
         write_sheet(totals if options.by else messages, options.output, out)
     elif options.output == "html":
         out.write(render("sheet", sheets=[totals, messages]))
     else:
-        write_sheet(messages._replace(if_empty="No message would have been sent."), "table", out)
+        write_sheet(messages, "table", out)
         print(file=out)
         write_sheet(totals, "table", out)
-    notes = list(_WHAT_HISTORY_LACKS)
-    if interval := played.past.interval:
-        notes.append(
-            f"- There is so much history that failures and recoveries are noticed every {format_duration(interval)}."
-        )
-    print(*notes, sep="\n", file=sys.stderr)
+    print(*_WHAT_HISTORY_LACKS, sep="\n", file=sys.stderr)
+    if replay.past.interval:
+        interval = format_duration(replay.past.interval)
+        print(f"- There is so much history that failures and recoveries are noticed every {interval}.", file=sys.stderr)
     return 0
 
 
-def _monitor(name: str) -> Any:
+def _find_monitor(name: str) -> Any:
     if name.lower().endswith((".yaml", ".yml")):
         if not Path(name).is_file():
             raise ValueError(f"There is no file {name}.")
@@ -78,49 +81,43 @@ def _monitor(name: str) -> Any:
     return monitors[name]
 
 
-def _reader(conn_id: str | None, stack: contextlib.ExitStack) -> Reader:
-    if conn_id:
-        return stack.enter_context(contextlib.closing(RouteClient(conn_id))).ask
-    return DatabaseMetadata().ask_many
-
-
-def _messages(played: Backtest) -> Sheet:
-    columns = [
-        Column("sent_at", "Sent", lambda text: format_instant(datetime.fromisoformat(text))),
-        Column("event", "Event"),
-        Column("callback", "To"),
-        Column(
-            "labels",
-            "Labels",
-            lambda labels: ", ".join(f"{key}={one}" for key, one in labels.items() if key != "runbook"),
-        ),
-        *map(Column, ("name", "dag_id", "run_id", "asset", "reason", "deadline", "related", "reminder", "incident_id")),
-        Column("summary", "Summary"),
+def _sheet_of_messages(replay: Backtest) -> Sheet[Sent]:
+    columns: list[Column[Sent]] = [
+        Column("sent_at", "Sent", lambda sent: sent.alert.noticed_at.isoformat(), _time_in_words),
+        Column("event", "Event", lambda sent: sent.alert.event.value),
+        Column("callback", "To", lambda sent: sent.callback),
+        Column("labels", "Labels", lambda sent: dict(sent.alert.labels), _labels_in_words),
+        Column("name", None, lambda sent: sent.alert.name),
+        Column("dag_id", None, lambda sent: sent.alert.dag_id),
+        Column("run_id", None, lambda sent: sent.alert.run_id),
+        Column("asset", None, lambda sent: sent.alert.asset),
+        Column("reason", None, lambda sent: sent.alert.reason.value),
+        Column("deadline", None, lambda sent: sent.alert.deadline.isoformat()),
+        Column("related", None, lambda sent: len(sent.alert.related)),
+        Column("reminder", None, lambda sent: sent.alert.reminder),
+        Column("incident_id", None, lambda sent: sent.alert.incident_id),
+        Column("summary", "Summary", lambda sent: sent.alert.summary),
     ]
-    rows = [
-        (
-            *(
-                one.noticed_at.isoformat(),
-                one.event.value,
-                callback,
-                dict(one.labels),
-                one.name,
-                one.dag_id,
-                one.run_id,
-            ),
-            *(one.asset, one.reason.value, one.deadline.isoformat(), len(one.related), one.reminder, one.incident_id),
-            one.summary,
-        )
-        for one, callback in played.messages
+    return Sheet("Messages", columns, replay.messages, if_empty="No message would have been sent.")
+
+
+def _time_in_words(iso_time: str) -> str:
+    return format_instant(datetime.fromisoformat(iso_time))
+
+
+def _labels_in_words(labels: Mapping[str, str]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in labels.items() if name != "runbook")
+
+
+def _sheet_of_totals(monitor: Any, replay: Backtest) -> Sheet[Rule]:
+    messages_by_sla = Counter[str]()
+    for sent in replay.messages:
+        messages_by_sla.update({alert.name for alert in (sent.alert, *sent.alert.related)})
+    columns: list[Column[Rule]] = [
+        Column("name", "SLA", lambda rule: rule.name),
+        Column("met", "Met", lambda rule: replay.outcomes[rule.name]["met"]),
+        Column("missed", "Missed", lambda rule: replay.outcomes[rule.name]["missed"]),
+        Column("attainment", "Attainment", lambda rule: attainment(replay.outcomes[rule.name]), share_in_words),
+        Column("messages", "Messages", lambda rule: messages_by_sla[rule.name]),
     ]
-    return Sheet("Messages", columns, rows)
-
-
-def _totals(monitor: Any, played: Backtest) -> Sheet:
-    sent = Counter(name for one, _ in played.messages for name in {own.name for own in (one, *one.related)})
-    columns = [Column("name", "SLA"), Column("met", "Met"), Column("missed", "Missed")]
-    columns += Column("attainment", "Attainment", share_in_words), Column("messages", "Messages")
-    outcomes = ((rule.name, played.outcomes[rule.name]) for rule in monitor.plan.rules)
-    return Sheet(
-        "Totals", columns, [(name, own["met"], own["missed"], attainment(own), sent[name]) for name, own in outcomes]
-    )
+    return Sheet("Totals", columns, monitor.plan.rules)

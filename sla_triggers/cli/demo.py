@@ -12,7 +12,7 @@ from pathlib import Path
 
 from sla_triggers.cli.stack import LocalAirflow, StackError
 
-_DAG = "/dags/sla_demo"
+_DAG_PATH = "/dags/sla_demo"
 
 
 def demo(*, keep: bool) -> int:
@@ -44,11 +44,11 @@ class _Demo:
     def __init__(self, airflow: LocalAirflow) -> None:
         self.airflow = airflow
         self.is_over = False
-        self._began = time.monotonic()
-        self._printed: list[str] = []
+        self._started_at = time.monotonic()
+        self._printed_files: list[str] = []
 
     def say(self, text: str) -> None:
-        print(f"[{time.monotonic() - self._began:3.0f}s] {text}", flush=True)
+        print(f"[{time.monotonic() - self._started_at:3.0f}s] {text}", flush=True)
 
     def play(self) -> None:
         airflow = self.airflow
@@ -59,52 +59,48 @@ class _Demo:
         for service in airflow.services:
             airflow.start(service)
         airflow.wait_for("Airflow to start", airflow.is_up)
-        airflow.wait_for("the DAG to be parsed", lambda: airflow.api("GET", _DAG))
+        airflow.wait_for("the DAG to be parsed", lambda: airflow.api("GET", _DAG_PATH))
 
         self.say('The DAG is load >> report, watched by SlaWatchOperator(sla="30s")')
-        self._run("on_time", "nothing is wrong")
-        self._run("late", "load is stuck, so wait 30 s for the alert")
-        if "late.miss.alert" not in self._printed:
+        self._show_run("on_time", "nothing is wrong")
+        self._show_run("late", "load is stuck, so wait 30 s for the alert")
+        if "late.miss.alert" not in self._printed_files:
             raise StackError("The late run ended, and no alert came.")
-        self._monitor()
+        self._show_monitor()
         self.is_over = True
 
-    def _monitor(self) -> None:
+    def _show_monitor(self) -> None:
         airflow = self.airflow
         self.say("Adding the Connection airflow_api, through which a monitor reads Airflow")
-        connection = {
-            "conn_type": "http",
-            "host": airflow.url,
-            "login": "admin",
-            "password": airflow.passwords["admin"],
-        }
-        airflow.api("POST", "/connections", {"connection_id": "airflow_api", **connection})
+        connection = {"connection_id": "airflow_api", "conn_type": "http", "host": airflow.url, "login": "admin"}
+        airflow.api("POST", "/connections", {**connection, "password": airflow.passwords["admin"]})
         self.say("A monitor starts: board_pack must be fresh within 20 s, but a DAG upstream is paused")
-        airflow.api("PATCH", f"{_DAG}_monitor", {"is_paused": False})
-        airflow.wait_for("the monitor's alert", lambda: "board_pack.miss.alert" in self._print_alerts())
+        airflow.api("PATCH", f"{_DAG_PATH}_monitor", {"is_paused": False})
+        airflow.wait_for("the monitor's alert", lambda: "board_pack.miss.alert" in self._print_new_alerts())
 
     def keep_running(self) -> None:
         airflow = self.airflow
         self.say(f"The UI is at {airflow.url} (user admin, password {airflow.passwords['admin']}). Ctrl-C stops it.")
         airflow.wait_for("Ctrl-C", lambda: False, seconds=float("inf"))
 
-    def _run(self, run_id: str, story: str) -> None:
+    def _show_run(self, run_id: str, story: str) -> None:
         self.say(f"Run {run_id} starts: {story}")
-        self.airflow.api("POST", f"{_DAG}/dagRuns", {"dag_run_id": run_id, "logical_date": None})
-        path = f"{_DAG}/dagRuns/{run_id}"
+        self.airflow.api("POST", f"{_DAG_PATH}/dagRuns", {"dag_run_id": run_id, "logical_date": None})
+        path = f"{_DAG_PATH}/dagRuns/{run_id}"
 
-        def ended() -> bool:
+        def has_ended() -> bool:
             state = self.airflow.api("GET", path)["state"]
-            self._print_alerts()
+            self._print_new_alerts()
             return state in ("success", "failed")
 
-        self.airflow.wait_for(f"run {run_id} to end", ended)
-        flag = self.airflow.api("GET", f"{path}/taskInstances/sla/xcomEntries/sla_missed")
-        self.say(f"Run {run_id} has ended, with sla_missed = {flag and flag['value']}")
+        self.airflow.wait_for(f"run {run_id} to end", has_ended)
+        xcom = self.airflow.api("GET", f"{path}/taskInstances/sla/xcomEntries/sla_missed")
+        self.say(f"Run {run_id} has ended, with sla_missed = {xcom and xcom['value']}")
 
-    def _print_alerts(self) -> list[str]:
+    def _print_new_alerts(self) -> list[str]:
+        """Return the file names of all the alerts so far."""
         for file in sorted(self.airflow.home.glob("*.alert")):
-            if file.name not in self._printed:
-                self._printed.append(file.name)
+            if file.name not in self._printed_files:
+                self._printed_files.append(file.name)
                 self.say(f"{'ALERT' if '.miss.' in file.name else 'RECOVERY'}: {file.read_text()}")
-        return self._printed
+        return self._printed_files

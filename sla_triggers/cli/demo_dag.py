@@ -23,9 +23,9 @@ with DAG("sla_demo", schedule=None, is_paused_upon_creation=False, default_args=
     def load(run_id: str | None = None) -> None:
         # The late run stays stuck until its alert is out, to show that the alert does not wait for the work.
         # Any run that you trigger yourself is stuck for two minutes.
-        alerted = Path(__file__).parent.parent / "late.miss.alert"
+        alert_file = Path(__file__).parent.parent / "late.miss.alert"
         for _ in range(120):
-            if run_id == "on_time" or (run_id == "late" and alerted.exists()):
+            if run_id == "on_time" or (run_id == "late" and alert_file.exists()):
                 break
             time.sleep(1)
 

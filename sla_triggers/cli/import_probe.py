@@ -12,6 +12,6 @@ if __name__ == "__main__":
     for path in sys.argv[2:]:
         try:
             import_target(path)
-        except CannotRunInTriggerer as why:
-            problems[path] = str(why)
+        except CannotRunInTriggerer as error:
+            problems[path] = str(error)
     Path(sys.argv[1]).write_text(json.dumps(problems))

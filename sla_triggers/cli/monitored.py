@@ -14,23 +14,31 @@ from sla_triggers.monitor.selection import subjects_of
 
 
 def monitored_by(monitor: Any, dags: Collection[Any]) -> dict[str, set[str]]:
-    """Return the DAG ids by the name of the SLA. An asset stands for its producers."""
+    """Return the ids of the DAGs that each SLA covers, by the SLA's name. An asset stands for its producers."""
+    catalog = _catalog_of(dags)
+    dag_ids = defaultdict[str, set[str]](set)
+    for rule in monitor.plan.rules:
+        if rule.dags or rule.assets:
+            subjects, _ = subjects_of(rule, catalog, monitor.dag_id)
+            for subject in subjects:
+                if subject.is_asset:
+                    dag_ids[rule.name].update(dag_id for dag_id, _ in catalog.producers(subject.name))
+                else:
+                    dag_ids[rule.name].add(subject.name)
+    return dag_ids
+
+
+def _catalog_of(dags: Collection[Any]) -> Catalog:
+    producers = defaultdict(list)
+    for dag in dags:
+        for task in dag.tasks:
+            for name, uri in assets_in(task.outlets).items():
+                producers[name, uri].append((task.dag_id, task.task_id))
+    assets = [AssetInfo(number, name, uri, tuple(producers[name, uri])) for number, (name, uri) in enumerate(producers)]
     catalog = Catalog((), {})
     catalog.dags = {dag.dag_id: DagInfo(dag.dag_id, frozenset(dag.tags or ())) for dag in dags}
-    producers: dict[tuple[str, str], list[tuple[str, str]]] = defaultdict(list)
-    for task in (task for dag in dags for task in dag.tasks):
-        for asset in assets_in(task.outlets).items():
-            producers[asset].append((task.dag_id, task.task_id))
-    catalog.take_over((), (AssetInfo(at, *asset, tuple(own)) for at, (asset, own) in enumerate(producers.items())))
-    return {
-        rule.name: {
-            dag_id
-            for one in subjects_of(rule, catalog, monitor.dag_id)[0]
-            for dag_id in ([dag_id for dag_id, _ in catalog.producers(one.name)] if one.is_asset else [one.name])
-        }
-        for rule in monitor.plan.rules
-        if rule.dags or rule.assets
-    }
+    catalog.take_over((), assets)
+    return catalog
 
 
 def is_monitor(task: Any) -> bool:

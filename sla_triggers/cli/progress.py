@@ -12,10 +12,10 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 T = TypeVar("T")
 
 
-def with_progress(items: Iterable[T], what: str, total: int | None = None) -> Iterator[T]:
+def with_progress(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
     if not sys.stderr.isatty():
         yield from items
         return
-    columns = what, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    columns = description, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
         yield from progress.track(items, total)

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import asyncio
-import sys
 from collections.abc import Mapping, Sequence
-from itertools import chain
+from itertools import chain, product
 from typing import Any, TextIO
 
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.dags import is_watcher, parsed_dag_bags
 from sla_triggers.adapters.outside_tasks import accessors
 from sla_triggers.adapters.urls import link
-from sla_triggers.cli.check.callbacks import import_as_the_triggerer
+from sla_triggers.cli.check.callbacks import triggerer_import_errors
 from sla_triggers.cli.monitored import is_monitor, monitored_by
 from sla_triggers.facts.snapshot import Run
 from sla_triggers.incidents.wording import with_labels
@@ -30,58 +29,51 @@ from sla_triggers.text.ids import hashed
 from sla_triggers.text.masking import CallbackError
 
 
-def send_test_alerts(out: TextIO, dag_id: str, name: str | None) -> int:
-    dags = {key: dag for bag in parsed_dag_bags() for key, dag in bag.dags.items()}
-    found = [
-        (task, rule)
-        for dag in dags.values()
-        for task in dag.tasks
-        if is_watcher(task)
-        for rule in _rules_about(dag_id, task, dags)
-    ]
-    chosen = [(task, rule) for task, rule in found if name is None or rule.name.casefold() == name.casefold()]
-    if not chosen:
-        if found:
-            meant = nearest(str(name), (rule.name for _, rule in found))
-            problem = f"DAG {dag_id} has no SLA {name!r}. The nearest is {meant!r}."
-        elif dag_id in dags:
-            problem = f"Nothing watches DAG {dag_id}."
-        else:
-            problem = f"No DAG file here has {dag_id!r}. The nearest is {nearest(dag_id, dags)!r}."
-        print(printable(problem), file=sys.stderr)
-        return 2
-
+def send_test_alerts(out: TextIO, dag_id: str, sla_name: str | None) -> int:
+    chosen = _choose_slas(dag_id, sla_name)
     paths = {recipient.path for _, rule in chosen for recipient in chain(*rule.recipients.values()) if recipient.path}
-    in_triggerer = paths - import_as_the_triggerer(paths).keys()
+    triggerer_paths = paths - triggerer_import_errors(paths).keys()
     tried: list[tuple[Event, Callback]] = []
-    failures = 0
+    has_failed = False
     now = clock.now()
     # The samples are one incident, and the recoveries go last, so that they close whatever the others have opened.
-    for event in Event:
-        for task, rule in chosen:
-            sla = next(one for one in task.slas if one.name == rule.name)
-            run = Run(task.dag_id, f"test__{now.isoformat()}", task.task_id, "manual", now, now, now)
-            recipients = {recipient.label: recipient for recipient in rule.recipients.get(event, ())}
-            for label, callback in callbacks_of(sla, event).items():
-                if (event, callback) in tried:
-                    continue
-                tried.append((event, callback))
-                alert = _sample(dag_id, run, rule, event)
-                what = f'the {event} of SLA "{rule.name}" to {label}'
-                if recipients[label].path in in_triggerer:
-                    what += ", by the triggerer's route"
-                    error = _attempt_as_the_triggerer(recipients[label], alert, run)
-                else:
-                    error = attempt_on_worker(callback, alert, run, stand_in_context(task, run) | accessors())
-                print(
-                    printable(f"FAIL  {what}: {error.cause}" if error else f"sent  {what}"),
-                    file=out,
-                    flush=True,
-                )
-                failures += error is not None
+    for event, (watcher, rule) in product(Event, chosen):
+        sla = next(sla for sla in watcher.slas if sla.name == rule.name)
+        run = Run(watcher.dag_id, f"test__{now.isoformat()}", watcher.task_id, "manual", now, now, logical_date=now)
+        recipients = {recipient.label: recipient for recipient in rule.recipients.get(event, ())}
+        for label, callback in callbacks_of(sla, event).items():
+            if (event, callback) in tried:
+                continue
+            tried.append((event, callback))
+            alert = _sample_alert(dag_id, run, rule, event)
+            delivery = f'the {event} of SLA "{rule.name}" to {label}'
+            if recipients[label].path in triggerer_paths:
+                delivery += ", by the triggerer's route"
+                error = _attempt_as_the_triggerer(recipients[label], alert, run)
+            else:
+                error = attempt_on_worker(callback, alert, run, stand_in_context(watcher, run) | accessors())
+            print(printable(f"FAIL  {delivery}: {error.cause}" if error else f"sent  {delivery}"), file=out, flush=True)
+            has_failed |= error is not None
     if not tried:
         print("FAIL  No callback would hear of it. Add on_sla_miss_callback.", file=out)
-    return int(bool(failures) or not tried)
+    return int(has_failed or not tried)
+
+
+def _choose_slas(dag_id: str, sla_name: str | None) -> list[tuple[Any, Rule]]:
+    """Return the DAG's SLAs, or those of that name, each with its watcher. Raise ``ValueError`` if there are none."""
+    dags = {key: dag for bag in parsed_dag_bags() for key, dag in bag.dags.items()}
+    watchers = [task for dag in dags.values() for task in dag.tasks if is_watcher(task)]
+    slas = [(watcher, rule) for watcher in watchers for rule in _rules_about(dag_id, watcher, dags)]
+    if not slas and dag_id in dags:
+        raise ValueError(f"Nothing watches DAG {dag_id}.")
+    if not slas:
+        raise ValueError(f"No DAG file here has {dag_id!r}. The nearest is {nearest(dag_id, dags)!r}.")
+    if sla_name is None:
+        return slas
+    if named := [(watcher, rule) for watcher, rule in slas if rule.name.casefold() == sla_name.casefold()]:
+        return named
+    meant = nearest(sla_name, (rule.name for _, rule in slas))
+    raise ValueError(f"DAG {dag_id} has no SLA {sla_name!r}. The nearest is {meant!r}.")
 
 
 def _attempt_as_the_triggerer(recipient: Recipient, alert: SlaAlert, run: Run) -> CallbackError | None:
@@ -93,14 +85,14 @@ def _attempt_as_the_triggerer(recipient: Recipient, alert: SlaAlert, run: Run) -
     return attempt_in_this_process(send, recipient.kwargs)
 
 
-def _rules_about(dag_id: str, task: Any, dags: Mapping[str, Any]) -> Sequence[Rule]:
-    if dag_id in (task.dag_id, (task.watched_dag or task.dag).dag_id):
-        return list(task.plan.rules)
-    watched = monitored_by(task, dags.values()) if is_monitor(task) else {}
-    return [task.plan.by_name[name] for name, dag_ids in watched.items() if dag_id in dag_ids]
+def _rules_about(dag_id: str, watcher: Any, dags: Mapping[str, Any]) -> Sequence[Rule]:
+    if dag_id in (watcher.dag_id, (watcher.watched_dag or watcher.dag).dag_id):
+        return list(watcher.plan.rules)
+    dag_ids_by_sla = monitored_by(watcher, dags.values()) if is_monitor(watcher) else {}
+    return [watcher.plan.by_name[name] for name, dag_ids in dag_ids_by_sla.items() if dag_id in dag_ids]
 
 
-def _sample(dag_id: str, run: Run, rule: Rule, event: Event) -> SlaAlert:
+def _sample_alert(dag_id: str, run: Run, rule: Rule, event: Event) -> SlaAlert:
     alert = SlaAlert(
         name=rule.name,
         dag_id=dag_id,

@@ -21,7 +21,7 @@ from sla_triggers.text.errors import nearest
 from sla_triggers.text.names import some_of
 
 
-def silence(out: TextIO, options: argparse.Namespace) -> int:
+def manage_silences(out: TextIO, options: argparse.Namespace) -> int:
     present = Present(clock.now(), Visibility(), seconds=0)
     if options.dags:
         _add(out, present, options)
@@ -33,50 +33,47 @@ def silence(out: TextIO, options: argparse.Namespace) -> int:
 
 
 def _add(out: TextIO, present: Present, options: argparse.Namespace) -> None:
-    flags = {
-        "until_recovered": options.until_recovered,
-        "downstream": options.downstream,
-        "only_incidents": options.incident,
-    }
-    new = silencing.new_silence(
-        present, options.dags, options.sla, options.duration, options.reason or "", getuser(), **flags
+    silence = silencing.new_silence(
+        present,
+        target=options.dags,
+        sla=options.sla,
+        duration=options.duration,
+        reason=options.reason or "",
+        user=getuser(),
+        until_recovered=options.until_recovered,
+        downstream=options.downstream,
+        only_incidents=options.incident,
     )
-    dag_ids, assets = silencing.covered_by(new)
-    if not (covered := sorted(dag_ids | {one.name for one in assets})):
+    dag_ids, assets = silencing.covered_by(silence)
+    if not (covered := sorted(dag_ids | {asset.name for asset in assets})):
         known = all_dag_ids() | {asset.name for asset in DatabaseMetadata().ask_all(ListAssets())}
-        hint = f" The nearest is {nearest(new.dags, known)!r}." if known else ""
+        hint = f" The nearest is {nearest(silence.dags, known)!r}." if known else ""
         raise ValueError(f"{options.dags!r} matches no DAG or asset of this Airflow.{hint}")
-    silencing.add_silence(present, new)
-    what = "stops the reminders and repeats" if new.until_recovered else "holds the alerts"
-    print(printable(f"Silence {new.silence_id} {what} of {some_of(covered)} until {_until(new)}."), file=out)
+    silencing.add_silence(present, silence)
+    effect = "stops the reminders and repeats" if silence.until_recovered else "holds the alerts"
+    print(printable(f"Silence {silence.silence_id} {effect} of {some_of(covered)} until {_until(silence)}."), file=out)
 
 
-def _until(one: Silence) -> str:
-    return "it recovers" if one.until_recovered else format_instant(one.until)
+def _until(silence: Silence) -> str:
+    return "it recovers" if silence.until_recovered else format_instant(silence.until)
 
 
 def _list(out: TextIO, present: Present) -> None:
-    rows = [
-        (
-            one.silence_id,
-            one.dags,
-            one.sla or "all",
-            _until(one),
-            one.reason,
-            "yes" if one.downstream else "no",
-            one.made_by,
-        )
-        for one in present.silences
+    columns: list[Column[Silence]] = [
+        Column("id", "ID", lambda silence: silence.silence_id),
+        Column("dags", "DAGs", lambda silence: silence.dags),
+        Column("sla", "SLA", lambda silence: silence.sla or "all"),
+        Column("until", "Until", _until),
+        Column("reason", "Reason", lambda silence: silence.reason),
+        Column("downstream", "Downstream", lambda silence: "yes" if silence.downstream else "no"),
+        Column("made_by", "By", lambda silence: silence.made_by),
     ]
-    if rows:
-        headings = "ID", "DAGs", "SLA", "Until", "Reason", "Downstream", "By"
-        write_table(Sheet("Silences", [Column(one, one) for one in headings], rows), out)
-    else:
-        print("Nothing is silenced.", file=out)
+    write_table(Sheet("Silences", columns, present.silences, if_empty="Nothing is silenced."), out)
 
 
 def _end(out: TextIO, present: Present, silence_id: str) -> None:
-    if not (found := next((one for one in present.silences if one.silence_id == silence_id), None)):
+    in_force = {silence.silence_id: silence for silence in present.silences}
+    if silence_id not in in_force:
         raise ValueError(f"No silence {silence_id!r} is in force. See `sla-triggers silence --list`.")
-    silencing.end_silence(present, found, getuser())
+    silencing.end_silence(present, in_force[silence_id], getuser())
     print(f"Silence {silence_id} has ended. What it held, and is still late, alerts within a minute.", file=out)

@@ -48,7 +48,7 @@ class LocalAirflow:
         self.url = f"http://{LOOPBACK}:{self.port}"
         self.passwords = {"admin": secrets.token_urlsafe(9)}
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
-        # The log servers would listen on every interface.
+        # The log servers are skipped, since they would listen on every interface.
         self.services = {
             "api-server": ["api-server", "--host", LOOPBACK, "--port", str(self.port), "--workers", "1"],
             "scheduler": ["scheduler", "--skip-serve-logs"],
@@ -78,24 +78,24 @@ class LocalAirflow:
         inherited = {name: value for name, value in os.environ.items() if not name.lstrip("_").startswith("AIRFLOW")}
         options = {f"AIRFLOW__{key.replace('.', '__').upper()}": str(value) for key, value in self.settings.items()}
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
-        own = {"AIRFLOW_HOME": str(self.home), "PATH": path, "NO_PROXY": "*", "no_proxy": "*"}
-        return inherited | options | own | self.extra_env
+        fixed = {"AIRFLOW_HOME": str(self.home), "PATH": path, "NO_PROXY": "*", "no_proxy": "*"}
+        return inherited | options | fixed | self.extra_env
 
     def create_database(self) -> None:
         self.dags.mkdir(parents=True, exist_ok=True)
         (self.home / "passwords.json").write_text(json.dumps(self.passwords))
         if str(self.settings["database.sql_alchemy_conn"]).startswith("sqlite"):
             with contextlib.closing(sqlite3.connect(self.home / "airflow.db")) as database:
-                database.execute("PRAGMA journal_mode=WAL")  # Or readers and the writer lock each other out.
+                database.execute("PRAGMA journal_mode=WAL")  # Without WAL, readers and the writer lock each other out.
         self.run("db", "migrate")
 
     def run(self, *arguments: str) -> str:
         """Run an ``airflow`` command to its end, and return what it printed."""
         command = [sys.executable, "-m", "airflow", *arguments]
-        done = subprocess.run(command, env=self.env, cwd=self.home, capture_output=True, text=True, timeout=600)
-        if done.returncode:
-            raise StackError(f"`airflow {' '.join(arguments)}` failed:\n{(done.stdout + done.stderr)[-3000:]}")
-        return done.stdout
+        process = subprocess.run(command, env=self.env, cwd=self.home, capture_output=True, text=True, timeout=600)
+        if process.returncode:
+            raise StackError(f"`airflow {' '.join(arguments)}` failed:\n{(process.stdout + process.stderr)[-3000:]}")
+        return process.stdout
 
     def start(self, name: str, env: Mapping[str, str] | None = None) -> None:
         with (self.home / f"{name}.log").open("ab") as log:
@@ -112,14 +112,14 @@ class LocalAirflow:
     def kill(self, name: str) -> None:
         """End a service and all that it started, at once."""
         process = self.processes.pop(name)
-        family = []
+        descendants = []
         with contextlib.suppress(psutil.Error):
-            family = psutil.Process(process.pid).children(recursive=True)
+            descendants = psutil.Process(process.pid).children(recursive=True)
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
-        for member in family:  # Tasks may have process groups of their own.
+        for descendant in descendants:  # Tasks may have process groups of their own.
             with contextlib.suppress(psutil.Error):
-                member.kill()
+                descendant.kill()
         process.wait()
 
     def stop(self) -> None:
@@ -137,12 +137,12 @@ class LocalAirflow:
 
     def wait_for(self, what: str, probe: Callable[[], T | None], seconds: float = 180) -> T:
         give_up_at = time.monotonic() + seconds
-        while not (found := probe()):
+        while not (answer := probe()):
             self.check_alive()
             if time.monotonic() > give_up_at:
                 raise StackError(f"Gave up after {seconds:g} s of waiting for {what}.")
             time.sleep(0.4)
-        return found
+        return answer
 
     def is_up(self) -> bool:
         try:
@@ -156,7 +156,7 @@ class LocalAirflow:
         return str(reply.raise_for_status().json()["access_token"])
 
     def api(self, method: str, path: str, body: object = None) -> Any:
-        """Call the REST API. Returns None for a 404."""
+        """Call Airflow's REST API as the admin, and return the JSON, or None for a 404."""
         self._token = self._token or self.log_in("admin")
         headers = {"Authorization": f"Bearer {self._token}"}
         return self._decoded(self._http.request(method, f"/api/v2{path}", json=body, headers=headers))

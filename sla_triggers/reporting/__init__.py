@@ -1,1 +1,1 @@
-"""Reads watchers' records: as a table, CSV, JSON, HTML, and a page in the Airflow UI."""
+"""Shows what watchers and monitors have recorded: as a table, CSV, JSON, HTML, or a page in the Airflow UI."""

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from sla_triggers.reporting.rows import Row
 from sla_triggers.reporting.summary import margin_in_words
 
-# In pixels. Widths are in percent, so that the labels keep their size on a phone.
+# Heights are in pixels and widths in percent, so that the labels keep their size on a phone.
 _TOP, _BOTTOM = 10, 110
+_LABEL_HEIGHT = 14
 
 
 class Mark(NamedTuple):
@@ -23,29 +24,27 @@ class Chart(NamedTuple):
 
     marks: Sequence[Mark]
     deadline_y: float
-    #: Heights with their labels.
+    #: The labels of the vertical axis, each with its y.
     ticks: Sequence[tuple[float, str]]
     bar_width: float
 
 
 def chart_of(rows: Sequence[Row]) -> Chart:
-    known = [row.lateness for row in rows if row.lateness is not None]
-    low, high = min([*known, 0.0]), max([*known, 0.0])
-    # Room above the line, where a miss with no finish time is drawn.
-    ceiling = max(high, -low * 0.2) or 1.0
+    latenesses = [0.0, *(row.lateness for row in rows if row.lateness is not None)]
+    earliest, latest = min(latenesses), max(latenesses)
+    # The ceiling leaves room above the deadline, where a miss with no finish time is drawn.
+    ceiling = max(latest, -earliest * 0.2) or 1.0
 
-    def height(lateness: float) -> float:
-        return round(_BOTTOM - (lateness - low) / (ceiling - low) * (_BOTTOM - _TOP), 1)
+    def y_of(lateness: float) -> float:
+        return round(_BOTTOM - (lateness - earliest) / (ceiling - earliest) * (_BOTTOM - _TOP), 1)
 
     step = 100 / max(len(rows), 12)
-    marks = [
-        Mark(row, round(step * (position + 0.5), 2), height(_level(row, ceiling))) for position, row in enumerate(rows)
-    ]
-    ticks = [(height(edge), margin_in_words(edge)) for edge in (high, low) if abs(height(edge) - height(0)) > 14]
-    return Chart(marks, height(0), ticks, round(min(step * 0.7, 3), 2))
-
-
-def _level(row: Row, ceiling: float) -> float:
-    if row.lateness is not None:
-        return row.lateness
-    return ceiling if row.outcome == "missed" else 0
+    marks = []
+    for position, row in enumerate(rows):
+        lateness = row.lateness
+        if lateness is None:
+            lateness = ceiling if row.outcome == "missed" else 0
+        marks.append(Mark(row, x=round(step * (position + 0.5), 2), y=y_of(lateness)))
+    labelled = [extreme for extreme in (latest, earliest) if abs(y_of(extreme) - y_of(0)) > _LABEL_HEIGHT]
+    ticks = [(y_of(extreme), margin_in_words(extreme)) for extreme in labelled]
+    return Chart(marks, deadline_y=y_of(0), ticks=ticks, bar_width=round(min(step * 0.7, 3), 2))

@@ -25,11 +25,11 @@ from sla_triggers.reporting.text import Sheet, write_csv, write_json, write_tabl
 from sla_triggers.reporting.visibility import HIDDEN_DAG
 from sla_triggers.text.durations import format_instant
 
-MOST_CHARTS = 200
+_MAX_CHARTS = 200
 
 
 def is_web_address(text: str) -> bool:
-    """Only these become links, since a label is anyone's text and ``javascript:`` is an address too."""
+    """Only HTTP addresses become links, since a label is anyone's text and ``javascript:`` is an address too."""
     return re.fullmatch(r"https?://\S+", text, re.IGNORECASE) is not None
 
 
@@ -51,28 +51,23 @@ def _templates() -> jinja2.Environment:
         "target": target_in_words,
     }
     environment.tests["web_address"] = is_web_address
-    environment.globals |= {
-        "chart_of": chart_of,
-        "ui_path": ui_path,
-        "hidden_dag": HIDDEN_DAG,
-        "attainment": attainment,
-        "share_fresh": share_fresh,
-    }
+    environment.globals |= {"chart_of": chart_of, "ui_path": ui_path, "hidden_dag": HIDDEN_DAG}
+    environment.globals |= {"attainment": attainment, "share_fresh": share_fresh}
     return environment
 
 
 def render(template: str, **values: Any) -> str:
-    """:param values: With ``view``, it is a view in the UI, with links to the others and a script."""
+    """With ``view`` among the values, the result is a page of the UI, with tabs and scripts. Otherwise it is a file."""
     return _templates().get_template(f"{template}.html").render({"view": None, "base_url": "", **values})
 
 
 def render_report(summary: Summary, attention: dict[str, Any] | None, unreadable: Unreadable, base_url: str) -> str:
-    """:param attention: As the page's "Now" has it. None for a period that is over."""
-    values = {"summary": summary, "now": summary.now, "unreadable": unreadable, "most_charts": MOST_CHARTS}
-    return render("report", base_url=base_url, **values, **attention or {})
+    """:param attention: The values of the page's "Now" view, or None for a period that is over."""
+    values = {"summary": summary, "now": summary.now, "unreadable": unreadable, "max_charts": _MAX_CHARTS}
+    return render("report", base_url=base_url, **values, **(attention or {}))
 
 
-def write_sheet(sheet: Sheet, output: str, out: TextIO) -> None:
+def write_sheet(sheet: Sheet[Any], output: str, out: TextIO) -> None:
     if output == "html":
         out.write(render("sheet", sheets=[sheet]))
     else:

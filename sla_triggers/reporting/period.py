@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -15,12 +16,12 @@ from sla_triggers.text.errors import refusal
 #: A record can be last written this long before its deadline, when the work was early.
 _EARLIEST_FINISH = timedelta(days=31)
 _DAYS_AGO = {"today": 0, "yesterday": 1}
-USUAL_WINDOW = timedelta(days=30)
+_DEFAULT_LENGTH = timedelta(days=30)
 
 
 class Period(NamedTuple):
     since: datetime
-    #: With it, rows are chosen by their deadlines. Without, records are chosen by when they were last written.
+    #: A period with an end selects rows by their deadlines. One with no end selects records by their last write.
     until: datetime | None = None
 
     @property
@@ -31,25 +32,17 @@ class Period(NamedTuple):
         return self.until is None or self.since <= deadline < self.until
 
 
-def start_of_month(moment: datetime) -> datetime:
-    return utc(pendulum.instance(utc(moment)).start_of("month"))
-
-
-def end_of_month(moment: datetime) -> datetime:
-    return utc(pendulum.instance(start_of_month(moment)).add(months=1))
-
-
 def parse_period(since: str | None, until: str | None, now: datetime) -> Period:
-    """Each is a day, a month or a time; ``since`` can also be a duration. Both ends are included."""
+    """``since`` and ``until`` are each a day, a month or a time, and are included. ``since`` can also be a duration."""
     end = _parse_end(until, now) if until else None
-    if since is None and until and end:  # A month alone is all of that month.
-        period = Period(_parse_date("until", until, now) if _is_month(until) else min(end, now) - USUAL_WINDOW, end)
-    elif since is None:
-        period = Period(now - USUAL_WINDOW)
-    elif _is_date(since):
+    if since is not None and _is_date(since):
         period = Period(_parse_date("since", since, now), end or NEVER)
-    else:
+    elif since is not None:
         period = Period(now - parse_duration("since", since), end)
+    elif until and _is_month(until):  # A month with no start means all of that month.
+        period = Period(_parse_date("until", until, now), end)
+    else:
+        period = Period(min(end or now, now) - _DEFAULT_LENGTH, end)
     if end and end <= period.since:
         raise refusal("until", until, f"is before {since}", "Swap the two")
     return period
@@ -64,19 +57,22 @@ def _is_month(text: str) -> bool:
 
 
 def _parse_end(text: str, now: datetime) -> datetime:
-    moment, has_time = _parse_date("until", text, now), len(re.findall(r"\d+", text)) > 3
+    """Return the time that the text gives, or else the end of its day or month."""
+    moment = _parse_date("until", text, now)
     if moment.year >= 9999:
         return NEVER
-    return moment if has_time else end_of_month(moment) if _is_month(text) else moment + timedelta(days=1)
+    if _is_month(text):
+        return utc(pendulum.instance(moment).start_of("month").add(months=1))
+    has_time = len(re.findall(r"\d+", text)) > 3
+    return moment if has_time else moment + timedelta(days=1)
 
 
 def _parse_date(argument: str, text: str, now: datetime) -> datetime:
     if (days := _DAYS_AGO.get(text.strip().lower())) is not None:
         return utc(now).replace(hour=0, minute=0, second=0, microsecond=0) - timedelta(days=days)
-    try:
-        parsed = pendulum.parse(text.strip().upper()) if re.match(r"\s*\d{4}[-/]", text) else None
-    except ValueError:
-        parsed = None
-    if not isinstance(parsed, datetime) or parsed.year < 1970:
-        raise refusal(argument, text, "is not a date", 'Write it as "2026-11-30", or "2026-11" for a whole month')
-    return utc(parsed)
+    with contextlib.suppress(ValueError):
+        if re.match(r"\s*\d{4}[-/]", text):
+            parsed = pendulum.parse(text.strip().upper())
+            if isinstance(parsed, datetime) and parsed.year >= 1970:
+                return utc(parsed)
+    raise refusal(argument, text, "is not a date", 'Write it as "2026-11-30", or "2026-11" for a whole month')

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from datetime import datetime
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from sla_triggers.facts.snapshot import ENDED, FAILED
 from sla_triggers.incidents.silence import Silence
@@ -15,9 +16,15 @@ from sla_triggers.spec.labels import Labels
 from sla_triggers.spec.plan import COMPANION_SUFFIX, MONITOR_TASK_ID
 from sla_triggers.text.names import some_of
 
+Outcome: TypeAlias = Literal["pending", "met", "missed", "unknown", "void"]
+#: An SLA is known by its DAG id, its asset if it has one, and its name.
+SlaKey: TypeAlias = tuple[str, str | None, str]
+_MONITOR_ADVICE = "Send it with `sla-triggers redeliver`"
+_WATCHER_ADVICE = "The DAG's next watcher sends it"
+
 
 class Source(NamedTuple):
-    """The watcher's task instance. For a companion or a monitor, its DAG is not the watched one."""
+    """The task instance that wrote a record. For a companion or a monitor, its DAG is not the watched one."""
 
     dag_id: str
     run_id: str
@@ -29,7 +36,7 @@ class Source(NamedTuple):
 
 
 class Culprit(NamedTuple):
-    """Where to look."""
+    """The task or DAG that held the work up, in words and with what a link to it needs."""
 
     text: str
     dag_id: str | None = None
@@ -41,10 +48,11 @@ class Culprit(NamedTuple):
 class Failure(NamedTuple):
     """A delivery that has not succeeded."""
 
+    #: The message and its callback, such as "the miss to page".
     what: str
     error: str
     next_attempt: datetime | None = None
-    #: What becomes of it, once its watcher has ended.
+    #: How the message can still be sent, once its watcher has ended.
     advice: str = ""
 
 
@@ -60,7 +68,7 @@ class Row(NamedTuple):
     #: Seconds from the deadline to the finish; negative if there was time to spare.
     lateness: float | None
     started_at: datetime
-    #: The watcher is still on it.
+    #: True while the watcher is still watching this deadline.
     is_open: bool
     source: Source
     labels: Labels
@@ -76,17 +84,17 @@ class Row(NamedTuple):
     errors: tuple[str, ...] = ()
     #: False for a row that is there only for its deliveries.
     is_counted: bool = True
-    #: As in ``StoredSla``.
+    #: The watched tasks, what they must do, and a limit in seconds on each one's own time. See ``StoredSla``.
     tasks: tuple[str, ...] = ()
     until: Until = Until.FINISHED
     task_limit: float | None = None
     is_freshness: bool = False
-    #: As in ``Result``.
+    #: While a miss stands: the tasks that were late, if they are few, and whether all of the work was skipped.
     late_tasks: tuple[str, ...] = ()
     is_skipped: bool = False
-    #: Those that are open.
+    #: The ids of the row's open incidents.
     incident_ids: tuple[str, ...] = ()
-    #: The rest are set only for what needs attention now.
+    #: The steps from the cause to the late work. This and the fields below are set only on rows that need attention.
     chain: tuple[Cause, ...] = ()
     #: False while the chain is still the one that was found at the miss.
     chain_is_current: bool = False
@@ -96,6 +104,10 @@ class Row(NamedTuple):
     @property
     def subject(self) -> str:
         return f"asset {self.asset}" if self.asset else self.dag_id
+
+    @property
+    def sla_key(self) -> SlaKey:
+        return self.dag_id, self.asset, self.name
 
     @property
     def due_at(self) -> datetime:
@@ -111,125 +123,135 @@ class Row(NamedTuple):
 
 
 def rows_of(text: str | bytes, source: Source) -> list[Row]:
-    """Raises if the record is unreadable."""
+    """Return the rows of one stored record, or raise if the record is unreadable."""
     stored = decode_report(text)
     if stored.dag_id != source.dag_id and stored.dag_id + COMPANION_SUFFIX != source.dag_id:
         raise ValueError(f"it is about another DAG, {stored.dag_id!r}")
     if stored.monitor:
-        return _monitors_rows(stored, stored.monitor, source)
+        return _rows_of_monitor(stored, stored.monitor, source)
     rows: list[Row] = []
     for sla in stored.slas:
         row = row_of(sla, stored.dag_id, source.run_id, stored.run.started_at, source)
         row = row._replace(tasks=sla.tasks, until=sla.until, task_limit=sla.task_limit)
         if sla.outcome == "pending" and source.state in ENDED:
-            row = row._replace(
-                outcome="unknown", reason=f"the watcher ended as {source.state} before the SLA was settled"
-            )
+            reason = f"the watcher ended as {source.state} before the SLA was settled"
+            row = row._replace(outcome="unknown", reason=reason)
         if row.outcome == "unknown":
             row = row._replace(errors=tuple(stored.errors))
         # The recoveries that a watcher sends for other runs are shown with its first SLA.
-        for alert in sla.alerts + (() if rows else stored.repaired):
+        alerts = sla.alerts if rows else sla.alerts + stored.repaired
+        for alert in alerts:
             row = _with_deliveries(row, alert)
         if sla.alerts or row.is_open:
-            row = row._replace(culprit=_culprit(row, sla), incident_ids=_open_incidents(sla))
+            row = row._replace(culprit=_culprit(row, sla), incident_ids=_open_incident_ids(sla))
         rows.append(row)
     return rows
 
 
-def _open_incidents(sla: StoredSla) -> tuple[str, ...]:
-    closed = {one.incident_id for one in sla.alerts if one.event == "recovery"}
-    return tuple(
-        dict.fromkeys(one.incident_id for one in sla.alerts if one.event == "miss" and one.incident_id not in closed)
-    )
+def _open_incident_ids(sla: StoredSla) -> tuple[str, ...]:
+    opened = dict.fromkeys(alert.incident_id for alert in sla.alerts if alert.event == "miss")
+    closed = {alert.incident_id for alert in sla.alerts if alert.event == "recovery"}
+    return tuple(incident_id for incident_id in opened if incident_id not in closed)
 
 
-def row_of(sla: Result, dag_id: str, run_id: str | None, started_at: datetime, source: Source) -> Row:
-    lateness = (sla.finished_at - sla.deadline).total_seconds() if sla.finished_at and sla.deadline else None
+def row_of(result: Result, dag_id: str, run_id: str | None, started_at: datetime, source: Source) -> Row:
+    finished_at, deadline = result.finished_at, result.deadline
     return Row(
-        dag_id,
-        run_id,
-        sla.name,
-        sla.outcome,
-        sla.reason,
-        sla.deadline,
-        sla.finished_at,
-        sla.finish_is_exact,
-        lateness,
-        started_at,
-        not sla.closed and source.state not in ENDED,
-        source,
-        sla.labels,
-        sla.target,
-        sla.limit,
-        sla.basis,
-        sla.expected_at,
-        sla.asset,
-        is_freshness=sla.is_freshness,
-        late_tasks=sla.late_tasks,
-        is_skipped=sla.is_skipped,
+        dag_id=dag_id,
+        run_id=run_id,
+        name=result.name,
+        outcome=result.outcome,
+        reason=result.reason,
+        deadline=deadline,
+        finished_at=finished_at,
+        finish_is_exact=result.finish_is_exact,
+        lateness=(finished_at - deadline).total_seconds() if finished_at and deadline else None,
+        started_at=started_at,
+        is_open=not result.closed and source.state not in ENDED,
+        source=source,
+        labels=result.labels,
+        target=result.target,
+        limit=result.limit,
+        basis=result.basis,
+        expected_at=result.expected_at,
+        asset=result.asset,
+        is_freshness=result.is_freshness,
+        late_tasks=result.late_tasks,
+        is_skipped=result.is_skipped,
     )
 
 
 def _with_deliveries(row: Row, alert: StoredAlert) -> Row:
-    for one in alert.deliveries:
-        what, is_watched = f"the {alert.event} to {one.callback}", row.source.state not in ENDED
-        if one.status == "pending" and row.is_monitors and not is_watched:  # Its next run has taken it over.
+    """Add the alert's held and failed deliveries to the row."""
+    has_ended = row.source.state in ENDED
+    for delivery in alert.deliveries:
+        if delivery.status == "pending" and row.is_monitors and has_ended:  # The monitor's next run has taken it over.
             continue
-        if one.is_held and one.silence and is_watched:
+        what = f"the {alert.event} to {delivery.callback}"
+        if delivery.is_held and delivery.silence and not has_ended:
             row = row._replace(held=(*row.held, what))
-        elif one.status not in ("delivered", "silenced", "handed_on"):
-            retry_at = one.retry_at if is_watched and one.status == "pending" else None
-            later = "Send it with `sla-triggers redeliver`" if row.is_monitors else "The DAG's next watcher sends it"
-            failure = Failure(what, one.error or "not yet attempted", retry_at, "" if is_watched else later)
+        elif delivery.status not in ("delivered", "silenced", "handed_on"):
+            failure = Failure(what, delivery.error or "not yet attempted")
+            if has_ended:
+                failure = failure._replace(advice=_MONITOR_ADVICE if row.is_monitors else _WATCHER_ADVICE)
+            elif delivery.status == "pending":
+                failure = failure._replace(next_attempt=delivery.retry_at)
             row = row._replace(undelivered=(*row.undelivered, failure))
     return row
 
 
 def _culprit(row: Row, sla: StoredSla) -> Culprit | None:
-    for alert in reversed(sla.alerts):
-        if alert.event != "recovery" and row.reason != "no_run" and (tasks := alert.blocking + alert.tasks):
-            task = min(tasks, key=lambda one: (one.state != "failed", one.state is None))
-            when = (
-                "at the warning"
-                if alert.event == "warning"
-                else "at a reminder"
-                if alert.reminder
-                else "at the deadline"
-            )
-            text = str(TaskState(task.task_id, task.map_index, task.state))
-            text = text if task.state in FAILED else f"{text.removesuffix(')')} {when})"
-            return Culprit(text, row.dag_id, row.run_id, task.task_id, task.map_index)
     if row.reason == "no_run":
         return Culprit("the run does not exist", row.dag_id)
+    for alert in reversed(sla.alerts):
+        if alert.event != "recovery" and (tasks := alert.blocking + alert.tasks):
+            # A failed task is the likeliest culprit, and a task that has no state yet is the least likely.
+            task = min(tasks, key=lambda task: (task.state != "failed", task.state is None))
+            text = str(TaskState(task.task_id, task.map_index, task.state))
+            if task.state not in FAILED:  # The state may have changed since, so the brackets also say when it was seen.
+                text = f"{text.removesuffix(')')} {_occasion_of(alert)})"
+            return Culprit(text, row.dag_id, row.run_id, task.task_id, task.map_index)
     task_ids = sla.waiting_for
     return Culprit(some_of(task_ids, 3), row.dag_id, row.run_id, task_ids[0]) if task_ids else None
 
 
-def _monitors_rows(stored: Report, monitor: StoredMonitor, source: Source) -> list[Row]:
+def _occasion_of(alert: StoredAlert) -> str:
+    if alert.event == "warning":
+        return "at the warning"
+    return "at a reminder" if alert.reminder else "at the deadline"
+
+
+def _rows_of_monitor(stored: Report, monitor: StoredMonitor, source: Source) -> list[Row]:
     if source.task_id != MONITOR_TASK_ID:
         raise ValueError("it has a monitor's results, and is not a monitor's")
-    rows: dict[tuple[object, ...], Row] = {}
+    rows: dict[object, Row] = {}
     for result in monitor.all_results():
-        if result.closed or source.state not in ENDED:  # What a stopped monitor left open is in its next record.
-            row = row_of(
-                result,
-                result.dag_id or stored.dag_id,
-                result.run_id,
-                result.counted_from or stored.run.started_at,
-                source,
-            )
-            if cause := result.cause:
-                row = row._replace(
-                    culprit=Culprit(f"{cause} (at the deadline)", cause.dag_id, cause.run_id, cause.task_id)
-                )
-            rows[row.name, row.subject, row.deadline, row.run_id, result.counted_from] = row
-    messages = (*monitor.alerts, *stored.repaired)
-    undelivered = [one for one in messages if any(own.status != "delivered" for own in one.deliveries)]
-    keys = {key[:3]: key for key in rows} if undelivered else {}
-    for message in undelivered:
-        for alert in (message, *message.related):
-            blank = Result(alert.name, "void", None, alert.deadline, None, None, True, asset=alert.asset)
-            row = row_of(blank, alert.dag_id, alert.run_id, alert.deadline, source)._replace(is_counted=False)
-            key = keys.get((row.name, row.subject, row.deadline), (row.name, row.subject, row.deadline))
-            rows[key] = _with_deliveries(rows.get(key, row), message)
+        if not result.closed and source.state in ENDED:  # What a stopped monitor left open is in its next record.
+            continue
+        started_at = result.counted_from or stored.run.started_at
+        row = row_of(result, result.dag_id or stored.dag_id, result.run_id, started_at, source)
+        if cause := result.cause:
+            row = row._replace(culprit=Culprit(f"{cause} (at the deadline)", cause.dag_id, cause.run_id, cause.task_id))
+        rows[row.name, row.subject, row.deadline, row.run_id, result.counted_from] = row
+    _add_undelivered(rows, (*monitor.alerts, *stored.repaired), source)
     return [row for row in rows.values() if row.is_counted or row.undelivered or row.held]
+
+
+def _is_delivered(message: StoredAlert) -> bool:
+    return all(delivery.status == "delivered" for delivery in message.deliveries)
+
+
+def _add_undelivered(rows: dict[object, Row], messages: Iterable[StoredAlert], source: Source) -> None:
+    """Note each undelivered message on the rows of its deadlines. A deadline with no row gets an uncounted one."""
+    messages = [message for message in messages if not _is_delivered(message)]
+    row_keys = {(row.name, row.subject, row.deadline): key for key, row in rows.items()} if messages else {}
+    for message in messages:
+        for alert in (message, *message.related):
+            no_result = Result(
+                alert.name, "void", None, alert.deadline, finished_at=None, finish_is_exact=None, closed=True
+            )
+            blank = row_of(no_result, alert.dag_id, alert.run_id, alert.deadline, source)
+            blank = blank._replace(asset=alert.asset, is_counted=False)
+            deadline_key = blank.name, blank.subject, blank.deadline
+            key = row_keys.get(deadline_key, deadline_key)
+            rows[key] = _with_deliveries(rows.get(key, blank), message)

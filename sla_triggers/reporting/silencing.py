@@ -6,7 +6,6 @@ import re
 import secrets
 from collections.abc import Collection, Sequence
 from datetime import timedelta
-from functools import partial
 
 from sla_triggers.adapters.metadata import DatabaseMetadata
 from sla_triggers.adapters.metadata.dags import all_dag_ids
@@ -14,100 +13,113 @@ from sla_triggers.adapters.variable_table import change_silences
 from sla_triggers.facts.metadata import AssetInfo, GetAsset, ListAssets
 from sla_triggers.incidents.silence import LONGEST_SILENCE, Silence
 from sla_triggers.reporting.present import KINDS, Present
+from sla_triggers.reporting.rows import Row
 from sla_triggers.reporting.visibility import Visibility
 from sla_triggers.text.names import is_glob
 
-_MOST_SILENCES = 1_000
-LONGEST_REASON = 500
+_MAX_SILENCES = 1_000
+MAX_REASON_LENGTH = 500
 
 
 def new_silence(
     present: Present,
+    *,
     target: str,
     sla: str | None,
     duration: timedelta | None,
     reason: str,
     user: str,
-    *,
     until_recovered: bool,
     downstream: bool,
     only_incidents: Collection[str] = (),
 ) -> Silence:
     """
-    Raises ``ValueError``, with the fix.
+    Return a silence that is not yet stored, or raise a ``ValueError`` that says what to change.
 
-    :param only_incidents: The ids of the incidents to acknowledge. With none, it is all that the target has open.
+    :param only_incidents: The ids of the incidents to acknowledge. With none, all of the target's open ones are.
     """
-    target, sla, reason = (
-        re.sub(r"(?i)^(asset|dataset)\s*:\s*", "", target.strip()),
-        (sla or "").strip(),
-        reason.strip(),
-    )
+    target = re.sub(r"(?i)^(asset|dataset)\s*:\s*", "", target.strip())
+    sla = (sla or "").strip()
+    reason = reason.strip()
     if not (until_recovered or (duration and reason)):
         raise ValueError("A silence needs an end and a reason, such as 2h and Warehouse upgrade.")
     if (duration or LONGEST_SILENCE) > LONGEST_SILENCE:
         raise ValueError(f"A silence lasts at most {LONGEST_SILENCE.days} days. For longer, remove the SLA.")
-    if len(reason) > LONGEST_REASON:
-        raise ValueError(f"A reason can have at most {LONGEST_REASON} characters.")
-    # The user may have been shown the SLA's name with other DAGs' ids left out.
-    rows = [
-        row
-        for kind in KINDS
-        for row, shown in zip(present.unmasked[kind], present.rows[kind], strict=True)
-        if target == (row.asset or row.dag_id) and sla.casefold() in ("", row.name.casefold(), shown.name.casefold())
-    ]
-    if chosen := {incident_id.strip().lower() for incident_id in only_incidents}:
-        if not until_recovered:
-            raise ValueError("Only an acknowledgement is for one incident. Add until_recovered, or name no incident.")
-        # Each team that hears of a late run has an incident of its own for it, and all of them are acknowledged.
-        rows = [row for row in rows if chosen.intersection(row.incident_ids)]
-    open_ids = dict.fromkeys(incident_id for row in rows for incident_id in row.incident_ids)
-    incident_ids = tuple(open_ids) if until_recovered else ()
-    if until_recovered and not incident_ids:
-        what = f'SLA "{sla}" of {target}' if sla else target
-        which = "no open incident with that id" if chosen else "no open incident to acknowledge"
-        raise ValueError(f"{what} has {which}. It may have recovered, or have sent no miss yet.")
-    until, name = present.now + (duration or LONGEST_SILENCE), rows[0].name if rows and sla else sla or None
+    if len(reason) > MAX_REASON_LENGTH:
+        raise ValueError(f"A reason can have at most {MAX_REASON_LENGTH} characters.")
+    if only_incidents and not until_recovered:
+        raise ValueError("Only an acknowledgement is for one incident. Add until_recovered, or name no incident.")
+    rows = _rows_about(present, target, sla, only_incidents)
+    open_incident_ids = tuple(dict.fromkeys(incident_id for row in rows for incident_id in row.incident_ids))
+    if until_recovered and not open_incident_ids:
+        subject = f'SLA "{sla}" of {target}' if sla else target
+        problem = "no open incident with that id" if only_incidents else "no open incident to acknowledge"
+        raise ValueError(f"{subject} has {problem}. It may have recovered, or have sent no miss yet.")
     return Silence(
-        secrets.token_hex(4), target, name, until, reason, downstream and not until_recovered, incident_ids, user
+        silence_id=secrets.token_hex(4),
+        dags=target,
+        sla=rows[0].name if rows and sla else sla or None,
+        until=present.now + (duration or LONGEST_SILENCE),
+        reason=reason,
+        downstream=downstream and not until_recovered,
+        incident_ids=open_incident_ids if until_recovered else (),
+        made_by=user,
     )
 
 
+def _rows_about(present: Present, target: str, sla: str, incident_ids: Collection[str]) -> list[Row]:
+    # The user may have been shown the SLA's name with other DAGs' ids left out, so either name matches.
+    rows = [
+        row
+        for kind in KINDS
+        for row, masked in zip(present.unmasked[kind], present.rows[kind], strict=True)
+        if target == (row.asset or row.dag_id) and sla.casefold() in ("", row.name.casefold(), masked.name.casefold())
+    ]
+    # Each team that hears of a late run has its own incident for it. Naming one selects the row, and so all of them.
+    named = {incident_id.strip().lower() for incident_id in incident_ids}
+    return [row for row in rows if not named or named.intersection(row.incident_ids)]
+
+
 def covered_by(silence: Silence) -> tuple[set[str], list[AssetInfo]]:
-    """Return the DAGs and the assets that it names."""
+    """Return the DAG ids and the assets that the silence matches."""
     metadata = DatabaseMetadata()
-    assets = metadata.ask_all(ListAssets()) if is_glob(silence.dags) else [metadata.ask(GetAsset(silence.dags))]
-    return set(filter(silence.matches, all_dag_ids())), [one for one in assets if one and silence.matches(one.name)]
+    candidates = metadata.ask_all(ListAssets()) if is_glob(silence.dags) else [metadata.ask(GetAsset(silence.dags))]
+    assets = [asset for asset in candidates if asset and silence.matches(asset.name)]
+    return set(filter(silence.matches, all_dag_ids())), assets
 
 
-def shown_silences(present: Present, visibility: Visibility, dag_id: str | None = None) -> list[Silence]:
-    """Return those that hold something that the user may read, or something of one DAG."""
+def visible_silences(present: Present, visibility: Visibility, dag_id: str | None = None) -> list[Silence]:
+    """Return the silences that hold something that the user may read or, given a DAG, something of that DAG."""
+    dag_ids = [dag_id] if dag_id else visibility.readable or ()
 
-    def is_shown(silence: Silence) -> bool:
-        if visibility.sees_all and dag_id is None:
+    def is_visible(silence: Silence) -> bool:
+        if (visibility.sees_all and dag_id is None) or any(map(silence.matches, dag_ids)):
             return True
-        dag_ids = [dag_id] if dag_id else visibility.readable or ()
-        if any(map(silence.matches, dag_ids)) or any(
-            row.silence == silence for own in present.unmasked.values() for row in own
-        ):
+        if any(row.silence == silence for rows in present.unmasked.values() for row in rows):
             return True
         asset = DatabaseMetadata().ask(GetAsset(silence.dags))
-        return bool(asset and any(one in dag_ids for one, _ in asset.producers))
+        return asset is not None and any(producer in dag_ids for producer, _ in asset.producers)
 
-    return [visibility.masked_silence(one) for one in present.silences if is_shown(one)]
+    return [visibility.masked_silence(silence) for silence in present.silences if is_visible(silence)]
 
 
 def add_silence(present: Present, silence: Silence) -> None:
-    change_silences(partial(_changed, present, silence, None), "sla_silence_added", silence, silence.made_by)
+    def add_to(stored: Sequence[Silence]) -> list[Silence]:
+        kept = _still_in_force(stored, present)
+        if len(kept) >= _MAX_SILENCES:
+            raise ValueError(f"There are {_MAX_SILENCES:,} silences already. End some, or use a glob.")
+        return [*kept, silence]
+
+    change_silences(add_to, "sla_silence_added", silence, silence.made_by)
 
 
-def end_silence(present: Present, silence: Silence, user: str) -> None:
-    change_silences(partial(_changed, present, None, silence.silence_id), "sla_silence_ended", silence, user)
+def end_silence(present: Present, ended: Silence, user: str) -> None:
+    def remove_from(stored: Sequence[Silence]) -> list[Silence]:
+        return [silence for silence in _still_in_force(stored, present) if silence.silence_id != ended.silence_id]
+
+    change_silences(remove_from, "sla_silence_ended", ended, user)
 
 
-def _changed(present: Present, added: Silence | None, ended: str | None, listed: Sequence[Silence]) -> list[Silence]:
-    """What has run out goes too. One that was added since the present was read is not known to be spent."""
-    kept = [one for one in listed if one.until > present.now and one.silence_id not in {ended, *present.spent}]
-    if added and len(kept) >= _MOST_SILENCES:
-        raise ValueError(f"There are {_MOST_SILENCES:,} silences already. End some, or use a glob.")
-    return [*kept, added] if added else kept
+def _still_in_force(stored: Sequence[Silence], present: Present) -> list[Silence]:
+    """A silence that someone has added since ``present`` was read is kept, as it is not known to be spent."""
+    return [silence for silence in stored if silence.until > present.now and silence.silence_id not in present.spent]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import statistics
 from array import array
 from collections import Counter, deque
@@ -12,26 +11,32 @@ from datetime import datetime, timedelta
 
 from sla_triggers.judge.summary import rounded
 from sla_triggers.reporting.period import Period
-from sla_triggers.reporting.rows import Row
+from sla_triggers.reporting.rows import Row, SlaKey
 from sla_triggers.text.durations import format_duration
 
-RUNS_CHARTED = 60
+_MAX_BARS = 60
 RUNS_IN_STRIP = 20
 RUNS_FOR_TYPICAL = 1000
-_MOST_TELLING = ("missed", "met", "pending", "unknown", "void")
+#: When several watchers report on one run, the outcome that comes first here is the one that counts.
+_PRECEDENCE = ("missed", "met", "pending", "unknown", "void")
 
 
 def margin_in_words(lateness: float | None, is_exact: bool | None = True) -> str:
-    """:param is_exact: If not, the finish was only seen at a look, up to some seconds after it."""
+    """:param is_exact: False if the finish time is only when the watcher noticed it, which can be seconds later."""
     if lateness is None:
         return "-"
-    unit = 3600 if abs(lateness) >= 86400 else 60 if abs(lateness) >= 3600 else 0.1 if is_exact else 1
+    if abs(lateness) >= 86400:
+        unit = 3600.0
+    elif abs(lateness) >= 3600:
+        unit = 60
+    else:
+        unit = 0.1 if is_exact else 1
     text = format_duration(timedelta(seconds=round(lateness / unit) * unit)) + (" late" if lateness > 0 else " spare")
     return text if is_exact or unit > 1 else f"about {text}"
 
 
 def share_in_words(share: float | None) -> str:
-    """Rounded down, so that 100% means no miss at all."""
+    """The share is rounded down, so that 100% means no miss at all."""
     return "-" if share is None else f"{int(share * 1000 + 1e-9) / 10:g}%"
 
 
@@ -40,14 +45,14 @@ def target_in_words(target: float | None) -> str:
 
 
 def attainment(outcomes: Mapping[str, int]) -> float | None:
-    """The share met, of the deadlines that were decided."""
+    """Return the share of the decided deadlines that were met."""
     decided = outcomes["met"] + outcomes["missed"]
     return outcomes["met"] / decided if decided else None
 
 
 def share_fresh(slas: Collection[Tally]) -> float | None:
-    covered = sum(one.covered for one in slas)
-    return 1 - sum(one.stale for one in slas) / covered if covered else None
+    covered_seconds = sum(sla.covered_seconds for sla in slas)
+    return 1 - sum(sla.stale_seconds for sla in slas) / covered_seconds if covered_seconds else None
 
 
 def lateness_so_far(row: Row, now: datetime) -> float | None:
@@ -58,21 +63,21 @@ def lateness_so_far(row: Row, now: datetime) -> float | None:
 
 
 class RecentRuns:
-    """Several watchers can have the same SLA. A run then counts once, by its most telling row."""
+    """Finds duplicate rows of one SLA. Several watchers can have the same SLA, and a run must still count once."""
 
     def __init__(self) -> None:
         self._rows: dict[object, Row] = {}
 
     def add(self, row: Row) -> Row | None:
-        """Return the row that does not count, if there is one: this one, or an earlier one that it replaces."""
-        occasion = row.run_id or row.started_at
-        other = self._rows.get(occasion)
-        if other and _MOST_TELLING.index(row.outcome) >= _MOST_TELLING.index(other.outcome):
+        """Return the duplicate that must not count, if there is one: this row, or an earlier one that it replaces."""
+        run_key = row.run_id or row.started_at
+        earlier = self._rows.get(run_key)
+        if earlier and _PRECEDENCE.index(row.outcome) >= _PRECEDENCE.index(earlier.outcome):
             return row
-        self._rows[occasion] = row
+        self._rows[run_key] = row
         if len(self._rows) > RUNS_IN_STRIP:
             del self._rows[next(iter(self._rows))]
-        return other
+        return earlier
 
 
 @dataclass(slots=True)
@@ -82,16 +87,16 @@ class Tally:
     target: float | None = None
     outcomes: Counter[str] = field(default_factory=Counter)
     #: For freshness: the seconds that its rows cover, and those in which the data was stale.
-    covered: float = 0
-    stale: float = 0
+    covered_seconds: float = 0
+    stale_seconds: float = 0
 
-    def tally(self, row: Row, now: datetime, times: int = 1) -> None:
-        """:param times: -1 takes a row back."""
+    def count(self, row: Row, now: datetime, weight: int = 1) -> None:
+        """A weight of -1 takes back a row that was counted before."""
         self.target = row.target
-        self.outcomes[row.outcome] += times
-        if row.is_freshness and (end := row.finished_at or (row.is_open and now)):
-            self.covered += times * (end - row.started_at).total_seconds()
-            self.stale += times * max(lateness_so_far(row, now) or 0, 0)
+        self.outcomes[row.outcome] += weight
+        if row.is_freshness and (row.finished_at or row.is_open):
+            self.covered_seconds += weight * ((row.finished_at or now) - row.started_at).total_seconds()
+            self.stale_seconds += weight * max(lateness_so_far(row, now) or 0, 0)
 
     @property
     def share_met(self) -> float | None:
@@ -105,59 +110,63 @@ class Tally:
 
 @dataclass(kw_only=True)
 class SlaSummary(Tally):
-    #: Gives its name and labels.
+    #: The newest row gives the SLA's name and labels.
     newest: Row
     now: datetime
     has_chart: bool
     undelivered: int = 0
+    #: The greatest lateness, in seconds.
     worst: float | None = None
     worst_row: Row | None = None
-    #: Whether all of its margins are exact.
+    #: True if every finish time is exact.
     is_exact: bool = True
     latenesses: array[float] = field(default_factory=lambda: array("d"))
-    latest: deque[Row] = field(default_factory=lambda: deque(maxlen=RUNS_IN_STRIP))
-    #: For the chart: of each ``stride`` runs in the period, the worst.
-    charted: list[Row] = field(default_factory=list)
-    stride: int = 1
-    _shown: int = 0
-    _recent: RecentRuns = field(default_factory=RecentRuns)
+    latest_rows: deque[Row] = field(default_factory=lambda: deque(maxlen=RUNS_IN_STRIP))
+    #: The chart's bars. Each is the worst of ``runs_per_bar`` runs in a row.
+    bars: list[Row] = field(default_factory=list)
+    runs_per_bar: int = 1
+    _runs_charted: int = 0
+    _recent_runs: RecentRuns = field(default_factory=RecentRuns)
 
-    def count(self, row: Row) -> None:
-        if (left_out := self._recent.add(row)) is row:
+    def add(self, row: Row) -> None:
+        duplicate = self._recent_runs.add(row)
+        if duplicate is row:
             return
-        if left_out:
-            self._take_back(left_out)
+        if duplicate:
+            self._take_back(duplicate)
         self.newest = row
-        self.tally(row, self.now)
+        self.count(row, self.now)
         if row.lateness is not None:
             self.latenesses.append(row.lateness)
             del self.latenesses[:-RUNS_FOR_TYPICAL]
             self.is_exact &= bool(row.finish_is_exact)
-        if (lateness := lateness_so_far(row, self.now)) is not None and (self.worst is None or lateness > self.worst):
+        lateness = lateness_so_far(row, self.now)
+        if lateness is not None and (self.worst is None or lateness > self.worst):
             self.worst, self.worst_row = lateness, row
         if row.outcome != "void":
-            self.latest.append(row)
+            self.latest_rows.append(row)
             if self.has_chart:
-                self._chart(row)
+                self._add_to_chart(row)
 
     def _take_back(self, row: Row) -> None:
-        self.tally(row, self.now, -1)
-        if self.stride == 1 and row in self.charted:
-            self.charted.remove(row)
-            self._shown -= 1
-        for kept, item in ((self.latenesses, row.lateness), (self.latest, row)):
-            with contextlib.suppress(ValueError):
-                kept.remove(item)  # type: ignore[arg-type]
+        self.count(row, self.now, weight=-1)
+        if self.runs_per_bar == 1 and row in self.bars:
+            self.bars.remove(row)
+            self._runs_charted -= 1
+        if row.lateness is not None and row.lateness in self.latenesses:
+            self.latenesses.remove(row.lateness)
+        if row in self.latest_rows:
+            self.latest_rows.remove(row)
 
-    def _chart(self, row: Row) -> None:
-        if self._shown % self.stride:
-            self.charted[-1] = max(self.charted[-1], row, key=_badness)
+    def _add_to_chart(self, row: Row) -> None:
+        if self._runs_charted % self.runs_per_bar:  # The last bar has room for another run.
+            self.bars[-1] = max(self.bars[-1], row, key=_severity)
         else:
-            if len(self.charted) == RUNS_CHARTED:
-                pairs = zip(self.charted[::2], self.charted[1::2], strict=True)
-                self.charted, self.stride = [max(pair, key=_badness) for pair in pairs], 2 * self.stride
-            self.charted.append(row)
-        self._shown += 1
+            if len(self.bars) == _MAX_BARS:  # A full chart merges its bars in pairs.
+                self.bars = [max(pair, key=_severity) for pair in zip(self.bars[::2], self.bars[1::2], strict=True)]
+                self.runs_per_bar *= 2
+            self.bars.append(row)
+        self._runs_charted += 1
 
     @property
     def worst_in_words(self) -> str:
@@ -171,29 +180,31 @@ class SlaSummary(Tally):
         return statistics.median(self.latenesses) if self.latenesses else None
 
 
-def _badness(row: Row) -> tuple[bool, bool, float]:
-    return row.outcome == "missed", (row.lateness is None) == (row.outcome == "missed"), row.lateness or 0
+def _severity(row: Row) -> tuple[int, float]:
+    """From the worst down: a miss with no finish, a miss with one, any other finish, and a run with neither."""
+    if row.outcome == "missed":
+        return (3, 0) if row.lateness is None else (2, row.lateness)
+    return (0, 0) if row.lateness is None else (1, row.lateness)
 
 
 class Summary:
-    """:param with_charts: Each keeps many rows in memory, so ask for them only if they will be drawn."""
+    """:param with_charts: A chart keeps many rows in memory, so ask for charts only if they will be drawn."""
 
     def __init__(self, now: datetime, period: Period, *, with_charts: bool = True) -> None:
         self.now, self.period, self._with_charts = now, period, with_charts
-        self._slas: dict[tuple[str, str | None, str], SlaSummary] = {}
+        self._slas: dict[SlaKey, SlaSummary] = {}
 
     @property
     def slas(self) -> list[SlaSummary]:
-        """Worst first."""
+        """The SLAs with the lowest share met come first, and those with no decided deadline last."""
         return sorted(
             self._slas.values(),
-            key=lambda sla: (2 if sla.share_met is None else sla.share_met, sla.newest.subject, sla.newest.name),
+            key=lambda sla: (sla.share_met is None, sla.share_met, sla.newest.subject, sla.newest.name),
         )
 
     def add(self, row: Row) -> None:
-        key = row.dag_id, row.asset, row.name
-        if not (sla := self._slas.get(key)):
-            sla = self._slas[key] = SlaSummary(newest=row, now=self.now, has_chart=self._with_charts)
+        if not (sla := self._slas.get(row.sla_key)):
+            sla = self._slas[row.sla_key] = SlaSummary(newest=row, now=self.now, has_chart=self._with_charts)
         if row.is_counted:
-            sla.count(row)
+            sla.add(row)
         sla.undelivered += len(row.undelivered)

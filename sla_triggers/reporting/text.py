@@ -1,122 +1,129 @@
-"""Reports for terminals, spreadsheets and programs."""
+"""Sheets of columns and rows, and how they are written as a table, as CSV or as JSON."""
 
 from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TextIO
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Generic, TextIO, TypeVar
 
 import msgspec
-from tabulate import tabulate
+from rich.cells import cell_len
 
-from sla_triggers.reporting.rows import Row
-from sla_triggers.reporting.summary import Summary, margin_in_words, share_fresh, share_in_words, target_in_words
+from sla_triggers.reporting.rows import Outcome, Row
+from sla_triggers.reporting.summary import (
+    SlaSummary,
+    Summary,
+    margin_in_words,
+    share_fresh,
+    share_in_words,
+    target_in_words,
+)
 
-_MOST_LISTED = 100
+T = TypeVar("T")
+_MAX_LATE_LISTED = 100
 _FORMULA = re.compile(r"\s*[=+@-]")
 
+#: The columns of ``report --output json`` and ``csv``, and of the API's rows, each with its API type and its value.
+REPORT_COLUMNS: dict[str, tuple[Any, Callable[[Row], Any]]] = {
+    "dag_id": (str, lambda row: row.dag_id),
+    "run_id": (str | None, lambda row: row.run_id),
+    "name": (str, lambda row: row.name),
+    "outcome": (Outcome, lambda row: row.outcome),
+    "reason": (str | None, lambda row: row.reason),
+    "deadline": (datetime | None, lambda row: row.deadline and row.deadline.isoformat()),
+    "finished_at": (datetime | None, lambda row: row.finished_at and row.finished_at.isoformat()),
+    "finish_is_exact": (bool | None, lambda row: row.finish_is_exact),
+    "lateness_seconds": (float | None, lambda row: row.lateness),
+    "undelivered": (int, lambda row: len(row.undelivered)),
+    "watcher": (str, lambda row: row.source.task_id),
+    "asset": (str | None, lambda row: row.asset),
+    "labels": (dict[str, str], lambda row: row.labels),
+    "target": (float | None, lambda row: row.target),
+    "limit_seconds": (float | None, lambda row: row.limit),
+    "basis": (str | None, lambda row: row.basis),
+}
 
-class Column(NamedTuple):
+
+@dataclass(frozen=True)
+class Column(Generic[T]):
+    """JSON and CSV have a column's key and values. A table has its heading, and its values in words."""
+
     key: str
-    heading: str = ""
-    #: For people. JSON and CSV get the value itself.
+    #: A column with no heading is left out of tables.
+    heading: str | None
+    value_of: Callable[[T], Any]
     in_words: Callable[[Any], str] = str
 
 
-class Sheet(NamedTuple):
+@dataclass(frozen=True)
+class Sheet(Generic[T]):
     title: str
-    columns: Sequence[Column]
-    rows: Iterable[Sequence[Any]]
-    #: Lines for people, to go beneath it.
+    columns: Sequence[Column[T]]
+    rows: Iterable[T]
+    #: Lines to print beneath the table.
     notes: Sequence[str] = ()
     if_empty: str = "Nothing was recorded in that time."
 
-
-def sheet_of_rows(rows: Iterable[Row]) -> Sheet:
-    keys = (
-        "dag_id run_id name outcome reason deadline finished_at finish_is_exact lateness_seconds undelivered watcher "
-        "asset labels target limit_seconds basis"
-    )
-    cells = (
-        (
-            row.dag_id,
-            row.run_id,
-            row.name,
-            row.outcome,
-            row.reason,
-            row.deadline and row.deadline.isoformat(),
-            row.finished_at and row.finished_at.isoformat(),
-            row.finish_is_exact,
-            row.lateness,
-            len(row.undelivered),
-            row.source.task_id,
-            row.asset,
-            row.labels,
-            row.target,
-            row.limit,
-            row.basis,
-        )
-        for row in rows
-    )
-    return Sheet("SLAs", list(map(Column, keys.split())), cells)
+    def as_dicts(self) -> Iterator[dict[str, Any]]:
+        return ({column.key: column.value_of(row) for column in self.columns} for row in self.rows)
 
 
-def sheet_of_slas(summary: Summary, late: Sequence[Row] = ()) -> Sheet:
+def sheet_of_rows(rows: Iterable[Row]) -> Sheet[Row]:
+    return Sheet("SLAs", [Column(key, None, value_of) for key, (_, value_of) in REPORT_COLUMNS.items()], rows)
+
+
+def sheet_of_slas(summary: Summary, late: Sequence[Row] = ()) -> Sheet[SlaSummary]:
     slas = summary.slas
-    columns = [
-        Column(one, one)
-        for one in ("DAG", "SLA", "Runs", "Met", "Missed", "Unknown", "Worst", "Typical", "Undelivered")
+    columns: list[Column[SlaSummary]] = [
+        Column("subject", "DAG", lambda sla: sla.newest.subject),
+        Column("name", "SLA", lambda sla: sla.newest.name),
+        Column("runs", "Runs", lambda sla: sla.outcomes.total()),
+        Column("attainment", "Met", lambda sla: sla.share_met, share_in_words),
+        Column("missed", "Missed", lambda sla: sla.outcomes["missed"]),
+        Column("unknown", "Unknown", lambda sla: sla.outcomes["unknown"]),
+        Column("worst", "Worst", lambda sla: sla.worst_in_words),
+        Column("typical", "Typical", lambda sla: margin_in_words(sla.typical, sla.is_exact)),
+        Column("undelivered", "Undelivered", lambda sla: sla.undelivered),
     ]
-    has_targets = any(sla.newest.target for sla in slas)
-    extra = {"Target": has_targets, "Time fresh": any(sla.covered for sla in slas)}
-    columns += [Column(one, one * is_used) for one, is_used in extra.items()]
-    rows = [
-        (
-            sla.newest.subject,
-            sla.newest.name,
-            sla.outcomes.total(),
-            share_in_words(sla.share_met),
-            sla.outcomes["missed"],
-            sla.outcomes["unknown"],
-            sla.worst_in_words,
-            margin_in_words(sla.typical, sla.is_exact),
-            sla.undelivered,
-            target_in_words(sla.newest.target) + " (below)" * sla.is_below_target,
-            share_in_words(share_fresh([sla])),
-        )
-        for sla in slas
-    ]
+    if any(sla.newest.target for sla in slas):
+        columns.append(Column("target", "Target", _target_and_whether_kept))
+    if any(sla.covered_seconds for sla in slas):
+        columns.append(Column("time_fresh", "Time fresh", lambda sla: share_fresh([sla]), share_in_words))
     notes = [
         f'Late now: "{row.name}" of {row.subject}' + (f", run {row.run_id}" if row.run_id else "")
-        for row in late[:_MOST_LISTED]
+        for row in late[:_MAX_LATE_LISTED]
     ]
-    if (more := len(late) - _MOST_LISTED) > 0:
-        notes.append(f"Late now: {more:,} more")
-    return Sheet("SLAs", columns, rows, notes)
+    if len(late) > _MAX_LATE_LISTED:
+        notes.append(f"Late now: {len(late) - _MAX_LATE_LISTED:,} more")
+    return Sheet("SLAs", columns, slas, notes)
 
 
-def write_json(sheet: Sheet, out: TextIO) -> None:
-    separator, keys = "[", [column.key for column in sheet.columns]
-    for cells in sheet.rows:
-        out.write(f"{separator}\n{msgspec.json.encode(dict(zip(keys, cells, strict=True))).decode()}")
+def _target_and_whether_kept(sla: SlaSummary) -> str:
+    return target_in_words(sla.newest.target) + (" (below)" if sla.is_below_target else "")
+
+
+def write_json(sheet: Sheet[T], out: TextIO) -> None:
+    """The list is written a row at a time, so that a long report needs little memory."""
+    separator = "["
+    for values in sheet.as_dicts():
+        out.write(f"{separator}\n{msgspec.json.encode(values).decode()}")
         separator = ","
     out.write("[]\n" if separator == "[" else "\n]\n")
 
 
-def write_csv(sheet: Sheet, out: TextIO) -> None:
+def write_csv(sheet: Sheet[T], out: TextIO) -> None:
     writer = csv.writer(out)
     writer.writerow(column.key for column in sheet.columns)
-    writer.writerows(
-        [_as_text(cell) if isinstance(cell, (str, dict)) else cell for cell in cells] for cells in sheet.rows
-    )
+    writer.writerows([_csv_cell(column.value_of(row)) for column in sheet.columns] for row in sheet.rows)
 
 
-def _as_text(cell: str | dict[str, str]) -> str:
-    """A spreadsheet would run text that starts like a formula."""
-    if isinstance(cell, dict):
-        return msgspec.json.encode(cell).decode()
-    return f"'{cell}" if _FORMULA.match(cell) else cell
+def _csv_cell(value: object) -> object:
+    if isinstance(value, str):  # A spreadsheet would run text that starts like a formula.
+        return f"'{value}" if _FORMULA.match(value) else value
+    return msgspec.json.encode(value).decode() if isinstance(value, dict) else value
 
 
 def printable(text: str) -> str:
@@ -124,8 +131,18 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
-def write_table(sheet: Sheet, out: TextIO) -> None:
-    shown = [(position, column) for position, column in enumerate(sheet.columns) if column.heading]
-    rows = [[printable(column.in_words(cells[position])) for position, column in shown] for cells in sheet.rows]
-    table = tabulate(rows, [printable(column.heading) for _, column in shown], disable_numparse=True) if rows else None
-    print(table or sheet.if_empty, *map(printable, sheet.notes), sep="\n", file=out)
+def write_table(sheet: Sheet[T], out: TextIO) -> None:
+    columns = [column for column in sheet.columns if column.heading]
+    headings = [printable(column.heading) for column in sheet.columns if column.heading]
+    rows = [[printable(column.in_words(column.value_of(row))).strip() for column in columns] for row in sheet.rows]
+    lines = _aligned_lines(headings, rows) if rows else [sheet.if_empty]
+    print(*lines, *map(printable, sheet.notes), sep="\n", file=out)
+
+
+def _aligned_lines(headings: list[str], rows: list[list[str]]) -> Iterator[str]:
+    """rich only measures the cells. Its ``Table`` would cut or wrap them to fit a width, and is slow for many rows."""
+    columns = zip(headings, *rows, strict=True)
+    widths = [max(cell_len(heading) + 2, *map(cell_len, cells)) for heading, *cells in columns]
+    for cells in (headings, ["-" * width for width in widths], *rows):
+        padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True))
+        yield "  ".join(padded).rstrip()

@@ -9,22 +9,23 @@ from urllib.parse import urlsplit
 
 from airflow.api_fastapi.core_api.security import get_user
 from fastapi import APIRouter, Depends, HTTPException, Query, Request
-from pydantic import BaseModel, ConfigDict, Field
+from msgspec.structs import asdict
+from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.metadata.dags import all_dag_ids
 from sla_triggers.adapters.rights import may_edit_runs, readable_dag_ids
 from sla_triggers.adapters.urls import base_url
+from sla_triggers.facts.metadata import AssetInfo
 from sla_triggers.incidents.silence import Silence
 from sla_triggers.judge.alert import Cause
 from sla_triggers.reporting import health, silencing
 from sla_triggers.reporting.period import parse_period
 from sla_triggers.reporting.present import Present
 from sla_triggers.reporting.rows import Row
-from sla_triggers.reporting.silencing import LONGEST_REASON
 from sla_triggers.reporting.source import Unreadable, with_exact_finishes
-from sla_triggers.reporting.text import sheet_of_rows
-from sla_triggers.reporting.views import past_rows
+from sla_triggers.reporting.text import REPORT_COLUMNS, sheet_of_rows
+from sla_triggers.reporting.views import visible_rows
 from sla_triggers.reporting.visibility import Visibility
 from sla_triggers.spec.choices import CauseKind
 from sla_triggers.text.durations import parse_duration
@@ -32,7 +33,7 @@ from sla_triggers.text.names import is_glob
 
 User = Annotated[Any, Depends(get_user)]
 router = APIRouter(prefix="/api/v1")
-_MOST_DUE = 1_000
+_MAX_DUE_NEXT = 1_000
 _NO_NUL = r"^[^\x00]*$"
 
 
@@ -44,8 +45,8 @@ class CauseModel(BaseModel):
     text: str
 
     @classmethod
-    def of(cls, one: Cause) -> CauseModel:
-        return cls(kind=one.kind, dag_id=one.dag_id, run_id=one.run_id, task_id=one.task_id, text=str(one))
+    def of(cls, cause: Cause) -> CauseModel:
+        return cls(kind=cause.kind, dag_id=cause.dag_id, run_id=cause.run_id, task_id=cause.task_id, text=str(cause))
 
 
 class SilenceModel(BaseModel):
@@ -60,12 +61,9 @@ class SilenceModel(BaseModel):
     incident_ids: list[str]
 
     @classmethod
-    def of(cls, one: Silence) -> SilenceModel:
-        same = {
-            name: getattr(one, name)
-            for name in ("sla", "until", "until_recovered", "downstream", "made_by", "incident_ids")
-        }
-        return cls(id=one.silence_id, target=one.dags, reason=one.reason or None, **same)
+    def of(cls, silence: Silence) -> SilenceModel:
+        renamed = {"id": silence.silence_id, "target": silence.dags, "reason": silence.reason or None}
+        return cls.model_validate(asdict(silence) | renamed | {"until_recovered": silence.until_recovered})
 
 
 class NewSilence(BaseModel):
@@ -79,26 +77,11 @@ class NewSilence(BaseModel):
     until_recovered: bool = Field(False, description="Acknowledge the open incidents of this SLA and target.")
     incident_ids: list[str] = Field([], max_length=100, description="With until_recovered: only these incidents.")
     downstream: bool = False
-    reason: str = Field("", max_length=LONGEST_REASON)
+    reason: str = Field("", max_length=silencing.MAX_REASON_LENGTH)
 
 
-class RowModel(BaseModel):
-    dag_id: str
-    run_id: str | None
-    name: str
-    outcome: Literal["pending", "met", "missed", "unknown", "void"]
-    reason: str | None
-    deadline: datetime | None
-    finished_at: datetime | None
-    finish_is_exact: bool | None
-    lateness_seconds: float | None
-    undelivered: int
-    watcher: str
-    asset: str | None
-    labels: dict[str, str]
-    target: float | None
-    limit_seconds: float | None
-    basis: str | None
+_ROW_FIELDS: dict[str, Any] = {key: (value_type, ...) for key, (value_type, _) in REPORT_COLUMNS.items()}
+RowModel: Any = create_model("RowModel", **_ROW_FIELDS)
 
 
 class FailureModel(BaseModel):
@@ -107,7 +90,7 @@ class FailureModel(BaseModel):
     next_attempt: datetime | None
 
 
-class PresentRowModel(RowModel):
+class PresentRowModel(RowModel):  # type: ignore[misc]
     cause: CauseModel | None
     chain: list[CauseModel]
     cause_is_current: bool = Field(description="False if the cause is still the one that was found at the miss.")
@@ -122,7 +105,7 @@ class NowModel(BaseModel):
     failed: list[PresentRowModel]
     undelivered: list[PresentRowModel]
     at_risk: list[PresentRowModel]
-    due_next: list[PresentRowModel] = Field(description=f"The nearest {_MOST_DUE:,}.")
+    due_next: list[PresentRowModel] = Field(description=f"The nearest {_MAX_DUE_NEXT:,}.")
 
 
 class ReportModel(BaseModel):
@@ -156,42 +139,38 @@ def visibility_for(user: Any) -> Visibility:
 
 def refuse_other_sites(request: Request) -> None:
     """A browser sends Airflow's cookie with another site's form too, and says where that came from."""
-    site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
-    own = request.headers.get("host"), urlsplit(base_url()).netloc
-    if site != "same-origin" if site else origin is not None and urlsplit(origin).netloc not in own:
+    if site := request.headers.get("sec-fetch-site"):
+        is_from_other_site = site != "same-origin"
+    else:
+        origin = request.headers.get("origin")
+        our_hosts = request.headers.get("host"), urlsplit(base_url()).netloc
+        is_from_other_site = origin is not None and urlsplit(origin).netloc not in our_hosts
+    if is_from_other_site:
         raise HTTPException(403, "A request from another site can change nothing.")
 
 
-def _as_dicts(rows: list[Row]) -> list[dict[str, Any]]:
-    sheet = sheet_of_rows(rows)
-    return [dict(zip((one.key for one in sheet.columns), cells, strict=True)) for cells in sheet.rows]
-
-
-def _present_rows(rows: list[Row]) -> list[PresentRowModel]:
+def _present_row_models(rows: list[Row]) -> list[PresentRowModel]:
     return [
         PresentRowModel(
-            **cells,
+            **report_values,
             cause=CauseModel.of(row.cause) if row.cause else None,
             chain=list(map(CauseModel.of, row.chain)),
             cause_is_current=row.chain_is_current,
             expected_at=row.expected_at,
             incident_ids=list(row.incident_ids),
             silence=SilenceModel.of(row.silence) if row.silence else None,
-            failures=[
-                FailureModel(what=one.what, error=one.error, next_attempt=one.next_attempt) for one in row.undelivered
-            ],
+            failures=[FailureModel.model_validate(failure._asdict()) for failure in row.undelivered],
         )
-        for row, cells in zip(rows, _as_dicts(rows), strict=True)
+        for row, report_values in zip(rows, sheet_of_rows(rows).as_dicts(), strict=True)
     ]
 
 
 @router.get("/now")
 def now(user: User) -> NowModel:
     """What needs attention at this moment."""
-    rows = Present(clock.now(), visibility_for(user), seconds=3).rows
-    return NowModel(
-        **{kind: _present_rows(own[:_MOST_DUE] if kind == "due_next" else own) for kind, own in rows.items()}
-    )
+    rows_by_kind = Present(clock.now(), visibility_for(user), seconds=3).rows
+    del rows_by_kind["due_next"][_MAX_DUE_NEXT:]
+    return NowModel(**{kind: _present_row_models(rows) for kind, rows in rows_by_kind.items()})
 
 
 @router.get("/report")
@@ -205,9 +184,9 @@ def report(
 ) -> ReportModel:
     """The rows of `sla-triggers report --output json`, oldest run first."""
     period = parse_period(since or None, until or None, clock.now())
-    every = past_rows(period, visibility_for(user), [dag_id] if dag_id else None, Unreadable())
-    rows = list(itertools.islice(every, offset, offset + limit + 1))
-    models = [RowModel(**one) for one in _as_dicts(with_exact_finishes(rows[:limit]))]
+    all_rows = visible_rows(period, visibility_for(user), dag_id or None, Unreadable())
+    rows = list(itertools.islice(all_rows, offset, offset + limit + 1))  # The extra row shows whether more follow.
+    models = [RowModel(**values) for values in sheet_of_rows(with_exact_finishes(rows[:limit])).as_dicts()]
     return ReportModel(rows=models, next_offset=offset + limit if len(rows) > limit else None)
 
 
@@ -215,29 +194,30 @@ def report(
 def list_silences(user: User) -> list[SilenceModel]:
     """Those that are in force, and hold something that you may read."""
     visibility = visibility_for(user)
-    return list(map(SilenceModel.of, silencing.shown_silences(Present(clock.now(), visibility, seconds=0), visibility)))
+    present = Present(clock.now(), visibility, seconds=0)
+    return list(map(SilenceModel.of, silencing.visible_silences(present, visibility)))
 
 
 @router.post("/silences", status_code=201, dependencies=[Depends(refuse_other_sites)])
 def add_silence(user: User, body: NewSilence) -> SilenceModel:
     """It needs the right to edit the runs of the DAG, or of an asset's producers. A glob needs it for all DAGs."""
     visibility = visibility_for(user)
-    present, duration = (
-        Present(clock.now(), visibility, seconds=0),
-        parse_duration("for", body.duration) if body.duration else None,
-    )
+    present = Present(clock.now(), visibility, seconds=0)
     silence = silencing.new_silence(
         present,
-        body.target,
-        body.sla,
-        duration,
-        body.reason,
-        user.get_name(),
+        target=body.target,
+        sla=body.sla,
+        duration=parse_duration("for", body.duration) if body.duration else None,
+        reason=body.reason,
+        user=user.get_name(),
         until_recovered=body.until_recovered,
         downstream=body.downstream,
         only_incidents=body.incident_ids,
     )
-    if not _check_right(user, silence):
+    dag_ids, assets = silencing.covered_by(silence)
+    # The right is checked first, so that only a user who may edit every DAG learns that a name does not exist.
+    _require_edit_right(user, silence, dag_ids, assets)
+    if not (dag_ids or assets or silence.until_recovered):
         raise ValueError(f"{body.target!r} matches no DAG or asset of this Airflow.")
     silencing.add_silence(present, silence)
     return SilenceModel.of(visibility.masked_silence(silence))
@@ -248,34 +228,31 @@ def end_silence(user: User, id: str) -> None:
     """It needs the right that making it needs."""
     visibility = visibility_for(user)
     present = Present(clock.now(), visibility, seconds=0)
-    if id not in {one.silence_id for one in silencing.shown_silences(present, visibility)}:
+    if id not in {silence.silence_id for silence in silencing.visible_silences(present, visibility)}:
         raise HTTPException(404, "There is no such silence. It may have ended already.")
-    (silence,) = (one for one in present.silences if one.silence_id == id)
-    _check_right(user, silence)
+    (silence,) = (silence for silence in present.silences if silence.silence_id == id)
+    _require_edit_right(user, silence, *silencing.covered_by(silence))
     silencing.end_silence(present, silence, user.get_name())
 
 
-def _check_right(user: Any, silence: Silence) -> bool:
-    """Return whether it names anything. Only a user who may edit every DAG learns that it does not."""
-    dag_ids, assets = silencing.covered_by(silence)
-    needed = dag_ids | {dag_id for asset in assets for dag_id, _ in asset.producers}
-    has_rows = bool(dag_ids or assets or silence.until_recovered)
-    if is_glob(silence.dags) or not needed:
+def _require_edit_right(user: Any, silence: Silence, dag_ids: set[str], assets: list[AssetInfo]) -> None:
+    affected_dag_ids = dag_ids | {dag_id for asset in assets for dag_id, _ in asset.producers}
+    if is_glob(silence.dags) or not affected_dag_ids:
         if not may_edit_runs(user, all_dag_ids()):
             raise HTTPException(403, "That needs the right to edit the runs of every DAG.")
-    elif not may_edit_runs(user, needed):
+    elif not may_edit_runs(user, affected_dag_ids):
         raise HTTPException(403, "That needs the right to edit the runs of the DAG, or of the asset's producers.")
-    return has_rows
 
 
 @router.get("/health")
 def get_health(user: User) -> HealthModel:
     """Whether anything is watching, and what is wrong."""
     visibility = visibility_for(user)
-    present, dags = Present(clock.now(), visibility, seconds=0), health.readable_dags(visibility)
+    present = Present(clock.now(), visibility, seconds=0)
+    dags = health.readable_dags(visibility)
     return HealthModel(
         is_watching=present.is_watching,
-        findings=[FindingModel.model_validate(one._asdict()) for one in health.findings_of(present, visibility, dags)],
-        monitors=[MonitorModel(**one._asdict()) for one in health.monitors_of(present, visibility)],
-        uncovered=[one.dag_id for one in health.uncovered(present, dags)],
+        findings=[FindingModel(**finding._asdict()) for finding in health.findings_of(present, visibility, dags)],
+        monitors=[MonitorModel(**monitor._asdict()) for monitor in health.monitors_of(present, visibility)],
+        uncovered=[dag.dag_id for dag in health.uncovered(present, dags)],
     )

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import secrets
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
-from airflow.api_fastapi.core_api.security import get_user
-from fastapi import Depends, FastAPI, HTTPException, Request
+from fastapi import FastAPI, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse, JSONResponse, Response
 
@@ -32,17 +31,17 @@ app = FastAPI(title="sla_triggers", version="1", openapi_url=None)
 app.include_router(api.router)
 _VIEWS = ("now", "slas", "sla", "health")
 _NOT_READABLE = "There is no such DAG, or you may not read it and its XComs."
-_HEADERS = {"Cache-Control": "no-store"}
+_NO_CACHING = {"Cache-Control": "no-store"}
 
 
 @app.get("/api/v1/openapi.json", include_in_schema=False)
-def description(_: api.User) -> dict[str, Any]:
+def openapi_schema(_: api.User) -> dict[str, Any]:
     return app.openapi() | {"servers": [{"url": base_path() + URL_PREFIX}]}
 
 
 @app.exception_handler(HTTPException)
 @app.exception_handler(ValueError)
-def refusal(request: Request, error: Exception) -> Response:
+def show_refusal(request: Request, error: Exception) -> Response:
     """Our own ``ValueError`` has its fix in words. A person gets that as a page, and a program as JSON."""
     status, text = (error.status_code, error.detail) if isinstance(error, HTTPException) else (400, str(error))
     if request.scope.get("endpoint") is not page:
@@ -53,16 +52,17 @@ def refusal(request: Request, error: Exception) -> Response:
 
 
 @app.post(READER_PATH, include_in_schema=False)
-async def read(request: Request, user: Annotated[Any, Depends(get_user)]) -> Response:
-    """It only reads. It is a POST because one request holds several queries."""
+async def answer_monitor(request: Request, user: api.User) -> Response:
+    """This route changes nothing. It is a POST because one request holds several queries."""
     body = b""
     async for chunk in request.stream():
-        if len(body := body + chunk) > LARGEST_REQUEST:
+        body += chunk
+        if len(body) > LARGEST_REQUEST:
             raise HTTPException(413, f"A request can have at most {LARGEST_REQUEST:,} bytes.")
-    return await run_in_threadpool(_answer, body, user)
+    return await run_in_threadpool(_answer_queries, body, user)
 
 
-def _answer(body: bytes, user: Any) -> Response:
+def _answer_queries(body: bytes, user: Any) -> Response:
     try:
         queries = decode_queries(body)
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
@@ -70,21 +70,23 @@ def _answer(body: bytes, user: Any) -> Response:
     reader = metadata_for(user)
     if reader is None:
         detail = "This login may read no DAG and no asset. It may have run out."
-        return JSONResponse({"detail": detail}, 403, _HEADERS | {"WWW-Authenticate": NO_RIGHTS})
+        return JSONResponse({"detail": detail}, 403, _NO_CACHING | {"WWW-Authenticate": NO_RIGHTS})
     answers = encode_answers(reader.answers(queries), reader.ask(GetRights()))
-    return Response(answers, media_type="application/json", headers=_HEADERS)
+    return Response(answers, media_type="application/json", headers=_NO_CACHING)
 
 
 @app.get("/", include_in_schema=False)
 @app.get("/dags/{dag_id}", include_in_schema=False)
 def page(request: Request, user: api.User, view: str = "now") -> HTMLResponse:
-    visibility, dag_id = api.visibility_for(user), request.path_params.get("dag_id")
+    visibility = api.visibility_for(user)
+    dag_id = request.path_params.get("dag_id")
     if dag_id is not None and not visibility.may_read(dag_id):
         raise HTTPException(403, _NOT_READABLE)
     view = view if view in _VIEWS else "now"
     values = Views(request.query_params, visibility, dag_id, clock.now()).values_for(view)
-    editable = editable_dag_ids(user) if view == "now" else set()
-    return _html(view, values | {"editable": editable, "edits_all": bool(editable) and editable >= all_dag_ids()})
+    editable = editable_dag_ids(user) if view == "now" else set()  # Only that view has buttons.
+    may_edit_all = bool(editable) and editable >= all_dag_ids()
+    return _html(view, values | {"editable_dag_ids": editable, "may_edit_all": may_edit_all})
 
 
 def _html(template: str, values: dict[str, Any], status: int = 200) -> HTMLResponse:
@@ -93,7 +95,6 @@ def _html(template: str, values: dict[str, Any], status: int = 200) -> HTMLRespo
         f"default-src 'none'; script-src 'nonce-{nonce}'; style-src 'unsafe-inline'; img-src data:; "
         "connect-src 'self'; frame-ancestors 'self'"
     )
-    text = render(
-        template, base_url=base_path(), api_url=base_path() + URL_PREFIX + api.router.prefix, nonce=nonce, **values
-    )
-    return HTMLResponse(text, status, _HEADERS | {"Content-Security-Policy": policy})
+    api_url = base_path() + URL_PREFIX + api.router.prefix
+    text = render(template, base_url=base_path(), api_url=api_url, nonce=nonce, **values)
+    return HTMLResponse(text, status, _NO_CACHING | {"Content-Security-Policy": policy})

@@ -12,8 +12,8 @@ from airflow.configuration import conf
 from airflow.plugins_manager import AirflowPlugin
 
 _PREFIX = "/sla-triggers"
-# Not from the adapters, so that loading the plugin imports nothing else.
-_VERSION = tuple(map(int, __version__.split(".")[:2]))
+# The prefix and the version are not taken from the package, so that loading the plugin imports nothing else.
+_AIRFLOW_VERSION = tuple(map(int, __version__.split(".")[:2]))
 
 
 def base_path() -> str:
@@ -26,8 +26,8 @@ class _LazyApp:
     _app: Any = None
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        # In a thread, since every running task depends on this event loop.
-        self._app = self._app or (await asyncio.to_thread(import_module, "sla_triggers.web.app")).app
+        if self._app is None:  # The import is done in a thread, since every running task depends on this event loop.
+            self._app = (await asyncio.to_thread(import_module, "sla_triggers.web.app")).app
         await self._app(scope, receive, send)
 
 
@@ -35,12 +35,12 @@ class SlaPlugin(AirflowPlugin):
     name = "sla_triggers"
 
     def __init__(self) -> None:
-        if _VERSION >= (3, 0):
+        if _AIRFLOW_VERSION >= (3, 0):
             self.fastapi_apps = [{"name": "SLAs", "app": _LazyApp(), "url_prefix": _PREFIX}]
         # Airflow 3.1.0 reads no login from a cookie, so the page would refuse every browser.
-        if _VERSION >= (3, 1) and not __version__.startswith("3.1.0"):
-            page = base_path() + _PREFIX
+        if _AIRFLOW_VERSION >= (3, 1) and not __version__.startswith("3.1.0"):
+            url = base_path() + _PREFIX
             self.external_views = [
-                {"name": "SLAs", "href": f"{page}/", "destination": "nav", "url_route": "slas"},
-                {"name": "SLAs", "href": f"{page}/dags/{{DAG_ID}}", "destination": "dag", "url_route": "dag-slas"},
+                {"name": "SLAs", "href": f"{url}/", "destination": "nav", "url_route": "slas"},
+                {"name": "SLAs", "href": f"{url}/dags/{{DAG_ID}}", "destination": "dag", "url_route": "dag-slas"},
             ]

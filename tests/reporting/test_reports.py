@@ -15,19 +15,20 @@ from sla_triggers.forecast.past_runs import PastRun, TaskTimes
 from sla_triggers.forecast.replay import Present
 from sla_triggers.record.stored_record import dump_record
 from sla_triggers.reporting.chart import chart_of
-from sla_triggers.reporting.groups import grouped
+from sla_triggers.reporting.groups import sheet_of_groups
 from sla_triggers.reporting.page import render_report
+from sla_triggers.reporting.page_query import ROW_SORT_KEYS, PageQuery
 from sla_triggers.reporting.period import parse_period
 from sla_triggers.reporting.rows import Source, rows_of
-from sla_triggers.reporting.selection import ROW_ORDERS, Selection
 from sla_triggers.reporting.source import Unreadable
 from sla_triggers.reporting.summary import Summary, share_in_words
-from sla_triggers.reporting.text import sheet_of_rows, sheet_of_slas, write_csv, write_json
+from sla_triggers.reporting.text import Column, Sheet, sheet_of_rows, sheet_of_slas, write_csv, write_json, write_table
 from sla_triggers.spec.plan import WatchedDag
 from tests.judge.helpers import T0, Watch, at, graph
 
 
 def row(end, name="daily", watcher_state="success", **keywords):
+    """Return the row of a 100 s SLA whose work took ``end`` seconds. With None, the watcher never looked."""
     watch = Watch(Sla("100s", name=name, **keywords))
     if end is not None:
         watch.look(end, a=("success", 0, end))
@@ -36,9 +37,13 @@ def row(end, name="daily", watcher_state="success", **keywords):
 
 def summary_of(rows, same_run=False, now=1000):
     summary = Summary(at(now), parse_period(None, None, at(now)))
-    for number, one in enumerate(rows):
-        summary.add(one if same_run else one._replace(run_id=f"r{number}"))
+    for number, report_row in enumerate(rows):
+        summary.add(report_row if same_run else report_row._replace(run_id=f"r{number}"))
     return summary
+
+
+def group_values(rows, by, *keys):
+    return [tuple(group[key] for key in keys) for group in sheet_of_groups(rows, by, T0).as_dicts()]
 
 
 def test_share_met_and_margins():
@@ -49,14 +54,15 @@ def test_share_met_and_margins():
 @pytest.mark.parametrize("ends", [(130, 130), (10, 130), (130, None), (None, 10, 130)])
 def test_two_watchers_with_the_same_sla_count_a_run_once(ends):
     (sla,) = summary_of(map(row, ends), same_run=True).slas
-    assert (+sla.outcomes, list(sla.latenesses), len(sla.latest)) == ({"missed": 1}, [30], 1)
-    assert [one[1:5] for one in grouped(map(row, ends), "day", T0).rows] == [(1, 0, 1, 0)]
+    assert (+sla.outcomes, list(sla.latenesses), len(sla.latest_rows)) == ({"missed": 1}, [30], 1)
+    assert group_values(map(row, ends), "day", "slas", "met", "missed", "unknown") == [(1, 0, 1, 0)]
 
 
 def test_memory_does_not_grow_with_the_runs_and_one_miss_is_never_rounded_away():
     (sla,) = summary_of([row(130), *[row(10)] * 5000]).slas
-    assert (share_in_words(sla.share_met), sla.worst, len(sla.latenesses), len(sla.latest)) == ("99.9%", 30, 1000, 20)
-    assert (len(sla.charted), sla.stride, sla.charted[0].outcome) == (40, 128, "missed")
+    assert (share_in_words(sla.share_met), sla.worst) == ("99.9%", 30)
+    assert (len(sla.latenesses), len(sla.latest_rows)) == (1000, 20)
+    assert (len(sla.bars), sla.runs_per_bar, sla.bars[0].outcome) == (40, 128, "missed")
 
 
 def test_work_that_is_still_late_is_the_worst():
@@ -104,13 +110,14 @@ def test_loading_the_plugin_imports_nothing_but_itself():
     assert loaded.splitlines()[-1] == "sla_triggers.web sla_triggers.web.plugin"
 
 
-def on_day(one, day):
-    return one._replace(deadline=at(86400 * day), run_id=f"day{day}")
+def on_day(report_row, day):
+    return report_row._replace(deadline=at(86400 * day), run_id=f"day{day}")
 
 
 def test_a_target_that_is_not_kept_is_marked():
     days = [on_day(row(130 if day == 0 else 10, target="90%"), day) for day in range(-4, 3)]
-    assert sheet_of_slas(summary_of(days, now=3 * 86400)).rows[0][-2] == "90% (below)"
+    (sla,) = sheet_of_slas(summary_of(days, now=3 * 86400)).as_dicts()
+    assert sla["target"] == "90% (below)"
 
 
 def test_by_label_and_by_month_count_a_missing_run_as_missed_and_give_no_attainment_without_a_deadline():
@@ -123,12 +130,9 @@ def test_by_label_and_by_month_count_a_missing_run_as_missed_and_give_no_attainm
         *rows_of(json.dumps(dump_record(absent.record)), Source("sales__sla", "r2", "sla", "success")),
         row(10, "backfilled")._replace(outcome="void", deadline=None),
     ]
-
-    def cells(by):
-        return [one[:6] for one in grouped(rows, by, T0).rows]
-
-    assert cells("team") == [("a", 1, 1, 1, 0, 0.5), (None, 1, 0, 0, 0, None)]
-    assert cells("month") == [("2025-12", 1, 1, 0, 0, 1), ("2026-01", 2, 0, 1, 0, 0)]
+    counts = "slas", "met", "missed", "unknown", "attainment"
+    assert group_values(rows, "team", "label", *counts) == [("a", 1, 1, 1, 0, 0.5), (None, 1, 0, 0, 0, None)]
+    assert group_values(rows, "month", "month", *counts) == [("2025-12", 1, 1, 0, 0, 1), ("2026-01", 2, 0, 1, 0, 0)]
 
 
 @pytest.mark.parametrize(
@@ -161,16 +165,16 @@ def test_yesterday_and_the_end_of_time():
 def test_search_filter_order_and_paging():
     rows = [row(10, labels={"owner": "Finance" if n % 2 else "ops"})._replace(name=f"load {n:03}") for n in range(120)]
 
-    def shown(**query):
-        selection = Selection(query)
-        paged = selection.page(filter(selection.wants, rows), ROW_ORDERS)
-        return paged.total, paged.number, paged.items[0].name
+    def shown(**parameters):
+        query = PageQuery(parameters)
+        page = query.page(query.sort(list(filter(query.matches, rows)), ROW_SORT_KEYS))
+        return page.total, page.number, page.items[0].name
 
     assert shown(sort="-sla", page="2") == (120, 2, "load 069")
     assert shown(label=" Owner : finance", page="99") == (60, 2, "load 101")
     assert shown(label="finance", page="99") == (60, 2, "load 101")
     assert shown(q="OPS 11", page="x") == (5, 1, "load 110")
-    assert Selection({"q": "a&b", "page_late": "3"}).url(sort="dag") == "?q=a%26b&sort=dag"
+    assert PageQuery({"q": "a&b", "page_late": "3"}).url(sort="dag") == "?q=a%26b&sort=dag"
 
 
 def test_the_critical_path_shows_where_the_time_was_lost():
@@ -182,14 +186,35 @@ def test_the_critical_path_shows_where_the_time_was_lost():
     }
     presents = {"a": Present(0, 10), "side": Present(0, 40), "b": Present(40, None)}
     stages = critical_path(graph("a b c", "side b").upstream, ["c"], presents, 50, [PastRun("r", T0, T0, usual)])
-    assert [(one.task_id, one.lost) for one in stages] == [("side", 35), ("b", -5), ("c", None)]
+    assert [(stage.task_id, stage.lost) for stage in stages] == [("side", 35), ("b", -5), ("c", None)]
 
 
 def test_weeks_days_the_share_of_time_fresh_and_a_label_that_nothing_has():
-    fresh = [on_day(row(end, labels={"team": "a"}), day) for day, end in ((-1, 50), (0, 150))]
-    fresh = [one._replace(is_freshness=True) for one in fresh]
-    assert [one[0] for one in grouped(fresh, "week", T0).rows] == ["2026-W01", "2026-W02"]
-    assert grouped(fresh, "day", T0).rows[0][::8] == ("2026-01-04", 1)
-    assert grouped(fresh, "team", T0).rows[0][-1] == 0.75
+    fresh = [
+        on_day(row(end, labels={"team": "a"}), day)._replace(is_freshness=True) for day, end in ((-1, 50), (0, 150))
+    ]
+    assert group_values(fresh, "week", "week") == [("2026-W01",), ("2026-W02",)]
+    assert group_values(fresh, "day", "day", "time_fresh")[0] == ("2026-01-04", 1)
+    assert group_values(fresh, "team", "time_fresh") == [(0.75,)]
     with pytest.raises(ValueError, match="nearest is 'team'"):
-        grouped(fresh, "taem", T0)
+        sheet_of_groups(fresh, "taem", T0)
+
+
+def test_a_table_is_aligned_and_keeps_every_cell_whole_and_as_typed(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "20")
+    long_name = "a long name " * 20 + "ends"
+    columns = [Column("n", "N", len), Column("key_only", None, len), Column("name", "Name", str)]
+    write_table(Sheet("", columns, ["[red]:x:[/]", "\x1b[2J", long_name]), out := io.StringIO())
+    assert out.getvalue().splitlines() == [
+        "N    Name",
+        "---  " + "-" * 244,
+        "11   [red]:x:[/]",
+        "4    \\x1b[2J",
+        "244  " + long_name,
+    ]
+
+
+def test_a_table_allows_two_places_for_a_wide_character():
+    columns = [Column("name", "SLA", str), Column("n", "N", len)]
+    write_table(Sheet("", columns, ["売上日報", "sales"]), out := io.StringIO())
+    assert out.getvalue().splitlines() == ["SLA       N", "--------  ---", "売上日報  4", "sales     5"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
+import itertools
 import json
 import pkgutil
 import subprocess
@@ -21,30 +22,40 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from sla_triggers.adapters import config
 from sla_triggers.adapters.classes import AirflowNotFoundException, BaseHook
+from sla_triggers.adapters.mail import describe_mail_route, try_mail_route
+from sla_triggers.adapters.secrets import redact
+from sla_triggers.cli.check.watching import describe_watcher
+from sla_triggers.declare.task_slas import task_email
 from sla_triggers.judge.alert import SlaAlert
 from sla_triggers.operators import SlaWatchOperator
-from sla_triggers.reporting.health import FAIL, WARN, CheckResult
+from sla_triggers.reporting.health import FAIL, OK, WARN, CheckResult
 from sla_triggers.spec.callbacks import TriggererCallback, accepts, is_notifier, name_of
 from sla_triggers.spec.choices import Event
 from sla_triggers.spec.sla import UNSET, callbacks_of
 from sla_triggers.text.durations import is_template
 from sla_triggers.text.errors import nearest
+from sla_triggers.text.masking import describe_error
 from sla_triggers.text.names import some_of
 
-#: All that a ``TriggererCallback``'s templates get.
-_IN_TRIGGERER = frozenset({"sla", "dag_id", "run_id", "logical_date", "ds"})
+#: The only names that a ``TriggererCallback``'s templates get.
+_NAMES_IN_TRIGGERER = frozenset({"sla", "dag_id", "run_id", "logical_date", "ds"})
 
 
-def _callbacks(watchers: list[SlaWatchOperator]) -> Iterator[tuple[str, Any]]:
-    """Each callback once per DAG, with that DAG's id."""
-    found = {
-        (watcher.dag_id, id(callback)): getattr(callback, "wrapped", callback)
-        for watcher in watchers
-        for sla in watcher.slas
-        for event in Event
-        for callback in callbacks_of(sla, event).values()
-    } | {(watcher.dag_id, id(one)): one for watcher in watchers for one in getattr(watcher, "heartbeat", ())}
-    return ((dag_id, callback) for (dag_id, _), callback in found.items())
+def _callbacks(watchers: list[SlaWatchOperator]) -> list[tuple[str, Any]]:
+    """Return each callback once per DAG, with that DAG's id."""
+    by_identity = {}
+    for watcher in watchers:
+        for sla, event in itertools.product(watcher.slas, Event):
+            for callback in callbacks_of(sla, event).values():
+                by_identity[watcher.dag_id, id(callback)] = getattr(callback, "wrapped", callback)
+    for watcher in watchers:
+        for callback in getattr(watcher, "heartbeat", ()):
+            by_identity[watcher.dag_id, id(callback)] = callback
+    return [(dag_id, callback) for (dag_id, _), callback in by_identity.items()]
+
+
+def triggerer_callbacks(watchers: list[SlaWatchOperator]) -> list[tuple[str, TriggererCallback]]:
+    return [(dag_id, callback) for dag_id, callback in _callbacks(watchers) if isinstance(callback, TriggererCallback)]
 
 
 def _arguments(callback: Any) -> Mapping[str, Any]:
@@ -58,26 +69,23 @@ def _arguments(callback: Any) -> Mapping[str, Any]:
         parameters = inspect.signature(target).parameters
     except Exception:  # `unimportable` reports it.
         return callback.kwargs
-    return {name: one.default for name, one in parameters.items()} | dict(callback.kwargs)
+    return {name: parameter.default for name, parameter in parameters.items()} | dict(callback.kwargs)
 
 
 def missing(watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]:
-    for watcher in (one for one in watchers if not one.plan.load_error):
+    for watcher in watchers:
+        if watcher.plan.load_error:
+            continue
         for problem in watcher.migration_problems:
             yield CheckResult(FAIL, problem, "Correct the callback.")
-        # An explicit [] is meant, and so is an SLA that is there to fail its watcher.
+        # An explicit [] is deliberate, and so is an SLA that is there only to fail its watcher.
         names = [str(sla.name) for sla in watcher.slas if sla.on_sla_miss_callback is UNSET]
         if names and not watcher.options.fail_on_miss:
-            text = f"Watcher {watcher.task_id} of DAG {watcher.dag_id} tells nobody of a miss of: {some_of(names)}."
+            text = f"{describe_watcher(watcher)} tells nobody of a miss of: {some_of(names)}."
             yield CheckResult(FAIL, text, "Add on_sla_miss_callback, or pass [] to only record it.")
-        if names := [
-            str(sla.name)
-            for sla in watcher.slas
-            if (sla.predict or sla.warn_before) and sla.on_sla_warning_callback is UNSET
-        ]:
-            text = (
-                f"Watcher {watcher.task_id} of DAG {watcher.dag_id} tells nobody of the warnings of: {some_of(names)}."
-            )
+        slas_that_warn = [sla for sla in watcher.slas if sla.predict or sla.warn_before]
+        if names := [str(sla.name) for sla in slas_that_warn if sla.on_sla_warning_callback is UNSET]:
+            text = f"{describe_watcher(watcher)} tells nobody of the warnings of: {some_of(names)}."
             yield CheckResult(WARN, text, "Add on_sla_warning_callback.")
 
 
@@ -106,9 +114,11 @@ def bad_templates(watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]:
 
 
 def _templates_in(value: Any) -> Iterator[str]:
-    if isinstance(value, (Mapping, list, tuple)):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _templates_in(item)
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, (list, tuple)):
+        for element in value:
+            yield from _templates_in(element)
     elif is_template(value):
         yield value
 
@@ -121,46 +131,66 @@ def _mistakes(template: str, *, in_triggerer: bool) -> Iterator[tuple[str, str]]
     except jinja2.TemplateSyntaxError as error:
         yield f"is not valid Jinja: {error}", "Correct it."
         return
-    known = [one.name for one in dataclasses.fields(SlaAlert)]
+    alert_fields = [field.name for field in dataclasses.fields(SlaAlert)]
     for node in tree.find_all(nodes.Getattr):
-        if isinstance(node.node, nodes.Name) and node.node.name == "sla" and node.attr not in known:
-            yield f"uses sla.{node.attr}, which no alert has", f"The nearest is sla.{nearest(node.attr, known)}."
-    for name in sorted(undeclared - _IN_TRIGGERER):
-        yield f"uses {name}, which the triggerer does not have", f"Use only {', '.join(sorted(_IN_TRIGGERER))}."
+        if isinstance(node.node, nodes.Name) and node.node.name == "sla" and node.attr not in alert_fields:
+            yield f"uses sla.{node.attr}, which no alert has", f"The nearest is sla.{nearest(node.attr, alert_fields)}."
+    for name in sorted(undeclared - _NAMES_IN_TRIGGERER):
+        yield f"uses {name}, which the triggerer does not have", f"Use only {', '.join(sorted(_NAMES_IN_TRIGGERER))}."
+
+
+def mail_route(watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]:
+    """Check that the e-mail of a migrated ``sla=`` can get out."""
+    dag_ids = {
+        watcher.dag_id
+        for watcher in watchers
+        for sla in watcher.slas
+        if task_email in callbacks_of(sla, Event.MISS).values()
+    }
+    if not dag_ids:
+        return
+    route = describe_mail_route()
+    try:
+        try_mail_route()
+    except Exception as error:
+        cause = describe_error(error, redact)
+        text = f"The SLA e-mail of {some_of(sorted(dag_ids))} cannot go through {route}: {cause}"
+        yield CheckResult(FAIL, text, "Correct that route, which Airflow's failure mail also takes.")
+    else:
+        yield CheckResult(OK, f"SLA e-mail goes through {route}. `sla-triggers test-alert` sends a sample.")
 
 
 def bad_settings() -> Iterator[CheckResult]:
-    for level, read in ((WARN, config.retry_for), (FAIL, config.callback_timeout)):
+    for level, read_setting in ((WARN, config.retry_for), (FAIL, config.callback_timeout)):
         try:
-            read()
+            read_setting()
         except Exception as error:
             yield CheckResult(level, str(error), "Correct it under [sla_triggers].")
 
 
-def any_for_triggerer(watchers: list[SlaWatchOperator]) -> bool:
-    return any(isinstance(one, TriggererCallback) for _, one in _callbacks(watchers))
-
-
 def unimportable(watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]:
-    for dag_id, one in _callbacks(watchers):
-        # The keywords of a target that is given by its path are not checked when the DAG is parsed.
-        if isinstance(one, TriggererCallback) and isinstance(one.target, str) and _resolves(one.path):
-            target = pkgutil.resolve_name(one.path)
-            if callable(target) and not accepts(target, 0 if is_notifier(target) else 1, one.kwargs):
-                known = inspect.signature(target).parameters
-                hints = "".join(
-                    f" For {key}, the nearest is {nearest(key, known)}." for key in one.kwargs.keys() - known
-                )
-                text = f"{one.path} of DAG {dag_id} cannot be called with the keywords {sorted(one.kwargs)}."
-                yield CheckResult(FAIL, text, f"Match its signature.{hints}")
-    users = {(dag_id, one.path): one for dag_id, one in _callbacks(watchers) if isinstance(one, TriggererCallback)}
-    problems = import_as_the_triggerer({path for _, path in users})
-    for (dag_id, path), callback in users.items():
-        if path in problems:
-            falls_back = not isinstance(callback.target, str) or _resolves(path)
-            effect = "so its alerts wait for a worker" if falls_back else "nor can a worker, so its alerts are lost"
+    for dag_id, callback in triggerer_callbacks(watchers):
+        yield from _wrong_keywords(dag_id, callback)
+    by_dag_and_path = {(dag_id, callback.path): callback for dag_id, callback in triggerer_callbacks(watchers)}
+    errors = triggerer_import_errors({path for _, path in by_dag_and_path})
+    for (dag_id, path), callback in by_dag_and_path.items():
+        if error := errors.get(path):
+            worker_can_run = not isinstance(callback.target, str) or _resolves(path)
+            effect = "so its alerts wait for a worker" if worker_can_run else "nor can a worker, so its alerts are lost"
             text = f"The triggerer cannot run {path} of DAG {dag_id}, {effect}."
-            yield CheckResult(WARN if falls_back else FAIL, text, f"{problems[path][0].upper()}{problems[path][1:]}.")
+            yield CheckResult(WARN if worker_can_run else FAIL, text, f"{error[0].upper()}{error[1:]}.")
+
+
+def _wrong_keywords(dag_id: str, callback: TriggererCallback) -> Iterator[CheckResult]:
+    """The keywords of a target that is given by its path are not checked when the DAG is parsed."""
+    if not (isinstance(callback.target, str) and _resolves(callback.path)):
+        return
+    target = pkgutil.resolve_name(callback.path)
+    if callable(target) and not accepts(target, 0 if is_notifier(target) else 1, callback.kwargs):
+        known = inspect.signature(target).parameters
+        hints = "".join(f" For {key}, the nearest is {nearest(key, known)}." for key in callback.kwargs.keys() - known)
+        text = f"{callback.path} of DAG {dag_id} cannot be called with the keywords {sorted(callback.kwargs)}."
+        yield CheckResult(FAIL, text, f"Match its signature.{hints}")
 
 
 def _resolves(path: str) -> bool:
@@ -171,15 +201,15 @@ def _resolves(path: str) -> bool:
     return True
 
 
-def import_as_the_triggerer(paths: set[str]) -> Mapping[str, str]:
+def triggerer_import_errors(paths: set[str]) -> Mapping[str, str]:
     """
     Return why the triggerer cannot run a target, by its path.
 
-    It uses a new process, because parsing has put the DAG folders on this one's path, and the triggerer has none.
+    The test runs in a new process. Parsing has put the DAG folders on this process's path, and a triggerer lacks them.
     """
     if not paths:
         return {}
-    with tempfile.TemporaryDirectory() as empty:
-        answer = Path(empty, "problems.json")
-        subprocess.run([sys.executable, "-m", "sla_triggers.cli.import_probe", answer, *paths], cwd=empty, check=True)
+    with tempfile.TemporaryDirectory() as folder:
+        answer = Path(folder, "problems.json")
+        subprocess.run([sys.executable, "-m", "sla_triggers.cli.import_probe", answer, *paths], cwd=folder, check=True)
         return dict(json.loads(answer.read_text()))

@@ -1,22 +1,23 @@
 // Shows views and keeps them fresh. The frame itself never navigates: its history entries would outlive it in
 // Airflow's UI, as presses of Back that do nothing.
 const REFRESH_SECONDS = 15;
-const PATIENCE_SECONDS = 10;
+const REFRESH_TIMEOUT_SECONDS = 10;
+const NAVIGATION_TIMEOUT_SECONDS = 120;
 const isFramed = parent !== window;
 const byId = (id) => document.getElementById(id);
 let shownQuery = location.search;
 let latestRequest = 0;
 
-function viewersZone() {
+function chosenTimeZone() {
   try {
-    return JSON.parse(localStorage.getItem("timezone")) || undefined; // As chosen in Airflow's own menu.
+    return JSON.parse(localStorage.getItem("timezone")) || undefined; // Airflow's own menu stores the zone there.
   } catch {
     return undefined;
   }
 }
 
 const timeParts = { weekday: "short", day: "numeric", month: "short", hour: "2-digit", minute: "2-digit" };
-const timeFormat = new Intl.DateTimeFormat(undefined, { ...timeParts, timeZoneName: "short", timeZone: viewersZone() });
+const timeFormat = new Intl.DateTimeFormat(undefined, { ...timeParts, timeZoneName: "short", timeZone: chosenTimeZone() });
 
 function localiseTimes(root) {
   for (const element of root.querySelectorAll("time[datetime]")) {
@@ -24,32 +25,37 @@ function localiseTimes(root) {
   }
 }
 
-function showTrouble(id) {
-  for (const one of ["stale", "signed-out"]) byId(one).hidden = one !== id;
-  document.body.classList.toggle("out-of-date", Boolean(id));
+function showOutOfDateBanner(shownId) {
+  for (const id of ["stale", "signed-out"]) byId(id).hidden = id !== shownId;
+  document.body.classList.toggle("out-of-date", Boolean(shownId));
 }
 
-// A refresh leaves alone what has been typed. Another view brings its own.
+// Returns the #page element of a view, or null if the server has failed or has not answered in time.
+async function fetchPage(query, timeoutSeconds) {
+  try {
+    const reply = await fetch(location.pathname + query, { signal: AbortSignal.timeout(timeoutSeconds * 1000) });
+    const html = await reply.text();
+    return reply.status >= 500 ? null : new DOMParser().parseFromString(html, "text/html").getElementById("page");
+  } catch {
+    return null;
+  }
+}
+
+// A refresh replaces only <main>, which leaves what has been typed in the search form. A navigation replaces it all.
 async function show(query, { isRefresh = false } = {}) {
   const request = ++latestRequest;
   shownQuery = query;
   document.body.ariaBusy = !isRefresh;
-  let fresh, isError;
-  try {
-    const signal = AbortSignal.timeout((isRefresh ? 1 : 12) * PATIENCE_SECONDS * 1000);
-    const reply = await fetch(location.pathname + query, { signal });
-    isError = reply.status >= 500;
-    fresh = new DOMParser().parseFromString(await reply.text(), "text/html").getElementById("page");
-  } catch {}
+  const newPage = await fetchPage(query, isRefresh ? REFRESH_TIMEOUT_SECONDS : NAVIGATION_TIMEOUT_SECONDS);
   if (request !== latestRequest) return;
   document.body.ariaBusy = false;
-  if (!fresh || isError) return showTrouble("stale");
-  if (fresh.querySelector("[data-needs-login]")) return showTrouble("signed-out");
-  showTrouble(null);
-  localiseTimes(fresh);
-  const part = (page) => (isRefresh ? page.querySelector("main") : page);
-  const isSameView = fresh.dataset.view === byId("page").dataset.view;
-  Idiomorph.morph(part(byId("page")), part(fresh));
+  if (!newPage) return showOutOfDateBanner("stale");
+  if (newPage.querySelector("[data-needs-login]")) return showOutOfDateBanner("signed-out");
+  showOutOfDateBanner(null);
+  localiseTimes(newPage);
+  const isSameView = newPage.dataset.view === byId("page").dataset.view;
+  if (isRefresh) Idiomorph.morph(byId("page").querySelector("main"), newPage.querySelector("main"));
+  else Idiomorph.morph(byId("page"), newPage);
   if (!isSameView) scrollTo(0, 0);
   if (!isRefresh && document.activeElement === document.body) document.querySelector("h1").focus({ preventScroll: true });
 }
@@ -59,7 +65,7 @@ function queryInAddressBar() {
   return parent.location.hash.startsWith("#?") ? parent.location.hash.slice(1) : parent.location.search;
 }
 
-function go(query) {
+function navigate(query) {
   byId("notice").hidden = true;
   if (query !== shownQuery) {
     parent.history.pushState(parent.history.state, "", parent.location.pathname + (isFramed ? "#" : "") + query);
@@ -75,10 +81,11 @@ document.addEventListener("click", (click) => {
   const link = click.target.closest("a");
   const address = link?.getAttribute("href");
   if (!address || click.ctrlKey || click.metaKey) return;
-  if (!isFramed && !"?#".includes(address[0]) && !("signIn" in link.dataset)) return;
+  const leavesThePage = !"?#".includes(address[0]) && !("signIn" in link.dataset);
+  if (leavesThePage && !isFramed) return;
   click.preventDefault();
   if ("signIn" in link.dataset) signIn(link);
-  else if (address[0] === "?") go(address);
+  else if (address[0] === "?") navigate(address);
   else if (address[0] === "#") byId(address.slice(1))?.scrollIntoView();
   // Airflow's frame may neither navigate its parent nor open a window, so the parent does both.
   else if (link.target) parent.open(address, "_blank", "noopener");
@@ -91,7 +98,7 @@ document.addEventListener("click", (click) => {
 document.addEventListener("submit", (submit) => {
   if (submit.target.id !== "search") return;
   submit.preventDefault();
-  go(`?${new URLSearchParams([...new FormData(submit.target)].filter(([, value]) => value))}`);
+  navigate(`?${new URLSearchParams([...new FormData(submit.target)].filter(([, value]) => value))}`);
 });
 
 function followHistory() {
@@ -108,12 +115,12 @@ function followHistory() {
 }
 
 function followTheme() {
-  const host = parent.document.documentElement;
+  const airflowRoot = parent.document.documentElement;
   const follow = () => {
-    document.documentElement.style.colorScheme = host.classList.contains("dark") ? "dark" : "light";
+    document.documentElement.style.colorScheme = airflowRoot.classList.contains("dark") ? "dark" : "light";
   };
   follow();
-  new MutationObserver(follow).observe(host, { attributeFilter: ["class"] });
+  new MutationObserver(follow).observe(airflowRoot, { attributeFilter: ["class"] });
 }
 
 function refresh() {

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from datetime import datetime
+from operator import attrgetter
 from typing import NamedTuple
 
 from sla_triggers.judge.alert import Cause
@@ -13,18 +15,18 @@ from sla_triggers.text.ids import hashed
 
 
 class Outage(NamedTuple):
-    #: Most overdue first.
+    #: The rows that have one cause, with the most overdue first.
     rows: Sequence[Row]
     has_failed: bool
 
     @property
     def chain(self) -> tuple[Cause, ...]:
-        """The longest, which passes through most of the others."""
+        """The longest chain stands for the outage, since it passes through most of the others."""
         return max((row.chain for row in self.rows), key=len)
 
     @property
     def key(self) -> str:
-        """For links. The id of any of its incidents also finds it."""
+        """The outage's id in links. The id of any of its incidents also finds it."""
         return _key_of(self.rows[0])
 
     @property
@@ -35,17 +37,18 @@ class Outage(NamedTuple):
         return key == self.key or any(key in row.incident_ids for row in self.rows)
 
 
-def outages_of(late: Iterable[Row], failed: Iterable[Row]) -> list[Outage]:
-    """Worst first: what nobody has silenced, then what makes most things late, then what is most overdue."""
-    groups, failures = defaultdict(list), set()
-    for has_failed, rows in enumerate((late, failed)):
-        for row in rows:
-            groups[_key_of(row)].append(row)
-            failures |= {_key_of(row)} if has_failed else set()
-    outages = (Outage(sorted(rows, key=lambda row: row.due_at), key in failures) for key, rows in groups.items())
-    return sorted(
-        outages, key=lambda one: (one.is_silenced, -len({row.subject for row in one.rows}), one.rows[0].due_at)
-    )
+def outages_of(late: Sequence[Row], failed: Sequence[Row]) -> list[Outage]:
+    """The worst outage is first: what nobody has silenced, then what makes most things late, then the most overdue."""
+    rows_by_key = defaultdict(list)
+    for row in (*late, *failed):
+        rows_by_key[_key_of(row)].append(row)
+    failed_keys = set(map(_key_of, failed))
+    outages = (Outage(sorted(rows, key=attrgetter("due_at")), key in failed_keys) for key, rows in rows_by_key.items())
+    return sorted(outages, key=_worst_first)
+
+
+def _worst_first(outage: Outage) -> tuple[bool, int, datetime]:
+    return outage.is_silenced, -len({row.subject for row in outage.rows}), outage.rows[0].due_at
 
 
 def _key_of(row: Row) -> str:

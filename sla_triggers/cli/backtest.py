@@ -16,9 +16,9 @@ from sla_triggers.adapters import clock
 from sla_triggers.adapters.dags import parsed_dag_bags
 from sla_triggers.adapters.metadata import DatabaseMetadata
 from sla_triggers.adapters.route_client import RouteClient
-from sla_triggers.cli.monitored import is_monitor
 from sla_triggers.cli.progress import with_progress
 from sla_triggers.declare.files import monitor_from_file
+from sla_triggers.declare.monitor import SlaMonitorOperator
 from sla_triggers.reporting.page import render, write_sheet
 from sla_triggers.reporting.summary import attainment, share_in_words
 from sla_triggers.reporting.text import Column, Sheet
@@ -72,7 +72,7 @@ def _find_monitor(name: str) -> Any:
             raise ValueError(f"There is no file {name}.")
         return monitor_from_file(Path(name)).get_task(MONITOR_TASK_ID)
     tasks = (task for bag in parsed_dag_bags() for dag in bag.dags.values() for task in dag.tasks)
-    monitors = {task.dag_id: task for task in tasks if is_monitor(task)}
+    monitors = {task.dag_id: task for task in tasks if isinstance(task, SlaMonitorOperator)}
     if name not in monitors:
         hint = f"The nearest is {nearest(name, monitors)!r}." if monitors else "Give a YAML file instead."
         raise ValueError(f"No DAG file here has the monitor {name!r}. {hint}")

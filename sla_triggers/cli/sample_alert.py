@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from itertools import chain, product
 from typing import Any, TextIO
 
 from sla_triggers.adapters import clock
-from sla_triggers.adapters.dags import is_watcher, parsed_dag_bags
+from sla_triggers.adapters.dags import assets_in, is_watcher, parsed_dag_bags
 from sla_triggers.adapters.outside_tasks import accessors
 from sla_triggers.adapters.urls import link
 from sla_triggers.cli.check.callbacks import triggerer_import_errors
-from sla_triggers.cli.monitored import is_monitor, monitored_by
+from sla_triggers.declare.monitor import SlaMonitorOperator
+from sla_triggers.facts.metadata import AssetInfo, DagInfo
 from sla_triggers.facts.snapshot import Run
 from sla_triggers.incidents.wording import with_labels
 from sla_triggers.judge.alert import SlaAlert, TaskState, identify
+from sla_triggers.monitor.catalog import Catalog
+from sla_triggers.monitor.selection import subjects_of
 from sla_triggers.reporting.text import printable
 from sla_triggers.runtime.callbacks.context import alert_context, stand_in_context
 from sla_triggers.runtime.callbacks.on_worker import attempt_in_this_process, attempt_on_worker
@@ -63,7 +67,7 @@ def _choose_slas(dag_id: str, sla_name: str | None) -> list[tuple[Any, Rule]]:
     """Return the DAG's SLAs, or those of that name, each with its watcher. Raise ``ValueError`` if there are none."""
     dags = {key: dag for bag in parsed_dag_bags() for key, dag in bag.dags.items()}
     watchers = [task for dag in dags.values() for task in dag.tasks if is_watcher(task)]
-    slas = [(watcher, rule) for watcher in watchers for rule in _rules_about(dag_id, watcher, dags)]
+    slas = [(watcher, rule) for watcher in watchers for rule in _rules_about(dag_id, watcher, dags.values())]
     if not slas and dag_id in dags:
         raise ValueError(f"Nothing watches DAG {dag_id}.")
     if not slas:
@@ -85,11 +89,33 @@ def _attempt_as_the_triggerer(recipient: Recipient, alert: SlaAlert, run: Run) -
     return attempt_in_this_process(send, recipient.kwargs)
 
 
-def _rules_about(dag_id: str, watcher: Any, dags: Mapping[str, Any]) -> Sequence[Rule]:
+def _rules_about(dag_id: str, watcher: Any, dags: Collection[Any]) -> Sequence[Rule]:
     if dag_id in (watcher.dag_id, (watcher.watched_dag or watcher.dag).dag_id):
         return list(watcher.plan.rules)
-    dag_ids_by_sla = monitored_by(watcher, dags.values()) if is_monitor(watcher) else {}
-    return [watcher.plan.by_name[name] for name, dag_ids in dag_ids_by_sla.items() if dag_id in dag_ids]
+    if not isinstance(watcher, SlaMonitorOperator):
+        return []
+    catalog = _catalog_of(dags)
+
+    def is_about_dag(rule: Rule) -> bool:
+        subjects, _ = subjects_of(rule, catalog, watcher.dag_id)
+        if rule.assets:  # An asset stands for its producers.
+            return any(producer == dag_id for asset in subjects for producer, _ in catalog.producers(asset.name))
+        return any(dag.name == dag_id for dag in subjects)
+
+    return [rule for rule in watcher.plan.rules if (rule.dags or rule.assets) and is_about_dag(rule)]
+
+
+def _catalog_of(dags: Collection[Any]) -> Catalog:
+    """Return the DAGs and assets that a monitor would find in Airflow, as far as the DAG files show them."""
+    producers = defaultdict(list)
+    for task in chain.from_iterable(dag.tasks for dag in dags):
+        for name, uri in assets_in(task.outlets).items():
+            producers[name, uri].append((task.dag_id, task.task_id))
+    assets = [AssetInfo(number, name, uri, tuple(producers[name, uri])) for number, (name, uri) in enumerate(producers)]
+    catalog = Catalog((), {})
+    catalog.dags = {dag.dag_id: DagInfo(dag.dag_id, frozenset(dag.tags or ())) for dag in dags}
+    catalog.take_over((), assets)
+    return catalog
 
 
 def _sample_alert(dag_id: str, run: Run, rule: Rule, event: Event) -> SlaAlert:

@@ -15,7 +15,7 @@ from sla_triggers.adapters.metadata import DatabaseMetadata
 from sla_triggers.adapters.metadata.dags import all_dag_ids
 from sla_triggers.cli.progress import with_progress
 from sla_triggers.cli.report import refuse_unknown_dag
-from sla_triggers.facts.metadata import GetGraph, ListRuns, RunInfo
+from sla_triggers.facts.metadata import GetGraph, ListRuns
 from sla_triggers.forecast.suggestions import Suggestion, suggest
 from sla_triggers.reporting.page import write_sheet
 from sla_triggers.reporting.run_timings import read_past_runs
@@ -55,18 +55,15 @@ def suggest_limits(out: TextIO, dag_id: str | None, since: datetime, output: str
 def _suggestions(dag_ids: Sequence[str], since: datetime) -> Iterator[tuple[str, list[Suggestion]]]:
     """A DAG with too few runs gets an empty list. A monitor or a companion has no work to time, and is left out."""
     metadata = DatabaseMetadata()
-    for dag_id, runs in with_progress(_successful_runs(dag_ids, since), "Reading DAGs", len(dag_ids)):
+    batches = metadata.answers([ListRuns(dag_id, MOST_RUNS, only_successful=True) for dag_id in dag_ids])
+    pages = zip(dag_ids, itertools.chain.from_iterable(batches), strict=True)
+    for dag_id, page in with_progress(pages, "Reading DAGs", len(dag_ids)):
+        runs = [run for run in page.items if run.start and run.start >= since]
         graph = metadata.ask(GetGraph(dag_id)) if len(runs) >= FEWEST_RUNS else None
         if not graph:
             yield dag_id, []
         elif graph.upstream.keys() - graph.unwatchable:
             yield dag_id, suggest(graph, read_past_runs(runs, graph.upstream))
-
-
-def _successful_runs(dag_ids: Sequence[str], since: datetime) -> Iterator[tuple[str, list[RunInfo]]]:
-    pages = DatabaseMetadata().answers([ListRuns(dag_id, MOST_RUNS, only_successful=True) for dag_id in dag_ids])
-    for dag_id, page in zip(dag_ids, itertools.chain.from_iterable(pages), strict=True):
-        yield dag_id, [run for run in page.items if run.start and run.start >= since]
 
 
 def _sheet_of(rows: Sequence[_Row], notes: Sequence[str]) -> Sheet[_Row]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from sla_triggers.facts.snapshot import ENDED, FAILED
 from sla_triggers.incidents.silence import Silence
@@ -131,8 +131,8 @@ def rows_of(text: str | bytes, source: Source) -> list[Row]:
         return _rows_of_monitor(stored, stored.monitor, source)
     rows: list[Row] = []
     for sla in stored.slas:
-        row = row_of(sla, stored.dag_id, source.run_id, stored.run.started_at, source)
-        row = row._replace(tasks=sla.tasks, until=sla.until, task_limit=sla.task_limit)
+        work = {"tasks": sla.tasks, "until": sla.until, "task_limit": sla.task_limit}
+        row = row_of(sla, stored.dag_id, source.run_id, stored.run.started_at, source, **work)
         if sla.outcome == "pending" and source.state in ENDED:
             reason = f"the watcher ended as {source.state} before the SLA was settled"
             row = row._replace(outcome="unknown", reason=reason)
@@ -154,7 +154,7 @@ def _open_incident_ids(sla: StoredSla) -> tuple[str, ...]:
     return tuple(incident_id for incident_id in opened if incident_id not in closed)
 
 
-def row_of(result: Result, dag_id: str, run_id: str | None, started_at: datetime, source: Source) -> Row:
+def row_of(result: Result, dag_id: str, run_id: str | None, started_at: datetime, source: Source, **fields: Any) -> Row:
     finished_at, deadline = result.finished_at, result.deadline
     return Row(
         dag_id=dag_id,
@@ -178,6 +178,7 @@ def row_of(result: Result, dag_id: str, run_id: str | None, started_at: datetime
         is_freshness=result.is_freshness,
         late_tasks=result.late_tasks,
         is_skipped=result.is_skipped,
+        **fields,
     )
 
 
@@ -237,20 +238,14 @@ def _rows_of_monitor(stored: Report, monitor: StoredMonitor, source: Source) -> 
     return [row for row in rows.values() if row.is_counted or row.undelivered or row.held]
 
 
-def _is_delivered(message: StoredAlert) -> bool:
-    return all(delivery.status == "delivered" for delivery in message.deliveries)
-
-
 def _add_undelivered(rows: dict[object, Row], messages: Iterable[StoredAlert], source: Source) -> None:
     """Note each undelivered message on the rows of its deadlines. A deadline with no row gets an uncounted one."""
-    messages = [message for message in messages if not _is_delivered(message)]
+    messages = [alert for alert in messages if any(delivery.status != "delivered" for delivery in alert.deliveries)]
     row_keys = {(row.name, row.subject, row.deadline): key for key, row in rows.items()} if messages else {}
     for message in messages:
         for alert in (message, *message.related):
-            no_result = Result(
-                alert.name, "void", None, alert.deadline, finished_at=None, finish_is_exact=None, closed=True
-            )
-            blank = row_of(no_result, alert.dag_id, alert.run_id, alert.deadline, source)
+            void = Result(alert.name, "void", None, alert.deadline, finished_at=None, finish_is_exact=None, closed=True)
+            blank = row_of(void, alert.dag_id, alert.run_id, alert.deadline, source)
             blank = blank._replace(asset=alert.asset, is_counted=False)
             deadline_key = blank.name, blank.subject, blank.deadline
             key = row_keys.get(deadline_key, deadline_key)

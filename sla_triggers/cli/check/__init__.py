@@ -13,7 +13,7 @@ from sla_triggers.adapters.dags import is_watcher, parsed_dag_bags
 from sla_triggers.cli.check import callbacks, watching
 from sla_triggers.cli.check.links import unset_base_url
 from sla_triggers.cli.check.monitors import unable_to_look
-from sla_triggers.cli.monitored import is_monitor
+from sla_triggers.declare.monitor import SlaMonitorOperator
 from sla_triggers.reporting.health import FAIL, OK, WARN, CheckResult, triggerers
 from sla_triggers.reporting.text import printable
 
@@ -37,7 +37,7 @@ def check(out: TextIO) -> int:
 
 def _check_dags(dags: list[Any]) -> Iterator[CheckResult]:
     watchers = [task for dag in dags for task in dag.tasks if is_watcher(task) and task.options.enabled]
-    monitors = list(filter(is_monitor, watchers))
+    monitors = [watcher for watcher in watchers if isinstance(watcher, SlaMonitorOperator)]
     companions = [watcher for watcher in watchers if watcher.companion_of]
     in_triggerer = callbacks.triggerer_callbacks(watchers)
     with create_session() as session:

@@ -10,10 +10,10 @@ import tracemalloc
 from benchmarks.results import against
 from sla_triggers import Sla
 from sla_triggers.facts.snapshot import Instance, Snapshot
+from sla_triggers.forecast.forecaster import Forecaster
 from sla_triggers.forecast.history import observe
 from sla_triggers.forecast.past_runs import PastRun, RunTimes, TaskTimes
-from sla_triggers.forecast.replay import presents_of
-from sla_triggers.forecast.run import Forecaster
+from sla_triggers.forecast.replay import task_progress_of
 from sla_triggers.record.stored_record import dump_record
 from sla_triggers.record.stored_variables import dump_history, load_history
 from tests.declare.helpers import new_dag, serialised, steps, watcher
@@ -82,7 +82,7 @@ async def forecast_beside_a_loop():
     def forecast():
         forecaster, check = Forecaster(), next(iter(watch.record.deadlines.values())).worst
         forecaster.add("", plan.upstream, load_history(packed))
-        presents = presents_of(seen, snapshot)
+        presents = task_progress_of(seen, snapshot)
         return forecaster.forecast(ids, plan.rules[0].until, check.due_at, at(0), 60, presents, task_started_at=None)
 
     gc.collect()

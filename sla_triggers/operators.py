@@ -20,12 +20,12 @@ from sla_triggers.adapters.classes import (
 )
 from sla_triggers.adapters.dags import (
     add_failure_callback,
+    graph_fingerprint,
     graph_of,
     is_asset_triggered,
     is_fail_fast,
     lacks_a_param_default,
     refuse_bad_templates,
-    shape_of,
 )
 from sla_triggers.adapters.default_args import base_arguments, parse_options, refuse_unknown_keywords, without_inherited
 from sla_triggers.adapters.metrics import send_metric
@@ -46,7 +46,16 @@ from sla_triggers.spec.choices import FinalState
 from sla_triggers.spec.learned import Learned
 from sla_triggers.spec.plan import Options, Plan, WatchedDag
 from sla_triggers.spec.planning import build_plan
-from sla_triggers.spec.sla import UNSET, Deadline, Declared, Duration, Sla, Unset, complete, refuse_what_needs_a_monitor
+from sla_triggers.spec.sla import (
+    UNSET,
+    DeadlineArgument,
+    Declared,
+    Duration,
+    Sla,
+    Unset,
+    refuse_what_needs_a_monitor,
+    resolve_slas,
+)
 from sla_triggers.spec.time_of_day import TimeOfDay
 from sla_triggers.text.durations import ANY_TIME, format_duration
 from sla_triggers.text.errors import refusal
@@ -99,7 +108,7 @@ class SlaWatchOperator(BaseOperator):
         self,
         *,
         sla: Declared | Sequence[Declared] | None = None,
-        deadline: Deadline | None = None,
+        deadline: DeadlineArgument | None = None,
         watch: Any = None,
         during: BusinessHours | Mapping[str, Any] | str | None = None,
         since: str | None = None,
@@ -185,7 +194,7 @@ class SlaWatchOperator(BaseOperator):
             fail_fast=is_fail_fast(self.dag),
             max_active_runs=self.dag.max_active_runs,
         )
-        key = hash((shape_of(dag), len(self.slas), self.is_teardown, options))
+        key = hash((graph_fingerprint(dag), len(self.slas), self.is_teardown, options))
         if key not in self._plans:
             self._refuse_bad_placement()
             plan = self._build_plan(graph_of(dag), options)
@@ -328,7 +337,9 @@ _KEYWORD_DEFAULTS = {
 
 
 def slas_from(keywords: dict[str, Any]) -> tuple[Sla, ...]:
-    return complete(keywords.get("sla"), Sla(**{name: keywords[name] for name in _SLA_KEYWORDS if name in keywords}))
+    return resolve_slas(
+        keywords.get("sla"), Sla(**{name: keywords[name] for name in _SLA_KEYWORDS if name in keywords})
+    )
 
 
 def _refuse_fail_flags(dag: Any, options: Options) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from sla_triggers.adapters import clock, config
 from sla_triggers.adapters.classes import DateTimeTrigger, TaskSkippedEvent, TaskSuccessEvent, TriggerEvent
-from sla_triggers.adapters.runs import timed_out_at
+from sla_triggers.adapters.runs import trigger_timeout_of
 from sla_triggers.adapters.secrets import redact
 from sla_triggers.loop.deferral import SHORTEST_DEFERRAL, earliest_resume
 from sla_triggers.loop.requests import HandOff, Start, StartReason
@@ -87,7 +87,7 @@ class SlaDeadlineTrigger(DateTimeTrigger):
                 Place.TRIGGERER,
                 StartReason.DEFERRED,
                 deferred_at=deferred_at,
-                timeout_at=timed_out_at(self),
+                timeout_at=trigger_timeout_of(self),
                 retry_for=config.retry_for_or_default(),
             )
             result = await TriggererDriver(packed_plan, start, self.task_instance).run(self.log)

@@ -106,7 +106,7 @@ def _other_dag(task: Any, rendered: Callable[[str], Mapping[str, Any]]) -> Other
     return OtherDag(fields[id_field], tuple(task_id for task_id in awaited if isinstance(task_id, str)))
 
 
-def shape_of(dag: Any) -> Hashable:
+def graph_fingerprint(dag: Any) -> Hashable:
     """Return a value that changes whenever ``graph_of`` would, and is much quicker to compute."""
     tasks = dag.task_dict.items()
     return tuple((task_id, frozenset(task.upstream_task_ids), _is_ignored_teardown(task)) for task_id, task in tasks)
@@ -134,7 +134,7 @@ def is_in_cluster_policy() -> bool:
     )
 
 
-def can_run_at_once(dag: Any) -> float:
+def estimate_parallel_tasks(dag: Any) -> float:
     """Estimate how many of a run's tasks can be running together, by the most that have the same depth."""
     tasks = {task_id: task for task_id, task in dag.task_dict.items() if not is_watcher(task)}
     if any(hasattr(task, "partial_kwargs") for task in tasks.values()):  # Mapped, so there can be any number.
@@ -169,12 +169,12 @@ def declared_sla(task: Any) -> object:
     return task._BaseOperator__init_kwargs.get("sla") if AIRFLOW_3 else task.sla
 
 
-def switch_off_old_checker(task: Any) -> None:
+def switch_off_sla_checker(task: Any) -> None:
     if not AIRFLOW_3:
         task.sla = None
 
 
-def old_checker_runs(dag: Any) -> bool:
+def is_sla_checker_on(dag: Any) -> bool:
     return not AIRFLOW_3 and conf.getboolean("core", "check_slas") and dag.timetable.periodic
 
 

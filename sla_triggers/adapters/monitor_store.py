@@ -24,13 +24,13 @@ from sla_triggers.record.report import REPORT_KEY
 from sla_triggers.record.stored_changes import Base, load_monitor
 from sla_triggers.record.stored_record import StoredRecord, load_monitor_record
 from sla_triggers.spec.plan import Plan
-from sla_triggers.text.ids import hashed
+from sla_triggers.text.ids import stable_id
 
 PREFIX, CHANGES = "sla_triggers.monitor.", ".changes"
 
 
 def key_of(monitor_id: str) -> str:
-    return PREFIX + hashed(monitor_id)[:24]
+    return PREFIX + stable_id(monitor_id)[:24]
 
 
 class MonitorStore(RecordStore):

@@ -16,7 +16,7 @@ def database_variables() -> Any:
     return import_module("sla_triggers.adapters.variable_access").DatabaseVariables()
 
 
-def accessors() -> dict[str, Any]:
+def template_accessors() -> dict[str, Any]:
     """Return the ``var`` and ``conn`` of templates."""
     is_airflow_2 = import_module("airflow").__version__.startswith("2.")
     module = import_module("airflow.utils.context" if is_airflow_2 else "airflow.sdk.execution_time.context")

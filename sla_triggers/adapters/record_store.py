@@ -18,7 +18,7 @@ from sla_triggers.record.codec import DamagedError, reading
 from sla_triggers.record.record import Record
 from sla_triggers.record.report import MISSED_KEY, REPORT_KEY
 from sla_triggers.record.stored_record import StoredRecord, dump_record, load_record, load_watcher_record
-from sla_triggers.text.ids import hashed
+from sla_triggers.text.ids import stable_id
 
 _ERROR_KEY = "sla_error"
 _MOST_ENDED_RUNS = 200
@@ -58,7 +58,7 @@ class XComStore(RecordStore):
 
     def __init__(self, reader: StateReader, watcher: WatcherKey, variables: Any, *, keep_spare: bool) -> None:
         self._reader, self._watcher, self._variables, self._keep_spare = reader, watcher, variables, keep_spare
-        self._spare_key = "sla_triggers.undelivered." + hashed(*watcher)[:24]
+        self._spare_key = "sla_triggers.undelivered." + stable_id(*watcher)[:24]
         self._has_spare = False
         #: The value of ``sla_missed`` that this store last wrote. A loaded record may have left another there.
         self._written_missed: bool | None = None
@@ -124,7 +124,7 @@ class XComStore(RecordStore):
 
 
 class MirroredStore(XComStore):
-    """Always keeps the spare until the watcher ends, because a DAG's callback on Airflow 3.0 can read only Variables."""
+    """Keeps the spare until the watcher ends, because a DAG's callback on Airflow 3.0 can read only Variables."""
 
     def _needs_spare(self, record: Record | StoredRecord) -> bool:
         return not record.ended

@@ -22,7 +22,7 @@ from sla_triggers.text.durations import utc
 TRIGGER_FAILED = "__fail__"
 
 
-def run_facts(dag_run: Any, watcher_id: str, watched: WatchedDag | None) -> Run:
+def run_from_dag_run(dag_run: Any, watcher_id: str, watched: WatchedDag | None) -> Run:
     run_type = str(getattr(dag_run.run_type, "value", dag_run.run_type))
     started_at = utc(dag_run.start_date or clock.now())
     if AIRFLOW_3:
@@ -44,7 +44,7 @@ def run_facts(dag_run: Any, watcher_id: str, watched: WatchedDag | None) -> Run:
     )
 
 
-def timed_out_at(trigger: Any) -> datetime | None:
+def trigger_timeout_of(trigger: Any) -> datetime | None:
     """Return when the scheduler will give up on a running trigger."""
     moment = getattr(trigger, "timeout_after", None) if AIRFLOW_3 else trigger.task_instance.trigger_timeout
     return moment and utc(pendulum.instance(moment))

@@ -27,7 +27,7 @@ from sla_triggers.text.durations import utc
 _instance_key = itemgetter(0, 1, 2, 3)
 
 
-def own_connection() -> Any:
+def separate_connection() -> Any:
     """Airflow's session will not do: a thread has only one, and a report asks more while its records are streaming."""
     assert settings.engine is not None
     return settings.engine.connect()
@@ -43,7 +43,7 @@ def read_instances(conditions: Callable[[Any], list[Any]]) -> list[TaskChange]:
         map_index = import_module("airflow.models.task_coordinates").public_map_index_expression(table)
         query = select(ti.dag_id, ti.run_id, ti.task_id, map_index).where(ti.working_set.is_(True)).order_by(ti.id)
     query = query.add_columns(ti.state, ti.start_date, ti.end_date, ti.try_number, ti.max_tries).where(*conditions(ti))
-    with own_connection() as connection:
+    with separate_connection() as connection:
         latest = {_instance_key(row): row for row in connection.execute(query)}
         has_waiting_sensor = any(row.state == "up_for_reschedule" for row in latest.values())
         first_pokes = _first_pokes(connection, query) if has_waiting_sensor else {}
@@ -138,7 +138,7 @@ def _is_of_watcher(xcom: Any, watcher: WatcherKey) -> Any:
 def read_xcom(watcher: WatcherKey, key: str) -> Any:
     query, xcom, _ = xcoms_with_state(key)
     _, _, as_json = xcom_table()
-    with own_connection() as connection:
+    with separate_connection() as connection:
         stored = connection.scalar(query.where(_is_of_watcher(xcom, watcher)))
     return None if stored is None else json.loads(as_json(stored))
 

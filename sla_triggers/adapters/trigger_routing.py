@@ -11,7 +11,7 @@ from airflow.models.trigger import Trigger
 from sqlalchemy import null, select
 
 from sla_triggers.adapters import clock, config
-from sla_triggers.adapters.tables import own_connection
+from sla_triggers.adapters.tables import separate_connection
 from sla_triggers.adapters.version import VERSION
 
 #: A triggerer with room takes a trigger well within this time.
@@ -48,7 +48,7 @@ def routings_in_use() -> tuple[set[Routing], set[Routing]]:
     trigger = Trigger.__table__.c
     routings = select(trigger.queue, trigger.team_name if VERSION >= (3, 3) else null()).distinct()
     is_waiting = trigger.triggerer_id.is_(None) & (trigger.created_date < clock.now() - _LONG_WAIT)
-    with own_connection() as connection:
+    with separate_connection() as connection:
         taken = {Routing(*row) for row in connection.execute(routings.where(trigger.triggerer_id.is_not(None)))}
         waiting = {Routing(*row) for row in connection.execute(routings.where(is_waiting))}
     return taken, waiting

@@ -23,7 +23,7 @@ _DESCRIPTION = "See `sla-triggers silence --list`"
 _MOST_LOGGED_CHARACTERS = 16_000
 
 
-def variables_beginning(prefix: str) -> dict[str, str]:
+def variables_with_prefix(prefix: str) -> dict[str, str]:
     with create_session() as session:
         variables = session.scalars(select(Variable).where(Variable.key.startswith(prefix, autoescape=True)))
         return {variable.key: variable.val or "" for variable in variables}

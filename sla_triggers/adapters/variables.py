@@ -32,7 +32,7 @@ from sla_triggers.record.stored_variables import (
     load_history,
     load_silences,
 )
-from sla_triggers.text.ids import hashed
+from sla_triggers.text.ids import stable_id
 
 T = TypeVar("T")
 SILENCES_KEY = "sla_triggers.silences"
@@ -80,14 +80,14 @@ def read_backlog(variables: Any, dag_id: str) -> Backlog:
 
 
 def update_ended_runs(variables: Any, watcher: WatcherKey, change: Callable[[list[str]], list[str]]) -> list[str]:
-    key = "sla_triggers.ended_runs." + hashed(watcher.dag_id, watcher.task_id)[:24]
+    key = "sla_triggers.ended_runs." + stable_id(watcher.dag_id, watcher.task_id)[:24]
     about = f"The runs of {watcher.dag_id} whose SLA watcher ended by itself"
     run_ids, _ = _update(variables, key, about, change, load_ended_runs, json.dumps, list[str]())
     return run_ids
 
 
 def history_key(owner: tuple[str, str], dag_id: str) -> str:
-    return "sla_triggers.history." + hashed(*owner, dag_id)[:24]
+    return "sla_triggers.history." + stable_id(*owner, dag_id)[:24]
 
 
 def update_history(variables: Any, request: UpdateHistory) -> list[PastRun]:

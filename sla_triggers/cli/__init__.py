@@ -50,7 +50,7 @@ def _run_and_report_errors(options: argparse.Namespace, out: TextIO) -> int:
     from sqlalchemy.exc import DBAPIError
 
     from sla_triggers.facts.metadata import CannotRead
-    from sla_triggers.reporting.text import printable
+    from sla_triggers.reporting.sheets import printable
 
     try:
         return _run(options, out)

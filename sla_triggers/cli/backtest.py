@@ -20,8 +20,8 @@ from sla_triggers.cli.progress import with_progress
 from sla_triggers.declare.files import monitor_from_file
 from sla_triggers.declare.monitor import SlaMonitorOperator
 from sla_triggers.reporting.page import render, write_sheet
+from sla_triggers.reporting.sheets import Column, Sheet
 from sla_triggers.reporting.summary import attainment, share_in_words
-from sla_triggers.reporting.text import Column, Sheet
 from sla_triggers.simulation.backtest import Backtest, Sent
 from sla_triggers.spec.plan import MONITOR_TASK_ID, Rule
 from sla_triggers.text.durations import format_duration, format_instant

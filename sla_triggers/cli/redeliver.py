@@ -14,8 +14,8 @@ from sla_triggers.cli.report import refuse_unknown_dag
 from sla_triggers.facts.snapshot import ENDED, WatcherKey
 from sla_triggers.record.record import Record
 from sla_triggers.reporting.rows import Source
+from sla_triggers.reporting.sheets import printable
 from sla_triggers.reporting.source import latest_record, read_records
-from sla_triggers.reporting.text import printable
 from sla_triggers.runtime.declared import DeclaredWatcher
 from sla_triggers.runtime.redelivery import RedeliveryDriver
 from sla_triggers.spec.choices import DeliveryStatus

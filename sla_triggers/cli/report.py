@@ -16,9 +16,9 @@ from sla_triggers.reporting.page import render_report, write_sheet
 from sla_triggers.reporting.page_query import PageQuery
 from sla_triggers.reporting.period import Period
 from sla_triggers.reporting.present import Present
+from sla_triggers.reporting.sheets import Column, Sheet, printable, sheet_of_rows, sheet_of_slas
 from sla_triggers.reporting.source import Unreadable, read_rows
 from sla_triggers.reporting.summary import Summary
-from sla_triggers.reporting.text import Column, Sheet, printable, sheet_of_rows, sheet_of_slas
 from sla_triggers.reporting.views import attention_values
 from sla_triggers.reporting.visibility import Visibility
 from sla_triggers.text.errors import nearest

@@ -10,7 +10,7 @@ from typing import Any, TextIO
 
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.dags import assets_in, is_watcher, parsed_dag_bags
-from sla_triggers.adapters.outside_tasks import accessors
+from sla_triggers.adapters.outside_tasks import template_accessors
 from sla_triggers.adapters.urls import link
 from sla_triggers.cli.check.callbacks import triggerer_import_errors
 from sla_triggers.declare.monitor import SlaMonitorOperator
@@ -20,7 +20,7 @@ from sla_triggers.incidents.wording import with_labels
 from sla_triggers.judge.alert import SlaAlert, TaskState, identify
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.monitor.selection import subjects_of
-from sla_triggers.reporting.text import printable
+from sla_triggers.reporting.sheets import printable
 from sla_triggers.runtime.callbacks.context import alert_context, stand_in_context
 from sla_triggers.runtime.callbacks.on_worker import attempt_in_this_process, attempt_on_worker
 from sla_triggers.runtime.callbacks.targets import call_target, import_target
@@ -29,7 +29,7 @@ from sla_triggers.spec.choices import Event, Reason
 from sla_triggers.spec.plan import Recipient, Rule
 from sla_triggers.spec.sla import callbacks_of
 from sla_triggers.text.errors import nearest
-from sla_triggers.text.ids import hashed
+from sla_triggers.text.ids import stable_id
 from sla_triggers.text.masking import CallbackError
 
 
@@ -55,7 +55,7 @@ def send_test_alerts(out: TextIO, dag_id: str, sla_name: str | None) -> int:
                 delivery += ", by the triggerer's route"
                 error = _attempt_as_the_triggerer(recipients[label], alert, run)
             else:
-                error = attempt_on_worker(callback, alert, run, stand_in_context(watcher, run) | accessors())
+                error = attempt_on_worker(callback, alert, run, stand_in_context(watcher, run) | template_accessors())
             print(printable(f"FAIL  {delivery}: {error.cause}" if error else f"sent  {delivery}"), file=out, flush=True)
             has_failed |= error is not None
     if not tried:
@@ -130,7 +130,7 @@ def _sample_alert(dag_id: str, run: Run, rule: Rule, event: Event) -> SlaAlert:
         tasks=tuple(TaskState(task_id, -1, "running") for task_id in rule.tasks[:1] or ["example"]),
         blocking=(),
         alert_id=identify(run, rule.name, event),
-        incident_id=hashed(dag_id, run.run_id),
+        incident_id=stable_id(dag_id, run.run_id),
         summary=f'This is a test, and nothing is late. It stands for a {event} of SLA "{rule.name}" of {dag_id}.',
         url=link(dag_id, None, None),
         test=True,

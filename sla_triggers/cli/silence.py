@@ -14,11 +14,11 @@ from sla_triggers.facts.metadata import ListAssets
 from sla_triggers.incidents.silence import Silence
 from sla_triggers.reporting import silencing
 from sla_triggers.reporting.present import Present
-from sla_triggers.reporting.text import Column, Sheet, printable, write_table
+from sla_triggers.reporting.sheets import Column, Sheet, printable, write_table
 from sla_triggers.reporting.visibility import Visibility
 from sla_triggers.text.durations import format_instant
 from sla_triggers.text.errors import nearest
-from sla_triggers.text.names import some_of
+from sla_triggers.text.names import short_list
 
 
 def manage_silences(out: TextIO, options: argparse.Namespace) -> int:
@@ -51,7 +51,9 @@ def _add(out: TextIO, present: Present, options: argparse.Namespace) -> None:
         raise ValueError(f"{options.dags!r} matches no DAG or asset of this Airflow.{hint}")
     silencing.add_silence(present, silence)
     effect = "stops the reminders and repeats" if silence.until_recovered else "holds the alerts"
-    print(printable(f"Silence {silence.silence_id} {effect} of {some_of(covered)} until {_until(silence)}."), file=out)
+    print(
+        printable(f"Silence {silence.silence_id} {effect} of {short_list(covered)} until {_until(silence)}."), file=out
+    )
 
 
 def _until(silence: Silence) -> str:

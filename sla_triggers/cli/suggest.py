@@ -19,11 +19,11 @@ from sla_triggers.facts.metadata import GetGraph, ListRuns
 from sla_triggers.forecast.suggestions import Suggestion, suggest
 from sla_triggers.reporting.page import write_sheet
 from sla_triggers.reporting.run_timings import read_past_runs
-from sla_triggers.reporting.text import Column, Sheet
+from sla_triggers.reporting.sheets import Column, Sheet
 from sla_triggers.spec.learned import FEWEST_RUNS, MOST_RUNS
 from sla_triggers.spec.limits import MAX_SLAS
 from sla_triggers.text.durations import format_duration
-from sla_triggers.text.names import some_of
+from sla_triggers.text.names import short_list
 
 _YAML_HEAD = "# Limits from past runs. Try them with `sla-triggers backtest`, and add on_sla_miss_callback.\n"
 
@@ -47,7 +47,7 @@ def suggest_limits(out: TextIO, dag_id: str | None, since: datetime, output: str
     else:
         write_sheet(_sheet_of(rows, notes=list(_watchers_as_code(by_dag))), output, out)
     if too_new := [dag_id for dag_id, suggestions in by_dag.items() if not suggestions]:
-        warning = f"Left out, with fewer than {FEWEST_RUNS} successful runs in that time: {some_of(too_new)}"
+        warning = f"Left out, with fewer than {FEWEST_RUNS} successful runs in that time: {short_list(too_new)}"
         print(warning, file=sys.stderr)
     return 0
 

@@ -23,7 +23,7 @@ from sla_triggers.spec.limits import MAX_SHARED_CALLBACK_CHARACTERS, MAX_SHARED_
 from sla_triggers.spec.plan import DEFAULT_CONN_ID, Plan
 from sla_triggers.spec.sla import MAX_NAME_LENGTH, Sla
 from sla_triggers.text.errors import as_keywords, nearest, refusal
-from sla_triggers.text.ids import hashed
+from sla_triggers.text.ids import stable_id
 from sla_triggers.text.masking import describe_error, storable
 from sla_triggers.text.names import composed
 
@@ -73,7 +73,7 @@ def _dag_id_of(file: Path) -> str:
     dag_id = "sla_" + re.sub(r"[^\w.-]+|\.{2,}", "_", stem)
     if len(dag_id.encode()) <= _LONGEST_DAG_ID_BYTES:
         return dag_id
-    ending = "_" + hashed(dag_id)[:8]
+    ending = "_" + stable_id(dag_id)[:8]
     return dag_id.encode()[: _LONGEST_DAG_ID_BYTES - len(ending)].decode(errors="ignore") + ending
 
 

@@ -15,14 +15,14 @@ from sla_triggers.loop.deferral import TIMEOUT_SLACK
 from sla_triggers.loop.requests import HandOff
 from sla_triggers.operators import SlaWatchOperator, slas_from
 from sla_triggers.record.codec import pack
-from sla_triggers.spec.callbacks import Callbacks, TriggererCallback, name_of, parse_callbacks
+from sla_triggers.spec.callbacks import Callbacks, TriggererCallback, callback_name, parse_callbacks
 from sla_triggers.spec.choices import Place
 from sla_triggers.spec.plan import DEFAULT_CONN_ID, DEFAULT_REPEAT_AFTER, MONITOR_TAG, MONITOR_TASK_ID, Plan, Recipient
 from sla_triggers.spec.planning import build_monitor_plan, check_monitored, parse_group_by
 from sla_triggers.spec.sla import UNSET, Declared, Duration, Unset, map_entries
 from sla_triggers.text.durations import ANY_TIME, parse_duration, zone_key
 from sla_triggers.text.errors import refusal
-from sla_triggers.text.ids import hashed
+from sla_triggers.text.ids import stable_id
 
 #: After an error of its own a monitor waits this long, since ending would only start its next run at once.
 _PAUSE_AFTER_ERROR = timedelta(minutes=1)
@@ -110,7 +110,7 @@ def monitor_dag(
     settings = Plan(
         rules=(),
         conn_id=conn_id.strip(),
-        heartbeat=tuple(Recipient(name_of(callback), callback.path, callback.kwargs) for callback in heartbeat),
+        heartbeat=tuple(Recipient(callback_name(callback), callback.path, callback.kwargs) for callback in heartbeat),
         group_by=parse_group_by(group_by, slas),
         repeat_after=None if repeat_after is None else parse_duration("repeat_after", repeat_after),
     )
@@ -141,6 +141,6 @@ def build_monitor_dag(
     # A serialised DAG leaves the SLAs out, so without this digest an edit would not show there.
     calendars = [getattr(sla.deadline or sla.during, "holidays", None) for sla in task.slas]
     holidays = [sorted(calendar) for calendar in calendars if isinstance(calendar, frozenset)]
-    task.doc = f"SLAs {hashed(pack([task.plan, holidays], is_sorted=True))[:12]}"
+    task.doc = f"SLAs {stable_id(pack([task.plan, holidays], is_sorted=True))[:12]}"
     task.settings = replace(task.settings, digest=task.doc)
     return dag

@@ -17,7 +17,7 @@ from sla_triggers.adapters.dags import (
     is_watcher,
     refuse_bad_templates,
     require_dag,
-    switch_off_old_checker,
+    switch_off_sla_checker,
 )
 from sla_triggers.adapters.mail import send_mail
 from sla_triggers.operators import SlaWatchOperator, slas_from
@@ -27,7 +27,7 @@ from sla_triggers.spec.choices import Event, Since
 from sla_triggers.spec.limits import MAX_SLAS
 from sla_triggers.spec.plan import Options
 from sla_triggers.spec.planning import build_plan
-from sla_triggers.spec.sla import Declared, Sla, complete, parse_within, refuse_what_needs_a_monitor, sla_entries
+from sla_triggers.spec.sla import Declared, Sla, parse_within, refuse_what_needs_a_monitor, resolve_slas, sla_entries
 from sla_triggers.text.durations import format_duration, parse_duration
 from sla_triggers.text.errors import as_list, refusal
 from sla_triggers.text.names import numbered
@@ -92,7 +92,7 @@ def add_sla_watcher(
     for problem in problems:
         warnings.warn(problem, stacklevel=2)
     for migrated_id in watcher.migrated_slas:
-        switch_off_old_checker(dag.task_dict[migrated_id])
+        switch_off_sla_checker(dag.task_dict[migrated_id])
     # In a cluster policy, Airflow has already made its own call of prepare_template.
     watcher.prepare_template()
     return watcher
@@ -117,7 +117,7 @@ def _extend_watcher(watcher: SlaWatchOperator, keywords: dict[str, Any]) -> SlaW
         elif _timing(sla) != _timing(known[sla.name]):
             problem = "is used by another SLA of this DAG's watcher"
             raise refusal("name", sla.name, problem, "Give this one its own name")
-    slas = complete([*watcher.slas, *added], Sla())
+    slas = resolve_slas([*watcher.slas, *added], Sla())
     _check_slas_fit(watcher.dag, slas)
     watcher.slas = slas
     return watcher

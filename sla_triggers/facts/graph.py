@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from sla_triggers.text.durations import ZoneKey
 from sla_triggers.text.errors import nearest, refusal
-from sla_triggers.text.names import NOT, is_glob, split_selectors
+from sla_triggers.text.names import EXCLUDE_PREFIX, is_glob, split_selectors
 
 Edges = Mapping[str, Collection[str]]
 
@@ -107,14 +107,16 @@ class Graph:
         for node_id in unwanted:
             if not is_glob(node_id) and not self._tasks_matching([node_id]):
                 fix = f"The nearest is {nearest(node_id, self.upstream.keys() | self.groups.keys())!r}"
-                raise refusal("watch", NOT + node_id, f"is not a task or group of DAG {self.dag_id!r}", fix)
-        selected = self._select([target for target in watch or () if not target.node_id.startswith(NOT)], unwanted)
+                raise refusal("watch", EXCLUDE_PREFIX + node_id, f"is not a task or group of DAG {self.dag_id!r}", fix)
+        selected = self._select(
+            [target for target in watch or () if not target.node_id.startswith(EXCLUDE_PREFIX)], unwanted
+        )
         if not selected.tasks:
             problem = f"leaves DAG {self.dag_id!r} with no task to watch"
             raise refusal("watch", unwanted or None, problem, "Add a task that is not downstream of a watcher")
         return selected
 
-    def select_any(self, patterns: Sequence[str]) -> WatchedTasks:
+    def select_existing(self, patterns: Sequence[str]) -> WatchedTasks:
         """Return what a monitor's ``watch=`` covers. One SLA spans many DAGs there, so an id may be missing."""
         wanted, unwanted = split_selectors(patterns)
         if not wanted:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sla_triggers.facts.graph import Edges, reachable
 from sla_triggers.forecast.past_runs import PastRun
-from sla_triggers.forecast.replay import Present
+from sla_triggers.forecast.replay import TaskProgress
 
 
 class Stage(NamedTuple):
@@ -27,7 +27,11 @@ class Stage(NamedTuple):
 
 
 def critical_path(
-    upstream: Edges, goals: Collection[str], presents: Mapping[str, Present], now: float, history: Sequence[PastRun]
+    upstream: Edges,
+    goals: Collection[str],
+    presents: Mapping[str, TaskProgress],
+    now: float,
+    history: Sequence[PastRun],
 ) -> list[Stage]:
     usual_starts, usual_ends = {}, {}
     for task_id in reachable(goals, upstream):

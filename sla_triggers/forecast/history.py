@@ -22,7 +22,7 @@ _LONGEST_GAP = 300
 _Dated = TypeVar("_Dated")
 
 
-def worth_keeping(
+def runs_worth_keeping(
     runs: Iterable[_Dated], when: Callable[[_Dated], datetime], zone: ZoneKey, count: int
 ) -> list[_Dated]:
     """Return the last ``count``, and the earlier ones that can show a daily, weekly or monthly peak; oldest first."""
@@ -34,10 +34,10 @@ def worth_keeping(
     ]
 
 
-def with_runs(added: Sequence[PastRun], zone: ZoneKey, count: int, history: Sequence[PastRun]) -> list[PastRun]:
+def history_with_runs(added: Sequence[PastRun], zone: ZoneKey, count: int, history: Sequence[PastRun]) -> list[PastRun]:
     """Adding a run twice changes nothing, and runs that overlap can be added in any order."""
     merged = {run.run_id: run for run in (*added, *history)}
-    kept = worth_keeping(merged.values(), lambda run: run.scheduled_start, zone, count)
+    kept = runs_worth_keeping(merged.values(), lambda run: run.scheduled_start, zone, count)
     while sum(len(run.tasks) for run in kept) > MOST_TASK_TIMES:
         del kept[0]
     return kept

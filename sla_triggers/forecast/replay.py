@@ -27,21 +27,21 @@ _OVERRUNS = (0.05, 0.25, 1.0)
 _LIKENESS = 0.1
 
 
-class Past(NamedTuple):
+class TaskHistory(NamedTuple):
     """One task in each past run: how long it waited once its upstream tasks had ended, and how long it took."""
 
     waits: Sequence[float]
     durations: Sequence[float]
 
 
-class Present(NamedTuple):
+class TaskProgress(NamedTuple):
     """One task that has begun in this run. A skipped one has no start."""
 
     start: float | None
     end: float | None
 
 
-class Behind(NamedTuple):
+class SlowTask(NamedTuple):
     task_id: str
     #: How long the task has run, or else waited; and the median of that in the past.
     seconds: float
@@ -56,10 +56,12 @@ class Forecast(NamedTuple):
     #: The first unfinished task of the critical path.
     head: str
     #: The task that has lost the most time, among ``head`` and its ancestors.
-    behind: Behind | None
+    behind: SlowTask | None
 
 
-def task_pasts(history: Sequence[PastRun], upstream: Edges, *, from_schedule: bool = False) -> dict[str, Past] | None:
+def task_pasts(
+    history: Sequence[PastRun], upstream: Edges, *, from_schedule: bool = False
+) -> dict[str, TaskHistory] | None:
     """
     Return None with too little history. Waits are measured along today's edges.
 
@@ -78,27 +80,27 @@ def task_pasts(history: Sequence[PastRun], upstream: Edges, *, from_schedule: bo
             timings.append(task and (max(task.start - ready, 0), max(task.end - task.start, 0)))
         # A run from before the task was added borrows from those since. A task that has never run takes no time.
         borrowed = itertools.cycle([timing for timing in timings if timing] or [(0.0, 0.0)])
-        pasts[task_id] = Past(*zip(*(timing or next(borrowed) for timing in timings), strict=True))
+        pasts[task_id] = TaskHistory(*zip(*(timing or next(borrowed) for timing in timings), strict=True))
     return pasts
 
 
-def past_from_task_start(history: Sequence[PastRun], task_id: str) -> Past | None:
+def past_from_task_start(history: Sequence[PastRun], task_id: str) -> TaskHistory | None:
     """Return the task's past for a limit that counts from the start of each instance, and so includes no wait."""
     tasks = (run.tasks[task_id] for run in history if task_id in run.tasks)
     durations = [task.longest for task in tasks if task.longest is not None][-USUAL_RUNS:]
-    return Past([0.0] * len(durations), durations) if len(durations) >= FEWEST_RUNS else None
+    return TaskHistory([0.0] * len(durations), durations) if len(durations) >= FEWEST_RUNS else None
 
 
-def presents_of(run_times: RunTimes, snapshot: Snapshot) -> dict[str, Present]:
+def task_progress_of(run_times: RunTimes, snapshot: Snapshot) -> dict[str, TaskProgress]:
     presents = {}
     for task_id, instances in snapshot.tasks.items():
         known = [times for task in instances if (times := run_times.instances.get((task_id, task.map_index)))]
         ends = [times.end for times in known if times.end is not None]
         start = min((times.start for times in known if times.start is not None), default=None)
         if ends and len(ends) == len(instances):
-            presents[task_id] = Present(start, max(ends))
+            presents[task_id] = TaskProgress(start, max(ends))
         elif start is not None:
-            presents[task_id] = Present(start, None)
+            presents[task_id] = TaskProgress(start, None)
     return presents
 
 
@@ -109,7 +111,7 @@ class Replay:
     :param pasts: The pasts of the goals and their ancestors. All must cover the same number of runs.
     """
 
-    def __init__(self, upstream: Edges, goals: Collection[str], pasts: Mapping[str, Past], until: Until) -> None:
+    def __init__(self, upstream: Edges, goals: Collection[str], pasts: Mapping[str, TaskHistory], until: Until) -> None:
         self._upstream = {task_id: upstream[task_id] for task_id in sorted(reachable(goals, upstream))}
         self._task_order = list(TopologicalSorter(self._upstream).static_order())
         self._goals, self._pasts, self._until = frozenset(goals), pasts, until
@@ -118,7 +120,7 @@ class Replay:
         self._last_tails: tuple[frozenset[str], dict[str, list[float]]] | None = None
 
     def forecast(
-        self, now: float, deadline: float, presents: Mapping[str, Present], released: Callable[[str], float]
+        self, now: float, deadline: float, presents: Mapping[str, TaskProgress], released: Callable[[str], float]
     ) -> Forecast | None:
         """
         Return None if nothing is left to do.
@@ -180,7 +182,7 @@ class Replay:
         self._last_tails = out_of_turn, tails
         return tails
 
-    def _weights(self, now: float, presents: Mapping[str, Present]) -> list[float]:
+    def _weights(self, now: float, presents: Mapping[str, TaskProgress]) -> list[float]:
         """Return a weight for each past run, which is higher the more its tasks' times are like this run's so far."""
         differences, sizes = [0.0] * self._run_count, [0.0] * self._run_count
         for task_id in self._task_order:
@@ -198,21 +200,21 @@ class Replay:
         return [math.exp((nearest - distance) / _LIKENESS) for distance in distances]
 
     def _most_behind(
-        self, head: str, now: float, presents: Mapping[str, Present], waited: Mapping[str, float]
-    ) -> Behind | None:
-        tasks = [Behind(head, waited[head], median(self._pasts[head].waits), "waiting")] if head in waited else []
+        self, head: str, now: float, presents: Mapping[str, TaskProgress], waited: Mapping[str, float]
+    ) -> SlowTask | None:
+        tasks = [SlowTask(head, waited[head], median(self._pasts[head].waits), "waiting")] if head in waited else []
         for task_id in sorted(reachable([head], self._upstream) & presents.keys()):
             start, end = presents[task_id]
             usual = median(self._pasts[task_id].durations)
             if start is not None and end is None:
-                tasks.append(Behind(task_id, now - start, usual, "running"))
+                tasks.append(SlowTask(task_id, now - start, usual, "running"))
             elif start is not None and end is not None:
-                tasks.append(Behind(task_id, end - start, usual, "ended"))
+                tasks.append(SlowTask(task_id, end - start, usual, "ended"))
         slowest = max(tasks, key=lambda task: task.seconds - task.usual, default=None)
         return slowest if slowest and slowest.seconds - slowest.usual >= 1 else None
 
 
-def _ends_of_running_task(past: Past, start: float, now: float) -> list[float]:
+def _ends_of_running_task(past: TaskHistory, start: float, now: float) -> list[float]:
     taken = now - start
     return [
         start + duration if taken < duration else now + overrun * taken
@@ -221,6 +223,6 @@ def _ends_of_running_task(past: Past, start: float, now: float) -> list[float]:
     ]
 
 
-def _ends_of_ready_task(past: Past, ready: float, now: float) -> list[float]:
+def _ends_of_ready_task(past: TaskHistory, ready: float, now: float) -> list[float]:
     ends = [max(now, ready + wait) + duration for wait, duration in zip(past.waits, past.durations, strict=True)]
     return ends * len(_OVERRUNS)

@@ -20,7 +20,7 @@ from sla_triggers.judge.alert import SlaAlert
 from sla_triggers.spec.choices import Event
 from sla_triggers.spec.labels import Labels
 from sla_triggers.spec.plan import Plan, Recipient, Rule
-from sla_triggers.text.ids import hashed
+from sla_triggers.text.ids import stable_id
 from sla_triggers.text.names import numbered, without_number
 
 #: Tells callbacks apart: the same function, or the same path and arguments, is one channel in every SLA that has it.
@@ -52,7 +52,7 @@ class Audiences:
         for channel, recipient in miss_callbacks.items():
             groups[frozenset(self._slas_of[Event.MISS, channel])].append(recipient)
         # Channels are numbered anew after an edit, so a group's key is made from what its callbacks are.
-        keys = numbered(hashed(*sorted(map(_described, group)))[:8] for group in groups.values())
+        keys = numbered(stable_id(*sorted(map(_described, group)))[:8] for group in groups.values())
         self._key_by_slas = dict(zip(groups, keys, strict=True))
         self._key_by_channel: dict[Channel, str] = {}
         self._names_by_key: dict[str, frozenset[str]] = {}
@@ -128,7 +128,7 @@ class Audiences:
 
 def copy_for_sla(alert: SlaAlert, sla: str) -> SlaAlert:
     """The copy has an id of its own, because a channel that drops repeats would otherwise lose it."""
-    return alert if alert.name == sla else replace(alert, name=sla, alert_id=hashed(sla, alert.alert_id))
+    return alert if alert.name == sla else replace(alert, name=sla, alert_id=stable_id(sla, alert.alert_id))
 
 
 def _recipients_by_name(audience: Audience, rule: Rule, event: Event) -> list[Recipient]:

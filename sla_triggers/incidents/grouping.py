@@ -18,7 +18,7 @@ from sla_triggers.incidents.wording import reworded, with_labels
 from sla_triggers.judge.alert import SlaAlert, shortened
 from sla_triggers.spec.choices import Event
 from sla_triggers.spec.plan import Recipient, Rule
-from sla_triggers.text.ids import hashed
+from sla_triggers.text.ids import stable_id
 
 
 class Ending(NamedTuple):
@@ -201,14 +201,14 @@ class Grouping:
         alert, recipients = self._message(incident, [reminder for _, reminder in group])
         if not self._audiences.settings.is_per_run:
             # A monitor that has lost its state counts its reminders from 1 again, and must not reuse their ids.
-            alert = replace(alert, alert_id=hashed(alert.alert_id, incident.first.noticed_at.isoformat()))
+            alert = replace(alert, alert_id=stable_id(alert.alert_id, incident.first.noticed_at.isoformat()))
         return Message(alert, recipients)
 
     def _split(self, storm: Incident) -> list[Message]:
         """Close a storm for the work that has recovered. What is still late is told again, as a new incident."""
         still_late = list(storm.misses.open.values())
         first = replace(shortened(still_late[0], 1), noticed_at=self._look.now)
-        rest = Incident(hashed(storm.incident_id, "rest"), storm.audience, first, is_storm=len(still_late) > 1)
+        rest = Incident(stable_id(storm.incident_id, "rest"), storm.audience, first, is_storm=len(still_late) > 1)
         rest.warnings = Members(storm.warnings.open, storm.warnings.unsent)
         for miss in still_late:
             rest.add_miss(miss, repeat_after=None)
@@ -259,7 +259,7 @@ class Grouping:
         return [*of_misses, *incident.warnings.recoveries]
 
     def _make_recovery(self, alert: SlaAlert, summary: str) -> SlaAlert:
-        alert_id = hashed(alert.incident_id, Event.RECOVERY)
+        alert_id = stable_id(alert.incident_id, Event.RECOVERY)
         recovery = replace(alert, event=Event.RECOVERY, noticed_at=self._look.now, alert_id=alert_id, summary=summary)
         return with_labels(replace(recovery, tasks=(), blocking=(), cause=None, chain=()), alert.labels)
 
@@ -283,7 +283,7 @@ def _merged_for(incident: Incident, alerts: Sequence[SlaAlert]) -> SlaAlert:
     message = merged(alerts, incident.incident_id)
     if alerts[0].incident_id == incident.incident_id:
         return message
-    return replace(message, alert_id=hashed(message.alert_id, incident.incident_id))
+    return replace(message, alert_id=stable_id(message.alert_id, incident.incident_id))
 
 
 def merged(alerts: Sequence[SlaAlert], incident_id: str) -> SlaAlert:
@@ -291,5 +291,5 @@ def merged(alerts: Sequence[SlaAlert], incident_id: str) -> SlaAlert:
     first, *others = (replace(alert, incident_id=incident_id) for alert in alerts)
     # A reminder that is raised again after a crash is the same one, even if some of its work has recovered since.
     keeps_its_id = first.reminder or not others
-    alert_id = first.alert_id if keeps_its_id else hashed(first.name, *(alert.alert_id for alert in alerts))
+    alert_id = first.alert_id if keeps_its_id else stable_id(first.name, *(alert.alert_id for alert in alerts))
     return replace(first, related=tuple(others), alert_id=alert_id)

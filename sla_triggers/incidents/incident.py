@@ -176,7 +176,7 @@ class Incident:
         ]
 
     def is_over(self, failed_runs: Collection[str]) -> bool:
-        """:param failed_runs: The check ids of runs that failed or never came. Once the data is there, they are moot."""
+        """:param failed_runs: The check ids of runs that failed or never came. Data that has come ends them."""
         if self.warnings.open:
             return False
         # A run whose cause was not found may have nothing to do with the data that has come.

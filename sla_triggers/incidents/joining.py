@@ -13,7 +13,7 @@ from sla_triggers.incidents.storms import STORM_WINDOW, StormCap, StormState
 from sla_triggers.judge.alert import SlaAlert, shortened
 from sla_triggers.spec.choices import CauseKind, Event
 from sla_triggers.spec.plan import Rule
-from sla_triggers.text.ids import hashed
+from sla_triggers.text.ids import stable_id
 
 
 class OpenIncidents:
@@ -124,7 +124,7 @@ class OpenIncidents:
         if is_storm and (storm := self._storms.get((audience, alert.event))):
             return [storm]
 
-        incident_id = hashed(check_id, audience.key) if position else check_id
+        incident_id = stable_id(check_id, audience.key) if position else check_id
         new = Incident(incident_id, audience, shortened(alert, 1), is_storm=is_storm)
         incident = self._incidents.setdefault(incident_id, new)
         self._audiences_of.setdefault(incident_id, [audience])

@@ -8,8 +8,8 @@ from datetime import datetime, timedelta
 from sla_triggers.incidents.delivery import Delivery
 from sla_triggers.judge.alert import SlaAlert
 from sla_triggers.judge.summary import rounded
-from sla_triggers.spec.labels import NOBODY, Labels
-from sla_triggers.text.names import some_of
+from sla_triggers.spec.labels import DEFAULT_OWNER, Labels
+from sla_triggers.text.names import short_list
 
 #: PagerDuty takes 1,024.
 LONGEST_SUMMARY = 1_000
@@ -25,8 +25,8 @@ def with_labels(alert: SlaAlert, labels: Labels) -> SlaAlert:
 
 def reworded(alert: SlaAlert, *, before: str = "", after: str = "") -> SlaAlert:
     """Add to the summary. The owner and the runbook stay at its end, and its middle gives way if it is too long."""
-    owner, runbook = alert.labels.get("owner", NOBODY), alert.labels.get("runbook")
-    tail = f" Owner: {_cut(owner, 100)}." * (owner not in ("", NOBODY)) + f" Runbook: {runbook}" * bool(runbook)
+    owner, runbook = alert.labels.get("owner", DEFAULT_OWNER), alert.labels.get("runbook")
+    tail = f" Owner: {_cut(owner, 100)}." * (owner not in ("", DEFAULT_OWNER)) + f" Runbook: {runbook}" * bool(runbook)
     after = _cut(after, min(_LONGEST_ADDITION, 700 - len(tail)))
     text = _cut(before + alert.summary.removesuffix(tail), LONGEST_SUMMARY - len(after) - len(tail))
     return replace(alert, summary=text + after + tail)
@@ -37,8 +37,8 @@ def as_sent(delivery: Delivery, now: datetime) -> SlaAlert:
     before = f"Delivered {rounded(delay)} late: " if delay > _PROMPT else ""
     before = f"Held until now by a silence ({_cut(delivery.silence.reason, 100)}): " if delivery.silence else before
     others = list(dict.fromkeys(_subject(one) for one in alert.related if _subject(one) != _subject(alert)))
-    named = next((count for count in range(20, 1, -1) if len(some_of(others, count)) < _LONGEST_ADDITION - 20), 1)
-    after = f" With it: {some_of(others, named)}." if others else ""
+    named = next((count for count in range(20, 1, -1) if len(short_list(others, count)) < _LONGEST_ADDITION - 20), 1)
+    after = f" With it: {short_list(others, named)}." if others else ""
     return reworded(alert, before=before, after=after) if before or after else alert
 
 

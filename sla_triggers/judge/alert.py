@@ -11,7 +11,7 @@ from sla_triggers.facts.snapshot import Run
 from sla_triggers.spec.choices import CauseKind, Event, Reason
 from sla_triggers.spec.labels import Labels
 from sla_triggers.text.durations import ZoneKey
-from sla_triggers.text.ids import hashed
+from sla_triggers.text.ids import stable_id
 
 
 @dataclass(frozen=True)
@@ -152,4 +152,4 @@ class About(NamedTuple):
 
 def identify(run: Run, *parts: str) -> str:
     """Return an id for something of one watcher in one run. It stays the same through retries and restarts."""
-    return hashed(run.dag_id, run.run_id, run.started_at.isoformat(), run.watcher_id, *parts)
+    return stable_id(run.dag_id, run.run_id, run.started_at.isoformat(), run.watcher_id, *parts)

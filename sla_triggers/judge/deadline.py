@@ -1,8 +1,8 @@
 """
 A deadline: one thing that one SLA asks of one run, DAG or asset, and all that is known so far of whether it was kept.
 
-Watchers and monitors have the same deadlines, and give them to the same judge. Deadlines are stored, so renaming a field
-needs a migration.
+Watchers and monitors have the same deadlines, and give them to the same judge. Deadlines are stored, so renaming a
+field needs a migration.
 """
 
 from __future__ import annotations
@@ -16,13 +16,13 @@ from msgspec import Struct
 
 from sla_triggers.facts.snapshot import Run
 from sla_triggers.judge.alert import Cause
-from sla_triggers.spec.business_hours import BusinessHours, Limit, first_within
+from sla_triggers.spec.business_hours import BusinessHours, Limit, first_open_moment
 from sla_triggers.spec.choices import Outcome, Until
 from sla_triggers.spec.labels import Labels
 from sla_triggers.spec.learned import LearnedLimit
-from sla_triggers.spec.time_of_day import changed
+from sla_triggers.spec.time_of_day import with_fields
 from sla_triggers.text.durations import ZoneKey
-from sla_triggers.text.ids import hashed
+from sla_triggers.text.ids import stable_id
 
 #: The key of the only check of an SLA whose tasks share one deadline.
 SHARED = ""
@@ -227,7 +227,7 @@ class Deadline(Struct, frozen=True, omit_defaults=True, gc=False):
         """
         sla, subject, origin, run_id = self.key
         identity = str(subject), run_id, origin.isoformat(), self.watched_by, self.first_name or sla
-        return hashed(*identity, check_key, *message)
+        return stable_id(*identity, check_key, *message)
 
     def open_miss_ids(self) -> list[str]:
         return [self.id_of(key) for key in self.open_misses]
@@ -301,7 +301,7 @@ class Deadline(Struct, frozen=True, omit_defaults=True, gc=False):
     def next_reminder(self, check: Check) -> datetime | None:
         if not (self.remind_every and check.missed_at):
             return None
-        return first_within(self.reminder_hours, (check.reminded_at or check.missed_at) + self.remind_every)
+        return first_open_moment(self.reminder_hours, (check.reminded_at or check.missed_at) + self.remind_every)
 
     def stops_waiting_at(self, told_at: datetime, recovery_timeout: timedelta) -> datetime:
         """
@@ -311,10 +311,10 @@ class Deadline(Struct, frozen=True, omit_defaults=True, gc=False):
         """
         if self.reminder_hours is None or not timedelta(0) < recovery_timeout <= _LONGEST_DAYS_OFF:
             return told_at + recovery_timeout
-        whole_days = changed(self.reminder_hours, opens=time(), closes=time())
+        whole_days = with_fields(self.reminder_hours, opens=time(), closes=time())
         moment = Limit(recovery_timeout, whole_days).after(told_at)
         if self.remind_every:
-            first_reminder = first_within(self.reminder_hours, told_at + self.remind_every)
+            first_reminder = first_open_moment(self.reminder_hours, told_at + self.remind_every)
             if moment <= first_reminder:  # The timeout is shorter than the night.
                 return first_reminder + recovery_timeout - self.remind_every
         return moment

@@ -5,7 +5,7 @@ from __future__ import annotations
 from sla_triggers.judge.deadline import SHARED, Deadline
 from sla_triggers.judge.evidence import Evidence, Finding, Step, lateness_of
 from sla_triggers.judge.work import state_of_work
-from sla_triggers.spec.business_hours import first_within
+from sla_triggers.spec.business_hours import first_open_moment
 from sla_triggers.spec.choices import Event, Reason, Since, Until
 from sla_triggers.spec.plan import Rule
 
@@ -20,7 +20,7 @@ def with_reminder(rule: Rule, key: str, deadline: Deadline, step: Step, evidence
     check, now = step.check, evidence.snapshot.requested_at
     if check.missed_at is None or check.closed or step.findings or not deadline.remind_every:
         return step
-    if first_within(deadline.reminder_hours, now) > now:  # Nothing was looking until the hours were over.
+    if first_open_moment(deadline.reminder_hours, now) > now:  # Nothing was looking until the hours were over.
         return Step(check.replace(reminded_at=now - deadline.remind_every))
     check = check.replace(reminded_at=now)
     instances = evidence.work_of(rule.tasks if key == SHARED else [key])

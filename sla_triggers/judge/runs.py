@@ -12,7 +12,7 @@ from sla_triggers.judge.deadline import SHARED, Deadline
 from sla_triggers.judge.evidence import Evidence
 from sla_triggers.judge.verdict import judge
 from sla_triggers.spec.choices import Event
-from sla_triggers.spec.limits import MAX_INSTANCES, check_size
+from sla_triggers.spec.limits import MAX_INSTANCES, check_instance_count
 from sla_triggers.spec.plan import Plan
 
 
@@ -57,7 +57,7 @@ def judge_run(
     # Counting the watched instances takes a pass over each SLA, so that is done only if there can be too many.
     most_per_sla = sum(map(len, snapshot.tasks.values())) + len(plan.upstream)
     if len(to_judge) * most_per_sla > MAX_INSTANCES:
-        check_size(sum(len(evidence.instances(task_id)) for rule, _ in to_judge for task_id in rule.tasks))
+        check_instance_count(sum(len(evidence.instances(task_id)) for rule, _ in to_judge for task_id in rule.tasks))
     verdicts = [judge(rule, deadline, evidence, about) for rule, deadline in to_judge]
     alerts = [alert for verdict in verdicts for alert in verdict.alerts]
     return RunVerdict(

@@ -14,7 +14,7 @@ from sla_triggers.spec import time_of_day
 from sla_triggers.spec.business_hours import BusinessHours, Limit, working_hours
 from sla_triggers.spec.choices import Outcome, Since
 from sla_triggers.spec.plan import Rule
-from sla_triggers.spec.time_of_day import TimeOfDay, changed, falls_on_a_day_off
+from sla_triggers.spec.time_of_day import TimeOfDay, falls_on_a_day_off, with_fields
 from sla_triggers.text.durations import format_duration, zone_key, zone_of
 
 Due: TypeAlias = Limit | datetime | TimeOfDay
@@ -72,7 +72,7 @@ def reminder_hours(rule: Rule, due: Due, around: datetime) -> BusinessHours | No
         hours = hours or BusinessHours("00:00-24:00", days="mon-sun", timezone=zone_of(days_off.timezone))
         if working_days := hours.days - days_off.days:
             holidays = frozenset(cast("Iterable[date]", hours.holidays)) | days_off.dates
-            hours = changed(hours, days=working_days, holidays=holidays)
+            hours = with_fields(hours, days=working_days, holidays=holidays)
     if hours and hours.opens == hours.closes and len(hours.days) == 7 and not hours.holidays:
         return None
     return hours

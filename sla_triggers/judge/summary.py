@@ -14,7 +14,7 @@ from sla_triggers.judge.evidence import LOOPING, NO_DEADLINE, Evidence
 from sla_triggers.spec.choices import Event, Outcome, Reason, Since, Until
 from sla_triggers.spec.plan import DEFAULT_CONN_ID, Rule
 from sla_triggers.text.durations import ZoneKey, format_duration, format_local
-from sla_triggers.text.names import some_of
+from sla_triggers.text.names import short_list
 
 _DOING = {
     None: "has not started",
@@ -217,7 +217,7 @@ def _agree(predicate: str, tasks: Sequence[TaskState]) -> str:
 
 
 def _names(tasks: Sequence[TaskState]) -> str:
-    return some_of([_name(task) for task in tasks], _MOST_NAMED)
+    return short_list([_name(task) for task in tasks], _MOST_NAMED)
 
 
 def _name(task: TaskState) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 from sla_triggers.facts.metadata import ListRuns, ListTasks, Misconfigured
-from sla_triggers.forecast.history import MOST_TASK_TIMES, past_run_from_airflow, with_runs, worth_keeping
+from sla_triggers.forecast.history import MOST_TASK_TIMES, history_with_runs, past_run_from_airflow, runs_worth_keeping
 from sla_triggers.forecast.past_runs import PastRun
 from sla_triggers.loop.failures import MOST_ATTEMPTS, RETRY_PAUSE
 from sla_triggers.loop.reader import ask_all
@@ -31,7 +31,7 @@ class HistoryKeeper:
             if attempt and not self._start.on_worker:
                 await AwaitLook(RETRY_PAUSE, None)
             try:
-                change = partial(with_runs, added, self._zone, self._count)
+                change = partial(history_with_runs, added, self._zone, self._count)
                 return await UpdateHistory(self._owner, dag_id, change)
             except Exception as error:
                 self._journal.warn_once(
@@ -63,15 +63,15 @@ class HistoryKeeper:
         runs = await ask_all(ListRuns(dag_id, RUNS_LOOKED_BACK_AT, only_successful=True))
         usable = [run for run in runs if run.start and run.run_type != "backfill"]
         sizes, added, room = {run.run_id: len(run.tasks) for run in history}, [], MOST_TASK_TIMES
-        for run in reversed(worth_keeping(usable, lambda run: run.run_after, self._zone, self._count)):
+        for run in reversed(runs_worth_keeping(usable, lambda run: run.run_after, self._zone, self._count)):
             if room <= 0 or not has_time():
                 break
             if run.run_id not in sizes:
                 instances = await ask_all(ListTasks(dag_id, run.run_id))
                 if not instances:  # The login may have lost its rights, and a stored run is never read again.
                     break
-                added.append((await Compute(partial(past_run_from_airflow, run, instances, task_ids))))
+                added.append(await Compute(partial(past_run_from_airflow, run, instances, task_ids)))
                 sizes[run.run_id] = len(added[-1].tasks)
             room -= sizes[run.run_id]
         stored = (await self.update(dag_id, added)) if added else history
-        return stored or with_runs(added, self._zone, self._count, history)
+        return stored or history_with_runs(added, self._zone, self._count, history)

@@ -160,7 +160,7 @@ class Catalog:
         return self._triggers.get(dag_id, [])
 
     async def parents(self, run: RunInfo) -> list[RunInfo | None]:
-        return list((await self._edges_of(ListParents(*run.key)))) if run.run_type in STARTED_BY_ASSETS else []
+        return list(await self._edges_of(ListParents(*run.key))) if run.run_type in STARTED_BY_ASSETS else []
 
     async def inputs(self, dag_id: str) -> list[AssetInfo]:
         """Their last updates can be a few minutes behind."""
@@ -221,9 +221,9 @@ class Catalog:
             await self._read_whole_lists(batcher)
         if self._watches_dags:
             await self._add_run_changes((await self.ask_all(runs)), batcher)
-            self._add_task_changes((await self.ask_all(tasks)))
+            self._add_task_changes(await self.ask_all(tasks))
         if self._watches_assets:
-            await self._add_events((await self.ask_all(events)))
+            await self._add_events(await self.ask_all(events))
         self._has_searched_all = True
 
     def take_over(self, runs: Iterable[RunInfo], assets: Iterable[AssetInfo]) -> None:

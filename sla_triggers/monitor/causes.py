@@ -152,7 +152,9 @@ class CauseSearch:
         work = await read_work(self._catalog, awaited.rule, run, fresh=True)
         if work.state == WorkState.SKIPPED:
             return (self._skip_of(run, work.completed),)
-        relevant = reachable(graph.select_any(awaited.watch)[0], graph.upstream) - graph.watchers if graph else tasks
+        relevant = (
+            reachable(graph.select_existing(awaited.watch).tasks, graph.upstream) - graph.watchers if graph else tasks
+        )
         instances = [instance for task_id in relevant for instance in tasks.get(task_id, ())]
         has_failed = work.state == WorkState.FAILED or run.state == "failed"
         return await self._explain_tasks(run, instances, has_failed=has_failed)

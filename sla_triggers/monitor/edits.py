@@ -29,7 +29,7 @@ def last_good_plan(plan: Plan, stored: Record | None) -> Plan:
 
 
 def follow_edits(record: Record, plan: Plan) -> None:
-    """An unnamed SLA gets another name when it is edited. Its deadlines and incidents go with it, under the same ids."""
+    """An edit gives an unnamed SLA another name. Its deadlines and incidents go with it, under the same ids."""
     state = record.monitor
     if not plan.load_error:
         state.settings, state.sla_names = replace(plan, rules=()), tuple(plan.by_name)

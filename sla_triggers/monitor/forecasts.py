@@ -13,10 +13,10 @@ from functools import partial
 from sla_triggers.facts.graph import Graph
 from sla_triggers.facts.metadata import RunInfo
 from sla_triggers.facts.snapshot import NEVER, Instance, Snapshot
+from sla_triggers.forecast.forecaster import Forecaster, forecast_interval, path_node_id
 from sla_triggers.forecast.history import observe
 from sla_triggers.forecast.past_runs import RunTimes
-from sla_triggers.forecast.replay import Forecast, Present, presents_of
-from sla_triggers.forecast.run import Forecaster, forecast_interval, node
+from sla_triggers.forecast.replay import Forecast, TaskProgress, task_progress_of
 from sla_triggers.judge.alert import SlaAlert, TaskState
 from sla_triggers.judge.deadline import SHARED, Deadline, DeadlineKey
 from sla_triggers.judge.verdict import judge_forecast, wants_forecast
@@ -70,7 +70,7 @@ class _Prediction:
     def __init__(self, look: Look) -> None:
         self._look, self._catalog, self._forecaster = look, look.catalog, Forecaster()
         self._upstream, self._walk = Upstream(look.catalog), Walk[Graph | None]()
-        self._presents: dict[str, Present] = {}
+        self._presents: dict[str, TaskProgress] = {}
         #: By DAG id: the run that is on the path, and the assets on the way from that DAG to the deadline's work.
         self._runs: dict[str, RunInfo] = {}
         self._assets_after: dict[str, tuple[str, ...]] = {}
@@ -81,7 +81,7 @@ class _Prediction:
         for key, check in deadline.checks.items():
             if not (last_tasks and check.due_at and wants_forecast(check, look.now)):
                 continue
-            goals = last_tasks if key == SHARED else {node(dag_id, key)}
+            goals = last_tasks if key == SHARED else {path_node_id(dag_id, key)}
             arguments = goals, rule.until, check.due_at, look.now, 0, self._presents
             forecast = await Compute(
                 partial(self._forecaster.forecast, *arguments, task_started_at=check.task_started_at)
@@ -119,7 +119,11 @@ class _Prediction:
         assets += self._assets_after.get(work.dag_id, ())
         self._assets_after[work.dag_id] = tuple(dict.fromkeys(assets))
         graph = await self._walk.visit(work.dag_id, partial(self._add_next_run, work))
-        return {node(work.dag_id, task_id) for task_id in graph.select_any(work.watch)[0]} if graph else set()
+        return (
+            {path_node_id(work.dag_id, task_id) for task_id in graph.select_existing(work.watch).tasks}
+            if graph
+            else set()
+        )
 
     async def _add_next_run(self, work: Awaited) -> Graph | None:
         dag_id, dag = work.dag_id, self._catalog.dags.get(work.dag_id)
@@ -134,7 +138,7 @@ class _Prediction:
         if graph:
             for task_id, parents in graph.upstream.items():
                 if not parents:
-                    self._forecaster.upstream[node(dag_id, task_id)] |= inputs
+                    self._forecaster.upstream[path_node_id(dag_id, task_id)] |= inputs
         return graph
 
     async def _add_run(self, dag_id: str, run: RunInfo | None, expected_at: datetime) -> Graph | None:
@@ -153,10 +157,10 @@ class _Prediction:
             started_at = None if run.state == "queued" else run.start
         released = ((started_at or expected_at) - now).total_seconds()
         self._forecaster.add(dag_id, graph.upstream, history, released, has_started=started_at is not None)
-        presents: dict[str, Present] = {}
+        presents: dict[str, TaskProgress] = {}
         if run and started_at:
             snapshot = Snapshot(now, now, await self._catalog.tasks(run, fresh=True))
-            presents = presents_of(observe(RunTimes(), now, snapshot, snapshot.tasks), snapshot)
+            presents = task_progress_of(observe(RunTimes(), now, snapshot, snapshot.tasks), snapshot)
 
         # A sensor or a trigger that is waiting for another DAG takes as long as that DAG does.
         unfinished = [
@@ -164,9 +168,9 @@ class _Prediction:
         ]
         for wait in await self._upstream.within_run(graph, run, unfinished):
             if awaited := await self._add_wait(wait, dag_id):
-                waiting_task = node(dag_id, str(wait.task_id))
+                waiting_task = path_node_id(dag_id, str(wait.task_id))
                 presents.pop(str(wait.task_id), None)
                 self._forecaster.upstream[waiting_task] |= awaited
                 self._forecaster.waiting.add(waiting_task)
-        self._presents |= {node(dag_id, task_id): present for task_id, present in presents.items()}
+        self._presents |= {path_node_id(dag_id, task_id): present for task_id, present in presents.items()}
         return graph

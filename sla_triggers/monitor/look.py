@@ -36,10 +36,10 @@ from sla_triggers.spec.business_hours import Limit
 from sla_triggers.spec.choices import Event, Since
 from sla_triggers.spec.labels import owner_of, with_owner
 from sla_triggers.spec.plan import Plan, Rule
-from sla_triggers.spec.time_of_day import TimeOfDay, in_zone
-from sla_triggers.text.durations import ANY_TIME, LONGEST, ZoneKey, format_local, zone_key, zone_of
-from sla_triggers.text.ids import hashed
-from sla_triggers.text.names import some_of
+from sla_triggers.spec.time_of_day import TimeOfDay, with_default_zone
+from sla_triggers.text.durations import ANY_TIME, LONGEST_DURATION, ZoneKey, format_local, zone_key, zone_of
+from sla_triggers.text.ids import stable_id
+from sla_triggers.text.names import short_list
 
 #: Of one SLA's runs of one DAG that have failed or never came, this many are kept in case of a repair.
 _MOST_KEPT_FOR_REPAIR = 20
@@ -49,8 +49,8 @@ _owner_of = functools.lru_cache(maxsize=1_000)(owner_of)
 def due_of(rule: Rule, zone: ZoneKey) -> TimeOfDay | Limit:
     """Return when an SLA is due, in a DAG's zone unless it has its own. A learned limit is yet to be filled in."""
     if rule.time_of_day:
-        return in_zone(rule.time_of_day, zone_of(zone))
-    return Limit(rule.within or LONGEST, rule.during and in_zone(rule.during, zone_of(zone)))
+        return with_default_zone(rule.time_of_day, zone_of(zone))
+    return Limit(rule.within or LONGEST_DURATION, rule.during and with_default_zone(rule.during, zone_of(zone)))
 
 
 def own_zone(rule: Rule) -> ZoneKey | None:
@@ -64,7 +64,7 @@ def with_days_off_in(zone: ZoneKey, rule: Rule) -> Rule:
 
 
 def next_look_at(deadline: Deadline) -> datetime | None:
-    return next_look(LONGEST, [deadline])
+    return next_look(LONGEST_DURATION, [deadline])
 
 
 class Caches(NamedTuple):
@@ -127,7 +127,7 @@ class Look:
         snapshot = Snapshot(self.now, self.clock(), {}, run_state)
         poke_interval = self._plan.options.poke_interval
         return Evidence(
-            snapshot, deadline.key.origin, LONGEST, from_outside=True, whole=whole, poke_interval=poke_interval
+            snapshot, deadline.key.origin, LONGEST_DURATION, from_outside=True, whole=whole, poke_interval=poke_interval
         )
 
     def evidence_of_tasks(
@@ -141,7 +141,7 @@ class Look:
         return Evidence(
             Snapshot(self.now, self.clock(), {**tasks, **sensors}, run.state),
             deadline.key.origin,
-            LONGEST,
+            LONGEST_DURATION,
             graph.upstream,
             graph.loop_gates,
             from_outside=True,
@@ -154,7 +154,7 @@ class Look:
         subject, zone = deadline.key.subject, self._plan.timezone
         if not deadline.is_update:
             return About(subject.name, deadline.run_id, self._link(subject.name, deadline.run_id, None), zone)
-        work = f"{some_of(rule.watch, 3)} of {subject}" if rule.watch else str(subject)
+        work = f"{short_list(rule.watch, 3)} of {subject}" if rule.watch else str(subject)
         if not subject.is_asset:
             return About(subject.name, None, self._link(subject.name, None, None), zone, update=work)
         producer = next(iter(self.catalog.producer_dags(subject.name)), self.monitor_id)
@@ -271,7 +271,7 @@ def _with_own_id(alert: SlaAlert) -> SlaAlert:
     """An edit can move a monitor's deadline, and the warning of the new time is another message."""
     if alert.event != Event.WARNING:
         return alert
-    return replace(alert, alert_id=hashed(alert.alert_id, alert.deadline.isoformat()))
+    return replace(alert, alert_id=stable_id(alert.alert_id, alert.deadline.isoformat()))
 
 
 def _by_open_miss(deadlines: Mapping[DeadlineKey, Deadline]) -> dict[str, Deadline]:

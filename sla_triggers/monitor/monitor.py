@@ -46,7 +46,7 @@ from sla_triggers.record.source_state import MOST_BATCHES
 from sla_triggers.spec.choices import Since
 from sla_triggers.spec.plan import Plan, Rule
 from sla_triggers.text.masking import describe_error
-from sla_triggers.text.names import some_of
+from sla_triggers.text.names import short_list
 
 #: How long one run of a monitor lasts.
 RUN_LENGTH = timedelta(hours=1)
@@ -108,7 +108,7 @@ class Monitor(Source):
     def _begin(self, loaded: Loaded) -> None:
         journal, start, state = self.journal, self._start, self._record.monitor
         journal.unsaved = self._record is not loaded.stored or start.on_worker
-        journal.log(INFO, f"Monitoring: {some_of([rule.name for rule in self._plan.rules], 50)}.")
+        journal.log(INFO, f"Monitoring: {short_list([rule.name for rule in self._plan.rules], 50)}.")
         if start.on_worker:
             self._own_file.report(self._now)
         if state.was_damaged:

@@ -14,12 +14,12 @@ from sla_triggers.judge.work import WHOLE, RunFacts, Work, WorkState, state_of_w
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.spec.choices import IfSkipped, Until
 from sla_triggers.spec.plan import Rule
-from sla_triggers.text.durations import LONGEST
+from sla_triggers.text.durations import LONGEST_DURATION
 
 
 def with_tasks(rule: Rule, graph: Graph | None) -> Rule:
     """Fill in the tasks that a monitor's SLA selects in one DAG."""
-    tasks, decisive = graph.select_any(rule.watch) if graph else ((), ())
+    tasks, decisive = graph.select_existing(rule.watch) if graph else ((), ())
     return replace(rule, tasks=tuple(sorted(tasks)), decisive=frozenset(decisive))
 
 
@@ -59,7 +59,7 @@ async def _read_tasks(catalog: Catalog, rule: Rule, run: RunInfo, *, fresh: bool
     evidence = Evidence(
         Snapshot(NEVER, NEVER, tasks, run.state),
         run.start or run.run_after,
-        LONGEST,
+        LONGEST_DURATION,
         loop_gates=graph.loop_gates,
         from_outside=True,
         fail_fast=graph.fail_fast,

@@ -28,7 +28,7 @@ from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.monitor.selection import may_select, subjects_of
 from sla_triggers.record.record import Record
 from sla_triggers.spec.plan import Plan
-from sla_triggers.text.names import some_of
+from sla_triggers.text.names import short_list
 
 #: Names of this length in all fit in one request, even at four bytes for each character.
 _CHARACTERS_PER_QUERY = 50_000
@@ -76,7 +76,7 @@ class RightsGuard:
         if hidden:
             # This is not ``Misconfigured``, because a new login may well bring the rights back.
             fix = "Let it read them and the DAGs that update those assets, or leave them out of the SLAs"
-            raise CannotRead(f"{login} may no longer read {some_of(hidden)}. {fix}")
+            raise CannotRead(f"{login} may no longer read {short_list(hidden)}. {fix}")
 
     def _watched(self) -> set[Subject]:
         """The record knows what was watched before a restart, and the catalog what has come since the last look."""

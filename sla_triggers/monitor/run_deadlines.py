@@ -25,7 +25,7 @@ from sla_triggers.monitor.read_work import as_whole, is_about_whole_runs, with_t
 from sla_triggers.monitor.schedules import INSTANT, earliest_run_for
 from sla_triggers.record.problems import Problem
 from sla_triggers.spec.choices import Event, Outcome, Since
-from sla_triggers.spec.limits import TooMuchToWatch, check_size
+from sla_triggers.spec.limits import TooMuchToWatch, check_instance_count
 from sla_triggers.spec.plan import Rule
 from sla_triggers.spec.time_of_day import TimeOfDay
 
@@ -237,7 +237,7 @@ class RunDeadlines:
         look, rule = self._look, with_tasks(self._rule, graph)
         problem_key = too_large_key(rule.name, self._dag_id)
         try:
-            check_size(sum(len(tasks.get(task_id, ())) for task_id in rule.tasks))
+            check_instance_count(sum(len(tasks.get(task_id, ())) for task_id in rule.tasks))
         except TooMuchToWatch as error:
             look.problems[problem_key] = Problem(rule.name, f"{self._dag_id}: {error}")
             return Verdict(deadline.ended(Outcome.UNKNOWN, "the run has too many tasks"), ())

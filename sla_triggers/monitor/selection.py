@@ -10,9 +10,9 @@ from sla_triggers.judge.deadline import Subject
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.record.problems import Problem
 from sla_triggers.spec.plan import COMPANION_SUFFIX, MONITOR_TAG, Plan, Rule
-from sla_triggers.spec.sla import TAG
+from sla_triggers.spec.sla import TAG_PREFIX
 from sla_triggers.text.errors import nearest
-from sla_triggers.text.names import NOT, is_glob, split_selectors
+from sla_triggers.text.names import EXCLUDE_PREFIX, is_glob, split_selectors
 
 #: The keys of the problems with selectors begin with this.
 UNMATCHED = "unmatched "
@@ -49,7 +49,9 @@ def select_all(plan: Plan, catalog: Catalog, monitor_id: str) -> tuple[list[tupl
         for selector in unmatched:
             text = f'{selector} matches no {kind}, so SLA "{rule.name}" cannot be verified. Correct the SLA.'
             problems[f"{UNMATCHED}{rule.name} {selector}"] = Problem(rule.name, text)
-        is_open_ended = any(is_glob(selector) or selector.startswith((TAG, NOT)) for selector in selectors)
+        is_open_ended = any(
+            is_glob(selector) or selector.startswith((TAG_PREFIX, EXCLUDE_PREFIX)) for selector in selectors
+        )
         if catalog.is_partial[f"{kind}s"] and (unmatched or is_open_ended):
             text = f'The login of Connection {plan.conn_id} may not read all {kind}s, so SLA "{rule.name}"'
             problems[f"{UNMATCHED}{rule.name}"] = Problem(rule.name, f"{text} may pass over some. Let it read them.")
@@ -64,7 +66,7 @@ def may_select(rule: Rule, subject: Subject) -> bool:
     if any(_names(selector, subject) for selector in unwanted):
         return False
     # A name tells nothing of a DAG's tags or an asset's URI.
-    is_unknown = any("/" in selector if subject.is_asset else selector.startswith(TAG) for selector in wanted)
+    is_unknown = any("/" in selector if subject.is_asset else selector.startswith(TAG_PREFIX) for selector in wanted)
     return is_unknown or any(_names(selector, subject) for selector in wanted or ["*"])
 
 
@@ -80,8 +82,8 @@ def _assets(selector: str, catalog: Catalog) -> list[str]:
 
 
 def _dags(selector: str, catalog: Catalog, monitor_id: str) -> list[str]:
-    if selector.startswith(TAG):
-        tag = selector.removeprefix(TAG).casefold()
+    if selector.startswith(TAG_PREFIX):
+        tag = selector.removeprefix(TAG_PREFIX).casefold()
         found = [dag for dag in catalog.dags.values() if tag in map(str.casefold, dag.tags)]
     elif is_glob(selector):
         found = [dag for dag_id, dag in catalog.dags.items() if fnmatchcase(dag_id, selector)]
@@ -101,6 +103,6 @@ async def unmatched_tasks(rule: Rule, dag_ids: Sequence[str], catalog: Catalog) 
     left, names = set(split_selectors(rule.watch)[0]), set[str]()
     for dag_id in dag_ids:
         if left and (graph := (await catalog.graph(dag_id))):
-            left = {entry for entry in left if not graph.select_any([entry])[0]}
+            left = {entry for entry in left if not graph.select_existing([entry]).tasks}
             names |= graph.upstream.keys() - graph.watchers | graph.groups.keys()
     return {entry: nearest(entry, names) for entry in sorted(left)} if dag_ids else {}

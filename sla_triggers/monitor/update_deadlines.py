@@ -28,7 +28,7 @@ from sla_triggers.monitor.upstream import Upstream
 from sla_triggers.spec.business_hours import Limit
 from sla_triggers.spec.choices import IfSkipped
 from sla_triggers.spec.plan import Rule
-from sla_triggers.spec.time_of_day import TimeOfDay, changed, deadline_after, deadline_before
+from sla_triggers.spec.time_of_day import TimeOfDay, deadline_after, deadline_before, with_fields
 
 #: How the state of the latest run's work reads as the state of the work as one piece.
 _STATES = {
@@ -45,7 +45,7 @@ class UpdateDeadlines:
     def __init__(self, look: Look, rule: Rule, subject: Subject) -> None:
         if (due := rule.time_of_day) and rule.days_off:  # There is no run, so the deadline's own day counts.
             holidays = frozenset(cast("Iterable[date]", due.holidays)) | rule.days_off.dates
-            due = changed(due, business_days=due.business_days - rule.days_off.days, holidays=holidays)
+            due = with_fields(due, business_days=due.business_days - rule.days_off.days, holidays=holidays)
             rule = replace(rule, time_of_day=due)
         self._look, self._catalog, self._rule, self._subject = look, look.catalog, rule, subject
 

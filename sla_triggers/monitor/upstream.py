@@ -108,7 +108,7 @@ class Upstream:
     async def _awaited_by_task(self, dag_id: str, names: tuple[str, ...]) -> Awaited:
         """A sensor on a group needs each task of that group, even one whose failure the group tolerates."""
         graph = (await self._catalog.graph(dag_id)) if names else None
-        task_ids = graph.select_any(names)[0] if graph else ()
+        task_ids = graph.select_existing(names).tasks if graph else ()
         return Awaited(dag_id, tuple(sorted(task_ids)) or names)
 
     async def _end_of_run_before(self, dag_id: str, run: RunInfo | None) -> datetime:

@@ -33,7 +33,7 @@ from sla_triggers.record.repairs import left_open
 from sla_triggers.spec.choices import DeliveryStatus, Event, Outcome
 from sla_triggers.spec.edits import successor_of
 from sla_triggers.spec.plan import Plan, Recipient
-from sla_triggers.text.ids import hashed
+from sla_triggers.text.ids import stable_id
 
 _MOST_RELATED = _MOST_TASKS = 100
 
@@ -131,7 +131,7 @@ def _digest(alerts: Sequence[SlaAlert]) -> SlaAlert:
     *earlier, latest = alerts
     if not earlier:
         return latest
-    alert_id = hashed(*(alert.alert_id for alert in alerts))
+    alert_id = stable_id(*(alert.alert_id for alert in alerts))
     digest = replace(latest, related=tuple(earlier[-_MOST_RELATED:]), alert_id=alert_id)
     return reworded(digest, before=f"{len(alerts)} alerts of {latest.dag_id} could not be delivered. The latest: ")
 

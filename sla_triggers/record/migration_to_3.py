@@ -10,7 +10,7 @@ from sla_triggers.judge.alert import SlaAlert
 from sla_triggers.judge.deadline import Subject
 from sla_triggers.record.codec import format_of, unpack
 from sla_triggers.spec.choices import Event, Since
-from sla_triggers.text.ids import hashed
+from sla_triggers.text.ids import stable_id
 
 
 def current_plan(packed: str) -> Any:
@@ -86,7 +86,7 @@ def monitor_state_from(old: Any) -> Any:
     }
     # It did not keep whom a warning was for, or its id. Its other warnings were about guesses that are gone.
     warnings = {
-        key: [None, hashed(key)] for key in carried["warned_of"] if key.startswith(("unmatched ", "unreadable"))
+        key: [None, stable_id(key)] for key in carried["warned_of"] if key.startswith(("unmatched ", "unreadable"))
     }
     misses = {miss["incident_id"]: miss for one in owed for miss in _misses_of(one, old["run"]["dag_id"])}
     incidents = {
@@ -111,7 +111,7 @@ def _misses_of(owed: Any, monitor_id: str) -> Iterator[Any]:
     identity = str(Subject(subject, is_asset)), run_id, origin, monitor_id, owed.get("first_name") or name
     for key in owed["open_checks"]:
         check = owed["progress"]["checks"][key]
-        ids = hashed(*identity, key, Event.MISS), hashed(*identity, key)
+        ids = stable_id(*identity, key, Event.MISS), stable_id(*identity, key)
         facts = Event.MISS, check["reason"], check["deadline"], check["missed_at"], (), (), *ids, f"{subject} is late."
         values = name, monitor_id if is_asset else subject, owed["run_id"], *facts, "", subject if is_asset else None
         miss = dict(zip((one.name for one in fields(SlaAlert)), values, strict=False))

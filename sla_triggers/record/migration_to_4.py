@@ -15,7 +15,7 @@ from sla_triggers.incidents.incident import Audience, Incident, Members
 from sla_triggers.judge.alert import SlaAlert, identify
 from sla_triggers.record.record import OpenProblem, Record
 from sla_triggers.spec.choices import Event, Outcome, Reason
-from sla_triggers.text.ids import hashed
+from sla_triggers.text.ids import stable_id
 
 _RENAMED_IN_CHECK = {
     "deadline": "due_at",
@@ -156,7 +156,7 @@ def _monitors_open_warnings(record: Record) -> Iterator[SlaAlert]:
                     noticed_at=record.monitor.read_until or check.due_at,
                     tasks=(),
                     blocking=(),
-                    alert_id=hashed(deadline.id_of(key), Event.WARNING),
+                    alert_id=stable_id(deadline.id_of(key), Event.WARNING),
                     incident_id=deadline.id_of(key),
                     summary=f"{subject} is at risk.",
                     url="",

@@ -15,7 +15,7 @@ from sla_triggers.judge.alert import SlaAlert, identify
 from sla_triggers.record.journal import Journal
 from sla_triggers.record.record import OpenProblem
 from sla_triggers.spec.choices import Event, Reason
-from sla_triggers.text.ids import hashed
+from sla_triggers.text.ids import stable_id
 
 #: The key of the problem that a monitor's own file does not load.
 BROKEN_FILE = "file"
@@ -71,7 +71,7 @@ def close_problem(journal: Journal, key: str, now: datetime, text: str | None = 
 def _warn(journal: Journal, sla: str | None, problems: Mapping[str, Problem], now: datetime) -> None:
     record = journal.record
     if record.is_monitor:
-        incident_id = hashed(record.run.dag_id, now.isoformat(), str(record.closed_problems), *problems)
+        incident_id = stable_id(record.run.dag_id, now.isoformat(), str(record.closed_problems), *problems)
         told = (sla,) if sla else tuple(journal.plan.by_name)
     else:
         # A watcher has each problem at most once in a run, so it finds the same id again if it loses its record.
@@ -97,7 +97,7 @@ def _send(journal: Journal, event: Event, problem: OpenProblem, now: datetime) -
         noticed_at=now,
         tasks=(),
         blocking=(),
-        alert_id=problem.incident_id if event == Event.WARNING else hashed(problem.incident_id, event),
+        alert_id=problem.incident_id if event == Event.WARNING else stable_id(problem.incident_id, event),
         incident_id=problem.incident_id,
         summary=f"{record.watched_dag_id}: {problem.text}" + (f" Run {run_id}." if run_id else ""),
         url=record.run.url,

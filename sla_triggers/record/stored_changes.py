@@ -16,7 +16,7 @@ import msgspec
 from sla_triggers.record.codec import pack, reading, unpack, unzipped
 from sla_triggers.record.record import Record
 from sla_triggers.record.stored_record import load_monitor_record
-from sla_triggers.text.ids import hashed
+from sla_triggers.text.ids import stable_id
 
 #: A base that is smaller than this is simply written again.
 _SMALL = 8_000
@@ -32,7 +32,7 @@ class Base:
 
     @classmethod
     def of(cls, packed: str, whole: dict[str, Any]) -> Base:
-        return cls(hashed(packed), len(packed), {hash(line): at for at, line in enumerate(whole.get("lines", ()))})
+        return cls(stable_id(packed), len(packed), {hash(line): at for at, line in enumerate(whole.get("lines", ()))})
 
     @property
     def is_large(self) -> bool:

@@ -23,7 +23,7 @@ from sla_triggers.incidents.outbox import Outbox
 from sla_triggers.judge.alert import SlaAlert, shortened
 from sla_triggers.judge.deadline import Deadline, DeadlineKey, Subject
 from sla_triggers.judge.result import result_of
-from sla_triggers.record.callback_arguments import Arguments, split_arguments
+from sla_triggers.record.callback_arguments import split_arguments
 from sla_triggers.record.codec import (
     FORMAT,
     DamagedError,
@@ -74,7 +74,7 @@ class StoredRecord(NamedTuple):
     #: A monitor's new batches of results, by XCom key.
     batches: Mapping[str, dict[str, Any]] = {}
     #: The arguments of a monitor's callbacks. They can be tokens, so ``whole`` leaves them out.
-    arguments: Arguments = {}
+    arguments: Mapping[str, Mapping[str, Any]] = {}
 
     @property
     def without_lines(self) -> dict[str, Any]:

@@ -7,10 +7,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 
-from sla_triggers.record.monitor_record import Subject
+from sla_triggers.judge.deadline import Subject
 from sla_triggers.reporting.rows import Row, SlaKey
+from sla_triggers.reporting.sheets import Column, Sheet
 from sla_triggers.reporting.summary import RecentRuns, Tally, attainment, share_fresh, share_in_words, target_in_words
-from sla_triggers.reporting.text import Column, Sheet
 from sla_triggers.text.errors import nearest, refusal
 
 #: The periods are in UTC. A week is an ISO week, from Monday.

@@ -18,7 +18,7 @@ from sla_triggers.adapters.metadata import DatabaseMetadata
 from sla_triggers.adapters.metadata.scope import rows
 from sla_triggers.adapters.monitor_store import key_of
 from sla_triggers.adapters.tables import xcom_table, xcoms_with_state
-from sla_triggers.adapters.variable_table import variables_beginning
+from sla_triggers.adapters.variable_table import variables_with_prefix
 from sla_triggers.facts.metadata import DagInfo, GetAsset, IsSchedulerAlive, ListDags
 from sla_triggers.record.problems import BROKEN_FILE
 from sla_triggers.record.report import REPORT_KEY
@@ -105,7 +105,7 @@ def findings_of(present: Present, visibility: Visibility, dags: Sequence[DagInfo
             )
     started, watched = {one.dag.dag_id for one in present.monitors}, _with_watchers(present.now)
     for dag in dags:
-        if MONITOR_TAG in dag.tags and dag.dag_id not in started and variables_beginning(key_of(dag.dag_id)):
+        if MONITOR_TAG in dag.tags and dag.dag_id not in started and variables_with_prefix(key_of(dag.dag_id)):
             fix = (
                 "It starts afresh when it next runs. If this stays, check that it is unpaused, and read its task's log."
             )

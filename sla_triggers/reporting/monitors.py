@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from sla_triggers.adapters.metadata import DatabaseMetadata
 from sla_triggers.adapters.monitor_store import CHANGES, PREFIX
-from sla_triggers.adapters.variable_table import variables_beginning
+from sla_triggers.adapters.variable_table import variables_with_prefix
 from sla_triggers.facts.metadata import ACTIVE, DagInfo, GetDag, GetRun
 from sla_triggers.facts.snapshot import LONG_AGO
 from sla_triggers.judge.result import result_with_subject
@@ -57,7 +57,7 @@ class StoredMonitorState(NamedTuple):
 
 def read_monitors(now: datetime, on_unreadable: OnUnreadable) -> list[StoredMonitorState]:
     """Leave out those whose DAG is gone."""
-    stored, metadata, found = variables_beginning(PREFIX), DatabaseMetadata(), []
+    stored, metadata, found = variables_with_prefix(PREFIX), DatabaseMetadata(), []
     for key in (name for name in stored if not name.endswith((CHANGES, SECRETS))):
         try:
             record, _ = load_monitor(stored[key], partial(stored.get, key + CHANGES), without_alerts)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from sla_triggers.judge.alert import Cause
 from sla_triggers.reporting.rows import Row
 from sla_triggers.reporting.visibility import HIDDEN_DAG
-from sla_triggers.text.ids import hashed
+from sla_triggers.text.ids import stable_id
 
 
 class Outage(NamedTuple):
@@ -54,5 +54,5 @@ def _worst_first(outage: Outage) -> tuple[bool, int, datetime]:
 def _key_of(row: Row) -> str:
     cause = row.cause
     if cause is None or cause.dag_id == HIDDEN_DAG:
-        return next(iter(row.incident_ids), hashed(row.subject, row.name, row.run_id))
-    return hashed(cause.dag_id, cause.run_id) if cause.run_id else hashed(cause.kind, cause.dag_id, cause.asset)
+        return next(iter(row.incident_ids), stable_id(row.subject, row.name, row.run_id))
+    return stable_id(cause.dag_id, cause.run_id) if cause.run_id else stable_id(cause.kind, cause.dag_id, cause.asset)

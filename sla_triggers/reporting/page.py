@@ -12,6 +12,7 @@ import jinja2
 from sla_triggers.adapters.urls import ui_path
 from sla_triggers.judge.summary import rounded
 from sla_triggers.reporting.chart import chart_of
+from sla_triggers.reporting.sheets import Sheet, write_csv, write_json, write_table
 from sla_triggers.reporting.source import Unreadable
 from sla_triggers.reporting.summary import (
     Summary,
@@ -21,7 +22,6 @@ from sla_triggers.reporting.summary import (
     share_in_words,
     target_in_words,
 )
-from sla_triggers.reporting.text import Sheet, write_csv, write_json, write_table
 from sla_triggers.reporting.visibility import HIDDEN_DAG
 from sla_triggers.text.durations import format_instant
 

@@ -13,9 +13,9 @@ from datetime import datetime
 from typing import Any
 
 from sla_triggers.adapters.metadata import DatabaseMetadata
-from sla_triggers.adapters.metadata.runs import watched_or_holding_up
+from sla_triggers.adapters.metadata.runs import watched_or_blocking_tasks
 from sla_triggers.adapters.urls import link
-from sla_triggers.adapters.variable_table import variables_beginning
+from sla_triggers.adapters.variable_table import variables_with_prefix
 from sla_triggers.adapters.variables import SILENCES_KEY, read_silences
 from sla_triggers.facts.metadata import GetAsset, GetRun, ListRunChanges, RunInfo
 from sla_triggers.facts.snapshot import NEVER
@@ -60,7 +60,7 @@ class Present:
         recorded = list(read_unsettled(now, self._note_unreadable))
         #: Whether any SLA at all is being watched at this moment.
         self.is_watching = any(one.is_running for one in self.monitors) or any(one.is_open for one in recorded)
-        rows = [row for row in recorded if not row.is_monitors]
+        rows = [row for row in recorded if not row.is_from_monitor]
         rows += (row for one in self.monitors if one.is_running for row in one.rows())
         found = self._by_standing(_once_each(filter(may_need_attention, rows)))
         self._explain(found, seconds)
@@ -91,7 +91,7 @@ class Present:
         distant = {id(row) for row in to_come[_MOST_LOOKED_UP:] if not row.expected_at}
         near = [row for row in ordered if row.run_id and id(row) not in distant]
         runs = self._runs = self._runs_of(near)
-        tasks = watched_or_holding_up(
+        tasks = watched_or_blocking_tasks(
             list(runs), {task_id for row in near for task_id in (*row.tasks, *row.late_tasks)}
         )
         for row in ordered:
@@ -174,7 +174,7 @@ class Present:
     def _silences_in_force(self, open_incidents: set[str]) -> list[Silence]:
         """An acknowledgement is spent once its incidents have closed."""
         try:
-            listed = read_silences(variables_beginning(SILENCES_KEY))
+            listed = read_silences(variables_with_prefix(SILENCES_KEY))
         except FormatError as error:  # Then none holds an alert.
             self._note_unreadable(Source("Variable", SILENCES_KEY, "silences", None), describe_error(error))
             return []

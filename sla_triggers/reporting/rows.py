@@ -14,7 +14,7 @@ from sla_triggers.record.report import Report, StoredAlert, StoredMonitor, Store
 from sla_triggers.spec.choices import Until
 from sla_triggers.spec.labels import Labels
 from sla_triggers.spec.plan import COMPANION_SUFFIX, MONITOR_TASK_ID
-from sla_triggers.text.names import some_of
+from sla_triggers.text.names import short_list
 
 Outcome: TypeAlias = Literal["pending", "met", "missed", "unknown", "void"]
 #: An SLA is known by its DAG id, its asset if it has one, and its name.
@@ -118,7 +118,7 @@ class Row(NamedTuple):
         return self.chain[0] if self.chain else None
 
     @property
-    def is_monitors(self) -> bool:
+    def is_from_monitor(self) -> bool:
         return self.source.task_id == MONITOR_TASK_ID
 
 
@@ -186,7 +186,9 @@ def _with_deliveries(row: Row, alert: StoredAlert) -> Row:
     """Add the alert's held and failed deliveries to the row."""
     has_ended = row.source.state in ENDED
     for delivery in alert.deliveries:
-        if delivery.status == "pending" and row.is_monitors and has_ended:  # The monitor's next run has taken it over.
+        if (
+            delivery.status == "pending" and row.is_from_monitor and has_ended
+        ):  # The monitor's next run has taken it over.
             continue
         what = f"the {alert.event} to {delivery.callback}"
         if delivery.is_held and delivery.silence and not has_ended:
@@ -194,7 +196,7 @@ def _with_deliveries(row: Row, alert: StoredAlert) -> Row:
         elif delivery.status not in ("delivered", "silenced", "handed_on"):
             failure = Failure(what, delivery.error or "not yet attempted")
             if has_ended:
-                failure = failure._replace(advice=_MONITOR_ADVICE if row.is_monitors else _WATCHER_ADVICE)
+                failure = failure._replace(advice=_MONITOR_ADVICE if row.is_from_monitor else _WATCHER_ADVICE)
             elif delivery.status == "pending":
                 failure = failure._replace(next_attempt=delivery.retry_at)
             row = row._replace(undelivered=(*row.undelivered, failure))
@@ -213,7 +215,7 @@ def _culprit(row: Row, sla: StoredSla) -> Culprit | None:
                 text = f"{text.removesuffix(')')} {_occasion_of(alert)})"
             return Culprit(text, row.dag_id, row.run_id, task.task_id, task.map_index)
     task_ids = sla.waiting_for
-    return Culprit(some_of(task_ids, 3), row.dag_id, row.run_id, task_ids[0]) if task_ids else None
+    return Culprit(short_list(task_ids, 3), row.dag_id, row.run_id, task_ids[0]) if task_ids else None
 
 
 def _occasion_of(alert: StoredAlert) -> str:

@@ -13,10 +13,10 @@ from sla_triggers.facts.snapshot import Instance, Snapshot, by_task
 from sla_triggers.forecast.critical_path import Stage, critical_path
 from sla_triggers.forecast.history import observe, past_run_from_airflow
 from sla_triggers.forecast.past_runs import PastRun, RunTimes
-from sla_triggers.forecast.replay import presents_of
+from sla_triggers.forecast.replay import task_progress_of
 from sla_triggers.judge.summary import rounded
 from sla_triggers.reporting.rows import Row
-from sla_triggers.text.names import some_of
+from sla_triggers.text.names import short_list
 
 _RUNS_FOR_USUAL = 20
 _LATE_START = timedelta(seconds=30)
@@ -60,7 +60,7 @@ def read_timeline(row: Row, now: datetime) -> Timeline | None:
         return None
     tasks = by_task(metadata.ask_all(ListTasks(*run.key)))
     snapshot = Snapshot(now, now, tasks)
-    progress = presents_of(observe(RunTimes(), run.start, snapshot, tasks), snapshot)
+    progress = task_progress_of(observe(RunTimes(), run.start, snapshot, tasks), snapshot)
     successful = metadata.ask_all(ListRuns(run.dag_id, _RUNS_FOR_USUAL + 1, only_successful=True))
     history = read_past_runs([past_run for past_run in successful if past_run.key != run.key], graph.upstream)
     goals = (graph.upstream.keys() & row.tasks) or (graph.upstream.keys() - graph.unwatchable)
@@ -78,12 +78,12 @@ def read_timeline(row: Row, now: datetime) -> Timeline | None:
 
 def _notes(run: RunInfo, work: Sequence[Instance], failed_task_ids: Sequence[str]) -> Iterator[str]:
     if failed_task_ids:
-        yield f"{some_of(failed_task_ids)} failed."
+        yield f"{short_list(failed_task_ids)} failed."
     elif run.state == "failed":
         yield "The run failed, or was marked failed."
     rerun_task_ids = sorted({instance.task_id for instance in work if instance.start and not instance.start_is_first})
     if run.is_cleared or rerun_task_ids:
-        subject = some_of(rerun_task_ids) if rerun_task_ids else "The run"
+        subject = short_list(rerun_task_ids) if rerun_task_ids else "The run"
         yield f"{subject} ran again, after a retry or a clear. The bars show that, and not the first go."
     if run.start and not run.is_cleared and (wait := run.start - run.run_after) >= _LATE_START:
         yield f"The run started {rounded(wait)} after it was due. That wait comes before the first bar."

@@ -17,7 +17,7 @@ from sla_triggers.adapters.metadata import DatabaseMetadata
 from sla_triggers.adapters.outside_tasks import database_variables
 from sla_triggers.adapters.states.database import DatabaseReader
 from sla_triggers.adapters.states.snapshots import take_snapshots
-from sla_triggers.adapters.tables import has_true_xcom, own_connection, xcom_table, xcoms_with_state
+from sla_triggers.adapters.tables import has_true_xcom, separate_connection, xcom_table, xcoms_with_state
 from sla_triggers.adapters.variables import read_backlog
 from sla_triggers.facts.metadata import ACTIVE, ListTasks
 from sla_triggers.facts.snapshot import ENDED, FAILED, WatcherKey
@@ -77,7 +77,7 @@ def _prefetched(query: Any) -> Iterator[Sequence[Any]]:
     """The database makes the next batch while this one is decoded. One thread does all the asking, as SQLite needs."""
 
     def fetch() -> Generator[Sequence[Any], None, None]:
-        with own_connection() as connection:
+        with separate_connection() as connection:
             result, count = connection.execute(query.execution_options(stream_results=True)), 1
             while batch := result.fetchmany(count):
                 size = sum(len(row[0] or "") for row in batch) / len(batch)
@@ -99,7 +99,7 @@ def read_rows(period: Period, dag_ids: Collection[str] | None, on_unreadable: On
     """:param dag_ids: Only these DAGs, with what companions and monitors recorded of them. None: all."""
     for row in _rows(read_records(period.written_since, dag_ids, *BATCH_KEYS), dag_ids, on_unreadable):
         # A monitor always has a next deadline, which is nothing to report yet.
-        is_to_come = row.outcome == "pending" and row.is_monitors and not (row.undelivered or row.expected_at)
+        is_to_come = row.outcome == "pending" and row.is_from_monitor and not (row.undelivered or row.expected_at)
         if not is_to_come and (period.until is None or period.holds(row.due_at)):
             yield row
 

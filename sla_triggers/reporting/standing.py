@@ -29,7 +29,7 @@ def standing_of(row: Row, run: RunInfo | None, instances: Sequence[Instance], no
     if state in (WorkState.FAILED, WorkState.SKIPPED):
         return "failed"
     # A pending SLA past its deadline is one that nobody is looking at.
-    if row.outcome == "missed" or (row.deadline and row.deadline < now - MONITOR_LAG * row.is_monitors):
+    if row.outcome == "missed" or (row.deadline and row.deadline < now - MONITOR_LAG * row.is_from_monitor):
         return "late"
     if row.deadline is None or row.deadline < now:
         return None

@@ -30,14 +30,14 @@ class Visibility:
         """A late asset is shown to users who may read its monitor, or a DAG that produces it."""
         if any(map(self.may_read, (row.dag_id, *row.producers))):
             return True
-        return not row.is_monitors and self.may_read(row.source.dag_id)
+        return not row.is_from_monitor and self.may_read(row.source.dag_id)
 
     def masked(self, row: Row) -> Row:
         if self.sees_all:
             return row
         chain = tuple(cause if self._may_see(cause) else Cause(cause.kind, HIDDEN_DAG) for cause in row.chain)
         row = row._replace(chain=chain, silence=row.silence and self.masked_silence(row.silence))
-        if not row.is_monitors:
+        if not row.is_from_monitor:
             return row
         # An SLA's derived name lists its DAGs, and a callback's error can quote a message about them all.
         return row._replace(

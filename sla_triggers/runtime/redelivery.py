@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from sla_triggers.adapters import clock
-from sla_triggers.adapters.outside_tasks import accessors, database_variables
+from sla_triggers.adapters.outside_tasks import database_variables, template_accessors
 from sla_triggers.adapters.secrets import redact
 from sla_triggers.adapters.states.database import DatabaseReader
 from sla_triggers.adapters.variables import update_backlog
@@ -51,7 +51,7 @@ class RedeliveryDriver:
             case Load():
                 return Loaded(self._record.run, self._record)
             case Deliver(alert, run):
-                context = stand_in_context(self._watcher.task, run) | accessors()
+                context = stand_in_context(self._watcher.task, run) | template_accessors()
                 return attempt_on_worker(self._watcher.callback(request), alert, run, context)
             case ReadSilences():  # Someone is asking for it by hand, so nothing holds it.
                 return []

@@ -14,7 +14,7 @@ from sla_triggers.runtime.driving import drive_async, loop_for
 from sla_triggers.runtime.poller import shared_poller
 from sla_triggers.spec.choices import Event, Outcome, Place
 from sla_triggers.spec.plan import Options, Plan, Rule
-from sla_triggers.text.names import some_of
+from sla_triggers.text.names import short_list
 
 _NAME = "deadline"
 
@@ -35,12 +35,12 @@ class StandaloneDriver:
         record, snapshot = loop.record, self._snapshot
         assert record and snapshot
         if absent := sorted(self._tasks - snapshot.tasks.keys()):
-            log.warning("Run %s of %s has no task %s.", self._run.run_id, self._run.dag_id, some_of(absent))
+            log.warning("Run %s of %s has no task %s.", self._run.run_id, self._run.dag_id, short_list(absent))
         late = next((alert.tasks for alert in record.outbox.alerts if alert.event == Event.MISS), ())
         (deadline,) = record.deadlines.values()
         check = deadline.worst
         if absent and all(one.task_id in absent for one in late):  # Such as a typo, or a group's id.
-            check, late = check.replace(outcome=Outcome.UNKNOWN, reason=f"the run has no task {some_of(absent)}"), ()
+            check, late = check.replace(outcome=Outcome.UNKNOWN, reason=f"the run has no task {short_list(absent)}"), ()
         return dump_outcome(check, snapshot.received_at, late, absent)
 
     async def _perform(self, request: Operation[Any]) -> Loaded | Snapshot | None:

@@ -14,7 +14,7 @@ from typing import Any
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.classes import Variable
 from sla_triggers.adapters.monitor_store import store_for
-from sla_triggers.adapters.runs import run_facts
+from sla_triggers.adapters.runs import run_from_dag_run
 from sla_triggers.adapters.urls import link
 from sla_triggers.facts.snapshot import NEVER, Run, WatcherKey
 from sla_triggers.loop.requests import (
@@ -151,7 +151,7 @@ class TriggererDriver:
 
     def _own_run(self) -> Run:
         dag_run = self._poller.reader.read_own_run(self._task_instance)
-        return run_facts(dag_run, self._task_instance.task_id, self._plan.companion_of)
+        return run_from_dag_run(dag_run, self._task_instance.task_id, self._plan.companion_of)
 
     def _own_task(self) -> OwnTask:
         dag_id, run_id, task_id = self._key

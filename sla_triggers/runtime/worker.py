@@ -11,7 +11,7 @@ from sla_triggers.adapters.classes import Variable
 from sla_triggers.adapters.dags import single_try_tasks
 from sla_triggers.adapters.monitor_store import store_for
 from sla_triggers.adapters.record_store import ErrorStore
-from sla_triggers.adapters.runs import run_facts
+from sla_triggers.adapters.runs import run_from_dag_run
 from sla_triggers.adapters.states import state_reader
 from sla_triggers.adapters.states.snapshots import take_snapshots
 from sla_triggers.adapters.variables import read_silences
@@ -48,7 +48,7 @@ class WorkerDriver:
     def __init__(self, watcher: DeclaredWatcher, reason: StartReason, detail: str | None, context: Any) -> None:
         self._watcher, self._context = watcher, context
         self._reader = state_reader()
-        self._run = run_facts(context["dag_run"], watcher.task.task_id, watcher.plan.companion_of)
+        self._run = run_from_dag_run(context["dag_run"], watcher.task.task_id, watcher.plan.companion_of)
         retry_for = config.retry_for_or_default()
         self._start = Start(Place.WORKER, reason, detail, retry_for=retry_for, run_started_at=self._run.started_at)
         self._key = self._run.watcher

@@ -23,7 +23,7 @@ from sla_triggers.facts.snapshot import FAILED, LONG_AGO, NEVER, NO_RUN, Instanc
 from sla_triggers.incidents.silence import Silence
 from sla_triggers.simulation.timeline import Span
 from sla_triggers.spec.choices import CauseKind
-from sla_triggers.text.ids import hashed
+from sla_triggers.text.ids import stable_id
 
 event_time = attrgetter("at")
 
@@ -120,7 +120,7 @@ class SimulatedAirflow:
         readable = self._without(hidden_dags, hidden_assets)
         match query:
             case metadata.GetRights():
-                return hashed(*sorted(readable.dags), None, *(asset.name for asset in readable.assets))
+                return stable_id(*sorted(readable.dags), None, *(asset.name for asset in readable.assets))
             case metadata.FindHiddenDags(names):
                 return [name for name in names if name in hidden_dags]
             case metadata.FindHiddenAssets(names):
@@ -292,7 +292,7 @@ def run_from_spans(info: RunInfo, spans: Sequence[Span], graph: Graph) -> Simula
     """Return a run that ends with its last task, and fails if one of its leaves does."""
     work = [span for span in spans if span.task_id not in graph.watchers]
     last_end = max((span.end or NEVER for span in work), default=NEVER)
-    _, leaves = graph.select_any(())
+    _, leaves = graph.select_existing(())
     has_failed = any(span.final_state in FAILED and span.task_id in leaves for span in work)
     state = "failed" if has_failed else "success"
     return SimulatedRun(info._replace(state=state, end=None if last_end == NEVER else last_end), spans)

@@ -14,7 +14,7 @@ from sla_triggers.judge.result import Result
 from sla_triggers.loop.requests import Deliver, Operation, StartReason
 from sla_triggers.record.record import Record
 from sla_triggers.runtime.declared import DeclaredWatcher
-from sla_triggers.simulation.history import PastAirflow, Reader, Tracker
+from sla_triggers.simulation.past_airflow import PastAirflow, Reader, Tracker
 from sla_triggers.simulation.play import NOBODY, Player
 from sla_triggers.spec.choices import Event
 

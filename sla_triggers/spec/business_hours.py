@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sla_triggers.spec.holidays import parse_holidays
-from sla_triggers.spec.time_of_day import TimeOfDay, changed, listed_holidays, parse_days, parse_time, parse_zone
+from sla_triggers.spec.time_of_day import TimeOfDay, holidays_around, parse_days, parse_time, parse_zone, with_fields
 from sla_triggers.text.durations import utc
 from sla_triggers.text.errors import from_keywords, refusal
 from sla_triggers.text.names import single_spaced
@@ -89,7 +89,7 @@ def time_between(start: dt.datetime, end: dt.datetime, hours: BusinessHours | No
     return sum((min(closes, end) - opens for opens, closes in spans), dt.timedelta(0))
 
 
-def first_within(hours: BusinessHours | None, moment: dt.datetime) -> dt.datetime:
+def first_open_moment(hours: BusinessHours | None, moment: dt.datetime) -> dt.datetime:
     """Return ``moment`` if it is within the hours, and otherwise the next moment at which they begin."""
     if hours is None:
         return moment
@@ -100,8 +100,8 @@ def working_hours(due: Limit | TimeOfDay | dt.datetime, around: dt.datetime) -> 
     """Return the hours in which an SLA applies. For a time of day, those are all of its business days."""
     if not isinstance(due, TimeOfDay):
         return due.during if isinstance(due, Limit) else None
-    holidays = listed_holidays(due.holidays, around)
-    return changed(BusinessHours("00:00-24:00"), days=due.business_days, timezone=due.timezone, holidays=holidays)
+    holidays = holidays_around(due.holidays, around)
+    return with_fields(BusinessHours("00:00-24:00"), days=due.business_days, timezone=due.timezone, holidays=holidays)
 
 
 def _open_spans(hours: BusinessHours, start: dt.datetime) -> Iterator[tuple[dt.datetime, dt.datetime]]:

@@ -120,7 +120,7 @@ def _parse_callback(argument: str, callback: object) -> Callback:
             raise refusal(argument, callback, "is a class", f"Pass an instance: {callback.__name__}(...)")
         return callback
     if is_async(callback):
-        raise refusal(argument, callback, "is async", f"Wrap it: TriggererCallback({name_of(callback)})")
+        raise refusal(argument, callback, "is async", f"Wrap it: TriggererCallback({callback_name(callback)})")
     if inspect.isgeneratorfunction(callback):
         raise refusal(argument, callback, "is a generator, so calling it runs nothing", "Remove its `yield`")
     if not accepts(callback, 1) and not accepts(callback, 5):
@@ -129,11 +129,11 @@ def _parse_callback(argument: str, callback: object) -> Callback:
     return callback
 
 
-def name_of(callback: Callback) -> str:
+def callback_name(callback: Callback) -> str:
     if isinstance(callback, TriggererCallback):
         return re.split("[.:]", callback.path)[-1]
     if isinstance(callback, functools.partial):
-        return name_of(callback.func)
+        return callback_name(callback.func)
     return getattr(callback, "__name__", type(callback).__name__)
 
 

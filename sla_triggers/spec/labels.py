@@ -11,7 +11,7 @@ from sla_triggers.text.names import composed
 Labels: TypeAlias = Mapping[str, str]
 
 #: What Airflow calls the owner of a task that names none.
-NOBODY = "airflow"
+DEFAULT_OWNER = "airflow"
 _MOST_LABELS = 20
 _LONGEST_LABEL = 500
 
@@ -33,7 +33,7 @@ def parse_labels(argument: str, value: object) -> dict[str, str]:
 def owner_of(owners: Iterable[str]) -> str:
     """Join the owners of a DAG's tasks, in an order that does not change between parses."""
     names = {name.strip() for text in owners for name in text.split(",")} - {""}
-    return ", ".join(sorted((names - {NOBODY}) or names))
+    return ", ".join(sorted((names - {DEFAULT_OWNER}) or names))
 
 
 def with_owner(labels: Labels, owner: str) -> Labels:

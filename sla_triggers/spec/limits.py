@@ -23,7 +23,7 @@ class TooMuchToWatch(ValueError):
     """The SLAs cover more than ``MAX_INSTANCES`` task instances."""
 
 
-def check_size(instances: int) -> None:
+def check_instance_count(instances: int) -> None:
     if instances > MAX_INSTANCES:
         raise TooMuchToWatch(
             f"watch= covers {instances:,} task instances, counting each once per SLA, and one watcher takes at most "

@@ -14,11 +14,11 @@ from sla_triggers.spec.callbacks import TriggererCallback
 from sla_triggers.spec.choices import Event, IfFailed, IfSkipped, Since, Until
 from sla_triggers.spec.labels import with_owner
 from sla_triggers.spec.learned import Learned
-from sla_triggers.spec.limits import MAX_ASSETS, MAX_DAGS, MAX_LEARNED_TASKS, check_size
+from sla_triggers.spec.limits import MAX_ASSETS, MAX_DAGS, MAX_LEARNED_TASKS, check_instance_count
 from sla_triggers.spec.plan import Options, Plan, Recipient, Rule, WatchedDag
 from sla_triggers.spec.sla import UNSET, Sla, assets_of, callbacks_of
-from sla_triggers.spec.time_of_day import TimeOfDay, changed, listed_holidays
-from sla_triggers.text.durations import ANY_TIME, LONGEST, ZoneKey, is_template, zone_key
+from sla_triggers.spec.time_of_day import TimeOfDay, holidays_around, with_fields
+from sla_triggers.text.durations import ANY_TIME, LONGEST_DURATION, ZoneKey, is_template, zone_key
 from sla_triggers.text.errors import nearest, refusal
 
 
@@ -30,7 +30,7 @@ def build_plan(slas: Sequence[Sla], graph: Graph, options: Options, companion_of
     for sla in slas:
         rules.append(_rule_for(sla, graph.select(sla.watch), channels, graph.owner, graph.timezone))
         instance_count += len(rules[-1].tasks)
-        check_size(instance_count)
+        check_instance_count(instance_count)
     watched = {task_id for rule in rules for task_id in rule.tasks}
     # In a fail-fast DAG, the failure of any task ends the watched work.
     relevant = graph.upstream if companion_of and companion_of.fail_fast else reachable(watched, graph.upstream)
@@ -119,7 +119,7 @@ def build_monitor_plan(slas: Sequence[Sla], settings: Plan, now: datetime) -> Pl
     channels: dict[Hashable, int] = {}
     rules = tuple(_monitor_rule_for(sla, channels, now) for sla in slas)
     # A monitor never stops waiting for a recovery.
-    options = replace(settings.options, starts_on_worker=True, recovery_timeout=LONGEST)
+    options = replace(settings.options, starts_on_worker=True, recovery_timeout=LONGEST_DURATION)
     return replace(settings, rules=rules, options=options, is_monitor=True)
 
 
@@ -138,7 +138,7 @@ def parse_group_by(value: object, slas: Sequence[Sla]) -> tuple[str, ...] | None
 
 def _monitor_rule_for(sla: Sla, channels: dict[Hashable, int], now: datetime) -> Rule:
     calendar: Any = sla.deadline or sla.during
-    calendar = calendar and changed(calendar, holidays=listed_holidays(calendar.holidays, now))
+    calendar = calendar and with_fields(calendar, holidays=holidays_around(calendar.holidays, now))
     return replace(
         _rule_for(sla, WatchedTasks(set(), set()), channels, owner="", zone="UTC"),
         within=sla.within if isinstance(sla.within, timedelta) else None,

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from sla_triggers.facts.graph import Target
 from sla_triggers.spec.business_hours import BusinessHours, parse_business_hours
-from sla_triggers.spec.callbacks import Callback, Callbacks, accepts, is_async, name_of, parse_callbacks
+from sla_triggers.spec.callbacks import Callback, Callbacks, accepts, callback_name, is_async, parse_callbacks
 from sla_triggers.spec.choices import Event, IfFailed, IfSkipped, Since, Until, parse_flag, parse_share
 from sla_triggers.spec.days_off import parse_days_off
 from sla_triggers.spec.labels import parse_labels
@@ -21,19 +21,19 @@ from sla_triggers.spec.limits import MAX_SLAS
 from sla_triggers.spec.time_of_day import TimeOfDay, parse_deadline
 from sla_triggers.text.durations import format_duration, is_template, parse_duration
 from sla_triggers.text.errors import as_list, from_keywords, refusal
-from sla_triggers.text.names import NOT, composed, numbered, some_of
+from sla_triggers.text.names import EXCLUDE_PREFIX, composed, numbered, short_list
 
 T = TypeVar("T")
 
 MAX_NAME_LENGTH = 250
 _DEFAULT_PROBABILITY = 0.9
-TAG = "tag:"
+TAG_PREFIX = "tag:"
 # Assets are recognised by the name of their class, which differs between Airflow's versions.
 _ASSET_CLASSES = frozenset({"Asset", "Dataset", "AssetRef"})
 _ASSET_SELECTOR = re.compile(r"(?i)(?P<not_before>!?)\s*(?:asset|dataset)\s*:\s*(?P<not_after>!?)\s*(?P<name>\S.*)")
 
 Duration: TypeAlias = dt.timedelta | str
-Deadline: TypeAlias = (
+DeadlineArgument: TypeAlias = (
     str | dt.time | Sequence[str | dt.time] | dt.datetime | TimeOfDay | Mapping[str, Any] | Callable[[Any], Any]
 )
 
@@ -80,7 +80,7 @@ class Sla:
 
     within: Duration | Learned | None = None
     _: KW_ONLY
-    deadline: Deadline | None = None
+    deadline: DeadlineArgument | None = None
     watch: Any = None
     dag: Any = None
     during: BusinessHours | Mapping[str, Any] | str | None = None
@@ -185,7 +185,9 @@ def _parse_watch(argument: str, value: Any) -> tuple[Target, ...]:
         raise refusal(argument, value, "is empty", "Name at least one task, or drop watch= to watch the whole run")
     # Beside assets, "!tmp_*" can only mean assets.
     has_assets = any(target.is_asset for target in targets)
-    return tuple(replace(target, is_asset=has_assets) if target.node_id[:1] == NOT else target for target in targets)
+    return tuple(
+        replace(target, is_asset=has_assets) if target.node_id[:1] == EXCLUDE_PREFIX else target for target in targets
+    )
 
 
 def _targets_in(value: Any) -> Iterator[Target]:
@@ -212,7 +214,7 @@ def _targets_in(value: Any) -> Iterator[Target]:
 
 
 def _selectors_in(text: str) -> list[str]:
-    selectors = [re.sub(r"^!\s*", NOT, part.strip()) for part in text.split(",") if part.strip()]
+    selectors = [re.sub(r"^!\s*", EXCLUDE_PREFIX, part.strip()) for part in text.split(",") if part.strip()]
     # No id can hold an accent apart from its letter. A tag can, so it is left as it is.
     return [selector if ":" in selector else composed(selector) for selector in selectors]
 
@@ -223,7 +225,7 @@ def _parse_dags(argument: str, value: Any) -> tuple[str, ...]:
         text = dag if isinstance(dag, str) else getattr(dag, "dag_id", None)
         if not isinstance(text, str):
             raise refusal(argument, dag, "is not a DAG", 'Pass a DAG, its id, a glob such as "sales_*", or "tag:NAME"')
-        selectors += (re.sub(r"(?i)^(!?)tag\s*:\s*", rf"\1{TAG}", selector) for selector in _selectors_in(text))
+        selectors += (re.sub(r"(?i)^(!?)tag\s*:\s*", rf"\1{TAG_PREFIX}", selector) for selector in _selectors_in(text))
     if not selectors:
         raise refusal(argument, value, "is empty", 'Name at least selector DAG, or pass "*" for all')
     return tuple(dict.fromkeys(selectors))
@@ -267,10 +269,10 @@ def refuse_what_needs_a_monitor(sla: Sla) -> None:
 def callbacks_of(sla: Sla, event: Event) -> dict[str, Callback]:
     """Key callbacks by name rather than position, so that a delivery survives an edit of the list."""
     callbacks = getattr(sla, event.argument)
-    return {} if callbacks is UNSET else dict(zip(numbered(map(name_of, callbacks)), callbacks, strict=True))
+    return {} if callbacks is UNSET else dict(zip(numbered(map(callback_name, callbacks)), callbacks, strict=True))
 
 
-def complete(declared: object, shared: Sla) -> tuple[Sla, ...]:
+def resolve_slas(declared: object, shared: Sla) -> tuple[Sla, ...]:
     """Turn a watcher's ``sla=`` and its other keywords into named SLAs with every field settled."""
     entries = sla_entries(declared)
     if not entries:
@@ -336,9 +338,9 @@ def _with_names(slas: Sequence[Sla]) -> tuple[Sla, ...]:
 
 
 def _derived_name(sla: Sla) -> str:
-    subject = some_of(sorted(target.node_id for target in sla.watch), 3) if sla.watch else "run"
+    subject = short_list(sorted(target.node_id for target in sla.watch), 3) if sla.watch else "run"
     if sla.dag:
-        subject = f"{subject} of {some_of(sla.dag, 3)}" if sla.watch else some_of(sla.dag, 3)
+        subject = f"{subject} of {short_list(sla.dag, 3)}" if sla.watch else short_list(sla.dag, 3)
     verb = " started" if sla.until == Until.STARTED else ""
     if sla.deadline is None:
         within = format_duration(sla.within) if isinstance(sla.within, dt.timedelta) else sla.within
@@ -348,6 +350,6 @@ def _derived_name(sla: Sla) -> str:
         # An instant that the DAG file computes changes at each parse, and a name must not.
         due = "by its deadline"
     else:
-        due = f"by {name_of(sla.deadline) if callable(sla.deadline) else sla.deadline}"
+        due = f"by {callback_name(sla.deadline) if callable(sla.deadline) else sla.deadline}"
     # The cuts leave room within MAX_NAME_LENGTH for the number that a repeated name gets.
     return f"{subject[:120]}{verb} {due[:110]}"

@@ -101,12 +101,12 @@ class TimeOfDay:
         return text + (f" +{self.days_later}d" if self.days_later else "")
 
 
-def in_zone(calendar: C, default: dt.tzinfo) -> C:
+def with_default_zone(calendar: C, default: dt.tzinfo) -> C:
     """Give the default zone to a ``TimeOfDay`` or ``BusinessHours`` that names none."""
-    return changed(calendar, timezone=vars(calendar)["timezone"] or parse_zone(default))
+    return with_fields(calendar, timezone=vars(calendar)["timezone"] or parse_zone(default))
 
 
-def changed(calendar: C, **values: object) -> C:
+def with_fields(calendar: C, **values: object) -> C:
     """Copy with new field values. ``dataclasses.replace`` would put them through the checks on what users type."""
     duplicate = copy.copy(calendar)
     vars(duplicate).update(values)
@@ -114,7 +114,7 @@ def changed(calendar: C, **values: object) -> C:
 
 
 def _single_times(deadline: TimeOfDay) -> list[TimeOfDay]:
-    return [changed(deadline, time=time, later_times=()) for time in (deadline.time, *deadline.later_times)]
+    return [with_fields(deadline, time=time, later_times=()) for time in (deadline.time, *deadline.later_times)]
 
 
 def due_at(
@@ -166,7 +166,7 @@ def deadline_before(deadline: TimeOfDay, moment: dt.datetime) -> dt.datetime:
     return _instant_on(deadline, _business_day_from(deadline, day, step=-_DAY))
 
 
-def listed_holidays(holidays: Container[dt.date], around: dt.datetime) -> frozenset[dt.date]:
+def holidays_around(holidays: Container[dt.date], around: dt.datetime) -> frozenset[dt.date]:
     """List the holidays that can matter, since a calendar object cannot be sent to the triggerer."""
     days = (around.date() + offset * _DAY for offset in range(-40, _DAYS_SEARCHED))
     return frozenset(day for day in days if day in holidays)

@@ -19,7 +19,7 @@ Instant: TypeAlias = Annotated[datetime, Meta(tz=True)]
 
 #: Used where any instant gives the same answer, as when asking a fixed zone for its offset.
 ANY_TIME = datetime(2000, 1, 1, tzinfo=timezone.utc)
-LONGEST = timedelta(days=3650)
+LONGEST_DURATION = timedelta(days=3650)
 
 _SECONDS_PER_UNIT = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
 _NUMBER_AND_UNIT = r"(\d+(?:\.\d+)?|\.\d+)\s*(weeks?|wks?|w|days?|d|hours?|hrs?|h|minutes?|mins?|m|seconds?|secs?|s)"
@@ -36,8 +36,8 @@ def parse_duration(argument: str, value: object) -> timedelta:
     seconds = value.total_seconds() if isinstance(value, timedelta) else _seconds_in(argument, value)
     if seconds < 1e-6:
         raise refusal(argument, value, "is not longer than zero", 'Give a positive duration, such as "30m"')
-    if seconds > LONGEST.total_seconds():
-        raise refusal(argument, value, "is too long", f"Give at most {LONGEST.days} days")
+    if seconds > LONGEST_DURATION.total_seconds():
+        raise refusal(argument, value, "is too long", f"Give at most {LONGEST_DURATION.days} days")
     return timedelta(seconds=seconds)
 
 

@@ -6,5 +6,5 @@ import hashlib
 import json
 
 
-def hashed(*parts: str | None) -> str:
+def stable_id(*parts: str | None) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]

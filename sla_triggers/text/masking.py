@@ -48,7 +48,7 @@ class CallbackError(Exception):
 def describe_error(error: BaseException, redact: Callable[[str], str] = str) -> str:
     """Return one short, masked line that can be stored."""
     text = redact(f"{type(error).__name__}: {error}")[: 10 * _LONGEST_ERROR]  # The patterns are slow on long text.
-    return storable(without_paths(text)[:_LONGEST_ERROR])
+    return storable(mask_url_paths(text)[:_LONGEST_ERROR])
 
 
 def storable(text: str) -> str:
@@ -72,7 +72,7 @@ def describe_stack(error: BaseException, redact: Callable[[str], str] = str) -> 
     return "\n".join(lines)
 
 
-def without_paths(text: str) -> str:
+def mask_url_paths(text: str) -> str:
     text = _URL.sub(lambda url: url["scheme"] + url["host"] + ("/***" if url["path"] else ""), text)
     return _PATH_WITHOUT_HOST.sub(r"\1/***", text)
 

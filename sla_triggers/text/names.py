@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 
 #: This prefix leaves out the id, glob or tag that follows it.
-NOT = "!"
+EXCLUDE_PREFIX = "!"
 
 
 def composed(text: str) -> str:
@@ -20,7 +20,7 @@ def single_spaced(text: str) -> str:
     return " ".join(text.split())
 
 
-def some_of(names: Sequence[str], most: int = 5) -> str:
+def short_list(names: Sequence[str], most: int = 5) -> str:
     """List a few names, so that a line stays readable with thousands of them."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
@@ -39,8 +39,8 @@ def is_glob(pattern: str) -> bool:
 def split_selectors(selectors: Iterable[str]) -> tuple[list[str], list[str]]:
     """Return the selectors that include, and those that exclude, without their prefix."""
     selectors = list(selectors)
-    included = [selector for selector in selectors if not selector.startswith(NOT)]
-    excluded = [selector.removeprefix(NOT) for selector in selectors if selector.startswith(NOT)]
+    included = [selector for selector in selectors if not selector.startswith(EXCLUDE_PREFIX)]
+    excluded = [selector.removeprefix(EXCLUDE_PREFIX) for selector in selectors if selector.startswith(EXCLUDE_PREFIX)]
     return included, excluded
 
 

@@ -14,10 +14,10 @@ from logging import INFO
 from typing import Any, NamedTuple
 
 from sla_triggers.facts.snapshot import ENDED, LONG_AGO, NEVER, Snapshot
+from sla_triggers.forecast.forecaster import Forecaster, forecast_interval
 from sla_triggers.forecast.history import observe, past_run
 from sla_triggers.forecast.past_runs import PastRun, RunTimes
-from sla_triggers.forecast.replay import Forecast, Present, presents_of
-from sla_triggers.forecast.run import Forecaster, forecast_interval
+from sla_triggers.forecast.replay import Forecast, TaskProgress, task_progress_of
 from sla_triggers.judge.deadline import SHARED, Check, Deadline, DeadlineKey
 from sla_triggers.judge.evidence import Evidence
 from sla_triggers.judge.learning import Limits, limits_for
@@ -221,8 +221,8 @@ class Forecasting:
         self, forecaster: Forecaster, goals: Sequence[_Goal], times: RunTimes, snapshot: Snapshot
     ) -> list[Forecast | None]:
         # A task of which the run has no instance holds nothing up.
-        absent = dict.fromkeys(self._plan.learned_tasks - snapshot.tasks.keys(), Present(None, 0))
-        presents = presents_of(times, snapshot) | absent
+        absent = dict.fromkeys(self._plan.learned_tasks - snapshot.tasks.keys(), TaskProgress(None, 0))
+        presents = task_progress_of(times, snapshot) | absent
         return [
             forecaster.forecast(
                 goal.rule.tasks if goal.key == SHARED else [goal.key],

@@ -19,7 +19,7 @@ from sla_triggers.judge.runs import RunVerdict, judge_run, tasks_to_read, with_a
 from sla_triggers.loop.failures import Failures
 from sla_triggers.loop.requests import Ask, Operation, Read, ReadTimes, Start, StartReason
 from sla_triggers.record.journal import Journal
-from sla_triggers.text.names import some_of
+from sla_triggers.text.names import short_list
 from sla_triggers.watcher.forecasting import Forecasting
 from sla_triggers.watcher.verdicts import abandon, enter_verdict
 
@@ -200,7 +200,7 @@ class Reading:
         self._judge(replace(snapshot, tasks=tasks), Times.NOTHING, has_asked_connection=True)
 
     def _judge_failed_run(self, instances: Collection[Instance], now: datetime) -> None:
-        """:param instances: What the Connection gave, after the usual read had failed. It is empty if that fails too."""
+        """:param instances: What the Connection gave, after the usual read had failed. Empty if that failed too."""
         state = self._record.watcher
         if instances or (self._can_never_read and state.has_had_triggerer and not state.unwatched_since):
             # With no states at all, the triggerer's last look stands: the work of an open SLA was unfinished.
@@ -252,7 +252,9 @@ class Reading:
         if self._plan.companion_of and snapshot.run_state != NO_RUN:
             watched = tasks_to_read(self._plan, self._record.deadlines.values())
             if absent := sorted(watched - snapshot.tasks.keys()):
-                self._journal.warn(f"The run has no instance of {some_of(absent)}, which therefore counts as finished.")
+                self._journal.warn(
+                    f"The run has no instance of {short_list(absent)}, which therefore counts as finished."
+                )
 
 
 def _state_key(instance: Instance) -> tuple[str, int, str | None]:

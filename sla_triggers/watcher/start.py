@@ -18,8 +18,8 @@ from sla_triggers.spec.choices import Outcome
 from sla_triggers.spec.learned import Learned
 from sla_triggers.spec.plan import Plan, Rule
 from sla_triggers.spec.sla import Sla
-from sla_triggers.spec.time_of_day import TimeOfDay, changed, in_zone, listed_holidays, parse_deadline
-from sla_triggers.text.durations import LONGEST, is_template, parse_rendered_duration
+from sla_triggers.spec.time_of_day import TimeOfDay, holidays_around, parse_deadline, with_default_zone, with_fields
+from sla_triggers.text.durations import LONGEST_DURATION, is_template, parse_rendered_duration
 from sla_triggers.text.masking import describe_error
 
 _EDITED_AWAY = "it was removed from the DAG during the run"
@@ -34,15 +34,15 @@ def resolve(sla: Sla, dag_zone: tzinfo, render: Callable[[str], Any], context: A
         elif is_template(given):
             given = render(str(given))
         due = parse_deadline(given)
-        return in_zone(due, dag_zone) if isinstance(due, TimeOfDay) else due
+        return with_default_zone(due, dag_zone) if isinstance(due, TimeOfDay) else due
 
     if isinstance(sla.within, timedelta):
         duration = sla.within
     elif isinstance(sla.within, Learned):  # The duration is filled in later, and only the hours are needed now.
-        duration = LONGEST
+        duration = LONGEST_DURATION
     else:
         duration = parse_rendered_duration("sla", render(sla.within))
-    return Limit(duration, in_zone(sla.during, dag_zone) if isinstance(sla.during, BusinessHours) else None)
+    return Limit(duration, with_default_zone(sla.during, dag_zone) if isinstance(sla.during, BusinessHours) else None)
 
 
 def unresolved(plan: Plan, run: Run, stored: Record | None) -> list[str]:
@@ -73,7 +73,7 @@ def open_record(
         record.deadlines[key] = _without_removed_checks(deadline, plan.by_name.get(key.sla))
     for rule in plan.rules:
         blank = Deadline.of_run(record.run, rule.name)
-        due: Due | str = Limit(rule.within or LONGEST)
+        due: Due | str = Limit(rule.within or LONGEST_DURATION)
         if rule.needs_a_worker:
             due = (resolved or {}).get(rule.name, "only a worker can work it out, and none did")
         deadline = record.deadlines.get(blank.key) or _new_deadline(blank, plan, record, due, redact)
@@ -137,7 +137,7 @@ def _with_listed_holidays(due: Due, run: Run) -> Due:
     """The hours are stored in the record, where a country's calendar has to be a list of dates."""
     if not (isinstance(due, Limit) and due.during):
         return due
-    return due._replace(during=changed(due.during, holidays=listed_holidays(due.during.holidays, run.started_at)))
+    return due._replace(during=with_fields(due.during, holidays=holidays_around(due.during.holidays, run.started_at)))
 
 
 def timing_of(plan: Plan, run: Run) -> tuple[Run, datetime | None]:

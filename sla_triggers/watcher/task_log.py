@@ -10,7 +10,7 @@ from sla_triggers.loop.requests import Start, StartReason
 from sla_triggers.record.journal import Journal
 from sla_triggers.spec.choices import Event, Outcome
 from sla_triggers.text.durations import format_duration, format_instant
-from sla_triggers.text.names import some_of
+from sla_triggers.text.names import short_list
 
 _MOST_LISTED = 50
 
@@ -54,8 +54,8 @@ def _log_deadlines(journal: Journal) -> None:
     for rule in rules[:_MOST_LISTED]:
         deadline = by_sla[rule.name]
         if due := _due_in_words(deadline):
-            callbacks = some_of([recipient.label for recipient in rule.callbacks(Event.MISS)]) or "the record only"
-            asked = f"{some_of(rule.tasks)} must have {rule.until} {due}"
+            callbacks = short_list([recipient.label for recipient in rule.callbacks(Event.MISS)]) or "the record only"
+            asked = f"{short_list(rule.tasks)} must have {rule.until} {due}"
             journal.log(INFO, f'SLA "{rule.name}": {asked}. A miss goes to {callbacks}.')
         if deadline.worst.outcome != Outcome.PENDING:
             journal.log(INFO, f'SLA "{rule.name}": {_outcome_in_words(deadline.worst)}.')

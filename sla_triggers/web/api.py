@@ -23,8 +23,8 @@ from sla_triggers.reporting import health, silencing
 from sla_triggers.reporting.period import parse_period
 from sla_triggers.reporting.present import Present
 from sla_triggers.reporting.rows import Row
+from sla_triggers.reporting.sheets import REPORT_COLUMNS, sheet_of_rows
 from sla_triggers.reporting.source import Unreadable, with_exact_finishes
-from sla_triggers.reporting.text import REPORT_COLUMNS, sheet_of_rows
 from sla_triggers.reporting.views import visible_rows
 from sla_triggers.reporting.visibility import Visibility
 from sla_triggers.spec.choices import CauseKind

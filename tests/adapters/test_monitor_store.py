@@ -22,7 +22,7 @@ from sla_triggers.record.stored_record import StoredRecord
 from sla_triggers.reporting.rows import Source, rows_of
 from sla_triggers.spec.choices import Event
 from sla_triggers.spec.plan import MONITOR_TASK_ID, Plan, Recipient, Rule
-from sla_triggers.text.ids import hashed
+from sla_triggers.text.ids import stable_id
 from tests.judge.helpers import T0, a_run, at
 from tests.record.test_released import values_in
 from tests.simulation.platform import Storage
@@ -32,7 +32,7 @@ KEY = key_of(RUN.dag_id)
 
 
 def asset_deadline(number, origin=0):
-    key = DeadlineKey("fresh", Subject(hashed(str(number)), True), at(origin))
+    key = DeadlineKey("fresh", Subject(stable_id(str(number)), True), at(origin))
     return Deadline(key, RUN.dag_id, {SHARED: Check(due_at=at(origin + 3600))}, is_update=True)
 
 

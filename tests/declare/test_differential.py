@@ -103,7 +103,9 @@ def reports(monkeypatch):
         return result
 
     monkeypatch.setattr(Player, "_drive", drive_and_note)
-    monkeypatch.setattr(look, "LONGEST", timedelta(days=2))  # It stops waiting for late work when the watcher does.
+    monkeypatch.setattr(
+        look, "LONGEST_DURATION", timedelta(days=2)
+    )  # It stops waiting for late work when the watcher does.
     return saved
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from sla_triggers.facts.metadata import RunInfo
 from sla_triggers.facts.snapshot import Instance, Snapshot
-from sla_triggers.forecast.history import observe, past_run, past_run_from_airflow, with_runs
+from sla_triggers.forecast.history import history_with_runs, observe, past_run, past_run_from_airflow
 from sla_triggers.forecast.past_runs import PastRun, RunTimes, TaskTimes
 from sla_triggers.record.stored_variables import dump_history, load_history
 from tests.judge.helpers import T0, at
@@ -59,9 +59,9 @@ def test_the_history_is_bounded_and_keeps_month_ends_whatever_the_order():
     runs, history = daily_runs(400), []
     for pair in zip(runs[1::2], runs[::2], strict=True):
         for run in pair:
-            history = with_runs([run], "UTC", 40, history)
-    assert history == with_runs(runs, "UTC", 40, history) == load_history(dump_history(history))
+            history = history_with_runs([run], "UTC", 40, history)
+    assert history == history_with_runs(runs, "UTC", 40, history) == load_history(dump_history(history))
     assert history[-40:] == runs[-40:]
     assert len(history) <= 52
     assert sum((run.started_at + timedelta(days=1)).day == 1 for run in history) == 3
-    assert len(with_runs(daily_runs(40, 5000), "UTC", 40, [])) == 20
+    assert len(history_with_runs(daily_runs(40, 5000), "UTC", 40, [])) == 20

@@ -15,7 +15,7 @@ from sla_triggers.record.stored_plan import pack_plan, unpack_plan
 from sla_triggers.record.stored_record import dump_record, load_record
 from sla_triggers.spec.plan import Options
 from sla_triggers.spec.planning import build_plan
-from sla_triggers.spec.sla import Sla, complete
+from sla_triggers.spec.sla import Sla, resolve_slas
 from sla_triggers.watcher.start import open_record, resolve, unresolved
 
 T0 = datetime(2026, 1, 5, 2, tzinfo=timezone.utc)
@@ -43,7 +43,7 @@ def a_run(start=0, **facts):
 
 class Watch:
     def __init__(self, slas, shape=None, run=None, outside=None, stored=None, **options):
-        slas = {sla.name: sla for sla in complete(slas, Sla())}
+        slas = {sla.name: sla for sla in resolve_slas(slas, Sla())}
         self.plan = build_plan(list(slas.values()), shape or graph("a"), Options(**options), outside)
         run = run or a_run()
         resolved = {name: _resolve(slas[name]) for name in unresolved(self.plan, run, stored)}

@@ -31,7 +31,7 @@ from sla_triggers.record.stored_record import dump_record, load_record
 from sla_triggers.spec.choices import Place
 from sla_triggers.spec.plan import Options
 from sla_triggers.spec.planning import build_plan
-from sla_triggers.spec.sla import complete
+from sla_triggers.spec.sla import resolve_slas
 from sla_triggers.watcher.watcher import Watcher
 from tests.judge.helpers import T0, a_run, at, graph, names
 from tests.simulation.platform import Platform, Process
@@ -46,7 +46,7 @@ def story(slas, *tries, fault=None, until=0, shape=None, retry_for=900, **option
     scenario.has_connection, scenario.next_run_at = False, math.inf
     scenario.outages, scenario.silence = {"pager": 0, "team": 0}, (0, until) if fault == "silenced" else None
     scenario.tasks = {name: Task(name, [Try(*one)]) for name, one in zip("ab", tries, strict=False)}
-    scenario.plan = build_plan(complete(slas, Sla()), shape or graph(*scenario.tasks), Options(**options))
+    scenario.plan = build_plan(resolve_slas(slas, Sla()), shape or graph(*scenario.tasks), Options(**options))
     return Platform(scenario)
 
 

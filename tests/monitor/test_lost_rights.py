@@ -16,7 +16,7 @@ from sla_triggers.facts.metadata import (
 from sla_triggers.judge.deadline import Subject
 from sla_triggers.monitor.selection import may_select
 from sla_triggers.simulation.airflow import LostRights, SimulatedAirflow
-from sla_triggers.simulation.history import PastAirflow
+from sla_triggers.simulation.past_airflow import PastAirflow
 from tests.declare.helpers import Asset, Step, monitor_dag, new_dag, play
 
 MONDAY = datetime(2026, 1, 5, tzinfo=timezone.utc)

@@ -22,7 +22,7 @@ from sla_triggers.record.stored_variables import (
     load_history,
     load_silences,
 )
-from sla_triggers.text.durations import LONGEST
+from sla_triggers.text.durations import LONGEST_DURATION
 from tests.harness.deployment import ROOT
 from tests.record.test_released import lost
 from tests.simulation.platform import Storage
@@ -54,7 +54,7 @@ def test_a_trigger_inflates_and_finds_its_whole_record(dag_id):
     assert trigger.serialize() == (stored["classpath"], stored["kwargs"])
     plan = unpack_plan(trigger.plan)
     # Format 2 wrote ten years for a limit that is yet to be learned, and format 3 writes none.
-    assert lost(pack_plan(plan), trigger.plan) <= {LONGEST.total_seconds()}
+    assert lost(pack_plan(plan), trigger.plan) <= {LONGEST_DURATION.total_seconds()}
     record = store_for(plan, kept, key_of(stored), kept, on_worker=False).load()
     assert not lost(StoredRecord.of(record).report, kept.get_xcom(key_of(stored), REPORT_KEY))
 

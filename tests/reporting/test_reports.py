@@ -12,7 +12,7 @@ from sla_triggers import Sla
 from sla_triggers.facts.snapshot import NEVER, NO_RUN
 from sla_triggers.forecast.critical_path import critical_path
 from sla_triggers.forecast.past_runs import PastRun, TaskTimes
-from sla_triggers.forecast.replay import Present
+from sla_triggers.forecast.replay import TaskProgress
 from sla_triggers.record.stored_record import dump_record
 from sla_triggers.reporting.chart import chart_of
 from sla_triggers.reporting.groups import sheet_of_groups
@@ -20,9 +20,17 @@ from sla_triggers.reporting.page import render_report
 from sla_triggers.reporting.page_query import ROW_SORT_KEYS, PageQuery
 from sla_triggers.reporting.period import parse_period
 from sla_triggers.reporting.rows import Source, rows_of
+from sla_triggers.reporting.sheets import (
+    Column,
+    Sheet,
+    sheet_of_rows,
+    sheet_of_slas,
+    write_csv,
+    write_json,
+    write_table,
+)
 from sla_triggers.reporting.source import Unreadable
 from sla_triggers.reporting.summary import Summary, share_in_words
-from sla_triggers.reporting.text import Column, Sheet, sheet_of_rows, sheet_of_slas, write_csv, write_json, write_table
 from sla_triggers.spec.plan import WatchedDag
 from tests.judge.helpers import T0, Watch, at, graph
 
@@ -184,7 +192,7 @@ def test_the_critical_path_shows_where_the_time_was_lost():
         "b": TaskTimes(10, 20, 10),
         "c": TaskTimes(20, 30, 10),
     }
-    presents = {"a": Present(0, 10), "side": Present(0, 40), "b": Present(40, None)}
+    presents = {"a": TaskProgress(0, 10), "side": TaskProgress(0, 40), "b": TaskProgress(40, None)}
     stages = critical_path(graph("a b c", "side b").upstream, ["c"], presents, 50, [PastRun("r", T0, T0, usual)])
     assert [(stage.task_id, stage.lost) for stage in stages] == [("side", 35), ("b", -5), ("c", None)]
 

@@ -10,7 +10,7 @@ from sla_triggers.facts.snapshot import Instance
 from sla_triggers.incidents.silence import Silence
 from sla_triggers.judge.alert import Cause
 from sla_triggers.record.stored_record import dump_record
-from sla_triggers.reporting.incidents import outages_of
+from sla_triggers.reporting.outages import outages_of
 from sla_triggers.reporting.rows import Source, rows_of
 from sla_triggers.reporting.standing import cause_within, standing_of, with_exact_finish
 from sla_triggers.reporting.visibility import Visibility

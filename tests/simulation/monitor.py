@@ -11,7 +11,7 @@ from sla_triggers.adapters.monitor_store import MonitorStore, key_of
 from sla_triggers.facts.metadata import CannotRead
 from sla_triggers.loop.requests import Loaded
 from sla_triggers.monitor.monitor import Monitor
-from sla_triggers.spec.callbacks import name_of
+from sla_triggers.spec.callbacks import callback_name
 from tests.judge.helpers import T0, a_run, at
 from tests.simulation.messages import acknowledgements_hold, ids_are_unique, is_unrecorded, warnings_come_first
 from tests.simulation.monitor_scenario import END, LAST_CHANGE, POKE, MonitorScenario
@@ -129,14 +129,14 @@ def broken_promises_of_a_monitor(seed):
         platform.play()
     broken = [] if platform.run.run_id != "r1" else ["HARM: the monitor's first run never ended"]
     scenario = platform.scenario
-    audiences = {name: {(team, name_of(one)) for one in own} for name, (team, own) in scenario.audiences.items()}
+    audiences = {name: {(team, callback_name(one)) for one in own} for name, (team, own) in scenario.audiences.items()}
     for audience in sorted(set().union(*audiences.values())):
         calls = [one for one in platform.calls if (one.alert.labels.get("team"), one.callback) == audience]
         owed = [work for work in scenario.work if audience in audiences[work.sla]]
         checks = _misses_are_true, _no_miss_is_lost, _incidents_close, _nothing_is_said_twice, _silences_hold
         checks += _warnings_close, _warnings_are_news
         broken += (f"{audience}: {text}" for check in checks for text in check(platform, calls, owed))
-    for callback in map(name_of, scenario.callbacks):
+    for callback in map(callback_name, scenario.callbacks):
         calls = [call for call in platform.calls if call.callback == callback]
         broken += *_doubts_are_told(platform, calls), *ids_are_unique(calls), *acknowledgements_hold(platform, calls)
         broken += warnings_come_first(calls) if "two_triggerers" not in platform.struck else ()

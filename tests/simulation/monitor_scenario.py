@@ -13,7 +13,7 @@ from sla_triggers.simulation.timeline import Span
 from sla_triggers.spec.choices import Event
 from sla_triggers.spec.plan import Options, Plan
 from sla_triggers.spec.planning import build_monitor_plan
-from sla_triggers.spec.sla import complete
+from sla_triggers.spec.sla import resolve_slas
 from tests.judge.helpers import T0, at, graph
 from tests.simulation.scenario import MONITOR_FAULTS, PAGER, team
 
@@ -89,7 +89,7 @@ class MonitorScenario:
         options = Options(poke_interval=timedelta(seconds=POKE), starts_on_worker=True)
         settings = Plan((), options=options, repeat_after=self.repeat_after and timedelta(seconds=self.repeat_after))
         declared = [Sla(**{key: value for key, value in one.items() if key != "limit"}) for one in slas]
-        return build_monitor_plan(complete(declared, Sla()), settings, T0)
+        return build_monitor_plan(resolve_slas(declared, Sla()), settings, T0)
 
     def _options(self, name, limit=None, *, can_learn=False):
         dice, options = self.dice, {"name": name}

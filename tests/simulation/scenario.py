@@ -10,7 +10,7 @@ from sla_triggers.facts.snapshot import Instance
 from sla_triggers.forecast.past_runs import PastRun, TaskTimes
 from sla_triggers.spec.plan import Options
 from sla_triggers.spec.planning import build_plan
-from sla_triggers.spec.sla import complete
+from sla_triggers.spec.sla import resolve_slas
 from tests.judge.helpers import at, graph
 
 FAULTS = (
@@ -116,7 +116,7 @@ class Scenario:
         self.only_miss_callback, self.has_connection = dice.random() < 0.3, dice.random() < 0.4
         events = ["miss"] if self.only_miss_callback else ["warning", "miss", "recovery"]
         shared = Sla(**{f"on_sla_{event}_callback": callbacks for event in events})
-        slas = complete([self._sla(f"sla{number}") for number in range(dice.randint(1, 3))], shared)
+        slas = resolve_slas([self._sla(f"sla{number}") for number in range(dice.randint(1, 3))], shared)
         options = Options(starts_on_worker=dice.random() < 0.5, ends_on_worker=dice.random() < 0.2)
         if self.lasting:  # To keep hours quick to play.
             options = replace(options, poke_interval=timedelta(seconds=20))

@@ -6,7 +6,7 @@ import pendulum
 import pytest
 
 from sla_triggers import Sla, TimeOfDay
-from sla_triggers.spec.time_of_day import due_at, in_zone
+from sla_triggers.spec.time_of_day import due_at, with_default_zone
 
 
 def due(deadline, start, scheduled=True):
@@ -41,8 +41,8 @@ def test_the_first_such_time_after_the_start(clock, zone, start, expected, as_zo
 
 def test_the_dags_zone_is_only_the_default():
     tokyo = pendulum.timezone("Asia/Tokyo")
-    assert due(in_zone(TimeOfDay("09:00"), tokyo), "2026-01-15 20:00") == "2026-01-16 00:00"
-    assert due(in_zone(TimeOfDay("09:00", timezone="UTC"), tokyo), "2026-01-15 20:00") == "2026-01-16 09:00"
+    assert due(with_default_zone(TimeOfDay("09:00"), tokyo), "2026-01-15 20:00") == "2026-01-16 00:00"
+    assert due(with_default_zone(TimeOfDay("09:00", timezone="UTC"), tokyo), "2026-01-15 20:00") == "2026-01-16 09:00"
 
 
 @pytest.mark.parametrize(("start", "day"), [("08:59", 15), ("09:00", 15), ("20:59", 15), ("21:00", 16)])

@@ -29,7 +29,7 @@ from sla_triggers.facts.graph import Graph
 from sla_triggers.facts.metadata import DagInfo, Page, Schedule, Trigger
 from sla_triggers.spec.labels import owner_of
 from sla_triggers.text.durations import ANY_TIME, is_template, zone_key
-from sla_triggers.text.ids import hashed
+from sla_triggers.text.ids import stable_id
 
 _DAG = DagModel.__table__.c
 
@@ -90,7 +90,7 @@ def get_schedule(scope: Scope, query: metadata.GetSchedule) -> Schedule:
     is_cron = cron is not None
     # The start date affects the ticks only while a data interval, which can be a year long, could begin before it.
     start = dag.start_date if dag.start_date and dag.start_date > query.after - timedelta(days=367) else None
-    shared_as = hashed(str((type(dag.timetable).__name__, cron, start, dag.end_date))) if is_cron else ""
+    shared_as = stable_id(str((type(dag.timetable).__name__, cron, start, dag.end_date))) if is_cron else ""
     ticks = ticks_after(dag, query.after, None if is_cron else last_scheduled_start(query.dag_id), info.next_run_after)
     zone = zone_key(dag.timezone, ANY_TIME)
     return Schedule.of(zone, ticks, query.count, is_fixed=is_cron or ticks is None, shared_as=shared_as)

@@ -6,7 +6,7 @@ from sla_triggers.adapters.metadata.assets import all_asset_ids, get_assets, rea
 from sla_triggers.adapters.metadata.dags import all_dag_ids
 from sla_triggers.adapters.metadata.scope import EVERYTHING, Scope
 from sla_triggers.facts.metadata import FULL_RIGHTS, FindHiddenAssets, FindHiddenDags, GetAsset, GetRights
-from sla_triggers.text.ids import hashed
+from sla_triggers.text.ids import stable_id
 
 
 def get_rights(scope: Scope, _: GetRights) -> str:
@@ -16,7 +16,7 @@ def get_rights(scope: Scope, _: GetRights) -> str:
     asset_ids = readable_asset_ids(scope)
     dags = "all" if scope.dag_ids is None else str(sorted(scope.dag_ids))
     assets = "all" if asset_ids >= all_asset_ids() else str(sorted(asset_ids))
-    return hashed(dags, assets)
+    return stable_id(dags, assets)
 
 
 def find_hidden_dags(scope: Scope, query: FindHiddenDags) -> list[str]:

@@ -124,7 +124,7 @@ def list_tasks(scope: Scope, queries: Sequence[metadata.ListTasks]) -> list[Page
     return [Page.of(tasks[query.dag_id, query.run_id], query.offset) for query in queries]
 
 
-def watched_or_holding_up(keys: Sequence[Any], watched: Collection[str]) -> dict[tuple[str, str], list[Instance]]:
+def watched_or_blocking_tasks(keys: Sequence[Any], watched: Collection[str]) -> dict[tuple[str, str], list[Instance]]:
     """Return the watched tasks of these runs, and any that is under way or has failed. The others can be many."""
     return _tasks_by_run(keys, lambda ti: [ti.task_id.in_(watched) | ti.state.not_in(SUCCEEDED)])
 

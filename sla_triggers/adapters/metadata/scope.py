@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from sqlalchemy import func, select, true
 
-from sla_triggers.adapters.tables import own_connection
+from sla_triggers.adapters.tables import separate_connection
 from sla_triggers.facts.metadata import MOST_ROWS, PAGE_SIZE, Page
 
 T = TypeVar("T")
@@ -44,7 +44,7 @@ EVERYTHING = Scope(None, None)
 
 
 def rows(query: Any) -> list[Any]:
-    with own_connection() as connection:
+    with separate_connection() as connection:
         return list(connection.execute(query))
 
 

@@ -12,7 +12,7 @@ from airflow.utils.session import create_session
 from sqlalchemy import func, select
 
 from sla_triggers.adapters.states.base import InstancesByRun
-from sla_triggers.adapters.tables import own_connection, read_instances, read_xcom, write_xcom, xcom_table
+from sla_triggers.adapters.tables import read_instances, read_xcom, separate_connection, write_xcom, xcom_table
 from sla_triggers.facts.snapshot import NO_RUN, Instance, Run, Times
 
 
@@ -33,7 +33,7 @@ class DatabaseReader:
 
     def count_runs(self, dag_id: str, state: str) -> int:
         run = DagRun.__table__.c
-        with own_connection() as connection:
+        with separate_connection() as connection:
             return int(connection.scalar(select(func.count()).where(run.dag_id == dag_id, run.state == state)))
 
     def was_cleared(self, dag_id: str, run_id: str) -> bool:
@@ -41,7 +41,7 @@ class DatabaseReader:
 
     def _read_run_column(self, column: str, dag_id: str, run_id: str) -> Any:
         run = DagRun.__table__.c
-        with own_connection() as connection:
+        with separate_connection() as connection:
             return connection.scalar(select(run[column]).where(run.dag_id == dag_id, run.run_id == run_id))
 
     def read_own_run(self, task_instance: Any) -> Any:
@@ -63,7 +63,7 @@ class DatabaseReader:
         xcom, value, as_json = xcom_table()
         since = (dag_run.queued_at or dag_run.start_date) - timedelta(minutes=1)
         query = select(value).where(xcom.c.key == "trigger_run_id", xcom.c.timestamp >= since)
-        with own_connection() as connection:
+        with separate_connection() as connection:
             return any(json.loads(as_json(stored)) == dag_run.run_id for stored in connection.scalars(query))
 
     get_xcom = staticmethod(read_xcom)

@@ -15,7 +15,7 @@ from sla_triggers.cli.check.links import unset_base_url
 from sla_triggers.cli.check.monitors import unable_to_look
 from sla_triggers.declare.monitor import SlaMonitorOperator
 from sla_triggers.reporting.health import FAIL, OK, WARN, CheckResult, triggerers
-from sla_triggers.reporting.text import printable
+from sla_triggers.reporting.sheets import printable
 
 
 def check(out: TextIO) -> int:

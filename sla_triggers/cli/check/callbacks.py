@@ -29,13 +29,13 @@ from sla_triggers.declare.task_slas import task_email
 from sla_triggers.judge.alert import SlaAlert
 from sla_triggers.operators import SlaWatchOperator
 from sla_triggers.reporting.health import FAIL, OK, WARN, CheckResult
-from sla_triggers.spec.callbacks import TriggererCallback, accepts, is_notifier, name_of
+from sla_triggers.spec.callbacks import TriggererCallback, accepts, callback_name, is_notifier
 from sla_triggers.spec.choices import Event
 from sla_triggers.spec.sla import UNSET, callbacks_of
 from sla_triggers.text.durations import is_template
 from sla_triggers.text.errors import nearest
 from sla_triggers.text.masking import describe_error
-from sla_triggers.text.names import some_of
+from sla_triggers.text.names import short_list
 
 #: The only names that a ``TriggererCallback``'s templates get.
 _NAMES_IN_TRIGGERER = frozenset({"sla", "dag_id", "run_id", "logical_date", "ds"})
@@ -81,11 +81,11 @@ def missing(watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]:
         # An explicit [] is deliberate, and so is an SLA that is there only to fail its watcher.
         names = [str(sla.name) for sla in watcher.slas if sla.on_sla_miss_callback is UNSET]
         if names and not watcher.options.fail_on_miss:
-            text = f"{describe_watcher(watcher)} tells nobody of a miss of: {some_of(names)}."
+            text = f"{describe_watcher(watcher)} tells nobody of a miss of: {short_list(names)}."
             yield CheckResult(FAIL, text, "Add on_sla_miss_callback, or pass [] to only record it.")
         slas_that_warn = [sla for sla in watcher.slas if sla.predict or sla.warn_before]
         if names := [str(sla.name) for sla in slas_that_warn if sla.on_sla_warning_callback is UNSET]:
-            text = f"{describe_watcher(watcher)} tells nobody of the warnings of: {some_of(names)}."
+            text = f"{describe_watcher(watcher)} tells nobody of the warnings of: {short_list(names)}."
             yield CheckResult(WARN, text, "Add on_sla_warning_callback.")
 
 
@@ -94,12 +94,12 @@ def unknown_connections(watchers: list[SlaWatchOperator]) -> Iterator[CheckResul
     for dag_id, callback in _callbacks(watchers):
         for name, value in _arguments(callback).items():
             if name.endswith("conn_id") and isinstance(value, str) and not is_template(value):
-                users[value].add(f"{name_of(callback)} of DAG {dag_id}")
+                users[value].add(f"{callback_name(callback)} of DAG {dag_id}")
     for conn_id, names in users.items():
         try:
             BaseHook.get_connection(conn_id)
         except AirflowNotFoundException:
-            text = f"Connection {conn_id} does not exist, and is needed by {some_of(sorted(names))}."
+            text = f"Connection {conn_id} does not exist, and is needed by {short_list(sorted(names))}."
             yield CheckResult(FAIL, text, f"Correct the id, or run `airflow connections add {conn_id} ...`.")
 
 
@@ -110,7 +110,7 @@ def bad_templates(watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]:
         values = callback.kwargs if in_triggerer else [getattr(callback, name, None) for name in fields]
         for template in _templates_in(values):
             for problem, fix in _mistakes(template, in_triggerer=in_triggerer):
-                yield CheckResult(FAIL, f"A template of {name_of(callback)} in DAG {dag_id} {problem}.", fix)
+                yield CheckResult(FAIL, f"A template of {callback_name(callback)} in DAG {dag_id} {problem}.", fix)
 
 
 def _templates_in(value: Any) -> Iterator[str]:
@@ -154,7 +154,7 @@ def mail_route(watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]:
         try_mail_route()
     except Exception as error:
         cause = describe_error(error, redact)
-        text = f"The SLA e-mail of {some_of(sorted(dag_ids))} cannot go through {route}: {cause}"
+        text = f"The SLA e-mail of {short_list(sorted(dag_ids))} cannot go through {route}: {cause}"
         yield CheckResult(FAIL, text, "Correct that route, which Airflow's failure mail also takes.")
     else:
         yield CheckResult(OK, f"SLA e-mail goes through {route}. `sla-triggers test-alert` sends a sample.")

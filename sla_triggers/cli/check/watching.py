@@ -14,12 +14,18 @@ from airflow.utils.session import create_session
 from sqlalchemy import select
 
 from sla_triggers.adapters import clock
-from sla_triggers.adapters.dags import can_run_at_once, declared_sla, is_asset_triggered, is_watcher, old_checker_runs
+from sla_triggers.adapters.dags import (
+    declared_sla,
+    estimate_parallel_tasks,
+    is_asset_triggered,
+    is_sla_checker_on,
+    is_watcher,
+)
 from sla_triggers.adapters.trigger_routing import Routing, routings_in_use, routings_of
 from sla_triggers.operators import SlaWatchOperator
 from sla_triggers.reporting.health import FAIL, WARN, CheckResult
 from sla_triggers.spec.time_of_day import TimeOfDay
-from sla_triggers.text.names import some_of
+from sla_triggers.text.names import short_list
 
 
 def describe_watcher(watcher: SlaWatchOperator) -> str:
@@ -42,11 +48,11 @@ def unwatched(dags: Iterable[Any], watchers: list[SlaWatchOperator]) -> Iterator
         ]
         if not task_ids:
             continue
-        if old_checker_runs(dag):
+        if is_sla_checker_on(dag):
             level, problem = WARN, "only Airflow 2's own checker watches, which misses first and manual runs"
         else:
             level, problem = FAIL, "nothing watches"
-        text = f"DAG {dag.dag_id} has an sla= that {problem}: {some_of(task_ids)}."
+        text = f"DAG {dag.dag_id} has an sla= that {problem}: {short_list(task_ids)}."
         yield CheckResult(level, text, "Call add_sla_watcher(dag) after its last task.")
 
 
@@ -103,7 +109,7 @@ def without_triggerer(watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]
             needed[routing].add(watcher.dag_id)
     taken, waiting = routings_in_use() if needed else (set(), set())
     for routing, dag_ids in needed.items():
-        triggers = f"the triggers {routing}, as the watchers of {some_of(sorted(dag_ids))} need"
+        triggers = f"the triggers {routing}, as the watchers of {short_list(sorted(dag_ids))} need"
         command = f"`airflow triggerer{routing.flags}`"
         if routing in waiting - taken:
             yield CheckResult(FAIL, f"No triggerer takes {triggers}.", f"Run {command}.")
@@ -122,6 +128,6 @@ def without_slot(watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]:
             yield CheckResult(FAIL, text, f"Run `airflow pools set {watcher.pool} 8 watchers`, or use another pool.")
         limit = watcher.dag.max_active_tasks
         needs_worker = not all(recipient.path for recipient in watcher.plan.recipients)
-        if needs_worker and can_run_at_once(watcher.dag) >= limit:
+        if needs_worker and estimate_parallel_tasks(watcher.dag) >= limit:
             text = f"{name} has plain callbacks, which wait while its tasks use up max_active_tasks ({limit})."
             yield CheckResult(WARN, text, "Use a TriggererCallback, or raise max_active_tasks.")

@@ -7,7 +7,7 @@ import logging
 from collections.abc import Iterator
 from contextvars import ContextVar
 
-from sla_triggers.text.masking import without_paths
+from sla_triggers.text.masking import mask_url_paths
 
 _in_callback = ContextVar("in_sla_callback", default=False)
 
@@ -27,5 +27,5 @@ def masked_http_logs() -> Iterator[None]:
 def _mask(record: logging.LogRecord) -> bool:
     if _in_callback.get() and isinstance(record.args, tuple):
         record.args = tuple("/***" if str(argument).startswith("/") else argument for argument in record.args)
-        record.msg, record.args = without_paths(record.getMessage()), ()
+        record.msg, record.args = mask_url_paths(record.getMessage()), ()
     return True

@@ -14,7 +14,7 @@ from airflow.utils.state import TaskInstanceState
 from sla_triggers.adapters.urls import base_url, ui_path
 from sla_triggers.facts.snapshot import Run
 from sla_triggers.judge.alert import SlaAlert, TaskState
-from sla_triggers.spec.callbacks import name_of
+from sla_triggers.spec.callbacks import callback_name
 
 
 class LegacyCallback:
@@ -22,7 +22,7 @@ class LegacyCallback:
 
     def __init__(self, wrapped: Callable[..., Any]) -> None:
         self.wrapped = wrapped
-        self.__name__ = name_of(wrapped)
+        self.__name__ = callback_name(wrapped)
 
     def __call__(self, *arguments: Any) -> Any:
         return self.wrapped(*arguments)

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from sla_triggers.facts.graph import Edges
 from sla_triggers.forecast.past_runs import PastRun
-from sla_triggers.forecast.replay import Forecast, Past, Present, Replay, past_from_task_start, task_pasts
+from sla_triggers.forecast.replay import Forecast, Replay, TaskHistory, TaskProgress, past_from_task_start, task_pasts
 from sla_triggers.spec.choices import Until
 
 _LONGEST_INTERVAL = timedelta(minutes=5)
@@ -18,7 +18,7 @@ def forecast_interval(limit: timedelta) -> timedelta:
     return min(limit / 100, _LONGEST_INTERVAL)
 
 
-def node(dag_id: str, task_id: str) -> str:
+def path_node_id(dag_id: str, task_id: str) -> str:
     """Name a task on a path. A watcher's path has one DAG, and leaves its id empty."""
     return f"{dag_id}/{task_id}" if dag_id else task_id
 
@@ -39,22 +39,23 @@ class Forecaster:
         self, dag_id: str, upstream: Edges, history: Sequence[PastRun], released: float = 0, *, has_started: bool = True
     ) -> None:
         self.upstream |= {
-            node(dag_id, task_id): {node(dag_id, parent) for parent in parents} for task_id, parents in upstream.items()
+            path_node_id(dag_id, task_id): {path_node_id(dag_id, parent) for parent in parents}
+            for task_id, parents in upstream.items()
         }
         self.released[dag_id] = released
         self._dags[dag_id] = history, upstream, has_started
 
     @cached_property
-    def _pasts(self) -> dict[str, Past]:
+    def _pasts(self) -> dict[str, TaskHistory]:
         """The DAGs' past runs are paired newest first. A DAG with too little history is taken to need no time."""
         pasts = {
-            node(dag_id, task_id): past
+            path_node_id(dag_id, task_id): past
             for dag_id, (history, upstream, has_started) in self._dags.items()
             for task_id, past in (task_pasts(history, upstream, from_schedule=not has_started) or {}).items()
         }
         count = min((len(past.waits) for past in pasts.values()), default=0)
-        pasts |= dict.fromkeys(self.waiting & pasts.keys(), Past([0.0] * count, [0.0] * count))
-        return {name: Past(past.waits[-count:], past.durations[-count:]) for name, past in pasts.items()}
+        pasts |= dict.fromkeys(self.waiting & pasts.keys(), TaskHistory([0.0] * count, [0.0] * count))
+        return {name: TaskHistory(past.waits[-count:], past.durations[-count:]) for name, past in pasts.items()}
 
     def forecast(
         self,
@@ -63,7 +64,7 @@ class Forecaster:
         deadline: datetime,
         origin: datetime,
         now: float,
-        presents: Mapping[str, Present],
+        presents: Mapping[str, TaskProgress],
         *,
         task_started_at: datetime | None,
     ) -> Forecast | None:
@@ -75,7 +76,7 @@ class Forecaster:
         if key not in self._replays:
             self._replays[key] = self._replay(*key)
         if task_started_at:
-            presents = dict.fromkeys(goals, Present((task_started_at - origin).total_seconds(), None))
+            presents = dict.fromkeys(goals, TaskProgress((task_started_at - origin).total_seconds(), None))
         if (replay := self._replays[key]) is None:
             return None
         due = (deadline - origin).total_seconds()

@@ -11,6 +11,7 @@ from sla_triggers.adapters import clock
 from sla_triggers.adapters.classes import DAG
 from sla_triggers.adapters.dags import is_in_cluster_policy
 from sla_triggers.adapters.default_args import parse_poke_interval
+from sla_triggers.declare.dag_keywords import parse_dag_keyword
 from sla_triggers.loop.deferral import TIMEOUT_SLACK
 from sla_triggers.loop.requests import HandOff
 from sla_triggers.operators import SlaWatchOperator, slas_from
@@ -125,12 +126,15 @@ def build_monitor_dag(
     **task_keywords: Any,
 ) -> DAG:
     """Build the DAG and its task from checked values. ``settings`` is a plan that has everything but its rules."""
+    tags = dag_keywords.get("tags") or ()
+    if isinstance(tags, str):
+        tags = parse_dag_keyword("tags", tags)
     keywords: dict[str, Any] = {
         "description": "Watches SLAs across DAGs.",
         "start_date": ANY_TIME,
         "is_paused_upon_creation": False,
         **dag_keywords,
-        "tags": [*dag_keywords.get("tags", ()), MONITOR_TAG],
+        "tags": [*tags, MONITOR_TAG],
         "max_consecutive_failed_dag_runs": 0,
     }
     dag = DAG(dag_id, schedule="@continuous", max_active_runs=1, catchup=False, **keywords)

@@ -5,7 +5,7 @@ import warnings
 
 import pytest
 
-from sla_triggers import load_monitors
+from sla_triggers import Sla, load_monitors, monitor_dag
 from sla_triggers.testing import simulate
 from tests.declare.helpers import serialised
 
@@ -109,3 +109,14 @@ def test_simulate_delivers_the_warning_of_a_file_that_does_not_load(tmp_path):
         monitors = load_monitors(tmp_path, on_sla_miss_callback=lambda context: heard.append(context["sla"]))
     simulate(monitors["sla_bad"], {}, deliver=True, until="1m")
     assert [(alert.reason, "withn" in alert.summary) for alert in heard] == [("unverified", True)]
+
+
+@pytest.mark.parametrize(
+    ("given", "tags"),
+    [("abc", ["abc"]), ("finance, tier 1", ["finance", "tier 1"]), (["a, b"], ["a, b"]), (None, []), ("", [])],
+)
+def test_tags_given_in_python_may_be_text_or_none_as_in_a_file(tmp_path, given, tags):
+    (tmp_path / "broken.yaml").write_text("sla: [")
+    dags = [task.dag for task in load(tmp_path, tags=given).values()]
+    dags.append(monitor_dag("monitor", sla=Sla("1h", dag="sales"), tags=given))
+    assert [sorted(dag.tags) for dag in dags] == [sorted([*tags, "sla-monitor"])] * 3

@@ -227,7 +227,7 @@ def _parse_dags(argument: str, value: Any) -> tuple[str, ...]:
             raise refusal(argument, dag, "is not a DAG", 'Pass a DAG, its id, a glob such as "sales_*", or "tag:NAME"')
         selectors += (re.sub(r"(?i)^(!?)tag\s*:\s*", rf"\1{TAG_PREFIX}", selector) for selector in _selectors_in(text))
     if not selectors:
-        raise refusal(argument, value, "is empty", 'Name at least selector DAG, or pass "*" for all')
+        raise refusal(argument, value, "is empty", 'Name at least one DAG, or pass "*" for all')
     return tuple(dict.fromkeys(selectors))
 
 

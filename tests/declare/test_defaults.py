@@ -26,6 +26,11 @@ def test_a_triggerer_callback_that_names_a_plain_function_is_called_once():
     assert POSTED == [("miss", "sales")]
 
 
+def test_an_empty_list_of_dags_is_an_error_that_says_to_name_one():
+    with pytest.raises(ValueError, match="Name at least one DAG"):
+        Sla("1h", dag=[])
+
+
 def test_a_factory_that_was_not_called_is_an_error_that_says_to_call_it():
     def pager_for(team):
         return lambda context: None

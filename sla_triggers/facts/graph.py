@@ -76,7 +76,7 @@ class Graph:
     other_dags: Mapping[str, OtherDag] = field(default_factory=dict)
     #: True if an id in ``other_dags`` is a template, and so can change with no edit to the DAG.
     has_templated_ids: bool = False
-    #: The digest of the plan, if this DAG is a monitor.
+    #: If this DAG is a monitor, the hash of its plan. The hash changes when its SLAs are edited.
     digest: str = ""
     depends_on_past: frozenset[str] = frozenset()
 
@@ -86,6 +86,7 @@ class Graph:
         return set(self.watchers) if self.is_seen_from_outside else reachable(self.watchers, self.downstream)
 
     def work_before(self, task_id: str) -> set[str]:
+        """Return the task and its ancestors, without watchers and without tasks that do no work."""
         return reachable([task_id], self.upstream) - self.empty - self.watchers
 
     def refuse_misleading_edges(self, watcher_id: str, watch: Sequence[Target] | None, watched: set[str]) -> None:

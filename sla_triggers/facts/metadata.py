@@ -149,7 +149,7 @@ class AssetEvent(NamedTuple):
 
 
 class Trigger(NamedTuple):
-    """A task that starts runs of another DAG."""
+    """A task that starts runs of another DAG, as ``TriggerDagRunOperator`` does. It is not a deferral's trigger."""
 
     dag_id: str
     task_id: str

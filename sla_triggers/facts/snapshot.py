@@ -24,7 +24,7 @@ NEVER = datetime.max.replace(tzinfo=timezone.utc)
 
 
 class Times(Enum):
-    """The timing that a worker could add to a snapshot that has only states."""
+    """The times that a worker could add to a snapshot. It adds ``NOTHING`` to one that has its times already."""
 
     NOTHING = auto()
     DURATIONS = auto()

@@ -81,7 +81,7 @@ def _import_callback(argument: str, text: str) -> object:
         callback = pkgutil.resolve_name(path)
     except (ImportError, AttributeError) as error:
         raise refusal(argument, text, f"cannot be imported ({error})", "Correct the path, or install it") from error
-    # Plain data cannot say TriggererCallback(...), and an async function can run nowhere else.
+    # A YAML file cannot wrap a function in TriggererCallback, and an async function runs only in the triggerer.
     return TriggererCallback(path) if inspect.iscoroutinefunction(callback) else callback
 
 
@@ -94,7 +94,8 @@ def _checked_path_of(target: Any, kwargs: Mapping[str, Any]) -> str:
     if not is_notifier(target) and not (inspect.isfunction(target) and inspect.iscoroutinefunction(target)):
         fix = "Pass an `async def` function and give its arguments as keywords, or drop TriggererCallback"
         raise refusal("target", target, "is not an async function or a notifier class", fix)
-    if not accepts(target, 0 if is_notifier(target) else 1, kwargs):
+    positional = 0 if is_notifier(target) else 1  # A function takes the context; a notifier's constructor does not.
+    if not accepts(target, positional, kwargs):
         problem = f"cannot be called with the keywords {sorted(kwargs)}"
         raise refusal("target", target, problem, f"Match its signature, {inspect.signature(target)}")
     return f"{target.__module__}.{target.__qualname__}"
@@ -123,7 +124,7 @@ def _parse_callback(argument: str, callback: object) -> Callback:
         raise refusal(argument, callback, "is async", f"Wrap it: TriggererCallback({callback_name(callback)})")
     if inspect.isgeneratorfunction(callback):
         raise refusal(argument, callback, "is a generator, so calling it runs nothing", "Remove its `yield`")
-    if not accepts(callback, 1) and not accepts(callback, 5):
+    if not accepts(callback, positional=1) and not accepts(callback, positional=5):
         problem = f"cannot be called with a context: it takes {inspect.signature(callback)}"
         raise refusal(argument, callback, problem, "Make it take one argument, the context, or Airflow 2's five")
     return callback
@@ -139,7 +140,7 @@ def callback_name(callback: Callback) -> str:
 
 def arguments_of(callback: Callback) -> object:
     """Return what a callback is set up with, as far as that can be seen from outside."""
-    callback = getattr(callback, "wrapped", callback)
+    callback = getattr(callback, "wrapped", callback)  # A LegacyCallback wraps an Airflow 2 callback.
     if isinstance(callback, TriggererCallback):
         return callback.kwargs
     if isinstance(callback, functools.partial):

@@ -1,4 +1,4 @@
-"""Flags, numbers and values from a fixed list, read in any spelling that people use."""
+"""The package's enums, and parsers for them, for flags and for percentages that take any usual spelling."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def parse_flag(argument: str, value: object) -> bool:
 
 
 def parse_share(argument: str, value: object, most: float = 1) -> float:
-    """Read ``"99%"`` or ``0.99``."""
+    """Read ``"99%"`` or ``0.99`` as a fraction of at most ``most``, where 1 is 100%."""
     match = re.fullmatch(r"(\d+(?:[.,]\d+)?|\.\d+)\s*(%|percent)?", str(value).strip().lower())
     if match is None:
         raise refusal(argument, value, "is not a percentage", 'Write it as "90%" or 0.9')
@@ -87,6 +87,7 @@ class Event(Choice):
 
     @property
     def argument(self) -> str:
+        """The keyword that takes this event's callbacks."""
         return f"on_sla_{self}_callback"
 
 
@@ -97,6 +98,7 @@ class Reason(Choice):
     SKIPPED = "skipped"
     NO_RUN = "no_run"
     STALE = "stale"
+    #: The SLA could not be judged, or the monitor has a problem of its own.
     UNVERIFIED = "unverified"
     PREDICTED = "predicted"
 
@@ -117,7 +119,9 @@ class Outcome(Choice):
     PENDING = "pending"
     MET = "met"
     MISSED = "missed"
+    #: There is no proof either way.
     UNKNOWN = "unknown"
+    #: The SLA does not apply, as in a backfill or on a day off.
     VOID = "void"
 
 

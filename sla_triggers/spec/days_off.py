@@ -76,7 +76,9 @@ def _countries_spelled_like_days(argument: str, value: object, texts: list[str])
     if "su" in map(str.lower, texts):  # No country is SU, so "sa, su" is the weekend.
         ambiguous = [text for text in ambiguous if text.lower() != "sa"]
     days_in_capitals = [text for text in texts if text in ("MO", "TU", "WE", "TH", "FR", "SA", "SU")]
-    if not ambiguous or (len(ambiguous) == 1 and ambiguous == days_in_capitals):
+    # Capitals mean a country, unless another day is written in the same way, as in "FR, WE".
+    is_a_country = len(ambiguous) == 1 and ambiguous == days_in_capitals
+    if not ambiguous or is_a_country:
         return ambiguous
     readings = dict.fromkeys(_DAY_OR_COUNTRY[text.lower()] for text in ambiguous)
     days, countries, codes = zip(*readings, strict=True)

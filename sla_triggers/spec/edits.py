@@ -16,11 +16,11 @@ class FormerSla(NamedTuple):
     tasks: Collection[str] = ()
     #: The SLA's place in the list of SLAs.
     position: int = 0
-    #: What ``timing_of`` gave. A watcher does not keep that.
+    #: The result of ``timing_of``. Only a monitor has the former rule to take it from.
     timing: tuple[object, ...] = ()
 
 
-def successor_of(former: FormerSla, plan: Plan, is_candidate: Callable[[Rule], object] = bool) -> Rule | None:
+def successor_of(former: FormerSla, plan: Plan, is_candidate: Callable[[Rule], object] = lambda _: True) -> Rule | None:
     """Return the candidate that is most like the former SLA: by its tasks, then its timing, labels and position."""
     tasks = set(former.tasks)
 

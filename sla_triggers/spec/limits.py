@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 MAX_SLAS = 1_000
-MAX_INSTANCES = 20_000
+MAX_INSTANCES = 20_000  # Task instances, counted once for each SLA that watches them.
 #: The history of one DAG keeps the times of this many tasks.
 MAX_LEARNED_TASKS = 5_000
 #: A monitor can watch an Airflow of this size.
@@ -14,7 +14,7 @@ MAX_FILE_BYTES = 2_000_000
 MAX_FILE_VALUES = 100_000
 MAX_FILE_CHARACTERS = 2_000_000
 MAX_FILE_DEPTH = 20
-#: The callbacks at the top of a file go into the plan once for each SLA, and their characters are counted so.
+#: The plan repeats the callbacks at the top of a file for each SLA, so their characters count once for each.
 MAX_SHARED_CALLBACKS = 20
 MAX_SHARED_CALLBACK_CHARACTERS = 5_000_000
 

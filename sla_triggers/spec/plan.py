@@ -28,12 +28,13 @@ DEFAULT_REPEAT_AFTER = timedelta(hours=4)
 class Recipient:
     """One callback. Only a ``TriggererCallback`` has a path; the others exist only where the DAG file is parsed."""
 
+    #: The callback's name in logs and records.
     label: str
     path: str | None = None
     kwargs: Mapping[str, Any] = field(default_factory=dict)
-    #: The same number wherever one watcher is given the same callback.
+    #: SLAs that share a callback have the same number here, so that the callback gets a single message.
     channel: int = 0
-    #: Of a plain function that can be imported, for when the file that names it no longer loads.
+    #: A monitor imports a plain function from this path when the file that names the function no longer loads.
     import_path: str | None = None
 
     @property
@@ -50,7 +51,7 @@ class Rule:
     tasks: tuple[str, ...] = ()
     #: The tasks whose failure is a failure of the work.
     decisive: frozenset[str] = frozenset()
-    #: None for a time of day, a learned limit, or a deadline that a worker has to work out.
+    #: The fixed duration. It is None for a time of day, a learned limit, or a deadline that a worker works out.
     within: timedelta | None = None
     since: Since = Since.RUN_START
     until: Until = Until.FINISHED
@@ -58,20 +59,20 @@ class Rule:
     warn_before: timedelta | None = None
     recipients: Mapping[Event, tuple[Recipient, ...]] = field(default_factory=dict)
     if_skipped: IfSkipped = IfSkipped.MET
-    #: In place of ``within``.
     learned: Learned | None = None
     #: The probability of a miss at which to warn; 0 is never.
     predict: float = 0
     remind_every: timedelta | None = None
     labels: Labels = field(default_factory=dict)
+    #: The share of deadlines that should be met.
     target: float | None = None
-    #: Its duration counts in business hours, which only a worker has.
+    #: True if the duration counts in business hours. A watcher's plan leaves those out, so only a worker has them.
     has_hours: bool = False
     #: The events whose callback argument was left out, which is not the same as ``[]``.
     unset: frozenset[Event] = frozenset()
     days_off: DaysOff | None = None
     in_backfills: bool = False
-    #: Only a monitor has the rest. It selects DAGs, and tasks within them; or else assets.
+    #: The fields from here on are set only for a monitor. Its SLA selects DAGs and their tasks, or else assets.
     dags: tuple[str, ...] = ()
     watch: tuple[str, ...] = ()
     assets: tuple[str, ...] = ()
@@ -80,7 +81,7 @@ class Rule:
 
     @property
     def spans_runs(self) -> bool:
-        """Whether more than one run can keep a deadline."""
+        """True if any run can meet a deadline of this SLA, and not only one particular run."""
         return self.time_of_day is not None or self.since == Since.LAST_UPDATE
 
     @property
@@ -89,7 +90,7 @@ class Rule:
 
     @property
     def needs_a_worker(self) -> bool:
-        """For its deadline."""
+        """True if only a worker can work out a watcher's deadline, because the plan lacks what that takes."""
         return self.has_hours or not (self.within or self.learned)
 
     def callbacks(self, event: Event) -> tuple[Recipient, ...]:
@@ -108,6 +109,8 @@ class WatchedDag:
 
 @dataclass(frozen=True)
 class Options:
+    """The settings that hold for all SLAs of a watcher or a monitor."""
+
     poke_interval: timedelta = timedelta(seconds=5)
     stale_after: timedelta | None = timedelta(days=1)
     recovery_timeout: timedelta = timedelta(days=1)
@@ -118,11 +121,11 @@ class Options:
     runs_once: bool = False
     starts_on_worker: bool = False
     ends_on_worker: bool = False
-    #: Of the DAG that holds the watcher.
+    #: The next three fields are settings of the DAG that holds the watcher.
     run_timeout: timedelta | None = None
     fail_fast: bool = False
     max_active_runs: int = 1
-    #: A task that can fail is upstream of the watcher.
+    #: True if a task that can fail is upstream of the watcher.
     follows_work: bool = False
 
     @property
@@ -131,7 +134,7 @@ class Options:
 
     @property
     def needs_failure_callback(self) -> bool:
-        """Whether the run can fail without the watcher seeing it."""
+        """True if the run can fail without the watcher seeing it."""
         return self.enabled and (self.can_be_cut_short or self.follows_work)
 
     @property
@@ -142,23 +145,23 @@ class Options:
 @dataclass(frozen=True)
 class Plan:
     rules: tuple[Rule, ...]
-    #: Covers the watched tasks and their ancestors.
+    #: The direct upstream tasks of each watched task, and of each of its ancestors.
     upstream: Edges = field(default_factory=dict)
     options: Options = Options()
     companion_of: WatchedDag | None = None
-    #: As in ``Graph``.
+    #: For each watched task in a task-group loop, the task that decides whether there is another pass.
     loop_gates: Mapping[str, str] = field(default_factory=dict)
     timezone: ZoneKey = "UTC"
     is_monitor: bool = False
     conn_id: str = DEFAULT_CONN_ID
     heartbeat: tuple[Recipient, ...] = ()
-    #: As in ``Graph``.
+    #: The watched sensors in reschedule mode. Airflow 3 overwrites their start at each poke.
     rescheduling: frozenset[str] = frozenset()
     depends_on_past: frozenset[str] = frozenset()
-    #: The labels that tell audiences apart. None is all but the runbook.
+    #: SLAs that differ in these labels get separate messages. None means every label but the runbook.
     group_by: tuple[str, ...] | None = None
     repeat_after: timedelta | None = DEFAULT_REPEAT_AFTER
-    #: Of a monitor. It is also in its serialised DAG, where an edit then shows.
+    #: A hash of a monitor's plan. The serialised DAG has it too, so a running monitor can notice an edit.
     digest: str = ""
     #: Why the monitor's file does not load.
     load_error: str | None = None
@@ -170,9 +173,8 @@ class Plan:
     @cached_property
     def learned_tasks(self) -> frozenset[str]:
         """The tasks whose times go into the history."""
-        return frozenset(
-            reachable((one for rule in self.rules if rule.uses_history for one in rule.tasks), self.upstream)
-        )
+        watched = (task_id for rule in self.rules if rule.uses_history for task_id in rule.tasks)
+        return frozenset(reachable(watched, self.upstream))
 
     def only(self, rule: Rule) -> Plan:
         """Return the plan of one SLA, without the edges."""
@@ -182,17 +184,22 @@ class Plan:
 
     def after_the_run(self) -> Plan:
         """Return the plan for a run that has ended, where nothing is left to wait for or to cut short."""
-        rules = (replace(one, if_failed=IfFailed.MISS) if one.if_failed == IfFailed.WAIT else one for one in self.rules)
-        return replace(self, rules=tuple(rules), options=replace(self.options, run_timeout=None, fail_fast=False))
+        rules = tuple(
+            replace(rule, if_failed=IfFailed.MISS) if rule.if_failed == IfFailed.WAIT else rule for rule in self.rules
+        )
+        return replace(self, rules=rules, options=replace(self.options, run_timeout=None, fail_fast=False))
 
     def without_arguments(self) -> Plan:
-        """Return the plan with only the labels of its callbacks. An argument can be a token."""
+        """Return the plan with only the names of its callbacks, because their arguments can hold secrets."""
 
-        def labels_only(rule: Rule) -> Rule:
-            groups = {event: tuple(Recipient(one.label) for one in group) for event, group in rule.recipients.items()}
-            return replace(rule, recipients=groups)
+        def names_only(rule: Rule, event: Event) -> tuple[Recipient, ...]:
+            return tuple(Recipient(recipient.label) for recipient in rule.callbacks(event))
 
-        return replace(self, rules=tuple(map(labels_only, self.rules)))
+        rules = tuple(
+            replace(rule, recipients={event: names_only(rule, event) for event in rule.recipients})
+            for rule in self.rules
+        )
+        return replace(self, rules=rules)
 
     @property
     def recipients(self) -> list[Recipient]:

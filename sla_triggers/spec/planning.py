@@ -85,8 +85,9 @@ def _recipients(sla: Sla, event: Event, channels: dict[Hashable, int]) -> Iterat
             recipient = Recipient(label, callback.path, callback.kwargs)
             identity = callback.path, json.dumps(callback.kwargs, sort_keys=True)
         else:
-            is_monitors_function = (sla.dag or assets_of(sla)) and inspect.isfunction(callback)
-            import_path = f"{callback.__module__}:{callback.__qualname__}" if is_monitors_function else None
+            import_path = None
+            if (sla.dag or assets_of(sla)) and inspect.isfunction(callback):  # Only a monitor's SLAs name those.
+                import_path = f"{callback.__module__}:{callback.__qualname__}"
             recipient = Recipient(label, import_path=import_path)
             identity = callback if isinstance(callback, Hashable) else id(callback)
         yield replace(recipient, channel=channels.setdefault(identity, len(channels) + 1))
@@ -124,7 +125,7 @@ def build_monitor_plan(slas: Sequence[Sla], settings: Plan, now: datetime) -> Pl
 
 
 def parse_group_by(value: object, slas: Sequence[Sla]) -> tuple[str, ...] | None:
-    """Refuse a mistyped label, which would put every team in one audience, where all but one would hear nothing."""
+    """Refuse a mistyped label, which would merge all teams' messages, so that only one team would be told."""
     if value is None:
         return None
     given = value if isinstance(value, (list, tuple, set, frozenset)) else str(value).split(",")

@@ -30,7 +30,8 @@ _DEFAULT_PROBABILITY = 0.9
 TAG_PREFIX = "tag:"
 # Assets are recognised by the name of their class, which differs between Airflow's versions.
 _ASSET_CLASSES = frozenset({"Asset", "Dataset", "AssetRef"})
-_ASSET_SELECTOR = re.compile(r"(?i)(?P<not_before>!?)\s*(?:asset|dataset)\s*:\s*(?P<not_after>!?)\s*(?P<name>\S.*)")
+# Both "!asset:orders" and "asset:!orders" leave an asset out.
+_ASSET_SELECTOR = re.compile(r"(?i)(?P<outer_not>!?)\s*(?:asset|dataset)\s*:\s*(?P<inner_not>!?)\s*(?P<name>\S.*)")
 
 Duration: TypeAlias = dt.timedelta | str
 DeadlineArgument: TypeAlias = (
@@ -165,7 +166,7 @@ def _parse_remind_every(argument: str, value: Any) -> dt.timedelta:
     return interval
 
 
-def _parse_deadline(argument: str, value: Any) -> Any:
+def _parse_deadline_argument(argument: str, value: Any) -> Any:
     if is_async(value):
         raise refusal(argument, value, "is async, and nothing would await it", "Make it a plain `def`")
     if callable(value) and not accepts(value, 1):
@@ -194,7 +195,7 @@ def _targets_in(value: Any) -> Iterator[Target]:
     if isinstance(value, Target):
         yield value
     elif isinstance(value, str) and (match := _ASSET_SELECTOR.fullmatch(value.strip())):
-        yield Target((match["not_before"] or match["not_after"]) + match["name"], is_asset=True)
+        yield Target((match["outer_not"] or match["inner_not"]) + match["name"], is_asset=True)
     elif _ASSET_CLASSES.intersection(cls.__name__ for cls in type(value).__mro__):
         yield Target(getattr(value, "name", None) or value.uri, is_asset=True)
     elif isinstance(value, str):
@@ -233,7 +234,7 @@ def _parse_dags(argument: str, value: Any) -> tuple[str, ...]:
 
 _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "within": parse_within,
-    "deadline": _parse_deadline,
+    "deadline": _parse_deadline_argument,
     "watch": _parse_watch,
     "dag": _parse_dags,
     "during": parse_business_hours,
@@ -272,31 +273,31 @@ def callbacks_of(sla: Sla, event: Event) -> dict[str, Callback]:
     return {} if callbacks is UNSET else dict(zip(numbered(map(callback_name, callbacks)), callbacks, strict=True))
 
 
-def resolve_slas(declared: object, shared: Sla) -> tuple[Sla, ...]:
+def resolve_slas(declared: object, defaults: Sla) -> tuple[Sla, ...]:
     """Turn a watcher's ``sla=`` and its other keywords into named SLAs with every field settled."""
     entries = sla_entries(declared)
     if not entries:
         raise refusal("sla", declared, "is empty", "Give at least one Sla, or pass enabled=False")
     if len(entries) > MAX_SLAS:
         raise ValueError(f"sla= holds {len(entries):,} SLAs, and one watcher takes at most {MAX_SLAS:,}. Use several.")
-    slas = map_entries(lambda entry: _with_defaults(entry, shared), entries)
-    if shared.deadline is not None and all(sla.deadline is None for sla in slas):
-        raise refusal("deadline", shared.deadline, "is given beside durations", "Keep either sla= or deadline=")
+    slas = map_entries(lambda entry: _with_defaults(entry, defaults), entries)
+    if defaults.deadline is not None and all(sla.deadline is None for sla in slas):
+        raise refusal("deadline", defaults.deadline, "is given beside durations", "Keep either sla= or deadline=")
     return _with_names(slas)
 
 
-def _with_defaults(entry: object, shared: Sla) -> Sla:
+def _with_defaults(entry: object, defaults: Sla) -> Sla:
     """Fill in what an entry of ``sla=`` leaves unset. The entry is an ``Sla``, a bare duration or None."""
     if not isinstance(entry, Sla):
-        entry = replace(shared, within=None if entry is None else parse_within("sla", entry))
+        entry = replace(defaults, within=None if entry is None else parse_within("sla", entry))
     values = {keyword.name: getattr(entry, keyword.name) for keyword in fields(Sla)}
-    values |= {name: getattr(shared, name) for name, value in values.items() if value in (None, UNSET)}
+    values |= {name: getattr(defaults, name) for name, value in values.items() if value in (None, UNSET)}
     if entry.within is not None:
         values["deadline"] = None
         values["since"] = values["since"] or (Since.LAST_UPDATE if assets_of(entry) else Since.RUN_START)
     elif entry.deadline is not None:
         values["since"] = values["during"] = None
-    values["labels"] = {**(shared.labels or {}), **(entry.labels or {})}
+    values["labels"] = {**(defaults.labels or {}), **(entry.labels or {})}
     values["until"] = values["until"] or Until.FINISHED
     values["if_skipped"] = values["if_skipped"] or IfSkipped.MET
     if values["if_failed"] is None:

@@ -130,7 +130,7 @@ def due_at(
     start = utc(start)
     zone = deadline.timezone or dt.timezone.utc
     day = _day_of_next_time(deadline, start)
-    # When the clocks change, a tick can come before the deadline on the wall clock, and not before it in time.
+    # If the clocks skip from 02:00 to 03:00, a run for 02:15 starts at 03:15, and is still due at that day's 03:00.
     wall_clock_start = start.astimezone(zone).replace(tzinfo=None)
     if start.astimezone(zone).utcoffset() != (start - moved_by).astimezone(zone).utcoffset():
         wall_clock_start -= moved_by
@@ -228,7 +228,7 @@ def parse_time(argument: str, value: object) -> dt.time:
     if type(value) is int and 60 <= value < 24 * 3600:  # YAML reads an unquoted 17:30 as 1050.
         typed = f"{value // 60}:{value % 60:02}" if value < 24 * 60 else str(dt.timedelta(seconds=value))
         fix = f'YAML reads an unquoted {typed} as one, so quote it: "{typed}"'
-        if 100 <= value < 2400 and value % 100 < 60:
+        if 100 <= value < 2400 and value % 100 < 60:  # The number may also be a time with no colon, such as 930.
             fix = f'Write "{value // 100:02}:{value % 100:02}". Or, if the file says {typed}, quote that: "{typed}"'
         raise refusal(argument, value, "is a number", fix)
     text = value.strip().lower() if isinstance(value, str) else ""

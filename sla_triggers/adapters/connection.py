@@ -47,7 +47,7 @@ class ApiConnection:
 
     def _tls_context(self) -> ssl.SSLContext:
         verify = str(self.extra.get("verify", self.extra.get("verify_ssl", True))).strip()
-        with contextlib.suppress(ValueError):
+        with contextlib.suppress(ValueError):  # Text that is not a flag is the path of a CA file.
             if not parse_flag("verify", verify or True):
                 return httpx.create_ssl_context(verify=False)
             context = httpx.create_ssl_context()

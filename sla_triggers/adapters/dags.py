@@ -107,7 +107,7 @@ def _other_dag(task: Any, rendered: Callable[[str], Mapping[str, Any]]) -> Other
 
 
 def graph_fingerprint(dag: Any) -> Hashable:
-    """Return a value that changes whenever ``graph_of`` would, and is much quicker to compute."""
+    """Return a value that changes with a DAG's tasks, edges and teardowns, and is much quicker than ``graph_of``."""
     tasks = dag.task_dict.items()
     return tuple((task_id, frozenset(task.upstream_task_ids), _is_ignored_teardown(task)) for task_id, task in tasks)
 

@@ -16,7 +16,7 @@ from sla_triggers.text.errors import nearest, refusal
 
 _WHERE_AND_WHEN_IT_RUNS = {"queue", "executor", "executor_config", "run_as_user", "start_date", "end_date"}
 #: The only keys of ``default_args`` that a watcher takes.
-_INHERITED = {"owner", *_WHERE_AND_WHEN_IT_RUNS, *(event.argument for event in Event)}
+INHERITED_DEFAULT_ARGS = {"owner", *_WHERE_AND_WHEN_IT_RUNS, *(event.argument for event in Event)}
 
 _WATCHER_DEFAULTS = {
     # First in line for a worker slot, which matters most when slots are scarce.
@@ -35,21 +35,24 @@ _WORKER_HOOKS_AFTER = ("on_success_callback", "on_skipped_callback", "post_execu
 def without_inherited(
     given: Mapping[str, Any], defaults: Mapping[str, Any], typed: Collection[str], default_args: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """Undo Airflow's filling of every named parameter from ``default_args``, where ``sla`` means something else."""
+    """
+    Undo Airflow's filling of every named parameter from ``default_args``, where ``sla`` means something else.
 
-    def was_filled_in(name: str) -> bool:
-        return name not in typed and name in default_args and given[name] is default_args[name]
+    The constructor received ``given``, its signature has ``defaults``, and the user passed the names in ``typed``.
+    """
 
-    return {
-        name: defaults[name] if was_filled_in(name) and (name not in _INHERITED or value is None) else value
-        for name, value in given.items()
-    }
+    def is_unwanted(name: str, value: object) -> bool:
+        was_filled_in = name not in typed and name in default_args and value is default_args[name]
+        return was_filled_in and (name not in INHERITED_DEFAULT_ARGS or value is None)
+
+    return {name: defaults[name] if is_unwanted(name, value) else value for name, value in given.items()}
 
 
 def base_arguments(kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """Spell out ``BaseOperator``'s own default for all that ``default_args`` would otherwise supply."""
     parameters = inspect.signature(BaseOperator.__init__).parameters
-    unwanted = (kwargs.get("default_args") or {}).keys() & parameters.keys() - _INHERITED - {"task_id", "dag", "params"}
+    supplied = (kwargs.get("default_args") or {}).keys() & parameters.keys()
+    unwanted = supplied - INHERITED_DEFAULT_ARGS - {"task_id", "dag", "params"}
     return {name: parameters[name].default for name in unwanted} | _WATCHER_DEFAULTS | dict(kwargs)
 
 

@@ -1,5 +1,5 @@
 """
-Keeps a monitor's record.
+Keeps a monitor's record, and chooses the store for a watcher or a monitor.
 
 The monitor continues from the Variable ``<key>`` after any restart, clear or new run. ``<key>.changes`` holds the later
 changes to a large record, and ``<key>.secrets`` the arguments of the callbacks. The XComs of each run hold what reports
@@ -26,7 +26,8 @@ from sla_triggers.record.stored_record import StoredRecord, load_monitor_record
 from sla_triggers.spec.plan import Plan
 from sla_triggers.text.ids import stable_id
 
-PREFIX, CHANGES = "sla_triggers.monitor.", ".changes"
+PREFIX = "sla_triggers.monitor."
+CHANGES = ".changes"
 
 
 def key_of(monitor_id: str) -> str:
@@ -44,19 +45,25 @@ class MonitorStore(RecordStore):
         self._key = key_of(monitor.dag_id)
         self._changes_key = self._key + CHANGES
         self._secrets_key = self._key + SECRETS
+        #: Each Variable's text, as this store last read or wrote it.
         self._last_seen: dict[str, str | None] = {}
         #: Each Variable's text before and after this store's last write. A write that raised can have left either.
-        self._around_last_write: dict[str, tuple[str | None, str]] = {}
+        self._before_and_after_write: dict[str, tuple[str | None, str]] = {}
+        #: The record in ``<key>``, against which changes are written. With None, the next save writes the whole record.
         self._base: Base | None = None
         self._arguments: Arguments = {}
 
     def load(self, *, is_retry: bool = False, is_new: bool = False) -> Record | None:
-        self._last_seen, self._around_last_write, self._base, self._arguments = {}, {}, None, {}
+        self._last_seen.clear()
+        self._before_and_after_write.clear()
+        self._base = None
+        self._arguments = {}
         try:
             record = self._from_variables() or self._from_xcom()
         except DamagedError:
-            unknown_run = Run(self._monitor.dag_id, "", self._monitor.task_id, "", LONG_AGO, LONG_AGO)
-            record = self._from_xcom() or Record(unknown_run, self._monitor.dag_id, is_monitor=True)
+            dag_id, _, task_id = self._monitor
+            unknown_run = Run(dag_id, "", task_id, run_type="", started_at=LONG_AGO, scheduled_start=LONG_AGO)
+            record = self._from_xcom() or Record(unknown_run, dag_id, is_monitor=True)
             record.monitor.was_damaged = True
         if record is None:
             return None
@@ -67,7 +74,7 @@ class MonitorStore(RecordStore):
         if not (packed := self._read(self._key)):
             return None
         record, self._base = load_monitor(packed, lambda: self._read(self._changes_key))
-        self._may_create = True
+        self._may_create = True  # The Variable exists, so a write no longer creates it.
         return record
 
     def _from_xcom(self) -> Record | None:
@@ -87,24 +94,26 @@ class MonitorStore(RecordStore):
         """Raises ``Overtaken`` if another process has saved since, as when two triggerers run one monitor."""
         if self._may_create:
             self._check_for_other_writers()
-        # The batches go first, since the record no longer has their results.
+        # The batches of results are written first, because the record no longer holds those results.
         for key, batch in record.batches.items():
             self._reader.set_xcom(self._monitor, key, batch)
         if not self._may_create:
             self._reader.set_xcom(self._monitor, REPORT_KEY, record.without_lines)
             return
         if record.arguments != self._arguments:
-            about = f"The arguments of the callbacks of SLA monitor {self._monitor.dag_id}"
-            self._variables.set(self._secrets_key, dump_arguments(record.arguments), about)
+            description = f"The arguments of the callbacks of SLA monitor {self._monitor.dag_id}"
+            self._variables.set(self._secrets_key, dump_arguments(record.arguments), description)
             self._arguments = record.arguments
-        base, self._base = self._base, None
+        base = self._base
+        self._base = None  # If a write raises, the stored base is unknown, and the next save writes the whole record.
         if base and (changes := base.changes_to(record.whole)):
             self._write(self._changes_key, changes)
         else:
-            self._write(self._key, packed := pack(record.whole))
+            packed = pack(record.whole)
+            self._write(self._key, packed)
             base = Base.of(packed, record.whole)
             if base.is_large and self._changes_key not in self._last_seen:
-                self._last_seen[self._changes_key] = self._variables.get(self._changes_key, None)
+                self._read(self._changes_key)  # From now on, another writer's changes must be noticed too.
         self._reader.set_xcom(self._monitor, REPORT_KEY, record.report)
         self._base = base
 
@@ -112,13 +121,14 @@ class MonitorStore(RecordStore):
         for key, seen in self._last_seen.items():
             if (stored := self._variables.get(key, None)) == seen:
                 continue
-            if stored not in self._around_last_write.get(key, ()) and _is_a_record(stored):
+            if stored not in self._before_and_after_write.get(key, ()) and _is_a_record(stored):
                 raise Overtaken
             # The Variable was deleted or damaged, or a write raised. This process has all of it, and writes it anew.
-            self._last_seen[key], self._base = stored, None
+            self._last_seen[key] = stored
+            self._base = None
 
     def _write(self, key: str, packed: str) -> None:
-        self._around_last_write[key] = self._last_seen.get(key), packed
+        self._before_and_after_write[key] = self._last_seen.get(key), packed
         self._variables.set(key, packed, f"The state of SLA monitor {self._monitor.dag_id}")
         self._last_seen[key] = packed
 

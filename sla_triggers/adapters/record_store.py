@@ -143,7 +143,7 @@ class MirroredStore(XComStore):
     def load_in_dag_callback(self, run: Run) -> Record | None:
         if record := self._load_spare():
             return record
-        has_ended = run.run_id in update_ended_runs(self._variables, self._watcher, list)
+        has_ended = run.run_id in update_ended_runs(self._variables, self._watcher, lambda unchanged: unchanged)
         return Record(run, run.dag_id, ended=True) if has_ended else None
 
 

@@ -102,6 +102,7 @@ def _tick_times(
     delta = timetable.serialize().get("delta") if is_built_in else None
     if not delta:
         known_tick = planned or last
+        # A custom timetable is trusted only if it gives a known tick again without being told of earlier runs.
         if known_tick and not is_built_in:
             by_calendar = next(_calendar_ticks(dag, timetable, known_tick - _SECOND), None)
             if by_calendar != known_tick:
@@ -109,8 +110,10 @@ def _tick_times(
         yield from _calendar_ticks(dag, timetable, after)
     elif tick := last or planned:  # An interval counts from the run before, and not from the calendar.
         if not isinstance(delta, dict):  # A dict is a relativedelta, whose steps differ in length.
-            steps = (after - tick) // timedelta(seconds=delta)
-            tick += (steps if last else max(steps, 0)) * timedelta(seconds=delta)
+            interval = timedelta(seconds=delta)
+            steps = (after - tick) // interval  # This many steps lead to the last tick that is not past `after`.
+            if last or steps > 0:  # No tick comes before the first planned run.
+                tick += steps * interval
         if (dag.start_date or tick) <= tick <= (dag.end_date or tick):
             yield tick
         yield from _catch_up_ticks(dag, timetable, DagRunInfo.exact(pendulum.instance(tick)), None, after)

@@ -1,4 +1,8 @@
-"""Backlogs, histories and silences, in Variables. Every function blocks, perhaps on a secrets backend."""
+"""
+Backlogs, histories and silences, in Variables.
+
+``variables`` is one of the classes of ``variable_access``. Every call of it blocks, perhaps on a secrets backend.
+"""
 
 from __future__ import annotations
 
@@ -36,7 +40,7 @@ from sla_triggers.text.ids import stable_id
 
 T = TypeVar("T")
 SILENCES_KEY = "sla_triggers.silences"
-_MOST_WRITES = 3
+_MOST_WRITES = 4
 
 
 def backlog_key(dag_id: str) -> str:
@@ -44,9 +48,9 @@ def backlog_key(dag_id: str) -> str:
 
 
 def update_backlog(variables: Any, request: UpdateBacklog) -> Backlog:
-    """:param variables: From ``variable_access``."""
+    """Return the backlog after the change, as a ``RestartedBacklog`` if the stored one was damaged."""
     key = backlog_key(request.dag_id)
-    about = f"What the SLA watchers of {request.dag_id} leave to its later runs"
+    description = f"What the SLA watchers of {request.dag_id} leave to its later runs"
 
     def change(stored: Backlog) -> Backlog:
         backlog, arguments = split_arguments(request.change(stored))
@@ -54,20 +58,22 @@ def update_backlog(variables: Any, request: UpdateBacklog) -> Backlog:
             _add_arguments(variables, key, arguments)
         return backlog
 
-    backlog, was_damaged = _update(variables, key, about, change, load_backlog, dump_backlog, Backlog())
+    backlog, was_damaged = _update(variables, key, description, change, load_backlog, dump_backlog, empty=Backlog())
     # A monitor needs the arguments, to send the recovery of a watcher that has ended.
     if any(recipient.path for incident in backlog.incidents for recipient in incident.plan.recipients):
         backlog = join_arguments(backlog, load_arguments(variables.get(key + SECRETS, None)))
     return RestartedBacklog(**vars(backlog)) if was_damaged else backlog
 
 
-def _add_arguments(variables: Any, backlog_key: str, arguments: Arguments) -> None:
+def _add_arguments(variables: Any, key: str, arguments: Arguments) -> None:
+    """The arguments of callbacks can hold secrets, so they go beside the backlog, in a Variable that Airflow masks."""
+
     def add(stored: Arguments) -> Arguments:
         return {**stored, **arguments}
 
     empty: Arguments = {}
-    about = f"The arguments of the callbacks in {backlog_key}"
-    _update(variables, backlog_key + SECRETS, about, add, load_arguments, dump_arguments, empty)
+    description = f"The arguments of the callbacks in {key}"
+    _update(variables, key + SECRETS, description, add, load_arguments, dump_arguments, empty)
 
 
 def read_backlog(variables: Any, dag_id: str) -> Backlog:
@@ -81,27 +87,28 @@ def read_backlog(variables: Any, dag_id: str) -> Backlog:
 
 def update_ended_runs(variables: Any, watcher: WatcherKey, change: Callable[[list[str]], list[str]]) -> list[str]:
     key = "sla_triggers.ended_runs." + stable_id(watcher.dag_id, watcher.task_id)[:24]
-    about = f"The runs of {watcher.dag_id} whose SLA watcher ended by itself"
-    run_ids, _ = _update(variables, key, about, change, load_ended_runs, json.dumps, list[str]())
+    description = f"The runs of {watcher.dag_id} whose SLA watcher ended by itself"
+    run_ids, _ = _update(variables, key, description, change, load_ended_runs, json.dumps, empty=list[str]())
     return run_ids
 
 
 def history_key(owner: tuple[str, str], dag_id: str) -> str:
+    """``owner`` is the DAG id and task id of the watcher or monitor that keeps the history."""
     return "sla_triggers.history." + stable_id(*owner, dag_id)[:24]
 
 
 def update_history(variables: Any, request: UpdateHistory) -> list[PastRun]:
     key = history_key(request.owner, request.dag_id)
 
-    def load(text: str) -> list[PastRun]:
+    def load_or_delete(text: str) -> list[PastRun]:
         try:
             return load_history(text)
         except DamagedError:
             variables.delete(key)
             raise ValueError(f"Variable {key} was damaged, so the history begins again") from None
 
-    about = f"Past run times of {request.dag_id}, for {'.'.join(request.owner)}"
-    history, _ = _update(variables, key, about, request.change, load, dump_history, list[PastRun]())
+    description = f"Past run times of {request.dag_id}, for {'.'.join(request.owner)}"
+    history, _ = _update(variables, key, description, request.change, load_or_delete, dump_history, list[PastRun]())
     return history
 
 
@@ -127,25 +134,25 @@ def _update(
     was_damaged = False
 
     @functools.cache
-    def changed(text: str | None) -> tuple[T, str | None]:
-        """Return the new value and its text."""
+    def apply_change(text: str | None) -> tuple[T, str | None]:
+        """Return the new value and its text. The text is usually the same under the lock, hence the cache."""
         nonlocal was_damaged
         try:
             before = load(text) if text else empty
         except DamagedError as error:
             logging.getLogger(__name__).warning("Variable %s begins again. %s", key, error)
             was_damaged = True
-            return changed(None)
+            return apply_change(None)
         after = change(before)
         if after == before:
             return after, text
-        return after, dump(after) if after else None
+        return after, (dump(after) if after else None)
 
     # The change is read back, since a secrets backend can hide the Variable, and release 0.3 writes without the lock.
-    for _ in range(_MOST_WRITES + 1):
+    for _ in range(_MOST_WRITES):
         text = variables.get(key, None)
-        value, new_text = changed(text)
+        value, new_text = apply_change(text)
         if new_text == text:
             return value, was_damaged
-        rewrite(variables, key, description, lambda latest: changed(latest)[1])
+        rewrite(variables, key, description, lambda latest: apply_change(latest)[1])
     raise RuntimeError(f"Variable {key} does not keep what is written to it")

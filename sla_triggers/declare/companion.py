@@ -6,14 +6,14 @@ from typing import Any
 
 from sla_triggers.adapters.classes import DAG
 from sla_triggers.adapters.dags import is_fail_fast, is_in_cluster_policy, require_dag
+from sla_triggers.adapters.default_args import INHERITED_DEFAULT_ARGS
 from sla_triggers.adapters.timetables import cron_schedule
 from sla_triggers.operators import SlaWatchOperator, slas_from
-from sla_triggers.spec.choices import Event, Since
+from sla_triggers.spec.choices import Since
 from sla_triggers.spec.plan import COMPANION_SUFFIX, WatchedDag
 from sla_triggers.text.errors import refusal
 
-_SHARED_DEFAULT_ARGS = {"owner", "queue", "executor", "executor_config", "run_as_user"}
-_SHARED_DEFAULT_ARGS |= {event.argument for event in Event}
+_SHARED_DEFAULT_ARGS = INHERITED_DEFAULT_ARGS - {"start_date", "end_date"}
 # A run that waits for a recovery must never hold back the next one.
 _NO_LIMIT = 10_000
 

@@ -38,7 +38,7 @@ _LONGEST_REFUSAL = 700
 
 def load_monitors(folder_or_glob: str | os.PathLike[str], **defaults: Any) -> dict[str, DAG]:
     """
-    Return a monitor for each YAML file, by DAG id. That of ``finance.yaml`` is ``sla_finance``.
+    Return a monitor for each YAML file, by DAG id. The file ``finance.yaml`` gives the DAG ``sla_finance``.
 
     A file holds the keywords of ``monitor_dag``. One that does not load still gives its DAG, which goes on with its
     last good SLAs and warns of that.
@@ -102,6 +102,7 @@ def _placeholder_monitor(dag_id: str, file: Path, error: str, defaults: dict[str
     callbacks = {event.argument: defaults[event.argument] for event in Event if event.argument in defaults}
     settings = Plan(rules=(), conn_id=defaults.get("conn_id", DEFAULT_CONN_ID), load_error=error)
     dag_keywords = {key: value for key, value in defaults.items() if key not in _MONITOR_KEYWORDS}
+    # This SLA watches nothing. It carries the labels and callbacks for the warning that the file does not load.
     sla = Sla("1d", name=_as_utf8(file.name)[-MAX_NAME_LENGTH:], labels=defaults.get("labels"))
     return build_monitor_dag(dag_id, settings, (), dag_keywords, sla=sla, **callbacks)
 

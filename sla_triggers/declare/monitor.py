@@ -34,7 +34,7 @@ class SlaMonitorOperator(SlaWatchOperator):
     """The one task of a monitor."""
 
     _watches_one_run = False
-    #: Set by ``monitor_dag``.
+    #: The plan without its rules. ``build_monitor_dag`` sets this and ``heartbeat``.
     settings = Plan(())
     heartbeat: Sequence[TriggererCallback] = ()
 
@@ -76,11 +76,11 @@ def monitor_dag(
 
     :param sla: An ``Sla`` or a list of them, each with ``dag=`` or with assets in ``watch=``.
     :param conn_id: On Airflow 3, the Connection to Airflow's own API server.
-    :param labels: For every SLA, beneath its own.
-    :param on_heartbeat_callback: A ``TriggererCallback``, called once a minute after a good look.
-    :param group_by: The labels that tell audiences apart. Default: all but ``runbook``.
+    :param labels: Labels for every SLA. An SLA's own label of the same name wins.
+    :param on_heartbeat_callback: A ``TriggererCallback``, called once a minute after a successful read of Airflow.
+    :param group_by: SLAs that differ in these labels get separate messages. Default: all but ``runbook``.
     :param repeat_after: How long an incident stays quiet while the same SLA misses again. None sends every miss.
-    :param poke_interval: Between routine looks; a number is seconds. There is always a look at each deadline.
+    :param poke_interval: The time between reads of Airflow; a number is seconds. Each deadline also causes a read.
     :param dag_keywords: Passed to the DAG. Its ``start_date`` gives the default time zone.
     """
     if is_in_cluster_policy():
@@ -102,10 +102,10 @@ def monitor_dag(
         "on_sla_recovery_callback": on_sla_recovery_callback,
     }
     # A callback that is left out here can still come from default_args.
-    keywords: dict[str, Any] = {name: callback for name, callback in given.items() if callback is not UNSET}
-    keywords |= {"sla": sla, "labels": labels, "poke_interval": poke_interval}
+    task_keywords: dict[str, Any] = {name: callback for name, callback in given.items() if callback is not UNSET}
+    task_keywords |= {"sla": sla, "labels": labels, "poke_interval": poke_interval}
     # A DAG is registered as soon as its block is entered, so whatever can be refused is refused first.
-    slas = slas_from(keywords)
+    slas = slas_from(task_keywords)
     map_entries(check_monitored, slas)
     parse_poke_interval(poke_interval)
     settings = Plan(
@@ -115,7 +115,7 @@ def monitor_dag(
         group_by=parse_group_by(group_by, slas),
         repeat_after=None if repeat_after is None else parse_duration("repeat_after", repeat_after),
     )
-    return build_monitor_dag(dag_id, settings, heartbeat, dag_keywords, **keywords)
+    return build_monitor_dag(dag_id, settings, heartbeat, dag_keywords, **task_keywords)
 
 
 def build_monitor_dag(

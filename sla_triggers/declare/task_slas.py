@@ -65,10 +65,11 @@ def add_sla_watcher(
 
     by_duration = {} if existing else _tasks_by_duration(dag)
     slas = _task_slas(by_duration, Since.parse("since", since))
-    if not all(map(is_watcher, dag.tasks)):
+    has_work = not all(map(is_watcher, dag.tasks))
+    if has_work:
         for entry in sla_entries([] if sla is None else sla):
             slas.append(entry if isinstance(entry, Sla) else Sla(parse_within("sla", entry)))
-        # Unless an Sla takes it as its default, a deadline is an SLA of its own.
+        # deadline= is the default of any Sla that has no due time. If all have one, it becomes a further SLA.
         if watcher_keywords.get("deadline") is not None and all(entry.within or entry.deadline for entry in slas):
             slas.append(Sla(deadline=watcher_keywords.pop("deadline")))
     if not slas:
@@ -171,6 +172,7 @@ def _beside_old_callbacks(given: Callbacks, old_callbacks: list[Any]) -> list[An
 
 
 def _with_email(dag: Any, callbacks: list[Any]) -> list[Any]:
+    """Add the e-mail that Airflow 2 sent for a miss, if a task that has an ``sla=`` also has an ``email``."""
     if not any(task.email for tasks in _tasks_by_duration(dag).values() for task in tasks):
         return callbacks
     inherited = dag.default_args.get(Event.MISS.argument) or []

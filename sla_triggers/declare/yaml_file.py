@@ -69,7 +69,7 @@ class _Loader(yaml.SafeLoader):
         self._check_depth(self._depth, event.start_mark)
         node: Any = super().compose_node(parent, index)
         if isinstance(event, yaml.AliasEvent):
-            if node.end_mark is None:
+            if node.end_mark is None:  # The anchor's node has not ended yet.
                 raise _refusal_at(event.start_mark, f"has the alias *{event.anchor} inside its own anchor. Remove it")
             self._count_alias(node, self._depth, event.start_mark)
         else:

@@ -36,7 +36,7 @@ def asset_deadline(number, origin=0):
     return Deadline(key, RUN.dag_id, {SHARED: Check(due_at=at(origin + 3600))}, is_update=True)
 
 
-def large():
+def large_record():
     deadlines = {deadline.key: deadline for deadline in map(asset_deadline, range(2000))}
     return Record(RUN, RUN.dag_id, is_monitor=True, deadlines=deadlines, monitor=MonitorState(T0))
 
@@ -56,27 +56,29 @@ def update(record, number):
 
 
 def test_a_save_writes_what_has_changed_and_a_restart_finds_it_all():
-    storage, record, written = Storage(), large(), []
-    own = store(storage)
+    storage, record, written = Storage(), large_record(), []
+    writer = store(storage)
     for number in range(0, 600, 10):
-        for one in range(number, number + 10):
-            update(record, one)
+        for asset_number in range(number, number + 10):
+            update(record, asset_number)
         before = dict(storage.variables)
-        own.save(StoredRecord.of(record))
+        writer.save(StoredRecord.of(record))
         written += [len(text) for key, text in storage.variables.items() if before.get(key) != text]
-        own = store(storage) if number % 30 else own
-        assert state_of(own.load()) == state_of(record)
+        writer = store(storage) if number % 30 else writer
+        assert state_of(writer.load()) == state_of(record)
     assert (len(written), sum(written) < 60 * written[0] / 4, max(written[1:]) > written[0] * 0.9) == (60, True, True)
 
 
 def test_a_save_is_refused_once_another_process_has_saved():
-    storage, record, other = Storage(), large(), large()
-    (first := store(storage)).save(StoredRecord.of(record))
-    update(other, 1), store(storage).save(StoredRecord.of(other))
+    storage, record, rivals_record = Storage(), large_record(), large_record()
+    first = store(storage)
+    first.save(StoredRecord.of(record))
+    update(rivals_record, 1)
+    store(storage).save(StoredRecord.of(rivals_record))
     update(record, 2)
     with pytest.raises(Overtaken):
         first.save(StoredRecord.of(record))
-    assert state_of(first.load()) == state_of(other)
+    assert state_of(first.load()) == state_of(rivals_record)
 
 
 def test_a_write_that_raised_but_arrived_is_not_taken_for_another_writers(monkeypatch):
@@ -84,43 +86,53 @@ def test_a_write_that_raised_but_arrived_is_not_taken_for_another_writers(monkey
         Storage.set(storage, *arguments)
         raise TimeoutError
 
-    storage, record = Storage(), large()
-    (own := store(storage)).save(StoredRecord.of(record))
+    storage, record = Storage(), large_record()
+    writer = store(storage)
+    writer.save(StoredRecord.of(record))
     with monkeypatch.context() as patch, pytest.raises(TimeoutError):
         patch.setattr(storage, "set", set_and_time_out)
-        update(record, 1), own.save(StoredRecord.of(record))
-    update(record, 2), own.save(StoredRecord.of(record))
+        update(record, 1)
+        writer.save(StoredRecord.of(record))
+    update(record, 2)
+    writer.save(StoredRecord.of(record))
     assert state_of(store(storage).load()) == state_of(record)
 
 
 def test_changes_to_another_writers_base_are_passed_over():
-    storage, record, other = Storage(), large(), large()
-    (first := store(storage)).save(StoredRecord.of(record))
-    update(record, 2), first.save(StoredRecord.of(record))
-    update(other, 1), store(storage).save(StoredRecord.of(other))
-    assert KEY + CHANGES in storage.variables and state_of(store(storage).load()) == state_of(other)
+    storage, record, rivals_record = Storage(), large_record(), large_record()
+    first = store(storage)
+    first.save(StoredRecord.of(record))
+    update(record, 2)
+    first.save(StoredRecord.of(record))
+    update(rivals_record, 1)
+    store(storage).save(StoredRecord.of(rivals_record))
+    assert KEY + CHANGES in storage.variables and state_of(store(storage).load()) == state_of(rivals_record)
 
 
 @pytest.mark.parametrize("left", [0, 200])
 def test_a_running_monitor_writes_its_damaged_variable_anew(left):
-    storage, record = Storage(), large()
-    (own := store(storage)).save(StoredRecord.of(record))
+    storage, record = Storage(), large_record()
+    writer = store(storage)
+    writer.save(StoredRecord.of(record))
     storage.variables[KEY] = storage.variables[KEY][:left]
-    update(record, 1), own.save(StoredRecord.of(record))
-    found = store(storage).load()
-    assert (state_of(found), found.monitor.was_damaged) == (state_of(record), False)
+    update(record, 1)
+    writer.save(StoredRecord.of(record))
+    loaded = store(storage).load()
+    assert (state_of(loaded), loaded.monitor.was_damaged) == (state_of(record), False)
 
 
 @pytest.mark.parametrize("damaged", [KEY, KEY + CHANGES])
 @pytest.mark.parametrize("text", ["eJzLSM3JyQcABiwCFQ==", "eJw", "{}", "é", pack([]), pack({"format": 3})])
 def test_after_damage_the_run_continues_with_what_is_open(damaged, text):
-    storage, record, late = Storage(), large(), asset_deadline(5000).replace(open_misses=frozenset([SHARED]))
+    storage, record, late = Storage(), large_record(), asset_deadline(5000).replace(open_misses=frozenset([SHARED]))
     record.deadlines[late.key] = late
-    (own := store(storage)).save(StoredRecord.of(record))
-    update(record, 1), own.save(StoredRecord.of(record))
+    writer = store(storage)
+    writer.save(StoredRecord.of(record))
+    update(record, 1)
+    writer.save(StoredRecord.of(record))
     storage.variables[damaged] = text
-    found = store(storage).load()
-    assert (found.monitor.was_damaged, found.run, found.deadlines) == (True, RUN, {late.key: late})
+    loaded = store(storage).load()
+    assert (loaded.monitor.was_damaged, loaded.run, loaded.deadlines) == (True, RUN, {late.key: late})
     storage.xcoms.clear()
     assert (store(storage).load().monitor.was_damaged, state_of(store(storage).load())) == (True, ({}, MonitorState()))
 
@@ -134,15 +146,15 @@ def test_a_newer_format_is_not_taken_for_damage():
 
 def test_the_arguments_of_callbacks_are_only_in_a_variable_that_airflow_masks():
     pager, beat = Recipient("pager", "a.pager", {"key": "t0ken"}), Recipient("beat", "a.beat", {"url": "t0ken2"})
-    record, storage = large(), Storage()
+    record, storage = large_record(), Storage()
     record.monitor.rules = {"fresh": Rule("fresh", recipients={Event.MISS: (pager,)})}
     record.monitor.settings = Plan((), heartbeat=(beat,))
     record.problems["file"] = OpenProblem(None, "1", "", ("fresh",))
     store(storage).save(StoredRecord.of(record))
     stored = {**storage.variables, **storage.xcoms}
     assert [key for key, text in stored.items() if {"t0ken", "t0ken2"} & values_in(text)] == [KEY + SECRETS]
-    found = store(storage).load()
-    assert (found.monitor.rules, found.monitor.settings) == (record.monitor.rules, record.monitor.settings)
+    loaded = store(storage).load()
+    assert (loaded.monitor.rules, loaded.monitor.settings) == (record.monitor.rules, record.monitor.settings)
 
 
 def test_a_read_that_fails_is_not_taken_for_nothing_stored(monkeypatch):
@@ -150,7 +162,7 @@ def test_a_read_that_fails_is_not_taken_for_nothing_stored(monkeypatch):
         raise ConnectionError
 
     storage = Storage()
-    store(storage).save(StoredRecord.of(large()))
+    store(storage).save(StoredRecord.of(large_record()))
     update_backlog(storage, UpdateBacklog("sales", lambda _: Backlog(misses=(PastMiss(RUN.watcher, "a", None, None),))))
     kept = dict(storage.variables)
     monkeypatch.setattr(storage, "get", is_down)
@@ -165,27 +177,24 @@ def test_a_read_that_fails_is_not_taken_for_nothing_stored(monkeypatch):
 
 
 def test_a_teams_worker_leaves_the_variable_to_the_triggerer_and_no_rule_in_the_xcom():
-    storage, record = (
-        Storage(),
-        Record(RUN, RUN.dag_id, is_monitor=True, monitor=MonitorState(rules={"secret": Rule("secret")})),
-    )
+    storage = Storage()
+    record = Record(RUN, RUN.dag_id, is_monitor=True, monitor=MonitorState(rules={"secret": Rule("secret")}))
     store(storage, may_create=False).save(StoredRecord.of(record))
-    found = store(storage).load()
-    assert (storage.variables, found.run, found.monitor.rules) == ({}, RUN, {})
+    loaded = store(storage).load()
+    assert (storage.variables, loaded.run, loaded.monitor.rules) == ({}, RUN, {})
 
 
 def test_each_result_is_reported_once_whether_or_not_it_went_into_a_batch():
-    storage, record = Storage(), large()
-    journal, own = (
-        Journal(record, Plan((Rule("fresh"),)), print),
-        store(storage),
-    )
+    storage, record = Storage(), large_record()
+    journal = Journal(record, Plan((Rule("fresh"),)), print)
+    writer = store(storage)
     for first, end in ((0, 150), (150, 200), (200, 300), (300, 310)):
         record.monitor.results += [
             result_with_subject(asset_deadline(number), closed=True) for number in range(first, end)
         ]
         journal.begin_save()  # It fails, so the next one has its batch too.
-        own.save(StoredRecord.of(journal.begin_save())), journal.saved()
+        writer.save(StoredRecord.of(journal.begin_save()))
+        journal.saved()
     rows = [row for text in storage.xcoms.values() for row in rows_of(text, Source(*RUN.watcher, "success"))]
     assert sorted(row.asset for row in rows) == sorted(asset_deadline(number).key.subject.name for number in range(310))
     assert (

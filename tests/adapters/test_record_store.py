@@ -83,10 +83,10 @@ def test_a_spare_whose_delete_failed_is_deleted_by_the_next_save(monkeypatch):
         raise ConnectionError
 
     storage = Storage()
-    own = store(storage)
-    own.save(StoredRecord.of(missed()))
+    writer = store(storage)
+    writer.save(StoredRecord.of(missed()))
     with monkeypatch.context() as outage, pytest.raises(ConnectionError):
         outage.setattr(storage, "delete", refuse)
-        own.save(StoredRecord.of(Watch("10s").record))
-    own.save(StoredRecord.of(Watch("10s").record))
+        writer.save(StoredRecord.of(Watch("10s").record))
+    writer.save(StoredRecord.of(Watch("10s").record))
     assert storage.variables == {}

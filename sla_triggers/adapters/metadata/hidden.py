@@ -26,6 +26,6 @@ def find_hidden_dags(scope: Scope, query: FindHiddenDags) -> list[str]:
 
 def find_hidden_assets(scope: Scope, query: FindHiddenAssets) -> list[str]:
     """An older asset of the same name does not stand in for a hidden one."""
-    meant = [asset for asset in get_assets(EVERYTHING, [GetAsset(name) for name in query.names]) if asset]
+    named = [asset for asset in get_assets(EVERYTHING, [GetAsset(name) for name in query.names]) if asset]
     readable = readable_asset_ids(scope)
-    return [asset.name for asset in meant if asset.asset_id not in readable]
+    return [asset.name for asset in named if asset.asset_id not in readable]

@@ -22,9 +22,9 @@ from sla_triggers.facts.snapshot import SUCCEEDED, Instance
 from sla_triggers.text.durations import utc
 
 RUN = DagRun.__table__.c
-_NEEDED = {"dag_id", "run_id", "run_type", "state", "start_date", "end_date", "clear_number"}
-_FOR_RUN_AFTER = {"run_after"} if AIRFLOW_3 else {"data_interval_end", "execution_date", "queued_at"}
-_RUNS = select(*(column for column in RUN if column.name in _NEEDED | _FOR_RUN_AFTER))
+_COLUMNS = {"dag_id", "run_id", "run_type", "state", "start_date", "end_date", "clear_number"}
+_RUN_AFTER_COLUMNS = {"run_after"} if AIRFLOW_3 else {"data_interval_end", "execution_date", "queued_at"}
+_RUNS = select(*(column for column in RUN if column.name in _COLUMNS | _RUN_AFTER_COLUMNS))
 #: Any change to one of this many newest runs is seen, whatever made it.
 _NEWEST_RUNS = 5_000
 _RUNS_AT_ONCE = 50

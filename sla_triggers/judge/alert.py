@@ -20,7 +20,7 @@ class TaskState:
     #: -1 if the task is not mapped, or not yet expanded.
     map_index: int
     state: str | None
-    #: Of the current try, where Airflow tells them.
+    #: The start and the end of the current try, where Airflow tells them.
     start_date: datetime | None = field(default=None, compare=False, repr=False)
     end_date: datetime | None = field(default=None, compare=False, repr=False)
 
@@ -31,7 +31,7 @@ class TaskState:
 
 @dataclass(frozen=True)
 class Cause:
-    """The first thing upstream of late work that is not itself waiting for another, or a step on the way from there."""
+    """Why work is late: the run or asset upstream that holds it up, or one step of the chain between the two."""
 
     kind: CauseKind
     dag_id: str | None = None
@@ -91,13 +91,13 @@ class SlaAlert:
     :param related: The other alerts in this message.
     :param labels: The SLA's, with the DAG's ``owner`` unless they name one.
     :param reminder: 0 for the miss itself, and then 1, 2 and so on.
-    :param repeat: In a monitor's miss: its incident has had a message about each of these SLAs before.
+    :param repeat: True in a monitor's miss or warning if its incident has already had a message about these SLAs.
     :param incident_url: The incident on the page in Airflow's UI. None before Airflow 3.1.1, which has no page.
     :param limit: With a learned limit, what it was.
     :param basis: Where that limit comes from, in words.
     :param expected_at: In a ``"predicted"`` warning, when the work is now expected to be done.
     :param probability: In such a warning, how likely the miss is.
-    :param test: It is a sample, from ``sla-triggers test-alert``.
+    :param test: True if the alert is a sample from ``sla-triggers test-alert``.
     """
 
     name: str
@@ -133,7 +133,7 @@ class SlaAlert:
 
 
 def shortened(alert: SlaAlert, most_tasks: int | None) -> SlaAlert:
-    related = tuple(shortened(one, most_tasks) for one in alert.related)
+    related = tuple(shortened(related_alert, most_tasks) for related_alert in alert.related)
     return replace(alert, tasks=alert.tasks[:most_tasks], blocking=alert.blocking[:most_tasks], related=related)
 
 

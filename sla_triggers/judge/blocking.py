@@ -18,45 +18,46 @@ def culprits(tasks: Iterable[Instance | TaskState], *, has_failed: bool) -> list
 
 
 class BlockingTasks:
-    """Walks each edge once however many SLAs are missed in one look."""
+    """Finds what blocks late tasks. Answers are cached, so each edge is walked once however many SLAs are missed."""
 
     def __init__(self, tasks: Mapping[str, Sequence[Instance]], upstream: Edges) -> None:
         self._tasks, self._upstream = tasks, upstream
-        self._found: dict[str, frozenset[str]] = {}
+        #: By task id, the task's unfinished ancestors that wait for nothing unfinished themselves.
+        self._blockers: dict[str, frozenset[str]] = {}
 
     def of(self, late: Sequence[Instance]) -> list[Instance]:
         outstanding = {instance.task_id for instance in late if instance.state not in ENDED}
-        task_ids = frozenset().union(*map(self._search, outstanding))
-        unfinished = [one for task_id in task_ids for one in self._tasks[task_id] if one.state not in ENDED]
-        return unfinished + self._failed_roots({one.task_id for one in late if one.state == "upstream_failed"})
+        task_ids = frozenset().union(*map(self._find_blockers, outstanding))
+        unfinished = [task for task_id in task_ids for task in self._tasks[task_id] if task.state not in ENDED]
+        return unfinished + self._failed_roots({task.task_id for task in late if task.state == "upstream_failed"})
 
     def _failed_roots(self, task_ids: set[str]) -> list[Instance]:
         if not task_ids:
             return []
-        above = reachable(task_ids, self._edges_of_upstream_failed)
-        return [one for task_id in above for one in self._tasks.get(task_id, ()) if one.state == "failed"]
+        ancestors = reachable(task_ids, self._edges_of_upstream_failed)
+        return [task for task_id in ancestors for task in self._tasks.get(task_id, ()) if task.state == "failed"]
 
     @cached_property
     def _edges_of_upstream_failed(self) -> Edges:
         return {
             task_id: self._upstream.get(task_id, ())
             for task_id, instances in self._tasks.items()
-            if any(one.state == "upstream_failed" for one in instances)
+            if any(instance.state == "upstream_failed" for instance in instances)
         }
 
-    def _search(self, task_id: str) -> frozenset[str]:
-        stack = [task_id]  # Not recursion: a chain can be thousands of tasks long.
+    def _find_blockers(self, task_id: str) -> frozenset[str]:
+        stack = [task_id]  # A chain can be thousands of tasks long, which is too deep for recursion.
         while stack:
             current = stack[-1]
-            if current in self._found:
+            if current in self._blockers:
                 stack.pop()
                 continue
-            parents = [parent for parent in self._upstream.get(current, ()) if self._unfinished(parent)]
-            if unsearched := [parent for parent in parents if parent not in self._found]:
+            parents = [parent for parent in self._upstream.get(current, ()) if self._is_unfinished(parent)]
+            if unsearched := [parent for parent in parents if parent not in self._blockers]:
                 stack += unsearched
-            else:
-                self._found[current] = frozenset().union(*(self._found[parent] or {parent} for parent in parents))
-        return self._found[task_id]
+            else:  # A parent that nothing blocks is itself the blocker.
+                self._blockers[current] = frozenset().union(*(self._blockers[parent] or {parent} for parent in parents))
+        return self._blockers[task_id]
 
-    def _unfinished(self, task_id: str) -> bool:
+    def _is_unfinished(self, task_id: str) -> bool:
         return any(instance.state not in ENDED for instance in self._tasks.get(task_id, ()))

@@ -1,13 +1,15 @@
 """
 A deadline: one thing that one SLA asks of one run, DAG or asset, and all that is known so far of whether it was kept.
 
+A deadline is a state, not a time: its checks hold the due times. A *look* is one read of the state of the work.
+
 Watchers and monitors have the same deadlines, and give them to the same judge. Deadlines are stored, so renaming a
 field needs a migration.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, time, timedelta
 from typing import Any, NamedTuple, TypeVar
 
@@ -20,6 +22,7 @@ from sla_triggers.spec.business_hours import BusinessHours, Limit, first_open_mo
 from sla_triggers.spec.choices import Outcome, Until
 from sla_triggers.spec.labels import Labels
 from sla_triggers.spec.learned import LearnedLimit
+from sla_triggers.spec.plan import Rule
 from sla_triggers.spec.time_of_day import with_fields
 from sla_triggers.text.durations import ZoneKey
 from sla_triggers.text.ids import stable_id
@@ -35,9 +38,14 @@ S = TypeVar("S", bound=Struct)
 
 
 def _replace(old: S, /, **changes: Any) -> S:
+    """Return a copy with these fields changed, in which every empty set is the shared ``EMPTY``."""
     if EMPTY in changes.values():
         changes = {name: EMPTY if value == EMPTY else value for name, value in changes.items()}
     return msgspec.structs.replace(old, **changes)
+
+
+def tasks_of_check(rule: Rule, key: str) -> Sequence[str]:
+    return rule.tasks if key == SHARED else [key]
 
 
 class Subject(NamedTuple):
@@ -137,6 +145,7 @@ class Check(Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def is_unstarted(self) -> bool:
+        """True if no look has yet found anything to note about the check's task."""
         return self == Check(looked_at=self.looked_at)
 
     def given_up(self, outcome: Outcome, reason: str) -> Check:
@@ -281,8 +290,8 @@ class Deadline(Struct, frozen=True, omit_defaults=True, gc=False):
 
     def with_all_checks(self) -> Deadline:
         """Give each of the ``unstarted`` tasks its check again."""
-        example = next((check for check in self.checks.values() if check.is_unstarted), Check())
-        return self.replace(checks={**self.checks, **dict.fromkeys(self.unstarted, example)}, unstarted=())
+        unstarted_check = next((check for check in self.checks.values() if check.is_unstarted), Check())
+        return self.replace(checks={**self.checks, **dict.fromkeys(self.unstarted, unstarted_check)}, unstarted=())
 
     def reopened(self) -> Deadline:
         """Open the misses that were closed with no recovery, so that the judge can find that they were repaired."""
@@ -311,10 +320,10 @@ class Deadline(Struct, frozen=True, omit_defaults=True, gc=False):
         """
         if self.reminder_hours is None or not timedelta(0) < recovery_timeout <= _LONGEST_DAYS_OFF:
             return told_at + recovery_timeout
-        whole_days = with_fields(self.reminder_hours, opens=time(), closes=time())
-        moment = Limit(recovery_timeout, whole_days).after(told_at)
+        working_days = with_fields(self.reminder_hours, opens=time(), closes=time())
+        stops_at = Limit(recovery_timeout, working_days).after(told_at)
         if self.remind_every:
             first_reminder = first_open_moment(self.reminder_hours, told_at + self.remind_every)
-            if moment <= first_reminder:  # The timeout is shorter than the night.
+            if stops_at <= first_reminder:  # The wait would end out of hours, before any reminder had been sent.
                 return first_reminder + recovery_timeout - self.remind_every
-        return moment
+        return stops_at

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from sla_triggers.forecast.limits import learn_limit, samples_of
 from sla_triggers.forecast.past_runs import PastRun
-from sla_triggers.judge.deadline import SHARED, Check, Deadline
+from sla_triggers.judge.deadline import SHARED, Check, Deadline, tasks_of_check
 from sla_triggers.spec.business_hours import BusinessHours
 from sla_triggers.spec.choices import Outcome, Since
 from sla_triggers.spec.learned import FEWEST_RUNS, LearnedLimit
@@ -16,36 +16,35 @@ from sla_triggers.spec.plan import Rule
 from sla_triggers.text.durations import ZoneKey
 
 LEARNING = f"learning: a limit needs {FEWEST_RUNS} successful runs"
-
-
-#: By the key of the check; None where there is too little history.
+#: The learned limit of each check, by its key. A limit is None where there is too little history.
 Limits: TypeAlias = Mapping[str, LearnedLimit | None]
 
 
 def limits_for(
-    rule: Rule, history: Sequence[PastRun], during: BusinessHours | None, at: datetime, zone: ZoneKey
+    rule: Rule, history: Sequence[PastRun], during: BusinessHours | None, moment: datetime, zone: ZoneKey
 ) -> Limits:
     learned = rule.learned
-    if learned is None:  # It was edited while the history was on its way.
+    if learned is None:  # The SLA was edited while its history was being read.
         return {}
-    checks = {one: (one,) for one in rule.tasks} if rule.since == Since.TASK_START else {SHARED: rule.tasks}
+    keys = rule.tasks if rule.since == Since.TASK_START else [SHARED]
     return {
-        key: learn_limit(learned, samples_of(history, task_ids, rule.since, rule.until, during), at, zone)
-        for key, task_ids in checks.items()
+        key: learn_limit(
+            learned, samples_of(history, tasks_of_check(rule, key), rule.since, rule.until, during), moment, zone
+        )
+        for key in keys
     }
 
 
 def with_limits(deadline: Deadline, limits: Limits) -> Deadline:
-    """:param sla: Opened with the longest of the limits."""
+    """Give each open check its limit, or void it if it has none. The deadline must be set from the longest limit."""
     checks = {}
     for key, check in deadline.checks.items():
         if check.closed:
             checks[key] = check
         elif limit := limits.get(key):
-            # Or every run would warn.
-            checks[key] = check.replace(
-                learned=limit, warned=bool(deadline.warn_before and deadline.warn_before >= limit.duration)
-            )
+            # A limit within ``warn_before`` would warn in every run, so its warning is marked as already given.
+            is_too_short = bool(deadline.warn_before and deadline.warn_before >= limit.duration)
+            checks[key] = check.replace(learned=limit, warned=is_too_short)
         else:
             checks[key] = Check(Outcome.VOID, LEARNING, closed=True)
     return deadline.replace(checks=checks, awaits_history=False)

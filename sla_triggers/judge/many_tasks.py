@@ -1,12 +1,15 @@
 """
 Keeps an SLA with a clock for each of many tasks small, so that a look and a save cost what is under way.
 
-Of the tasks that have not started, one keeps its check and stands for the others. Of those that are done with, only the
+Of the tasks that have not started, one keeps its check and stands for the others. Of the settled tasks, only the
 worst keeps its check, since reports show that one.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from sla_triggers.facts.snapshot import Instance
 from sla_triggers.judge.deadline import Check, Deadline, worst_of
 from sla_triggers.judge.evidence import Evidence
 from sla_triggers.spec.choices import Outcome
@@ -16,23 +19,29 @@ from sla_triggers.spec.plan import Rule
 FEW_TASKS = 50
 
 
-def with_started_tasks(deadline: Deadline, evidence: Evidence) -> Deadline:
-    """Give a check to each task that the evidence has anything to say about, and to one more."""
+def with_checks_to_judge(deadline: Deadline, evidence: Evidence) -> Deadline:
+    """Give a check to each ``unstarted`` task that is no longer idle, and to one idle task to stand for the rest."""
     if not deadline.unstarted:
         return deadline
     if evidence.run_failed or evidence.no_run:
         return deadline.with_all_checks()
-    found = evidence.snapshot.tasks.get
-    idle = [key for key in deadline.unstarted if (own := found(key)) and own[0].state is None and len(own) == 1]
-    others = [] if len(idle) == len(deadline.unstarted) else sorted(set(deadline.unstarted).difference(idle))
-    return deadline.replace(unstarted=(*others, *idle[-1:])).with_all_checks().replace(unstarted=tuple(idle[:-1]))
+    idle = [task_id for task_id in deadline.unstarted if _is_idle(evidence.snapshot.tasks.get(task_id, ()))]
+    to_judge = sorted(set(deadline.unstarted).difference(idle)) if len(idle) < len(deadline.unstarted) else []
+    if idle:
+        to_judge.append(idle.pop())
+    with_new_checks = deadline.replace(unstarted=tuple(to_judge)).with_all_checks()
+    return with_new_checks.replace(unstarted=tuple(idle))
 
 
-def without_idle_checks(rule: Rule, deadline: Deadline) -> Deadline:
+def _is_idle(instances: Sequence[Instance]) -> bool:
+    return len(instances) == 1 and instances[0].state is None
+
+
+def with_fewest_checks(rule: Rule, deadline: Deadline) -> Deadline:
     if not deadline.task_limit or (len(rule.tasks) <= FEW_TASKS and not deadline.unstarted):
         return deadline
     checks = deadline.checks
-    unstarted = [key for key, check in checks.items() if check.is_unstarted][1:]
+    unstarted = [key for key, check in checks.items() if check.is_unstarted][1:]  # The first stands for the rest.
     settled = {key: check for key, check in checks.items() if key not in deadline.open_misses and _is_settled(check)}
     worst = worst_of(settled.values()) if settled else None
     left_out = {*unstarted, *(key for key, check in settled.items() if check is not worst)}

@@ -12,29 +12,27 @@ from sla_triggers.judge.deadline import Check, Deadline
 def next_look(
     recovery_timeout: timedelta, deadlines: Iterable[Deadline], after: datetime = LONG_AGO
 ) -> datetime | None:
-    soonest = None
+    moments: list[datetime] = []
     for deadline, check in open_checks(deadlines):
-        for moment in _looks(recovery_timeout, deadline, check):
-            if after < moment and (soonest is None or moment < soonest):
-                soonest = moment
-    return soonest
+        if check.skips_confirmed_at and check.looked_at:
+            # An unconfirmed skip keeps a check pending past its due time, which must not ask for a second look.
+            candidates = (*due_moments(recovery_timeout, deadline, check), check.skips_confirmed_at)
+            moments += (moment for moment in candidates if moment > check.looked_at)
+        else:
+            moments += due_moments(recovery_timeout, deadline, check)
+    return min((moment for moment in moments if moment > after), default=None)
 
 
 def open_checks(deadlines: Iterable[Deadline]) -> Iterator[tuple[Deadline, Check]]:
     return ((deadline, check) for deadline in deadlines for check in deadline.checks.values() if not check.closed)
 
 
-def _looks(recovery_timeout: timedelta, deadline: Deadline, check: Check) -> Iterable[datetime]:
-    moments, looked_at = due_moments(recovery_timeout, deadline, check), check.looked_at
-    if check.skips_confirmed_at and looked_at:  # It can be pending after its deadline was looked at.
-        return [moment for moment in (*moments, check.skips_confirmed_at) if moment > looked_at]
-    return moments
-
-
 def due_moments(recovery_timeout: timedelta, deadline: Deadline, check: Check) -> Iterator[datetime]:
+    """Yield the moments at which time alone changes the check: a warning, a miss, a reminder, or giving up."""
     if check.missed_at:
         yield deadline.stops_waiting_at(check.missed_at, recovery_timeout)
-        yield from filter(None, [deadline.next_reminder(check)])
+        if reminder_at := deadline.next_reminder(check):
+            yield reminder_at
     elif check.unverified_at:
         yield deadline.stops_waiting_at(check.unverified_at, recovery_timeout)
     elif check.due_at:

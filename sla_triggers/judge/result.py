@@ -21,7 +21,7 @@ class Result(Struct, omit_defaults=True, gc=False):
     deadline: Instant | None
     finished_at: Instant | None
     finish_is_exact: bool | None
-    #: Nothing more can happen to it.
+    #: True once nothing more can happen to the deadline.
     closed: bool
     expected_at: Instant | None = None
     #: A learned limit in seconds, and where it comes from.
@@ -32,7 +32,7 @@ class Result(Struct, omit_defaults=True, gc=False):
     #: While a miss stands: the tasks that were late, if they are few, and whether all of the work was skipped.
     late_tasks: tuple[str, ...] = ()
     is_skipped: bool = False
-    #: The rest are a monitor's.
+    # Only a monitor's results have the fields below.
     dag_id: str | None = None
     asset: str | None = None
     run_id: str | None = None

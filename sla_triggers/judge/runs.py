@@ -1,4 +1,4 @@
-"""Puts all the SLAs of one watcher to the judge, with the evidence of one snapshot."""
+"""Judges all the deadlines of one watcher on one snapshot, and says which tasks that snapshot needs."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import NamedTuple
 from sla_triggers.facts.graph import reachable
 from sla_triggers.facts.snapshot import Run, Snapshot, Times
 from sla_triggers.judge.alert import About, SlaAlert
-from sla_triggers.judge.deadline import SHARED, Deadline
+from sla_triggers.judge.deadline import Deadline, tasks_of_check
 from sla_triggers.judge.evidence import Evidence
 from sla_triggers.judge.verdict import judge
 from sla_triggers.spec.choices import Event
@@ -26,16 +26,16 @@ class RunVerdict(NamedTuple):
 
 
 def evidence_of(plan: Plan, run: Run, snapshot: Snapshot, times: Times = Times.NOTHING) -> Evidence:
-    outside = plan.companion_of
+    companion_of = plan.companion_of
     return Evidence(
         snapshot,
         # A companion's own start says nothing about the run that it watches.
-        min(run.started_at, run.scheduled_start) if outside else run.started_at,
-        plan.options.recovery_timeout,
-        plan.upstream,
-        plan.loop_gates,
-        from_outside=outside is not None,
-        fail_fast=outside.fail_fast if outside else plan.options.fail_fast,
+        run_start=min(run.started_at, run.scheduled_start) if companion_of else run.started_at,
+        recovery_timeout=plan.options.recovery_timeout,
+        upstream=plan.upstream,
+        loop_gates=plan.loop_gates,
+        from_outside=companion_of is not None,
+        fail_fast=companion_of.fail_fast if companion_of else plan.options.fail_fast,
         can_be_cut_short=plan.options.can_be_cut_short,
         times=times,
         poke_interval=plan.options.poke_interval,
@@ -55,38 +55,38 @@ def judge_run(
     evidence, about = evidence_of(plan, run, snapshot, times), about_run(plan, run)
     to_judge = [(plan.by_name[deadline.sla], deadline) for deadline in deadlines if not deadline.closed]
     # Counting the watched instances takes a pass over each SLA, so that is done only if there can be too many.
-    most_per_sla = sum(map(len, snapshot.tasks.values())) + len(plan.upstream)
-    if len(to_judge) * most_per_sla > MAX_INSTANCES:
+    most_instances_per_sla = sum(map(len, snapshot.tasks.values())) + len(plan.upstream)
+    if len(to_judge) * most_instances_per_sla > MAX_INSTANCES:
         check_instance_count(sum(len(evidence.instances(task_id)) for rule, _ in to_judge for task_id in rule.tasks))
     verdicts = [judge(rule, deadline, evidence, about) for rule, deadline in to_judge]
     alerts = [alert for verdict in verdicts for alert in verdict.alerts]
     return RunVerdict(
         deadlines=[verdict.deadline for verdict in verdicts],
         alerts=sorted(alerts, key=lambda alert: (alert.event == Event.RECOVERY, alert.deadline)),
-        needs_times_of=_with_gates(plan, {task_id for verdict in verdicts for task_id in verdict.needs_times_of}),
+        needs_times_of=_with_loop_gates(plan, {task_id for verdict in verdicts for task_id in verdict.needs_times_of}),
         lacks_times=any(verdict.lacks_times for verdict in verdicts),
     )
 
 
 def tasks_to_read(plan: Plan, deadlines: Iterable[Deadline]) -> frozenset[str]:
     """Return the tasks that a routine look needs."""
-    if plan.companion_of and plan.companion_of.fail_fast:
+    if plan.companion_of and plan.companion_of.fail_fast:  # The failure of any task then fails the run.
         return frozenset(plan.upstream)
     undecided: set[str] = set()
     for deadline in deadlines:
         undecided.update(deadline.unstarted)
         for key, check in deadline.checks.items():
             if not check.closed:
-                undecided.update(plan.by_name[deadline.sla].tasks if key == SHARED else [key])
-    return _with_gates(plan, undecided)
+                undecided.update(tasks_of_check(plan.by_name[deadline.sla], key))
+    return _with_loop_gates(plan, undecided)
 
 
 def with_ancestors(plan: Plan, sla_names: Iterable[str]) -> frozenset[str]:
     """Return the tasks of these SLAs with their ancestors, which an alert needs to name what blocks them."""
-    tasks = _with_gates(plan, {task_id for name in sla_names for task_id in plan.by_name[name].tasks})
+    tasks = _with_loop_gates(plan, {task_id for name in sla_names for task_id in plan.by_name[name].tasks})
     return frozenset(reachable(tasks, plan.upstream))
 
 
-def _with_gates(plan: Plan, task_ids: Collection[str]) -> frozenset[str]:
+def _with_loop_gates(plan: Plan, task_ids: Collection[str]) -> frozenset[str]:
     """Add the tasks that decide whether the loops of these tasks have another pass."""
     return frozenset(task_ids) | {gate for task_id, gate in plan.loop_gates.items() if task_id in task_ids}

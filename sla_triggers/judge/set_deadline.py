@@ -17,15 +17,15 @@ from sla_triggers.spec.plan import Rule
 from sla_triggers.spec.time_of_day import TimeOfDay, falls_on_a_day_off, with_fields
 from sla_triggers.text.durations import format_duration, zone_key, zone_of
 
+#: When an SLA says that its work is due: after a duration, at a fixed moment, or at a time of day.
 Due: TypeAlias = Limit | datetime | TimeOfDay
-_DAY_OFF = "the run is for a day off, and a later run has the same deadline"
 
 
 def set_deadline(deadline: Deadline, rule: Rule, due: Due, run: Run, void_until: datetime | None) -> Deadline:
     """
     Return the deadline with its checks.
 
-    :param void_until: A deadline up to then had gone by before anyone was watching, so the run is catch-up.
+    :param void_until: A deadline up to this moment had passed before anyone was watching, so its run is catch-up.
     """
     if run.run_type == "backfill" and not rule.in_backfills:
         return deadline.ended(Outcome.VOID, "the run is a backfill")
@@ -39,7 +39,7 @@ def set_deadline(deadline: Deadline, rule: Rule, due: Due, run: Run, void_until:
     is_too_short = isinstance(due, Limit) and due.duration <= (rule.warn_before or timedelta(0))
     deadline = deadline.replace(
         warn_before=None if is_too_short else rule.warn_before,
-        # A monitor never stops waiting, and works the hours out only for the few deadlines that are missed.
+        # A monitor's rule has ``dags``. A monitor never stops waiting, and works out the hours only after a miss.
         reminder_hours=None if rule.dags else reminder_hours(rule, due, run.started_at),
     )
     if rule.since == Since.TASK_START and isinstance(due, Limit):
@@ -73,13 +73,12 @@ def reminder_hours(rule: Rule, due: Due, around: datetime) -> BusinessHours | No
         if working_days := hours.days - days_off.days:
             holidays = frozenset(cast("Iterable[date]", hours.holidays)) | days_off.dates
             hours = with_fields(hours, days=working_days, holidays=holidays)
-    if hours and hours.opens == hours.closes and len(hours.days) == 7 and not hours.holidays:
-        return None
-    return hours
+    is_always_open = hours and hours.opens == hours.closes and len(hours.days) == 7 and not hours.holidays
+    return None if is_always_open else hours
 
 
 def with_current_settings(deadline: Deadline, rule: Rule) -> Deadline:
-    """Give it those of the SLA's settings that take effect at once when they are edited."""
+    """Copy to the deadline the SLA's settings that take effect as soon as they are edited."""
     return deadline.replace(remind_every=rule.remind_every, labels=rule.labels, target=rule.target)
 
 
@@ -91,7 +90,7 @@ def due_time(due: Due, origin: datetime, run: Run) -> datetime:
 
 def _why_void(due: Due, run: Run, due_at: datetime, void_until: datetime | None) -> str | None:
     if isinstance(due, TimeOfDay) and _is_for_a_day_off(due, run, due_at):
-        return _DAY_OFF
+        return "the run is for a day off, and a later run has the same deadline"
     if isinstance(due, TimeOfDay) and run.run_type == "manual" and due_at <= run.scheduled_start:
         return "the run was triggered by hand after its deadline"
     if run.cleared and run.started_at > due_at:
@@ -102,7 +101,7 @@ def _why_void(due: Due, run: Run, due_at: datetime, void_until: datetime | None)
 
 
 def _is_for_a_day_off(due: TimeOfDay, run: Run, due_at: datetime) -> bool:
-    """Of the scheduled runs that days off move onto one deadline, only the last is owed by then."""
+    """Days off can move the deadlines of several scheduled runs to one moment. Only the last run is judged."""
     if run.run_type != "scheduled" or run.next_start is None or not falls_on_a_day_off(due, run.scheduled_start):
         return False
     return time_of_day.due_at(due, run.next_start, scheduled=True) == due_at

@@ -9,14 +9,14 @@ from datetime import timedelta
 from sla_triggers.facts.snapshot import ENDED, UNSTARTED
 from sla_triggers.forecast.replay import Forecast
 from sla_triggers.judge.alert import About, SlaAlert, TaskState
-from sla_triggers.judge.deadline import Check, Deadline
+from sla_triggers.judge.deadline import Check, Deadline, Finish
 from sla_triggers.judge.evidence import LOOPING, NO_DEADLINE, Evidence
 from sla_triggers.spec.choices import Event, Outcome, Reason, Since, Until
 from sla_triggers.spec.plan import DEFAULT_CONN_ID, Rule
 from sla_triggers.text.durations import ZoneKey, format_duration, format_local
 from sla_triggers.text.names import short_list
 
-_DOING = {
+_STATE_IN_WORDS = {
     None: "has not started",
     "running": "is still running",
     "scheduled": "is waiting for a slot",
@@ -28,61 +28,68 @@ _DOING = {
 }
 _PLURAL = {"is": "are", "has": "have", "was": "were", "holds": "hold"}
 _MOST_NAMED = 3
+#: A duration of at least the first number of seconds is rounded to a multiple of the second.
+_ROUNDING = ((86400, 3600), (3600, 60), (1, 1), (0, 0.1))
 _NO_RUN = "the run does not exist, so the DAG may be paused or held back by max_active_runs"
 
 
 def summary_of(alert: SlaAlert, rule: Rule, deadline: Deadline, check: Check, evidence: Evidence, about: About) -> str:
     zone = zone_of_summary(deadline, about)
     if about.update:
-        return f"{_state_of_update(alert, rule, check, evidence, about.update)}. {_standing(alert, check, zone)}"
+        return f"{_describe_update(alert, rule, check, evidence, about.update)}. {_describe_sla(alert, check, zone)}"
     if alert.reason == Reason.UNVERIFIED:
-        return _in_run(alert, _unverified(alert, rule, check, zone))
-    standing = f'SLA "{alert.name}" is not met.' if check.unverified_at else _standing(alert, check, zone)
-    culprit = _culprit(alert, rule, deadline, check, evidence) if alert.tasks else _whole_run(alert)
-    return _in_run(alert, f"{culprit}. {standing}")
+        return _with_dag_and_run(alert, _describe_unverified(alert, rule, check, zone))
+    sla_text = f'SLA "{alert.name}" is not met.' if check.unverified_at else _describe_sla(alert, check, zone)
+    if not alert.tasks:
+        state = _describe_run(alert)
+    elif alert.event == Event.RECOVERY:
+        state = _describe_recovery(alert, rule, check)
+    else:
+        state = _describe_culprit(alert, rule, deadline, check, evidence)
+    return _with_dag_and_run(alert, f"{state}. {sla_text}")
 
 
 def zone_of_summary(deadline: Deadline, about: About) -> ZoneKey:
     return about.zone if deadline.timezone is None else deadline.timezone
 
 
-def _standing(alert: SlaAlert, check: Check, zone: ZoneKey) -> str:
+def _describe_sla(alert: SlaAlert, check: Check, zone: ZoneKey) -> str:
     if check.outcome == Outcome.VOID:
         return f'That closes the warning about SLA "{alert.name}".'
     return deadline_in_words(alert, zone)
 
 
-def _in_run(alert: SlaAlert, text: str) -> str:
+def _with_dag_and_run(alert: SlaAlert, text: str) -> str:
     return f"{alert.dag_id}: {text}" + (f" Run {alert.run_id}." if alert.run_id else "")
 
 
-def _whole_run(alert: SlaAlert) -> str:
+def _describe_run(alert: SlaAlert) -> str:
     if alert.event == Event.RECOVERY:
         return "a run has now succeeded"
     return _NO_RUN if alert.reason == Reason.NO_RUN else "the run has not succeeded"
 
 
-def _state_of_update(alert: SlaAlert, rule: Rule, check: Check, evidence: Evidence, work: str) -> str:
+def _describe_update(alert: SlaAlert, rule: Rule, check: Check, evidence: Evidence, work: str) -> str:
     if check.outcome == Outcome.VOID:
         return f"{work} was skipped"
     if check.finish:
-        side = "after" if check.finish.margin < timedelta(0) else "before"
-        return f"{work} was {'updated' if alert.asset else 'done'} {rounded(check.finish.margin)} {side} the deadline"
+        return f"{work} was {'updated' if alert.asset else 'done'} {_describe_margin(check.finish)}"
     if rule.since == Since.LAST_UPDATE:
         age = rounded(evidence.now - evidence.run_start)
         return f"{work} has had no {'update' if alert.asset else 'success'} for {age}"
     return f"{work} is not ready"
 
 
-def _unverified(alert: SlaAlert, rule: Rule, check: Check, zone: ZoneKey) -> str:
+def _describe_unverified(alert: SlaAlert, rule: Rule, check: Check, zone: ZoneKey) -> str:
     if alert.event == Event.RECOVERY:
         return f'the work has ended, which closes the warning about SLA "{alert.name}".'
     if check.unverified_at:
         why = check.reason if check.outcome == Outcome.UNKNOWN else NO_DEADLINE
         return f'SLA "{alert.name}" is not watched, because {why}. Correct its template or function.'
     advice = f"Look at the run. With the Connection {DEFAULT_CONN_ID}, a watcher can usually tell."
-    last = [task for task in alert.tasks if task.task_id in rule.decisive] or alert.tasks
-    unseen = _say(last, f"{rule.until} while nobody was looking, and Airflow gives no exact time")
+    unseen = _clause(
+        _last_tasks(alert.tasks, rule), f"{rule.until} while nobody was looking, and Airflow gives no exact time"
+    )
     return f"{unseen}. {deadline_in_words(alert, zone)} {advice}"
 
 
@@ -92,7 +99,7 @@ def forecast_in_words(alert: SlaAlert, forecast: Forecast, about: About, zone: Z
     if behind is None:
         why = f"no task is slow, but from {forecast.head} on there is too much left to do"
     else:
-        taken, usual = (timedelta(seconds=one) for one in (behind.seconds, behind.usual))
+        taken, usual = timedelta(seconds=behind.seconds), timedelta(seconds=behind.usual)
         doing = {"running": "has run for", "ended": "took", "waiting": "has waited to start for"}[behind.state]
         why = (
             f"{behind.task_id} {doing} {rounded(taken)}, {rounded(taken - usual)} more than its usual {rounded(usual)}"
@@ -100,16 +107,16 @@ def forecast_in_words(alert: SlaAlert, forecast: Forecast, about: About, zone: Z
     chance = f"{min(forecast.probability, 0.99):.0%} likely to be late"
     expected = f"{about.update or 'the work'} is {chance}, and is expected at {format_local(alert.expected_at, zone)}"
     text = f"{why}. Forecast: {expected}. {deadline_in_words(alert, zone)}"
-    return text if about.update else _in_run(alert, text)
+    return text if about.update else _with_dag_and_run(alert, text)
 
 
 def deadline_in_words(alert: SlaAlert, zone: ZoneKey) -> str:
     if alert.limit and alert.event != Event.RECOVERY:
-        return f"{_deadline(alert, zone)} Its limit, {format_duration(alert.limit)}, is {alert.basis}."
-    return _deadline(alert, zone)
+        return f"{_describe_deadline(alert, zone)} Its limit, {format_duration(alert.limit)}, is {alert.basis}."
+    return _describe_deadline(alert, zone)
 
 
-def _deadline(alert: SlaAlert, zone: ZoneKey) -> str:
+def _describe_deadline(alert: SlaAlert, zone: ZoneKey) -> str:
     subject, due = f'SLA "{alert.name}"', format_local(alert.deadline, zone)
     if alert.event == Event.RECOVERY and alert.reason == Reason.PREDICTED:
         return f"{subject} is met after all; it was due at {due}."
@@ -124,52 +131,58 @@ def _deadline(alert: SlaAlert, zone: ZoneKey) -> str:
     return f"{subject} missed its deadline, {due}."
 
 
-def _culprit(alert: SlaAlert, rule: Rule, deadline: Deadline, check: Check, evidence: Evidence) -> str:
-    tasks: Sequence[TaskState] = alert.tasks
-    if alert.event == Event.RECOVERY:
-        # A mapped task that had not expanded at the miss was late as a whole.
-        tasks = [
-            one for one in tasks if {(one.task_id, one.map_index), (one.task_id, -1)} & check.late_instances
-        ] or tasks
-    # Of a whole run, the last tasks say more than the first few in the alphabet.
-    last = [task for task in tasks if task.task_id in rule.decisive] or tasks
-    if alert.event == Event.RECOVERY:
-        if check.is_skipped:
-            return _say(last, "was skipped")
-        if alert.reason in (Reason.FAILED, Reason.SKIPPED) or not check.finish:
-            return _say(last, f"has now {'succeeded' if rule.until == Until.FINISHED else 'started'}")
-        gap = f"{rounded(check.finish.margin)} {'after' if check.finish.margin < timedelta(0) else 'before'}"
-        return _say(last, f"{rule.until if check.finish.exact else f'was seen {rule.until}'} {gap} the deadline")
+def _describe_recovery(alert: SlaAlert, rule: Rule, check: Check) -> str:
+    # A mapped task that had not expanded at the miss was late as a whole, under the map index -1.
+    were_late = [
+        task for task in alert.tasks if {(task.task_id, task.map_index), (task.task_id, -1)} & check.late_instances
+    ]
+    tasks = _last_tasks(were_late or alert.tasks, rule)
+    if check.is_skipped:
+        return _clause(tasks, "was skipped")
+    if alert.reason in (Reason.FAILED, Reason.SKIPPED) or not check.finish:
+        return _clause(tasks, "has now succeeded" if rule.until == Until.FINISHED else "has now started")
+    verb = f"{rule.until}" if check.finish.exact else f"was seen {rule.until}"
+    return _clause(tasks, f"{verb} {_describe_margin(check.finish)}")
+
+
+def _describe_margin(finish: Finish) -> str:
+    side = "after" if finish.margin < timedelta(0) else "before"
+    return f"{rounded(finish.margin)} {side} the deadline"
+
+
+def _last_tasks(tasks: Sequence[TaskState], rule: Rule) -> Sequence[TaskState]:
+    """Of a whole run, the last tasks say more than the first few in the alphabet."""
+    return [task for task in tasks if task.task_id in rule.decisive] or tasks
+
+
+def _describe_culprit(alert: SlaAlert, rule: Rule, deadline: Deadline, check: Check, evidence: Evidence) -> str:
+    tasks = alert.tasks
     if alert.reason == Reason.NO_RUN:
         return _NO_RUN
     if alert.reason == Reason.SKIPPED:
-        return _say(tasks, "was skipped")
+        return _clause(tasks, "was skipped")
     if alert.reason == Reason.FAILED:
-        return _failure(alert)
-    if any(task.state not in ENDED for task in tasks) and (rule.until == Until.FINISHED or not _started_late(alert)):
-        return _outstanding(alert, deadline, check, evidence)
+        return _describe_failure(alert)
+    has_unfinished = any(task.state not in ENDED for task in tasks)
+    if has_unfinished and (rule.until == Until.FINISHED or any(task.state in UNSTARTED for task in tasks)):
+        return _describe_unfinished(alert, deadline, check, evidence)
     moments = [task.end_date if rule.until == Until.FINISHED else task.start_date for task in tasks]
-    latest = max(filter(None, moments), default=alert.deadline)
-    if latest > alert.deadline:
-        return _say(last, f"{rule.until} {rounded(latest - alert.deadline)} late")
-    return _say(last, f"{rule.until} late")
+    done_at = max(filter(None, moments), default=alert.deadline)
+    how_late = f"{rounded(done_at - alert.deadline)} late" if done_at > alert.deadline else "late"
+    return _clause(_last_tasks(tasks, rule), f"{rule.until} {how_late}")
 
 
-def _started_late(alert: SlaAlert) -> bool:
-    return all(task.state not in UNSTARTED for task in alert.tasks)
-
-
-def _failure(alert: SlaAlert) -> str:
+def _describe_failure(alert: SlaAlert) -> str:
     roots = sorted({task for task in (*alert.blocking, *alert.tasks) if task.state == "failed"}, key=_name)
-    taken = [task for task in alert.tasks if task.state == "upstream_failed"]
+    cannot_run = [task for task in alert.tasks if task.state == "upstream_failed"]
     if roots:
-        return _say(roots, "failed") + (f", so {_names(taken)} cannot run" if taken else "")
-    if taken:
-        return _say(taken, "cannot run, because a task upstream failed")
+        return _clause(roots, "failed") + (f", so {_names(cannot_run)} cannot run" if cannot_run else "")
+    if cannot_run:
+        return _clause(cannot_run, "cannot run, because a task upstream failed")
     return f"the run failed before {_names(alert.tasks)} could finish"
 
 
-def _outstanding(alert: SlaAlert, deadline: Deadline, check: Check, evidence: Evidence) -> str:
+def _describe_unfinished(alert: SlaAlert, deadline: Deadline, check: Check, evidence: Evidence) -> str:
     unfinished = [task for task in alert.tasks if task.state not in ENDED]
     blocking = [task for task in alert.blocking if task.state not in ENDED]
     # A task that is under way waits for nothing, whether or not it holds anything up.
@@ -177,43 +190,51 @@ def _outstanding(alert: SlaAlert, deadline: Deadline, check: Check, evidence: Ev
     by_state: dict[str | None, list[TaskState]] = defaultdict(list)
     for task in culprits:
         by_state[task.state].append(task)
-    clauses = [
-        _say(group, _DOING.get(state, f"is {state}".replace("_", " ")))
-        + (_which_try(group[0], evidence) if state == "up_for_retry" else _how_long(group, alert, deadline, check))
-        for state, group in by_state.items()
-    ]
+    clauses = []
+    for state, tasks in by_state.items():
+        doing = _STATE_IN_WORDS.get(state, f"is {state}".replace("_", " "))
+        first = tasks[0]
+        detail = _which_try(first, evidence) if state == "up_for_retry" else _how_long(first, alert, deadline, check)
+        clauses.append(_clause(tasks, doing) + detail)
     named = set(culprits)
     held_up = [task for task in unfinished if task not in named]
-    text = "; ".join(clauses) + (f", and {_agree('holds', culprits)} up {_names(held_up)}" if held_up else "")
+    text = "; ".join(clauses)
+    if held_up:
+        text += f", and {_conjugate('holds', culprits)} up {_names(held_up)}"
     if waiting := [task for task in by_state.get(None, ()) if task.task_id in evidence.depends_on_past]:
-        return f"{text}. {_say(waiting, 'has depends_on_past')}, so look at the run before"
+        return f"{text}. {_clause(waiting, 'has depends_on_past')}, so look at the run before"
     return text
 
 
 def _which_try(task: TaskState, evidence: Evidence) -> str:
-    tries = next((one.tries for one in evidence.instances(task.task_id) if one.map_index == task.map_index), None)
+    instances = evidence.instances(task.task_id)
+    tries = next((instance.tries for instance in instances if instance.map_index == task.map_index), None)
     return f" (try {tries[0]} of {tries[1]} failed)" if tries else " (its last try failed)"
 
 
-def _how_long(group: Sequence[TaskState], alert: SlaAlert, deadline: Deadline, check: Check) -> str:
-    task, now = group[0], alert.noticed_at
+def _how_long(task: TaskState, alert: SlaAlert, deadline: Deadline, check: Check) -> str:
+    now = alert.noticed_at
     if (limit := deadline.limit_of(check)) and not deadline.during:
         return f" after {rounded(now - alert.deadline + limit)}"
-    observed = check.observed.get(task.task_id)
-    # A sensor changes state at each poke, and Airflow then overwrites its start.
-    seen_at = observed and ((task.state == "up_for_reschedule" and observed.started_by) or observed.since)
-    if task.start_date and task.state not in UNSTARTED and not (seen_at and seen_at < task.start_date):
+    seen_at = None
+    if observed := check.observed.get(task.task_id):
+        seen_at = observed.since
+        if task.state == "up_for_reschedule":  # A sensor changes state at each poke, and Airflow overwrites its start.
+            seen_at = observed.started_by or observed.since
+    if task.start_date and task.state not in UNSTARTED and (seen_at is None or task.start_date <= seen_at):
         return f" after {rounded(now - task.start_date)}"
     return f" after at least {rounded(now - seen_at)}" if seen_at and seen_at < now else ""
 
 
-def _say(tasks: Sequence[TaskState], predicate: str) -> str:
-    return f"{_names(tasks)} {_agree(predicate, tasks)}"
+def _clause(tasks: Sequence[TaskState], predicate: str) -> str:
+    return f"{_names(tasks)} {_conjugate(predicate, tasks)}"
 
 
-def _agree(predicate: str, tasks: Sequence[TaskState]) -> str:
+def _conjugate(predicate: str, tasks: Sequence[TaskState]) -> str:
+    if len(tasks) <= 1:
+        return predicate
     verb, _, rest = predicate.partition(" ")
-    return f"{_PLURAL.get(verb, verb)} {rest.replace('its ', 'their ')}".strip() if len(tasks) > 1 else predicate
+    return f"{_PLURAL.get(verb, verb)} {rest.replace('its ', 'their ')}".strip()
 
 
 def _names(tasks: Sequence[TaskState]) -> str:
@@ -225,7 +246,7 @@ def _name(task: TaskState) -> str:
 
 
 def rounded(duration: timedelta) -> str:
-    """Two units are enough to read."""
+    """Format a duration in at most two units, which is enough for a person to read."""
     seconds = abs(duration.total_seconds())
-    unit = 3600 if seconds >= 86400 else 60 if seconds >= 3600 else 1 if seconds >= 1 else 0.1
+    unit = next(unit for at_least, unit in _ROUNDING if seconds >= at_least)
     return format_duration(timedelta(seconds=max(round(seconds / unit), 1) * unit))

@@ -26,12 +26,13 @@ from typing import NamedTuple
 from sla_triggers.facts.snapshot import ENDED, Instance
 from sla_triggers.forecast.replay import Forecast
 from sla_triggers.judge.alert import About, SlaAlert, TaskState
-from sla_triggers.judge.deadline import SHARED, Check, Deadline
-from sla_triggers.judge.evidence import NOBODY_LOOKED, Evidence, Finding, Step
-from sla_triggers.judge.many_tasks import with_started_tasks, without_idle_checks
+from sla_triggers.judge.deadline import Check, Deadline, tasks_of_check
+from sla_triggers.judge.evidence import NOBODY_LOOKED, Evidence
+from sla_triggers.judge.many_tasks import with_checks_to_judge, with_fewest_checks
 from sla_triggers.judge.no_deadline import judge_without_deadline
 from sla_triggers.judge.reminders import is_reminder_due, with_reminder
 from sla_triggers.judge.shared_deadline import judge_shared_deadline
+from sla_triggers.judge.steps import Finding, Step
 from sla_triggers.judge.summary import forecast_in_words, summary_of, zone_of_summary
 from sla_triggers.judge.task_clock import judge_task_clock
 from sla_triggers.spec.business_hours import Limit
@@ -44,24 +45,24 @@ class Verdict(NamedTuple):
     alerts: Sequence[SlaAlert]
     #: Tasks whose exact times would decide a check that was left as it was. Empty unless the caller can get such times.
     needs_times_of: Collection[str] = ()
-    #: A check was given up as unknown, and exact times might have decided it.
+    #: True if a check was given up as unknown, and exact times might have decided it.
     lacks_times: bool = False
 
 
 def judge(rule: Rule, deadline: Deadline, evidence: Evidence, about: About) -> Verdict:
     if deadline.awaits_history:
         return Verdict(deadline, ())
-    deadline = with_started_tasks(deadline, evidence)
-    is_reminding = is_reminder_due(deadline, evidence)
+    deadline = with_checks_to_judge(deadline, evidence)
+    sends_reminders = is_reminder_due(deadline, evidence)
     checks, open_misses = dict(deadline.checks), set(deadline.open_misses)
     alerts: list[SlaAlert] = []
     needs_times_of: set[str] = set()
     lacks_times = False
-    for key, before in deadline.checks.items():
-        if before.closed:
+    for key, previous in deadline.checks.items():
+        if previous.closed:
             continue
-        step = _judge_check(rule, key, deadline, before, evidence)
-        if is_reminding:
+        step = _judge_check(rule, key, deadline, previous, evidence)
+        if sends_reminders:
             step = with_reminder(rule, key, deadline, step, evidence)
         checks[key] = step.check
         alerts += (_alert(rule, key, deadline, step.check, finding, evidence, about) for finding in step.findings)
@@ -70,11 +71,11 @@ def judge(rule: Rule, deadline: Deadline, evidence: Evidence, about: About) -> V
         elif step.check.outcome == Outcome.MISSED:
             open_misses.add(key)
         if step.needs_times:
-            needs_times_of.update(rule.tasks if key == SHARED else [key])
-        if step.check.reason == NOBODY_LOOKED and before.reason != NOBODY_LOOKED:
+            needs_times_of.update(tasks_of_check(rule, key))
+        if step.check.reason == NOBODY_LOOKED and previous.reason != NOBODY_LOOKED:
             lacks_times = True
     judged = deadline.replace(checks=checks, open_misses=frozenset(open_misses))
-    return Verdict(without_idle_checks(rule, judged), alerts, needs_times_of, lacks_times)
+    return Verdict(with_fewest_checks(rule, judged), alerts, needs_times_of, lacks_times)
 
 
 def judge_forecast(
@@ -84,12 +85,12 @@ def judge_forecast(
     check = deadline.checks[key]
     if not (check.due_at and wants_forecast(check, evidence.now) and forecast.probability >= rule.predict):
         return Verdict(deadline, ())
-    unfinished = [one for one in evidence.work_of(rule.tasks if key == SHARED else [key]) if one.state not in ENDED]
+    unfinished = _unfinished(evidence.work_of(tasks_of_check(rule, key)))
     finding = Finding(Event.WARNING, Reason.PREDICTED, check.due_at, unfinished)
     check = check.replace(expected_at=check.due_at + timedelta(seconds=round(forecast.lateness)))
     alert = replace(
         _alert(rule, key, deadline, check, finding, evidence, about),
-        blocking=_states(one for one in evidence.snapshot.tasks.get(forecast.head, ()) if one.state not in ENDED),
+        blocking=_task_states(_unfinished(evidence.snapshot.tasks.get(forecast.head, ()))),
         expected_at=check.expected_at,
         probability=forecast.probability,
     )
@@ -103,7 +104,7 @@ def wants_forecast(check: Check, now: datetime) -> bool:
 
 
 def _judge_check(rule: Rule, key: str, deadline: Deadline, check: Check, evidence: Evidence) -> Step:
-    if check.outcome == Outcome.UNKNOWN:
+    if check.outcome == Outcome.UNKNOWN:  # An open check is unknown only if its due time could not be worked out.
         return judge_without_deadline(rule, deadline, check, evidence)
     if (limit := deadline.limit_of(check)) is None:
         return judge_shared_deadline(rule, deadline, check, evidence)
@@ -122,9 +123,9 @@ def _alert(
         reason=finding.reason,
         deadline=finding.due_at,
         noticed_at=evidence.now,
-        tasks=_states(instances),
-        blocking=_states(evidence.blocking.of(instances)),
-        alert_id=deadline.id_of(key, *_what_is_told(finding)),
+        tasks=_task_states(instances),
+        blocking=_task_states(evidence.blocking.of(instances)),
+        alert_id=deadline.id_of(key, *_alert_id_parts(finding)),
         incident_id=deadline.id_of(key),
         summary="",
         url=about.url,
@@ -136,12 +137,17 @@ def _alert(
     return replace(alert, summary=summary_of(alert, rule, deadline, check, evidence, about))
 
 
-def _what_is_told(finding: Finding) -> list[str]:
+def _alert_id_parts(finding: Finding) -> list[str]:
+    """Return what sets this alert's id apart from those of the check's other alerts."""
     if finding.event == Event.WARNING and finding.reason in (Reason.UNVERIFIED, Reason.PREDICTED):
         return [finding.reason]
     return [finding.event, str(finding.reminder)] if finding.reminder else [finding.event]
 
 
-def _states(instances: Iterable[Instance]) -> tuple[TaskState, ...]:
+def _task_states(instances: Iterable[Instance]) -> tuple[TaskState, ...]:
     ordered = sorted(instances, key=lambda instance: (instance.task_id, instance.map_index))
-    return tuple(TaskState(one.task_id, one.map_index, one.state, one.start, one.end) for one in ordered)
+    return tuple(TaskState(task.task_id, task.map_index, task.state, task.start, task.end) for task in ordered)
+
+
+def _unfinished(instances: Iterable[Instance]) -> list[Instance]:
+    return [instance for instance in instances if instance.state not in ENDED]

@@ -95,28 +95,28 @@ def _until_started(instances: Sequence[Instance], run: RunFacts) -> Work:
     completed: list[Instance] = []
     outstanding: list[Instance] = []
     failed: list[Instance] = []
-    moments: list[datetime | None] = []
-    for task_id, of_task in by_task(instances).items():
-        started = [instance for instance in of_task if has_started(instance, run)]
-        cannot_start = [instance for instance in of_task if has_failed(instance, run)]
-        waiting = [instance for instance in of_task if instance.state not in SUCCEEDED]
-        skipped = [instance for instance in of_task if instance.state == "skipped"]
+    done_times: list[datetime | None] = []
+    for task_id, task_instances in by_task(instances).items():
+        started = [instance for instance in task_instances if has_started(instance, run)]
+        cannot_start = [instance for instance in task_instances if has_failed(instance, run)]
+        waiting = [instance for instance in task_instances if instance.state not in SUCCEEDED]
+        skipped = [instance for instance in task_instances if instance.state == "skipped"]
         if started or task_id in run.seen_started:
             completed += started
-            moments.append(min((instance.start for instance in started if instance.start), default=None))
+            done_times.append(min((instance.start for instance in started if instance.start), default=None))
         elif cannot_start:
             failed += cannot_start
         elif waiting:
             outstanding += waiting
         else:
             completed += skipped
-            moments += [instance.end for instance in skipped]
+            done_times += [instance.end for instance in skipped]
 
     if failed:
         return Work(WorkState.FAILED, outstanding, failed, completed)
     if outstanding:
         return Work(_running_or_not_started(instances, run), outstanding, (), completed)
-    return Work(WorkState.DONE, completed=completed, done_at=_latest(moments))
+    return Work(WorkState.DONE, completed=completed, done_at=_latest(done_times))
 
 
 def has_started(instance: Instance, run: RunFacts) -> bool:

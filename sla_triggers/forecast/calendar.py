@@ -9,6 +9,7 @@ from datetime import date, datetime
 
 #: How many days of each kind are remembered.
 DAYS_PER_KIND = 3
+#: A kind is named by the words that explain a limit to users. Each kind that is an hour begins with these words.
 HOUR = "in the hour from"
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 

@@ -29,7 +29,7 @@ class Stage(NamedTuple):
 def critical_path(
     upstream: Edges,
     goals: Collection[str],
-    presents: Mapping[str, TaskProgress],
+    progress: Mapping[str, TaskProgress],
     now: float,
     history: Sequence[PastRun],
 ) -> list[Stage]:
@@ -41,7 +41,7 @@ def critical_path(
 
     def end_order(task_id: str) -> tuple[bool, float, str]:
         """Unfinished tasks come after all that have ended, in the order of their usual ends."""
-        end = presents[task_id].end if task_id in presents else None
+        end = progress[task_id].end if task_id in progress else None
         if end is None:
             return True, usual_ends.get(task_id, 0), task_id
         return False, end, task_id
@@ -54,7 +54,7 @@ def critical_path(
 
     stages, delay = [], 0.0
     for task_id in reversed(path):
-        start, end = presents.get(task_id, (None, None))
+        start, end = progress.get(task_id, (None, None))
         is_running = start is not None and end is None
         end = now if is_running else end
         usual_end = usual_ends.get(task_id)

@@ -49,6 +49,7 @@ def observe(before: RunTimes, started_at: datetime, snapshot: Snapshot, task_ids
     can_teach = before.can_teach and snapshot.run_state != "failed"
 
     def seconds_into_run(exact: datetime | None) -> float:
+        """A time that has to be guessed across a long gap between looks also makes the run unfit to learn from."""
         nonlocal can_teach
         if exact:
             return round((exact - started_at).total_seconds(), 1)

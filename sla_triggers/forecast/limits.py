@@ -63,17 +63,17 @@ def gaps_between(updates: Iterable[datetime], during: BusinessHours | None) -> l
 
 
 def learn_limit(
-    learned: Learned, samples: Sequence[Sample], moment: datetime, zone: ZoneKey, of: str = "runs"
+    learned: Learned, samples: Sequence[Sample], moment: datetime, zone: ZoneKey, noun: str = "runs"
 ) -> LearnedLimit | None:
     """
     Return None if there is too little history and no fallback.
 
     :param samples: Oldest first.
     :param moment: Gives the present run its kind of day, as ``Sample.moment`` does for a past one.
-    :param of: What the samples are, in the plural, for the text that explains the limit.
+    :param noun: What the samples are, in the plural, for the text that explains the limit.
     """
     if len(samples) < FEWEST_RUNS:
-        basis = f"the fallback, with {len(samples)} of the {FEWEST_RUNS} {of} needed to learn one"
+        basis = f"the fallback, with {len(samples)} of the {FEWEST_RUNS} {noun} needed to learn one"
         return LearnedLimit(learned.fallback, basis) if learned.fallback else None
     moments = [sample.moment.astimezone(zone_of(zone)) for sample in samples]
     kinds = list(map(kinds_of, moments))
@@ -81,7 +81,7 @@ def learn_limit(
     ordinary = [
         sample for sample, sample_kinds in zip(samples, kinds, strict=True) if peaks.keys().isdisjoint(sample_kinds)
     ]
-    seconds, basis = _usual_time(learned, (ordinary or samples)[-learned.runs :], of)
+    seconds, basis = _usual_time(learned, (ordinary or samples)[-learned.runs :], noun)
     for kind in kinds_of(moment.astimezone(zone_of(zone))):
         if peaks.get(kind, 0) > seconds:
             seconds, basis = peaks[kind], f"the usual time {kind}"
@@ -96,15 +96,16 @@ def learn_limit(
     return LearnedLimit(limit, basis)
 
 
-def _usual_time(learned: Learned, samples: Sequence[Sample], of: str) -> tuple[float, str]:
+def _usual_time(learned: Learned, samples: Sequence[Sample], noun: str) -> tuple[float, str]:
     seconds, count = _percentile_and_count(learned, samples)
     limit = _with_margin(learned, seconds)
     slow = list(itertools.takewhile(lambda sample: sample.seconds > limit and sample.has_all_tasks, reversed(samples)))
     # A task that is new explains the change, so there is nothing to wait for.
     follows_an_edit = bool(slow) and not samples[-len(slow) - 1].has_all_tasks
     if len(slow) >= _RUNS_THAT_SHOW_A_CHANGE or follows_an_edit:
-        return median(sample.seconds for sample in slow), f"the median of the last {len(slow)} {of}, which took longer"
-    return seconds, f"percentile {learned.percentile:g} of {count} {of}"
+        basis = f"the median of the last {len(slow)} {noun}, which took longer"
+        return median(sample.seconds for sample in slow), basis
+    return seconds, f"percentile {learned.percentile:g} of {count} {noun}"
 
 
 def _percentile_and_count(learned: Learned, samples: Sequence[Sample]) -> tuple[float, int]:

@@ -52,12 +52,7 @@ class Watch:
 
     def look(self, seconds, *, takes=0, run_state=None, times=Times.NOTHING, **states):
         """A state is text, (state, start, end) or a dict; a mapped task has a list. Returns the new alerts in short."""
-        tasks = {
-            task_id: [
-                _instance(task_id, *one) for one in (enumerate(given) if isinstance(given, list) else [(-1, given)])
-            ]
-            for task_id, given in states.items()
-        }
+        tasks = {task_id: _instances(task_id, given) for task_id, given in states.items()}
         snapshot = Snapshot(at(seconds), at(seconds + takes), tasks, run_state)
         self.verdict = judge_run(self.plan, self.record.run, self.record.deadlines.values(), snapshot, times=times)
         record = self.record
@@ -92,6 +87,12 @@ class Watch:
 
 def deadline_of(record, sla):
     return record.deadlines[Deadline.of_run(record.run, sla).key]
+
+
+def _instances(task_id, given):
+    if isinstance(given, list):
+        return [_instance(task_id, map_index, state) for map_index, state in enumerate(given)]
+    return [_instance(task_id, -1, given)]
 
 
 def _instance(task_id, map_index, given):

@@ -66,7 +66,7 @@ def test_an_sla_with_no_deadline_warns_the_miss_callback_once_and_follows_the_wo
         [],
     )
     assert "is not watched, because its deadline could not be worked out: deadline='soon'" in watch.alerts[0].summary
-    assert [one.callback for one in watch.record.outbox.deliveries] == ["print"]
+    assert [delivery.callback for delivery in watch.record.outbox.deliveries] == ["print"]
     assert (watch.look(20, a=state), watch.record.closed) == ([closing], True)
     assert len({alert.incident_id for alert in watch.alerts}) == 1
 
@@ -75,7 +75,7 @@ def test_an_sla_with_no_deadline_warns_the_miss_callback_once_and_follows_the_wo
 def test_a_warning_callback_or_an_empty_list_keeps_unverified_from_the_miss_callback(given, told):
     watch = Watch(Sla("10s", on_sla_miss_callback=print, on_sla_warning_callback=given))
     watch.restart(), watch.look(60, a="success")
-    assert [one.callback for one in watch.record.outbox.deliveries] == told
+    assert [delivery.callback for delivery in watch.record.outbox.deliveries] == told
 
 
 def alert_id(sla="10s", **run):
@@ -115,7 +115,10 @@ def test_a_recovery_waits_for_its_miss_to_be_delivered():
     (miss,) = watch.record.outbox.deliverable
     miss.status = DeliveryStatus.DELIVERED
     watch.record.outbox.changed()
-    assert [miss.alert.event, *(one.alert.event for one in watch.record.outbox.deliverable)] == ["miss", "recovery"]
+    assert [miss.alert.event, *(delivery.alert.event for delivery in watch.record.outbox.deliverable)] == [
+        "miss",
+        "recovery",
+    ]
 
 
 def test_clearing_a_finished_watcher_retries_what_was_never_delivered():

@@ -108,4 +108,6 @@ def test_the_promises_hold(story, limit, since, if_failed, exact):
     for position, alert in enumerate(watch.alerts):
         if alert.event == "recovery":
             opener = "warning" if alert.reason == "unverified" else "miss"
-            assert (opener, alert.incident_id) in [(one.event, one.incident_id) for one in watch.alerts[:position]]
+            assert (opener, alert.incident_id) in [
+                (earlier.event, earlier.incident_id) for earlier in watch.alerts[:position]
+            ]

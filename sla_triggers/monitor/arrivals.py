@@ -24,19 +24,19 @@ class Arrival(NamedTuple):
     #: The work was skipped, and with ``if_skipped="ignore"`` that excuses the deadline.
     is_skipped: bool = False
     #: Set if a task was skipped a moment ago. Until then, that skip could be part of marking the run failed.
-    confirmed_at: datetime | None = None
+    in_doubt_until: datetime | None = None
 
 
-def done(at: datetime) -> Instance:
+def work_done_at(moment: datetime) -> Instance:
     """Return the evidence of work that was done, as one piece."""
-    return Instance(WHOLE, state="success", end=at)
+    return Instance(WHOLE, state="success", end=moment)
 
 
 async def arrivals_in(look: Look, rule: Rule, runs: Iterable[RunInfo], *, fresh: bool = False) -> list[Arrival]:
     """Return when each of these runs did the watched work, if it has."""
     arrivals = []
     for run in runs:
-        if run.state in ACTIVE and not rule.watch:  # It cannot be done yet, so its tasks are not worth a request.
+        if run.state in ACTIVE and not rule.watch:  # The run is not over, so its tasks are not worth a request.
             continue
         work = await read_work(look.catalog, rule, run, fresh=fresh)
         if work.done_at and run.state in ACTIVE and _skips_in(work):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -53,10 +53,8 @@ class CauseSearch:
 
     async def of_work_in(self, run: RunInfo, rule: Rule, *, has_failed: bool) -> Chain:
         """Explain why the SLA's work is not done in this run."""
-        if not has_failed and (stopped := await self._what_stops_all_runs(run.dag_id)):
-            return stopped
-        if blocker := self._run_that_blocks(run.dag_id, run):
-            return await self._walk.run(self._explain_run(blocker, Awaited(run.dag_id)), run.dag_id)
+        if chain := await self._explain_outside_run(run.dag_id, run, has_failed=has_failed):
+            return chain
         return await self._walk.run(self._explain_run(run, Awaited(run.dag_id, rule.watch, rule)), run.dag_id)
 
     async def of_alert(self, alert: SlaAlert, run: RunInfo | None) -> Chain:
@@ -64,10 +62,8 @@ class CauseSearch:
         dag_id, has_failed = alert.dag_id, alert.reason == Reason.FAILED
         if run and alert.reason == Reason.SKIPPED:
             return (self._skip_of(run, alert.tasks),)
-        if not has_failed and (stopped := await self._what_stops_all_runs(dag_id)):
-            return stopped
-        if blocker := self._run_that_blocks(dag_id, run):
-            return await self._walk.run(self._explain_run(blocker, Awaited(dag_id)), dag_id)
+        if chain := await self._explain_outside_run(dag_id, run, has_failed=has_failed):
+            return chain
         if run is None:
             return (self._cause(CauseKind.NO_RUN, dag_id),)
         tasks = [*alert.blocking, *alert.tasks]
@@ -81,11 +77,14 @@ class CauseSearch:
             return self._cause(CauseKind.QUEUED, dag_id, run.run_id)
         return self._cause(CauseKind.RUNNING, dag_id, run.run_id, task_id)
 
-    async def _what_stops_all_runs(self, dag_id: str) -> Chain:
-        if not await self._catalog.ask(IsSchedulerAlive()):
+    async def _explain_outside_run(self, dag_id: str, run: RunInfo | None, *, has_failed: bool) -> Chain:
+        """Return a chain if the scheduler, the DAG's state or another of its runs is holding this run up."""
+        if not has_failed and not await self._catalog.ask(IsSchedulerAlive()):
             return (Cause(CauseKind.SCHEDULER_DOWN),)
-        halted = await self._pause_or_import_error(dag_id)
-        return (halted,) if halted else ()
+        if not has_failed and (halted := await self._pause_or_import_error(dag_id)):
+            return (halted,)
+        blocker = self._run_that_blocks(dag_id, run)
+        return await self._walk.run(self._explain_run(blocker, Awaited(dag_id)), dag_id) if blocker else ()
 
     async def _pause_or_import_error(self, dag_id: str) -> Cause | None:
         dag = await self._catalog.fresh_dag(dag_id)
@@ -99,8 +98,8 @@ class CauseSearch:
         if (run and run.state != "queued") or not (dag and dag.max_active_runs):
             return None
         runs = self._catalog.runs_of(dag_id)
-        running = [other for other in runs if other.state == "running" and other.run_type != "backfill"]
-        return min(running, key=lambda other: other.run_after) if len(running) >= dag.max_active_runs else None
+        running = [rival for rival in runs if rival.state == "running" and rival.run_type != "backfill"]
+        return min(running, key=lambda rival: rival.run_after) if len(running) >= dag.max_active_runs else None
 
     async def _explain_wait(self, wait: Wait) -> Chain:
         """Return no chain if the walk has come full circle."""
@@ -126,17 +125,17 @@ class CauseSearch:
     async def _explain_work(self, work: Awaited) -> Chain:
         if halted := await self._pause_or_import_error(work.dag_id):
             return (halted,)
-        if run := await self._upstream.run_at(work):
+        if run := await self._upstream.active_run_for(work):
             return await self._explain_run(run, work)
         idle = self._cause(CauseKind.NO_RUN, work.dag_id)
-        failed = await self._last_run_if_unsuccessful(work)
+        unsuccessful = await self._last_run_if_unsuccessful(work)
         # An old failure or skip is no longer the cause, if the DAG has been waiting for something else since.
-        if failed is None or (failed.end or NEVER) < self._since:
-            waits = await self._upstream.before_run(work.dag_id)
+        if unsuccessful is None or (unsuccessful.end or NEVER) < self._since:
+            waits = await self._upstream.waits_before_run(work.dag_id)
             for wait in waits:
                 if chain := await self._explain_wait(wait):
                     return (*_with_late_assets(chain, wait, waits), idle)
-        return await self._explain_run(failed, work) if failed else (idle,)
+        return await self._explain_run(unsuccessful, work) if unsuccessful else (idle,)
 
     async def _last_run_if_unsuccessful(self, work: Awaited) -> RunInfo | None:
         """Return the DAG's latest run, if the work failed or was skipped in it."""
@@ -152,9 +151,9 @@ class CauseSearch:
         work = await read_work(self._catalog, awaited.rule, run, fresh=True)
         if work.state == WorkState.SKIPPED:
             return (self._skip_of(run, work.completed),)
-        relevant = (
-            reachable(graph.select_existing(awaited.watch).tasks, graph.upstream) - graph.watchers if graph else tasks
-        )
+        relevant: Iterable[str] = tasks
+        if graph:
+            relevant = reachable(graph.select_existing(awaited.watch).tasks, graph.upstream) - graph.watchers
         instances = [instance for task_id in relevant for instance in tasks.get(task_id, ())]
         has_failed = work.state == WorkState.FAILED or run.state == "failed"
         return await self._explain_tasks(run, instances, has_failed=has_failed)
@@ -168,7 +167,7 @@ class CauseSearch:
             is_idle = not (task_ids or has_failed)
             if is_idle and (chain := await self._explain_depends_on_past(run, tasks, graph)):
                 return chain
-            for wait in await self._upstream.within_run(graph, run, task_ids):
+            for wait in await self._upstream.waits_within_run(graph, run, task_ids):
                 if chain := await self._explain_wait(wait):
                     return (*chain, self._cause(kind, run.dag_id, run.run_id, wait.task_id))
         return (self._cause(kind, run.dag_id, run.run_id, min(task_ids, default=None)),)
@@ -179,7 +178,7 @@ class CauseSearch:
         """A task with ``depends_on_past`` waits for itself in the run before. Only the latest few runs are searched."""
         waiting = sorted(graph.depends_on_past.intersection(task.task_id for task in tasks if task.state is None))
         runs = await self._catalog.latest_runs(run.dag_id) if waiting else []
-        earlier_runs = [other for other in runs if other.run_after < run.run_after]
+        earlier_runs = [earlier for earlier in runs if earlier.run_after < run.run_after]
         if not earlier_runs:
             return ()
         earlier_tasks = await self._catalog.tasks(earlier_runs[-1], fresh=True)
@@ -222,15 +221,14 @@ def with_cause_of_run(alert: SlaAlert, chain: Chain, deadline: Deadline) -> SlaA
     """Have the summary lead with the cause, unless the judge's own text already tells it."""
     cause, last_step = chain[0], chain[-1]
     is_in_own_run = len(chain) == 1 and cause.run_id == alert.run_id and cause.kind != CauseKind.QUEUED
-    is_told = is_in_own_run and (cause.run_id or cause.kind == CauseKind.NO_RUN)
-    lead = "" if is_told else str(cause)
+    is_in_summary = is_in_own_run and (cause.run_id or cause.kind == CauseKind.NO_RUN)
+    lead = "" if is_in_summary else str(cause)
     if last_step.run_id not in (None, alert.run_id):
         lead += f", and with max_active_runs run {last_step.run_id} holds back the next"
     if alert.reason == Reason.NO_RUN:
         zone = deadline.timezone or "UTC"
-        text = (
-            f"{alert.dag_id} has no run for {format_local(deadline.key.origin, zone)}. {deadline_in_words(alert, zone)}"
-        )
+        scheduled_for = format_local(deadline.key.origin, zone)
+        text = f"{alert.dag_id} has no run for {scheduled_for}. {deadline_in_words(alert, zone)}"
         summary = f"{lead}, so {text}" if lead else text
     else:
         summary = f"{lead}. {alert.summary}" if lead else alert.summary

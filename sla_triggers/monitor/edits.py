@@ -51,7 +51,7 @@ def _successors(old_rules: Mapping[str, Rule], plan: Plan) -> dict[str, Rule]:
     unclaimed = [rule for rule in plan.rules if rule.name not in old_rules]
     for name, old in old_rules.items():
         if name not in plan.by_name:
-            candidates = [rule for rule in unclaimed if _work_of(rule) == _work_of(old)]
+            candidates = [rule for rule in unclaimed if _watched_work(rule) == _watched_work(old)]
             if successor := successor_of(FormerSla(old.labels, timing=timing_of(old)), Plan(tuple(candidates))):
                 successors[name] = successor
                 unclaimed.remove(successor)
@@ -74,11 +74,11 @@ def _rename(record: Record, new_names: Mapping[str, str]) -> None:
         record.outbox.replace_alert(delivery, with_sla_renamed(delivery.alert, new_names))
 
 
-def _work_of(rule: Rule) -> tuple[object, ...]:
-    return rule.dags, rule.watch, rule.assets, _kind_of(rule)
+def _watched_work(rule: Rule) -> tuple[object, ...]:
+    return rule.dags, rule.watch, rule.assets, _kind_of_deadline(rule)
 
 
-def _kind_of(rule: Rule) -> tuple[object, ...]:
+def _kind_of_deadline(rule: Rule) -> tuple[object, ...]:
     return rule.since, rule.until, rule.time_of_day is None, rule.days_off
 
 
@@ -95,10 +95,10 @@ def _after_edit(deadline: Deadline, old: Rule, rule: Rule | None) -> Deadline | 
         last_message_at = deadline.worst.reminded_at or deadline.worst.missed_at or LONG_AGO
         return deadline.with_check(reminded_at=max(deadline.key.origin + rule.within, last_message_at))
 
-    is_unchanged = (_work_of(rule), timing_of(rule)) == (_work_of(old), timing_of(old))
+    is_unchanged = (_watched_work(rule), timing_of(rule)) == (_watched_work(old), timing_of(old))
     if is_unchanged or deadline.open_misses or not deadline.is_pending:
         return deadline
-    if _kind_of(rule) != _kind_of(old) or bool(rule.learned) != bool(old.learned):
+    if _kind_of_deadline(rule) != _kind_of_deadline(old) or bool(rule.learned) != bool(old.learned):
         return None
     if deadline.is_update or rule.learned:
         return deadline

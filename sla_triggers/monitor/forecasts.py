@@ -29,8 +29,8 @@ from sla_triggers.record.journal import Journal
 from sla_triggers.spec.plan import Rule
 
 #: Forecasts take requests, and a look must stay short.
-_MOST_PER_LOOK = 20
-_DEADLINE_MARGIN = timedelta(seconds=2)
+_MOST_FORECASTS_PER_LOOK = 20
+_NO_FORECASTS_BEFORE_DEADLINE = timedelta(seconds=2)
 
 
 class Forecasts:
@@ -41,7 +41,7 @@ class Forecasts:
     def next_at(self) -> datetime | None:
         return min(self._next_at.values(), default=None)
 
-    async def make(self, look: Look, next_deadline: datetime | None) -> None:
+    async def make_due(self, look: Look, next_deadline: datetime | None) -> None:
         """Make the forecasts that are due, as far as there is time before the next deadline."""
         self._next_at = {
             key: self._next_at.get(key, look.now)
@@ -52,14 +52,14 @@ class Forecasts:
         due = sorted(
             (key for key, moment in self._next_at.items() if moment <= look.now), key=self._next_at.__getitem__
         )
-        for key in due[:_MOST_PER_LOOK]:
-            if look.clock() > max(look.now, (next_deadline or NEVER) - _DEADLINE_MARGIN):
+        for key in due[:_MOST_FORECASTS_PER_LOOK]:
+            if look.clock() > max(look.now, (next_deadline or NEVER) - _NO_FORECASTS_BEFORE_DEADLINE):
                 return
             deadline = look.deadlines[key]
             limit = deadline.limit_of(deadline.worst) or (deadline.worst.due_at or look.now) - key.origin
             self._next_at[key] = look.now + max(forecast_interval(limit), self._journal.plan.options.poke_interval)
             try:
-                await _Prediction(look).make(look.rules[key.sla], deadline)
+                await _Prediction(look).forecast(look.rules[key.sla], deadline)
             except Exception as error:
                 self._journal.warn_once("A forecast failed.", error)
 
@@ -70,22 +70,21 @@ class _Prediction:
     def __init__(self, look: Look) -> None:
         self._look, self._catalog, self._forecaster = look, look.catalog, Forecaster()
         self._upstream, self._walk = Upstream(look.catalog), Walk[Graph | None]()
-        self._presents: dict[str, TaskProgress] = {}
+        self._progress: dict[str, TaskProgress] = {}
         #: By DAG id: the run that is on the path, and the assets on the way from that DAG to the deadline's work.
         self._runs: dict[str, RunInfo] = {}
         self._assets_after: dict[str, tuple[str, ...]] = {}
 
-    async def make(self, rule: Rule, deadline: Deadline) -> None:
+    async def forecast(self, rule: Rule, deadline: Deadline) -> None:
         look, dag_id = self._look, deadline.key.subject.name
         last_tasks = await self._walk.run(self._add_work(rule, deadline))
         for key, check in deadline.checks.items():
             if not (last_tasks and check.due_at and wants_forecast(check, look.now)):
                 continue
             goals = last_tasks if key == SHARED else {path_node_id(dag_id, key)}
-            arguments = goals, rule.until, check.due_at, look.now, 0, self._presents
-            forecast = await Compute(
-                partial(self._forecaster.forecast, *arguments, task_started_at=check.task_started_at)
-            )
+            # The forecaster's times count from `look.now`, so the present is second 0.
+            replay = partial(self._forecaster.forecast, goals, rule.until, check.due_at, look.now, 0, self._progress)
+            forecast = await Compute(partial(replay, task_started_at=check.task_started_at))
             if forecast:
                 evidence = look.evidence_of_whole(deadline, Instance(WHOLE))
                 verdict = judge_forecast(rule, deadline, key, forecast, evidence, look.about(rule, deadline))
@@ -119,19 +118,16 @@ class _Prediction:
         assets += self._assets_after.get(work.dag_id, ())
         self._assets_after[work.dag_id] = tuple(dict.fromkeys(assets))
         graph = await self._walk.visit(work.dag_id, partial(self._add_next_run, work))
-        return (
-            {path_node_id(work.dag_id, task_id) for task_id in graph.select_existing(work.watch).tasks}
-            if graph
-            else set()
-        )
+        task_ids = graph.select_existing(work.watch).tasks if graph else ()
+        return {path_node_id(work.dag_id, task_id) for task_id in task_ids}
 
     async def _add_next_run(self, work: Awaited) -> Graph | None:
         dag_id, dag = work.dag_id, self._catalog.dags.get(work.dag_id)
-        run = await self._upstream.run_at(work)
+        run = await self._upstream.active_run_for(work)
         planned_at = dag.next_run_after if dag else None
         inputs: set[str] = set()
         if run is None and planned_at is None:
-            for wait in await self._upstream.before_run(dag_id):
+            for wait in await self._upstream.waits_before_run(dag_id):
                 if wait.is_needed:
                     inputs |= await self._add_wait(wait, dag_id)
         graph = await self._add_run(dag_id, run, planned_at or self._look.now)
@@ -155,22 +151,22 @@ class _Prediction:
         if run:
             self._runs[dag_id], expected_at = run, run.run_after
             started_at = None if run.state == "queued" else run.start
-        released = ((started_at or expected_at) - now).total_seconds()
-        self._forecaster.add(dag_id, graph.upstream, history, released, has_started=started_at is not None)
-        presents: dict[str, TaskProgress] = {}
+        seconds_to_start = ((started_at or expected_at) - now).total_seconds()
+        self._forecaster.add(dag_id, graph.upstream, history, seconds_to_start, has_started=started_at is not None)
+        progress: dict[str, TaskProgress] = {}
         if run and started_at:
             snapshot = Snapshot(now, now, await self._catalog.tasks(run, fresh=True))
-            presents = task_progress_of(observe(RunTimes(), now, snapshot, snapshot.tasks), snapshot)
+            progress = task_progress_of(observe(RunTimes(), now, snapshot, snapshot.tasks), snapshot)
 
         # A sensor or a trigger that is waiting for another DAG takes as long as that DAG does.
         unfinished = [
-            task_id for task_id in graph.other_dags if task_id not in presents or presents[task_id].end is None
+            task_id for task_id in graph.other_dags if task_id not in progress or progress[task_id].end is None
         ]
-        for wait in await self._upstream.within_run(graph, run, unfinished):
+        for wait in await self._upstream.waits_within_run(graph, run, unfinished):
             if awaited := await self._add_wait(wait, dag_id):
                 waiting_task = path_node_id(dag_id, str(wait.task_id))
-                presents.pop(str(wait.task_id), None)
+                progress.pop(str(wait.task_id), None)
                 self._forecaster.upstream[waiting_task] |= awaited
                 self._forecaster.waiting.add(waiting_task)
-        self._presents |= {path_node_id(dag_id, task_id): present for task_id, present in presents.items()}
+        self._progress |= {path_node_id(dag_id, task_id): times for task_id, times in progress.items()}
         return graph

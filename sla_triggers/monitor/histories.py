@@ -1,4 +1,4 @@
-"""The past runs of the DAGs for which a monitor learns a limit or forecasts. They are read beside the looks."""
+"""The past runs of the DAGs for which a monitor learns a limit or forecasts. They are read in the background."""
 
 from __future__ import annotations
 
@@ -19,19 +19,19 @@ class Histories:
         self._known: dict[str, list[PastRun]] = {}
         self._to_read: dict[str, None] = {}
         self.background = Background()
-        #: The DAGs whose history has come since a look last emptied this.
-        self.arrived: set[str] = set()
+        #: The DAGs whose history has been read for the first time. Each look empties this set.
+        self.newly_read: set[str] = set()
 
     def of(self, dag_id: str) -> list[PastRun] | None:
-        """Return None while it is on its way."""
+        """Return the DAG's past runs. If they have not been read yet, ask for them and return None."""
         if dag_id not in self._known:
             self._to_read[dag_id] = None
         return self._known.get(dag_id)
 
     @property
-    def is_awaited(self) -> bool:
-        """Whether a look has had to do without a history, which has come since or is on its way."""
-        return bool(self.arrived or self._to_read.keys() - self._known.keys())
+    def is_look_waiting(self) -> bool:
+        """True if a look has had to do without a history, which has come since or is on its way."""
+        return bool(self.newly_read or self._to_read.keys() - self._known.keys())
 
     def refresh(self, dag_ids: Iterable[str]) -> None:
         self._to_read |= {dag_id: None for dag_id in dag_ids if dag_id in self._known}
@@ -42,7 +42,7 @@ class Histories:
         return self.background.next_request()
 
     async def _read(self, dag_id: str) -> None:
-        history = await self._keeper.load(dag_id, None, lambda: True, math.inf)
-        self.arrived |= {dag_id} - self._known.keys()
+        history = await self._keeper.load(dag_id, task_ids=None, has_time=lambda: True, enough=math.inf)
+        self.newly_read |= {dag_id} - self._known.keys()
         self._known[dag_id] = history or self._known.get(dag_id, [])
         del self._to_read[dag_id]

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
-from typing import NamedTuple
 
 from sla_triggers.facts.graph import Graph
 from sla_triggers.facts.metadata import RunInfo
@@ -30,12 +29,12 @@ from sla_triggers.monitor.causes import CauseSearch, Chain
 from sla_triggers.monitor.histories import Histories
 from sla_triggers.monitor.read_work import trusted_end
 from sla_triggers.monitor.schedules import Schedules
+from sla_triggers.record.journal import Journal
 from sla_triggers.record.problems import Problem
-from sla_triggers.record.record import Record
 from sla_triggers.spec.business_hours import Limit
 from sla_triggers.spec.choices import Event, Since
 from sla_triggers.spec.labels import owner_of, with_owner
-from sla_triggers.spec.plan import Plan, Rule
+from sla_triggers.spec.plan import Rule
 from sla_triggers.spec.time_of_day import TimeOfDay, with_default_zone
 from sla_triggers.text.durations import ANY_TIME, LONGEST_DURATION, ZoneKey, format_local, zone_key, zone_of
 from sla_triggers.text.ids import stable_id
@@ -67,21 +66,15 @@ def next_look_at(deadline: Deadline) -> datetime | None:
     return next_look(LONGEST_DURATION, [deadline])
 
 
-class Caches(NamedTuple):
-    """What a monitor has read of Airflow. It outlasts a look, and is not stored."""
-
-    catalog: Catalog
-    schedules: Schedules
-    histories: Histories
-    link: Link
-
-
 class Look:
-    """:param clock: Gives the time of the latest answer."""
+    """:param clock: Gives the time at which Airflow last answered a request."""
 
-    def __init__(self, plan: Plan, record: Record, caches: Caches, clock: Callable[[], datetime]) -> None:
-        self._plan, self._record = plan, record
-        self.catalog, self.schedules, self.histories, self._link = caches
+    def __init__(
+        self, journal: Journal, catalog: Catalog, histories: Histories, link: Link, clock: Callable[[], datetime]
+    ) -> None:
+        record = self._record = journal.record
+        self._plan, self._link = journal.plan, link
+        self.catalog, self.schedules, self.histories = catalog, Schedules(catalog), histories
         self.clock, self.now = clock, clock()
         self.monitor_id, self.rules = record.run.dag_id, record.monitor.rules
         #: All that happened before this moment was judged by earlier looks. None at a monitor's very first look.
@@ -168,7 +161,7 @@ class Look:
         return self.judge(rule, deadline, self.evidence_of_whole(deadline, whole, run_state))
 
     def keep(self, rule: Rule, deadline: Deadline, alerts: Sequence[SlaAlert] = ()) -> None:
-        """Take a deadline as it now stands, with its new alerts. One that nothing more can happen to is dropped."""
+        """Take a deadline as it now stands, with its new alerts. Drop it if nothing more can happen to it."""
         subject, is_closed = deadline.key.subject, deadline.closed
         self._affects_incidents |= bool(deadline.open_misses or alerts)
         if deadline.open_misses and not is_closed:
@@ -181,7 +174,9 @@ class Look:
         owners = tuple(self.catalog.dags[dag_id].owner for dag_id in dag_ids if dag_id in self.catalog.dags)
         labels = with_owner(rule.labels, _owner_of(owners))
         producers = tuple(sorted(set(dag_ids))) if subject.is_asset else ()
-        self.alerts += (with_labels(replace(_with_own_id(alert), producers=producers), labels) for alert in alerts)
+        self.alerts += (
+            with_labels(replace(_with_id_per_deadline(alert), producers=producers), labels) for alert in alerts
+        )
 
         cause = next((alert.cause for alert in alerts if alert.cause), deadline.cause)
         deadline = with_current_settings(deadline, rule).replace(labels=labels, cause=cause)
@@ -253,21 +248,22 @@ class Look:
         missed = (deadline for deadline in self.deadlines.values() if deadline.open_misses)
         waiting: dict[tuple[str, Subject], list[Deadline]] = defaultdict(list)
         for deadline in sorted(missed, key=lambda deadline: deadline.key.origin):
-            sla, subject, origin, _ = deadline.key
+            sla, subject = deadline.key.sla, deadline.key.subject
             met = last_met.get((sla, subject.name))
             has_failed_run = deadline.has_failed_or_missing_run and deadline.run_id
-            if has_failed_run and met and _origin_of(met) > origin:
+            if has_failed_run and met and _origin_of(met) > deadline.key.origin:
                 summary = f'{subject}: a later run has met SLA "{sla}". Run {met.run_id}.'
                 self.give_up(deadline, Ending(summary, run_in_words(deadline)))
             elif deadline.has_failed_or_missing_run or deadline.is_update:
                 waiting[sla, subject].append(deadline)
         # The first is kept because it is reminded of, and the latest because they show when the outage is over.
-        for _, *later in waiting.values():
-            for deadline in later[: 1 - _MOST_KEPT_FOR_REPAIR]:
+        latest_kept = _MOST_KEPT_FOR_REPAIR - 1
+        for oldest_first in waiting.values():
+            for deadline in oldest_first[1:-latest_kept]:
                 self.give_up(deadline, Ending(unrepaired=None if deadline.is_update else run_in_words(deadline)))
 
 
-def _with_own_id(alert: SlaAlert) -> SlaAlert:
+def _with_id_per_deadline(alert: SlaAlert) -> SlaAlert:
     """An edit can move a monitor's deadline, and the warning of the new time is another message."""
     if alert.event != Event.WARNING:
         return alert

@@ -26,16 +26,15 @@ from sla_triggers.loop.failures import Failures
 from sla_triggers.loop.reader import Batcher, ask
 from sla_triggers.loop.requests import AwaitLook, Heartbeat, Loaded, Operation, StartReason
 from sla_triggers.loop.source import Setup, Source
-from sla_triggers.monitor.agenda import Agenda, Entry, Item
+from sla_triggers.monitor.agenda import Agenda, Coverage, Entry
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.monitor.edits import follow_edits, last_good_plan
 from sla_triggers.monitor.forecasts import Forecasts
 from sla_triggers.monitor.histories import Histories
-from sla_triggers.monitor.look import Caches, Look, next_look_at
+from sla_triggers.monitor.look import Look, next_look_at
 from sla_triggers.monitor.own_file import OwnFile
 from sla_triggers.monitor.rights import RightsGuard
-from sla_triggers.monitor.run_deadlines import RunDeadlines, too_large_key
-from sla_triggers.monitor.schedules import Schedules
+from sla_triggers.monitor.run_deadlines import TOO_LARGE, RunDeadlines, too_large_key
 from sla_triggers.monitor.selection import UNMATCHED, select_all, unmatched_tasks
 from sla_triggers.monitor.update_deadlines import UpdateDeadlines
 from sla_triggers.monitor.watchers_incidents import WatchersIncidents
@@ -53,17 +52,19 @@ RUN_LENGTH = timedelta(hours=1)
 #: With nothing to tell, the heartbeat is sent this often, and a small monitor saves this often.
 _MINUTE = timedelta(minutes=1)
 #: A restart of the API server takes less than this, and should wake nobody.
-_PATIENCE = timedelta(seconds=30)
-#: So many items of the agenda are followed side by side, and share their requests.
+_REPORT_FAILED_LOOKS_AFTER = timedelta(seconds=30)
+#: This many entries of the agenda are followed side by side, and share their requests.
 _AT_ONCE = QUERIES_PER_REQUEST
-#: How long an alert waits for others that came due with it, and how long a deadline waits for all else.
-_TIME_FOR_DEADLINES, _TIME_FOR_OTHERS = timedelta(seconds=3), timedelta(seconds=1)
+#: A look that has an alert to send goes on judging deadlines that are due for this long.
+_TIME_FOR_DEADLINES = timedelta(seconds=3)
+#: A look follows entries that are not due for only this long, since a deadline may come meanwhile.
+_TIME_FOR_OTHERS = timedelta(seconds=1)
 _TIME_FOR_CAUSES = timedelta(seconds=5)
 #: The tasks and edges of a DAG are read this long before a deadline that may need them.
 _READ_AHEAD = timedelta(minutes=5)
 _SHORT_PAUSE, _PAUSE_BEFORE_END = timedelta(seconds=3), timedelta(seconds=15)
-#: Keys of problems.
-_UNREADABLE, _DAMAGED = "unreadable", "damaged"
+#: The keys of the monitor's own problems, and the prefixes of the keys of problems with an SLA.
+_UNREADABLE, _DAMAGED, _NO_TICKS, _NO_SUCH_TASK = "unreadable", "damaged", "ticks ", "watch "
 _WAS_DAMAGED = (
     "Its stored state was damaged, so it has started afresh. "
     "It may have passed over a deadline that fell due while it was not running."
@@ -90,8 +91,7 @@ class Monitor(Source):
         record = self._record = _open_record(plan, loaded.run, loaded.stored)
         journal = self.journal = setup.journal_of(record)
         catalog = self._catalog = Catalog(record.monitor.rules.values(), loaded.kept)
-        self._histories = Histories(journal, start)
-        self._caches = Caches(catalog, Schedules(catalog), self._histories, loaded.link)
+        self._histories, self._link = Histories(journal, start), loaded.link
         self._agenda, self._batcher = Agenda(), Batcher(self._clock, _TIME_FOR_CAUSES)
         self._rights, self._own_file = RightsGuard(plan, record, catalog), OwnFile(journal, catalog)
         self._forecasts, self._watchers_incidents = Forecasts(journal), WatchersIncidents(journal, self._clock)
@@ -120,7 +120,7 @@ class Monitor(Source):
             # The scheduler has timed the deferral out, or the trigger has failed. At least the scheduler is alive.
             if start.detail or not self._has_just_looked(self._now):
                 self._report_unreadable(start.detail or "no triggerer is running it. Start `airflow triggerer`")
-            if self._is_due_to_end():
+            if self._decide_whether_to_end():
                 self._end_run()
 
     def _clock(self) -> datetime:
@@ -178,29 +178,29 @@ class Monitor(Source):
             pause = timedelta(0)
         elif self._ends_after_deliveries:  # The scheduler could otherwise time the deferral out during a delivery.
             pause = min(pause, _PAUSE_BEFORE_END)
-        elif self._histories.is_awaited:  # A learned deadline may be close.
+        elif self._histories.is_look_waiting:  # A learned deadline may be close.
             pause, useful_at = min(pause, _SHORT_PAUSE), self._now
         return AwaitLook(pause, next_deadline, useful_at)
 
     async def _look(self, next_deadline: datetime | None) -> None:
-        look = Look(self._plan, self._record, self._caches, self._clock)
-        is_at_deadline = self._agenda.has_deadlines or (next_deadline or NEVER) <= look.now
+        look = Look(self.journal, self._catalog, self._histories, self._link, self._clock)
+        is_at_deadline = self._agenda.has_due_deadlines or (next_deadline or NEVER) <= look.now
         # Deadlines that came together share one allowance of time for their causes, even over several looks.
-        if not self._agenda.has_deadlines or self._look_failures.count:
+        if not self._agenda.has_due_deadlines or self._look_failures.count:
             self._batcher = Batcher(self._clock, _TIME_FOR_CAUSES)
         await self._catalog.refresh(look.now, look.read_until or look.now, self._batcher, at_deadline=is_at_deadline)
-        await self._own_file.look(self._now)
+        await self._own_file.refresh(self._now)
         self._take_news(look)
         followed, is_complete = await self._follow_agenda(look)
         if is_complete and not is_at_deadline:
-            await self._forecasts.make(look, next_deadline)
+            await self._forecasts.make_due(look, next_deadline)
         self._agenda.mark_followed(followed, look.now)
         self._commit(look)
 
         if self._reading_ahead.is_idle and not self._agenda:
             self._reading_ahead.begin(self._rights.guard(self._read_graphs_ahead()))
         await self._watchers_incidents.close_repaired()
-        if self._is_due_to_end() and await ask(IsSchedulerAlive()):
+        if self._decide_whether_to_end() and await ask(IsSchedulerAlive()):
             self._own_file.count_restart()
             self._end_run()
 
@@ -210,9 +210,9 @@ class Monitor(Source):
             self._select(look)
         histories.refresh(run.dag_id for run in news.succeeded)
         self._watchers_incidents.repaired_dag_ids |= {run.dag_id for run in news.succeeded if run.is_cleared}
-        self._agenda.add_changed(news.subjects | set(map(Subject, histories.arrived)), can_wait=False)
+        self._agenda.add_changed(news.subjects | set(map(Subject, histories.newly_read)), can_wait=False)
         self._agenda.add_changed(news.edited_dags, can_wait=True)
-        histories.arrived.clear()
+        histories.newly_read.clear()
 
     def _select(self, look: Look) -> None:
         plan = Plan(()) if self._own_file.is_deleted else self._plan
@@ -221,10 +221,10 @@ class Monitor(Source):
         self._must_check_names = True
         # A state that was put together again from the run's XCom has only the time up to which it had watched.
         new_since = look.now if look.first_seen else look.read_until or look.now
-        look.first_seen = {item: look.first_seen.get(item, new_since) for item in selected}
+        look.first_seen = {coverage: look.first_seen.get(coverage, new_since) for coverage in selected}
 
-    async def _follow_agenda(self, look: Look) -> tuple[list[Item], bool]:
-        """Return the items that there was time to follow, and whether those are all."""
+    async def _follow_agenda(self, look: Look) -> tuple[list[Coverage], bool]:
+        """Return what there was time to follow, and whether that is the whole agenda."""
         entries, began = self._agenda.entries(look.deadlines, look.now), self._now
         followed: list[Entry] = []
         for first in range(0, len(entries), _AT_ONCE):
@@ -237,11 +237,11 @@ class Monitor(Source):
             batch = entries[first : first + _AT_ONCE]
             await self._batcher.run(self._follow(look, entry) for entry in batch)
             followed += batch
-        return [entry.item for entry in followed], len(followed) == len(entries)
+        return [entry.coverage for entry in followed], len(followed) == len(entries)
 
     async def _follow(self, look: Look, entry: Entry) -> None:
-        sla, subject = entry.item
-        if entry.item not in self._agenda.selected:
+        sla, subject = entry.coverage
+        if entry.coverage not in self._agenda.selected:
             is_removed = sla not in self._plan.by_name or self._own_file.is_deleted
             why = "has been removed, and no longer covers" if is_removed else "no longer covers"
             for deadline in entry.deadlines:
@@ -252,9 +252,9 @@ class Monitor(Source):
         of_runs = [deadline for deadline in entry.deadlines if not deadline.is_update]
         of_updates = [deadline for deadline in entry.deadlines if deadline.is_update]
         if of_runs or is_about_runs:
-            await RunDeadlines(look, rule, subject).follow(of_runs, is_selected=is_about_runs)
+            await RunDeadlines(look, rule, subject).follow(of_runs, sets_deadlines=is_about_runs)
         if of_updates or not is_about_runs:
-            await UpdateDeadlines(look, rule, subject).follow(of_updates, is_selected=not is_about_runs)
+            await UpdateDeadlines(look, rule, subject).follow(of_updates, sets_deadlines=not is_about_runs)
 
     async def _is_about_runs(self, look: Look, rule: Rule, subject: Subject) -> bool:
         """A time of day is about runs if a timetable gives the ticks, and otherwise about updates."""
@@ -283,15 +283,15 @@ class Monitor(Source):
         state.results += look.results
 
         self._next_deadline = self._agenda.next_deadline(record.deadlines)
-        next_deadline = self._now if self._agenda.has_deadlines else self._next_deadline
-        self.journal.add_alerts(self._agenda.in_order(look.alerts), facts._replace(next_deadline=next_deadline))
+        next_deadline = self._now if self._agenda.has_due_deadlines else self._next_deadline
+        self.journal.add_alerts(self._agenda.in_sla_order(look.alerts), facts._replace(next_deadline=next_deadline))
         if self._selector_problems is not None:
             in_use = record.slas_in_use() | {key.sla for key in record.deadlines}
             state.rules = {name: rule for name, rule in state.rules.items() if name in in_use} | self._plan.by_name
         self._selector_problems = None
         self._look_failures.clear()
         if not self._agenda:
-            self._catalog.look_is_complete()
+            self._catalog.forget_ended_runs()
         if look.now - self._heartbeat_at >= _MINUTE:
             self._heartbeat_at = look.now
             self._heartbeats = [Heartbeat(recipient, record.run) for recipient in self._plan.heartbeat]
@@ -306,7 +306,7 @@ class Monitor(Source):
         return max(look.now - self._saved_at, caught_up) >= self._save_interval()
 
     def _save_interval(self) -> timedelta:
-        """How often to save with nothing to tell. A crash loses only what can be read again, so a large one waits."""
+        """A crash loses only what can be read again, so with nothing to tell a large monitor saves less often."""
         return _MINUTE * min(1 + len(self._record.deadlines) // 1_000, 3)
 
     def _has_just_looked(self, now: datetime) -> bool:
@@ -331,14 +331,14 @@ class Monitor(Source):
     # The monitor's own problems.
 
     def _report_problems(self, look: Look) -> None:
-        over = dict.fromkeys([_UNREADABLE, _DAMAGED, *self._problems_with_dags_that_are_over(look)])
-        problems = {**over, **(self._selector_problems or {}), **look.problems}
+        ended = dict.fromkeys([_UNREADABLE, _DAMAGED, *self._ended_dag_problems(look)])
+        problems = {**ended, **(self._selector_problems or {}), **look.problems}
         has_selected = self._selector_problems is not None
         report_problems(self.journal, problems, self._now, all_with_prefix=UNMATCHED if has_selected else None)
 
-    def _problems_with_dags_that_are_over(self, look: Look) -> list[str]:
+    def _ended_dag_problems(self, look: Look) -> list[str]:
         """Return the keys of the problems with a DAG that its SLA no longer covers, or has since judged."""
-        keys = [key for key in self._record.problems if key.startswith(("ticks ", "size "))]
+        keys = [key for key in self._record.problems if key.startswith((_NO_TICKS, TOO_LARGE))]
         if not keys:
             return []
         possible = set()
@@ -358,17 +358,17 @@ class Monitor(Source):
             journal.warn(note)
             if not isinstance(error, CannotRead):
                 journal.log(ERROR, "That is an error of the monitor's own.", error)
-        if isinstance(error, Misconfigured) or self._look_failures.have_lasted(_PATIENCE, self._now):
+        if isinstance(error, Misconfigured) or self._look_failures.have_lasted(_REPORT_FAILED_LOOKS_AFTER, self._now):
             self._report_unreadable(why)
 
     def _report_unreadable(self, why: str) -> None:
         text = f"The monitor cannot see Airflow, so none of its SLAs is being checked: {why.rstrip('.')}."
         report_problems(self.journal, {_UNREADABLE: Problem(None, text)}, self._now)
 
-    # Work beside the looks.
+    # Work in the background.
 
     async def _check_task_names(self) -> None:
-        """Finding a mistyped name takes a read of every selected DAG."""
+        """Report each ``watch`` that matches no task. That takes a read of every selected DAG."""
         self._must_check_names = False
         selected, problems = list(self._agenda.selected), {}
         with contextlib.suppress(Exception):  # A look will fail in the same way, and say so.
@@ -376,8 +376,9 @@ class Monitor(Source):
                 dag_ids = [subject.name for sla, subject in selected if sla == rule.name]
                 for entry, nearest in (await unmatched_tasks(rule, dag_ids, self._catalog)).items():
                     text = f'watch={entry!r} of SLA "{rule.name}" matches no task of its DAGs.'
-                    problems[f"watch {rule.name} {entry}"] = Problem(rule.name, f"{text} The nearest is {nearest!r}.")
-            report_problems(self.journal, problems, self._now, all_with_prefix="watch ")
+                    key = f"{_NO_SUCH_TASK}{rule.name} {entry}"
+                    problems[key] = Problem(rule.name, f"{text} The nearest is {nearest!r}.")
+            report_problems(self.journal, problems, self._now, all_with_prefix=_NO_SUCH_TASK)
 
     async def _read_graphs_ahead(self) -> None:
         """Without this, a thousand runs that are late at once would each wait for their DAG to be deserialised."""
@@ -395,11 +396,11 @@ class Monitor(Source):
 
     # The end of a run.
 
-    def _is_due_to_end(self) -> bool:
+    def _decide_whether_to_end(self) -> bool:
         record = self._record
         is_old_or_full = self._now >= record.run.started_at + RUN_LENGTH or record.monitor.batches >= MOST_BATCHES - 10
         # With a file that does not import, no run would follow this one.
-        wants_new_run = (is_old_or_full and self._own_file.imports) or self._own_file.needs_new_run(self._now)
+        wants_new_run = (is_old_or_full and self._own_file.is_importable) or self._own_file.needs_new_run(self._now)
         may_end = wants_new_run and self._start.reason != StartReason.STANDBY
         self._ends_after_deliveries = may_end and record.has_deliveries_to_wait_for
         return may_end and not self._ends_after_deliveries
@@ -411,4 +412,4 @@ class Monitor(Source):
 
 
 def _no_ticks_key(sla: str, subject: Subject) -> str:
-    return f"ticks {sla} {subject}"
+    return f"{_NO_TICKS}{sla} {subject}"

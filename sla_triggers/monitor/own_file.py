@@ -17,14 +17,15 @@ class OwnFile:
     def __init__(self, journal: Journal, catalog: Catalog) -> None:
         plan = journal.plan
         self._plan, self._journal, self._catalog, self._dag_id = plan, journal, catalog, journal.record.run.dag_id
-        self._digest, self.imports, self.is_deleted = plan.digest, True, False
-        catalog.always_read = (self._dag_id,)
+        self._digest = plan.digest
+        self.is_importable, self.is_deleted = True, False
+        catalog.dag_ids_to_read_each_look = (self._dag_id,)
 
-    async def look(self, now: datetime) -> None:
-        if dag := (await self._catalog.fresh_dag(self._dag_id)):
+    async def refresh(self, now: datetime) -> None:
+        if dag := await self._catalog.fresh_dag(self._dag_id):
             graph = await self._catalog.graph(self._dag_id)
             self._digest = graph.digest if graph and graph.digest else self._digest
-            self.imports, self.is_deleted = not dag.has_import_errors, dag.is_gone
+            self.is_importable, self.is_deleted = not dag.has_import_errors, dag.is_gone
         self.report(now)
 
     def report(self, now: datetime) -> None:
@@ -33,7 +34,7 @@ class OwnFile:
             has_slas = any(rule.dags or rule.assets for rule in self._plan.rules)
             effect = "goes on with its last good SLAs" if has_slas else "watches nothing"
             text = f"Its file does not load, so it {effect}. {error}"
-        elif not self.imports:
+        elif not self.is_importable:
             text = "Its DAG file does not import, so it stops within the hour. See Airflow's import errors."
         report_problems(self._journal, {BROKEN_FILE: Problem(None, text) if text else None}, now)
 
@@ -42,14 +43,12 @@ class OwnFile:
         record = self._journal.record
         if self.is_deleted:
             return not record.deadlines
-        is_edited = self.imports and self._digest != self._plan.digest
+        is_edited = self.is_importable and self._digest != self._plan.digest
         has_tried_enough = record.monitor.last_edit == (self._digest, _MOST_RESTARTS)
         return is_edited and not has_tried_enough and now - record.run.started_at >= _SHORTEST_RUN
 
     def count_restart(self) -> None:
-        record = self._journal.record
-        digest, count = record.monitor.last_edit
-        if self._digest == self._plan.digest:
-            record.monitor.last_edit = "", 0
-        else:
-            record.monitor.last_edit = self._digest, min(count + 1, _MOST_RESTARTS) if digest == self._digest else 1
+        state = self._journal.record.monitor
+        digest, count = state.last_edit
+        restarts = min(count + 1, _MOST_RESTARTS) if digest == self._digest else 1
+        state.last_edit = ("", 0) if self._digest == self._plan.digest else (self._digest, restarts)

@@ -17,7 +17,7 @@ from sla_triggers.spec.plan import Rule
 from sla_triggers.text.durations import LONGEST_DURATION
 
 
-def with_tasks(rule: Rule, graph: Graph | None) -> Rule:
+def with_watched_tasks(rule: Rule, graph: Graph | None) -> Rule:
     """Fill in the tasks that a monitor's SLA selects in one DAG."""
     tasks, decisive = graph.select_existing(rule.watch) if graph else ((), ())
     return replace(rule, tasks=tuple(sorted(tasks)), decisive=frozenset(decisive))
@@ -51,8 +51,8 @@ async def read_work(catalog: Catalog, rule: Rule, run: RunInfo, *, fresh: bool =
 
 async def _read_tasks(catalog: Catalog, rule: Rule, run: RunInfo, *, fresh: bool) -> Work:
     graph = await catalog.graph(run.dag_id)
-    rule = with_tasks(rule, graph)
-    tasks = (await catalog.tasks(run, fresh=fresh)) if rule.tasks else {}
+    rule = with_watched_tasks(rule, graph)
+    tasks = await catalog.tasks(run, fresh=fresh) if rule.tasks else {}
     if graph is None or tasks.keys().isdisjoint(rule.tasks):  # The run is from before the tasks were added.
         return Work(WorkState.NOT_STARTED)
 

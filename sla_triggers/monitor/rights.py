@@ -30,7 +30,7 @@ from sla_triggers.record.record import Record
 from sla_triggers.spec.plan import Plan
 from sla_triggers.text.names import short_list
 
-#: Names of this length in all fit in one request, even at four bytes for each character.
+#: This many characters of names fit in one request, even at four bytes for each character.
 _CHARACTERS_PER_QUERY = 50_000
 
 
@@ -86,7 +86,8 @@ class RightsGuard:
         watched = {subject for name, subject in remembered if name in rules and may_select(rules[name], subject)}
         for rule in rules.values():
             if rule.dags or rule.assets:
-                watched.update(subjects_of(rule, self._catalog, self._record.run.dag_id)[0])
+                subjects, _ = subjects_of(rule, self._catalog, self._record.run.dag_id)
+                watched.update(subjects)
         return watched
 
 

@@ -18,10 +18,10 @@ from sla_triggers.judge.set_deadline import set_deadline, set_learned_deadline
 from sla_triggers.judge.verdict import Verdict
 from sla_triggers.judge.work import WHOLE
 from sla_triggers.loop.requests import Compute
-from sla_triggers.monitor.arrivals import arrivals_in, done
+from sla_triggers.monitor.arrivals import arrivals_in, work_done_at
 from sla_triggers.monitor.causes import with_cause_of_run
 from sla_triggers.monitor.look import Look, due_of, run_in_words, with_days_off_in
-from sla_triggers.monitor.read_work import as_whole, is_about_whole_runs, with_tasks
+from sla_triggers.monitor.read_work import as_whole, is_about_whole_runs, with_watched_tasks
 from sla_triggers.monitor.schedules import INSTANT, earliest_run_for
 from sla_triggers.record.problems import Problem
 from sla_triggers.spec.choices import Event, Outcome, Since
@@ -29,6 +29,7 @@ from sla_triggers.spec.limits import TooMuchToWatch, check_instance_count
 from sla_triggers.spec.plan import Rule
 from sla_triggers.spec.time_of_day import TimeOfDay
 
+TOO_LARGE = "size "
 _RUNS_SEARCHED = 100
 _CLEARED = "the run was cleared before the monitor saw how it had ended"
 
@@ -41,17 +42,17 @@ class RunDeadlines:
         self._subject, self._dag_id = subject, subject.name
         self._first_seen = look.first_seen.get((rule.name, subject), look.now)
 
-    async def follow(self, known: Sequence[Deadline], *, is_selected: bool) -> None:
-        """:param is_selected: False if the SLA is no longer about this DAG's runs, so only its open misses matter."""
+    async def follow(self, known: Sequence[Deadline], *, sets_deadlines: bool) -> None:
+        """:param sets_deadlines: False if the SLA is no longer about this DAG's runs, so only open misses matter."""
         look = self._look
-        deadlines = {deadline.key: deadline for deadline in known if is_selected or deadline.open_misses}
+        deadlines = {deadline.key: deadline for deadline in known if sets_deadlines or deadline.open_misses}
         for deadline in known:
             if deadline.key not in deadlines:
                 look.drop(deadline)
-        follows_schedule = is_selected and self._rule.since == Since.SCHEDULED_START
+        follows_schedule = sets_deadlines and self._rule.since == Since.SCHEDULED_START
         runs = []
         if follows_schedule:
-            deadlines |= await self._for_new_ticks(list(deadlines))
+            deadlines |= await self._deadlines_for_new_ticks(list(deadlines))
             # The run that a time of day is waiting for can have ended long before the monitor first looks.
             if self._rule.time_of_day and self._first_seen > look.changes_since:
                 runs = await self._last_scheduled_run()
@@ -59,12 +60,12 @@ class RunDeadlines:
             key = self._key_of(run)
             if key in deadlines:
                 deadlines[key] = deadlines[key].replace(run_id=run.run_id)
-            elif key and is_selected and key not in look.decided and (new := await self._for_run(key, run)):
+            elif key and sets_deadlines and key not in look.decided and (new := await self._deadline_for_run(key, run)):
                 deadlines[key] = new
         for deadline in deadlines.values():
             await self._follow_deadline(deadline)
         if follows_schedule:  # The next tick may have been dropped just now, and a later one must take its place.
-            later = await self._for_new_ticks([key for key in deadlines if key in look.deadlines])
+            later = await self._deadlines_for_new_ticks([key for key in deadlines if key in look.deadlines])
             for deadline in later.values():
                 await self._follow_deadline(deadline)
 
@@ -77,7 +78,7 @@ class RunDeadlines:
             return DeadlineKey(sla, self._subject, run.run_after, "" if run.run_type == "scheduled" else run.run_id)
         return DeadlineKey(sla, self._subject, run.start, run.run_id) if run.start and run.state != "queued" else None
 
-    async def _for_run(self, key: DeadlineKey, run: RunInfo) -> Deadline | None:
+    async def _deadline_for_run(self, key: DeadlineKey, run: RunInfo) -> Deadline | None:
         # What was over, or overdue, before this moment is catch-up, or an old run that someone has touched.
         void_until = max(self._first_seen, self._look.changes_since)
         if self._rule.time_of_day:
@@ -88,7 +89,7 @@ class RunDeadlines:
         has_ended_before = run.state not in ACTIVE and (run.end or key.origin) < void_until
         return None if has_ended_before else await self._new_deadline(key, run, void_until)
 
-    async def _for_new_ticks(self, known_keys: Sequence[DeadlineKey]) -> dict[DeadlineKey, Deadline]:
+    async def _deadlines_for_new_ticks(self, known_keys: Sequence[DeadlineKey]) -> dict[DeadlineKey, Deadline]:
         """Return a deadline for each tick since the last look, and for the next tick."""
         look = self._look
         deadlines: dict[DeadlineKey, Deadline] = {}
@@ -121,7 +122,7 @@ class RunDeadlines:
         """Return None if the SLA asks nothing of this run."""
         rule = self._rule
         if rule.watch:
-            rule = with_tasks(rule, await self._catalog.graph(self._dag_id))
+            rule = with_watched_tasks(rule, await self._catalog.graph(self._dag_id))
             if not rule.tasks:
                 return None
         zone = await self._look.zone_for(rule, self._subject)
@@ -140,7 +141,7 @@ class RunDeadlines:
         history = self._look.histories.of(self._dag_id)
         if history is None:
             return deadline
-        rule, zone = with_tasks(self._rule, await self._catalog.graph(self._dag_id)), deadline.timezone or "UTC"
+        rule, zone = with_watched_tasks(self._rule, await self._catalog.graph(self._dag_id)), deadline.timezone or "UTC"
         other_runs = [run for run in history if run.run_id != deadline.run_id]
         limits = await Compute(partial(limits_for, rule, other_runs, deadline.during, deadline.key.origin, zone))
         rule = replace(rule, days_off=None, in_backfills=True)  # Both were considered when the deadline was made.
@@ -180,12 +181,12 @@ class RunDeadlines:
             verdict = await self._verdict(deadline, run, fresh=False)
         if needs_fresh_read or verdict.alerts:
             run = await self._fresh_run(deadline)
-            if run is None and await self._has_lost_its_run(deadline):
+            if run is None and await self._is_run_or_tick_deleted(deadline):
                 look.give_up(deadline, Ending(f"{self._dag_id}: run {deadline.run_id} has been deleted."))
                 return
             deadline = deadline.replace(run_id=run.run_id if run else None)
             verdict = await self._verdict(deadline, run, fresh=True)
-        verdict = await self._with_other_runs(deadline, verdict)
+        verdict = await self._kept_or_repaired_by_other_runs(deadline, verdict)
         alerts = [await self._with_cause(alert, verdict.deadline, run) for alert in verdict.alerts]
         look.keep(self._rule, verdict.deadline, alerts)
 
@@ -194,11 +195,11 @@ class RunDeadlines:
             return await self._catalog.ask(GetRun(self._dag_id, deadline.run_id))
         return await self._catalog.ask(GetScheduledRun(self._dag_id, deadline.key.origin))
 
-    async def _has_lost_its_run(self, deadline: Deadline) -> bool:
-        """Of a deadline that has no run now: True if its run was deleted, or its tick is no longer in the schedule."""
+    async def _is_run_or_tick_deleted(self, deadline: Deadline) -> bool:
+        """True if a deadline has no run because its run was deleted, or its tick is no longer in the schedule."""
         if deadline.run_id:
             return True
-        return not (deadline.open_misses or await self._look.schedules.still_has(self._dag_id, deadline.key.origin))
+        return not (deadline.open_misses or await self._look.schedules.confirm_tick(self._dag_id, deadline.key.origin))
 
     async def _with_cause(self, alert: SlaAlert, deadline: Deadline, run: RunInfo | None) -> SlaAlert:
         if alert.event == Event.RECOVERY:
@@ -220,9 +221,8 @@ class RunDeadlines:
             return Verdict(deadline, ())  # Nothing can be decided until the run ends or its deadline comes.
         graph = await self._catalog.graph(self._dag_id, fresh=fresh) if needs_tasks else None
         if graph is None:  # A run that succeeds in time costs no request.
-            return look.judge_whole(
-                rule, deadline, Instance(WHOLE) if run.state in ACTIVE else as_whole(run), run.state
-            )
+            whole = Instance(WHOLE) if run.state in ACTIVE else as_whole(run)
+            return look.judge_whole(rule, deadline, whole, run.state)
 
         tasks = await self._catalog.tasks(run, fresh=fresh)
         if _may_have_been_cleared_since(run, tasks):
@@ -234,7 +234,7 @@ class RunDeadlines:
     def _verdict_on_tasks(
         self, deadline: Deadline, run: RunInfo, graph: Graph, tasks: Mapping[str, Sequence[Instance]]
     ) -> Verdict:
-        look, rule = self._look, with_tasks(self._rule, graph)
+        look, rule = self._look, with_watched_tasks(self._rule, graph)
         problem_key = too_large_key(rule.name, self._dag_id)
         try:
             check_instance_count(sum(len(tasks.get(task_id, ())) for task_id in rule.tasks))
@@ -247,7 +247,7 @@ class RunDeadlines:
             return verdict._replace(deadline=verdict.deadline.replace(decisive=rule.decisive))
         return verdict
 
-    async def _with_other_runs(self, before: Deadline, verdict: Verdict) -> Verdict:
+    async def _kept_or_repaired_by_other_runs(self, before: Deadline, verdict: Verdict) -> Verdict:
         """Another run can keep or repair a time of day. A later run also ends the wait for a tick that got no run."""
         look, rule, deadline = self._look, self._rule, verdict.deadline
         origin, earliest_run = deadline.key.origin, deadline.earliest_run
@@ -258,25 +258,18 @@ class RunDeadlines:
         else:
             return verdict
         arrivals = await arrivals_in(look, rule, [run for run in runs if _can_stand_in(run, deadline)])
-        finishes = [arrival for arrival in arrivals if not (arrival.is_skipped or arrival.confirmed_at)]
+        finishes = [arrival for arrival in arrivals if not (arrival.is_skipped or arrival.in_doubt_until)]
 
-        # A later tick's run is for a later deadline, so it can repair this one but not keep it.
         due_at = before.worst.due_at or origin
-        in_time = [
-            finish.at
-            for finish in finishes
-            if finish.at <= due_at
-            and finish.run
-            and (finish.run.run_type != "scheduled" or finish.run.run_after < origin)
-        ]
+        in_time = [finish.at for finish in finishes if finish.at <= due_at and _can_keep(finish.run, origin)]
         if in_time and before.is_pending:
-            return look.judge_whole(rule, before, done(min(in_time)))
+            return look.judge_whole(rule, before, work_done_at(min(in_time)))
         missed_at = min(due_at, deadline.worst.missed_at or due_at)
         repairs = [finish.at for finish in finishes if finish.at > missed_at]
         if not (repairs and deadline.open_misses):
             return verdict
         look.ended |= dict.fromkeys(deadline.open_miss_ids(), Ending(unrepaired=run_in_words(deadline)))
-        repaired = look.judge_whole(rule, deadline, done(min(repairs)))
+        repaired = look.judge_whole(rule, deadline, work_done_at(min(repairs)))
         # Except for a time of day, the run that was asked for never came, so the deadline has no finish.
         deadline = repaired.deadline if earliest_run else repaired.deadline.with_check(finish=None)
         return Verdict(deadline, [*verdict.alerts, *repaired.alerts])
@@ -284,7 +277,7 @@ class RunDeadlines:
 
 def too_large_key(sla: str, dag_id: str | None) -> str:
     """Return the key of the problem that a DAG's run has more tasks than an SLA can watch."""
-    return f"size {sla} {dag_id}"
+    return f"{TOO_LARGE}{sla} {dag_id}"
 
 
 def _can_stand_in(run: RunInfo, deadline: Deadline) -> bool:
@@ -293,6 +286,11 @@ def _can_stand_in(run: RunInfo, deadline: Deadline) -> bool:
     if deadline.earliest_run:
         return run.run_after >= deadline.earliest_run
     return run.run_type == "scheduled" and run.run_after >= deadline.key.origin
+
+
+def _can_keep(run: RunInfo | None, tick: datetime) -> bool:
+    """A later tick's run is for a later deadline, so it can repair this tick's deadline but not keep it."""
+    return run is not None and (run.run_type != "scheduled" or run.run_after < tick)
 
 
 def _may_have_been_cleared_since(run: RunInfo, tasks: Mapping[str, Sequence[Instance]]) -> bool:

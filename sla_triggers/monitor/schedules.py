@@ -17,8 +17,8 @@ from sla_triggers.spec.time_of_day import due_at as deadline_of_run
 INSTANT = timedelta(microseconds=1)
 _DAY = timedelta(days=1)
 #: The last tick before a moment is looked for this near to it first, which spares walking a day of minutes.
-_REACHES = (timedelta(minutes=10), timedelta(hours=3), _DAY)
-_WINDOWS_KEPT = 4
+_LOOK_BACKS = (timedelta(minutes=10), timedelta(hours=3), _DAY)
+_ANSWERS_KEPT = 4
 
 
 class Schedules:
@@ -26,26 +26,26 @@ class Schedules:
         self._catalog = catalog
 
     async def of(self, dag_id: str, now: datetime) -> Schedule:
-        """For its zone and its kind, which are the same in every answer."""
-        windows = self._catalog.definition(dag_id).schedules
-        return windows[-1][1] if windows else (await self._read(dag_id, now))
+        """Return any answer about the DAG's schedule. Its zone and its kind are the same in every answer."""
+        answers = self._catalog.definition(dag_id).schedules
+        return next(reversed(answers.values()), None) or await self._read(dag_id, now)
 
-    async def still_has(self, dag_id: str, at: datetime) -> bool:
-        """Whether there is still such a tick. The DAG may have been edited, or its interval may have shifted."""
+    async def confirm_tick(self, dag_id: str, tick_at: datetime) -> bool:
+        """Return False if an edit or a shifted interval has removed this tick. Drop cached ticks that are wrong."""
         dag = await self._catalog.fresh_dag(dag_id)
         if dag is None or dag.is_gone:
             return False
-        if (await self.of(dag_id, at - INSTANT)).is_fixed:
-            tick = await self.tick_after(dag_id, at - INSTANT)
-            return tick is not None and tick.at == at
-        ticks = (await self._catalog.ask(GetSchedule(dag_id, at - INSTANT, 2))).ticks or ()
-        is_there = bool(ticks) and ticks[0].at == at
-        if not is_there or (await self.tick_after(dag_id, at)) not in ticks[1:]:
-            self._catalog.definition(dag_id).schedules = []
-        return is_there
+        if (await self.of(dag_id, tick_at - INSTANT)).is_fixed:
+            tick = await self.tick_after(dag_id, tick_at - INSTANT)
+            return tick is not None and tick.at == tick_at
+        ticks = (await self._catalog.ask(GetSchedule(dag_id, tick_at - INSTANT, count=2))).ticks or ()
+        exists = bool(ticks) and ticks[0].at == tick_at
+        if not exists or await self.tick_after(dag_id, tick_at) not in ticks[1:]:
+            self._catalog.definition(dag_id).schedules = {}
+        return exists
 
     async def tick_after(self, dag_id: str, moment: datetime) -> Tick | None:
-        for after, schedule in self._catalog.definition(dag_id).schedules:
+        for after, schedule in self._catalog.definition(dag_id).schedules.items():
             ticks = schedule.ticks or ()
             if after <= moment and (len(ticks) < TICKS_PER_QUERY or moment < ticks[-1].at):
                 return next((tick for tick in ticks if tick.at > moment), None)
@@ -53,10 +53,9 @@ class Schedules:
 
     async def _read(self, dag_id: str, after: datetime) -> Schedule:
         known = self._catalog.definition(dag_id)
-        schedule = await self._catalog.ask(GetSchedule(dag_id, after))
-        # Most DAGs have one of a few schedules, and so can share their ticks in memory.
-        schedule = _shared(schedule)
-        known.schedules = [*(one for one in known.schedules if one[0] != after), (after, schedule)][-_WINDOWS_KEPT:]
+        schedule = _interned(await self._catalog.ask(GetSchedule(dag_id, after)))
+        known.schedules.pop(after, None)
+        known.schedules = dict([*known.schedules.items(), (after, schedule)][-_ANSWERS_KEPT:])
         return schedule
 
     async def next_tick_with_deadline(
@@ -67,21 +66,21 @@ class Schedules:
         if first is None or time_of_day is None:
             return first
         due_at = deadline_of_run(time_of_day, first.at, scheduled=True, moved_by=first.moved_by)
-        return await self._last_tick(dag_id, first, ticks_leading_to(time_of_day, due_at)[1])
+        return await self._last_tick(dag_id, first, tick_range_for(time_of_day, due_at)[1])
 
     async def _last_tick(self, dag_id: str, last: Tick, before: datetime) -> Tick:
-        """:param last: The latest that is known so far."""
-        reaches = list(_REACHES)
-        while (tick := (await self.tick_after(dag_id, last.at))) and tick.at < before:
+        """Return the last tick before a moment, searching forward from ``last``, the latest tick known so far."""
+        look_backs = list(_LOOK_BACKS)
+        while (tick := await self.tick_after(dag_id, last.at)) and tick.at < before:
             last = tick
-            while reaches and before - reaches[0] > last.at:
-                near = await self.tick_after(dag_id, before - reaches.pop(0))
+            while look_backs and before - look_backs[0] > last.at:
+                near = await self.tick_after(dag_id, before - look_backs.pop(0))
                 last = near if near and near.at < before else last
         return last
 
     async def earliest_run(self, subject: Subject, due: TimeOfDay, due_at: datetime) -> datetime | None:
         """Return when the runs that keep an update's deadline begin, if a schedule upstream tells."""
-        since, before = ticks_leading_to(due, due_at)
+        since, before = tick_range_for(due, due_at)
         starts = []
         for dag_id in await self._scheduled_dags_upstream(subject, since):
             first = await self.tick_after(dag_id, since - INSTANT)
@@ -112,12 +111,13 @@ class Schedules:
 
 
 @functools.lru_cache(maxsize=1_000)
-def _shared(schedule: Schedule) -> Schedule:
+def _interned(schedule: Schedule) -> Schedule:
+    """Most DAGs have one of a few schedules, so equal schedules share their ticks in memory."""
     return schedule
 
 
-def ticks_leading_to(due: TimeOfDay, due_at: datetime) -> tuple[datetime, datetime]:
-    """Return the span in which a scheduled run has this deadline. Its start is included, and its end is not."""
+def tick_range_for(due: TimeOfDay, due_at: datetime) -> tuple[datetime, datetime]:
+    """Return the range of the ticks whose runs have this deadline. Its start is included, and its end is not."""
     for _ in range(due.days_later):
         due_at = deadline_before(due, due_at)
     return deadline_before(due, due_at), due_at
@@ -125,6 +125,6 @@ def ticks_leading_to(due: TimeOfDay, due_at: datetime) -> tuple[datetime, dateti
 
 def earliest_run_for(due: TimeOfDay, due_at: datetime, last_tick: datetime) -> datetime:
     """The last tick keeps a deadline, and so does any run that was due in the 12 hours before the deadline."""
-    if due.later_times:  # But not one that was for the deadline before.
+    if due.later_times:  # With several deadlines a day, a run that was for the previous deadline does not count.
         return min(last_tick, max(due_at - _DAY / 2, deadline_before(due, due_at)))
     return min(last_tick, due_at - (_DAY - due.rollover))

@@ -23,15 +23,15 @@ from sla_triggers.monitor.arrivals import Arrival, arrivals_in
 from sla_triggers.monitor.causes import Chain, with_cause_of_update
 from sla_triggers.monitor.look import Look, due_of, own_zone
 from sla_triggers.monitor.read_work import is_about_whole_runs, read_work
-from sla_triggers.monitor.schedules import INSTANT, ticks_leading_to
+from sla_triggers.monitor.schedules import INSTANT, tick_range_for
 from sla_triggers.monitor.upstream import Upstream
 from sla_triggers.spec.business_hours import Limit
 from sla_triggers.spec.choices import IfSkipped
 from sla_triggers.spec.plan import Rule
 from sla_triggers.spec.time_of_day import TimeOfDay, deadline_after, deadline_before, with_fields
 
-#: How the state of the latest run's work reads as the state of the work as one piece.
-_STATES = {
+#: The judge gets a DAG's unfinished work as a single task instance, with one of these states.
+_TASK_STATE_OF_WORK = {
     WorkState.NOT_STARTED: None,
     WorkState.RUNNING: "running",
     WorkState.FAILED: "failed",
@@ -49,12 +49,12 @@ class UpdateDeadlines:
             rule = replace(rule, time_of_day=due)
         self._look, self._catalog, self._rule, self._subject = look, look.catalog, rule, subject
 
-    async def follow(self, known: Sequence[Deadline], *, is_selected: bool) -> None:
-        """:param is_selected: False if the SLA is no longer about updates here, so only its misses are followed."""
+    async def follow(self, known: Sequence[Deadline], *, sets_deadlines: bool) -> None:
+        """:param sets_deadlines: False if the SLA is no longer about updates here, so only its misses are followed."""
         look, rule = self._look, self._rule
-        to_judge = deque(await self._still_valid(known, is_selected))
+        to_judge = deque(await self._still_valid(known, sets_deadlines))
         arrivals: list[Arrival] = []
-        if is_selected and all(deadline.has_successor for deadline in to_judge):
+        if sets_deadlines and all(deadline.has_successor for deadline in to_judge):
             first, arrivals = await self._first_deadline()
             if first.key not in look.deadlines:
                 to_judge.append(first)
@@ -62,7 +62,7 @@ class UpdateDeadlines:
 
         while to_judge:
             deadline, alerts, next_origin = await self._follow_deadline(to_judge.popleft(), arrivals)
-            if next_origin and is_selected and not deadline.has_successor:
+            if next_origin and sets_deadlines and not deadline.has_successor:
                 successor = await self._new_deadline(next_origin)
                 to_judge.append(successor)
                 deadline = deadline.replace(has_successor=True)
@@ -72,13 +72,14 @@ class UpdateDeadlines:
 
     # Setting deadlines.
 
-    async def _still_valid(self, known: Sequence[Deadline], is_selected: bool) -> list[Deadline]:
+    async def _still_valid(self, known: Sequence[Deadline], sets_deadlines: bool) -> list[Deadline]:
         """A deadline that was set before an edit, or before a new holiday, is set afresh."""
         valid = []
         for deadline in sorted(known, key=lambda deadline: deadline.key.origin):
-            if not deadline.is_pending or (is_selected and self._fits_the_sla(deadline)):
+            if not deadline.is_pending or (sets_deadlines and self._fits_the_sla(deadline)):
                 valid.append(deadline)
-            elif is_selected and not self._rule.time_of_day:  # From the same update, as later ones may yet be unread.
+            elif sets_deadlines and not self._rule.time_of_day:
+                # The new deadline counts from the same update, as later updates may yet be unread.
                 valid.append(await self._new_deadline(deadline.key.origin))
             else:
                 self._look.drop(deadline)
@@ -107,9 +108,8 @@ class UpdateDeadlines:
             is_freshness=not rule.time_of_day,
         )
         if isinstance(due, TimeOfDay) and due_at:
-            deadline = deadline.replace(
-                earliest_run=await self._look.schedules.earliest_run(self._subject, due, due_at)
-            )
+            earliest_run = await self._look.schedules.earliest_run(self._subject, due, due_at)
+            deadline = deadline.replace(earliest_run=earliest_run)
         return with_current_settings(deadline, rule)
 
     async def _first_deadline(self) -> tuple[Deadline, list[Arrival]]:
@@ -122,10 +122,10 @@ class UpdateDeadlines:
             due_at = deadline_after(due, max(first_seen, read_until))
             deadline = await self._new_deadline(deadline_before(due, due_at))
             return deadline, await self._past_arrivals(deadline.earliest_run or deadline.key.origin + due.rollover)
-        last_update = await self._last_update(NEVER) or first_seen
+        last_update = await self._last_update(until=NEVER) or first_seen
         if last_update > first_seen >= read_until:
             # A restart came between the first sight and now. The updates since then are judged like any others.
-            last_update = await self._last_update(first_seen) or first_seen
+            last_update = await self._last_update(until=first_seen) or first_seen
         return await self._new_deadline(last_update), []
 
     async def _with_learned_limit(self, deadline: Deadline) -> Deadline:
@@ -135,7 +135,7 @@ class UpdateDeadlines:
         assert rule.learned is not None and isinstance(due, Limit)
         # Reading the tasks of so many runs would hold the look up.
         of_whole_runs = UpdateDeadlines(self._look, replace(rule, watch=(), if_skipped=IfSkipped.MET), self._subject)
-        arrivals = await of_whole_runs._past_arrivals(None, RUNS_LOOKED_BACK_AT)
+        arrivals = await of_whole_runs._past_arrivals(latest=RUNS_LOOKED_BACK_AT)
         gaps = gaps_between((arrival.at for arrival in arrivals if arrival.at <= origin), due.during)
         limit = learn_limit(rule.learned, gaps, origin, zone, "gaps")
         check = Check(due_at=Limit(limit.duration, due.during).after(origin) if limit else None)
@@ -152,10 +152,10 @@ class UpdateDeadlines:
         if deadline.closed:  # There is too little history for a limit, and the SLA begins afresh at the next update.
             return deadline, (), None
         arrival = await self._first_that_counts(deadline, arrivals)
-        confirmed_at = arrival.confirmed_at if arrival else None
-        if confirmed_at or deadline.worst.skips_confirmed_at:  # This asks for a look at that moment, or withdraws that.
-            deadline = deadline.with_check(skips_confirmed_at=confirmed_at, looked_at=self._look.now)
-        if confirmed_at:
+        in_doubt_until = arrival.in_doubt_until if arrival else None
+        if in_doubt_until or deadline.worst.skips_confirmed_at:  # Ask for a look then, or withdraw the request.
+            deadline = deadline.with_check(skips_confirmed_at=in_doubt_until, looked_at=self._look.now)
+        if in_doubt_until:
             return deadline, (), None
         verdict = self._judge_arrival(deadline, arrival) if arrival else await self._judge_without_arrival(deadline)
         deadline = verdict.deadline.reopened()  # Any later update repairs a miss.
@@ -184,13 +184,13 @@ class UpdateDeadlines:
     async def _unfinished_work(self, deadline: Deadline) -> tuple[Instance, str | None]:
         """Return the work of a DAG that has not kept its time of day, as one piece, with the state of its run."""
         runs = await self._catalog.latest_runs(self._subject.name)
-        earliest_update, earliest_run = self._what_counts(deadline)
+        earliest_update, earliest_run = self._earliest_update_and_run(deadline)
         states = []
         for run in runs:
             if run.state in ACTIVE or (run.run_after >= earliest_run and (run.end or NEVER) >= earliest_update):
                 work = await read_work(self._catalog, self._rule, run, fresh=True)
-                if work.state in _STATES:
-                    states.append(_STATES[work.state])
+                if work.state in _TASK_STATE_OF_WORK:
+                    states.append(_TASK_STATE_OF_WORK[work.state])
         if not states:
             return Instance(WHOLE), NO_RUN
         if "running" in states or None in states:
@@ -200,7 +200,7 @@ class UpdateDeadlines:
             return Instance(WHOLE, state="running"), None
         return Instance(WHOLE, state=states[-1]), "failed" if states[-1] == "failed" else "success"
 
-    def _what_counts(self, deadline: Deadline) -> tuple[datetime, datetime]:
+    def _earliest_update_and_run(self, deadline: Deadline) -> tuple[datetime, datetime]:
         """Return the earliest update that counts, and the earliest moment at which its run can have been due."""
         origin, due = deadline.key.origin, due_of(self._rule, deadline.timezone or "UTC")
         if not isinstance(due, TimeOfDay):
@@ -208,11 +208,11 @@ class UpdateDeadlines:
         if deadline.earliest_run:
             return deadline.earliest_run, deadline.earliest_run
         # A run that was due before this belongs to an earlier deadline, however late it ends or is run again.
-        first_tick, _ = ticks_leading_to(due, deadline.worst.due_at or origin)
+        first_tick, _ = tick_range_for(due, deadline.worst.due_at or origin)
         return origin + max(due.rollover, INSTANT), first_tick + INSTANT
 
     async def _first_that_counts(self, deadline: Deadline, arrivals: Iterable[Arrival]) -> Arrival | None:
-        earliest_update, earliest_run = self._what_counts(deadline)
+        earliest_update, earliest_run = self._earliest_update_and_run(deadline)
         is_current = partial(self._is_current, earliest_run, deadline.earliest_run is not None)
         for arrival in sorted(arrivals, key=lambda arrival: arrival.at):
             is_skip_after_miss = arrival.is_skipped and not deadline.is_pending  # A skip repairs nothing.
@@ -233,7 +233,7 @@ class UpdateDeadlines:
             return False
         if not run.is_cleared:
             return True
-        later_runs = [other for other in await self._catalog.latest_runs(run.dag_id) if other.run_after > run.run_after]
+        later_runs = [later for later in await self._catalog.latest_runs(run.dag_id) if later.run_after > run.run_after]
         return not any(later.state == "success" and (later.end or NEVER) < (run.start or NEVER) for later in later_runs)
 
     # Reading updates.
@@ -241,7 +241,7 @@ class UpdateDeadlines:
     async def _last_update(self, until: datetime) -> datetime | None:
         """Return the time of the last update up to a moment."""
         if self._subject.is_asset or is_about_whole_runs(self._rule):
-            arrivals = await self._past_arrivals(None, 1 if until == NEVER else RUNS_LOOKED_BACK_AT)
+            arrivals = await self._past_arrivals(latest=1 if until == NEVER else RUNS_LOOKED_BACK_AT)
             return max((arrival.at for arrival in arrivals if arrival.at <= until), default=None)
 
         # The work can be done in a run that failed or is still going, and undone in a run that succeeded.
@@ -251,7 +251,7 @@ class UpdateDeadlines:
             if (run.end or NEVER) <= latest:
                 break
             for arrival in await arrivals_in(self._look, self._rule, [run]):
-                if latest < arrival.at <= until and not arrival.confirmed_at:
+                if latest < arrival.at <= until and not arrival.in_doubt_until:
                     latest = arrival.at
         if latest > LONG_AGO:
             return latest
@@ -259,7 +259,7 @@ class UpdateDeadlines:
             return min(until, self._look.now, *(run.start or run.run_after for run in runs))
         return None
 
-    async def _past_arrivals(self, since: datetime | None, latest: int = 1) -> list[Arrival]:
+    async def _past_arrivals(self, since: datetime | None = None, *, latest: int = 1) -> list[Arrival]:
         """Return the updates from a moment on, or else the latest few."""
         catalog, name = self._catalog, self._subject.name
         if not self._subject.is_asset:

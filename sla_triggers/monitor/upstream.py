@@ -28,7 +28,7 @@ _PARENTS_CONSIDERED = 100
 
 
 class Awaited(NamedTuple):
-    """Some tasks of a DAG, named as in ``watch``. None at all is its whole run."""
+    """Some tasks of a DAG, named as in ``watch``. An empty ``watch`` stands for the DAG's whole run."""
 
     dag_id: str
     watch: tuple[str, ...] = ()
@@ -44,10 +44,10 @@ class Awaited(NamedTuple):
 
 
 class Wait(NamedTuple):
-    #: Any one of these would end it.
+    #: Any one of the sources would end the wait.
     sources: Sequence[Awaited]
     asset: str | None = None
-    #: The task that waits. None if it is the run's start.
+    #: The task that waits. None if the wait is for the run to be made.
     task_id: str | None = None
     #: False for an input that the DAG's last run did without.
     is_needed: bool = True
@@ -61,65 +61,67 @@ class Upstream:
         tasks: dict[str, list[str]] = defaultdict(list)
         for dag_id, task_id in self._catalog.producers(name):
             tasks[dag_id].append(task_id)
-        return Wait([Awaited(dag_id, tuple(own)) for dag_id, own in tasks.items()], name)
+        return Wait([Awaited(dag_id, tuple(task_ids)) for dag_id, task_ids in tasks.items()], name)
 
-    async def run_at(self, work: Awaited) -> RunInfo | None:
+    async def active_run_for(self, work: Awaited) -> RunInfo | None:
         """Return the active run that will do this work first."""
-        active = [run for run in (await self._catalog.latest_runs(work.dag_id)) if run.state in ACTIVE]
+        active = [run for run in await self._catalog.latest_runs(work.dag_id) if run.state in ACTIVE]
         for run in sorted(active, key=lambda run: run.state == "queued"):
-            if not (await self._has_done(run, work)):
+            if not await self._has_done(run, work):
                 return run
         return None
 
-    async def before_run(self, dag_id: str) -> list[Wait]:
+    async def waits_before_run(self, dag_id: str) -> list[Wait]:
         """Return what keeps the DAG's next run from being made, with what its last run needed first."""
-        starts = sorted(run.start or run.run_after for run in (await self._catalog.latest_runs(dag_id)))
-        earlier, last = [LONG_AGO, LONG_AGO, *starts][-2:]
+        starts = sorted(run.start or run.run_after for run in await self._catalog.latest_runs(dag_id))
+        last_start = starts.pop() if starts else LONG_AGO
+        start_before_last = starts.pop() if starts else LONG_AGO
         waits = []
-        inputs = await self._catalog.inputs(dag_id)
-        for asset in (one for one in inputs if (one.last_update or LONG_AGO) <= last):
+        for asset in await self._catalog.inputs(dag_id):
+            if asset.last_update and asset.last_update > last_start:
+                continue
             events = await self._catalog.ask_all(ListEvents(asset.asset_id, latest=1))
-            if not events or events[0].at <= last:
-                waits.append(self.of_asset(asset.name)._replace(is_needed=bool(events) and earlier < events[0].at))
+            updated_at = events[0].at if events else LONG_AGO
+            if updated_at <= last_start:
+                waits.append(self.of_asset(asset.name)._replace(is_needed=updated_at > start_before_last))
         dag = self._catalog.dags.get(dag_id)
-        if not (dag and dag.next_run_after) and (triggers := (await self._catalog.triggers_of(dag_id))):
-            waits.append(Wait([Awaited(one.dag_id, (one.task_id,)) for one in triggers]))
+        if not (dag and dag.next_run_after) and (triggers := await self._catalog.triggers_of(dag_id)):
+            waits.append(Wait([Awaited(trigger.dag_id, (trigger.task_id,)) for trigger in triggers]))
         return sorted(waits, key=lambda wait: not wait.is_needed)
 
-    async def within_run(self, graph: Graph, run: RunInfo | None, task_ids: Iterable[str]) -> list[Wait]:
+    async def waits_within_run(self, graph: Graph, run: RunInfo | None, task_ids: Iterable[str]) -> list[Wait]:
         """Return the other DAGs that these tasks wait for, in this run or else in the next."""
         waits = []
         for task_id in sorted(graph.other_dags.keys() & set(task_ids)):
             dag_id, awaited = graph.other_dags[task_id]
-            if not (dag_id in self._catalog.dags or (await self._catalog.fresh_dag(dag_id))):
+            if not (dag_id in self._catalog.dags or await self._catalog.fresh_dag(dag_id)):
                 continue
             work = await self._awaited_by_task(dag_id, awaited or ())
             runs = await self._catalog.latest_runs(dag_id)
-            if awaited is None:  # It can wait for the run that it has triggered.
-                is_waiting = any(
-                    run and one.state != "success" and one.run_after >= (run.start or NEVER) for one in runs
-                )
-            else:
-                is_new = runs and (runs[-1].end or NEVER) > (await self._end_of_run_before(graph.dag_id, run))
-                is_waiting = not (is_new and (await self._has_done(runs[-1], work)))
-            waits += [Wait([work], task_id=task_id)] if is_waiting else []
+            if awaited is None:  # The task is a trigger, and can wait for the run that it has triggered.
+                triggered = [started for started in runs if run and started.run_after >= (run.start or NEVER)]
+                is_waiting = any(started.state != "success" for started in triggered)
+            else:  # The task is a sensor.
+                has_new_run = runs and (runs[-1].end or NEVER) > await self._end_of_run_before(graph.dag_id, run)
+                is_waiting = not (has_new_run and await self._has_done(runs[-1], work))
+            if is_waiting:
+                waits.append(Wait([work], task_id=task_id))
         return waits
 
     async def _awaited_by_task(self, dag_id: str, names: tuple[str, ...]) -> Awaited:
         """A sensor on a group needs each task of that group, even one whose failure the group tolerates."""
-        graph = (await self._catalog.graph(dag_id)) if names else None
+        graph = await self._catalog.graph(dag_id) if names else None
         task_ids = graph.select_existing(names).tasks if graph else ()
         return Awaited(dag_id, tuple(sorted(task_ids)) or names)
 
     async def _end_of_run_before(self, dag_id: str, run: RunInfo | None) -> datetime:
-        """What ended upstream before then was for that earlier run."""
+        """Return when the DAG's previous run ended. Upstream work that ended before then was for that run."""
         runs = await self._catalog.latest_runs(dag_id)
-        before = [one for one in runs if run is None or one.run_after < run.run_after]
-        return max((one.end or one.run_after for one in before), default=run.run_after if run else LONG_AGO)
+        ends = [earlier.end or earlier.run_after for earlier in runs if not run or earlier.run_after < run.run_after]
+        return max(ends, default=run.run_after if run else LONG_AGO)
 
     async def _has_done(self, run: RunInfo, work: Awaited) -> bool:
-        found = await read_work(self._catalog, work.rule, run, fresh=True)
-        return found.state == WorkState.DONE
+        return (await read_work(self._catalog, work.rule, run, fresh=True)).state == WorkState.DONE
 
     async def has_current_data(self, run: RunInfo, is_current: Callable[[RunInfo], Steps[bool]]) -> bool:
         """True if this run is current, and so is some line of the runs upstream that led to it."""
@@ -145,5 +147,5 @@ class Upstream:
             # Airflow does not link the two runs, so this takes those that were running at that moment.
             for trigger in await self._catalog.triggers_of(run.dag_id):
                 runs = await self._catalog.ask_all(ListRuns(trigger.dag_id, _PARENTS_CONSIDERED))
-                parents += [other for other in runs if (other.start or NEVER) <= run.run_after <= (other.end or NEVER)]
+                parents += [maker for maker in runs if (maker.start or NEVER) <= run.run_after <= (maker.end or NEVER)]
         return parents

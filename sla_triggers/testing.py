@@ -93,9 +93,8 @@ def _airflow_with_one_run(watcher: DeclaredWatcher, run: Run, timeline: Mapping[
     simulated = SimulatedDag(DagInfo(dag.dag_id), graph_of(dag))
     if timeline is not None or not watcher.plan.companion_of:
         info = RunInfo(dag.dag_id, run.run_id, run.run_type, "running", run.scheduled_start, run.started_at)
-        simulated.runs.append(
-            run_from_spans(info, parse_timeline(timeline or {}, dag, run.started_at), simulated.graph)
-        )
+        spans = parse_timeline(timeline or {}, dag, run.started_at)
+        simulated.runs.append(run_from_spans(info, spans, simulated.graph))
     return SimulatedAirflow(run.started_at, {dag.dag_id: simulated})
 
 

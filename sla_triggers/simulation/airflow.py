@@ -76,7 +76,7 @@ class SimulatedDag:
         kinds = {kind for kind, start, end in self.stoppages if start <= now < (end or NEVER)}
         # A tick stays the next one until its run exists.
         coming = [run.run_after for run, _ in self.runs if run.run_type == "scheduled" and now < (run.start or NEVER)]
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(Exception):  # A custom timetable can raise anything.
             coming += [tick.at for tick in itertools.islice(self.ticks_after(now) or (), 1)]
         return self.info._replace(
             is_paused=CauseKind.PAUSED in kinds,
@@ -116,7 +116,7 @@ class SimulatedAirflow:
         """Like the reader's route, leave out what the login may not read, and give no error."""
         hidden_dags, hidden_assets = self._hidden_dags_and_assets()
         if not (hidden_dags or hidden_assets):
-            return self._answer_in_full(query)
+            return self._answer_with_full_rights(query)
         readable = self._without(hidden_dags, hidden_assets)
         match query:
             case metadata.GetRights():
@@ -156,7 +156,7 @@ class SimulatedAirflow:
         inputs = {dag_id: input_ids for dag_id, input_ids in self.inputs.items() if dag_id not in dag_ids}
         return SimulatedAirflow(self.now, dags, assets, inputs, events)
 
-    def _answer_in_full(self, query: Query[Any]) -> Any:
+    def _answer_with_full_rights(self, query: Query[Any]) -> Any:
         match query:
             case Listing():
                 return metadata.Page.of(self._list(query), query.offset, metadata.PAGE_SIZE)

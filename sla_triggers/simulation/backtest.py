@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -18,10 +19,12 @@ from sla_triggers.simulation.past_airflow import PastAirflow, Reader, Tracker
 from sla_triggers.simulation.play import NOBODY, Player
 from sla_triggers.spec.choices import Event
 
-_INTERVALS = timedelta(seconds=10), timedelta(minutes=30)
+#: The bounds of the time between two looks.
+_SHORTEST_INTERVAL, _LONGEST_INTERVAL = timedelta(seconds=10), timedelta(minutes=30)
+_ASSUMED_LEARNED_LIMIT = timedelta(minutes=10)
 _READ_BEFORE = timedelta(days=2)
 _LEARNED_FROM = timedelta(days=30)
-_STEPS_SHOWN = 1_000
+_PROGRESS_STEPS = 1_000
 
 
 class Sent(NamedTuple):
@@ -32,52 +35,47 @@ class Sent(NamedTuple):
 class Backtest(Player):
     def __init__(self, monitor: Any, read: Reader, since: datetime, until: datetime, track: Tracker) -> None:
         declared = DeclaredWatcher(monitor, since)
-        declared.plan = replace(declared.plan, rules=tuple(replace(one, predict=0) for one in declared.plan.rules))
-        rules = declared.plan.rules
-        limits = [rule.within or _INTERVALS[0] * 60 for rule in rules if not rule.time_of_day]
-        # Each run and each task is then seen before its deadline, and the monitor looks at that moment too.
-        leads = [one - (rule.warn_before or timedelta(0)) for rule in rules if (one := rule.within)]
-        self.past = PastAirflow(
-            read, since, until, max(min([_INTERVALS[1], *(one / 2 for one in (*limits, *leads))]), _INTERVALS[0])
-        )
-        before = (
-            _LEARNED_FROM if any(rule.learned for rule in rules) else _READ_BEFORE + max(limits, default=timedelta(0))
-        )
-        self.past.load(since - before, track, with_assets=any(rule.assets for rule in rules))
+        rules = tuple(replace(rule, predict=0) for rule in declared.plan.rules)
+        declared.plan = replace(declared.plan, rules=rules)
+        limits = [rule.within or _ASSUMED_LEARNED_LIMIT for rule in rules if not rule.time_of_day]
+        times_to_warning = [rule.within - (rule.warn_before or timedelta(0)) for rule in rules if rule.within]
+        # With two looks in the shortest of these times, each run and each task is seen before its first alert is due.
+        interval = min([*limits, *times_to_warning], default=timedelta.max) / 2
+        self.past = PastAirflow(read, since, until, max(_SHORTEST_INTERVAL, min(interval, _LONGEST_INTERVAL)))
+        look_back = _READ_BEFORE + max(limits, default=timedelta(0))
+        if any(rule.learned for rule in rules):
+            look_back = _LEARNED_FROM
+        self.past.load(since - look_back, track, with_assets=any(rule.assets for rule in rules))
         super().__init__(declared, self.past, {}, deliver=False)
         self.messages: list[Sent] = []
         self.outcomes: dict[str, Counter[str]] = defaultdict(Counter)
-        self._since, self._until, self._shown = since, until, 0
-        self._steps: Iterator[Any] = iter(track(range(_STEPS_SHOWN), "Playing", _STEPS_SHOWN))
+        self._since, self._until = since, until
+        self._progress_bar: Iterator[Any] = iter(track(range(_PROGRESS_STEPS), "Playing", _PROGRESS_STEPS))
+        self._steps_shown = 0
 
     def run(self) -> None:
         # A run that seems to begin at the end never ends for its age. That spares 24 restarts a day.
-        task, number = self._watcher.task, 0
-        while self._play(
-            Run(task.dag_id, str(number), task.task_id, "scheduled", self._until, self._until),
-            StartReason.NEW,
-            self._until,
-        ):
-            number += 1
-            self._count(self._monitors_record().monitor.results)
-        record = self._monitors_record()
-        self._count([*record.monitor.results, *(one for one in record.open_results() if one.outcome == "missed")])
-        for _ in self._steps:
-            pass
-
-    def _monitors_record(self) -> Record:
-        assert self._record is not None
-        return self._record
+        task, until = self._watcher.task, self._until
+        for number in itertools.count():
+            run = Run(task.dag_id, str(number), task.task_id, "scheduled", started_at=until, scheduled_start=until)
+            has_ended_early = self._play(run, StartReason.NEW, until)
+            assert self._record is not None
+            self._count(self._record.monitor.results)
+            if not has_ended_early:
+                self._count(result for result in self._record.open_results() if result.outcome == "missed")
+                break
+        list(self._progress_bar)  # This takes the bar to its end.
 
     def _count(self, results: Iterable[Result]) -> None:
-        for one in results:
-            self.outcomes[one.name][one.outcome] += 1
+        for result in results:
+            self.outcomes[result.name][result.outcome] += 1
 
     def _dump(self, record: Record) -> None:
-        self._count(one for batch in record.monitor.unsaved_batches.values() for one in batch)
-        while self._shown < _STEPS_SHOWN * (self.past.now - self._since) / (self._until - self._since):
-            self._shown += 1
-            next(self._steps, None)
+        """A save lets go of the batches of results, so count them now. Also move the progress bar."""
+        self._count(result for batch in record.monitor.unsaved_batches.values() for result in batch)
+        while self._steps_shown < _PROGRESS_STEPS * (self.past.now - self._since) / (self._until - self._since):
+            self._steps_shown += 1
+            next(self._progress_bar, None)
 
     def _perform(self, request: Operation[Any], run: Run) -> Any:
         if not isinstance(request, Deliver):

@@ -27,6 +27,8 @@ from sla_triggers.text.errors import from_keywords, refusal
 
 _STOPPAGES = (CauseKind.PAUSED, CauseKind.IMPORT_ERROR)
 _ONLY_TASK = "run"
+#: A timetable only goes forward, so a past tick is searched for from ever further back: from a second to four years.
+_LOOK_BACKS = [timedelta(seconds=8**power) for power in range(10)]
 
 
 def parse_monitor_timeline(timeline: Mapping[Any, Any], dags: Sequence[Any], start: datetime) -> SimulatedAirflow:
@@ -114,9 +116,10 @@ def _add_entry(argument: str, given: Any, dag: SimulatedDag, declared: Any, orig
 
 def _last_tick(dag: SimulatedDag, moment: datetime) -> datetime | None:
     """Return the tick that a run at this moment is for, unless another run has taken it."""
-    for reach in (timedelta(seconds=8**power) for power in range(10)):
+    for look_back in _LOOK_BACKS:
         with contextlib.suppress(Exception):  # The timetable cannot tell, and the monitor will say so.
-            ticks = list(itertools.takewhile(lambda tick: tick.at <= moment, dag.ticks_after(moment - reach) or ()))
+            ticks_from_then = dag.ticks_after(moment - look_back) or ()
+            ticks = list(itertools.takewhile(lambda tick: tick.at <= moment, ticks_from_then))
             if ticks:
                 return None if any(run.info.run_after == ticks[-1].at for run in dag.runs) else ticks[-1].at
     return None

@@ -105,7 +105,7 @@ class PastAirflow(SimulatedAirflow):
             schedule = self._read_once(query, cache_key=(schedule_id, query.after, query.count))
             self._shared_schedule_ids.setdefault(query.dag_id, schedule.shared_as)
             return schedule
-        return self._answer_in_full(query)
+        return self._answer_with_full_rights(query)
 
     def _read_once(self, query: Query[Any], cache_key: object = None) -> Any:
         cache_key = cache_key or query

@@ -76,20 +76,25 @@ class Player:
         dag = airflow.dags[self._watcher.watched_dag.dag_id]
         spans = dag.runs[0].spans if dag.runs else ()
         work = [span for span in spans if span.task_id != task.task_id]
+        # Airflow cuts the run short at its timeout, or with `fail_fast` at its first failure.
         failures = [span.end for span in work if options.fail_fast and span.end and span.final_state == "failed"]
         cut_at = min([run.started_at + options.run_timeout if options.run_timeout else NEVER, *failures])
         parents = [span for span in work if span.task_id in task.upstream_task_ids]
-        begins_at = max([run.started_at, *(one.end or NEVER for one in parents if one.task_id not in dag.graph.empty)])
-        own_state, has_ended = "skipped", False
+        parent_ends = [span.end or NEVER for span in parents if span.task_id not in dag.graph.empty]
+        begins_at = max([run.started_at, *parent_ends])
+        watcher_state = "skipped"
         if any(span.task_id == task.task_id and span.final_state == "upstream_failed" for span in spans):
             ends_at = max(span.end or NEVER for span in work if span.start or span.end)
-            cut_at, own_state = (ends_at, "upstream_failed") if ends_at < cut_at else (cut_at, own_state)
+            if ends_at < cut_at:
+                cut_at, watcher_state = ends_at, "upstream_failed"
         elif begins_at < cut_at and not any(span.final_state == "skipped" for span in parents):
             airflow.now = begins_at
-            has_ended = self._play(run, StartReason.NEW, cut_at)
-        if cut_at != NEVER and not has_ended:
-            left = [*(_cut_short(span, cut_at) for span in work), Span(task.task_id, -1, None, cut_at, own_state)]
-            airflow.now, dag.runs[0] = cut_at, dag.runs[0]._replace(spans=left)
+            if self._play(run, StartReason.NEW, cut_at):
+                return
+        if cut_at != NEVER:
+            airflow.now = cut_at
+            watcher_span = Span(task.task_id, -1, None, cut_at, watcher_state)
+            dag.runs[0] = dag.runs[0]._replace(spans=[*(_cut_short(span, cut_at) for span in work), watcher_span])
             self._play(run, StartReason.RUN_FAILED, NEVER)
 
     def _play(self, run: Run, reason: StartReason, stop_at: datetime) -> bool:
@@ -102,22 +107,25 @@ class Player:
         return result is not None
 
     def _drive(self, run: Run, start: Start, changes: Sequence[datetime], stop_at: datetime) -> HandOff | End | None:
+        """Run one loop until it hands off or ends. Return None if the stop comes first."""
         airflow, loop = self._airflow, loop_for(self._plan, start, self._dump)
         waiting: list[tuple[datetime, Operation[Any]]] = []
         while not isinstance(request := loop.next_request(airflow.now), (End, HandOff)):
             self._record = loop.record or self._record
             if isinstance(request, (Read, AwaitLook)) and request.after:
                 useful_at = max(request.useful_at or NEVER, airflow.now + request.after)
-                next_change = changes[(after := bisect.bisect_right(changes, airflow.now)) : after + 1]
-                waiting.append((min([*next_change, useful_at, request.deadline or NEVER]), request))
+                position = bisect.bisect_right(changes, airflow.now)
+                next_change = changes[position] if position < len(changes) else NEVER
+                waiting.append((min(next_change, useful_at, request.deadline or NEVER), request))
             elif isinstance(request, SleepUntil):
-                moment = min([request.moment or NEVER, *(at for at, _ in waiting)])
+                moment = min([request.moment or NEVER, *(due_at for due_at, _ in waiting)])
                 if moment >= stop_at:
                     return None
                 airflow.now = max(moment, airflow.now)
-                due, waiting = [one for at, one in waiting if at <= moment], [one for one in waiting if one[0] > moment]
-                for one in due:
-                    loop.receive(one, self._perform(one, run), airflow.now)
+                for due_at, delayed in waiting:
+                    if due_at <= moment:
+                        loop.receive(delayed, self._perform(delayed, run), airflow.now)
+                waiting = [(due_at, delayed) for due_at, delayed in waiting if due_at > moment]
             elif not isinstance(request, (Log, Metric)):
                 loop.receive(request, self._perform(request, run), airflow.now)
         self._record = loop.record
@@ -140,7 +148,7 @@ class Player:
             case Ask(queries):
                 return airflow.answers(queries)
             case ReadOwnTask():
-                return OwnTask("deferred", True)
+                return OwnTask("deferred", record_is_unchanged=True)
             case ReadSilences():
                 return [silence for made_at, silence in airflow.silences if made_at <= airflow.now]
             case UpdateBacklog():
@@ -179,5 +187,5 @@ def _as_declared(request: Deliver) -> Deliver:
     return replace(request, recipient=replace(request.recipient, path=None))
 
 
-def _cut_short(span: Span, at: datetime) -> Span:
-    return span if span.end and span.end <= at else span._replace(start=None, end=at, final_state="skipped")
+def _cut_short(span: Span, cut_at: datetime) -> Span:
+    return span if span.end and span.end <= cut_at else span._replace(start=None, end=cut_at, final_state="skipped")

@@ -96,7 +96,7 @@ def parse_moment(argument: str, time: Any, origin: datetime) -> datetime | None:
         return time and require_aware(argument, time)
     if not isinstance(time, str):
         return origin + (time if isinstance(time, timedelta) else timedelta(seconds=time))
-    if re.fullmatch(r"\s*0+\s*[a-zA-Z]*\s*", time):
+    if re.fullmatch(r"\s*0+\s*[a-zA-Z]*\s*", time):  # `parse_duration` refuses a zero, such as "0m".
         return origin
     text = time.strip()
     if text.startswith("-"):

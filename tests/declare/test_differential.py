@@ -103,9 +103,8 @@ def reports(monkeypatch):
         return result
 
     monkeypatch.setattr(Player, "_drive", drive_and_note)
-    monkeypatch.setattr(
-        look, "LONGEST_DURATION", timedelta(days=2)
-    )  # It stops waiting for late work when the watcher does.
+    # The monitor then stops waiting for late work when the watcher does.
+    monkeypatch.setattr(look, "LONGEST_DURATION", timedelta(days=2))
     return saved
 
 
@@ -117,7 +116,7 @@ def as_watcher(draw, tick, start, timeline):
     return simulate(task, timeline, run_start=start, scheduled_start=tick)
 
 
-def told(alerts, draw):
+def alerts_as_compared(alerts, draw):
     """Warnings and misses. A monitor's reminders and recoveries are for whole incidents."""
     # A monitor reads no tasks of a whole run that is going well. Once that run has failed, a task that skipped itself
     # looks like one that the failure stopped, so the monitor names it too.
@@ -126,7 +125,7 @@ def told(alerts, draw):
     def compared(tasks):
         return names(task for task in tasks if not (is_unread and task.state == "skipped"))
 
-    every = (alert for message in alerts for alert in (message, *message.related))
+    ungrouped = (alert for message in alerts for alert in (message, *message.related))
     return {
         # A skip is believed up to ten seconds later from outside.
         (
@@ -136,7 +135,7 @@ def told(alerts, draw):
             alert.reason == "skipped" or alert.noticed_at,
             *compared(alert.tasks),
         )
-        for alert in every
+        for alert in ungrouped
         if alert.event != "recovery" and not alert.reminder and alert.run_id
     }
 
@@ -186,8 +185,8 @@ def compare(seed, reports):
     monitors_alerts, results = as_monitor(draw, reports, draw.tick - timedelta(seconds=1), until)
     results = [result for result in results if result.get("run_id")]
     # A monitor lists nothing for a task that has yet to start.
-    monitored = concluded(results[-1] if results else {"outcome": "pending"}), told(monitors_alerts, draw)
-    return (concluded(result), told(alerts, draw)), monitored
+    monitored = concluded(results[-1] if results else {"outcome": "pending"}), alerts_as_compared(monitors_alerts, draw)
+    return (concluded(result), alerts_as_compared(alerts, draw)), monitored
 
 
 def monitors_result_for(draw, reports, deadline):
@@ -205,8 +204,8 @@ def compare_freshness(draw, reports, watched):
     """Every miss of the monitor's is `stale`. A second monitor begins after the run, and must find the same update."""
     monitored = monitors_result_for(draw, reports, moment(watched, "deadline"))
     finished_at = moment(watched, "finished_at")
-    expected, found = [[watched["outcome"], "stale"], finished_at], [[monitored["outcome"], "stale"]]
-    found.append(moment(monitored, "finished_at"))
+    expected, actual = [[watched["outcome"], "stale"], finished_at], [[monitored["outcome"], "stale"]]
+    actual.append(moment(monitored, "finished_at"))
 
     skipped_itself = any(start and state == "skipped" for start, _, state in draw.tasks.spans)
     has_failure = any(state in FAILED for _, _, state in draw.tasks.spans)
@@ -215,8 +214,8 @@ def compare_freshness(draw, reports, watched):
         later = draw.start + timedelta(days=5)
         _, results = as_monitor(draw, reports, later, later + timedelta(days=1))
         expected.append(finished_at or later)
-        found.append(moment(results[-1], "counted_from"))
-    return expected, found
+        actual.append(moment(results[-1], "counted_from"))
+    return expected, actual
 
 
 def test_a_watcher_and_a_monitor_agree(reports):

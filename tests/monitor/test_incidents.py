@@ -36,7 +36,7 @@ def unplayed_story(*, edit=None, down_until=0, callback=PAGER, **options):
 
 
 def after_the_edit(platform):
-    return [(one.alert.name, one.alert.event) for one in platform.calls if one.at > platform.edit_seen_at]
+    return [(call.alert.name, call.alert.event) for call in platform.calls if call.at > platform.edit_seen_at]
 
 
 def test_a_removed_sla_gets_a_recovery_that_says_so_and_no_more_reminders():
@@ -51,11 +51,11 @@ def test_a_loosened_sla_is_not_reminded_of_within_its_new_limit():
 
 def test_a_renamed_sla_keeps_its_incident_and_counts_once():
     platform = story(edit={"name": "renamed"})
-    first, *later = (one.alert for one in platform.calls)
-    assert {one.incident_id for one in later} == {first.incident_id}
-    assert [(one.name, one.event) for one in later if not one.reminder] == [("renamed", "recovery")]
+    first, *later = (call.alert for call in platform.calls)
+    assert {alert.incident_id for alert in later} == {first.incident_id}
+    assert [(alert.name, alert.event) for alert in later if not alert.reminder] == [("renamed", "recovery")]
     reports = [platform.storage.get_xcom(*key) for key in platform.storage.xcoms if key[1] == REPORT_KEY]
-    assert [one.outcome for report in reports for one in load_record(report).monitor.results].count("missed") == 1
+    assert [result.outcome for report in reports for result in load_record(report).monitor.results].count("missed") == 1
 
 
 @pytest.mark.parametrize(
@@ -71,10 +71,11 @@ def test_a_renamed_sla_keeps_its_incident_and_counts_once():
 )
 def test_a_miss_that_cannot_be_delivered_in_one_run_still_comes_before_its_recovery(fault):
     platform = story(**fault)
-    heard = [one.alert for one in platform.calls if not one.alert.reminder]
-    assert ([one.event for one in heard], len({one.incident_id for one in heard})) == (["miss", "recovery"], 1)
+    alerts = [call.alert for call in platform.calls if not call.alert.reminder]
+    assert [alert.event for alert in alerts] == ["miss", "recovery"]
+    assert len({alert.incident_id for alert in alerts}) == 1
     reports = [platform.storage.get_xcom(*key) for key in platform.storage.xcoms if key[1] == REPORT_KEY]
-    assert [one for report in reports for one in load_record(report).outbox.with_status("failed")] == []
+    assert [failed for report in reports for failed in load_record(report).outbox.with_status("failed")] == []
 
 
 def test_an_acknowledgement_stops_reminders_and_repeats_and_lets_the_recovery_and_the_next_outage_through():
@@ -82,13 +83,13 @@ def test_an_acknowledgement_stops_reminders_and_repeats_and_lets_the_recovery_an
         steps("work")
     sla = Sla("5m", dag=dag, since="scheduled_start", remind_every="50m")
     timeline = {dag: [(0, "3h", "paused"), ("180m", "181m"), ("182m", None, "paused")]}
-    heard = play(sla, timeline, repeat_after="30m", until="200m")
-    assert all(any(getattr(one, kind) for one in heard) for kind in ("repeat", "reminder"))
+    alerts = play(sla, timeline, repeat_after="30m", until="200m")
+    assert all(any(getattr(alert, kind) for alert in alerts) for kind in ("repeat", "reminder"))
 
     acknowledgement = Silence(
-        "1", "often", None, heard[0].noticed_at + timedelta(days=30), "", False, (heard[0].incident_id,)
+        "1", "often", None, alerts[0].noticed_at + timedelta(days=30), "", False, (alerts[0].incident_id,)
     )
-    with mock.patch("sla_triggers.testing.parse_silence", lambda *_: (heard[0].noticed_at, acknowledgement)):
+    with mock.patch("sla_triggers.testing.parse_silence", lambda *_: (alerts[0].noticed_at, acknowledgement)):
         first, recovery, later = play(sla, timeline, repeat_after="30m", until="200m", silences=[None])
-    assert [one.event for one in (first, recovery, later)] == ["miss", "recovery", "miss"]
+    assert [alert.event for alert in (first, recovery, later)] == ["miss", "recovery", "miss"]
     assert first.incident_id == recovery.incident_id != later.incident_id

@@ -19,7 +19,7 @@ READY = Sla(deadline="09:00", watch=Asset("board_pack"))
 
 
 def short(alerts):
-    return [(one.event, one.reason, f"{one.noticed_at:%a %H:%M}") for one in alerts]
+    return [(alert.event, alert.reason, f"{alert.noticed_at:%a %H:%M}") for alert in alerts]
 
 
 def healthy(day=0):
@@ -66,7 +66,7 @@ def test_a_dag_whose_outlets_airflow_has_forgotten_is_found_by_its_last_update(m
     answer = SimulatedAirflow.answer
 
     def without_ingest(self, query):
-        self.assets = [one._replace(producers=()) if one.name == "raw" else one for one in self.assets]
+        self.assets = [asset._replace(producers=()) if asset.name == "raw" else asset for asset in self.assets]
         return answer(self, query)
 
     monkeypatch.setattr(SimulatedAirflow, "answer", without_ingest)
@@ -189,12 +189,12 @@ def twenty_downstream():
 
 
 def test_one_stalled_source_is_one_message_that_lists_twenty_assets():
-    heard = []
+    delivered = []
     callbacks = dict.fromkeys(
-        ("on_sla_miss_callback", "on_sla_recovery_callback"), lambda context: heard.append(context["sla"])
+        ("on_sla_miss_callback", "on_sla_recovery_callback"), lambda context: delivered.append(context["sla"])
     )
     simulate(monitor_dag("m", sla=Sla("2h", watch="asset:mart_*"), **callbacks), twenty_downstream(), deliver=True)
-    miss, recovery = heard
+    miss, recovery = delivered
     assert (miss.cause.dag_id, len(miss.related), recovery.incident_id) == ("source", 19, miss.incident_id)
     assert all(f"mart_{index:02}" in miss.summary for index in range(20))
 
@@ -253,18 +253,19 @@ def test_an_airflow_past_the_limit_is_refused():
 @pytest.mark.parametrize("timing", [{"within": "20h"}, {"deadline": "23:00"}])
 def test_the_first_look_makes_no_request_per_asset(monkeypatch, timing):
     asked, answer = [], SimulatedAirflow.answer
-    monkeypatch.setattr(SimulatedAirflow, "answer", lambda self, one: asked.append(one) or answer(self, one))
+    monkeypatch.setattr(SimulatedAirflow, "answer", lambda self, query: asked.append(query) or answer(self, query))
     timeline = {f"asset:table_{number}": ["1h"] * (number % 2) for number in range(30)}
     assert play(Sla(**timing, watch="asset:table_*"), timeline, until="2h") == []
     assert {ListAssets, ListEvents} <= set(map(type, asked))
-    assert [one for one in asked if getattr(one, "asset_id", None)] == []
+    assert [query for query in asked if getattr(query, "asset_id", None)] == []
 
 
 def test_a_routine_look_is_one_request(monkeypatch):
     asked_at, perform = Counter(), Player._perform
 
     def count(self, request, run):
-        asked_at.update([self._airflow.now] * isinstance(request, Ask))
+        if isinstance(request, Ask):
+            asked_at[self._airflow.now] += 1
         return perform(self, request, run)
 
     monkeypatch.setattr(Player, "_perform", count)

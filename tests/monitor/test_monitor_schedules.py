@@ -37,20 +37,21 @@ def runs(*starts, failed=()):
 
 
 def misses(alerts, when="%a %H:%M"):
-    every = (one for alert in alerts for one in (alert, *alert.related))
-    return [(one.reason, f"{one.deadline:{when}}") for one in every if one.event == "miss"]
+    ungrouped = (alert for message in alerts for alert in (message, *message.related))
+    return [(alert.reason, f"{alert.deadline:{when}}") for alert in ungrouped if alert.event == "miss"]
 
 
 @pytest.fixture
 def outcomes(monkeypatch):
     """By deadline, what the simulated monitor has recorded."""
-    found = {}
+    by_deadline = {}
 
     def note(_, record):
-        found.update((one["deadline"][5:16], one["outcome"]) for one in dump_record(record)["monitor"]["results"])
+        for result in dump_record(record)["monitor"]["results"]:
+            by_deadline[result["deadline"][5:16]] = result["outcome"]
 
     monkeypatch.setattr(Player, "_dump", note)
-    return found
+    return by_deadline
 
 
 def test_a_time_of_day_is_in_the_dags_own_zone():
@@ -128,11 +129,11 @@ def test_a_run_that_was_in_time_and_is_cleared_is_not_judged_again(monkeypatch, 
     changes = SimulatedAirflow.changes
 
     def with_a_rerun(self):
-        own = self.dags["sales"].runs
-        if len(own) == 1:
+        attempts = self.dags["sales"].runs
+        if len(attempts) == 1:
             start, end = MONDAY + timedelta(hours=5), MONDAY + timedelta(hours=6)
-            again = own[0].info._replace(start=start, end=end, is_cleared=True)
-            own.append(SimulatedRun(again, [Span("load", -1, start, end, "success")]))
+            again = attempts[0].info._replace(start=start, end=end, is_cleared=True)
+            attempts.append(SimulatedRun(again, [Span("load", -1, start, end, "success")]))
         return changes(self)
 
     monkeypatch.setattr(SimulatedAirflow, "changes", with_a_rerun)
@@ -234,16 +235,16 @@ def test_of_two_assets_with_one_name_the_live_one_is_watched(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("silence", "told"),
+    ("silence", "expected"),
     [
         (("asset:orders", "1h", "150m"), [("miss", True), ("recovery", False)]),
         ({"Target": "orders", "start": "1h", "end": "4h"}, []),
         (("orders", "1h", "4h", "another SLA"), [("miss", False), ("recovery", False)]),
     ],
 )
-def test_a_silence_can_be_simulated(silence, told):
+def test_a_silence_can_be_simulated(silence, expected):
     alerts = play(Sla("2h", watch="asset:orders"), {"asset:orders": ["0m", "3h"]}, silences=[silence], until="270m")
-    assert [(one.event, one.summary.startswith("Held until now")) for one in alerts] == told
+    assert [(alert.event, alert.summary.startswith("Held until now")) for alert in alerts] == expected
 
 
 def test_a_silence_holds_a_simulated_watcher_too():

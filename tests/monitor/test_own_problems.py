@@ -17,7 +17,7 @@ from tests.simulation.scenario import PAGER, team
 BOTH = {"on_sla_miss_callback": PAGER, "on_sla_recovery_callback": PAGER}
 
 
-def told(platform):
+def events_sent(platform):
     return [(call.alert.event, call.alert.reason) for call in platform.calls if not call.alert.reminder]
 
 
@@ -46,13 +46,14 @@ def test_after_damage_the_monitor_warns_once_and_still_closes_its_incident():
 
 def test_with_its_xcom_gone_too_it_warns_once_and_watches():
     platform = damage(unplayed_story(), 500, 200, with_xcoms=True).play()
-    assert told(platform) == [("warning", "unverified"), ("recovery", "unverified"), *told(unplayed_story().play())]
+    own_trouble = [("warning", "unverified"), ("recovery", "unverified")]
+    assert events_sent(platform) == [*own_trouble, *events_sent(unplayed_story().play())]
 
 
 @pytest.mark.parametrize("with_xcoms", [False, True])
 def test_a_deleted_variable_is_not_taken_for_a_missing_triggerer(with_xcoms):
     platform = damage(unplayed_story(), 500, 0, with_xcoms=with_xcoms, then=StartReason.TIMED_OUT).play()
-    assert told(platform) == [("miss", "stale"), ("recovery", "stale")]
+    assert events_sent(platform) == [("miss", "stale"), ("recovery", "stale")]
 
 
 def test_after_all_state_is_lost_no_id_is_used_for_another_message():
@@ -82,8 +83,8 @@ def test_a_monitor_that_waits_for_a_worker_sends_only_its_latest_reminder(monkey
 def test_a_channel_that_was_dead_for_too_long_never_gets_a_recovery_alone(monkeypatch, run_length, down_until):
     monkeypatch.setattr("sla_triggers.loop.deliveries.DELIVERED_WITHIN", timedelta(minutes=30))
     monkeypatch.setattr("sla_triggers.monitor.monitor.RUN_LENGTH", timedelta(minutes=run_length))
-    heard = told(unplayed_story(down_until=down_until, remind_every=None).play())
-    assert heard == [("miss", "stale"), ("recovery", "stale")] or (down_until > 5000 and heard == [])
+    events = events_sent(unplayed_story(down_until=down_until, remind_every=None).play())
+    assert events == [("miss", "stale"), ("recovery", "stale")] or (down_until > 5000 and events == [])
 
 
 def broken_timetable(_):

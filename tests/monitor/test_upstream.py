@@ -53,7 +53,7 @@ def after_healthy_days(count, **today):
 
 
 def steps_of(alert):
-    return [(one.dag_id, one.kind, one.task_id) for one in alert.chain]
+    return [(cause.dag_id, cause.kind, cause.task_id) for cause in alert.chain]
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_every_team_hears_of_ingest_through_an_asset_a_sensor_and_a_trigger(inge
     of_file, of_finance = play(slas, timeline, dags=four_dags(), until="10h")
     waiting = [first, ("transform", "no_run", None), ("finance", "running", "wait")]
     assert (steps_of(of_file), steps_of(of_finance)) == ([*waiting, ("export", "no_run", None)], waiting)
-    assert all(one.cause == one.chain[0] and one.summary.startswith("ingest ") for one in (of_file, of_finance))
+    assert all(alert.cause == alert.chain[0] and alert.summary.startswith("ingest ") for alert in (of_file, of_finance))
 
 
 def test_a_sensor_that_times_out_names_what_it_waited_for():
@@ -119,9 +119,9 @@ def test_references_and_aliases_lead_to_the_true_dag(kind):
 
 def test_dags_that_wait_for_each_other_end_the_walk():
     dags = []
-    for own, other in ("ab", "ba"):
-        with new_dag(own, schedule=[Asset(other)]) as dag:
-            Step(task_id="work", outlets=[Asset(own)])
+    for name, upstream in ("ab", "ba"):
+        with new_dag(name, schedule=[Asset(upstream)]) as dag:
+            Step(task_id="work", outlets=[Asset(name)])
         dags.append(dag)
     (miss,) = play(Sla("1h", watch=Asset("a")), {}, dags=dags, until="2h")
     assert steps_of(miss) == [("b", "no_run", None), ("a", "no_run", None)]
@@ -146,22 +146,22 @@ def test_nor_does_one_that_a_backfill_triggered(run, misses):
 
 
 @pytest.mark.parametrize(
-    ("today", "heard"), [({"ingest": [("2h", None)], "finance": [WAITING]}, ["ingest"]), (healthy(0), [])]
+    ("today", "blamed"), [({"ingest": [("2h", None)], "finance": [WAITING]}, ["ingest"]), (healthy(0), [])]
 )
-def test_a_forecast_follows_the_same_edges(today, heard):
+def test_a_forecast_follows_the_same_edges(today, blamed):
     sla = Sla(deadline="07:00", watch=Asset("file"), predict=True)
     alerts = play(sla, after_healthy_days(8, **today), dags=four_dags(), until="4h30m")
-    assert [one.cause.dag_id for one in alerts if one.reason == "predicted"] == heard
+    assert [alert.cause.dag_id for alert in alerts if alert.reason == "predicted"] == blamed
 
 
 def test_a_task_with_depends_on_past_leads_to_the_run_before():
     with new_dag("ledger", schedule="0 * * * *") as dag:
         Step(task_id="load", depends_on_past=True)
-        own = watcher(sla="10m")
+        own_watcher = watcher(sla="10m")
     runs = [{"start": "-1h", "tasks": {"load": (0, 60, "failed")}}, {"start": "1m", "tasks": {}}]
     (miss,) = play(Sla("10m", dag=dag), {dag: runs}, until="20m")
-    assert ([one.kind for one in miss.chain], miss.cause.run_id != miss.run_id) == (["failed", "running"], True)
-    assert "load has depends_on_past, so look at the run before" in simulate(own, {})[0].summary
+    assert ([cause.kind for cause in miss.chain], miss.cause.run_id != miss.run_id) == (["failed", "running"], True)
+    assert "load has depends_on_past, so look at the run before" in simulate(own_watcher, {})[0].summary
 
 
 @pytest.mark.parametrize("ingest", [("0m", None, "paused"), ("2h", "3h", "failed"), ("2h", None)])

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 from typing import NamedTuple
 
 from sla_triggers.facts.snapshot import LONG_AGO
@@ -70,6 +71,7 @@ class Grouping:
         self._held_until: list[datetime] = []
 
     def messages(self, alerts: Sequence[SlaAlert]) -> list[Message]:
+        """Open, join and close incidents with the look's alerts, and return the messages that are due."""
         recoveries = {alert.incident_id: alert for alert in alerts if alert.event == Event.RECOVERY}
         self._open.exclude_closing_incidents(recoveries.keys() | self._look.ended.keys())
         messages = []
@@ -77,8 +79,10 @@ class Grouping:
         for alert in sorted(alerts, key=is_early_warning):
             if alert.event == Event.MISS and not alert.reminder:
                 self._open.add_miss(alert)
-            elif alert.event == Event.WARNING and not self._open.add_warning(alert, self._rules[alert.name]):
-                messages.append(Message(alert, ()))  # A warning that nobody is to hear still belongs in the record.
+            elif alert.event == Event.WARNING:
+                has_callback = self._open.add_warning(alert, self._rules[alert.name])
+                if not has_callback:  # A warning that nobody is to hear still belongs in the record.
+                    messages.append(Message(alert, ()))
         messages += self._reminder_messages([alert for alert in alerts if alert.reminder])
         self._end_members(recoveries)
         for incident in list(self._incidents.values()):
@@ -98,17 +102,22 @@ class Grouping:
         }
         for check_id in dict.fromkeys([*recoveries, *self._look.ended, *sorted(self._look.lapsed_warnings)]):
             ending = self._look.ended.get(check_id, Ending())
+            recovery = recoveries.get(check_id)
             for incident in self._open.by_check_id.get(check_id, ()):
-                recovery = recoveries.get(check_id)
                 if warning := incident.warnings.open.get(check_id):
-                    recovery = recovery or self._make_recovery(warning, ending.summary or _no_longer_at_risk(warning))
-                    incident.end_warning(check_id, recovery, is_told=(incident.incident_id, check_id) not in never_sent)
+                    summary = ending.summary or _no_longer_at_risk_text(warning)
+                    is_announced = (incident.incident_id, check_id) not in never_sent
+                    all_clear = recovery or self._make_recovery(warning, summary)
+                    incident.end_warning(check_id, all_clear, is_announced=is_announced)
                 elif recovery or check_id in self._look.ended:
-                    if ending.summary and not recovery:
-                        recovery = self._make_recovery(incident.misses.open[check_id], ending.summary)
-                    incident.end_miss(check_id, recovery, ending.unrepaired)
-                    if recovery:
-                        self._recoveries_of_misses[incident.incident_id].append(recovery)
+                    self._end_miss(incident, check_id, recovery, ending)
+
+    def _end_miss(self, incident: Incident, check_id: str, recovery: SlaAlert | None, ending: Ending) -> None:
+        if ending.summary and not recovery:
+            recovery = self._make_recovery(incident.misses.open[check_id], ending.summary)
+        incident.end_miss(check_id, recovery, ending.unrepaired)
+        if recovery:
+            self._recoveries_of_misses[incident.incident_id].append(recovery)
 
     def _messages_of(self, incident: Incident) -> list[Message]:
         incident.forget_what_has_ended()
@@ -117,7 +126,7 @@ class Grouping:
         def may_send(members: Members, cap: StormCap) -> bool:
             if not members.unsent:
                 return False
-            return is_over or self._is_due(cap.holds_until(incident, members, self._look.next_deadline))
+            return is_over or self._is_due_else_schedule(cap.holds_until(incident, members, self._look.next_deadline))
 
         messages = []
         if may_send(incident.warnings, self._open.warning_cap):
@@ -126,12 +135,12 @@ class Grouping:
             messages.append(self._miss_message(incident))
         if is_over:
             messages += self._close(incident)
-        elif (split_at := time_to_split(incident)) and self._is_due(split_at):
+        elif (split_at := time_to_split(incident)) and self._is_due_else_schedule(split_at):
             messages += self._split(incident)
         return messages
 
-    def _is_due(self, moment: datetime) -> bool:
-        """A moment that is yet to come is noted, so that the loop comes back for it."""
+    def _is_due_else_schedule(self, moment: datetime) -> bool:
+        """True if the moment has come. A later moment is noted, so that the loop comes back for it."""
         if moment <= self._look.now or self._look.is_last:
             return True
         self._held_until.append(moment)
@@ -141,14 +150,13 @@ class Grouping:
         """The SLAs of one audience share their miss callbacks, but can have different callbacks for warnings."""
         by_channels: dict[tuple[Channel, ...], list[SlaAlert]] = defaultdict(list)
         for warning in incident.warnings.unsent:
-            rule = self._rules[warning.name]
-            channels = (self._audiences.channel(rule, recipient) for recipient in self._recipients(incident, warning))
-            by_channels[tuple(channels)].append(warning)
+            channel_now = partial(self._audiences.channel_now, self._rules[warning.name])
+            by_channels[tuple(map(channel_now, self._recipients(incident, warning)))].append(warning)
         incident.warnings.unsent, incident.warnings.sent_at = [], self._look.now
         messages = []
         for warnings in by_channels.values():
             is_known_to_be_late = topics_of(warnings) <= incident.topics
-            is_repeat = is_known_to_be_late and self._open.has_topic(incident, warnings[0])
+            is_repeat = is_known_to_be_late and self._open.is_repeat_in(incident, warnings[0])
             messages.append(self._message(incident, [replace(warnings[0], repeat=is_repeat), *warnings[1:]]))
         return messages
 
@@ -166,7 +174,7 @@ class Grouping:
 
     def _message(self, incident: Incident, alerts: Sequence[SlaAlert]) -> Message:
         """A message dates from when it is raised, so that one that a storm has held is not called late."""
-        message = _merged_for(incident, alerts)
+        message = _merged_with_own_id(incident, alerts)
         message = replace(message, noticed_at=max(message.noticed_at, self._look.now))
         return Message(message, self._recipients(incident, alerts[0]))
 
@@ -176,7 +184,7 @@ class Grouping:
 
     def _reminder_messages(self, reminders: Sequence[SlaAlert]) -> list[Message]:
         """Return one message for each incident, or with ``is_per_run`` for each SLA."""
-        now, is_per_run = self._look.now, self._audiences.settings.is_per_run
+        now = self._look.now
         incidents = self._incidents.values()
         unsent = {(incident.incident_id, miss.incident_id) for incident in incidents for miss in incident.misses.unsent}
         groups: dict[Audience, dict[str, list[tuple[Incident, SlaAlert]]]] = defaultdict(lambda: defaultdict(list))
@@ -186,20 +194,21 @@ class Grouping:
                 was_sent = incident.misses.sent_at and (incident.incident_id, reminder.incident_id) not in unsent
                 if was_sent and now - (incident.released_at or LONG_AGO) >= interval:
                     incident.misses.sent_at = now
-                    key = reminder.name if is_per_run else incident.incident_id
+                    key = reminder.name if self._audiences.is_per_run else incident.incident_id
                     groups[incident.audience][key].append((incident, reminder))
 
         messages: list[Message] = []
-        for of_audience in groups.values():
-            separate = list(of_audience.values())
-            past_the_cap = [member for group in separate[MOST_MESSAGES:] for member in group]
-            messages += (self._reminder_message(group) for group in (*separate[:MOST_MESSAGES], past_the_cap) if group)
+        for audience_groups in groups.values():
+            separate = list(audience_groups.values())
+            messages += map(self._reminder_message, separate[:MOST_MESSAGES])
+            if past_the_cap := [reminder for group in separate[MOST_MESSAGES:] for reminder in group]:
+                messages.append(self._reminder_message(past_the_cap))
         return messages
 
     def _reminder_message(self, group: Sequence[tuple[Incident, SlaAlert]]) -> Message:
         incident, _ = group[0]
         alert, recipients = self._message(incident, [reminder for _, reminder in group])
-        if not self._audiences.settings.is_per_run:
+        if not self._audiences.is_per_run:
             # A monitor that has lost its state counts its reminders from 1 again, and must not reuse their ids.
             alert = replace(alert, alert_id=stable_id(alert.alert_id, incident.first.noticed_at.isoformat()))
         return Message(alert, recipients)
@@ -227,8 +236,8 @@ class Grouping:
             return []
         for check_id in list(incident.misses.open):
             incident.end_miss(check_id, None, self._look.failed_runs[check_id])
-        lead, *others = self._recoveries_of(incident)
-        lead = reworded(lead, before=introduction, after=_never_repaired(incident))
+        lead, *others = self._closing_recoveries(incident)
+        lead = reworded(lead, before=introduction, after=_never_repaired_text(incident))
         # A callback may route by the labels, and the recovery must go where the miss went.
         labels = dict(incident.first.labels)
         if "runbook" in lead.labels:
@@ -243,20 +252,20 @@ class Grouping:
         for name in dict.fromkeys([lead.name, *sorted(incident.sla_names & self._rules.keys())]):
             rule = self._rules[name]
             callbacks = self._audiences.recipients(incident.audience, rule, Event.RECOVERY)
-            channels = [(self._audiences.channel(rule, recipient), recipient) for recipient in callbacks]
+            channels = [(self._audiences.channel_now(rule, recipient), recipient) for recipient in callbacks]
             if recipients := [recipient for channel, recipient in channels if channel not in addressed]:
-                messages.append(Message(_merged_for(incident, [copy_for_sla(lead, name), *others]), recipients))
+                messages.append(Message(_merged_with_own_id(incident, [copy_for_sla(lead, name), *others]), recipients))
             addressed.update(channel for channel, _ in channels)
-        return messages or [Message(_merged_for(incident, [lead, *others]), ())]
+        return messages or [Message(_merged_with_own_id(incident, [lead, *others]), ())]
 
-    def _recoveries_of(self, incident: Incident) -> list[SlaAlert]:
-        """Return what the recovery that closes an incident tells of. What was late leads what was only at risk."""
-        of_misses = incident.misses.recoveries or self._recoveries_of_misses[incident.incident_id]
-        if not of_misses and incident.last_recovery:
-            of_misses = [incident.last_recovery]
-        elif not of_misses and (incident.misses.sent_at or not incident.warnings.recoveries):
-            of_misses = [self._make_recovery(incident.first, "It is no longer late or at risk.")]
-        return [*of_misses, *incident.warnings.recoveries]
+    def _closing_recoveries(self, incident: Incident) -> list[SlaAlert]:
+        """Return the parts of the message that closes an incident: the recoveries of misses, then of warnings."""
+        recoveries = incident.misses.recoveries or self._recoveries_of_misses[incident.incident_id]
+        if not recoveries and incident.last_recovery:
+            recoveries = [incident.last_recovery]
+        elif not recoveries and (incident.misses.sent_at or not incident.warnings.recoveries):
+            recoveries = [self._make_recovery(incident.first, "It is no longer late or at risk.")]
+        return [*recoveries, *incident.warnings.recoveries]
 
     def _make_recovery(self, alert: SlaAlert, summary: str) -> SlaAlert:
         alert_id = stable_id(alert.incident_id, Event.RECOVERY)
@@ -264,13 +273,13 @@ class Grouping:
         return with_labels(replace(recovery, tasks=(), blocking=(), cause=None, chain=()), alert.labels)
 
 
-def _no_longer_at_risk(warning: SlaAlert) -> str:
+def _no_longer_at_risk_text(warning: SlaAlert) -> str:
     text = f'{warning.asset or warning.dag_id}: SLA "{warning.name}" no longer judges the work that it warned of'
     run = f" Run {warning.run_id}." if warning.run_id else ""
     return f"{text}, so the warning is closed. That does not mean that the work succeeded.{run}"
 
 
-def _never_repaired(incident: Incident) -> str:
+def _never_repaired_text(incident: Incident) -> str:
     if not incident.unrepaired:
         return ""
     unnamed = incident.unrepaired_count - len(incident.unrepaired)
@@ -278,8 +287,8 @@ def _never_repaired(incident: Incident) -> str:
     return f" Never repaired: {', '.join(incident.unrepaired)}{more}."
 
 
-def _merged_for(incident: Incident, alerts: Sequence[SlaAlert]) -> SlaAlert:
-    """Each audience's copy of an alert has an id of its own, because a channel that drops repeats would lose one."""
+def _merged_with_own_id(incident: Incident, alerts: Sequence[SlaAlert]) -> SlaAlert:
+    """Merge alerts into one message. Each audience's copy has its own id, since a channel may drop repeated ids."""
     message = merged(alerts, incident.incident_id)
     if alerts[0].incident_id == incident.incident_id:
         return message

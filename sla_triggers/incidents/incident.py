@@ -29,8 +29,8 @@ from sla_triggers.spec.choices import Event, Reason
 
 #: An SLA's name, with the name of a DAG or an asset.
 Topic: TypeAlias = tuple[str, str]
-#: A stored alert keeps this many of its tasks, and a recovery names this many runs that were never repaired.
-_MOST_NAMED = 3
+_MOST_TASKS_KEPT = 3
+_MOST_UNREPAIRED_NAMED = 3
 _MOST_RECOVERIES_KEPT = 1_000
 
 
@@ -71,7 +71,7 @@ class Members:
 
     def keep_recovery(self, recovery: SlaAlert) -> None:
         if len(self.recoveries) < _MOST_RECOVERIES_KEPT:
-            self.recoveries.append(shortened(recovery, _MOST_NAMED))
+            self.recoveries.append(shortened(recovery, _MOST_TASKS_KEPT))
 
 
 @dataclass
@@ -88,13 +88,13 @@ class Incident:
     topics: set[Topic] = field(default_factory=set)
     #: The SLAs of the work that has left the incident. Their recovery callbacks still hear when it closes.
     former_slas: set[str] = field(default_factory=set)
-    #: An asset's miss with a known cause has joined. A run that has failed then does not keep the incident open.
+    #: True once an asset's miss with a known cause has joined. The incident then waits for data, not for failed runs.
     has_assets: bool = False
-    #: The incident stands for the rest of a storm, whatever the causes.
+    #: True if the incident collects all alerts past the storm cap, whatever their causes.
     is_storm: bool = False
     #: A miss since the last message has a topic or a cause that the audience has not heard of.
     has_news: bool = False
-    #: When a silence let the incident's miss go. Reminders count from then.
+    #: When a silence stopped holding the incident's miss. Reminders count from then.
     released_at: datetime | None = None
     #: Misses that joined this incident since its last message, and were not sent.
     repeats: int = 0
@@ -122,12 +122,13 @@ class Incident:
         topic, sent_at = topic_of(miss), self.misses.sent_at
         is_news = is_news or topic not in self.topics
         is_repeat_due = repeat_after is None or sent_at is None or miss.noticed_at - sent_at >= repeat_after
+        # A repeat costs no extra message if a miss of its topic is about to be sent.
         if is_news or is_repeat_due or topic in map(topic_of, self.misses.unsent):
             self.misses.unsent.append(miss)
         else:
             self.repeats += 1
         self.warnings.open.pop(miss.incident_id, None)
-        self.misses.open[miss.incident_id] = shortened(miss, _MOST_NAMED)
+        self.misses.open[miss.incident_id] = shortened(miss, _MOST_TASKS_KEPT)
         self.has_news |= is_news
         self.topics.add(topic)
         if miss.asset and miss.cause and not self.is_storm:
@@ -135,33 +136,33 @@ class Incident:
 
     def add_warning(self, warning: SlaAlert) -> None:
         self.warnings.unsent.append(warning)
-        self.warnings.open[warning.incident_id] = shortened(warning, _MOST_NAMED)
+        self.warnings.open[warning.incident_id] = shortened(warning, _MOST_TASKS_KEPT)
 
     def has_been_quiet(self, duration: timedelta, now: datetime) -> bool:
         message_times = filter(None, (self.first.noticed_at, self.misses.sent_at, self.warnings.sent_at))
         return now - max(message_times) >= duration
 
-    def release(self, now: datetime, *, was_heard: bool) -> None:
-        """A silence lets a miss go. If a callback got that miss before the silence, ``repeat_after`` runs on."""
+    def release(self, now: datetime, *, was_delivered: bool) -> None:
+        """Note that a silence has stopped holding a miss. ``repeat_after`` restarts unless a callback has had it."""
         self.released_at = now
-        if not was_heard:
+        if not was_delivered:
             self.misses.sent_at = now
 
     def end_miss(self, check_id: str, recovery: SlaAlert | None, unrepaired: str | None) -> None:
         del self.misses.open[check_id]
         if recovery:
-            self.last_recovery = shortened(recovery, _MOST_NAMED)
+            self.last_recovery = shortened(recovery, _MOST_TASKS_KEPT)
         if recovery and self.is_storm:
             self.recovered_count += 1
             self.misses.keep_recovery(recovery)
         if unrepaired:
-            self.unrepaired = [*self.unrepaired, unrepaired][:_MOST_NAMED]
+            self.unrepaired = [*self.unrepaired, unrepaired][:_MOST_UNREPAIRED_NAMED]
             self.unrepaired_count += 1
 
-    def end_warning(self, check_id: str, recovery: SlaAlert, *, is_told: bool) -> None:
-        """:param is_told: The audience has had the warning, or is yet to get it."""
+    def end_warning(self, check_id: str, recovery: SlaAlert, *, is_announced: bool) -> None:
+        """:param is_announced: The audience has had the warning, or is yet to get it."""
         self.former_slas.add(self.warnings.open.pop(check_id).name)
-        if is_told:
+        if is_announced:
             self.warnings.keep_recovery(recovery)
 
     def forget_what_has_ended(self) -> None:
@@ -176,22 +177,27 @@ class Incident:
         ]
 
     def is_over(self, failed_runs: Collection[str]) -> bool:
-        """:param failed_runs: The check ids of runs that failed or never came. Data that has come ends them."""
+        """
+        True if nothing is late or at risk, or if the late assets have been updated and only failed runs remain.
+
+        :param failed_runs: The check ids of the runs that failed or never came.
+        """
         if self.warnings.open:
             return False
-        # A run whose cause was not found may have nothing to do with the data that has come.
-        misses = self.misses.open.items()
-        return all(self.has_assets and check_id in failed_runs and miss.cause for check_id, miss in misses)
+        if not self.has_assets:
+            return not self.misses.open
+        # A failed run whose cause was not found may have nothing to do with the assets, so it keeps the incident open.
+        return all(check_id in failed_runs and miss.cause for check_id, miss in self.misses.open.items())
 
-    def still_true(self, alerts: Sequence[SlaAlert]) -> list[SlaAlert]:
+    def unresolved_parts(self, alerts: Sequence[SlaAlert]) -> list[SlaAlert]:
         """Return the parts of a message whose work is still late, or still at risk."""
         if alerts[0].event == Event.WARNING:
             at_risk = topics_of(self.warnings.open.values())
             return [alert for alert in alerts if topic_of(alert) in at_risk or not is_early_warning(alert)]
         late: dict[Topic, dict[object, SlaAlert]] = defaultdict(dict)
         for miss in self.misses.open.values():
-            late[topic_of(miss)][_work_of(miss)] = miss
-        kept = [miss for miss in alerts if _work_of(miss) in late[topic_of(miss)]]
+            late[topic_of(miss)][_work_key(miss)] = miss
+        kept = [miss for miss in alerts if _work_key(miss) in late[topic_of(miss)]]
         # A later miss of the same topic stands in for a miss that has ended.
         for topic in sorted(topics_of(alerts) - topics_of(kept)):
             kept += list(late[topic].values())[:1]
@@ -214,6 +220,6 @@ def with_sla_renamed(alert: SlaAlert, new_names: Mapping[str, str]) -> SlaAlert:
     return replace(alert, name=new_names.get(alert.name, alert.name), related=related)
 
 
-def _work_of(miss: SlaAlert) -> object:
-    """Tell the misses of one topic apart. The parts of a message no longer have their check ids."""
+def _work_key(miss: SlaAlert) -> object:
+    """Return what tells the misses of one topic apart, since the parts of a message no longer have their check ids."""
     return miss.run_id, miss.deadline, miss.tasks[:1]

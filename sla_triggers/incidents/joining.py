@@ -32,7 +32,6 @@ class OpenIncidents:
         undiagnosed: Collection[str],
     ) -> None:
         self._incidents, self._audiences, self._undiagnosed = incidents, audiences, undiagnosed
-        self._settings = audiences.settings
         self.miss_cap = StormCap(storms.recent_misses, now)
         self.warning_cap = StormCap(storms.recent_warnings, now)
         #: A check that is late or at risk is in one incident for each of its audiences.
@@ -40,7 +39,7 @@ class OpenIncidents:
         self._by_cause: dict[tuple[Audience, object], Incident] = {}
         #: An edit can make one audience of several. Each of their incidents then takes the new misses of its topics.
         self._by_topic: dict[tuple[Audience, Topic], dict[str, Incident]] = defaultdict(dict)
-        self._storms: dict[tuple[Audience, Event], Incident] = {}
+        self._storm_incidents: dict[tuple[Audience, Event], Incident] = {}
         #: By incident id: its audience, or the audiences that an edit has put in its place.
         self._audiences_of: dict[str, list[Audience]] = {}
         self._known_faults: set[tuple[str, Topic, object]] = set()
@@ -50,7 +49,7 @@ class OpenIncidents:
             for member in incident.members.values():
                 self._index(incident, member)
             if incident.is_storm and not incident.has_been_quiet(STORM_WINDOW, now):
-                self._storms[incident.audience, incident.first.event] = incident
+                self._storm_incidents[incident.audience, incident.first.event] = incident
 
     def exclude_closing_incidents(self, ending_check_ids: Set[str]) -> None:
         """A new alert must not join, by its cause, an incident whose members all end in this look."""
@@ -65,32 +64,32 @@ class OpenIncidents:
         if any(check_id in incident.misses.open for incident in self.by_check_id[check_id]):
             return
         joined = {incident.incident_id: incident for incident in self.by_check_id[check_id]}
-        for position, audience in enumerate(self._audiences.of(miss)):
-            joined |= {incident.incident_id: incident for incident in self._incidents_for(miss, audience, position)}
+        for position, audience in enumerate(self._audiences.of_alert(miss)):
+            joined |= {incident.incident_id: incident for incident in self._find_or_open(miss, audience, position)}
         for incident in joined.values():
             unsent_before = len(incident.misses.unsent)
-            has_new_cause = miss.cause is not None and _fault_of(incident, miss) not in self._known_faults
-            is_news = has_new_cause or not self.has_topic(incident, miss)
-            incident.add_miss(miss, self._settings.repeat_after, is_news=is_news)
+            has_new_cause = miss.cause is not None and _fault_key(incident, miss) not in self._known_faults
+            is_news = has_new_cause or not self.is_repeat_in(incident, miss)
+            incident.add_miss(miss, self._audiences.repeat_after, is_news=is_news)
             if len(incident.misses.unsent) > unsent_before:
                 self.miss_cap.count(incident.audience, begins_message=not unsent_before)
             self._index(incident, miss)
 
     def add_warning(self, warning: SlaAlert, rule: Rule) -> bool:
-        """Return False if the SLA has no callback for warnings of this kind."""
+        """Add a warning to its incidents. Return False if the SLA has no callback for warnings of this kind."""
         has_callback = False
-        for position, audience in enumerate(self._audiences.of(warning)):
+        for position, audience in enumerate(self._audiences.of_alert(warning)):
             if not self._audiences.recipients(audience, rule, event_for(rule, warning)):
                 continue
             has_callback = True
-            for incident in self._incidents_for(warning, audience, position):
+            for incident in self._find_or_open(warning, audience, position):
                 if self._is_warning_news(incident, warning):
                     self.warning_cap.count(incident.audience, begins_message=not incident.warnings.unsent)
                     incident.add_warning(warning)
                     self._index(incident, warning)
         return has_callback
 
-    def has_topic(self, incident: Incident, alert: SlaAlert) -> bool:
+    def is_repeat_in(self, incident: Incident, alert: SlaAlert) -> bool:
         """True if the alert repeats another in this incident: one of the same SLA, on the same DAG or asset."""
         audience = self._audiences_of[incident.incident_id][0]
         return incident.incident_id in self._by_topic.get((audience, topic_of(alert)), ())
@@ -100,12 +99,12 @@ class OpenIncidents:
             return False
         if earlier := incident.warnings.open.get(warning.incident_id):
             return earlier.alert_id != warning.alert_id
-        repeat_after = self._settings.repeat_after
+        repeat_after = self._audiences.repeat_after
         if repeat_after is None or incident.has_been_quiet(repeat_after, warning.noticed_at):
             return True
-        return not self.has_topic(incident, warning) or topic_of(warning) in map(topic_of, incident.warnings.unsent)
+        return not self.is_repeat_in(incident, warning) or topic_of(warning) in map(topic_of, incident.warnings.unsent)
 
-    def _incidents_for(self, alert: SlaAlert, audience: Audience, position: int) -> list[Incident]:
+    def _find_or_open(self, alert: SlaAlert, audience: Audience, position: int) -> list[Incident]:
         """
         Return the incidents that an alert joins, or else a new one. There are several only after an edit.
 
@@ -118,10 +117,11 @@ class OpenIncidents:
         ]
         if by_audience := {incident.audience: incident for incident in (*with_topic, *with_check)}:
             return list(by_audience.values())
-        if with_cause := self._by_cause.get((audience, self._cause_of(alert))):
+        if with_cause := self._by_cause.get((audience, self._cause_key(alert))):
             return [with_cause]
-        is_storm = (self.miss_cap if alert.event == Event.MISS else self.warning_cap).is_reached(audience)
-        if is_storm and (storm := self._storms.get((audience, alert.event))):
+        cap = self.miss_cap if alert.event == Event.MISS else self.warning_cap
+        is_storm = cap.is_reached(audience)
+        if is_storm and (storm := self._storm_incidents.get((audience, alert.event))):
             return [storm]
 
         incident_id = stable_id(check_id, audience.key) if position else check_id
@@ -129,11 +129,11 @@ class OpenIncidents:
         incident = self._incidents.setdefault(incident_id, new)
         self._audiences_of.setdefault(incident_id, [audience])
         if incident.is_storm:
-            self._storms[audience, alert.event] = incident
+            self._storm_incidents[audience, alert.event] = incident
         return [incident]
 
-    def _cause_of(self, alert: SlaAlert) -> object:
-        """A run is one cause, whether it is queued, running or has failed, and at whichever task."""
+    def _cause_key(self, alert: SlaAlert) -> object:
+        """Return a key that alerts with the same cause share. A run is one cause, in any state and at any task."""
         if (cause := alert.cause) is None:
             return "undiagnosed" if alert.incident_id in self._undiagnosed else alert.incident_id
         return (None, cause.dag_id, cause.run_id) if cause.run_id else (cause.kind, cause.dag_id, cause.asset)
@@ -142,18 +142,18 @@ class OpenIncidents:
         incidents = self.by_check_id[alert.incident_id]
         if all(known is not incident for known in incidents):
             incidents.append(incident)
-        self._by_cause.setdefault((incident.audience, self._cause_of(alert)), incident)
+        self._by_cause.setdefault((incident.audience, self._cause_key(alert)), incident)
         if alert.event == Event.MISS:
-            self._known_faults.add(_fault_of(incident, alert))
-        if not self._settings.is_per_run:
+            self._known_faults.add(_fault_key(incident, alert))
+        if not self._audiences.is_per_run:
             for audience in self._audiences_of[incident.incident_id]:
                 self._by_topic[audience, topic_of(alert)][incident.incident_id] = incident
 
 
-def _fault_of(incident: Incident, miss: SlaAlert) -> tuple[str, Topic, object]:
-    """Return what is wrong with the work, in a form that is the same for each run that goes wrong in that way."""
-    cause, fault = miss.cause, None
-    if cause:
+def _fault_key(incident: Incident, miss: SlaAlert) -> tuple[str, Topic, object]:
+    """Return a key for the kind of cause. Unlike ``_cause_key``, it is the same for all runs that go wrong alike."""
+    fault = None
+    if cause := miss.cause:
         # A slow run is caught at any task, or before it has begun, so only a failure is told apart by its task.
         kind = CauseKind.RUNNING if cause.kind == CauseKind.QUEUED else cause.kind
         fault = kind, cause.dag_id, cause.asset, cause.task_id if kind == CauseKind.FAILED else None

@@ -14,7 +14,7 @@ from sla_triggers.text.names import without_number
 
 
 class NotificationState(IntEnum):
-    """What a callback has been told of an incident. Of its deliveries, the one that is lowest in this list decides."""
+    """What a callback has been told of an incident. With several deliveries, the highest value decides."""
 
     #: No delivery is known. A recovery is sent, since an earlier run has delivered its miss.
     UNKNOWN = auto()
@@ -30,7 +30,7 @@ class NotificationState(IntEnum):
     PENDING = auto()
 
 
-def _state_after(deliveries: Iterable[Delivery]) -> NotificationState:
+def _combined_state(deliveries: Iterable[Delivery]) -> NotificationState:
     return max(map(_state_of, deliveries), default=NotificationState.UNKNOWN)
 
 
@@ -59,7 +59,7 @@ class Notifications:
 
     def awaits_recovery(self, incident_id: str) -> bool:
         misses = (delivery for delivery in self._warnings_and_misses[incident_id] if delivery.alert.event == Event.MISS)
-        return not self.is_closed(incident_id) and _state_after(misses) != NotificationState.SILENCED
+        return not self.is_closed(incident_id) and _combined_state(misses) != NotificationState.SILENCED
 
     def is_outdated(self, delivery: Delivery) -> bool:
         """True for a warning whose misses have been raised, and for a reminder that a later one has overtaken."""
@@ -74,7 +74,7 @@ class Notifications:
         return topics_of((alert, *alert.related)) <= topics_of(misses)
 
     def state_before(self, delivery: Delivery) -> NotificationState:
-        return _state_after(self.deliveries_before(delivery))
+        return _combined_state(self.deliveries_before(delivery))
 
     def must_wait_for_its_miss(self, delivery: Delivery) -> bool:
         return self.state_before(delivery) == NotificationState.PENDING

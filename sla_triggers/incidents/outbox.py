@@ -25,7 +25,7 @@ class Outbox:
     deliveries: list[Delivery] = field(default_factory=list)
 
     def changed(self) -> None:
-        """The loop asks what is pending at every step, so the answers are kept until this is called."""
+        """Clear the cached properties. They are cached because the loop asks what is pending at every step."""
         for name in ("_by_status", "notifications", "deliverable"):
             vars(self).pop(name, None)
 

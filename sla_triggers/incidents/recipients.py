@@ -11,13 +11,14 @@ from sla_triggers.spec.plan import Plan, Recipient, Rule
 
 
 def event_for(rule: Rule, alert: SlaAlert) -> Event:
-    """Return the event whose callbacks get this alert. That an SLA is not being watched must reach somebody."""
+    """Return the event whose callbacks get this alert. An ``unverified`` alert falls back on other callbacks."""
     event = alert.event
     if alert.reason != Reason.UNVERIFIED:
         return event
-    # A monitor's warning is about a fault that lasts, so whoever heard of it must hear that it is over.
+    # A monitor's warning, which has no run id, is about a fault that lasts. Whoever heard it must hear of its end.
     if event == Event.RECOVERY and event in rule.unset and alert.run_id is None:
         event = Event.WARNING
+    # That an SLA is not being watched must reach somebody.
     return Event.MISS if event == Event.WARNING and event in rule.unset else event
 
 
@@ -37,7 +38,7 @@ def find_callback(plan: Plan, alert: SlaAlert, label: str, position: int) -> tup
     """
     rule = plan.by_name.get(alert.name)
     if rule is None:
-        rule = successor_of(former_sla_of(alert, position), plan, lambda rule: find_recipient(rule, alert, label))
+        rule = successor_of(former_sla_of(alert, position), plan, lambda new: find_recipient(new, alert, label))
     recipient = find_recipient(rule, alert, label) if rule else None
     return (rule, recipient) if rule and recipient else None
 

@@ -27,5 +27,5 @@ def next_attempt_at(delivery: Delivery, run: Run, now: datetime) -> datetime:
     else:
         pause = min(timedelta(seconds=2 ** min(delivery.attempts - 1, 10)), _LONGEST_PAUSE)
     # A share from 0.5 to 1 that differs between watchers, so that they do not all retry a channel at once.
-    jitter = 0.5 + int(identify(run, str(delivery.attempts))[:4], 16) / 0x20000
+    jitter = 0.5 + 0.5 * int(identify(run, str(delivery.attempts))[:4], 16) / 16**4
     return now + pause * jitter

@@ -22,7 +22,7 @@ class Silence(Struct, frozen=True):
     sla: str | None
     until: Annotated[datetime, Meta(tz=True)]
     reason: str
-    #: It also holds every alert whose cause is one of its DAGs, or whose work waits for one of its assets.
+    #: If True, the silence also holds alerts that its DAGs cause, and those whose work waits for its assets.
     downstream: bool = False
     #: An acknowledgement names the incidents that were open. It stops their reminders and repeats, and nothing else.
     incident_ids: tuple[str, ...] = ()
@@ -31,6 +31,7 @@ class Silence(Struct, frozen=True):
 
     @property
     def until_recovered(self) -> bool:
+        """True for an acknowledgement."""
         return bool(self.incident_ids)
 
     def covers(self, alert: SlaAlert, raised_in: str) -> bool:

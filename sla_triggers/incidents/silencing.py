@@ -36,7 +36,7 @@ class SilenceDecision(NamedTuple):
     delivery: Delivery
     action: SilenceAction
     silence: Silence | None = None
-    #: What is left of the message, if some of its misses have ended.
+    #: The parts of the message that are still late or at risk. None if that is all of them.
     remaining: Sequence[SlaAlert] | None = None
 
 
@@ -67,12 +67,12 @@ def decide_silences(
             continue
         parts = [alert, *alert.related]
         incident = incidents.get(alert.incident_id) if delivery.is_held else None
-        still_true = incident.still_true(parts) if incident else parts
-        remaining = None if still_true == parts else still_true
-        silence = _covering(still_true, longest_first, raised_in)
+        unresolved = incident.unresolved_parts(parts) if incident else parts
+        remaining = None if unresolved == parts else unresolved
+        silence = _covering_silence(unresolved, longest_first, raised_in)
         if not (silence or delivery.is_held):
             continue
-        if alert.reminder or notifications.is_closed(alert.incident_id) or not still_true:
+        if alert.reminder or notifications.is_closed(alert.incident_id) or not unresolved:
             action = SilenceAction.DROP
         elif silence is None:
             action = SilenceAction.RELEASE
@@ -80,7 +80,7 @@ def decide_silences(
             action = SilenceAction.LEAVE_TO_NEXT_RUN
         elif silence != delivery.silence or remaining or not delivery.is_held:
             action = SilenceAction.HOLD
-        else:
+        else:  # The same silence goes on holding the same message.
             continue
         decisions.append(SilenceDecision(delivery, action, silence, remaining))
     return decisions
@@ -94,7 +94,7 @@ def drop_recoveries_of_silenced_misses(outbox: Outbox) -> list[SilenceDecision]:
     ]
 
 
-def _covering(alerts: Sequence[SlaAlert], silences: Sequence[Silence], raised_in: str) -> Silence | None:
+def _covering_silence(alerts: Sequence[SlaAlert], silences: Sequence[Silence], raised_in: str) -> Silence | None:
     """Return the first to end of the silences that together cover all of these alerts, or None if they do not."""
     needed = []
     for alert in alerts:

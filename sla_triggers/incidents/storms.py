@@ -19,12 +19,13 @@ from sla_triggers.incidents.incident import Audience, Incident, Members
 
 MOST_MESSAGES = 20
 STORM_WINDOW = timedelta(minutes=15)
-_BETWEEN_MESSAGES = timedelta(minutes=5)
+_TIME_BETWEEN_MESSAGES = timedelta(minutes=5)
 #: The first message for the rest of a storm waits for a deadline that is this near, since that may add to it.
-_NEAR = timedelta(seconds=10)
+_NEAR_DEADLINE = timedelta(seconds=10)
 _LONGEST_FIRST_WAIT = timedelta(minutes=1)
-#: How long nothing must have recovered before a storm is split: when half of it has recovered, and when less has.
-_CALM_AFTER_MOST, _CALM_AFTER_SOME = timedelta(minutes=2), timedelta(hours=1)
+#: A storm is split once nothing more has recovered for this long. The wait is short if at least half has recovered.
+_SHORT_WAIT_TO_SPLIT = timedelta(minutes=2)
+_LONG_WAIT_TO_SPLIT = timedelta(hours=1)
 
 
 @dataclass
@@ -68,9 +69,9 @@ class StormCap:
             return self._now
         waiting_since = members.unsent[0].noticed_at
         if members.sent_at:
-            return min(members.sent_at, waiting_since) + _BETWEEN_MESSAGES
-        if incident.is_storm and next_deadline and next_deadline - self._now <= _NEAR:
-            return min(self._now + 2 * _NEAR, waiting_since + _LONGEST_FIRST_WAIT)
+            return min(members.sent_at, waiting_since) + _TIME_BETWEEN_MESSAGES
+        if incident.is_storm and next_deadline and next_deadline - self._now <= _NEAR_DEADLINE:
+            return min(self._now + 2 * _NEAR_DEADLINE, waiting_since + _LONGEST_FIRST_WAIT)
         return self._now
 
 
@@ -80,4 +81,4 @@ def time_to_split(incident: Incident) -> datetime | None:
     if misses.unsent or not (misses.recoveries and misses.open and incident.last_recovery):
         return None
     has_mostly_recovered = incident.recovered_count >= len(misses.open)
-    return incident.last_recovery.noticed_at + (_CALM_AFTER_MOST if has_mostly_recovered else _CALM_AFTER_SOME)
+    return incident.last_recovery.noticed_at + (_SHORT_WAIT_TO_SPLIT if has_mostly_recovered else _LONG_WAIT_TO_SPLIT)

@@ -11,39 +11,60 @@ from sla_triggers.judge.summary import rounded
 from sla_triggers.spec.labels import DEFAULT_OWNER, Labels
 from sla_triggers.text.names import short_list
 
-#: PagerDuty takes 1,024.
+#: PagerDuty takes 1,024 characters.
 LONGEST_SUMMARY = 1_000
+#: What is added after a summary leaves at least this much room for the summary itself.
+_ROOM_FOR_SUMMARY = 300
 _LONGEST_ADDITION = 400
+_LONGEST_OWNER = _LONGEST_SILENCE_REASON = 100
+_MOST_RELATED_NAMED = 20
 #: An alert that arrives later than this after it was raised says so.
-_PROMPT = timedelta(minutes=2)
+_DELAY_WORTH_TELLING = timedelta(minutes=2)
 
 
 def with_labels(alert: SlaAlert, labels: Labels) -> SlaAlert:
-    """The last touch to an alert, wherever it was raised."""
-    return reworded(replace(alert, labels=dict(labels)), before=f"Reminder {alert.reminder}: " * bool(alert.reminder))
+    """Give an alert its labels, and put its owner, its runbook and a reminder's number in its summary."""
+    before = f"Reminder {alert.reminder}: " if alert.reminder else ""
+    return reworded(replace(alert, labels=dict(labels)), before=before)
 
 
 def reworded(alert: SlaAlert, *, before: str = "", after: str = "") -> SlaAlert:
-    """Add to the summary. The owner and the runbook stay at its end, and its middle gives way if it is too long."""
-    owner, runbook = alert.labels.get("owner", DEFAULT_OWNER), alert.labels.get("runbook")
-    tail = f" Owner: {_cut(owner, 100)}." * (owner not in ("", DEFAULT_OWNER)) + f" Runbook: {runbook}" * bool(runbook)
-    after = _cut(after, min(_LONGEST_ADDITION, 700 - len(tail)))
-    text = _cut(before + alert.summary.removesuffix(tail), LONGEST_SUMMARY - len(after) - len(tail))
+    """Add to the summary. The owner and the runbook stay at its end, and its middle is cut if it is too long."""
+    owner = alert.labels.get("owner", DEFAULT_OWNER)
+    tail = "" if owner in ("", DEFAULT_OWNER) else f" Owner: {_cut(owner, _LONGEST_OWNER)}."
+    if runbook := alert.labels.get("runbook"):
+        tail += f" Runbook: {runbook}"
+    room = LONGEST_SUMMARY - len(tail)
+    after = _cut(after, min(_LONGEST_ADDITION, room - _ROOM_FOR_SUMMARY))
+    text = _cut(before + alert.summary.removesuffix(tail), room - len(after))
     return replace(alert, summary=text + after + tail)
 
 
 def as_sent(delivery: Delivery, now: datetime) -> SlaAlert:
-    alert, delay = delivery.alert, now - delivery.alert.noticed_at
-    before = f"Delivered {rounded(delay)} late: " if delay > _PROMPT else ""
-    before = f"Held until now by a silence ({_cut(delivery.silence.reason, 100)}): " if delivery.silence else before
-    others = list(dict.fromkeys(_subject(one) for one in alert.related if _subject(one) != _subject(alert)))
-    named = next((count for count in range(20, 1, -1) if len(short_list(others, count)) < _LONGEST_ADDITION - 20), 1)
-    after = f" With it: {short_list(others, named)}." if others else ""
+    """Return the alert as its callback gets it. The summary says why it comes late, and what else it is about."""
+    alert = delivery.alert
+    before = ""
+    if delivery.silence:
+        before = f"Held until now by a silence ({_cut(delivery.silence.reason, _LONGEST_SILENCE_REASON)}): "
+    elif now - alert.noticed_at > _DELAY_WORTH_TELLING:
+        before = f"Delivered {rounded(now - alert.noticed_at)} late: "
+    after = _related_text(alert)
     return reworded(alert, before=before, after=after) if before or after else alert
 
 
+def _related_text(alert: SlaAlert) -> str:
+    """Name as many of the related DAGs, tasks and assets as there is room for."""
+    subjects = [subject for subject in dict.fromkeys(map(_subject, alert.related)) if subject != _subject(alert)]
+    if not subjects:
+        return ""
+    count = _MOST_RELATED_NAMED
+    while count > 1 and len(short_list(subjects, count)) >= _LONGEST_ADDITION - 20:  # The words around it take some.
+        count -= 1
+    return f" With it: {short_list(subjects, count)}."
+
+
 def _subject(alert: SlaAlert) -> str:
-    """The messages of a watcher are all about one DAG, so there the tasks say more."""
+    """Return the late asset, task or DAG. A watcher's alerts are all about one DAG, so there the task says more."""
     is_one_task = alert.cause is None and len({task.task_id for task in alert.tasks}) == 1
     return alert.asset or (f"{alert.dag_id}.{alert.tasks[0].task_id}" if is_one_task else alert.dag_id)
 

@@ -135,17 +135,30 @@ class BacklogChange:
     finished: WatcherKey | None = None
 
     def apply(self, now: datetime, backlog: Backlog) -> Backlog:
-        """An incident or a delivery that is there already stays as it is, so that its claim holds."""
-        added = self.added
-        incidents = {incident.incident_id: incident for incident in (*added.incidents, *backlog.incidents)}
+        misses = {(miss.watcher, miss.sla): miss for miss in (*backlog.misses, *self.added.misses)}
+        unfinished = {note.watcher: note for note in (*backlog.unfinished, *self.added.unfinished)}
+        still_unfinished = tuple(note for watcher, note in unfinished.items() if watcher != self.finished)
+        return Backlog(
+            incidents=self._open_incidents(now, backlog),
+            undelivered=self._undelivered(now, backlog),
+            misses=tuple(misses.values())[-_MOST_MISSES:],
+            unfinished=still_unfinished[-_MOST_UNFINISHED:],
+        )
+
+    def _open_incidents(self, now: datetime, backlog: Backlog) -> tuple[LeftIncident, ...]:
+        """An incident that the backlog already has stays as it is, so that its claim holds."""
+        incidents = {incident.incident_id: incident for incident in (*self.added.incidents, *backlog.incidents)}
         still_open = [
             incident
             for incident_id, incident in incidents.items()
             if incident_id not in self.closed_incidents and now - incident.missed_at < _INCIDENTS_KEPT_FOR
         ]
         still_open.sort(key=lambda incident: (incident.missed_at, incident.incident_id))
+        return tuple(still_open[-_MOST_INCIDENTS:])
 
-        deliveries = {delivery.ref: delivery for delivery in (*added.undelivered, *backlog.undelivered)}
+    def _undelivered(self, now: datetime, backlog: Backlog) -> tuple[LeftDelivery, ...]:
+        """A delivery that the backlog already has stays as it is, so that its claim holds."""
+        deliveries = {delivery.ref: delivery for delivery in (*self.added.undelivered, *backlog.undelivered)}
         undelivered = [
             delivery
             for ref, delivery in deliveries.items()
@@ -153,15 +166,7 @@ class BacklogChange:
             and now - delivery.alert.noticed_at < (_HELD_KEPT_FOR if delivery.silence else DELIVERED_WITHIN)
         ]
         undelivered.sort(key=lambda delivery: (delivery.alert.noticed_at, delivery.ref))
-
-        misses = {(miss.watcher, miss.sla): miss for miss in (*backlog.misses, *added.misses)}
-        notes = {note.watcher: note for note in (*backlog.unfinished, *added.unfinished)}
-        return Backlog(
-            incidents=tuple(still_open[-_MOST_INCIDENTS:]),
-            undelivered=tuple(undelivered[-_MOST_UNDELIVERED:]),
-            misses=tuple(misses.values())[-_MOST_MISSES:],
-            unfinished=tuple(note for watcher, note in notes.items() if watcher != self.finished)[-_MOST_UNFINISHED:],
-        )
+        return tuple(undelivered[-_MOST_UNDELIVERED:])
 
 
 def with_incidents_claimed(incident_ids: Collection[str], claimant: str, now: datetime, backlog: Backlog) -> Backlog:

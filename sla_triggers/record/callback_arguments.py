@@ -16,9 +16,9 @@ from sla_triggers.record.codec import FORMAT, DamagedError, convert, format_of, 
 from sla_triggers.record.record import Record
 from sla_triggers.spec.plan import Recipient, Rule
 
-#: Added to the key of the Variable from which the arguments were taken.
+#: This suffix is added to the key of the Variable from which the arguments were taken.
 SECRETS = ".secrets"
-#: By a text that says which callback of which SLA has them.
+#: The arguments of each callback, by a key that names the callback and its SLA.
 Arguments: TypeAlias = Mapping[str, Mapping[str, Any]]
 _Change: TypeAlias = Callable[[str, Recipient], Recipient]
 T = TypeVar("T", Record, Backlog)
@@ -27,24 +27,24 @@ T = TypeVar("T", Record, Backlog)
 def split_arguments(holder: T) -> tuple[T, Arguments]:
     arguments = {}
 
-    def take(place: str, recipient: Recipient) -> Recipient:
+    def take(key: str, recipient: Recipient) -> Recipient:
         if not recipient.kwargs:
             return recipient
-        arguments[place] = recipient.kwargs
+        arguments[key] = recipient.kwargs
         return replace(recipient, kwargs={})
 
-    return _with_recipients(holder, take), arguments
+    return _map_callbacks(holder, take), arguments
 
 
 def join_arguments(holder: T, arguments: Arguments) -> T:
-    def put_back(place: str, recipient: Recipient) -> Recipient:
-        return replace(recipient, kwargs=arguments[place]) if place in arguments else recipient
+    def put_back(key: str, recipient: Recipient) -> Recipient:
+        return replace(recipient, kwargs=arguments[key]) if key in arguments else recipient
 
-    return _with_recipients(holder, put_back) if arguments else holder
+    return _map_callbacks(holder, put_back) if arguments else holder
 
 
 def dump_arguments(arguments: Arguments) -> str:
-    """It is not JSON, since Airflow's API masks a JSON value only by the keys inside it."""
+    """The text is not JSON, since Airflow's API masks a JSON value only by the keys inside it."""
     return pack({"format": FORMAT, "arguments": arguments})
 
 
@@ -61,28 +61,28 @@ def load_arguments(packed: str | None) -> Arguments:
         return {}
 
 
-def _with_recipients(holder: T, change: _Change) -> T:
+def _map_callbacks(holder: T, change: _Change) -> T:
     """Return a copy in which each callback has been through ``change``."""
     if isinstance(holder, Backlog):
-        return replace(holder, incidents=tuple(_changed_incident(incident, change) for incident in holder.incidents))
-    rules = {name: _changed_rule("sla", rule, change) for name, rule in holder.monitor.rules.items()}
-    repaired = {key: _changed_incident(incident, change) for key, incident in holder.repaired.items()}
+        return replace(holder, incidents=tuple(_map_incident(incident, change) for incident in holder.incidents))
+    rules = {name: _map_rule("sla", rule, change) for name, rule in holder.monitor.rules.items()}
+    repaired = {key: _map_incident(incident, change) for key, incident in holder.repaired.items()}
     settings = holder.monitor.settings
     if settings:
-        settings = replace(settings, heartbeat=_changed("heartbeat", settings.heartbeat, change))
+        settings = replace(settings, heartbeat=_map_group("heartbeat", settings.heartbeat, change))
     return replace(holder, monitor=replace(holder.monitor, rules=rules, settings=settings), repaired=repaired)
 
 
-def _changed_incident(incident: LeftIncident, change: _Change) -> LeftIncident:
-    place = f"watcher {incident.run.dag_id} {incident.run.watcher_id}"
-    rules = tuple(_changed_rule(place, rule, change) for rule in incident.plan.rules)
+def _map_incident(incident: LeftIncident, change: _Change) -> LeftIncident:
+    prefix = f"watcher {incident.run.dag_id} {incident.run.watcher_id}"
+    rules = tuple(_map_rule(prefix, rule, change) for rule in incident.plan.rules)
     return replace(incident, plan=replace(incident.plan, rules=rules))
 
 
-def _changed_rule(place: str, rule: Rule, change: _Change) -> Rule:
-    groups = {event: _changed(f"{place} {rule.name} {event}", own, change) for event, own in rule.recipients.items()}
+def _map_rule(prefix: str, rule: Rule, change: _Change) -> Rule:
+    groups = {event: _map_group(f"{prefix} {rule.name} {event}", old, change) for event, old in rule.recipients.items()}
     return rule if groups == rule.recipients else replace(rule, recipients=groups)
 
 
-def _changed(place: str, recipients: Sequence[Recipient], change: _Change) -> tuple[Recipient, ...]:
-    return tuple(change(f"{place} {recipient.label}", recipient) for recipient in recipients)
+def _map_group(prefix: str, recipients: Sequence[Recipient], change: _Change) -> tuple[Recipient, ...]:
+    return tuple(change(f"{prefix} {recipient.label}", recipient) for recipient in recipients)

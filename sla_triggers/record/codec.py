@@ -23,17 +23,17 @@ class FormatError(ValueError):
 
 
 class DamagedError(FormatError):
-    """No release could read it."""
+    """Stored data that no release could read."""
 
 
 def format_of(kind: str, stored: Any) -> int:
     """Return the format of something stored, or raise if this release cannot read it."""
-    found = stored.get("format") if isinstance(stored, dict) else None
-    if not isinstance(found, int) or found < 1:
+    version = stored.get("format") if isinstance(stored, dict) else None
+    if not isinstance(version, int) or version < 1:
         raise DamagedError(f"This is not a {kind} of sla_triggers: it has no format number")
-    if found > FORMAT:
-        raise FormatError(f"This {kind} has format {found}, from a newer sla_triggers. Upgrade it here too")
-    return found
+    if version > FORMAT:
+        raise FormatError(f"This {kind} has format {version}, from a newer sla_triggers. Upgrade it here too")
+    return version
 
 
 @contextlib.contextmanager
@@ -48,21 +48,24 @@ def reading(kind: str) -> Iterator[None]:
 
 
 def convert(stored: Any, kind: type[T]) -> T:
-    """It is not strict, so that a duration can be a number of seconds."""
-    return msgspec.convert(stored, kind, strict=False, dec_hook=_decode_other)
+    """Turn JSON's types into ``kind``. The conversion is not strict, so that a duration can be a number of seconds."""
+    return msgspec.convert(stored, kind, strict=False, dec_hook=_decode_hook)
 
 
 def plain(value: Any) -> Any:
-    """Return JSON's own types, for people to read. Python 3.10 cannot parse a time that ends in Z."""
-    builtins = msgspec.to_builtins(value, builtin_types=(datetime, timedelta), enc_hook=_encode_other)
-    return json.loads(
-        json.dumps(builtins, default=lambda one: one.isoformat() if isinstance(one, datetime) else one.total_seconds())
-    )
+    """Return a value in JSON's own types, for people to read."""
+    builtins = msgspec.to_builtins(value, builtin_types=(datetime, timedelta), enc_hook=_encode_hook)
+    return json.loads(json.dumps(builtins, default=_plain_time))
+
+
+def _plain_time(time: datetime | timedelta) -> str | float:
+    """msgspec would end a time in Z, which Python 3.10 cannot parse."""
+    return time.isoformat() if isinstance(time, datetime) else time.total_seconds()
 
 
 def pack(value: Any, *, is_sorted: bool = False) -> str:
-    """Compressed JSON. Airflow's serialisers leave it alone, though they give a meaning to some keys of a dict."""
-    text = msgspec.json.encode(value, enc_hook=_encode_other, order="deterministic" if is_sorted else None)
+    """Return compressed JSON as text. Airflow's serialisers leave text alone, but give a meaning to some dict keys."""
+    text = msgspec.json.encode(value, enc_hook=_encode_hook, order="deterministic" if is_sorted else None)
     return base64.b64encode(zlib.compress(text)).decode()
 
 
@@ -79,19 +82,19 @@ def to_json(value: Any) -> str:
 
 
 def from_json(text: str, kind: type[T]) -> T:
-    return msgspec.json.decode(text, type=kind, strict=False, dec_hook=_decode_other)
+    return msgspec.json.decode(text, type=kind, strict=False, dec_hook=_decode_hook)
 
 
-def _encode_other(value: Any) -> Any:
-    """Time zones, and pendulum's subclasses."""
+def _encode_hook(value: Any) -> Any:
+    """Encode what msgspec cannot: time zones, and pendulum's subclasses of datetime and timedelta."""
     if isinstance(value, tzinfo):
         return zone_key(value, ANY_TIME)
     return timedelta(seconds=value.total_seconds()) if isinstance(value, timedelta) else utc(value)
 
 
-def _decode_other(kind: Any, stored: Any) -> Any:
-    """Time zones, and lists of holidays."""
+def _decode_hook(kind: Any, stored: Any) -> Any:
+    """Decode the two stored types that msgspec cannot: a time zone, and a set of holidays."""
     return zone_of(stored) if kind is tzinfo else frozenset(map(date.fromisoformat, stored))
 
 
-_encoder = msgspec.json.Encoder(enc_hook=_encode_other)
+_encoder = msgspec.json.Encoder(enc_hook=_encode_hook)

@@ -96,15 +96,17 @@ def inherited_deliveries(plan: Plan, claimed: Sequence[LeftDelivery]) -> list[De
 
     deliveries: dict[tuple[str, str], Delivery] = {}
     for group in groups.values():
-        messages = [group] if len(group) > MOST_MESSAGES else [[part] for part in group]
+        is_storm = len(group) > MOST_MESSAGES
+        messages = [group] if is_storm else [[part] for part in group]
         for parts in messages:
             latest, recipient = parts[-1]
-            alert = _digest([left.alert for left, _ in parts])
+            alert = _combined_alert([left.alert for left, _ in parts])
             refs = tuple(left.ref for left, _ in parts)
+            key = alert.alert_id, recipient.label
             # One new callback can stand in for several that are gone.
-            if (same := deliveries.get((alert.alert_id, recipient.label))) and same.inherited:
-                refs = same.inherited.refs + refs
-            deliveries[alert.alert_id, recipient.label] = Delivery(
+            if (duplicate := deliveries.get(key)) and duplicate.inherited:
+                refs = duplicate.inherited.refs + refs
+            deliveries[key] = Delivery(
                 recipient.label,
                 recipient.place,
                 alert=alert,
@@ -119,21 +121,21 @@ def inherited_deliveries(plan: Plan, claimed: Sequence[LeftDelivery]) -> list[De
 
 def _recipients_now(plan: Plan, left: LeftDelivery) -> list[Recipient]:
     alert = left.alert
-    if found := find_callback(plan, alert, left.ref.callback, left.position):
-        _, recipient = found
+    if callback := find_callback(plan, alert, left.ref.callback, left.position):
+        _, recipient = callback
         return [recipient]
     rule = plan.by_name.get(alert.name) or successor_of(former_sla_of(alert, left.position), plan)
     return replacements_for_removed_callback(rule, alert, left.meant_for) if rule else []
 
 
-def _digest(alerts: Sequence[SlaAlert]) -> SlaAlert:
-    """The latest alert leads, so that the digest of the recoveries has the ``incident_id`` of that of the misses."""
+def _combined_alert(alerts: Sequence[SlaAlert]) -> SlaAlert:
+    """The latest alert leads, so that the combined misses and their combined recoveries share an ``incident_id``."""
     *earlier, latest = alerts
     if not earlier:
         return latest
     alert_id = stable_id(*(alert.alert_id for alert in alerts))
-    digest = replace(latest, related=tuple(earlier[-_MOST_RELATED:]), alert_id=alert_id)
-    return reworded(digest, before=f"{len(alerts)} alerts of {latest.dag_id} could not be delivered. The latest: ")
+    combined = replace(latest, related=tuple(earlier[-_MOST_RELATED:]), alert_id=alert_id)
+    return reworded(combined, before=f"{len(alerts)} alerts of {latest.dag_id} could not be delivered. The latest: ")
 
 
 def retry_failures_at(record: Record, retry_at: datetime) -> None:
@@ -143,6 +145,7 @@ def retry_failures_at(record: Record, retry_at: datetime) -> None:
         alert = delivery.alert
         if alert.incident_id in unsettled and alert.event != Event.RECOVERY and not alert.reminder:
             delivery.status, delivery.interruptions = DeliveryStatus.PENDING, 0
+            # With no attempt counted, ``has_deliveries_to_wait_for`` would keep this run open for the delivery.
             delivery.attempts, delivery.retry_at = max(delivery.attempts, 1), retry_at
     record.outbox.changed()
 
@@ -159,15 +162,15 @@ def continued_in(run: Run, record: Record) -> Record:
 
 
 def _deliveries_to_keep(record: Record) -> list[Delivery]:
-    """Return what is pending, and the proof of what each callback has heard, which decides if it gets a recovery."""
+    """Return what is pending, and what each callback was sent or spared, which decides if it gets a recovery."""
     outbox, unsettled = record.outbox, _unsettled_incident_ids(record)
-    proofs: dict[tuple[str, str, Event], Delivery] = {}
+    settled: dict[tuple[str, str, Event], Delivery] = {}
     for delivery in outbox.with_status(DeliveryStatus.DELIVERED) + outbox.with_status(DeliveryStatus.SILENCED):
         alert = delivery.alert
         if alert.event != Event.RECOVERY and alert.incident_id in unsettled:
             key = alert.incident_id, delivery.callback, alert.event
-            proofs.setdefault(key, replace(delivery, alert=replace(alert, related=())))
-    return [*proofs.values(), *outbox.pending]
+            settled.setdefault(key, replace(delivery, alert=replace(alert, related=())))
+    return [*settled.values(), *outbox.pending]
 
 
 def _unsettled_incident_ids(record: Record) -> set[str]:

@@ -80,6 +80,7 @@ class Journal:
         self._emit(Metric(metric, dag_id or self.record.watched_dag_id))
 
     def warn(self, text: str) -> None:
+        """Put a note in the log and in the record. No callback hears of it."""
         if text not in self.record.warnings:
             self.log(WARNING, text)
             self.record.add_warning(text)
@@ -146,7 +147,7 @@ class Journal:
         if not decisions:
             return
         outbox = self.record.outbox
-        heard = {delivery.alert.alert_id for delivery in outbox.with_status(DeliveryStatus.DELIVERED)}
+        delivered_ids = {delivery.alert.alert_id for delivery in outbox.with_status(DeliveryStatus.DELIVERED)}
         for delivery, action, silence, remaining in decisions:
             if remaining is not None:
                 self._shorten_message(delivery, remaining)
@@ -158,19 +159,19 @@ class Journal:
                 delivery.status = DeliveryStatus.SILENCED
                 self.log(INFO, f"Because of a silence, {delivery} is not sent.")
             elif action == SilenceAction.RELEASE:
-                self._release(delivery.alert, now, was_heard=delivery.alert.alert_id in heard)
+                self._release(delivery.alert, now, was_delivered=delivery.alert.alert_id in delivered_ids)
             elif action == SilenceAction.LEAVE_TO_NEXT_RUN:
                 self.give_up(delivery, "a silence holds it, so it is left to the DAG's next watcher")
         outbox.changed()
         self.unsaved = True
 
-    def _release(self, alert: SlaAlert, now: datetime, *, was_heard: bool) -> None:
+    def _release(self, alert: SlaAlert, now: datetime, *, was_delivered: bool) -> None:
         # Another triggerer may have closed the incident meanwhile, and only a save finds that out.
         if self._is_saved_first(alert):
             self._unsaved_messages[alert.alert_id] = now
         incident = self.record.incidents.get(alert.incident_id)
         if incident and alert.event == Event.MISS:
-            incident.release(now, was_heard=was_heard)
+            incident.release(now, was_delivered=was_delivered)
 
     def _shorten_message(self, delivery: Delivery, remaining: Sequence[SlaAlert]) -> None:
         """The audience never hears of the parts that are left out, so a later miss of one of those is news."""

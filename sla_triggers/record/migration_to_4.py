@@ -32,8 +32,6 @@ _RENAMED_IN_DEADLINE = {
     "counts_from": "earliest_run",
 }
 _RENAMED_IN_RECORD = {"open_warnings": "problems", "closed_warnings": "closed_problems"}
-_RENAMED_IN_STORMS = {"recent": "recent_misses"}
-_RENAMED_IN_MISSES = {"outstanding": "open"}
 #: An audience that no SLA has stands for all of the callbacks.
 _ALL_CALLBACKS = Audience("all", "")
 
@@ -42,23 +40,23 @@ def record_from_format_3(old: Any, old_lines: Sequence[str], run: Any) -> tuple[
     """
     Return a record's state and its lines.
 
-    Format 3 had all fields at the top of the state. Each part takes them all here, since loading ignores those that
-    are not its own.
+    Format 3 had all fields at the top of the state. Format 4 divides them among "storms", "watcher" and "monitor".
+    Each of these is given all the fields, since loading ignores unknown keys.
     """
-    reading_state = old.get("state", {})
+    monitor_state = old.get("state", {})
     state = _renamed(old, _RENAMED_IN_RECORD) | {
         "deadlines": [_watchers_deadline(progress, sla, run) for sla, progress in old.get("progress", {}).items()],
         "incidents": {key: _incident(incident) for key, incident in old.get("incidents", {}).items()},
         "repaired": {key: _left_incident(incident) for key, incident in old.get("repaired", {}).items()},
-        "storms": _renamed(old, _RENAMED_IN_STORMS),
+        "storms": _renamed(old, {"recent": "recent_misses"}),
         "watcher": old | {"earlier_misses": _checks(old.get("earlier_misses", {}))},
-        "monitor": old | {"read_until": reading_state.get("read_until")},
+        "monitor": old | {"read_until": monitor_state.get("read_until")},
     }
-    # A record that has come from format 2 has these in its state, and no lines.
+    # A record that has come from format 2 has no lines. What they would hold is in its state.
     lines = list(map(json.loads, old_lines))
-    lines += ({"rules": pair} for pair in reading_state.get("rules", {}).items())
-    lines += ({kind: pair} for kind in ("first_seen", "decided") for pair in reading_state.get(kind, ()))
-    lines += ({"owed": owed} for _, owed in reading_state.get("owed", ()))
+    lines += ({"rules": pair} for pair in monitor_state.get("rules", {}).items())
+    lines += ({kind: pair} for kind in ("first_seen", "decided") for pair in monitor_state.get(kind, ()))
+    lines += ({"owed": owed} for _, owed in monitor_state.get("owed", ()))
     lines = [{"deadline": _monitors_deadline(line["owed"], run)} if "owed" in line else line for line in lines]
     return state, list(map(json.dumps, lines))
 
@@ -94,7 +92,7 @@ def _left_incident(old: Any) -> Any:
 
 
 def _incident(old: Any) -> Any:
-    return old | {"misses": _renamed(old, _RENAMED_IN_MISSES)}
+    return old | {"misses": _renamed(old, {"outstanding": "open"})}
 
 
 def fill_in_what_format_3_lacks(record: Record) -> None:

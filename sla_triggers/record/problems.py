@@ -35,19 +35,20 @@ def report_problems(
     Warn of each problem that is new, and close each that is None.
 
     :param problems: By a key that stays the same for as long as the problem does.
-    :param all_with_prefix: These are all of the problems whose keys begin so, and any other such problem is closed.
+    :param all_with_prefix: An open problem whose key has this prefix is closed unless ``problems`` lists it.
     """
     known = journal.record.problems
     unlisted = dict.fromkeys(key for key in known if all_with_prefix and key.startswith(all_with_prefix))
     # The problems of one SLA go as one message, since an SLA can have the same problem with a thousand DAGs.
-    new: dict[tuple[str | None, str], dict[str, Problem]] = defaultdict(dict)
+    new_by_message: dict[tuple[str | None, str], dict[str, Problem]] = defaultdict(dict)
     for key, problem in {**unlisted, **problems}.items():
         if problem is None:
             close_problem(journal, key, now)
         elif key not in known:
-            new[problem.sla, "" if problem.sla else key][key] = problem
-    for (sla, _), together in new.items():
-        _warn(journal, sla, together, now)
+            message_key = (problem.sla, "") if problem.sla else (None, key)
+            new_by_message[message_key][key] = problem
+    for (sla, _), new_problems in new_by_message.items():
+        _warn(journal, sla, new_problems, now)
 
 
 def close_problem(journal: Journal, key: str, now: datetime, text: str | None = None) -> None:

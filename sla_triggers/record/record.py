@@ -60,7 +60,7 @@ class Record:
     #: Notes for people who read the record. Unlike problems, they are sent to nobody.
     warnings: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
-    #: The task has finished with this run.
+    #: True once the task has finished with this run. That can be well after ``closed``, since deliveries take time.
     ended: bool = False
     watcher: WatcherState = field(default_factory=WatcherState)
     monitor: MonitorState = field(default_factory=MonitorState)
@@ -70,7 +70,8 @@ class Record:
         """True if nothing is left to judge in this run."""
         if self.is_monitor:
             return self.monitor.is_over
-        return self.watcher.run_times is None and all(deadline.closed for deadline in self.deadlines.values())
+        is_timing_run = self.watcher.run_times is not None
+        return not is_timing_run and all(deadline.closed for deadline in self.deadlines.values())
 
     @property
     def has_finished_watching(self) -> bool:
@@ -138,7 +139,10 @@ class Record:
         """Keep the record small, however many deadlines are decided in one run."""
         if self.is_monitor:
             self.monitor.move_results_to_batches()
-            return
+        else:
+            self._drop_old_closed_incidents()
+
+    def _drop_old_closed_incidents(self) -> None:
         unsettled = {
             delivery.alert.incident_id
             for delivery in self.outbox.deliveries

@@ -40,9 +40,12 @@ def left_open(plan: Plan, record: Record) -> list[LeftIncident]:
     left = []
     for incident_id, incident in record.incidents.items():
         missed = [checks[check_id] for check_id in incident.misses.open]
-        rule = _current_rule(plan, missed[0]) if missed else None  # An incident of warnings has nothing to repair.
-        matters = rule and (rule.callbacks(Event.RECOVERY) or incident_id in held)
-        if rule and matters and record.outbox.notifications.awaits_recovery(incident_id):
+        if not missed:  # An incident of warnings has nothing to repair.
+            continue
+        rule = _current_rule(plan, missed[0])
+        if rule is None or not record.outbox.notifications.awaits_recovery(incident_id):
+            continue
+        if rule.callbacks(Event.RECOVERY) or incident_id in held:
             rule, deadline = _only_what_was_missed(rule, missed)
             left.append(LeftIncident(plan.only(rule), missed[0].position, record.run, deadline, incident_id))
     return left
@@ -60,25 +63,26 @@ def _current_rule(plan: Plan, missed: _MissedCheck) -> Rule | None:
 def _only_what_was_missed(rule: Rule, missed: Sequence[_MissedCheck]) -> tuple[Rule, Deadline]:
     """Cut an SLA and its deadline down to what a recovery needs. A storm closes as one, when all of it is repaired."""
     first, *others = missed
-    whole, key = first.deadline, first.key
-    deadline = Deadline(whole.key, whole.watched_by, timezone=whole.timezone)
-    rule = replace(rule, name=whole.sla)
-    if key != SHARED:
-        rule = replace(rule, tasks=(key,), decisive=first.decisive)
+    original = first.deadline
+    rule = replace(rule, name=original.sla)
+    if first.key != SHARED:
+        rule = replace(rule, tasks=(first.key,), decisive=first.decisive)
+    deadline = Deadline(original.key, original.watched_by, timezone=original.timezone)
     if others:
-        tasks = rule.decisive.union(*(other.decisive for other in others))
-        rule, key = replace(rule, tasks=tuple(sorted(tasks)), decisive=tasks), SHARED
+        tasks = rule.decisive.union(*(check.decisive for check in others))
+        rule = replace(rule, tasks=tuple(sorted(tasks)), decisive=tasks)
     else:
-        deadline = deadline.replace(task_limit=whole.task_limit, during=whole.during)
+        deadline = deadline.replace(task_limit=original.task_limit, during=original.during)
 
-    check = whole.checks[first.key]
+    key = SHARED if others else first.key
+    check = original.checks[first.key]
     kept = Check(check.outcome, check.reason, check.due_at, missed_at=check.missed_at, closed=True)
     kept = kept.replace(learned=check.learned, late_instances=check.late_instances)
     return rule, deadline.replace(checks={key: kept}, open_misses=frozenset([key]))
 
 
 def may_be_repaired(incident: LeftIncident, snapshot: Snapshot) -> bool:
-    """:param snapshot: Of the incident's run. Without the run's state, a skip by a timeout still looks like work."""
+    """True if the work looks done in this snapshot. Without the run's state, so does a task that a timeout skipped."""
     rule = incident.rule
     if not any(snapshot.tasks.get(task_id) for task_id in rule.tasks):  # The run has been deleted.
         return False
@@ -88,7 +92,7 @@ def may_be_repaired(incident: LeftIncident, snapshot: Snapshot) -> bool:
 
 
 def recovery_of(incident: LeftIncident, snapshot: Snapshot) -> SlaAlert | None:
-    """:param snapshot: Of the incident's run, with its state."""
+    """Return the recovery if the work has been repaired. The snapshot must have the state of the incident's run."""
     if not may_be_repaired(incident, snapshot):
         return None
     alerts = judge_run(incident.plan, incident.run, [incident.deadline.reopened()], snapshot).alerts

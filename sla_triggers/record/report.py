@@ -1,4 +1,4 @@
-"""The XCom ``sla_report``, as docs/record.md describes it. Reports read only this, since there may be 100,000."""
+"""The XCom ``sla_report``, as docs/record.md describes it. Reports skip its ``state``, as they may read 100,000."""
 
 from __future__ import annotations
 

@@ -31,7 +31,7 @@ class WatcherState:
     has_had_triggerer: bool = False
     #: When a worker first found that no triggerer was running the watcher any more.
     unwatched_since: datetime | None = None
-    #: People have been warned of that, which happens only once in a run.
+    #: True once people have been warned that no triggerer runs the watcher. They are warned only once in a run.
     warned_of_triggerer: bool = False
 
 

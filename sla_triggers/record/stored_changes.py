@@ -24,15 +24,19 @@ _SMALL = 8_000
 
 @dataclass
 class Base:
+    """Describes the last full copy of the record that was written."""
+
     digest: str
     size: int
     #: The position of each line, by its hash, which takes a tenth of the memory.
     positions: dict[int, int]
+    #: The total size of the changes that have been written since this base.
     written_since: int = 0
 
     @classmethod
     def of(cls, packed: str, whole: dict[str, Any]) -> Base:
-        return cls(stable_id(packed), len(packed), {hash(line): at for at, line in enumerate(whole.get("lines", ()))})
+        positions = {hash(line): position for position, line in enumerate(whole.get("lines", ()))}
+        return cls(stable_id(packed), len(packed), positions)
 
     @property
     def is_large(self) -> bool:
@@ -42,25 +46,25 @@ class Base:
         return self.written_since < self.size
 
     def changes_to(self, whole: dict[str, Any]) -> str | None:
-        """Return None if it is time for a new base."""
+        """Return the packed changes and count them as written, or return None if it is time for a new base."""
         if not self.is_large:
             return None
         lines = {hash(line): line for line in whole["lines"]}
         added = [line for key, line in lines.items() if key not in self.positions]
-        dropped = [at for key, at in self.positions.items() if key not in lines]
+        dropped = [position for key, position in self.positions.items() if key not in lines]
         packed = pack(whole | {"lines": added, "base": [self.digest, self.written_since, dropped]})
         self.written_since += len(packed)
         return packed if self.is_worth_keeping() else None
 
-    def with_changes(self, whole: dict[str, Any], changes: dict[str, Any], size: int) -> dict[str, Any]:
-        """:param whole: This base."""
-        digest, written_before, dropped = changes.pop("base")
+    def with_changes(self, base_record: dict[str, Any], changes: dict[str, Any], size: int) -> dict[str, Any]:
+        """Apply the changes, unless they were made to another base."""
+        digest, written_before, dropped_positions = changes.pop("base")
         if digest != self.digest:
-            return whole
-        self.written_since, dropped = written_before + size, set(dropped)
-        return changes | {
-            "lines": [one for at, one in enumerate(whole["lines"]) if at not in dropped] + changes["lines"]
-        }
+            return base_record
+        self.written_since = written_before + size
+        dropped = set(dropped_positions)
+        kept = [line for position, line in enumerate(base_record["lines"]) if position not in dropped]
+        return changes | {"lines": kept + changes["lines"]}
 
 
 def without_alerts(packed: str) -> Any:
@@ -73,12 +77,12 @@ def without_alerts(packed: str) -> Any:
 
 
 def load_monitor(
-    packed: str, read_changes: Callable[[], str | None], read: Callable[[str], Any] = unpack
+    packed: str, read_changes: Callable[[], str | None], decode: Callable[[str], Any] = unpack
 ) -> tuple[Record, Base]:
     with reading("record"):
-        whole = read(packed)
+        whole = decode(packed)
         base = Base.of(packed, whole)
     changes = read_changes() if base.is_large else None
     with reading("record"):
-        whole = base.with_changes(whole, read(changes), len(changes)) if changes else whole
+        whole = base.with_changes(whole, decode(changes), len(changes)) if changes else whole
         return load_monitor_record(whole), base

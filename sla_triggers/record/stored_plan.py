@@ -6,7 +6,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from sla_triggers.record.codec import FORMAT, convert, pack, reading, unpack
-from sla_triggers.record.migration_to_3 import current_plan
+from sla_triggers.record.migration_to_3 import plan_in_format_3
 from sla_triggers.spec.plan import Plan
 
 #: On MySQL a trigger's kwargs hold 65,535 bytes, and encryption adds a third. A larger plan goes in this XCom, and the
@@ -16,17 +16,17 @@ PLAN_KEY = "sla_plan"
 IN_XCOM = "xcom"
 
 # The runs of one DAG share one plan, which can be far larger than all else that a watcher holds.
-_in_use: WeakValueDictionary[str, Plan] = WeakValueDictionary()
+_live_plans: WeakValueDictionary[str, Plan] = WeakValueDictionary()
 
 
 def pack_plan(plan: Plan) -> str:
-    """Sorted, so that the DAG's hash does not change from one parse to the next."""
+    """The keys are sorted, so that the DAG's hash does not change from one parse to the next."""
     return pack({"format": FORMAT, "plan": plan}, is_sorted=True)
 
 
 def unpack_plan(packed: str) -> Plan:
     with reading("plan"):
-        return _in_use.get(packed) or _in_use.setdefault(packed, convert(current_plan(packed), Plan))
+        return _live_plans.get(packed) or _live_plans.setdefault(packed, convert(plan_in_format_3(packed), Plan))
 
 
 def split_plan(packed: str) -> tuple[str, str]:
@@ -47,4 +47,4 @@ def join_plan(in_xcom: str, in_trigger: str) -> str:
 
 def _recipients_in(plan: Any) -> list[dict[str, Any]]:
     groups = [group for rule in plan["rules"] for group in rule["recipients"].values()]
-    return [one for group in (*groups, plan.get("heartbeat", ())) for one in group]
+    return [recipient for group in (*groups, plan.get("heartbeat", ())) for recipient in group]

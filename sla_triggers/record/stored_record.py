@@ -46,13 +46,13 @@ from sla_triggers.spec.plan import Plan, Rule
 #: An alert that has reached every callback keeps this many of its tasks. Its summary keeps the full count.
 _MOST_TASKS_KEPT = 100
 _MOST_WAITED_FOR = 20
-_RECORD_IN_REPORT = ("run", "warnings", "errors", "ended")
-_RECORD_IN_STATE = ("incidents", "storms", "problems", "closed_problems", "repaired")
-_MONITOR_IN_STATE = ("read_until", "sla_names", "last_edit", "was_damaged", "batches", "batched_outcomes")
+_REPORT_FIELDS = ("run", "warnings", "errors", "ended")
+_STATE_FIELDS = ("incidents", "storms", "problems", "closed_problems", "repaired")
+_MONITOR_STATE_FIELDS = ("read_until", "sla_names", "last_edit", "was_damaged", "batches", "batched_outcomes")
 
 
 class _Line(Struct, omit_defaults=True):
-    """Each line has one of these fields."""
+    """One entry of a monitor's state, of which exactly one field is set. A pair is a key and a value of a dict."""
 
     settings: Plan | None = None
     rules: tuple[str, Rule] | None = None
@@ -96,7 +96,7 @@ class StoredRecord(NamedTuple):
             "lines": _all_lines(record),
         }
         if not record.monitor.is_over:  # If the Variable is lost, the run continues from its XCom.
-            report = report | {"state": state, "lines": _lines_that_airflow_lacks(record)}
+            report = report | {"state": state, "lines": _irreplaceable_lines(record)}
         return stored._replace(report=report, whole=whole, batches=_dump_batches(record), arguments=arguments)
 
 
@@ -107,7 +107,7 @@ def dump_record(record: Record) -> dict[str, Any]:
         "format": FORMAT,
         "dag_id": record.watched_dag_id,
         "run_id": record.run.run_id,
-        **{name: getattr(record, name) for name in _RECORD_IN_REPORT},
+        **{name: getattr(record, name) for name in _REPORT_FIELDS},
         "slas": [],
         "repaired": alerts["repaired"],
         "inherited": alerts["inherited"],
@@ -129,9 +129,10 @@ def dump_record(record: Record) -> dict[str, Any]:
 
 def _dump_alerts(record: Record) -> dict[str, list[dict[str, Any]]]:
     """Return the alerts with their deliveries, in three lists: "own", "repaired" and "inherited"."""
-    by_alert_id, lists = defaultdict(list), defaultdict(list)
+    by_alert_id = defaultdict(list)
     for delivery in record.outbox.deliveries:
         by_alert_id[delivery.alert.alert_id].append(delivery)
+    by_kind = defaultdict(list)
     for alert in record.outbox.alerts:
         deliveries = by_alert_id[alert.alert_id]
         if any(delivery.inherited for delivery in deliveries):
@@ -143,18 +144,18 @@ def _dump_alerts(record: Record) -> dict[str, list[dict[str, Any]]]:
         is_delivered = all(delivery.status == DeliveryStatus.DELIVERED for delivery in deliveries)
         kept = shortened(alert, _MOST_TASKS_KEPT) if is_delivered else alert
         states = [{name: value for name, value in vars(delivery).items() if name != "alert"} for delivery in deliveries]
-        lists[kind].append(vars(kept) | {"deliveries": states})
-    return lists
+        by_kind[kind].append(vars(kept) | {"deliveries": states})
+    return by_kind
 
 
 def _dump_sla(record: Record, deadline: Deadline) -> dict[str, Any]:
     result = result_of(deadline, record.reported_check(deadline), closed=deadline.closed)
-    under_way = [key for key, check in deadline.checks.items() if check.starts] or sorted(deadline.decisive)
+    waiting_for = [key for key, check in deadline.checks.items() if check.starts] or sorted(deadline.decisive)
     task_limit = None if deadline.during else deadline.limit_of(deadline.worst)
     tasks = deadline.reported_tasks
     return dict(
         msgspec.to_builtins(result, builtin_types=(datetime,)),
-        waiting_for=[] if deadline.closed else under_way[:_MOST_WAITED_FOR],
+        waiting_for=[] if deadline.closed else waiting_for[:_MOST_WAITED_FOR],
         tasks=tasks if len(tasks) <= _MOST_TASKS_KEPT else [],
         until=deadline.until,
         task_limit=task_limit.total_seconds() if task_limit else None,
@@ -173,9 +174,9 @@ def _dump_batches(record: Record) -> dict[str, dict[str, Any]]:
 
 
 def _pack_state(record: Record) -> str:
-    state = {name: getattr(record, name) for name in _RECORD_IN_STATE}
+    state = {name: getattr(record, name) for name in _STATE_FIELDS}
     if record.is_monitor:
-        return pack(state | {"monitor": {name: getattr(record.monitor, name) for name in _MONITOR_IN_STATE}})
+        return pack(state | {"monitor": {name: getattr(record.monitor, name) for name in _MONITOR_STATE_FIELDS}})
     watcher = dict(vars(record.watcher))
     if run_times := record.watcher.run_times:  # JSON's keys are text, so a dict with tuples for keys becomes pairs.
         watcher["run_times"] = vars(run_times) | {"instances": list(run_times.instances.items())}
@@ -193,7 +194,7 @@ def _all_lines(record: Record) -> list[str]:
     ]
 
 
-def _lines_that_airflow_lacks(record: Record) -> list[str]:
+def _irreplaceable_lines(record: Record) -> list[str]:
     """Return the deadlines that a monitor could not work out again, with their SLAs. There are usually few."""
     read_until = record.monitor.read_until or NEVER
 
@@ -219,7 +220,7 @@ def load_record(stored: Any) -> Record:
         deadlines = convert(state.pop("deadlines", []), list[Deadline])
         if run_times := state.get("watcher", {}).get("run_times"):
             run_times["instances"] = {tuple(key): times for key, times in run_times["instances"]}
-        state |= {name: stored[name] for name in _RECORD_IN_REPORT}
+        state |= {name: stored[name] for name in _REPORT_FIELDS}
         record = convert(state | {"watched_dag_id": report.dag_id, "is_monitor": report.monitor is not None}, Record)
         record.deadlines = {deadline.key: deadline for deadline in deadlines}
         for line in lines:
@@ -234,7 +235,7 @@ def load_record(stored: Any) -> Record:
 
 
 def _state_and_lines(stored: Any, version: int, *, is_monitor: bool) -> tuple[dict[str, Any], list[str]]:
-    """Return them in today's format. The report of a monitor's run that is over has neither."""
+    """Return the state and the lines in today's format. The report of a monitor's run that is over has neither."""
     if version < 3:
         state = monitor_state_from(stored) if is_monitor else watcher_state_from(stored)
     else:

@@ -12,7 +12,7 @@ from sla_triggers.forecast.past_runs import PastRun, TaskTimes
 from sla_triggers.incidents.silence import Silence
 from sla_triggers.record.backlog import Backlog
 from sla_triggers.record.codec import FORMAT, convert, format_of, pack, plain, reading, unpack
-from sla_triggers.record.migration_to_3 import incident_from
+from sla_triggers.record.migration_to_3 import left_incident_from
 from sla_triggers.record.migration_to_4 import backlog_from_format_3
 from sla_triggers.text.durations import Instant
 
@@ -26,7 +26,7 @@ def load_backlog(text: str) -> Backlog:
         stored = json.loads(text)
         version = format_of("backlog", stored)
         if version < 3:
-            backlog = {"incidents": list(map(incident_from, stored["incidents"]))}
+            backlog = {"incidents": list(map(left_incident_from, stored["incidents"]))}
         else:
             backlog = unpack(stored["packed"])
         return convert(backlog if version == FORMAT else backlog_from_format_3(backlog), Backlog)
@@ -42,7 +42,7 @@ def dump_silences(silences: Sequence[Silence]) -> str:
 
 
 def load_silences(text: str) -> list[Silence]:
-    """The Variable can be edited by hand, and what is wrong in it must fail here and not beside an alert."""
+    """The Variable can be edited by hand, and a mistake in it must raise here, not while an alert is being sent."""
     with reading("list of silences"):
         stored = json.loads(text)
         format_of("list of silences", stored)
@@ -53,16 +53,19 @@ class _StoredRun(Struct):
     run_id: str
     scheduled_start: Instant
     started_at: Instant
-    #: Three numbers for each task of the history. One flat list is quick to parse.
+    #: The three ``TaskTimes`` of each task of the history in turn. One flat list is quick to parse.
     times: list[float | None]
 
 
 def dump_history(history: Sequence[PastRun]) -> str:
-    ids = sorted({task_id for run in history for task_id in run.tasks})
-    times = ([number for one in ids for number in run.tasks.get(one, (None, None, None))] for run in history)
-    runs = (_StoredRun(*run[:3], own) for run, own in zip(history, times, strict=True))
-    # One call per run, so that another thread gets its turn in between.
-    return pack({"format": FORMAT, "tasks": ids, "runs": [msgspec.json.encode(run).decode() for run in runs]})
+    task_ids = sorted({task_id for run in history for task_id in run.tasks})
+    # Each run is encoded by itself, so that another thread gets its turn in between.
+    return pack({"format": FORMAT, "tasks": task_ids, "runs": [_dump_run(run, task_ids) for run in history]})
+
+
+def _dump_run(run: PastRun, task_ids: Sequence[str]) -> str:
+    times = [seconds for task_id in task_ids for seconds in run.tasks.get(task_id, (None, None, None))]
+    return msgspec.json.encode(_StoredRun(run.run_id, run.scheduled_start, run.started_at, times)).decode()
 
 
 def load_history(packed: str) -> list[PastRun]:
@@ -74,5 +77,5 @@ def load_history(packed: str) -> list[PastRun]:
 
 def _past_run(run: _StoredRun, task_ids: Sequence[str]) -> PastRun:
     columns = zip(task_ids, run.times[::3], run.times[1::3], run.times[2::3], strict=True)
-    tasks = {one: TaskTimes(start or 0.0, end, longest) for one, start, end, longest in columns if end is not None}
+    tasks = {task: TaskTimes(start or 0.0, end, longest) for task, start, end, longest in columns if end is not None}
     return PastRun(run.run_id, run.scheduled_start, run.started_at, tasks)

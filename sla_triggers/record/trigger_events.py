@@ -36,9 +36,12 @@ def dump_outcome(
         "deadline": check.due_at,
         "noticed_at": noticed_at,
         "finished_at": check.finish and check.finish.at,
-        "tasks": [
-            {key: one for key, one in vars(task).items() if one or "date" not in key} for task in late[:_MOST_LISTED]
-        ],
+        "tasks": list(map(_dump_task, late[:_MOST_LISTED])),
         "not_found": not_found[:_MOST_LISTED],
     }
     return dict(plain(payload))
+
+
+def _dump_task(task: TaskState) -> dict[str, Any]:
+    """A date that is not known is left out."""
+    return {name: value for name, value in vars(task).items() if value or name not in ("start_date", "end_date")}

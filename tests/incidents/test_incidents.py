@@ -18,7 +18,7 @@ PAUSED_UNTIL_TEN = {
 
 
 def short(alerts):
-    return [(one.event, f"{one.noticed_at:%H:%M}") for one in alerts]
+    return [(alert.event, f"{alert.noticed_at:%H:%M}") for alert in alerts]
 
 
 def both(callback):
@@ -45,20 +45,20 @@ def scheduled(dag_id, schedule, **keywords):
 
 def test_each_team_hears_once_and_gets_its_own_recovery():
     alerts = simulate(two_teams(), PAUSED_UNTIL_TEN, dags=chain_of_dags())
-    assert [(one.labels["team"], *short([one])[0]) for one in alerts] == [
+    assert [(alert.labels["team"], *short([alert])[0]) for alert in alerts] == [
         ("finance", "miss", "09:00"),
         ("growth", "miss", "09:00"),
         ("growth", "recovery", "12:00"),
         ("finance", "recovery", "13:00"),
     ]
-    first, second, third, fourth = (one.incident_id for one in alerts)
+    first, second, third, fourth = (alert.incident_id for alert in alerts)
     assert first == fourth != second == third
 
 
 @pytest.mark.parametrize("group_by", [[], "Owner"])
 def test_group_by_can_make_one_audience_of_all(group_by):
     miss, recovery = simulate(two_teams(group_by=group_by), PAUSED_UNTIL_TEN, dags=chain_of_dags())
-    assert ([one.asset for one in miss.related], short([recovery])) == (["marts"], [("recovery", "13:00")])
+    assert ([alert.asset for alert in miss.related], short([recovery])) == (["marts"], [("recovery", "13:00")])
 
 
 def test_group_by_refuses_a_label_that_nothing_has():
@@ -81,7 +81,10 @@ def test_each_callback_has_its_own_incident_and_its_recovery_callback_closes_tha
 
 def test_every_team_hears_that_the_monitor_is_blind():
     alerts = simulate(two_teams(), {f"d{number}": [] for number in range(5001)})
-    assert [(one.reason, one.labels["team"]) for one in alerts] == [("unverified", "finance"), ("unverified", "growth")]
+    assert [(alert.reason, alert.labels["team"]) for alert in alerts] == [
+        ("unverified", "finance"),
+        ("unverified", "growth"),
+    ]
 
 
 def test_the_data_closes_the_incident_though_a_later_task_fails():
@@ -121,7 +124,7 @@ def test_a_silence_of_a_dag_holds_its_assets_and_with_downstream_all_that_it_cau
     ]
     silence = {"target": "ingest", "start": "0m", "end": None} | silence if isinstance(silence, dict) else silence
     alerts = play(slas, {"ingest": [("0m", None, "paused")]}, dags=chain_of_dags(), silences=[silence], until="17h")
-    assert [one.asset for one in alerts] == heard
+    assert [alert.asset for alert in alerts] == heard
 
 
 @pytest.mark.parametrize(
@@ -163,7 +166,10 @@ def test_five_failed_runs_are_one_miss_and_one_recovery():
 def test_a_monthly_dag_that_failed_stays_open_until_its_next_run():
     runs = [("27d", "27d1h", "failed"), ("55d", "55d1h")]
     alerts = play(Sla("3h", dag="close"), {scheduled("close", "@monthly"): runs})
-    assert [(one.event, f"{one.noticed_at:%m-%d}") for one in alerts] == [("miss", "02-01"), ("recovery", "03-01")]
+    assert [(alert.event, f"{alert.noticed_at:%m-%d}") for alert in alerts] == [
+        ("miss", "02-01"),
+        ("recovery", "03-01"),
+    ]
 
 
 def test_a_late_run_that_is_deleted_closes_its_incident_within_the_hour(monkeypatch):
@@ -191,14 +197,14 @@ def test_it_repeats_every_four_hours_with_the_count_or_with_none_at_each_miss():
     *misses, _ = paused_for(9, 5)
     assert short(misses) == [("miss", "00:05"), ("miss", "04:05"), ("miss", "08:05")]
     assert misses[1].summary.startswith("48 more misses since the last message")
-    assert Counter(one.event for one in paused_for(1, 5, repeat_after=None)) == {"miss": 12, "recovery": 1}
+    assert Counter(alert.event for alert in paused_for(1, 5, repeat_after=None)) == {"miss": 12, "recovery": 1}
 
 
 def test_three_runs_that_hang_one_after_another_are_one_incident():
     runs = [(f"{hour}h", "5h") for hour in (1, 2, 3)]
     alerts = play(Sla("30m", dag="sales", remind_every="2h"), {"sales": runs})
     assert short(alerts) == [("miss", "01:30"), ("miss", "03:30"), ("recovery", "05:00")]
-    assert len({one.incident_id for one in alerts}) == 1
+    assert len({alert.incident_id for alert in alerts}) == 1
 
 
 @pytest.mark.parametrize("stagger", [0, 0.2])
@@ -207,23 +213,25 @@ def test_a_watchers_storm_is_21_messages_and_the_rest_close_as_one(stagger):
         tasks = steps(*(f"t{number}" for number in range(200 if not stagger else 40)))
         sla = watcher(sla="10m", watch="*", since="task_start")
     alerts = simulate(sla, {task: (stagger * number, 1200 + number // 20) for number, task in enumerate(tasks)})
-    misses, recoveries = ([one for one in alerts if one.event == event] for event in ("miss", "recovery"))
-    assert (len(misses), sum(1 + len(one.related) for one in misses)) == (21, len(tasks))
-    assert sorted(one.incident_id for one in misses) == sorted(one.incident_id for one in recoveries)
+    misses, recoveries = ([alert for alert in alerts if alert.event == event] for event in ("miss", "recovery"))
+    assert (len(misses), sum(1 + len(alert.related) for alert in misses)) == (21, len(tasks))
+    assert sorted(alert.incident_id for alert in misses) == sorted(alert.incident_id for alert in recoveries)
 
 
 def test_twenty_late_tasks_are_one_reminder_a_minute():
     with new_dag():
         tasks = steps(*(f"t{number}" for number in range(20)))
         sla = watcher(sla="10m", watch="*", since="task_start", remind_every="1m")
-    reminders = [one for one in simulate(sla, {task: (at, "70m") for at, task in enumerate(tasks)}) if one.reminder]
-    assert (len(reminders), {len(one.related) for one in reminders}) == (59, {19})
+    reminders = [
+        alert for alert in simulate(sla, {task: (start, "70m") for start, task in enumerate(tasks)}) if alert.reminder
+    ]
+    assert (len(reminders), {len(alert.related) for alert in reminders}) == (59, {19})
 
 
 def test_a_thousand_dags_that_miss_for_a_thousand_reasons_are_21_messages():
     alerts = play(Sla("1h", dag="*"), {f"d{number}": [("1m", "2h")] for number in range(1000)})
-    assert Counter(one.event for one in alerts) == {"miss": 21, "recovery": 21}
-    assert sum(1 + len(one.related) for one in alerts if one.event == "miss") == 1000
+    assert Counter(alert.event for alert in alerts) == {"miss": 21, "recovery": 21}
+    assert sum(1 + len(alert.related) for alert in alerts if alert.event == "miss") == 1000
 
 
 def test_a_summary_has_at_most_a_thousand_characters_and_keeps_its_runbook():
@@ -250,7 +258,7 @@ CHRISTMAS = {"timezone": "UTC", "holidays": ["2026-12-25"]}
 def test_no_reminder_comes_outside_the_hours(timing, reminded):
     start = datetime(2026, 12, 24, 8, tzinfo=timezone.utc)
     alerts = play(Sla(**timing, watch="asset:x", remind_every="8h"), {"asset:x": []}, run_start=start, until="4d10h")
-    assert [f"{one.noticed_at:%a %H:%M}" for one in alerts if one.reminder] == reminded
+    assert [f"{alert.noticed_at:%a %H:%M}" for alert in alerts if alert.reminder] == reminded
 
 
 def test_a_watchers_reminders_keep_to_its_hours_too():
@@ -292,7 +300,7 @@ def test_several_times_follow_a_schedule_in_a_watcher_and_a_monitor():
 def test_an_exclamation_mark_leaves_dags_out(dags):
     late = [("1m", "2h")]
     timeline = {"sales_eu": late, "other": late, scheduled("sales_test", None, tags=["scratch"]): late}
-    assert {one.dag_id for one in play(Sla("1h", dag=dags), timeline)} == {"sales_eu"}
+    assert {alert.dag_id for alert in play(Sla("1h", dag=dags), timeline)} == {"sales_eu"}
 
 
 @pytest.mark.parametrize("watch", [["*", "!tidy"], "!tidy", "!t*"])
@@ -302,14 +310,13 @@ def test_an_exclamation_mark_leaves_tasks_out(watch):
         inside = watcher(sla="1h", watch=watch)
     for timeline, events in (({"load": (0, 60), "tidy": (60, "2h")}, []), ({"load": (0, 60, "failed")}, ["miss"])):
         outside = play(Sla("1h", dag="sales", watch=watch), {dag: [{"start": "1m", "tasks": timeline}]}, until="3h")
-        assert [one.event for one in simulate(inside, timeline)] == [one.event for one in outside] == events
+        assert [alert.event for alert in simulate(inside, timeline)] == [alert.event for alert in outside] == events
 
 
 def test_an_exclamation_mark_leaves_assets_out_and_a_typo_after_it_is_refused():
     for watch in (["asset:*", "!tmp_*"], "!asset:tmp_*", "asset: !tmp_*"):
-        assert [one.asset for one in play(Sla("1h", watch=watch), {"asset:a": [], "asset:tmp_b": []}, until="2h")] == [
-            "a"
-        ]
+        alerts = play(Sla("1h", watch=watch), {"asset:a": [], "asset:tmp_b": []}, until="2h")
+        assert [alert.asset for alert in alerts] == ["a"]
     with new_dag(), pytest.raises(ValueError, match="The nearest is 'tidy'"):
         steps("load", "tidy")
         watcher(sla="1h", watch="!tidi").prepare_template()

@@ -46,24 +46,24 @@ def test_refusals(keywords, fix):
 
 
 def test_a_target_as_people_type_it():
-    assert {Sla("1h", target=one).target for one in ("99.5%", " 99,5 % ", 0.995, "99.5 percent")} == {0.995}
+    assert {Sla("1h", target=typed).target for typed in ("99.5%", " 99,5 % ", 0.995, "99.5 percent")} == {0.995}
 
 
 @pytest.mark.parametrize("since", ["run_start", "task_start"])
 def test_reminders_count_from_1_in_one_incident_and_stop_at_the_recovery(since):
     alerts = simulate(chain(sla="1h", watch="extract", since=since, remind_every="30m"), minutes(140, 1, 1))
-    assert [(one.event, one.reminder, f"{one.noticed_at:%H:%M}") for one in alerts] == [
+    assert [(alert.event, alert.reminder, f"{alert.noticed_at:%H:%M}") for alert in alerts] == [
         ("miss", 0, "01:00"),
         ("miss", 1, "01:30"),
         ("miss", 2, "02:00"),
         ("recovery", 0, "02:20"),
     ]
-    assert (len({one.incident_id for one in alerts}), len({one.alert_id for one in alerts})) == (1, 4)
+    assert (len({alert.incident_id for alert in alerts}), len({alert.alert_id for alert in alerts})) == (1, 4)
     assert alerts[2].summary.startswith("Reminder 2: sales: extract is still running after 2h")
 
 
 def test_a_monitor_reminds_once_of_an_outage_however_many_deadlines_it_takes():
     slas = [Sla(deadline="09:00", watch=Asset(name), remind_every="20h") for name in ("marts", "board_pack")]
     alerts = play(slas, {"ingest": [("0m", None, "paused")]}, dags=chain_of_dags(), until="55h")
-    assert [(one.reminder, len(one.related)) for one in alerts] == [(0, 1), (1, 1), (0, 1), (2, 1)]
-    assert len({one.incident_id for one in alerts}) == 1
+    assert [(alert.reminder, len(alert.related)) for alert in alerts] == [(0, 1), (1, 1), (0, 1), (2, 1)]
+    assert len({alert.incident_id for alert in alerts}) == 1

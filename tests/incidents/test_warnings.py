@@ -29,10 +29,10 @@ def behind_a_paused_dag(count):
 def test_all_that_waits_behind_one_dag_is_one_warning_for_each_team(count):
     alerts = play(Sla(deadline="09:00", dag="mart*", warn_before="30m"), behind_a_paused_dag(count))
     for team in ("finance", "growth"):
-        own = [alert for alert in alerts if alert.labels["owner"] == team]
-        assert short(own) == [("warning", "08:30"), ("miss", "09:00"), ("recovery", "12:00")]
-        assert [len(alert.related) + 1 for alert in own[:2]] == [count / 2] * 2
-        assert len({alert.incident_id for alert in own}) == 1
+        of_team = [alert for alert in alerts if alert.labels["owner"] == team]
+        assert short(of_team) == [("warning", "08:30"), ("miss", "09:00"), ("recovery", "12:00")]
+        assert [len(alert.related) + 1 for alert in of_team[:2]] == [count / 2] * 2
+        assert len({alert.incident_id for alert in of_team}) == 1
 
 
 @pytest.mark.parametrize(("every", "limit"), [(1, "50s"), (5, "4m"), (60, "30m")])

@@ -28,7 +28,7 @@ from tests.record.test_released import lost
 from tests.simulation.platform import Storage
 
 STORED = json.loads((ROOT / "tests" / "fixtures" / "in-flight-2.json").read_text())
-TRIGGERS = {one["dag_id"]: one for one in STORED["triggers"]}
+TRIGGERS = {trigger["dag_id"]: trigger for trigger in STORED["triggers"]}
 
 
 def key_of(row):
@@ -36,11 +36,11 @@ def key_of(row):
 
 
 def storage():
-    found = Storage()
-    found.variables = dict(STORED["variables"])
+    filled = Storage()
+    filled.variables = dict(STORED["variables"])
     for xcom in STORED["xcoms"]:
-        found.set_xcom(key_of(xcom), xcom["key"], xcom["value"])
-    return found
+        filled.set_xcom(key_of(xcom), xcom["key"], xcom["value"])
+    return filled
 
 
 def variables(kind):

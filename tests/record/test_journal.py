@@ -41,11 +41,11 @@ class Recorded:
         )
 
     def lines(self, level=0):
-        return [one.text for one in self.requests if isinstance(one, Log) and one.level >= level]
+        return [request.text for request in self.requests if isinstance(request, Log) and request.level >= level]
 
     @property
     def metrics(self):
-        return [one.name for one in self.requests if isinstance(one, Metric)]
+        return [request.name for request in self.requests if isinstance(request, Metric)]
 
 
 def test_a_new_watcher_says_what_is_due_and_who_hears():
@@ -82,7 +82,10 @@ def test_the_lag_of_a_miss_counts_from_its_deadline_and_of_a_failure_from_when_i
     late.look(11, "running"), failed.look(3, "failed")
     for recorded in (late, failed):
         recorded.journal.delivered(recorded.record.outbox.deliveries[0], at(12))
-    assert [one.requests[-1].duration for one in (late, failed)] == [timedelta(seconds=2), timedelta(seconds=9)]
+    assert [recorded.requests[-1].duration for recorded in (late, failed)] == [
+        timedelta(seconds=2),
+        timedelta(seconds=9),
+    ]
 
 
 def test_a_fault_that_repeats_gives_one_warning():

@@ -88,7 +88,7 @@ def test_a_format_1_record_opens_whole():
     record = load_record(RECORD)
     assert not lost(dump_record(record), RECORD)
     assert dump_record(load_record(dump_record(record))) == dump_record(record)
-    assert [(one.alert.event, one.callback) for one in record.outbox.deliverable] == [("miss", "print")]
+    assert [(delivery.alert.event, delivery.callback) for delivery in record.outbox.deliverable] == [("miss", "print")]
     rows = rows_of(json.dumps(RECORD), Source("sales", "r1", "sla", "deferred"))
     assert [(row.outcome, row.lateness) for row in rows] == [
         ("missed", None),

@@ -1,4 +1,4 @@
-"""Finds which of the incidents that watchers left open have been repaired. Later watchers ask, and so do monitors."""
+"""Finds the incidents that ended watchers left open, and whose work has since been repaired, such as by a rerun."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from sla_triggers.record.repairs import may_be_repaired, recovery_of
 async def claim_repaired(
     dag_id: str, incidents: Sequence[LeftIncident], claimant: str, now: datetime
 ) -> list[tuple[LeftIncident, SlaAlert]]:
-    """Return the incidents whose recovery the claimant is now to send, each with that recovery."""
+    """Return the incidents that the claimant, a later watcher or a monitor, is to close, each with its recovery."""
     if not incidents:
         return []
     # The first read leaves out the runs' own states, which cost a request each.

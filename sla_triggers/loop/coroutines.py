@@ -37,7 +37,7 @@ class Paused(Generic[T]):
 
 
 class Background:
-    """Runs one coroutine at a time beside the loop's other work. The coroutine must handle its own errors."""
+    """Interleaves one coroutine with the loop's other work, in one thread. The coroutine must handle its own errors."""
 
     def __init__(self) -> None:
         self._paused: Paused[None] | None = None

@@ -20,7 +20,7 @@ TIMEOUT_SLACK = timedelta(seconds=65)
 RENEWAL_MARGIN = timedelta(seconds=10)
 #: How often a watcher with no working trigger looks from a worker.
 INTERVAL_WITHOUT_TRIGGER = timedelta(minutes=3)
-#: The longest first deferral. Only its timeout can show that no triggerer runs; with one, it costs a worker's visit.
+#: The first deferral is this short, since only a timeout reveals a missing triggerer. Renewing it costs a worker slot.
 FIRST_DEFERRAL = timedelta(minutes=6)
 #: A ``TriggererCallback`` that keeps failing is tried on a worker this often, in case only the triggerer is at fault.
 _WORKER_ATTEMPT_INTERVAL = timedelta(minutes=15)
@@ -32,7 +32,7 @@ def earliest_resume(deferred_at: datetime | None, now: datetime) -> datetime:
     return deferred_at + SHORTEST_DEFERRAL if deferred_at else now
 
 
-def time_to_leave(
+def hand_off_time(
     start: Start, worker_needed_at: datetime | None, now: datetime, *, renews_deferral: bool
 ) -> datetime | None:
     """Return when a loop that is not over should hand off, if ever."""
@@ -48,10 +48,9 @@ def time_to_leave(
     return min(moments, default=None)
 
 
-def defer(source: Source, record: Record, start: Start, now: datetime) -> HandOff:
+def next_deferral(source: Source, record: Record, start: Start, now: datetime) -> HandOff:
     """Return the deferral with which a loop leaves its worker."""
-    deliverable = record.outbox.deliverable
-    retries = [max(delivery.retry_at or now, now) for delivery in deliverable]
+    retries = [max(delivery.retry_at or now, now) for delivery in record.outbox.deliverable]
     moment = min(filter(None, [source.next_look_at(), *retries]), default=None)
     if start.reason in (StartReason.TRIGGER_FAILED, StartReason.TRIGGER_FAILED_EARLIER):
         # Our trigger would fail again at once, perhaps because the triggerer lacks this package.
@@ -59,31 +58,32 @@ def defer(source: Source, record: Record, start: Start, now: datetime) -> HandOf
         return HandOff(
             Place.TRIGGERER, now + wait, wait + TIMEOUT_SLACK, only_wait=True, trigger_fails=source.looks_from_worker
         )
-
-    def timeout_for(due_at: datetime) -> timedelta:
-        return max(due_at - now, timedelta(0)) + TIMEOUT_SLACK
-
-    timeouts = [timeout_for(_worker_due_at(delivery, now)) for delivery in deliverable]
-    timeouts += [timeout_for(delivery.silence.until) for delivery in record.outbox.held if delivery.silence]
-    if not (record.closed and timeouts):
+    timeouts = [timeout_for(_worker_attempt_at(delivery, now), now) for delivery in record.outbox.deliverable]
+    timeouts += [timeout_for(delivery.silence.until, now) for delivery in record.outbox.held if delivery.silence]
+    waits_only_for_deliveries = record.closed and bool(timeouts)
+    if not waits_only_for_deliveries:
         timeouts.append(source.longest_deferral(now))
     if start.reason == StartReason.TIMED_OUT and source.looks_from_worker:
         # No triggerer is running, so only the timeout brings the next look.
         timeouts.append(INTERVAL_WITHOUT_TRIGGER)
         if moment:
-            timeouts.append(timeout_for(moment))
+            timeouts.append(timeout_for(moment, now))
     timeout = min(timeouts)
     return HandOff(Place.TRIGGERER, moment or now + timeout, timeout)
 
 
-def _worker_due_at(delivery: Delivery, now: datetime) -> datetime:
+def timeout_for(due_at: datetime, now: datetime) -> timedelta:
+    return max(due_at - now, timedelta(0)) + TIMEOUT_SLACK
+
+
+def _worker_attempt_at(delivery: Delivery, now: datetime) -> datetime:
     if delivery.place == Place.WORKER:
         return delivery.retry_at or now
     return now + _WORKER_ATTEMPT_INTERVAL
 
 
-def wait_for_record(plan: Plan, start: Start, now: datetime) -> HandOff | None:
-    """Leave a worker that cannot reach its record, and come back; unless the run has been held open long enough."""
+def deferral_without_record(plan: Plan, start: Start, now: datetime) -> HandOff | None:
+    """Return a short deferral for a worker that cannot reach its record, or None once the run is too old for that."""
     longest = max(rule.within or timedelta(days=1) for rule in plan.rules) + plan.options.recovery_timeout
     if start.run_started_at is None or now > start.run_started_at + longest:
         return None

@@ -40,14 +40,14 @@ class Deliveries:
         self._journal, self._record, self._outbox = journal, journal.record, journal.record.outbox
         self._start, self._queue, self._begin_save = start, queue, begin_save
         self._under_way: dict[tuple[str, str], Delivery] = {}
-        #: The keys of the deliveries that have had their attempt on this worker.
-        self._attempted: set[tuple[str, str]] = set()
+        #: The keys of the deliveries that have had their attempt on this worker, or are left for its next visit.
+        self._done_on_worker: set[tuple[str, str]] = set()
         #: The keys of the deliveries that keep failing in the triggerer, which may itself be at fault.
         self._to_try_on_worker: set[tuple[str, str]] = set()
         self._saved_at = LONG_AGO
         self._first_failure_at: datetime | None = None
-        #: The index in which outdated messages were last looked for. Any change makes a new index.
-        self._last_searched: Notifications | None = None
+        #: What ``drop_outdated`` last checked. The outbox makes a new ``Notifications`` whenever it changes.
+        self._checked_for_outdated: Notifications | None = None
         if not start.on_worker and not self._record.closed:
             by_path = {recipient.path: recipient for recipient in journal.plan.recipients if recipient.path}
             for recipient in by_path.values():
@@ -63,14 +63,15 @@ class Deliveries:
 
     @property
     def has_delivered_on_worker(self) -> bool:
-        return any(delivery.key in self._attempted for delivery in self._outbox.with_status(DeliveryStatus.DELIVERED))
+        delivered = self._outbox.with_status(DeliveryStatus.DELIVERED)
+        return any(delivery.key in self._done_on_worker for delivery in delivered)
 
     def owes_an_attempt(self) -> bool:
         """Each callback gets a first attempt, and one on a worker, before the watcher may leave it to the next."""
         return self.under_way or any(
             not delivery.attempts
             or delivery.key in self._to_try_on_worker
-            or (self._start.on_worker and delivery.key not in self._attempted)
+            or (self._start.on_worker and delivery.key not in self._done_on_worker)
             for delivery in self._outbox.deliverable
         )
 
@@ -78,42 +79,37 @@ class Deliveries:
         deliverable = self._outbox.deliverable
         if any(delivery.key in self._to_try_on_worker for delivery in deliverable):
             return now
-        return min(
-            (delivery.retry_at or now for delivery in deliverable if delivery.place == Place.WORKER), default=None
-        )
+        for_worker = (delivery for delivery in deliverable if delivery.place == Place.WORKER)
+        return min((delivery.retry_at or now for delivery in for_worker), default=None)
 
     def retry_times(self) -> list[datetime]:
         return [delivery.retry_at for delivery in self._outbox.deliverable if delivery.retry_at]
 
-    def save_timeouts(self) -> list[datetime]:
-        """Return when the messages that wait for a save are sent without one."""
-        return list(map(self._journal.waits_for_save_until, self._outbox.deliverable))
-
     def drop_outdated(self) -> None:
         """A channel that comes back should get what is true now, and not each warning and reminder that it missed."""
         notifications = self._outbox.notifications
-        if notifications is not self._last_searched:
-            self._last_searched = notifications
+        if notifications is not self._checked_for_outdated:
+            self._checked_for_outdated = notifications
             waiting = (delivery for delivery in self._outbox.pending if delivery.key not in self._under_way)
             if outdated := set(filter(notifications.is_outdated, waiting)):
                 self._journal.drop_outdated(outdated)
 
-    def due(self, now: datetime, *, is_leaving: bool = False) -> list[Delivery]:
-        """:param is_leaving: Begin no retry. Callbacks that hang in turn could keep the watcher from its worker."""
+    def due(self, now: datetime, *, must_hand_off: bool = False) -> list[Delivery]:
+        """:param must_hand_off: Leave out retries, since callbacks that hang in turn could block the hand-off."""
 
         def is_due(delivery: Delivery) -> bool:
             if delivery.key in self._under_way or self._journal.waits_for_save_until(delivery) > now:
                 return False
             if self._start.on_worker:
-                return delivery.key not in self._attempted
-            is_time = delivery.retry_at is None or (delivery.retry_at <= now and not is_leaving)
+                return delivery.key not in self._done_on_worker
+            is_time = delivery.retry_at is None or (delivery.retry_at <= now and not must_hand_off)
             return is_time and delivery.place == Place.TRIGGERER
 
         return list(filter(is_due, self._outbox.deliverable))
 
-    def next_request(self, now: datetime, *, is_leaving: bool) -> Request | None:
-        """The triggerer begins all that is due at once. A worker makes one call at a time."""
-        due = self.due(now, is_leaving=is_leaving)
+    def next_request(self, now: datetime, *, must_hand_off: bool) -> Request | None:
+        """Queue every attempt that is due in the triggerer, or only the next attempt on a worker."""
+        due = self.due(now, must_hand_off=must_hand_off)
         if not due:
             return None
         notifications = self._outbox.notifications
@@ -127,7 +123,7 @@ class Deliveries:
         else:
             for delivery in due:
                 self._begin(delivery, notifications, now)
-        # The requests are queued by now. This one has the loop decide again as soon as they are out.
+        # A sleep of no length makes the loop decide again as soon as the driver has taken the queued requests.
         return SleepUntil(now)
 
     def _begin(
@@ -137,16 +133,20 @@ class Deliveries:
             self._journal.give_up(delivery, "it is held until its miss has been delivered")
             return
         request = self._request_for(delivery, now)
-        if not self._start.on_worker:
-            if not (request and request.recipient.path):
-                self._journal.move_to_worker(delivery, "the DAG has changed since the alert")
-                return
-        elif request is None or delivery.interruptions >= MOST_INTERRUPTIONS:
-            self._journal.give_up(delivery, None if request else "the callback is no longer in the DAG")
-            return
+        can_run_in_triggerer = request and request.recipient.path
+        if not self._start.on_worker and not can_run_in_triggerer:
+            self._journal.move_to_worker(delivery, "the DAG has changed since the alert")
+        elif request is None:
+            self._journal.give_up(delivery, "the callback is no longer in the DAG")
+        elif self._start.on_worker and delivery.interruptions >= MOST_INTERRUPTIONS:
+            self._journal.give_up(delivery)
         else:
-            self._attempted.add(delivery.key)
-            if delivery.place == Place.TRIGGERER and not self._start.is_last:
+            self._queue_attempt(delivery, request, now, save_first=save_first)
+
+    def _queue_attempt(self, delivery: Delivery, request: Deliver, now: datetime, *, save_first: bool) -> None:
+        if self._start.on_worker:
+            self._done_on_worker.add(delivery.key)
+            if delivery.place == Place.TRIGGERER and not self._start.is_last_loop:
                 why = "its last attempt failed" if delivery.error else "a worker noticed the alert"
                 self._journal.runs_on_worker(delivery.callback, why)
         delivery.begin_attempt(now, on_worker=self._start.on_worker)
@@ -176,11 +176,11 @@ class Deliveries:
     def on_attempted(self, request: Deliver, error: BaseException | None, now: datetime) -> None:
         delivery = self._under_way.pop((request.alert.alert_id, request.recipient.label))
         if error is None:
-            if self._start.on_worker:
+            if self._start.on_worker:  # begin_attempt counted an interruption in advance, in case the worker died.
                 delivery.interruptions -= 1
             self._journal.delivered(delivery, now)
             return
-        self._last_searched = None  # The message may have become outdated during the attempt.
+        self._checked_for_outdated = None  # The message may have become outdated during the attempt.
         if isinstance(error, CannotRunInTriggerer):
             self._journal.move_to_worker(delivery, str(error))
             return
@@ -193,7 +193,7 @@ class Deliveries:
         alert = delivery.alert
         # A warning or a miss that is still true is worth sending at any age, and its recovery must not come alone.
         is_too_old = now - alert.noticed_at > DELIVERED_WITHIN and not self._record.is_open(alert.incident_id)
-        if self._start.is_last or is_too_old:
+        if self._start.is_last_loop or is_too_old:
             self._journal.give_up(delivery)
             return
         delivery.place, delivery.retry_at = recipient.place, next_attempt_at(delivery, self._record.run, now)
@@ -208,4 +208,4 @@ class Deliveries:
         for delivery in self.due(now):
             if delivery.attempts and delivery.callback == failed.callback:
                 delivery.retry_at = failed.retry_at
-                self._attempted.add(delivery.key)
+                self._done_on_worker.add(delivery.key)

@@ -23,7 +23,7 @@ class HistoryKeeper:
         plan = journal.plan
         self._zone, self._journal, self._start = plan.timezone, journal, start
         self._owner = journal.record.run.dag_id, journal.record.run.watcher_id
-        self._count = max([USUAL_RUNS, *(rule.learned.runs for rule in plan.rules if rule.learned)])
+        self._runs_to_keep = max([USUAL_RUNS, *(rule.learned.runs for rule in plan.rules if rule.learned)])
 
     async def update(self, dag_id: str, added: Sequence[PastRun] = ()) -> list[PastRun] | None:
         """Return the history with these runs in it, or None if it is out of reach."""
@@ -31,7 +31,7 @@ class HistoryKeeper:
             if attempt and not self._start.on_worker:
                 await AwaitLook(RETRY_PAUSE, None)
             try:
-                change = partial(history_with_runs, added, self._zone, self._count)
+                change = partial(history_with_runs, added, self._zone, self._runs_to_keep)
                 return await UpdateHistory(self._owner, dag_id, change)
             except Exception as error:
                 self._journal.warn_once(
@@ -51,27 +51,28 @@ class HistoryKeeper:
         if len(history) >= enough:
             return history
         try:
-            return await self._look_back(dag_id, history, task_ids, has_time)
+            return await self._fill_from_airflow(dag_id, history, task_ids, has_time)
         except Exception as error:
             if not isinstance(error, Misconfigured):  # A watcher need not have a Connection, and a monitor warns of it.
                 self._journal.warn_once("Past runs could not be read, which costs limits and forecasts.", error)
             return history
 
-    async def _look_back(
+    async def _fill_from_airflow(
         self, dag_id: str, history: list[PastRun], task_ids: Collection[str] | None, has_time: Callable[[], bool]
     ) -> list[PastRun]:
         runs = await ask_all(ListRuns(dag_id, RUNS_LOOKED_BACK_AT, only_successful=True))
         usable = [run for run in runs if run.start and run.run_type != "backfill"]
-        sizes, added, room = {run.run_id: len(run.tasks) for run in history}, [], MOST_TASK_TIMES
-        for run in reversed(runs_worth_keeping(usable, lambda run: run.run_after, self._zone, self._count)):
-            if room <= 0 or not has_time():
+        task_counts = {run.run_id: len(run.tasks) for run in history}
+        added, task_times = [], 0
+        for run in reversed(runs_worth_keeping(usable, lambda run: run.run_after, self._zone, self._runs_to_keep)):
+            if task_times >= MOST_TASK_TIMES or not has_time():
                 break
-            if run.run_id not in sizes:
+            if run.run_id not in task_counts:
                 instances = await ask_all(ListTasks(dag_id, run.run_id))
                 if not instances:  # The login may have lost its rights, and a stored run is never read again.
                     break
                 added.append(await Compute(partial(past_run_from_airflow, run, instances, task_ids)))
-                sizes[run.run_id] = len(added[-1].tasks)
-            room -= sizes[run.run_id]
+                task_counts[run.run_id] = len(added[-1].tasks)
+            task_times += task_counts[run.run_id]
         stored = (await self.update(dag_id, added)) if added else history
-        return stored or history_with_runs(added, self._zone, self._count, history)
+        return stored or history_with_runs(added, self._zone, self._runs_to_keep, history)

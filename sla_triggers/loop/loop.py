@@ -8,6 +8,7 @@ The rules:
 
 1. First load the record, and continue from it.
 2. Then, in this order: deliver what is due and not silenced, let the source look, save what has changed, leave.
+   To leave is to end the task, or to hand off from a worker to the triggerer or back.
 3. A delivery is recorded only after its callback has returned. A crash can repeat an alert, but not lose it. A message
    that a restarted loop could not work out again is saved before it is sent, so that its incident is closed.
 4. Nothing leaves with unsaved changes, or while a callback is running.
@@ -28,7 +29,7 @@ from logging import INFO, WARNING
 from typing import Any
 
 from sla_triggers.judge.set_deadline import Due
-from sla_triggers.loop.deferral import defer, time_to_leave, wait_for_record
+from sla_triggers.loop.deferral import deferral_without_record, hand_off_time, next_deferral
 from sla_triggers.loop.deliveries import Deliveries
 from sla_triggers.loop.failures import Failures
 from sla_triggers.loop.requests import (
@@ -63,8 +64,8 @@ from sla_triggers.text.masking import describe_error
 
 #: A worker holds a slot, so it tries to load only this long. It tries longer to save, since a save may be all that
 #: prevents a repeated alert. The triggerer tries until its deferral times out.
-WORKER_LOAD_TIME = timedelta(seconds=15)
-WORKER_SAVE_TIME = timedelta(seconds=90)
+_WORKER_RETRIES_LOAD_FOR = timedelta(seconds=15)
+_WORKER_RETRIES_SAVE_FOR = timedelta(seconds=90)
 
 
 class WatchLoop:
@@ -91,25 +92,25 @@ class WatchLoop:
     ) -> None:
         self._source_class, self._plan, self._start = source_class, plan, start
         self._redact, self._dump = redact, dump
-        self._requests: deque[Request] = deque()
+        self._queue: deque[Request] = deque()
         self._load_failures, self._save_failures = Failures(), Failures()
         self._is_loading = self._is_saving = False
         self._loaded: Loaded | None = None
-        self._unresolved: list[str] = []
-        self._resolved: dict[str, Due | str] = {}
+        self._slas_to_resolve: list[str] = []
+        self._resolved_deadlines: dict[str, Due | str] = {}
         self._journal: Journal | None = None
         self._standby = Standby() if start.reason == StartReason.STANDBY else None
         self._is_confirming_end = False
-        self._is_overtaken = False
+        self._must_reload = False
 
     @property
     def record(self) -> Record | None:
         return self._journal.record if self._journal else None
 
     def next_request(self, now: datetime) -> Request:
-        if not self._requests:
-            self._requests.append(self._decide(now))
-        return self._requests.popleft()
+        if not self._queue:
+            self._queue.append(self._decide(now))
+        return self._queue.popleft()
 
     def receive(self, request: Operation[Any], result: Any, now: datetime) -> None:
         error = result if isinstance(result, BaseException) else None
@@ -117,7 +118,7 @@ class WatchLoop:
             case Load():
                 self._on_loaded(result, now)
             case ResolveDeadline(name):
-                self._resolved[name] = describe_error(error, self._redact) if error else result
+                self._resolved_deadlines[name] = describe_error(error, self._redact) if error else result
             case ReadSilences():
                 self._silences.receive(result, now)
             case ImportCallback(recipient):
@@ -133,26 +134,27 @@ class WatchLoop:
                 self._standby.receive(result, now)
             case ReadOwnTask():
                 is_waiting_for_us = result == OwnTask("deferred", record_is_unchanged=True)
-                self._requests.append(self._end() if is_waiting_for_us else HandOff(Place.WORKER))
+                self._queue.append(self._end() if is_waiting_for_us else HandOff(Place.WORKER))
             case _:
                 self._source.receive(request, result, now)
 
     def _decide(self, now: datetime) -> Request:
-        if self._standby and (request := self._confirm_standby(self._standby, now)):
+        if self._standby and (request := self._request_for_standby(self._standby, now)):
             return request
-        if self._is_overtaken:
+        if self._must_reload:  # Rule 8.
             if self._deliveries.under_way or self._silences.under_way:
                 return SleepUntil(None)
-            self._is_overtaken, self._loaded, self._journal = False, None, None
+            self._must_reload = False
+            self._loaded = self._journal = None
         if self._loaded is None:
             return self._load(now)
-        if self._unresolved:
-            return ResolveDeadline(self._unresolved.pop(0))
+        if self._slas_to_resolve:
+            return ResolveDeadline(self._slas_to_resolve.pop(0))
         journal = self._journal or self._open(self._loaded, now)
         if self._start.reason == StartReason.LOCAL_TEST:
             return self._end()
-        if self._source.is_replaced:
-            return self._give_way(journal, now)
+        if self._source.has_lost_task:
+            return self._stop_after_losing_task(journal, now)
         request = self._source.request_before_deliveries(now, self._deliveries.owes_an_attempt)
         return request or self._watch(journal, now)
 
@@ -168,48 +170,50 @@ class WatchLoop:
             return request
 
         worker_needed_at = self._worker_needed_at(record, now)
-        leave_at = time_to_leave(start, worker_needed_at, now, renews_deferral=self._source.looks_from_worker)
-        is_leaving = leave_at is not None and now >= leave_at
-        if self._silences.are_known(now) and (request := self._deliveries.next_request(now, is_leaving=is_leaving)):
+        hand_off_at = hand_off_time(start, worker_needed_at, now, renews_deferral=self._source.looks_from_worker)
+        must_hand_off = hand_off_at is not None and now >= hand_off_at
+        may_deliver = self._silences.are_fresh(now)
+        if may_deliver and (request := self._deliveries.next_request(now, must_hand_off=must_hand_off)):
             return request
-        if not start.is_last and (request := self._source.next_request(now)):
+        if not start.is_last_loop and (request := self._source.next_request(now)):
             return request
 
-        has_judged_all = record.closed or start.is_last
+        has_judged_all = record.closed or start.is_last_loop
         is_done = has_judged_all and not record.has_deliveries_to_wait_for and not worker_needed_at
-        if request := self._save_or_leave(journal, now, is_done=is_done, is_leaving=is_leaving):
+        if request := self._save_or_leave(journal, now, is_done=is_done, must_hand_off=must_hand_off):
             return request
-        moments = [leave_at, self._silences.read_ahead_at(next_deadline), *self._wake_times(record)]
+        moments = [hand_off_at, self._silences.read_ahead_at(next_deadline), *self._wake_times(record)]
         return SleepUntil(min((moment for moment in moments if moment and moment > now), default=None))
 
     def _wake_times(self, record: Record) -> list[datetime | None]:
-        moments = [self._save_failures.retry_at, *self._source.wake_times(), *self._deliveries.save_timeouts()]
+        moments = [self._save_failures.retry_at, *self._source.wake_times()]
+        moments += map(self._source.journal.waits_for_save_until, record.outbox.deliverable)
         if not self._start.on_worker:
             moments += [*self._deliveries.retry_times(), self._silences.next_check_at(), record.storms.next_message_at]
         if self._standby:
             moments.append(self._standby.next_check_at)
         return moments
 
-    def _save_or_leave(self, journal: Journal, now: datetime, *, is_done: bool, is_leaving: bool) -> Request | None:
+    def _save_or_leave(self, journal: Journal, now: datetime, *, is_done: bool, must_hand_off: bool) -> Request | None:
         """Bring the backlog and the stored record up to date, and then end or hand off if it is time to."""
         is_saved = not (journal.unsaved or self._is_saving)
         # The backlog changes only after the record has, and an alert that needs a worker does not wait for it.
         is_retrying_on_worker = self._start.on_worker and bool(self._deliveries.retry_times())
-        has_time_for_backlog = is_done or is_retrying_on_worker or not is_leaving
-        if is_saved and has_time_for_backlog and (request := self._source.backlog_request(now, is_done=is_done)):
+        may_update_backlog = is_done or is_retrying_on_worker or not must_hand_off
+        if is_saved and may_update_backlog and (request := self._source.backlog_request(now, is_done=is_done)):
             return request
 
-        is_ending = is_done and not self._standby
-        can_end = is_ending and self._source.has_finished_with_backlog()
+        wants_to_end = is_done and not self._standby
+        can_end = wants_to_end and self._source.has_finished_with_backlog()
         if can_end and is_saved and not journal.record.ended:
             journal.end()
         if journal.unsaved:
             return self._save(journal, now)
         if self._is_saving or self._deliveries.under_way or self._silences.under_way:
             return None
-        if is_ending:
+        if wants_to_end:
             return self._end_or_confirm(journal.record) if can_end else None
-        return self._hand_off(journal.record, now, is_leaving=is_leaving)
+        return self._hand_off(journal.record, now, must_hand_off=must_hand_off)
 
     def _end_or_confirm(self, record: Record) -> Request | None:
         if self._start.on_worker or not record.run.watcher_id:  # A trigger in someone else's operator has no watcher.
@@ -220,19 +224,19 @@ class WatchLoop:
         self._is_confirming_end = True
         return ReadOwnTask()
 
-    def _hand_off(self, record: Record, now: datetime, *, is_leaving: bool) -> HandOff | None:
+    def _hand_off(self, record: Record, now: datetime, *, must_hand_off: bool) -> HandOff | None:
         if self._start.on_worker:
-            return defer(self._source, record, self._start, now)
+            return next_deferral(self._source, record, self._start, now)
         has_work_here = not record.closed or self._deliveries.has_work_in_triggerer
-        if is_leaving or (self._standby and not has_work_here):
+        if must_hand_off or (self._standby and not has_work_here):
             return HandOff(Place.WORKER, stand_by=has_work_here)
         return None
 
-    def _give_way(self, journal: Journal, now: datetime) -> Request:
+    def _stop_after_losing_task(self, journal: Journal, now: datetime) -> Request:
         """Something else has ended or restarted the watcher's task. All that is left is to record what was sent."""
         if self._deliveries.under_way or self._is_saving:
             return SleepUntil(None)
-        is_worth_saving = journal.unsaved and not (self._start.is_last or self._save_failures.count)
+        is_worth_saving = journal.unsaved and not (self._start.is_last_loop or self._save_failures.count)
         if is_worth_saving and (save := self._save(journal, now)):
             return save
         if self._start.on_worker:
@@ -243,7 +247,7 @@ class WatchLoop:
         assert self.record is not None
         return End(*self.record.final_state(self._plan.options))
 
-    def _confirm_standby(self, standby: Standby, now: datetime) -> Request | None:
+    def _request_for_standby(self, standby: Standby, now: datetime) -> Request | None:
         if standby.is_over:
             return HandOff(Place.WORKER)
         if self._is_saving:  # This loop is itself changing the stored record, so nothing can be confirmed.
@@ -275,23 +279,24 @@ class WatchLoop:
         self._is_loading = False
         if isinstance(result, Loaded):
             self._load_failures.clear()
-            self._loaded, self._plan = result, self._source_class.plan_in_force(self._plan, result)
-            self._unresolved = self._source_class.unresolved(self._plan, self._start, result)
+            self._loaded = result
+            self._plan = self._source_class.plan_in_force(self._plan, result)
+            self._slas_to_resolve = self._source_class.slas_to_resolve(self._plan, self._start, result)
             return
         if isinstance(result, (FormatError, LookupError, AttributeError)):  # Asking again would not change these.
             raise result
         self._load_failures.add(now)
-        if self._start.on_worker and self._load_failures.have_lasted(WORKER_LOAD_TIME, now):
-            self._come_back_later(result, now)
+        if self._start.on_worker and self._load_failures.have_lasted(_WORKER_RETRIES_LOAD_FOR, now):
+            self._defer_or_raise(result, now)
         elif self._load_failures.count == 1:
             why = describe_error(result, self._redact)
             self._emit(Log(WARNING, f"Airflow does not answer; trying until it does: {why}"))
 
     def _open(self, loaded: Loaded, now: datetime) -> Journal:
-        setup = Setup(self._plan, self._start, loaded, self._resolved, self._emit, self._redact, now)
+        setup = Setup(self._plan, self._start, loaded, self._resolved_deadlines, self._emit, self._redact, now)
         self._source = self._source_class(setup)
         journal = self._journal = self._source.journal
-        self._deliveries = Deliveries(journal, self._start, self._requests.append, partial(self._begin_save, journal))
+        self._deliveries = Deliveries(journal, self._start, self._queue.append, partial(self._begin_save, journal))
         self._silences = SilenceChecks(journal)
         return journal
 
@@ -308,8 +313,8 @@ class WatchLoop:
         journal = self._journal
         assert journal is not None
         self._is_saving = False
-        self._is_overtaken |= isinstance(error, Overtaken)
-        if self._is_overtaken:
+        if self._must_reload or isinstance(error, Overtaken):
+            self._must_reload = True
             self._save_failures.clear()
             journal.log(INFO, "Another process has saved the record, so this one continues from that.")
         elif error is None:
@@ -318,24 +323,24 @@ class WatchLoop:
         else:
             self._save_failures.add(now)
             journal.save_failed(error, now)
-            if self._start.on_worker and self._save_failures.have_lasted(WORKER_SAVE_TIME, now):
-                self._leave_without_saving(error, now)
+            if self._start.on_worker and self._save_failures.have_lasted(_WORKER_RETRIES_SAVE_FOR, now):
+                self._give_up_saving(error, now)
 
-    def _leave_without_saving(self, error: BaseException, now: datetime) -> None:
+    def _give_up_saving(self, error: BaseException, now: datetime) -> None:
         """An alert matters more than the record of it, so a worker gives up only once it has delivered."""
         if self._deliveries.under_way or self._deliveries.due(now):
             return
         if self._deliveries.has_delivered_on_worker:  # Coming back with no record of that would repeat it every time.
             raise error
-        self._come_back_later(error, now)
+        self._defer_or_raise(error, now)
 
-    def _come_back_later(self, error: BaseException, now: datetime) -> None:
-        hand_off = wait_for_record(self._plan, self._start, now)
+    def _defer_or_raise(self, error: BaseException, now: datetime) -> None:
+        hand_off = deferral_without_record(self._plan, self._start, now)
         if hand_off is None:
             raise error
         self._emit(Log(WARNING, "The record is out of reach. The watcher tries again in a minute."))
-        self._requests.append(hand_off)
+        self._queue.append(hand_off)
 
     def _emit(self, output: Log | Metric) -> None:
         if isinstance(output, Log) or self._start.reason != StartReason.LOCAL_TEST:
-            self._requests.append(output)
+            self._queue.append(output)

@@ -23,23 +23,21 @@ from sla_triggers.spec.plan import Recipient
 
 #: Gives the URL in Airflow's UI of a DAG, one of its runs, or a task in that run.
 Link: TypeAlias = Callable[[str, str | None, str | None], str]
-
-
 T = TypeVar("T")
 
 
 class StartReason(Enum):
     """Why a loop begins. The value says why a miss that it finds at its first look is reported late."""
 
-    NEW = "the watcher could not start until now"
-    DEFERRED = "no triggerer was running the watcher at the deadline"
-    HANDED_OFF = "nothing was watching at the deadline"
-    TIMED_OUT = "no triggerer was running the watcher"
+    NEW = "the watcher could not start until now"  # The task's execute() was called.
+    DEFERRED = "no triggerer was running the watcher at the deadline"  # A trigger has begun.
+    HANDED_OFF = "nothing was watching at the deadline"  # The trigger has yielded its event.
+    TIMED_OUT = "no triggerer was running the watcher"  # The deferral has timed out.
     TRIGGER_FAILED = "the watcher's trigger failed"
-    TRIGGER_FAILED_EARLIER = "the watcher's trigger had failed"
-    STANDBY = "the watcher was on its way to a worker"
+    TRIGGER_FAILED_EARLIER = "the watcher's trigger had failed"  # Since then it has waited on a DateTimeTrigger.
+    STANDBY = "the watcher was on its way to a worker"  # See standby.py.
     REDELIVERY = "it is being redelivered"
-    RUN_FAILED = "the watcher had been ended with its run, or had never started"
+    RUN_FAILED = "the watcher had been ended with its run, or had never started"  # In the DAG's failure callback.
     OWN_ERROR = "the watcher had an error of its own"
     LOCAL_TEST = "this is a local test"
 
@@ -63,7 +61,7 @@ class Start:
         return self.place == Place.WORKER
 
     @property
-    def is_last(self) -> bool:
+    def is_last_loop(self) -> bool:
         """No loop follows this one, so each callback gets one attempt."""
         return self.reason in (StartReason.REDELIVERY, StartReason.RUN_FAILED, StartReason.OWN_ERROR)
 
@@ -81,7 +79,7 @@ class Loaded:
     #: On a worker: when the DAG's next run is due.
     next_run_at: datetime | None = None
     link: Link = lambda *_: ""
-    #: For a monitor: the same dict that its last loop in this process had, for what it need not read again.
+    #: A monitor's cache, which passes from one of its loops to the next within a process.
     kept: dict[str, Any] = field(default_factory=dict)
 
 
@@ -132,12 +130,12 @@ class Read(Operation[Snapshot]):
     dag_id: str
     run_id: str
     routine_tasks: frozenset[str]
-    #: To be read instead at the deadline.
+    #: The routine tasks and their ancestors. A read at the deadline takes these, because an alert names the cause.
     all_tasks: frozenset[str]
     with_run_state: bool = False
     after: timedelta = timedelta(0)
     deadline: datetime | None = None
-    #: Until then, a routine read is of no use unless a task has changed.
+    #: A simulation skips the routine reads before this moment, such as the next forecast, unless a task changes.
     useful_at: datetime | None = None
 
 

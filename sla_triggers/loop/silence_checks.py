@@ -26,11 +26,11 @@ class SilenceChecks:
         self._journal, self._record, self._outbox = journal, journal.record, journal.record.outbox
         self._silences: Sequence[Silence] = ()
         self._read_at = LONG_AGO
-        #: What was known when the silences were last applied. Held deliveries need no new decision until it changes.
-        self._applied_to: object = None
+        #: What the last decision depended on. Held deliveries need no new decision until that changes.
+        self._last_inputs: tuple[datetime, int, bool] | None = None
         self.under_way = False
 
-    def are_known(self, now: datetime) -> bool:
+    def are_fresh(self, now: datetime) -> bool:
         return now - self._read_at < _ANSWER_LASTS
 
     def next_check_at(self) -> datetime | None:
@@ -38,7 +38,7 @@ class SilenceChecks:
         return min([*ends, self._read_at + _RECHECK_INTERVAL]) if ends else None
 
     def read_ahead_at(self, next_deadline: datetime | None) -> datetime | None:
-        if next_deadline is None or self.are_known(next_deadline + _READ_AHEAD):
+        if next_deadline is None or self.are_fresh(next_deadline + _READ_AHEAD):
             return None
         return next_deadline - _READ_AHEAD
 
@@ -46,7 +46,8 @@ class SilenceChecks:
         self, now: datetime, due: Sequence[Delivery], next_deadline: datetime | None
     ) -> ReadSilences | None:
         """
-        Call this before any of ``due`` is attempted, and attempt none unless the silences ``are_known``.
+        Return a read of the silences if one is needed, and otherwise apply them to the due and held deliveries.
+        The caller may attempt a delivery only after this call, and only while the silences ``are_fresh``.
 
         :param next_deadline: The next moment at which the triggerer may have to alert.
         """
@@ -56,13 +57,13 @@ class SilenceChecks:
         is_check_due = bool(due) or now >= (self.next_check_at() or NEVER)
         is_about_to_leave = bool(held) and self._record.has_finished_watching
         is_deadline_near = next_deadline and (self.read_ahead_at(next_deadline) or NEVER) <= now < next_deadline
-        if is_deadline_near or ((is_check_due or is_about_to_leave) and not self.are_known(now)):
+        if is_deadline_near or ((is_check_due or is_about_to_leave) and not self.are_fresh(now)):
             self.under_way = True
             return ReadSilences()
         if (held or due) and (self._silences or held or self._outbox.with_status(DeliveryStatus.SILENCED)):
-            known = self._read_at, len(self._outbox.alerts), self._record.has_finished_watching
-            if is_check_due or known != self._applied_to:
-                self._applied_to = known
+            inputs = self._read_at, len(self._outbox.alerts), self._record.has_finished_watching
+            if is_check_due or inputs != self._last_inputs:
+                self._last_inputs = inputs
                 self._apply(list(dict.fromkeys([*due, *held])), now)
         return None
 

@@ -25,7 +25,7 @@ class Setup(NamedTuple):
     now: datetime
 
     def journal_of(self, record: Record) -> Journal:
-        return Journal(record, self.plan, self.emit, self.redact, is_last=self.start.is_last)
+        return Journal(record, self.plan, self.emit, self.redact, is_last=self.start.is_last_loop)
 
 
 class Source:
@@ -36,7 +36,7 @@ class Source:
     #: just to renew its deferral.
     looks_from_worker = True
     #: Something else has ended or restarted the task, so the loop must stop.
-    is_replaced = False
+    has_lost_task = False
     #: The source cannot go on in the triggerer until it has been on a worker.
     needs_worker = False
     #: The moment that the source's next look is waiting for.
@@ -50,11 +50,12 @@ class Source:
         return plan
 
     @staticmethod
-    def unresolved(plan: Plan, start: Start, loaded: Loaded) -> list[str]:
+    def slas_to_resolve(plan: Plan, start: Start, loaded: Loaded) -> list[str]:
         """Name the SLAs whose deadlines must be worked out before the record can be opened."""
         return []
 
     def request_before_deliveries(self, now: datetime, owes_an_attempt: Callable[[], bool]) -> Request | None:
+        """:param owes_an_attempt: Returns True if a callback must be tried before any delivery is given up."""
         return None
 
     def next_request(self, now: datetime) -> Operation[Any] | None:
@@ -75,7 +76,7 @@ class Source:
         """Take the result of one of this source's requests, or the exception."""
 
     def look_again(self) -> None:
-        """A callback has returned. That can take long, and on a worker nothing was looking meanwhile."""
+        """Called after each callback, which can take long. On a worker, no task states were read meanwhile."""
 
     def wake_times(self) -> list[datetime | None]:
         """Return the moments at which the source may have a request, though no result has come."""

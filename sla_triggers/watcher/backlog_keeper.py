@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
@@ -21,7 +21,7 @@ from logging import INFO
 from typing import Any
 
 from sla_triggers.facts.snapshot import ENDED, LONG_AGO
-from sla_triggers.incidents.delivery import Delivery, DeliveryRef
+from sla_triggers.incidents.delivery import DeliveryRef
 from sla_triggers.incidents.retries import MOST_INTERRUPTIONS
 from sla_triggers.judge.alert import identify
 from sla_triggers.judge.deadline import Check, Deadline
@@ -33,6 +33,7 @@ from sla_triggers.record.backlog import (
     Backlog,
     BacklogChange,
     LeftDelivery,
+    LeftIncident,
     RestartedBacklog,
     UnfinishedRecord,
     with_deliveries_claimed,
@@ -62,17 +63,17 @@ class BacklogKeeper:
         self._background = Background()
         self._written = BacklogChange()
         #: The journal's count of saves, and ``is_done``, when there was last nothing to write.
-        self._up_to_date_at: tuple[int, bool] | None = None
+        self._written_version: tuple[int, bool] | None = None
         self._has_read_when_done = False
         #: The journal's count of saves when the attempts last ran out. They begin again at the next save, or the end.
-        self._gave_up_at_save: int | None = None
+        self._saves_when_given_up: int | None = None
         self._answered_at = LONG_AGO
         self.failures = Failures()
 
     def has_work(self, *, is_done: bool) -> bool:
         if not self._background.is_idle or self.failures.count:
             return True
-        has_given_up = not is_done and self._gave_up_at_save == self._journal.saves
+        has_given_up = not is_done and self._saves_when_given_up == self._journal.saves
         return self._is_enabled and not has_given_up and (self._must_read(is_done) or self._must_write(is_done))
 
     def next_request(self, now: datetime, *, is_done: bool) -> Operation[Any] | None:
@@ -95,14 +96,14 @@ class BacklogKeeper:
         size = self._record.watcher.backlog_size
         # The work of an incident, also of this watcher's own, can have been repaired since the first read.
         is_worth_another_read = is_done and not self._has_read_when_done and bool(size or self._written.added.incidents)
-        return not self._start.is_last and (size is None or is_worth_another_read)
+        return not self._start.is_last_loop and (size is None or is_worth_another_read)
 
     def _must_write(self, is_done: bool) -> bool:
         # Only a change that is worth a save can be worth a write, and working that out takes a pass over the record.
-        state = self._journal.saves, is_done
-        if self._up_to_date_at != state and self._change_to_make(is_done) == self._written:
-            self._up_to_date_at = state
-        return self._up_to_date_at != state
+        version = self._journal.saves, is_done
+        if self._written_version != version and self._change_to_make(is_done) == self._written:
+            self._written_version = version
+        return self._written_version != version
 
     def _change_to_make(self, is_done: bool) -> BacklogChange:
         record, run = self._record, self._record.run
@@ -135,7 +136,8 @@ class BacklogKeeper:
             self.failures.add(self._answered_at)
             if not self.failures.are_too_many:
                 return
-            self._gave_up_at_save, self._is_enabled = self._journal.saves, not is_done
+            self._saves_when_given_up = self._journal.saves
+            self._is_enabled = not is_done  # A watcher that is done gives up for good, so that it can end.
             self._journal.warn_once("The backlog could not be read or kept, so an alert may be left unsent.", error)
         self.failures.clear()
 
@@ -149,7 +151,7 @@ class BacklogKeeper:
             await self._mark_delivered(change.delivered, now)
         self._written = replace(change, delivered=frozenset())
         if must_read:
-            await self._take_on(backlog, now, is_done)
+            await self._take_over(backlog, now, is_done)
             self._has_read_when_done |= is_done
 
     async def _write(self, change: BacklogChange, now: datetime) -> Backlog:
@@ -173,7 +175,7 @@ class BacklogKeeper:
                 delivery.inherited = inherited._replace(refs=tuple(ref for ref in inherited.refs if ref not in refs))
         self._journal.unsaved = True
 
-    async def _take_on(self, backlog: Backlog, now: datetime, is_done: bool) -> None:
+    async def _take_over(self, backlog: Backlog, now: datetime, is_done: bool) -> None:
         """Take over what earlier watchers have left: their undelivered alerts, and the recoveries that are now due."""
         record, run = self._record, self._record.run
         self._restore_misses(backlog)
@@ -185,23 +187,31 @@ class BacklogKeeper:
                 backlog = await self._write(change, now)
 
         claimed = []
-        if free := self._free_deliveries(backlog, ended_watchers, is_done):
-            claim = partial(with_deliveries_claimed, free, run.run_id)
+        if claimable := self._claimable_deliveries(backlog, ended_watchers, is_done):
+            claim = partial(with_deliveries_claimed, claimable, run.run_id)
             backlog = (await UpdateBacklog(record.watched_dag_id, claim)).of(run)
-            wanted = {delivery.ref for delivery in free}
+            wanted = {delivery.ref for delivery in claimable}
             claimed = [left for left in backlog.undelivered if left.sent_by == run.run_id and left.ref in wanted]
 
-        # A recovery must not overtake a miss that another watcher is still trying to deliver.
-        not_ours = {left.alert.incident_id for left in backlog.undelivered if left.sent_by != run.run_id}
-        incidents = [left for left in backlog.incidents if left.incident_id not in not_ours | record.repaired.keys()]
-        repaired = await claim_repaired(record.watched_dag_id, incidents, identify(run), now)
+        repaired = await claim_repaired(record.watched_dag_id, self._closable_incidents(backlog), identify(run), now)
         # The deliveries are added only now, so that a miss that a silence held is not sent just before its repair.
         if claimed:
-            self._inherit(inherited_deliveries(self._plan, claimed))
+            deliveries = inherited_deliveries(self._plan, claimed)
+            record.outbox.add_deliveries(deliveries)
+            self._journal.unsaved = True
+            text = "Messages that earlier watchers could not deliver, and this one takes on"
+            self._journal.log(INFO, f"{text}: {len(deliveries)}.")
         for incident, recovery in repaired:
             self._journal.add_recovery(incident, recovery)
         if record.watcher.backlog_size is None:  # This needs no save: without it, the next loop only reads again.
             record.watcher.backlog_size = size
+
+    def _closable_incidents(self, backlog: Backlog) -> list[LeftIncident]:
+        """A recovery must not overtake a miss that another watcher is still trying to deliver."""
+        run_id = self._record.run.run_id
+        excluded = {delivery.alert.incident_id for delivery in backlog.undelivered if delivery.sent_by != run_id}
+        excluded.update(self._record.repaired)
+        return [incident for incident in backlog.incidents if incident.incident_id not in excluded]
 
     def _restore_misses(self, backlog: Backlog) -> None:
         """Bring back this run's misses from before a clear, whose record Airflow has deleted."""
@@ -212,24 +222,18 @@ class BacklogKeeper:
                 record.watcher.earlier_misses[sla] = Check(Outcome.MISSED, reason, due_at, closed=True)
                 self._journal.unsaved = True
 
-    def _free_deliveries(self, backlog: Backlog, ended_run_ids: Collection[str], is_done: bool) -> list[LeftDelivery]:
+    def _claimable_deliveries(self, backlog: Backlog, ended_runs: Collection[str], is_done: bool) -> list[LeftDelivery]:
         run, deliveries = self._record.run, self._record.outbox.deliveries
         in_record = {DeliveryRef(run.run_id, *delivery.key) for delivery in deliveries}
         in_record |= {ref for delivery in deliveries if delivery.inherited for ref in delivery.inherited.refs}
 
-        def is_free(left: LeftDelivery) -> bool:
-            is_unclaimed = left.sent_by in (None, run.run_id) or left.sent_by in ended_run_ids
+        def is_claimable(left: LeftDelivery) -> bool:
+            is_unclaimed = left.sent_by in (None, run.run_id) or left.sent_by in ended_runs
             # A cleared watcher that has lost its record may yet raise this very alert again.
             may_be_raised_again = not is_done and (left.run.run_id, left.run.started_at) == (run.run_id, run.started_at)
             return is_unclaimed and left.ref not in in_record and not may_be_raised_again
 
-        return list(filter(is_free, backlog.undelivered))
-
-    def _inherit(self, deliveries: Sequence[Delivery]) -> None:
-        self._record.outbox.add_deliveries(deliveries)
-        self._journal.unsaved = True
-        text = "Messages that earlier watchers could not deliver, and this one takes on"
-        self._journal.log(INFO, f"{text}: {len(deliveries)}.")
+        return list(filter(is_claimable, backlog.undelivered))
 
     async def _read_ended_watchers(self, backlog: Backlog) -> dict[str, str | None]:
         """Of the other watchers that have a claim or a note in the backlog, return the final states by run id."""
@@ -249,19 +253,19 @@ class BacklogKeeper:
     async def _change_for_ended_watcher(
         self, note: UnfinishedRecord, state: str, now: datetime
     ) -> BacklogChange | None:
-        """Return what the watcher would have left. Return None while the DAG's failure callback may be at work."""
+        """Return what the watcher would have left, or None if the DAG's failure callback is running or may yet run."""
         from_callback = load_watcher_record(note.report) if note.report else None
         if from_callback and not from_callback.ended and now - note.noted_at < _FAILURE_CALLBACK_LASTS:
             return None
         in_xcom = None
         if state != "removed":
             with contextlib.suppress(Exception):  # An unreadable record must not block the rest of the backlog.
-                in_xcom = await UpdateRecord(note.watcher, partial(_if_later, from_callback))
+                in_xcom = await UpdateRecord(note.watcher, partial(_record_if_newer, from_callback))
         may_be_cut_short = state == "skipped" and self._plan.options.can_be_cut_short
         if may_be_cut_short and not from_callback and not (in_xcom and in_xcom.ended):
             return None
         # A record that has ended is read too, since a slower watcher can have overwritten what it added.
-        record = _if_later(from_callback, in_xcom) or in_xcom
+        record = _record_if_newer(from_callback, in_xcom) or in_xcom
         return BacklogChange(left_by(self._plan, record) if record else Backlog(), finished=note.watcher)
 
 
@@ -273,5 +277,5 @@ def _marked_as_handled(
     return record
 
 
-def _if_later(record: Record | None, stored: Record | None) -> Record | None:
+def _record_if_newer(record: Record | None, stored: Record | None) -> Record | None:
     return record if record and record.is_later_than(stored) else None

@@ -35,13 +35,13 @@ from sla_triggers.watcher.task_log import log_learned_limits
 from sla_triggers.watcher.verdicts import enter_verdict
 
 _SAVE_INTERVAL = timedelta(minutes=1)
-_TIME_TO_LOOK_BACK = timedelta(minutes=1)
+_TIME_TO_READ_PAST_RUNS = timedelta(minutes=1)
 #: A run that has no deadline to give up at is followed for this long.
 _LONGEST_RUN = timedelta(days=7)
 
 
 class _Goal(NamedTuple):
-    """A check that wants a forecast."""
+    """One check of a deadline, for which the forecast is to say whether the work will be in time."""
 
     rule: Rule
     deadline: Deadline
@@ -100,7 +100,7 @@ class Forecasting:
         has_ended = all(instance.state in ENDED for instance in evidence.work_of(watched))
         if has_ended and times.can_teach and times.instances:
             times = replace(times, is_complete=True)
-        elif has_ended or self._is_hopeless(times, evidence):
+        elif has_ended or self._should_stop_timing(times, evidence):
             self._stop_timing("This run is left out of the history: it failed, was cleared or was not seen.")
             return
         self._state.run_times = times
@@ -109,7 +109,7 @@ class Forecasting:
             self._journal.unsaved = True
             self._saved_times, self._saved_at = times, self._now
 
-    def _is_hopeless(self, times: RunTimes, evidence: Evidence) -> bool:
+    def _should_stop_timing(self, times: RunTimes, evidence: Evidence) -> bool:
         """True if the watcher is staying only for the history, and the run will not become part of that."""
         deadlines, run = self._record.deadlines.values(), self._record.run
         if not all(deadline.closed for deadline in deadlines):
@@ -126,9 +126,8 @@ class Forecasting:
             self._journal.log(INFO, log_line)
 
     def _awaiting_limits(self) -> list[Deadline]:
-        return [
-            deadline for deadline in self._record.deadlines.values() if deadline.awaits_history and not deadline.closed
-        ]
+        deadlines = self._record.deadlines.values()
+        return [deadline for deadline in deadlines if deadline.awaits_history and not deadline.closed]
 
     def _needs_history(self) -> bool:
         if self._has_loaded or self._start.reason == StartReason.HANDED_OFF:
@@ -136,11 +135,11 @@ class Forecasting:
         return bool(self._awaiting_limits()) or (self._predicts and self._state.run_times is not None)
 
     async def _load_history(self) -> None:
-        record, plan, stop_at = self._record, self._plan, self._now + _TIME_TO_LOOK_BACK
+        record, plan = self._record, self._plan
+        stop_at = self._now + _TIME_TO_READ_PAST_RUNS
         enough = 0 if self._start.on_worker else FEWEST_RUNS  # A worker has no time to read Airflow's own tables.
-        history = await self._history.load(
-            record.watched_dag_id, plan.learned_tasks, lambda: self._now < stop_at, enough
-        )
+        dag_id = record.watched_dag_id
+        history = await self._history.load(dag_id, plan.learned_tasks, lambda: self._now < stop_at, enough)
         history = [run for run in history if run.tasks and run.run_id != record.run.run_id]
         self._has_loaded = True
         if self._awaiting_limits():
@@ -149,9 +148,8 @@ class Forecasting:
             self._forecaster = Forecaster()
             self._forecaster.add("", {task_id: plan.upstream[task_id] for task_id in plan.learned_tasks}, history)
         elif self._predicts:
-            self._journal.warn(
-                f"There is no forecast yet: the history has {len(history)} of the {FEWEST_RUNS} runs needed."
-            )
+            why = f"the history has {len(history)} of the {FEWEST_RUNS} runs needed"
+            self._journal.warn(f"There is no forecast yet: {why}.")
 
     async def _learn_limits(self, history: Sequence[PastRun]) -> None:
         record, plan, awaiting = self._record, self._plan, self._awaiting_limits()
@@ -168,10 +166,9 @@ class Forecasting:
         except Exception as error:
             self._journal.warn_once("No limit could be learned.", error)
             limits = limits_from([])
+        run, void_until = timing_of(plan, record.run)
         learned = [
-            set_learned_deadline(
-                record.deadlines[key], plan.by_name[key.sla], limits[key], *timing_of(plan, record.run)
-            )
+            set_learned_deadline(record.deadlines[key], plan.by_name[key.sla], limits[key], run, void_until)
             for key in limits
         ]
         log_learned_limits(self._journal, learned)
@@ -222,7 +219,7 @@ class Forecasting:
     ) -> list[Forecast | None]:
         # A task of which the run has no instance holds nothing up.
         absent = dict.fromkeys(self._plan.learned_tasks - snapshot.tasks.keys(), TaskProgress(None, 0))
-        presents = task_progress_of(times, snapshot) | absent
+        progress = task_progress_of(times, snapshot) | absent
         return [
             forecaster.forecast(
                 goal.rule.tasks if goal.key == SHARED else [goal.key],
@@ -230,7 +227,7 @@ class Forecasting:
                 goal.check.due_at or NEVER,
                 self._record.run.started_at,
                 times.looked_at,
-                presents,
+                progress,
                 task_started_at=goal.check.task_started_at,
             )
             for goal in goals

@@ -1,7 +1,8 @@
 """
 A watcher's looks: which task states it asks for and when, and what it does with the answer.
 
-States alone usually decide. If they do not, a worker reads exact times, or the watcher asks through the Connection.
+States alone usually decide. If they do not, a worker reads exact times, or the watcher asks Airflow's metadata,
+which on Airflow 3 takes the optional Connection to the API server.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from sla_triggers.facts.snapshot import CUT_SHORT, ENDED, LONG_AGO, NO_RUN, Inst
 from sla_triggers.judge.deadline import Deadline
 from sla_triggers.judge.next_look import next_look
 from sla_triggers.judge.runs import RunVerdict, judge_run, tasks_to_read, with_ancestors
-from sla_triggers.loop.failures import Failures
+from sla_triggers.loop.failures import RETRY_PAUSE, Failures
 from sla_triggers.loop.requests import Ask, Operation, Read, ReadTimes, Start, StartReason
 from sla_triggers.record.journal import Journal
 from sla_triggers.text.names import short_list
@@ -31,11 +32,11 @@ class _ConnectionRead(NamedTuple):
 
 
 class Reading:
-    """:param times: What a worker could add to a snapshot."""
+    """:param timing: The kind of task times that a worker could add to a snapshot, which has only states."""
 
-    def __init__(self, journal: Journal, start: Start, times: Times) -> None:
+    def __init__(self, journal: Journal, start: Start, timing: Times) -> None:
         self._journal, self._plan, self._record = journal, journal.plan, journal.record
-        self._on_worker, self._times = start.on_worker, times
+        self._on_worker, self._timing = start.on_worker, timing
         self._run_has_failed = start.reason == StartReason.RUN_FAILED
         #: The watcher reads its own state too, to notice that it has been ended. A companion is in another DAG.
         self._own_task_id = "" if self._plan.companion_of else self._record.run.watcher_id
@@ -46,7 +47,7 @@ class Reading:
         #: A worker looks only when this is set. The triggerer always has a read under way.
         self._wants_look = True
         self._pause_before_read = timedelta(0)
-        self._read_failures = Failures()
+        self._retry_read_at = LONG_AGO
         #: Deadlines up to here have had their look, even if their SLA is still waiting for exact times.
         self._looked_until = LONG_AGO
         self._always_reads_ancestors = False
@@ -54,17 +55,17 @@ class Reading:
         self._open_slas: list[str] = []
         self._with_ancestors: frozenset[str] = frozenset()
 
-        #: A request for exact times that is yet to be given to the loop.
-        self._times_request: ReadTimes | Ask | None = None
+        #: The request for what the last read left unknown, until the loop takes it.
+        self._follow_up: ReadTimes | Ask | None = None
         self._connection_read: _ConnectionRead | None = None
         self._connection_failures = Failures()
         #: This Airflow tells the DAG's failure callback no states at all, which is not the same as a failed read.
-        self._can_never_read = False
+        self._airflow_gives_no_states = False
 
         #: Only exact times can decide an SLA, and only a worker can get them.
         self.needs_times = False
         #: This loop is not, or no longer, the one in charge of the watcher's task.
-        self.is_replaced = False
+        self.has_lost_task = False
         self.has_looked = False
 
     @property
@@ -80,14 +81,14 @@ class Reading:
         self._read_under_way, self._pause_before_read = None, timedelta(0)
 
     def next_request(self, now: datetime) -> Operation[Any] | None:
-        if self._times_request:
-            request, self._times_request = self._times_request, None
+        if self._follow_up:
+            request, self._follow_up = self._follow_up, None
             return request
         if for_forecasts := self._forecasting.next_request(now):
             return for_forecasts
         is_done = self.has_looked if self._run_has_failed else self._record.closed
         is_busy = self._read_under_way or self._connection_read
-        if is_done or is_busy or self.is_replaced or (self._on_worker and not self._wants_look):
+        if is_done or is_busy or self.has_lost_task or (self._on_worker and not self._wants_look):
             return None
         self._wants_look = False
         self._read_under_way = self._next_read()
@@ -112,69 +113,62 @@ class Reading:
             all_tasks=all_tasks,
             with_run_state=plan.companion_of is not None,
             after=self._pause_before_read,
-            deadline=look_at and max(look_at, self._read_failures.retry_at or look_at),
+            deadline=max(look_at, self._retry_read_at) if look_at else None,
             useful_at=self._forecasting.next_forecast_at(),
         )
 
     def receive(self, request: Operation[Any], result: Any, now: datetime) -> None:
         if isinstance(request, ReadTimes):
-            self._read_has_ended()
-            self._on_times(request, result)
+            if isinstance(result, BaseException):
+                self._journal.warn_once("Exact times could not be read.", result)
+                result = request.snapshot
+            self._judge(result, Times.NOTHING)
         elif isinstance(request, Read) and request is self._read_under_way:
-            self._read_has_ended()
             self._on_read(request, result, now)
         elif self._connection_read and request is self._connection_read.request:
             self._on_connection_answer(self._connection_read.snapshot, result, now)
         else:
             self._forecasting.receive(request, result, now)
 
-    def _read_has_ended(self) -> None:
-        self._read_under_way = None
-        self._read_failures.clear()
-        self._pause_before_read = timedelta(0) if self._on_worker else self._plan.options.poke_interval
-
     def _on_read(self, request: Read, result: Snapshot | BaseException, now: datetime) -> None:
+        self._read_under_way = None
+        self._retry_read_at = LONG_AGO
+        self._pause_before_read = timedelta(0) if self._on_worker else self._plan.options.poke_interval
         if isinstance(result, Snapshot) and self._lacks_failed_ancestor(request, result):
             self._always_reads_ancestors, self._wants_look = True, True
             self._pause_before_read = timedelta(0)
         elif isinstance(result, Snapshot):
-            self._on_states(result, self._times)
+            self._on_states(result, self._timing)
         elif self._run_has_failed:
-            self._can_never_read = isinstance(result, CannotRead)
+            self._airflow_gives_no_states = isinstance(result, CannotRead)
             self._ask_connection(None)
         else:
             self._journal.warn_once("Task states could not be read; trying until they can.", result)
             self._why_delayed = "task states could not be read"
-            self._read_failures.add(now)
+            self._retry_read_at = now + RETRY_PAUSE
 
     def _lacks_failed_ancestor(self, request: Read, snapshot: Snapshot) -> bool:
         """A routine read leaves out the ancestors, and an alert about an ``upstream_failed`` has to name one."""
         if self._always_reads_ancestors or request.all_tasks <= snapshot.tasks.keys():
             return False
-        return any(
-            instance.state == "upstream_failed" for instances in snapshot.tasks.values() for instance in instances
-        )
+        states = (instance.state for instances in snapshot.tasks.values() for instance in instances)
+        return "upstream_failed" in states
 
-    def _on_times(self, request: ReadTimes, result: Snapshot | BaseException) -> None:
-        if isinstance(result, BaseException):
-            self._journal.warn_once("Exact times could not be read.", result)
-            result = request.snapshot
-        self._judge(result, Times.NOTHING)
-
-    def _on_states(self, snapshot: Snapshot, times: Times) -> None:
-        """A run that is cut short skips its tasks and its watcher alike, and those skips are no finished work."""
+    def _on_states(self, snapshot: Snapshot, timing: Times) -> None:
+        """Judge the states, unless the watcher's own state shows that this loop has lost its task."""
         own_state = next((instance.state for instance in snapshot.tasks.get(self._own_task_id, ())), "unknown")
         if self._run_has_failed:
-            self.is_replaced = own_state not in ("skipped", "failed", "upstream_failed", "unknown")
+            self.has_lost_task = own_state not in ("skipped", "failed", "upstream_failed", "unknown")
+            # A run that is cut short skips its tasks and its watcher alike, and those skips are no finished work.
             snapshot = replace(snapshot, run_state=None if own_state == "upstream_failed" else CUT_SHORT)
         else:
-            self.is_replaced = own_state in ENDED
-        if not self.is_replaced:
-            self._judge(snapshot, times)
+            self.has_lost_task = own_state in ENDED
+        if not self.has_lost_task:
+            self._judge(snapshot, timing)
 
     def _ask_connection(self, snapshot: Snapshot | None) -> None:
-        self._times_request = Ask((ListTasks(self._record.watched_dag_id, self._record.run.run_id),))
-        self._connection_read = _ConnectionRead(self._times_request, snapshot)
+        self._follow_up = Ask((ListTasks(self._record.watched_dag_id, self._record.run.run_id),))
+        self._connection_read = _ConnectionRead(self._follow_up, snapshot)
 
     def _on_connection_answer(
         self, snapshot: Snapshot | None, result: list[Page[Instance]] | BaseException, now: datetime
@@ -202,7 +196,7 @@ class Reading:
     def _judge_failed_run(self, instances: Collection[Instance], now: datetime) -> None:
         """:param instances: What the Connection gave, after the usual read had failed. Empty if that failed too."""
         state = self._record.watcher
-        if instances or (self._can_never_read and state.has_had_triggerer and not state.unwatched_since):
+        if instances or (self._airflow_gives_no_states and state.has_had_triggerer and not state.unwatched_since):
             # With no states at all, the triggerer's last look stands: the work of an open SLA was unfinished.
             unfinished = map(Instance, {task_id for rule in self._plan.rules for task_id in rule.decisive})
             self._on_states(Snapshot(now, now, by_task(instances or unfinished)), Times.NOTHING)
@@ -211,33 +205,33 @@ class Reading:
         if not self._record.closed:
             abandon(self._journal, "the run failed while nobody was looking, and its tasks cannot be read", now)
 
-    def _judge(self, snapshot: Snapshot, times: Times, *, has_asked_connection: bool = False) -> None:
+    def _judge(self, snapshot: Snapshot, timing: Times, *, has_asked_connection: bool = False) -> None:
         record = self._record
         try:
-            verdict = judge_run(self._plan, record.run, record.deadlines.values(), snapshot, times=times)
+            verdict = judge_run(self._plan, record.run, record.deadlines.values(), snapshot, times=timing)
         except Exception as error:
             abandon(self._journal, error, snapshot.received_at)
             self.has_looked = True
             return
         if verdict.lacks_times and not has_asked_connection:
             self._ask_connection(snapshot)
-        elif self._on_worker and (task_ids := self._tasks_to_time(verdict, snapshot, times)):
-            self._times_request = ReadTimes(record.watched_dag_id, record.run, snapshot, task_ids)
+        elif self._on_worker and (task_ids := self._tasks_to_time(verdict, snapshot, timing)):
+            self._follow_up = ReadTimes(record.watched_dag_id, record.run, snapshot, task_ids)
         else:
-            self._accept(verdict, snapshot, times)
+            self._accept(verdict, snapshot, timing)
 
-    def _tasks_to_time(self, verdict: RunVerdict, snapshot: Snapshot, times: Times) -> frozenset[str]:
+    def _tasks_to_time(self, verdict: RunVerdict, snapshot: Snapshot, timing: Times) -> frozenset[str]:
         """An exact start also moves a running task's deadline to where it truly is."""
-        if times != Times.EXACT:
+        if timing != Times.EXACT:
             return verdict.needs_times_of
         deadlines = self._record.deadlines | {deadline.key: deadline for deadline in verdict.deadlines}
         running = {key for deadline in deadlines.values() for key, check in deadline.checks.items() if check.starts}
         return verdict.needs_times_of | (running & snapshot.tasks.keys())
 
-    def _accept(self, verdict: RunVerdict, snapshot: Snapshot, times: Times) -> None:
+    def _accept(self, verdict: RunVerdict, snapshot: Snapshot, timing: Times) -> None:
         self.has_looked = True
         self._warn_of_absent_tasks(snapshot)
-        if times == Times.DURATIONS:  # A task's start and its duration may later have to prove a miss.
+        if timing == Times.DURATIONS:  # A task's start and its duration may later have to prove a miss.
             for deadline in verdict.deadlines:
                 if _observed_tasks(deadline) != _observed_tasks(self._record.deadlines[deadline.key]):
                     self._journal.unsaved = True
@@ -252,9 +246,8 @@ class Reading:
         if self._plan.companion_of and snapshot.run_state != NO_RUN:
             watched = tasks_to_read(self._plan, self._record.deadlines.values())
             if absent := sorted(watched - snapshot.tasks.keys()):
-                self._journal.warn(
-                    f"The run has no instance of {short_list(absent)}, which therefore counts as finished."
-                )
+                names = short_list(absent)
+                self._journal.warn(f"The run has no instance of {names}, which therefore counts as finished.")
 
 
 def _state_key(instance: Instance) -> tuple[str, int, str | None]:

@@ -49,7 +49,7 @@ def unresolved(plan: Plan, run: Run, stored: Record | None) -> list[str]:
     """Name the SLAs for which ``open_record`` needs the result of ``resolve``."""
     if why_not_judged(plan, run):
         return []
-    already_set = {key.sla for key in stored.deadlines} if stored and _is_of(stored, run) else set()
+    already_set = {key.sla for key in stored.deadlines} if stored and _is_same_start(stored, run) else set()
     return [rule.name for rule in plan.rules if rule.needs_a_worker and rule.name not in already_set]
 
 
@@ -65,7 +65,7 @@ def open_record(
 
     :param resolved: By SLA name, what ``resolve`` gave, or the error that it raised in words.
     """
-    record = stored if stored and _is_of(stored, run) else _new_record(plan, run, stored)
+    record = stored if stored and _is_same_start(stored, run) else _new_record(plan, run, stored)
     if record.ended:  # Someone has cleared a finished watcher.
         record.ended, record.watcher.closed_at = False, None
         record.outbox.retry_failed()
@@ -81,8 +81,8 @@ def open_record(
     return record
 
 
-def _is_of(record: Record, run: Run) -> bool:
-    """Clearing a finished run gives it a new start."""
+def _is_same_start(record: Record, run: Run) -> bool:
+    """True if the record is of this start of the run. Clearing a finished run gives the run a new start."""
     return not record.is_monitor and record.run.started_at == run.started_at
 
 

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from sla_triggers.facts.snapshot import NEVER, Run
 from sla_triggers.judge.next_look import due_moments, next_look, open_checks
-from sla_triggers.loop.deferral import FIRST_DEFERRAL, SHORTEST_DEFERRAL, TIMEOUT_SLACK
+from sla_triggers.loop.deferral import FIRST_DEFERRAL, SHORTEST_DEFERRAL, timeout_for
 from sla_triggers.record.record import Record
 from sla_triggers.spec.choices import Outcome
 from sla_triggers.spec.plan import Plan
@@ -14,28 +14,30 @@ from sla_triggers.spec.plan import Plan
 #: Time enough to end before ``dagrun_timeout``, even by way of a worker.
 _TIME_TO_LEAVE = timedelta(seconds=45)
 #: A task that has not started is given this many times the run's age, so a long wait costs few worker visits.
-_PATIENCE = 3
+_RUN_AGE_FACTOR = 3
 #: A reminder is not worth a worker of its own. If the triggerer dies, reminders pause for up to this long.
-_WHILE_REMINDING = timedelta(hours=8)
+_LONGEST_WHILE_REMINDING = timedelta(hours=8)
 #: Stands in for a limit that is yet to be learned.
 _GUESSED_LIMIT = timedelta(hours=1)
 
 
 def deferral_timeout(plan: Plan, record: Record, now: datetime) -> timedelta:
-    timeout = max(_worker_due_at(plan, record, now) - now, timedelta(0)) + TIMEOUT_SLACK
+    timeout = timeout_for(_worker_due_at(plan, record, now), now)
     if record.watcher.has_had_triggerer and not record.watcher.unwatched_since:
         return timeout
     # With no triggerer, a watcher that was still waiting would make a finished run time out.
-    time_left = before_run_timeout(plan, record.run) - now
-    return min(timeout, FIRST_DEFERRAL, time_left if time_left > 3 * SHORTEST_DEFERRAL else timeout)
+    time_left = last_moment_before_run_timeout(plan, record.run) - now
+    if time_left > 3 * SHORTEST_DEFERRAL:  # A shorter timeout would leave the trigger too little time to fire.
+        timeout = min(timeout, time_left)
+    return min(timeout, FIRST_DEFERRAL)
 
 
-def before_run_timeout(plan: Plan, run: Run) -> datetime:
+def last_moment_before_run_timeout(plan: Plan, run: Run) -> datetime:
     return run.started_at + plan.options.run_timeout - _TIME_TO_LEAVE if plan.options.run_timeout else NEVER
 
 
 def _worker_due_at(plan: Plan, record: Record, now: datetime) -> datetime:
-    """A worker is needed at the next deadline anyway, unless the triggerer can deliver everything by itself."""
+    """Return the next deadline if an alert then needs a worker anyway, and the last if the triggerer can send all."""
     recovery_timeout = plan.options.recovery_timeout
     needs_no_worker = bool(plan.recipients) and all(recipient.path for recipient in plan.recipients)
     if moments := _moments_of_pending_checks(plan, record, now):
@@ -43,7 +45,7 @@ def _worker_due_at(plan: Plan, record: Record, now: datetime) -> datetime:
     checks = list(open_checks(record.deadlines.values()))
     if needs_no_worker and any(deadline.next_reminder(check) for deadline, check in checks):
         last = max(moment for deadline, check in checks for moment in due_moments(recovery_timeout, deadline, check))
-        return min(last, now + _WHILE_REMINDING)
+        return min(last, now + _LONGEST_WHILE_REMINDING)
     return next_look(recovery_timeout, record.deadlines.values()) or now
 
 
@@ -51,13 +53,13 @@ def _moments_of_pending_checks(plan: Plan, record: Record, now: datetime) -> lis
     """Return when the undecided checks may alert. That has to be guessed if a task's clock or a limit is not known."""
     moments: list[datetime] = []
     checks = list(open_checks(record.deadlines.values()))
-    patience = _PATIENCE * (now - record.run.started_at)
+    guessed_wait = _RUN_AGE_FACTOR * (now - record.run.started_at)
     for deadline, check in checks:
         if check.outcome == Outcome.PENDING:
             moments += due_moments(plan.options.recovery_timeout, deadline, check)
             if (limit := deadline.limit_of(check)) and not check.starts:
-                moments.append(now + max(limit, patience))
+                moments.append(now + max(limit, guessed_wait))
     is_only_timing_the_run = record.watcher.run_times and not checks
     if is_only_timing_the_run or any(deadline.awaits_history for deadline, _ in checks):
-        moments.append(now + max(_GUESSED_LIMIT, patience))
+        moments.append(now + max(_GUESSED_LIMIT, guessed_wait))
     return moments

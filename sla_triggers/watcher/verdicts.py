@@ -21,7 +21,7 @@ from sla_triggers.text.masking import describe_error
 from sla_triggers.watcher.task_log import log_outcome
 
 #: A miss that is noticed later than this after its deadline says why.
-_PROMPT = timedelta(seconds=20)
+_LATE_ALERT_AFTER = timedelta(seconds=20)
 _STOPPED = "the watcher stopped on an error"
 
 
@@ -30,7 +30,7 @@ def enter_verdict(journal: Journal, verdict: RunVerdict, now: datetime, why_dela
     record = journal.record
     changes = [(record.deadlines[deadline.key], deadline) for deadline in verdict.deadlines]
     record.deadlines |= {deadline.key: deadline for deadline in verdict.deadlines}
-    _add_alerts(journal, [_worded(alert, journal, why_delayed) for alert in verdict.alerts], now)
+    _add_alerts(journal, [_with_delay_and_labels(alert, journal, why_delayed) for alert in verdict.alerts], now)
     for before, after in changes:
         if after.is_worth_saving_after(before):
             journal.unsaved = True
@@ -49,16 +49,16 @@ def abandon(journal: Journal, error: Exception | str, now: datetime) -> None:
     for deadline in record.deadlines.values():
         checks = {key: check.given_up(Outcome.UNKNOWN, _STOPPED) for key, check in deadline.checks.items()}
         record.deadlines[deadline.key] = deadline.replace(checks=checks, unstarted=())
-    _add_alerts(journal, [], now)
+    _add_alerts(journal, [], now)  # Lapsed warnings and storms can need a message even with no new alert.
     journal.count("error")
     journal.unsaved = True
     problem = f"its SLAs are no longer watched: {text.rstrip('.')}. Look at the run, and at the watcher's log."
     report_problems(journal, {"error": Problem(None, problem)}, now)
 
 
-def _worded(alert: SlaAlert, journal: Journal, why_delayed: str) -> SlaAlert:
+def _with_delay_and_labels(alert: SlaAlert, journal: Journal, why_delayed: str) -> SlaAlert:
     is_miss = alert.event == Event.MISS and not alert.reminder
-    if is_miss and alert.noticed_at - alert.deadline > _PROMPT:
+    if is_miss and alert.noticed_at - alert.deadline > _LATE_ALERT_AFTER:
         started_after = journal.record.run.started_at - alert.deadline
         if started_after > timedelta(0):
             run = "the companion's run" if journal.plan.companion_of else "the run"

@@ -21,8 +21,8 @@ from sla_triggers.watcher.timeouts import deferral_timeout
 from sla_triggers.watcher.verdicts import abandon
 
 #: A triggerer that is restarted is back sooner than this, and should wake nobody.
-_PATIENCE = timedelta(minutes=3)
-_NO_TRIGGERER = "triggerer"
+_WARN_OF_TRIGGERER_AFTER = timedelta(minutes=3)
+_TRIGGERER_PROBLEM = "triggerer"
 
 
 class Watcher(Source):
@@ -39,8 +39,8 @@ class Watcher(Source):
         self._retry_period = RetryPeriod(journal, start)
         self._backlog = BacklogKeeper(journal, start, before_clear=stored if is_new else None)
         # The DAG's failure callback is also called for a run whose watcher ended by itself.
-        self.is_replaced = self._run_has_failed and had_ended and not is_new
-        if not self.is_replaced:
+        self.has_lost_task = self._run_has_failed and had_ended and not is_new
+        if not self.has_lost_task:
             self._begin(setup.loaded, is_new=is_new)
         if start.reason == StartReason.OWN_ERROR:
             abandon(journal, str(start.detail), setup.now)
@@ -63,7 +63,7 @@ class Watcher(Source):
                 journal.count("error")
 
     @staticmethod
-    def unresolved(plan: Plan, start: Start, loaded: Loaded) -> list[str]:
+    def slas_to_resolve(plan: Plan, start: Start, loaded: Loaded) -> list[str]:
         can_resolve = start.on_worker and start.reason != StartReason.OWN_ERROR
         return unresolved(plan, loaded.run, loaded.stored) if can_resolve else []
 
@@ -73,7 +73,7 @@ class Watcher(Source):
         record = self.journal.record
         record.watcher.closed_at = (record.watcher.closed_at or now) if record.closed else None
         self._check_for_triggerer(now)  # This can raise an alert, which must get its attempt.
-        return self._retry_period.next_request(now, is_delivering=owes_an_attempt())
+        return self._retry_period.next_request(now, owes_an_attempt=owes_an_attempt())
 
     def _check_for_triggerer(self, now: datetime) -> None:
         """Warn of a triggerer that has been away too long, and close that warning when nothing is left to judge."""
@@ -81,12 +81,12 @@ class Watcher(Source):
         if self._start.lacks_triggerer and not state.warned_of_triggerer:
             state.unwatched_since = state.unwatched_since or now
             since = state.unwatched_since if state.has_had_triggerer else record.run.started_at
-            if now - since >= _PATIENCE or (record.closed and not state.has_had_triggerer):
+            if now - since >= _WARN_OF_TRIGGERER_AFTER or (record.closed and not state.has_had_triggerer):
                 state.warned_of_triggerer = True
-                report_problems(self.journal, {_NO_TRIGGERER: Problem(None, _without_triggerer(self._start))}, now)
+                report_problems(self.journal, {_TRIGGERER_PROBLEM: Problem(None, _triggerer_warning(self._start))}, now)
         if state.closed_at:
             text = "the watcher has finished with this run, which closes its warning about the triggerer."
-            close_problem(self.journal, _NO_TRIGGERER, now, text)
+            close_problem(self.journal, _TRIGGERER_PROBLEM, now, text)
 
     def next_request(self, now: datetime) -> Operation[Any] | None:
         request = self._reading.next_request(now)
@@ -104,7 +104,8 @@ class Watcher(Source):
             self._retry_period.receive(result, now)
         elif not self._backlog.receive(request, result, now):
             self._reading.receive(request, result, now)
-            self.is_replaced, self.needs_worker = self._reading.is_replaced, self._reading.needs_times
+            self.has_lost_task = self._reading.has_lost_task
+            self.needs_worker = self._reading.needs_times
 
     def look_again(self) -> None:
         self._reading.look_again()
@@ -119,7 +120,7 @@ class Watcher(Source):
         return deferral_timeout(self.journal.plan, self.journal.record, now)
 
 
-def _without_triggerer(start: Start) -> str:
+def _triggerer_warning(start: Start) -> str:
     if start.reason == StartReason.TIMED_OUT:
         return "no triggerer is running its watcher, so alerts come late. Start `airflow triggerer`, or add one."
     return "its watcher's trigger fails, so alerts come late. Install sla_triggers on the triggerer, or read its log."

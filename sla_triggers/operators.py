@@ -86,7 +86,7 @@ class SlaWatchOperator(BaseOperator):
     is_sla_watcher: ClassVar[bool] = True
     #: False for a monitor, whose SLAs may span runs, and which never stops waiting for a recovery.
     _watches_one_run: ClassVar[bool] = True
-    shallow_copy_attrs: Sequence[str] = ("slas", "watched_dag", "_plans")
+    shallow_copy_attrs: Sequence[str] = ("slas", "watched_dag", "_plan_cache")
 
     #: Set by ``companion_dag``.
     watched_dag: Any = None
@@ -101,7 +101,7 @@ class SlaWatchOperator(BaseOperator):
         # By the time of __init__, Airflow has mixed default_args in with what the user typed.
         watcher = super().__new__(cls)
         if kwargs:  # Copying an operator calls __new__ with no arguments.
-            vars(watcher)["_typed"] = frozenset(kwargs)
+            vars(watcher)["_keywords_typed"] = frozenset(kwargs)
         return watcher
 
     def __init__(
@@ -138,7 +138,8 @@ class SlaWatchOperator(BaseOperator):
         refuse_unsupported_airflow()
         refuse_unknown_keywords(kwargs, _KEYWORD_DEFAULTS)
         arguments = {keyword: passed[keyword] for keyword in _KEYWORD_DEFAULTS}
-        given = without_inherited(arguments, _KEYWORD_DEFAULTS, vars(self).pop("_typed", ()), kwargs["default_args"])
+        keywords_typed = vars(self).pop("_keywords_typed", ())
+        given = without_inherited(arguments, _KEYWORD_DEFAULTS, keywords_typed, kwargs["default_args"])
         slas = slas_from(given)
         if self._watches_one_run:
             for declared in slas:
@@ -151,7 +152,7 @@ class SlaWatchOperator(BaseOperator):
         # On Airflow 2, an attribute called `sla` would switch on the old checker.
         self.slas = slas
         self.options = options
-        self._plans: dict[int, tuple[Plan, str]] = {}
+        self._plan_cache: dict[int, tuple[Plan, str]] = {}
         # The flags are checked again, because Airflow 2 finds the DAG of a `with` block only in its own constructor.
         if (dag := self.get_dag()) is not None:
             _refuse_fail_flags(dag, options)
@@ -195,15 +196,15 @@ class SlaWatchOperator(BaseOperator):
             max_active_runs=self.dag.max_active_runs,
         )
         key = hash((graph_fingerprint(dag), len(self.slas), self.is_teardown, options))
-        if key not in self._plans:
+        if key not in self._plan_cache:
             self._refuse_bad_placement()
             plan = self._build_plan(graph_of(dag), options)
             packed = pack_plan(plan)
             if len(packed) > LARGEST_IN_KWARGS:
                 plan = replace(plan, options=replace(plan.options, starts_on_worker=True))
                 packed = pack_plan(plan)
-            self._plans = {key: (plan, packed)}
-        return self._plans[key]
+            self._plan_cache = {key: (plan, packed)}
+        return self._plan_cache[key]
 
     def _build_plan(self, graph: Graph, options: Options) -> Plan:
         if self.watched_dag:  # A companion's watcher is in another DAG, so it has no edges in this graph.
@@ -301,7 +302,7 @@ class SlaWatchOperator(BaseOperator):
             driver = WorkerDriver(declared, reason, detail, context)
             result = driver.run(self.log)
             if isinstance(result, HandOff) and not result.only_wait:
-                packed_plan = driver.plan_for_trigger(pack_plan(declared.plan))
+                packed_plan = driver.fit_plan_into_trigger(pack_plan(declared.plan))
         except Exception as error:
             why = describe_error(error, redact)
             self.log.error("The watcher cannot go on, and could not record why.\n%s", describe_stack(error, redact))
@@ -311,10 +312,11 @@ class SlaWatchOperator(BaseOperator):
         if isinstance(result, HandOff):
             assert result.moment is not None
             if result.only_wait:
-                method = "execute_after_nap" if result.trigger_fails else "execute_complete"
-                self.defer(trigger=DateTimeTrigger(result.moment), method_name=method, timeout=result.timeout)
-            trigger = SlaDeadlineTrigger(result.moment, plan=packed_plan, deferred_at=clock.now().isoformat())
-            self.defer(trigger=trigger, method_name="execute_complete", timeout=result.timeout)
+                trigger = DateTimeTrigger(result.moment)
+            else:
+                trigger = SlaDeadlineTrigger(result.moment, plan=packed_plan, deferred_at=clock.now().isoformat())
+            method = "execute_after_nap" if result.trigger_fails else "execute_complete"
+            self.defer(trigger=trigger, method_name=method, timeout=result.timeout)
         if result.state == FinalState.FAILED:
             raise AirflowFailException(result.why)
         if result.state == FinalState.SKIPPED:
@@ -337,9 +339,8 @@ _KEYWORD_DEFAULTS = {
 
 
 def slas_from(keywords: dict[str, Any]) -> tuple[Sla, ...]:
-    return resolve_slas(
-        keywords.get("sla"), Sla(**{name: keywords[name] for name in _SLA_KEYWORDS if name in keywords})
-    )
+    defaults = Sla(**{name: keywords[name] for name in _SLA_KEYWORDS if name in keywords})
+    return resolve_slas(keywords.get("sla"), defaults)
 
 
 def _refuse_fail_flags(dag: Any, options: Options) -> None:

@@ -56,7 +56,8 @@ class SlaDeadlineTrigger(DateTimeTrigger):
         except Exception as error:
             raise TypeError(f"moment={moment!r} is not usable ({error}). Give a datetime with a time zone.") from None
         ids = [task_ids] if isinstance(task_ids, str) else list(task_ids or ())
-        if plan is None and not all(isinstance(one, str) and one for one in (dag_id, run_id, *(ids or [""]))):
+        are_all_text = all(isinstance(name, str) and name for name in (dag_id, run_id, *ids))
+        if plan is None and not (ids and are_all_text):
             raise TypeError(
                 f"dag_id={dag_id!r}, run_id={run_id!r} and task_ids={task_ids!r} do not say what to watch. "
                 "Give all three as text, with at least one task id."
@@ -77,7 +78,7 @@ class SlaDeadlineTrigger(DateTimeTrigger):
         not_before = clock.now() + SHORTEST_DEFERRAL
         driver = StandaloneDriver(str(self.dag_id), str(self.run_id), self.task_ids, utc(self.moment))
         payload = await driver.run(self.log)
-        await asyncio.sleep(seconds_until(not_before) or 0)
+        await asyncio.sleep(seconds_until(not_before))
         return TriggerEvent(payload)
 
     async def _watch_for_operator(self, packed_plan: str) -> TriggerEvent:
@@ -93,7 +94,7 @@ class SlaDeadlineTrigger(DateTimeTrigger):
             result = await TriggererDriver(packed_plan, start, self.task_instance).run(self.log)
         except Exception as error:
             self.log.exception("The trigger failed, so a worker takes over.")
-            await asyncio.sleep(seconds_until(earliest_resume(deferred_at, clock.now())) or 0)
+            await asyncio.sleep(seconds_until(earliest_resume(deferred_at, clock.now())))
             return TriggerEvent(dump_hand_off(describe_error(error, redact)))
         if isinstance(result, HandOff):
             return TriggerEvent(dump_hand_off(None))

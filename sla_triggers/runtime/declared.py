@@ -45,7 +45,7 @@ class DeclaredWatcher:
         return replace(run, next_start=next_start, tick_moved_by=moved_by)
 
     def next_run_at(self, run: Run) -> datetime | None:
-        """A run that assets start could be waiting at any moment, and Airflow does not tell."""
+        """Return when the DAG's next run is due. With assets that can be at any moment, so it counts as due already."""
         dag = self.task.dag
         if is_asset_triggered(dag) or awaited_assets(dag):
             return run.started_at
@@ -53,18 +53,18 @@ class DeclaredWatcher:
 
     def callback(self, request: Deliver) -> Callback:
         recipient = request.recipient
-        if request.sla_name is None:
+        if request.sla_name is None or (self.plan.load_error and recipient.path):
             return TriggererCallback(recipient.path, **recipient.kwargs)
         if self.plan.load_error:
-            return self._of_last_good_file(recipient)
+            return self._callback_after_load_error(recipient)
         event = event_for(self.plan.by_name[request.sla_name], request.alert)
         return callbacks_of(self._slas[request.sla_name], event)[recipient.label]
 
-    def _of_last_good_file(self, recipient: Recipient) -> Callback:
-        """Find a callback of a monitor whose file no longer loads: by its path, or among the defaults."""
-        if recipient.path:
-            return TriggererCallback(recipient.path, **recipient.kwargs)
-        defaults = {label: one for event in Event for label, one in callbacks_of(self.task.slas[0], event).items()}
+    def _callback_after_load_error(self, recipient: Recipient) -> Callback:
+        """Find a callback of a monitor whose file no longer loads: by importing it, or among the defaults."""
+        defaults: dict[str, Callback] = {}
+        for event in Event:
+            defaults |= callbacks_of(self.task.slas[0], event)
         with contextlib.suppress(Exception):
             return parse_callbacks("callback", recipient.import_path)[0]
         return defaults[recipient.label]

@@ -52,7 +52,7 @@ def drive(loop: WatchLoop, perform: Callable[[Operation[Any]], Any], log: Any) -
             case Log() | Metric():
                 _emit(request, log)
             case SleepUntil(moment):
-                time.sleep(seconds_until(moment) or 0)
+                time.sleep(seconds_until(moment) if moment else 0)
             case _:
                 try:
                     result = perform(request)
@@ -61,7 +61,7 @@ def drive(loop: WatchLoop, perform: Callable[[Operation[Any]], Any], log: Any) -
                 loop.receive(request, result, clock.now())
 
 
-async def _directly(call: Callable[[], T]) -> T:
+async def _call_inline(call: Callable[[], T]) -> T:
     return call()
 
 
@@ -71,9 +71,9 @@ async def drive_async(
     log: Any,
     *,
     send_metrics: bool = True,
-    step: Callable[[Callable[[], Any]], Awaitable[Any]] = _directly,
+    step: Callable[[Callable[[], Any]], Awaitable[Any]] = _call_inline,
 ) -> HandOff | End:
-    """:param step: Makes each call into the loop. A large one's can be too long for the event loop."""
+    """:param step: Makes each call into the watch loop. For a large DAG, a call can be too long for the event loop."""
     under_way: dict[asyncio.Future[Any], Operation[Any]] = {}
     try:
         while True:
@@ -85,7 +85,8 @@ async def drive_async(
                         _emit(request, log)
                 case SleepUntil(moment):
                     futures = list(under_way) or [asyncio.Future()]
-                    await asyncio.wait(futures, timeout=seconds_until(moment), return_when=asyncio.FIRST_COMPLETED)
+                    timeout = seconds_until(moment) if moment else None
+                    await asyncio.wait(futures, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
                     for future in filter(asyncio.Future.done, futures):
                         result = future.exception() or future.result()
                         await step(partial(loop.receive, under_way.pop(future), result, clock.now()))
@@ -96,7 +97,7 @@ async def drive_async(
             future.cancel()
 
 
-def perform_plainly(reader: StateReader, request: Operation[Any]) -> Any:
+def perform_blocking(reader: StateReader, request: Operation[Any]) -> Any:
     """Carry out a request that is one blocking call, on a worker and in the triggerer alike."""
     match request:
         case ReadRuns():
@@ -118,8 +119,8 @@ async def sleep_until(moment: datetime) -> None:
         await asyncio.sleep(left)
 
 
-def seconds_until(moment: datetime | None) -> float | None:
-    return None if moment is None else max((moment - clock.now()).total_seconds(), 0)
+def seconds_until(moment: datetime) -> float:
+    return max((moment - clock.now()).total_seconds(), 0)
 
 
 def _emit(request: Log | Metric, log: Any) -> None:

@@ -50,14 +50,13 @@ class FailedRunDriver(WorkerDriver):
         self._knows_run = "dag_run" in context
         if not self._knows_run:
             unknown = dict.fromkeys(("start_date", "run_after", "logical_date", "clear_number"))
-            dag_run = SimpleNamespace(
-                dag_id=watcher.task.dag_id, run_id=context["run_id"], run_type="manual", **unknown
-            )
-            context = {"dag_run": dag_run}
+            identity = {"dag_id": watcher.task.dag_id, "run_id": context["run_id"]}
+            context = {"dag_run": SimpleNamespace(**identity, run_type="manual", **unknown)}
         super().__init__(watcher, reason, detail, context)
         if not self._knows_run:
             self._context = stand_in_context(watcher.task, self._run)
         assert isinstance(self._store, XComStore)
+        # A store is mirrored in a Variable only on an Airflow whose DAG callbacks can read nothing else.
         self._can_read_states = not isinstance(self._store, MirroredStore)
         is_after_error = reason == StartReason.OWN_ERROR
         self._store = RecordStore() if is_after_error else DagCallbackStore(self._store, self._run, Variable)

@@ -5,7 +5,7 @@ A triggerer serves one request at a time, for everyone's triggers, so the order 
 routine looks get a fixed share, and loading and saving records fills the rest. Looks at one DAG share a read.
 
 Requests are made by the poller's own task, which nobody cancels: on Airflow 3.0 and 3.1, cancelling a request in
-flight kills the triggerer.
+flight kills the triggerer. All times here are in seconds.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from asgiref.sync import sync_to_async
@@ -66,8 +67,8 @@ class Poller:
     def __init__(self, reader: StateReader) -> None:
         self.reader = reader
         self._looks: list[_Look] = []
-        self._loads: deque[_Job] = deque()
-        self._saves: deque[_Job] = deque()
+        self._urgent_jobs: deque[_Job] = deque()
+        self._other_jobs: deque[_Job] = deque()
         self._routine_allowed_at = 0.0
         self._new_request = asyncio.Event()
         self.loop = asyncio.get_running_loop()
@@ -89,23 +90,20 @@ class Poller:
         return look.answer
 
     def load(self, call: Callable[[], T]) -> asyncio.Future[T]:
-        """Make a blocking call that a watcher cannot begin without."""
-        return self._queue(self._loads, call)
+        """Make a blocking call with the priority of a load: after the looks, but before any ``save``."""
+        return self._queue(self._urgent_jobs, call)
 
     def save(self, call: Callable[[], T]) -> asyncio.Future[T]:
-        """Make a blocking call that can wait for all the others."""
-        return self._queue(self._saves, call)
+        """Make a blocking call with the priority of a save, which is the lowest."""
+        return self._queue(self._other_jobs, call)
 
-    def with_variables(self, call: Callable[[], T]) -> asyncio.Future[T]:
+    def in_variables_thread(self, call: Callable[[], T]) -> asyncio.Future[T]:
         """Make a blocking call that uses Variables. A secrets backend can be slow, so these have their own thread."""
-        return self._shielded(call, self._variables_thread)
+        return asyncio.shield(self.detach(_run_in(self._variables_thread, call)))
 
-    def with_metadata(self, call: Callable[[], T]) -> asyncio.Future[T]:
+    def in_metadata_thread(self, call: Callable[[], T]) -> asyncio.Future[T]:
         """Make a blocking call to the API server or the database. One that hangs holds up no other trigger."""
-        return self._shielded(call, self._metadata_threads)
-
-    def _shielded(self, call: Callable[[], T], threads: ThreadPoolExecutor) -> asyncio.Future[T]:
-        return asyncio.shield(self.detach(sync_to_async(call, thread_sensitive=False, executor=threads)()))
+        return asyncio.shield(self.detach(_run_in(self._metadata_threads, call)))
 
     def compute(self, call: Callable[[], T]) -> asyncio.Future[T]:
         """Run a forecast. All forecasts share one thread, so that the event loop never has to take turns with more."""
@@ -153,7 +151,7 @@ class Poller:
         routine_at = max(routine.routine_at, self._routine_allowed_at) if routine else math.inf
         if routine and may_begin(routine_at):
             return self._read(self._looks_at_same_dag(routine), routine=True)
-        for jobs in (self._loads, self._saves):
+        for jobs in (self._urgent_jobs, self._other_jobs):
             if jobs and may_begin(jobs[0].queued_at):
                 return self._run_job(jobs.popleft())
         return min(deadline - now, routine_at - now if routine_at > now else math.inf, _LONGEST_SLEEP)
@@ -167,14 +165,11 @@ class Poller:
         wanted = {
             look.request.all_tasks if look.deadline <= began + 1 else look.request.routine_tasks for look in looks
         }
+        dag_id, run_ids = looks[0].request.dag_id, {look.request.run_id for look in looks}
+        run_states = any(look.request.with_run_state for look in looks)
+        read = partial(take_snapshots, self.reader, dag_id, run_ids, frozenset().union(*wanted), run_states=run_states)
         try:
-            snapshots = await self._in_poller_thread(take_snapshots)(
-                self.reader,
-                looks[0].request.dag_id,
-                {look.request.run_id for look in looks},
-                frozenset().union(*wanted),
-                run_states=any(look.request.with_run_state for look in looks),
-            )
+            snapshots = await _run_in(self._thread, read)
         except Exception as error:
             for look in _unanswered(looks):
                 look.answer.set_exception(error)
@@ -191,7 +186,7 @@ class Poller:
     async def _run_job(self, job: _Job) -> None:
         """A job runs even if its watcher was cancelled meanwhile, because a lost save could mean a repeated alert."""
         try:
-            result = await self._in_poller_thread(job.call)()
+            result = await _run_in(self._thread, job.call)
         except Exception as error:
             if not job.answer.done():
                 job.answer.set_exception(error)
@@ -199,9 +194,10 @@ class Poller:
             if not job.answer.done():
                 job.answer.set_result(result)
 
-    def _in_poller_thread(self, call: Callable[..., T]) -> Callable[..., Awaitable[T]]:
-        # asyncio.to_thread will not do: on 3.0 and 3.1 the SDK finds its way back to this loop only through asgiref.
-        return sync_to_async(call, thread_sensitive=False, executor=self._thread)
+
+def _run_in(threads: ThreadPoolExecutor, call: Callable[[], T]) -> Coroutine[Any, Any, T]:
+    # asyncio.to_thread will not do: on 3.0 and 3.1 the SDK finds its way back to the event loop only through asgiref.
+    return sync_to_async(call, thread_sensitive=False, executor=threads)()
 
 
 _shared: Poller | None = None

@@ -19,28 +19,30 @@ log = logging.getLogger(__name__)
 _SHARED_FOR = 1.0
 #: A slow secrets backend may delay an alert by no more than this.
 _TIMEOUT = 5.0
-_latest: tuple[float, asyncio.Future[list[Silence]]] | None = None
+_shared_read: asyncio.Future[list[Silence]] | None = None
+_shared_read_began = 0.0
 #: The last answer that came, even if it came too late for the watcher that had asked.
-_last_read: list[Silence] | None = None
+_last_answer: list[Silence] | None = None
 
 
 async def read_silences() -> list[Silence]:
-    global _latest
-    if _latest is None or (_latest[1].done() and time.monotonic() - _latest[0] > _SHARED_FOR):
+    global _shared_read, _shared_read_began
+    if _shared_read is None or (_shared_read.done() and time.monotonic() - _shared_read_began > _SHARED_FOR):
+        _shared_read_began = time.monotonic()
         # Not on the thread for Variables, where it could wait behind a thousand histories.
-        _latest = time.monotonic(), shared_poller().detach(sync_to_async(_read, thread_sensitive=False)())
+        _shared_read = shared_poller().detach(sync_to_async(_read, thread_sensitive=False)())
     try:
-        return await asyncio.wait_for(asyncio.shield(_latest[1]), _TIMEOUT)
+        return await asyncio.wait_for(asyncio.shield(_shared_read), _TIMEOUT)
     except FormatError:
         raise
     except Exception as error:
-        if _last_read is None:
+        if _last_answer is None:
             raise
         log.warning("Silences could not be read, so those that were last read still hold: %s", type(error).__name__)
-        return _last_read
+        return _last_answer
 
 
 def _read() -> list[Silence]:
-    global _last_read
-    _last_read = variables.read_silences(Variable)
-    return _last_read
+    global _last_answer
+    _last_answer = variables.read_silences(Variable)
+    return _last_answer

@@ -16,16 +16,15 @@ from sla_triggers.spec.choices import Event, Outcome, Place
 from sla_triggers.spec.plan import Options, Plan, Rule
 from sla_triggers.text.names import short_list
 
-_NAME = "deadline"
-
 
 class StandaloneDriver:
     def __init__(self, dag_id: str, run_id: str, task_ids: Sequence[str], deadline: datetime) -> None:
         self._tasks = frozenset(task_ids)
-        rule = Rule(_NAME, tuple(sorted(self._tasks)), self._tasks, within=deadline - LONG_AGO)
+        # The run's real start is not known, so the run starts LONG_AGO and the limit reaches from then to the deadline.
+        rule = Rule("deadline", tuple(sorted(self._tasks)), self._tasks, within=deadline - LONG_AGO)
         # The event is due at the miss, so there is no waiting for a recovery.
         self._plan = Plan((rule,), upstream={}, options=Options(stale_after=None, recovery_timeout=timedelta(0)))
-        self._run = Run(dag_id, run_id, "", "manual", LONG_AGO, LONG_AGO)
+        self._run = Run(dag_id, run_id, watcher_id="", run_type="manual", started_at=LONG_AGO, scheduled_start=LONG_AGO)
         self._snapshot: Snapshot | None = None
 
     async def run(self, log: Any) -> dict[str, Any]:
@@ -39,7 +38,7 @@ class StandaloneDriver:
         late = next((alert.tasks for alert in record.outbox.alerts if alert.event == Event.MISS), ())
         (deadline,) = record.deadlines.values()
         check = deadline.worst
-        if absent and all(one.task_id in absent for one in late):  # Such as a typo, or a group's id.
+        if absent and all(task.task_id in absent for task in late):  # Such as a typo, or a group's id.
             check, late = check.replace(outcome=Outcome.UNKNOWN, reason=f"the run has no task {short_list(absent)}"), ()
         return dump_outcome(check, snapshot.received_at, late, absent)
 
@@ -50,4 +49,5 @@ class StandaloneDriver:
             return None
         snapshot = self._snapshot = await shared_poller().look(request)
         # Nothing has checked these ids, so a task that is not there counts as not started, never as removed.
-        return replace(snapshot, tasks={one: snapshot.tasks.get(one) or [Instance(one)] for one in self._tasks})
+        tasks = {task_id: snapshot.tasks.get(task_id) or [Instance(task_id)] for task_id in self._tasks}
+        return replace(snapshot, tasks=tasks)

@@ -43,21 +43,20 @@ from sla_triggers.monitor.edits import last_good_plan
 from sla_triggers.record.stored_plan import IN_XCOM, PLAN_KEY, join_plan, unpack_plan
 from sla_triggers.runtime.callbacks.context import alert_context, heartbeat_context
 from sla_triggers.runtime.callbacks.in_triggerer import attempt_in_triggerer, find_target
-from sla_triggers.runtime.driving import drive_async, loop_for, perform_plainly, sleep_until
+from sla_triggers.runtime.driving import drive_async, loop_for, perform_blocking, sleep_until
 from sla_triggers.runtime.metadata import MetadataClient
 from sla_triggers.runtime.poller import shared_poller
 from sla_triggers.runtime.silences import read_silences
 
 #: In seconds. Long, since the watchers of a busy hour all ask at once.
 _HISTORY_TIMEOUT = 120
-#: In tasks.
-_LARGE_DAG = 100
+_TASKS_IN_LARGE_DAG = 100
 #: No other triggerer can have had a watcher, and have lost it, this soon after its run began.
 _TOO_SOON_FOR_A_RESTART = timedelta(seconds=10)
 #: The watchers that have lately begun here. Airflow can start a trigger again just after it has fired.
-_begun: deque[WatcherKey] = deque(maxlen=2_000)
+_recently_begun: deque[WatcherKey] = deque(maxlen=2_000)
 #: By a monitor's DAG id: what it keeps while it visits a worker, and from one of its runs to the next.
-_kept: dict[str, dict[str, Any]] = defaultdict(dict)
+_monitor_caches: dict[str, dict[str, Any]] = defaultdict(dict)
 
 
 class TriggererDriver:
@@ -80,11 +79,11 @@ class TriggererDriver:
     async def _drive(self, start: Start, log: Any) -> HandOff | End:
         self._metadata = MetadataClient(self._plan.conn_id)
         try:
-            is_large = self._plan.is_monitor or len(self._plan.upstream) > _LARGE_DAG
+            is_large = self._plan.is_monitor or len(self._plan.upstream) > _TASKS_IN_LARGE_DAG
             drive = partial(drive_async, step=self._poller.step) if is_large else drive_async
             return await drive(loop_for(self._plan, start), self._begin, log)
         finally:
-            self._poller.with_metadata(self._metadata.close)
+            self._poller.in_metadata_thread(self._metadata.close)
 
     async def _stand_by(self) -> None:
         # The task's own log is closed once its trigger has fired.
@@ -100,7 +99,7 @@ class TriggererDriver:
             case Read():
                 return self._poller.look(request)
             case Ask(queries):
-                return self._poller.with_metadata(partial(self._metadata.ask, queries))
+                return self._poller.in_metadata_thread(partial(self._metadata.ask, queries))
             case AwaitLook(after, deadline):
                 return sleep_until(min(clock.now() + after, deadline or NEVER))
             case ReadSilences():
@@ -120,34 +119,33 @@ class TriggererDriver:
         match request:
             case Load():
                 is_retry = not self._start.deferred_at and self._task_instance.try_number > 1
-                lane = poller.with_variables if store.load_needs_variable(is_retry=is_retry) else poller.load
-                return lane(partial(self._load, is_retry))
+                submit = poller.in_variables_thread if store.load_needs_variable(is_retry=is_retry) else poller.load
+                return submit(partial(self._load, is_retry))
             case Save(record):
                 # Until a miss is saved, a restart would repeat it, so that does not wait behind the other saves.
-                lane = poller.load if record.missed else poller.save
-                lane = poller.with_variables if store.save_needs_variable(record) else lane
-                return lane(partial(self._save, request))
+                submit = poller.load if record.missed else poller.save
+                if store.save_needs_variable(record):
+                    submit = poller.in_variables_thread
+                return submit(partial(self._save, request))
             case ReadOwnTask():
-                return (poller.with_variables if store.load_needs_variable(is_retry=False) else poller.load)(
-                    self._own_task
-                )
-        call = partial(perform_plainly, poller.reader, request)
+                submit = poller.in_variables_thread if store.load_needs_variable(is_retry=False) else poller.load
+                return submit(self._own_task)
+        call = partial(perform_blocking, poller.reader, request)
         if isinstance(request, UpdateHistory):
-            return asyncio.wait_for(poller.with_variables(call), _HISTORY_TIMEOUT)
-        return poller.with_variables(call) if isinstance(request, UpdateBacklog) else poller.save(call)
+            return asyncio.wait_for(poller.in_variables_thread(call), _HISTORY_TIMEOUT)
+        return poller.in_variables_thread(call) if isinstance(request, UpdateBacklog) else poller.save(call)
 
     def _load(self, is_retry: bool) -> Loaded:
         reader = self._poller.reader
         # Airflow 3 tells a trigger about its run only if the task started here.
         run = None if self._start.deferred_at else self._own_run()
         is_young = run and not (run.cleared or is_retry) and clock.now() - run.started_at < _TOO_SOON_FOR_A_RESTART
-        stored = self._store.load(is_retry=is_retry, is_new=bool(is_young) and self._key not in _begun)
-        _begun.append(self._key)
+        stored = self._store.load(is_retry=is_retry, is_new=bool(is_young) and self._key not in _recently_begun)
+        _recently_begun.append(self._key)
         self._metadata = MetadataClient(last_good_plan(self._plan, stored).conn_id)
         run = run or (stored.run if stored else self._own_run())
-        return Loaded(
-            run, stored, reader.times_of(run), link=link, kept=_kept[run.dag_id] if self._plan.is_monitor else {}
-        )
+        cache = _monitor_caches[run.dag_id] if self._plan.is_monitor else {}
+        return Loaded(run, stored, reader.times_of(run), link=link, kept=cache)
 
     def _own_run(self) -> Run:
         dag_run = self._poller.reader.read_own_run(self._task_instance)
@@ -155,8 +153,8 @@ class TriggererDriver:
 
     def _own_task(self) -> OwnTask:
         dag_id, run_id, task_id = self._key
-        found = self._poller.reader.read_tasks(dag_id, [run_id], [task_id]).get(run_id, {}).get(task_id)
-        return OwnTask(found[0].state if found else None, self._store.is_unchanged())
+        instances = self._poller.reader.read_tasks(dag_id, [run_id], [task_id]).get(run_id, {}).get(task_id)
+        return OwnTask(instances[0].state if instances else None, self._store.is_unchanged())
 
     def _save(self, request: Save) -> OwnTask | None:
         if request.only_if_awaiting_worker and not (own_task := self._own_task()).awaits_worker:

@@ -36,12 +36,12 @@ from sla_triggers.loop.requests import (
 from sla_triggers.record.stored_plan import LARGEST_IN_KWARGS, PLAN_KEY, split_plan
 from sla_triggers.runtime.callbacks.on_worker import attempt_on_worker
 from sla_triggers.runtime.declared import DeclaredWatcher
-from sla_triggers.runtime.driving import drive, loop_for, perform_plainly
+from sla_triggers.runtime.driving import drive, loop_for, perform_blocking
 from sla_triggers.runtime.metadata import ask_and_wait
 from sla_triggers.spec.choices import Place
 
 #: Exact times cost a request per task instance, so one look spends at most this many seconds on them.
-_TIME_FOR_TIMES = 60
+_MOST_SECONDS_FOR_TIMES = 60
 
 
 class WorkerDriver:
@@ -57,7 +57,8 @@ class WorkerDriver:
     def run(self, log: Any) -> HandOff | End:
         return drive(loop_for(self._watcher.plan, self._start), self._perform, log)
 
-    def plan_for_trigger(self, packed_plan: str) -> str:
+    def fit_plan_into_trigger(self, packed_plan: str) -> str:
+        """Return what the trigger is to carry. The rest of a plan that is too large for its kwargs goes in an XCom."""
         if len(packed_plan) <= LARGEST_IN_KWARGS:
             return packed_plan
         in_xcom, in_trigger = split_plan(packed_plan)
@@ -71,9 +72,8 @@ class WorkerDriver:
             case ResolveDeadline(name):
                 return self._watcher.resolve(name, self._context)
             case Read(dag_id, run_id):
-                return take_snapshots(
-                    self._reader, dag_id, [run_id], request.all_tasks, run_states=request.with_run_state
-                )[run_id]
+                run_states = request.with_run_state
+                return take_snapshots(self._reader, dag_id, [run_id], request.all_tasks, run_states=run_states)[run_id]
             case ReadTimes():
                 is_exact = self._reader.times_of(request.run) == Times.EXACT
                 return self._with_times(request) if is_exact else self._with_durations(request)
@@ -87,23 +87,23 @@ class WorkerDriver:
                 return attempt_on_worker(self._watcher.callback(request), alert, run, self._context)
             case Save(record):
                 return self._store.save(record)
-        return perform_plainly(self._reader, request)
+        return perform_blocking(self._reader, request)
 
     def _load(self) -> Loaded:
         run = self._watcher.with_schedule(self._run)
         if self._start.reason == StartReason.LOCAL_TEST:
             return Loaded(run, None)
-        # That matters only to a time of day, and costs a query on Airflow 2.
-        may_matter = run.run_type == "manual" and any(rule.needs_a_worker for rule in self._watcher.plan.rules)
-        if may_matter and self._reader.was_started_by_a_task(self._context["dag_run"]):
+        # Who triggered a manual run matters only to a time of day, and finding out costs a query on Airflow 2.
+        needs_a_worker = any(rule.needs_a_worker for rule in self._watcher.plan.rules)
+        if run.run_type == "manual" and needs_a_worker and self._reader.was_started_by_a_task(self._context["dag_run"]):
             run = replace(run, run_type="operator_triggered")
         stored = self._store.load(is_retry=self._context["ti"].try_number > 1)
         is_retrying = stored and stored.outbox.undelivered
         return Loaded(run, stored, self._reader.times_of(run), self._watcher.next_run_at(run) if is_retrying else None)
 
     def _with_times(self, request: ReadTimes) -> Snapshot:
-        dag = self._watcher.watched_dag
-        stop_at, rescheduling = time.monotonic() + _TIME_FOR_TIMES, self._watcher.plan.rescheduling
+        stop_at = time.monotonic() + _MOST_SECONDS_FOR_TIMES
+        rescheduling = self._watcher.plan.rescheduling
 
         def timed(instance: Instance) -> Instance:
             if instance.state in (None, "scheduled", "queued") or time.monotonic() > stop_at:
@@ -112,7 +112,7 @@ class WorkerDriver:
             return exact._replace(start_is_first=exact.start_is_first and instance.task_id not in rescheduling)
 
         # The last tasks go first: if the time runs out, they are the ones that can prove a miss.
-        parents = {parent for task in dag.tasks for parent in task.upstream_task_ids}
+        parents = {parent for task in self._watcher.watched_dag.tasks for parent in task.upstream_task_ids}
         tasks = dict(request.snapshot.tasks)
         for task_id in sorted(request.task_ids & tasks.keys(), key=parents.__contains__):
             tasks[task_id] = list(map(timed, tasks[task_id]))
@@ -121,15 +121,12 @@ class WorkerDriver:
     def _with_durations(self, request: ReadTimes) -> Snapshot:
         durations = self._reader.read_durations(request.dag_id, request.run)
         single_try = single_try_tasks(self._watcher.watched_dag)
-        tasks = {
-            task_id: [
-                one._replace(
-                    duration=durations.get((task_id, one.map_index, one.state)), start_is_first=task_id in single_try
-                )
-                for one in instances
-            ]
-            for task_id, instances in request.snapshot.tasks.items()
-        }
+
+        def timed(instance: Instance) -> Instance:
+            duration = durations.get((instance.task_id, instance.map_index, instance.state))
+            return instance._replace(duration=duration, start_is_first=instance.task_id in single_try)
+
+        tasks = {task_id: list(map(timed, instances)) for task_id, instances in request.snapshot.tasks.items()}
         return replace(request.snapshot, tasks=tasks)
 
 

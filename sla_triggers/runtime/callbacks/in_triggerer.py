@@ -37,7 +37,7 @@ async def attempt_in_triggerer(recipient: Recipient, context: Mapping[str, Any])
     """Call a callback once, under the time limit, and return what went wrong."""
     target = await find_target(str(recipient.path))
     # Shielded, so that cancelling the watcher never cancels a request that the callback has in flight.
-    return await asyncio.shield(_start_task(_with_time_limit(_catching_all(target, recipient.kwargs, context))))
+    return await asyncio.shield(_start_task(_with_time_limit(_call_and_catch(target, recipient.kwargs, context))))
 
 
 def _start_task(coroutine: Any) -> asyncio.Task[BaseException | None]:
@@ -56,7 +56,7 @@ async def _with_time_limit(call: Any) -> BaseException | None:
     return CallbackError(f"it did not return within {limit:g} s")
 
 
-async def _catching_all(target: Any, kwargs: Mapping[str, Any], context: Mapping[str, Any]) -> BaseException | None:
+async def _call_and_catch(target: Any, kwargs: Mapping[str, Any], context: Mapping[str, Any]) -> BaseException | None:
     try:
         await allow_sync_sdk_calls()
         with masked_http_logs():

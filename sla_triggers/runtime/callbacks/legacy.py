@@ -82,7 +82,7 @@ def legacy_arguments(alert: SlaAlert, run: Run, context: Any) -> dict[str, Any]:
     date = pendulum.instance(run.logical_date or run.scheduled_start)
     # An alert about the watcher itself names no task.
     tasks = alert.tasks or (TaskState(run.watcher_id, -1, None),)
-    # Old callbacks name slas[0], so the culprit goes first.
+    # Old callbacks name slas[0], so failed tasks go first, then other culprits, and tasks with no state go last.
     culprits = {task.task_id for task in alert.blocking}
     ordered = sorted(tasks, key=lambda task: (task.state != "failed", task.task_id not in culprits, task.state is None))
     slas = [

@@ -65,7 +65,8 @@ def _call_by_kind(callback: Callback, alert: SlaAlert, run: Run, context: Any) -
         if is_notifier(target) and (target.notify is not BaseNotifier.notify or not has_async_notify(target)):
             return _notify(build_notifier(target, callback.kwargs, context), context)
         return call_target(target, callback.kwargs, context)
-    if isinstance(callback, LegacyCallback) or not (is_notifier(callback) or accepts(callback, 1)):
+    is_legacy = isinstance(callback, LegacyCallback) or not (is_notifier(callback) or accepts(callback, 1))
+    if is_legacy:
         callback = callback.wrapped if isinstance(callback, LegacyCallback) else callback
         arguments = legacy_arguments(alert, run, context)
         context.update(arguments)
@@ -95,13 +96,13 @@ def _notify(original: Any, context: Any) -> None:
 @contextlib.contextmanager
 def _time_limit(seconds: float) -> Iterator[None]:
     """Uses an alarm, as Airflow's ``execution_timeout`` does; the SDK is not safe to call from a second thread."""
-    if threading.current_thread() is not threading.main_thread():
+    if threading.current_thread() is not threading.main_thread():  # Only the main thread can have an alarm.
         yield
         return
     armed = True
 
     def interrupt(_signal: int, frame: FrameType | None) -> None:
-        if armed and not is_mid_request(frame):
+        if armed and not is_mid_request(frame):  # During a request, the alarm repeats every 10 ms until that is over.
             signal.setitimer(signal.ITIMER_REAL, 1, 0.01)  # Again in a second, in case the callback catches it.
             raise _OutOfTime
 

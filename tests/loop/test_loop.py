@@ -45,7 +45,7 @@ def story(slas, *tries, fault=None, until=0, shape=None, retry_for=900, **option
     scenario.history = scenario.lasting = scenario.cut_at = None
     scenario.has_connection, scenario.next_run_at = False, math.inf
     scenario.outages, scenario.silence = {"pager": 0, "team": 0}, (0, until) if fault == "silenced" else None
-    scenario.tasks = {name: Task(name, [Try(*one)]) for name, one in zip("ab", tries, strict=False)}
+    scenario.tasks = {name: Task(name, [Try(*task_try)]) for name, task_try in zip("ab", tries, strict=False)}
     scenario.plan = build_plan(resolve_slas(slas, Sla()), shape or graph(*scenario.tasks), Options(**options))
     return Platform(scenario)
 
@@ -54,7 +54,7 @@ def told(callback, within="30s", **keywords):
     return Sla(within, on_sla_miss_callback=callback, on_sla_recovery_callback=callback, **keywords)
 
 
-def visits(platform):
+def worker_visits(platform):
     return sum(line.endswith("is running") for line in platform.log)
 
 
@@ -64,7 +64,7 @@ def test_a_miss_outlasts_an_outage_and_its_recovery_follows_it(callback, most_vi
     assert [call.alert.event for call in platform.calls] == ["miss", "recovery"]
     assert 330 < platform.calls[0].at < 395
     assert (platform.state, platform.idle_on_worker) == ("success", 0)
-    assert visits(platform) <= most_visits
+    assert worker_visits(platform) <= most_visits
 
 
 def redeliver(platform):
@@ -193,7 +193,7 @@ def test_a_miss_outlasts_a_clear_of_its_run_and_gets_its_recovery(starts_on_work
 @pytest.mark.parametrize(("seconds", "slots"), [(300, 0), (7000, 1)])
 def test_the_check_for_a_triggerer_costs_a_long_run_one_slot_and_a_short_run_none(seconds, slots):
     platform = story(told(team, "2h"), (1, seconds, "success")).play()
-    assert (visits(platform), platform.calls) == (slots, [])
+    assert (worker_visits(platform), platform.calls) == (slots, [])
 
 
 def test_with_no_triggerer_the_miss_callback_is_warned_and_a_finished_run_is_let_go():
@@ -207,8 +207,8 @@ def test_with_no_triggerer_the_miss_callback_is_warned_and_a_finished_run_is_let
 def test_a_trigger_whose_task_has_moved_on_never_yields_an_event_that_ends_a_task(monkeypatch):
     exits = []
     monkeypatch.setattr(Platform, "on_exit", lambda _, process, request: exits.append(request))
-    for own in (OwnTask("deferred", True), OwnTask("deferred", False), OwnTask(None, True)):
-        monkeypatch.setattr(Process, "_own_task", lambda _, own=own: own)
+    for own_task in (OwnTask("deferred", True), OwnTask("deferred", False), OwnTask(None, True)):
+        monkeypatch.setattr(Process, "_own_task", lambda _, own_task=own_task: own_task)
         platform = story(told(PAGER), (1, 10, "success"))
         platform.longest = 20
         platform.play()
@@ -219,22 +219,26 @@ def test_a_miss_is_delivered_though_its_unnamed_sla_was_edited_while_it_waited_f
     other = partial(team)
     platform = story([told(team), told(other, "1h")], (1, 60, "success"))
     edited = story([told(team, "2h"), told(other, "3h")], (1, 60, "success")).plan
-    found, deliver = [], Process._deliver
+    sla_names, deliver = [], Process._deliver
+
+    def note_and_deliver(self, request):
+        sla_names.append(request.sla_name)
+        return deliver(self, request)
+
     platform.later(30.5, lambda: setattr(platform, "plan", edited))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Process, "_deliver", lambda self, one: found.append(one.sla_name) or deliver(self, one))
+        patch.setattr(Process, "_deliver", note_and_deliver)
         platform.play()
     assert [(call.alert.name, call.alert.event) for call in platform.calls] == [
         ("run within 30s", "miss"),
         ("run within 30s", "recovery"),
     ]
-    assert found == ["run within 2h"] * 2
+    assert sla_names == ["run within 2h"] * 2
 
 
 def test_a_worker_that_cannot_read_the_record_leaves_and_comes_back():
-    loop = WatchLoop(
-        Watcher, story(told(team), (1, 2, None)).plan, Start(Place.WORKER, StartReason.HANDED_OFF, run_started_at=T0)
-    )
+    start = Start(Place.WORKER, StartReason.HANDED_OFF, run_started_at=T0)
+    loop = WatchLoop(Watcher, story(told(team), (1, 2, None)).plan, start)
     now = at(40)
     while not isinstance(request := loop.next_request(now), HandOff):
         if isinstance(request, SleepUntil):
@@ -255,7 +259,7 @@ def test_a_short_limit_on_a_task_that_starts_hours_in_costs_a_handful_of_worker_
         patch.setattr(Platform, "longest", 10**5)
         platform.play()
     assert (platform.state, platform.calls) == ("success", [])
-    assert visits(platform) <= 5
+    assert worker_visits(platform) <= 5
 
 
 def test_a_failed_root_outside_the_watched_tasks_is_read_before_the_alert():
@@ -298,10 +302,12 @@ def test_what_is_still_late_when_a_silence_ends_alerts_then_and_what_recovered_s
 @pytest.mark.parametrize("is_repaired", [False, True])
 def test_a_failed_run_ends_in_a_silence_and_the_next_watcher_sends_its_miss_unless_it_was_repaired(is_repaired):
     failed = story(told(PAGER), (1, 10, "failed"), fault="silenced", until=600)
-    failed.tasks["a"].tries.extend([Try(200, 220, "success")] * is_repaired)
+    if is_repaired:
+        failed.tasks["a"].tries.append(Try(200, 220, "success"))
     assert (failed.play().calls, failed.ended_at < 30) == ([], True)
     heard = [call.alert for call in Platform(failed.scenario, earlier=failed).play().calls]
-    assert [(one.reason, one.summary[:14]) for one in heard] == [("failed", "Held until now")] * (not is_repaired)
+    expected = [] if is_repaired else [("failed", "Held until now")]
+    assert [(alert.reason, alert.summary[:14]) for alert in heard] == expected
 
 
 @pytest.mark.parametrize("callback", [PAGER, team])
@@ -336,7 +342,7 @@ def test_a_history_that_hangs_or_fails_never_costs_the_deadlines_own_alert(monke
 def test_a_watcher_that_is_learning_stays_to_add_its_run_to_the_history():
     platform = story(told(PAGER, "auto"), (20, 120, "success")).play()
     (run,), (sla,) = platform.history, platform.stored["slas"]
-    assert (sla["outcome"], sla["reason"][:8], visits(platform)) == ("void", "learning", 0)
+    assert (sla["outcome"], sla["reason"][:8], worker_visits(platform)) == ("void", "learning", 0)
     assert run.tasks["a"].longest == pytest.approx(100, abs=5)
     assert story(told(PAGER, "auto"), (20, 120, "failed")).play().history == []
 
@@ -358,7 +364,12 @@ def test_a_held_failure_is_not_judged_by_a_read_that_left_its_task_out(since):
 
 def test_silences_are_read_just_before_a_deadline_so_that_the_miss_does_not_wait_for_them(monkeypatch):
     reads, read = [], Process._readsilences
-    monkeypatch.setattr(Process, "_readsilences", lambda self, one: reads.append(self.platform.now) or read(self, one))
+
+    def note_and_read(self, request):
+        reads.append(self.platform.now)
+        return read(self, request)
+
+    monkeypatch.setattr(Process, "_readsilences", note_and_read)
     miss, _ = story(told(PAGER), (1, 60, "success")).play().calls
     assert [round(moment) for moment in reads if moment < miss.at] == [28]
     reads.clear()

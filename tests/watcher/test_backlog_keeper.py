@@ -10,7 +10,7 @@ from tests.judge.helpers import Watch, at
 from tests.simulation.platform import Storage
 
 
-class Keeping:
+class KeeperRig:
     def __init__(self):
         self.watch, self.storage = Watch(Sla("100s", on_sla_miss_callback=print)), Storage()
         start = Start(Place.TRIGGERER, StartReason.DEFERRED)
@@ -34,31 +34,31 @@ class Keeping:
 
 
 def test_an_outage_at_the_start_does_not_stop_a_later_alert_from_being_handed_on():
-    keeping = Keeping()
-    assert keeping.play(range(60), is_down=True) == 3
-    keeping.miss()
-    keeping.play([100])
-    assert len(read_backlog(keeping.storage, "sales").unfinished) == 1
-    keeping.play([200], is_done=True)
-    assert len(read_backlog(keeping.storage, "sales").undelivered) == 1
+    rig = KeeperRig()
+    assert rig.play(range(60), is_down=True) == 3
+    rig.miss()
+    rig.play([100])
+    assert len(read_backlog(rig.storage, "sales").unfinished) == 1
+    rig.play([200], is_done=True)
+    assert len(read_backlog(rig.storage, "sales").undelivered) == 1
 
 
 def test_an_outage_that_lasts_does_not_keep_the_watcher_from_ending():
-    keeping = Keeping()
-    keeping.miss()
-    assert (keeping.play(range(100, 160), is_down=True), keeping.play(range(160, 220), is_done=True, is_down=True)) == (
+    rig = KeeperRig()
+    rig.miss()
+    assert (rig.play(range(100, 160), is_down=True), rig.play(range(160, 220), is_done=True, is_down=True)) == (
         3,
         3,
     )
-    assert not keeping.keeper.has_work(is_done=True)
-    assert keeping.watch.record.warnings[0].startswith("The backlog could not be read or kept")
+    assert not rig.keeper.has_work(is_done=True)
+    assert rig.watch.record.warnings[0].startswith("The backlog could not be read or kept")
 
 
 def test_a_damaged_backlog_is_warned_of_once_and_takes_the_next_alert():
-    keeping = Keeping()
-    keeping.storage.variables[backlog_key("sales")] = '{"format": 3, "pac'
-    keeping.play([0])
-    keeping.miss()
-    keeping.play([100], is_done=True)
-    assert len(read_backlog(keeping.storage, "sales").undelivered) == 1
-    assert [warning[:23] for warning in keeping.watch.record.warnings] == ["The backlog was damaged"]
+    rig = KeeperRig()
+    rig.storage.variables[backlog_key("sales")] = '{"format": 3, "pac'
+    rig.play([0])
+    rig.miss()
+    rig.play([100], is_done=True)
+    assert len(read_backlog(rig.storage, "sales").undelivered) == 1
+    assert [warning[:23] for warning in rig.watch.record.warnings] == ["The backlog was damaged"]

@@ -15,6 +15,7 @@ from sla_triggers.adapters import clock
 from sla_triggers.adapters.outside_tasks import use_database_for_secrets
 from sla_triggers.reporting.period import parse_period
 from sla_triggers.text.durations import parse_duration
+from sla_triggers.text.errors import nearest
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -71,6 +72,7 @@ def _run(options: argparse.Namespace, out: TextIO) -> int:
 
         if options.uncovered:
             return report_uncovered(out, options.output)
+        _require_known_dag(options.dag_id)
         return report(out, options.dag_id, options.period, options.by, options.output)
     if options.command == "backtest":
         from sla_triggers.cli.backtest import backtest
@@ -79,10 +81,12 @@ def _run(options: argparse.Namespace, out: TextIO) -> int:
     if options.command == "suggest":
         from sla_triggers.cli.suggest import suggest_limits
 
+        _require_known_dag(options.dag_id)
         return suggest_limits(out, options.dag_id, options.period.since, options.output)
     if options.command == "redeliver":
         from sla_triggers.cli.redeliver import redeliver
 
+        _require_known_dag(options.dag_id)
         return redeliver(out, options.dag_id, options.period.since)
     if options.command == "test-alert":
         from sla_triggers.cli.sample_alert import send_test_alerts
@@ -95,6 +99,14 @@ def _run(options: argparse.Namespace, out: TextIO) -> int:
     from sla_triggers.cli.check import check
 
     return check(out)
+
+
+def _require_known_dag(dag_id: str | None) -> None:
+    from sla_triggers.adapters.metadata.dags import all_dag_ids
+
+    if dag_id is not None and dag_id not in (known := all_dag_ids()):
+        hint = f" The nearest is {nearest(dag_id, known)!r}." if known else ""
+        raise ValueError(f"--dag-id={dag_id!r} is not a DAG of this Airflow.{hint}")
 
 
 def _take_stdout() -> TextIO:

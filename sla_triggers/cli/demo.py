@@ -30,7 +30,7 @@ def demo(*, keep: bool) -> int:
         print(error, file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        if not running_demo.is_over:
+        if not running_demo.has_finished:
             return 130
     finally:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # A second Ctrl-C must not leave services behind.
@@ -43,7 +43,7 @@ def demo(*, keep: bool) -> int:
 class _Demo:
     def __init__(self, airflow: LocalAirflow) -> None:
         self.airflow = airflow
-        self.is_over = False
+        self.has_finished = False
         self._started_at = time.monotonic()
         self._printed_files: list[str] = []
 
@@ -67,7 +67,7 @@ class _Demo:
         if "late.miss.alert" not in self._printed_files:
             raise StackError("The late run ended, and no alert came.")
         self._show_monitor()
-        self.is_over = True
+        self.has_finished = True
 
     def _show_monitor(self) -> None:
         airflow = self.airflow

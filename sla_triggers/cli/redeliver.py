@@ -10,12 +10,11 @@ from datetime import datetime
 from typing import TextIO
 
 from sla_triggers.adapters.dags import is_watcher, parsed_dag_bags
-from sla_triggers.cli.report import refuse_unknown_dag
-from sla_triggers.facts.snapshot import ENDED, WatcherKey
+from sla_triggers.facts.snapshot import ENDED
 from sla_triggers.record.record import Record
+from sla_triggers.reporting.records import latest_record, read_records
 from sla_triggers.reporting.rows import Source
 from sla_triggers.reporting.sheets import printable
-from sla_triggers.reporting.source import latest_record, read_records
 from sla_triggers.runtime.declared import DeclaredWatcher
 from sla_triggers.runtime.redelivery import RedeliveryDriver
 from sla_triggers.spec.choices import DeliveryStatus
@@ -23,32 +22,31 @@ from sla_triggers.text.masking import describe_error
 
 
 def redeliver(out: TextIO, dag_id: str | None, since: datetime) -> int:
-    if refuse_unknown_dag(dag_id):
-        return 2
-    owed = list(_undelivered(dag_id, since))
-    if not owed:
+    records = list(_records_with_undelivered(dag_id, since))
+    if not records:
         print("Nothing is undelivered.", file=out)
         return 0
     dags = {name: dag for bag in parsed_dag_bags() for name, dag in bag.dags.items()}
-    all_arrived = True
-    for source, before in owed:
+    has_failed = False
+    for source, record in records:
         task = dags[source.dag_id].task_dict.get(source.task_id) if source.dag_id in dags else None
         if not is_watcher(task):
             print(printable(f"FAIL  {source}: no DAG file here has this watcher, or its callbacks."), file=out)
-            all_arrived = False
+            has_failed = True
             continue
-        driver = RedeliveryDriver(DeclaredWatcher(task), WatcherKey(*source[:3]), before)
-        delivered_at = {one.key: one.delivered_at for one in before.outbox.with_status(DeliveryStatus.DELIVERED)}
+        driver = RedeliveryDriver(DeclaredWatcher(task), source.watcher, record)
+        already_delivered = record.outbox.with_status(DeliveryStatus.DELIVERED)
+        delivered_at_before = {delivery.key: delivery.delivered_at for delivery in already_delivered}
         for delivery in driver.run(logging.getLogger(__name__)).outbox.deliveries:
             if delivery.status == DeliveryStatus.FAILED and not delivery.inherited:
                 print(printable(f"FAIL  {source}: {delivery.why_undelivered}"), file=out, flush=True)
-                all_arrived = False
-            elif delivery.delivered_at != delivered_at.get(delivery.key):
+                has_failed = True
+            elif delivery.delivered_at != delivered_at_before.get(delivery.key):
                 print(printable(f"sent  {source}: {delivery}"), file=out, flush=True)
-    return int(not all_arrived)
+    return int(has_failed)
 
 
-def _undelivered(dag_id: str | None, since: datetime) -> Iterator[tuple[Source, Record]]:
+def _records_with_undelivered(dag_id: str | None, since: datetime) -> Iterator[tuple[Source, Record]]:
     for source, as_json in read_records(since, None if dag_id is None else {dag_id}):
         try:
             record = latest_record(source, json.loads(as_json()))
@@ -56,6 +54,7 @@ def _undelivered(dag_id: str | None, since: datetime) -> Iterator[tuple[Source, 
             print(printable(f"{source} is unreadable: {describe_error(error)}"), file=sys.stderr)
             continue
         # A watcher that is still there retries by itself, and a monitor's next run takes over what is pending.
-        owed = record.outbox.with_status(DeliveryStatus.FAILED) if record.is_monitor else record.outbox.undelivered
-        if source.state in ENDED and any(dag_id in (None, source.dag_id, one.alert.dag_id) for one in owed):
+        unsent = record.outbox.with_status(DeliveryStatus.FAILED) if record.is_monitor else record.outbox.undelivered
+        is_selected = any(dag_id in (None, source.dag_id, delivery.alert.dag_id) for delivery in unsent)
+        if source.state in ENDED and is_selected:
             yield source, record

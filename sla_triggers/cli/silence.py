@@ -13,7 +13,7 @@ from sla_triggers.adapters.metadata.dags import all_dag_ids
 from sla_triggers.facts.metadata import ListAssets
 from sla_triggers.incidents.silence import Silence
 from sla_triggers.reporting import silencing
-from sla_triggers.reporting.present import Present
+from sla_triggers.reporting.overview import Overview, read_overview
 from sla_triggers.reporting.sheets import Column, Sheet, printable, write_table
 from sla_triggers.reporting.visibility import Visibility
 from sla_triggers.text.durations import format_instant
@@ -22,19 +22,19 @@ from sla_triggers.text.names import short_list
 
 
 def manage_silences(out: TextIO, options: argparse.Namespace) -> int:
-    present = Present(clock.now(), Visibility(), seconds=0)
+    overview = read_overview(clock.now(), Visibility())
     if options.dags:
-        _add(out, present, options)
+        _add(out, overview, options)
     elif options.end:
-        _end(out, present, options.end)
+        _end(out, overview, options.end)
     else:
-        _list(out, present)
+        _list(out, overview)
     return 0
 
 
-def _add(out: TextIO, present: Present, options: argparse.Namespace) -> None:
+def _add(out: TextIO, overview: Overview, options: argparse.Namespace) -> None:
     silence = silencing.new_silence(
-        present,
+        overview,
         target=options.dags,
         sla=options.sla,
         duration=options.duration,
@@ -49,7 +49,7 @@ def _add(out: TextIO, present: Present, options: argparse.Namespace) -> None:
         known = all_dag_ids() | {asset.name for asset in DatabaseMetadata().ask_all(ListAssets())}
         hint = f" The nearest is {nearest(silence.dags, known)!r}." if known else ""
         raise ValueError(f"{options.dags!r} matches no DAG or asset of this Airflow.{hint}")
-    silencing.add_silence(present, silence)
+    silencing.add_silence(overview, silence)
     effect = "stops the reminders and repeats" if silence.until_recovered else "holds the alerts"
     print(
         printable(f"Silence {silence.silence_id} {effect} of {short_list(covered)} until {_until(silence)}."), file=out
@@ -60,7 +60,7 @@ def _until(silence: Silence) -> str:
     return "it recovers" if silence.until_recovered else format_instant(silence.until)
 
 
-def _list(out: TextIO, present: Present) -> None:
+def _list(out: TextIO, overview: Overview) -> None:
     columns: list[Column[Silence]] = [
         Column("id", "ID", lambda silence: silence.silence_id),
         Column("dags", "DAGs", lambda silence: silence.dags),
@@ -70,12 +70,12 @@ def _list(out: TextIO, present: Present) -> None:
         Column("downstream", "Downstream", lambda silence: "yes" if silence.downstream else "no"),
         Column("made_by", "By", lambda silence: silence.made_by),
     ]
-    write_table(Sheet("Silences", columns, present.silences, if_empty="Nothing is silenced."), out)
+    write_table(Sheet("Silences", columns, overview.silences, if_empty="Nothing is silenced."), out)
 
 
-def _end(out: TextIO, present: Present, silence_id: str) -> None:
-    in_force = {silence.silence_id: silence for silence in present.silences}
+def _end(out: TextIO, overview: Overview, silence_id: str) -> None:
+    in_force = {silence.silence_id: silence for silence in overview.silences}
     if silence_id not in in_force:
         raise ValueError(f"No silence {silence_id!r} is in force. See `sla-triggers silence --list`.")
-    silencing.end_silence(present, in_force[silence_id], getuser())
+    silencing.end_silence(overview, in_force[silence_id], getuser())
     print(f"Silence {silence_id} has ended. What it held, and is still late, alerts within a minute.", file=out)

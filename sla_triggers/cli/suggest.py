@@ -14,7 +14,6 @@ import yaml
 from sla_triggers.adapters.metadata import DatabaseMetadata
 from sla_triggers.adapters.metadata.dags import all_dag_ids
 from sla_triggers.cli.progress import with_progress
-from sla_triggers.cli.report import refuse_unknown_dag
 from sla_triggers.facts.metadata import GetGraph, ListRuns
 from sla_triggers.forecast.suggestions import Suggestion, suggest
 from sla_triggers.reporting.page import write_sheet
@@ -34,8 +33,6 @@ class _Row(NamedTuple):
 
 
 def suggest_limits(out: TextIO, dag_id: str | None, since: datetime, output: str) -> int:
-    if refuse_unknown_dag(dag_id):
-        return 2
     by_dag = dict(_suggestions([dag_id] if dag_id else sorted(all_dag_ids()), since))
     rows = [_Row(dag_id, suggestion) for dag_id, suggestions in by_dag.items() for suggestion in suggestions]
     if output == "yaml":

@@ -73,7 +73,9 @@ def _tallies_by_group(rows: Iterable[Row], by: str, now: datetime) -> dict[str |
         label_names.update(row.labels)
         sla_key = row.sla_key
         tally = tallies[group_of(row)][sla_key]  # An SLA is listed even if none of its rows counts.
-        duplicate = recent_runs[sla_key].add(row) if row.is_counted else row
+        if not row.is_counted:
+            continue
+        duplicate = recent_runs[sla_key].add(row)
         if duplicate is row:
             continue
         if duplicate:

@@ -33,7 +33,7 @@ class Outage(NamedTuple):
     def is_silenced(self) -> bool:
         return all(row.silence for row in self.rows)
 
-    def has(self, key: str) -> bool:
+    def is_known_as(self, key: str) -> bool:
         return key == self.key or any(key in row.incident_ids for row in self.rows)
 
 

@@ -12,8 +12,8 @@ import jinja2
 from sla_triggers.adapters.urls import ui_path
 from sla_triggers.judge.summary import rounded
 from sla_triggers.reporting.chart import chart_of
+from sla_triggers.reporting.records import UnreadableRecords
 from sla_triggers.reporting.sheets import Sheet, write_csv, write_json, write_table
-from sla_triggers.reporting.source import Unreadable
 from sla_triggers.reporting.summary import (
     Summary,
     attainment,
@@ -61,7 +61,9 @@ def render(template: str, **values: Any) -> str:
     return _templates().get_template(f"{template}.html").render({"view": None, "base_url": "", **values})
 
 
-def render_report(summary: Summary, attention: dict[str, Any] | None, unreadable: Unreadable, base_url: str) -> str:
+def render_report(
+    summary: Summary, attention: dict[str, Any] | None, unreadable: UnreadableRecords, base_url: str
+) -> str:
     """:param attention: The values of the page's "Now" view, or None for a period that is over."""
     values = {"summary": summary, "now": summary.now, "unreadable": unreadable, "max_charts": _MAX_CHARTS}
     return render("report", base_url=base_url, **values, **(attention or {}))

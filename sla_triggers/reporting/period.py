@@ -14,7 +14,7 @@ from sla_triggers.text.durations import parse_duration, utc
 from sla_triggers.text.errors import refusal
 
 #: A record can be last written this long before its deadline, when the work was early.
-_EARLIEST_FINISH = timedelta(days=31)
+_LONGEST_LEAD_TIME = timedelta(days=31)
 _DAYS_AGO = {"today": 0, "yesterday": 1}
 _DEFAULT_LENGTH = timedelta(days=30)
 
@@ -26,9 +26,9 @@ class Period(NamedTuple):
 
     @property
     def written_since(self) -> datetime:
-        return self.since - _EARLIEST_FINISH if self.until else self.since
+        return self.since - _LONGEST_LEAD_TIME if self.until else self.since
 
-    def holds(self, deadline: datetime) -> bool:
+    def includes(self, deadline: datetime) -> bool:
         return self.until is None or self.since <= deadline < self.until
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from sla_triggers.facts.snapshot import ENDED, FAILED
+from sla_triggers.facts.snapshot import ENDED, FAILED, WatcherKey
 from sla_triggers.incidents.silence import Silence
 from sla_triggers.judge.alert import Cause, TaskState
 from sla_triggers.judge.result import Result
@@ -30,6 +30,10 @@ class Source(NamedTuple):
     run_id: str
     task_id: str
     state: str | None
+
+    @property
+    def watcher(self) -> WatcherKey:
+        return WatcherKey(self.dag_id, self.run_id, self.task_id)
 
     def __str__(self) -> str:
         return f"{self.dag_id} / {self.run_id} / {self.task_id}"
@@ -72,7 +76,9 @@ class Row(NamedTuple):
     is_open: bool
     source: Source
     labels: Labels
+    #: The share of deadlines that the SLA should meet.
     target: float | None
+    #: A learned limit in seconds, and where it comes from.
     limit: float | None
     basis: str | None
     expected_at: datetime | None
@@ -110,6 +116,14 @@ class Row(NamedTuple):
         return self.dag_id, self.asset, self.name
 
     @property
+    def run_key(self) -> tuple[str, str]:
+        return self.dag_id, self.run_id or ""
+
+    @property
+    def deadline_key(self) -> tuple[str, str, datetime | None]:
+        return self.name, self.subject, self.deadline
+
+    @property
     def due_at(self) -> datetime:
         return self.deadline or self.started_at
 
@@ -139,7 +153,7 @@ def rows_of(text: str | bytes, source: Source) -> list[Row]:
         if row.outcome == "unknown":
             row = row._replace(errors=tuple(stored.errors))
         # The recoveries that a watcher sends for other runs are shown with its first SLA.
-        alerts = sla.alerts if rows else sla.alerts + stored.repaired
+        alerts = sla.alerts + stored.repaired if sla is stored.slas[0] else sla.alerts
         for alert in alerts:
             row = _with_deliveries(row, alert)
         if sla.alerts or row.is_open:
@@ -186,10 +200,8 @@ def _with_deliveries(row: Row, alert: StoredAlert) -> Row:
     """Add the alert's held and failed deliveries to the row."""
     has_ended = row.source.state in ENDED
     for delivery in alert.deliveries:
-        if (
-            delivery.status == "pending" and row.is_from_monitor and has_ended
-        ):  # The monitor's next run has taken it over.
-            continue
+        if delivery.status == "pending" and row.is_from_monitor and has_ended:
+            continue  # The monitor's next run has taken the delivery over.
         what = f"the {alert.event} to {delivery.callback}"
         if delivery.is_held and delivery.silence and not has_ended:
             row = row._replace(held=(*row.held, what))
@@ -243,12 +255,11 @@ def _rows_of_monitor(stored: Report, monitor: StoredMonitor, source: Source) -> 
 def _add_undelivered(rows: dict[object, Row], messages: Iterable[StoredAlert], source: Source) -> None:
     """Note each undelivered message on the rows of its deadlines. A deadline with no row gets an uncounted one."""
     messages = [alert for alert in messages if any(delivery.status != "delivered" for delivery in alert.deliveries)]
-    row_keys = {(row.name, row.subject, row.deadline): key for key, row in rows.items()} if messages else {}
+    row_keys = {row.deadline_key: key for key, row in rows.items()} if messages else {}
     for message in messages:
         for alert in (message, *message.related):
             void = Result(alert.name, "void", None, alert.deadline, finished_at=None, finish_is_exact=None, closed=True)
             blank = row_of(void, alert.dag_id, alert.run_id, alert.deadline, source)
             blank = blank._replace(asset=alert.asset, is_counted=False)
-            deadline_key = blank.name, blank.subject, blank.deadline
-            key = row_keys.get(deadline_key, deadline_key)
+            key = row_keys.get(blank.deadline_key, blank.deadline_key)
             rows[key] = _with_deliveries(rows.get(key, blank), message)

@@ -12,7 +12,7 @@ from sla_triggers.adapters.metadata.dags import all_dag_ids
 from sla_triggers.adapters.variable_table import change_silences
 from sla_triggers.facts.metadata import AssetInfo, GetAsset, ListAssets
 from sla_triggers.incidents.silence import LONGEST_SILENCE, Silence
-from sla_triggers.reporting.present import KINDS, Present
+from sla_triggers.reporting.overview import STATUSES, Overview
 from sla_triggers.reporting.rows import Row
 from sla_triggers.reporting.visibility import Visibility
 from sla_triggers.text.names import is_glob
@@ -22,7 +22,7 @@ MAX_REASON_LENGTH = 500
 
 
 def new_silence(
-    present: Present,
+    overview: Overview,
     *,
     target: str,
     sla: str | None,
@@ -49,17 +49,19 @@ def new_silence(
         raise ValueError(f"A reason can have at most {MAX_REASON_LENGTH} characters.")
     if only_incidents and not until_recovered:
         raise ValueError("Only an acknowledgement is for one incident. Add until_recovered, or name no incident.")
-    rows = _rows_about(present, target, sla, only_incidents)
+    rows = _rows_about(overview, target, sla, only_incidents)
     open_incident_ids = tuple(dict.fromkeys(incident_id for row in rows for incident_id in row.incident_ids))
     if until_recovered and not open_incident_ids:
         subject = f'SLA "{sla}" of {target}' if sla else target
         problem = "no open incident with that id" if only_incidents else "no open incident to acknowledge"
         raise ValueError(f"{subject} has {problem}. It may have recovered, or have sent no miss yet.")
+    if sla and rows:
+        sla = rows[0].name  # The user may have typed the name in another case, or as it was masked.
     return Silence(
         silence_id=secrets.token_hex(4),
         dags=target,
-        sla=rows[0].name if rows and sla else sla or None,
-        until=present.now + (duration or LONGEST_SILENCE),
+        sla=sla or None,
+        until=overview.now + (duration or LONGEST_SILENCE),
         reason=reason,
         downstream=downstream and not until_recovered,
         incident_ids=open_incident_ids if until_recovered else (),
@@ -67,12 +69,12 @@ def new_silence(
     )
 
 
-def _rows_about(present: Present, target: str, sla: str, incident_ids: Collection[str]) -> list[Row]:
+def _rows_about(overview: Overview, target: str, sla: str, incident_ids: Collection[str]) -> list[Row]:
     # The user may have been shown the SLA's name with other DAGs' ids left out, so either name matches.
     rows = [
         row
-        for kind in KINDS
-        for row, masked in zip(present.unmasked[kind], present.rows[kind], strict=True)
+        for status in STATUSES
+        for row, masked in zip(overview.unmasked_rows[status], overview.rows[status], strict=True)
         if target == (row.asset or row.dag_id) and sla.casefold() in ("", row.name.casefold(), masked.name.casefold())
     ]
     # Each team that hears of a late run has its own incident for it. Naming one selects the row, and so all of them.
@@ -88,24 +90,24 @@ def covered_by(silence: Silence) -> tuple[set[str], list[AssetInfo]]:
     return set(filter(silence.matches, all_dag_ids())), assets
 
 
-def visible_silences(present: Present, visibility: Visibility, dag_id: str | None = None) -> list[Silence]:
+def visible_silences(overview: Overview, visibility: Visibility, dag_id: str | None = None) -> list[Silence]:
     """Return the silences that hold something that the user may read or, given a DAG, something of that DAG."""
     dag_ids = [dag_id] if dag_id else visibility.readable or ()
 
     def is_visible(silence: Silence) -> bool:
         if (visibility.sees_all and dag_id is None) or any(map(silence.matches, dag_ids)):
             return True
-        if any(row.silence == silence for rows in present.unmasked.values() for row in rows):
+        if any(row.silence == silence for rows in overview.unmasked_rows.values() for row in rows):
             return True
         asset = DatabaseMetadata().ask(GetAsset(silence.dags))
         return asset is not None and any(producer in dag_ids for producer, _ in asset.producers)
 
-    return [visibility.masked_silence(silence) for silence in present.silences if is_visible(silence)]
+    return [visibility.masked_silence(silence) for silence in overview.silences if is_visible(silence)]
 
 
-def add_silence(present: Present, silence: Silence) -> None:
+def add_silence(overview: Overview, silence: Silence) -> None:
     def add_to(stored: Sequence[Silence]) -> list[Silence]:
-        kept = _still_in_force(stored, present)
+        kept = _still_in_force(stored, overview)
         if len(kept) >= _MAX_SILENCES:
             raise ValueError(f"There are {_MAX_SILENCES:,} silences already. End some, or use a glob.")
         return [*kept, silence]
@@ -113,13 +115,14 @@ def add_silence(present: Present, silence: Silence) -> None:
     change_silences(add_to, "sla_silence_added", silence, silence.made_by)
 
 
-def end_silence(present: Present, ended: Silence, user: str) -> None:
+def end_silence(overview: Overview, ended: Silence, user: str) -> None:
     def remove_from(stored: Sequence[Silence]) -> list[Silence]:
-        return [silence for silence in _still_in_force(stored, present) if silence.silence_id != ended.silence_id]
+        return [silence for silence in _still_in_force(stored, overview) if silence.silence_id != ended.silence_id]
 
     change_silences(remove_from, "sla_silence_ended", ended, user)
 
 
-def _still_in_force(stored: Sequence[Silence], present: Present) -> list[Silence]:
-    """A silence that someone has added since ``present`` was read is kept, as it is not known to be spent."""
-    return [silence for silence in stored if silence.until > present.now and silence.silence_id not in present.spent]
+def _still_in_force(stored: Sequence[Silence], overview: Overview) -> list[Silence]:
+    """A silence that someone has added since ``overview`` was read is kept, as it is not known to be obsolete."""
+    obsolete = overview.obsolete_silence_ids
+    return [silence for silence in stored if silence.until > overview.now and silence.silence_id not in obsolete]

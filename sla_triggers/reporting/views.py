@@ -9,43 +9,45 @@ from typing import Any
 
 from sla_triggers.reporting import health
 from sla_triggers.reporting.outages import outages_of
+from sla_triggers.reporting.overview import Overview, read_overview
 from sla_triggers.reporting.page_query import ROW_SORT_KEYS, SLA_SORT_KEYS, PageQuery
 from sla_triggers.reporting.period import Period, parse_period
-from sla_triggers.reporting.present import Present
+from sla_triggers.reporting.records import UnreadableRecords, read_rows, with_exact_finishes
 from sla_triggers.reporting.rows import Row
 from sla_triggers.reporting.run_timings import read_timeline
 from sla_triggers.reporting.silencing import visible_silences
-from sla_triggers.reporting.source import Unreadable, read_rows, with_exact_finishes
 from sla_triggers.reporting.summary import RUNS_FOR_TYPICAL, SlaSummary, Summary
 from sla_triggers.reporting.visibility import Visibility
 
-_INCIDENTS_PER_PAGE = 20
+_OUTAGES_PER_PAGE = 20
 _OWNERS_PER_PAGE = 8
 _ROWS_PER_SECTION = {"undelivered": 5, "at_risk": 15, "due_next": 15}
 _MAX_LABELS_OFFERED = 500
 
 
 def attention_values(
-    present: Present, visibility: Visibility, query: PageQuery, *, page_size: int | None = None
+    overview: Overview, visibility: Visibility, query: PageQuery, *, page_size: int | None = None
 ) -> dict[str, Any]:
     """Return the values for ``attention.html``. A report has no further pages, so it gives a larger ``page_size``."""
-    matching = {kind: list(filter(query.matches, rows)) for kind, rows in present.rows.items()}
+    matching = {status: list(filter(query.matches, rows)) for status, rows in overview.rows.items()}
     outages = outages_of(matching["late"], matching["failed"])
     if chosen_incident := query.parameters.get("incident"):
-        outages = [outage for outage in outages if outage.has(chosen_incident)]
-    findings = health.what_stops_watching(present, visibility)
+        outages = [outage for outage in outages if outage.is_known_as(chosen_incident)]
+    findings = health.check_services(overview, visibility)
     return {
-        "counts": {kind: len(rows) for kind, rows in matching.items()},
-        "filtered_out": sum(len(present.rows[kind]) - len(matching[kind]) for kind in matching if kind != "due_next"),
-        "outages": query.page(outages, "page_incidents", page_size or _INCIDENTS_PER_PAGE),
+        "counts": {status: len(rows) for status, rows in matching.items()},
+        "filtered_out": sum(
+            len(overview.rows[status]) - len(matching[status]) for status in matching if status != "due_next"
+        ),
+        "outages": query.page(outages, "page_incidents", page_size or _OUTAGES_PER_PAGE),
         "chosen_incident": chosen_incident,
         "incident_rows": query.page([row for outage in outages for row in outage.rows], "page_rows"),
         "sections": {
-            kind: query.page(query.sort(matching[kind], ROW_SORT_KEYS), f"page_{kind}", page_size or size)
-            for kind, size in _ROWS_PER_SECTION.items()
+            status: query.page(query.sort(matching[status], ROW_SORT_KEYS), f"page_{status}", page_size or size)
+            for status, size in _ROWS_PER_SECTION.items()
         },
         "problems": [finding for finding in findings if finding.level == health.FAIL],
-        "is_watching": present.is_watching,
+        "is_watching": overview.is_watching,
     }
 
 
@@ -55,7 +57,7 @@ class Views:
     def __init__(self, query: Mapping[str, str], visibility: Visibility, dag_id: str | None, now: datetime) -> None:
         self._query, self._visibility, self._dag_id, self._now = PageQuery(query), visibility, dag_id, now
         self._summary = Summary(now, parse_period(query.get("since") or None, query.get("until") or None, now))
-        self._unreadable = Unreadable()
+        self._unreadable = UnreadableRecords()
 
     def values_for(self, view: str) -> dict[str, Any]:
         views = {"now": self._now_view, "slas": self._slas_view, "sla": self._sla_view, "health": self._health_view}
@@ -63,22 +65,22 @@ class Views:
         return {"view": view, "now": self._now, **common, **views[view]()}
 
     def _now_view(self) -> dict[str, Any]:
-        present = Present(self._now, self._visibility, self._dag_id)
-        return attention_values(present, self._visibility, self._query) | {
-            "silences": visible_silences(present, self._visibility, self._dag_id),
-            "labels": _labels_to_offer(row for rows in present.rows.values() for row in rows),
-            "unreadable": present.unreadable,
+        overview = read_overview(self._now, self._visibility, self._dag_id, cause_seconds=0.15)
+        return attention_values(overview, self._visibility, self._query) | {
+            "silences": visible_silences(overview, self._visibility, self._dag_id),
+            "labels": _labels_to_offer(row for rows in overview.rows.values() for row in rows),
+            "unreadable": overview.unreadable,
         }
 
     def _health_view(self) -> dict[str, Any]:
-        present = Present(self._now, self._visibility, seconds=0)
+        overview = read_overview(self._now, self._visibility)
         dags = [dag for dag in health.readable_dags(self._visibility) if self._dag_id in (None, dag.dag_id)]
         return {
-            "findings": list(health.findings_of(present, self._visibility, dags)),
-            "monitors": health.monitors_of(present, self._visibility),
-            "uncovered": self._query.page(health.uncovered(present, dags)),
-            "is_watching": present.is_watching,
-            "unreadable": present.unreadable,
+            "findings": list(health.check_everything(overview, self._visibility, dags)),
+            "monitors": health.health_of_monitors(overview, self._visibility),
+            "uncovered": self._query.page(health.dags_without_sla(overview, dags)),
+            "is_watching": overview.is_watching,
+            "unreadable": overview.unreadable,
         }
 
     def _slas_view(self) -> dict[str, Any]:
@@ -115,10 +117,12 @@ class Views:
         }
 
 
-def visible_rows(period: Period, visibility: Visibility, dag_id: str | None, unreadable: Unreadable) -> Iterator[Row]:
+def visible_rows(
+    period: Period, visibility: Visibility, dag_id: str | None, unreadable: UnreadableRecords
+) -> Iterator[Row]:
     """Return the period's rows of one DAG or, given None, of every DAG that the user may read."""
     dag_ids = visibility.readable if dag_id is None else set(filter(visibility.may_read, [dag_id]))
-    return map(visibility.masked, filter(visibility.shows, read_rows(period, dag_ids, unreadable.add)))
+    return map(visibility.masked_row, filter(visibility.shows, read_rows(period, dag_ids, unreadable.add)))
 
 
 def _make_worst_exact(slas: Iterable[SlaSummary]) -> None:

@@ -18,8 +18,8 @@ _POSSIBLE_DAG_ID = re.compile(r"\w([\w.-]*\w)?")
 class Visibility:
     """What one user may see. ``readable`` has the ids of the DAGs that they may read, and None means every DAG."""
 
-    def __init__(self, readable: Collection[str] | None = None, known: Collection[str] = ()) -> None:
-        self._hidden = set(known) - set(readable) if readable is not None else set()
+    def __init__(self, readable: Collection[str] | None = None, all_dag_ids: Collection[str] = ()) -> None:
+        self._hidden = set(all_dag_ids) - set(readable) if readable is not None else set()
         self.readable = readable
         self.sees_all = not self._hidden
 
@@ -32,7 +32,8 @@ class Visibility:
             return True
         return not row.is_from_monitor and self.may_read(row.source.dag_id)
 
-    def masked(self, row: Row) -> Row:
+    def masked_row(self, row: Row) -> Row:
+        """Take the hidden DAGs' ids out of a row that ``shows`` has allowed."""
         if self.sees_all:
             return row
         chain = tuple(cause if self._may_see(cause) else Cause(cause.kind, HIDDEN_DAG) for cause in row.chain)
@@ -42,7 +43,7 @@ class Visibility:
         # An SLA's derived name lists its DAGs, and a callback's error can quote a message about them all.
         return row._replace(
             dag_id=next(filter(self.may_read, (row.dag_id, *row.producers))),
-            name=self.mask(row.name),
+            name=self.masked_text(row.name),
             culprit=row.culprit if self._may_see(row.culprit) else Culprit(HIDDEN_DAG),
             undelivered=tuple(failure._replace(error=failure.error.partition(":")[0]) for failure in row.undelivered),
             producers=tuple(filter(self.may_read, row.producers)),
@@ -53,9 +54,10 @@ class Visibility:
 
     def masked_silence(self, silence: Silence) -> Silence:
         """A silence's reason is someone's own words, so it is shown whole or not at all."""
-        is_private = any(map(silence.matches, self._hidden)) or self.mask(silence.reason) != silence.reason
+        is_private = any(map(silence.matches, self._hidden)) or self.masked_text(silence.reason) != silence.reason
         reason = "" if is_private else silence.reason
-        return replace(silence, dags=self.mask(silence.dags), sla=silence.sla and self.mask(silence.sla), reason=reason)
+        sla = silence.sla and self.masked_text(silence.sla)
+        return replace(silence, dags=self.masked_text(silence.dags), sla=sla, reason=reason)
 
-    def mask(self, text: str) -> str:
+    def masked_text(self, text: str) -> str:
         return _POSSIBLE_DAG_ID.sub(lambda word: "another DAG" if word[0] in self._hidden else word[0], text)

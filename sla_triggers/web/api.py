@@ -20,11 +20,11 @@ from sla_triggers.facts.metadata import AssetInfo
 from sla_triggers.incidents.silence import Silence
 from sla_triggers.judge.alert import Cause
 from sla_triggers.reporting import health, silencing
+from sla_triggers.reporting.overview import read_overview
 from sla_triggers.reporting.period import parse_period
-from sla_triggers.reporting.present import Present
+from sla_triggers.reporting.records import UnreadableRecords, with_exact_finishes
 from sla_triggers.reporting.rows import Row
 from sla_triggers.reporting.sheets import REPORT_COLUMNS, sheet_of_rows
-from sla_triggers.reporting.source import Unreadable, with_exact_finishes
 from sla_triggers.reporting.views import visible_rows
 from sla_triggers.reporting.visibility import Visibility
 from sla_triggers.spec.choices import CauseKind
@@ -168,9 +168,9 @@ def _present_row_models(rows: list[Row]) -> list[PresentRowModel]:
 @router.get("/now")
 def now(user: User) -> NowModel:
     """What needs attention at this moment."""
-    rows_by_kind = Present(clock.now(), visibility_for(user), seconds=3).rows
-    del rows_by_kind["due_next"][_MAX_DUE_NEXT:]
-    return NowModel(**{kind: _present_row_models(rows) for kind, rows in rows_by_kind.items()})
+    rows_by_status = read_overview(clock.now(), visibility_for(user), cause_seconds=3).rows
+    del rows_by_status["due_next"][_MAX_DUE_NEXT:]
+    return NowModel(**{status: _present_row_models(rows) for status, rows in rows_by_status.items()})
 
 
 @router.get("/report")
@@ -184,7 +184,7 @@ def report(
 ) -> ReportModel:
     """The rows of `sla-triggers report --output json`, oldest run first."""
     period = parse_period(since or None, until or None, clock.now())
-    all_rows = visible_rows(period, visibility_for(user), dag_id or None, Unreadable())
+    all_rows = visible_rows(period, visibility_for(user), dag_id or None, UnreadableRecords())
     rows = list(itertools.islice(all_rows, offset, offset + limit + 1))  # The extra row shows whether more follow.
     models = [RowModel(**values) for values in sheet_of_rows(with_exact_finishes(rows[:limit])).as_dicts()]
     return ReportModel(rows=models, next_offset=offset + limit if len(rows) > limit else None)
@@ -194,17 +194,17 @@ def report(
 def list_silences(user: User) -> list[SilenceModel]:
     """Those that are in force, and hold something that you may read."""
     visibility = visibility_for(user)
-    present = Present(clock.now(), visibility, seconds=0)
-    return list(map(SilenceModel.of, silencing.visible_silences(present, visibility)))
+    overview = read_overview(clock.now(), visibility)
+    return list(map(SilenceModel.of, silencing.visible_silences(overview, visibility)))
 
 
 @router.post("/silences", status_code=201, dependencies=[Depends(refuse_other_sites)])
 def add_silence(user: User, body: NewSilence) -> SilenceModel:
     """It needs the right to edit the runs of the DAG, or of an asset's producers. A glob needs it for all DAGs."""
     visibility = visibility_for(user)
-    present = Present(clock.now(), visibility, seconds=0)
+    overview = read_overview(clock.now(), visibility)
     silence = silencing.new_silence(
-        present,
+        overview,
         target=body.target,
         sla=body.sla,
         duration=parse_duration("for", body.duration) if body.duration else None,
@@ -219,7 +219,7 @@ def add_silence(user: User, body: NewSilence) -> SilenceModel:
     _require_edit_right(user, silence, dag_ids, assets)
     if not (dag_ids or assets or silence.until_recovered):
         raise ValueError(f"{body.target!r} matches no DAG or asset of this Airflow.")
-    silencing.add_silence(present, silence)
+    silencing.add_silence(overview, silence)
     return SilenceModel.of(visibility.masked_silence(silence))
 
 
@@ -227,12 +227,12 @@ def add_silence(user: User, body: NewSilence) -> SilenceModel:
 def end_silence(user: User, id: str) -> None:
     """It needs the right that making it needs."""
     visibility = visibility_for(user)
-    present = Present(clock.now(), visibility, seconds=0)
-    if id not in {silence.silence_id for silence in silencing.visible_silences(present, visibility)}:
+    overview = read_overview(clock.now(), visibility)
+    if id not in {silence.silence_id for silence in silencing.visible_silences(overview, visibility)}:
         raise HTTPException(404, "There is no such silence. It may have ended already.")
-    (silence,) = (silence for silence in present.silences if silence.silence_id == id)
+    (silence,) = (silence for silence in overview.silences if silence.silence_id == id)
     _require_edit_right(user, silence, *silencing.covered_by(silence))
-    silencing.end_silence(present, silence, user.get_name())
+    silencing.end_silence(overview, silence, user.get_name())
 
 
 def _require_edit_right(user: Any, silence: Silence, dag_ids: set[str], assets: list[AssetInfo]) -> None:
@@ -248,11 +248,11 @@ def _require_edit_right(user: Any, silence: Silence, dag_ids: set[str], assets: 
 def get_health(user: User) -> HealthModel:
     """Whether anything is watching, and what is wrong."""
     visibility = visibility_for(user)
-    present = Present(clock.now(), visibility, seconds=0)
+    overview = read_overview(clock.now(), visibility)
     dags = health.readable_dags(visibility)
     return HealthModel(
-        is_watching=present.is_watching,
-        findings=[FindingModel(**finding._asdict()) for finding in health.findings_of(present, visibility, dags)],
-        monitors=[MonitorModel(**monitor._asdict()) for monitor in health.monitors_of(present, visibility)],
-        uncovered=[dag.dag_id for dag in health.uncovered(present, dags)],
+        is_watching=overview.is_watching,
+        findings=[FindingModel(**finding._asdict()) for finding in health.check_everything(overview, visibility, dags)],
+        monitors=[MonitorModel(**monitor._asdict()) for monitor in health.health_of_monitors(overview, visibility)],
+        uncovered=[dag.dag_id for dag in health.dags_without_sla(overview, dags)],
     )

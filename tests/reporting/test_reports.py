@@ -19,6 +19,7 @@ from sla_triggers.reporting.groups import sheet_of_groups
 from sla_triggers.reporting.page import render_report
 from sla_triggers.reporting.page_query import ROW_SORT_KEYS, PageQuery
 from sla_triggers.reporting.period import parse_period
+from sla_triggers.reporting.records import UnreadableRecords
 from sla_triggers.reporting.rows import Source, rows_of
 from sla_triggers.reporting.sheets import (
     Column,
@@ -29,13 +30,12 @@ from sla_triggers.reporting.sheets import (
     write_json,
     write_table,
 )
-from sla_triggers.reporting.source import Unreadable
 from sla_triggers.reporting.summary import Summary, share_in_words
 from sla_triggers.spec.plan import WatchedDag
 from tests.judge.helpers import T0, Watch, at, graph
 
 
-def row(end, name="daily", watcher_state="success", **keywords):
+def row_finished_after(end, name="daily", watcher_state="success", **keywords):
     """Return the row of a 100 s SLA whose work took ``end`` seconds. With None, the watcher never looked."""
     watch = Watch(Sla("100s", name=name, **keywords))
     if end is not None:
@@ -55,38 +55,43 @@ def group_values(rows, by, *keys):
 
 
 def test_share_met_and_margins():
-    (sla,) = summary_of([row(10), row(40), row(130), row(None)]).slas
+    (sla,) = summary_of(
+        [row_finished_after(10), row_finished_after(40), row_finished_after(130), row_finished_after(None)]
+    ).slas
     assert (share_in_words(sla.share_met), sla.worst, sla.typical, sla.outcomes["unknown"]) == ("66.6%", 30, -60, 1)
 
 
 @pytest.mark.parametrize("ends", [(130, 130), (10, 130), (130, None), (None, 10, 130)])
 def test_two_watchers_with_the_same_sla_count_a_run_once(ends):
-    (sla,) = summary_of(map(row, ends), same_run=True).slas
+    (sla,) = summary_of(map(row_finished_after, ends), same_run=True).slas
     assert (+sla.outcomes, list(sla.latenesses), len(sla.latest_rows)) == ({"missed": 1}, [30], 1)
-    assert group_values(map(row, ends), "day", "slas", "met", "missed", "unknown") == [(1, 0, 1, 0)]
+    assert group_values(map(row_finished_after, ends), "day", "slas", "met", "missed", "unknown") == [(1, 0, 1, 0)]
 
 
 def test_memory_does_not_grow_with_the_runs_and_one_miss_is_never_rounded_away():
-    (sla,) = summary_of([row(130), *[row(10)] * 5000]).slas
+    (sla,) = summary_of([row_finished_after(130), *[row_finished_after(10)] * 5000]).slas
     assert (share_in_words(sla.share_met), sla.worst) == ("99.9%", 30)
     assert (len(sla.latenesses), len(sla.latest_rows)) == (1000, 20)
     assert (len(sla.bars), sla.runs_per_bar, sla.bars[0].outcome) == (40, 128, "missed")
 
 
 def test_work_that_is_still_late_is_the_worst():
-    (sla,) = summary_of([row(130), row(None, watcher_state="deferred")._replace(outcome="missed")], now=1060).slas
+    (sla,) = summary_of(
+        [row_finished_after(130), row_finished_after(None, watcher_state="deferred")._replace(outcome="missed")],
+        now=1060,
+    ).slas
     assert sla.worst_in_words == "at least 16m late"
 
 
 def test_a_shrinking_margin_climbs_to_the_deadline():
-    chart = chart_of([row(10), row(90), row(100), row(120)])
+    chart = chart_of([row_finished_after(10), row_finished_after(90), row_finished_after(100), row_finished_after(120)])
     roomy, tight, on_the_line, late = (mark.y for mark in chart.marks)
     assert roomy > tight > on_the_line == chart.deadline_y > late
 
 
-@pytest.mark.parametrize("rows", [[], [row(None)], [row(100)]])
+@pytest.mark.parametrize("rows", [[], [row_finished_after(None)], [row_finished_after(100)]])
 def test_a_page_with_little_to_show(rows):
-    assert render_report(summary_of(rows), None, Unreadable(), "").count("<svg") == len(rows)
+    assert render_report(summary_of(rows), None, UnreadableRecords(), "").count("<svg") == len(rows)
 
 
 def test_an_empty_report_is_still_a_json_list():
@@ -96,7 +101,7 @@ def test_an_empty_report_is_still_a_json_list():
 
 @pytest.mark.parametrize("name", ["=cmd()", "+1", "-1", "@SUM(A1)"])
 def test_a_spreadsheet_gets_names_as_text_and_numbers_as_numbers(name):
-    write_csv(sheet_of_rows([row(10, name)]), out := io.StringIO())
+    write_csv(sheet_of_rows([row_finished_after(10, name)]), out := io.StringIO())
     assert f",'{name},met," in out.getvalue()
     assert ",-90.0," in out.getvalue()
 
@@ -123,7 +128,7 @@ def on_day(report_row, day):
 
 
 def test_a_target_that_is_not_kept_is_marked():
-    days = [on_day(row(130 if day == 0 else 10, target="90%"), day) for day in range(-4, 3)]
+    days = [on_day(row_finished_after(130 if day == 0 else 10, target="90%"), day) for day in range(-4, 3)]
     (sla,) = sheet_of_slas(summary_of(days, now=3 * 86400)).as_dicts()
     assert sla["target"] == "90% (below)"
 
@@ -134,9 +139,9 @@ def test_by_label_and_by_month_count_a_missing_run_as_missed_and_give_no_attainm
     )
     absent.look(100, run_state=NO_RUN)
     rows = [
-        on_day(row(10, labels={"team": "a"}, target=0.5), -9),
+        on_day(row_finished_after(10, labels={"team": "a"}, target=0.5), -9),
         *rows_of(json.dumps(dump_record(absent.record)), Source("sales__sla", "r2", "sla", "success")),
-        row(10, "backfilled")._replace(outcome="void", deadline=None),
+        row_finished_after(10, "backfilled")._replace(outcome="void", deadline=None),
     ]
     counts = "slas", "met", "missed", "unknown", "attainment"
     assert group_values(rows, "team", "label", *counts) == [("a", 1, 1, 1, 0, 0.5), (None, 1, 0, 0, 0, None)]
@@ -171,7 +176,10 @@ def test_yesterday_and_the_end_of_time():
 
 
 def test_search_filter_order_and_paging():
-    rows = [row(10, labels={"owner": "Finance" if n % 2 else "ops"})._replace(name=f"load {n:03}") for n in range(120)]
+    rows = [
+        row_finished_after(10, labels={"owner": "Finance" if n % 2 else "ops"})._replace(name=f"load {n:03}")
+        for n in range(120)
+    ]
 
     def shown(**parameters):
         query = PageQuery(parameters)
@@ -199,7 +207,8 @@ def test_the_critical_path_shows_where_the_time_was_lost():
 
 def test_weeks_days_the_share_of_time_fresh_and_a_label_that_nothing_has():
     fresh = [
-        on_day(row(end, labels={"team": "a"}), day)._replace(is_freshness=True) for day, end in ((-1, 50), (0, 150))
+        on_day(row_finished_after(end, labels={"team": "a"}), day)._replace(is_freshness=True)
+        for day, end in ((-1, 50), (0, 150))
     ]
     assert group_values(fresh, "week", "week") == [("2026-W01",), ("2026-W02",)]
     assert group_values(fresh, "day", "day", "time_fresh")[0] == ("2026-01-04", 1)

@@ -12,14 +12,14 @@ from sqlalchemy import select
 from sla_triggers.adapters.dags import is_watcher, parsed_dag_bags
 from sla_triggers.cli.check import callbacks, watching
 from sla_triggers.cli.check.links import unset_base_url
-from sla_triggers.cli.check.monitors import unable_to_look
+from sla_triggers.cli.check.monitors import not_working
 from sla_triggers.declare.monitor import SlaMonitorOperator
-from sla_triggers.reporting.health import FAIL, OK, WARN, CheckResult, triggerers
+from sla_triggers.reporting.health import FAIL, OK, WARN, CheckResult, check_triggerers
 from sla_triggers.reporting.sheets import printable
 
 
 def check(out: TextIO) -> int:
-    findings = [triggerers()]
+    findings = [check_triggerers()]
     dags: dict[str, Any] = {}
     for bag in parsed_dag_bags():
         dags |= bag.dags
@@ -43,14 +43,18 @@ def _check_dags(dags: list[Any]) -> Iterator[CheckResult]:
     with create_session() as session:
         paused = set(session.scalars(select(DagModel.dag_id).where(DagModel.is_paused)))
 
-    # Each entry has a check's subject, its all-clear, and its findings. An empty subject gets no all-clear.
+    # Each entry has what is checked, the line to print if there is any of that and all is well, and the findings.
     checks: list[tuple[object, str | None, Iterator[CheckResult]]] = [
-        (dags, f"Every sla= in {len(dags)} DAGs is watched.", watching.unwatched(dags, watchers)),
+        (dags, f"Every sla= in {len(dags)} DAGs is watched.", watching.unwatched_task_slas(dags, watchers)),
         (in_triggerer, "The triggerer can import every TriggererCallback.", callbacks.unimportable(watchers)),
-        (watchers, f"No execution_timeout can end any of {len(watchers)} watchers.", watching.ended_early(watchers)),
+        (
+            watchers,
+            f"No execution_timeout can end any of {len(watchers)} watchers.",
+            watching.with_execution_timeout(watchers),
+        ),
         (companions, "No companion DAG is paused.", watching.paused_companions(watchers, paused)),
-        (monitors, "Every monitor loads, is watching and can read Airflow.", unable_to_look(monitors, paused)),
-        (watchers, "Every watcher starts with its run.", watching.starting_late(watchers)),
+        (monitors, "Every monitor loads, is watching and can read Airflow.", not_working(monitors, paused)),
+        (watchers, "Every watcher starts with its run.", watching.may_never_start(watchers)),
         (watchers, "Every SLA has a callback for its miss.", callbacks.missing(watchers)),
         (watchers, "Every connection that a callback names exists.", callbacks.unknown_connections(watchers)),
         (watchers, "Every callback's templates use only names that it gets.", callbacks.bad_templates(watchers)),

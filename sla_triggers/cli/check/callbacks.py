@@ -186,7 +186,8 @@ def _wrong_keywords(dag_id: str, callback: TriggererCallback) -> Iterator[CheckR
     if not (isinstance(callback.target, str) and _resolves(callback.path)):
         return
     target = pkgutil.resolve_name(callback.path)
-    if callable(target) and not accepts(target, 0 if is_notifier(target) else 1, callback.kwargs):
+    positional_count = 0 if is_notifier(target) else 1  # A function also gets the context.
+    if callable(target) and not accepts(target, positional_count, callback.kwargs):
         known = inspect.signature(target).parameters
         hints = "".join(f" For {key}, the nearest is {nearest(key, known)}." for key in callback.kwargs.keys() - known)
         text = f"{callback.path} of DAG {dag_id} cannot be called with the keywords {sorted(callback.kwargs)}."

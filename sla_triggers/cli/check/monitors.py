@@ -14,7 +14,7 @@ from sla_triggers.reporting.monitors import read_monitors
 from sla_triggers.runtime.metadata import ask_and_wait
 
 
-def unable_to_look(monitors: list[Any], paused: set[str]) -> Iterator[CheckResult]:
+def not_working(monitors: list[Any], paused: set[str]) -> Iterator[CheckResult]:
     # An unreadable Variable is no sign that a monitor is watching, so it needs no handling of its own.
     stored = read_monitors(clock.now(), lambda source, error: None) if monitors else []
     watching = {state.dag.dag_id for state in stored if state.is_running and state.record.monitor.read_until}
@@ -26,14 +26,15 @@ def unable_to_look(monitors: list[Any], paused: set[str]) -> Iterator[CheckResul
             yield CheckResult(FAIL, text, f"Run `airflow dags unpause {monitor.dag_id}`.")
         elif monitor.dag_id not in watching:
             yield _not_watching(monitor.dag_id)
-    for conn_id in sorted({monitor.settings.conn_id for monitor in monitors}) if AIRFLOW_3 else ():
+    if not AIRFLOW_3:  # On Airflow 2 a monitor reads the database, and needs no Connection.
+        return
+    for conn_id in sorted({monitor.settings.conn_id for monitor in monitors}):
         try:
             ask_and_wait(conn_id, [IsSchedulerAlive()])
         except CannotRead as error:
-            problem, _, fix = str(error).partition(". ")
-            yield CheckResult(
-                FAIL, f"A monitor cannot read Airflow: {problem}.", f"{fix or 'Start it, or correct the host'}."
-            )
+            problem, _, fix = str(error).partition(". ")  # The error's first sentence is the problem.
+            fix = fix or "Start it, or correct the host"
+            yield CheckResult(FAIL, f"A monitor cannot read Airflow: {problem}.", f"{fix}.")
 
 
 def _not_watching(dag_id: str) -> CheckResult:

@@ -32,7 +32,7 @@ def describe_watcher(watcher: SlaWatchOperator) -> str:
     return f"Watcher {watcher.task_id} of DAG {watcher.dag_id}"
 
 
-def unwatched(dags: Iterable[Any], watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]:
+def unwatched_task_slas(dags: Iterable[Any], watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]:
     watched = {
         ((watcher.watched_dag or watcher.dag).dag_id, task_id)
         for watcher in watchers
@@ -56,7 +56,7 @@ def unwatched(dags: Iterable[Any], watchers: list[SlaWatchOperator]) -> Iterator
         yield CheckResult(level, text, "Call add_sla_watcher(dag) after its last task.")
 
 
-def ended_early(watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]:
+def with_execution_timeout(watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]:
     for watcher in watchers:
         if watcher.execution_timeout:
             text = f"{describe_watcher(watcher)} has an execution_timeout, which can end its wait."
@@ -70,7 +70,7 @@ def paused_companions(watchers: list[SlaWatchOperator], paused: set[str]) -> Ite
             yield CheckResult(FAIL, text, f"Run `airflow dags unpause {watcher.dag_id}`.")
 
 
-def starting_late(watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]:
+def may_never_start(watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]:
     for watcher in watchers:
         if is_asset_triggered(watcher.dag) and any(isinstance(sla.deadline, TimeOfDay) for sla in watcher.slas):
             problem = "has a time of day, and is silent if the DAG's assets are never updated"

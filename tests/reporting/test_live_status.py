@@ -1,4 +1,4 @@
-"""How a recorded deadline stands by the present state of its work, and who may see what of it."""
+"""The status of a recorded deadline by the present state of its work, and who may see what of it."""
 
 import json
 
@@ -10,15 +10,16 @@ from sla_triggers.facts.snapshot import Instance
 from sla_triggers.incidents.silence import Silence
 from sla_triggers.judge.alert import Cause
 from sla_triggers.record.stored_record import dump_record
+from sla_triggers.reporting.live_status import cause_in_run, status_of
 from sla_triggers.reporting.outages import outages_of
+from sla_triggers.reporting.records import with_exact_finish
 from sla_triggers.reporting.rows import Source, rows_of
-from sla_triggers.reporting.standing import cause_within, standing_of, with_exact_finish
 from sla_triggers.reporting.visibility import Visibility
 from sla_triggers.spec.choices import CauseKind
 from tests.judge.helpers import T0, Watch, at, graph
-from tests.reporting.test_reports import row
+from tests.reporting.test_reports import row_finished_after
 
-LATE = row(None, watcher_state="deferred")._replace(outcome="missed", tasks=("load",))
+LATE = row_finished_after(None, watcher_state="deferred")._replace(outcome="missed", tasks=("load",))
 CLOSED = LATE._replace(is_open=False)
 
 
@@ -31,7 +32,7 @@ def tasks(**states):
 
 
 @pytest.mark.parametrize(
-    ("one", "run_state", "load", "expected"),
+    ("row", "run_state", "load", "expected"),
     [
         (LATE, "running", "running", "late"),
         (LATE, "running", "success", None),
@@ -47,8 +48,8 @@ def tasks(**states):
         (LATE._replace(outcome="pending", deadline=at(9000), expected_at=at(9100)), "running", None, "at_risk"),
     ],
 )
-def test_the_tables_decide(one, run_state, load, expected):
-    assert standing_of(one, run_state and run(run_state), tasks(load=load), at(1000)) == expected
+def test_the_status_follows_the_states_of_the_run_and_its_tasks(row, run_state, load, expected):
+    assert status_of(row, run_state and run(run_state), tasks(load=load), at(1000)) == expected
 
 
 def missed_row(sla, **states):
@@ -70,32 +71,32 @@ def missed_row(sla, **states):
 )
 def test_the_page_and_the_watcher_agree_about_a_group(optional, load, expected):
     late = missed_row(Sla("100s", watch="g"), optional="running", load=None)
-    assert standing_of(late, run("running"), tasks(optional=optional, load=load), at(1000)) == expected
+    assert status_of(late, run("running"), tasks(optional=optional, load=load), at(1000)) == expected
 
 
 @pytest.mark.parametrize(
     "load", [[Instance("load", -1, "skipped")], [Instance("load", 0, "running"), Instance("load", 1)]]
 )
 def test_a_task_that_is_skipped_or_has_partly_started_is_no_longer_late_to_start(load):
-    assert standing_of(LATE._replace(until="started"), run("running"), load, at(1000)) is None
+    assert status_of(LATE._replace(until="started"), run("running"), load, at(1000)) is None
 
 
 @pytest.mark.parametrize("run_state", ["running", "success", "failed"])
 def test_a_skipped_miss_is_shown_with_its_cause_until_some_of_the_work_is_done(run_state):
     states = {"optional": "skipped", "load": "skipped"}
     skipped = missed_row(Sla("100s", watch="g", if_skipped="miss"), **states)
-    assert standing_of(skipped, run(run_state), tasks(**states), at(1000)) == "failed"
-    assert str(cause_within(skipped, run(run_state), tasks(**states), has_failed=True)) == "sales skipped task load"
-    assert standing_of(skipped, run("success"), tasks(optional="success", load="skipped"), at(1000)) is None
+    assert status_of(skipped, run(run_state), tasks(**states), at(1000)) == "failed"
+    assert str(cause_in_run(skipped, run(run_state), tasks(**states), has_failed=True)) == "sales skipped task load"
+    assert status_of(skipped, run("success"), tasks(optional="success", load="skipped"), at(1000)) is None
 
 
 def test_the_cause_is_the_task_that_runs_now_and_never_the_watcher():
     now = tasks(extract="success", sla="deferred", transform="running", load=None)
-    assert str(cause_within(LATE, run("running"), now, has_failed=False)) == "sales is still running at task transform"
+    assert str(cause_in_run(LATE, run("running"), now, has_failed=False)) == "sales is still running at task transform"
 
 
 def test_a_finish_is_made_exact_unless_the_task_has_run_again():
-    seen = row(50)._replace(finish_is_exact=False, tasks=("a",))
+    seen = row_finished_after(50)._replace(finish_is_exact=False, tasks=("a",))
     exact, again = (with_exact_finish(seen, [Instance("a", -1, "success", T0, at(end))]) for end in (46.5, 900))
     assert (exact.lateness, exact.finish_is_exact, again) == (-53.5, True, seen)
 
@@ -105,7 +106,7 @@ def test_one_cause_is_one_incident_and_the_widest_comes_first():
     alone = LATE._replace(deadline=at(1), chain=(Cause(CauseKind.RUNNING, "sales", "r1"),))
     stale = [LATE._replace(asset=name, chain=paused, incident_ids=(name,)) for name in "ab"]
     wide, narrow = outages_of([alone, *stale], [])
-    assert (wide.rows, narrow.rows, wide.has("b"), narrow.has("b")) == (stale, [alone], True, False)
+    assert (wide.rows, narrow.rows, wide.is_known_as("b"), narrow.is_known_as("b")) == (stale, [alone], True, False)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,265 @@
+"""
+What needs attention now: the one source of rows for the page, its API and the HTML report.
+
+The records give the deadlines and the deliveries. Whether the work is still outstanding, and why, is read from
+Airflow's own tables.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from itertools import starmap
+from typing import Any, NamedTuple
+
+from sla_triggers.adapters.metadata import DatabaseMetadata
+from sla_triggers.adapters.metadata.runs import watched_or_blocking_tasks
+from sla_triggers.adapters.urls import link
+from sla_triggers.adapters.variable_table import variables_with_prefix
+from sla_triggers.adapters.variables import SILENCES_KEY, read_silences
+from sla_triggers.facts.metadata import AssetInfo, GetAsset, GetRun, ListRunChanges, RunInfo
+from sla_triggers.facts.snapshot import NEVER, Instance
+from sla_triggers.incidents.silence import Silence
+from sla_triggers.judge.alert import Cause
+from sla_triggers.judge.deadline import Subject
+from sla_triggers.loop.coroutines import Paused
+from sla_triggers.loop.reader import Batcher
+from sla_triggers.loop.requests import Ask
+from sla_triggers.monitor.catalog import Catalog, Definition
+from sla_triggers.monitor.causes import CauseSearch
+from sla_triggers.record.codec import FormatError
+from sla_triggers.reporting.live_status import cause_in_run, may_need_attention, rule_from_row, status_of
+from sla_triggers.reporting.monitors import StoredMonitorState, read_monitors
+from sla_triggers.reporting.records import OnUnreadable, UnreadableRecords, read_unsettled_rows
+from sla_triggers.reporting.rows import Row, Source
+from sla_triggers.reporting.visibility import Visibility
+from sla_triggers.spec.choices import CauseKind
+from sla_triggers.spec.plan import Rule
+from sla_triggers.text.masking import describe_error
+
+STATUSES = ("late", "failed", "undelivered", "at_risk", "due_next")
+#: Of the upcoming deadlines, this many of the nearest have their runs looked up.
+_MAX_UPCOMING_LOOKED_UP = 200
+_CAUSES_PER_BATCH = 10
+#: What earlier searches for causes have read of the serialised DAGs, by DAG id.
+_definition_cache: dict[str, Definition] = {}
+_MAX_CACHED_DEFINITIONS = 1_000
+
+
+class Overview(NamedTuple):
+    now: datetime
+    #: The rows that the user may see, by status.
+    rows: dict[str, list[Row]]
+    #: The same rows, with the names of the DAGs that the user may not read left in.
+    unmasked_rows: dict[str, list[Row]]
+    monitors: list[StoredMonitorState]
+    #: True if any SLA at all is being watched at this moment.
+    is_watching: bool
+    #: Every silence that is in force, whoever may see it.
+    silences: list[Silence]
+    #: The ids of the acknowledgements whose incidents have all closed.
+    obsolete_silence_ids: set[str]
+    unreadable: UnreadableRecords
+
+
+def read_overview(
+    now: datetime, visibility: Visibility, dag_id: str | None = None, *, cause_seconds: float = 0
+) -> Overview:
+    """
+    :param dag_id: Only what concerns this DAG: its own SLAs, the assets that it produces, and what it makes late.
+    :param cause_seconds: No further batch of causes is followed upstream after this long. The remaining rows keep
+        the cause that their own run shows.
+    """
+    unreadable = UnreadableRecords()
+
+    def on_unreadable(source: Source, error: str) -> None:
+        if visibility.sees_all or visibility.may_read(source.dag_id):
+            unreadable.add(source, error)
+
+    monitors = read_monitors(now, on_unreadable)
+    running_monitors = [monitor for monitor in monitors if monitor.is_running]
+    recorded = list(read_unsettled_rows(now, on_unreadable))
+    rows = [row for row in recorded if not row.is_from_monitor]
+    rows += (row for monitor in running_monitors for row in monitor.rows())
+    rows = sorted(_merge_duplicates(filter(may_need_attention, rows)), key=lambda row: row.deadline or NEVER)
+
+    live = _read_live_state(rows, now)
+    by_status = _group_by_status(rows, live, now)
+    _follow_causes_upstream(by_status, live, monitors, visibility, now, cause_seconds)
+    by_status["undelivered"] = [row for row in recorded if row.undelivered or row.errors]
+
+    open_ids = {incident_id for rows in by_status.values() for row in rows for incident_id in row.incident_ids}
+    silences, obsolete_ids = _read_silences(open_ids, now, on_unreadable)
+    held = {row.deadline_key: row.held for row in recorded if row.held}
+    shown = {
+        status: [_with_silence(row, silences, held) for row in rows if visibility.shows(row) and _concerns(row, dag_id)]
+        for status, rows in by_status.items()
+    }
+    return Overview(
+        now=now,
+        rows={status: list(map(visibility.masked_row, rows)) for status, rows in shown.items()},
+        unmasked_rows=shown,
+        monitors=monitors,
+        is_watching=bool(running_monitors) or any(row.is_open for row in recorded),
+        silences=silences,
+        obsolete_silence_ids=obsolete_ids,
+        unreadable=unreadable,
+    )
+
+
+def _merge_duplicates(rows: Iterable[Row]) -> Iterable[Row]:
+    """Several watchers can have the same SLA on one run. The merged row has the incidents of them all."""
+    merged: dict[object, Row] = {}
+    for row in rows:
+        key = row.subject, row.name, row.run_id or row.started_at
+        if earlier := merged.get(key):
+            worse = row if row.outcome == "missed" and earlier.outcome != "missed" else earlier
+            row = worse._replace(incident_ids=earlier.incident_ids + row.incident_ids)
+        merged[key] = row
+    return merged.values()
+
+
+class _LiveState(NamedTuple):
+    """The assets, runs and tasks that some rows are about, as Airflow's tables have them now."""
+
+    assets: Mapping[str, AssetInfo]
+    runs: Mapping[tuple[str, str], RunInfo]
+    tasks: Mapping[tuple[str, str], Sequence[Instance]]
+    #: The active runs of every DAG, which the search for causes needs.
+    active_runs: Iterable[RunInfo]
+
+
+def _read_live_state(rows: Sequence[Row], now: datetime) -> _LiveState:
+    metadata = DatabaseMetadata()
+    asset_names = sorted({row.asset for row in rows if row.asset and (row.due_at <= now or row.expected_at)})
+    assets = {asset.name: asset for asset in metadata.ask_many(list(map(GetAsset, asset_names))) if asset}
+    looked_up = [row for row in _without_distant(rows, now) if row.run_id]
+    run_keys = {row.run_key for row in looked_up}
+    active = {run.key: run for run in metadata.ask_all(ListRunChanges(now))}
+    ended = metadata.ask_many([GetRun(*key) for key in sorted(run_keys - active.keys())])
+    runs = {key: active[key] for key in run_keys & active.keys()} | {run.key: run for run in ended if run}
+    task_ids = {task_id for row in looked_up for task_id in (*row.tasks, *row.late_tasks)}
+    return _LiveState(assets, runs, watched_or_blocking_tasks(list(runs), task_ids), active.values())
+
+
+def _without_distant(rows: Iterable[Row], now: datetime) -> Iterable[Row]:
+    """Leave out the upcoming deadlines beyond the nearest few, unless they are at risk."""
+    upcoming = 0
+    for row in rows:
+        is_upcoming = row.outcome == "pending" and (row.deadline or NEVER) > now
+        upcoming += is_upcoming
+        if not is_upcoming or upcoming <= _MAX_UPCOMING_LOOKED_UP or row.expected_at:
+            yield row
+
+
+def _group_by_status(rows: Iterable[Row], live: _LiveState, now: datetime) -> dict[str, list[Row]]:
+    by_status = {status: list[Row]() for status in STATUSES}
+    for row in rows:
+        if asset := live.assets.get(row.asset or ""):
+            row = row._replace(producers=tuple(sorted({dag_id for dag_id, _ in asset.producers})))
+        run = live.runs.get(row.run_key)
+        instances = live.tasks.get(row.run_key, ())
+        if status := status_of(row, run, instances, now):
+            if run and status != "at_risk":
+                row = _with_cause(row, cause_in_run(row, run, instances, has_failed=status == "failed"))
+            by_status[status].append(row)
+    return by_status
+
+
+def _with_cause(row: Row, cause: Cause) -> Row:
+    """A cause that was found further upstream is kept for as long as the same task is waiting for it."""
+    if len(row.chain) > 1 and row.chain[-1].kind == cause.kind and row.chain[-1].task_id == cause.task_id:
+        return row
+    return row._replace(chain=(cause,), chain_is_current=True)
+
+
+def _follow_causes_upstream(
+    by_status: dict[str, list[Row]],
+    live: _LiveState,
+    monitors: Sequence[StoredMonitorState],
+    visibility: Visibility,
+    now: datetime,
+    seconds: float,
+) -> None:
+    """Give late and failed rows the chain that a monitor's search finds. Rows with no current cause go first."""
+    queue = [
+        (status, index, row)
+        for status in ("late", "failed")
+        for index, row in enumerate(by_status[status])
+        if visibility.shows(row)
+    ]
+    if not queue:
+        return
+    queue.sort(key=lambda entry: entry[-1].chain_is_current)
+    if len(_definition_cache) > _MAX_CACHED_DEFINITIONS:
+        _definition_cache.clear()
+    catalog = Catalog((), _definition_cache)
+    catalog.take_over(live.active_runs, live.assets.values())
+    stop_at = time.monotonic() + seconds
+
+    async def follow(status: str, index: int, row: Row) -> None:
+        search = CauseSearch(catalog, link, row.started_at)
+        if run := live.runs.get(row.run_key):
+            if row.cause and row.cause.kind == CauseKind.SKIPPED and row.is_skipped:
+                return  # The row's own run is the cause.
+            chain = await search.of_work_in(run, rule_from_row(row), has_failed=status == "failed")
+        else:
+            chain = await search.of_update(Subject(row.asset or row.dag_id, bool(row.asset)), _rule_of(row, monitors))
+        if chain:
+            by_status[status][index] = row._replace(chain=chain, chain_is_current=True)
+
+    metadata = DatabaseMetadata()
+    for start in range(0, len(queue), _CAUSES_PER_BATCH):
+        # The searches do no I/O themselves. They pause at each read, and are answered here from the database.
+        searches = Paused(Batcher(lambda: now).run(starmap(follow, queue[start : start + _CAUSES_PER_BATCH])))
+        while isinstance(searches.request, Ask):
+            searches.resume(metadata.ask_many(searches.request.queries))
+        if time.monotonic() > stop_at:
+            return
+
+
+def _rule_of(row: Row, monitors: Sequence[StoredMonitorState]) -> Rule:
+    """A monitor stores each of its SLAs whole, while a row has only a part."""
+    for monitor in monitors:
+        rules = monitor.record.monitor.rules
+        if monitor.dag.dag_id == row.source.dag_id and row.name in rules:
+            return rules[row.name]
+    return rule_from_row(row)
+
+
+def _read_silences(
+    open_incident_ids: set[str], now: datetime, on_unreadable: OnUnreadable
+) -> tuple[list[Silence], set[str]]:
+    """Return the silences that are in force, and the ids of the acknowledgements that have no open incident."""
+    try:
+        stored = read_silences(variables_with_prefix(SILENCES_KEY))
+    except FormatError as error:  # Silences that cannot be read hold no alert.
+        on_unreadable(Source("Variable", SILENCES_KEY, "silences", None), describe_error(error))
+        return [], set()
+    acknowledgements = (silence for silence in stored if silence.until_recovered)
+    obsolete = {
+        silence.silence_id for silence in acknowledgements if open_incident_ids.isdisjoint(silence.incident_ids)
+    }
+    return [silence for silence in stored if silence.until > now and silence.silence_id not in obsolete], obsolete
+
+
+def _with_silence(row: Row, silences: Sequence[Silence], held: Mapping[Any, tuple[str, ...]]) -> Row:
+    """Add the row's longest silence, and the deliveries that are held for its deadline."""
+    if not silences:
+        return row
+    matching = (silence for silence in silences if _is_silenced_by(row, silence))
+    longest = max(matching, key=lambda silence: silence.until, default=None)
+    return row._replace(silence=longest, held=held.get(row.deadline_key, ()))
+
+
+def _is_silenced_by(row: Row, silence: Silence) -> bool:
+    if silence.until_recovered:
+        return not set(silence.incident_ids).isdisjoint(row.incident_ids)
+    return silence.is_about(row.name, (row.dag_id, row.asset, *row.producers), row.chain, row.source.dag_id)
+
+
+def _concerns(row: Row, dag_id: str | None) -> bool:
+    if dag_id is None:
+        return True
+    return dag_id in (row.dag_id, row.source.dag_id, *row.producers, *(cause.dag_id for cause in row.chain))

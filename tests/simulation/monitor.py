@@ -25,10 +25,10 @@ SETTLED = 400
 
 class MonitorPlatform(Platform):
     longest, kind = END, Monitor
-    #: When a worker first had the edited DAG file.
+    #: The moment at which a worker first had the edited DAG file.
     edit_seen_at = math.inf
-    #: Until when the monitor could know nothing of what had gone before. It had lost its Variable, and also either the
-    #: run's XCom or the right to read what it had been watching.
+    #: The monitor can know nothing from before this moment. It had lost its Variable, and also either the run's XCom
+    #: or the right to read what it had been watching.
     forgot_at = None
 
     def play(self):
@@ -92,12 +92,12 @@ class MonitorProcess(Process):
             return list(map(airflow.answer, request.queries))
 
         before, after = (
-            self.dice.uniform(1, 25) if platform.strikes(one, 0.1) else 0.01 for one in ("slow_read", "stale_read")
+            self.dice.uniform(1, 25) if platform.strikes(fault, 0.1) else 0.01 for fault in ("slow_read", "stale_read")
         )
         return before, after, effect
 
     def _updatehistory(self, request):
-        """It keeps nothing, so that a learned limit stays the fallback that the truth is drawn with."""
+        """The history is never stored, so that a learned limit stays the fallback that the truth is drawn with."""
         fails = self.platform.strikes("failed_history", 0.6)
         return 0.5, 0.02, lambda: ConnectionError("no answer") if fails else []
 
@@ -129,22 +129,29 @@ def broken_promises_of_a_monitor(seed):
         platform.play()
     broken = [] if platform.run.run_id != "r1" else ["HARM: the monitor's first run never ended"]
     scenario = platform.scenario
-    audiences = {name: {(team, callback_name(one)) for one in own} for name, (team, own) in scenario.audiences.items()}
+    audiences = {
+        name: {(team, callback_name(callback)) for callback in callbacks}
+        for name, (team, callbacks) in scenario.audiences.items()
+    }
     for audience in sorted(set().union(*audiences.values())):
-        calls = [one for one in platform.calls if (one.alert.labels.get("team"), one.callback) == audience]
-        owed = [work for work in scenario.work if audience in audiences[work.sla]]
-        checks = _misses_are_true, _no_miss_is_lost, _incidents_close, _nothing_is_said_twice, _silences_hold
-        checks += _warnings_close, _warnings_are_news
-        broken += (f"{audience}: {text}" for check in checks for text in check(platform, calls, owed))
+        calls = [call for call in platform.calls if (call.alert.labels.get("team"), call.callback) == audience]
+        covered_work = [work for work in scenario.work if audience in audiences[work.sla]]
+        checks = _misses_are_true, _no_miss_is_lost, _incidents_close, _nothing_is_sent_twice, _silences_hold
+        checks += _warnings_close, _warnings_are_not_redundant
+        broken += (f"{audience}: {text}" for check in checks for text in check(platform, calls, covered_work))
     for callback in map(callback_name, scenario.callbacks):
         calls = [call for call in platform.calls if call.callback == callback]
-        broken += *_doubts_are_told(platform, calls), *ids_are_unique(calls), *acknowledgements_hold(platform, calls)
+        broken += (
+            *_unverified_warnings_close(platform, calls),
+            *ids_are_unique(calls),
+            *acknowledgements_hold(platform, calls),
+        )
         broken += warnings_come_first(calls) if "two_triggerers" not in platform.struck else ()
     return broken, platform
 
 
 def _deadlines(platform, work):
-    """The first is as the SLA was written, and the last as it was edited."""
+    """Return the deadline as the SLA was written and, if an edit moved it, as it was edited."""
     scenario, deadline = platform.scenario, work.origin + work.limit
     return [deadline, deadline + 600] if scenario.edit == "loosened" and _is_edited(platform, work) else [deadline]
 
@@ -154,7 +161,7 @@ def _is_edited(platform, work):
 
 
 def _misses(platform, calls):
-    """Each miss in each call, with its SLA's first name, its subject and its deadline."""
+    """Yield each miss with its call and its key, which is (the SLA's original name, subject, deadline)."""
     for call in calls:
         for alert in (call.alert, *call.alert.related):
             if alert.event == "miss" and not alert.reminder:
@@ -163,6 +170,7 @@ def _misses(platform, calls):
 
 
 def _is_about(platform, work, key):
+    """The first two fields of a miss's key, and of a ``Work``, are the SLA and the subject."""
     return key[:2] == work[:2] and key[2] in _deadlines(platform, work)
 
 
@@ -170,27 +178,27 @@ def _removed_at(platform, work):
     return platform.edit_seen_at if platform.scenario.edit == "removed" and _is_edited(platform, work) else math.inf
 
 
-def _misses_are_true(platform, calls, owed):
+def _misses_are_true(platform, calls, covered_work):
     scenario = platform.scenario
     for call, alert, key in _misses(platform, calls):
-        about = [work for work in owed if _is_about(platform, work, key)]
-        if not any(key[2] < min(one.end, call.at) or (one.has_failed and one.end < call.at) for one in about):
+        matching = [work for work in covered_work if _is_about(platform, work, key)]
+        if not any(key[2] < min(work.end, call.at) or (work.has_failed and work.end < call.at) for work in matching):
             yield f"FALSE: {key} at {call.at:.0f}"
-        elif len(about) == 1 and _is_edited(platform, about[0]) and not platform.struck:
-            is_void = scenario.edit == "removed" or key[2] != _deadlines(platform, about[0])[-1]
+        elif len(matching) == 1 and _is_edited(platform, matching[0]) and not platform.struck:
+            is_void = scenario.edit == "removed" or key[2] != _deadlines(platform, matching[0])[-1]
             if is_void and at(platform.edit_seen_at) < alert.noticed_at and platform.edit_seen_at < key[2]:
                 yield f"FALSE: {key}, under an SLA that had been {scenario.edit}"
 
 
-def _no_miss_is_lost(platform, calls, owed):
+def _no_miss_is_lost(platform, calls, covered_work):
     scenario, misses = platform.scenario, list(_misses(platform, calls))
-    for work in owed:
+    for work in covered_work:
         heard = [call for call, _, key in misses if _is_about(platform, work, key)]
         deadline = _deadlines(platform, work)[-1]
         # A failure is found by a routine look.
         due_at = max(deadline, work.end + POKE) if work.end <= deadline else deadline
         can_look_at = max(due_at + PROMPT, scenario.faults_end + SETTLED + POKE if platform.struck else 0)
-        is_silenced = scenario.silence and _ends_no_sooner_than(platform, work) < can_look_at
+        is_silenced = scenario.silence and _earliest_recovery(platform, work) < can_look_at
         is_late = (work.has_failed or work.end > deadline) and min(
             work.hidden_at, _removed_at(platform, work)
         ) > can_look_at
@@ -203,11 +211,13 @@ def _no_miss_is_lost(platform, calls, owed):
             yield f"LATE, with no fault: {work}"
 
 
-def _is_a_repeat(platform, work, calls, by):
-    """Whether this SLA was still late on this subject, in an incident that was heard of lately or acknowledged."""
+def _is_a_repeat(platform, work, calls, until):
+    """True if this SLA was still late on this subject, in an incident that was heard of lately or acknowledged."""
     missed_at, quiet = min(work.end, work.origin + work.limit), platform.scenario.repeat_after
-    earlier = [other for other in platform.scenario.work if other[:2] == work[:2] and other != work and _is_late(other)]
-    if not any(_seen_by(platform, _ends_by(platform, other)) >= missed_at for other in earlier if other.origin < by):
+    earlier = [peer for peer in platform.scenario.work if peer[:2] == work[:2] and peer != work and _is_late(peer)]
+    if not any(
+        _seen_by(platform, _latest_recovery(platform, peer)) >= missed_at for peer in earlier if peer.origin < until
+    ):
         return False
     acknowledged = platform.acknowledgement.incident_ids if platform.acknowledgement else ()
     incident_ids = {
@@ -216,9 +226,11 @@ def _is_a_repeat(platform, work, calls, by):
         if key[:2] == work[:2] and not _is_about(platform, work, key)
     }
     for incident_id in incident_ids:
-        own = [call for call in calls if call.alert.incident_id == incident_id]
-        is_open = all(call.at > missed_at for call in own if call.alert.event == "recovery")
-        was_heard = quiet and any(call.alert.event == "miss" and missed_at - quiet < call.at < by for call in own)
+        incident_calls = [call for call in calls if call.alert.incident_id == incident_id]
+        is_open = all(call.at > missed_at for call in incident_calls if call.alert.event == "recovery")
+        was_heard = quiet and any(
+            call.alert.event == "miss" and missed_at - quiet < call.at < until for call in incident_calls
+        )
         if (is_open or is_unrecorded(platform, incident_id)) and (was_heard or incident_id in acknowledged):
             return True
     return False
@@ -229,55 +241,63 @@ def _is_late(work):
 
 
 def _seen_by(platform, moment):
-    """When the monitor has surely seen what happened at this moment."""
+    """Return the time by which the monitor has surely seen what happened at this moment."""
     is_hindered = set(platform.struck) - {"acknowledged", "silenced", "channel_down", "hung_callback", "failed_history"}
     return max(moment, platform.scenario.faults_end + SETTLED if is_hindered else 0) + POKE + PROMPT
 
 
 def _later_runs_that_meet(platform, work, limit):
-    """Return their ends. The rerun of a cleared run is a run too."""
-    same = [one for one in platform.scenario.work if one[:2] == work[:2]]
-    ends = [one.end for one in same if one.origin > work.origin and one.end == one.recovered_at <= one.origin + limit]
-    return ends + [one.hidden_at + 20 for one in same if work.origin < one.hidden_at < math.inf]
+    """Return the ends of the later runs that meet the limit. The rerun of a cleared run is a run too."""
+    peers = [peer for peer in platform.scenario.work if peer[:2] == work[:2]]
+    ends = [
+        peer.end for peer in peers if peer.origin > work.origin and peer.end == peer.recovered_at <= peer.origin + limit
+    ]
+    return ends + [peer.hidden_at + 20 for peer in peers if work.origin < peer.hidden_at < math.inf]
 
 
-def _ends_no_sooner_than(platform, work):
-    """When a miss can first stop being outstanding."""
+def _earliest_recovery(platform, work):
+    """Return the first moment at which the miss can stop being outstanding."""
     met = _later_runs_that_meet(platform, work, _deadlines(platform, work)[-1] - work.origin)
-    superseded = [max(work.end, one) for one in met] if work.recovered_at > work.end else []
+    superseded = [max(work.end, met_at) for met_at in met] if work.recovered_at > work.end else []
     return min(work.recovered_at, _removed_at(platform, work), *superseded)
 
 
-def _ends_by(platform, work):
-    same = [one for one in platform.scenario.work if one[:2] == work[:2] and one.hidden_at == math.inf]
+def _latest_recovery(platform, work):
+    peers = [peer for peer in platform.scenario.work if peer[:2] == work[:2] and peer.hidden_at == math.inf]
     failed_at = max(work.end, _deadlines(platform, work)[-1]) + POKE
-    met = [one.end for one in same if one.origin > failed_at and one.end == one.recovered_at <= one.origin + one.limit]
+    met = [
+        peer.end
+        for peer in peers
+        if peer.origin > failed_at and peer.end == peer.recovered_at <= peer.origin + peer.limit
+    ]
     return min(work.recovered_at, _removed_at(platform, work), *met)
 
 
-def _incidents_close(platform, calls, owed):
+def _incidents_close(platform, calls, covered_work):
     scenario, incidents = platform.scenario, defaultdict(list)
     for call, _, key in _misses(platform, calls):
-        incidents[call.alert.incident_id] += [(call, work) for work in owed if _is_about(platform, work, key)]
+        incidents[call.alert.incident_id] += [(call, work) for work in covered_work if _is_about(platform, work, key)]
     closed_at = {call.alert.incident_id: call.at for call in calls if call.alert.event == "recovery"}
-    for incident_id, told in (
-        incidents.items() if not (scenario.only_miss_callback or _is_gone(platform, calls)) else ()
+    for incident_id, reported in (
+        incidents.items() if not (scenario.only_miss_callback or _callback_was_removed(platform, calls)) else ()
     ):
-        works = [work for _, work in told]
-        # Later misses of the same SLAs may have joined it.
-        joined = [one for one in owed if one[:2] in {work[:2] for work in works}]
-        late = [one for one in joined if one.recovered_at > min(one.end, one.origin + one.limit)]
-        is_over = all(_ends_by(platform, one) < END - POKE - SETTLED or one.origin > LAST_CHANGE for one in late)
+        works = [work for _, work in reported]
+        # Later misses of the same SLAs may have joined the incident.
+        joined = [candidate for candidate in covered_work if candidate[:2] in {work[:2] for work in works}]
+        late = [work for work in joined if work.recovered_at > min(work.end, work.origin + work.limit)]
+        is_over = all(
+            _latest_recovery(platform, work) < END - POKE - SETTLED or work.origin > LAST_CHANGE for work in late
+        )
         if incident_id not in closed_at:
             if is_over and not is_unrecorded(platform, incident_id):
                 yield f"LOST: the recovery of {works}"
-        elif closed_at[incident_id] < min(call.at for call, _ in told):
+        elif closed_at[incident_id] < min(call.at for call, _ in reported):
             yield f"LOST: the recovery came before the miss of {works}"
         elif not is_unrecorded(platform, incident_id) and (
             late := [
                 work
                 for work in works
-                if closed_at[incident_id] < _ends_no_sooner_than(platform, work)
+                if closed_at[incident_id] < _earliest_recovery(platform, work)
                 and not _has_left_its_storm(platform, incidents, work)
             ]
         ):
@@ -289,32 +309,38 @@ def _incidents_close(platform, calls, owed):
 
 def _has_left_its_storm(platform, incidents, work):
     """When a storm closes for what has recovered, what is still late is told again in a new incident."""
-    again = [call for told in incidents.values() for call, other in told if other[:2] == work[:2]]
-    return "storm" in platform.struck and any("This is still late" in call.alert.summary for call in again)
+    calls_on_subject = [
+        call for reported in incidents.values() for call, reported_work in reported if reported_work[:2] == work[:2]
+    ]
+    return "storm" in platform.struck and any("This is still late" in call.alert.summary for call in calls_on_subject)
 
 
-def _is_gone(platform, calls):
+def _callback_was_removed(platform, calls):
     """A plain callback that has left the DAG file together with its SLA cannot be called any more."""
-    left = {"pager", *(one.label for one in platform.scenario.edited_plan.recipients)}
-    return calls and calls[0].callback not in left
+    remaining = {"pager", *(recipient.label for recipient in platform.scenario.edited_plan.recipients)}
+    return calls and calls[0].callback not in remaining
 
 
 def _early_warnings(calls):
     return [call for call in calls if call.alert.event == "warning" and call.alert.reason != "unverified"]
 
 
-def _warnings_close(platform, calls, owed):
-    """The incidents that have had a miss are checked above. This is for those that have had only warnings."""
-    if _is_gone(platform, calls):
+def _warnings_close(platform, calls, covered_work):
+    """Check the incidents that have had only warnings. ``_incidents_close`` checks those with a miss."""
+    if _callback_was_removed(platform, calls):
         return
-    others = {call.alert.incident_id for call in calls if call.alert.event != "warning"}
+    followed_up = {call.alert.incident_id for call in calls if call.alert.event != "warning"}
     for call in _early_warnings(calls):
         incident_id, deadline = call.alert.incident_id, (call.alert.deadline - T0).total_seconds()
-        if incident_id not in others and deadline < END - POKE - SETTLED and not is_unrecorded(platform, incident_id):
+        if (
+            incident_id not in followed_up
+            and deadline < END - POKE - SETTLED
+            and not is_unrecorded(platform, incident_id)
+        ):
             yield f"LOST: the warning at {call.at:.0f} was followed by no miss and no recovery"
 
 
-def _warnings_are_news(platform, calls, owed):
+def _warnings_are_not_redundant(platform, calls, covered_work):
     if platform.struck or platform.scenario.edit:
         return
     warnings, quiet = _early_warnings(calls), platform.scenario.repeat_after or 0
@@ -324,55 +350,60 @@ def _warnings_are_news(platform, calls, owed):
     for warning in warnings:
         topic = warning.alert.name, warning.alert.asset or warning.alert.dag_id
         for miss, _, key in _misses(platform, calls):
-            works = [work for work in owed if _is_about(platform, work, key)]
-            is_late = any(_ends_no_sooner_than(platform, work) > warning.at for work in works)
+            works = [work for work in covered_work if _is_about(platform, work, key)]
+            is_late = any(_earliest_recovery(platform, work) > warning.at for work in works)
             if key[:2] == topic and is_late and miss.at < warning.at < miss.at + quiet - PROMPT:
                 yield f"NOISE: a warning of {topic} at {warning.at:.0f}, while its incident was open"
 
 
-def _nothing_is_said_twice(platform, calls, owed):
+def _nothing_is_sent_twice(platform, calls, covered_work):
     if platform.struck:
         return
     misses = list(_misses(platform, calls))
     recoveries = [call for call in calls if call.alert.event == "recovery"]
-    if len({key for *_, key in misses}) < len(misses) or len({one.alert.incident_id for one in recoveries}) < len(
+    if len({key for *_, key in misses}) < len(misses) or len({call.alert.incident_id for call in recoveries}) < len(
         recoveries
     ):
         yield "TWICE, with no fault"
-    for (first, miss, key), (second, later_miss, other) in itertools.combinations(misses, 2):
+    for (first, miss, key), (second, later_miss, later_key) in itertools.combinations(misses, 2):
         is_closed = any(
-            one.alert.incident_id == first.alert.incident_id and one.at < second.at + PROMPT for one in recoveries
+            call.alert.incident_id == first.alert.incident_id and call.at < second.at + PROMPT for call in recoveries
         )
-        works = [work for work in owed if _is_about(platform, work, key)]
+        works = [work for work in covered_work if _is_about(platform, work, key)]
         is_soon = second.at - first.at < (platform.scenario.repeat_after or 0) - PROMPT
-        is_still_late = any(_ends_no_sooner_than(platform, work) > second.at for work in works)
-        if key[:2] == other[:2] and first is not second and not (is_closed or platform.scenario.only_miss_callback):
+        is_still_late = any(_earliest_recovery(platform, work) > second.at for work in works)
+        if key[:2] == later_key[:2] and first is not second and not (is_closed or platform.scenario.only_miss_callback):
             if first.alert.incident_id != second.alert.incident_id and is_still_late:
                 yield f"NOISE: two open incidents of {key[:2]}"
-            elif is_soon and is_still_late and _kind_of(miss) == _kind_of(later_miss):
+            elif is_soon and is_still_late and _cause_kind(miss) == _cause_kind(later_miss):
                 yield f"NOISE: {key[:2]} again, before repeat_after"
-        elif key[1:] == other[1:] and key[1].startswith("asset") and first is not second and not platform.scenario.edit:
+        elif (
+            key[1:] == later_key[1:]
+            and key[1].startswith("asset")
+            and first is not second
+            and not platform.scenario.edit
+        ):
             yield f"NOISE: two messages for one cause of {key[1]}"
 
 
-def _kind_of(miss):
+def _cause_kind(miss):
     return miss.cause and miss.cause.kind
 
 
-def _silences_hold(platform, calls, owed):
+def _silences_hold(platform, calls, covered_work):
     start, end = platform.scenario.silence or (0, 0)
     for call in calls:
         if call.alert.event != "recovery" and start + 6 < call.at < end:
             yield f"NOISE: a {call.alert.event} at {call.at:.0f}, in a silence"
 
 
-def _doubts_are_told(platform, calls):
+def _unverified_warnings_close(platform, calls):
     warned, closed = (
         {call.alert.incident_id for call in calls if (call.alert.event, call.alert.reason) == (event, "unverified")}
         for event in ("warning", "recovery")
     )
     still_open = [incident_id for incident_id in warned - closed if not is_unrecorded(platform, incident_id)]
-    if closed - warned or (still_open and not _is_gone(platform, calls)):
+    if closed - warned or (still_open and not _callback_was_removed(platform, calls)):
         yield "LOST: an unverified warning, or its recovery"
     if warned and not set(platform.struck) - {"acknowledged", "silenced", "channel_down", "hung_callback"}:
         yield "NOISE: an unverified warning, with no fault"

@@ -17,7 +17,7 @@ from sla_triggers.spec.sla import resolve_slas
 from tests.judge.helpers import T0, at, graph
 from tests.simulation.scenario import MONITOR_FAULTS, PAGER, team
 
-#: Nothing happens in the first minutes, since nothing is owed from before the monitor's first look.
+#: Nothing happens in the first minutes, since nothing is judged from before the monitor's first look.
 FIRST_CHANGE, LAST_CHANGE, END = 1200, 5400, 8600
 POKE = 400
 _PERIOD = 1800
@@ -28,13 +28,13 @@ class Work(NamedTuple):
 
     sla: str
     subject: str
-    #: What its limit counts from, and that limit.
+    #: The moment from which the limit counts, and the limit.
     origin: int
     limit: int
-    #: When the work ended, or else never.
+    #: The end of the work, which is infinite if it never ends.
     end: float
     has_failed: bool = False
-    #: When the work, or what stands in for it, succeeded.
+    #: The moment at which the work, or what stands in for it, succeeded.
     recovered_at: float = math.inf
     #: From this moment a clear hides what happened.
     hidden_at: float = math.inf
@@ -59,10 +59,10 @@ class MonitorScenario:
         #: All the work that an SLA covers, whether or not it is late.
         self.airflow, self.work = SimulatedAirflow(T0), []
         kinds = dice.sample([self._freshness, self._run_limit, self._ticks, self._time_of_day], 2)
-        self.slas = {one["name"]: one for one in (kind() for kind in kinds)}
+        self.slas = {sla["name"]: sla for sla in (kind() for kind in kinds)}
         if "fresh" in self.slas and dice.random() < 0.5:  # Another team wants the same assets, so the cause is shared.
             self.slas["also"] = self.slas["fresh"] | {"name": "also"}
-            self.work += [one._replace(sla="also") for one in self.work if one.sla == "fresh"]
+            self.work += [work._replace(sla="also") for work in self.work if work.sla == "fresh"]
         #: For a while, the reader leaves out these DAGs and assets, or all of them, and gives no error.
         begins, ends = self.rights_outage = sorted(dice.uniform(600, self.faults_end) for _ in "ab")
         hidden = dice.choice([(None, None), ([dice.choice(sorted(self.airflow.dags))], []), ([], ["asset2", "report"])])
@@ -88,7 +88,7 @@ class MonitorScenario:
     def _plan(self, slas):
         options = Options(poke_interval=timedelta(seconds=POKE), starts_on_worker=True)
         settings = Plan((), options=options, repeat_after=self.repeat_after and timedelta(seconds=self.repeat_after))
-        declared = [Sla(**{key: value for key, value in one.items() if key != "limit"}) for one in slas]
+        declared = [Sla(**{key: value for key, value in sla.items() if key != "limit"}) for sla in slas]
         return build_monitor_plan(resolve_slas(declared, Sla()), settings, T0)
 
     def _options(self, name, limit=None, *, can_learn=False):
@@ -106,7 +106,9 @@ class MonitorScenario:
     def _dag(self, dag_id, ticks=None):
         dag = self.airflow.dags[dag_id] = SimulatedDag(DagInfo(dag_id), graph("work"))
         if ticks:
-            dag.ticks_after = lambda moment: (Tick(at(one)) for one in itertools.count(*ticks) if at(one) > moment)
+            dag.ticks_after = lambda moment: (
+                Tick(at(seconds)) for seconds in itertools.count(*ticks) if at(seconds) > moment
+            )
         return dag
 
     def _asset(self, name, updates, *producers):
@@ -119,14 +121,14 @@ class MonitorScenario:
         dag.runs.append(SimulatedRun(info, [Span("work", -1, at(start), at(end), state)]))
 
     def _duration(self, limit):
-        """Many end within seconds of their deadline, where the mistakes are."""
+        """Many runs end within seconds of their deadline, where the mistakes are."""
         return self.dice.choice([limit + self.dice.randint(-2, 2), self.dice.randint(10, limit + 900)])
 
     def _freshness(self):
         """Assets of one producer, whose misses are therefore grouped."""
         limit, updates = self.dice.randint(1600, 2400), []
         self._dag("source")
-        # One stays stale for long, while the other recovers and then misses again.
+        # One asset stays stale for long, while the other recovers and then misses again.
         again = [(limit + self.dice.randint(10, 250)) * count for count in range(3)]
         uneven = {"asset1": [0], "asset2": again} if self.dice.random() < 0.4 else {}
         for name in ("asset1", "asset2"):
@@ -194,5 +196,5 @@ class MonitorScenario:
     def strikes(self, fault, now, chance):
         # A monitor takes many more steps than a watcher.
         chance /= 3 if fault == "crash" else 1
-        has_begun = now > 30 or fault == "watcher_cleared"  # That one is drawn at the start, for later.
+        has_begun = now > 30 or fault == "watcher_cleared"  # A clear is drawn at the start, for later.
         return fault in self.faults and has_begun and now < self.faults_end and self.dice.random() < chance

@@ -96,7 +96,7 @@ class Platform:
         self.now, self._agenda, self._order = self.began, [], itertools.count()
         self.state, self.tries, self.ended_at, self.final_record = "scheduled", 0, None, None
         self.was_cut_short, self.attempts = False, []
-        #: Changes whenever the task does, so that what was meant for its earlier state is ignored.
+        #: The generation changes with the task's state, so that what was meant for an earlier state is ignored.
         self.generation = 0
         self.processes, self.calls, self.log, self.struck = [], [], [], []
         #: Seconds for which a worker slot was held with nothing to do, and the ids of the misses that a loop passed on.
@@ -199,7 +199,7 @@ class Platform:
     def _assign(self, start, after=0):
         def begin():
             self._spawn(start)
-            # Each one that crashes can be followed by two, so without a limit they could multiply for good.
+            # Each triggerer that crashes can be followed by two, so without a limit they could multiply for good.
             has_room = sum(process.alive for process in self.processes) < _MOST_TRIGGERERS
             if has_room and self.strikes("two_triggerers", 0.5):
                 self._unless_changed(self.dice.uniform(0, 60), lambda: self._spawn(start))
@@ -240,14 +240,14 @@ class Platform:
                 self._defer(request.timeout, at(self.now))
 
         if getattr(request, "stand_by", False) and process.start.reason != StartReason.STANDBY:
-            # Airflow does not know of this one, so nothing but a crash or its own decision ends it.
+            # Airflow does not know of a standby, so nothing but a crash or its own decision ends it.
             self.new_process(replace(process.start, reason=StartReason.STANDBY), process.store).step()
         if process in self.processes:  # The first event wins.
             self._unless_changed(0 if process.start.on_worker else self.dice.uniform(0, 1), act)
 
 
 class Process:
-    """The fourth driver of the loop. It can die between any two steps, and in the middle of a request."""
+    """A simulated driver of the loop. It can die between any two steps, and in the middle of a request."""
 
     def __init__(self, platform, start, store=None):
         self.platform, self.start, self.dice = platform, start, platform.dice
@@ -299,7 +299,7 @@ class Process:
             self._later(seconds + 1e-5, lambda: this_sleep == self._sleeps and self.step())
 
     def _begin(self, request):
-        """A request takes effect after one delay, and its result comes after a second."""
+        """The method named after the request returns the delay before its effect, the delay after, and the effect."""
         before, after, effect = getattr(self, f"_{type(request).__name__.lower()}")(request)
 
         def answer(result):
@@ -334,7 +334,7 @@ class Process:
 
     def _read(self, request):
         platform, wait = self.platform, request.after.total_seconds()
-        if not self.start.on_worker and self.dice.random() < 0.2:  # It shares another watcher's read.
+        if not self.start.on_worker and self.dice.random() < 0.2:  # This watcher shares another watcher's read.
             wait *= self.dice.random()
         to_deadline = (request.deadline - at(platform.now)).total_seconds() + 1e-5 if request.deadline else wait + 1
         wait, task_ids = (
@@ -372,11 +372,16 @@ class Process:
         platform = self.platform
 
         def snapshot(run_id):
-            of = platform.runs[run_id]
-            found = self._instances(request.task_ids, with_times=platform.scenario.times == "always", of=of)
-            has_failed = request.with_run_state and not all(task.succeeds for task in of.tasks.values())
+            run_platform = platform.runs[run_id]
+            instances = self._instances(
+                request.task_ids, with_times=platform.scenario.times == "always", run_platform=run_platform
+            )
+            has_failed = request.with_run_state and not all(task.succeeds for task in run_platform.tasks.values())
             return Snapshot(
-                at(platform.now), at(platform.now), found, "failed" if has_failed and of.scenario.cut_at else None
+                at(platform.now),
+                at(platform.now),
+                instances,
+                "failed" if has_failed and run_platform.scenario.cut_at else None,
             )
 
         return 0.05, 0.05, lambda: {run_id: snapshot(run_id) for run_id in request.run_ids}
@@ -410,14 +415,14 @@ class Process:
         return 0.2, 0.05, effect
 
     def _has_note(self, backlog):
-        return any(one.watcher == self.platform.key for one in backlog.unfinished)
+        return any(note.watcher == self.platform.key for note in backlog.unfinished)
 
     def _readsilences(self, _):
         def effect():
-            silence, found = self.platform.scenario.silence, list(filter(None, [self.platform.acknowledgement]))
+            silence, silences = self.platform.scenario.silence, list(filter(None, [self.platform.acknowledgement]))
             if silence and silence[0] <= self.platform.now < silence[1] and self.platform.strikes("silenced", 1):
-                found.append(Silence("1", "*", None, at(silence[1]), "maintenance"))
-            return found
+                silences.append(Silence("1", "*", None, at(silence[1]), "maintenance"))
+            return silences
 
         return 0.02, 0.02, effect
 
@@ -439,8 +444,8 @@ class Process:
             if not self.was_refused and self.platform.strikes("failed_read", 0.5):
                 self.was_refused = True
                 return CannotRead("no answer")
-            found = self._instances([*self.platform.tasks, "sla"], with_times=True)
-            return [Page([one for (one,) in found.values()])]
+            instances = self._instances([*self.platform.tasks, "sla"], with_times=True)
+            return [Page([instance for (instance,) in instances.values()])]
 
         return 0.02, 0.1, effect
 
@@ -459,10 +464,13 @@ class Process:
     def _own_task(self):
         return OwnTask(self.platform.state, self.store.is_unchanged())
 
-    def _instances(self, task_ids, *, with_times, of=None):
-        of, now = of or self.platform, self.platform.now
-        own = Instance("sla", state=None if of.state == "cleared" else str(of.state))
-        return {one: [own if one == "sla" else of.tasks[one].at(now, with_times=with_times)] for one in task_ids}
+    def _instances(self, task_ids, *, with_times, run_platform=None):
+        run_platform, now = run_platform or self.platform, self.platform.now
+        watcher = Instance("sla", state=None if run_platform.state == "cleared" else str(run_platform.state))
+        return {
+            task_id: [watcher if task_id == "sla" else run_platform.tasks[task_id].at(now, with_times=with_times)]
+            for task_id in task_ids
+        }
 
     def _save(self, request):
         platform, sent_unsaved = self.platform, set(self._sent_unsaved)
@@ -484,7 +492,9 @@ class Process:
             platform.unrecorded -= sent_unsaved
             alerts = [alert for sla in request.record.report["slas"] for alert in sla["alerts"]]
             platform.silenced |= {
-                alert["alert_id"] for alert in alerts if {one["status"] for one in alert["deliveries"]} == {"silenced"}
+                alert["alert_id"]
+                for alert in alerts
+                if {delivery["status"] for delivery in alert["deliveries"]} == {"silenced"}
             }
             platform.known_misses |= {alert["alert_id"] for alert in alerts if alert["event"] == "miss"}
 
@@ -506,7 +516,7 @@ class Process:
 
 
 class FailureCallback(Process):
-    """In the DAG processor. Airflow calls it once, so there is nothing to learn from killing it."""
+    """The DAG's failure callback. Airflow calls it once, so there is nothing to learn from killing it."""
 
     def _crashes(self):
         return False

@@ -1,4 +1,4 @@
-"""The five promises, checked against a scenario's true timeline."""
+"""Checks a watcher against the true timeline, for late, false, lost and missing alerts, and for harm to the run."""
 
 import itertools
 from collections import Counter, defaultdict
@@ -25,9 +25,9 @@ class Work:
     def __init__(self, platform, calls, rule, key):
         scenario = platform.scenario
         self.rule, self.key, self.what = rule, key, f"{rule.name} {key}".strip()
-        self.tasks = [scenario.tasks[one] for one in ([key] if key else rule.tasks)]
-        self.end, self.succeeds = max(one.end for one in self.tasks), all(one.succeeds for one in self.tasks)
-        self.ever_fails = any(one.ever_fails for one in self.tasks)
+        self.tasks = [scenario.tasks[task_id] for task_id in ([key] if key else rule.tasks)]
+        self.end, self.succeeds = max(task.end for task in self.tasks), all(task.succeeds for task in self.tasks)
+        self.ever_fails = any(task.ever_fails for task in self.tasks)
         limit = (rule.within or rule.learned.fallback).total_seconds()
         # A task's limit counts from its first start, or from its last if the watcher saw it cleared or never saw it.
         self.earliest_deadline = limit + (self.tasks[0].tries[0].start if key else 0)
@@ -35,14 +35,14 @@ class Work:
         incident = identify(platform.run, rule.name, key)
         self.calls = [call for call in calls if call.alert.incident_id == incident]
         self.miss_id = identify(platform.run, rule.name, key, "miss")
-        self.callbacks = {one.label for one in rule.recipients["miss"]}
+        self.callbacks = {recipient.label for recipient in rule.recipients["miss"]}
 
     def heard(self, event):
         return [call for call in self.calls if call.alert.event == event and not call.alert.reminder]
 
     @property
     def warned(self):
-        """The callbacks that were told that it could not be verified."""
+        """The callbacks that were told that this work could not be verified."""
         return {call.callback for call in self.heard("warning") if call.alert.reason == "unverified"}
 
 
@@ -66,21 +66,21 @@ def broken_promises(seed):
     for check in () if broken else checks:
         broken += [f"{work.what}: {text}" for work in works for text in check(platform, work)]
     for callback in {call.callback for call in calls}:
-        own = [call for call in calls if call.callback == callback]
-        broken += *ids_are_unique(own), *acknowledgements_hold(platform, own)
-        broken += warnings_come_first(own) if not _record_was_replaced(platform) else ()
+        callback_calls = [call for call in calls if call.callback == callback]
+        broken += *ids_are_unique(callback_calls), *acknowledgements_hold(platform, callback_calls)
+        broken += warnings_come_first(callback_calls) if not _record_was_replaced(platform) else ()
     return broken, platform
 
 
 def _noticed_when_it_happens(platform, work):
     slack = PROMPT * (2 if work.key else 1)
-    owed = set() if platform.struck else work.callbacks
+    expected = set() if platform.struck else work.callbacks
     if set(platform.struck) == {"no_slot"} and not platform.plan.options.starts_on_worker:
-        owed = work.callbacks & {"pager"}  # It needs no slot, even while the watcher is waiting for one.
+        expected = work.callbacks & {"pager"}  # The pager needs no slot, even while the watcher is waiting for one.
     if work.end > work.deadline + slack:
-        told = {call.callback for call in work.heard("miss") if call.at <= work.deadline + slack}
-        if owed - told:
-            yield f"LATE: only {sorted(told)} heard within {slack} s of the deadline"
+        notified = {call.callback for call in work.heard("miss") if call.at <= work.deadline + slack}
+        if expected - notified:
+            yield f"LATE: only {sorted(notified)} heard within {slack} s of the deadline"
 
 
 def _no_false_alarm(platform, work):
@@ -88,8 +88,8 @@ def _no_false_alarm(platform, work):
         if not work.ever_fails and (work.end <= work.earliest_deadline or call.at < work.earliest_deadline):
             yield f"FALSE: a miss at {call.at:.2f}, for work that ended at {work.end:.2f}"
     for call in work.heard("recovery"):
-        is_about_a_doubt = call.alert.reason == "unverified"
-        if not (work.succeeds or is_about_a_doubt) or (call.at < work.end and not work.ever_fails):
+        is_unverified = call.alert.reason == "unverified"
+        if not (work.succeeds or is_unverified) or (call.at < work.end and not work.ever_fails):
             yield f"FALSE: a recovery at {call.at:.2f}, for work that had not succeeded"
 
 
@@ -98,14 +98,19 @@ def _no_lost_alert(platform, work):
     check = deadline_of(record, work.rule.name).checks[work.key]
     # A callback that was given up on is no excuse: a later run's watcher has to reach it.
     records = [run.final_record for run in (platform, *platform.later_runs)]
-    given_up = {one.key for own in records for one in own.outbox.with_status("silenced") if not one.alert.reminder}
-    given_up |= {(alert_id, one) for alert_id in platform.silenced for one in work.callbacks}
+    given_up = {
+        delivery.key
+        for record in records
+        for delivery in record.outbox.with_status("silenced")
+        if not delivery.alert.reminder
+    }
+    given_up |= {(alert_id, callback) for alert_id in platform.silenced for callback in work.callbacks}
     warned = work.warned | _warned_about_the_watcher(platform)
     if check.outcome == "unknown" and not given_up and warned != work.callbacks:
         yield "LOST: the outcome is unknown, and not everyone was warned"
-    if check.outcome == "unknown" and scenario.has_connection and all(len(one.tries) == 1 for one in work.tasks):
+    if check.outcome == "unknown" and scenario.has_connection and all(len(task.tries) == 1 for task in work.tasks):
         yield "SILENT: the outcome is unknown, though the Connection has the times"
-    deaf = {one for one in work.callbacks if (work.miss_id, one) not in given_up} - {
+    unreached = {callback for callback in work.callbacks if (work.miss_id, callback) not in given_up} - {
         call.callback for call in work.heard("miss")
     }
     grace = GRACE[scenario.times] + (platform.plan.options.poke_interval.total_seconds() if work.key else 0)
@@ -119,9 +124,9 @@ def _no_lost_alert(platform, work):
         or (work.miss_id in platform.known_misses - platform.silenced and not _record_was_replaced(platform))
     )
     if platform.was_cut_short and "failed_read" in platform.struck and check.outcome == "unknown":
-        deaf -= warned  # The DAG's failure callback could read nothing, so a warning is all that can be true.
-    if must_hear and deaf:
-        yield f"LOST: {sorted(deaf)} never heard of work due at {work.deadline:.2f} that ended at {work.end:.2f}"
+        unreached -= warned  # The DAG's failure callback could read nothing, so a warning is all that can be true.
+    if must_hear and unreached:
+        yield f"LOST: {sorted(unreached)} never heard of work due at {work.deadline:.2f} that ended at {work.end:.2f}"
     if (
         check.outcome == "missed"
         and work.succeeds
@@ -131,7 +136,7 @@ def _no_lost_alert(platform, work):
         yield "LOST: the recovery"
     for call in work.heard("recovery"):
         openers = work.heard("miss" if check.outcome == "missed" and call.alert.reason == check.reason else "warning")
-        if not given_up and not any(one.callback == call.callback and one.at <= call.at for one in openers):
+        if not given_up and not any(opener.callback == call.callback and opener.at <= call.at for opener in openers):
             yield f"LOST: {call.callback} heard the recovery before the miss"
     kinds = [
         (
@@ -145,7 +150,7 @@ def _no_lost_alert(platform, work):
     if scenario.only_miss_callback and any(kind not in ("miss", "unverified") for kind in map(_kind, work.calls)):
         yield "NOISE: the miss callback got what is neither a miss nor an unverified warning"
     # A watcher that is cut short in the middle of a delivery has crashed, as far as that delivery goes.
-    was_cut_midway = platform.was_cut_short and any(abs(one.at - scenario.cut_at) < 2 for one in work.calls)
+    was_cut_midway = platform.was_cut_short and any(abs(call.at - scenario.cut_at) < 2 for call in work.calls)
     if not (was_cut_midway or any(run.struck for run in (platform, *platform.later_runs))) and set(counts.values()) - {
         1
     }:
@@ -160,7 +165,7 @@ def _record_was_replaced(platform):
 
 
 def _warnings_close(platform, work):
-    """A miss of work that succeeds is checked above to have its recovery."""
+    """Each warning needs a miss or a recovery after it. ``_no_lost_alert`` checks the recovery of a miss."""
     if platform.scenario.only_miss_callback or not work.heard("warning") or _record_was_replaced(platform):
         return
     followed = {call.callback for call in work.heard("miss") + work.heard("recovery")}
@@ -191,8 +196,8 @@ def _outages_are_retried(platform):
             times += [] if has_arrived else [platform.ended_at]
             if any(second - first > 300 for first, second in itertools.pairwise(times)):
                 yield "LATE: a miss went five minutes with no attempt, while its watcher was there"
-    is_told = any("no triggerer is running" in one.alert.summary and one.at < 600 for one in platform.calls)
-    if scenario.lasting == "no_triggerer" and not (is_told or (platform.was_cut_short and platform.ended_at < 600)):
+    was_warned = any("no triggerer is running" in call.alert.summary and call.at < 600 for call in platform.calls)
+    if scenario.lasting == "no_triggerer" and not (was_warned or (platform.was_cut_short and platform.ended_at < 600)):
         yield "SILENT: no triggerer ran, and nobody was told within ten minutes"
 
 
@@ -201,7 +206,9 @@ def _silences_hold(platform, work):
     for call in work.calls:
         if call.alert.event != "recovery" and start + 6 < call.at < end:
             yield f"NOISE: a {call.alert.event} at {call.at:.2f}, in a silence"
-    dropped = platform.silenced | {one.alert.alert_id for one in platform.final_record.outbox.with_status("silenced")}
+    dropped = platform.silenced | {
+        delivery.alert.alert_id for delivery in platform.final_record.outbox.with_status("silenced")
+    }
     if work.miss_id in dropped and not (work.succeeds and work.end <= platform.scenario.faults_end + SETTLED):
         yield "LOST: a silence dropped a miss that was still true when it ended"
 
@@ -229,7 +236,7 @@ def _pipeline_is_unharmed(platform, works):
         yield f"HARM: a worker slot was held idle for {platform.idle_on_worker:.1f} s"
 
 
-def _opened(stored):
+def _comparable(stored):
     """The packed state lists its sets in any order. The deliveries are in the part that is not packed."""
     return stored and (stored | {"state": vars(load_record(stored)) | {"outbox": load_record(stored).outbox.alerts}})
 
@@ -242,7 +249,7 @@ def _never_silent(platform):
     # Airflow has no conditional write, so the slower of two triggerers can store an older state last.
     is_left_to_others = platform.was_cut_short or record.outbox.undelivered
     if (
-        _opened(platform.stored) != _opened(dump_record(record))
+        _comparable(platform.stored) != _comparable(dump_record(record))
         and not is_left_to_others
         and "two_triggerers" not in platform.struck
     ):
@@ -252,11 +259,12 @@ def _never_silent(platform):
     if record.outbox.with_status("failed") and platform.state != "skipped":
         yield "SILENT: an alert is undelivered, and the watcher succeeded"
     is_calm = not {"two_triggerers", "watcher_cleared", "crash"} & {
-        one for run in platform.later_runs for one in run.struck
+        fault for run in platform.later_runs for fault in run.struck
     }
-    is_calm &= "two_triggerers" not in platform.struck  # As above, the slower one can store an older state.
+    is_calm &= "two_triggerers" not in platform.struck  # The slower triggerer can store an older state.
     if is_calm and any(
-        one.alert.event == "miss" and not one.alert.reminder for one in load_record(platform.stored).outbox.undelivered
+        delivery.alert.event == "miss" and not delivery.alert.reminder
+        for delivery in load_record(platform.stored).outbox.undelivered
     ):
         yield "SILENT: a later watcher has sent a miss, and reports still show it as undelivered"
     for deadline in record.deadlines.values():
@@ -264,6 +272,6 @@ def _never_silent(platform):
         if (
             deadline.worst.outcome == "unknown"
             and not record.errors
-            and not any(name in one for one in record.warnings)
+            and not any(name in warning for warning in record.warnings)
         ):
             yield f"SILENT: {name} is unknown, with no warning"

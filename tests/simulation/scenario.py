@@ -44,7 +44,7 @@ def team(context):
 
 @dataclass(frozen=True)
 class Try:
-    """One try of a task. One that is followed by another was retried, cleared or, if it failed, repaired."""
+    """One try of a task. ``then`` is the state after it, and says if a later try is a retry, a clear or a repair."""
 
     start: float
     end: float
@@ -66,18 +66,18 @@ class Task:
 
     @property
     def ever_fails(self):
-        return any(one.then in ("failed", "skipped") for one in self.tries)
+        return any(attempt.then in ("failed", "skipped") for attempt in self.tries)
 
     def cut_at(self, moment):
-        """As it turns out when Airflow ends the run at that moment."""
-        begun = [one for one in self.tries if one.start < moment]
+        """Return the task as it turns out when Airflow ends the run at that moment."""
+        begun = [attempt for attempt in self.tries if attempt.start < moment]
         if begun and begun[-1].end <= moment and begun[-1].then in ("success", "failed"):
             return Task(self.task_id, begun)
         start = begun.pop().start if begun and begun[-1].end > moment else moment
         return Task(self.task_id, [*begun, Try(start, moment, "skipped")])
 
     def at(self, now, *, with_times):
-        begun = [one for one in self.tries if one.start <= now]
+        begun = [attempt for attempt in self.tries if attempt.start <= now]
         if not begun:
             return Instance(self.task_id)
         current = begun[-1]
@@ -93,7 +93,7 @@ class Scenario:
         #: Where exact times can be had: as on Airflow 2, on 3.2+ with and without a logical date, and on 3.0 and 3.1.
         self.times = dice.choice(["always", "worker", "durations", "never"])
         self.retry_for = timedelta(seconds=dice.choice([30, 900]))
-        self.faults = set() if dice.random() < 0.2 else {one for one in FAULTS if dice.random() < 0.4}
+        self.faults = set() if dice.random() < 0.2 else {fault for fault in FAULTS if dice.random() < 0.4}
         if self.faults and dice.random() < 0.25:  # With one kind alone, more can be promised.
             self.faults = {dice.choice(["no_slot", dice.choice(FAULTS)])}
         self.faults_end = dice.uniform(60, 400) if self.faults else 0
@@ -108,7 +108,7 @@ class Scenario:
             sorted(dice.uniform(-50, self.faults_end) for _ in range(2)) if "silenced" in self.faults else None
         )
         self.acknowledged_at = dice.uniform(0, self.faults_end)
-        #: From when to when the store refuses every save. A worker gives up on its record after 90 s.
+        #: The period in which the store refuses every save. A worker gives up on its record after 90 s.
         self.store_outage = (begins := dice.uniform(0, self.faults_end)), begins + dice.uniform(5, 60)
         #: A limit that is learned falls back on the fixed one, and a forecast has past runs like this one.
         self.history = dice.choice([None, None, "learned", "predict"])
@@ -120,16 +120,18 @@ class Scenario:
         options = Options(starts_on_worker=dice.random() < 0.5, ends_on_worker=dice.random() < 0.2)
         if self.lasting:  # To keep hours quick to play.
             options = replace(options, poke_interval=timedelta(seconds=20))
-        #: When another run begins to wait for this one's place.
+        #: The moment at which another run begins to wait for this one's place.
         self.next_run_at = dice.choice([math.inf, math.inf, dice.uniform(0, 1000)])
-        #: When Airflow ends the run, and the watcher with it.
+        #: The moment at which Airflow ends the run, and the watcher with it.
         self.cut_at = None
         ending = dice.choice([None, None, None, "timeout", "fail_fast"])
         if ending == "timeout":
             self.cut_at = round(dice.uniform(20, 700), 3)
             options = replace(options, run_timeout=timedelta(seconds=self.cut_at))
         elif ending == "fail_fast":
-            failures = [one.end for task in self.tasks.values() for one in task.tries if one.then == "failed"]
+            failures = [
+                attempt.end for task in self.tasks.values() for attempt in task.tries if attempt.then == "failed"
+            ]
             self.cut_at, options = min(failures, default=None), replace(options, fail_fast=True)
         if self.cut_at:
             self.tasks = {name: task.cut_at(self.cut_at) for name, task in self.tasks.items()}
@@ -152,7 +154,8 @@ class Scenario:
         since = dice.choice(["run_start", "run_start", "task_start"])
         # Half of the deadlines fall within seconds of the work's end, where the mistakes are.
         last = max(
-            self.tasks[one].end - (self.tasks[one].tries[0].start if since == "task_start" else 0) for one in watched
+            self.tasks[task_id].end - (self.tasks[task_id].tries[0].start if since == "task_start" else 0)
+            for task_id in watched
         )
         limit = max(dice.choice([dice.uniform(15, 200), last + dice.uniform(-4, 4)]), 12)
         warn_before = dice.choice([None, None, "10s"])

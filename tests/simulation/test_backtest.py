@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from sla_triggers import Sla, monitor_dag
-from sla_triggers.simulation import history
+from sla_triggers.simulation import past_airflow
 from sla_triggers.simulation.backtest import Backtest
 from sla_triggers.simulation.monitor_timeline import parse_monitor_timeline
 from sla_triggers.testing import simulate
@@ -16,9 +16,9 @@ END = START + timedelta(hours=30)
 
 def described(alerts):
     return [
-        (one.event, own.name, own.deadline, own.reason, own.cause and own.cause.task_id)
-        for one in alerts
-        for own in (one, *one.related)
+        (message.event, alert.name, alert.deadline, alert.reason, alert.cause and alert.cause.task_id)
+        for message in alerts
+        for alert in (message, *message.related)
     ]
 
 
@@ -33,11 +33,11 @@ def described(alerts):
         Sla(deadline=["09:30", "08:30"], watch="asset:orders"),
     ],
 )
-def test_it_sends_the_same(sla, most_looks, monkeypatch):
+def test_a_backtest_sends_what_the_live_monitor_sent(sla, most_looks, monkeypatch):
     with new_dag("hourly", schedule="0 * * * *", start_date=START - timedelta(days=9)) as dag:
         Step(task_id="extract") >> Step(task_id="load", outlets=[Asset("orders")])
     runs = []
-    for hour in (one for one in range(-2, 30) if one not in (14, 15)):
+    for hour in (hour for hour in range(-2, 30) if hour not in (14, 15)):
         start, minutes = 3600 * hour + 2, {3: 45, 9: 50, 20: 18}.get(hour, 10)
         tasks = {"extract": (0, 60), "load": (60, 60 * minutes, "failed" if hour == 24 else "success")}
         runs.append({"start": start, "end": start + 60 * minutes, "tasks": tasks})
@@ -46,9 +46,13 @@ def test_it_sends_the_same(sla, most_looks, monkeypatch):
 
     stored = parse_monitor_timeline({dag: runs}, (), START)
     stored.now = END
-    monkeypatch.setattr(history, "_MOST_LOOKS", most_looks)
+    monkeypatch.setattr(past_airflow, "_MOST_LOOKS", most_looks)
     played = Backtest(monitor.get_task("sla_monitor"), stored.answers, START, END, lambda items, *_: items)
     played.run()
-    assert sorted(described(one.alert for one in played.messages), key=str) == sorted(described(sent), key=str) != []
+    assert (
+        sorted(described(message.alert for message in played.messages), key=str)
+        == sorted(described(sent), key=str)
+        != []
+    )
     (outcomes,) = played.outcomes.values()
-    assert outcomes["missed"] >= sum(one.event == "miss" for one in sent) > 0
+    assert outcomes["missed"] >= sum(alert.event == "miss" for alert in sent) > 0

@@ -171,6 +171,14 @@ class Deployment(LocalAirflow):
             return False
         return all(health[part]["status"] == "healthy" for part in ("scheduler", "triggerer"))
 
+    def is_answering(self):
+        """Return True once the API server or the webserver takes requests, whatever the other services do."""
+        try:
+            self._http.get("/")
+        except httpx.TransportError:
+            return False
+        return True
+
     def api(self, method, path, body=None):
         if AIRFLOW_3:
             with self._api_turn:

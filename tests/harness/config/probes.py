@@ -202,3 +202,12 @@ def hear_once_fixed(context):
     if not (HOME / f"{context['sla'].dag_id}.fixed").exists():
         raise KeyError("taem")
     hear(context)
+
+
+async def hear_unless_down(context):
+    """Fails while the test keeps the file ``<dag_id>.down``, and writes down which alert it refused."""
+    alert = context["sla"]
+    if os.access(HOME / f"{alert.dag_id}.down", os.F_OK):
+        write_down(refused_run_id=alert.run_id, alert_id=alert.alert_id, incident_id=alert.incident_id)
+        raise ConnectionError("the channel is down")
+    hear(context, "pager")

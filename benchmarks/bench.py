@@ -11,16 +11,16 @@ from benchmarks.results import draw
 PARTS = {
     part.__name__: part for part in (live.idle, live.full, live.burst, live.on_time, live.bare, live.fleet, live.report)
 }
-EVERY = ["offline", "growth", "outage", *PARTS, "monitor", "busy_month", "traces"]
+ALL_PARTS = ["offline", "growth", "outage", *PARTS, "monitor", "busy_month", "traces"]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=EVERY)
+    parser.add_argument("--only", nargs="+", choices=ALL_PARTS)
     parser.add_argument("traces", nargs="?", help="a folder of recorded workflows, on which to score the forecasts")
     parser.add_argument("--chart", metavar="FILE", help="draw the lags into this image")
     options = parser.parse_args()
-    options.only = options.only or EVERY
+    options.only = options.only or ALL_PARTS
     lags = {}
     with Arena() as arena:
         for name in (one for one in ("offline", "growth", "outage") if one in options.only):

@@ -32,14 +32,18 @@ def an_hours_writes():
     from tests.judge.helpers import a_run, at
     from tests.simulation.platform import Storage
 
-    dice, airflow, written = random.Random(57), SimulatedAirflow(at(0)), Counter()
+    dice = random.Random(57)
+    airflow = SimulatedAirflow(at(0))
+    written = Counter()
     for number in range(1000):
-        dag_id, offset, edges = f"estate_{number}", 60 * (number % 60), {"load": frozenset()}
+        dag_id = f"estate_{number}"
+        offset = 60 * (number % 60)
+        edges = {"load": frozenset()}
         ticks = [Tick(at(offset + 3600 * hour)) for hour in range(-1, 30)]
         dag = SimulatedDag(
             DagInfo(dag_id),
             Graph(dag_id, edges, edges),
-            lambda after, own=ticks: (one for one in own if one.at > after),
+            lambda after, dag_ticks=ticks: (tick for tick in dag_ticks if tick.at > after),
         )
         for due, _ in ticks[:4]:
             start, end = (due + timedelta(seconds=seconds + dice.random()) for seconds in (1, 600))
@@ -61,7 +65,8 @@ def an_hours_writes():
             written[airflow.now < at(3630)] += len(json.dumps(value))
             super().set_xcom(watcher, key, value)
 
-    storage, stores = Counting(), {}
+    storage = Counting()
+    stores = {}
 
     class Storing(Player):
         def _dump(self, record):
@@ -87,7 +92,9 @@ def an_hours_writes():
     player.play_monitor(replace(a_run(), dag_id=task.dag_id, watcher_id=task.task_id), at(7290))
     assert not player.alerts
     second = list(stores)[1]
-    print(json.dumps([written[False], {key: text for (own, key), text in storage.xcoms.items() if own == second}]))
+    print(
+        json.dumps([written[False], {key: text for (watcher, key), text in storage.xcoms.items() if watcher == second}])
+    )
 
 
 def _moved(stored, hours):
@@ -95,7 +102,7 @@ def _moved(stored, hours):
     later = functools.cache(lambda hour: f"{datetime.fromisoformat(hour) + timedelta(hours=hours):%Y-%m-%dT%H}")
 
     def move(text):
-        return re.sub(r"\d{4}-\d\d-\d\dT\d\d", lambda found: later(found[0]), text)
+        return re.sub(r"\d{4}-\d\d-\d\dT\d\d", lambda match: later(match[0]), text)
 
     copy = json.loads(move(stored))
     if packed := copy["monitor"].get("packed"):
@@ -125,7 +132,7 @@ def measure():
 
         estate.add_monitor_records(720, lambda hour: {key: _moved(text, hour) for key, text in xcoms.items()})
         output, seconds, megabytes = estate.timed_command("report", "--by", "day", "--output", "json")
-        deadlines = sum(one["met"] for one in json.loads(output))
+        deadlines = sum(row["met"] for row in json.loads(output))
         assert deadlines == 720 * 4000, deadlines
         yield against(f"A report by day of its 30 days ({deadlines:,} deadlines), in s", seconds, 10)
         yield against("Its memory, in MB", megabytes, 400)

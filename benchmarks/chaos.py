@@ -33,7 +33,8 @@ RETRY_FOR = 20
 
 def kill_a_watchers_process(airflow):
     """Catch a watcher on a worker, if one gets there within 15 s."""
-    aim, caught = airflow.home / "aim", airflow.home / "caught"
+    aim = airflow.home / "aim"
+    caught = airflow.home / "caught"
     aim.touch()
     for _ in range(300):
         if caught.exists():
@@ -70,7 +71,7 @@ def wreak_havoc(airflow, dice, done, kills):
     """Take the aims in turn. A kill counts only if it hits."""
     restarted = {}
     for aim in itertools.cycle(AIMS):
-        while aim == "triggerer" and not all(has_started(airflow, *one) for one in restarted.items()):
+        while aim == "triggerer" and not all(has_started(airflow, *restart) for restart in restarted.items()):
             done.wait(1)
         if done.wait(dice.uniform(3, 9)):
             return
@@ -96,8 +97,10 @@ def backdate_backlog(airflow, hours):
     key = "sla_triggers.open_incidents." + hashlib.sha256(b"outage").hexdigest()[:24]
     backlog = load_backlog(airflow.api("GET", f"/variables/{key}")["value"])
     older = [
-        one._replace(alert=replace(one.alert, noticed_at=one.alert.noticed_at - timedelta(hours=hours)))
-        for one in backlog.undelivered
+        undelivered._replace(
+            alert=replace(undelivered.alert, noticed_at=undelivered.alert.noticed_at - timedelta(hours=hours))
+        )
+        for undelivered in backlog.undelivered
     ]
     assert airflow.api(
         "PATCH", f"/variables/{key}", {"key": key, "value": dump_backlog(replace(backlog, undelivered=tuple(older)))}
@@ -112,8 +115,10 @@ def misses_about(run):
 def story_of(run, kills):
     """The run's messages and the kills near them, with times that can be looked up in Airflow's logs."""
     events = [(call["at"], f"{call['who']} heard: {call['summary']}") for call in misses_about(run)]
-    events += [(at, f"killed a {aim}") for at, aim in kills if any(abs(at - heard) < 30 for heard, _ in events)]
-    return [f"{datetime.fromtimestamp(at, timezone.utc):%H:%M:%S.%f} {what}" for at, what in sorted(events)]
+    events += [
+        (moment, f"killed a {aim}") for moment, aim in kills if any(abs(moment - heard) < 30 for heard, _ in events)
+    ]
+    return [f"{datetime.fromtimestamp(moment, timezone.utc):%H:%M:%S.%f} {what}" for moment, what in sorted(events)]
 
 
 def compare(run, kills):
@@ -146,7 +151,7 @@ def compare(run, kills):
             # Both times are taken a moment after the fact.
             yield (
                 "duplicate"
-                if any(first["at"] - 1 <= at <= second["at"] for at, _ in kills)
+                if any(first["at"] - 1 <= moment <= second["at"] for moment, _ in kills)
                 else "duplicate with no kill"
             )
 
@@ -163,7 +168,10 @@ def main():
     )
     parser.add_argument("--seed", type=int, default=57)
     options = parser.parse_args()
-    dice, done, kills, runs = random.Random(options.seed), threading.Event(), [], []
+    dice = random.Random(options.seed)
+    done = threading.Event()
+    kills = []
+    runs = []
     settings = {
         "core.parallelism": 64,
         "core.hostname_callable": "service_name.get",
@@ -200,8 +208,8 @@ def main():
         for dag_id in set(DAGS):  # Their watchers send what is left.
             airflow.trigger(dag_id, conf={"seconds": 5, "fails": False})
         airflow.wait_for("the last runs to end", lambda: not airflow.sql(unfinished), 900)
-        found = {run: list(compare(run, kills)) for run in runs}
-        counts = Counter(kind for kinds in found.values() for kind in kinds)
+        counts_by_run = {run: list(compare(run, kills)) for run in runs}
+        counts = Counter(kind for kinds in counts_by_run.values() for kind in kinds)
         broken = [
             "lost",
             "unverified",
@@ -212,13 +220,13 @@ def main():
         ]
         print(f"{len(runs)} runs, seed {options.seed}; kills: {dict(Counter(victim for _, victim in kills))}")
         kinds = [
-            f"of those, {one}"
-            for one in ("ended by timeout", "ended by fail_fast", "during the outage", "delivered hours late")
+            f"of those, {ending}"
+            for ending in ("ended by timeout", "ended by fail_fast", "during the outage", "delivered hours late")
         ]
         for kind in ["on time", "late", *kinds, *broken, "duplicate"]:
             print(f"{counts[kind]:5}  {kind}")
         for run in runs:
-            if wrong := set(found[run]) & set(broken):
+            if wrong := set(counts_by_run[run]) & set(broken):
                 print(f"{run.dag_id} {run.run_id}: {', '.join(wrong)}", *story_of(run, kills), sep="\n  ")
         if any(counts[kind] for kind in broken):
             sys.exit("A promise was broken.")

@@ -26,7 +26,9 @@ class Estate(Arena):
         self.admin("ALTER SYSTEM SET shared_buffers = '1GB'")
         self.admin("ALTER SYSTEM SET max_wal_size = '8GB'")
         self.admin("ALTER SYSTEM SET autovacuum = off")
-        self.postgres.stop(), self.postgres.start(), self._admin.dispose()
+        self.postgres.stop()
+        self.postgres.start()
+        self._admin.dispose()
         self.admin("CREATE EXTENSION pg_stat_statements")
         self.admin("ALTER DATABASE airflow SET pg_stat_statements.track_planning = on")
         for service in MEASURED:
@@ -34,7 +36,8 @@ class Estate(Arena):
         for name in ("estate", "estate_monitor", "loop_probe"):
             self.deploy(DAGS / f"{name}.py", edits if name == "estate" else None)
         self.boot()
-        self.wait_for_dag("estate_monitor"), self.wait_for_dag("loop_probe")
+        self.wait_for_dag("estate_monitor")
+        self.wait_for_dag("loop_probe")
         self.set_paused("estate", False)
         run = self.trigger("estate", run_id="original")
         self.wait_for("the run", lambda: run.state == "success")
@@ -42,8 +45,8 @@ class Estate(Arena):
         self.admin(f"SELECT setval('dag_run_id_seq', {_NOW_ID}), setval('asset_event_id_seq', {_NOW_ID})")
 
     def start(self, name, env=None):
-        own = {"AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": self.postgres.url_of(name)} if name in MEASURED else {}
-        super().start(name, own | (env or {}))
+        role = {"AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": self.postgres.url_of(name)} if name in MEASURED else {}
+        super().start(name, role | (env or {}))
 
     def admin(self, statement):
         with self._admin.connect() as connection:
@@ -61,17 +64,22 @@ class Estate(Arena):
 
     def add_dags(self, first, end):
         """Each produces two assets."""
-        own, dags, version = "t.dag_id = 'estate'", f"generate_series({first}, {end - 1}) d", _version()
-        assets, name = f"generate_series({2 * first}, {2 * end - 1}) a", "'table_' || a"
+        original = "t.dag_id = 'estate'"
+        dags = f"generate_series({first}, {end - 1}) d"
+        version = _version()
+        assets = f"generate_series({2 * first}, {2 * end - 1}) a"
+        name = "'table_' || a"
         data = f"jsonb_set(CAST(t.data AS jsonb), '{{dag,dag_id}}', to_jsonb({_DAG}))"
         statements = [
-            self.copying("dag", own, dags, dag_id=_DAG),
-            self.copying("dag_tag", own, dags, dag_id=_DAG),
-            self.copying("dag_version", own, dags, dag_id=_DAG, id=version),
-            self.copying("serialized_dag", own, dags, dag_id=_DAG, id=version, dag_version_id=version, data=data),
+            self.copying("dag", original, dags, dag_id=_DAG),
+            self.copying("dag_tag", original, dags, dag_id=_DAG),
+            self.copying("dag_version", original, dags, dag_id=_DAG, id=version),
+            self.copying("serialized_dag", original, dags, dag_id=_DAG, id=version, dag_version_id=version, data=data),
             self.copying("asset", "t.name = 'original'", assets, id="100 + a", name=name, uri=name),
             self.copying("asset_active", "t.name = 'original'", assets, name=name, uri=name),
-            self.copying("task_outlet_asset_reference", own, assets, asset_id="100 + a", dag_id="'estate_' || a / 2"),
+            self.copying(
+                "task_outlet_asset_reference", original, assets, asset_id="100 + a", dag_id="'estate_' || a / 2"
+            ),
         ]
         self.admin(f"BEGIN; {'; '.join(statements)}; COMMIT")
 
@@ -80,13 +88,14 @@ class Estate(Arena):
         series = (
             f"generate_series({hours.stop - 1}, {hours.start}, -1) h, generate_series({dags.start}, {dags.stop - 1}) d"
         )
-        start, run_id = "now() - (h + 1) * interval '1 hour'", "'past_' || h"
+        start = "now() - (h + 1) * interval '1 hour'"
+        run_id = "'past_' || h"
         times = self._times(start, f"{start} + interval '10 minutes'")
-        own_id = f"{_NOW_ID} - 1 - (h * 1000 + d)" if dags.start == 0 else "100000 + h * 10000 + d"
+        row_id = f"{_NOW_ID} - 1 - (h * 1000 + d)" if dags.start == 0 else "100000 + h * 10000 + d"
         events = f"generate_series({updates.stop - 1}, {updates.start}, -1) h"
         events += f", generate_series({2 * dags.start}, {2 * dags.stop - 1}) a"
         event_id = f"{_NOW_ID} - 1 - (h * 2000 + a)" if dags.start == 0 else "100000 + h * 20000 + a"
-        statements = [self._copied_runs(series, run_id, "'success'", times, id=own_id)]
+        statements = [self._copied_runs(series, run_id, "'success'", times, id=row_id)]
         statements += [
             self._copied_tasks(f"right(t.task_id, 1) {half} '5'", series, run_id, times) for half in ("<", ">=")
         ]
@@ -98,11 +107,9 @@ class Estate(Arena):
     def add_hourly_runs(self, dags, hours):
         """One in a thousand takes 80 minutes, and the others 10. Only those few get task instances."""
         series = f"generate_series({hours}, 0, -1) h, generate_series(0, {dags - 1}) d"
-        start, run_id, is_slow = (
-            "date_trunc('hour', now()) - h * interval '1 hour'",
-            "'past_' || h",
-            "(7 * h + d) % 1000 = 0",
-        )
+        start = "date_trunc('hour', now()) - h * interval '1 hour'"
+        run_id = "'past_' || h"
+        is_slow = "(7 * h + d) % 1000 = 0"
         times = self._times(
             start, f"least(now(), {start} + interval '10 minutes' * CASE WHEN {is_slow} THEN 8 ELSE 1 END)"
         )
@@ -112,10 +119,13 @@ class Estate(Arena):
 
     def add_monitor_records(self, count, xcoms_of):
         """Give the monitor this many past runs, each with the XComs that the function gives for its number."""
-        series, own = f"generate_series(1, {count}) h", {"dag_id": "'estate_monitor'", "run_id": "'past_' || h"}
-        self.admin(self.copying("dag_run", _ORIGINAL, series, id="h + 1000", logical_date="NULL", **own))
+        series = f"generate_series(1, {count}) h"
+        run_columns = {"dag_id": "'estate_monitor'", "run_id": "'past_' || h"}
+        self.admin(self.copying("dag_run", _ORIGINAL, series, id="h + 1000", logical_date="NULL", **run_columns))
         task = {"id": "gen_random_uuid()", "task_id": "'sla_monitor'"}
-        self.admin(self.copying("task_instance", f"{_ORIGINAL} AND t.task_id = 'step_0'", series, **task, **own))
+        self.admin(
+            self.copying("task_instance", f"{_ORIGINAL} AND t.task_id = 'step_0'", series, **task, **run_columns)
+        )
         for number in range(1, count + 1):
             self.sql(
                 "INSERT INTO xcom (dag_run_id, task_id, map_index, key, dag_id, run_id, value, timestamp) "
@@ -133,7 +143,8 @@ class Estate(Arena):
 
     def start_runs(self, dags, name, start):
         """Start a run of each DAG, in which five tasks have succeeded and the sixth waits for ever."""
-        series, run_id = f"generate_series({dags.start}, {dags.stop - 1}) d", f"'{name}'"
+        series = f"generate_series({dags.start}, {dags.stop - 1}) d"
+        run_id = f"'{name}'"
         run = self._copied_runs(series, run_id, "'running'", self._times(start, "NULL"))
         state = "CASE WHEN t.task_id < 'step_5' THEN 'success' WHEN t.task_id = 'step_5' THEN 'deferred' END"
         times = self._times(
@@ -143,7 +154,7 @@ class Estate(Arena):
 
     def end_runs(self, name):
         running = f"SELECT dag_id FROM dag_run WHERE state = 'running' AND run_id = '{name}'"
-        own = f"run_id = '{name}' AND dag_id IN ({running})"
+        of_these_runs = f"run_id = '{name}' AND dag_id IN ({running})"
         ended = "state = 'success', end_date = now(), start_date = coalesce(start_date, now()), updated_at = now()"
         assets = (
             f"(SELECT 2 * CAST(substr(dag_id, 8) AS int) + side a FROM ({running}) r, generate_series(0, 1) side) s"
@@ -151,8 +162,9 @@ class Estate(Arena):
         events = self._copied_events(assets, "a", "now()", f"'{name}'", "nextval('asset_event_id_seq')")
         # With the run locked first, as the scheduler does it.
         self.sql(
-            f"SELECT 1 FROM dag_run WHERE {own} FOR UPDATE; UPDATE task_instance SET {ended} WHERE {own}; {events}; "
-            f"UPDATE dag_run SET {ended} WHERE {own}"
+            f"SELECT 1 FROM dag_run WHERE {of_these_runs} FOR UPDATE; "
+            f"UPDATE task_instance SET {ended} WHERE {of_these_runs}; {events}; "
+            f"UPDATE dag_run SET {ended} WHERE {of_these_runs}"
         )
 
     def keep_busy(self, stop):
@@ -183,18 +195,18 @@ class Estate(Arena):
         return times | {"updated_at": f"coalesce({end}, now())", "logical_date": "NULL"}
 
     def _copied_runs(self, series, run_id, state, times, id="nextval('dag_run_id_seq')"):
-        own = {"id": id, "dag_id": _DAG, "run_id": run_id, "state": state, "created_dag_version_id": _version()}
-        own |= dict.fromkeys(("data_interval_start", "data_interval_end"), "NULL")
-        return self.copying("dag_run", _ORIGINAL, series, **times, **own)
+        columns = {"id": id, "dag_id": _DAG, "run_id": run_id, "state": state, "created_dag_version_id": _version()}
+        columns |= dict.fromkeys(("data_interval_start", "data_interval_end"), "NULL")
+        return self.copying("dag_run", _ORIGINAL, series, **times, **columns)
 
     def _copied_tasks(self, only, series, run_id, changes):
-        own = {"id": "gen_random_uuid()", "dag_id": _DAG, "run_id": run_id, "dag_version_id": _version()}
-        return self.copying("task_instance", f"{_ORIGINAL} AND {only}", series, **changes, **own)
+        columns = {"id": "gen_random_uuid()", "dag_id": _DAG, "run_id": run_id, "dag_version_id": _version()}
+        return self.copying("task_instance", f"{_ORIGINAL} AND {only}", series, **changes, **columns)
 
-    def _copied_events(self, series, asset, at, run_id, own_id):
+    def _copied_events(self, series, asset, timestamp, run_id, row_id):
         source = {"source_dag_id": f"'estate_' || {asset} / 2", "source_run_id": run_id}
         return self.copying(
-            "asset_event", "t.id = 1", series, id=own_id, asset_id=f"100 + {asset}", timestamp=at, **source
+            "asset_event", "t.id = 1", series, id=row_id, asset_id=f"100 + {asset}", timestamp=timestamp, **source
         )
 
 

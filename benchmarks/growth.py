@@ -24,7 +24,8 @@ def nothing(context):
 
 def cost(task, timeline, *, as_declared=False):
     """Count the watcher's seconds, its looks, the bytes that it saves, its visits to a worker and its alerts."""
-    spent, timeout_at = Counter(), [None]
+    spent = Counter()
+    timeout_at = [None]
 
     class Measured(play.Player):
         def __init__(self, declared, *arguments, **keywords):
@@ -66,21 +67,29 @@ def chain(count, minutes):
             first >> second
         sla = Sla("90s", watch="*", since="task_start")
         task = watcher(sla=sla, on_sla_miss_callback=PAGER, on_sla_recovery_callback=PAGER)
-    return cost(task, {one.task_id: (60 * minutes * at, 60 * minutes * (at + 1)) for at, one in enumerate(tasks)})
+    return cost(
+        task,
+        {step.task_id: (60 * minutes * position, 60 * minutes * (position + 1)) for position, step in enumerate(tasks)},
+    )
 
 
 def dense():
     with new_dag():
         tasks = steps(*(f"load_table_{number}" for number in range(2000)))
-        layers = [tasks[at : at + 200] for at in range(0, 2000, 200)]
+        layers = [tasks[first : first + 200] for first in range(0, 2000, 200)]
         for above, below in itertools.pairwise(layers):
-            for one in above:
-                one.downstream_task_ids.update(other.task_id for other in below)
-            for one in below:
-                one.upstream_task_ids.update(other.task_id for other in above)
+            for parent in above:
+                parent.downstream_task_ids.update(child.task_id for child in below)
+            for child in below:
+                child.upstream_task_ids.update(parent.task_id for parent in above)
         task = watcher(sla="1d", on_sla_miss_callback=PAGER)
     return cost(
-        task, {one.task_id: (600 * at, 600 * at + 1 + n) for at, own in enumerate(layers) for n, one in enumerate(own)}
+        task,
+        {
+            step.task_id: (600 * depth, 600 * depth + 1 + position)
+            for depth, layer in enumerate(layers)
+            for position, step in enumerate(layer)
+        },
     )
 
 
@@ -94,9 +103,9 @@ def reminders(minutes):
 def recoveries(count):
     with new_dag():
         tasks = steps(*(f"t{number}" for number in range(count)))
-        slas = [Sla("10m", watch=one.task_id) for one in tasks]
+        slas = [Sla("10m", watch=step.task_id) for step in tasks]
         task = watcher(sla=slas, on_sla_miss_callback=nothing, on_sla_recovery_callback=nothing)
-    return cost(task, {one.task_id: (0, "10h") for one in tasks}, as_declared=True)
+    return cost(task, {step.task_id: (0, "10h") for step in tasks}, as_declared=True)
 
 
 def main():

@@ -22,14 +22,14 @@ def idle(arena, lags):
     contenders = ["ours_triggerer", "deadline_async", "ours_plain", "deadline_sync", "helper"]
     arena.race(arena.spaced(contenders, 1, 1), lead=30)  # Warms every contender's imports.
     arena.sweep()
-    found = lags["Idle, median"] = {
+    medians = lags["Idle, median"] = {
         name: median(values) for name, values in arena.race(arena.spaced(contenders, 12, 3), lead=40).items()
     }
-    yield "Median lag, idle: " + ", ".join(f"{name} {lag:.3f} s" for name, lag in found.items())
+    yield "Median lag, idle: " + ", ".join(f"{name} {lag:.3f} s" for name, lag in medians.items())
     yield against(
-        "TriggererCallback / async Deadline Alerts, idle", found["ours_triggerer"] / found["deadline_async"], 1 / 20
+        "TriggererCallback / async Deadline Alerts, idle", medians["ours_triggerer"] / medians["deadline_async"], 1 / 20
     )
-    yield against("Plain callback / sync Deadline Alerts, idle", found["ours_plain"] / found["deadline_sync"], 1)
+    yield against("Plain callback / sync Deadline Alerts, idle", medians["ours_plain"] / medians["deadline_sync"], 1)
 
 
 def full(arena, lags):
@@ -43,32 +43,34 @@ def full(arena, lags):
     raced = arena.race(arena.spaced(["ours_triggerer", "deadline_async"], 12, 2), lead=30, before=take_every_slot)
     for hog in hogs:
         hog.finish("work")
-    found = lags["Every worker slot taken, median"] = {name: median(values) for name, values in raced.items()}
-    yield "Median lag, every slot taken: " + ", ".join(f"{name} {lag:.3f} s" for name, lag in found.items())
+    medians = lags["Every worker slot taken, median"] = {name: median(values) for name, values in raced.items()}
+    yield "Median lag, every slot taken: " + ", ".join(f"{name} {lag:.3f} s" for name, lag in medians.items())
     yield against(
         "TriggererCallback / async Deadline Alerts, slots taken",
-        found["ours_triggerer"] / found["deadline_async"],
+        medians["ours_triggerer"] / medians["deadline_async"],
         1 / 20,
     )
 
 
 def burst(arena, lags):
     for title, suffix, target in (("one DAG", "", 1 / 4), ("200 DAGs", "_{}", 1)):
-        found = lags[f"200 deadlines in a second, {title}, p99"] = {}
+        p99_lags = lags[f"200 deadlines in a second, {title}, p99"] = {}
         for name in ("ours_triggerer", "deadline_async"):
-            values = arena.race([(name + suffix.format(n), n / 200) for n in range(200)], lead=60)[name]
-            found[name] = p99(values)
-            yield f"200 deadlines in a second, {title}: {name} p50 {median(values):.3f} s, p99 {found[name]:.3f} s"
+            values = arena.race([(name + suffix.format(number), number / 200) for number in range(200)], lead=60)[name]
+            p99_lags[name] = p99(values)
+            yield f"200 deadlines in a second, {title}: {name} p50 {median(values):.3f} s, p99 {p99_lags[name]:.3f} s"
             arena.sweep()
         yield against(
-            f"p99 / async Deadline Alerts, {title}", found["ours_triggerer"] / found["deadline_async"], target
+            f"p99 / async Deadline Alerts, {title}", p99_lags["ours_triggerer"] / p99_lags["deadline_async"], target
         )
 
 
 def on_time(arena, lags):
-    count, held = 10, []
+    count = 10
+    held = []
     idle_share, _ = arena.load("dag-processor", 15)
-    began, (cpu_before, _) = time.monotonic(), arena.usage("dag-processor")
+    began = time.monotonic()
+    (cpu_before, _) = arena.usage("dag-processor")
     for _ in range(count):
         run = arena.trigger("on_time")
         run.wait_watched()
@@ -113,14 +115,14 @@ def fleet(arena, lags):
     for first, count in ((0, 100), (100, 1000)):
         arena.sql("UPDATE dag SET is_paused = false")
         before, _ = arena.usage("triggerer")
-        for n in range(first, count):
-            arena.create(f"ours_triggerer_{n % 100}", time.time() + 590)
+        for number in range(first, count):
+            arena.create(f"ours_triggerer_{number % 100}", time.time() + 590)
         arena.wait_until_armed()
         # Paused, so that the scheduler's share of two cores does not count against the triggerer.
         arena.sql("UPDATE dag SET is_paused = true WHERE dag_id LIKE 'ours_triggerer_%'")
         time.sleep(count / 20)  # Once it is armed, each still reads what its DAG's earlier watchers have left it.
-        each = (arena.usage("triggerer")[0] - before) / (count - first)
-        yield f"Taking on {count - first} watchers costs the triggerer {each:.2f} s of CPU for each"
+        cpu_per_watcher = (arena.usage("triggerer")[0] - before) / (count - first)
+        yield f"Taking on {count - first} watchers costs the triggerer {cpu_per_watcher:.2f} s of CPU for each"
         blocked_before = arena.log_of("triggerer").count("thread was blocked")
         cpu, memory = arena.load("triggerer", 40)
         costs[count] = cpu - idle_cpu, memory - idle_memory
@@ -145,7 +147,8 @@ def report(arena, lags):
     run.finish("work")
     for service in ("scheduler", "triggerer", "dag-processor"):
         arena.kill(service)
-    dag_id, is_last = "'copy' || n % 1000", "n > 99000"
+    dag_id = "'copy' || n % 1000"
+    is_last = "n > 99000"
     record = f"CASE WHEN {is_last} THEN CAST(:waiting AS jsonb) ELSE t.value END"
     value = f"jsonb_set({record}, '{{dag_id}}', to_jsonb({dag_id}))"
     of_run = "t.run_id = :run AND t.dag_id = 'on_time'"
@@ -179,7 +182,9 @@ def report(arena, lags):
             httpx.get(f"{arena.url}/sla-triggers/{query}", headers=cookie, trust_env=False, timeout=120)
             for _ in range(4)
         ]
-        assert all(len(set(re.findall(r">\s*(copy\d+)", one.text))) >= dags for one in replies), replies[0].text[-2000:]
+        assert all(len(set(re.findall(r">\s*(copy\d+)", reply.text))) >= dags for reply in replies), replies[0].text[
+            -2000:
+        ]
         first, *later = (reply.elapsed.total_seconds() for reply in replies)
         yield against(f"The page {title} (first time {first:.2f}), median in s", median(later), most)
     began = time.monotonic()

@@ -26,12 +26,13 @@ def measure():
         idle = _loads(estate, 10)
         estate.start_runs(range(10), "late", "now() - interval '2 hours'")
         estate.start_runs(range(10, 100), "active", "now()")
-        began, stop = time.time(), threading.Event()
+        began = time.time()
+        stop = threading.Event()
         estate.start_monitor("estate_monitor")
         busy = estate.keep_busy(stop)
         yield from _lags(estate)
         tenth, _ = _routine_look(estate)
-        held = _holds(estate, began)
+        pauses = _loop_pauses(estate, began)
 
         estate.add_history(range(1000), range(30, 300), range(50, 500))
         time.sleep(12)
@@ -42,43 +43,52 @@ def measure():
         )
         yield against(f"The same against a tenth of the history ({tenth:.1f} ms)", whole / tenth, 2)
         yield from _burst(estate)
-        yield _longest(held + _holds(estate, began))
-        stop.set(), busy.join()
+        yield _longest_pause(pauses + _loop_pauses(estate, began))
+        stop.set()
+        busy.join()
         yield from _commands(estate)
         yield from _at_the_limits(estate, idle)
 
 
 def _loads(estate, seconds):
     """Return each service's share of a core, and its memory."""
-    before = {one: estate.usage(one)[0] for one in _SERVICES}
+    before = {service: estate.usage(service)[0] for service in _SERVICES}
     time.sleep(seconds)
-    return {one: ((cpu - before[one]) / seconds, memory) for one in _SERVICES for cpu, memory in [estate.usage(one)]}
+    return {
+        service: ((cpu - before[service]) / seconds, memory)
+        for service in _SERVICES
+        for cpu, memory in [estate.usage(service)]
+    }
 
 
-def _holds(estate, since):
-    return [one for one in estate.heard(loop="held") if one["at"] > since]
+def _loop_pauses(estate, since):
+    return [pause for pause in estate.heard(loop="held") if pause["at"] > since]
 
 
-def _longest(holds):
-    whole, own = (max((one[key] for one in holds), default=0.01) for key in ("seconds", "own"))
-    return against(f"The event loop's longest pause, in s ({whole:.2f} with Python's garbage collection)", own, 0.1)
+def _longest_pause(pauses):
+    whole, without_collection = (max((pause[key] for pause in pauses), default=0.01) for key in ("seconds", "own"))
+    return against(
+        f"The event loop's longest pause, in s ({whole:.2f} with Python's garbage collection)", without_collection, 0.1
+    )
 
 
 def _page(estate):
     headers = {"Cookie": f"_token={estate.log_in('admin')}"}
     replies = [httpx.get(f"{estate.url}/sla-triggers/", headers=headers, trust_env=False, timeout=60) for _ in range(6)]
-    assert all(re.search(r'id="count-late".*>1,0\d\d<', one.text) for one in replies)
-    first, *later = (one.elapsed.total_seconds() for one in replies)
+    assert all(re.search(r'id="count-late".*>1,0\d\d<', reply.text) for reply in replies)
+    first, *later = (reply.elapsed.total_seconds() for reply in replies)
     return against(f'"Now" with 1,000 late (first time {first:.2f}), median in s', median(later), 1)
 
 
 def _routine_look(estate):
     """Return the database's milliseconds for one look, and for the scheduler in the same 10 s."""
-    before, logged = estate.database_time(), estate.log_of("api-server").count(READER_PATH)
+    before = estate.database_time()
+    logged = estate.log_of("api-server").count(READER_PATH)
     time.sleep(_QUIET_SECONDS)
-    after, looks = estate.database_time(), _QUIET_SECONDS / 10
+    after = estate.database_time()
+    looks = _QUIET_SECONDS / 10
     assert estate.log_of("api-server").count(READER_PATH) - logged >= looks - 1, "the monitor is not looking"
-    return ((after[one] - before[one]) / looks for one in ("api-server", "scheduler"))
+    return ((after[service] - before[service]) / looks for service in ("api-server", "scheduler"))
 
 
 def _due_in(seconds):
@@ -95,20 +105,20 @@ def _lags(estate):
 
 def _burst(estate):
     def messages():
-        found = estate.heard(event="miss", run_id="burst")
-        return sum(1 + len(one["related"]) for one in found) >= 1000 and found
+        misses = estate.heard(event="miss", run_id="burst")
+        return sum(1 + len(miss["related"]) for miss in misses) >= 1000 and misses
 
     estate.start_runs(range(1000), "burst", _due_in(45))
-    found = estate.wait_for("1,000 misses", messages, 180)
-    lags = [call["at"] - instant(call["deadline"]).timestamp() for call in found]
-    yield against(f"1,000 DAGs miss at once: the first of {len(found)} messages, in s", min(lags), 5)
+    misses = estate.wait_for("1,000 misses", messages, 180)
+    lags = [call["at"] - instant(call["deadline"]).timestamp() for call in misses]
+    yield against(f"1,000 DAGs miss at once: the first of {len(misses)} messages, in s", min(lags), 5)
     yield against("The last, in s", max(lags), 30)
     estate.sql("UPDATE dag SET is_paused = true WHERE dag_id LIKE 'estate%' AND dag_id <> 'estate_monitor'")
     time.sleep(5)  # Paused, so that the scheduler leaves the two cores to the page.
     yield _page(estate)
     estate.sql("UPDATE dag SET is_paused = false")
     estate.end_runs("burst")
-    estate.wait_heard(len(found), event="recovery", run_id="burst")
+    estate.wait_heard(len(misses), event="recovery", run_id="burst")
 
 
 def _commands(estate):
@@ -122,7 +132,8 @@ def _at_the_limits(estate, idle):
     estate.stop_monitor("estate_monitor")
     estate.add_dags(1000, 9996)  # With the four others, that is the limit.
     estate.add_history(range(1000, 9996), range(1), range(1))
-    began, beats = time.time(), len(estate.heard(heartbeat="estate_monitor"))
+    began = time.time()
+    beats = len(estate.heard(heartbeat="estate_monitor"))
     estate.trigger("estate_monitor")
     estate.wait_heard(beats + 1, heartbeat="estate_monitor")
     yield f"10,000 DAGs and 20,000 assets: the first look is {time.time() - began:.0f} s after the monitor's start"
@@ -134,7 +145,7 @@ def _at_the_limits(estate, idle):
     for service, (cpu, memory) in _loads(estate, 60).items():
         yield against(f"The {service}: share of a core above idle", cpu - idle[service][0], 0.1)
         yield against(f"The {service}: MB above idle", memory - idle[service][1], 200)
-    yield _longest(_holds(estate, began))
+    yield _longest_pause(_loop_pauses(estate, began))
     estate.add_dags(9996, 9997)
     estate.start_runs(range(9996, 9997), "new", _due_in(15))
     (miss,) = estate.wait_heard(event="miss", run_id="new")

@@ -18,20 +18,24 @@ HOURS = 7 * 24
 
 def main():
     """Each of the monitor's runs lasts an hour, so the first is compared with the last."""
-    sizes, looks, perform, began = defaultdict(list), defaultdict(list), Player._perform, [time.process_time()]
+    sizes = defaultdict(list)
+    looks = defaultdict(list)
+    perform = Player._perform
+    began = [time.process_time()]
 
     def measured(self, request, run):
         spent = time.process_time()
         if isinstance(request, Save):
             sizes[run.run_id].append(len(pack(request.record.whole)))
-        elif isinstance(request, Ask) and any(isinstance(one, ListRunChanges) for one in request.queries):
+        elif isinstance(request, Ask) and any(isinstance(query, ListRunChanges) for query in request.queries):
             looks[run.run_id].append(spent - began[0])
             began[0] = spent
         result = perform(self, request, run)
         began[0] += time.process_time() - spent  # The pretend Airflow's time is not the monitor's.
         return result
 
-    Player._perform, Player._dump = measured, lambda _, record: StoredRecord.of(record)
+    Player._perform = measured
+    Player._dump = lambda _, record: StoredRecord.of(record)
     with new_dag("often", schedule="* * * * *") as dag:
         steps("work")
     alerts = play(Sla("30s", dag=dag, since="scheduled_start"), {dag: [(0, None, "paused")]}, until=f"{HOURS}h")

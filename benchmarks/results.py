@@ -19,7 +19,7 @@ def draw(lags, path):
     matplotlib.use("Agg")
     from matplotlib import pyplot
 
-    sizes = [len(found) for found in lags.values()]
+    sizes = [len(lag_by_contender) for lag_by_contender in lags.values()]
     figure, panels = pyplot.subplots(
         len(lags),
         figsize=(8, 0.3 * sum(sizes) + 0.5 * len(sizes) + 0.4),
@@ -27,13 +27,13 @@ def draw(lags, path):
         squeeze=False,
         layout="constrained",
     )
-    for (panel,), (title, found) in zip(panels, lags.items(), strict=True):
-        names = [name for name in reversed(NAMES) if name in found]
+    for (panel,), (title, lag_by_contender) in zip(panels, lags.items(), strict=True):
+        names = [name for name in reversed(NAMES) if name in lag_by_contender]
         colours = ["#2a7fb8" if name.startswith("ours") else "#a5abb8" for name in names]
-        bars = panel.barh([NAMES[name] for name in names], [found[name] for name in names], color=colours)
-        panel.bar_label(bars, [f"{found[name]:.3g} s" for name in names], padding=4)
+        bars = panel.barh([NAMES[name] for name in names], [lag_by_contender[name] for name in names], color=colours)
+        panel.bar_label(bars, [f"{lag_by_contender[name]:.3g} s" for name in names], padding=4)
         panel.set_title(title, loc="left", fontsize=10, fontweight="bold")
-        panel.set(xticks=[], xlim=(0, max(found.values()) * 1.15))
+        panel.set(xticks=[], xlim=(0, max(lag_by_contender.values()) * 1.15))
         panel.spines[["top", "right", "bottom"]].set_visible(False)
     figure.suptitle("From the deadline to the callback; each panel has its own scale", fontsize=11)
     figure.savefig(path, dpi=100)

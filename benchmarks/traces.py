@@ -22,7 +22,7 @@ NATURAL = ("ci_pull_request",)
 
 
 def alerts_of(watcher, history, run):
-    earlier = [(datetime.fromisoformat(one["start"]), one["tasks"]) for one in history]
+    earlier = [(datetime.fromisoformat(past_run["start"]), past_run["tasks"]) for past_run in history]
     start = datetime.fromisoformat(run["start"])
     return start, simulate(watcher, run["tasks"], history=earlier, run_start=start)
 
@@ -31,7 +31,7 @@ def watcher_for(workflow, **keywords):
     with new_dag():
         tasks = dict(zip(workflow["upstream"], steps(*workflow["upstream"]), strict=True))
         for task_id, parents in workflow["upstream"].items():
-            tasks[task_id].set_upstream([tasks[one] for one in parents])
+            tasks[task_id].set_upstream([tasks[parent] for parent in parents])
         return watcher(**keywords)
 
 
@@ -40,21 +40,22 @@ def measure(file):
     scorer = runpy.run_path(file.with_name("score.py"))
     workflow = scorer["load"](file)
     predicting = watcher_for(workflow, sla=timedelta(seconds=workflow["limit"]), predict=True)
-    learning, counts = watcher_for(workflow, sla="auto"), Counter()
+    learning = watcher_for(workflow, sla="auto")
+    counts = Counter()
 
     def ours(_, history, run):
         took = scorer["duration"](run)
         kind = "slow" if took > workflow["limit"] else "ordinary"
         counts[kind] += 1
-        counts[kind, "Learned()"] += any(one.event == "miss" for one in alerts_of(learning, history, run)[1])
+        counts[kind, "Learned()"] += any(alert.event == "miss" for alert in alerts_of(learning, history, run)[1])
         counts[kind, "1.25 x mean"] += took > 1.25 * statistics.mean(map(scorer["duration"], history))
         start, alerts = alerts_of(predicting, history, run)
-        return next(((one.noticed_at - start).total_seconds() for one in alerts if one.event == "warning"), None)
+        return next(((alert.noticed_at - start).total_seconds() for alert in alerts if alert.event == "warning"), None)
 
     results = {
         name: scorer["score"](workflow, warn) for name, warn in {"predict=True": ours, **scorer["BASELINES"]}.items()
     }
-    return {name: [one[key] for key in ("precision", "recall", "lead")] for name, one in results.items()}, counts
+    return {name: [scores[key] for key in ("precision", "recall", "lead")] for name, scores in results.items()}, counts
 
 
 def mean_scores(results, method):
@@ -64,19 +65,19 @@ def mean_scores(results, method):
 if __name__ == "__main__":
     files = sorted(Path(sys.argv[1]).glob("*.json.gz"), key=lambda file: -file.stat().st_size)
     with ProcessPoolExecutor() as pool:
-        found = dict(zip((file.name.split(".")[0] for file in files), pool.map(measure, files), strict=True))
-    groups = {name: [result] for name, result in found.items()} | {
-        "injected": [result for name, result in found.items() if name not in NATURAL],
-        "natural": [result for name, result in found.items() if name in NATURAL],
-        "all": list(found.values()),
+        by_workflow = dict(zip((file.name.split(".")[0] for file in files), pool.map(measure, files), strict=True))
+    groups = {name: [result] for name, result in by_workflow.items()} | {
+        "injected": [result for name, result in by_workflow.items() if name not in NATURAL],
+        "natural": [result for name, result in by_workflow.items() if name in NATURAL],
+        "all": list(by_workflow.values()),
     }
     for group, results in groups.items():
         for method in results[0][0] if results else ():
             print(
                 f"{group}, {method}: precision, recall and lead",
-                *(f"{one:.3f}" for one in mean_scores(results, method)),
+                *(f"{score:.3f}" for score in mean_scores(results, method)),
             )
-        counts = sum((own for _, own in results), Counter())
+        counts = sum((workflow_counts for _, workflow_counts in results), Counter())
         for limit in ("Learned()", "1.25 x mean"):
             print(
                 f"{group}, {limit}:",

@@ -38,7 +38,8 @@ def test_a_snippet_gives_a_watcher_that_alerts(code):
 
 @pytest.mark.skipif(not AIRFLOW_3, reason="the README's DAG has Airflow 3's imports")
 def test_the_readmes_dag():
-    (code,), names = snippets("README.md"), {}
+    (code,) = snippets("README.md")
+    names = {}
     exec(code, names)
     assert misses_when_nothing_ends(names["dag"].get_task("sla"))
 
@@ -51,11 +52,16 @@ def test_the_readmes_variations(keywords):
 
 
 def test_the_monitors_snippet():
-    (code,), names = snippets("docs/monitor.md"), {}
+    (code,) = snippets("docs/monitor.md")
+    names = {}
     exec(code, names)
     assert serialised(names["monitor"])
     alerts = simulate(names["monitor"], {"asset:board_pack": [], "asset:orders": [], "ledger": []}, until="11h")
-    assert [one.asset or one.dag_id for one in alerts if one.event == "miss"] == ["ledger", "board_pack", "orders"]
+    assert [alert.asset or alert.dag_id for alert in alerts if alert.event == "miss"] == [
+        "ledger",
+        "board_pack",
+        "orders",
+    ]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

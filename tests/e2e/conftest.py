@@ -69,15 +69,15 @@ def pytest_pyfunc_call(pyfuncitem):
         airflow = pyfuncitem.funcargs["airflow"]
         pool = ThreadPoolExecutor(int(os.environ.get("SLA_TEST_THREADS", 8 if airflow.server else 4)))
         session.stash[_results] = {
-            item: pool.submit(_call, item, airflow)
-            for item in session.items
-            if item.get_closest_marker("concurrent") and not any(mark.args[0] for mark in item.iter_markers("skipif"))
+            test: pool.submit(_call, test, airflow)
+            for test in session.items
+            if test.get_closest_marker("concurrent") and not any(mark.args[0] for mark in test.iter_markers("skipif"))
         }
         session.addfinalizer(lambda: pool.shutdown(wait=False, cancel_futures=True))
     session.stash[_results][pyfuncitem].result()
     return True
 
 
-def _call(item, airflow):
-    available = {"airflow": airflow, **(item.callspec.params if hasattr(item, "callspec") else {})}
-    item.obj(**{name: available[name] for name in inspect.signature(item.obj).parameters})
+def _call(test, airflow):
+    available = {"airflow": airflow, **(test.callspec.params if hasattr(test, "callspec") else {})}
+    test.obj(**{name: available[name] for name in inspect.signature(test.obj).parameters})

@@ -32,7 +32,7 @@ def test_callbacks_that_raise_or_hang_harm_neither_the_others_nor_the_run(airflo
     assert run.task("sla").state == "skipped"
     assert [call["who"] for call in run.heard()] == ["raiser", "hanger", "team", *["raiser", "hanger"] * 2]
     record = deliveries(run)
-    assert {name: (one["status"], one["attempts"]) for name, one in record.items()} == {
+    assert {name: (delivery["status"], delivery["attempts"]) for name, delivery in record.items()} == {
         "raises": ("failed", 3),
         "hangs": ("failed", 3),
         "SmtpNotifier": ("failed", 3),
@@ -70,7 +70,9 @@ def test_async_callbacks_that_hang_exit_or_chatter_leave_the_triggerer_standing(
     assert triggerer.poll() is None
     assert run.task("sla").state == "skipped"
     warnings = " ".join(run.record()["warnings"])
-    assert {name: (one["status"], f"{name} runs on a worker" in warnings) for name, one in deliveries(run).items()} == {
+    assert {
+        name: (delivery["status"], f"{name} runs on a worker" in warnings) for name, delivery in deliveries(run).items()
+    } == {
         "hang_async": ("failed", True),
         "exit_async": ("failed", True),
         "chatter_async": ("delivered", True),
@@ -107,7 +109,8 @@ def test_a_worker_that_dies_between_two_callbacks_delivers_both(airflow):
     assert (first["who"], second["who"]) == ("first", "second")
     assert first["alert_id"] == second["alert_id"]
     # A scheduler that lags can fail a try before it has run, which costs one more.
-    assert (run.task("sla").state, run.task("sla").tries >= 2) == ("success", True)
+    assert run.task("sla").state == "success"
+    assert run.task("sla").tries >= 2
     assert airflow.sql("SELECT 1 FROM variable WHERE description LIKE 'Undelivered%worker_dies'") == []
 
 
@@ -146,7 +149,9 @@ def test_the_smtp_and_slack_notifiers_run_in_the_triggerer_where_airflow_allows(
     assert [mail["Subject"] for mail in mails(airflow, run)] == [text]
     assert [post["text"] for post in airflow.listeners.posts].count(text) == 1
     place = "triggerer" if VERSION >= (3, 1) else "worker"
-    assert [(one["status"], one["place"]) for one in deliveries(run).values()] == [("delivered", place)] * 2
+    assert [(delivery["status"], delivery["place"]) for delivery in deliveries(run).values()] == [
+        ("delivered", place)
+    ] * 2
 
 
 def test_a_triggerer_callback_that_cannot_be_imported_there_runs_on_a_worker(airflow):

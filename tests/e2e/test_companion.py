@@ -60,7 +60,7 @@ def logical_dates(airflow, dag_id):
     return [instant(date) for (date,) in rows]
 
 
-def told(watched):
+def events_and_reasons(watched):
     return [(call["event"], call["reason"]) for call in watched.heard()]
 
 
@@ -70,13 +70,13 @@ def test_a_run_that_stays_queued(airflow):
     airflow.set_paused("stays_queued", True)
     watched.mark("queued")
     watched.wait_heard()
-    assert (watched.state, told(watched)) == ("queued", [("miss", "not_started")])
+    assert (watched.state, events_and_reasons(watched)) == ("queued", [("miss", "not_started")])
 
 
 def test_a_healthy_run_has_the_same_logical_date_and_no_alert(airflow):
     companion, watched = runs(airflow, "healthy")
     assert (companion.finish(), watched.finish()) == ("success", "success")
-    assert (companion.sla()["outcome"], told(watched)) == ("met", [])
+    assert (companion.sla()["outcome"], events_and_reasons(watched)) == ("met", [])
     assert logical_dates(airflow, "healthy") == logical_dates(airflow, "healthy__sla")
 
 
@@ -91,29 +91,30 @@ def test_both_dags_get_the_same_logical_date_under_each_cron_timetable(airflow):
         airflow.deploy(DEPLOYED / "cron_timetable.py", blanks, name=kind)
     for kind, start in starts.items():
         companion, watched = airflow.first_run(f"{kind}__sla"), airflow.first_run(kind)
-        assert (companion.finish(), companion.sla()["outcome"], told(watched)) == ("success", "met", [])
+        assert (companion.finish(), companion.sla()["outcome"], events_and_reasons(watched)) == ("success", "met", [])
         assert logical_dates(airflow, kind) == logical_dates(airflow, companion.dag_id) == [start]
         assert instant(companion.sla()["deadline"]) == due + timedelta(hours=1)
 
 
 def test_healthy_runs_are_quiet_when_the_clocks_change_before_or_during_them(airflow):
     due = minute_soon()
-    before, during = due - timedelta(hours=2), due + timedelta(seconds=20)
+    before = due - timedelta(hours=2)
+    during = due + timedelta(seconds=20)
     # Airflow puts a daily time in a repeated hour off until its second coming, so the last two are hourly.
-    checks = {
+    clock_changes = {
         "forward_before": (before, 0, 1, (due.hour + 1) % 24, timedelta(hours=23)),
         "back_before": (before, 1, 0, due.hour, timedelta(hours=25)),
         "forward_during": (during, 0, 1, "*", timedelta(hours=1)),
         "back_during": (during, 1, 0, "*", timedelta(hours=1)),
     }
     starts = {}
-    for dag_id, (change_at, old_offset, new_offset, hour, interval) in checks.items():
+    for dag_id, (change_at, old_offset, new_offset, hour, interval) in clock_changes.items():
         write_zone(airflow.home / "zones" / "Test" / dag_id, change_at, old_offset, new_offset)
         starts[dag_id] = due if AIRFLOW_3 else due - interval
         blanks = {"DAG_ID": dag_id, "ZONE": f"Test/{dag_id}", "START": starts[dag_id].isoformat()}
         airflow.deploy(DEPLOYED / "clock_change.py", blanks | {"CRON": f"{due.minute} {hour} * * *"}, name=dag_id)
 
-    pairs = [(airflow.first_run(f"{dag_id}__sla"), airflow.first_run(dag_id)) for dag_id in checks]
+    pairs = [(airflow.first_run(f"{dag_id}__sla"), airflow.first_run(dag_id)) for dag_id in clock_changes]
     for companion, _ in pairs:
         assert companion.wait_watched() == due + timedelta(minutes=30)
     sleep_until(during, plus=5)
@@ -121,7 +122,7 @@ def test_healthy_runs_are_quiet_when_the_clocks_change_before_or_during_them(air
         watched.release("work")
     for companion, watched in pairs:
         assert (watched.finish(), companion.finish()) == ("success", "success")
-        assert (companion.sla()["outcome"], told(watched)) == ("met", [])
+        assert (companion.sla()["outcome"], events_and_reasons(watched)) == ("met", [])
         dates = [starts[watched.dag_id]]
         assert logical_dates(airflow, watched.dag_id) == logical_dates(airflow, companion.dag_id) == dates
 
@@ -132,7 +133,7 @@ def test_a_paused_dag_and_its_recovery(airflow):
     assert "may be paused" in alert["summary"]
     airflow.set_paused("paused", False)
     assert companion.finish() == "success"
-    assert told(watched) == [("miss", "no_run"), ("recovery", "no_run")]
+    assert events_and_reasons(watched) == [("miss", "no_run"), ("recovery", "no_run")]
 
 
 def test_a_run_held_back_by_max_active_runs(airflow):
@@ -147,7 +148,7 @@ def test_a_run_held_back_by_max_active_runs(airflow):
         assert alert["reason"] in (("no_run", "not_started") if made else ("no_run",))
     watched.release("work")
     assert (deploy(airflow).finish("work"), companion.finish()) == ("success", "success")
-    assert [event for event, _ in told(watched)] == ["miss", "recovery"]
+    assert [event for event, _ in events_and_reasons(watched)] == ["miss", "recovery"]
 
 
 def mark_failed_slowly(airflow, run):
@@ -173,5 +174,5 @@ def test_a_run_that_is_cut_short(airflow, dag_id):
         companion.wait_watched()
         mark_failed_slowly(airflow, watched)
     assert (companion.finish(), watched.finish()) == ("success", "failed")
-    assert told(watched) == [("miss", "failed")]
+    assert events_and_reasons(watched) == [("miss", "failed")]
     assert watched.heard()[0]["tasks"] == [["work", -1, "skipped"]]

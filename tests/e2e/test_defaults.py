@@ -40,27 +40,29 @@ def test_a_miss_that_is_still_waiting_for_a_worker_at_the_timeout_is_sent_once(a
     airflow.api("POST", "/pools", {"name": "no_slots", "slots": 1})
     airflow.sql("UPDATE slot_pool SET slots = 0 WHERE pool = 'no_slots'")
     run = airflow.trigger("timed_out_with_no_slot")
-    found = misses(run)
-    assert [call[:2] for call in found] == [("pager", "miss"), ("team", "miss")]
+    calls = misses(run)
+    assert [call[:2] for call in calls] == [("pager", "miss"), ("team", "miss")]
     if STARTS_IN_TRIGGERER:
-        assert ("failed" in {call[2] for call in found}, [row[::2] for row in reported(run)]) == (
-            False,
-            [("missed", False)],
-        )
+        assert "failed" not in {call[2] for call in calls}
+        assert [row[::2] for row in reported(run)] == [("missed", False)]
 
 
 @pytest.mark.smoke
 def test_a_fail_fast_failure_gives_one_miss_which_reports_show_and_the_next_watcher_does_not_repeat(airflow):
     run = airflow.trigger("failing_fast")
     # Airflow 2 would let a task that is still on its worker defer after the failure, and the run would go on.
-    run.wait_watched(), run.wait_task("work", "deferred"), run.release("other", fail=True)
+    run.wait_watched()
+    run.wait_task("work", "deferred")
+    run.release("other", fail=True)
     assert (misses(run), reported(run)) == (ONE_FAILURE_EACH, [("missed", "failed", False)])
     assert airflow.trigger("failing_fast").finish("other", "work") == "success"
     assert (run.sla()["outcome"], run.xcom("sla_missed"), len(run.heard())) == ("missed", True, 2)
 
     # Here the watcher has ended by itself before the failure.
     in_time = airflow.trigger("failing_fast")
-    in_time.release("work"), in_time.wait_task("sla", "success"), in_time.release("other", fail=True)
+    in_time.release("work")
+    in_time.wait_task("sla", "success")
+    in_time.release("other", fail=True)
     in_time.wait("the DAG's own callback", lambda: airflow.heard(own_callback=in_time.run_id))
     time.sleep(10)
     assert in_time.heard() == []
@@ -79,7 +81,8 @@ def test_a_miss_still_counts_when_its_run_is_cleared_and_reruns_in_time(airflow,
     run = airflow.trigger(dag_id)
     run.release("work", fail=True)
     assert run.finish() == "failed"
-    run.release("work"), run.clear()
+    run.release("work")
+    run.clear()
     run.wait("the rerun", lambda: run.state == "success")
     miss, recovery = run.heard()
     assert (recovery["event"], recovery["incident_id"]) == ("recovery", miss["incident_id"])
@@ -103,7 +106,8 @@ def test_the_next_watcher_sends_what_a_broken_callback_did_not_take(airflow):
 def test_a_trigger_whose_id_has_gone_to_another_watcher_cannot_end_that_one(airflow):
     """SQLite does this by itself when one trigger is deleted just as another is made."""
     old, new = (airflow.trigger(f"same_trigger_id_{name}") for name in "ab")
-    old.wait_watched(), new.wait_watched()
+    old.wait_watched()
+    new.wait_watched()
     of_old = "task_id = 'sla' AND run_id = :old"
     airflow.sql(
         f"""UPDATE task_instance
@@ -120,13 +124,16 @@ def test_a_trigger_whose_id_has_gone_to_another_watcher_cannot_end_that_one(airf
 
 def test_a_watcher_that_cannot_read_its_record_says_so(airflow):
     run = airflow.trigger("unreadable_record")
-    run.wait_watched(), run.wait_task("work", "running")
+    run.wait_watched()
+    run.wait_task("work", "running")
     airflow.set_paused("unreadable_record", True)
-    run.release("work", fail=True), run.wait_task("sla", "scheduled")
+    run.release("work", fail=True)
+    run.wait_task("sla", "scheduled")
     airflow.set_record(run, json.dumps({"format": 99}) if AIRFLOW_3 else json.dumps({"format": 99}).encode())
     airflow.set_paused("unreadable_record", False)
     (warning,) = run.wait_heard()
-    assert (warning["reason"], "from a newer sla_triggers" in warning["summary"]) == ("unverified", True)
+    assert warning["reason"] == "unverified"
+    assert "from a newer sla_triggers" in warning["summary"]
     assert (run.finish(), run.task("sla").state, len(run.heard())) == ("failed", "skipped", 1)
 
 
@@ -134,7 +141,8 @@ def test_a_watcher_that_cannot_read_its_record_says_so(airflow):
 def test_a_monitor_with_no_connection_warns_its_miss_callback_and_says_when_it_can_see(airflow):
     airflow.set_paused("blind_monitor", False)
     (warning,) = airflow.wait_heard(dag_id="blind_monitor")
-    assert (warning["reason"], "airflow connections add added_api" in warning["summary"]) == ("unverified", True)
+    assert warning["reason"] == "unverified"
+    assert "airflow connections add added_api" in warning["summary"]
     login = json.loads(airflow.extra_env["AIRFLOW_CONN_AIRFLOW_API"])
     airflow.api("POST", "/connections", login | {"connection_id": "added_api"})
     _, recovery = airflow.wait_heard(2, dag_id="blind_monitor")

@@ -23,7 +23,7 @@ UV = ROOT / ".venvs" / "uv" / "bin" / "uv"
 @pytest.fixture
 def start_demo(request):
     def start(program, folder, *arguments):
-        users_own = {
+        user_settings = {
             "HOME": str(folder),
             "AIRFLOW_HOME": str(folder / "airflow"),
             "AIRFLOW_CONFIG": str(folder / "airflow.cfg"),
@@ -32,7 +32,7 @@ def start_demo(request):
             "AIRFLOW__CORE__EXECUTOR": "KubernetesExecutor",
         }
         folder.mkdir()
-        env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | users_own
+        env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | user_settings
         demo = subprocess.Popen([program, "demo", *arguments], cwd=folder, env=env, stdout=subprocess.PIPE, text=True)
         request.addfinalizer(lambda: (demo.terminate(), demo.wait()))
         return demo
@@ -56,7 +56,7 @@ def interrupt(demo, output):
     demo.communicate()
     _, survivors = psutil.wait_procs(services, timeout=30)
     assert services
-    assert [one for one in survivors if one.status() != psutil.STATUS_ZOMBIE] == []
+    assert [process for process in survivors if process.status() != psutil.STATUS_ZOMBIE] == []
     assert not Path(re.search(r" in (/\S+)", output)[1]).exists()
     return demo.returncode
 

@@ -60,7 +60,7 @@ def test_the_weekly_report_example(airflow):
     run.wait("the miss", lambda: run.record() and run.record()["slas"][1]["outcome"] == "missed")
     airflow.deploy(EXAMPLES / "sla_weekly_report.py", {'"0 8 * * 1"': "None"})
     assert airflow.trigger("sla_weekly_report").finish() == "success"
-    (text,) = (one["text"] for one in airflow.listeners.posts if one["text"].startswith("&lt;i&gt;books"))
+    (text,) = (post["text"] for post in airflow.listeners.posts if post["text"].startswith("&lt;i&gt;books"))
     assert re.search(r"met \d+ of \d+ deadlines last week. Most missed: .*finance_close", text)
     run.mark("success")
 
@@ -69,7 +69,8 @@ def test_the_time_of_day_example(airflow):
     run = run_example(airflow, "sla_time_of_day")
     pack, whole = run.record()["slas"]
     local = instant(pack["deadline"]).astimezone(ZoneInfo("Europe/London"))
-    assert (f"{local:%H:%M:%S}", local.weekday() < 5) == ("09:00:00", True)
+    assert f"{local:%H:%M:%S}" == "09:00:00"
+    assert local.weekday() < 5
     assert whole["outcome"] == "met"
     assert (instant(whole["deadline"]) - run.started_at).total_seconds() == 7200
 

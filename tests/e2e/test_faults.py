@@ -36,17 +36,19 @@ def whole_stack(airflow):
 
 
 def test_the_triggerer_is_killed_before_across_and_after_deadlines(airflow):  # 50481
-    (already_told,) = start(airflow, "short_sla")
+    (already_alerted,) = start(airflow, "short_sla")
     undated, undated_in_time = (airflow.trigger("ends_unseen", dated=False) for _ in range(2))
     across, after, limited, in_time, unseen = start(
         airflow, "due_in_outage", "due_after_outage", "own_limit", "ends_unseen", "ends_unseen"
     )
     for run in (undated, undated_in_time):
-        run.wait_watched(), run.wait_task("work", "running")
-    already_told.wait_heard()
+        run.wait_watched()
+        run.wait_task("work", "running")
+    already_alerted.wait_heard()
     observed_deadline = limited.wait("its start to be seen", lambda: limited.sla()["deadline"])
     airflow.kill("triggerer")
-    in_time.release("work"), undated_in_time.release("work")
+    in_time.release("work")
+    undated_in_time.release("work")
     sleep_until(instant(unseen.sla()["deadline"]), plus=2)
     unseen.release("work")
     sleep_until(undated.task("work").start, plus=61)
@@ -57,7 +59,7 @@ def test_the_triggerer_is_killed_before_across_and_after_deadlines(airflow):  # 
 
     for run, count in ((across, 2), (after, 2), (limited, 1)):
         run.wait_heard(count)
-    runs = (already_told, across, after, limited, in_time, unseen, undated, undated_in_time)
+    runs = (already_alerted, across, after, limited, in_time, unseen, undated, undated_in_time)
     for run in runs:
         run.release("work")
     assert [run.finish() for run in runs] == ["success"] * 8
@@ -104,7 +106,8 @@ def test_with_no_triggerer_the_alert_still_comes_and_says_why_it_is_late(airflow
     query = "SELECT trigger_timeout FROM task_instance WHERE run_id = :run AND task_id = 'sla'"
     assert instant(airflow.sql(query, run=run.run_id)[0][0]) < instant(alert["noticed_at"]) + timedelta(minutes=4)
     check = airflow.command("check", env={"AIRFLOW__CORE__DAGS_FOLDER": str(airflow.home / "gates")})
-    assert (check.returncode, "No triggerer is alive" in check.stdout) == (1, True)
+    assert check.returncode == 1
+    assert "No triggerer is alive" in check.stdout
     airflow.start("triggerer")
     assert run.finish("work") == "success"
     assert [call["event"] for call in run.heard(reason="late")] == ["miss", "recovery"]
@@ -113,7 +116,8 @@ def test_with_no_triggerer_the_alert_still_comes_and_says_why_it_is_late(airflow
 @pytest.mark.stress
 def test_with_the_scheduler_dead_and_then_every_slot_taken_the_miss_is_still_delivered(airflow, request):
     late, pager_only = start(airflow, "deferred_work", "pager_only")
-    late.wait_task("work", "deferred"), pager_only.wait_task("work", "deferred")
+    late.wait_task("work", "deferred")
+    pager_only.wait_task("work", "deferred")
     airflow.kill("scheduler")
     late.wait_heard(who="pager")
     assert late.heard(who="team") == []
@@ -147,7 +151,8 @@ def test_with_the_scheduler_dead_and_then_every_slot_taken_the_miss_is_still_del
 @needs_postgres
 def test_the_database_is_away_across_a_deadline(airflow):
     late, in_time = start(airflow, "deferred_work", "deferred_in_time")
-    late.wait_task("work", "deferred"), in_time.wait_task("work", "deferred")
+    late.wait_task("work", "deferred")
+    in_time.wait_task("work", "deferred")
     sleep_until(instant(late.sla()["deadline"]), plus=-20)
     airflow.reviving = True
     airflow.postgres.stop()

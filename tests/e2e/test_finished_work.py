@@ -29,8 +29,8 @@ def test_done_work_counts_in_a_failed_run_and_skipped_work_is_on_the_page(airflo
             assert (miss["reason"], miss["cause"]["kind"]) == (reason, "skipped")
 
         def results():
-            found = {result["name"]: result for result in monitor.record()["monitor"]["results"]}
-            return found if len(found) == 3 else None
+            by_name = {result["name"]: result for result in monitor.record()["monitor"]["results"]}
+            return by_name if len(by_name) == 3 else None
 
         fresh = monitor.wait("its results", results)["done"]
         assert (fresh["outcome"], instant(fresh["counted_from"])) == ("pending", load.end)

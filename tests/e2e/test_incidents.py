@@ -14,7 +14,7 @@ TEAMS = {"data": "teams_transform", "finance": "teams_finance", "bi": "teams_exp
 def test_each_team_gets_one_miss_that_names_ingest_and_one_recovery(airflow):
     def heard(count):
         def calls():
-            return [one for one in airflow.heard() if one.get("dag_id") in TEAMS.values()]
+            return [call for call in airflow.heard() if call.get("dag_id") in TEAMS.values()]
 
         airflow.wait_for(f"{count} alerts", lambda: len(calls()) >= count, 240)
         return calls()
@@ -27,8 +27,8 @@ def test_each_team_gets_one_miss_that_names_ingest_and_one_recovery(airflow):
         ingest = None if kind == "paused" else airflow.trigger("teams_ingest")
         if kind == "failed":
             ingest.release("work", fail=True)
-        misses = {one["labels"]["owner"]: one for one in heard(6 * number + 3)[6 * number :]}
-        assert {team: (one["event"], one["cause"]["kind"], one["chain"]) for team, one in misses.items()} == {
+        misses = {call["labels"]["owner"]: call for call in heard(6 * number + 3)[6 * number :]}
+        assert {team: (call["event"], call["cause"]["kind"], call["chain"]) for team, call in misses.items()} == {
             team: ("miss", kind, ["teams_ingest", *list(TEAMS.values())[:position]])
             for position, team in enumerate(TEAMS, 1)
         }
@@ -37,8 +37,8 @@ def test_each_team_gets_one_miss_that_names_ingest_and_one_recovery(airflow):
         assert not waited or int(waited[1]) > 20
         (ingest if kind == "running" else airflow.trigger("teams_ingest")).release("work")
         recoveries = heard(6 * number + 6)[6 * number + 3 :]
-        assert {one["labels"]["owner"]: (one["event"], one["incident_id"]) for one in recoveries} == {
-            team: ("recovery", one["incident_id"]) for team, one in misses.items()
+        assert {call["labels"]["owner"]: (call["event"], call["incident_id"]) for call in recoveries} == {
+            team: ("recovery", call["incident_id"]) for team, call in misses.items()
         }
     airflow.stop_monitor("teams_monitor")
-    assert len({one["incident_id"] for one in heard(18)}) == 9 == len(heard(18)) / 2
+    assert len({call["incident_id"] for call in heard(18)}) == 9 == len(heard(18)) / 2

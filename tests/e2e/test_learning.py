@@ -17,11 +17,11 @@ def overwrite_history(airflow, dag_id, text):
     )
 
 
-def take(runs, task_id, seconds):
+def let_task_take(runs, task_id, seconds):
     """Let a task of each run take this long."""
     waiting = list(runs)
 
-    def release_those_that_have():
+    def release_tasks_that_are_due():
         for run in list(waiting):
             start = run.task(task_id).start
             if start and time.time() > start.timestamp() + seconds:
@@ -29,7 +29,7 @@ def take(runs, task_id, seconds):
                 waiting.remove(run)
         return not waiting
 
-    runs[0].wait(f"{task_id} to take {seconds} s", release_those_that_have)
+    runs[0].wait(f"{task_id} to take {seconds} s", release_tasks_that_are_due)
 
 
 @pytest.mark.stress
@@ -38,28 +38,28 @@ def test_after_a_dozen_healthy_runs_a_slow_one_is_warned_of_early_and_the_next_h
         runs = []
         for _ in range(count):
             runs.append(airflow.trigger("predicted"))
-            take(runs[-1:], "first", 3)
+            let_task_take(runs[-1:], "first", 3)
         return runs
 
     with ThreadPoolExecutor(12) as pool:
         finishing = [
-            pool.submit(lambda run: take([run], "second", 100) or run.finish(), healthy(1)[0]) for _ in range(12)
+            pool.submit(lambda run: let_task_take([run], "second", 100) or run.finish(), healthy(1)[0])
+            for _ in range(12)
         ]
-    assert [one.result() for one in finishing] == ["success"] * 12
+    assert [future.result() for future in finishing] == ["success"] * 12
     assert airflow.heard(dag_id="predicted") == []
 
-    slow, (next_healthy,) = airflow.trigger("predicted"), healthy(1)
+    slow = airflow.trigger("predicted")
+    (next_healthy,) = healthy(1)
     (warning,) = slow.wait_heard()
-    assert (warning["reason"], warning["blocking"], warning["on_worker"]) == (
-        "predicted",
-        [["first", -1, "running"]],
-        False,
-    )
+    assert warning["reason"] == "predicted"
+    assert warning["blocking"] == [["first", -1, "running"]]
+    assert warning["on_worker"] is False
     assert warning["at"] - slow.started_at.timestamp() < 75
     print(f"Warned {warning['at'] - slow.started_at.timestamp():.0f} s into 150: {warning['summary']}")
     assert slow.finish("first", "second") == "success"
     assert [call["event"] for call in slow.heard()] == ["warning", "recovery"]
-    take([next_healthy], "second", 100)
+    let_task_take([next_healthy], "second", 100)
     assert (next_healthy.finish(), next_healthy.heard()) == ("success", [])
 
 
@@ -67,14 +67,15 @@ def test_after_a_dozen_healthy_runs_a_slow_one_is_warned_of_early_and_the_next_h
 @pytest.mark.concurrent
 def test_a_learned_limit_catches_a_task_that_takes_five_times_as_long(airflow):
     usual = [airflow.trigger("learned") for _ in range(5)]
-    take(usual, "work", 10)
+    let_task_take(usual, "work", 10)
     assert [run.finish() for run in usual] == ["success"] * 5
     assert usual[0].sla()["reason"].startswith("learning")
 
     slow = airflow.trigger("learned")
     (miss,) = slow.wait_heard()
     usual_time = median((run.task("work").end - run.task("work").start).total_seconds() for run in usual)
-    assert (slow.finish("work"), slow.sla()["limit"] < 5 * usual_time) == ("success", True)
+    assert slow.finish("work") == "success"
+    assert slow.sla()["limit"] < 5 * usual_time
     assert re.search(r"Its limit, \w+, is percentile 95 of [45] runs, plus 25%", miss["summary"])
 
     # Airflow's own tables make up for a history that is lost.

@@ -126,7 +126,8 @@ def test_a_login_that_loses_its_rights_warns_and_then_tells_only_the_true_miss(
 
 def test_the_route_tells_what_is_hidden_from_what_is_not_there(stack, hide, ask):
     assert stack.trigger("linking").finish() == "success"
-    dags, assets = FindHiddenDags(("linking", "slow", "absent")), FindHiddenAssets(("linked", "fresh", "absent"))
+    dags = FindHiddenDags(("linking", "slow", "absent"))
+    assets = FindHiddenAssets(("linked", "fresh", "absent"))
     assert (ask(dags), ask(assets), ask(GetAsset("linked")).name) == ([], [], "linked")
     hide("linking")  # It writes to the asset `linked` through an alias.
     assert (ask(dags), ask(assets), ask(GetAsset("linked"))) == (["linking"], ["linked"], None)
@@ -135,7 +136,8 @@ def test_the_route_tells_what_is_hidden_from_what_is_not_there(stack, hide, ask)
 
 
 def test_an_ingress_that_answers_404_for_12_seconds_wakes_nobody(stack, start_monitor):
-    is_down, refused = threading.Event(), []
+    is_down = threading.Event()
+    refused = []
 
     class Ingress(BaseHTTPRequestHandler):
         def do_POST(self):
@@ -144,7 +146,8 @@ def test_an_ingress_that_answers_404_for_12_seconds_wakes_nobody(stack, start_mo
                 reply = httpx.Response(404, text="404 page not found")
                 refused.append(self.path)
             else:
-                url, headers = stack.url + self.path, dict(self.headers)
+                url = stack.url + self.path
+                headers = dict(self.headers)
                 reply = httpx.post(url, content=body, headers=headers, trust_env=False, timeout=60)
             self.send_response(reply.status_code)
             self.end_headers()
@@ -162,13 +165,15 @@ def test_an_ingress_that_answers_404_for_12_seconds_wakes_nobody(stack, start_mo
         is_down.clear()
         stack.wait_heard(name="behind_ingress late", event="miss")
         ingress.shutdown()
-    assert (len(refused) > 1, told_by(stack, "behind_ingress")) == (True, [("miss", "late")])
+    assert len(refused) > 1
+    assert told_by(stack, "behind_ingress") == [("miss", "late")]
     run.finish("work")
 
 
 @pytest.mark.parametrize("verifies", [True, False])
 def test_the_monitor_presents_airflows_own_client_certificate(stack, ask, monkeypatch, verifies):
-    authority, port = trustme.CA(), free_port()
+    authority = trustme.CA()
+    port = free_port()
     ca, server, certificate, key = (str(stack.home / f"{name}.pem") for name in ("ca", "server", "client", "key"))
     authority.cert_pem.write_to_path(ca)
     authority.issue_cert(LOOPBACK).private_key_and_cert_chain_pem.write_to_path(server)
@@ -207,7 +212,8 @@ def test_check_says_that_a_new_monitor_is_not_watching_and_names_base_url(stack,
     only_this = {"AIRFLOW__CORE__DAGS_FOLDER": str(folder)}
 
     before = stack.command("check", env=only_this | {"AIRFLOW__API__BASE_URL": ""})
-    assert (before.returncode, "FAIL  Airflow has not picked up monitor unseen" in before.stdout) == (1, True)
+    assert before.returncode == 1
+    assert "FAIL  Airflow has not picked up monitor unseen" in before.stdout
     assert "warn  `[api] base_url` gives no address" in before.stdout
     start_monitor("unseen")
 
@@ -221,7 +227,8 @@ def test_check_says_that_a_new_monitor_is_not_watching_and_names_base_url(stack,
     without_path = {"AIRFLOW_CONN_UNSEEN": json.dumps({"host": f"http://{LOOPBACK}:{port}", **LOGIN})}
     with another_api_server(stack, port, env=with_path):
         checked = stack.command("check", env=only_this | with_path | without_path)
-    assert (checked.returncode, "Fix: `[api] base_url` has the path /team" in checked.stdout) == (1, True)
+    assert checked.returncode == 1
+    assert "Fix: `[api] base_url` has the path /team" in checked.stdout
 
 
 @pytest.mark.parametrize("route", ["/dags/producer/dagRuns", "/dags/~/dagRuns"])

@@ -37,32 +37,38 @@ def test_the_reader_tells_what_happened(airflow):
     command = [sys.executable, airflow.home / "config" / "metadata_probe.py", run.dag_id, run.run_id]
     done = subprocess.run(command, env=airflow.env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
-    found, directly = json.loads(done.stdout.splitlines()[-1])
-    assert found == directly
+    answers, directly = json.loads(done.stdout.splitlines()[-1])
+    assert answers == directly
 
-    publish, others = run.task("publish"), ("described_consumer", "described_cron", "described_interval")
+    publish = run.task("publish")
+    untagged = ("described_consumer", "described_cron", "described_interval")
     times = publish.start.isoformat(), publish.end.isoformat()
-    assert (len(found["tasks"]), found["tasks"][-1]) == (4, ["publish", -1, "success", *times, True, None, None])
-    assert found["listed"] == [["described", ["contract"]], *([one, []] for one in others)]
-    assert (found["graph"], found["kinds"]) == ([["a", "b", "c"]] * 2, [["sla"], ["tidy"], ["wait"]])
-    assert found["cron"] == ["Asia/Tokyo", "2040-07-01T17:00:00+00:00", 24]
-    assert (found["interval"], found["unscheduled"]) == (5400, ["UTC", False, [], True, ""])
-    assert (found["runs"], found["run"][5]) == ([[run.run_id]] * 5, run.started_at.isoformat())
-    assert found["asset"] == [[["described", "publish"]], True, [False] * AIRFLOW_3]
-    assert found["events"] == [[found["last_update"], "described", run.run_id, True]]
-    assert found["linked"] == [
+    assert (len(answers["tasks"]), answers["tasks"][-1]) == (4, ["publish", -1, "success", *times, True, None, None])
+    assert answers["listed"] == [["described", ["contract"]], *([dag_id, []] for dag_id in untagged)]
+    assert (answers["graph"], answers["kinds"]) == ([["a", "b", "c"]] * 2, [["sla"], ["tidy"], ["wait"]])
+    assert answers["cron"] == ["Asia/Tokyo", "2040-07-01T17:00:00+00:00", 24]
+    assert (answers["interval"], answers["unscheduled"]) == (5400, ["UTC", False, [], True, ""])
+    assert (answers["runs"], answers["run"][5]) == ([[run.run_id]] * 5, run.started_at.isoformat())
+    assert answers["asset"] == [[["described", "publish"]], True, [False] * AIRFLOW_3]
+    assert answers["events"] == [[answers["last_update"], "described", run.run_id, True]]
+    assert answers["linked"] == [
         ["linked", [["linking", "write"]]],
         ["linked_source", [["linking", "declare"]]],
     ]
-    assert found["inputs"][1:] == [["linked"], ["linked_source"], []]
-    assert (found["inputs"][0], found["has_version"], found["fixed"]) == (["described"], True, [True, False, True])
-    assert found["triggers"] == [["linked_trigger", "plain", "linked_alias"], ["linking", "start", "linked_trigger"]]
-    assert found["other_dags"] == [
+    assert answers["inputs"][1:] == [["linked"], ["linked_source"], []]
+    assert answers["inputs"][0] == ["described"]
+    assert answers["has_version"] is True
+    assert answers["fixed"] == [True, False, True]
+    assert answers["triggers"] == [["linked_trigger", "plain", "linked_alias"], ["linking", "start", "linked_trigger"]]
+    assert answers["other_dags"] == [
         [["start", ["linked_trigger", None]]],
         [["plain", ["linked_alias", None]], ["wait", ["linking", ["write"]]]],
     ]
-    assert found["parents"] == ["linking"]
-    assert (found["absent"], found["nothing"], found["is_paused"], found["scheduler"]) == ([None] * 4, [], True, True)
+    assert answers["parents"] == ["linking"]
+    assert answers["absent"] == [None] * 4
+    assert answers["nothing"] == []
+    assert answers["is_paused"] is True
+    assert answers["scheduler"] is True
 
 
 def test_a_silence_of_a_name_outside_latin_1_is_looked_up_like_any_other(airflow):
@@ -101,7 +107,9 @@ def ask(url, login, password, *, token=None, dag_id="described"):
 @needs_route
 def test_a_token_is_renewed_and_a_refusal_gives_the_fix(airflow):
     airflow.wait_for_dag("described")
-    url, password, token = airflow.url, airflow.passwords["admin"], airflow.log_in("admin")
+    url = airflow.url
+    password = airflow.passwords["admin"]
+    token = airflow.log_in("admin")
     claims = jwt.decode(token, options={"verify_signature": False})
     expired = jwt.encode(
         claims | {"exp": claims["iat"] - 3600},
@@ -124,11 +132,13 @@ def test_a_token_is_renewed_and_a_refusal_gives_the_fix(airflow):
 @needs_route
 def test_a_busy_or_failing_gateway_gets_one_more_try(airflow):
     airflow.wait_for_dag("described")
-    statuses, token = [], airflow.log_in("admin")
+    statuses = []
+    token = airflow.log_in("admin")
 
     class Gateway(BaseHTTPRequestHandler):
         def do_POST(self):
-            body, headers = self.rfile.read(int(self.headers["Content-Length"])), dict(self.headers)
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            headers = dict(self.headers)
             forward = partial(httpx.post, airflow.url + self.path, content=body, headers=headers, trust_env=False)
             reply = httpx.Response(statuses.pop()) if statuses else forward(timeout=60)
             self.send_response(reply.status_code)
@@ -142,7 +152,8 @@ def test_a_busy_or_failing_gateway_gets_one_more_try(airflow):
 
     with ThreadingHTTPServer((LOOPBACK, 0), Gateway) as gateway:
         threading.Thread(target=gateway.serve_forever, daemon=True).start()
-        url, answers = f"http://{LOOPBACK}:{gateway.server_port}", []
+        url = f"http://{LOOPBACK}:{gateway.server_port}"
+        answers = []
         for failures in ([429], [502], [429, 429], [503, 503]):
             statuses[:] = failures
             answers.append(str(ask(url, None, token))[-11:])

@@ -72,7 +72,8 @@ def test_the_old_email_is_still_sent(airflow):
     run.wait("the mail", mails)
     assert run.finish("work") == "success"
     (mail,) = mails()
-    assert (mail["To"], run.run_id in mail.get_body(["html"]).get_content()) == ("a@example.com, b@example.com", True)
+    assert mail["To"] == "a@example.com, b@example.com"
+    assert run.run_id in mail.get_body(["html"]).get_content()
 
 
 def test_aip_57s_run_sla_time_limits_and_a_tasks_own_callback(airflow):

@@ -67,7 +67,7 @@ def test_each_broken_chain_gets_one_alert_with_its_cause_and_one_recovery(airflo
     for run in (slow, *(airflow.trigger(f"{kind}_ingest") for kind in ("failed", "paused", "broken"))):
         run.release("work")
     airflow.wait_heard(4, dag_id="chain_monitor", event="recovery")
-    monitor.wait("its record", lambda: sum(one["closed"] for one in monitor.record()["monitor"]["results"]) == 5)
+    monitor.wait("its record", lambda: sum(result["closed"] for result in monitor.record()["monitor"]["results"]) == 5)
     assert sorted(
         (call["name"], call["event"], call["incident_id"]) for call in airflow.heard(dag_id="chain_monitor")
     ) == [(kind, event, misses[kind]["incident_id"]) for kind in sorted(CAUSES) for event in ("miss", "recovery")]

@@ -69,8 +69,8 @@ def test_with_the_api_server_killed_there_is_one_warning_and_then_only_the_true_
     stack.start("api-server")
     stack.wait_heard(dag_id="api_monitor", event="miss")
     time.sleep(5)
-    told = [(call["event"], call["asset"], call["related"]) for call in stack.heard(dag_id="api_monitor")[1:]]
-    assert sorted(told) == [("miss", "orders", []), ("recovery", None, [])]
+    calls = [(call["event"], call["asset"], call["related"]) for call in stack.heard(dag_id="api_monitor")[1:]]
+    assert sorted(calls) == [("miss", "orders", []), ("recovery", None, [])]
 
 
 def test_an_open_incident_outlives_the_triggerer_and_the_monitors_run(stack, watching):
@@ -103,7 +103,8 @@ def test_a_damaged_variable_gives_one_warning_and_a_deleted_one_gives_none(stack
     (miss,) = stack.wait_heard(name="damaged")
     run.wait("its record", lambda: '"delivered"' in json.dumps(run.record()))
     readable = [stack.api("GET", f"/variables/{name}")["value"] for name in (key, key + SECRETS)]
-    assert (miss["key"], "t0ken" in values_in([readable[0], run.record()])) == ("t0ken", False)
+    assert miss["key"] == "t0ken"
+    assert "t0ken" not in values_in([readable[0], run.record()])
     assert readable[1] == "***" or not AIRFLOW_3  # Airflow 2 masks a Variable only in its UI.
 
     stack.kill("triggerer")
@@ -114,7 +115,8 @@ def test_a_damaged_variable_gives_one_warning_and_a_deleted_one_gives_none(stack
         assert "The stored state of monitor damaged_monitor cannot be read" in health.text
     stack.start("triggerer")
     warning, over = stack.wait_heard(2, name="damaged", reason="unverified")
-    assert ("state was damaged" in warning["summary"], over["incident_id"]) == (True, warning["incident_id"])
+    assert "state was damaged" in warning["summary"]
+    assert over["incident_id"] == warning["incident_id"]
 
     run.wait("its record", lambda: json.dumps(run.record()).count('"delivered"') >= 3)
     stack.kill("triggerer")

@@ -42,15 +42,16 @@ def test_a_sample_goes_through_every_callback_and_records_nothing(airflow):
 
 @pytest.mark.stress
 def test_of_two_late_runs_only_the_one_that_is_acknowledged_goes_quiet(airflow):
-    known, other = runs = [airflow.trigger("reminded") for _ in range(2)]
+    acknowledged, unacknowledged = runs = [airflow.trigger("reminded") for _ in range(2)]
     misses = [run.wait_heard()[0] for run in runs]
     done = airflow.command("silence", "reminded", "--until-recovered", "--incident", misses[0]["incident_id"])
     assert done.returncode == 0, done.stderr
     began = time.time() + 6
-    other.wait("two more reminders", lambda: sum(call["at"] > began for call in other.heard()) >= 2)
-    assert [call for call in known.heard() if call["at"] > began] == []
+    unacknowledged.wait("two more reminders", lambda: sum(call["at"] > began for call in unacknowledged.heard()) >= 2)
+    assert [call for call in acknowledged.heard() if call["at"] > began] == []
     refused = airflow.command("silence", "reminded", "--until-recovered", "--incident", "123")
-    assert (refused.returncode, "no open incident with that id" in refused.stderr) == (2, True)
+    assert refused.returncode == 2
+    assert "no open incident with that id" in refused.stderr
     assert [run.finish("work") for run in runs] == ["success"] * 2
 
 
@@ -73,4 +74,5 @@ def test_a_silence_ends_by_itself_and_mistakes_are_refused(airflow):
         "test-alert silenced --sla clos": "The nearest is 'close'",
     }.items():
         done = airflow.command(*arguments.split())
-        assert (done.returncode, fix in done.stderr) == (2, True), done.stderr
+        assert done.returncode == 2, done.stderr
+        assert fix in done.stderr, done.stderr

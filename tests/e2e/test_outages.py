@@ -47,7 +47,8 @@ def test_on_its_default_settings_a_watcher_holds_up_no_run_and_notices_that_no_t
     airflow = own_airflow()
     airflow.deploy(DEPLOYED / "in_the_way.py")
     first, second = (airflow.trigger("one_at_a_time") for _ in range(2))
-    first.wait_task("work", "running"), first.wait("a failed attempt", lambda: "KeyError" in str(first.record()))
+    first.wait_task("work", "running")
+    first.wait("a failed attempt", lambda: "KeyError" in str(first.record()))
     assert first.finish("work") == "success"
     assert second.started_at - first.task("work").end < timedelta(minutes=1)
     (airflow.home / "one_at_a_time.fixed").touch()
@@ -69,12 +70,15 @@ def test_with_no_connection_a_timeout_is_still_one_miss_and_unseen_work_is_unver
     airflow.deploy(DEPLOYED / "in_the_way.py")
     airflow.wait_for_dag("ends_unwatched")
     timed_out, in_time = airflow.trigger("timed_out"), airflow.trigger("failing_fast")
-    in_time.release("work"), in_time.wait_task("sla", "success"), in_time.release("other", fail=True)
+    in_time.release("work")
+    in_time.wait_task("sla", "success")
+    in_time.release("other", fail=True)
     timed_out.wait_heard(2)
     unseen = airflow.trigger("ends_unwatched", dated=False)
     deadline = unseen.wait_watched()
     airflow.kill("triggerer")
-    unseen.release("work"), sleep_until(deadline, plus=3)
+    unseen.release("work")
+    sleep_until(deadline, plus=3)
     airflow.start("triggerer")
     assert (unseen.finish(), [call["reason"] for call in unseen.heard()]) == ("success", ["unverified"])
     assert ([call["reason"] for call in timed_out.heard()], in_time.heard()) == (["failed"] * 2, [])
@@ -103,5 +107,6 @@ def test_check_names_a_queue_that_no_triggerer_takes(own_airflow):
     run.wait_task("sla", "deferred")
     time.sleep(16)
     check = airflow.command("check")
-    assert (check.returncode, "FAIL  No triggerer takes the triggers of queue default" in check.stdout) == (1, True)
+    assert check.returncode == 1
+    assert "FAIL  No triggerer takes the triggers of queue default" in check.stdout
     assert "airflow triggerer --queues default" in check.stdout

@@ -19,7 +19,8 @@ pytestmark = [pytest.mark.stress, pytest.mark.skipif(VERSION < (3, 3), reason="i
 def test_1000_predicting_watchers_cost_at_most_twice_the_cpu_and_delay_no_alert():
     days = [datetime(2026, 1, 1, tzinfo=timezone.utc) + timedelta(days=day) for day in range(40)]
     times = {"load": TaskTimes(1, 60, 59), "report": TaskTimes(61, 90, 29)}
-    history, costs = dump_history([PastRun(str(day), day, day, times) for day in days]), {}
+    history = dump_history([PastRun(str(day), day, day, times) for day in days])
+    costs = {}
     with Arena() as arena:
         arena.deploy(DEPLOYED / "fleet.py")
         arena.boot()

@@ -59,19 +59,15 @@ def test_the_report_in_every_format(airflow):
         for sla in (("quick", "met", 0), (NASTY, "missed", 1), ("whole", whole, 0))
     ]
     quick = late.sla()
-    assert (rows[0]["dag_id"], rows[0]["deadline"], rows[0]["finished_at"]) == (
-        "reported",
-        quick["deadline"],
-        quick["finished_at"],
-    )
+    assert rows[0]["dag_id"] == "reported"
+    assert rows[0]["deadline"] == quick["deadline"]
+    assert rows[0]["finished_at"] == quick["finished_at"]
     assert -3600 < rows[0]["lateness_seconds"] < 0
 
     cells = list(csv.DictReader(io.StringIO(report("csv"))))
-    assert (len(cells), cells[1]["name"], float(cells[0]["lateness_seconds"])) == (
-        6,
-        f"'{NASTY}",
-        rows[0]["lateness_seconds"],
-    )
+    assert len(cells) == 6
+    assert cells[1]["name"] == f"'{NASTY}"
+    assert float(cells[0]["lateness_seconds"]) == rows[0]["lateness_seconds"]
 
     table = report("table")
     assert "\x1b" not in table
@@ -87,7 +83,9 @@ def test_the_report_in_every_format(airflow):
     assert page.index("to broken: ValueError") < page.index("is still running at task stuck") < page.index("<svg")
 
     typo = airflow.command("report", "--dag-id", "Reportd")
-    assert (typo.returncode, typo.stdout, "The nearest is 'reported'" in typo.stderr) == (2, "", True)
+    assert typo.returncode == 2
+    assert typo.stdout == ""
+    assert "The nearest is 'reported'" in typo.stderr
     assert [run.finish("stuck") for run in (late, killed, corrupt)] == ["success", "failed", "failed"]
 
 
@@ -102,11 +100,9 @@ def test_check_names_each_hazard_with_its_fix(airflow):
 
     shutil.copy(Path(__file__).with_name("dags") / "faults.py", folder)
     healthy = airflow.command("check", env=only_these)
-    assert (healthy.returncode, {line[:2] for line in healthy.stdout.splitlines()}, "monitor" in healthy.stdout) == (
-        0,
-        {"ok"},
-        False,
-    ), healthy.stdout
+    assert healthy.returncode == 0, healthy.stdout
+    assert {line[:2] for line in healthy.stdout.splitlines()} == {"ok"}, healthy.stdout
+    assert "monitor" not in healthy.stdout, healthy.stdout
 
     shutil.copy(source, folder)
     run = airflow.trigger("long_sla")

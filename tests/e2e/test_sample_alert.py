@@ -26,12 +26,13 @@ def test_a_triggerer_callback_takes_the_triggerers_route_unless_the_triggerer_ca
         proxy = {"http_proxy": airflow.listeners.webhook_url, "no_proxy": "", "NO_PROXY": ""}
         done = airflow.command("test-alert", "proxied", env=proxy | {"AIRFLOW__CORE__DAGS_FOLDER": str(folder)})
 
-    found = [(line[:4], "by the triggerer's route" in line) for line in done.stdout.splitlines()]
+    results = [(line[:4], "by the triggerer's route" in line) for line in done.stdout.splitlines()]
     has_async_notifiers = VERSION >= (3, 1)
-    assert found == [
+    assert results == [
         ("FAIL", True) if has_async_notifiers else ("sent", False),
         ("FAIL", True),
         ("sent", False),
         ("sent", has_async_notifiers),
     ], done.stdout + done.stderr
-    assert (done.returncode, "sample miss" in [post["text"] for post in airflow.listeners.posts]) == (1, True)
+    assert done.returncode == 1
+    assert "sample miss" in [post["text"] for post in airflow.listeners.posts]

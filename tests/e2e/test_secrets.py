@@ -27,17 +27,20 @@ def test_no_planted_secret_is_in_an_xcom_a_log_a_report_or_the_page(airflow):
     run = airflow.trigger("leaky")
     run.release("work", fail=True)
     assert run.finish() == "failed"
-    errors = [one["error"] for one in run.sla()["alerts"][0]["deliveries"]]
+    errors = [delivery["error"] for delivery in run.sla()["alerts"][0]["deliveries"]]
     assert errors == ["PermissionError", "HTTPError (status 403)", "HTTPStatusError (status 403)", "ValueError"]
 
-    run.release("work"), run.clear("work")
+    run.release("work")
+    run.clear("work")
     run.wait("the repair", lambda: run.state == "success")
     later = airflow.trigger("leaky")
     assert (later.finish("work"), [call["has_token"] for call in run.heard()]) == ("success", [True])
     assert later.record("closer")["repaired"] and later.record()["inherited"]
 
     xcoms = airflow.sql("SELECT value FROM xcom WHERE dag_id = 'leaky'")
-    places = {"XComs": "".join(bytes(one).decode() if isinstance(one, memoryview) else str(one) for (one,) in xcoms)}
+    places = {
+        "XComs": "".join(bytes(value).decode() if isinstance(value, memoryview) else str(value) for (value,) in xcoms)
+    }
     for file in airflow.home.rglob("*.log"):
         text = file.read_text(errors="replace")
         # Airflow 3.0 prints all that any task asks of it, its trigger's arguments included. See docs/operations.md.

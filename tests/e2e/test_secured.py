@@ -24,17 +24,16 @@ TEAM_monitor = monitor("TEAM_monitor", own, conn_id="secure", on_sla_miss_callba
 
 def test_each_teams_monitor_reads_over_https_and_keeps_its_state():
     with Deployment({"core.multi_team": True}) as airflow:
-        authority, port, files = (
-            trustme.CA(),
-            free_port(),
-            {one: airflow.home / f"{one}.pem" for one in ("ca", "server")},
-        )
+        authority = trustme.CA()
+        port = free_port()
+        files = {name: airflow.home / f"{name}.pem" for name in ("ca", "server")}
         authority.cert_pem.write_to_path(files["ca"])
         authority.issue_cert(LOOPBACK).private_key_and_cert_chain_pem.write_to_path(files["server"])
         url = f"https://{LOOPBACK}:{port}/airflow"
         login = {"login": "admin", "password": airflow.passwords["admin"], "extra": {"verify": str(files["ca"])}}
         airflow.extra_env["AIRFLOW_CONN_SECURE"] = json.dumps({"conn_type": "http", "host": url, **login})
-        bundles, kind = [], "airflow.dag_processing.bundles.local.LocalDagBundle"
+        bundles = []
+        kind = "airflow.dag_processing.bundles.local.LocalDagBundle"
         for team in TEAMS:
             (folder := airflow.home / team).mkdir()
             (folder / "monitor.py").write_text(MONITOR.replace("TEAM", team))

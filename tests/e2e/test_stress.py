@@ -29,7 +29,9 @@ def test_each_snippet_in_the_docs_reports_a_failed_run(airflow):
         watcher = "sla_watcher" if "add_sla_watcher" in code else "sla"
         run.finish()
         record = run.record(watcher)
-        statuses = {one["status"] for sla in record["slas"] for alert in sla["alerts"] for one in alert["deliveries"]}
+        statuses = {
+            delivery["status"] for sla in record["slas"] for alert in sla["alerts"] for delivery in alert["deliveries"]
+        }
         # A run before a day off leaves its deadline to the next day's run.
         due_in = instant(record["slas"][0]["deadline"] or record["run"]["started_at"]) - instant(
             record["run"]["scheduled_start"]
@@ -46,9 +48,10 @@ def test_each_documented_command(airflow):
     folder = airflow.home / "documented"
     folder.mkdir()
     shutil.copy(airflow.dags / "sla_run_start.py", folder)
-    env, silence_id = airflow.env | {"AIRFLOW__CORE__DAGS_FOLDER": str(folder)}, ""
+    env = airflow.env | {"AIRFLOW__CORE__DAGS_FOLDER": str(folder)}
+    silence_id = ""
     (airflow.home / "finance.yaml").write_text("sla: [{dag: sla_run_start, within: 1h}]")
-    pages = [one for one in sorted(ROOT.glob("docs/*.md")) if one.stem != "tutorial"]  # That has a test of its own.
+    pages = [page for page in sorted(ROOT.glob("docs/*.md")) if page.stem != "tutorial"]  # That has a test of its own.
     for line in (line for page in pages for code in snippets(page, "sh") for line in code.splitlines()):
         command = line.replace("--end ID", f"--end {silence_id}")
         done = subprocess.run(command, shell=True, env=env, cwd=airflow.home, capture_output=True, text=True)

@@ -114,7 +114,8 @@ def test_one_file_is_broken_one_edited_and_one_deleted_and_a_backtest_agrees(air
             ),
         )
     time.sleep(20)
-    began, in_time = datetime.now(timezone.utc), airflow.trigger("broken_work")
+    began = datetime.now(timezone.utc)
+    in_time = airflow.trigger("broken_work")
     in_time.finish("work")
     runs = {team: airflow.trigger(f"{team}_work") for team in files}
     misses = {team: run.wait_heard(event="miss")[0] for team, run in runs.items()}
@@ -126,7 +127,8 @@ def test_one_file_is_broken_one_edited_and_one_deleted_and_a_backtest_agrees(air
     edited_at = time.time()
 
     (reminder,) = runs["edited"].wait_heard(reminder=1)
-    assert (reminder["incident_id"], reminder["at"] - edited_at < 120) == (misses["edited"]["incident_id"], True)
+    assert reminder["incident_id"] == misses["edited"]["incident_id"]
+    assert reminder["at"] - edited_at < 120
     (warning,) = airflow.wait_heard(dag_id="sla_broken", event="warning")
     assert re.search(r"last good SLAs. broken.yaml: Entry 1 of sla .*withn", warning["summary"])
     # Airflow takes a DAG for deleted once a parse that is 50 s later than its last has not found it.
@@ -140,19 +142,20 @@ def test_one_file_is_broken_one_edited_and_one_deleted_and_a_backtest_agrees(air
     assert later.finish("work") == "success"
     assert len(airflow.heard(dag_id="sla_broken", event="warning")) == 1
 
-    (only := airflow.home / "only_teams").mkdir()
-    (only / "teams.py").write_text(LOADER)
-    (only / "skipped.py").write_text("from sla_triggers import load_monitors\nload_monitors('slas')  # DAGs")
-    checked = airflow.command("check", env={"AIRFLOW__CORE__DAGS_FOLDER": str(only)})
-    assert (checked.returncode, "sla_broken does not load. broken.yaml" in checked.stdout) == (1, True)
+    (dags_folder := airflow.home / "only_teams").mkdir()
+    (dags_folder / "teams.py").write_text(LOADER)
+    (dags_folder / "skipped.py").write_text("from sla_triggers import load_monitors\nload_monitors('slas')  # DAGs")
+    checked = airflow.command("check", env={"AIRFLOW__CORE__DAGS_FOLDER": str(dags_folder)})
+    assert checked.returncode == 1
+    assert "sla_broken does not load. broken.yaml" in checked.stdout
     assert 'skipped.py, because it lacks the word "airflow"' in checked.stdout
 
-    sent = [(one["run_id"], instant(one["deadline"])) for one in airflow.heard(dag_id="broken_work", event="miss")]
+    sent = [(call["run_id"], instant(call["deadline"])) for call in airflow.heard(dag_id="broken_work", event="miss")]
     for reader in [[], ["--conn-id", "airflow_api"]][: 1 + AIRFLOW_3]:
         arguments = airflow.home / "original.yaml", "--since", began.isoformat(), "--output", "json", *reader
         done = airflow.command("backtest", *map(str, arguments))
         assert done.returncode == 0, done.stderr
-        assert [(one["run_id"], instant(one["deadline"])) for one in json.loads(done.stdout)] == sent
+        assert [(message["run_id"], instant(message["deadline"])) for message in json.loads(done.stdout)] == sent
     assert len(sent) == 2
     for team in ("edited", "deleted"):
         runs[team].finish("work")
@@ -168,7 +171,9 @@ def test_the_tutorial(airflow):
     secrets = {"AIRFLOW_URL": airflow.url, "AIRFLOW_USER": "admin", "AIRFLOW_PASSWORD": airflow.passwords["admin"]}
     env = airflow.env | secrets | {"SLACK_WEBHOOK_URL": f"{airflow.listeners.webhook_url}/hook"}
     env = {
-        name: one for name, one in env.items() if name not in ("AIRFLOW_CONN_AIRFLOW_API", "AIRFLOW_CONN_SLACK_DEFAULT")
+        name: value
+        for name, value in env.items()
+        if name not in ("AIRFLOW_CONN_AIRFLOW_API", "AIRFLOW_CONN_SLACK_DEFAULT")
     }
     env["AIRFLOW__CORE__DAGS_FOLDER"] = str(airflow.home / "tutorial" / "dags")
     (folder := airflow.home / "tutorial" / "dags").mkdir(parents=True)
@@ -179,12 +184,13 @@ def test_the_tutorial(airflow):
         done = subprocess.run(["bash", "-e", "-c", step], env=env, cwd=folder.parent, capture_output=True, text=True)
         print(f"$ {step}{done.stdout}")
         assert done.returncode == 0, done.stdout + done.stderr[-2000:]
-    assert any("This is a test" in one["text"] and "nightly" in one["text"] for one in airflow.listeners.posts)
+    assert any("This is a test" in post["text"] and "nightly" in post["text"] for post in airflow.listeners.posts)
 
 
 @pytest.mark.skipif(not AIRFLOW_3, reason="the API needs Airflow 3")
 def test_periods_end_where_their_day_or_month_does(airflow):
-    march, tiny = datetime(2026, 3, 1, tzinfo=timezone.utc), timedelta(microseconds=1)
+    march = datetime(2026, 3, 1, tzinfo=timezone.utc)
+    tiny = timedelta(microseconds=1)
     deadlines = [
         march - tiny,
         march,
@@ -194,14 +200,16 @@ def test_periods_end_where_their_day_or_month_does(airflow):
     ]
     runs = [airflow.trigger("long_sla") for _ in deadlines]
     for number, (run, deadline) in enumerate(zip(runs, deadlines, strict=True)):
-        run.wait_watched(), run.finish("work")
+        run.wait_watched()
+        run.finish("work")
         record = run.record()
         backdated = {"deadline": deadline.isoformat(), "finished_at": deadline.isoformat(), "finish_is_exact": True}
         record["slas"][0] |= backdated | {"outcome": "missed" if number % 2 else "met"}
         airflow.set_record(run, json.dumps(record))
 
     def get(path, **query):
-        headers, url = {"Cookie": f"_token={airflow.log_in('admin')}"}, f"{airflow.url}/sla-triggers{path}"
+        headers = {"Cookie": f"_token={airflow.log_in('admin')}"}
+        url = f"{airflow.url}/sla-triggers{path}"
         return httpx.get(url, params=query, headers=headers, trust_env=False, timeout=60).raise_for_status()
 
     stored = """
@@ -228,7 +236,7 @@ def test_periods_end_where_their_day_or_month_does(airflow):
         "--output",
         "json",
     )
-    assert [(one["month"], one["met"], one["missed"]) for one in json.loads(by_month.stdout)] == [
+    assert [(row["month"], row["met"], row["missed"]) for row in json.loads(by_month.stdout)] == [
         ("2026-02", 1, 0),
         ("2026-03", 1, 2),
         ("2026-04", 1, 0),

@@ -29,8 +29,8 @@ def finance_run(airflow):
     monitor.wait("a failed delivery", lambda: '"error": "ValueError"' in json.dumps(monitor.record()))
     yield late_and_undelivered(run)
     airflow.stop_monitor("page_monitor")
-    for each in (run, payroll):
-        each.mark("success")
+    for late_run in (run, payroll):
+        late_run.mark("success")
 
 
 @pytest.fixture(scope="module")
@@ -57,9 +57,11 @@ def test_the_page_needs_a_login_and_shows_only_readable_dags(airflow, finance_ru
     assert [get("/dags/payroll", token).status_code for token in (admin, finance)] == [200, 403]
     assert "payroll" not in get("/dags/finance_close", admin).text
     without_xcoms = airflow.log_in("payroll")
-    assert ("payroll" in get("/", without_xcoms).text, get("/dags/payroll", without_xcoms).status_code) == (False, 403)
+    assert "payroll" not in get("/", without_xcoms).text
+    assert get("/dags/payroll", without_xcoms).status_code == 403
     assert [
-        get(f"/?view=slas&{one}", admin).status_code for one in ("since=30", "since=yesterday", "until=9999-12-31")
+        get(f"/?view=slas&{period}", admin).status_code
+        for period in ("since=30", "since=yesterday", "until=9999-12-31")
     ] == [400, 200, 200]
 
     for view in ("/", "/?view=slas", "/?q=payroll", "/?view=sla&dag=payroll&name=whole"):
@@ -107,7 +109,9 @@ def test_the_page_inside_airflows_own(airflow, finance_run, browser):
 def test_each_view_against_the_database_on_a_phone_in_tokyo(airflow, finance_run, browser):
     context = browser.new_context(viewport={"width": 380, "height": 700}, timezone_id="Asia/Tokyo", locale="en-GB")
     context.add_cookies([{"name": "_token", "value": airflow.log_in("finance"), "url": airflow.url}])
-    page, asked, errors = context.new_page(), [], []
+    page = context.new_page()
+    asked = []
+    errors = []
     page.on("request", lambda request: asked.append(request.url))
     page.on("pageerror", errors.append)
     quick, _, whole = finance_run.record()["slas"]

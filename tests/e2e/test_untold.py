@@ -25,7 +25,7 @@ def test_a_failure_names_its_root_and_the_next_watcher_closes_it_after_the_repai
     run.wait("the repair", lambda: run.state == "success")
     assert run.heard(event="recovery") == []
     later = [airflow.trigger("repaired_late") for _ in range(2)]
-    assert [one.finish("root") for one in later] == ["success"] * 2
+    assert [later_run.finish("root") for later_run in later] == ["success"] * 2
     recoveries = run.heard(event="recovery")
     assert sorted((call["who"], call["incident_id"]) for call in recoveries) == [
         (who, miss["incident_id"]) for who in ("pager", "team")
@@ -57,13 +57,15 @@ def test_redeliver_sends_the_miss_and_then_its_recovery_with_their_own_ids(airfl
         f"{run.run_id} {event} {alert['alert_id']} ops"
         for event, alert in zip(("miss", "recovery"), alerts, strict=True)
     ]
-    assert ({one["status"] for alert in alerts for one in alert["deliveries"]}, len(run.heard())) == ({"delivered"}, 1)
+    assert {delivery["status"] for alert in alerts for delivery in alert["deliveries"]} == {"delivered"}
+    assert len(run.heard()) == 1
 
 
 @pytest.mark.smoke
 def test_the_other_slas_stay_watched_while_the_watcher_waits_for_a_worker(airflow):
     run = airflow.trigger("stands_by")
-    run.wait_watched(), run.wait_task("work", "deferred")
+    run.wait_watched()
+    run.wait_task("work", "deferred")
     airflow.set_paused("stands_by", True)
     run.wait_heard(who="pager")
     run.wait("its record", lambda: '"delivered"' in json.dumps(run.record()))
@@ -102,8 +104,8 @@ def test_a_looped_task_is_not_finished_after_its_first_pass(airflow):
     assert sorted((call["event"], call["name"]) for call in run.heard()) == [
         (event, name) for event in ("miss", "recovery") for name in ("own", "shared")
     ]
-    found = airflow.command("report", "--dag-id", "looping", "--output", "json")
-    assert [row["outcome"] for row in json.loads(found.stdout)] == ["missed"] * 2
+    report = airflow.command("report", "--dag-id", "looping", "--output", "json")
+    assert [row["outcome"] for row in json.loads(report.stdout)] == ["missed"] * 2
 
 
 @pytest.mark.smoke

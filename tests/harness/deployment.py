@@ -139,8 +139,13 @@ class Deployment(LocalAirflow):
 
     def boot(self):
         if AIRFLOW_3:
-            own_api = {"conn_type": "http", "host": self.url, "login": "admin", "password": self.passwords["admin"]}
-            self.extra_env["AIRFLOW_CONN_AIRFLOW_API"] = json.dumps(own_api)
+            api_connection = {
+                "conn_type": "http",
+                "host": self.url,
+                "login": "admin",
+                "password": self.passwords["admin"],
+            }
+            self.extra_env["AIRFLOW_CONN_AIRFLOW_API"] = json.dumps(api_connection)
         self.create_database()
         if not self.server:
             self._never_reuse_trigger_ids()
@@ -199,11 +204,15 @@ class Deployment(LocalAirflow):
 
     def set_record(self, run, value):
         """Overwrite a watcher's record."""
-        table, own = "xcom", "run_id = :run"
+        table = "xcom"
+        of_this_run = "run_id = :run"
         if VERSION >= (3, 4):
-            table, own = "xcom_v2", "task_instance_id IN (SELECT id FROM task_instance WHERE run_id = :run)"
+            table = "xcom_v2"
+            of_this_run = "task_instance_id IN (SELECT id FROM task_instance WHERE run_id = :run)"
         self.sql(
-            f"UPDATE {table} SET value = :value WHERE {own} AND {table}.key = 'sla_report'", value=value, run=run.run_id
+            f"UPDATE {table} SET value = :value WHERE {of_this_run} AND {table}.key = 'sla_report'",
+            value=value,
+            run=run.run_id,
         )
 
     def command(self, *arguments, env=None):

@@ -30,7 +30,8 @@ def check_the_route(airflow, token, readable, hidden):
         return httpx.post(url, content=body, headers=headers, trust_env=False, timeout=60)
 
     hidden.wait_task("work", "running")
-    admin, (dag_id, run_id) = airflow.log_in("admin"), (hidden.dag_id, hidden.run_id)
+    admin = airflow.log_in("admin")
+    (dag_id, run_id) = (hidden.dag_id, hidden.run_id)
     since = hidden.started_at - timedelta(seconds=1)
     lists = [ListDags(), ListAssets(), ListRunChanges(since), ListTaskChanges(since), ListEvents(since=since)]
     by_name = [
@@ -42,10 +43,12 @@ def check_the_route(airflow, token, readable, hidden):
         ListRunsSince(dag_id, since),
     ]
     for query in lists:
-        told = [dag_id in post(encode_queries([query]), one).raise_for_status().text for one in (admin, token)]
-        assert told == [True, False], query
+        is_disclosed = [
+            dag_id in post(encode_queries([query]), user).raise_for_status().text for user in (admin, token)
+        ]
+        assert is_disclosed == [True, False], query
     full, limited = (decode_answers(by_name, post(encode_queries(by_name), user).content)[0] for user in (admin, token))
-    assert all(getattr(one, "items", one) for one in full)
+    assert all(getattr(answer, "items", answer) for answer in full)
     assert limited == [None, None, None, Page([]), Page([]), Page([])]
     full, limited = (decode_answers(lists, post(encode_queries(lists), user).content)[0][0] for user in (admin, token))
     assert (full.is_partial, limited.is_partial, limited.total) == (False, True, len(limited.items))
@@ -53,7 +56,8 @@ def check_the_route(airflow, token, readable, hidden):
 
     for signed_out in (None, "not.a.token"):
         reply = post(encode_queries(lists), signed_out)
-        assert (reply.status_code in (401, 403), "answers" in reply.text) == (True, False)
+        assert reply.status_code in (401, 403)
+        assert "answers" not in reply.text
     for body, status, why in (
         (b"not json", 422, "malformed"),
         (b"[" * 60_000, 422, "not a request"),
@@ -64,5 +68,6 @@ def check_the_route(airflow, token, readable, hidden):
         (b" " * 300_000, 413, "at most 256,000 bytes"),
     ):
         reply = post(body, admin)
-        assert (reply.status_code, why in reply.text) == (status, True), reply.text
+        assert reply.status_code == status, reply.text
+        assert why in reply.text, reply.text
     assert hidden.finish("work") == "success"

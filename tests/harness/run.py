@@ -21,7 +21,9 @@ def sleep_until(moment, plus=0):
 
 class RunHandle:
     def __init__(self, airflow, dag_id, run_id):
-        self.airflow, self.dag_id, self.run_id = airflow, dag_id, run_id
+        self.airflow = airflow
+        self.dag_id = dag_id
+        self.run_id = run_id
         self._watcher = "sla_monitor" if dag_id.endswith("monitor") else "sla"
         self._path = f"/dags/{dag_id}/dagRuns/{quote(run_id, safe='')}"
 
@@ -104,7 +106,7 @@ class RunHandle:
         text = "".join(file.read_text() for file in sorted(folder.glob("*.log")))
         return text.replace('\\"', '"')
 
-    def clear(self, task_id=None, *others):
+    def clear(self, task_id=None, *more_task_ids):
         """Clear some tasks, or the whole run."""
         if task_id is None:
             assert self.airflow.api("POST", f"{self._path}/clear", {"dry_run": False})
@@ -113,7 +115,12 @@ class RunHandle:
             where = ["-s", date, "-e", date, "-S", str(self.airflow.dags / "faults.py")]
             self.airflow.run("tasks", "clear", self.dag_id, "--yes", "-t", f"^{task_id}$", *where)
         else:
-            body = {"dry_run": False, "dag_run_id": self.run_id, "task_ids": [task_id, *others], "only_failed": False}
+            body = {
+                "dry_run": False,
+                "dag_run_id": self.run_id,
+                "task_ids": [task_id, *more_task_ids],
+                "only_failed": False,
+            }
             assert self.airflow.api("POST", f"/dags/{self.dag_id}/clearTaskInstances", body | {"reset_dag_runs": True})
         if VERSION == (3, 0):  # It leaves a running task restarting until that is cleared again.
             for (stuck,) in self._select("task_id", "task_instance", "AND state = 'restarting'"):

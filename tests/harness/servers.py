@@ -27,10 +27,10 @@ def wanted_database():
 
 def postgres_bin():
     """Return PostgreSQL's folder of programs, or None. SLA_TEST_DATABASE=sqlite or mysql hides it."""
-    found = [shutil.which("initdb"), *sorted(glob.glob("/usr/lib/postgresql/*/bin/initdb"), reverse=True)]
+    candidates = [shutil.which("initdb"), *sorted(glob.glob("/usr/lib/postgresql/*/bin/initdb"), reverse=True)]
     if wanted_database() != "postgres":
         return None
-    return next((Path(path).resolve().parent for path in found if path), None)
+    return next((Path(path).resolve().parent for path in candidates if path), None)
 
 
 class Postgres:
@@ -118,16 +118,16 @@ class Listeners:
     """An SMTP server, a Slack-style webhook and a StatsD listener, each keeping what it receives."""
 
     def __init__(self):
-        self.mails, self.posts, self.metrics = [], [], []
+        self.mails = []
+        self.posts = []
+        self.metrics = []
         self.webhook_status = 200
         listeners = self
 
         class Webhook(BaseHTTPRequestHandler):
             def do_POST(self):
-                post, status = (
-                    json.loads(self.rfile.read(int(self.headers["Content-Length"]))),
-                    403 if self.path.startswith("/refused") else listeners.webhook_status,
-                )
+                post = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                status = 403 if self.path.startswith("/refused") else listeners.webhook_status
                 listeners.posts += [post] if status == 200 else []
                 self.send_response(status)
                 self.send_header("Content-Length", "2")

@@ -22,17 +22,23 @@ class StandIn(ThreadingHTTPServer):
 
     def __init__(self, folder, monkeypatch):
         super().__init__((LOOPBACK, 0), _Handler)
-        authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        authority = trustme.CA()
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         authority.issue_cert(LOOPBACK).configure_cert(context)
         self.socket = context.wrap_socket(self.socket, server_side=True)
-        self.ca_file, self.host = str(folder / "ca.pem"), f"{LOOPBACK}:{self.server_port}"
+        self.ca_file = str(folder / "ca.pem")
+        self.host = f"{LOOPBACK}:{self.server_port}"
         authority.cert_pem.write_to_path(self.ca_file)
-        self.url, self.token, self.requests = f"https://{self.host}", None, []
+        self.url = f"https://{self.host}"
+        self.token = None
+        self.requests = []
         #: If set, every request gets this status, as from an ingress with nothing behind it.
         self.status = None
         #: The replies of the route to come. After them it answers True.
         self.replies = []
-        self._numbers, self._monkeypatch, self.client = itertools.count(), monkeypatch, route_client.RouteClient("api")
+        self._numbers = itertools.count()
+        self._monkeypatch = monkeypatch
+        self.client = route_client.RouteClient("api")
 
     def new_token(self):
         self.token = f"token{next(self._numbers)}"
@@ -54,9 +60,11 @@ class StandIn(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        server, body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
+        server = self.server
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
         server.requests.append((self.path, self.headers, body))
-        form, authorization = parse_qs(body), self.headers.get("Authorization", "")
+        form = parse_qs(body)
+        authorization = self.headers.get("Authorization", "")
         if server.status:
             self._answer({}, server.status)
         elif self.path.endswith("/reader/v1") and authorization == f"Bearer {server.token}":

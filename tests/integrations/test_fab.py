@@ -39,7 +39,8 @@ def airflow(request):
     airflow.deploy(DEPLOYED / "on_the_page.py")
     airflow.write_dag("narrow", MONITORS)
     airflow.boot()
-    airflow.wait_for_dag("described"), airflow.wait_for_dag("page_monitor")
+    airflow.wait_for_dag("described")
+    airflow.wait_for_dag("page_monitor")
     airflow.run("sync-perm", "--include-dags")
     airflow.run("roles", "create", "one_dag", "shop")
 
@@ -57,7 +58,7 @@ def airflow(request):
             "shop", "can_read", "DAG:orders", "DAG:mart", "DAG Runs", "Task Instances", "XComs", "Website", "Plugins"
         ),
         allow("shop", "can_edit", "DAG:orders", "DAG Runs"),
-        *(create(*one) for one in USERS.items()),
+        *(create(*user_and_role) for user_and_role in USERS.items()),
     ]
     for command in commands:
         airflow.run(*command)
@@ -75,7 +76,8 @@ def late(airflow):
     """A run that is late in its first task, and an asset that is stale because a DAG upstream is paused."""
     run = airflow.trigger("orders")
     airflow.start_monitor("page_monitor")
-    run.wait_heard(), airflow.wait_heard(name="fresh", event="miss")
+    run.wait_heard()
+    airflow.wait_heard(name="fresh", event="miss")
     return run
 
 
@@ -108,7 +110,8 @@ def test_a_user_of_one_dag_learns_nothing_of_another(airflow):
     check_the_route(airflow, airflow.log_in("reader"), "described", airflow.trigger("undisclosed"))
     airflow.start_monitor("narrow_monitor")
     (warning,) = airflow.wait_heard(name="narrow")
-    assert (warning["reason"], "may not read all DAGs" in warning["summary"]) == ("unverified", True)
+    assert warning["reason"] == "unverified"
+    assert "may not read all DAGs" in warning["summary"]
     assert "undisclosed" not in json.dumps(warning)
 
 
@@ -119,9 +122,10 @@ def test_a_wrong_password_is_told_and_then_not_tried_again(airflow):
     assert "cannot log in as viewer" in warning["summary"]
     assert airflow.sql("SELECT fail_login_count FROM ab_user WHERE username = 'viewer'") == [(1,)]
     (monitor,) = (
-        one for one in call(airflow, "admin", "GET", "/health").json()["monitors"] if "locked" in one["dag_id"]
+        row for row in call(airflow, "admin", "GET", "/health").json()["monitors"] if "locked" in row["dag_id"]
     )
-    assert (monitor["last_look"], "cannot log in as viewer" in monitor["warnings"][0]) == (None, True)
+    assert monitor["last_look"] is None
+    assert "cannot log in as viewer" in monitor["warnings"][0]
 
 
 def test_who_may_change_what(airflow, late):
@@ -133,16 +137,16 @@ def test_who_may_change_what(airflow, late):
         call(airflow, "admin", "POST", "/silences", silence, **other_site),
         call(airflow, "admin", "POST", "/silences", silence, **{"Sec-Fetch-Site": "same-site"}),
         *(
-            call(airflow, "shop", "POST", "/silences", silence | {"target": one})
-            for one in ("ord*", "mart", "board_pack", "absent")
+            call(airflow, "shop", "POST", "/silences", silence | {"target": target})
+            for target in ("ord*", "mart", "board_pack", "absent")
         ),
         *(
-            call(airflow, "admin", "POST", "/silences", silence | one)
-            for one in ({"for": "31d"}, {"for": "2"}, {"target": "absent"})
+            call(airflow, "admin", "POST", "/silences", silence | mistake)
+            for mistake in ({"for": "31d"}, {"for": "2"}, {"target": "absent"})
         ),
     ]
-    assert [one.status_code for one in refused] == [401, *[403] * 7, *[400] * 3]
-    assert [call(airflow, None, "GET", one).status_code for one in ("/now", "/report", "/silences", "/health")] == [
+    assert [reply.status_code for reply in refused] == [401, *[403] * 7, *[400] * 3]
+    assert [call(airflow, None, "GET", path).status_code for path in ("/now", "/report", "/silences", "/health")] == [
         401
     ] * 4
     assert call(airflow, "admin", "GET", "/silences").json() == []
@@ -150,16 +154,16 @@ def test_who_may_change_what(airflow, late):
     with ThreadPoolExecutor(8) as threads:
         bodies = [silence | {"target": target, "sla": "none"} for target in ["secret_source", "*", *["unwatched"] * 6]]
         made = list(threads.map(lambda body: call(airflow, "admin", "POST", "/silences", body).json()["id"], bodies))
-    assert sorted(one["id"] for one in call(airflow, "viewer", "GET", "/silences").json()) == sorted(made)
-    assert [(one["target"], one["reason"]) for one in call(airflow, "shop", "GET", "/silences").json()] == [("*", None)]
+    assert sorted(row["id"] for row in call(airflow, "viewer", "GET", "/silences").json()) == sorted(made)
+    assert [(row["target"], row["reason"]) for row in call(airflow, "shop", "GET", "/silences").json()] == [("*", None)]
     ending = [
         ("viewer", made[0]),
         ("shop", made[0]),
         ("shop", made[1]),
-        *(("admin", one) for one in made),
+        *(("admin", silence_id) for silence_id in made),
         ("admin", made[0]),
     ]
-    assert [call(airflow, user, "DELETE", f"/silences/{one}").status_code for user, one in ending] == [
+    assert [call(airflow, user, "DELETE", f"/silences/{silence_id}").status_code for user, silence_id in ending] == [
         403,
         404,
         403,
@@ -169,18 +173,16 @@ def test_who_may_change_what(airflow, late):
     assert airflow.sql("SELECT count(*) FROM log WHERE event LIKE 'sla_silence_%' AND owner = 'admin'") == [(16,)]
 
     assert "secret_source" not in "".join(
-        call(airflow, "shop", "GET", one).text for one in ("/now", "/report", "/health")
+        call(airflow, "shop", "GET", path).text for path in ("/now", "/report", "/health")
     )
     now = call(airflow, "admin", "GET", "/now").json()
     causes = {row["name"]: [step["dag_id"] for step in row["chain"]] for row in now["late"]}
-    assert (causes, [row["name"] for row in now["due_next"] if row["dag_id"] == "orders"][:1]) == (
-        {"in time": ["orders"], "fresh": ["secret_source", "mart"]},
-        ["by lunch"],
-    )
+    assert causes == {"in time": ["orders"], "fresh": ["secret_source", "mart"]}
+    assert [row["name"] for row in now["due_next"] if row["dag_id"] == "orders"][:1] == ["by lunch"]
     first = call(airflow, "admin", "GET", "/report?dag_id=orders&limit=1").json()
     assert (len(first["rows"]), first["next_offset"]) == (1, 1)
     assert set(call(airflow, "viewer", "GET", "/openapi.json").json()["paths"]) == {
-        f"/api/v1/{one}" for one in ("now", "report", "silences", "silences/{id}", "health")
+        f"/api/v1/{route}" for route in ("now", "report", "silences", "silences/{id}", "health")
     }
 
 
@@ -256,32 +258,35 @@ def test_an_admin_silences_from_the_alerts_link_and_ends_the_silence(airflow, br
 
 def test_a_user_of_one_dag_acknowledges_by_keyboard_and_follows_the_run_to_its_recovery(airflow, browser, late):
     page, frame = open_page(airflow, browser, "shop")
-    own = frame.locator(".incident", has_text="in time")
+    incident = frame.locator(".incident", has_text="in time")
     expect(frame.locator(".incident", has_text="board_pack")).to_contain_text("a DAG that you may not read")
     assert "secret_source" not in frame.locator("body").inner_html()
     frame.get_by_role("button", name="Acknowledge").focus()  # There is only one.
     page.keyboard.press("Enter")
     page.keyboard.type("On it")
     page.keyboard.press("Enter")
-    expect(own).to_contain_text(re.compile(r"Acknowledged\s+by shop: On it"))
+    expect(incident).to_contain_text(re.compile(r"Acknowledged\s+by shop: On it"))
     assert reminders_within(14, late.heard) == 0
 
-    own.get_by_role("link", name="in time").focus()
-    own.locator("td strong").select_text()
+    incident.get_by_role("link", name="in time").focus()
+    incident.locator("td strong").select_text()
     late.release("extract")
-    expect(own.locator("h3")).to_contain_text("orders is still running at task load")
-    assert own.evaluate("() => getSelection().toString()") == "orders"
+    expect(incident.locator("h3")).to_contain_text("orders is still running at task load")
+    assert incident.evaluate("() => getSelection().toString()") == "orders"
 
     late.release("load", fail=True)
-    expect(own.locator("h3")).to_contain_text("orders failed at task load")
-    late.wait_task("sla", "success"), late.hold("load"), late.clear("load")
-    expect(own.locator("h3")).to_contain_text("orders is still running at task load")
+    expect(incident.locator("h3")).to_contain_text("orders failed at task load")
+    late.wait_task("sla", "success")
+    late.hold("load")
+    late.clear("load")
+    expect(incident.locator("h3")).to_contain_text("orders is still running at task load")
     assert late.finish("load") == "success"
-    expect(own).to_have_count(0)
+    expect(incident).to_have_count(0)
     assert call(airflow, "admin", "GET", "/silences").json() == []  # It is spent.
 
     later = airflow.trigger("orders")
-    late.wait_heard(event="recovery"), later.wait_heard(event="miss")
+    late.wait_heard(event="recovery")
+    later.wait_heard(event="miss")
     later.mark("failed")
     expect(frame.locator(".incident", has_text="by lunch")).to_contain_text("Failed")
     page.close()

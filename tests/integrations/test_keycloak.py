@@ -33,7 +33,8 @@ class Keycloak(ThreadingHTTPServer):
         super().__init__((LOOPBACK, 0), _Handler)
         self.url = f"http://{LOOPBACK}:{self.server_port}"
         self.passwords = {USER["login"]: USER["password"]}
-        self.users_by_token, self.logins = {}, []
+        self.users_by_token = {}
+        self.logins = []
 
     def log_in(self, user):
         token = secrets.token_hex(16)
@@ -129,13 +130,13 @@ def client_with(airflow, keycloak, monkeypatch):
 )
 def test_a_token_that_has_run_out_costs_one_new_login_and_no_answer(keycloak, client_with, credentials, token_url):
     with client_with(credentials, token_url) as client:
-        found = client.ask([GetDag("slow")])
+        dags = client.ask([GetDag("slow")])
         logins = len(keycloak.logins)
         for seconds in (0, CACHE_SECONDS + 1):  # The provider has its list of DAGs at hand, and then has not.
             time.sleep(seconds)
             keycloak.let_tokens_run_out()
-            found += client.ask([GetDag("slow")])
-    assert ([dag and dag.dag_id for dag in found], len(keycloak.logins) - logins) == (["slow"] * 3, 2)
+            dags += client.ask([GetDag("slow")])
+    assert ([dag and dag.dag_id for dag in dags], len(keycloak.logins) - logins) == (["slow"] * 3, 2)
 
 
 @pytest.mark.parametrize("token_url", ["/auth/token", "{keycloak}" + TOKEN_PATH])

@@ -4,7 +4,8 @@ import trustme
 
 
 def across_a_tokens_end(stand_in):
-    first, stand_in.token = stand_in.ask(), None
+    first = stand_in.ask()
+    stand_in.token = None
     assert (first, stand_in.ask()) == (True, True)
     return stand_in.paths()
 

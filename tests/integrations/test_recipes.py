@@ -53,7 +53,8 @@ def test_dag_factory_and_the_policy_on_a_real_airflow(request):
 
 
 def test_companion_dag_is_refused_in_a_policy(tmp_path):
-    (tmp_path / "config").mkdir(), (tmp_path / "dags").mkdir()
+    (tmp_path / "config").mkdir()
+    (tmp_path / "dags").mkdir()
     policy = "def dag_policy(dag):\n    from sla_triggers import companion_dag\n    companion_dag(dag, sla='1h')"
     (tmp_path / "config" / "airflow_local_settings.py").write_text(policy)
     (tmp_path / "dags" / "one.py").write_text("from airflow import DAG\ndag = DAG('one', schedule='@daily')")
@@ -121,8 +122,8 @@ def test_each_team_gets_a_slack_message_in_which_names_stay_text(monkeypatch, re
     connection = {"conn_type": "slack", "password": "xoxb-test", "extra": {"base_url": f"{url}/"}}
     monkeypatch.setenv("AIRFLOW_CONN_SLACK_API_DEFAULT", json.dumps(connection))
     play_recipe(SLACK.replace('name="marts"', 'name="<!channel> marts"'))
-    posts = [one | {"blocks": json.loads(one["blocks"])} for one in posts]
-    assert [(one["channel"], one["blocks"][0]["text"]["text"]) for one in posts] == [
+    posts = [post | {"blocks": json.loads(post["blocks"])} for post in posts]
+    assert [(post["channel"], post["blocks"][0]["text"]["text"]) for post in posts] == [
         ("#finance-alerts", "Late: board pack"),
         ("#growth-alerts", "Late: <!channel> marts"),
         ("#growth-alerts", "Recovered: <!channel> marts"),
@@ -130,7 +131,8 @@ def test_each_team_gets_a_slack_message_in_which_names_stay_text(monkeypatch, re
     ]
     _, body, links = (block["text"]["text"] for block in posts[1]["blocks"])
     assert body.startswith("ingest is paused, so asset marts is not ready.")
-    assert ("<https://example.com/late-data|Runbook>" in links, "&lt;!channel>" in posts[1]["text"]) == (True, True)
+    assert "<https://example.com/late-data|Runbook>" in links
+    assert "&lt;!channel>" in posts[1]["text"]
     assert "<!" not in links + posts[1]["text"]
 
 
@@ -143,7 +145,7 @@ def test_pagerduty_opens_and_resolves_one_incident(monkeypatch, receiver):
     assert pagerduty.EventsApiV2Client("key").normalize_url("/v2/enqueue") == f"{url}/v2/enqueue"
     monkeypatch.setenv("AIRFLOW_CONN_PAGERDUTY_EVENTS_DEFAULT", '{"conn_type": "pagerduty_events", "password": "key"}')
     miss, _ = play_recipe(PAGERDUTY)
-    assert [(one["event_action"], one["dedup_key"]) for one in events] == [
+    assert [(event["event_action"], event["dedup_key"]) for event in events] == [
         (action, miss.incident_id) for action in ("trigger", "resolve")
     ]
     assert events[0]["payload"]["summary"] == miss.summary
@@ -153,5 +155,6 @@ def test_a_webhook_gets_json_in_which_names_stay_text(monkeypatch, receiver):
     url, bodies = receiver
     monkeypatch.setenv("AIRFLOW_CONN_SLA_WEBHOOK", json.dumps({"conn_type": "http", "host": url}))
     alerts = play_recipe(WEBHOOK.replace('"asset:board_pack"', """"asset:board_pack", name='a "b" {{ 7 }}'"""))
-    assert bodies == [{"event": one.event, "incident": one.incident_id, "text": one.summary} for one in alerts]
-    assert ([one.event for one in alerts], '"a "b" {{ 7 }}"' in bodies[0]["text"]) == (["miss", "recovery"], True)
+    assert bodies == [{"event": alert.event, "incident": alert.incident_id, "text": alert.summary} for alert in alerts]
+    assert [alert.event for alert in alerts] == ["miss", "recovery"]
+    assert '"a "b" {{ 7 }}"' in bodies[0]["text"]

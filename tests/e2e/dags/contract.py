@@ -11,7 +11,8 @@ from sla_triggers.facts.snapshot import Times
 class Interview(BaseOperator):
     def execute(self, context):
         context["ti"].xcom_push("worker", interview(self.dag_id, context["run_id"]))
-        reader, run = state_reader(), run_facts(context["dag_run"], self.task_id, None)
+        reader = state_reader()
+        run = run_facts(context["dag_run"], self.task_id, None)
         (instance,) = reader.read_tasks(self.dag_id, [run.run_id], ["a_1"])[run.run_id]["a_1"]
         if reader.times_of(run) == Times.EXACT:
             instance = reader.with_times(self.dag_id, run, instance)

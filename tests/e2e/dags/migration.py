@@ -12,7 +12,8 @@ SOON = timedelta(seconds=15)
 
 def old_callback(dag, task_list, blocking_task_list, slas, blocking_tis):
     """Touches all that callbacks in public DAGs rely on."""
-    first, blocker = slas[0], blocking_tis[0]
+    first = slas[0]
+    blocker = blocking_tis[0]
     write_down(
         dag_id=dag.dag_id,
         run_id=blocker.run_id,
@@ -44,8 +45,8 @@ add_sla_watcher(migrated())
 with manual("aip_57") as aip_57:
     Work(task_id="limited", sla=SOON)
     special = Work(task_id="special")
-own = Sla(SOON, watch=special, since="task_start", on_sla_miss_callback=recipient("its owner"))
-add_sla_watcher(aip_57, sla=["20s", own], since="task_start", on_sla_miss_callback=hear)
+special_sla = Sla(SOON, watch=special, since="task_start", on_sla_miss_callback=recipient("its owner"))
+add_sla_watcher(aip_57, sla=["20s", special_sla], since="task_start", on_sla_miss_callback=hear)
 
 if not __version__.startswith("2."):
     with manual("mapped_sla", default_args={"sla": SOON}, sla_miss_callback=old_callback) as mapped_sla:

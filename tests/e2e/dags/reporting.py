@@ -13,7 +13,8 @@ def broken(context):
 
 for dag_id in ("reported", "finance_close", "payroll"):
     with manual(dag_id):
-        quick, stuck = Quick(task_id="quick"), DeferredWork(task_id="stuck")
+        quick = Quick(task_id="quick")
+        stuck = DeferredWork(task_id="stuck")
         slas = [
             Sla("1h", watch=quick, name="quick"),
             Sla("5s", watch=stuck, name=NASTY),

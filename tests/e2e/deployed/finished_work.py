@@ -5,7 +5,8 @@ from probes import Quick, Skipping, Work, hear, manual, monitor
 from sla_triggers import Sla, SlaWatchOperator
 
 with manual("done_then_failed"):
-    optional, load = Work(task_id="optional"), Quick(task_id="load", trigger_rule="all_done")
+    optional = Work(task_id="optional")
+    load = Quick(task_id="load", trigger_rule="all_done")
     # A task that Airflow itself skips, and one whose failure is tolerated.
     optional >> Quick(task_id="unneeded", trigger_rule="all_skipped") >> load
     optional >> load >> Work(task_id="report")

@@ -9,7 +9,7 @@ from sla_triggers import SlaWatchOperator, TriggererCallback
 with manual("five_thousand"):
     # Its pool does not exist, so nothing starts.
     first = Quick(task_id="first", pool="absent")
-    first >> [Quick(task_id=f"model_{hashlib.sha256(str(n).encode()).hexdigest()[:24]}") for n in range(4999)]
+    first >> [Quick(task_id=f"model_{hashlib.sha256(str(number).encode()).hexdigest()[:24]}") for number in range(4999)]
     SlaWatchOperator(
         task_id="sla", sla="90s", on_sla_miss_callback=TriggererCallback(hear_async), recovery_timeout="5s"
     )

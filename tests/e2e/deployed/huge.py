@@ -6,7 +6,9 @@ from sla_triggers import Sla, SlaWatchOperator, TriggererCallback
 
 with manual("huge"):
     # Their pool does not exist, so they never start.
-    parts = [Work.partial(task_id=f"part{n:03}", pool="absent").expand(item=list(range(20))) for n in range(1000)]
+    parts = [
+        Work.partial(task_id=f"part{number:03}", pool="absent").expand(item=list(range(20))) for number in range(1000)
+    ]
     SlaWatchOperator(
         task_id="sla",
         sla=[Sla("10s", watch=part) for part in parts],

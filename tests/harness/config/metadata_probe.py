@@ -16,20 +16,23 @@ from sla_triggers.runtime.metadata import ask_and_wait  # noqa: E402
 
 
 def interview(ask, dag_id, run_id):
-    def every(listing):
+    def ask_all(listing):
         page = ask(listing)
-        return page.items + (every(listing.at(page.next_offset)) if page.next_offset else [])
+        return page.items + (ask_all(listing.at(page.next_offset)) if page.next_offset else [])
 
-    run, summer = ask(q.GetRun(dag_id, run_id)), datetime(2040, 7, 1, tzinfo=timezone.utc)
-    asset, *dead = sorted(
-        (one for one in every(q.ListAssets()) if one.name == "described"), key=lambda one: not one[-1]
+    run = ask(q.GetRun(dag_id, run_id))
+    summer = datetime(2040, 7, 1, tzinfo=timezone.utc)
+    asset, *inactive = sorted(
+        (listed for listed in ask_all(q.ListAssets()) if listed.name == "described"), key=lambda listed: not listed[-1]
     )
-    later, graph, other = run.end + timedelta(days=1), ask(q.GetGraph(dag_id)), ask(q.GetGraph("described_cron"))
+    later = run.end + timedelta(days=1)
+    graph = ask(q.GetGraph(dag_id))
+    cron_graph = ask(q.GetGraph("described_cron"))
     cron, interval, unscheduled = (
-        ask(q.GetSchedule(f"described{one}", summer)) for one in ("_cron", "_interval", "_consumer")
+        ask(q.GetSchedule(f"described{suffix}", summer)) for suffix in ("_cron", "_interval", "_consumer")
     )
     return {
-        "listed": [(one.dag_id, sorted(one.tags)) for one in every(q.ListDags()) if "described" in one.dag_id],
+        "listed": [(dag.dag_id, sorted(dag.tags)) for dag in ask_all(q.ListDags()) if "described" in dag.dag_id],
         "is_paused": ask(q.GetDag("described_cron")).is_paused,
         "absent": [
             ask(q.GetDag("absent")),
@@ -38,13 +41,15 @@ def interview(ask, dag_id, run_id):
             ask(q.GetScheduledRun(dag_id, run.run_after)),
         ],
         "graph": [sorted(graph.upstream["publish"]), sorted(graph.groups["loads"])],
-        "kinds": [sorted(one) for one in (other.watchers, other.teardowns, other.rescheduling)],
+        "kinds": [
+            sorted(task_ids) for task_ids in (cron_graph.watchers, cron_graph.teardowns, cron_graph.rescheduling)
+        ],
         "cron": [cron.timezone, cron.ticks[0].at, len(cron.ticks)],
         "interval": interval.ticks[1].at - interval.ticks[0].at,
         "unscheduled": unscheduled,
         "run": run,
         "runs": [
-            [one.run_id for one in every(listing) if one.dag_id == dag_id]
+            [listed.run_id for listed in ask_all(listing) if listed.dag_id == dag_id]
             for listing in (
                 q.ListRuns(dag_id, 1),
                 q.ListRuns(dag_id, 5, only_successful=True),
@@ -54,24 +59,30 @@ def interview(ask, dag_id, run_id):
             )
         ],
         "has_version": bool(ask(q.GetDag(dag_id)).version),
-        "fixed": [one.is_fixed for one in (cron, interval, unscheduled)],
+        "fixed": [schedule.is_fixed for schedule in (cron, interval, unscheduled)],
         "inputs": [
-            [one.name for one in every(q.ListInputs(consumer))]
+            [listed.name for listed in ask_all(q.ListInputs(consumer))]
             for consumer in ("described_consumer", "linked_alias", "linked_reference", dag_id)
         ],
-        "tasks": every(q.ListTasks(dag_id, run_id)),
-        "asset": [asset.producers, asset.is_active, [one.is_active for one in dead]],
+        "tasks": ask_all(q.ListTasks(dag_id, run_id)),
+        "asset": [asset.producers, asset.is_active, [namesake.is_active for namesake in inactive]],
         "last_update": asset.last_update,
-        "events": [(*one[1:4], one.run == run) for one in every(q.ListEvents(asset.asset_id, latest=1))],
-        "linked": sorted((one.name, one.producers) for one in every(q.ListAssets()) if one.name.startswith("linked")),
-        "triggers": [one for one in every(q.ListTriggers()) if one.dag_id.startswith("link")],
-        "other_dags": [sorted(ask(q.GetGraph(one)).other_dags.items()) for one in ("linking", "linked_trigger")],
-        "parents": [one.dag_id for one in every(q.ListParents(*every(q.ListRuns("linked_reference", 1))[0].key))],
+        "events": [(*event[1:4], event.run == run) for event in ask_all(q.ListEvents(asset.asset_id, latest=1))],
+        "linked": sorted(
+            (listed.name, listed.producers) for listed in ask_all(q.ListAssets()) if listed.name.startswith("linked")
+        ),
+        "triggers": [trigger for trigger in ask_all(q.ListTriggers()) if trigger.dag_id.startswith("link")],
+        "other_dags": [
+            sorted(ask(q.GetGraph(linked_id)).other_dags.items()) for linked_id in ("linking", "linked_trigger")
+        ],
+        "parents": [
+            parent.dag_id for parent in ask_all(q.ListParents(*ask_all(q.ListRuns("linked_reference", 1))[0].key))
+        ],
         "nothing": [
-            *every(q.ListRunsSince(dag_id, later)),
-            *(one for one in every(q.ListRunChanges(later)) if one.end),
-            *every(q.ListTaskChanges(later)),
-            *every(q.ListEvents(since=later)),
+            *ask_all(q.ListRunsSince(dag_id, later)),
+            *(changed for changed in ask_all(q.ListRunChanges(later)) if changed.end),
+            *ask_all(q.ListTaskChanges(later)),
+            *ask_all(q.ListEvents(since=later)),
         ],
         "scheduler": ask(q.IsSchedulerAlive()),
     }

@@ -75,8 +75,12 @@ def monitor(dag_id, sla, **arguments):
     """Paused until a test starts it."""
     pager = TriggererCallback(hear_async)
     callbacks = {f"on_sla_{event}_callback": pager for event in ("warning", "miss", "recovery")}
-    own = {"on_heartbeat_callback": TriggererCallback(heartbeat), "is_paused_upon_creation": True, "poke_interval": 3}
-    return import_module("sla_triggers").monitor_dag(dag_id, sla=sla, **callbacks | own | arguments)
+    defaults = {
+        "on_heartbeat_callback": TriggererCallback(heartbeat),
+        "is_paused_upon_creation": True,
+        "poke_interval": 3,
+    }
+    return import_module("sla_triggers").monitor_dag(dag_id, sla=sla, **callbacks | defaults | arguments)
 
 
 def set_by_the_test(name, default):
@@ -139,13 +143,13 @@ def write_down(**facts):
 def hear(context, who="team", **extra):
     alert = context["sla"]
     lists = {
-        name: [[item.task_id, item.map_index, item.state] for item in getattr(alert, name)]
+        name: [[instance.task_id, instance.map_index, instance.state] for instance in getattr(alert, name)]
         for name in ("tasks", "blocking")
     }
     if hasattr(alert, "cause"):
-        lists |= {"cause": alert.cause and vars(alert.cause), "related": [one.asset for one in alert.related]}
-        lists["chain"] = [one.dag_id for one in getattr(alert, "chain", ())]
-        lists["related_runs"] = [one.run_id for one in alert.related]
+        lists |= {"cause": alert.cause and vars(alert.cause), "related": [related.asset for related in alert.related]}
+        lists["chain"] = [step.dag_id for step in getattr(alert, "chain", ())]
+        lists["related_runs"] = [related.run_id for related in alert.related]
     extra["package"] = str(Path(import_module("sla_triggers").__file__).parents[1])
     write_down(**(vars(alert) | lists), who=who, on_worker="ti" in context, context=sorted(context), **extra)
 

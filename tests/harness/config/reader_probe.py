@@ -10,17 +10,18 @@ from sla_triggers.runtime.poller import shared_poller
 
 
 def interview(dag_id, run_id):
-    reader, me = state_reader(), WatcherKey(dag_id, run_id, "sla")
-    found = reader.read_tasks(dag_id, [run_id, "no_such_run"], ["a", "a_1", "empty", "later", "no_such_task"])
-    reader.set_xcom(me, "note", {"list": [1, None], "text": "é"})
-    reader.set_xcom(me, "flag", True)
-    reader.set_xcom(me, "flag", None)
+    reader = state_reader()
+    watcher = WatcherKey(dag_id, run_id, "sla")
+    tasks_by_run = reader.read_tasks(dag_id, [run_id, "no_such_run"], ["a", "a_1", "empty", "later", "no_such_task"])
+    reader.set_xcom(watcher, "note", {"list": [1, None], "text": "é"})
+    reader.set_xcom(watcher, "flag", True)
+    reader.set_xcom(watcher, "flag", None)
     return {
-        "runs": list(found),
-        "tasks": sorted(list(one[:3]) for instances in found[run_id].values() for one in instances),
+        "runs": list(tasks_by_run),
+        "tasks": sorted(list(instance[:3]) for instances in tasks_by_run[run_id].values() for instance in instances),
         "nothing_asked": [reader.read_tasks(dag_id, [run_id], []), reader.read_tasks(dag_id, [], ["a"])],
         "run_state": reader.read_run_state(dag_id, run_id),
-        "xcoms": [reader.get_xcom(me, key) for key in ("note", "flag", "no_such_key")],
+        "xcoms": [reader.get_xcom(watcher, key) for key in ("note", "flag", "no_such_key")],
     }
 
 

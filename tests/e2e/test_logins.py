@@ -5,7 +5,6 @@ import json
 import threading
 import time
 from datetime import datetime, timezone
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import pytest
@@ -23,6 +22,7 @@ from sla_triggers.facts.metadata import (
 )
 from tests.harness.deployment import ROOT, Deployment
 from tests.harness.run import sleep_until
+from tests.harness.servers import gateway
 from tests.harness.versions import VERSION
 from tests.harness.watched_work import deploy_monitor, deploy_work, keeping_the_asset_fresh, told_by
 
@@ -129,7 +129,7 @@ def test_the_route_tells_what_is_hidden_from_what_is_not_there(stack, hide, ask)
     dags = FindHiddenDags(("linking", "slow", "absent"))
     assets = FindHiddenAssets(("linked", "fresh", "absent"))
     assert (ask(dags), ask(assets), ask(GetAsset("linked")).name) == ([], [], "linked")
-    hide("linking")  # It writes to the asset `linked` through an alias.
+    hide("linking")  # That DAG writes to the asset `linked` through an alias.
     assert (ask(dags), ask(assets), ask(GetAsset("linked"))) == (["linking"], ["linked"], None)
     hide("all assets")
     assert (ask(dags), ask(assets)) == ([], ["linked", "fresh"])
@@ -137,35 +137,23 @@ def test_the_route_tells_what_is_hidden_from_what_is_not_there(stack, hide, ask)
 
 def test_an_ingress_that_answers_404_for_12_seconds_wakes_nobody(stack, start_monitor):
     is_down = threading.Event()
-    refused = []
+    refusals = []
 
-    class Ingress(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = self.rfile.read(int(self.headers["Content-Length"]))
-            if is_down.is_set():
-                reply = httpx.Response(404, text="404 page not found")
-                refused.append(self.path)
-            else:
-                url = stack.url + self.path
-                headers = dict(self.headers)
-                reply = httpx.post(url, content=body, headers=headers, trust_env=False, timeout=60)
-            self.send_response(reply.status_code)
-            self.end_headers()
-            self.wfile.write(reply.content)
+    def next_failure():
+        if not is_down.is_set():
+            return None
+        refusal = httpx.Response(404, text="404 page not found")
+        refusals.append(refusal)
+        return refusal
 
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer((LOOPBACK, 0), Ingress) as ingress:
-        threading.Thread(target=ingress.serve_forever, daemon=True).start()
-        start_monitor("behind_ingress", host=f"http://{LOOPBACK}:{ingress.server_port}")
+    with gateway(stack.url, next_failure) as ingress_url:
+        start_monitor("behind_ingress", host=ingress_url)
         run = stack.trigger("slow")
         is_down.set()
         time.sleep(12)
         is_down.clear()
         stack.wait_heard(name="behind_ingress late", event="miss")
-        ingress.shutdown()
-    assert len(refused) > 1
+    assert len(refusals) > 1
     assert told_by(stack, "behind_ingress") == [("miss", "late")]
     run.finish("work")
 

@@ -5,19 +5,16 @@ import json
 import os
 import subprocess
 import sys
-import threading
 import uuid
-from functools import partial
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import jwt
 import pytest
 
 from sla_triggers.adapters.route_client import RouteClient
-from sla_triggers.cli.stack import LOOPBACK
 from sla_triggers.facts.metadata import CannotRead, GetDag, Misconfigured
 from tests.harness.route import check_the_route
+from tests.harness.servers import gateway
 from tests.harness.versions import AIRFLOW_3
 
 pytestmark = [pytest.mark.concurrent, pytest.mark.smoke]
@@ -132,31 +129,16 @@ def test_a_token_is_renewed_and_a_refusal_gives_the_fix(airflow):
 @needs_route
 def test_a_busy_or_failing_gateway_gets_one_more_try(airflow):
     airflow.wait_for_dag("described")
-    statuses = []
     token = airflow.log_in("admin")
+    statuses = []
 
-    class Gateway(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = self.rfile.read(int(self.headers["Content-Length"]))
-            headers = dict(self.headers)
-            forward = partial(httpx.post, airflow.url + self.path, content=body, headers=headers, trust_env=False)
-            reply = httpx.Response(statuses.pop()) if statuses else forward(timeout=60)
-            self.send_response(reply.status_code)
-            self.send_header("Content-Type", "application/json")
-            self.send_header("Retry-After", "1")
-            self.end_headers()
-            self.wfile.write(reply.content)
+    def next_failure():
+        return httpx.Response(statuses.pop(), headers={"Retry-After": "1"}) if statuses else None
 
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer((LOOPBACK, 0), Gateway) as gateway:
-        threading.Thread(target=gateway.serve_forever, daemon=True).start()
-        url = f"http://{LOOPBACK}:{gateway.server_port}"
-        answers = []
+    answers = []
+    with gateway(airflow.url, next_failure) as url:
         for failures in ([429], [502], [429, 429], [503, 503]):
             statuses[:] = failures
             answers.append(str(ask(url, None, token))[-11:])
-        gateway.shutdown()
     assert answers == ["True", "True", "answers 429", "answers 503"]
     assert "does not answer" in str(ask(url, None, token))

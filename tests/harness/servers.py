@@ -1,5 +1,6 @@
 """The servers that the tests start for themselves, all on loopback."""
 
+import contextlib
 import email
 import email.policy
 import getpass
@@ -16,6 +17,7 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import httpx
 from aiosmtpd.controller import Controller
 
 from sla_triggers.cli.stack import LOOPBACK, free_port
@@ -114,6 +116,39 @@ class Redis:
         self._process.wait()
 
 
+@contextlib.contextmanager
+def gateway(target_url, next_failure):
+    """
+    Run a server that forwards each POST to ``target_url``, as an ingress does, and yield its own URL.
+
+    :param next_failure: Called for each request. Returns the ``httpx.Response`` to give instead, or None to forward.
+    """
+
+    class Forwarder(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            reply = next_failure()
+            if reply is None:
+                url = target_url + self.path
+                reply = httpx.post(url, content=body, headers=dict(self.headers), trust_env=False, timeout=60)
+            self.send_response(reply.status_code)
+            for name in ("Content-Type", "Retry-After"):
+                if name in reply.headers:
+                    self.send_header(name, reply.headers[name])
+            self.end_headers()
+            self.wfile.write(reply.content)
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer((LOOPBACK, 0), Forwarder) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://{LOOPBACK}:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
 class Listeners:
     """An SMTP server, a Slack-style webhook and a StatsD listener, each keeping what it receives."""
 
@@ -128,7 +163,8 @@ class Listeners:
             def do_POST(self):
                 post = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
                 status = 403 if self.path.startswith("/refused") else listeners.webhook_status
-                listeners.posts += [post] if status == 200 else []
+                if status == 200:
+                    listeners.posts.append(post)
                 self.send_response(status)
                 self.send_header("Content-Length", "2")
                 self.end_headers()

@@ -25,7 +25,7 @@ class Arena(Deployment):
         self._runs = 0
 
     def boot(self):
-        """With a pool in which work waits for ever."""
+        """Also add the pool `closed`, in which work waits for ever."""
         super().boot()
         self.api("POST", "/pools", {"name": "closed", "slots": 1})
         self.sql("UPDATE slot_pool SET slots = 0 WHERE pool = 'closed'")
@@ -54,7 +54,12 @@ class Arena(Deployment):
             WHERE r.state = 'queued' OR (r.state = 'running' AND (
                 (i.task_id = 'helper' AND i.state IS DISTINCT FROM 'deferred') OR
                 (i.task_id = 'sla' AND NOT EXISTS (SELECT 1 FROM xcom x WHERE x.dag_run_id = r.id)))) LIMIT 1"""
-        self.wait_for("the runs to be armed", lambda: time.sleep(1) or not self.sql(unready), seconds)
+
+        def are_armed():
+            time.sleep(1)
+            return not self.sql(unready)
+
+        self.wait_for("the runs to be armed", are_armed, seconds)
 
     def race(self, entries, lead, before=None):
         """Give each (DAG, offset) a deadline that long after ``lead`` seconds from now. Return the lags by DAG."""
@@ -77,7 +82,7 @@ class Arena(Deployment):
         return lags
 
     def spaced(self, dag_ids, count, gap):
-        """Deadlines that take turns and do not overlap, at random phases of Airflow's one-second loops."""
+        """Return deadlines that take turns and do not overlap, at random phases of Airflow's one-second loops."""
         return [(dag_id, gap * turn + self.random.random()) for turn, dag_id in enumerate(dag_ids * count)]
 
     def sweep(self):
@@ -96,7 +101,7 @@ class Arena(Deployment):
             try:
                 cpu += sum(process.cpu_times()[:4])
                 megabytes += process.memory_full_info().pss / 1e6
-            except psutil.Error:  # It has just exited, and its parent now carries its time.
+            except psutil.Error:  # The process has just exited, and its parent now carries its time.
                 continue
         return cpu, megabytes
 

@@ -23,8 +23,9 @@ def main():
     options.only = options.only or ALL_PARTS
     lags = {}
     with Arena() as arena:
-        for name in (one for one in ("offline", "growth", "outage") if one in options.only):
-            subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], env=arena.env, check=True)
+        for name in ("offline", "growth", "outage"):
+            if name in options.only:
+                subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], env=arena.env, check=True)
         if options.traces and "traces" in options.only:
             subprocess.run([sys.executable, "-m", "benchmarks.traces", options.traces], env=arena.env, check=True)
         if parts := [part for name, part in PARTS.items() if name in options.only]:
@@ -34,8 +35,9 @@ def main():
             for line in part(arena, lags):
                 print(line, flush=True)
     for name, part in {"monitor": monitor, "busy_month": busy_month}.items():
-        for line in part.measure() if name in options.only else ():
-            print(line, flush=True)
+        if name in options.only:
+            for line in part.measure():
+                print(line, flush=True)
     if options.chart and lags:
         draw(lags, options.chart)
 

@@ -18,7 +18,7 @@ _BACKTESTED = "sla:\n  - {name: runs, dag: 'estate_*', within: 1h, since: schedu
 
 
 def an_hours_writes():
-    """On a simulated clock, through the real store. Print the bytes, and the XComs that the hour leaves."""
+    """Play a monitor on a simulated clock, with the real store. Print an hour's bytes, and the XComs it leaves."""
     from sla_triggers import Sla, monitor_dag
     from sla_triggers.adapters.monitor_store import MonitorStore
     from sla_triggers.facts.graph import Graph
@@ -32,7 +32,7 @@ def an_hours_writes():
     from tests.judge.helpers import a_run, at
     from tests.simulation.platform import Storage
 
-    dice = random.Random(57)
+    randomness = random.Random(57)
     airflow = SimulatedAirflow(at(0))
     written = Counter()
     for number in range(1000):
@@ -46,7 +46,7 @@ def an_hours_writes():
             lambda after, dag_ticks=ticks: (tick for tick in dag_ticks if tick.at > after),
         )
         for due, _ in ticks[:4]:
-            start, end = (due + timedelta(seconds=seconds + dice.random()) for seconds in (1, 600))
+            start, end = (due + timedelta(seconds=seconds + randomness.random()) for seconds in (1, 600))
             info = RunInfo(dag_id, f"scheduled__{due.isoformat()}", "scheduled", "success", due, start, end)
             dag.runs.append(SimulatedRun(info, [Span("load", -1, start, end, "success")]))
             airflow.events += (AssetEvent(2 * number + side + 1, end) for side in (0, 1))
@@ -56,13 +56,16 @@ def an_hours_writes():
         )
     airflow.changes = lambda: [at(second) for second in range(30, 7300, 60)]
 
+    def current_hour():
+        return "first hour" if airflow.now < at(3630) else "second hour"
+
     class Counting(Storage):
         def set(self, key, value, description):
-            written[airflow.now < at(3630)] += len(value)
+            written[current_hour()] += len(value)
             super().set(key, value, description)
 
         def set_xcom(self, watcher, key, value):
-            written[airflow.now < at(3630)] += len(json.dumps(value))
+            written[current_hour()] += len(json.dumps(value))
             super().set_xcom(watcher, key, value)
 
     storage = Counting()
@@ -76,11 +79,9 @@ def an_hours_writes():
             if run.watcher not in stores:
                 stores[run.watcher] = MonitorStore(storage, run.watcher, storage)
                 stores[run.watcher].load()
-            return (
-                stores[run.watcher].save(request.record)
-                if isinstance(request, Save)
-                else super()._perform(request, run)
-            )
+            if isinstance(request, Save):
+                return stores[run.watcher].save(request.record)
+            return super()._perform(request, run)
 
     slas = [
         Sla("1h", dag="*", since="scheduled_start", name="runs"),
@@ -91,10 +92,9 @@ def an_hours_writes():
     player = Storing(DeclaredWatcher(task, at(0)), airflow, {}, deliver=False)
     player.play_monitor(replace(a_run(), dag_id=task.dag_id, watcher_id=task.task_id), at(7290))
     assert not player.alerts
-    second = list(stores)[1]
-    print(
-        json.dumps([written[False], {key: text for (watcher, key), text in storage.xcoms.items() if watcher == second}])
-    )
+    second_run = list(stores)[1]
+    xcoms = {key: text for (watcher, key), text in storage.xcoms.items() if watcher == second_run}
+    print(json.dumps([written["second hour"], xcoms]))
 
 
 def _moved(stored, hours):

@@ -67,28 +67,31 @@ def has_started(airflow, victim, since):
     return airflow.sql(query, name=victim, since=since)
 
 
-def wreak_havoc(airflow, dice, done, kills):
+def keep_killing(airflow, randomness, done, kills):
     """Take the aims in turn. A kill counts only if it hits."""
     restarted = {}
     for aim in itertools.cycle(AIMS):
-        while aim == "triggerer" and not all(has_started(airflow, *restart) for restart in restarted.items()):
+        while aim == "triggerer" and not all(has_started(airflow, name, since) for name, since in restarted.items()):
             done.wait(1)
-        if done.wait(dice.uniform(3, 9)):
+        if done.wait(randomness.uniform(3, 9)):
             return
         if aim == "watcher":
             if kill_a_watchers_process(airflow):
                 kills.append((time.time(), aim))
             continue
-        victims = (
-            triggerers_with_watchers(airflow) if aim == "triggerer" else [dice.choice(["scheduler", "scheduler-2"])]
-        )
-        victims = [dice.choice(victims)] if victims and dice.random() < 0.7 else victims
+        if aim == "triggerer":
+            victims = triggerers_with_watchers(airflow)
+        else:
+            victims = [randomness.choice(["scheduler", "scheduler-2"])]
+        if victims and randomness.random() < 0.7:
+            victims = [randomness.choice(victims)]
         for victim in victims:
             airflow.kill(victim)
             kills.append((time.time(), aim))
-        time.sleep(dice.uniform(0, 4))
+        time.sleep(randomness.uniform(0, 4))
         for victim in victims:
-            restarted |= {victim: time.time()} if aim == "triggerer" else {}
+            if aim == "triggerer":
+                restarted[victim] = time.time()
             airflow.start(victim)
 
 
@@ -112,8 +115,8 @@ def misses_about(run):
     return [call for call in messages if run.run_id in (call["run_id"], *call["related_runs"])]
 
 
-def story_of(run, kills):
-    """The run's messages and the kills near them, with times that can be looked up in Airflow's logs."""
+def timeline_of(run, kills):
+    """Return the run's messages and the kills near them, with times that can be looked up in Airflow's logs."""
     events = [(call["at"], f"{call['who']} heard: {call['summary']}") for call in misses_about(run)]
     events += [
         (moment, f"killed a {aim}") for moment, aim in kills if any(abs(moment - heard) < 30 for heard, _ in events)
@@ -149,11 +152,8 @@ def compare(run, kills):
     for heard in calls:
         for first, second in itertools.pairwise(heard):
             # Both times are taken a moment after the fact.
-            yield (
-                "duplicate"
-                if any(first["at"] - 1 <= moment <= second["at"] for moment, _ in kills)
-                else "duplicate with no kill"
-            )
+            has_kill_between = any(first["at"] - 1 <= moment <= second["at"] for moment, _ in kills)
+            yield "duplicate" if has_kill_between else "duplicate with no kill"
 
 
 def fewest_hits(kills):
@@ -168,7 +168,7 @@ def main():
     )
     parser.add_argument("--seed", type=int, default=57)
     options = parser.parse_args()
-    dice = random.Random(options.seed)
+    randomness = random.Random(options.seed)
     done = threading.Event()
     kills = []
     runs = []
@@ -183,29 +183,29 @@ def main():
         airflow.services["worker"][-1] = "24"
         airflow.deploy(Path(__file__).with_name("dags") / "soak.py")
         airflow.boot()
-        havoc = threading.Thread(target=wreak_havoc, args=(airflow, random.Random(options.seed + 1), done, kills))
-        havoc.start()
+        killer = threading.Thread(target=keep_killing, args=(airflow, random.Random(options.seed + 1), done, kills))
+        killer.start()
         unfinished = "SELECT 1 FROM dag_run WHERE state IN ('queued', 'running')"
         try:
             while len(runs) < options.runs or (fewest_hits(kills) < FEWEST_HITS and len(runs) < 2 * options.runs):
                 airflow.wait_for("room for a run", lambda: len(airflow.sql(unfinished)) < MOST_ACTIVE, 900)
-                seconds = dice.uniform(32, 60) if dice.random() < 0.5 else dice.uniform(1, 15)
+                seconds = randomness.uniform(32, 60) if randomness.random() < 0.5 else randomness.uniform(1, 15)
                 # Half have no logical date, and so their exact times come only through the Connection.
-                conf = {"seconds": seconds, "fails": dice.random() < 0.5}
-                runs.append(airflow.trigger(dice.choice(DAGS), conf=conf, dated=dice.random() < 0.5))
+                conf = {"seconds": seconds, "fails": randomness.random() < 0.5}
+                runs.append(airflow.trigger(randomness.choice(DAGS), conf=conf, dated=randomness.random() < 0.5))
                 time.sleep(2.5)
             time.sleep(45)
         finally:
             done.set()
-            havoc.join()
+            killer.join()
         airflow.wait_for("the runs to end", lambda: not airflow.sql(unfinished), 900)
 
-        time.sleep(max(began + 3600 * options.outage - time.time(), 30))  # For the last failure callbacks too.
+        time.sleep(max(began + 3600 * options.outage - time.time(), 30))  # The last failure callbacks need 30 s.
         if not options.outage:
             backdate_backlog(airflow, 3)
         (airflow.home / "outage").unlink()
         print(f"One channel was down for {(time.time() - began) / 60:.0f} minutes.")
-        for dag_id in set(DAGS):  # Their watchers send what is left.
+        for dag_id in set(DAGS):  # The watchers of these runs send what is left.
             airflow.trigger(dag_id, conf={"seconds": 5, "fails": False})
         airflow.wait_for("the last runs to end", lambda: not airflow.sql(unfinished), 900)
         counts_by_run = {run: list(compare(run, kills)) for run in runs}
@@ -227,7 +227,7 @@ def main():
             print(f"{counts[kind]:5}  {kind}")
         for run in runs:
             if wrong := set(counts_by_run[run]) & set(broken):
-                print(f"{run.dag_id} {run.run_id}: {', '.join(wrong)}", *story_of(run, kills), sep="\n  ")
+                print(f"{run.dag_id} {run.run_id}: {', '.join(wrong)}", *timeline_of(run, kills), sep="\n  ")
         if any(counts[kind] for kind in broken):
             sys.exit("A promise was broken.")
         if not all(counts[kind] for kind in kinds):

@@ -11,7 +11,7 @@ import sqlalchemy
 from benchmarks.arena import Arena
 
 DAGS = Path(__file__).with_name("dags")
-#: Each has a role of its own in the database, so that their loads can be told apart.
+#: Each of these services has its own role in the database, so that their loads can be told apart.
 MEASURED = ("api-server", "scheduler")
 #: Ids grow with time, as they do in a real Airflow, whichever part of the history is made first.
 _NOW_ID = 2_000_000
@@ -20,7 +20,7 @@ _DAG = "'estate_' || d"
 
 class Estate(Arena):
     def open(self, edits=None):
-        """:param edits: To the text of the DAG that is copied."""
+        """:param edits: Replacements in the text of the DAG that is copied."""
         self._admin = sqlalchemy.create_engine(self.postgres.url_of("postgres"), isolation_level="AUTOCOMMIT")
         self.admin("ALTER SYSTEM SET shared_preload_libraries = pg_stat_statements")
         self.admin("ALTER SYSTEM SET shared_buffers = '1GB'")
@@ -41,7 +41,7 @@ class Estate(Arena):
         self.set_paused("estate", False)
         run = self.trigger("estate", run_id="original")
         self.wait_for("the run", lambda: run.state == "success")
-        self.kill("dag-processor")  # It would take the copies for DAGs that have left their file.
+        self.kill("dag-processor")  # A DAG processor would deactivate the copies, which are in no file.
         self.admin(f"SELECT setval('dag_run_id_seq', {_NOW_ID}), setval('asset_event_id_seq', {_NOW_ID})")
 
     def start(self, name, env=None):
@@ -63,7 +63,7 @@ class Estate(Arena):
         return f"INSERT INTO {table} ({names}) SELECT {values} FROM {table} t, {series} WHERE {original}"
 
     def add_dags(self, first, end):
-        """Each produces two assets."""
+        """Add the DAGs with these numbers, each of which produces two assets."""
         original = "t.dag_id = 'estate'"
         dags = f"generate_series({first}, {end - 1}) d"
         version = _version()
@@ -105,7 +105,7 @@ class Estate(Arena):
         self.admin("VACUUM ANALYZE")
 
     def add_hourly_runs(self, dags, hours):
-        """One in a thousand takes 80 minutes, and the others 10. Only those few get task instances."""
+        """One run in a thousand takes 80 minutes, and the others 10. Only those few get task instances."""
         series = f"generate_series({hours}, 0, -1) h, generate_series(0, {dags - 1}) d"
         start = "date_trunc('hour', now()) - h * interval '1 hour'"
         run_id = "'past_' || h"
@@ -136,7 +136,7 @@ class Estate(Arena):
         self.admin("ANALYZE xcom")
 
     def timed_command(self, *arguments):
-        """Return its output, its seconds and its peak memory in MB."""
+        """Run `sla-triggers`, and return its output, its seconds and its peak memory in MB."""
         began = time.monotonic()
         output, megabytes = self.measured_command(*arguments)
         return output, time.monotonic() - began, megabytes
@@ -160,7 +160,7 @@ class Estate(Arena):
             f"(SELECT 2 * CAST(substr(dag_id, 8) AS int) + side a FROM ({running}) r, generate_series(0, 1) side) s"
         )
         events = self._copied_events(assets, "a", "now()", f"'{name}'", "nextval('asset_event_id_seq')")
-        # With the run locked first, as the scheduler does it.
+        # The runs are locked first, in the order that the scheduler uses.
         self.sql(
             f"SELECT 1 FROM dag_run WHERE {of_these_runs} FOR UPDATE; "
             f"UPDATE task_instance SET {ended} WHERE {of_these_runs}; {events}; "

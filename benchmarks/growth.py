@@ -39,9 +39,8 @@ def cost(task, timeline, *, as_declared=False):
                 run, replace(start, timeout_at=None if start.on_worker else timeout_at[0]), *arguments
             )
             spent["seconds"] += time.process_time() - began
-            timeout_at[0] = (
-                self._airflow.now + result.timeout if isinstance(result, HandOff) and result.timeout else None
-            )
+            has_timeout = isinstance(result, HandOff) and result.timeout
+            timeout_at[0] = self._airflow.now + result.timeout if has_timeout else None
             return result
 
         def _dump(self, record):
@@ -67,10 +66,9 @@ def chain(count, minutes):
             first >> second
         sla = Sla("90s", watch="*", since="task_start")
         task = watcher(sla=sla, on_sla_miss_callback=PAGER, on_sla_recovery_callback=PAGER)
-    return cost(
-        task,
-        {step.task_id: (60 * minutes * position, 60 * minutes * (position + 1)) for position, step in enumerate(tasks)},
-    )
+    seconds = 60 * minutes
+    timeline = {step.task_id: (seconds * position, seconds * (position + 1)) for position, step in enumerate(tasks)}
+    return cost(task, timeline)
 
 
 def dense():
@@ -83,14 +81,12 @@ def dense():
             for child in below:
                 child.upstream_task_ids.update(parent.task_id for parent in above)
         task = watcher(sla="1d", on_sla_miss_callback=PAGER)
-    return cost(
-        task,
-        {
-            step.task_id: (600 * depth, 600 * depth + 1 + position)
-            for depth, layer in enumerate(layers)
-            for position, step in enumerate(layer)
-        },
-    )
+    timeline = {
+        step.task_id: (600 * depth, 600 * depth + 1 + position)
+        for depth, layer in enumerate(layers)
+        for position, step in enumerate(layer)
+    }
+    return cost(task, timeline)
 
 
 def reminders(minutes):

@@ -70,7 +70,7 @@ def on_time(arena, lags):
     held = []
     idle_share, _ = arena.load("dag-processor", 15)
     began = time.monotonic()
-    (cpu_before, _) = arena.usage("dag-processor")
+    cpu_before, _ = arena.usage("dag-processor")
     for _ in range(count):
         run = arena.trigger("on_time")
         run.wait_watched()
@@ -87,7 +87,7 @@ def on_time(arena, lags):
 
 
 def fresh_triggerer(arena):
-    """Return its share of a core, and its memory after and before its first request."""
+    """Restart the triggerer. Return its share of a core, and its memory after and before its first request."""
     arena.restart("triggerer")
     time.sleep(25)
     _, cold_memory = arena.load("triggerer", 1)
@@ -118,9 +118,9 @@ def fleet(arena, lags):
         for number in range(first, count):
             arena.create(f"ours_triggerer_{number % 100}", time.time() + 590)
         arena.wait_until_armed()
-        # Paused, so that the scheduler's share of two cores does not count against the triggerer.
+        # The DAGs are paused, so that the scheduler's share of two cores does not count against the triggerer.
         arena.sql("UPDATE dag SET is_paused = true WHERE dag_id LIKE 'ours_triggerer_%'")
-        time.sleep(count / 20)  # Once it is armed, each still reads what its DAG's earlier watchers have left it.
+        time.sleep(count / 20)  # An armed watcher still has to read its DAG's backlog.
         cpu_per_watcher = (arena.usage("triggerer")[0] - before) / (count - first)
         yield f"Taking on {count - first} watchers costs the triggerer {cpu_per_watcher:.2f} s of CPU for each"
         blocked_before = arena.log_of("triggerer").count("thread was blocked")
@@ -182,9 +182,9 @@ def report(arena, lags):
             httpx.get(f"{arena.url}/sla-triggers/{query}", headers=cookie, trust_env=False, timeout=120)
             for _ in range(4)
         ]
-        assert all(len(set(re.findall(r">\s*(copy\d+)", reply.text))) >= dags for reply in replies), replies[0].text[
-            -2000:
-        ]
+        for reply in replies:
+            dags_shown = set(re.findall(r">\s*(copy\d+)", reply.text))
+            assert len(dags_shown) >= dags, reply.text[-2000:]
         first, *later = (reply.elapsed.total_seconds() for reply in replies)
         yield against(f"The page {title} (first time {first:.2f}), median in s", median(later), most)
     began = time.monotonic()

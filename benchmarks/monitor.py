@@ -54,11 +54,11 @@ def _loads(estate, seconds):
     """Return each service's share of a core, and its memory."""
     before = {service: estate.usage(service)[0] for service in _SERVICES}
     time.sleep(seconds)
-    return {
-        service: ((cpu - before[service]) / seconds, memory)
-        for service in _SERVICES
-        for cpu, memory in [estate.usage(service)]
-    }
+    loads = {}
+    for service in _SERVICES:
+        cpu, memory = estate.usage(service)
+        loads[service] = (cpu - before[service]) / seconds, memory
+    return loads
 
 
 def _loop_pauses(estate, since):
@@ -66,7 +66,8 @@ def _loop_pauses(estate, since):
 
 
 def _longest_pause(pauses):
-    whole, without_collection = (max((pause[key] for pause in pauses), default=0.01) for key in ("seconds", "own"))
+    whole = max((pause["seconds"] for pause in pauses), default=0.01)
+    without_collection = max((pause["without_collection"] for pause in pauses), default=0.01)
     return against(
         f"The event loop's longest pause, in s ({whole:.2f} with Python's garbage collection)", without_collection, 0.1
     )
@@ -114,7 +115,7 @@ def _burst(estate):
     yield against(f"1,000 DAGs miss at once: the first of {len(misses)} messages, in s", min(lags), 5)
     yield against("The last, in s", max(lags), 30)
     estate.sql("UPDATE dag SET is_paused = true WHERE dag_id LIKE 'estate%' AND dag_id <> 'estate_monitor'")
-    time.sleep(5)  # Paused, so that the scheduler leaves the two cores to the page.
+    time.sleep(5)  # The DAGs are paused, so that the scheduler leaves the two cores to the page.
     yield _page(estate)
     estate.sql("UPDATE dag SET is_paused = false")
     estate.end_runs("burst")
@@ -128,7 +129,7 @@ def _commands(estate):
 
 
 def _at_the_limits(estate, idle):
-    """A new run of the monitor, so that its first look is measured too."""
+    """Start a new run of the monitor, so that its first look is measured too."""
     estate.stop_monitor("estate_monitor")
     estate.add_dags(1000, 9996)  # With the four others, that is the limit.
     estate.add_history(range(1000, 9996), range(1), range(1))

@@ -10,15 +10,21 @@ from playwright.sync_api import sync_playwright
 
 from tests.harness.browser import CHROMIUM, QUIET
 
+
+def url_and_password(demo):
+    """Print the demo's output up to the line that gives its login."""
+    for line in demo.stdout:
+        print(line, end="")
+        if match := re.search(r"UI is at (\S+) .* password (\S+)\)", line):
+            return match.groups()
+    raise RuntimeError("The demo ended without giving its login.")
+
+
 with subprocess.Popen(
     [Path(sys.executable).with_name("sla-triggers"), "demo", "--keep"], stdout=subprocess.PIPE, text=True
 ) as demo:
     try:
-        url, password = next(
-            match.groups()
-            for line in demo.stdout
-            if (match := print(line, end="") or re.search(r"UI is at (\S+) .* password (\S+)\)", line))
-        )
+        url, password = url_and_password(demo)
         login = httpx.post(f"{url}/auth/token", json={"username": "admin", "password": password}, trust_env=False)
         token = login.json()["access_token"]
         # One more stuck run, so that the page has a late task beside the stale asset.

@@ -72,7 +72,8 @@ if __name__ == "__main__":
         "all": list(by_workflow.values()),
     }
     for group, results in groups.items():
-        for method in results[0][0] if results else ():
+        methods = results[0][0] if results else ()
+        for method in methods:
             print(
                 f"{group}, {method}: precision, recall and lead",
                 *(f"{score:.3f}" for score in mean_scores(results, method)),

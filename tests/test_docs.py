@@ -57,11 +57,8 @@ def test_the_monitors_snippet():
     exec(code, names)
     assert serialised(names["monitor"])
     alerts = simulate(names["monitor"], {"asset:board_pack": [], "asset:orders": [], "ledger": []}, until="11h")
-    assert [alert.asset or alert.dag_id for alert in alerts if alert.event == "miss"] == [
-        "ledger",
-        "board_pack",
-        "orders",
-    ]
+    missed = [alert.asset or alert.dag_id for alert in alerts if alert.event == "miss"]
+    assert missed == ["ledger", "board_pack", "orders"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -69,13 +69,16 @@ def pytest_pyfunc_call(pyfuncitem):
         airflow = pyfuncitem.funcargs["airflow"]
         pool = ThreadPoolExecutor(int(os.environ.get("SLA_TEST_THREADS", 8 if airflow.server else 4)))
         session.stash[_results] = {
-            test: pool.submit(_call, test, airflow)
-            for test in session.items
-            if test.get_closest_marker("concurrent") and not any(mark.args[0] for mark in test.iter_markers("skipif"))
+            test: pool.submit(_call, test, airflow) for test in session.items if _runs_in_a_thread(test)
         }
         session.addfinalizer(lambda: pool.shutdown(wait=False, cancel_futures=True))
     session.stash[_results][pyfuncitem].result()
     return True
+
+
+def _runs_in_a_thread(test):
+    is_skipped = any(mark.args[0] for mark in test.iter_markers("skipif"))
+    return test.get_closest_marker("concurrent") and not is_skipped
 
 
 def _call(test, airflow):

@@ -70,9 +70,10 @@ def test_async_callbacks_that_hang_exit_or_chatter_leave_the_triggerer_standing(
     assert triggerer.poll() is None
     assert run.task("sla").state == "skipped"
     warnings = " ".join(run.record()["warnings"])
-    assert {
+    status_and_fallback = {
         name: (delivery["status"], f"{name} runs on a worker" in warnings) for name, delivery in deliveries(run).items()
-    } == {
+    }
+    assert status_and_fallback == {
         "hang_async": ("failed", True),
         "exit_async": ("failed", True),
         "chatter_async": ("delivered", True),
@@ -149,9 +150,8 @@ def test_the_smtp_and_slack_notifiers_run_in_the_triggerer_where_airflow_allows(
     assert [mail["Subject"] for mail in mails(airflow, run)] == [text]
     assert [post["text"] for post in airflow.listeners.posts].count(text) == 1
     place = "triggerer" if VERSION >= (3, 1) else "worker"
-    assert [(delivery["status"], delivery["place"]) for delivery in deliveries(run).values()] == [
-        ("delivered", place)
-    ] * 2
+    outcomes = [(delivery["status"], delivery["place"]) for delivery in deliveries(run).values()]
+    assert outcomes == [("delivered", place)] * 2
 
 
 def test_a_triggerer_callback_that_cannot_be_imported_there_runs_on_a_worker(airflow):

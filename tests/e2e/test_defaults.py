@@ -41,10 +41,10 @@ def test_a_miss_that_is_still_waiting_for_a_worker_at_the_timeout_is_sent_once(a
     airflow.sql("UPDATE slot_pool SET slots = 0 WHERE pool = 'no_slots'")
     run = airflow.trigger("timed_out_with_no_slot")
     calls = misses(run)
-    assert [call[:2] for call in calls] == [("pager", "miss"), ("team", "miss")]
+    assert [(who, event) for who, event, _ in calls] == [("pager", "miss"), ("team", "miss")]
     if STARTS_IN_TRIGGERER:
-        assert "failed" not in {call[2] for call in calls}
-        assert [row[::2] for row in reported(run)] == [("missed", False)]
+        assert "failed" not in {reason for _, _, reason in calls}
+        assert [(outcome, is_undelivered) for outcome, _, is_undelivered in reported(run)] == [("missed", False)]
 
 
 @pytest.mark.smoke

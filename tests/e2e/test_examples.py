@@ -120,7 +120,10 @@ def test_the_monitor_examples(airflow):
 @pytest.mark.stress
 def test_the_predict_example(airflow):
     airflow.deploy(EXAMPLES / "sla_predict.py")
-    usual = [time.sleep(5) or airflow.trigger("sla_predict") for _ in range(5)]
+    usual = []
+    for _ in range(5):
+        time.sleep(5)
+        usual.append(airflow.trigger("sla_predict"))
     assert [run.finish() for run in usual] == ["success"] * 5
     slow = airflow.trigger("sla_predict", conf={"extract": 40})
     assert slow.finish() == "success"

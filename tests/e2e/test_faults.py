@@ -66,24 +66,18 @@ def test_the_triggerer_is_killed_before_across_and_after_deadlines(airflow):  # 
     assert [who_heard(run) for run in runs[:5]] == [["team"], ["pager", "team"], ["pager", "team"], ["team"], []]
     assert instant(limited.heard()[0]["deadline"]) <= instant(observed_deadline)
     # Only exact times can tell the runs apart that ended while nobody looked. The Connection has them all.
-    assert [run.sla()["outcome"] for run in (in_time, unseen, undated, undated_in_time)] == [
-        "met",
-        "missed",
-        "missed",
-        "met",
-    ]
-    assert [[call["reason"] for call in run.heard()] for run in (unseen, undated, undated_in_time)] == [
-        ["late"],
-        ["late"],
-        [],
-    ]
+    assert [run.sla()["outcome"] for run in (in_time, undated_in_time)] == ["met", "met"]
+    assert undated_in_time.heard() == []
+    for run in (unseen, undated):
+        assert run.sla()["outcome"] == "missed"
+        assert [call["reason"] for call in run.heard()] == ["late"]
 
 
 @pytest.mark.stress
 def test_reminders_survive_a_triggerer_restart_and_stop_at_the_recovery(airflow):
     run = airflow.trigger("reminded")
     run.wait_heard(reminder=1)
-    time.sleep(3)  # For its record to be saved. A kill before that repeats it.
+    time.sleep(3)  # A kill before the record is saved would repeat the reminder.
     airflow.restart("triggerer")
     run.wait_heard(reminder=3)
     assert run.finish("work") == "success"
@@ -101,7 +95,7 @@ def test_with_no_triggerer_the_alert_still_comes_and_says_why_it_is_late(airflow
     assert "No triggerer was running" in run.record()["warnings"][0]
     print(f"The alert came {alert['at'] - instant(alert['deadline']).timestamp():.0f} s after the deadline.")
 
-    # It goes on coming back, and a triggerer that appears takes over.
+    # The watcher keeps returning to a worker, and a triggerer that appears takes over.
     run.wait_task("sla", "deferred")
     query = "SELECT trigger_timeout FROM task_instance WHERE run_id = :run AND task_id = 'sla'"
     assert instant(airflow.sql(query, run=run.run_id)[0][0]) < instant(alert["noticed_at"]) + timedelta(minutes=4)
@@ -183,7 +177,7 @@ ALTER TABLE task_instance ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY
 @needs_postgres
 def test_state_reads_fail_across_a_deadline(airflow):
     late, in_time = start(airflow, "deferred_work", "deferred_in_time")
-    airflow.reviving = VERSION in ((3, 0), (3, 1))  # Their triggerer exits when it cannot serve a request.
+    airflow.reviving = VERSION in ((3, 0), (3, 1))  # There a triggerer exits if it cannot serve a request.
     sleep_until(instant(late.sla()["deadline"]), plus=-8)
     airflow.sql(_REFUSE_STATE_READS)
     try:

@@ -27,7 +27,8 @@ def test_each_team_gets_one_miss_that_names_ingest_and_one_recovery(airflow):
         ingest = None if kind == "paused" else airflow.trigger("teams_ingest")
         if kind == "failed":
             ingest.release("work", fail=True)
-        misses = {call["labels"]["owner"]: call for call in heard(6 * number + 3)[6 * number :]}
+        earlier_calls = 6 * number  # Each round gives each of the three teams a miss and a recovery.
+        misses = {call["labels"]["owner"]: call for call in heard(earlier_calls + 3)[earlier_calls:]}
         assert {team: (call["event"], call["cause"]["kind"], call["chain"]) for team, call in misses.items()} == {
             team: ("miss", kind, ["teams_ingest", *list(TEAMS.values())[:position]])
             for position, team in enumerate(TEAMS, 1)
@@ -35,8 +36,10 @@ def test_each_team_gets_one_miss_that_names_ingest_and_one_recovery(airflow):
         # Airflow overwrites a sensor's start at each poke, which here is every 12 s.
         waited = re.search(r"next poke after (\d+)s", misses["finance"]["summary"])
         assert not waited or int(waited[1]) > 20
-        (ingest if kind == "running" else airflow.trigger("teams_ingest")).release("work")
-        recoveries = heard(6 * number + 6)[6 * number + 3 :]
+        if kind != "running":
+            ingest = airflow.trigger("teams_ingest")
+        ingest.release("work")
+        recoveries = heard(earlier_calls + 6)[earlier_calls + 3 :]
         assert {call["labels"]["owner"]: (call["event"], call["incident_id"]) for call in recoveries} == {
             team: ("recovery", call["incident_id"]) for team, call in misses.items()
         }

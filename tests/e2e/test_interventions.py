@@ -16,7 +16,7 @@ from tests.harness.versions import STARTS_IN_TRIGGERER
 pytestmark = pytest.mark.concurrent
 
 
-def watching_again(run, tries):
+def wait_until_watcher_defers(run, tries):
     run.wait("the next try", lambda: (run.task("sla").state, run.task("sla").tries) == ("deferred", tries))
 
 
@@ -71,9 +71,9 @@ def test_a_watcher_cleared_before_the_deadline_keeps_it(airflow):
 def test_a_watcher_cleared_after_the_alert_never_sends_a_new_one(airflow):
     run = airflow.trigger("short_sla")
     run.wait_heard()
-    watching_again(run, tries=1)
+    wait_until_watcher_defers(run, tries=1)
     run.clear("sla")
-    watching_again(run, tries=2)
+    wait_until_watcher_defers(run, tries=2)
     assert run.finish("work") == "success"
     # Where the watcher starts on a worker, Airflow wipes its record, so the same alert comes again.
     misses = run.heard(event="miss")
@@ -87,7 +87,10 @@ def test_a_watcher_cleared_after_the_alert_never_sends_a_new_one(airflow):
 def test_a_watched_task_cleared_or_marked_before_and_after_the_deadline(airflow, dag_id, events, action):
     run = airflow.trigger(dag_id)
     run.wait_task("work", "running")
-    run.wait_heard() if events else run.wait_watched()
+    if events:
+        run.wait_heard()
+    else:
+        run.wait_watched()
     if action == "marked":
         run.mark("success", "work")
     else:
@@ -119,9 +122,10 @@ def test_a_watched_task_marked_failed_after_the_alert_sends_nothing_more(airflow
 @pytest.mark.stress
 def test_a_marked_watcher_or_run_ends_and_says_no_more(airflow, dag_id, alerts, state, task_id):
     run = airflow.trigger(dag_id)
-    run.wait_heard(alerts) if alerts else None
+    if alerts:
+        run.wait_heard(alerts)
     deadline = run.wait_watched()
-    watching_again(run, tries=1)
+    wait_until_watcher_defers(run, tries=1)
     run.wait_task("work", "running")  # Airflow 2 can deadlock on a run that is marked while one of its tasks starts.
     run.mark(state, task_id)
     if task_id:
@@ -135,7 +139,7 @@ def test_a_running_run_cleared_before_the_deadline_keeps_it(airflow):
     deadline = run.wait_watched()
     run.wait_task("work", "running")
     run.clear()
-    watching_again(run, tries=2)
+    wait_until_watcher_defers(run, tries=2)
     assert run.finish("work") == "success"
     assert (instant(run.sla()["deadline"]), run.sla()["outcome"], run.heard()) == (deadline, "met", [])
 
@@ -144,9 +148,9 @@ def test_a_running_run_cleared_after_the_alert_closes_the_same_incident(airflow)
     run = airflow.trigger("short_sla")
     run.wait_task("work", "running")
     (alert,) = run.wait_heard()
-    watching_again(run, tries=1)
+    wait_until_watcher_defers(run, tries=1)
     run.clear()
-    watching_again(run, tries=2)
+    wait_until_watcher_defers(run, tries=2)
     assert run.finish("work") == "success"
     assert {call["alert_id"] for call in run.heard(event="miss")} == {alert["alert_id"]}
     assert [call["incident_id"] for call in run.heard(event="recovery")] == [alert["incident_id"]]
@@ -182,7 +186,10 @@ def test_a_task_removed_before_or_after_the_deadline_counts_as_finished(airflow,
     blanks = {"DAG_ID": dag_id, "DURATION": sla}
     airflow.deploy(DEPLOYED / "edited.py", blanks, name=dag_id)
     run = airflow.trigger(dag_id)
-    run.wait_heard() if events else run.wait_watched()
+    if events:
+        run.wait_heard()
+    else:
+        run.wait_watched()
     run.wait_task("work", "running")
     time.sleep(1)
     airflow.deploy(DEPLOYED / "edited.py", blanks | {'work >> Quick(task_id="doomed")': ""}, name=dag_id)

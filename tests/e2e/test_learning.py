@@ -34,23 +34,22 @@ def let_task_take(runs, task_id, seconds):
 
 @pytest.mark.stress
 def test_after_a_dozen_healthy_runs_a_slow_one_is_warned_of_early_and_the_next_healthy_one_is_not(airflow):
-    def healthy(count):
-        runs = []
-        for _ in range(count):
-            runs.append(airflow.trigger("predicted"))
-            let_task_take(runs[-1:], "first", 3)
-        return runs
+    def start_healthy_run():
+        run = airflow.trigger("predicted")
+        let_task_take([run], "first", 3)
+        return run
+
+    def finish_in_100_seconds(run):
+        let_task_take([run], "second", 100)
+        return run.finish()
 
     with ThreadPoolExecutor(12) as pool:
-        finishing = [
-            pool.submit(lambda run: let_task_take([run], "second", 100) or run.finish(), healthy(1)[0])
-            for _ in range(12)
-        ]
+        finishing = [pool.submit(finish_in_100_seconds, start_healthy_run()) for _ in range(12)]
     assert [future.result() for future in finishing] == ["success"] * 12
     assert airflow.heard(dag_id="predicted") == []
 
     slow = airflow.trigger("predicted")
-    (next_healthy,) = healthy(1)
+    next_healthy = start_healthy_run()
     (warning,) = slow.wait_heard()
     assert warning["reason"] == "predicted"
     assert warning["blocking"] == [["first", -1, "running"]]

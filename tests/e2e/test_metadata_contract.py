@@ -46,7 +46,8 @@ def test_the_reader_tells_what_happened(airflow):
     assert answers["cron"] == ["Asia/Tokyo", "2040-07-01T17:00:00+00:00", 24]
     assert (answers["interval"], answers["unscheduled"]) == (5400, ["UTC", False, [], True, ""])
     assert (answers["runs"], answers["run"][5]) == ([[run.run_id]] * 5, run.started_at.isoformat())
-    assert answers["asset"] == [[["described", "publish"]], True, [False] * AIRFLOW_3]
+    namesakes_are_active = [False] if AIRFLOW_3 else []
+    assert answers["asset"] == [[["described", "publish"]], True, namesakes_are_active]
     assert answers["events"] == [[answers["last_update"], "described", run.run_id, True]]
     assert answers["linked"] == [
         ["linked", [["linking", "write"]]],

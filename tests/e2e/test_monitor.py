@@ -18,7 +18,7 @@ CAUSES = {"slow": "running", "failed": "failed", "paused": "paused", "broken": "
 
 
 def trigger_kwargs(airflow, dag_id):
-    """As text, with the compressed plan spelled out."""
+    """Return the trigger's kwargs as text, with the compressed plan spelled out."""
     table = "trigger" if airflow.postgres else "`trigger`"
     rows = airflow.sql(
         f"SELECT kwargs FROM {table} WHERE id IN (SELECT trigger_id FROM task_instance WHERE dag_id = :dag)", dag=dag_id
@@ -50,7 +50,7 @@ def test_each_broken_chain_gets_one_alert_with_its_cause_and_one_recovery(airflo
     before = set(airflow.sql(versions))
     due = (datetime.now(timezone.utc) + timedelta(seconds=90)).replace(microsecond=0)
     (airflow.home / "chains_due").write_text(f"{due:%H:%M:%S}")
-    # That edits the monitor. It would begin a new run if Airflow still had the old version.
+    # The new time edits the monitor, which would begin a new run if Airflow still had the old version.
     os.utime(airflow.dags / "chains.py")
     airflow.wait_for("the edited monitor", lambda: set(airflow.sql(versions)) - before)
     monitor = airflow.start_monitor("chain_monitor")

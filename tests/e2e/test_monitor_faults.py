@@ -29,10 +29,15 @@ def stack(request):
 
 
 @pytest.fixture
-def watching(stack):
+def start_monitor(stack):
     """Starts a monitor for one test, and leaves every service running."""
     started = []
-    yield lambda dag_id: started.append(dag_id) or stack.start_monitor(dag_id)
+
+    def start(dag_id):
+        started.append(dag_id)
+        return stack.start_monitor(dag_id)
+
+    yield start
     for service in stack.services.keys() - stack.processes.keys():
         stack.start(service)
     stack.wait_for("Airflow to recover", stack.is_up)
@@ -44,17 +49,17 @@ def events(calls):
     return [(call["event"], call["reason"]) for call in calls]
 
 
-def test_with_the_scheduler_killed_the_miss_arrives_and_names_it(stack, watching):
-    watching("scheduler_monitor")
+def test_with_the_scheduler_killed_the_miss_arrives_and_names_it(stack, start_monitor):
+    start_monitor("scheduler_monitor")
     stack.kill("scheduler")
     (miss,) = stack.wait_heard(name="unmade", event="miss")
     assert (miss["cause"]["kind"], miss["reason"], miss["on_worker"]) == ("scheduler_down", "stale", False)
 
 
 @pytest.mark.skipif(not AIRFLOW_3, reason="on Airflow 2 a monitor reads the database")
-def test_with_the_api_server_killed_there_is_one_warning_and_then_only_the_true_miss(stack, watching):
+def test_with_the_api_server_killed_there_is_one_warning_and_then_only_the_true_miss(stack, start_monitor):
     assert [stack.trigger(name).finish() for name in ("orders", "stock")] == ["success"] * 2
-    watching("api_monitor")
+    start_monitor("api_monitor")
     time.sleep(30)
     stack.kill("api-server")
     stack.wait_heard(dag_id="api_monitor")
@@ -73,9 +78,9 @@ def test_with_the_api_server_killed_there_is_one_warning_and_then_only_the_true_
     assert sorted(calls) == [("miss", "orders", []), ("recovery", None, [])]
 
 
-def test_an_open_incident_outlives_the_triggerer_and_the_monitors_run(stack, watching):
+def test_an_open_incident_outlives_the_triggerer_and_the_monitors_run(stack, start_monitor):
     stack.trigger("orders").finish()
-    first = watching("restart_monitor")
+    first = start_monitor("restart_monitor")
     stack.kill("triggerer")
     sleep_until(stack.runs("orders")[-1].task("work").end, plus=42)
     stack.start("triggerer")
@@ -96,10 +101,10 @@ def test_an_open_incident_outlives_the_triggerer_and_the_monitors_run(stack, wat
     ]
 
 
-def test_a_damaged_variable_gives_one_warning_and_a_deleted_one_gives_none(stack, watching):
+def test_a_damaged_variable_gives_one_warning_and_a_deleted_one_gives_none(stack, start_monitor):
     key = key_of("damaged_monitor")
     stack.trigger("stock").finish()
-    run = watching("damaged_monitor")
+    run = start_monitor("damaged_monitor")
     (miss,) = stack.wait_heard(name="damaged")
     run.wait("its record", lambda: '"delivered"' in json.dumps(run.record()))
     readable = [stack.api("GET", f"/variables/{name}")["value"] for name in (key, key + SECRETS)]
@@ -129,8 +134,8 @@ def test_a_damaged_variable_gives_one_warning_and_a_deleted_one_gives_none(stack
     assert len({call["alert_id"] for call in stack.heard(name="damaged")}) == 5
 
 
-def test_task_limits_missing_runs_and_a_watchers_repair_are_seen_from_outside(stack, watching):
-    watching("dags_monitor")
+def test_task_limits_missing_runs_and_a_watchers_repair_are_seen_from_outside(stack, start_monitor):
+    start_monitor("dags_monitor")
     slow, repaired = stack.trigger("tagged"), stack.trigger("repaired_by_hand")
     repaired.release("work", fail=True)
     (late,) = slow.wait_heard()
@@ -148,8 +153,8 @@ def test_task_limits_missing_runs_and_a_watchers_repair_are_seen_from_outside(st
     assert events(stack.heard(name="typo")) == [("warning", "unverified")]
 
 
-def test_a_late_run_with_a_slash_in_its_id_and_the_ticks_behind_it_are_missed(stack, watching):
-    watching("one_at_once_monitor")
+def test_a_late_run_with_a_slash_in_its_id_and_the_ticks_behind_it_are_missed(stack, start_monitor):
+    start_monitor("one_at_once_monitor")
     stack.set_paused("one_at_once", False)
     stack.api("POST", "/dags/slashed/dagRuns", {"dag_run_id": "a/b"} | ({"logical_date": None} if AIRFLOW_3 else {}))
     assert stack.wait_heard(name="slashed")[0]["run_id"] == "a/b"
@@ -167,8 +172,8 @@ def test_a_missing_connection_is_named_with_its_fix(stack):
     assert all("airflow connections add absent" in text for text in (warning["summary"], check.stdout))
 
 
-def test_a_frozen_event_loop_stops_the_heartbeat_and_a_watcher_still_alerts(stack, watching):  # 65945
-    watching("restart_monitor")
+def test_a_frozen_event_loop_stops_the_heartbeat_and_a_watcher_still_alerts(stack, start_monitor):  # 65945
+    start_monitor("restart_monitor")
     beside = stack.trigger("beside_the_freezer")
     beside.wait_watched()
     stack.trigger("freezer")

@@ -34,7 +34,10 @@ def test_1000_predicting_watchers_cost_at_most_twice_the_cpu_and_delay_no_alert(
             arena.sql("UPDATE dag SET is_paused = true")  # To keep the scheduler off the two cores.
             time.sleep(30)
             cpu, _ = arena.load("triggerer", 72)
-            probes = [time.sleep(2) or arena.trigger("probe") for _ in range(5)]
+            probes = []
+            for _ in range(5):
+                time.sleep(2)
+                probes.append(arena.trigger("probe"))
             lags = [call["at"] - instant(call["deadline"]).timestamp() for run in probes for call in run.wait_heard()]
             assert [run.record()["warnings"] for run in arena.runs(f"{kind}_0")] == [[]] * 50
             costs[kind] = cpu, max(lags)

@@ -35,7 +35,7 @@ def test_the_report_in_every_format(airflow):
     garbage = '{"format": 99}' if AIRFLOW_3 else b"not json"
 
     def stays_corrupt():
-        """Its watcher can be in the middle of an attempt, which it still saves."""
+        """The run's watcher can be in the middle of an attempt, which it still saves."""
         airflow.set_record(corrupt, garbage)
         time.sleep(10)
         values = "SELECT value FROM xcom WHERE run_id = :run"

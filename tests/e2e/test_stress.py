@@ -33,9 +33,8 @@ def test_each_snippet_in_the_docs_reports_a_failed_run(airflow):
             delivery["status"] for sla in record["slas"] for alert in sla["alerts"] for delivery in alert["deliveries"]
         }
         # A run before a day off leaves its deadline to the next day's run.
-        due_in = instant(record["slas"][0]["deadline"] or record["run"]["started_at"]) - instant(
-            record["run"]["scheduled_start"]
-        )
+        deadline = instant(record["slas"][0]["deadline"] or record["run"]["started_at"])
+        due_in = deadline - instant(record["run"]["scheduled_start"])
         is_day_off = "business_days" in code and due_in > timedelta(days=1)
         # The task did start before it failed.
         expected = set() if is_day_off or 'until="started"' in code else {"delivered"}
@@ -51,13 +50,15 @@ def test_each_documented_command(airflow):
     env = airflow.env | {"AIRFLOW__CORE__DAGS_FOLDER": str(folder)}
     silence_id = ""
     (airflow.home / "finance.yaml").write_text("sla: [{dag: sla_run_start, within: 1h}]")
-    pages = [page for page in sorted(ROOT.glob("docs/*.md")) if page.stem != "tutorial"]  # That has a test of its own.
+    # The tutorial has a test of its own.
+    pages = [page for page in sorted(ROOT.glob("docs/*.md")) if page.stem != "tutorial"]
     for line in (line for page in pages for code in snippets(page, "sh") for line in code.splitlines()):
         command = line.replace("--end ID", f"--end {silence_id}")
         done = subprocess.run(command, shell=True, env=env, cwd=airflow.home, capture_output=True, text=True)
         print(f"$ {command}\n{done.stdout[:1500]}")
         assert done.returncode == 0, done.stdout + done.stderr
-        silence_id = done.stdout.split()[1] if " --for " in line else silence_id
+        if " --for " in line:
+            silence_id = done.stdout.split()[1]
 
 
 def test_200_deadlines_just_after_deferral_fail_no_watcher_and_repeat_no_alert(airflow):

@@ -151,7 +151,8 @@ def test_one_file_is_broken_one_edited_and_one_deleted_and_a_backtest_agrees(air
     assert 'skipped.py, because it lacks the word "airflow"' in checked.stdout
 
     sent = [(call["run_id"], instant(call["deadline"])) for call in airflow.heard(dag_id="broken_work", event="miss")]
-    for reader in [[], ["--conn-id", "airflow_api"]][: 1 + AIRFLOW_3]:
+    readers = [[], ["--conn-id", "airflow_api"]] if AIRFLOW_3 else [[]]
+    for reader in readers:
         arguments = airflow.home / "original.yaml", "--since", began.isoformat(), "--output", "json", *reader
         done = airflow.command("backtest", *map(str, arguments))
         assert done.returncode == 0, done.stderr
@@ -163,7 +164,7 @@ def test_one_file_is_broken_one_edited_and_one_deleted_and_a_backtest_agrees(air
 
 @pytest.mark.skipif(not AIRFLOW_3, reason="the tutorial is for Airflow 3")
 def test_the_tutorial(airflow):
-    """Its first command installs the package, which this Airflow has."""
+    """The tutorial's first command installs the package, which this Airflow has."""
     airflow.write_dag(
         "history", "# An Airflow DAG.\nfrom probes import Quick, manual\nwith manual('nightly'): Quick(task_id='load')"
     )
@@ -223,19 +224,8 @@ def test_periods_end_where_their_day_or_month_does(airflow):
         page = get("/dags/long_sla", view="slas", since=period, until=period).text
         figures = [int(re.search(rf'"{name}" class="figure">(\d+)', page)[1]) for name in ("Runs", "Missed")]
         assert figures == [count, list(expected.values()).count("missed")]
-    by_month = airflow.command(
-        "report",
-        "--dag-id",
-        "long_sla",
-        "--since",
-        "2026-02",
-        "--until",
-        "2026-04",
-        "--by",
-        "month",
-        "--output",
-        "json",
-    )
+    three_months = ["--since", "2026-02", "--until", "2026-04"]
+    by_month = airflow.command("report", "--dag-id", "long_sla", *three_months, "--by", "month", "--output", "json")
     assert [(row["month"], row["met"], row["missed"]) for row in json.loads(by_month.stdout)] == [
         ("2026-02", 1, 0),
         ("2026-03", 1, 2),

@@ -48,24 +48,22 @@ def test_the_page_needs_a_login_and_shows_only_readable_dags(airflow, finance_ru
     admin, finance = airflow.log_in("admin"), airflow.log_in("finance")
     assert [get(path).status_code for path in ("/", "/dags/finance_close")] == [401, 401]
     assert get("/", "not.a.token").status_code in (401, 403)
-    assert [
-        ("finance_close" in page, "payroll" in page) for page in (get("/", admin).text, get("/", finance).text)
-    ] == [
-        (True, True),
-        (True, False),
-    ]
+    admins_page, finances_page = get("/", admin).text, get("/", finance).text
+    assert "finance_close" in admins_page
+    assert "payroll" in admins_page
+    assert "finance_close" in finances_page
+    assert "payroll" not in finances_page
     assert [get("/dags/payroll", token).status_code for token in (admin, finance)] == [200, 403]
     assert "payroll" not in get("/dags/finance_close", admin).text
     without_xcoms = airflow.log_in("payroll")
     assert "payroll" not in get("/", without_xcoms).text
     assert get("/dags/payroll", without_xcoms).status_code == 403
-    assert [
-        get(f"/?view=slas&{period}", admin).status_code
-        for period in ("since=30", "since=yesterday", "until=9999-12-31")
-    ] == [400, 200, 200]
+    for period, status in {"since=30": 400, "since=yesterday": 200, "until=9999-12-31": 200}.items():
+        assert get(f"/?view=slas&{period}", admin).status_code == status
 
     for view in ("/", "/?view=slas", "/?q=payroll", "/?view=sla&dag=payroll&name=whole"):
-        shown = re.sub(r'(q=|dag=|value=")payroll', "", get(view, finance).text)  # Less what was asked for.
+        # The page repeats the user's own query, which discloses nothing.
+        shown = re.sub(r'(q=|dag=|value=")payroll', "", get(view, finance).text)
         assert "payroll" not in shown, view
     assert "payroll_source is paused" in get("/dags/finance_mart", admin).text
     assert "a DAG that you may not read" in get("/dags/finance_mart", finance).text

@@ -82,12 +82,12 @@ class Deployment(LocalAirflow):
             # The tests' own deferred work ends in the triggerer, which can make 3.0 deactivate its DAG file.
             self.settings["dag_processor.stale_dag_threshold"] = 86400
             self.settings["scheduler.task_instance_heartbeat_timeout"] = 60
-            # Its API server can stall for minutes when more tasks start at once than it has connections.
+            # The API server of 3.0 can stall for minutes when more tasks start at once than it has connections.
             self.settings["database.sql_alchemy_max_overflow"] = 60
         if distributed:
             self._distribute()
         self.settings |= settings or {}
-        #: Start a service again when it exits, as a real deployment's supervisor would.
+        #: True to start a service again when it exits, as a real deployment's supervisor would.
         self.reviving = False
         shutil.copytree(Path(__file__).with_name("config"), home / "config", ignore=shutil.ignore_patterns("__*"))
         (home / "gates").mkdir()
@@ -262,7 +262,7 @@ class Deployment(LocalAirflow):
         return self.wait_for(f"a run of {dag_id}", lambda: self.runs(dag_id), 240)[0]
 
     def heard(self, **wanted):
-        """Every call of a test callback so far."""
+        """Return every call of a test callback so far."""
         file = self.home / "heard.jsonl"
         calls = map(json.loads, file.read_text().split("\n")[:-1] if file.exists() else [])
         return [call for call in calls if all(call.get(key) == value for key, value in wanted.items())]

@@ -31,7 +31,7 @@ def check_the_route(airflow, token, readable, hidden):
 
     hidden.wait_task("work", "running")
     admin = airflow.log_in("admin")
-    (dag_id, run_id) = (hidden.dag_id, hidden.run_id)
+    dag_id, run_id = hidden.dag_id, hidden.run_id
     since = hidden.started_at - timedelta(seconds=1)
     lists = [ListDags(), ListAssets(), ListRunChanges(since), ListTaskChanges(since), ListEvents(since=since)]
     by_name = [

@@ -12,7 +12,9 @@ from tests.harness.versions import AIRFLOW_3, VERSION
 def instant(value):
     """Read a time from a record, from PostgreSQL or from SQLite."""
     moment = datetime.fromisoformat(value) if isinstance(value, str) else value
-    return moment and (moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc))
+    if moment and not moment.tzinfo:
+        return moment.replace(tzinfo=timezone.utc)
+    return moment
 
 
 def sleep_until(moment, plus=0):
@@ -91,7 +93,7 @@ class RunHandle:
         return self.xcom("sla_report", task_id or self._watcher)
 
     def sla(self, task_id="sla"):
-        """The first SLA in the record, once there is one."""
+        """Wait for the record, and return its first SLA."""
         return self.wait("the record", lambda: self.record(task_id))["slas"][0]
 
     def wait_watched(self):
@@ -110,7 +112,7 @@ class RunHandle:
         """Clear some tasks, or the whole run."""
         if task_id is None:
             assert self.airflow.api("POST", f"{self._path}/clear", {"dry_run": False})
-        elif not AIRFLOW_3 and self.task(task_id).state == "running":  # Its REST API leaves such a task a zombie.
+        elif not AIRFLOW_3 and self.task(task_id).state == "running":  # Airflow 2's REST API would leave a zombie.
             date = self._select("execution_date", "dag_run")[0][0].isoformat()
             where = ["-s", date, "-e", date, "-S", str(self.airflow.dags / "faults.py")]
             self.airflow.run("tasks", "clear", self.dag_id, "--yes", "-t", f"^{task_id}$", *where)
@@ -122,9 +124,9 @@ class RunHandle:
                 "only_failed": False,
             }
             assert self.airflow.api("POST", f"/dags/{self.dag_id}/clearTaskInstances", body | {"reset_dag_runs": True})
-        if VERSION == (3, 0):  # It leaves a running task restarting until that is cleared again.
+        if VERSION == (3, 0):  # Airflow 3.0 leaves a running task restarting until it is cleared again.
             for (stuck,) in self._select("task_id", "task_instance", "AND state = 'restarting'"):
-                time.sleep(20)  # For its process to learn of it and end.
+                time.sleep(20)  # The task's process needs time to learn of the clear, and to end.
                 self.clear(stuck)
 
     def locked(self):

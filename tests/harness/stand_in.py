@@ -34,7 +34,7 @@ class StandIn(ThreadingHTTPServer):
         self.requests = []
         #: If set, every request gets this status, as from an ingress with nothing behind it.
         self.status = None
-        #: The replies of the route to come. After them it answers True.
+        #: The route's next replies. Once they are used up, the route answers True.
         self.replies = []
         self._numbers = itertools.count()
         self._monkeypatch = monkeypatch
@@ -73,17 +73,17 @@ class _Handler(BaseHTTPRequestHandler):
             self._answer({"WebServerHostname": server.host, "WebToken": "web-token"})
         elif self.path == "/pluginsv2/aws_mwaa/login" and form == {"token": ["web-token"]}:
             self._answer({}, cookie=f"_token={server.new_token()}; Path=/")
-        elif (
-            (self.path.endswith("/auth/token") and json.loads(body)["password"] == "good-secret")
-            or (
-                form.get("grant_type") == ["client_credentials"]
-                and authorization[6:] == base64.b64encode(b"monitor:good-secret").decode()
-            )
-            or (self.path == "/google" and "assertion" in form)
-        ):
+        elif self._is_good_login(body, form, authorization):
             self._answer({"access_token": server.new_token(), "token_type": "Bearer", "expires_in": 3600})
         else:
             self._answer({"error": "invalid_client"}, 401)
+
+    def _is_good_login(self, body, form, authorization):
+        by_password = self.path.endswith("/auth/token") and json.loads(body)["password"] == "good-secret"
+        has_client_secret = authorization[len("Basic ") :] == base64.b64encode(b"monitor:good-secret").decode()
+        by_client_secret = form.get("grant_type") == ["client_credentials"] and has_client_secret
+        by_service_account = self.path == "/google" and "assertion" in form
+        return by_password or by_client_secret or by_service_account
 
     def _answer(self, body, status=200, cookie=None):
         text = json.dumps(body).encode()

@@ -30,12 +30,12 @@ def deploy_work(airflow):
 
 
 def deploy_monitor(airflow, name):
-    """The name is that of its DAG and of its Connection."""
+    """Deploy a monitor whose DAG and Connection both have this name."""
     airflow.write_dag(name, _MONITOR.replace("NAME", name))
 
 
 def told_by(airflow, monitor):
-    """Return the event of each of its alerts, with "late", "fresh" or "unverified" for what that is about."""
+    """Return the event of each alert of the monitor, with "late", "fresh" or "unverified" for its subject."""
     calls = [call for call in airflow.heard() if call.get("name", "").startswith(f"{monitor} ")]
     # After a crash an alert can come again, with the same id.
     calls = {call["alert_id"]: call for call in calls}.values()

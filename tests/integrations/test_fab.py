@@ -58,7 +58,7 @@ def airflow(request):
             "shop", "can_read", "DAG:orders", "DAG:mart", "DAG Runs", "Task Instances", "XComs", "Website", "Plugins"
         ),
         allow("shop", "can_edit", "DAG:orders", "DAG Runs"),
-        *(create(*user_and_role) for user_and_role in USERS.items()),
+        *(create(user, role) for user, role in USERS.items()),
     ]
     for command in commands:
         airflow.run(*command)
@@ -146,9 +146,8 @@ def test_who_may_change_what(airflow, late):
         ),
     ]
     assert [reply.status_code for reply in refused] == [401, *[403] * 7, *[400] * 3]
-    assert [call(airflow, None, "GET", path).status_code for path in ("/now", "/report", "/silences", "/health")] == [
-        401
-    ] * 4
+    for path in ("/now", "/report", "/silences", "/health"):
+        assert call(airflow, None, "GET", path).status_code == 401
     assert call(airflow, "admin", "GET", "/silences").json() == []
 
     with ThreadPoolExecutor(8) as threads:
@@ -163,13 +162,8 @@ def test_who_may_change_what(airflow, late):
         *(("admin", silence_id) for silence_id in made),
         ("admin", made[0]),
     ]
-    assert [call(airflow, user, "DELETE", f"/silences/{silence_id}").status_code for user, silence_id in ending] == [
-        403,
-        404,
-        403,
-        *[204] * 8,
-        404,
-    ]
+    statuses = [call(airflow, user, "DELETE", f"/silences/{silence_id}").status_code for user, silence_id in ending]
+    assert statuses == [403, 404, 403, *[204] * 8, 404]
     assert airflow.sql("SELECT count(*) FROM log WHERE event LIKE 'sla_silence_%' AND owner = 'admin'") == [(16,)]
 
     assert "secret_source" not in "".join(
@@ -261,7 +255,7 @@ def test_a_user_of_one_dag_acknowledges_by_keyboard_and_follows_the_run_to_its_r
     incident = frame.locator(".incident", has_text="in time")
     expect(frame.locator(".incident", has_text="board_pack")).to_contain_text("a DAG that you may not read")
     assert "secret_source" not in frame.locator("body").inner_html()
-    frame.get_by_role("button", name="Acknowledge").focus()  # There is only one.
+    frame.get_by_role("button", name="Acknowledge").focus()  # This user may acknowledge only one incident.
     page.keyboard.press("Enter")
     page.keyboard.type("On it")
     page.keyboard.press("Enter")
@@ -282,7 +276,7 @@ def test_a_user_of_one_dag_acknowledges_by_keyboard_and_follows_the_run_to_its_r
     expect(incident.locator("h3")).to_contain_text("orders is still running at task load")
     assert late.finish("load") == "success"
     expect(incident).to_have_count(0)
-    assert call(airflow, "admin", "GET", "/silences").json() == []  # It is spent.
+    assert call(airflow, "admin", "GET", "/silences").json() == []  # The recovery ended the acknowledgement.
 
     later = airflow.trigger("orders")
     late.wait_heard(event="recovery")

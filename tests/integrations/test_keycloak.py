@@ -56,7 +56,10 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         form = dict(parse_qsl(self.rfile.read(int(self.headers["Content-Length"])).decode()))
         if form["grant_type"].endswith("uma-ticket"):
-            self._answer(*((200, {"result": True}) if self._user() else (400, {"error": "invalid_grant"})))
+            if self._user():
+                self._answer(200, {"result": True})
+            else:
+                self._answer(400, {"error": "invalid_grant"})
         elif form["grant_type"] == "password" and self.server.passwords.get(form["username"]) == form["password"]:
             self._answer(200, self.server.log_in(form["username"]))
         elif form["grant_type"] == "client_credentials" and self._client(form) == list(CLIENT.values()):

@@ -93,7 +93,7 @@ def test_cosmos(tmp_path):
 
 @pytest.fixture
 def receiver(monkeypatch):
-    """Its address, and the JSON that it has been sent."""
+    """Yield the address of an HTTP server, and the list of the JSON bodies that it receives."""
     bodies = []
 
     class Api(BaseHTTPRequestHandler):

@@ -41,7 +41,7 @@ def dies_once(context):
         marker.touch()
         # The work ends before the retry, which then has only the record for evidence.
         (probes.HOME / "gates" / f"worker_dies.{context['run_id']}.work").touch()
-        if VERSION == (3, 0):  # It retries a killed task only if its supervisor dies with it.
+        if VERSION == (3, 0):  # Airflow 3.0 retries a killed task only if its supervisor dies with it.
             os.kill(os.getppid(), signal.SIGKILL)
         os.kill(os.getpid(), signal.SIGKILL)
     hear(context, "second")

@@ -7,7 +7,7 @@ from probes import Quick, hear_async, manual
 from sla_triggers import SlaWatchOperator, TriggererCallback
 
 with manual("five_thousand"):
-    # Its pool does not exist, so nothing starts.
+    # The first task's pool does not exist, so nothing starts.
     first = Quick(task_id="first", pool="absent")
     first >> [Quick(task_id=f"model_{hashlib.sha256(str(number).encode()).hexdigest()[:24]}") for number in range(4999)]
     SlaWatchOperator(

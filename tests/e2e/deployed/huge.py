@@ -5,7 +5,7 @@ from probes import Work, hear_async, manual
 from sla_triggers import Sla, SlaWatchOperator, TriggererCallback
 
 with manual("huge"):
-    # Their pool does not exist, so they never start.
+    # The pool does not exist, so no task starts.
     parts = [
         Work.partial(task_id=f"part{number:03}", pool="absent").expand(item=list(range(20))) for number in range(1000)
     ]

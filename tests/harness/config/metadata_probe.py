@@ -10,7 +10,7 @@ use_database_for_secrets()
 
 from sla_triggers.adapters import metadata  # noqa: E402
 from sla_triggers.adapters.metadata import scope  # noqa: E402
-from sla_triggers.facts import metadata as q  # noqa: E402
+from sla_triggers.facts import metadata as queries  # noqa: E402
 from sla_triggers.record.codec import plain  # noqa: E402
 from sla_triggers.runtime.metadata import ask_and_wait  # noqa: E402
 
@@ -20,25 +20,26 @@ def interview(ask, dag_id, run_id):
         page = ask(listing)
         return page.items + (ask_all(listing.at(page.next_offset)) if page.next_offset else [])
 
-    run = ask(q.GetRun(dag_id, run_id))
+    run = ask(queries.GetRun(dag_id, run_id))
     summer = datetime(2040, 7, 1, tzinfo=timezone.utc)
     asset, *inactive = sorted(
-        (listed for listed in ask_all(q.ListAssets()) if listed.name == "described"), key=lambda listed: not listed[-1]
+        (listed for listed in ask_all(queries.ListAssets()) if listed.name == "described"),
+        key=lambda listed: not listed.is_active,
     )
     later = run.end + timedelta(days=1)
-    graph = ask(q.GetGraph(dag_id))
-    cron_graph = ask(q.GetGraph("described_cron"))
+    graph = ask(queries.GetGraph(dag_id))
+    cron_graph = ask(queries.GetGraph("described_cron"))
     cron, interval, unscheduled = (
-        ask(q.GetSchedule(f"described{suffix}", summer)) for suffix in ("_cron", "_interval", "_consumer")
+        ask(queries.GetSchedule(f"described{suffix}", summer)) for suffix in ("_cron", "_interval", "_consumer")
     )
     return {
-        "listed": [(dag.dag_id, sorted(dag.tags)) for dag in ask_all(q.ListDags()) if "described" in dag.dag_id],
-        "is_paused": ask(q.GetDag("described_cron")).is_paused,
+        "listed": [(dag.dag_id, sorted(dag.tags)) for dag in ask_all(queries.ListDags()) if "described" in dag.dag_id],
+        "is_paused": ask(queries.GetDag("described_cron")).is_paused,
         "absent": [
-            ask(q.GetDag("absent")),
-            ask(q.GetRun(dag_id, "absent/run")),
-            ask(q.GetGraph("absent")),
-            ask(q.GetScheduledRun(dag_id, run.run_after)),
+            ask(queries.GetDag("absent")),
+            ask(queries.GetRun(dag_id, "absent/run")),
+            ask(queries.GetGraph("absent")),
+            ask(queries.GetScheduledRun(dag_id, run.run_after)),
         ],
         "graph": [sorted(graph.upstream["publish"]), sorted(graph.groups["loads"])],
         "kinds": [
@@ -51,40 +52,46 @@ def interview(ask, dag_id, run_id):
         "runs": [
             [listed.run_id for listed in ask_all(listing) if listed.dag_id == dag_id]
             for listing in (
-                q.ListRuns(dag_id, 1),
-                q.ListRuns(dag_id, 5, only_successful=True),
-                q.ListRunsSince(dag_id, run.start),
-                q.ListRunChanges(run.start),
-                q.ListRunChanges(run.start, search_all=True),
+                queries.ListRuns(dag_id, 1),
+                queries.ListRuns(dag_id, 5, only_successful=True),
+                queries.ListRunsSince(dag_id, run.start),
+                queries.ListRunChanges(run.start),
+                queries.ListRunChanges(run.start, search_all=True),
             )
         ],
-        "has_version": bool(ask(q.GetDag(dag_id)).version),
+        "has_version": bool(ask(queries.GetDag(dag_id)).version),
         "fixed": [schedule.is_fixed for schedule in (cron, interval, unscheduled)],
         "inputs": [
-            [listed.name for listed in ask_all(q.ListInputs(consumer))]
+            [listed.name for listed in ask_all(queries.ListInputs(consumer))]
             for consumer in ("described_consumer", "linked_alias", "linked_reference", dag_id)
         ],
-        "tasks": ask_all(q.ListTasks(dag_id, run_id)),
+        "tasks": ask_all(queries.ListTasks(dag_id, run_id)),
         "asset": [asset.producers, asset.is_active, [namesake.is_active for namesake in inactive]],
         "last_update": asset.last_update,
-        "events": [(*event[1:4], event.run == run) for event in ask_all(q.ListEvents(asset.asset_id, latest=1))],
+        "events": [
+            (event.at, event.dag_id, event.run_id, event.run == run)
+            for event in ask_all(queries.ListEvents(asset.asset_id, latest=1))
+        ],
         "linked": sorted(
-            (listed.name, listed.producers) for listed in ask_all(q.ListAssets()) if listed.name.startswith("linked")
+            (listed.name, listed.producers)
+            for listed in ask_all(queries.ListAssets())
+            if listed.name.startswith("linked")
         ),
-        "triggers": [trigger for trigger in ask_all(q.ListTriggers()) if trigger.dag_id.startswith("link")],
+        "triggers": [trigger for trigger in ask_all(queries.ListTriggers()) if trigger.dag_id.startswith("link")],
         "other_dags": [
-            sorted(ask(q.GetGraph(linked_id)).other_dags.items()) for linked_id in ("linking", "linked_trigger")
+            sorted(ask(queries.GetGraph(linked_id)).other_dags.items()) for linked_id in ("linking", "linked_trigger")
         ],
         "parents": [
-            parent.dag_id for parent in ask_all(q.ListParents(*ask_all(q.ListRuns("linked_reference", 1))[0].key))
+            parent.dag_id
+            for parent in ask_all(queries.ListParents(*ask_all(queries.ListRuns("linked_reference", 1))[0].key))
         ],
         "nothing": [
-            *ask_all(q.ListRunsSince(dag_id, later)),
-            *(changed for changed in ask_all(q.ListRunChanges(later)) if changed.end),
-            *ask_all(q.ListTaskChanges(later)),
-            *ask_all(q.ListEvents(since=later)),
+            *ask_all(queries.ListRunsSince(dag_id, later)),
+            *(changed for changed in ask_all(queries.ListRunChanges(later)) if changed.end),
+            *ask_all(queries.ListTaskChanges(later)),
+            *ask_all(queries.ListEvents(since=later)),
         ],
-        "scheduler": ask(q.IsSchedulerAlive()),
+        "scheduler": ask(queries.IsSchedulerAlive()),
     }
 
 

@@ -72,7 +72,7 @@ def wait_at_gate(ti):
 
 
 def monitor(dag_id, sla, **arguments):
-    """Paused until a test starts it."""
+    """Return a monitor that stays paused until a test starts it."""
     pager = TriggererCallback(hear_async)
     callbacks = {f"on_sla_{event}_callback": pager for event in ("warning", "miss", "recovery")}
     defaults = {

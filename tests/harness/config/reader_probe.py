@@ -18,7 +18,11 @@ def interview(dag_id, run_id):
     reader.set_xcom(watcher, "flag", None)
     return {
         "runs": list(tasks_by_run),
-        "tasks": sorted(list(instance[:3]) for instances in tasks_by_run[run_id].values() for instance in instances),
+        "tasks": sorted(
+            [instance.task_id, instance.map_index, instance.state]
+            for instances in tasks_by_run[run_id].values()
+            for instance in instances
+        ),
         "nothing_asked": [reader.read_tasks(dag_id, [run_id], []), reader.read_tasks(dag_id, [], ["a"])],
         "run_state": reader.read_run_state(dag_id, run_id),
         "xcoms": [reader.get_xcom(watcher, key) for key in ("note", "flag", "no_such_key")],

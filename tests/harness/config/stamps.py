@@ -44,7 +44,8 @@ class LoopProbe(BaseTrigger):
         await sync_to_async(Variable.get)("absent", None)
         await asyncio.sleep(3)
         write_down(probing=True)
-        collections = []  # Their starts and ends. Python collects garbage in whichever thread, and stops them all.
+        # The starts and ends of garbage collections. Python collects in any thread, and stops all the others.
+        collections = []
         gc.callbacks.append(lambda phase, _: collections.append((phase, time.monotonic())))
         while True:
             began = time.monotonic()
@@ -54,5 +55,5 @@ class LoopProbe(BaseTrigger):
                 # This thread can get its turn before the other one has noted the end of its collection.
                 steps = itertools.pairwise([*collections, ("stop", time.monotonic())])
                 collecting = sum(end - start for (phase, start), (_, end) in steps if phase == "start")
-                write_down(loop="held", seconds=held, own=min(held, held + 0.05 - collecting))
+                write_down(loop="held", seconds=held, without_collection=min(held, held + 0.05 - collecting))
         yield

@@ -87,7 +87,7 @@ def test_the_route_keeps_to_its_logins_rights(airflow):
 
 
 def ask(url, login, password, *, token=None, dag_id="described"):
-    """Return whether the DAG was found, or else the error."""
+    """Return True if the DAG was found, False if it was not, or else the error."""
 
     conn_id = f"contract_{uuid.uuid4().hex}"
     os.environ[f"AIRFLOW_CONN_{conn_id.upper()}"] = json.dumps(

@@ -30,14 +30,13 @@ SILENCE_REASON = "Moving racks"
 def test_an_upgrade_loses_no_alert_repeats_none_and_keeps_each_incident_id(own_airflow, tmp_path, stored_format):
     extract_release(RELEASES[stored_format], tmp_path)
     airflow = own_airflow({"sla_triggers.retry_for": 0}, dags=["upgrade"], env={"PYTHONPATH": str(tmp_path)})
-    # The first release had no backlog, silences or monitors.
-    kinds = [WatchersInFlight] if stored_format == 1 else [Backlog, WatchersInFlight, MonitorInFlight, SilencedMisses]
+    if stored_format == 1:  # The first release had no backlog, silences or monitors.
+        kinds = [WatchersInFlight, Countdown]
+    else:
+        kinds = [Backlog, WatchersInFlight, MonitorInFlight, SilencedMisses, Countdown]
     scenarios = [kind(airflow, stored_format) for kind in kinds]
     for scenario in scenarios:
         scenario.before_upgrade()
-    countdown = Countdown(airflow, has_monitor=stored_format > 1)
-    countdown.before_upgrade()
-    scenarios.insert(1, countdown)
 
     for service in airflow.services:
         airflow.kill(service)
@@ -49,7 +48,7 @@ def test_an_upgrade_loses_no_alert_repeats_none_and_keeps_each_incident_id(own_a
 
     for scenario in scenarios:
         scenario.after_upgrade()
-    # Only now, so that a repeat of any message has had the whole test in which to arrive.
+    # The checks come last, so that a repeat of any message has had the whole test in which to arrive.
     for scenario in scenarios:
         scenario.check()
     assert packages_that_sent(calls_before) == {str(tmp_path)}
@@ -61,7 +60,11 @@ def test_an_upgrade_loses_no_alert_repeats_none_and_keeps_each_incident_id(own_a
 
 
 class Scenario:
-    """Some runs that the old release leaves in a certain state, and that the new code must bring to their end."""
+    """
+    Some runs that the old release leaves in a certain state, and that the new code must bring to their end.
+
+    A subclass has the steps ``before_upgrade``, ``after_upgrade`` and ``check``, and lists its ``late_runs``.
+    """
 
     def __init__(self, airflow, stored_format):
         self.airflow = airflow
@@ -148,11 +151,11 @@ class Backlog(Scenario):
         if self.stored_format == 2:
             # That release's backlog held only open incidents. It left undelivered alerts to this command.
             output_of(self.airflow, "redeliver", "--dag-id", "watched_undelivered")
-        # The first of these watchers must send what is left, and the second must find nothing.
+        # Each DAG's first new watcher must send what is left, and its second must send none of that again.
         for _ in range(2):
             later_failed = self.airflow.trigger("watched_failed")
             later_undelivered = self.airflow.trigger("watched_undelivered")
-            # Work that may or may not beat a limit of seconds would make the report depend on speed.
+            # This run has a limit of seconds, so it is kept late, or its outcome would depend on speed.
             later_undelivered.wait_heard()
             self.late_runs.append(later_undelivered)
             assert (later_failed.finish("work"), later_undelivered.finish("work")) == ("success", "success")
@@ -195,6 +198,7 @@ class MonitorInFlight(Scenario):
             run.wait_heard(event="recovery")
 
     def check(self):
+        # A heartbeat shows that the monitor has had another look since its last recovery.
         heartbeats = len(self.airflow.heard(heartbeat="upgrade_monitor"))
         self.airflow.wait_heard(heartbeats + 1, heartbeat="upgrade_monitor")
         for run in self.late_runs:
@@ -244,20 +248,16 @@ class SilencedMisses(Scenario):
             assert f"Held until now by a silence ({SILENCE_REASON})" in miss["summary"]
 
 
-class Countdown:
+class Countdown(Scenario):
     """
     Runs that start just before the upgrade, so that a deadline of the old release passes under the new code.
 
     On a very slow machine the old release sends these misses itself, and the same checks hold.
     """
 
-    def __init__(self, airflow, has_monitor):
-        self.airflow = airflow
-        self.has_monitor = has_monitor
-
     def before_upgrade(self):
         self.watched = self.airflow.trigger("watched_counting_down")
-        self.monitored = [self.airflow.trigger("monitored_counting_down")] if self.has_monitor else []
+        self.monitored = [self.airflow.trigger("monitored_counting_down")] if self.stored_format > 1 else []
         self.late_runs = [self.watched, *self.monitored]
         self.deadline = self.watched.wait_watched()
         for run in self.late_runs:

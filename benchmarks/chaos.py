@@ -33,7 +33,8 @@ RETRY_FOR = 20
 
 def kill_a_watchers_process(airflow):
     """Catch a watcher on a worker, if one gets there within 15 s."""
-    aim, caught = airflow.home / "aim", airflow.home / "caught"
+    aim = airflow.home / "aim"
+    caught = airflow.home / "caught"
     aim.touch()
     for _ in range(300):
         if caught.exists():
@@ -66,28 +67,31 @@ def has_started(airflow, victim, since):
     return airflow.sql(query, name=victim, since=since)
 
 
-def wreak_havoc(airflow, dice, done, kills):
+def keep_killing(airflow, randomness, done, kills):
     """Take the aims in turn. A kill counts only if it hits."""
     restarted = {}
     for aim in itertools.cycle(AIMS):
-        while aim == "triggerer" and not all(has_started(airflow, *one) for one in restarted.items()):
+        while aim == "triggerer" and not all(has_started(airflow, name, since) for name, since in restarted.items()):
             done.wait(1)
-        if done.wait(dice.uniform(3, 9)):
+        if done.wait(randomness.uniform(3, 9)):
             return
         if aim == "watcher":
             if kill_a_watchers_process(airflow):
                 kills.append((time.time(), aim))
             continue
-        victims = (
-            triggerers_with_watchers(airflow) if aim == "triggerer" else [dice.choice(["scheduler", "scheduler-2"])]
-        )
-        victims = [dice.choice(victims)] if victims and dice.random() < 0.7 else victims
+        if aim == "triggerer":
+            victims = triggerers_with_watchers(airflow)
+        else:
+            victims = [randomness.choice(["scheduler", "scheduler-2"])]
+        if victims and randomness.random() < 0.7:
+            victims = [randomness.choice(victims)]
         for victim in victims:
             airflow.kill(victim)
             kills.append((time.time(), aim))
-        time.sleep(dice.uniform(0, 4))
+        time.sleep(randomness.uniform(0, 4))
         for victim in victims:
-            restarted |= {victim: time.time()} if aim == "triggerer" else {}
+            if aim == "triggerer":
+                restarted[victim] = time.time()
             airflow.start(victim)
 
 
@@ -96,8 +100,10 @@ def backdate_backlog(airflow, hours):
     key = "sla_triggers.open_incidents." + hashlib.sha256(b"outage").hexdigest()[:24]
     backlog = load_backlog(airflow.api("GET", f"/variables/{key}")["value"])
     older = [
-        one._replace(alert=replace(one.alert, noticed_at=one.alert.noticed_at - timedelta(hours=hours)))
-        for one in backlog.undelivered
+        undelivered._replace(
+            alert=replace(undelivered.alert, noticed_at=undelivered.alert.noticed_at - timedelta(hours=hours))
+        )
+        for undelivered in backlog.undelivered
     ]
     assert airflow.api(
         "PATCH", f"/variables/{key}", {"key": key, "value": dump_backlog(replace(backlog, undelivered=tuple(older)))}
@@ -109,11 +115,13 @@ def misses_about(run):
     return [call for call in messages if run.run_id in (call["run_id"], *call["related_runs"])]
 
 
-def story_of(run, kills):
-    """The run's messages and the kills near them, with times that can be looked up in Airflow's logs."""
+def timeline_of(run, kills):
+    """Return the run's messages and the kills near them, with times that can be looked up in Airflow's logs."""
     events = [(call["at"], f"{call['who']} heard: {call['summary']}") for call in misses_about(run)]
-    events += [(at, f"killed a {aim}") for at, aim in kills if any(abs(at - heard) < 30 for heard, _ in events)]
-    return [f"{datetime.fromtimestamp(at, timezone.utc):%H:%M:%S.%f} {what}" for at, what in sorted(events)]
+    events += [
+        (moment, f"killed a {aim}") for moment, aim in kills if any(abs(moment - heard) < 30 for heard, _ in events)
+    ]
+    return [f"{datetime.fromtimestamp(moment, timezone.utc):%H:%M:%S.%f} {what}" for moment, what in sorted(events)]
 
 
 def compare(run, kills):
@@ -144,11 +152,8 @@ def compare(run, kills):
     for heard in calls:
         for first, second in itertools.pairwise(heard):
             # Both times are taken a moment after the fact.
-            yield (
-                "duplicate"
-                if any(first["at"] - 1 <= at <= second["at"] for at, _ in kills)
-                else "duplicate with no kill"
-            )
+            has_kill_between = any(first["at"] - 1 <= moment <= second["at"] for moment, _ in kills)
+            yield "duplicate" if has_kill_between else "duplicate with no kill"
 
 
 def fewest_hits(kills):
@@ -163,7 +168,10 @@ def main():
     )
     parser.add_argument("--seed", type=int, default=57)
     options = parser.parse_args()
-    dice, done, kills, runs = random.Random(options.seed), threading.Event(), [], []
+    randomness = random.Random(options.seed)
+    done = threading.Event()
+    kills = []
+    runs = []
     settings = {
         "core.parallelism": 64,
         "core.hostname_callable": "service_name.get",
@@ -175,33 +183,33 @@ def main():
         airflow.services["worker"][-1] = "24"
         airflow.deploy(Path(__file__).with_name("dags") / "soak.py")
         airflow.boot()
-        havoc = threading.Thread(target=wreak_havoc, args=(airflow, random.Random(options.seed + 1), done, kills))
-        havoc.start()
+        killer = threading.Thread(target=keep_killing, args=(airflow, random.Random(options.seed + 1), done, kills))
+        killer.start()
         unfinished = "SELECT 1 FROM dag_run WHERE state IN ('queued', 'running')"
         try:
             while len(runs) < options.runs or (fewest_hits(kills) < FEWEST_HITS and len(runs) < 2 * options.runs):
                 airflow.wait_for("room for a run", lambda: len(airflow.sql(unfinished)) < MOST_ACTIVE, 900)
-                seconds = dice.uniform(32, 60) if dice.random() < 0.5 else dice.uniform(1, 15)
+                seconds = randomness.uniform(32, 60) if randomness.random() < 0.5 else randomness.uniform(1, 15)
                 # Half have no logical date, and so their exact times come only through the Connection.
-                conf = {"seconds": seconds, "fails": dice.random() < 0.5}
-                runs.append(airflow.trigger(dice.choice(DAGS), conf=conf, dated=dice.random() < 0.5))
+                conf = {"seconds": seconds, "fails": randomness.random() < 0.5}
+                runs.append(airflow.trigger(randomness.choice(DAGS), conf=conf, dated=randomness.random() < 0.5))
                 time.sleep(2.5)
             time.sleep(45)
         finally:
             done.set()
-            havoc.join()
+            killer.join()
         airflow.wait_for("the runs to end", lambda: not airflow.sql(unfinished), 900)
 
-        time.sleep(max(began + 3600 * options.outage - time.time(), 30))  # For the last failure callbacks too.
+        time.sleep(max(began + 3600 * options.outage - time.time(), 30))  # The last failure callbacks need 30 s.
         if not options.outage:
             backdate_backlog(airflow, 3)
         (airflow.home / "outage").unlink()
         print(f"One channel was down for {(time.time() - began) / 60:.0f} minutes.")
-        for dag_id in set(DAGS):  # Their watchers send what is left.
+        for dag_id in set(DAGS):  # The watchers of these runs send what is left.
             airflow.trigger(dag_id, conf={"seconds": 5, "fails": False})
         airflow.wait_for("the last runs to end", lambda: not airflow.sql(unfinished), 900)
-        found = {run: list(compare(run, kills)) for run in runs}
-        counts = Counter(kind for kinds in found.values() for kind in kinds)
+        counts_by_run = {run: list(compare(run, kills)) for run in runs}
+        counts = Counter(kind for kinds in counts_by_run.values() for kind in kinds)
         broken = [
             "lost",
             "unverified",
@@ -212,14 +220,14 @@ def main():
         ]
         print(f"{len(runs)} runs, seed {options.seed}; kills: {dict(Counter(victim for _, victim in kills))}")
         kinds = [
-            f"of those, {one}"
-            for one in ("ended by timeout", "ended by fail_fast", "during the outage", "delivered hours late")
+            f"of those, {ending}"
+            for ending in ("ended by timeout", "ended by fail_fast", "during the outage", "delivered hours late")
         ]
         for kind in ["on time", "late", *kinds, *broken, "duplicate"]:
             print(f"{counts[kind]:5}  {kind}")
         for run in runs:
-            if wrong := set(found[run]) & set(broken):
-                print(f"{run.dag_id} {run.run_id}: {', '.join(wrong)}", *story_of(run, kills), sep="\n  ")
+            if wrong := set(counts_by_run[run]) & set(broken):
+                print(f"{run.dag_id} {run.run_id}: {', '.join(wrong)}", *timeline_of(run, kills), sep="\n  ")
         if any(counts[kind] for kind in broken):
             sys.exit("A promise was broken.")
         if not all(counts[kind] for kind in kinds):

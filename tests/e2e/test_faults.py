@@ -36,17 +36,19 @@ def whole_stack(airflow):
 
 
 def test_the_triggerer_is_killed_before_across_and_after_deadlines(airflow):  # 50481
-    (already_told,) = start(airflow, "short_sla")
+    (already_alerted,) = start(airflow, "short_sla")
     undated, undated_in_time = (airflow.trigger("ends_unseen", dated=False) for _ in range(2))
     across, after, limited, in_time, unseen = start(
         airflow, "due_in_outage", "due_after_outage", "own_limit", "ends_unseen", "ends_unseen"
     )
     for run in (undated, undated_in_time):
-        run.wait_watched(), run.wait_task("work", "running")
-    already_told.wait_heard()
+        run.wait_watched()
+        run.wait_task("work", "running")
+    already_alerted.wait_heard()
     observed_deadline = limited.wait("its start to be seen", lambda: limited.sla()["deadline"])
     airflow.kill("triggerer")
-    in_time.release("work"), undated_in_time.release("work")
+    in_time.release("work")
+    undated_in_time.release("work")
     sleep_until(instant(unseen.sla()["deadline"]), plus=2)
     unseen.release("work")
     sleep_until(undated.task("work").start, plus=61)
@@ -57,31 +59,25 @@ def test_the_triggerer_is_killed_before_across_and_after_deadlines(airflow):  # 
 
     for run, count in ((across, 2), (after, 2), (limited, 1)):
         run.wait_heard(count)
-    runs = (already_told, across, after, limited, in_time, unseen, undated, undated_in_time)
+    runs = (already_alerted, across, after, limited, in_time, unseen, undated, undated_in_time)
     for run in runs:
         run.release("work")
     assert [run.finish() for run in runs] == ["success"] * 8
     assert [who_heard(run) for run in runs[:5]] == [["team"], ["pager", "team"], ["pager", "team"], ["team"], []]
     assert instant(limited.heard()[0]["deadline"]) <= instant(observed_deadline)
     # Only exact times can tell the runs apart that ended while nobody looked. The Connection has them all.
-    assert [run.sla()["outcome"] for run in (in_time, unseen, undated, undated_in_time)] == [
-        "met",
-        "missed",
-        "missed",
-        "met",
-    ]
-    assert [[call["reason"] for call in run.heard()] for run in (unseen, undated, undated_in_time)] == [
-        ["late"],
-        ["late"],
-        [],
-    ]
+    assert [run.sla()["outcome"] for run in (in_time, undated_in_time)] == ["met", "met"]
+    assert undated_in_time.heard() == []
+    for run in (unseen, undated):
+        assert run.sla()["outcome"] == "missed"
+        assert [call["reason"] for call in run.heard()] == ["late"]
 
 
 @pytest.mark.stress
 def test_reminders_survive_a_triggerer_restart_and_stop_at_the_recovery(airflow):
     run = airflow.trigger("reminded")
     run.wait_heard(reminder=1)
-    time.sleep(3)  # For its record to be saved. A kill before that repeats it.
+    time.sleep(3)  # A kill before the record is saved would repeat the reminder.
     airflow.restart("triggerer")
     run.wait_heard(reminder=3)
     assert run.finish("work") == "success"
@@ -99,12 +95,13 @@ def test_with_no_triggerer_the_alert_still_comes_and_says_why_it_is_late(airflow
     assert "No triggerer was running" in run.record()["warnings"][0]
     print(f"The alert came {alert['at'] - instant(alert['deadline']).timestamp():.0f} s after the deadline.")
 
-    # It goes on coming back, and a triggerer that appears takes over.
+    # The watcher keeps returning to a worker, and a triggerer that appears takes over.
     run.wait_task("sla", "deferred")
     query = "SELECT trigger_timeout FROM task_instance WHERE run_id = :run AND task_id = 'sla'"
     assert instant(airflow.sql(query, run=run.run_id)[0][0]) < instant(alert["noticed_at"]) + timedelta(minutes=4)
     check = airflow.command("check", env={"AIRFLOW__CORE__DAGS_FOLDER": str(airflow.home / "gates")})
-    assert (check.returncode, "No triggerer is alive" in check.stdout) == (1, True)
+    assert check.returncode == 1
+    assert "No triggerer is alive" in check.stdout
     airflow.start("triggerer")
     assert run.finish("work") == "success"
     assert [call["event"] for call in run.heard(reason="late")] == ["miss", "recovery"]
@@ -113,7 +110,8 @@ def test_with_no_triggerer_the_alert_still_comes_and_says_why_it_is_late(airflow
 @pytest.mark.stress
 def test_with_the_scheduler_dead_and_then_every_slot_taken_the_miss_is_still_delivered(airflow, request):
     late, pager_only = start(airflow, "deferred_work", "pager_only")
-    late.wait_task("work", "deferred"), pager_only.wait_task("work", "deferred")
+    late.wait_task("work", "deferred")
+    pager_only.wait_task("work", "deferred")
     airflow.kill("scheduler")
     late.wait_heard(who="pager")
     assert late.heard(who="team") == []
@@ -147,7 +145,8 @@ def test_with_the_scheduler_dead_and_then_every_slot_taken_the_miss_is_still_del
 @needs_postgres
 def test_the_database_is_away_across_a_deadline(airflow):
     late, in_time = start(airflow, "deferred_work", "deferred_in_time")
-    late.wait_task("work", "deferred"), in_time.wait_task("work", "deferred")
+    late.wait_task("work", "deferred")
+    in_time.wait_task("work", "deferred")
     sleep_until(instant(late.sla()["deadline"]), plus=-20)
     airflow.reviving = True
     airflow.postgres.stop()
@@ -178,7 +177,7 @@ ALTER TABLE task_instance ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY
 @needs_postgres
 def test_state_reads_fail_across_a_deadline(airflow):
     late, in_time = start(airflow, "deferred_work", "deferred_in_time")
-    airflow.reviving = VERSION in ((3, 0), (3, 1))  # Their triggerer exits when it cannot serve a request.
+    airflow.reviving = VERSION in ((3, 0), (3, 1))  # There a triggerer exits if it cannot serve a request.
     sleep_until(instant(late.sla()["deadline"]), plus=-8)
     airflow.sql(_REFUSE_STATE_READS)
     try:

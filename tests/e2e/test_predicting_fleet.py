@@ -19,7 +19,8 @@ pytestmark = [pytest.mark.stress, pytest.mark.skipif(VERSION < (3, 3), reason="i
 def test_1000_predicting_watchers_cost_at_most_twice_the_cpu_and_delay_no_alert():
     days = [datetime(2026, 1, 1, tzinfo=timezone.utc) + timedelta(days=day) for day in range(40)]
     times = {"load": TaskTimes(1, 60, 59), "report": TaskTimes(61, 90, 29)}
-    history, costs = dump_history([PastRun(str(day), day, day, times) for day in days]), {}
+    history = dump_history([PastRun(str(day), day, day, times) for day in days])
+    costs = {}
     with Arena() as arena:
         arena.deploy(DEPLOYED / "fleet.py")
         arena.boot()
@@ -33,7 +34,10 @@ def test_1000_predicting_watchers_cost_at_most_twice_the_cpu_and_delay_no_alert(
             arena.sql("UPDATE dag SET is_paused = true")  # To keep the scheduler off the two cores.
             time.sleep(30)
             cpu, _ = arena.load("triggerer", 72)
-            probes = [time.sleep(2) or arena.trigger("probe") for _ in range(5)]
+            probes = []
+            for _ in range(5):
+                time.sleep(2)
+                probes.append(arena.trigger("probe"))
             lags = [call["at"] - instant(call["deadline"]).timestamp() for run in probes for call in run.wait_heard()]
             assert [run.record()["warnings"] for run in arena.runs(f"{kind}_0")] == [[]] * 50
             costs[kind] = cpu, max(lags)

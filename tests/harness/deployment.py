@@ -82,12 +82,12 @@ class Deployment(LocalAirflow):
             # The tests' own deferred work ends in the triggerer, which can make 3.0 deactivate its DAG file.
             self.settings["dag_processor.stale_dag_threshold"] = 86400
             self.settings["scheduler.task_instance_heartbeat_timeout"] = 60
-            # Its API server can stall for minutes when more tasks start at once than it has connections.
+            # The API server of 3.0 can stall for minutes when more tasks start at once than it has connections.
             self.settings["database.sql_alchemy_max_overflow"] = 60
         if distributed:
             self._distribute()
         self.settings |= settings or {}
-        #: Start a service again when it exits, as a real deployment's supervisor would.
+        #: True to start a service again when it exits, as a real deployment's supervisor would.
         self.reviving = False
         shutil.copytree(Path(__file__).with_name("config"), home / "config", ignore=shutil.ignore_patterns("__*"))
         (home / "gates").mkdir()
@@ -139,8 +139,13 @@ class Deployment(LocalAirflow):
 
     def boot(self):
         if AIRFLOW_3:
-            own_api = {"conn_type": "http", "host": self.url, "login": "admin", "password": self.passwords["admin"]}
-            self.extra_env["AIRFLOW_CONN_AIRFLOW_API"] = json.dumps(own_api)
+            api_connection = {
+                "conn_type": "http",
+                "host": self.url,
+                "login": "admin",
+                "password": self.passwords["admin"],
+            }
+            self.extra_env["AIRFLOW_CONN_AIRFLOW_API"] = json.dumps(api_connection)
         self.create_database()
         if not self.server:
             self._never_reuse_trigger_ids()
@@ -171,6 +176,14 @@ class Deployment(LocalAirflow):
             return False
         return all(health[part]["status"] == "healthy" for part in ("scheduler", "triggerer"))
 
+    def is_answering(self):
+        """Return True once the API server or the webserver takes requests, whatever the other services do."""
+        try:
+            self._http.get("/")
+        except httpx.TransportError:
+            return False
+        return True
+
     def api(self, method, path, body=None):
         if AIRFLOW_3:
             with self._api_turn:
@@ -191,11 +204,15 @@ class Deployment(LocalAirflow):
 
     def set_record(self, run, value):
         """Overwrite a watcher's record."""
-        table, own = "xcom", "run_id = :run"
+        table = "xcom"
+        of_this_run = "run_id = :run"
         if VERSION >= (3, 4):
-            table, own = "xcom_v2", "task_instance_id IN (SELECT id FROM task_instance WHERE run_id = :run)"
+            table = "xcom_v2"
+            of_this_run = "task_instance_id IN (SELECT id FROM task_instance WHERE run_id = :run)"
         self.sql(
-            f"UPDATE {table} SET value = :value WHERE {own} AND {table}.key = 'sla_report'", value=value, run=run.run_id
+            f"UPDATE {table} SET value = :value WHERE {of_this_run} AND {table}.key = 'sla_report'",
+            value=value,
+            run=run.run_id,
         )
 
     def command(self, *arguments, env=None):
@@ -245,7 +262,7 @@ class Deployment(LocalAirflow):
         return self.wait_for(f"a run of {dag_id}", lambda: self.runs(dag_id), 240)[0]
 
     def heard(self, **wanted):
-        """Every call of a test callback so far."""
+        """Return every call of a test callback so far."""
         file = self.home / "heard.jsonl"
         calls = map(json.loads, file.read_text().split("\n")[:-1] if file.exists() else [])
         return [call for call in calls if all(call.get(key) == value for key, value in wanted.items())]

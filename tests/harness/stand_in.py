@@ -22,17 +22,23 @@ class StandIn(ThreadingHTTPServer):
 
     def __init__(self, folder, monkeypatch):
         super().__init__((LOOPBACK, 0), _Handler)
-        authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        authority = trustme.CA()
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         authority.issue_cert(LOOPBACK).configure_cert(context)
         self.socket = context.wrap_socket(self.socket, server_side=True)
-        self.ca_file, self.host = str(folder / "ca.pem"), f"{LOOPBACK}:{self.server_port}"
+        self.ca_file = str(folder / "ca.pem")
+        self.host = f"{LOOPBACK}:{self.server_port}"
         authority.cert_pem.write_to_path(self.ca_file)
-        self.url, self.token, self.requests = f"https://{self.host}", None, []
+        self.url = f"https://{self.host}"
+        self.token = None
+        self.requests = []
         #: If set, every request gets this status, as from an ingress with nothing behind it.
         self.status = None
-        #: The replies of the route to come. After them it answers True.
+        #: The route's next replies. Once they are used up, the route answers True.
         self.replies = []
-        self._numbers, self._monkeypatch, self.client = itertools.count(), monkeypatch, route_client.RouteClient("api")
+        self._numbers = itertools.count()
+        self._monkeypatch = monkeypatch
+        self.client = route_client.RouteClient("api")
 
     def new_token(self):
         self.token = f"token{next(self._numbers)}"
@@ -54,9 +60,11 @@ class StandIn(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        server, body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
+        server = self.server
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
         server.requests.append((self.path, self.headers, body))
-        form, authorization = parse_qs(body), self.headers.get("Authorization", "")
+        form = parse_qs(body)
+        authorization = self.headers.get("Authorization", "")
         if server.status:
             self._answer({}, server.status)
         elif self.path.endswith("/reader/v1") and authorization == f"Bearer {server.token}":
@@ -65,17 +73,17 @@ class _Handler(BaseHTTPRequestHandler):
             self._answer({"WebServerHostname": server.host, "WebToken": "web-token"})
         elif self.path == "/pluginsv2/aws_mwaa/login" and form == {"token": ["web-token"]}:
             self._answer({}, cookie=f"_token={server.new_token()}; Path=/")
-        elif (
-            (self.path.endswith("/auth/token") and json.loads(body)["password"] == "good-secret")
-            or (
-                form.get("grant_type") == ["client_credentials"]
-                and authorization[6:] == base64.b64encode(b"monitor:good-secret").decode()
-            )
-            or (self.path == "/google" and "assertion" in form)
-        ):
+        elif self._is_good_login(body, form, authorization):
             self._answer({"access_token": server.new_token(), "token_type": "Bearer", "expires_in": 3600})
         else:
             self._answer({"error": "invalid_client"}, 401)
+
+    def _is_good_login(self, body, form, authorization):
+        by_password = self.path.endswith("/auth/token") and json.loads(body)["password"] == "good-secret"
+        has_client_secret = authorization[len("Basic ") :] == base64.b64encode(b"monitor:good-secret").decode()
+        by_client_secret = form.get("grant_type") == ["client_credentials"] and has_client_secret
+        by_service_account = self.path == "/google" and "assertion" in form
+        return by_password or by_client_secret or by_service_account
 
     def _answer(self, body, status=200, cookie=None):
         text = json.dumps(body).encode()

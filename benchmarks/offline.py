@@ -64,26 +64,31 @@ async def forecast_beside_a_loop():
     """Load a history and forecast 1,000 tasks. Return the time, the loop's longest pause and the history's size."""
     ids = [f"t{index}" for index in range(1000)]
     plan = Watch(
-        Sla("1h", predict=True), graph(*(f"{ids[index // 3]} {one}" for index, one in enumerate(ids[1:])))
+        Sla("1h", predict=True), graph(*(f"{ids[index // 3]} {task_id}" for index, task_id in enumerate(ids[1:])))
     ).plan
     dice = random.Random(57)
     runs = [
-        PastRun(f"r{day}", at(day), at(day), {one: TaskTimes(0, *[round(dice.uniform(1, 99), 1)] * 2) for one in ids})
+        PastRun(
+            f"r{day}",
+            at(day),
+            at(day),
+            {task_id: TaskTimes(0, *[round(dice.uniform(1, 99), 1)] * 2) for task_id in ids},
+        )
         for day in range(40)
     ]
     packed, watch = dump_history(runs), Watch("1h")
     snapshot = Snapshot(
         at(60),
         at(60),
-        {one: [Instance(one, state="success" if index < 500 else None)] for index, one in enumerate(ids)},
+        {task_id: [Instance(task_id, state="success" if index < 500 else None)] for index, task_id in enumerate(ids)},
     )
     seen = observe(RunTimes(), at(0), snapshot, ids)
 
     def forecast():
         forecaster, check = Forecaster(), next(iter(watch.record.deadlines.values())).worst
         forecaster.add("", plan.upstream, load_history(packed))
-        presents = task_progress_of(seen, snapshot)
-        return forecaster.forecast(ids, plan.rules[0].until, check.due_at, at(0), 60, presents, task_started_at=None)
+        progress = task_progress_of(seen, snapshot)
+        return forecaster.forecast(ids, plan.rules[0].until, check.due_at, at(0), 60, progress, task_started_at=None)
 
     gc.collect()
     began, pauses = time.monotonic(), []

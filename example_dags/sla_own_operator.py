@@ -15,7 +15,7 @@ except ImportError:
 class RequireInTime(BaseOperator):
     def execute(self, context):
         run = context["dag_run"]
-        # It takes the ids of tasks. For a group, pass [one.task_id for one in group.iter_tasks()].
+        # It takes the ids of tasks. For a group, pass [task.task_id for task in group.iter_tasks()].
         trigger = SlaDeadlineTrigger(
             run.start_date + timedelta(seconds=30), dag_id=run.dag_id, run_id=run.run_id, task_ids=["load"]
         )

@@ -164,14 +164,14 @@ class SlaWatchOperator(BaseOperator):
 
     def prepare_template(self) -> None:
         """Airflow calls this once the DAG file has run, which is the first moment at which ids can be checked."""
-        self.cover_run_failures()
+        self.add_run_failure_callback()
         has_time_of_day = any(isinstance(sla.deadline, TimeOfDay) for sla in self.slas)
         if self.options.enabled and has_time_of_day and is_asset_triggered(self.dag):
             where = f"SLA watcher {self.task_id!r} of DAG {self.dag_id!r}"
             text = "starts only when its assets are updated, so it is silent if they never are"
             warnings.warn(f"{where} {text}. For a rule such as 'ready by 09:00', use monitor_dag.", stacklevel=2)
 
-    def cover_run_failures(self) -> None:
+    def add_run_failure_callback(self) -> None:
         """Give the DAG a failure callback, if its runs can fail without the watcher seeing it."""
         if self.plan.options.needs_failure_callback:
             add_failure_callback(self.dag, SendWhatIsOwed(self.task_id))

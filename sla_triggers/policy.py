@@ -11,4 +11,4 @@ from airflow.policies import hookimpl
 def task_policy(task: Any) -> None:
     """Airflow applies this after every ``dag_policy``, and so later than it calls ``prepare_template``."""
     if getattr(task, "is_sla_watcher", False) is True:
-        task.cover_run_failures()
+        task.add_run_failure_callback()

@@ -17,21 +17,27 @@ from sla_triggers.adapters.states.base import StateReader
 from sla_triggers.adapters.version import DAG_CALLBACKS_CAN_READ_TASKS, XCOMS_BELONG_TO_AN_ATTEMPT
 from sla_triggers.facts.snapshot import LONG_AGO, Run, WatcherKey
 from sla_triggers.loop.requests import Overtaken
-from sla_triggers.record.callback_arguments import SECRETS, Arguments, dump_arguments, join_arguments, load_arguments
+from sla_triggers.record.callback_arguments import (
+    SECRETS_SUFFIX,
+    Arguments,
+    dump_arguments,
+    join_arguments,
+    load_arguments,
+)
 from sla_triggers.record.codec import DamagedError, format_of, pack, reading, unpack
 from sla_triggers.record.record import Record
 from sla_triggers.record.report import REPORT_KEY
-from sla_triggers.record.stored_changes import Base, load_monitor
+from sla_triggers.record.stored_changes import BaseRecord, load_monitor
 from sla_triggers.record.stored_record import StoredRecord, load_monitor_record
 from sla_triggers.spec.plan import Plan
 from sla_triggers.text.ids import stable_id
 
-PREFIX = "sla_triggers.monitor."
-CHANGES = ".changes"
+MONITOR_KEY_PREFIX = "sla_triggers.monitor."
+CHANGES_SUFFIX = ".changes"
 
 
-def key_of(monitor_id: str) -> str:
-    return PREFIX + stable_id(monitor_id)[:24]
+def monitor_key(monitor_id: str) -> str:
+    return MONITOR_KEY_PREFIX + stable_id(monitor_id)[:24]
 
 
 class MonitorStore(RecordStore):
@@ -42,15 +48,15 @@ class MonitorStore(RecordStore):
 
     def __init__(self, reader: StateReader, monitor: WatcherKey, variables: Any, *, may_create: bool = True) -> None:
         self._reader, self._monitor, self._variables, self._may_create = reader, monitor, variables, may_create
-        self._key = key_of(monitor.dag_id)
-        self._changes_key = self._key + CHANGES
-        self._secrets_key = self._key + SECRETS
+        self._key = monitor_key(monitor.dag_id)
+        self._changes_key = self._key + CHANGES_SUFFIX
+        self._secrets_key = self._key + SECRETS_SUFFIX
         #: Each Variable's text, as this store last read or wrote it.
         self._last_seen: dict[str, str | None] = {}
         #: Each Variable's text before and after this store's last write. A write that raised can have left either.
         self._before_and_after_write: dict[str, tuple[str | None, str]] = {}
         #: The record in ``<key>``, against which changes are written. With None, the next save writes the whole record.
-        self._base: Base | None = None
+        self._base: BaseRecord | None = None
         self._arguments: Arguments = {}
 
     def load(self, *, is_retry: bool = False, is_new: bool = False) -> Record | None:
@@ -111,7 +117,7 @@ class MonitorStore(RecordStore):
         else:
             packed = pack(record.whole)
             self._write(self._key, packed)
-            base = Base.of(packed, record.whole)
+            base = BaseRecord.of(packed, record.whole)
             if base.is_large and self._changes_key not in self._last_seen:
                 self._read(self._changes_key)  # From now on, another writer's changes must be noticed too.
         self._reader.set_xcom(self._monitor, REPORT_KEY, record.report)

@@ -20,7 +20,7 @@ from sla_triggers.incidents.silence import Silence
 from sla_triggers.loop.requests import UpdateBacklog, UpdateHistory
 from sla_triggers.record.backlog import Backlog, RestartedBacklog
 from sla_triggers.record.callback_arguments import (
-    SECRETS,
+    SECRETS_SUFFIX,
     Arguments,
     dump_arguments,
     join_arguments,
@@ -61,7 +61,7 @@ def update_backlog(variables: Any, request: UpdateBacklog) -> Backlog:
     backlog, was_damaged = _update(variables, key, description, change, load_backlog, dump_backlog, empty=Backlog())
     # A monitor needs the arguments, to send the recovery of a watcher that has ended.
     if any(recipient.path for incident in backlog.incidents for recipient in incident.plan.recipients):
-        backlog = join_arguments(backlog, load_arguments(variables.get(key + SECRETS, None)))
+        backlog = join_arguments(backlog, load_arguments(variables.get(key + SECRETS_SUFFIX, None)))
     return RestartedBacklog(**vars(backlog)) if was_damaged else backlog
 
 
@@ -73,7 +73,7 @@ def _add_arguments(variables: Any, key: str, arguments: Arguments) -> None:
 
     empty: Arguments = {}
     description = f"The arguments of the callbacks in {key}"
-    _update(variables, key + SECRETS, description, add, load_arguments, dump_arguments, empty)
+    _update(variables, key + SECRETS_SUFFIX, description, add, load_arguments, dump_arguments, empty)
 
 
 def read_backlog(variables: Any, dag_id: str) -> Backlog:

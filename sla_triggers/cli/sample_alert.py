@@ -17,7 +17,7 @@ from sla_triggers.declare.monitor import SlaMonitorOperator
 from sla_triggers.facts.metadata import AssetInfo, DagInfo
 from sla_triggers.facts.snapshot import Run
 from sla_triggers.incidents.wording import with_labels
-from sla_triggers.judge.alert import SlaAlert, TaskState, identify
+from sla_triggers.judge.alert import SlaAlert, TaskState, id_in_run
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.monitor.selection import subjects_of
 from sla_triggers.reporting.sheets import printable
@@ -114,7 +114,7 @@ def _catalog_of(dags: Collection[Any]) -> Catalog:
     assets = [AssetInfo(number, name, uri, tuple(producers[name, uri])) for number, (name, uri) in enumerate(producers)]
     catalog = Catalog((), {})
     catalog.dags = {dag.dag_id: DagInfo(dag.dag_id, frozenset(dag.tags or ())) for dag in dags}
-    catalog.take_over((), assets)
+    catalog.add_runs_and_assets((), assets)
     return catalog
 
 
@@ -129,7 +129,7 @@ def _sample_alert(dag_id: str, run: Run, rule: Rule, event: Event) -> SlaAlert:
         noticed_at=run.started_at,
         tasks=tuple(TaskState(task_id, -1, "running") for task_id in rule.tasks[:1] or ["example"]),
         blocking=(),
-        alert_id=identify(run, rule.name, event),
+        alert_id=id_in_run(run, rule.name, event),
         incident_id=stable_id(dag_id, run.run_id),
         summary=f'This is a test, and nothing is late. It stands for a {event} of SLA "{rule.name}" of {dag_id}.',
         url=link(dag_id, None, None),

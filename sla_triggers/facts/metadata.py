@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import Annotated, Any, Generic, NamedTuple, TypeAlias, TypeVar, get_args
 
@@ -315,6 +315,17 @@ AnyQuery: TypeAlias = (
     | FindHiddenDags
     | FindHiddenAssets
 )
+
+
+def read_all_pages(
+    ask: Callable[[Sequence[Listing[T]]], list[Page[T]]], listings: Sequence[Listing[T]]
+) -> list[list[T]]:
+    """Return the items of each listing. The first pages are asked for together."""
+    first_pages = ask(listings) if listings else []
+    return [
+        page.items + (read_all_pages(ask, [listing.at(page.next_offset)])[0] if page.next_offset else [])
+        for listing, page in zip(listings, first_pages, strict=True)
+    ]
 
 
 def answer_type(query: Query[Any]) -> Any:

@@ -38,7 +38,7 @@ class Forecaster:
         #: By DAG: when the DAG's first tasks are ready, in seconds from the origin.
         self._first_ready_at: dict[str, float] = {}
         #: Sensors that take no time of their own, because the work that they wait for is on the path.
-        self.waiting: set[str] = set()
+        self.sensors_on_path: set[str] = set()
         #: By DAG id: the past runs, the edges, and whether the present run has started.
         self._dags: dict[str, tuple[Sequence[PastRun], Edges, bool]] = {}
         self._replays: dict[tuple[frozenset[str], Until, bool], Replay | None] = {}
@@ -62,7 +62,7 @@ class Forecaster:
             for task_id, task in (task_histories(history, upstream, from_schedule=not has_started) or {}).items()
         }
         count = min((len(task.waits) for task in histories.values()), default=0)
-        histories |= dict.fromkeys(self.waiting & histories.keys(), TaskHistory([0.0] * count, [0.0] * count))
+        histories |= dict.fromkeys(self.sensors_on_path & histories.keys(), TaskHistory([0.0] * count, [0.0] * count))
         return {name: TaskHistory(task.waits[-count:], task.durations[-count:]) for name, task in histories.items()}
 
     def forecast(

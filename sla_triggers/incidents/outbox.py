@@ -19,12 +19,12 @@ _MOST_REMINDERS = 3
 
 @dataclass
 class Outbox:
-    """Call ``changed`` after changing the status of a delivery, or whether a silence holds it."""
+    """Call ``clear_cache`` after changing the status of a delivery, or whether a silence holds it."""
 
     alerts: list[SlaAlert] = field(default_factory=list)
     deliveries: list[Delivery] = field(default_factory=list)
 
-    def changed(self) -> None:
+    def clear_cache(self) -> None:
         """Clear the cached properties. They are cached because the loop asks what is pending at every step."""
         for name in ("_by_status", "notifications", "deliverable"):
             vars(self).pop(name, None)
@@ -32,13 +32,13 @@ class Outbox:
     def add(self, alert: SlaAlert, recipients: Iterable[Recipient]) -> None:
         self.alerts.append(alert)
         self.deliveries += [Delivery(recipient.label, recipient.place, alert=alert) for recipient in recipients]
-        self.changed()
+        self.clear_cache()
 
     def add_deliveries(self, deliveries: Sequence[Delivery]) -> None:
         """Take on deliveries from an earlier run, together with their alerts."""
         self.alerts += {delivery.alert.alert_id: delivery.alert for delivery in deliveries}.values()
         self.deliveries += deliveries
-        self.changed()
+        self.clear_cache()
 
     def replace_alert(self, delivery: Delivery, new: SlaAlert) -> None:
         delivery.alert = new
@@ -87,12 +87,12 @@ class Outbox:
 
     def drop_deliveries(self, dropped: Collection[Delivery]) -> None:
         self.deliveries = [delivery for delivery in self.deliveries if delivery not in dropped]
-        self.changed()
+        self.clear_cache()
 
     def drop_alerts(self, is_dropped: Callable[[SlaAlert], bool]) -> None:
         self.alerts = [alert for alert in self.alerts if not is_dropped(alert)]
         self.deliveries = [delivery for delivery in self.deliveries if not is_dropped(delivery.alert)]
-        self.changed()
+        self.clear_cache()
 
     def drop_old_reminders(self) -> None:
         """Keep the record small, however long the work stays late."""
@@ -111,7 +111,7 @@ class Outbox:
         for delivery in retried:
             if not delivery.inherited:
                 delivery.start_again()
-        self.changed()
+        self.clear_cache()
 
     def mark_handled(self, statuses: Mapping[tuple[str, str], DeliveryStatus], now: datetime) -> None:
         """Note what a later watcher has delivered for this one, or dropped because of a silence."""
@@ -119,4 +119,4 @@ class Outbox:
             if status := statuses.get(delivery.key):
                 delivery.status, delivery.error, delivery.is_held = status, None, False
                 delivery.delivered_at = now if status == DeliveryStatus.DELIVERED else None
-        self.changed()
+        self.clear_cache()

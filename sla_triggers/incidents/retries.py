@@ -6,10 +6,10 @@ from datetime import datetime, timedelta
 
 from sla_triggers.facts.snapshot import Run
 from sla_triggers.incidents.delivery import Delivery
-from sla_triggers.judge.alert import identify
+from sla_triggers.judge.alert import id_in_run
 
 #: How long an alert is tried, by its own watcher and by later ones, unless its incident is still open.
-DELIVERED_WITHIN = timedelta(days=7)
+LONGEST_RETRY_PERIOD = timedelta(days=7)
 #: A callback gets this many attempts however short ``retry_for`` is. A ``TriggererCallback`` then gets one on a worker.
 FEWEST_ATTEMPTS = 3
 #: After this many workers in a row have died in one callback, it may be what kills them. One later watcher tries it
@@ -27,5 +27,5 @@ def next_attempt_at(delivery: Delivery, run: Run, now: datetime) -> datetime:
     else:
         pause = min(timedelta(seconds=2 ** min(delivery.attempts - 1, 10)), _LONGEST_PAUSE)
     # A share from 0.5 to 1 that differs between watchers, so that they do not all retry a channel at once.
-    jitter = 0.5 + 0.5 * int(identify(run, str(delivery.attempts))[:4], 16) / 16**4
+    jitter = 0.5 + 0.5 * int(id_in_run(run, str(delivery.attempts))[:4], 16) / 16**4
     return now + pause * jitter

@@ -86,7 +86,7 @@ def decide_silences(
     return decisions
 
 
-def drop_recoveries_of_silenced_misses(outbox: Outbox) -> list[SilenceDecision]:
+def decide_silenced_recoveries(outbox: Outbox) -> list[SilenceDecision]:
     return [
         SilenceDecision(delivery, SilenceAction.DROP)
         for delivery in outbox.pending

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 from sla_triggers.incidents.delivery import Delivery
 from sla_triggers.judge.alert import SlaAlert
-from sla_triggers.judge.summary import rounded
+from sla_triggers.judge.summary import format_rounded
 from sla_triggers.spec.labels import DEFAULT_OWNER, Labels
 from sla_triggers.text.names import short_list
 
@@ -47,7 +47,7 @@ def as_sent(delivery: Delivery, now: datetime) -> SlaAlert:
     if delivery.silence:
         before = f"Held until now by a silence ({_cut(delivery.silence.reason, _LONGEST_SILENCE_REASON)}): "
     elif now - alert.noticed_at > _DELAY_WORTH_TELLING:
-        before = f"Delivered {rounded(now - alert.noticed_at)} late: "
+        before = f"Delivered {format_rounded(now - alert.noticed_at)} late: "
     after = _related_text(alert)
     return reworded(alert, before=before, after=after) if before or after else alert
 

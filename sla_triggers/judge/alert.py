@@ -137,7 +137,7 @@ def shortened(alert: SlaAlert, most_tasks: int | None) -> SlaAlert:
     return replace(alert, tasks=alert.tasks[:most_tasks], blocking=alert.blocking[:most_tasks], related=related)
 
 
-class About(NamedTuple):
+class WorkNames(NamedTuple):
     """How the alerts of one deadline name their work."""
 
     dag_id: str
@@ -150,6 +150,6 @@ class About(NamedTuple):
     update: str = ""
 
 
-def identify(run: Run, *parts: str) -> str:
+def id_in_run(run: Run, *parts: str) -> str:
     """Return an id for something of one watcher in one run. It stays the same through retries and restarts."""
     return stable_id(run.dag_id, run.run_id, run.started_at.isoformat(), run.watcher_id, *parts)

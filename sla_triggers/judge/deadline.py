@@ -279,12 +279,12 @@ class Deadline(Struct, frozen=True, omit_defaults=True, gc=False):
         late = [key for key, check in self.checks.items() if check.outcome == Outcome.MISSED and not check.finish]
         return late or [key for key, check in self.checks.items() if check is worst][:1]
 
-    def ended(self, outcome: Outcome, reason: str, due_at: datetime | None = None) -> Deadline:
+    def with_final_outcome(self, outcome: Outcome, reason: str, due_at: datetime | None = None) -> Deadline:
         """Return this deadline with a final outcome that needs no judge."""
         checks = {SHARED: Check(outcome, reason, due_at, closed=True)}
         return self.replace(checks=checks, open_misses=EMPTY, unstarted=(), task_limit=None, awaits_history=False)
 
-    def with_check(self, **changes: Any) -> Deadline:
+    def with_shared_check(self, **changes: Any) -> Deadline:
         """Change the only check of a deadline that its tasks share."""
         return self.replace(checks={SHARED: self.worst.replace(**changes)})
 

@@ -16,10 +16,10 @@ def next_look(
     for deadline, check in open_checks(deadlines):
         if check.skips_confirmed_at and check.looked_at:
             # An unconfirmed skip keeps a check pending past its due time, which must not ask for a second look.
-            candidates = (*due_moments(recovery_timeout, deadline, check), check.skips_confirmed_at)
+            candidates = (*moments_to_look(recovery_timeout, deadline, check), check.skips_confirmed_at)
             moments += (moment for moment in candidates if moment > check.looked_at)
         else:
-            moments += due_moments(recovery_timeout, deadline, check)
+            moments += moments_to_look(recovery_timeout, deadline, check)
     return min((moment for moment in moments if moment > after), default=None)
 
 
@@ -27,7 +27,7 @@ def open_checks(deadlines: Iterable[Deadline]) -> Iterator[tuple[Deadline, Check
     return ((deadline, check) for deadline in deadlines for check in deadline.checks.values() if not check.closed)
 
 
-def due_moments(recovery_timeout: timedelta, deadline: Deadline, check: Check) -> Iterator[datetime]:
+def moments_to_look(recovery_timeout: timedelta, deadline: Deadline, check: Check) -> Iterator[datetime]:
     """Yield the moments at which time alone changes the check: a warning, a miss, a reminder, or giving up."""
     if check.missed_at:
         yield deadline.stops_waiting_at(check.missed_at, recovery_timeout)

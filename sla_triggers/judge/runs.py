@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sla_triggers.facts.graph import reachable
 from sla_triggers.facts.snapshot import Run, Snapshot, Times
-from sla_triggers.judge.alert import About, SlaAlert
+from sla_triggers.judge.alert import SlaAlert, WorkNames
 from sla_triggers.judge.deadline import Deadline, tasks_of_check
 from sla_triggers.judge.evidence import Evidence
 from sla_triggers.judge.verdict import judge
@@ -44,9 +44,9 @@ def evidence_of(plan: Plan, run: Run, snapshot: Snapshot, times: Times = Times.N
     )
 
 
-def about_run(plan: Plan, run: Run) -> About:
+def about_run(plan: Plan, run: Run) -> WorkNames:
     dag_id = plan.companion_of.dag_id if plan.companion_of else run.dag_id
-    return About(dag_id, run.run_id, run.url, plan.timezone)
+    return WorkNames(dag_id, run.run_id, run.url, plan.timezone)
 
 
 def judge_run(
@@ -81,7 +81,7 @@ def tasks_to_read(plan: Plan, deadlines: Iterable[Deadline]) -> frozenset[str]:
     return _with_loop_gates(plan, undecided)
 
 
-def with_ancestors(plan: Plan, sla_names: Iterable[str]) -> frozenset[str]:
+def sla_tasks_and_ancestors(plan: Plan, sla_names: Iterable[str]) -> frozenset[str]:
     """Return the tasks of these SLAs with their ancestors, which an alert needs to name what blocks them."""
     tasks = _with_loop_gates(plan, {task_id for name in sla_names for task_id in plan.by_name[name].tasks})
     return frozenset(reachable(tasks, plan.upstream))

@@ -14,7 +14,7 @@ from sla_triggers.spec import time_of_day
 from sla_triggers.spec.business_hours import BusinessHours, Limit, working_hours
 from sla_triggers.spec.choices import Outcome, Since
 from sla_triggers.spec.plan import Rule
-from sla_triggers.spec.time_of_day import TimeOfDay, falls_on_a_day_off, with_fields
+from sla_triggers.spec.time_of_day import TimeOfDay, falls_on_a_non_business_day, with_fields
 from sla_triggers.text.durations import format_duration, zone_key, zone_of
 
 #: When an SLA says that its work is due: after a duration, at a fixed moment, or at a time of day.
@@ -28,9 +28,9 @@ def set_deadline(deadline: Deadline, rule: Rule, due: Due, run: Run, void_until:
     :param void_until: A deadline up to this moment had passed before anyone was watching, so its run is catch-up.
     """
     if run.run_type == "backfill" and not rule.in_backfills:
-        return deadline.ended(Outcome.VOID, "the run is a backfill")
-    if rule.days_off and rule.days_off.holds(run.scheduled_start):
-        return deadline.ended(Outcome.VOID, "the run is on one of its days off")
+        return deadline.with_final_outcome(Outcome.VOID, "the run is a backfill")
+    if rule.days_off and rule.days_off.includes(run.scheduled_start):
+        return deadline.with_final_outcome(Outcome.VOID, "the run is on one of its days off")
     during = due.during if isinstance(due, Limit) else None
     if rule.learned:
         return deadline.replace(checks={SHARED: Check()}, during=during, awaits_history=True)
@@ -48,7 +48,7 @@ def set_deadline(deadline: Deadline, rule: Rule, due: Due, run: Run, void_until:
     origin = run.started_at if rule.since == Since.RUN_START else run.scheduled_start
     due_at = due_time(due, origin, run)
     if reason := _why_void(due, run, due_at, void_until):
-        return deadline.ended(Outcome.VOID, reason, due_at)
+        return deadline.with_final_outcome(Outcome.VOID, reason, due_at)
     calendar = due if isinstance(due, TimeOfDay) else during
     zone = zone_key(calendar.timezone, due_at) if calendar and calendar.timezone else None
     checks = {SHARED: Check(due_at=due_at)}
@@ -102,6 +102,10 @@ def _why_void(due: Due, run: Run, due_at: datetime, void_until: datetime | None)
 
 def _is_for_a_day_off(due: TimeOfDay, run: Run, due_at: datetime) -> bool:
     """Days off can move the deadlines of several scheduled runs to one moment. Only the last run is judged."""
-    if run.run_type != "scheduled" or run.next_start is None or not falls_on_a_day_off(due, run.scheduled_start):
+    if (
+        run.run_type != "scheduled"
+        or run.next_start is None
+        or not falls_on_a_non_business_day(due, run.scheduled_start)
+    ):
         return False
     return time_of_day.due_at(due, run.next_start, scheduled=True) == due_at

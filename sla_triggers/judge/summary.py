@@ -8,7 +8,7 @@ from datetime import timedelta
 
 from sla_triggers.facts.snapshot import ENDED, UNSTARTED
 from sla_triggers.forecast.replay import Forecast
-from sla_triggers.judge.alert import About, SlaAlert, TaskState
+from sla_triggers.judge.alert import SlaAlert, TaskState, WorkNames
 from sla_triggers.judge.deadline import Check, Deadline, Finish
 from sla_triggers.judge.evidence import LOOPING, NO_DEADLINE, Evidence
 from sla_triggers.spec.choices import Event, Outcome, Reason, Since, Until
@@ -33,7 +33,9 @@ _ROUNDING = ((86400, 3600), (3600, 60), (1, 1), (0, 0.1))
 _NO_RUN = "the run does not exist, so the DAG may be paused or held back by max_active_runs"
 
 
-def summary_of(alert: SlaAlert, rule: Rule, deadline: Deadline, check: Check, evidence: Evidence, about: About) -> str:
+def summary_of(
+    alert: SlaAlert, rule: Rule, deadline: Deadline, check: Check, evidence: Evidence, about: WorkNames
+) -> str:
     zone = zone_of_summary(deadline, about)
     if about.update:
         return f"{_describe_update(alert, rule, check, evidence, about.update)}. {_describe_sla(alert, check, zone)}"
@@ -49,7 +51,7 @@ def summary_of(alert: SlaAlert, rule: Rule, deadline: Deadline, check: Check, ev
     return _with_dag_and_run(alert, f"{state}. {sla_text}")
 
 
-def zone_of_summary(deadline: Deadline, about: About) -> ZoneKey:
+def zone_of_summary(deadline: Deadline, about: WorkNames) -> ZoneKey:
     return about.zone if deadline.timezone is None else deadline.timezone
 
 
@@ -75,7 +77,7 @@ def _describe_update(alert: SlaAlert, rule: Rule, check: Check, evidence: Eviden
     if check.finish:
         return f"{work} was {'updated' if alert.asset else 'done'} {_describe_margin(check.finish)}"
     if rule.since == Since.LAST_UPDATE:
-        age = rounded(evidence.now - evidence.run_start)
+        age = format_rounded(evidence.now - evidence.run_start)
         return f"{work} has had no {'update' if alert.asset else 'success'} for {age}"
     return f"{work} is not ready"
 
@@ -93,7 +95,7 @@ def _describe_unverified(alert: SlaAlert, rule: Rule, check: Check, zone: ZoneKe
     return f"{unseen}. {deadline_in_words(alert, zone)} {advice}"
 
 
-def forecast_in_words(alert: SlaAlert, forecast: Forecast, about: About, zone: ZoneKey) -> str:
+def forecast_in_words(alert: SlaAlert, forecast: Forecast, about: WorkNames, zone: ZoneKey) -> str:
     assert alert.expected_at is not None
     behind = forecast.behind
     if behind is None:
@@ -101,9 +103,8 @@ def forecast_in_words(alert: SlaAlert, forecast: Forecast, about: About, zone: Z
     else:
         taken, usual = timedelta(seconds=behind.seconds), timedelta(seconds=behind.usual)
         doing = {"running": "has run for", "ended": "took", "waiting": "has waited to start for"}[behind.state]
-        why = (
-            f"{behind.task_id} {doing} {rounded(taken)}, {rounded(taken - usual)} more than its usual {rounded(usual)}"
-        )
+        excess = f"{format_rounded(taken - usual)} more than its usual {format_rounded(usual)}"
+        why = f"{behind.task_id} {doing} {format_rounded(taken)}, {excess}"
     chance = f"{min(forecast.probability, 0.99):.0%} likely to be late"
     expected = f"{about.update or 'the work'} is {chance}, and is expected at {format_local(alert.expected_at, zone)}"
     text = f"{why}. Forecast: {expected}. {deadline_in_words(alert, zone)}"
@@ -125,7 +126,7 @@ def _describe_deadline(alert: SlaAlert, zone: ZoneKey) -> str:
     if alert.reason == Reason.UNVERIFIED:
         return f"{subject} may have missed its deadline, {due}."
     if alert.noticed_at < alert.deadline:
-        return f"{subject} is due in {rounded(alert.deadline - alert.noticed_at)}, at {due}."
+        return f"{subject} is due in {format_rounded(alert.deadline - alert.noticed_at)}, at {due}."
     if alert.event == Event.WARNING or alert.reason == Reason.SKIPPED:
         return f"{subject} is not met, as of {due}."
     return f"{subject} missed its deadline, {due}."
@@ -147,7 +148,7 @@ def _describe_recovery(alert: SlaAlert, rule: Rule, check: Check) -> str:
 
 def _describe_margin(finish: Finish) -> str:
     side = "after" if finish.margin < timedelta(0) else "before"
-    return f"{rounded(finish.margin)} {side} the deadline"
+    return f"{format_rounded(finish.margin)} {side} the deadline"
 
 
 def _last_tasks(tasks: Sequence[TaskState], rule: Rule) -> Sequence[TaskState]:
@@ -168,7 +169,7 @@ def _describe_culprit(alert: SlaAlert, rule: Rule, deadline: Deadline, check: Ch
         return _describe_unfinished(alert, deadline, check, evidence)
     moments = [task.end_date if rule.until == Until.FINISHED else task.start_date for task in tasks]
     done_at = max(filter(None, moments), default=alert.deadline)
-    how_late = f"{rounded(done_at - alert.deadline)} late" if done_at > alert.deadline else "late"
+    how_late = f"{format_rounded(done_at - alert.deadline)} late" if done_at > alert.deadline else "late"
     return _clause(_last_tasks(tasks, rule), f"{rule.until} {how_late}")
 
 
@@ -215,15 +216,15 @@ def _which_try(task: TaskState, evidence: Evidence) -> str:
 def _how_long(task: TaskState, alert: SlaAlert, deadline: Deadline, check: Check) -> str:
     now = alert.noticed_at
     if (limit := deadline.limit_of(check)) and not deadline.during:
-        return f" after {rounded(now - alert.deadline + limit)}"
+        return f" after {format_rounded(now - alert.deadline + limit)}"
     seen_at = None
     if observed := check.observed.get(task.task_id):
         seen_at = observed.since
         if task.state == "up_for_reschedule":  # A sensor changes state at each poke, and Airflow overwrites its start.
             seen_at = observed.started_by or observed.since
     if task.start_date and task.state not in UNSTARTED and (seen_at is None or task.start_date <= seen_at):
-        return f" after {rounded(now - task.start_date)}"
-    return f" after at least {rounded(now - seen_at)}" if seen_at and seen_at < now else ""
+        return f" after {format_rounded(now - task.start_date)}"
+    return f" after at least {format_rounded(now - seen_at)}" if seen_at and seen_at < now else ""
 
 
 def _clause(tasks: Sequence[TaskState], predicate: str) -> str:
@@ -245,7 +246,7 @@ def _name(task: TaskState) -> str:
     return task.task_id + (f"[{task.map_index}]" if task.map_index >= 0 else "")
 
 
-def rounded(duration: timedelta) -> str:
+def format_rounded(duration: timedelta) -> str:
     """Format a duration in at most two units, which is enough for a person to read."""
     seconds = abs(duration.total_seconds())
     unit = next(unit for at_least, unit in _ROUNDING if seconds >= at_least)

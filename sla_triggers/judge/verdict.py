@@ -25,7 +25,7 @@ from typing import NamedTuple
 
 from sla_triggers.facts.snapshot import ENDED, Instance
 from sla_triggers.forecast.replay import Forecast
-from sla_triggers.judge.alert import About, SlaAlert, TaskState
+from sla_triggers.judge.alert import SlaAlert, TaskState, WorkNames
 from sla_triggers.judge.deadline import Check, Deadline, tasks_of_check
 from sla_triggers.judge.evidence import NOBODY_LOOKED, Evidence
 from sla_triggers.judge.many_tasks import with_checks_to_judge, with_fewest_checks
@@ -49,7 +49,7 @@ class Verdict(NamedTuple):
     lacks_times: bool = False
 
 
-def judge(rule: Rule, deadline: Deadline, evidence: Evidence, about: About) -> Verdict:
+def judge(rule: Rule, deadline: Deadline, evidence: Evidence, about: WorkNames) -> Verdict:
     if deadline.awaits_history:
         return Verdict(deadline, ())
     deadline = with_checks_to_judge(deadline, evidence)
@@ -79,7 +79,7 @@ def judge(rule: Rule, deadline: Deadline, evidence: Evidence, about: About) -> V
 
 
 def judge_forecast(
-    rule: Rule, deadline: Deadline, key: str, forecast: Forecast, evidence: Evidence, about: About
+    rule: Rule, deadline: Deadline, key: str, forecast: Forecast, evidence: Evidence, about: WorkNames
 ) -> Verdict:
     """Warn of a miss that has become as likely as its SLA asks. The evidence can be newer than the forecast."""
     check = deadline.checks[key]
@@ -112,7 +112,7 @@ def _judge_check(rule: Rule, key: str, deadline: Deadline, check: Check, evidenc
 
 
 def _alert(
-    rule: Rule, key: str, deadline: Deadline, check: Check, finding: Finding, evidence: Evidence, about: About
+    rule: Rule, key: str, deadline: Deadline, check: Check, finding: Finding, evidence: Evidence, about: WorkNames
 ) -> SlaAlert:
     instances = () if evidence.whole else finding.instances
     alert = SlaAlert(

@@ -9,7 +9,7 @@ from functools import partial
 from sla_triggers.judge.alert import SlaAlert
 from sla_triggers.loop.requests import ReadRuns, UpdateBacklog
 from sla_triggers.record.backlog import LeftIncident, with_incidents_claimed
-from sla_triggers.record.repairs import may_be_repaired, recovery_of
+from sla_triggers.record.repairs import looks_repaired, recovery_of
 
 
 async def claim_repaired(
@@ -20,7 +20,7 @@ async def claim_repaired(
         return []
     # The first read leaves out the runs' own states, which cost a request each.
     snapshots = await _read_runs(dag_id, incidents, with_run_state=False)
-    candidates = [incident for incident in incidents if may_be_repaired(incident, snapshots[incident.run.run_id])]
+    candidates = [incident for incident in incidents if looks_repaired(incident, snapshots[incident.run.run_id])]
     if not candidates:
         return []
     snapshots = await _read_runs(dag_id, candidates, with_run_state=True)

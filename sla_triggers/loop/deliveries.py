@@ -14,7 +14,7 @@ from sla_triggers.facts.snapshot import LONG_AGO
 from sla_triggers.incidents.delivery import Delivery
 from sla_triggers.incidents.notifications import Notifications, NotificationState
 from sla_triggers.incidents.recipients import find_callback
-from sla_triggers.incidents.retries import DELIVERED_WITHIN, FEWEST_ATTEMPTS, MOST_INTERRUPTIONS, next_attempt_at
+from sla_triggers.incidents.retries import FEWEST_ATTEMPTS, LONGEST_RETRY_PERIOD, MOST_INTERRUPTIONS, next_attempt_at
 from sla_triggers.incidents.wording import as_sent
 from sla_triggers.loop.requests import CannotRunInTriggerer, Deliver, ImportCallback, Request, Save, SleepUntil, Start
 from sla_triggers.record.journal import Journal
@@ -148,7 +148,7 @@ class Deliveries:
             self._done_on_worker.add(delivery.key)
             if delivery.place == Place.TRIGGERER and not self._start.is_last_loop:
                 why = "its last attempt failed" if delivery.error else "a worker noticed the alert"
-                self._journal.runs_on_worker(delivery.callback, why)
+                self._journal.note_move_to_worker(delivery.callback, why)
         delivery.begin_attempt(now, on_worker=self._start.on_worker)
         self._under_way[delivery.key] = delivery
         if save_first:
@@ -171,14 +171,14 @@ class Deliveries:
 
     def on_imported(self, recipient: Recipient, error: BaseException | None) -> None:
         if error:
-            self._journal.runs_on_worker(recipient.label, str(error))
+            self._journal.note_move_to_worker(recipient.label, str(error))
 
     def on_attempted(self, request: Deliver, error: BaseException | None, now: datetime) -> None:
         delivery = self._under_way.pop((request.alert.alert_id, request.recipient.label))
         if error is None:
             if self._start.on_worker:  # begin_attempt counted an interruption in advance, in case the worker died.
                 delivery.interruptions -= 1
-            self._journal.delivered(delivery, now)
+            self._journal.mark_delivered(delivery, now)
             return
         self._checked_for_outdated = None  # The message may have become outdated during the attempt.
         if isinstance(error, CannotRunInTriggerer):
@@ -192,7 +192,7 @@ class Deliveries:
     def _retry_or_give_up(self, delivery: Delivery, recipient: Recipient, now: datetime) -> None:
         alert = delivery.alert
         # A warning or a miss that is still true is worth sending at any age, and its recovery must not come alone.
-        is_too_old = now - alert.noticed_at > DELIVERED_WITHIN and not self._record.is_open(alert.incident_id)
+        is_too_old = now - alert.noticed_at > LONGEST_RETRY_PERIOD and not self._record.is_open(alert.incident_id)
         if self._start.is_last_loop or is_too_old:
             self._journal.give_up(delivery)
             return

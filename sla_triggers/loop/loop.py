@@ -319,7 +319,7 @@ class WatchLoop:
             journal.log(INFO, "Another process has saved the record, so this one continues from that.")
         elif error is None:
             self._save_failures.clear()
-            journal.saved()
+            journal.mark_saved()
         else:
             self._save_failures.add(now)
             journal.save_failed(error, now)

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from sla_triggers.facts.snapshot import LONG_AGO, NEVER
 from sla_triggers.incidents.delivery import Delivery
 from sla_triggers.incidents.silence import Silence
-from sla_triggers.incidents.silencing import decide_silences, drop_recoveries_of_silenced_misses
+from sla_triggers.incidents.silencing import decide_silenced_recoveries, decide_silences
 from sla_triggers.loop.requests import ReadSilences
 from sla_triggers.record.codec import FormatError
 from sla_triggers.record.journal import Journal
@@ -78,7 +78,7 @@ class SilenceChecks:
             is_leaving=record.has_finished_watching,
         )
         self._journal.apply_silences(decisions, now)
-        self._journal.apply_silences(drop_recoveries_of_silenced_misses(self._outbox), now)
+        self._journal.apply_silences(decide_silenced_recoveries(self._outbox), now)
 
     def receive(self, result: Sequence[Silence] | BaseException, now: datetime) -> None:
         self.under_way, self._read_at = False, now

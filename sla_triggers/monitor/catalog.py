@@ -228,7 +228,7 @@ class Catalog:
             await self._add_events(await self.ask_all(events))
         self._has_searched_all_runs = True
 
-    def take_over(self, runs: Iterable[RunInfo], assets: Iterable[AssetInfo]) -> None:
+    def add_runs_and_assets(self, runs: Iterable[RunInfo], assets: Iterable[AssetInfo]) -> None:
         """Add what the caller has read itself. A caller that wants only a few causes then needs no ``refresh``."""
         self._add_runs(runs)
         for asset in assets:

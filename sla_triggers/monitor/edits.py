@@ -93,7 +93,7 @@ def _after_edit(deadline: Deadline, old: Rule, rule: Rule | None) -> Deadline | 
     if deadline.open_misses and rule.within and rule.within != old.within and SHARED in deadline.checks:
         # The miss stands, and nobody is reminded of it while the work is within its new limit.
         last_message_at = deadline.worst.reminded_at or deadline.worst.missed_at or LONG_AGO
-        return deadline.with_check(reminded_at=max(deadline.key.origin + rule.within, last_message_at))
+        return deadline.with_shared_check(reminded_at=max(deadline.key.origin + rule.within, last_message_at))
 
     is_unchanged = (_watched_work(rule), timing_of(rule)) == (_watched_work(old), timing_of(old))
     if is_unchanged or deadline.open_misses or not deadline.is_pending:
@@ -106,4 +106,4 @@ def _after_edit(deadline: Deadline, old: Rule, rule: Rule | None) -> Deadline | 
     if deadline.task_limit:
         return deadline.replace(task_limit=rule.within)
     due = due_of(rule, deadline.timezone or "UTC")
-    return deadline.with_check(due_at=due_time(due, deadline.key.origin, run_for(deadline.key, None)))
+    return deadline.with_shared_check(due_at=due_time(due, deadline.key.origin, run_for(deadline.key, None)))

@@ -167,6 +167,6 @@ class _Prediction:
                 waiting_task = path_node_id(dag_id, str(wait.task_id))
                 progress.pop(str(wait.task_id), None)
                 self._forecaster.upstream[waiting_task] |= awaited
-                self._forecaster.waiting.add(waiting_task)
+                self._forecaster.sensors_on_path.add(waiting_task)
         self._progress |= {path_node_id(dag_id, task_id): times for task_id, times in progress.items()}
         return graph

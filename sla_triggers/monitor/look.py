@@ -14,7 +14,7 @@ from sla_triggers.facts.snapshot import LONG_AGO, NEVER, Instance, Snapshot
 from sla_triggers.incidents.grouping import Ending, LookFacts
 from sla_triggers.incidents.incident import topics_of
 from sla_triggers.incidents.wording import with_labels
-from sla_triggers.judge.alert import About, SlaAlert
+from sla_triggers.judge.alert import SlaAlert, WorkNames
 from sla_triggers.judge.deadline import Deadline, DeadlineKey, Subject
 from sla_triggers.judge.evidence import Evidence
 from sla_triggers.judge.next_look import next_look
@@ -143,15 +143,15 @@ class Look:
             run_ended_at=trusted_end(run),
         )
 
-    def about(self, rule: Rule, deadline: Deadline) -> About:
+    def about(self, rule: Rule, deadline: Deadline) -> WorkNames:
         subject, zone = deadline.key.subject, self._plan.timezone
         if not deadline.is_update:
-            return About(subject.name, deadline.run_id, self._link(subject.name, deadline.run_id, None), zone)
+            return WorkNames(subject.name, deadline.run_id, self._link(subject.name, deadline.run_id, None), zone)
         work = f"{short_list(rule.watch, 3)} of {subject}" if rule.watch else str(subject)
         if not subject.is_asset:
-            return About(subject.name, None, self._link(subject.name, None, None), zone, update=work)
+            return WorkNames(subject.name, None, self._link(subject.name, None, None), zone, update=work)
         producer = next(iter(self.catalog.producer_dags(subject.name)), self.monitor_id)
-        return About(self.monitor_id, None, self._link(producer, None, None), zone, asset=subject.name, update=work)
+        return WorkNames(self.monitor_id, None, self._link(producer, None, None), zone, asset=subject.name, update=work)
 
     def judge(self, rule: Rule, deadline: Deadline, evidence: Evidence) -> Verdict:
         """A miss that was closed is judged again, in case its work has been repaired."""

@@ -38,7 +38,7 @@ from sla_triggers.monitor.run_deadlines import TOO_LARGE, RunDeadlines, too_larg
 from sla_triggers.monitor.selection import UNMATCHED, select_all, unmatched_tasks
 from sla_triggers.monitor.update_deadlines import UpdateDeadlines
 from sla_triggers.monitor.watchers_incidents import WatchersIncidents
-from sla_triggers.record.handover import continued_in, retry_failures_at
+from sla_triggers.record.handover import record_for_next_run, retry_failures_at
 from sla_triggers.record.problems import Problem, report_problems
 from sla_triggers.record.record import Record
 from sla_triggers.record.source_state import MOST_BATCHES
@@ -75,7 +75,7 @@ def _open_record(plan: Plan, run: Run, stored: Record | None) -> Record:
     """Continue the stored record, which may be of the monitor's last run."""
     record = stored if stored and stored.is_monitor else Record(run, run.dag_id, is_monitor=True)
     if (record.run.run_id, record.run.started_at) != (run.run_id, run.started_at):
-        record = continued_in(run, record)
+        record = record_for_next_run(run, record)
     record.ended = False
     follow_edits(record, plan)
     return record

@@ -111,7 +111,7 @@ class RunDeadlines:
         due, days_off = due_of(self._rule, zone), with_days_off_in(zone, self._rule).days_off
         time_of_day = due if isinstance(due, TimeOfDay) else None
         while tick := await self._look.schedules.next_tick_with_deadline(self._dag_id, after, time_of_day):
-            if not (days_off and days_off.holds(tick.at)):
+            if not (days_off and days_off.includes(tick.at)):
                 break
             after = days_off.end_of_day(tick.at) - INSTANT
         return tick
@@ -213,7 +213,7 @@ class RunDeadlines:
         if run is None:
             return look.judge_whole(rule, before, Instance(WHOLE), NO_RUN)
         if _has_lost_its_times(before, run):
-            return Verdict(before.ended(Outcome.VOID, _CLEARED, before.worst.due_at), ())
+            return Verdict(before.with_final_outcome(Outcome.VOID, _CLEARED, before.worst.due_at), ())
         deadline = before.replace(run_started_at=run.start if run.state == "running" else None)
         is_failing = run.state == "failed" or run.key in self._catalog.failing
         needs_tasks = fresh or is_failing or deadline.open_misses or not is_about_whole_runs(rule)
@@ -240,7 +240,7 @@ class RunDeadlines:
             check_instance_count(sum(len(tasks.get(task_id, ())) for task_id in rule.tasks))
         except TooMuchToWatch as error:
             look.problems[problem_key] = Problem(rule.name, f"{self._dag_id}: {error}")
-            return Verdict(deadline.ended(Outcome.UNKNOWN, "the run has too many tasks"), ())
+            return Verdict(deadline.with_final_outcome(Outcome.UNKNOWN, "the run has too many tasks"), ())
         look.problems[problem_key] = None
         verdict = look.judge(rule, deadline, look.evidence_of_tasks(deadline, run, graph, tasks))
         if verdict.deadline.open_misses and rule.watch:  # The page needs these to tell a failure that is tolerated.
@@ -271,7 +271,7 @@ class RunDeadlines:
         look.ended |= dict.fromkeys(deadline.open_miss_ids(), Ending(unrepaired=run_in_words(deadline)))
         repaired = look.judge_whole(rule, deadline, work_done_at(min(repairs)))
         # Except for a time of day, the run that was asked for never came, so the deadline has no finish.
-        deadline = repaired.deadline if earliest_run else repaired.deadline.with_check(finish=None)
+        deadline = repaired.deadline if earliest_run else repaired.deadline.with_shared_check(finish=None)
         return Verdict(deadline, [*verdict.alerts, *repaired.alerts])
 
 

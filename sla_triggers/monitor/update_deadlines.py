@@ -154,7 +154,7 @@ class UpdateDeadlines:
         arrival = await self._first_that_counts(deadline, arrivals)
         in_doubt_until = arrival.in_doubt_until if arrival else None
         if in_doubt_until or deadline.worst.skips_confirmed_at:  # Ask for a look then, or withdraw the request.
-            deadline = deadline.with_check(skips_confirmed_at=in_doubt_until, looked_at=self._look.now)
+            deadline = deadline.with_shared_check(skips_confirmed_at=in_doubt_until, looked_at=self._look.now)
         if in_doubt_until:
             return deadline, (), None
         verdict = self._judge_arrival(deadline, arrival) if arrival else await self._judge_without_arrival(deadline)
@@ -175,7 +175,7 @@ class UpdateDeadlines:
             chain = await look.diagnose(deadline, look.cause_search(deadline.key.origin).of_update(self._subject, rule))
             if rule.time_of_day and not self._subject.is_asset:
                 whole, run_state = await self._unfinished_work(deadline)
-                deadline = deadline.with_check(has_begun=False)
+                deadline = deadline.with_shared_check(has_begun=False)
         verdict = look.judge_whole(rule, deadline, whole, run_state)
         if not chain:
             return verdict

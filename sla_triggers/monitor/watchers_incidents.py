@@ -6,7 +6,7 @@ from collections.abc import Callable
 from datetime import datetime
 from functools import partial
 
-from sla_triggers.judge.alert import identify
+from sla_triggers.judge.alert import id_in_run
 from sla_triggers.loop.claim_repairs import claim_repaired
 from sla_triggers.loop.requests import UpdateBacklog
 from sla_triggers.record.backlog import Backlog, BacklogChange, LeftIncident
@@ -32,7 +32,7 @@ class WatchersIncidents:
             change = BacklogChange(closed_incidents=closed_ids)
             backlog = await UpdateBacklog(dag_id, partial(change.apply, self._clock()))
             self._dropped_from_backlog |= closed_ids
-            repaired = await claim_repaired(dag_id, self._closable(backlog), identify(record.run), self._clock())
+            repaired = await claim_repaired(dag_id, self._closable(backlog), id_in_run(record.run), self._clock())
             for incident, recovery in repaired:
                 self._journal.add_recovery(incident, recovery)
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from sla_triggers.facts.snapshot import Run, WatcherKey
 from sla_triggers.incidents.delivery import DeliveryRef
-from sla_triggers.incidents.retries import DELIVERED_WITHIN
+from sla_triggers.incidents.retries import LONGEST_RETRY_PERIOD
 from sla_triggers.incidents.silence import Silence
 from sla_triggers.judge.alert import SlaAlert
 from sla_triggers.judge.deadline import Deadline
@@ -163,7 +163,7 @@ class BacklogChange:
             delivery
             for ref, delivery in deliveries.items()
             if ref not in self.delivered
-            and now - delivery.alert.noticed_at < (_HELD_KEPT_FOR if delivery.silence else DELIVERED_WITHIN)
+            and now - delivery.alert.noticed_at < (_HELD_KEPT_FOR if delivery.silence else LONGEST_RETRY_PERIOD)
         ]
         undelivered.sort(key=lambda delivery: (delivery.alert.noticed_at, delivery.ref))
         return tuple(undelivered[-_MOST_UNDELIVERED:])

@@ -17,7 +17,7 @@ from sla_triggers.record.record import Record
 from sla_triggers.spec.plan import Recipient, Rule
 
 #: This suffix is added to the key of the Variable from which the arguments were taken.
-SECRETS = ".secrets"
+SECRETS_SUFFIX = ".secrets"
 #: The arguments of each callback, by a key that names the callback and its SLA.
 Arguments: TypeAlias = Mapping[str, Mapping[str, Any]]
 _Change: TypeAlias = Callable[[str, Recipient], Recipient]

@@ -38,7 +38,7 @@ from sla_triggers.text.ids import stable_id
 _MOST_RELATED = _MOST_TASKS = 100
 
 
-def left_by(plan: Plan, record: Record) -> Backlog:
+def backlog_left_by(plan: Plan, record: Record) -> Backlog:
     """Return what later watchers must take on, now that this record's watcher does no more."""
     outbox = record.outbox
     meant_for: dict[str, set[str]] = defaultdict(set)
@@ -147,10 +147,10 @@ def retry_failures_at(record: Record, retry_at: datetime) -> None:
             delivery.status, delivery.interruptions = DeliveryStatus.PENDING, 0
             # With no attempt counted, ``has_deliveries_to_wait_for`` would keep this run open for the delivery.
             delivery.attempts, delivery.retry_at = max(delivery.attempts, 1), retry_at
-    record.outbox.changed()
+    record.outbox.clear_cache()
 
 
-def continued_in(run: Run, record: Record) -> Record:
+def record_for_next_run(run: Run, record: Record) -> Record:
     """Return a monitor's record for its next run, with all that the last run left open."""
     retry_failures_at(record, run.started_at)
     outbox = Outbox()
@@ -190,7 +190,7 @@ def readdress_pending(record: Record, plan: Plan) -> None:
             addressed = {other.callback for other in outbox.deliveries if other.alert.alert_id == alert.alert_id}
             replacements = replacements_for_removed_callback(rule, alert, addressed)
             outbox.deliveries += [Delivery(recipient.label, recipient.place, alert=alert) for recipient in replacements]
-    outbox.changed()
+    outbox.clear_cache()
 
 
 def prepare_redelivery(record: Record) -> None:
@@ -200,5 +200,5 @@ def prepare_redelivery(record: Record) -> None:
             delivery.status = DeliveryStatus.HANDED_ON
         else:
             delivery.start_again()
-    record.outbox.changed()
+    record.outbox.clear_cache()
     record.outbox.retry_failed()

@@ -70,6 +70,8 @@ class Journal:
         self._unsaved_messages: dict[str, datetime] = {}
         self._messages_being_saved: Collection[str] = ()
         self._saves_fail_since = NEVER
+        #: What ``warn_once`` has logged. A record that is full of notes takes no more, and so cannot tell.
+        self._repeating_faults: set[str] = set()
 
     # The log, the metrics, and the notes in the record.
 
@@ -88,7 +90,9 @@ class Journal:
 
     def warn_once(self, text: str, error: BaseException) -> None:
         """Note a fault that repeats, perhaps with another error each time."""
-        if not any(warning.startswith(text) for warning in self.record.warnings):
+        is_noted = text in self._repeating_faults or any(warning.startswith(text) for warning in self.record.warnings)
+        self._repeating_faults.add(text)
+        if not is_noted:
             self.warn(f"{text} {describe_error(error, self.redact)}")
 
     # Alerts and messages.
@@ -162,7 +166,7 @@ class Journal:
                 self._release(delivery.alert, now, was_delivered=delivery.alert.alert_id in delivered_ids)
             elif action == SilenceAction.LEAVE_TO_NEXT_RUN:
                 self.give_up(delivery, "a silence holds it, so it is left to the DAG's next watcher")
-        outbox.changed()
+        outbox.clear_cache()
         self.unsaved = True
 
     def _release(self, alert: SlaAlert, now: datetime, *, was_delivered: bool) -> None:
@@ -187,19 +191,19 @@ class Journal:
 
     # Deliveries.
 
-    def runs_on_worker(self, label: str, why: str) -> None:
+    def note_move_to_worker(self, label: str, why: str) -> None:
         self.warn(f"TriggererCallback {label} runs on a worker instead, because {why}.")
         self.unsaved = True
 
     def move_to_worker(self, delivery: Delivery, why: str) -> None:
         """The callback could not even be called in the triggerer, so its attempts there do not count."""
         delivery.place, delivery.retry_at, delivery.attempts = Place.WORKER, None, 0
-        self.runs_on_worker(delivery.callback, why)
+        self.note_move_to_worker(delivery.callback, why)
 
-    def delivered(self, delivery: Delivery, now: datetime) -> None:
+    def mark_delivered(self, delivery: Delivery, now: datetime) -> None:
         alert = delivery.alert
         delivery.status, delivery.delivered_at, delivery.error = DeliveryStatus.DELIVERED, now, None
-        self.record.outbox.changed()
+        self.record.outbox.clear_cache()
         self.unsaved = True
         self.log(INFO, f"Delivered {delivery}, from the {delivery.place} (alert_id {alert.alert_id}).")
         self.count("delivery.succeeded")
@@ -219,7 +223,7 @@ class Journal:
     def give_up(self, delivery: Delivery, error: str | None = None) -> None:
         delivery.status, delivery.retry_at = DeliveryStatus.FAILED, None
         delivery.error = error or delivery.error
-        self.record.outbox.changed()
+        self.record.outbox.clear_cache()
         self.unsaved = True
         self.log(ERROR, delivery.why_undelivered)
         self.count("delivery.failed")
@@ -253,7 +257,7 @@ class Journal:
         self._messages_being_saved = list(self._unsaved_messages)
         return self.record
 
-    def saved(self) -> None:
+    def mark_saved(self) -> None:
         for alert_id in self._messages_being_saved:
             del self._unsaved_messages[alert_id]
         self._messages_being_saved, self._saves_fail_since = (), NEVER

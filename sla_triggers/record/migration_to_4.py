@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from sla_triggers.incidents.incident import Audience, Incident, Members
-from sla_triggers.judge.alert import SlaAlert, identify
+from sla_triggers.judge.alert import SlaAlert, id_in_run
 from sla_triggers.record.record import OpenProblem, Record
 from sla_triggers.spec.choices import Event, Outcome, Reason
 from sla_triggers.text.ids import stable_id
@@ -120,7 +120,7 @@ def _fill_in_open_misses(record: Record) -> None:
 def _fill_in_problems(record: Record) -> None:
     warned_of = {alert.incident_id for alert in record.outbox.alerts}
     for key in ("triggerer", "error"):
-        incident_id = identify(record.run, "", "", key)
+        incident_id = id_in_run(record.run, "", "", key)
         if incident_id in warned_of and not record.outbox.notifications.is_closed(incident_id):
             record.problems[key] = OpenProblem(None, incident_id)
 

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import NamedTuple
 
-from sla_triggers.judge.alert import SlaAlert, identify
+from sla_triggers.judge.alert import SlaAlert, id_in_run
 from sla_triggers.record.journal import Journal
 from sla_triggers.record.record import OpenProblem
 from sla_triggers.spec.choices import Event, Reason
@@ -76,7 +76,7 @@ def _warn(journal: Journal, sla: str | None, problems: Mapping[str, Problem], no
         told = (sla,) if sla else tuple(journal.plan.by_name)
     else:
         # A watcher has each problem at most once in a run, so it finds the same id again if it loses its record.
-        incident_id, told = identify(record.run, "", "", *problems), ()
+        incident_id, told = id_in_run(record.run, "", "", *problems), ()
     record.problems |= {key: OpenProblem(sla, incident_id, problem.text, told) for key, problem in problems.items()}
     texts = [problem.text for problem in problems.values()]
     if len(texts) > _MOST_PROBLEMS_TOLD:

@@ -81,7 +81,7 @@ def _only_what_was_missed(rule: Rule, missed: Sequence[_MissedCheck]) -> tuple[R
     return rule, deadline.replace(checks={key: kept}, open_misses=frozenset([key]))
 
 
-def may_be_repaired(incident: LeftIncident, snapshot: Snapshot) -> bool:
+def looks_repaired(incident: LeftIncident, snapshot: Snapshot) -> bool:
     """True if the work looks done in this snapshot. Without the run's state, so does a task that a timeout skipped."""
     rule = incident.rule
     if not any(snapshot.tasks.get(task_id) for task_id in rule.tasks):  # The run has been deleted.
@@ -93,7 +93,7 @@ def may_be_repaired(incident: LeftIncident, snapshot: Snapshot) -> bool:
 
 def recovery_of(incident: LeftIncident, snapshot: Snapshot) -> SlaAlert | None:
     """Return the recovery if the work has been repaired. The snapshot must have the state of the incident's run."""
-    if not may_be_repaired(incident, snapshot):
+    if not looks_repaired(incident, snapshot):
         return None
     alerts = judge_run(incident.plan, incident.run, [incident.deadline.reopened()], snapshot).alerts
     return replace(alerts[0], incident_id=incident.incident_id) if alerts else None

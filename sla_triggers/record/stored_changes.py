@@ -23,7 +23,7 @@ _SMALL = 8_000
 
 
 @dataclass
-class Base:
+class BaseRecord:
     """Describes the last full copy of the record that was written."""
 
     digest: str
@@ -34,7 +34,7 @@ class Base:
     written_since: int = 0
 
     @classmethod
-    def of(cls, packed: str, whole: dict[str, Any]) -> Base:
+    def of(cls, packed: str, whole: dict[str, Any]) -> BaseRecord:
         positions = {hash(line): position for position, line in enumerate(whole.get("lines", ()))}
         return cls(stable_id(packed), len(packed), positions)
 
@@ -67,7 +67,7 @@ class Base:
         return changes | {"lines": kept + changes["lines"]}
 
 
-def without_alerts(packed: str) -> Any:
+def unpack_without_alerts(packed: str) -> Any:
     """Unpack all but the alerts and results, which are most of a record in an outage. The XComs also have them."""
     parts = msgspec.json.decode(unzipped(packed), type=dict[str, msgspec.Raw])
     if "lines" not in parts:  # An older format keeps its state among them.
@@ -78,10 +78,10 @@ def without_alerts(packed: str) -> Any:
 
 def load_monitor(
     packed: str, read_changes: Callable[[], str | None], decode: Callable[[str], Any] = unpack
-) -> tuple[Record, Base]:
+) -> tuple[Record, BaseRecord]:
     with reading("record"):
         whole = decode(packed)
-        base = Base.of(packed, whole)
+        base = BaseRecord.of(packed, whole)
     changes = read_changes() if base.is_large else None
     with reading("record"):
         whole = base.with_changes(whole, decode(changes), len(changes)) if changes else whole

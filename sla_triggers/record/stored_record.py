@@ -241,7 +241,7 @@ def _state_and_lines(stored: Any, version: int, *, is_monitor: bool) -> tuple[di
     else:
         state = {} if is_monitor and "state" not in stored else unpack(stored["state"])
     lines = stored.get("lines", [])
-    return (state, lines) if version == FORMAT else record_from_format_3(state, lines, stored["run"])
+    return (state, lines) if version >= 4 else record_from_format_3(state, lines, stored["run"])
 
 
 def _add_line(record: Record, line: _Line) -> None:

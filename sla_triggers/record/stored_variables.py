@@ -29,7 +29,7 @@ def load_backlog(text: str) -> Backlog:
             backlog = {"incidents": list(map(left_incident_from, stored["incidents"]))}
         else:
             backlog = unpack(stored["packed"])
-        return convert(backlog if version == FORMAT else backlog_from_format_3(backlog), Backlog)
+        return convert(backlog if version >= 4 else backlog_from_format_3(backlog), Backlog)
 
 
 def load_ended_runs(text: str) -> list[str]:

@@ -16,7 +16,7 @@ from sqlalchemy import func, select
 from sla_triggers.adapters import clock, config
 from sla_triggers.adapters.metadata import DatabaseMetadata
 from sla_triggers.adapters.metadata.scope import rows
-from sla_triggers.adapters.monitor_store import key_of
+from sla_triggers.adapters.monitor_store import monitor_key
 from sla_triggers.adapters.tables import xcom_table, xcoms_with_state
 from sla_triggers.adapters.variable_table import variables_with_prefix
 from sla_triggers.facts.metadata import DagInfo, GetAsset, IsSchedulerAlive, ListDags
@@ -114,7 +114,7 @@ def _check_dags(overview: Overview, dags: Sequence[DagInfo]) -> Iterator[CheckRe
     watched = _dag_ids_with_watcher(overview.now)
     for dag in dags:
         if MONITOR_TAG in dag.tags and dag.dag_id not in loaded_monitors:
-            if variables_with_prefix(key_of(dag.dag_id)):
+            if variables_with_prefix(monitor_key(dag.dag_id)):
                 yield CheckResult(FAIL, f"The stored state of monitor {dag.dag_id} cannot be read.", _RESTART_FIX)
             else:
                 yield CheckResult(FAIL, f"Monitor {dag.dag_id} has never run.", "Unpause it.")

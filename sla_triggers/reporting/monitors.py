@@ -9,16 +9,16 @@ from functools import partial
 from typing import NamedTuple
 
 from sla_triggers.adapters.metadata import DatabaseMetadata
-from sla_triggers.adapters.monitor_store import CHANGES, PREFIX
+from sla_triggers.adapters.monitor_store import CHANGES_SUFFIX, MONITOR_KEY_PREFIX
 from sla_triggers.adapters.variable_table import variables_with_prefix
 from sla_triggers.facts.metadata import ACTIVE, DagInfo, GetDag, GetRun
 from sla_triggers.facts.snapshot import LONG_AGO
 from sla_triggers.judge.alert import Cause
 from sla_triggers.judge.result import result_with_subject
-from sla_triggers.record.callback_arguments import SECRETS
+from sla_triggers.record.callback_arguments import SECRETS_SUFFIX
 from sla_triggers.record.codec import FormatError
 from sla_triggers.record.record import Record
-from sla_triggers.record.stored_changes import load_monitor, without_alerts
+from sla_triggers.record.stored_changes import load_monitor, unpack_without_alerts
 from sla_triggers.reporting.records import OnUnreadable
 from sla_triggers.reporting.rows import Row, Source, row_of
 from sla_triggers.spec.plan import MONITOR_TASK_ID
@@ -62,12 +62,14 @@ class StoredMonitorState(NamedTuple):
 
 def read_monitors(now: datetime, on_unreadable: OnUnreadable) -> list[StoredMonitorState]:
     """Return the state of each monitor whose DAG still exists."""
-    variables = variables_with_prefix(PREFIX)
+    variables = variables_with_prefix(MONITOR_KEY_PREFIX)
     metadata = DatabaseMetadata()
     monitors = []
-    for key in (key for key in variables if not key.endswith((CHANGES, SECRETS))):
+    for key in (key for key in variables if not key.endswith((CHANGES_SUFFIX, SECRETS_SUFFIX))):
         try:
-            record, _ = load_monitor(variables[key], partial(variables.get, key + CHANGES), without_alerts)
+            record, _ = load_monitor(
+                variables[key], partial(variables.get, key + CHANGES_SUFFIX), unpack_without_alerts
+            )
         except FormatError as error:
             on_unreadable(Source("Variable", key, MONITOR_TASK_ID, None), describe_error(error))
             continue

@@ -195,7 +195,7 @@ def _follow_causes_upstream(
     if len(_definition_cache) > _MAX_CACHED_DEFINITIONS:
         _definition_cache.clear()
     catalog = Catalog((), _definition_cache)
-    catalog.take_over(live.active_runs, live.assets.values())
+    catalog.add_runs_and_assets(live.active_runs, live.assets.values())
     stop_at = time.monotonic() + seconds
 
     async def follow(status: str, index: int, row: Row) -> None:

@@ -10,7 +10,7 @@ from typing import Any, TextIO
 import jinja2
 
 from sla_triggers.adapters.urls import ui_path
-from sla_triggers.judge.summary import rounded
+from sla_triggers.judge.summary import format_rounded
 from sla_triggers.reporting.chart import chart_of
 from sla_triggers.reporting.records import UnreadableRecords
 from sla_triggers.reporting.sheets import Sheet, write_csv, write_json, write_table
@@ -44,8 +44,8 @@ def _templates() -> jinja2.Environment:
     )
     environment.filters |= {
         "instant": format_instant,
-        "duration": rounded,
-        "seconds": lambda seconds: rounded(timedelta(seconds=seconds)),
+        "duration": format_rounded,
+        "seconds": lambda seconds: format_rounded(timedelta(seconds=seconds)),
         "margin": margin_in_words,
         "share": share_in_words,
         "target": target_in_words,

@@ -14,7 +14,7 @@ from sla_triggers.forecast.critical_path import Stage, critical_path
 from sla_triggers.forecast.history import observe, past_run_from_airflow
 from sla_triggers.forecast.past_runs import PastRun, RunTimes
 from sla_triggers.forecast.replay import task_progress_of
-from sla_triggers.judge.summary import rounded
+from sla_triggers.judge.summary import format_rounded
 from sla_triggers.reporting.rows import Row
 from sla_triggers.text.names import short_list
 
@@ -86,4 +86,4 @@ def _notes(run: RunInfo, work: Sequence[Instance], failed_task_ids: Sequence[str
         subject = short_list(rerun_task_ids) if rerun_task_ids else "The run"
         yield f"{subject} ran again, after a retry or a clear. The bars show that, and not the first go."
     if run.start and not run.is_cleared and (wait := run.start - run.run_after) >= _LATE_START:
-        yield f"The run started {rounded(wait)} after it was due. That wait comes before the first bar."
+        yield f"The run started {format_rounded(wait)} after it was due. That wait comes before the first bar."

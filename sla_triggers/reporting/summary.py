@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from sla_triggers.judge.summary import rounded
+from sla_triggers.judge.summary import format_rounded
 from sla_triggers.reporting.period import Period
 from sla_triggers.reporting.rows import Row, SlaKey
 from sla_triggers.text.durations import format_duration
@@ -172,7 +172,7 @@ class SlaSummary(Tally):
     def worst_in_words(self) -> str:
         row = self.worst_row
         if row and row.lateness is None:
-            return f"at least {rounded(timedelta(seconds=self.worst or 0))} late"
+            return f"at least {format_rounded(timedelta(seconds=self.worst or 0))} late"
         return margin_in_words(self.worst, row and row.finish_is_exact)
 
     @property

@@ -18,7 +18,7 @@ from sla_triggers.spec.callbacks import Callback, TriggererCallback, parse_callb
 from sla_triggers.spec.choices import Event
 from sla_triggers.spec.plan import Plan, Recipient
 from sla_triggers.spec.sla import Sla, callbacks_of
-from sla_triggers.watcher.start import resolve
+from sla_triggers.watcher.start import resolve_due
 
 
 class DeclaredWatcher:
@@ -34,11 +34,11 @@ class DeclaredWatcher:
         def render(template: str) -> Any:
             return self.task.render_template(template, context, self.task.dag.get_template_env())
 
-        return resolve(self._slas[name], self.task.dag.timezone, render, context)
+        return resolve_due(self._slas[name], self.task.dag.timezone, render, context)
 
     def with_schedule(self, run: Run) -> Run:
         """Add what a time of day needs to know of the schedule."""
-        if run.run_type != "scheduled" or not any(rule.needs_a_worker for rule in self.plan.rules):
+        if run.run_type != "scheduled" or not any(rule.deadline_needs_a_worker for rule in self.plan.rules):
             return run
         next_start = run.next_start or next_scheduled_start(self.watched_dag, run.scheduled_start)
         moved_by = tick_moved_by(cron_schedule(self.watched_dag), run.scheduled_start)

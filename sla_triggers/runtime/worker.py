@@ -94,8 +94,12 @@ class WorkerDriver:
         if self._start.reason == StartReason.LOCAL_TEST:
             return Loaded(run, None)
         # Who triggered a manual run matters only to a time of day, and finding out costs a query on Airflow 2.
-        needs_a_worker = any(rule.needs_a_worker for rule in self._watcher.plan.rules)
-        if run.run_type == "manual" and needs_a_worker and self._reader.was_started_by_a_task(self._context["dag_run"]):
+        deadline_needs_a_worker = any(rule.deadline_needs_a_worker for rule in self._watcher.plan.rules)
+        if (
+            run.run_type == "manual"
+            and deadline_needs_a_worker
+            and self._reader.was_started_by_a_task(self._context["dag_run"])
+        ):
             run = replace(run, run_type="operator_triggered")
         stored = self._store.load(is_retry=self._context["ti"].try_number > 1)
         is_retrying = stored and stored.outbox.undelivered

@@ -10,9 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import Any, TypeAlias, TypeVar
 
-from sla_triggers.adapters.paging import read_all_pages
 from sla_triggers.facts import metadata
-from sla_triggers.facts.metadata import ACTIVE, AssetEvent, AssetInfo, DagInfo, Listing, Query, RunInfo
+from sla_triggers.facts.metadata import ACTIVE, AssetEvent, AssetInfo, DagInfo, Listing, Query, RunInfo, read_all_pages
 from sla_triggers.facts.snapshot import ENDED, NEVER, Instance
 from sla_triggers.simulation.airflow import SimulatedAirflow, event_time, index_events, still_running
 from sla_triggers.simulation.timeline import Span

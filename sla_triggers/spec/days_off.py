@@ -27,7 +27,7 @@ class DaysOff(NamedTuple):
     dates: frozenset[dt.date] = frozenset()
     timezone: ZoneKey = "UTC"
 
-    def holds(self, moment: dt.datetime) -> bool:
+    def includes(self, moment: dt.datetime) -> bool:
         day = moment.astimezone(zone_of(self.timezone)).date()
         return day.weekday() in self.days or day in self.dates
 

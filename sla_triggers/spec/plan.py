@@ -89,7 +89,7 @@ class Rule:
         return bool(self.learned or self.predict)
 
     @property
-    def needs_a_worker(self) -> bool:
+    def deadline_needs_a_worker(self) -> bool:
         """True if only a worker can work out a watcher's deadline, because the plan lacks what that takes."""
         return self.has_hours or not (self.within or self.learned)
 

@@ -147,7 +147,7 @@ def due_at(
     return repeated if due <= start < repeated else due
 
 
-def falls_on_a_day_off(deadline: TimeOfDay, start: dt.datetime) -> bool:
+def falls_on_a_non_business_day(deadline: TimeOfDay, start: dt.datetime) -> bool:
     """True if the deadline's first time after ``start`` is not on a business day, so that ``due_at`` moves it."""
     day = min(_day_of_next_time(single, start) for single in _single_times(deadline))
     return _business_day_from(deadline, day) != day

@@ -23,7 +23,7 @@ from typing import Any
 from sla_triggers.facts.snapshot import ENDED, LONG_AGO
 from sla_triggers.incidents.delivery import DeliveryRef
 from sla_triggers.incidents.retries import MOST_INTERRUPTIONS
-from sla_triggers.judge.alert import identify
+from sla_triggers.judge.alert import id_in_run
 from sla_triggers.judge.deadline import Check, Deadline
 from sla_triggers.loop.claim_repairs import claim_repaired
 from sla_triggers.loop.coroutines import Background
@@ -38,7 +38,7 @@ from sla_triggers.record.backlog import (
     UnfinishedRecord,
     with_deliveries_claimed,
 )
-from sla_triggers.record.handover import inherited_deliveries, left_by, misses_of
+from sla_triggers.record.handover import backlog_left_by, inherited_deliveries, misses_of
 from sla_triggers.record.journal import Journal
 from sla_triggers.record.record import Record
 from sla_triggers.record.stored_record import load_watcher_record
@@ -116,7 +116,7 @@ class BacklogKeeper:
             return replace(change, added=Backlog(misses=misses_of(record), unfinished=(note,)))
         # The failure callback's record stays in the backlog until a later watcher has copied it into the XCom.
         finished = None if self._start.reason == StartReason.RUN_FAILED else run.watcher
-        return replace(change, added=left_by(self._plan, record), finished=finished)
+        return replace(change, added=backlog_left_by(self._plan, record), finished=finished)
 
     def _inherited_and_settled(self) -> frozenset[DeliveryRef]:
         """Return the deliveries of earlier runs that need no further attempt, to any callback that stands for them."""
@@ -143,7 +143,7 @@ class BacklogKeeper:
 
     async def _update(self, now: datetime, is_done: bool) -> None:
         if self._before_clear:
-            await self._write(BacklogChange(left_by(self._plan, self._before_clear)), now)
+            await self._write(BacklogChange(backlog_left_by(self._plan, self._before_clear)), now)
             self._before_clear = None
         change, must_read = self._change_to_make(is_done), self._must_read(is_done)
         backlog = await self._write(change, now)
@@ -193,7 +193,7 @@ class BacklogKeeper:
             wanted = {delivery.ref for delivery in claimable}
             claimed = [left for left in backlog.undelivered if left.sent_by == run.run_id and left.ref in wanted]
 
-        repaired = await claim_repaired(record.watched_dag_id, self._closable_incidents(backlog), identify(run), now)
+        repaired = await claim_repaired(record.watched_dag_id, self._closable_incidents(backlog), id_in_run(run), now)
         # The deliveries are added only now, so that a miss that a silence held is not sent just before its repair.
         if claimed:
             deliveries = inherited_deliveries(self._plan, claimed)
@@ -266,7 +266,7 @@ class BacklogKeeper:
             return None
         # A record that has ended is read too, since a slower watcher can have overwritten what it added.
         record = _record_if_newer(from_callback, in_xcom) or in_xcom
-        return BacklogChange(left_by(self._plan, record) if record else Backlog(), finished=note.watcher)
+        return BacklogChange(backlog_left_by(self._plan, record) if record else Backlog(), finished=note.watcher)
 
 
 def _marked_as_handled(

@@ -30,7 +30,7 @@ from sla_triggers.loop.requests import Compute, Operation, Start, StartReason
 from sla_triggers.record.journal import Journal
 from sla_triggers.spec.learned import FEWEST_RUNS
 from sla_triggers.spec.plan import Rule
-from sla_triggers.watcher.start import timing_of
+from sla_triggers.watcher.start import run_and_void_until
 from sla_triggers.watcher.task_log import log_learned_limits
 from sla_triggers.watcher.verdicts import enter_verdict
 
@@ -166,7 +166,7 @@ class Forecasting:
         except Exception as error:
             self._journal.warn_once("No limit could be learned.", error)
             limits = limits_from([])
-        run, void_until = timing_of(plan, record.run)
+        run, void_until = run_and_void_until(plan, record.run)
         learned = [
             set_learned_deadline(record.deadlines[key], plan.by_name[key.sla], limits[key], run, void_until)
             for key in limits

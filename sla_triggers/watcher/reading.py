@@ -16,7 +16,7 @@ from sla_triggers.facts.metadata import CannotRead, ListTasks, Misconfigured, Pa
 from sla_triggers.facts.snapshot import CUT_SHORT, ENDED, LONG_AGO, NO_RUN, Instance, Snapshot, Times, by_task
 from sla_triggers.judge.deadline import Deadline
 from sla_triggers.judge.next_look import next_look
-from sla_triggers.judge.runs import RunVerdict, judge_run, tasks_to_read, with_ancestors
+from sla_triggers.judge.runs import RunVerdict, judge_run, sla_tasks_and_ancestors, tasks_to_read
 from sla_triggers.loop.failures import RETRY_PAUSE, Failures
 from sla_triggers.loop.requests import Ask, Operation, Read, ReadTimes, Start, StartReason
 from sla_triggers.record.journal import Journal
@@ -98,7 +98,7 @@ class Reading:
         record, plan, deadlines = self._record, self._plan, self._record.deadlines.values()
         open_slas = [deadline.sla for deadline in deadlines if not deadline.closed]
         if open_slas != self._open_slas:
-            self._open_slas, self._with_ancestors = open_slas, with_ancestors(plan, open_slas)
+            self._open_slas, self._with_ancestors = open_slas, sla_tasks_and_ancestors(plan, open_slas)
         routine_tasks = tasks_to_read(plan, deadlines)
         if record.watcher.run_times:
             routine_tasks |= plan.learned_tasks

@@ -25,7 +25,7 @@ from sla_triggers.text.masking import describe_error
 _EDITED_AWAY = "it was removed from the DAG during the run"
 
 
-def resolve(sla: Sla, dag_zone: tzinfo, render: Callable[[str], Any], context: Any) -> Due:
+def resolve_due(sla: Sla, dag_zone: tzinfo, render: Callable[[str], Any], context: Any) -> Due:
     """Work out when an SLA is due in one run, by rendering its template or calling its function."""
     if sla.within is None:
         given = sla.deadline
@@ -45,12 +45,12 @@ def resolve(sla: Sla, dag_zone: tzinfo, render: Callable[[str], Any], context: A
     return Limit(duration, with_default_zone(sla.during, dag_zone) if isinstance(sla.during, BusinessHours) else None)
 
 
-def unresolved(plan: Plan, run: Run, stored: Record | None) -> list[str]:
-    """Name the SLAs for which ``open_record`` needs the result of ``resolve``."""
+def slas_to_resolve(plan: Plan, run: Run, stored: Record | None) -> list[str]:
+    """Name the SLAs for which ``open_record`` needs the result of ``resolve_due``."""
     if why_not_judged(plan, run):
         return []
     already_set = {key.sla for key in stored.deadlines} if stored and _is_same_start(stored, run) else set()
-    return [rule.name for rule in plan.rules if rule.needs_a_worker and rule.name not in already_set]
+    return [rule.name for rule in plan.rules if rule.deadline_needs_a_worker and rule.name not in already_set]
 
 
 def open_record(
@@ -63,7 +63,7 @@ def open_record(
     """
     Continue the stored record if it is of this start of the run, and update it for edits to the DAG.
 
-    :param resolved: By SLA name, what ``resolve`` gave, or the error that it raised in words.
+    :param resolved: By SLA name, what ``resolve_due`` gave, or the error that it raised in words.
     """
     record = stored if stored and _is_same_start(stored, run) else _new_record(plan, run, stored)
     if record.ended:  # Someone has cleared a finished watcher.
@@ -74,7 +74,7 @@ def open_record(
     for rule in plan.rules:
         blank = Deadline.of_run(record.run, rule.name)
         due: Due | str = Limit(rule.within or LONGEST_DURATION)
-        if rule.needs_a_worker:
+        if rule.deadline_needs_a_worker:
             due = (resolved or {}).get(rule.name, "only a worker can work it out, and none did")
         deadline = record.deadlines.get(blank.key) or _new_deadline(blank, plan, record, due, redact)
         record.deadlines[blank.key] = with_current_settings(deadline, rule)
@@ -118,10 +118,12 @@ def _new_deadline(
     """:param due: Text is the reason why the SLA's due time could not be worked out."""
     rule = plan.by_name[blank.sla]
     if reason := why_not_judged(plan, record.run):
-        return blank.ended(Outcome.VOID, reason)
+        return blank.with_final_outcome(Outcome.VOID, reason)
     if not isinstance(due, str):
         try:
-            deadline = set_deadline(blank, rule, _with_listed_holidays(due, record.run), *timing_of(plan, record.run))
+            deadline = set_deadline(
+                blank, rule, _with_listed_holidays(due, record.run), *run_and_void_until(plan, record.run)
+            )
         except Exception as error:
             due = describe_error(error, redact)
         else:
@@ -140,7 +142,7 @@ def _with_listed_holidays(due: Due, run: Run) -> Due:
     return due._replace(during=with_fields(due.during, holidays=holidays_around(due.during.holidays, run.started_at)))
 
 
-def timing_of(plan: Plan, run: Run) -> tuple[Run, datetime | None]:
+def run_and_void_until(plan: Plan, run: Run) -> tuple[Run, datetime | None]:
     """Return the run as its deadlines count from it, and the moment up to which a deadline is catch-up."""
     options = plan.options
     if options.runs_once and run.run_type == "scheduled":

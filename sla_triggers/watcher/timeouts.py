@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import datetime, timedelta
 
 from sla_triggers.facts.snapshot import NEVER, Run
-from sla_triggers.judge.next_look import due_moments, next_look, open_checks
+from sla_triggers.judge.next_look import moments_to_look, next_look, open_checks
 from sla_triggers.loop.deferral import FIRST_DEFERRAL, SHORTEST_DEFERRAL, timeout_for
 from sla_triggers.record.record import Record
 from sla_triggers.spec.choices import Outcome
@@ -44,7 +44,9 @@ def _worker_due_at(plan: Plan, record: Record, now: datetime) -> datetime:
         return max(moments) if needs_no_worker else min(moments)
     checks = list(open_checks(record.deadlines.values()))
     if needs_no_worker and any(deadline.next_reminder(check) for deadline, check in checks):
-        last = max(moment for deadline, check in checks for moment in due_moments(recovery_timeout, deadline, check))
+        last = max(
+            moment for deadline, check in checks for moment in moments_to_look(recovery_timeout, deadline, check)
+        )
         return min(last, now + _LONGEST_WHILE_REMINDING)
     return next_look(recovery_timeout, record.deadlines.values()) or now
 
@@ -56,7 +58,7 @@ def _moments_of_pending_checks(plan: Plan, record: Record, now: datetime) -> lis
     guessed_wait = _RUN_AGE_FACTOR * (now - record.run.started_at)
     for deadline, check in checks:
         if check.outcome == Outcome.PENDING:
-            moments += due_moments(plan.options.recovery_timeout, deadline, check)
+            moments += moments_to_look(plan.options.recovery_timeout, deadline, check)
             if (limit := deadline.limit_of(check)) and not check.starts:
                 moments.append(now + max(limit, guessed_wait))
     is_only_timing_the_run = record.watcher.run_times and not checks

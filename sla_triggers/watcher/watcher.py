@@ -15,7 +15,7 @@ from sla_triggers.spec.plan import Plan
 from sla_triggers.watcher.backlog_keeper import BacklogKeeper
 from sla_triggers.watcher.reading import Reading
 from sla_triggers.watcher.retry_period import RetryPeriod
-from sla_triggers.watcher.start import open_record, unresolved
+from sla_triggers.watcher.start import open_record, slas_to_resolve
 from sla_triggers.watcher.task_log import log_start
 from sla_triggers.watcher.timeouts import deferral_timeout
 from sla_triggers.watcher.verdicts import abandon
@@ -65,7 +65,7 @@ class Watcher(Source):
     @staticmethod
     def slas_to_resolve(plan: Plan, start: Start, loaded: Loaded) -> list[str]:
         can_resolve = start.on_worker and start.reason != StartReason.OWN_ERROR
-        return unresolved(plan, loaded.run, loaded.stored) if can_resolve else []
+        return slas_to_resolve(plan, loaded.run, loaded.stored) if can_resolve else []
 
     def request_before_deliveries(self, now: datetime, owes_an_attempt: Callable[[], bool]) -> Request | None:
         if self._run_has_failed and not self._reading.has_looked:  # The look shows whether anything is owed at all.

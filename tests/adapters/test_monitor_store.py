@@ -6,13 +6,13 @@ from datetime import timedelta
 
 import pytest
 
-from sla_triggers.adapters.monitor_store import CHANGES, MonitorStore, key_of
+from sla_triggers.adapters.monitor_store import CHANGES_SUFFIX, MonitorStore, monitor_key
 from sla_triggers.adapters.variables import update_backlog
 from sla_triggers.judge.deadline import SHARED, Check, Deadline, DeadlineKey, Subject
 from sla_triggers.judge.result import result_with_subject
 from sla_triggers.loop.requests import Overtaken, UpdateBacklog
 from sla_triggers.record.backlog import Backlog, PastMiss
-from sla_triggers.record.callback_arguments import SECRETS
+from sla_triggers.record.callback_arguments import SECRETS_SUFFIX
 from sla_triggers.record.codec import FORMAT, FormatError, pack
 from sla_triggers.record.journal import Journal
 from sla_triggers.record.record import OpenProblem, Record
@@ -28,7 +28,7 @@ from tests.record.test_released import values_in
 from tests.simulation.platform import Storage
 
 RUN = replace(a_run(), watcher_id=MONITOR_TASK_ID)
-KEY = key_of(RUN.dag_id)
+KEY = monitor_key(RUN.dag_id)
 
 
 def asset_deadline(number, origin=0):
@@ -106,7 +106,7 @@ def test_changes_to_another_writers_base_are_passed_over():
     first.save(StoredRecord.of(record))
     update(rivals_record, 1)
     store(storage).save(StoredRecord.of(rivals_record))
-    assert KEY + CHANGES in storage.variables and state_of(store(storage).load()) == state_of(rivals_record)
+    assert KEY + CHANGES_SUFFIX in storage.variables and state_of(store(storage).load()) == state_of(rivals_record)
 
 
 @pytest.mark.parametrize("left", [0, 200])
@@ -121,7 +121,7 @@ def test_a_running_monitor_writes_its_damaged_variable_anew(left):
     assert (state_of(loaded), loaded.monitor.was_damaged) == (state_of(record), False)
 
 
-@pytest.mark.parametrize("damaged", [KEY, KEY + CHANGES])
+@pytest.mark.parametrize("damaged", [KEY, KEY + CHANGES_SUFFIX])
 @pytest.mark.parametrize("text", ["eJzLSM3JyQcABiwCFQ==", "eJw", "{}", "é", pack([]), pack({"format": 3})])
 def test_after_damage_the_run_continues_with_what_is_open(damaged, text):
     storage, record, late = Storage(), large_record(), asset_deadline(5000).replace(open_misses=frozenset([SHARED]))
@@ -152,7 +152,7 @@ def test_the_arguments_of_callbacks_are_only_in_a_variable_that_airflow_masks():
     record.problems["file"] = OpenProblem(None, "1", "", ("fresh",))
     store(storage).save(StoredRecord.of(record))
     stored = {**storage.variables, **storage.xcoms}
-    assert [key for key, text in stored.items() if {"t0ken", "t0ken2"} & values_in(text)] == [KEY + SECRETS]
+    assert [key for key, text in stored.items() if {"t0ken", "t0ken2"} & values_in(text)] == [KEY + SECRETS_SUFFIX]
     loaded = store(storage).load()
     assert (loaded.monitor.rules, loaded.monitor.settings) == (record.monitor.rules, record.monitor.settings)
 
@@ -194,7 +194,7 @@ def test_each_result_is_reported_once_whether_or_not_it_went_into_a_batch():
         ]
         journal.begin_save()  # It fails, so the next one has its batch too.
         writer.save(StoredRecord.of(journal.begin_save()))
-        journal.saved()
+        journal.mark_saved()
     rows = [row for text in storage.xcoms.values() for row in rows_of(text, Source(*RUN.watcher, "success"))]
     assert sorted(row.asset for row in rows) == sorted(asset_deadline(number).key.subject.name for number in range(310))
     assert (

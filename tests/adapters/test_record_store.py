@@ -47,7 +47,7 @@ def test_the_spare_has_its_released_key_and_goes_once_the_alert_is_delivered():
     later = store(storage)
     record = later.load()
     record.outbox.deliveries[0].status = DeliveryStatus.DELIVERED
-    record.outbox.changed()
+    record.outbox.clear_cache()
     later.save(StoredRecord.of(record))
     assert storage.variables == {}
 

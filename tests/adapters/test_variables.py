@@ -15,7 +15,7 @@ from sla_triggers.facts.snapshot import WatcherKey
 from sla_triggers.judge.deadline import Check, Deadline
 from sla_triggers.loop.requests import UpdateBacklog
 from sla_triggers.record.backlog import Backlog, BacklogChange, LeftIncident, PastMiss, RestartedBacklog
-from sla_triggers.record.callback_arguments import SECRETS
+from sla_triggers.record.callback_arguments import SECRETS_SUFFIX
 from sla_triggers.record.codec import FORMAT, FormatError, pack
 from sla_triggers.record.stored_variables import dump_backlog
 from sla_triggers.spec.choices import Event
@@ -60,7 +60,7 @@ def test_the_arguments_of_callbacks_are_only_in_a_variable_that_airflow_masks():
     )
     storage, backlog = Storage(), Backlog(incidents=(incident,))
     update_backlog(storage, UpdateBacklog("sales", partial(BacklogChange(backlog).apply, T0)))
-    assert [key for key, text in storage.variables.items() if "t0ken" in values_in(text)] == [KEY + SECRETS]
+    assert [key for key, text in storage.variables.items() if "t0ken" in values_in(text)] == [KEY + SECRETS_SUFFIX]
     assert update_backlog(storage, ADD).incidents == (incident,)
 
     storage.variables = {KEY: dump_backlog(backlog)}  # Format 3 kept them in the backlog.

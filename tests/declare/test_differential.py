@@ -247,7 +247,9 @@ def monitor_overlooks_if_failed(monkeypatch):
 
 
 def watcher_counts_from_its_own_start(monkeypatch):
-    monkeypatch.setattr(opening, "timing_of", lambda _, run: (replace(run, scheduled_start=run.started_at), None))
+    monkeypatch.setattr(
+        opening, "run_and_void_until", lambda _, run: (replace(run, scheduled_start=run.started_at), None)
+    )
 
 
 def watcher_overlooks_if_skipped(monkeypatch):

@@ -7,8 +7,8 @@ from datetime import timedelta
 import httpx
 import pytest
 
-from sla_triggers.adapters.monitor_store import key_of
-from sla_triggers.record.callback_arguments import SECRETS
+from sla_triggers.adapters.monitor_store import monitor_key
+from sla_triggers.record.callback_arguments import SECRETS_SUFFIX
 from tests.harness.deployment import DEPLOYED, Deployment
 from tests.harness.run import instant, sleep_until
 from tests.harness.versions import AIRFLOW_3, VERSION
@@ -102,12 +102,12 @@ def test_an_open_incident_outlives_the_triggerer_and_the_monitors_run(stack, sta
 
 
 def test_a_damaged_variable_gives_one_warning_and_a_deleted_one_gives_none(stack, start_monitor):
-    key = key_of("damaged_monitor")
+    key = monitor_key("damaged_monitor")
     stack.trigger("stock").finish()
     run = start_monitor("damaged_monitor")
     (miss,) = stack.wait_heard(name="damaged")
     run.wait("its record", lambda: '"delivered"' in json.dumps(run.record()))
-    readable = [stack.api("GET", f"/variables/{name}")["value"] for name in (key, key + SECRETS)]
+    readable = [stack.api("GET", f"/variables/{name}")["value"] for name in (key, key + SECRETS_SUFFIX)]
     assert miss["key"] == "t0ken"
     assert "t0ken" not in values_in([readable[0], run.record()])
     assert readable[1] == "***" or not AIRFLOW_3  # Airflow 2 masks a Variable only in its UI.

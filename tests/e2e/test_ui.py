@@ -9,7 +9,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from sla_triggers.judge.summary import rounded
+from sla_triggers.judge.summary import format_rounded
 from sla_triggers.reporting.summary import margin_in_words
 from tests.e2e.test_reporting import NASTY, late_and_undelivered
 from tests.harness.browser import chromium, sign_in
@@ -157,7 +157,7 @@ def test_each_view_against_the_database_on_a_phone_in_tokyo(airflow, finance_run
         seconds=round((task.end - finance_run.started_at).total_seconds(), 1)
         - round((task.start - finance_run.started_at).total_seconds(), 1)
     )
-    expect(cell("timeline", "Took")).to_have_text(rounded(took))
+    expect(cell("timeline", "Took")).to_have_text(format_rounded(took))
     assert page.locator(".chart rect.met").count() == 1
     assert (errors, [url for url in asked if not url.startswith(airflow.url)]) == ([], [])
     context.close()

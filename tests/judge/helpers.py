@@ -16,7 +16,7 @@ from sla_triggers.record.stored_record import dump_record, load_record
 from sla_triggers.spec.plan import Options
 from sla_triggers.spec.planning import build_plan
 from sla_triggers.spec.sla import Sla, resolve_slas
-from sla_triggers.watcher.start import open_record, resolve, unresolved
+from sla_triggers.watcher.start import open_record, resolve_due, slas_to_resolve
 
 T0 = datetime(2026, 1, 5, 2, tzinfo=timezone.utc)
 
@@ -46,7 +46,7 @@ class Watch:
         slas = {sla.name: sla for sla in resolve_slas(slas, Sla())}
         self.plan = build_plan(list(slas.values()), shape or graph("a"), Options(**options), outside)
         run = run or a_run()
-        resolved = {name: _resolve(slas[name]) for name in unresolved(self.plan, run, stored)}
+        resolved = {name: _resolve(slas[name]) for name in slas_to_resolve(self.plan, run, stored)}
         self.record = open_record(self.plan, run, stored, resolved)
         self.alerts = []
 
@@ -108,6 +108,6 @@ def names(tasks):
 
 def _resolve(sla):
     try:
-        return resolve(sla, timezone.utc, str, {})
+        return resolve_due(sla, timezone.utc, str, {})
     except ValueError as error:
         return str(error)

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from sla_triggers import Sla, TriggererCallback
-from sla_triggers.judge.runs import tasks_to_read, with_ancestors
+from sla_triggers.judge.runs import sla_tasks_and_ancestors, tasks_to_read
 from sla_triggers.record.stored_record import dump_record
 from sla_triggers.spec.choices import DeliveryStatus
 from sla_triggers.watcher.timeouts import deferral_timeout
@@ -114,7 +114,7 @@ def test_a_recovery_waits_for_its_miss_to_be_delivered():
     watch.look(50, a=("success", 0, 40))
     (miss,) = watch.record.outbox.deliverable
     miss.status = DeliveryStatus.DELIVERED
-    watch.record.outbox.changed()
+    watch.record.outbox.clear_cache()
     assert [miss.alert.event, *(delivery.alert.event for delivery in watch.record.outbox.deliverable)] == [
         "miss",
         "recovery",
@@ -125,7 +125,7 @@ def test_clearing_a_finished_watcher_retries_what_was_never_delivered():
     watch = Watch(Sla("10s", on_sla_miss_callback=print))
     watch.look(5, a="failed")
     watch.record.outbox.deliverable[0].status = DeliveryStatus.FAILED
-    watch.record.outbox.changed()
+    watch.record.outbox.clear_cache()
     watch.restart()
     assert watch.record.outbox.deliverable == []
     watch.record.ended = True
@@ -145,4 +145,4 @@ def test_a_look_asks_only_for_what_is_undecided():
     watch = Watch([Sla("1h", watch="b"), Sla("1h", watch="x")], graph("a b", "x", "unwatched"))
     watch.look(1, a="running", b=None, x="success")
     assert tasks_to_read(watch.plan, watch.record.deadlines.values()) == {"b"}
-    assert with_ancestors(watch.plan, [watch.plan.rules[0].name]) == {"a", "b"}
+    assert sla_tasks_and_ancestors(watch.plan, [watch.plan.rules[0].name]) == {"a", "b"}

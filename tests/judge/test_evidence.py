@@ -9,7 +9,7 @@ from sla_triggers import Sla, TimeOfDay
 from sla_triggers.facts.snapshot import Instance, Snapshot, Times
 from sla_triggers.judge.afterwards import decide_afterwards
 from sla_triggers.judge.runs import tasks_to_read
-from sla_triggers.record.handover import left_by
+from sla_triggers.record.handover import backlog_left_by
 from sla_triggers.record.repairs import recovery_of
 from sla_triggers.record.stored_variables import dump_backlog, load_backlog
 from sla_triggers.spec.plan import WatchedDag
@@ -138,7 +138,9 @@ def test_a_report_settles_what_was_unknown(since, seen, outcome):
 def test_a_repaired_run_recovers_under_the_misss_incident(seen, recovers):
     watch = Watch(Sla("10s", on_sla_recovery_callback=print))
     watch.look(5, a="failed")
-    (incident,) = load_backlog(json.loads(json.dumps(dump_backlog(left_by(watch.plan, watch.record))))).incidents
+    (incident,) = load_backlog(
+        json.loads(json.dumps(dump_backlog(backlog_left_by(watch.plan, watch.record))))
+    ).incidents
     recovery = recovery_of(incident, seen)
     assert bool(recovery) == recovers
     if recovery:

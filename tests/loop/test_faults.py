@@ -43,7 +43,7 @@ def mark_sent_before_sending(monkeypatch):
 
     def begin_and_mark(self, delivery, *arguments, **keywords):
         delivery.status = DeliveryStatus.DELIVERED
-        self._record.outbox.changed()
+        self._record.outbox.clear_cache()
         begin(self, delivery, *arguments, **keywords)
 
     monkeypatch.setattr(Deliveries, "_begin", begin_and_mark)

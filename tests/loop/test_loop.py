@@ -50,7 +50,7 @@ def story(slas, *tries, fault=None, until=0, shape=None, retry_for=900, **option
     return Platform(scenario)
 
 
-def told(callback, within="30s", **keywords):
+def sla_calling(callback, within="30s", **keywords):
     return Sla(within, on_sla_miss_callback=callback, on_sla_recovery_callback=callback, **keywords)
 
 
@@ -60,7 +60,7 @@ def worker_visits(platform):
 
 @pytest.mark.parametrize(("callback", "most_visits"), [(PAGER, 4), (team, 14)])
 def test_a_miss_outlasts_an_outage_and_its_recovery_follows_it(callback, most_visits):
-    platform = story(told(callback), (1, 60, "success"), fault="channel_down", until=330).play()
+    platform = story(sla_calling(callback), (1, 60, "success"), fault="channel_down", until=330).play()
     assert [call.alert.event for call in platform.calls] == ["miss", "recovery"]
     assert 330 < platform.calls[0].at < 395
     assert (platform.state, platform.idle_on_worker) == ("success", 0)
@@ -84,7 +84,7 @@ def redeliver(platform):
 
 
 def test_after_retry_for_both_stay_undelivered_until_they_are_redelivered_in_order():
-    platform = story(told(team), (1, 60, "success"), fault="channel_down", until=9999, retry_for=100).play()
+    platform = story(sla_calling(team), (1, 60, "success"), fault="channel_down", until=9999, retry_for=100).play()
     miss, recovery = platform.final_record.outbox.deliveries
     assert (platform.calls, platform.state, 160 < platform.ended_at < 175) == ([], "skipped", True)
     assert (miss.status, recovery.status, recovery.attempts) == ("failed", "failed", 0)
@@ -95,19 +95,21 @@ def test_after_retry_for_both_stay_undelivered_until_they_are_redelivered_in_ord
 
 @pytest.mark.parametrize("callback", [PAGER, team])
 def test_a_miss_is_retried_for_as_long_as_its_watcher_is_there_and_says_that_it_is_late(callback):
-    platform = story(told(callback), (1, 3 * 3600, "success"), fault="channel_down", until=1230).play()
+    platform = story(sla_calling(callback), (1, 3 * 3600, "success"), fault="channel_down", until=1230).play()
     miss, _ = platform.calls
     assert 1230 < miss.at < 1530
     assert re.match(r"Delivered 2\dm(\d+s)? late: sales: a is still running", miss.alert.summary)
 
 
 def test_a_channel_that_comes_back_gets_the_miss_and_only_the_latest_reminder():
-    platform = story(told(PAGER, remind_every="10m"), (1, 4000, "success"), fault="channel_down", until=3700).play()
+    platform = story(
+        sla_calling(PAGER, remind_every="10m"), (1, 4000, "success"), fault="channel_down", until=3700
+    ).play()
     assert sorted(call.alert.reminder for call in platform.calls if call.alert.event == "miss") == [0, 6]
 
 
 def attempt_times(run_id):
-    platform = story(told(PAGER), (1, 600, "success"), fault="channel_down", until=500)
+    platform = story(sla_calling(PAGER), (1, 600, "success"), fault="channel_down", until=500)
     platform.run = a_run(run_id=run_id)
     platform.key, platform.runs = platform.run.watcher, {run_id: platform}
     return [attempt.at for attempt in platform.play().attempts]
@@ -121,14 +123,14 @@ def test_watchers_that_miss_together_do_not_retry_in_step():
 
 @pytest.mark.parametrize("callback", [PAGER, team])
 def test_a_warning_that_is_still_being_retried_is_dropped_once_its_miss_is_raised(callback):
-    sla = told(callback, "60s", warn_before="30s", on_sla_warning_callback=callback)
+    sla = sla_calling(callback, "60s", warn_before="30s", on_sla_warning_callback=callback)
     platform = story(sla, (1, 300, "success"), fault="channel_down", until=70).play()
     assert "warning" in {attempt.alert.event for attempt in platform.attempts}
     assert ([call.alert.event for call in platform.calls], platform.state) == (["miss", "recovery"], "success")
 
 
 def test_a_warning_that_nobody_is_to_hear_has_no_recovery():
-    platform = story(told(PAGER, "60s", warn_before="30s"), (1, 50, "success")).play()
+    platform = story(sla_calling(PAGER, "60s", warn_before="30s"), (1, 50, "success")).play()
     assert (platform.calls, [alert.event for alert in platform.final_record.outbox.alerts]) == ([], ["warning"])
 
 
@@ -148,7 +150,7 @@ def test_a_watcher_gives_way_to_a_waiting_run_whose_watcher_then_sends_the_alert
 
 
 def test_a_healthy_run_is_not_held_open_for_an_earlier_runs_alert_and_a_week_ends_the_attempts():
-    platform = story(told(team), (1, 10, "failed"), fault="channel_down", until=9999).play()
+    platform = story(sla_calling(team), (1, 10, "failed"), fault="channel_down", until=9999).play()
     second = later_run(platform)
     assert (second.state, len(second.attempts), second.ended_at - second.began < 30) == ("success", 1, True)
     second.now += 7 * 86400
@@ -165,7 +167,7 @@ def test_a_callback_that_was_corrected_since_gets_what_the_broken_one_did_not():
 
 @pytest.mark.parametrize(("count", "messages"), [(20, 20), (21, 1)])
 def test_more_than_twenty_alerts_that_were_left_go_as_one_message(count, messages):
-    slas = [told(PAGER, "1h", name=f"sla{number}") for number in range(count)]
+    slas = [sla_calling(PAGER, "1h", name=f"sla{number}") for number in range(count)]
     platform = story(slas, (1, 10, "failed"), fault="channel_down", until=9999, retry_for=0).play()
     calls = later_run(platform, has_faults=False).calls
     assert (len(calls), sum(1 + len(call.alert.related) for call in calls)) == (messages, count)
@@ -174,7 +176,7 @@ def test_more_than_twenty_alerts_that_were_left_go_as_one_message(count, message
 
 
 def test_what_a_watcher_owed_when_a_person_ended_it_is_sent_by_the_next():
-    platform = story(told(PAGER), (1, 100, "success"), fault="channel_down", until=9999)
+    platform = story(sla_calling(PAGER), (1, 100, "success"), fault="channel_down", until=9999)
     platform.later(80, lambda: platform._set_state("success"))
     calls = later_run(platform.play(), has_faults=False).calls
     assert [(call.alert.run_id, call.alert.event) for call in calls] == [("r1", "miss"), ("r1", "recovery")]
@@ -182,7 +184,7 @@ def test_what_a_watcher_owed_when_a_person_ended_it_is_sent_by_the_next():
 
 @pytest.mark.parametrize("starts_on_worker", [False, True])
 def test_a_miss_outlasts_a_clear_of_its_run_and_gets_its_recovery(starts_on_worker):
-    platform = story(told(PAGER), (1, 10, "failed"), starts_on_worker=starts_on_worker).play()
+    platform = story(sla_calling(PAGER), (1, 10, "failed"), starts_on_worker=starts_on_worker).play()
     rerun = Platform(platform.scenario, earlier=platform)
     rerun.run, rerun.key, rerun.runs = a_run(rerun.began), platform.key, {"r1": rerun}
     (recovery,) = rerun.play().calls
@@ -192,7 +194,7 @@ def test_a_miss_outlasts_a_clear_of_its_run_and_gets_its_recovery(starts_on_work
 
 @pytest.mark.parametrize(("seconds", "slots"), [(300, 0), (7000, 1)])
 def test_the_check_for_a_triggerer_costs_a_long_run_one_slot_and_a_short_run_none(seconds, slots):
-    platform = story(told(team, "2h"), (1, seconds, "success")).play()
+    platform = story(sla_calling(team, "2h"), (1, seconds, "success")).play()
     assert (worker_visits(platform), platform.calls) == (slots, [])
 
 
@@ -209,7 +211,7 @@ def test_a_trigger_whose_task_has_moved_on_never_yields_an_event_that_ends_a_tas
     monkeypatch.setattr(Platform, "on_exit", lambda _, process, request: exits.append(request))
     for own_task in (OwnTask("deferred", True), OwnTask("deferred", False), OwnTask(None, True)):
         monkeypatch.setattr(Process, "_own_task", lambda _, own_task=own_task: own_task)
-        platform = story(told(PAGER), (1, 10, "success"))
+        platform = story(sla_calling(PAGER), (1, 10, "success"))
         platform.longest = 20
         platform.play()
     assert list(map(type, exits)) == [End, HandOff, HandOff]
@@ -217,8 +219,8 @@ def test_a_trigger_whose_task_has_moved_on_never_yields_an_event_that_ends_a_tas
 
 def test_a_miss_is_delivered_though_its_unnamed_sla_was_edited_while_it_waited_for_a_worker():
     other = partial(team)
-    platform = story([told(team), told(other, "1h")], (1, 60, "success"))
-    edited = story([told(team, "2h"), told(other, "3h")], (1, 60, "success")).plan
+    platform = story([sla_calling(team), sla_calling(other, "1h")], (1, 60, "success"))
+    edited = story([sla_calling(team, "2h"), sla_calling(other, "3h")], (1, 60, "success")).plan
     sla_names, deliver = [], Process._deliver
 
     def note_and_deliver(self, request):
@@ -238,7 +240,7 @@ def test_a_miss_is_delivered_though_its_unnamed_sla_was_edited_while_it_waited_f
 
 def test_a_worker_that_cannot_read_the_record_leaves_and_comes_back():
     start = Start(Place.WORKER, StartReason.HANDED_OFF, run_started_at=T0)
-    loop = WatchLoop(Watcher, story(told(team), (1, 2, None)).plan, start)
+    loop = WatchLoop(Watcher, story(sla_calling(team), (1, 2, None)).plan, start)
     now = at(40)
     while not isinstance(request := loop.next_request(now), HandOff):
         if isinstance(request, SleepUntil):
@@ -254,7 +256,7 @@ def test_a_worker_that_cannot_read_the_record_leaves_and_comes_back():
 
 
 def test_a_short_limit_on_a_task_that_starts_hours_in_costs_a_handful_of_worker_visits():
-    platform = story(told(team, "2m", watch="a", since="task_start"), (6 * 3600, 6 * 3600 + 60, "success"))
+    platform = story(sla_calling(team, "2m", watch="a", since="task_start"), (6 * 3600, 6 * 3600 + 60, "success"))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Platform, "longest", 10**5)
         platform.play()
@@ -264,12 +266,12 @@ def test_a_short_limit_on_a_task_that_starts_hours_in_costs_a_handful_of_worker_
 
 def test_a_failed_root_outside_the_watched_tasks_is_read_before_the_alert():
     tries = (1, 12, "failed"), (12, 12, "upstream_failed")
-    (call,) = story(told(PAGER, "1h", watch="b"), *tries, shape=graph("a b")).play().calls
+    (call,) = story(sla_calling(PAGER, "1h", watch="b"), *tries, shape=graph("a b")).play().calls
     assert (names(call.alert.tasks), names(call.alert.blocking)) == (["b"], ["a"])
 
 
 def test_a_run_that_starts_after_its_deadline_gets_the_blame_for_the_late_alert():
-    platform = story(told(PAGER, since="scheduled_start"), (1, 60, "success"))
+    platform = story(sla_calling(PAGER, since="scheduled_start"), (1, 60, "success"))
     platform.run = a_run(scheduled_start=at(-630))
     assert platform.play().calls[0].alert.summary.endswith("because the run started only 10m after the deadline.")
 
@@ -287,21 +289,21 @@ def test_a_secret_in_the_error_of_a_deadline_is_masked():
 def test_what_is_still_late_when_a_silence_ends_alerts_then_and_what_recovered_sends_nothing(
     callback,
 ):  # healthchecks 451
-    late = story(told(callback, remind_every="20m"), (1, 4000, "success"), fault="silenced", until=3600).play()
+    late = story(sla_calling(callback, remind_every="20m"), (1, 4000, "success"), fault="silenced", until=3600).play()
     assert [(call.alert.event, round(call.at, -1)) for call in late.calls] == [
         ("miss", 3600),
         ("recovery", pytest.approx(4000, abs=10)),
     ]
     assert late.calls[0].alert.summary.startswith("Held until now by a silence (maintenance): sales: a is still")
 
-    recovered = story(told(callback), (1, 100, "success"), fault="silenced", until=3600).play()
+    recovered = story(sla_calling(callback), (1, 100, "success"), fault="silenced", until=3600).play()
     assert (recovered.calls, recovered.state, recovered.stored["slas"][0]["outcome"]) == ([], "success", "missed")
     assert recovered.ended_at < 120
 
 
 @pytest.mark.parametrize("is_repaired", [False, True])
 def test_a_failed_run_ends_in_a_silence_and_the_next_watcher_sends_its_miss_unless_it_was_repaired(is_repaired):
-    failed = story(told(PAGER), (1, 10, "failed"), fault="silenced", until=600)
+    failed = story(sla_calling(PAGER), (1, 10, "failed"), fault="silenced", until=600)
     if is_repaired:
         failed.tasks["a"].tries.append(Try(200, 220, "success"))
     assert (failed.play().calls, failed.ended_at < 30) == ([], True)
@@ -318,7 +320,7 @@ def test_the_silences_that_were_last_read_hold_while_they_cannot_be_read(monkeyp
         return read(self, request) if self.platform.now < 50 else (5, 0, TimeoutError)
 
     monkeypatch.setattr(Process, "_readsilences", read_until_the_miss)
-    platform = story(told(callback), (1, 900, "success"), fault="silenced", until=600).play()
+    platform = story(sla_calling(callback), (1, 900, "success"), fault="silenced", until=600).play()
     assert ([call.alert.event for call in platform.calls], 600 <= platform.calls[0].at < 620) == (
         ["miss", "recovery"],
         True,
@@ -327,35 +329,35 @@ def test_the_silences_that_were_last_read_hold_while_they_cannot_be_read(monkeyp
 
 def test_silences_that_cannot_be_read_hold_nothing(monkeypatch):
     monkeypatch.setattr(Process, "_readsilences", lambda *_: (5, 0, TimeoutError))
-    platform = story(told(PAGER), (1, 100, "success")).play()
+    platform = story(sla_calling(PAGER), (1, 100, "success")).play()
     assert [call.alert.event for call in platform.calls] == ["miss", "recovery"]
     assert platform.stored["warnings"][0].startswith("Silences could not be read")
 
 
 def test_a_history_that_hangs_or_fails_never_costs_the_deadlines_own_alert(monkeypatch):
     monkeypatch.setattr(Process, "_updatehistory", lambda *_: (120, 0, TimeoutError))
-    platform = story([told(PAGER, predict=True), told(PAGER, "auto")], (1, 500, "success")).play()
+    platform = story([sla_calling(PAGER, predict=True), sla_calling(PAGER, "auto")], (1, 500, "success")).play()
     assert [(call.alert.event, round(call.at, -1)) for call in platform.calls] == [("miss", 30), ("recovery", 500)]
     assert platform.stored["warnings"][0].startswith("The history could not be read")
 
 
 def test_a_watcher_that_is_learning_stays_to_add_its_run_to_the_history():
-    platform = story(told(PAGER, "auto"), (20, 120, "success")).play()
+    platform = story(sla_calling(PAGER, "auto"), (20, 120, "success")).play()
     (run,), (sla,) = platform.history, platform.stored["slas"]
     assert (sla["outcome"], sla["reason"][:8], worker_visits(platform)) == ("void", "learning", 0)
     assert run.tasks["a"].longest == pytest.approx(100, abs=5)
-    assert story(told(PAGER, "auto"), (20, 120, "failed")).play().history == []
+    assert story(sla_calling(PAGER, "auto"), (20, 120, "failed")).play().history == []
 
 
 def test_a_record_keeps_only_its_latest_reminders():
-    platform = story(told(PAGER, remind_every="10s"), (1, 600, "success")).play()
+    platform = story(sla_calling(PAGER, remind_every="10s"), (1, 600, "success")).play()
     assert [call.alert.reminder for call in platform.calls[:-1]] == list(range(57))
     assert len(platform.stored["slas"][0]["alerts"]) == 5
 
 
 @pytest.mark.parametrize("since", ["run_start", "task_start"])
 def test_a_held_failure_is_not_judged_by_a_read_that_left_its_task_out(since):
-    slas = [told(PAGER, "1h", watch="a", since=since, if_failed="miss"), told(PAGER, "1h", watch="b")]
+    slas = [sla_calling(PAGER, "1h", watch="a", since=since, if_failed="miss"), sla_calling(PAGER, "1h", watch="b")]
     platform = story(slas, (1, 20, "failed"), (1, 300, "success"), fault="silenced", until=100).play()
     assert [(call.alert.event, call.alert.reason, call.at >= 100) for call in platform.calls] == [
         ("miss", "failed", True)
@@ -370,10 +372,10 @@ def test_silences_are_read_just_before_a_deadline_so_that_the_miss_does_not_wait
         return read(self, request)
 
     monkeypatch.setattr(Process, "_readsilences", note_and_read)
-    miss, _ = story(told(PAGER), (1, 60, "success")).play().calls
+    miss, _ = story(sla_calling(PAGER), (1, 60, "success")).play().calls
     assert [round(moment) for moment in reads if moment < miss.at] == [28]
     reads.clear()
-    assert (story(told(PAGER), (1, 15, "success")).play().calls, reads) == ([], [])
+    assert (story(sla_calling(PAGER), (1, 15, "success")).play().calls, reads) == ([], [])
 
 
 @pytest.mark.parametrize(("deaths", "heard"), [(3, ["miss"]), (9, [])])

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from sla_triggers.adapters.monitor_store import key_of
+from sla_triggers.adapters.monitor_store import monitor_key
 from sla_triggers.facts.metadata import DagInfo
 from sla_triggers.loop.requests import StartReason
 from sla_triggers.simulation.airflow import SimulatedDag
@@ -25,7 +25,7 @@ def damage(platform, at, left, *, with_xcoms=False, then=None):
     """Keep only the first characters of the Variable, and restart whatever runs the monitor."""
 
     def act():
-        key, process = key_of(platform.run.dag_id), platform.processes[-1]
+        key, process = monitor_key(platform.run.dag_id), platform.processes[-1]
         platform.storage.variables[key] = platform.storage.variables[key][:left]
         if with_xcoms:
             platform.storage.xcoms.clear()
@@ -81,7 +81,7 @@ def test_a_monitor_that_waits_for_a_worker_sends_only_its_latest_reminder(monkey
 @pytest.mark.parametrize("run_length", [60, 62, 70])
 @pytest.mark.parametrize("down_until", [4500, 6000, 7600])
 def test_a_channel_that_was_dead_for_too_long_never_gets_a_recovery_alone(monkeypatch, run_length, down_until):
-    monkeypatch.setattr("sla_triggers.loop.deliveries.DELIVERED_WITHIN", timedelta(minutes=30))
+    monkeypatch.setattr("sla_triggers.loop.deliveries.LONGEST_RETRY_PERIOD", timedelta(minutes=30))
     monkeypatch.setattr("sla_triggers.monitor.monitor.RUN_LENGTH", timedelta(minutes=run_length))
     events = events_sent(unplayed_story(down_until=down_until, remind_every=None).play())
     assert events == [("miss", "stale"), ("recovery", "stale")] or (down_until > 5000 and events == [])

@@ -81,7 +81,7 @@ def test_the_lag_of_a_miss_counts_from_its_deadline_and_of_a_failure_from_when_i
     late, failed = Recorded(), Recorded()
     late.look(11, "running"), failed.look(3, "failed")
     for recorded in (late, failed):
-        recorded.journal.delivered(recorded.record.outbox.deliveries[0], at(12))
+        recorded.journal.mark_delivered(recorded.record.outbox.deliveries[0], at(12))
     assert [recorded.requests[-1].duration for recorded in (late, failed)] == [
         timedelta(seconds=2),
         timedelta(seconds=9),
@@ -93,6 +93,15 @@ def test_a_fault_that_repeats_gives_one_warning():
     for number in range(50):
         recorded.journal.warn_once("No states.", ConnectionError(number))
     assert recorded.record.warnings == recorded.lines(WARNING) == ["No states. ConnectionError: 0"]
+
+
+def test_a_fault_that_repeats_is_logged_once_even_if_the_record_is_full_of_notes():
+    recorded = Recorded()
+    for number in range(20):
+        recorded.journal.warn(f"Note {number}.")
+    for number in range(50):
+        recorded.journal.warn_once("No states.", ConnectionError(number))
+    assert recorded.lines(WARNING)[20:] == ["No states. ConnectionError: 0"]
 
 
 def test_no_error_reaches_the_record_or_the_logs_text_unmasked():

@@ -20,7 +20,7 @@ from sla_triggers.judge.runs import judge_run
 from sla_triggers.operators import SlaWatchOperator
 from sla_triggers.record.callback_arguments import load_arguments
 from sla_triggers.record.codec import FORMAT, FormatError, pack, unpack
-from sla_triggers.record.stored_changes import load_monitor, without_alerts
+from sla_triggers.record.stored_changes import load_monitor, unpack_without_alerts
 from sla_triggers.record.stored_plan import join_plan, pack_plan, split_plan, unpack_plan
 from sla_triggers.record.stored_record import StoredRecord, dump_record, load_record
 from sla_triggers.record.stored_variables import (
@@ -211,7 +211,7 @@ def test_what_format_2_has_for_monitors_history_and_silences_loses_nothing():
 def test_the_page_reads_all_of_a_monitors_state_without_its_alerts(fixture):
     stored = json.loads((ROOT / "tests" / "fixtures" / f"{fixture}.json").read_text())
     packed = pack(stored.get("monitor") or stored["records"][1])
-    (whole, _), (quick, _) = (load_monitor(packed, lambda: None, read) for read in (unpack, without_alerts))
+    (whole, _), (quick, _) = (load_monitor(packed, lambda: None, read) for read in (unpack, unpack_without_alerts))
     assert whole.deadlines and whole.outbox.alerts
     assert (quick.deadlines, quick.incidents, quick.problems) == (whole.deadlines, whole.incidents, whole.problems)
     assert replace(quick.monitor, results=[]) == replace(whole.monitor, results=[])

@@ -7,7 +7,7 @@ import pytest
 from sla_triggers.record.report import REPORT_KEY
 from tests.harness.deployment import ROOT
 from tests.judge.helpers import at
-from tests.loop.test_loop import story, told
+from tests.loop.test_loop import sla_calling, story
 from tests.monitor.test_incidents import unplayed_story
 from tests.simulation.scenario import PAGER
 
@@ -20,7 +20,7 @@ def heard(platform):
 
 @pytest.mark.parametrize(("end", "events"), [(50, ["recovery"]), (90, ["miss", "recovery"])])
 def test_a_watchers_warning_keeps_its_incident_id_and_is_closed(end, events):
-    platform = story(told(PAGER, "60s", warn_before="30s", on_sla_warning_callback=PAGER), (1, end, "success"))
+    platform = story(sla_calling(PAGER, "60s", warn_before="30s", on_sla_warning_callback=PAGER), (1, end, "success"))
     platform.storage.set_xcom(platform.key, REPORT_KEY, STORED["watcher"]["record"])
     platform.now = 40
     assert heard(platform) == [(event, STORED["watcher"]["incident_id"]) for event in events]

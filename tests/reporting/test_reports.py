@@ -200,8 +200,8 @@ def test_the_critical_path_shows_where_the_time_was_lost():
         "b": TaskTimes(10, 20, 10),
         "c": TaskTimes(20, 30, 10),
     }
-    presents = {"a": TaskProgress(0, 10), "side": TaskProgress(0, 40), "b": TaskProgress(40, None)}
-    stages = critical_path(graph("a b c", "side b").upstream, ["c"], presents, 50, [PastRun("r", T0, T0, usual)])
+    progress = {"a": TaskProgress(0, 10), "side": TaskProgress(0, 40), "b": TaskProgress(40, None)}
+    stages = critical_path(graph("a b c", "side b").upstream, ["c"], progress, 50, [PastRun("r", T0, T0, usual)])
     assert [(stage.task_id, stage.lost) for stage in stages] == [("side", 35), ("b", -5), ("c", None)]
 
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from datetime import timedelta
 from unittest import mock
 
-from sla_triggers.adapters.monitor_store import MonitorStore, key_of
+from sla_triggers.adapters.monitor_store import MonitorStore, monitor_key
 from sla_triggers.facts.metadata import CannotRead
 from sla_triggers.loop.requests import Loaded
 from sla_triggers.monitor.monitor import Monitor
@@ -38,7 +38,7 @@ class MonitorPlatform(Platform):
 
     def _damage_store(self):
         """The monitor's Variable is cut short or deleted, and perhaps whatever is running the monitor dies."""
-        key = key_of(self.run.dag_id)
+        key = monitor_key(self.run.dag_id)
         if key not in self.storage.variables or not self.strikes("damaged_store", 1):
             return
         self.storage.variables[key] = self.storage.variables[key][: self.dice.choice([0, 200])]
@@ -110,9 +110,10 @@ def as_if_large():
         mock.patch("sla_triggers.monitor.monitor._TIME_FOR_OTHERS", timedelta(-1)),
         mock.patch("sla_triggers.record.source_state._FEW_RESULTS", 1),
         mock.patch(
-            "sla_triggers.record.stored_changes.Base.is_worth_keeping", lambda base: base.written_since < 4 * base.size
+            "sla_triggers.record.stored_changes.BaseRecord.is_worth_keeping",
+            lambda base: base.written_since < 4 * base.size,
         ),
-        mock.patch("sla_triggers.record.stored_changes.Base.is_large", True),
+        mock.patch("sla_triggers.record.stored_changes.BaseRecord.is_large", True),
     ):
         yield
 

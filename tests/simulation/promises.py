@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter, defaultdict
 
-from sla_triggers.judge.alert import identify
+from sla_triggers.judge.alert import id_in_run
 from sla_triggers.record.stored_record import dump_record, load_record
 from tests.judge.helpers import deadline_of
 from tests.simulation.messages import acknowledgements_hold, ids_are_unique, is_unrecorded, warnings_come_first
@@ -32,9 +32,9 @@ class Work:
         # A task's limit counts from its first start, or from its last if the watcher saw it cleared or never saw it.
         self.earliest_deadline = limit + (self.tasks[0].tries[0].start if key else 0)
         self.deadline = limit + (self.tasks[0].tries[-1].start if key else 0)
-        incident = identify(platform.run, rule.name, key)
+        incident = id_in_run(platform.run, rule.name, key)
         self.calls = [call for call in calls if call.alert.incident_id == incident]
-        self.miss_id = identify(platform.run, rule.name, key, "miss")
+        self.miss_id = id_in_run(platform.run, rule.name, key, "miss")
         self.callbacks = {recipient.label for recipient in rule.recipients["miss"]}
 
     def heard(self, event):

@@ -125,7 +125,7 @@ def test_a_hung_backfill_is_noticed_only_where_that_is_asked_for():
     watch.look(100, a="running")
     monitored = [Sla("100s", name=name, dag="sales", in_backfills=sla.in_backfills) for name, sla in slas.items()]
     monitor_alerts = play(monitored, {"sales": [{"start": 60, "type": "backfill"}]}, until="1h")
-    for alerts in (watch.record.alerts, monitor_alerts):
+    for alerts in (watch.record.outbox.alerts, monitor_alerts):
         assert [(alert.name, alert.related) for alert in alerts] == [("asked", ())]
 
 

@@ -30,7 +30,7 @@ class KeeperRig:
     def miss(self):
         self.watch.look(100, a="running")
         self.journal.begin_save()
-        self.journal.saved()
+        self.journal.mark_saved()
 
 
 def test_an_outage_at_the_start_does_not_stop_a_later_alert_from_being_handed_on():

@@ -13,9 +13,8 @@ from typing import Any, TypeVar
 
 from sla_triggers.adapters.metadata import assets, dags, hidden, runs
 from sla_triggers.adapters.metadata.scope import Scope
-from sla_triggers.adapters.paging import read_all_pages
 from sla_triggers.facts import metadata
-from sla_triggers.facts.metadata import Listing, Query
+from sla_triggers.facts.metadata import Listing, Query, read_all_pages
 
 T = TypeVar("T")
 #: Only queries of one kind share a statement.

@@ -3,7 +3,7 @@
 from probes import BaseOperator, Quick, Work, manual
 from reader_probe import ReaderTrigger, interview
 
-from sla_triggers.adapters.runs import run_facts
+from sla_triggers.adapters.runs import run_from_dag_run
 from sla_triggers.adapters.states import state_reader
 from sla_triggers.facts.snapshot import Times
 
@@ -12,7 +12,7 @@ class Interview(BaseOperator):
     def execute(self, context):
         context["ti"].xcom_push("worker", interview(self.dag_id, context["run_id"]))
         reader = state_reader()
-        run = run_facts(context["dag_run"], self.task_id, None)
+        run = run_from_dag_run(context["dag_run"], self.task_id, None)
         (instance,) = reader.read_tasks(self.dag_id, [run.run_id], ["a_1"])[run.run_id]["a_1"]
         if reader.times_of(run) == Times.EXACT:
             instance = reader.with_times(self.dag_id, run, instance)

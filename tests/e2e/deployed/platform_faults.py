@@ -11,8 +11,7 @@ from sla_triggers.adapters.classes import Variable
 from sla_triggers.adapters.variables import update_backlog
 from sla_triggers.facts.snapshot import WatcherKey
 from sla_triggers.loop.requests import UpdateBacklog
-from sla_triggers.record.backlog import Backlog, PastMiss
-from sla_triggers.record.handover import Update
+from sla_triggers.record.backlog import Backlog, BacklogChange, PastMiss
 
 with manual("times_out", dagrun_timeout=timedelta(seconds=25)):
     DeferredWork(task_id="work")
@@ -29,7 +28,9 @@ def add_misses(ti=None):
     wait_at_gate(ti)
     for number in range(10):
         miss = PastMiss(WatcherKey(ti.dag_id, ti.run_id, "sla"), str(number), None, None)
-        update_backlog(Variable, UpdateBacklog(ti.dag_id, partial(Update(Backlog(misses=(miss,))).apply, clock.now())))
+        update_backlog(
+            Variable, UpdateBacklog(ti.dag_id, partial(BacklogChange(Backlog(misses=(miss,))).apply, clock.now()))
+        )
 
 
 with manual("writers"):

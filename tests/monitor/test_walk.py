@@ -54,13 +54,13 @@ def layers_of_dags(layer_count, producer_count):
 
 @pytest.mark.parametrize(("layer_count", "producer_count"), [(500, 1), (12, 3)])
 def test_a_monitor_finds_the_cause_at_the_far_end(monkeypatch, layer_count, producer_count):
-    asked, before_run = Counter(), Upstream.before_run
+    asked, waits_before_run = Counter(), Upstream.waits_before_run
 
     def count_and_ask(upstream, dag_id):
         asked[dag_id] += 1
-        return before_run(upstream, dag_id)
+        return waits_before_run(upstream, dag_id)
 
-    monkeypatch.setattr(Upstream, "before_run", count_and_ask)
+    monkeypatch.setattr(Upstream, "waits_before_run", count_and_ask)
     sla = Sla(deadline="09:00", watch=Asset(f"asset{layer_count - 1}"))
     timeline = {"layer0_0": [("2h", "3h", "failed")]}
     (miss,) = play(sla, timeline, dags=layers_of_dags(layer_count, producer_count), until="10h")

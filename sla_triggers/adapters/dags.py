@@ -15,12 +15,13 @@ import jinja2
 from airflow.configuration import conf
 
 from sla_triggers.adapters.classes import DAG
+from sla_triggers.adapters.timetables import zone_of_dag
 from sla_triggers.adapters.version import AIRFLOW_3, VERSION
 from sla_triggers.facts.graph import Graph, OtherDag
 from sla_triggers.spec.labels import owner_of
 from sla_triggers.spec.plan import MONITOR_TASK_ID
 from sla_triggers.spec.sla import Sla
-from sla_triggers.text.durations import ANY_TIME, is_template, zone_key
+from sla_triggers.text.durations import is_template
 from sla_triggers.text.errors import refusal
 
 
@@ -67,7 +68,7 @@ def graph_of(dag: Any, rendered: Callable[[str], Mapping[str, Any]] = lambda _: 
             for task_id in _task_ids_in(group)
             if task_id != gate
         },
-        timezone=zone_key(dag.timezone, ANY_TIME),
+        timezone=zone_of_dag(dag),
         owner=owner_of(task.owner or "" for task in tasks.values() if not is_watcher(task)),
         empty=frozenset(task_id for task_id, task in tasks.items() if task.inherits_from_empty_operator),
         rescheduling=frozenset(rescheduling_tasks(dag)),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, tzinfo
 from typing import Any
 
 from sla_triggers.adapters import clock
@@ -21,6 +21,7 @@ from sla_triggers.spec.choices import Place
 from sla_triggers.spec.plan import DEFAULT_CONN_ID, DEFAULT_REPEAT_AFTER, MONITOR_TAG, MONITOR_TASK_ID, Plan, Recipient
 from sla_triggers.spec.planning import build_monitor_plan, check_monitored, parse_group_by
 from sla_triggers.spec.sla import UNSET, Declared, Duration, Unset, map_entries
+from sla_triggers.spec.time_of_day import parse_zone
 from sla_triggers.text.durations import ANY_TIME, parse_duration, zone_key
 from sla_triggers.text.errors import refusal
 from sla_triggers.text.ids import stable_id
@@ -69,6 +70,7 @@ def monitor_dag(
     group_by: str | Sequence[str] | None = None,
     repeat_after: Duration | None = DEFAULT_REPEAT_AFTER,
     poke_interval: Duration | float = timedelta(seconds=10),
+    timezone: str | tzinfo | None = None,
     **dag_keywords: Any,
 ) -> DAG:
     """
@@ -81,7 +83,8 @@ def monitor_dag(
     :param group_by: SLAs that differ in these labels get separate messages. Default: all but ``runbook``.
     :param repeat_after: How long an incident stays quiet while the same SLA misses again. None sends every miss.
     :param poke_interval: The time between reads of Airflow; a number is seconds. Each deadline also causes a read.
-    :param dag_keywords: Passed to the DAG. Its ``start_date`` gives the default time zone.
+    :param timezone: The zone of assets' times of day and business hours. Default: that of ``start_date``, if given.
+    :param dag_keywords: Passed to the DAG.
     """
     if is_in_cluster_policy():
         problem = "is made in a cluster policy, where Airflow never collects a new DAG"
@@ -115,6 +118,8 @@ def monitor_dag(
         group_by=parse_group_by(group_by, slas),
         repeat_after=None if repeat_after is None else parse_duration("repeat_after", repeat_after),
     )
+    if timezone is not None:
+        settings = replace(settings, timezone=zone_key(parse_zone(timezone), ANY_TIME), has_given_timezone=True)
     return build_monitor_dag(dag_id, settings, heartbeat, dag_keywords, **task_keywords)
 
 
@@ -140,7 +145,10 @@ def build_monitor_dag(
     dag = DAG(dag_id, schedule="@continuous", max_active_runs=1, catchup=False, **keywords)
     with dag:
         task = SlaMonitorOperator(task_id=MONITOR_TASK_ID, dag=dag, task_group=dag.task_group, **task_keywords)
-    task.settings = replace(settings, timezone=zone_key(dag.timezone, ANY_TIME))
+    task.settings = settings
+    if not settings.has_given_timezone:
+        has_start_date = dag_keywords.get("start_date") is not None
+        task.settings = replace(settings, timezone=zone_key(dag.timezone, ANY_TIME), has_given_timezone=has_start_date)
     task.heartbeat = heartbeat
     # A serialised DAG leaves the SLAs out, so without this digest an edit would not show there.
     calendars = [getattr(sla.deadline or sla.during, "holidays", None) for sla in task.slas]

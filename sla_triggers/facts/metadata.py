@@ -5,20 +5,23 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
-from typing import Annotated, Any, Generic, NamedTuple, TypeAlias, TypeVar, get_args
+from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar, get_args
 
 import msgspec
+import pendulum
 from msgspec import Meta, Struct
 
 from sla_triggers.facts.graph import Graph
 from sla_triggers.facts.snapshot import Instance
-from sla_triggers.text.durations import Instant, ZoneKey
+from sla_triggers.text.durations import Instant, ZoneKey, utc, zone_of
 
 T = TypeVar("T")
+Ordered = TypeVar("Ordered", bound=float)
 # PostgreSQL refuses a NUL in a query.
 Name: TypeAlias = Annotated[str, Meta(max_length=250, pattern=r"^[^\x00]*$")]
 AssetName: TypeAlias = Annotated[str, Meta(max_length=3000, pattern=r"^[^\x00]*$")]
 Offset: TypeAlias = Annotated[int, Meta(ge=0, le=10**9)]
+RollupPeriod: TypeAlias = Literal["hour", "day", "week", "month", "quarter", "year"]
 #: DAGs and assets come this many at a time; runs, tasks and events ten times as many.
 PAGE_SIZE = 500
 MOST_ROWS = 10 * PAGE_SIZE
@@ -82,6 +85,43 @@ class Tick(NamedTuple):
     at: datetime
     #: How much later on the wall clock the tick is, if daylight saving skipped its usual time.
     moved_by: timedelta = timedelta(0)
+    #: The logical date of the tick's run, or the date of its partition.
+    logical_date: datetime | None = None
+    partition_key: str | None = None
+
+
+class Rollup(NamedTuple):
+    """A DAG gathers an asset's partitions, and runs once for each period."""
+
+    period: RollupPeriod
+    timezone: ZoneKey = "UTC"
+    waits_for_all: bool = True
+
+    def period_start(self, moment: datetime) -> datetime:
+        """Return the start of the period that holds a partition of this date."""
+        local = pendulum.instance(moment.astimezone(zone_of(self.timezone)))
+        return utc(local.first_of("quarter") if self.period == "quarter" else local.start_of(self.period))
+
+    def period_end(self, moment: datetime) -> datetime:
+        start = pendulum.instance(self.period_start(moment).astimezone(zone_of(self.timezone)))
+        return utc(start.add(months=3) if self.period == "quarter" else start.add(**{f"{self.period}s": 1}))
+
+
+class Condition(Struct, frozen=True, omit_defaults=True):
+    """The assets that start a DAG's runs: a single one, or else ``parts`` that are joined by ``&`` or ``|``."""
+
+    #: An asset's name or URI, or the name of an alias.
+    asset: str | None = None
+    rollup: Rollup | None = None
+    parts: tuple[Condition, ...] = ()
+    needs_all: bool = False
+
+    def evaluate(self, of_asset: Callable[[str], Ordered]) -> Ordered:
+        """Given a value for each asset, return the least of those that are all needed, and the most of the others."""
+        if self.asset is not None:
+            return of_asset(self.asset)
+        values = [part.evaluate(of_asset) for part in self.parts]
+        return min(values) if self.needs_all else max(values)
 
 
 class Schedule(NamedTuple):
@@ -94,6 +134,9 @@ class Schedule(NamedTuple):
     is_fixed: bool = False
     #: A key that is the same for all DAGs that have the same fixed ticks from here on.
     shared_as: str = ""
+    condition: Condition | None = None
+    #: True if the condition has to be met for each partition by itself.
+    is_partitioned: bool = False
 
     @classmethod
     def of(
@@ -116,6 +159,8 @@ class RunInfo(NamedTuple):
     start: datetime | None = None
     end: datetime | None = None
     is_cleared: bool = False
+    #: The date of the run's partition, or else its logical date. A scheduled run has none here, as its tick says all.
+    logical_date: datetime | None = None
 
     @property
     def key(self) -> tuple[str, str]:
@@ -137,6 +182,12 @@ class AssetInfo(NamedTuple):
     last_update: datetime | None = None
     #: True if a DAG declares the asset. Airflow keeps an undeclared asset, and a new asset can then take its name.
     is_active: bool = True
+    #: The names of the aliases through which the asset has been updated.
+    aliases: tuple[str, ...] = ()
+
+    def is_called(self, name: str) -> bool:
+        """True for the asset's name, its URI, and the name of one of its aliases."""
+        return name == self.name or name.rstrip("/") == self.uri.rstrip("/") or name in self.aliases
 
 
 class AssetEvent(NamedTuple):
@@ -219,19 +270,20 @@ class ListTaskChanges(Listing[TaskChange], frozen=True):
 
 
 class ListEvents(Listing[AssetEvent], frozen=True):
-    """The updates of assets. With ``latest``, only that many, newest first."""
+    """The updates of assets, oldest first. With ``latest``, only that many, newest first."""
 
     asset_id: Offset | None = None
     since: Instant | None = None
     latest: Annotated[int, Meta(ge=1, le=MOST_ROWS)] | None = None
+    only_first: bool = False
 
 
 class ListTriggers(Listing[Trigger], frozen=True):
     pass
 
 
-class ListParents(Listing[RunInfo | None], frozen=True):
-    """The runs whose updates started this one. None stands for an update from outside."""
+class ListConsumedEvents(Listing[AssetEvent], frozen=True):
+    """The updates that started a run, oldest first."""
 
     dag_id: Name
     run_id: Name
@@ -304,7 +356,7 @@ AnyQuery: TypeAlias = (
     | ListTaskChanges
     | ListEvents
     | ListTriggers
-    | ListParents
+    | ListConsumedEvents
     | GetDag
     | GetAsset
     | GetGraph

@@ -12,7 +12,7 @@ from sla_triggers.facts.metadata import FULL_RIGHTS, QUERIES_PER_REQUEST, AnyQue
 
 URL_PREFIX = "/sla-triggers"
 #: The number changes when an older server could misread a request, or an older monitor a reply.
-READER_PATH = "/reader/v1"
+READER_PATH = "/reader/v2"
 LARGEST_REQUEST = 256_000
 #: The ``WWW-Authenticate`` header of the route's 403 for a login that may read nothing, as RFC 6750 words it.
 NO_RIGHTS = 'Bearer error="insufficient_scope"'

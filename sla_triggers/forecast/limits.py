@@ -23,9 +23,10 @@ from sla_triggers.forecast.past_runs import PastRun
 from sla_triggers.spec.business_hours import BusinessHours, time_between
 from sla_triggers.spec.choices import Since, Until
 from sla_triggers.spec.learned import FEWEST_RUNS, Learned, LearnedLimit
-from sla_triggers.text.durations import ZoneKey, format_duration, zone_of
+from sla_triggers.text.durations import ZoneKey, format_duration, utc, zone_of
 
 _RUNS_THAT_SHOW_A_CHANGE = 3
+_SAME_TIME_OF_WEEK = timedelta(hours=3)
 
 
 class Sample(NamedTuple):
@@ -140,3 +141,32 @@ def _peaks(
 def _with_margin(learned: Learned, seconds: float) -> float:
     margin = learned.margin
     return seconds + (margin.total_seconds() if isinstance(margin, timedelta) else seconds * margin)
+
+
+def same_time_in_past_weeks(moment: datetime, zone: ZoneKey) -> list[datetime]:
+    local = moment.astimezone(zone_of(zone))
+    return [utc(local - timedelta(weeks=weeks)) for weeks in range(1, DAYS_PER_KIND + 1)]
+
+
+def limit_over_weekly_pause(
+    learned: Learned,
+    last_update: datetime,
+    due_at: datetime,
+    past_moments: Sequence[datetime],
+    next_updates: Sequence[datetime | None],
+) -> LearnedLimit | None:
+    """
+    Return a longer limit, if updates paused at this time of two earlier weeks, and went on again at the same time.
+
+    :param past_moments: ``due_at`` in earlier weeks.
+    :param next_updates: For each of those, the first update from a little before it.
+    """
+    pairs = zip(past_moments, next_updates, strict=True)
+    waits = sorted(update - moment for moment, update in pairs if update and update > moment)
+    for shorter, longer in itertools.pairwise(waits):
+        if longer - shorter <= _SAME_TIME_OF_WEEK and longer < timedelta(weeks=1):
+            seconds = _with_margin(learned, (due_at + longer - last_update).total_seconds())
+            limit = min(timedelta(seconds=math.ceil(seconds)), learned.at_most or timedelta.max)
+            basis = "the usual pause at this time of the week, plus its margin"
+            return LearnedLimit(limit, basis) if last_update + limit > due_at else None
+    return None

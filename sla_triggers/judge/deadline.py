@@ -18,6 +18,7 @@ from msgspec import Struct
 
 from sla_triggers.facts.snapshot import Run
 from sla_triggers.judge.alert import Cause
+from sla_triggers.judge.needs import Needs
 from sla_triggers.spec.business_hours import BusinessHours, Limit, first_open_moment
 from sla_triggers.spec.choices import Outcome, Until
 from sla_triggers.spec.labels import Labels
@@ -208,8 +209,11 @@ class Deadline(Struct, frozen=True, omit_defaults=True, gc=False):
     run_id: str | None = None
     #: That run's start, while it is seen running. Another start means that the run has ended and been cleared since.
     run_started_at: datetime | None = None
-    #: For a time of day that follows a schedule: a run that was due before this does not keep the deadline.
-    earliest_run: datetime | None = None
+    #: For a time of day: the data that keeps it, and a hash of the SLA and the DAGs from which that was worked out.
+    needs: Needs | None = None
+    needs_digest: str = ""
+    #: The deadline counts from an asset's update, for which Airflow should make a run.
+    awaits_asset_run: bool = False
     #: The deadline is void if it is due by this moment, since it had gone by before the monitor knew of the run.
     void_until: datetime | None = None
     #: The deadline for the next update has been set.

@@ -18,7 +18,6 @@ from sla_triggers.facts.graph import Graph
 from sla_triggers.facts.metadata import (
     ACTIVE,
     PAGE_SIZE,
-    STARTED_BY_ASSETS,
     AssetEvent,
     AssetInfo,
     DagInfo,
@@ -27,11 +26,11 @@ from sla_triggers.facts.metadata import (
     GetGraph,
     GetRun,
     ListAssets,
+    ListConsumedEvents,
     ListDags,
     ListEvents,
     Listing,
     ListInputs,
-    ListParents,
     ListRunChanges,
     ListRuns,
     ListTaskChanges,
@@ -56,7 +55,7 @@ T = TypeVar("T")
 Kind: TypeAlias = Literal["DAG", "asset"]
 #: A change can be committed this long after the time that it carries.
 OVERLAP = timedelta(seconds=60)
-#: The edges between DAGs (input assets, parent runs and triggers) can change with no sign in the list of DAGs.
+#: The edges between DAGs (input assets, consumed events and triggers) can change with no sign in the list of DAGs.
 _EDGES_MAX_AGE = timedelta(minutes=10)
 _LATEST_RUNS = 10
 
@@ -75,6 +74,7 @@ class Definition:
 class News:
     #: The DAGs with a run that has changed, and the assets with a new update.
     subjects: set[Subject] = field(default_factory=set)
+    #: The DAGs that have been edited, and the subjects that depend on them.
     edited_dags: set[Subject] = field(default_factory=set)
     succeeded: list[RunInfo] = field(default_factory=list)
     #: A DAG or an asset has come or gone, or a DAG's tags have changed.
@@ -86,7 +86,8 @@ class Catalog:
 
     def __init__(self, rules: Collection[Rule], definitions: dict[str, Definition]) -> None:
         self._watches_assets = any(rule.assets for rule in rules)
-        self._watches_dags = any(rule.dags or rule.predict for rule in rules)
+        self._watches_dags = any(rule.dags or rule.predict or rule.time_of_day for rule in rules)
+        self._watches_events = self._watches_assets or any(rule.follows_asset_schedules for rule in rules)
         self.dags: dict[str, DagInfo] = {}
         #: By name. If no SLA is about assets, this has only the assets that a search for a cause has come across.
         self.assets: dict[str, AssetInfo] = {}
@@ -96,6 +97,12 @@ class Catalog:
         self.failing: set[tuple[str, str]] = set()
         #: By asset name, the updates since the last look.
         self.events: dict[str, list[AssetEvent]] = {}
+        #: By asset id, the times of those updates, whether or not an SLA watches the asset.
+        self.update_times: dict[int, list[datetime]] = {}
+        #: By DAG id, the subjects that have to be followed when that DAG fails, is edited, paused or unpaused.
+        self.dependents: dict[str, set[Subject]] = defaultdict(set)
+        #: By asset id, the DAGs that have to be followed when that asset is updated.
+        self.consumers: dict[int, set[Subject]] = defaultdict(set)
         self.login_hides_some: dict[Kind, bool] = {"DAG": False, "asset": False}
         #: The login's rights have changed, so every page of the DAGs and assets is to be read at once.
         self.lists_are_outdated = False
@@ -159,8 +166,8 @@ class Catalog:
             self._triggers, self._has_edited_dags = by_triggered_dag, False
         return self._triggers.get(dag_id, [])
 
-    async def parents(self, run: RunInfo) -> list[RunInfo | None]:
-        return list(await self._edges_of(ListParents(*run.key))) if run.run_type in STARTED_BY_ASSETS else []
+    async def consumed_events(self, run: RunInfo) -> list[AssetEvent]:
+        return await self._edges_of(ListConsumedEvents(*run.key))
 
     async def inputs(self, dag_id: str) -> list[AssetInfo]:
         """Return the assets that schedule a DAG. Their last updates can be a few minutes behind."""
@@ -183,6 +190,14 @@ class Catalog:
 
     def runs_of(self, dag_id: str) -> list[RunInfo]:
         return list(self._runs_by_dag.get(dag_id, {}).values())
+
+    def has_failure(self, dag_id: str) -> bool:
+        """True if a run of this DAG has just failed, or is still going with a task that has."""
+        for run in self.runs_of(dag_id):
+            instances = self._tasks.get(run.key, {}).values()
+            if run.state == "failed" or run.key in self.failing or any(task.state in FAILED for task in instances):
+                return True
+        return False
 
     async def tasks(self, run: RunInfo, *, fresh: bool = False) -> dict[str, list[Instance]]:
         """Without ``fresh``, a task that has since been cleared can have its old state. So an alert needs ``fresh``."""
@@ -214,7 +229,7 @@ class Catalog:
         queries: list[Query[Any]] = [*pages, *map(GetDag, self.dag_ids_to_read_each_look)]
         if self._watches_dags:
             queries += [runs, tasks]
-        if self._watches_assets:
+        if self._watches_events:
             queries.append(events)
         self._answers = dict(zip(queries, await Ask(tuple(queries)), strict=True))
         for position, page in enumerate(pages):
@@ -224,7 +239,7 @@ class Catalog:
         if self._watches_dags:
             await self._add_run_changes(await self.ask_all(runs), batcher)
             self._add_task_changes(await self.ask_all(tasks))
-        if self._watches_assets:
+        if self._watches_events:
             await self._add_events(await self.ask_all(events))
         self._has_searched_all_runs = True
 
@@ -236,6 +251,9 @@ class Catalog:
 
     def take_news(self) -> News:
         news, self._news = self._news, News()
+        changed_dags = [subject.name for subject in news.subjects if not subject.is_asset]
+        for dag_id in filter(self.has_failure, self.dependents.keys() & changed_dags):
+            news.subjects |= self.dependents[dag_id]
         return news
 
     def forget_ended_runs(self) -> None:
@@ -300,6 +318,8 @@ class Catalog:
             self._news.changes_selection |= old is None or (old.tags, old.is_gone) != (dag.tags, dag.is_gone)
             self._news.edited_dags.add(Subject(dag.dag_id))
             self._has_edited_dags |= old is None or old.version != dag.version
+            if old and (old.version, old.is_paused, old.is_gone) != (dag.version, dag.is_paused, dag.is_gone):
+                self._news.edited_dags |= self.dependents.get(dag.dag_id, set())
             self.dags[dag.dag_id] = dag
 
     def _add_asset(self, asset: AssetInfo) -> None:
@@ -344,6 +364,14 @@ class Catalog:
                 self._news.subjects.add(Subject(dag_id))
 
     async def _add_events(self, events: Sequence[AssetEvent]) -> None:
+        known_times, self.update_times = self.update_times, defaultdict(list)
+        for event in events:
+            self.update_times[event.asset_id].append(event.at)
+        for asset_id in self.consumers.keys() & self.update_times.keys():
+            if self.update_times[asset_id][-1] not in known_times.get(asset_id, ()):
+                self._news.subjects |= self.consumers[asset_id]
+        if not self._watches_assets:
+            return
         if any(event.asset_id not in self._asset_names for event in events):  # New assets come last.
             await self._read_pages(ListAssets(offset=max(len(self._asset_names) - PAGE_SIZE, 0)))
         seen = set(itertools.chain.from_iterable(self.events.values()))

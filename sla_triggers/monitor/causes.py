@@ -19,6 +19,7 @@ from sla_triggers.judge.work import WorkState
 from sla_triggers.loop.requests import Link
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.monitor.read_work import read_work
+from sla_triggers.monitor.supply import Supply
 from sla_triggers.monitor.upstream import Awaited, Upstream, Wait
 from sla_triggers.monitor.walk import Walk
 from sla_triggers.spec.choices import CauseKind, Reason
@@ -34,10 +35,11 @@ class CauseSearch:
     One search for the cause of one late piece of work. Call one of the ``of_`` methods, once.
 
     :param since: The work has been due from then. A failure that is older may no longer be the cause.
+    :param supply: For a time of day, the data that it needs. Only the runs that hold that data can then be the cause.
     """
 
-    def __init__(self, catalog: Catalog, link: Link, since: datetime) -> None:
-        self._catalog, self._link, self._since = catalog, link, since
+    def __init__(self, catalog: Catalog, link: Link, since: datetime, supply: Supply | None = None) -> None:
+        self._catalog, self._link, self._since, self._supply = catalog, link, since, supply
         self._upstream, self._walk = Upstream(catalog), Walk[Chain]()
 
     async def of_update(self, subject: Subject, rule: Rule) -> Chain:
@@ -123,6 +125,8 @@ class CauseSearch:
         return Cause(CauseKind.NO_PRODUCER, asset=name)
 
     async def _explain_work(self, work: Awaited) -> Chain:
+        if self._supply and self._supply.lineage.has_source(work.dag_id):
+            return await self._explain_missing_data(work, self._supply)
         if halted := await self._pause_or_import_error(work.dag_id):
             return (halted,)
         if run := await self._upstream.active_run_for(work):
@@ -136,6 +140,31 @@ class CauseSearch:
                 if chain := await self._explain_wait(wait):
                     return (*_with_late_assets(chain, wait, waits), idle)
         return await self._explain_run(unsuccessful, work) if unsuccessful else (idle,)
+
+    async def _explain_missing_data(self, work: Awaited, supply: Supply) -> Chain:
+        """Return no chain if this DAG has delivered the data, or has none to deliver."""
+        progress = await supply.progress_of(work)
+        if progress.is_done or not supply.is_owed_of(work.dag_id):
+            return ()
+        halted = await self._pause_or_import_error(work.dag_id)
+        if run := progress.active or progress.unsuccessful:
+            return (halted,) if halted and progress.active else await self._explain_run(run, work)
+        if halted:
+            return (halted,)
+        idle = self._cause(CauseKind.NO_RUN, work.dag_id)
+        waits = await self._upstream.inputs_of(work.dag_id)
+        scheduled = [wait for wait in waits if any(supply.lineage.has_source(maker.dag_id) for maker in wait.sources)]
+        unscheduled = [
+            wait
+            for wait in await self._upstream.waits_before_run(work.dag_id)
+            if wait.asset and wait._replace(is_needed=True) not in scheduled
+        ]
+        for wait in (*scheduled, *unscheduled):
+            if chain := await self._explain_wait(wait):
+                return (*_with_late_assets(chain, wait, waits), idle)
+        # The data has reached this DAG, and an earlier run may be in its way.
+        blocker = await self._upstream.active_run_for(work)
+        return await self._explain_run(blocker, work) if blocker else (idle,)
 
     async def _last_run_if_unsuccessful(self, work: Awaited) -> RunInfo | None:
         """Return the DAG's latest run, if the work failed or was skipped in it."""
@@ -213,6 +242,8 @@ def _with_late_assets(chain: Chain, followed: Wait, waits: Sequence[Wait]) -> Ch
 
 
 def with_cause_of_update(alert: SlaAlert, chain: Chain) -> SlaAlert:
+    if not chain:
+        return alert
     cause = chain[0]
     return replace(alert, cause=cause, chain=chain, url=cause.url or alert.url, summary=f"{cause}, so {alert.summary}")
 

@@ -65,6 +65,7 @@ def _rename(record: Record, new_names: Mapping[str, str]) -> None:
     state = record.monitor
     state.decided = {key._replace(sla=renamed(key.sla)): decided for key, decided in state.decided.items()}
     state.first_seen = {(renamed(sla), subject): seen_at for (sla, subject), seen_at in state.first_seen.items()}
+    state.paused = [(renamed(sla), subject) for sla, subject in state.paused]
     for incident in record.incidents.values():
         incident.rename_slas(new_names)
     for key, problem in record.problems.items():
@@ -83,7 +84,7 @@ def _kind_of_deadline(rule: Rule) -> tuple[object, ...]:
 
 
 def _after_edit(deadline: Deadline, old: Rule, rule: Rule | None) -> Deadline | None:
-    """Return None if the deadline must be set afresh. ``UpdateDeadlines`` itself moves the deadlines of updates."""
+    """Return None if the deadline must be set afresh. The deadlines of updates are moved when next followed."""
     if rule is None:
         return deadline
     if rule.name != old.name:

@@ -29,6 +29,7 @@ from sla_triggers.monitor.causes import CauseSearch, Chain
 from sla_triggers.monitor.histories import Histories
 from sla_triggers.monitor.read_work import trusted_end
 from sla_triggers.monitor.schedules import Schedules
+from sla_triggers.monitor.supply import Supply
 from sla_triggers.record.journal import Journal
 from sla_triggers.record.problems import Problem
 from sla_triggers.spec.business_hours import Limit
@@ -81,7 +82,9 @@ class Look:
         self.read_until = record.monitor.read_until
         self.changes_since = (self.read_until or self.now) - OVERLAP
         self.deadlines, self.decided = dict(record.deadlines), dict(record.monitor.decided)
-        self.first_seen = record.monitor.first_seen
+        self.first_seen, self.has_given_timezone = record.monitor.first_seen, journal.plan.has_given_timezone
+        #: What ``if_paused="ignore"`` leaves out, and what it has stopped leaving out in this look.
+        self.paused, self.unpaused = set(record.monitor.paused), set[tuple[str, Subject]]()
 
         self.alerts: list[SlaAlert] = []
         self.results: list[Result] = []
@@ -97,8 +100,8 @@ class Look:
     def is_due(self, deadline: Deadline) -> bool:
         return (next_look_at(deadline) or NEVER) <= self.now
 
-    def cause_search(self, since: datetime) -> CauseSearch:
-        return CauseSearch(self.catalog, self._link, since)
+    def cause_search(self, since: datetime, supply: Supply | None = None) -> CauseSearch:
+        return CauseSearch(self.catalog, self._link, since, supply)
 
     async def diagnose(self, deadline: Deadline, search: Steps[Chain]) -> Chain:
         """Return the search's chain of causes, or none if the time for causes has run out."""

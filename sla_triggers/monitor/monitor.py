@@ -30,13 +30,15 @@ from sla_triggers.monitor.agenda import Agenda, Coverage, Entry
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.monitor.edits import follow_edits, last_good_plan
 from sla_triggers.monitor.forecasts import Forecasts
+from sla_triggers.monitor.freshness_deadlines import FreshnessDeadlines
 from sla_triggers.monitor.histories import Histories
 from sla_triggers.monitor.look import Look, next_look_at
 from sla_triggers.monitor.own_file import OwnFile
+from sla_triggers.monitor.pauses import leave_out_if_paused
+from sla_triggers.monitor.ready_by_deadlines import TOO_MANY_TICKS, ReadyByDeadlines
 from sla_triggers.monitor.rights import RightsGuard
 from sla_triggers.monitor.run_deadlines import TOO_LARGE, RunDeadlines, too_large_key
 from sla_triggers.monitor.selection import UNMATCHED, select_all, unmatched_tasks
-from sla_triggers.monitor.update_deadlines import UpdateDeadlines
 from sla_triggers.monitor.watchers_incidents import WatchersIncidents
 from sla_triggers.record.handover import record_for_next_run, retry_failures_at
 from sla_triggers.record.problems import Problem, report_problems
@@ -247,17 +249,26 @@ class Monitor(Source):
             for deadline in entry.deadlines:
                 look.give_up(deadline, Ending(f'SLA "{sla}" {why} {subject}. That closes this incident.'))
             return
+        if await leave_out_if_paused(look, entry):
+            return
         rule = look.rules[sla]
         is_about_runs = await self._is_about_runs(look, rule, subject)
+        is_ready_by = not is_about_runs and rule.time_of_day is not None
+        is_freshness = not (is_about_runs or is_ready_by)
+        # An edit can change an SLA's kind while a miss of its former kind is open.
         of_runs = [deadline for deadline in entry.deadlines if not deadline.is_update]
-        of_updates = [deadline for deadline in entry.deadlines if deadline.is_update]
+        of_freshness = [deadline for deadline in entry.deadlines if deadline.is_freshness]
+        of_ready_by = [deadline for deadline in entry.deadlines if deadline.is_update and not deadline.is_freshness]
         if of_runs or is_about_runs:
             await RunDeadlines(look, rule, subject).follow(of_runs, sets_deadlines=is_about_runs)
-        if of_updates or not is_about_runs:
-            await UpdateDeadlines(look, rule, subject).follow(of_updates, sets_deadlines=not is_about_runs)
+        if of_freshness or is_freshness:
+            await FreshnessDeadlines(look, rule, subject).follow(of_freshness, sets_deadlines=is_freshness)
+        if of_ready_by or is_ready_by:
+            ready_by = await ReadyByDeadlines.of(look, rule, subject)
+            await ready_by.follow(of_ready_by, sets_deadlines=is_ready_by)
 
     async def _is_about_runs(self, look: Look, rule: Rule, subject: Subject) -> bool:
-        """A time of day is about runs if a timetable gives the ticks, and otherwise about updates."""
+        """A time of day is about a run if it needs just the last tick of the DAG's own timetable."""
         if subject.is_asset:
             return False
         if rule.since != Since.SCHEDULED_START:
@@ -265,7 +276,8 @@ class Monitor(Source):
         schedule = await look.schedules.of(subject.name, look.now)
         text = f'The ticks of {subject} cannot be worked out, so SLA "{rule.name}" cannot notice a missing run.'
         look.problems[_no_ticks_key(rule.name, subject)] = Problem(rule.name, text) if schedule.ticks is None else None
-        return not rule.spans_runs or (schedule.is_timed and schedule.ticks is not None)
+        has_only_own_ticks = schedule.is_timed and schedule.ticks is not None and schedule.condition is None
+        return not rule.spans_runs or (has_only_own_ticks and not (rule.lookback or rule.every_run))
 
     # Committing a look.
 
@@ -279,7 +291,7 @@ class Monitor(Source):
         self._report_problems(look)
         self._count_outcomes(look)
         record.deadlines, state.first_seen, state.decided = look.deadlines, look.first_seen, look.decided
-        state.read_until = read_until
+        state.read_until, state.paused = read_until, sorted(look.paused & look.first_seen.keys())
         state.results += look.results
 
         self._next_deadline = self._agenda.next_deadline(record.deadlines)
@@ -300,6 +312,8 @@ class Monitor(Source):
         state = self._record.monitor
         # A subject that is new must keep its first sight through a crash. The rest can be read again.
         if self._selector_problems is not None and look.first_seen.keys() != state.first_seen.keys():
+            return True
+        if look.paused != set(state.paused):  # The moment of an unpause could not be read again.
             return True
         # A worker takes an old ``read_until`` for a sign that no triggerer is running.
         caught_up = read_until - (state.read_until or LONG_AGO)
@@ -338,12 +352,14 @@ class Monitor(Source):
 
     def _ended_dag_problems(self, look: Look) -> list[str]:
         """Return the keys of the problems with a DAG that its SLA no longer covers, or has since judged."""
-        keys = [key for key in self._record.problems if key.startswith((_NO_TICKS, TOO_LARGE))]
+        keys = [key for key in self._record.problems if key.startswith((_NO_TICKS, TOO_LARGE, TOO_MANY_TICKS))]
         if not keys:
             return []
         possible = set()
         for sla, subject in self._agenda.selected:
             possible.add(too_large_key(sla, str(subject)))
+            if self._plan.by_name[sla].every_run:
+                possible.add(f"{TOO_MANY_TICKS}{sla} {subject}")
             if self._plan.by_name[sla].since == Since.SCHEDULED_START:
                 possible.add(_no_ticks_key(sla, subject))
         possible -= {too_large_key(result.name, result.dag_id) for result in look.results if result.outcome == "met"}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
@@ -14,15 +14,20 @@ from sla_triggers.incidents.grouping import Ending
 from sla_triggers.judge.alert import SlaAlert
 from sla_triggers.judge.deadline import EMPTY, Deadline, DeadlineKey, Subject
 from sla_triggers.judge.learning import limits_for
+from sla_triggers.judge.needs import Data, Needs
 from sla_triggers.judge.set_deadline import set_deadline, set_learned_deadline
 from sla_triggers.judge.verdict import Verdict
 from sla_triggers.judge.work import WHOLE
 from sla_triggers.loop.requests import Compute
 from sla_triggers.monitor.arrivals import arrivals_in, work_done_at
+from sla_triggers.monitor.asset_schedules import condition_met_at, is_run_for
 from sla_triggers.monitor.causes import with_cause_of_run
+from sla_triggers.monitor.data_times import DataTimes
+from sla_triggers.monitor.lineage import LineageReader
 from sla_triggers.monitor.look import Look, due_of, run_in_words, with_days_off_in
+from sla_triggers.monitor.needs_search import NeedsSearch
 from sla_triggers.monitor.read_work import as_whole, is_about_whole_runs, with_watched_tasks
-from sla_triggers.monitor.schedules import INSTANT, earliest_run_for
+from sla_triggers.monitor.schedules import INSTANT
 from sla_triggers.record.problems import Problem
 from sla_triggers.spec.choices import Event, Outcome, Since
 from sla_triggers.spec.limits import TooMuchToWatch, check_instance_count
@@ -56,8 +61,10 @@ class RunDeadlines:
             # The run that a time of day is waiting for can have ended long before the monitor first looks.
             if self._rule.time_of_day and self._first_seen > look.changes_since:
                 runs = await self._last_scheduled_run()
+        if follows_schedule and not self._rule.time_of_day:
+            deadlines |= await self._deadline_for_updated_assets(deadlines.values())
         for run in runs + self._catalog.runs_of(self._dag_id):
-            key = self._key_of(run)
+            key = self._key_for(run, deadlines)
             if key in deadlines:
                 deadlines[key] = deadlines[key].replace(run_id=run.run_id)
             elif key and sets_deadlines and key not in look.decided and (new := await self._deadline_for_run(key, run)):
@@ -77,6 +84,27 @@ class RunDeadlines:
         if self._rule.since == Since.SCHEDULED_START:
             return DeadlineKey(sla, self._subject, run.run_after, "" if run.run_type == "scheduled" else run.run_id)
         return DeadlineKey(sla, self._subject, run.start, run.run_id) if run.start and run.state != "queued" else None
+
+    def _key_for(self, run: RunInfo, deadlines: Mapping[DeadlineKey, Deadline]) -> DeadlineKey | None:
+        """A run that assets have started takes over the deadline that was set when they were updated."""
+        key = self._key_of(run)
+        if key is None or key in deadlines or key in self._look.decided:
+            return key
+        for deadline in deadlines.values():
+            if deadline.awaits_asset_run and not deadline.run_id and is_run_for(run, deadline.key.origin):
+                self._look.decided[key] = run.run_id, self._look.now
+                return deadline.key
+        return key
+
+    async def _deadline_for_updated_assets(self, known: Collection[Deadline]) -> dict[DeadlineKey, Deadline]:
+        """Return a deadline if the DAG's assets have asked for a run, and Airflow has made none."""
+        met_at = await condition_met_at(self._look, self._dag_id, self._first_seen)
+        if met_at is None or any(deadline.awaits_asset_run and not deadline.run_id for deadline in known):
+            return {}
+        key = DeadlineKey(self._rule.name, self._subject, met_at)
+        is_known = key in self._look.deadlines or key in self._look.decided
+        deadline = None if is_known else await self._new_deadline(key, None, None)
+        return {key: deadline.replace(awaits_asset_run=True)} if deadline else {}
 
     async def _deadline_for_run(self, key: DeadlineKey, run: RunInfo) -> Deadline | None:
         # What was over, or overdue, before this moment is catch-up, or an old run that someone has touched.
@@ -131,11 +159,19 @@ class RunDeadlines:
         deadline = set_deadline(blank, with_days_off_in(zone, rule), due, watched_run, void_until)
         if deadline.closed:
             return None
-        if isinstance(due, TimeOfDay) and (due_at := deadline.worst.due_at):
-            deadline = deadline.replace(earliest_run=earliest_run_for(due, due_at, key.origin))
         if run:
             deadline = deadline.replace(run_id=run.run_id, run_started_at=run.start)
-        return deadline.replace(timezone=zone, decisive=EMPTY, remind_every=rule.remind_every)
+        deadline = deadline.replace(timezone=zone, decisive=EMPTY, remind_every=rule.remind_every)
+        return deadline.replace(needs=(await self._data_times(deadline)).needs) if rule.time_of_day else deadline
+
+    async def _data_times(self, deadline: Deadline) -> DataTimes:
+        """Return what tells whether another run holds the data of a time of day. A miss keeps the needs that it had."""
+        lineage = await LineageReader(self._catalog, self._look.now).read(self._subject, self._rule)
+        due, due_at = due_of(self._rule, deadline.timezone or "UTC"), deadline.worst.due_at
+        needs = deadline.needs or Needs(deadline.key.origin)
+        if isinstance(due, TimeOfDay) and due_at and (deadline.is_pending or deadline.needs is None):
+            needs = await NeedsSearch(self._catalog, lineage, self._rule, due).of_deadline(due_at, deadline.key.origin)
+        return DataTimes(self._catalog, lineage, needs)
 
     async def _with_learned_limits(self, deadline: Deadline) -> Deadline:
         history = self._look.histories.of(self._dag_id)
@@ -193,13 +229,18 @@ class RunDeadlines:
     async def _fresh_run(self, deadline: Deadline) -> RunInfo | None:
         if deadline.run_id:
             return await self._catalog.ask(GetRun(self._dag_id, deadline.run_id))
+        if deadline.awaits_asset_run:
+            runs = await self._catalog.latest_runs(self._dag_id)
+            return next((run for run in runs if is_run_for(run, deadline.key.origin)), None)
         return await self._catalog.ask(GetScheduledRun(self._dag_id, deadline.key.origin))
 
     async def _is_run_or_tick_deleted(self, deadline: Deadline) -> bool:
         """True if a deadline has no run because its run was deleted, or its tick is no longer in the schedule."""
         if deadline.run_id:
             return True
-        return not (deadline.open_misses or await self._look.schedules.confirm_tick(self._dag_id, deadline.key.origin))
+        if deadline.open_misses or deadline.awaits_asset_run:
+            return False
+        return not await self._look.schedules.confirm_tick(self._dag_id, deadline.key.origin)
 
     async def _with_cause(self, alert: SlaAlert, deadline: Deadline, run: RunInfo | None) -> SlaAlert:
         if alert.event == Event.RECOVERY:
@@ -250,18 +291,26 @@ class RunDeadlines:
     async def _kept_or_repaired_by_other_runs(self, before: Deadline, verdict: Verdict) -> Verdict:
         """Another run can keep or repair a time of day. A later run also ends the wait for a tick that got no run."""
         look, rule, deadline = self._look, self._rule, verdict.deadline
-        origin, earliest_run = deadline.key.origin, deadline.earliest_run
-        if earliest_run and verdict.alerts and before.is_pending:
-            runs = await self._catalog.ask_all(ListRunsSince(self._dag_id, earliest_run))
-        elif deadline.open_misses and (earliest_run or not deadline.run_id):
+        is_time_of_day = bool(rule.time_of_day or deadline.needs)
+        is_first_alert = bool(verdict.alerts) and before.is_pending
+        if is_time_of_day and (is_first_alert or deadline.open_misses):
+            data_times = await self._data_times(before)
+            deadline = deadline.replace(needs=data_times.needs)
+            verdict = verdict._replace(deadline=deadline)
+            data_by_run = await self._data_of_other_runs(deadline, data_times, reads_the_past=is_first_alert)
+        elif deadline.open_misses and not deadline.run_id:
             runs = self._catalog.runs_of(self._dag_id)
+            data_by_run = {run: Data.FOR_LATER for run in runs if _ends_the_wait_for_a_run(run, deadline)}
         else:
             return verdict
-        arrivals = await arrivals_in(look, rule, [run for run in runs if _can_stand_in(run, deadline)])
+        arrivals = await arrivals_in(look, rule, data_by_run)
         finishes = [arrival for arrival in arrivals if not (arrival.is_skipped or arrival.in_doubt_until)]
 
-        due_at = before.worst.due_at or origin
-        in_time = [finish.at for finish in finishes if finish.at <= due_at and _can_keep(finish.run, origin)]
+        due_at = before.worst.due_at or deadline.key.origin
+        needed = {run.run_id for run, data in data_by_run.items() if data == Data.NEEDED}
+        in_time = [
+            finish.at for finish in finishes if finish.at <= due_at and finish.run and finish.run.run_id in needed
+        ]
         if in_time and before.is_pending:
             return look.judge_whole(rule, before, work_done_at(min(in_time)))
         missed_at = min(due_at, deadline.worst.missed_at or due_at)
@@ -271,8 +320,19 @@ class RunDeadlines:
         look.ended |= dict.fromkeys(deadline.open_miss_ids(), Ending(unrepaired=run_in_words(deadline)))
         repaired = look.judge_whole(rule, deadline, work_done_at(min(repairs)))
         # Except for a time of day, the run that was asked for never came, so the deadline has no finish.
-        deadline = repaired.deadline if earliest_run else repaired.deadline.with_shared_check(finish=None)
+        deadline = repaired.deadline if is_time_of_day else repaired.deadline.with_shared_check(finish=None)
         return Verdict(deadline, [*verdict.alerts, *repaired.alerts])
+
+    async def _data_of_other_runs(
+        self, deadline: Deadline, data_times: DataTimes, *, reads_the_past: bool
+    ) -> dict[RunInfo, Data]:
+        """Return the DAG's other runs that hold the data of a time of day, or newer data."""
+        runs = self._catalog.runs_of(self._dag_id)
+        if reads_the_past:
+            runs = await self._catalog.ask_all(ListRunsSince(self._dag_id, data_times.needs.earliest_update))
+        others = (run for run in runs if run.run_id != deadline.run_id)
+        data_by_run = {run: await data_times.of_update(run.end or NEVER, run) for run in others}
+        return {run: data for run, data in data_by_run.items() if data != Data.TOO_OLD}
 
 
 def too_large_key(sla: str, dag_id: str | None) -> str:
@@ -280,17 +340,10 @@ def too_large_key(sla: str, dag_id: str | None) -> str:
     return f"{TOO_LARGE}{sla} {dag_id}"
 
 
-def _can_stand_in(run: RunInfo, deadline: Deadline) -> bool:
-    if run.run_id == deadline.run_id or run.run_type == "backfill":
-        return False
-    if deadline.earliest_run:
-        return run.run_after >= deadline.earliest_run
-    return run.run_type == "scheduled" and run.run_after >= deadline.key.origin
-
-
-def _can_keep(run: RunInfo | None, tick: datetime) -> bool:
-    """A later tick's run is for a later deadline, so it can repair this tick's deadline but not keep it."""
-    return run is not None and (run.run_type != "scheduled" or run.run_after < tick)
+def _ends_the_wait_for_a_run(run: RunInfo, deadline: Deadline) -> bool:
+    """Airflow makes no run for an update that came during a pause, so a person may start one instead."""
+    is_of_the_right_type = run.run_type == "scheduled" or (deadline.awaits_asset_run and run.run_type == "manual")
+    return is_of_the_right_type and run.run_after >= deadline.key.origin
 
 
 def _may_have_been_cleared_since(run: RunInfo, tasks: Mapping[str, Sequence[Instance]]) -> bool:

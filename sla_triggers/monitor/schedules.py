@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
 from datetime import datetime, timedelta
-from functools import partial
 
-from sla_triggers.facts.metadata import TICKS_PER_QUERY, GetSchedule, Schedule, Tick
-from sla_triggers.judge.deadline import Subject
+from sla_triggers.facts.metadata import TICKS_PER_QUERY, GetSchedule, Rollup, Schedule, Tick
 from sla_triggers.monitor.catalog import Catalog
-from sla_triggers.monitor.walk import Walk
 from sla_triggers.spec.time_of_day import TimeOfDay, deadline_before
 from sla_triggers.spec.time_of_day import due_at as deadline_of_run
 
@@ -18,7 +14,11 @@ INSTANT = timedelta(microseconds=1)
 _DAY = timedelta(days=1)
 #: The last tick before a moment is looked for this near to it first, which spares walking a day of minutes.
 _LOOK_BACKS = (timedelta(minutes=10), timedelta(hours=3), _DAY)
-_ANSWERS_KEPT = 4
+_ANSWERS_KEPT = 6
+#: A tick is looked for this far back, which finds that of a yearly schedule.
+_LONGEST_GAP = timedelta(days=370)
+#: Where every tick is needed, one deadline can have this many. A day of minutes fits.
+MOST_TICKS = 2_000
 
 
 class Schedules:
@@ -44,7 +44,7 @@ class Schedules:
             self._catalog.definition(dag_id).schedules = {}
         return exists
 
-    async def tick_after(self, dag_id: str, moment: datetime) -> Tick | None:
+    async def _tick_after(self, dag_id: str, moment: datetime) -> Tick | None:
         for after, schedule in self._catalog.definition(dag_id).schedules.items():
             ticks = schedule.ticks or ()
             if after <= moment and (len(ticks) < TICKS_PER_QUERY or moment < ticks[-1].at):
@@ -78,36 +78,73 @@ class Schedules:
                 last = near if near and near.at < before else last
         return last
 
-    async def earliest_run(self, subject: Subject, due: TimeOfDay, due_at: datetime) -> datetime | None:
-        """Return when the runs that keep an update's deadline begin, if a schedule upstream tells."""
-        since, before = tick_range_for(due, due_at)
-        starts = []
-        for dag_id in await self._scheduled_dags_upstream(subject, since):
-            first = await self.tick_after(dag_id, since - INSTANT)
-            if first and first.at < before:
-                last = await self._last_tick(dag_id, first, before)
-                starts.append(earliest_run_for(due, due_at, last.at))
-        return min(starts, default=None)
+    async def _tick_before(self, dag_id: str, moment: datetime) -> Tick | None:
+        """A timetable only goes forward, so the search begins ever further back, at first by a few of its steps."""
+        following = await self._tick_after(dag_id, moment - INSTANT)
+        after_that = following and await self._tick_after(dag_id, following.at)
+        look_back = 3 * (after_that.at - following.at) if following and after_that else _DAY
+        while True:
+            first = await self._tick_after(dag_id, moment - min(look_back, _LONGEST_GAP))
+            if first and first.at < moment:
+                return await self._last_tick(dag_id, first, moment)
+            if look_back >= _LONGEST_GAP:
+                return None
+            look_back *= 4
 
-    async def _scheduled_dags_upstream(self, subject: Subject, now: datetime) -> list[str]:
-        """Walk up through assets and triggers, to the DAGs that the clock starts."""
-        catalog, walk = self._catalog, Walk[None]()
-        scheduled: list[str] = []
+    async def tick_before(self, dag_id: str, moment: datetime, rollup: Rollup | None = None) -> Tick | None:
+        """With a rollup, only the ticks count that bring the last partition of one of its periods."""
+        tick = await self._tick_before(dag_id, moment)
+        if tick is None or rollup is None:
+            return tick
+        following = await self._tick_after(dag_id, tick.at)
+        return await self._last_tick_dated_before(dag_id, rollup.period_start(_date_of(following or tick)), tick)
 
-        async def visit_all(dag_ids: Iterable[str]) -> None:
-            for dag_id in dag_ids:
-                await walk.visit(dag_id, partial(add, dag_id))
+    async def tick_after(self, dag_id: str, moment: datetime, rollup: Rollup | None = None) -> Tick | None:
+        """With a rollup, only the ticks count that bring the last partition of one of its periods."""
+        tick = await self._tick_after(dag_id, moment)
+        if tick is None or rollup is None:
+            return tick
+        return await self._last_tick_dated_before(dag_id, rollup.period_end(_date_of(tick)), tick)
 
-        async def add(dag_id: str) -> None:
-            if (await self.of(dag_id, now)).is_timed:
-                scheduled.append(dag_id)
-                return
-            inputs, triggers = await catalog.inputs(dag_id), await catalog.triggers_of(dag_id)
-            await visit_all(producer for asset in inputs for producer in catalog.producer_dags(asset.name))
-            await visit_all(trigger.dag_id for trigger in triggers)
+    async def first_tick_of_period(self, dag_id: str, last_tick_at: datetime, rollup: Rollup) -> datetime:
+        """Return the tick that brings the first partition of the period that this tick completes."""
+        last = await self._tick_after(dag_id, last_tick_at - INSTANT)
+        if last is None:
+            return last_tick_at
+        period_start = rollup.period_start(_date_of(last))
+        of_period_before = await self._last_tick_dated_before(dag_id, period_start, last)
+        first = await self._tick_after(dag_id, of_period_before.at if of_period_before else period_start - INSTANT)
+        return first.at if first else last_tick_at
 
-        await walk.run(visit_all(catalog.producer_dags(subject.name) if subject.is_asset else [subject.name]))
-        return scheduled
+    async def _last_tick_dated_before(self, dag_id: str, date: datetime, example: Tick) -> Tick | None:
+        """:param example: Shows about how long after its logical date a tick comes."""
+        tick = await self._tick_before(dag_id, date + (example.at - _date_of(example)))
+        while tick and _date_of(tick) >= date:
+            tick = await self._tick_before(dag_id, tick.at)
+        while tick and (following := await self._tick_after(dag_id, tick.at)) and _date_of(following) < date:
+            tick = following
+        return tick
+
+    async def first_tick_dated_from(self, dag_id: str, date: datetime) -> Tick | None:
+        """Return the first tick whose logical date, or whose partition's date, is not before this one."""
+        example = await self._tick_after(dag_id, date - INSTANT)
+        if example is None or _date_of(example) == example.at:
+            return example
+        earlier = await self._last_tick_dated_before(dag_id, date, example)
+        return await self._tick_after(dag_id, earlier.at) if earlier else example
+
+    async def ticks_between(self, dag_id: str, first: datetime, last: datetime) -> list[Tick]:
+        """Both ends are included. The list stops once it is longer than ``MOST_TICKS``."""
+        ticks: list[Tick] = []
+        moment = first - INSTANT
+        while len(ticks) <= MOST_TICKS and (tick := await self._tick_after(dag_id, moment)) and tick.at <= last:
+            ticks.append(tick)
+            moment = tick.at
+        return ticks
+
+
+def _date_of(tick: Tick) -> datetime:
+    return tick.logical_date or tick.at
 
 
 @functools.lru_cache(maxsize=1_000)
@@ -121,10 +158,3 @@ def tick_range_for(due: TimeOfDay, due_at: datetime) -> tuple[datetime, datetime
     for _ in range(due.days_later):
         due_at = deadline_before(due, due_at)
     return deadline_before(due, due_at), due_at
-
-
-def earliest_run_for(due: TimeOfDay, due_at: datetime, last_tick: datetime) -> datetime:
-    """The last tick keeps a deadline, and so does any run that was due in the 12 hours before the deadline."""
-    if due.later_times:  # With several deadlines a day, a run that was for the previous deadline does not count.
-        return min(last_tick, max(due_at - _DAY / 2, deadline_before(due, due_at)))
-    return min(last_tick, due_at - (_DAY - due.rollover))

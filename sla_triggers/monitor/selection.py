@@ -80,8 +80,8 @@ def _matches_name(selector: str, subject: Subject) -> bool:
 def _matching_assets(catalog: Catalog, selector: str) -> list[str]:
     if selector in catalog.assets:
         return [selector]
-    by_uri = [name for name, asset in catalog.assets.items() if asset.uri.rstrip("/") == selector.rstrip("/")]
-    return by_uri or [name for name in catalog.assets if fnmatchcase(name, selector)]
+    by_uri_or_alias = [name for name, asset in catalog.assets.items() if asset.is_called(selector)]
+    return by_uri_or_alias or [name for name in catalog.assets if fnmatchcase(name, selector)]
 
 
 def _matching_dags(catalog: Catalog, monitor_id: str, selector: str) -> list[str]:

@@ -1,5 +1,5 @@
 """
-The edges of the walk upstream: what a DAG or an asset is waiting for, and which runs led to a run.
+The edges of the walk upstream: what a DAG or an asset is waiting for.
 
 The edges are assets, ``ExternalTaskSensor`` and ``TriggerDagRunOperator``. An edge that cannot be known ends the walk.
 """
@@ -7,24 +7,19 @@ The edges are assets, ``ExternalTaskSensor`` and ``TriggerDagRunOperator``. An e
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
-from functools import partial
 from typing import NamedTuple
 
 from sla_triggers.facts.graph import Graph
-from sla_triggers.facts.metadata import ACTIVE, ListEvents, ListRuns, RunInfo
+from sla_triggers.facts.metadata import ACTIVE, ListEvents, RunInfo
 from sla_triggers.facts.snapshot import LONG_AGO, NEVER
 from sla_triggers.judge.work import WorkState
-from sla_triggers.loop.coroutines import Steps
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.monitor.read_work import read_work
-from sla_triggers.monitor.walk import Walk
 from sla_triggers.spec.choices import IfSkipped
 from sla_triggers.spec.plan import Rule
-
-_PARENTS_CONSIDERED = 100
 
 
 class Awaited(NamedTuple):
@@ -89,6 +84,13 @@ class Upstream:
             waits.append(Wait([Awaited(trigger.dag_id, (trigger.task_id,)) for trigger in triggers]))
         return sorted(waits, key=lambda wait: not wait.is_needed)
 
+    async def inputs_of(self, dag_id: str) -> list[Wait]:
+        """Return all that can start the DAG's runs, whether it has come or not."""
+        waits = [self.of_asset(asset.name) for asset in await self._catalog.inputs(dag_id)]
+        if triggers := await self._catalog.triggers_of(dag_id):
+            waits.append(Wait([Awaited(trigger.dag_id, (trigger.task_id,)) for trigger in triggers]))
+        return waits
+
     async def waits_within_run(self, graph: Graph, run: RunInfo | None, task_ids: Iterable[str]) -> list[Wait]:
         """Return the other DAGs that these tasks wait for, in this run or else in the next."""
         waits = []
@@ -122,30 +124,3 @@ class Upstream:
 
     async def _has_done(self, run: RunInfo, work: Awaited) -> bool:
         return (await read_work(self._catalog, work.rule, run, fresh=True)).state == WorkState.DONE
-
-    async def has_current_data(self, run: RunInfo, is_current: Callable[[RunInfo], Steps[bool]]) -> bool:
-        """True if this run is current, and so is some line of the runs upstream that led to it."""
-        walk = Walk[bool]()
-
-        async def check(run: RunInfo) -> bool:
-            if not await is_current(run):
-                return False
-            parents = await self._runs_that_started(run)
-            for parent in parents:
-                if parent is None:  # The update came from outside, so nothing shows that it is old.
-                    return True
-                # Assets can form a circle, and the walk then gives None.
-                if await walk.visit(parent.dag_id, partial(check, parent), parent.run_id) is not False:
-                    return True
-            return not parents
-
-        return await walk.run(check(run), run.dag_id)
-
-    async def _runs_that_started(self, run: RunInfo) -> list[RunInfo | None]:
-        parents = await self._catalog.parents(run)
-        if run.run_type in ("manual", "operator_triggered"):
-            # Airflow does not link the two runs, so this takes those that were running at that moment.
-            for trigger in await self._catalog.triggers_of(run.dag_id):
-                runs = await self._catalog.ask_all(ListRuns(trigger.dag_id, _PARENTS_CONSIDERED))
-                parents += [maker for maker in runs if (maker.start or NEVER) <= run.run_after <= (maker.end or NEVER)]
-        return parents

@@ -29,7 +29,6 @@ _RENAMED_IN_DEADLINE = {
     "limit": "task_limit",
     "open_checks": "open_misses",
     "started_at": "run_started_at",
-    "counts_from": "earliest_run",
 }
 _RENAMED_IN_RECORD = {"open_warnings": "problems", "closed_warnings": "closed_problems"}
 #: An audience that no SLA has stands for all of the callbacks.

@@ -43,6 +43,8 @@ class MonitorState:
     rules: dict[str, Rule] = field(default_factory=dict)
     #: When each SLA first covered each of its DAGs or assets. Nothing that was due before then is judged.
     first_seen: dict[tuple[str, Subject], datetime] = field(default_factory=dict)
+    #: The SLAs with ``if_paused="ignore"``, each with a DAG or an asset of which it asks nothing for now.
+    paused: list[tuple[str, Subject]] = field(default_factory=list)
     #: The run id and the time of each closed deadline whose run can still be read again, so that none is judged twice.
     decided: dict[DeadlineKey, tuple[str, datetime]] = field(default_factory=dict)
     #: The last plan that loaded, without its rules, and the names of those rules.

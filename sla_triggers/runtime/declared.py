@@ -9,7 +9,7 @@ from typing import Any
 
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.dags import awaited_assets, is_asset_triggered
-from sla_triggers.adapters.timetables import cron_schedule, next_scheduled_start, tick_moved_by
+from sla_triggers.adapters.timetables import cron_schedule, next_scheduled_start, tick_moved_by, zone_of_dag
 from sla_triggers.facts.snapshot import Run
 from sla_triggers.incidents.recipients import event_for
 from sla_triggers.judge.set_deadline import Due
@@ -18,6 +18,7 @@ from sla_triggers.spec.callbacks import Callback, TriggererCallback, parse_callb
 from sla_triggers.spec.choices import Event
 from sla_triggers.spec.plan import Plan, Recipient
 from sla_triggers.spec.sla import Sla, callbacks_of
+from sla_triggers.text.durations import zone_of
 from sla_triggers.watcher.start import resolve_due
 
 
@@ -34,7 +35,7 @@ class DeclaredWatcher:
         def render(template: str) -> Any:
             return self.task.render_template(template, context, self.task.dag.get_template_env())
 
-        return resolve_due(self._slas[name], self.task.dag.timezone, render, context)
+        return resolve_due(self._slas[name], zone_of(zone_of_dag(self.watched_dag)), render, context)
 
     def with_schedule(self, run: Run) -> Run:
         """Add what a time of day needs to know of the schedule."""

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from sla_triggers.facts import metadata
 from sla_triggers.facts.graph import Graph
-from sla_triggers.facts.metadata import AssetEvent, AssetInfo, DagInfo, Listing, Query, RunInfo, Tick
+from sla_triggers.facts.metadata import AssetEvent, AssetInfo, Condition, DagInfo, Listing, Query, RunInfo, Tick
 from sla_triggers.facts.snapshot import FAILED, LONG_AGO, NEVER, NO_RUN, Instance, Snapshot, by_task
 from sla_triggers.incidents.silence import Silence
 from sla_triggers.simulation.timeline import Span
@@ -40,7 +40,8 @@ class SimulatedRun(NamedTuple):
 
 def still_running(run: RunInfo) -> RunInfo:
     # `_replace` is slower, and a backtest calls this for every running run at every look.
-    return RunInfo(run.dag_id, run.run_id, run.run_type, "running", run.run_after, run.start, is_cleared=run.is_cleared)
+    dag_id, run_id, run_type, _, run_after, start, _, is_cleared, logical_date = run
+    return RunInfo(dag_id, run_id, run_type, "running", run_after, start, None, is_cleared, logical_date)
 
 
 class Stoppage(NamedTuple):
@@ -68,6 +69,12 @@ class SimulatedDag:
     ticks_after: Callable[[datetime], Iterator[Tick] | None] = lambda _: None
     runs: list[SimulatedRun] = field(default_factory=list)
     stoppages: list[Stoppage] = field(default_factory=list)
+    condition: Condition | None = None
+    is_partitioned: bool = False
+
+    def schedule(self, after: datetime, count: int) -> metadata.Schedule:
+        schedule = metadata.Schedule.of(self.graph.timezone, self.ticks_after(after), count, is_fixed=False)
+        return schedule._replace(condition=self.condition, is_partitioned=self.is_partitioned)
 
     def runs_at(self, now: datetime) -> dict[str, SimulatedRun]:
         return {run.info.run_id: run for run in self.runs if (run.info.start or NEVER) <= now}
@@ -96,6 +103,8 @@ class SimulatedAirflow:
     #: Pairs of the moment at which a silence is made, and that silence.
     silences: list[tuple[datetime, Silence]] = field(default_factory=list)
     lost_rights: list[LostRights] = field(default_factory=list)
+    #: By DAG id and run id, the updates that a run consumed. Any other run consumed those since the run before it.
+    consumed: dict[tuple[str, str], list[AssetEvent]] = field(default_factory=dict)
 
     def changes(self) -> list[datetime]:
         runs = [run for dag in self.dags.values() for run in dag.runs]
@@ -154,7 +163,9 @@ class SimulatedAirflow:
         asset_ids = {asset.asset_id for asset in assets}
         events = [event for event in self.events if event.asset_id in asset_ids and event.dag_id not in dag_ids]
         inputs = {dag_id: input_ids for dag_id, input_ids in self.inputs.items() if dag_id not in dag_ids}
-        return SimulatedAirflow(self.now, dags, assets, inputs, events)
+        readable = set(events)
+        consumed = {key: [event for event in given if event in readable] for key, given in self.consumed.items()}
+        return SimulatedAirflow(self.now, dags, assets, inputs, events, consumed=consumed)
 
     def _answer_with_full_rights(self, query: Query[Any]) -> Any:
         match query:
@@ -165,9 +176,7 @@ class SimulatedAirflow:
             case metadata.GetGraph(dag_id):
                 return self.dags[dag_id].graph if dag_id in self.dags else None
             case metadata.GetSchedule(dag_id, after, count):
-                if dag := self.dags.get(dag_id):
-                    return metadata.Schedule.of(dag.graph.timezone, dag.ticks_after(after), count, is_fixed=False)
-                return metadata.Schedule()
+                return self.dags[dag_id].schedule(after, count) if dag_id in self.dags else metadata.Schedule()
             case metadata.GetRun(dag_id, run_id):
                 return self._run(dag_id, run_id)
             case metadata.GetScheduledRun(dag_id, tick):
@@ -208,9 +217,9 @@ class SimulatedAirflow:
             case metadata.ListInputs():
                 return list(self._with_last_updates(self._inputs(query)))
             case metadata.ListEvents():
-                return [event._replace(run=self._run(event.dag_id, event.run_id)) for event in self._events(query)]
-            case metadata.ListParents(dag_id, run_id):
-                return [self._run(event.dag_id, event.run_id) for event in self._events_that_started(dag_id, run_id)]
+                return self._with_runs(self._events(query))
+            case metadata.ListConsumedEvents(dag_id, run_id):
+                return self._with_runs(sorted(self._consumed_events(dag_id, run_id), key=event_time))
             case metadata.ListTriggers():
                 return [
                     metadata.Trigger(dag_id, task_id, link.dag_id)
@@ -235,10 +244,17 @@ class SimulatedAirflow:
         events = self._events_by_asset().get(query.asset_id, [])
         first = bisect.bisect_left(events, query.since, key=event_time) if query.since else 0
         events = events[first : bisect.bisect_right(events, self.now, key=event_time)]
+        if query.only_first:
+            return events[:1]
         return events[::-1][: query.latest] if query.latest else events
 
-    def _events_that_started(self, dag_id: str, run_id: str) -> list[AssetEvent]:
-        starts = {run.run_id: run.start or NEVER for run in self._runs(dag_id)}
+    def _with_runs(self, events: Iterable[AssetEvent]) -> list[AssetEvent]:
+        return [event._replace(run=self._run(event.dag_id, event.run_id)) for event in events]
+
+    def _consumed_events(self, dag_id: str, run_id: str) -> list[AssetEvent]:
+        if (dag_id, run_id) in self.consumed:
+            return self.consumed[dag_id, run_id]
+        starts = {run.run_id: run.run_after for run in self._runs(dag_id) if run.run_type in metadata.STARTED_BY_ASSETS}
         if run_id not in starts:
             return []
         since = max((start for start in starts.values() if start < starts[run_id]), default=LONG_AGO)

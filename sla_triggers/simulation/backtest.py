@@ -13,11 +13,14 @@ from sla_triggers.facts.snapshot import Run
 from sla_triggers.judge.alert import SlaAlert
 from sla_triggers.judge.result import Result
 from sla_triggers.loop.requests import Deliver, Operation, StartReason
+from sla_triggers.monitor.schedules import tick_range_for
 from sla_triggers.record.record import Record
 from sla_triggers.runtime.declared import DeclaredWatcher
 from sla_triggers.simulation.past_airflow import PastAirflow, Reader, Tracker
 from sla_triggers.simulation.play import NOBODY, Player
 from sla_triggers.spec.choices import Event
+from sla_triggers.spec.plan import Rule
+from sla_triggers.spec.time_of_day import deadline_after
 
 #: The bounds of the time between two looks.
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL = timedelta(seconds=10), timedelta(minutes=30)
@@ -45,7 +48,9 @@ class Backtest(Player):
         look_back = _READ_BEFORE + max(limits, default=timedelta(0))
         if any(rule.learned for rule in rules):
             look_back = _LEARNED_FROM
-        self.past.load(since - look_back, track, with_assets=any(rule.assets for rule in rules))
+        first_ticks = [_first_tick_needed(rule, since) - _READ_BEFORE for rule in rules if rule.time_of_day]
+        with_assets = any(rule.assets or rule.follows_asset_schedules for rule in rules)
+        self.past.load(min([since - look_back, *first_ticks]), track, with_assets=with_assets)
         super().__init__(declared, self.past, {}, deliver=False)
         self.messages: list[Sent] = []
         self.outcomes: dict[str, Counter[str]] = defaultdict(Counter)
@@ -84,3 +89,10 @@ class Backtest(Player):
         if request.recipient != NOBODY or request.alert.event == Event.MISS:
             self.messages.append(Sent(request.alert, request.recipient.label))
         return None
+
+
+def _first_tick_needed(rule: Rule, since: datetime) -> datetime:
+    """The first deadline can need data from a month before it, or from before some days off."""
+    assert rule.time_of_day is not None
+    first_tick, _ = tick_range_for(rule.time_of_day, deadline_after(rule.time_of_day, since))
+    return min(first_tick, since - (rule.lookback or timedelta(0)))

@@ -14,16 +14,16 @@ from typing import Any
 
 from sla_triggers.adapters.classes import DAG
 from sla_triggers.adapters.dags import assets_in, awaited_assets, graph_of
-from sla_triggers.adapters.timetables import ticks_after
+from sla_triggers.adapters.timetables import condition_of, is_partitioned, partition_date, ticks_after
 from sla_triggers.facts.graph import Graph, Target
-from sla_triggers.facts.metadata import AssetEvent, AssetInfo, DagInfo, RunInfo
+from sla_triggers.facts.metadata import AssetEvent, AssetInfo, DagInfo, RunInfo, Tick
 from sla_triggers.facts.snapshot import NEVER
 from sla_triggers.simulation.airflow import SimulatedAirflow, SimulatedDag, SimulatedRun, Stoppage, run_from_spans
 from sla_triggers.simulation.timeline import Span, parse_moment, parse_timeline
 from sla_triggers.spec.choices import CauseKind
 from sla_triggers.spec.sla import Sla
 from sla_triggers.text.durations import utc
-from sla_triggers.text.errors import from_keywords, refusal
+from sla_triggers.text.errors import as_list, from_keywords, refusal
 
 _STOPPAGES = (CauseKind.PAUSED, CauseKind.IMPORT_ERROR)
 _ONLY_TASK = "run"
@@ -36,6 +36,7 @@ def parse_monitor_timeline(timeline: Mapping[Any, Any], dags: Sequence[Any], sta
     declared = {dag.dag_id: dag for dag in (*dags, *timeline) if isinstance(dag, DAG)}
     airflow = SimulatedAirflow(start, {dag_id: _simulated_dag(dag, start) for dag_id, dag in declared.items()})
     updates: dict[str, list[datetime]] = {}
+    entries_of_runs: dict[RunInfo, _Entry] = {}
     for key, entries in timeline.items():
         target = Target(key.dag_id) if isinstance(key, DAG) else Sla(watch=key).watch[0]
         name = target.node_id
@@ -48,8 +49,10 @@ def parse_monitor_timeline(timeline: Mapping[Any, Any], dags: Sequence[Any], sta
         graph = Graph(name, {_ONLY_TASK: frozenset()}, {_ONLY_TASK: frozenset()})
         dag = airflow.dags.setdefault(name, SimulatedDag(DagInfo(name), graph))
         for entry in entries:
-            _add_entry(argument, entry, dag, declared.get(name), start)
+            entries_of_runs |= _add_entry(argument, entry, dag, declared.get(name), start)
     _add_assets(airflow, declared.values(), updates, assets_in(list(timeline)))
+    for run, entry in entries_of_runs.items():
+        _add_consumed_events(airflow, run, entry, start)
     for dag in airflow.dags.values():
         _sort_and_mark_reruns(dag.runs)
     return airflow
@@ -71,20 +74,32 @@ def _simulated_dag(dag: Any, start: datetime) -> SimulatedDag:
     is_interval = "Delta" in type(getattr(dag.timetable, "timetable", dag.timetable)).__name__
     first_tick = utc(dag.start_date or start) if is_interval else None
     info = DagInfo(dag.dag_id, frozenset(dag.tags or ()), owner=graph.owner, max_active_runs=dag.max_active_runs)
-    return SimulatedDag(info, graph, partial(ticks_after, dag, last=first_tick, planned=None))
+    ticks = partial(ticks_after, dag, last=first_tick, planned=None)
+    return SimulatedDag(info, graph, ticks, condition=condition_of(dag), is_partitioned=is_partitioned(dag))
 
 
 class _Entry:
     """A run, or a time in which the DAG is stopped. Its arguments are the keys of the dict that users give."""
 
     def __init__(
-        self, start: Any, end: Any = None, state: str = "success", due: Any = None, type: str = "", tasks: Any = None
+        self,
+        start: Any,
+        end: Any = None,
+        state: str = "success",
+        due: Any = None,
+        type: str = "",
+        tasks: Any = None,
+        logical_date: Any = None,
+        partition_key: str | None = None,
+        consumed: Any = None,
     ) -> None:
         self.start, self.end, self.due, self.tasks = start, end, due, tasks
+        self.logical_date, self.partition_key, self.consumed = logical_date, partition_key, consumed
         self.state, self.type = (re.sub(r"[\s-]+", "_", text.strip().lower()) for text in (state, type))
 
 
-def _add_entry(argument: str, given: Any, dag: SimulatedDag, declared: Any, origin: datetime) -> None:
+def _add_entry(argument: str, given: Any, dag: SimulatedDag, declared: Any, origin: datetime) -> dict[RunInfo, _Entry]:
+    """Add a run or a stoppage to the DAG. Return the run with its entry."""
     is_span = isinstance(given, (list, tuple)) and len(given) in (2, 3)
     if not is_span and not isinstance(given, Mapping):
         raise refusal(argument, given, "is not a run", "Give (start, end), (start, end, state) or a dict")
@@ -94,14 +109,17 @@ def _add_entry(argument: str, given: Any, dag: SimulatedDag, declared: Any, orig
         raise refusal(argument, given, "does not start before it ends", "Count both times from the simulation's start")
     if entry.state in _STOPPAGES:
         dag.stoppages.append(Stoppage(CauseKind(entry.state), start, end))
-        return
+        return {}
     if entry.state not in ("success", "failed"):
         raise refusal(argument, given, "has no known state", "Use success, failed, paused or import_error")
-    tick = _last_tick(dag, due or start) if entry.type in ("", "scheduled") else None
-    unscheduled_type = "asset_triggered" if declared and awaited_assets(declared) else "manual"
+    logical_date = parse_moment(argument, entry.logical_date, origin) or _date_of_partition(argument, entry, declared)
+    may_be_scheduled = entry.type == "scheduled" or not (entry.type or logical_date or entry.consumed)
+    tick = _last_tick(dag, due or start) if may_be_scheduled else None
+    unscheduled_type = "asset_triggered" if dag.condition and entry.logical_date is None else "manual"
     run_type = entry.type or ("scheduled" if tick else unscheduled_type)
     run_id = f"{run_type}__{start.isoformat()}"
     info = RunInfo(dag.info.dag_id, run_id, run_type, entry.state, tick or due or start, start, end)
+    info = info._replace(logical_date=None if tick else logical_date)
     if entry.tasks is None:
         spans = [
             Span(task_id, -1, start, end, "upstream_failed" if parents and info.state == "failed" else info.state)
@@ -112,6 +130,55 @@ def _add_entry(argument: str, given: Any, dag: SimulatedDag, declared: Any, orig
         raise refusal(argument, given, "has tasks, and its DAG is not known", "Pass the DAG in dags=")
     else:
         dag.runs.append(run_from_spans(info, parse_timeline(entry.tasks, declared, start), dag.graph))
+    return {info: entry}
+
+
+def _date_of_partition(argument: str, entry: _Entry, declared: Any) -> datetime | None:
+    if entry.partition_key is None:
+        return None
+    fix = "Pass a partitioned DAG in dags=, on Airflow 3.3 or later, and write the key as its timetable does"
+    try:
+        date = declared and partition_date(declared, entry.partition_key)
+    except Exception as error:
+        raise refusal(argument, entry.partition_key, f"is not a partition key of this DAG ({error})", fix) from None
+    if not isinstance(date, datetime):
+        raise refusal(argument, entry.partition_key, "is not a partition key that has a date", fix)
+    return date
+
+
+def _add_consumed_events(airflow: SimulatedAirflow, run: RunInfo, entry: _Entry, origin: datetime) -> None:
+    """A run consumed the updates that its entry names, or else those of its partition."""
+    if entry.consumed is None and entry.partition_key is None:
+        return
+    inputs = airflow.inputs.get(run.dag_id, ())
+    events = [event for event in airflow.events if event.asset_id in inputs and event.at <= (run.start or NEVER)]
+    if entry.consumed is None:
+        airflow.consumed[run.key] = [
+            event for event in events if _partition_fed_by(airflow, run, event) == run.logical_date
+        ]
+        return
+    argument = f"timeline[{run.dag_id!r}]"
+    moments = {parse_moment(argument, time, origin) for time in as_list(entry.consumed)}
+    if not moments <= {event.at for event in events}:
+        fix = "Give the times at which the DAG's assets were updated before this run"
+        raise refusal(argument, entry.consumed, "is not among the updates that the run could consume", fix)
+    airflow.consumed[run.key] = [event for event in events if event.at in moments]
+
+
+def _partition_fed_by(airflow: SimulatedAirflow, consumer: RunInfo, event: AssetEvent) -> datetime | None:
+    """Return the date of the consumer's partition that an update is for."""
+    producer = airflow.dags.get(event.dag_id or "")
+    if producer is None:
+        return None
+    run = producer.runs_at(NEVER)[str(event.run_id)].info
+    date = run.logical_date or run.run_after
+    if run.run_type == "scheduled":
+        date = (
+            next(producer.ticks_after(run.run_after - timedelta(seconds=1)) or iter([Tick(date)])).logical_date or date
+        )
+    condition = airflow.dags[consumer.dag_id].condition
+    rollup = condition and next((part.rollup for part in (condition, *condition.parts) if part.rollup), None)
+    return rollup.period_start(date) if rollup else date
 
 
 def _last_tick(dag: SimulatedDag, moment: datetime) -> datetime | None:

@@ -96,7 +96,7 @@ class PastAirflow(SimulatedAirflow):
 
     def answer(self, query: Query[Any]) -> Any:
         """Pass on to the real reader the queries whose answers do not depend on ``now``."""
-        if isinstance(query, (metadata.ListTriggers, metadata.ListParents, metadata.GetGraph)):
+        if isinstance(query, (metadata.ListTriggers, metadata.ListConsumedEvents, metadata.GetGraph)):
             return self._read_once(query)
         if isinstance(query, metadata.GetSchedule):
             # A thousand hourly DAGs have the same ticks, which are then read once.
@@ -164,7 +164,7 @@ class PastAirflow(SimulatedAirflow):
         return [span.at(self.now) for span in self._spans_by_run[dag_id, run_id]]
 
     def _inputs(self, query: metadata.ListInputs) -> list[AssetInfo]:
-        return list(self._read_once(query).items)
+        return list(self._read_once(query.at(0)).items)
 
     def _events_by_asset(self) -> dict[int | None, list[AssetEvent]]:
         return self._event_index
@@ -177,5 +177,4 @@ def _span(instance: Instance, run_end: datetime | None) -> Span:
 
 def _with_shared_strings(run: RunInfo, dag_id: str) -> RunInfo:
     """There can be a million runs, and each would have its own copy of the same few words."""
-    run_type, state = sys.intern(run.run_type), sys.intern(run.state)
-    return RunInfo(dag_id, run.run_id, run_type, state, run.run_after, run.start, run.end, run.is_cleared)
+    return run._replace(dag_id=dag_id, run_type=sys.intern(run.run_type), state=sys.intern(run.state))

@@ -80,6 +80,11 @@ class IfSkipped(Choice):
     IGNORE = "ignore"
 
 
+class IfPaused(Choice):
+    MISS = "miss"
+    IGNORE = "ignore"
+
+
 class Event(Choice):
     WARNING = "warning"
     MISS = "miss"

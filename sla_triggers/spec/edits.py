@@ -35,4 +35,4 @@ def successor_of(former: FormerSla, plan: Plan, is_candidate: Callable[[Rule], o
 
 
 def timing_of(rule: Rule) -> tuple[object, ...]:
-    return rule.within, rule.learned, rule.time_of_day, rule.during, rule.warn_before
+    return rule.within, rule.learned, rule.time_of_day, rule.during, rule.warn_before, rule.lookback, rule.every_run

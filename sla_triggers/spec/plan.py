@@ -10,7 +10,7 @@ from typing import Any
 
 from sla_triggers.facts.graph import Edges, reachable
 from sla_triggers.spec.business_hours import BusinessHours
-from sla_triggers.spec.choices import Event, FinalState, IfFailed, IfSkipped, Place, Since, Until
+from sla_triggers.spec.choices import Event, FinalState, IfFailed, IfPaused, IfSkipped, Place, Since, Until
 from sla_triggers.spec.days_off import DaysOff
 from sla_triggers.spec.labels import Labels
 from sla_triggers.spec.learned import Learned
@@ -78,6 +78,14 @@ class Rule:
     assets: tuple[str, ...] = ()
     time_of_day: TimeOfDay | None = None
     during: BusinessHours | None = None
+    if_paused: IfPaused = IfPaused.MISS
+    lookback: timedelta | None = None
+    every_run: bool = False
+
+    @property
+    def follows_asset_schedules(self) -> bool:
+        """True if the SLA counts from the update that schedules a DAG's run, even if that run is never made."""
+        return bool(self.dags) and self.since == Since.SCHEDULED_START and self.time_of_day is None
 
     @property
     def spans_runs(self) -> bool:
@@ -153,6 +161,8 @@ class Plan:
     loop_gates: Mapping[str, str] = field(default_factory=dict)
     timezone: ZoneKey = "UTC"
     is_monitor: bool = False
+    #: True if the monitor was given its zone. If not, an asset's time of day is in the zone of its schedules.
+    has_given_timezone: bool = False
     conn_id: str = DEFAULT_CONN_ID
     heartbeat: tuple[Recipient, ...] = ()
     #: The watched sensors in reschedule mode. Airflow 3 overwrites their start at each poke.

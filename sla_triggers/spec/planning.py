@@ -11,7 +11,7 @@ from typing import Any
 
 from sla_triggers.facts.graph import Graph, WatchedTasks, reachable
 from sla_triggers.spec.callbacks import TriggererCallback
-from sla_triggers.spec.choices import Event, IfFailed, IfSkipped, Since, Until
+from sla_triggers.spec.choices import Event, IfFailed, IfPaused, IfSkipped, Since, Until
 from sla_triggers.spec.labels import with_owner
 from sla_triggers.spec.learned import Learned
 from sla_triggers.spec.limits import MAX_ASSETS, MAX_DAGS, MAX_LEARNED_TASKS, check_instance_count
@@ -108,6 +108,9 @@ def check_monitored(sla: Sla) -> None:
     problem = "has no meaning for data, which has either been updated or not"
     if (assets or sla.since == Since.LAST_UPDATE) and sla.if_failed == IfFailed.IGNORE:
         raise refusal("if_failed", sla.if_failed, problem, "Drop if_failed")
+    if sla.since == Since.LAST_UPDATE and sla.if_failed == IfFailed.MISS:
+        fix = 'Drop if_failed. To hear of a failure at once, add an Sla with dag= and since="run_start"'
+        raise refusal("if_failed", sla.if_failed, "has no meaning for an age, which a later update can still keep", fix)
     if assets and sla.if_skipped != IfSkipped.MET:
         raise refusal("if_skipped", sla.if_skipped, problem, "Drop if_skipped")
     for argument, count, most in (("dag", len(sla.dag or ()), MAX_DAGS), ("watch", len(assets), MAX_ASSETS)):
@@ -148,4 +151,7 @@ def _monitor_rule_for(sla: Sla, channels: dict[Hashable, int], now: datetime) ->
         assets=tuple(assets_of(sla)),
         time_of_day=calendar if sla.deadline else None,
         during=None if sla.deadline else calendar,
+        if_paused=IfPaused(sla.if_paused or IfPaused.MISS),
+        lookback=sla.lookback if isinstance(sla.lookback, timedelta) else None,
+        every_run=bool(sla.every_run),
     )

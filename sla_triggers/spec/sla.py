@@ -13,7 +13,7 @@ from typing import Any, TypeAlias, TypeVar
 from sla_triggers.facts.graph import Target
 from sla_triggers.spec.business_hours import BusinessHours, parse_business_hours
 from sla_triggers.spec.callbacks import Callback, Callbacks, accepts, callback_name, is_async, parse_callbacks
-from sla_triggers.spec.choices import Event, IfFailed, IfSkipped, Since, Until, parse_flag, parse_share
+from sla_triggers.spec.choices import Event, IfFailed, IfPaused, IfSkipped, Since, Until, parse_flag, parse_share
 from sla_triggers.spec.days_off import parse_days_off
 from sla_triggers.spec.labels import parse_labels
 from sla_triggers.spec.learned import Learned
@@ -27,6 +27,7 @@ T = TypeVar("T")
 
 MAX_NAME_LENGTH = 250
 _DEFAULT_PROBABILITY = 0.9
+_DEFAULT_IF_FAILED = {Since.TASK_START: IfFailed.IGNORE, Since.LAST_UPDATE: IfFailed.WAIT}
 TAG_PREFIX = "tag:"
 # Assets are recognised by the name of their class, which differs between Airflow's versions.
 _ASSET_CLASSES = frozenset({"Asset", "Dataset", "AssetRef"})
@@ -65,6 +66,9 @@ class Sla:
     :param until: ``"finished"`` (default) or ``"started"``.
     :param if_failed: ``"miss"`` at once, ``"wait"`` for a repair until the deadline, or ``"ignore"``.
     :param if_skipped: ``"met"`` (default), ``"miss"`` or ``"ignore"``, when all of the watched work was skipped.
+    :param if_paused: Only in a monitor: ``"miss"`` (default), or ``"ignore"`` to owe nothing while the DAG is paused.
+    :param lookback: Only in a monitor: the data must be from at most this long before the time of day.
+    :param every_run: Only in a monitor: each scheduled run that leads to the time of day is needed, not just the last.
     :param days_off: Day names, dates or a code such as ``"GB-ENG"``. Nothing is owed of a run on such a day.
     :param in_backfills: A limit from the run's or a task's own start also holds in backfills.
     :param warn_before: How long before the deadline to call ``on_sla_warning_callback``.
@@ -89,6 +93,9 @@ class Sla:
     until: str | None = None
     if_failed: str | None = None
     if_skipped: str | None = None
+    if_paused: str | None = None
+    lookback: Duration | None = None
+    every_run: bool | None = None
     days_off: Any = None
     in_backfills: bool | None = None
     warn_before: Duration | None = None
@@ -242,6 +249,9 @@ _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "until": Until.parse,
     "if_failed": IfFailed.parse,
     "if_skipped": IfSkipped.parse,
+    "if_paused": IfPaused.parse,
+    "lookback": parse_duration,
+    "every_run": parse_flag,
     "warn_before": parse_duration,
     "predict": _parse_predict,
     "remind_every": _parse_remind_every,
@@ -265,6 +275,11 @@ def refuse_what_needs_a_monitor(sla: Sla) -> None:
         raise refusal("watch", assets_of(sla), "holds assets, which a watcher inside a run cannot see", fix)
     if sla.since == Since.LAST_UPDATE:
         raise refusal("since", sla.since, "spans runs", fix)
+    if sla.lookback or sla.every_run:
+        argument = "lookback" if sla.lookback else "every_run"
+        raise refusal(argument, getattr(sla, argument), "spans runs, and a watcher judges each run by itself", fix)
+    if sla.if_paused:
+        raise refusal("if_paused", sla.if_paused, "cannot be followed by a watcher, which does not see a pause", fix)
 
 
 def callbacks_of(sla: Sla, event: Event) -> dict[str, Callback]:
@@ -301,7 +316,7 @@ def _with_defaults(entry: object, defaults: Sla) -> Sla:
     values["until"] = values["until"] or Until.FINISHED
     values["if_skipped"] = values["if_skipped"] or IfSkipped.MET
     if values["if_failed"] is None:
-        values["if_failed"] = IfFailed.IGNORE if values["since"] == Since.TASK_START else IfFailed.MISS
+        values["if_failed"] = _DEFAULT_IF_FAILED.get(values["since"], IfFailed.MISS)
     sla = Sla(**values)
     _refuse_contradictions(sla)
     return sla
@@ -320,6 +335,10 @@ def _refuse_contradictions(sla: Sla) -> None:
     if sla.days_off and (assets_of(sla) or sla.since == Since.LAST_UPDATE):
         fix = "Give the days with during=BusinessHours(...), or with TimeOfDay(business_days=..., holidays=...)"
         raise ValueError(f"days_off is about runs, and this SLA is about data. {fix}.")
+    if sla.deadline is None and (sla.lookback or sla.every_run):
+        argument = "lookback" if sla.lookback else "every_run"
+        fix = f'Drop {argument}, or give a time of day such as deadline="09:00" in place of the duration'
+        raise refusal(argument, getattr(sla, argument), "says which data a time of day needs", fix)
     if sla.watch is None and (timed_by_task or sla.until == Until.STARTED):
         argument = "since" if timed_by_task else "until"
         raise refusal(argument, getattr(sla, argument), "is about particular tasks", "Name them with watch=")

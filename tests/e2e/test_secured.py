@@ -56,4 +56,4 @@ def test_each_teams_monitor_reads_over_https_and_keeps_its_state():
             assert (first["asset"], first["incident_id"]) == (f"{team}_data", reminder["incident_id"])
             assert len(airflow.heard(name=team, reminder=0, event="miss")) == 1
         assert airflow.sql("SELECT team_name FROM variable WHERE key LIKE 'sla_triggers.monitor.%'") == [(None,)] * 2
-        assert "/airflow/sla-triggers/reader/v1" in airflow.log_of("secure")
+        assert "/airflow/sla-triggers/reader/v2" in airflow.log_of("secure")

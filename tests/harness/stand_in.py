@@ -67,7 +67,7 @@ class _Handler(BaseHTTPRequestHandler):
         authorization = self.headers.get("Authorization", "")
         if server.status:
             self._answer({}, server.status)
-        elif self.path.endswith("/reader/v1") and authorization == f"Bearer {server.token}":
+        elif self.path.endswith("/reader/v2") and authorization == f"Bearer {server.token}":
             self._answer(server.replies.pop(0) if server.replies else {"answers": [True]})
         elif self.path.startswith("/webtoken/") and "Credential=static-key/" in authorization:
             self._answer({"WebServerHostname": server.host, "WebToken": "web-token"})

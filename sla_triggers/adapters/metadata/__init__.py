@@ -33,7 +33,7 @@ _ANSWERS: dict[type, Callable[[Scope, Sequence[Any]], list[Any]]] = {
     metadata.ListRunsSince: runs.list_runs_since,
     metadata.ListTasks: runs.list_tasks,
     metadata.ListInputs: assets.list_inputs,
-    metadata.ListParents: assets.list_parents,
+    metadata.ListConsumedEvents: assets.list_consumed_events,
     metadata.ListDags: _one_by_one(dags.list_dags),
     metadata.GetGraph: _one_by_one(dags.get_graph),
     metadata.GetSchedule: _one_by_one(dags.get_schedule),

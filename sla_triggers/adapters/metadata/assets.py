@@ -17,7 +17,7 @@ from sla_triggers.adapters.metadata.scope import Scope, grouped, is_among_newest
 from sla_triggers.adapters.tables import utc_or_none
 from sla_triggers.adapters.version import AIRFLOW_3
 from sla_triggers.facts import metadata
-from sla_triggers.facts.metadata import AssetEvent, AssetInfo, Page, RunInfo
+from sla_triggers.facts.metadata import AssetEvent, AssetInfo, Page
 from sla_triggers.text.durations import utc
 
 _ASSET = "asset" if AIRFLOW_3 else "dataset"
@@ -92,8 +92,19 @@ def _read_assets(scope: Scope, ids: Collection[int]) -> list[AssetInfo]:
     name = asset.name if AIRFLOW_3 else asset.uri.label("name")
     query = select(asset.id, name, asset.uri, last_update.scalar_subquery(), is_active).order_by(asset.id)
     producers = _producers(scope, ids)
+    alias, aliased = _columns("asset_alias"), _columns("asset_alias_asset")
+    of_these_assets = aliased.alias_id == alias.id, aliased[_ASSET_ID].in_(ids)
+    aliases = grouped(select(aliased[_ASSET_ID], alias.name).where(*of_these_assets).order_by(alias.name))
     return [
-        AssetInfo(asset_id, name, uri, producers.get(asset_id, ()), utc_or_none(updated_at), bool(is_active))
+        AssetInfo(
+            asset_id,
+            name,
+            uri,
+            producers=producers.get(asset_id, ()),
+            last_update=utc_or_none(updated_at),
+            is_active=bool(is_active),
+            aliases=tuple(alias_name for (alias_name,) in aliases[asset_id]),
+        )
         for asset_id, name, uri, updated_at, is_active in rows(query.where(asset.id.in_(ids), _is_readable(scope)))
     ]
 
@@ -147,7 +158,7 @@ def list_events(scope: Scope, query: metadata.ListEvents) -> Page[AssetEvent]:
     elif query.since:
         events = events.where(is_among_newest(event.id, event.timestamp, query.since, _NEWEST_EVENTS))
     events = events.order_by(event.timestamp.desc() if query.latest else event.timestamp, event.id)
-    page: Page[Any] = page_of(events, query.offset, query.latest, tuple)
+    page: Page[Any] = page_of(events, query.offset, 1 if query.only_first else query.latest, tuple)
     runs = runs_by_key(scope, {(dag_id, run_id) for _, _, dag_id, run_id in page.items})
     return page.with_items(
         AssetEvent(asset_id, utc(timestamp), dag_id, run_id, runs.get((dag_id, run_id)))
@@ -159,23 +170,26 @@ def _is_from_readable_source(scope: Scope, event: Any) -> Any:
     return scope.dag_filter(event.source_dag_id) | event.source_dag_id.is_(None)
 
 
-def list_parents(scope: Scope, queries: Sequence[metadata.ListParents]) -> list[Page[RunInfo | None]]:
+def list_consumed_events(scope: Scope, queries: Sequence[metadata.ListConsumedEvents]) -> list[Page[AssetEvent]]:
     event, consumed = _columns("asset_event"), _columns("dagrun_asset_event")
     keys = [(query.dag_id, query.run_id) for query in queries if scope.allows(query.dag_id)]
-    sources = select(RUN.dag_id, RUN.run_id, event.source_dag_id, event.source_run_id).distinct()
-    sources = sources.where(tuple_(RUN.dag_id, RUN.run_id).in_(keys))
-    links = rows(sources.where(consumed.dag_run_id == RUN.id, consumed.event_id == event.id))
+    events = select(RUN.dag_id, RUN.run_id, event[_ASSET_ID], event.timestamp, event.source_dag_id, event.source_run_id)
+    events = events.where(tuple_(RUN.dag_id, RUN.run_id).in_(keys))
+    events = events.where(_is_from_readable_source(scope, event), scope.asset_filter(event[_ASSET_ID]))
+    links = rows(events.where(consumed.dag_run_id == RUN.id, consumed.event_id == event.id))
     # Airflow does not link a run to the updates of an `Asset.ref`, so those are found by their time.
     for column in _REFERENCES:
         asset, reference = _columns("asset"), _columns(f"dag_schedule_asset_{column}_reference")
         earlier = DagRun.__table__.alias().c
-        is_earlier = earlier.dag_id == RUN.dag_id, earlier.run_after < RUN.run_after
+        is_earlier = earlier.dag_id == RUN.dag_id, earlier.run_type == RUN.run_type, earlier.run_after < RUN.run_after
         previous = select(func.max(earlier.run_after)).where(*is_earlier)
         referred = reference.dag_id == RUN.dag_id, reference[column] == asset[column], event.asset_id == asset.id
         since = func.coalesce(previous.scalar_subquery(), reference.created_at)
-        links += rows(sources.where(*referred, event.timestamp > since, event.timestamp <= RUN.run_after))
+        links += rows(events.where(*referred, event.timestamp > since, event.timestamp <= RUN.run_after))
     runs = runs_by_key(scope, {(row.source_dag_id, row.source_run_id) for row in links})
-    parents = defaultdict(list)
-    for dag_id, run_id, source_dag_id, source_run_id in sorted(set(map(tuple, links)), key=str):
-        parents[dag_id, run_id].append(runs.get((source_dag_id, source_run_id)))
-    return [Page.of(parents[query.dag_id, query.run_id], query.offset) for query in queries]
+    by_run: dict[tuple[str, str], dict[AssetEvent, None]] = defaultdict(dict)
+    for dag_id, run_id, asset_id, timestamp, *source in sorted(links, key=lambda row: row.timestamp):
+        source_dag_id, source_run_id = source
+        run = runs.get((source_dag_id, source_run_id))
+        by_run[dag_id, run_id][AssetEvent(asset_id, utc(timestamp), source_dag_id, source_run_id, run)] = None
+    return [Page.of(list(by_run[query.dag_id, query.run_id]), query.offset) for query in queries]

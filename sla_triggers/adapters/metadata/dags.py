@@ -22,13 +22,13 @@ from sla_triggers.adapters.dags import graph_of
 from sla_triggers.adapters.metadata.runs import last_scheduled_start
 from sla_triggers.adapters.metadata.scope import Scope, grouped, rows, scalars
 from sla_triggers.adapters.tables import last_rendered, utc_or_none
-from sla_triggers.adapters.timetables import cron_schedule, ticks_after
+from sla_triggers.adapters.timetables import condition_of, cron_schedule, is_partitioned, ticks_after, zone_of_dag
 from sla_triggers.adapters.version import AIRFLOW_3
 from sla_triggers.facts import metadata
 from sla_triggers.facts.graph import Graph
 from sla_triggers.facts.metadata import DagInfo, Page, Schedule, Trigger
 from sla_triggers.spec.labels import owner_of
-from sla_triggers.text.durations import ANY_TIME, is_template, zone_key
+from sla_triggers.text.durations import is_template
 from sla_triggers.text.ids import stable_id
 
 _DAG = DagModel.__table__.c
@@ -86,14 +86,14 @@ def get_schedule(scope: Scope, query: metadata.GetSchedule) -> Schedule:
         return Schedule()
     if (dag := _deserialised_dag(query.dag_id)) is None:
         return Schedule(ticks=None)
-    cron = cron_schedule(dag)
-    is_cron = cron is not None
+    is_cron = cron_schedule(dag) is not None
     # The start date affects the ticks only while a data interval, which can be a year long, could begin before it.
     start = dag.start_date if dag.start_date and dag.start_date > query.after - timedelta(days=367) else None
-    shared_as = stable_id(str((type(dag.timetable).__name__, cron, start, dag.end_date))) if is_cron else ""
+    shared_as = stable_id(str((type(dag.timetable), dag.timetable.serialize(), start, dag.end_date))) if is_cron else ""
     ticks = ticks_after(dag, query.after, None if is_cron else last_scheduled_start(query.dag_id), info.next_run_after)
-    zone = zone_key(dag.timezone, ANY_TIME)
-    return Schedule.of(zone, ticks, query.count, is_fixed=is_cron or ticks is None, shared_as=shared_as)
+    is_fixed = is_cron or ticks is None
+    schedule = Schedule.of(zone_of_dag(dag), ticks, query.count, is_fixed=is_fixed, shared_as=shared_as)
+    return schedule._replace(condition=condition_of(dag), is_partitioned=is_partitioned(dag))
 
 
 def get_graph(scope: Scope, query: metadata.GetGraph) -> Graph | None:

@@ -23,8 +23,12 @@ from sla_triggers.text.durations import utc
 
 RUN = DagRun.__table__.c
 _COLUMNS = {"dag_id", "run_id", "run_type", "state", "start_date", "end_date", "clear_number"}
-_RUN_AFTER_COLUMNS = {"run_after"} if AIRFLOW_3 else {"data_interval_end", "execution_date", "queued_at"}
-_RUNS = select(*(column for column in RUN if column.name in _COLUMNS | _RUN_AFTER_COLUMNS))
+_DATE_COLUMNS = (
+    {"run_after", "logical_date", "partition_date"}
+    if AIRFLOW_3
+    else {"data_interval_end", "execution_date", "queued_at"}
+)
+_RUNS = select(*(column for column in RUN if column.name in _COLUMNS | _DATE_COLUMNS))
 #: Any change to one of this many newest runs is seen, whatever made it.
 _NEWEST_RUNS = 5_000
 _RUNS_AT_ONCE = 50
@@ -165,5 +169,19 @@ def _run_info(row: Any) -> RunInfo:
         run_after = row.data_interval_end or row.execution_date
     else:  # Clearing a run overwrites its `queued_at`.
         run_after = row.execution_date if row.clear_number else row.queued_at or row.execution_date
-    start, end = utc_or_none(row.start_date), utc_or_none(row.end_date)
-    return RunInfo(row.dag_id, row.run_id, row.run_type, row.state, utc(run_after), start, end, bool(row.clear_number))
+    return RunInfo(
+        row.dag_id,
+        row.run_id,
+        row.run_type,
+        row.state,
+        utc(run_after),
+        start=utc_or_none(row.start_date),
+        end=utc_or_none(row.end_date),
+        is_cleared=bool(row.clear_number),
+        logical_date=None if row.run_type == "scheduled" else utc_or_none(_logical_date(row)),
+    )
+
+
+def _logical_date(row: Any) -> Any:
+    """Partitions came with Airflow 3.2."""
+    return (getattr(row, "partition_date", None) or row.logical_date) if AIRFLOW_3 else row.execution_date

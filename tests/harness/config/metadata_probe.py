@@ -82,8 +82,8 @@ def interview(ask, dag_id, run_id):
             sorted(ask(queries.GetGraph(linked_id)).other_dags.items()) for linked_id in ("linking", "linked_trigger")
         ],
         "parents": [
-            parent.dag_id
-            for parent in ask_all(queries.ListParents(*ask_all(queries.ListRuns("linked_reference", 1))[0].key))
+            event.run.dag_id
+            for event in ask_all(queries.ListConsumedEvents(*ask_all(queries.ListRuns("linked_reference", 1))[0].key))
         ],
         "nothing": [
             *ask_all(queries.ListRunsSince(dag_id, later)),

@@ -1,0 +1,149 @@
+"""Finds out which data a run or an asset update holds, by following its lineage back to the scheduled runs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from datetime import datetime, time
+from functools import partial
+
+from sla_triggers.facts.metadata import STARTED_BY_ASSETS, AssetEvent, Condition, ListRuns, RunInfo
+from sla_triggers.facts.snapshot import LONG_AGO, NEVER
+from sla_triggers.judge.needs import Data, Needs
+from sla_triggers.monitor.catalog import Catalog
+from sla_triggers.monitor.lineage import Lineage
+from sla_triggers.monitor.schedules import Schedules
+from sla_triggers.monitor.walk import Walk
+
+_TRIGGERING_RUNS_SEARCHED = 100
+
+
+class DataTimes:
+    """Compares runs with what one deadline needs."""
+
+    def __init__(self, catalog: Catalog, lineage: Lineage, needs: Needs) -> None:
+        self._catalog, self._schedules, self._walk = catalog, Schedules(catalog), Walk[Data]()
+        self.lineage, self.needs = lineage, needs
+        #: By source of which every tick is needed, the data times among those ticks that have been come across.
+        self.seen: dict[str, set[datetime]] = defaultdict(set)
+        #: True once a run has been come across whose data times cannot be listed.
+        self.has_gaps = False
+        self._lists_every_tick = any(need.every_tick_from for need in needs.sources.values())
+
+    async def of_update(self, updated_at: datetime, run: RunInfo | None) -> Data:
+        """Where the lineage does not tell what an update holds, its time decides. So this never returns UNKNOWN."""
+        data = await self.of_run(run) if run else self._unknown()
+        if data != Data.UNKNOWN:
+            return data
+        is_run_too_old = run is not None and run.run_after < (self.needs.runs_count_from or LONG_AGO)
+        if updated_at < self.needs.unknown_counts_from or (is_run_too_old and not self.needs.sources):
+            return Data.TOO_OLD
+        return Data.NEEDED
+
+    async def of_run(self, run: RunInfo) -> Data:
+        return await self._walk.run(self._of_run(run), run.dag_id)
+
+    def count_needed_ticks(self) -> int:
+        return sum(map(len, self.seen.values()))
+
+    async def _tick_after(self, dag_id: str, moment: datetime) -> datetime:
+        tick = await self._schedules.tick_after(dag_id, moment)
+        return tick.at if tick else NEVER
+
+    async def _visit(self, run: RunInfo) -> Data:
+        """Assets can form a circle, and the walk then gives None."""
+        data = await self._walk.visit(run.dag_id, partial(self._of_run, run), run.run_id)
+        return Data.UNKNOWN if data is None else data
+
+    def _unknown(self) -> Data:
+        self.has_gaps = True
+        return Data.UNKNOWN
+
+    async def _of_run(self, run: RunInfo) -> Data:
+        has_source = self.lineage.has_source(run.dag_id)
+        if not has_source and await self._redoes_older_work(run):
+            return Data.TOO_OLD
+        if run.run_type in STARTED_BY_ASSETS:
+            return await self._of_consumed_events(run)
+        if need := self.needs.sources.get(run.dag_id):
+            data_time = await self.data_time_of(run)
+            if need.every_tick_from and need.every_tick_from <= data_time < await self._tick_after(
+                run.dag_id, need.tick
+            ):
+                self.seen[run.dag_id].add(data_time)
+            if run.run_type == "scheduled" or len(self.lineage.dags[run.dag_id].parts) == 1:
+                return need.data_at(data_time)
+        elif parents := await self._triggering_runs(run):
+            return max([await self._visit(parent) for parent in parents])
+        if not has_source:
+            return self._unknown()
+        # A person has started a DAG that waits for others, so the run stands for the last tick of each source.
+        self.has_gaps = True
+        moment = min(run.logical_date or NEVER, run.run_after)
+        return self.lineage.data_of(run.dag_id, lambda source: self._data_at(source, moment))
+
+    def _data_at(self, source: str, moment: datetime) -> Data:
+        return self.needs.sources[source].data_at(moment) if source in self.needs.sources else Data.UNKNOWN
+
+    async def data_time_of(self, run: RunInfo) -> datetime:
+        """Return a moment that is on or after the tick for which a source's run stands, and before its next tick."""
+        if run.run_type == "scheduled" or run.logical_date is None:
+            return run.run_after
+        date = run.logical_date
+        if tick := await self._schedules.first_tick_dated_from(run.dag_id, date):
+            logical_date = tick.logical_date or tick.at
+            # People give a day with no time, as in `--logical-date 2026-01-06`.
+            is_that_day = date.time() == time() and date.date() == logical_date.date()
+            if (date == logical_date or is_that_day) and tick.at <= (run.start or NEVER):
+                return tick.at
+        return min(date, run.run_after)
+
+    async def _of_consumed_events(self, run: RunInfo) -> Data:
+        events = await self._catalog.consumed_events(run)
+        condition = (await self._schedules.of(run.dag_id, run.run_after)).condition
+        if not (events and condition):
+            return self._unknown()
+        inputs = await self._catalog.inputs(run.dag_id)
+        data: dict[str, Data] = {}
+        for name in _assets_in(condition):
+            asset_ids = {asset.asset_id for asset in inputs if asset.is_called(name)}
+            if consumed := [event for event in events if event.asset_id in asset_ids]:
+                data[name] = await self._best_of(consumed)
+        # If the events that are left could not have started the run, the others have been cleaned away.
+        if_absent = Data.TOO_OLD if condition.evaluate(data.__contains__) else self._unknown()
+        return condition.evaluate(lambda name: data.get(name, if_absent))
+
+    async def _best_of(self, events: list[AssetEvent]) -> Data:
+        best, earliest_update = Data.TOO_OLD, self.needs.earliest_update
+        for event in reversed(events):
+            if event.run is None:
+                best = max(best, self._unknown())
+            elif event.at >= earliest_update or not self.lineage.has_source(event.run.dag_id):
+                best = max(best, await self._visit(event.run))
+            if best == Data.NEEDED and not self._lists_every_tick:
+                break
+        return best
+
+    async def _triggering_runs(self, run: RunInfo) -> list[RunInfo]:
+        """Airflow does not link a run to the one that triggered it, so this takes those that were running then."""
+        parents: list[RunInfo] = []
+        if run.run_type in ("manual", "operator_triggered"):
+            for trigger in await self._catalog.triggers_of(run.dag_id):
+                runs = await self._catalog.ask_all(ListRuns(trigger.dag_id, _TRIGGERING_RUNS_SEARCHED))
+                parents += (maker for maker in runs if (maker.start or NEVER) <= run.run_after <= (maker.end or NEVER))
+        return parents
+
+    async def _redoes_older_work(self, run: RunInfo) -> bool:
+        """With no schedule to go by, a backfill and the rerun of an older run are still known to hold old data."""
+        counts_from = self.needs.runs_count_from or LONG_AGO
+        if run.run_type == "backfill" or run.run_after < counts_from <= (run.start or LONG_AGO):
+            return True
+        if not run.is_cleared:
+            return False
+        later_runs = [later for later in await self._catalog.latest_runs(run.dag_id) if later.run_after > run.run_after]
+        return any(later.state == "success" and (later.end or NEVER) < (run.start or NEVER) for later in later_runs)
+
+
+def _assets_in(condition: Condition) -> list[str]:
+    if condition.asset is not None:
+        return [condition.asset]
+    return [name for part in condition.parts for name in _assets_in(part)]

@@ -1,0 +1,297 @@
+"""Follows a time of day that any update with the right data can keep, such as that of an asset."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from datetime import date, datetime
+from typing import cast
+
+from sla_triggers.facts.metadata import ACTIVE
+from sla_triggers.facts.snapshot import NEVER, NO_RUN, Instance
+from sla_triggers.incidents.grouping import Ending
+from sla_triggers.judge.alert import SlaAlert
+from sla_triggers.judge.deadline import SHARED, Check, Deadline, DeadlineKey, Subject
+from sla_triggers.judge.needs import Data, Needs
+from sla_triggers.judge.set_deadline import with_current_settings
+from sla_triggers.judge.verdict import Verdict
+from sla_triggers.judge.work import WHOLE, WorkState
+from sla_triggers.monitor.arrivals import Arrival
+from sla_triggers.monitor.causes import with_cause_of_update
+from sla_triggers.monitor.data_times import DataTimes
+from sla_triggers.monitor.lineage import Lineage, LineageReader
+from sla_triggers.monitor.look import Look, due_of, own_zone
+from sla_triggers.monitor.needs_search import NeedsSearch
+from sla_triggers.monitor.read_work import read_work
+from sla_triggers.monitor.schedules import INSTANT, MOST_TICKS
+from sla_triggers.monitor.supply import Hole, Supply
+from sla_triggers.monitor.updates import Updates, candidates_for, judge_arrival, with_doubt_noted
+from sla_triggers.record.problems import Problem
+from sla_triggers.spec.choices import Event, IfFailed, Outcome
+from sla_triggers.spec.plan import Rule
+from sla_triggers.spec.time_of_day import TimeOfDay, deadline_after, deadline_before, with_fields
+from sla_triggers.text.durations import ZoneKey, format_local
+from sla_triggers.text.ids import stable_id
+from sla_triggers.text.names import short_list
+
+#: The judge gets a DAG's unfinished work as a single task instance, with one of these states.
+_TASK_STATE_OF_WORK = {
+    WorkState.NOT_STARTED: None,
+    WorkState.RUNNING: "running",
+    WorkState.FAILED: "failed",
+    WorkState.SKIPPED: "skipped",
+}
+#: After a failure, only this many of the latest holes are searched for it.
+_MOST_HOLES_SEARCHED = 5
+TOO_MANY_TICKS = "every_run "
+
+
+class ReadyByDeadlines:
+    """The deadlines that one SLA has for one asset or DAG, for the length of one look. There is always a next one."""
+
+    def __init__(self, look: Look, rule: Rule, subject: Subject, lineage: Lineage, zone: ZoneKey) -> None:
+        self._look, self._catalog, self._rule, self._subject = look, look.catalog, rule, subject
+        self._lineage, self._zone, self._updates = lineage, zone, Updates(look, rule, subject)
+        self._first_seen = look.first_seen.get((rule.name, subject), look.now)
+
+    @classmethod
+    async def of(cls, look: Look, rule: Rule, subject: Subject) -> ReadyByDeadlines:
+        lineage = await LineageReader(look.catalog, look.now).read(subject, rule)
+        zone = await look.zone_for(rule, subject)
+        if subject.is_asset and own_zone(rule) is None and not look.has_given_timezone:
+            zones = {(await look.schedules.of(source, look.now)).timezone for source in lineage.sources}
+            zone = zones.pop() if len(zones) == 1 else zone
+        return cls(look, rule, subject, lineage, zone)
+
+    async def follow(self, known: Sequence[Deadline], *, sets_deadlines: bool) -> None:
+        """:param sets_deadlines: False if the SLA is no longer of this kind, so that only its misses are followed."""
+        look = self._look
+        known = sorted(known, key=lambda deadline: deadline.key.origin)
+        to_judge = deque[Deadline]()
+        for deadline in known:
+            if not deadline.is_pending:
+                to_judge.append(deadline)
+            elif sets_deadlines and self._fits_the_sla(deadline):
+                to_judge.append(await self._with_current_needs(deadline))
+            else:
+                look.drop(deadline)
+        if sets_deadlines and all(deadline.has_successor for deadline in to_judge):
+            first = await self._first_deadline()
+            if first.key not in look.deadlines:
+                to_judge.append(first)
+        recent = await self._updates.recent(fresh=any(map(look.is_due, to_judge)))
+
+        while to_judge:
+            deadline = to_judge.popleft()
+            verdict = await self._judge(deadline, recent) if deadline.worst.due_at else Verdict(deadline, ())
+            deadline, due_at = verdict.deadline.reopened(), deadline.worst.due_at  # A later update repairs a miss.
+            if due_at and sets_deadlines and not (deadline.is_pending or deadline.has_successor):
+                to_judge.append(await self._new_deadline(due_at, after=due_at))
+                deadline = deadline.replace(has_successor=True)
+            if self._rule.every_run and deadline.worst.outcome == Outcome.MET:
+                self._give_up_on_holes([earlier for earlier in known if earlier.key.origin < deadline.key.origin])
+            look.keep(self._rule, deadline, verdict.alerts)
+
+    def _give_up_on_holes(self, earlier: Sequence[Deadline]) -> None:
+        """Newer data does not fill a hole, so its incident would otherwise never close."""
+        summary = f'{self._subject}: a later deadline of SLA "{self._rule.name}" has been met.'
+        for key in (deadline.key for deadline in earlier):
+            if (deadline := self._look.deadlines.get(key)) and (due_at := deadline.worst.due_at):
+                unrepaired = f"the data of {self._subject} that was due at {format_local(due_at, self._zone)}"
+                self._look.give_up(deadline, Ending(summary, unrepaired))
+
+    # Setting deadlines.
+
+    @property
+    def _due(self) -> TimeOfDay:
+        due, days_off = due_of(self._rule, self._zone), self._rule.days_off
+        assert isinstance(due, TimeOfDay)
+        if not days_off:
+            return due
+        # There may be no run to have a day, so the deadline's own day counts.
+        holidays = frozenset(cast("Iterable[date]", due.holidays)) | days_off.dates
+        return with_fields(due, business_days=due.business_days - days_off.days, holidays=holidays)
+
+    def _fits_the_sla(self, deadline: Deadline) -> bool:
+        """A deadline that was set before an edit, or before a new holiday, is set afresh."""
+        due_at = deadline.worst.due_at
+        is_still_a_deadline = due_at is None or deadline_after(self._due, due_at - INSTANT) == due_at
+        return is_still_a_deadline and self._rule.warn_before == deadline.warn_before
+
+    async def _first_deadline(self) -> Deadline:
+        look, due = self._look, self._due
+        after = max(self._first_seen, look.read_until or self._first_seen)
+        deadline = await self._new_deadline(deadline_before(due, deadline_after(due, after)), after)
+        if (self._rule.name, self._subject) in look.unpaused and (due_at := deadline.worst.due_at) and deadline.needs:
+            ticks = (need.tick for need in deadline.needs.owed.values())
+            if max(ticks, default=deadline.needs.unknown_counts_from) < look.now:  # Its data was due during the pause.
+                return await self._new_deadline(due_at, after=due_at)
+        return deadline
+
+    async def _new_deadline(self, origin: datetime, after: datetime) -> Deadline:
+        """Return the first deadline after a moment that is owed. If none will ever be, its check has no due time."""
+        rule = self._rule
+        due_at, needs = await NeedsSearch(self._catalog, self._lineage, rule, self._due).first_owed_after(after) or (
+            None,
+            None,
+        )
+        deadline = Deadline(
+            DeadlineKey(rule.name, self._subject, origin),
+            self._look.monitor_id,
+            checks={SHARED: Check(due_at=due_at)},
+            warn_before=rule.warn_before,
+            timezone=self._zone,
+            is_update=True,
+            needs=needs,
+            needs_digest=self._digest,
+        )
+        return with_current_settings(deadline, rule)
+
+    @property
+    def _digest(self) -> str:
+        """A hash of all that the needs depend on, apart from the usual times of the DAGs."""
+        rule, due = self._rule, self._due
+        days = sorted(due.business_days), sorted(cast("Iterable[date]", due.holidays))
+        return stable_id(self._lineage.digest, str((str(due), due.rollover, days, rule.lookback, rule.every_run)))[:12]
+
+    async def _with_current_needs(self, deadline: Deadline) -> Deadline:
+        """The needs are worked out again after an edit, and before any alert, since an interval's ticks can shift."""
+        look, due_at = self._look, deadline.worst.due_at
+        if deadline.needs and deadline.needs_digest == self._digest and not look.is_due(deadline):
+            return deadline
+        # A deadline that was not owed when it went by does not become owed afterwards.
+        judged_until = min(look.read_until or look.now, (due_at or NEVER) - INSTANT)
+        current = await self._new_deadline(deadline.key.origin, after=max(deadline.key.origin, judged_until))
+        if current.worst.due_at != due_at:
+            return deadline.replace(checks=current.checks, needs=current.needs, needs_digest=current.needs_digest)
+        return deadline.replace(needs=current.needs, needs_digest=current.needs_digest)
+
+    async def _needs_of(self, deadline: Deadline) -> Needs:
+        """A miss from an earlier release has no stored needs."""
+        if deadline.needs:
+            return deadline.needs
+        if not (self._rule.time_of_day and deadline.worst.due_at):
+            return Needs(deadline.key.origin + INSTANT)
+        return await NeedsSearch(self._catalog, self._lineage, self._rule, self._due).of_deadline(deadline.worst.due_at)
+
+    # Judging deadlines.
+
+    async def _judge(self, deadline: Deadline, recent: Sequence[Arrival]) -> Verdict:
+        look, needs = self._look, await self._needs_of(deadline)
+        known = look.deadlines.get(deadline.key)
+        is_new = known is None or known.needs != needs
+        deadline, supply = deadline.replace(needs=needs), Supply(self._catalog, self._lineage, needs)
+        arrivals = list(recent)
+        if is_new and needs.earliest_update < look.now:
+            arrivals += await self._updates.past(needs.earliest_update)
+        arrival = await self._first_that_counts(deadline, supply, arrivals)
+        may_have_failed = (is_new and needs.earliest_update < look.now) or any(
+            map(self._catalog.has_failure, self._lineage.dags)
+        )
+        looks_for_failure = deadline.is_pending and self._rule.if_failed == IfFailed.MISS and may_have_failed
+        holes: list[Hole] = []
+        if self._rule.every_run and (looks_for_failure or look.is_due(deadline) or self._may_fill_last_hole(supply)):
+            arrival, holes = await self._with_every_run(deadline, supply, recent)
+        elif self._rule.every_run and needs.owed and not (arrival and arrival.is_skipped):
+            arrival = None
+        deadline = with_doubt_noted(look, deadline, arrival)
+        if arrival:
+            return judge_arrival(look, self._rule, deadline, arrival)
+        if not (looks_for_failure or look.is_due(deadline)):
+            return look.judge_whole(self._rule, deadline, Instance(WHOLE, state="running"))
+        return await self._judge_without_update(deadline, supply, holes or await supply.holes_in_sources(look.now))
+
+    async def _first_that_counts(
+        self, deadline: Deadline, supply: Supply, arrivals: Sequence[Arrival]
+    ) -> Arrival | None:
+        first = None
+        for arrival in candidates_for(deadline, arrivals, supply.needs.earliest_update):
+            if self._counts(deadline, arrival, await supply.data_times.of_update(arrival.at, arrival.run)):
+                first = first or arrival
+            if first and not self._rule.every_run:  # With every_run, a later update may be the one that fills a hole.
+                break
+        return first
+
+    def _counts(self, deadline: Deadline, arrival: Arrival, data: Data) -> bool:
+        """Data for a later deadline ends a miss, if it comes after that miss."""
+        missed_at = min(deadline.worst.missed_at or NEVER, deadline.worst.due_at or NEVER)
+        return data == Data.NEEDED or (data == Data.FOR_LATER and arrival.at > missed_at)
+
+    def _may_fill_last_hole(self, supply: Supply) -> bool:
+        """Listing every tick and update is slow, so that waits for an update that holds one of the needed ticks."""
+        if any(need.tick > self._look.now for need in supply.needs.owed.values()):
+            return False
+        return supply.data_times.has_gaps or supply.data_times.count_needed_ticks() > 0
+
+    async def _with_every_run(
+        self, deadline: Deadline, supply: Supply, recent: Sequence[Arrival]
+    ) -> tuple[Arrival | None, list[Hole]]:
+        """Return the update that completed the data, or else the ticks so far that no update holds."""
+        look, needs = self._look, supply.needs
+        ticks = await supply.needed_ticks()
+        too_many = sorted(dag_id for dag_id, needed in ticks.items() if len(needed) > MOST_TICKS)
+        text = f'SLA "{self._rule.name}" has every_run, but over {MOST_TICKS:,} runs of {short_list(too_many, 3)} lead'
+        problem = Problem(self._rule.name, f"{text} to one deadline, so only its last run is checked. Add a lookback.")
+        look.problems[f"{TOO_MANY_TICKS}{self._rule.name} {self._subject}"] = problem if too_many else None
+        ticks = {dag_id: needed for dag_id, needed in ticks.items() if dag_id not in too_many}
+
+        data_times = DataTimes(self._catalog, self._lineage, needs)
+        arrivals = [*recent, *await self._updates.past(needs.earliest_update)]
+        has_counted, ticks_held = False, -1
+        for arrival in candidates_for(deadline, arrivals, needs.earliest_update):
+            has_counted |= self._counts(deadline, arrival, await data_times.of_update(arrival.at, arrival.run))
+            if has_counted and (data_times.count_needed_ticks() != ticks_held or data_times.has_gaps):
+                ticks_held = data_times.count_needed_ticks()
+                if not await supply.holes_left(ticks, data_times):
+                    return arrival, []
+        holes = await supply.holes_left(ticks, data_times)
+        return None, [hole for hole in holes if hole.tick.at <= look.now]
+
+    async def _judge_without_update(self, deadline: Deadline, supply: Supply, holes: Sequence[Hole]) -> Verdict:
+        look, rule = self._look, self._rule
+        is_lost, hole = False, next(iter(holes), None)
+        if deadline.is_pending and rule.if_failed != IfFailed.IGNORE:
+            for candidate in holes[-_MOST_HOLES_SEARCHED:]:
+                if not is_lost and await (await supply.only_for(candidate)).is_lost():
+                    is_lost, hole = True, candidate
+            is_lost = is_lost or await supply.is_lost()
+        if not (is_lost or look.is_due(deadline)):
+            return look.judge_whole(rule, deadline, Instance(WHOLE, state="running"))
+
+        search = look.cause_search(deadline.key.origin, await supply.only_for(hole) if hole else supply)
+        chain = await look.diagnose(deadline, search.of_update(self._subject, rule))
+        whole, run_state = Instance(WHOLE, state="running"), None
+        if is_lost:
+            whole, run_state = Instance(WHOLE, state="failed"), "failed"
+        elif not self._subject.is_asset:
+            whole, run_state = await self._unfinished_work(deadline, supply)
+            deadline = deadline.with_shared_check(has_begun=False)
+        verdict = look.judge_whole(rule, deadline, whole, run_state)
+        alerts = [self._with_holes(with_cause_of_update(alert, chain), hole, len(holes)) for alert in verdict.alerts]
+        return verdict._replace(alerts=alerts)
+
+    def _with_holes(self, alert: SlaAlert, hole: Hole | None, count: int) -> SlaAlert:
+        if hole is None or alert.event == Event.RECOVERY:
+            return alert
+        key, scheduled_for = hole.tick.partition_key, format_local(hole.tick.at, self._zone)
+        missing = f"partition {key} of {hole.dag_id}" if key else f"the data of {hole.dag_id}'s run for {scheduled_for}"
+        others = f", and {count - 1:,} more" if count > 1 else ""
+        return replace(alert, summary=f"{alert.summary} It lacks {missing}{others}.")
+
+    async def _unfinished_work(self, deadline: Deadline, supply: Supply) -> tuple[Instance, str | None]:
+        """Return the work of a DAG that has not kept its time of day, as one piece, with the state of its run."""
+        states = []
+        for run in await self._catalog.latest_runs(self._subject.name):
+            if run.state in ACTIVE or await supply.data_times.of_update(run.end or NEVER, run) == Data.NEEDED:
+                work = await read_work(self._catalog, self._rule, run, fresh=True)
+                if work.state in _TASK_STATE_OF_WORK:
+                    states.append(_TASK_STATE_OF_WORK[work.state])
+        if not states:
+            return Instance(WHOLE), NO_RUN
+        if "running" in states or None in states:
+            return Instance(WHOLE, state="running" if "running" in states else None), None
+        # Until the deadline, another run may yet keep it. After the miss, one may repair it.
+        if not deadline.is_pending or self._look.now < (deadline.worst.due_at or NEVER):
+            return Instance(WHOLE, state="running"), None
+        return Instance(WHOLE, state=states[-1]), "failed" if states[-1] == "failed" else "success"

@@ -1,0 +1,162 @@
+"""How far the data that a time of day needs has come: which runs hold it, which ticks lack it, and whether it is lost."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+import msgspec
+
+from sla_triggers.facts.metadata import ACTIVE, ListRunsSince, RunInfo, Tick
+from sla_triggers.facts.snapshot import NEVER
+from sla_triggers.judge.needs import Data, Need, Needs
+from sla_triggers.judge.work import WorkState
+from sla_triggers.monitor.catalog import Catalog
+from sla_triggers.monitor.data_times import DataTimes
+from sla_triggers.monitor.lineage import Lineage, Node
+from sla_triggers.monitor.read_work import read_work
+from sla_triggers.monitor.schedules import MOST_TICKS, Schedules
+from sla_triggers.monitor.upstream import Awaited
+
+#: Of the runs that hold the data, the tasks of only this many of the latest are read.
+_MOST_RUNS_READ = 10
+#: Up to this many ticks, a run that succeeded is also checked for a skip of the task that makes the data.
+_MOST_TICKS_CHECKED_FOR_SKIPS = 100
+
+
+class Progress(NamedTuple):
+    """How one DAG's work stands in the runs that hold the needed data."""
+
+    is_done: bool = False
+    active: RunInfo | None = None
+    #: The latest of those runs in which the work failed or was skipped.
+    unsuccessful: RunInfo | None = None
+    has_failed: bool = False
+
+
+class Hole(NamedTuple):
+    """A tick whose data is missing, where every tick is needed."""
+
+    dag_id: str
+    tick: Tick
+
+
+class Supply:
+    def __init__(self, catalog: Catalog, lineage: Lineage, needs: Needs) -> None:
+        self._catalog, self._schedules = catalog, Schedules(catalog)
+        self.lineage, self.needs, self.data_times = lineage, needs, DataTimes(catalog, lineage, needs)
+
+    async def only_for(self, hole: Hole) -> Supply:
+        """Return the supply of one tick's data, which shows where that data is held up."""
+        following = await self._schedules.tick_after(hole.dag_id, hole.tick.at)
+        sources = {**self.needs.sources, hole.dag_id: Need(hole.tick.at, later_from=following and following.at)}
+        return Supply(self._catalog, self.lineage, msgspec.structs.replace(self.needs, sources=sources))
+
+    def is_owed_of(self, dag_id: str) -> bool:
+        """False for a DAG whose sources have no tick for this deadline."""
+        owed = self.needs.owed
+        return (
+            self.lineage.data_of(dag_id, lambda source: Data.NEEDED if source in owed else Data.TOO_OLD) == Data.NEEDED
+        )
+
+    async def _recent_runs(self, dag_id: str) -> list[RunInfo]:
+        """Return the DAG's runs that may hold the data, the latest first."""
+        listed = await self._catalog.ask_all(ListRunsSince(dag_id, self.needs.earliest_update))
+        runs = {
+            run.key: run for run in (*self._catalog.runs_of(dag_id), *await self._catalog.latest_runs(dag_id), *listed)
+        }
+        return sorted(runs.values(), key=lambda run: run.start or NEVER, reverse=True)
+
+    async def progress_of(self, work: Awaited) -> Progress:
+        progress, runs_read = Progress(), 0
+        for run in await self._recent_runs(work.dag_id):
+            if (run.end or NEVER) < self.needs.earliest_update or runs_read == _MOST_RUNS_READ:
+                continue
+            if await self.data_times.of_update(run.end or run.run_after, run) != Data.NEEDED:
+                continue
+            runs_read += 1
+            state = (await read_work(self._catalog, work.rule, run, fresh=True)).state
+            if state == WorkState.DONE:
+                return Progress(is_done=True)
+            if state not in (WorkState.FAILED, WorkState.SKIPPED) and run.state in ACTIVE:
+                progress = progress._replace(active=run)
+            elif progress.unsuccessful is None:
+                progress = progress._replace(unsuccessful=run, has_failed=state != WorkState.SKIPPED)
+        return progress
+
+    # Holes.
+
+    async def needed_ticks(self) -> dict[str, list[Tick]]:
+        """Return the ticks of each source of which every tick is needed."""
+        return {
+            dag_id: await self._schedules.ticks_between(dag_id, need.every_tick_from, need.tick)
+            for dag_id, need in self.needs.owed.items()
+            if need.every_tick_from
+        }
+
+    async def holes_left(self, ticks: Mapping[str, Sequence[Tick]], data_times: DataTimes) -> list[Hole]:
+        """Return the ticks that no update holds. Where lineage is missing, it is enough that the source did its work."""
+        holes = []
+        for dag_id, needed in ticks.items():
+            holes += await self._holes_among(dag_id, needed, data_times.seen[dag_id])
+        if holes and data_times.has_gaps:
+            in_sources = set(await self.holes_in_sources(NEVER))
+            return [hole for hole in holes if hole in in_sources]
+        return holes
+
+    async def holes_in_sources(self, until: datetime) -> list[Hole]:
+        """Return the ticks up to a moment for which a source's own work is not done."""
+        holes = []
+        for dag_id, ticks in (await self.needed_ticks()).items():
+            if 0 < len(ticks) <= MOST_TICKS:
+                holes += await self._holes_among(dag_id, ticks, await self._data_times_done(dag_id, ticks))
+        return [hole for hole in holes if hole.tick.at <= until]
+
+    async def _data_times_done(self, dag_id: str, ticks: Sequence[Tick]) -> list[datetime]:
+        work, data_times = self.lineage.dags[dag_id].work, []
+        assert work is not None
+        for run in await self._recent_runs(dag_id):
+            data_time, is_done = await self.data_times.data_time_of(run), run.state == "success"
+            if data_time >= ticks[0].at and (not is_done or len(ticks) <= _MOST_TICKS_CHECKED_FOR_SKIPS):
+                is_done = (await read_work(self._catalog, work.rule, run)).state == WorkState.DONE
+            if is_done:
+                data_times.append(data_time)
+        return data_times
+
+    async def _holes_among(self, dag_id: str, ticks: Sequence[Tick], data_times: Collection[datetime]) -> list[Hole]:
+        """A data time stands for the last tick up to it."""
+        if not ticks:
+            return []
+        following = await self._schedules.tick_after(dag_id, ticks[-1].at)
+        moments = [*(tick.at for tick in ticks), following.at if following else NEVER]
+        filled = {bisect.bisect_right(moments, data_time) - 1 for data_time in data_times}
+        return [Hole(dag_id, tick) for position, tick in enumerate(ticks) if position not in filled]
+
+    # Failures.
+
+    async def is_lost(self) -> bool:
+        """True if a run that the deadline needs has failed, and neither a later tick nor another DAG can replace it."""
+        is_lost: dict[Node, bool] = {}
+        is_busy: dict[Node, bool] = {}
+        last_chance: dict[Node, datetime] = {}
+        for node in self.lineage.nodes:
+            need = self.needs.sources.get(node.source or "")
+            is_busy[node] = any(is_busy[part] for part in node.parts)
+            if need:
+                is_lost[node] = not need.is_owed
+                last_chance[node] = (need.last_chance or need.tick) if need.is_owed else self.needs.earliest_update
+                continue
+            parts_lost = [is_lost[part] for part in node.parts]
+            is_lost[node] = any(parts_lost) if node.needs_all else bool(parts_lost) and all(parts_lost)
+            chances = [last_chance[part] for part in node.parts]
+            last_chance[node] = min(chances) if node.needs_all else max(chances, default=NEVER)
+            if node.work and self.lineage.has_source(node.work.dag_id):
+                progress = await self.progress_of(node.work)
+                if progress.is_done or progress.active:
+                    is_lost[node] = False
+                elif progress.unsuccessful and progress.has_failed and not is_busy[node]:
+                    is_lost[node] |= progress.unsuccessful.run_after >= last_chance[node]
+                is_busy[node] |= progress.active is not None
+        return is_lost[self.lineage.top] and bool(self.needs.owed)

@@ -14,7 +14,7 @@ from sla_triggers.spec import time_of_day
 from sla_triggers.spec.business_hours import BusinessHours, Limit, working_hours
 from sla_triggers.spec.choices import Outcome, Since
 from sla_triggers.spec.plan import Rule
-from sla_triggers.spec.time_of_day import TimeOfDay, falls_on_a_non_business_day, with_fields
+from sla_triggers.spec.time_of_day import TimeOfDay, falls_on_a_day_with_no_deadline, with_fields
 from sla_triggers.text.durations import format_duration, zone_key, zone_of
 
 #: When an SLA says that its work is due: after a duration, at a fixed moment, or at a time of day.
@@ -89,7 +89,9 @@ def due_time(due: Due, origin: datetime, run: Run) -> datetime:
 
 
 def _why_void(due: Due, run: Run, due_at: datetime, void_until: datetime | None) -> str | None:
-    if isinstance(due, TimeOfDay) and _is_for_a_day_off(due, run, due_at):
+    if isinstance(due, TimeOfDay) and _leaves_its_deadline_to_a_later_run(due, run, due_at):
+        if due.is_monthly:
+            return "a later run has the same monthly deadline"
         return "the run is for a day off, and a later run has the same deadline"
     if isinstance(due, TimeOfDay) and run.run_type == "manual" and due_at <= run.scheduled_start:
         return "the run was triggered by hand after its deadline"
@@ -100,12 +102,12 @@ def _why_void(due: Due, run: Run, due_at: datetime, void_until: datetime | None)
     return None
 
 
-def _is_for_a_day_off(due: TimeOfDay, run: Run, due_at: datetime) -> bool:
-    """Days off can move the deadlines of several scheduled runs to one moment. Only the last run is judged."""
+def _leaves_its_deadline_to_a_later_run(due: TimeOfDay, run: Run, due_at: datetime) -> bool:
+    """Days off, or a day of the month, can give several days' runs one deadline. Only the last run is judged."""
     if (
         run.run_type != "scheduled"
         or run.next_start is None
-        or not falls_on_a_non_business_day(due, run.scheduled_start)
+        or not falls_on_a_day_with_no_deadline(due, run.scheduled_start)
     ):
         return False
     return time_of_day.due_at(due, run.next_start, scheduled=True) == due_at

@@ -9,8 +9,9 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from sla_triggers.spec.calendar_parsing import parse_days, parse_time, parse_zone
 from sla_triggers.spec.holidays import parse_holidays
-from sla_triggers.spec.time_of_day import TimeOfDay, holidays_around, parse_days, parse_time, parse_zone, with_fields
+from sla_triggers.spec.time_of_day import TimeOfDay, holidays_around, with_fields
 from sla_triggers.text.durations import utc
 from sla_triggers.text.errors import from_keywords, refusal
 from sla_triggers.text.names import single_spaced

@@ -6,8 +6,8 @@ import datetime as dt
 import re
 from typing import NamedTuple
 
+from sla_triggers.spec.calendar_parsing import parse_days
 from sla_triggers.spec.holidays import holiday_dates, is_holiday_code, parse_holidays
-from sla_triggers.spec.time_of_day import parse_days
 from sla_triggers.text.durations import ZoneKey, utc, zone_of
 from sla_triggers.text.errors import refusal
 

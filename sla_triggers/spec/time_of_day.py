@@ -4,35 +4,26 @@ from __future__ import annotations
 
 import copy
 import datetime as dt
-import difflib
 import re
+from calendar import monthrange
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
-from zoneinfo import ZoneInfo, available_timezones
 
 import pendulum
 
+from sla_triggers.spec.calendar_parsing import parse_day_of_month, parse_days, parse_times, parse_zone
 from sla_triggers.spec.choices import is_whole_number
 from sla_triggers.spec.holidays import parse_holidays
 from sla_triggers.text.durations import parse_duration, utc
-from sla_triggers.text.errors import as_list, from_keywords, refusal
-from sla_triggers.text.names import single_spaced
+from sla_triggers.text.errors import from_keywords, refusal
 
 C = TypeVar("C")
 
 _DAY = dt.timedelta(days=1)
-_DAY_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
-_CLOCK = re.compile(r"(?P<hour>\d{1,2})(?:[:.](?P<minute>\d\d)(?::(?P<second>\d\d))?)?\s*(?:(?P<am_pm>[ap])\.?m\.?)?")
-_NAMED_TIMES = {"noon": "12:00", "midnight": "00:00"}
 _DAYS_SEARCHED = 366
-# These are real IANA names, but they have no daylight saving, which is rarely what was meant.
-_MISLEADING_ZONES = {"EST": "America/New_York", "MST": "America/Denver"}
-_ABBREVIATED_ZONES = {
-    **dict.fromkeys(("PST", "PDT", "PT"), "America/Los_Angeles"),
-    **dict.fromkeys(("EDT", "ET"), "America/New_York"),
-    "BST": "Europe/London",
-}
+#: A monthly deadline that has just passed needs the one before it, and all the holidays of that one's month.
+_DAYS_LOOKED_BACK = 100
 
 
 @dataclass(frozen=True, init=False)
@@ -40,10 +31,15 @@ class TimeOfDay:
     """
     A deadline such as "09:00 in London on trading days".
 
-    :param time: ``"09:00"``, ``"9am"`` or a ``datetime.time``; or a list of them, for several deadlines a day.
+    :param time: ``"09:00"``, ``"9am"``, ``"09:00 Europe/London"`` or a ``datetime.time``; or a list of them, for
+        several deadlines a day.
     :param timezone: An IANA name or a ``tzinfo``. Default: the DAG's zone.
     :param days_later: Business days to add.
-    :param business_days: Day names, such as ``"mon-fri"`` or ``["mon", "thu"]``. Default: every day.
+    :param day_of_month: Makes the deadline monthly. ``-1`` or ``"last"`` is the last day. A day that is no business
+        day moves forward, or backward if it counts from the end.
+    :param business_day_of_month: The same, but only business days are counted.
+    :param business_days: Day names, such as ``"mon-fri"`` or ``["mon", "thu"]``. Default: every day, or Monday to
+        Friday with ``business_day_of_month``.
     :param holidays: Dates that are not business days, or a code such as ``"GB-ENG"``.
     :param rollover: An unscheduled run triggered less than this long after the time belongs to that deadline,
         not to the next. Default: 12 hours, or none with several times.
@@ -57,6 +53,9 @@ class TimeOfDay:
     rollover: dt.timedelta
     #: The day's other deadlines, in order.
     later_times: tuple[dt.time, ...] = ()
+    #: At most one of these two is set. A negative number counts from the end of the month.
+    day_of_month: int | None = None
+    business_day_of_month: int | None = None
 
     def __init__(
         self,
@@ -64,23 +63,36 @@ class TimeOfDay:
         *,
         timezone: str | dt.tzinfo | None = None,
         days_later: int = 0,
+        day_of_month: int | str | None = None,
+        business_day_of_month: int | str | None = None,
         business_days: str | Iterable[str] | None = None,
         holidays: Container[dt.date] | None = None,
         rollover: str | dt.timedelta | None = None,
     ) -> None:
-        times = _parse_times("time", time)
+        times = parse_times("time", time)
         if not is_whole_number(days_later, 0, 366):
             raise refusal("days_later", days_later, "is not a number of days", "Give a whole number from 0 to 366")
         days_later = int(str(days_later).strip())
         first, *later = sorted({clock.replace(tzinfo=None, fold=0) for clock in times})
         zone_of_times = times[0].tzinfo
         if any(clock.tzinfo != zone_of_times for clock in times):
-            raise refusal("time", time, "has times in different zones", "Give each zone an Sla of its own")
+            raise refusal(
+                "time", time, "has times in different zones", "Name one zone at the end, or give each its own Sla"
+            )
         if later and (days_later or rollover is not None):
             argument, value = ("days_later", days_later) if days_later else ("rollover", rollover)
             raise refusal(argument, value, "is ambiguous beside several times", "Give each time an Sla of its own")
         if zone_of_times and timezone is not None:
             raise refusal("timezone", timezone, "is given twice, since the time has a zone", "Keep one of the two")
+        if day_of_month is not None and business_day_of_month is not None:
+            problem = "is given beside business_day_of_month"
+            raise refusal("day_of_month", day_of_month, problem, "Keep one, or give each an Sla of its own")
+        if days_later and (day_of_month is not None or business_day_of_month is not None):
+            fix = "Drop days_later, and name the day on which the work is due, as in business_day_of_month=3"
+            raise refusal("days_later", days_later, "has no meaning beside a day of the month", fix)
+        if business_days is None and business_day_of_month is not None:
+            business_days = "mon-fri"
+        weekdays = parse_days(business_days)
         zone = zone_of_times or timezone
         rollover = "12h" if rollover is None else rollover
         vars(self).update(
@@ -88,16 +100,25 @@ class TimeOfDay:
             later_times=tuple(later),
             timezone=None if zone is None else parse_zone(zone),
             days_later=days_later,
-            business_days=parse_days(business_days),
+            day_of_month=parse_day_of_month("day_of_month", day_of_month),
+            business_day_of_month=parse_day_of_month("business_day_of_month", business_day_of_month, weekdays),
+            business_days=weekdays,
             holidays=parse_holidays(holidays),
             rollover=dt.timedelta(0) if later else parse_duration("rollover", rollover),
         )
+
+    @property
+    def is_monthly(self) -> bool:
+        return bool(self.day_of_month or self.business_day_of_month)
 
     def __str__(self) -> str:
         times = (self.time, *self.later_times)
         text = ", ".join(clock.isoformat("seconds" if clock.second else "minutes") for clock in times)
         if self.timezone:
             text += f" {self.timezone}"
+        if number := self.day_of_month or self.business_day_of_month:
+            noun = "day" if self.day_of_month else "business day"
+            text += f" on the last {noun} of the month" if number == -1 else f" on {noun} {number} of the month"
         return text + (f" +{self.days_later}d" if self.days_later else "")
 
 
@@ -130,15 +151,16 @@ def due_at(
     start = utc(start)
     zone = deadline.timezone or dt.timezone.utc
     day = _day_of_next_time(deadline, start)
+    previous_day = _deadline_day_from(deadline, day - _DAY, step=-_DAY) if deadline.is_monthly else day - _DAY
     # If the clocks skip from 02:00 to 03:00, a run for 02:15 starts at 03:15, and is still due at that day's 03:00.
     wall_clock_start = start.astimezone(zone).replace(tzinfo=None)
     if start.astimezone(zone).utcoffset() != (start - moved_by).astimezone(zone).utcoffset():
         wall_clock_start -= moved_by
-    is_before_previous = wall_clock_start < dt.datetime.combine(day - _DAY, deadline.time)
-    is_within_rollover = not scheduled and start - _instant_on(deadline, day - _DAY) < deadline.rollover
+    is_before_previous = wall_clock_start < dt.datetime.combine(previous_day, deadline.time)
+    is_within_rollover = not scheduled and start - _instant_on(deadline, previous_day) < deadline.rollover
     if is_before_previous or is_within_rollover:
-        day -= _DAY
-    day = _business_day_from(deadline, day)
+        day = previous_day
+    day = _deadline_day_from(deadline, day)
     for _ in range(deadline.days_later):
         day = _business_day_from(deadline, day + _DAY)
     due = _instant_on(deadline, day)
@@ -147,28 +169,28 @@ def due_at(
     return repeated if due <= start < repeated else due
 
 
-def falls_on_a_non_business_day(deadline: TimeOfDay, start: dt.datetime) -> bool:
-    """True if the deadline's first time after ``start`` is not on a business day, so that ``due_at`` moves it."""
+def falls_on_a_day_with_no_deadline(deadline: TimeOfDay, start: dt.datetime) -> bool:
+    """True if the deadline's first time after ``start`` is on a day off, or on the wrong day of the month."""
     day = min(_day_of_next_time(single, start) for single in _single_times(deadline))
-    return _business_day_from(deadline, day) != day
+    return _deadline_day_from(deadline, day) != day
 
 
 def deadline_after(deadline: TimeOfDay, moment: dt.datetime) -> dt.datetime:
     if deadline.later_times:
         return min(deadline_after(single, moment) for single in _single_times(deadline))
-    return _instant_on(deadline, _business_day_from(deadline, _day_of_next_time(deadline, moment)))
+    return _instant_on(deadline, _deadline_day_from(deadline, _day_of_next_time(deadline, moment)))
 
 
 def deadline_before(deadline: TimeOfDay, moment: dt.datetime) -> dt.datetime:
     if deadline.later_times:
         return max(deadline_before(single, moment) for single in _single_times(deadline))
     day = _day_of_next_time(deadline, moment - dt.timedelta(microseconds=1)) - _DAY
-    return _instant_on(deadline, _business_day_from(deadline, day, step=-_DAY))
+    return _instant_on(deadline, _deadline_day_from(deadline, day, step=-_DAY))
 
 
 def holidays_around(holidays: Container[dt.date], around: dt.datetime) -> frozenset[dt.date]:
     """List the holidays that can matter, since a calendar object cannot be sent to the triggerer."""
-    days = (around.date() + offset * _DAY for offset in range(-40, _DAYS_SEARCHED))
+    days = (around.date() + offset * _DAY for offset in range(-_DAYS_LOOKED_BACK, _DAYS_SEARCHED))
     return frozenset(day for day in days if day in holidays)
 
 
@@ -184,13 +206,48 @@ def _day_of_next_time(deadline: TimeOfDay, start: dt.datetime) -> dt.date:
     return day
 
 
+def _deadline_day_from(deadline: TimeOfDay, first: dt.date, step: dt.timedelta = _DAY) -> dt.date:
+    """Return the nearest day that has the deadline, from ``first`` on in the direction of ``step``."""
+    if not deadline.is_monthly:
+        return _business_day_from(deadline, first, step)
+    # The search begins a month early, because that month's deadline can have moved into this one.
+    for offset in range(-1, 13):
+        year, month_index = divmod(first.year * 12 + first.month - 1 + offset * step.days, 12)
+        day = _deadline_day_of_month(deadline, year, month_index + 1)
+        if day and (day >= first if step == _DAY else day <= first):
+            return day
+    raise _no_business_day(deadline, first)
+
+
+def _deadline_day_of_month(deadline: TimeOfDay, year: int, month: int) -> dt.date | None:
+    """Return None if the deadline counts business days, and the month has none."""
+    days = [dt.date(year, month, day + 1) for day in range(monthrange(year, month)[1])]
+    if deadline.business_day_of_month:
+        days = [day for day in days if _is_business_day(deadline, day)]
+    number = deadline.day_of_month or deadline.business_day_of_month
+    if not (days and number):
+        return None
+    position = min(abs(number), len(days))
+    if number > 0:
+        return _business_day_from(deadline, days[position - 1])
+    return _business_day_from(deadline, days[-position], step=-_DAY)
+
+
 def _business_day_from(deadline: TimeOfDay, first: dt.date, step: dt.timedelta = _DAY) -> dt.date:
     for offset in range(_DAYS_SEARCHED):
         day = first + offset * step
-        if day.weekday() in deadline.business_days and day not in deadline.holidays:
+        if _is_business_day(deadline, day):
             return day
+    raise _no_business_day(deadline, first)
+
+
+def _is_business_day(deadline: TimeOfDay, day: dt.date) -> bool:
+    return day.weekday() in deadline.business_days and day not in deadline.holidays
+
+
+def _no_business_day(deadline: TimeOfDay, first: dt.date) -> ValueError:
     problem = f"leaves no business day in the year from {first}"
-    raise refusal("holidays", deadline.holidays, problem, "Check holidays and business_days")
+    return refusal("holidays", deadline.holidays, problem, "Check holidays and business_days")
 
 
 def parse_deadline(value: object) -> TimeOfDay | dt.datetime:
@@ -206,91 +263,10 @@ def parse_deadline(value: object) -> TimeOfDay | dt.datetime:
         except ValueError:
             raise refusal("deadline", value, "is not a date and time", 'Write "2026-01-31T09:00:00+00:00"') from None
     if not isinstance(instant, dt.datetime):
-        return TimeOfDay(_parse_times("deadline", value))
+        return TimeOfDay(parse_times("deadline", value))
     if instant.utcoffset() is None:
         raise refusal("deadline", value, "has no time zone", "Give an aware datetime, or end the text with +00:00")
     if instant.year > 3000:
         fix = "To switch a watcher off, pass enabled=False"
         raise refusal("deadline", value, "is too far away to be waited for", fix)
     return utc(instant)
-
-
-def _parse_times(argument: str, value: object) -> list[dt.time]:
-    if isinstance(value, str):
-        value = re.split(r",|\s+and\s+", single_spaced(value))
-    # An empty list goes to parse_time whole, to be refused there.
-    return [parse_time(argument, time) for time in as_list(value) or [value]]
-
-
-def parse_time(argument: str, value: object) -> dt.time:
-    if isinstance(value, dt.time):
-        return value
-    if type(value) is int and 60 <= value < 24 * 3600:  # YAML reads an unquoted 17:30 as 1050.
-        typed = f"{value // 60}:{value % 60:02}" if value < 24 * 60 else str(dt.timedelta(seconds=value))
-        fix = f'YAML reads an unquoted {typed} as one, so quote it: "{typed}"'
-        if 100 <= value < 2400 and value % 100 < 60:  # The number may also be a time with no colon, such as 930.
-            fix = f'Write "{value // 100:02}:{value % 100:02}". Or, if the file says {typed}, quote that: "{typed}"'
-        raise refusal(argument, value, "is a number", fix)
-    text = value.strip().lower() if isinstance(value, str) else ""
-    match = _CLOCK.fullmatch(_NAMED_TIMES.get(text, text))
-    if match and (match["minute"] or match["am_pm"]):
-        hour, minute, second = (int(match[part] or 0) for part in ("hour", "minute", "second"))
-        is_real_hour = 1 <= hour <= 12 if match["am_pm"] else hour < 24
-        if match["am_pm"]:
-            hour = hour % 12 + (12 if match["am_pm"] == "p" else 0)
-        if is_real_hour and minute < 60 and second < 60:
-            return dt.time(hour, minute, second)
-    fix = 'Write "09:00", "9am" or TimeOfDay("09:00", timezone="Europe/London"); a duration goes in sla='
-    raise refusal(argument, value, "is not a time of day", fix)
-
-
-def parse_zone(value: object) -> dt.tzinfo:
-    if isinstance(value, dt.tzinfo):
-        # pendulum and pytz settle repeated hours in their own ways, so only their names are kept.
-        key = getattr(value, "key", None) or getattr(value, "zone", None)
-        return ZoneInfo(key) if key else value
-    name = re.sub(r"\s*/\s*", "/", single_spaced(str(value))).replace(" ", "_")
-    if meant := _MISLEADING_ZONES.get(name.upper()):
-        raise refusal("timezone", value, "ignores daylight saving", f"Name a place, such as {meant!r}")
-    try:
-        return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        known = sorted(available_timezones())
-    for key in known:
-        if key.lower() == name.lower():
-            return ZoneInfo(key)
-    meant = _ABBREVIATED_ZONES.get(name.upper()) or _nearest_zone(name, known)
-    fix = f"Use an IANA name; the nearest is {meant!r}" if meant else "Name a place, as in 'Europe/Paris'"
-    raise refusal("timezone", value, "is not a known time zone", fix)
-
-
-def _nearest_zone(name: str, known: list[str]) -> str | None:
-    matches = [key for key in known if key.lower().endswith(f"/{name.lower()}")]
-    # An offset or an abbreviation is spelled like names that have nothing to do with it.
-    if not matches and len(name) > 4 and not any(map(str.isdigit, name)):
-        matches = difflib.get_close_matches(name.title(), known, n=1, cutoff=0.75)
-    return matches[0] if matches else None
-
-
-def parse_days(value: object, argument: str = "business_days") -> frozenset[int]:
-    if value is None:
-        return frozenset(range(7))
-    fix = 'Name the days, as in "mon-fri" or "mon, wed, fri"'
-
-    def weekday_of(name: str) -> int:
-        for weekday, full_name in enumerate(_DAY_NAMES):
-            if len(name) >= 2 and full_name.startswith(name):
-                return weekday
-        raise refusal(argument, value, f"holds {name!r}, which is not the name of a day", fix)
-
-    text = ",".join(map(str, value)) if isinstance(value, Iterable) and not isinstance(value, str) else str(value)
-    text = re.sub(r"\s*[-\N{EN DASH}]\s*|\s+to\s+", "-", single_spaced(text).lower())
-    text = re.sub(r"\bweekends?\b", "sat-sun", re.sub(r"\b(weekdays?|m-f)\b", "mon-fri", text))
-    days: set[int] = set()
-    for span in re.findall(r"[^,;\s]+", text):
-        first, _, last = span.partition("-")
-        start, end = weekday_of(first), weekday_of(last or first)
-        days.update((start + step) % 7 for step in range((end - start) % 7 + 1))
-    if not days:
-        raise refusal(argument, value, "leaves no business day", fix)
-    return frozenset(days)

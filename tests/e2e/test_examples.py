@@ -93,7 +93,7 @@ def test_the_readmes_dag(airflow):
     assert (run.sla()["name"], run.sla()["outcome"]) == ("run within 2h", "met")
 
 
-MONITORS = ("sla_ready_by", "sla_freshness", "sla_from_yaml")
+MONITORS = ("sla_ready_by", "sla_freshness", "sla_from_yaml", "sla_month_end")
 
 
 @pytest.mark.stress
@@ -101,19 +101,19 @@ def test_the_monitor_examples(airflow):
     due = f"{(datetime.now(timezone.utc) + timedelta(seconds=90)).astimezone(ZoneInfo('Europe/London')):%H:%M:%S}"
     shutil.copytree(EXAMPLES / "slas", airflow.dags / "slas", dirs_exist_ok=True)
     around_the_clock = {'"2h"': '"10s"', '"08:00-18:00", days="mon-fri"': '"00:00-24:00", days="mon-sun"'}
-    for name, scaled_down in zip(MONITORS, ({'"09:00"': repr(due)}, around_the_clock, {}), strict=True):
+    for name, scaled_down in zip(MONITORS, ({'"09:00"': repr(due)}, around_the_clock, {}, {}), strict=True):
         airflow.deploy(EXAMPLES / f"{name}.py", scaled_down)
     for dag_id in ("sla_model", "sla_publish"):
         airflow.set_paused(dag_id, False)
-    ready_by, freshness, from_yaml = (
-        airflow.first_run(name) for name in ("sla_ready_by_monitor", "sla_freshness_monitor", "sla_data")
-    )
+    monitor_ids = ("sla_ready_by_monitor", "sla_freshness_monitor", "sla_data", "sla_month_end_monitor")
+    ready_by, freshness, from_yaml, month_end = (airflow.first_run(name) for name in monitor_ids)
     freshness.wait(
         "the page", lambda: "PAGE: sla_orders is paused, so asset orders has had no update" in freshness.log()
     )
     ready_by.wait("the page", lambda: "PAGE: sla_ingest is paused, so asset board_pack is not ready" in ready_by.log())
     from_yaml.wait("its next deadline", lambda: '"asset": "board_pack"' in json.dumps(from_yaml.record("sla_monitor")))
-    for run in (ready_by, freshness, from_yaml):
+    month_end.wait("its next deadline", lambda: '"asset": "accounts"' in json.dumps(month_end.record("sla_monitor")))
+    for run in (ready_by, freshness, from_yaml, month_end):
         airflow.stop_monitor(run.dag_id)
 
 

@@ -1,3 +1,4 @@
+import re
 from datetime import date, datetime, time, timezone
 from zoneinfo import ZoneInfo
 
@@ -7,6 +8,8 @@ import pytest
 
 from sla_triggers import Sla, TimeOfDay
 from sla_triggers.spec.time_of_day import due_at, with_default_zone
+from sla_triggers.testing import simulate
+from tests.declare.helpers import chain
 
 
 def due(deadline, start, scheduled=True):
@@ -131,3 +134,49 @@ def test_a_calendar_with_no_business_day():
 
     with pytest.raises(ValueError, match="leaves no business day in the year from 2026-01-15"):
         due(TimeOfDay("09:00", holidays=EveryDay()), "2026-01-15 05:00")
+
+
+@pytest.mark.parametrize(
+    ("typed", "times", "zone"),
+    [
+        ("07:00 Europe/London", "07:00", "Europe/London"),
+        ("9am UTC", "09:00", "UTC"),
+        (" 9 P.M.\N{NO-BREAK SPACE} america / new york ", "21:00", "America/New_York"),
+        ("09:00 America/New_York", "09:00", "America/New_York"),
+        ("Noon utc", "12:00", "UTC"),
+        ("09:00, 17:00 europe/london", "09:00, 17:00", "Europe/London"),
+        ("9am UTC and 5pm UTC", "09:00, 17:00", "UTC"),
+        (["09:00 Europe/London", "17:00 europe/london"], "09:00, 17:00", "Europe/London"),
+    ],
+)
+def test_a_time_with_its_zone(typed, times, zone):
+    assert Sla(deadline=typed).deadline == TimeOfDay(typed) == TimeOfDay(times, timezone=zone)
+
+
+@pytest.mark.parametrize("zone", ["Europe/Londn", "EST", "PST", "Tokyo", "+01:00", "Europe"])
+def test_a_bad_zone_after_a_time_gives_the_keywords_error(zone):
+    with pytest.raises(ValueError, match="timezone=") as from_keyword:
+        TimeOfDay("09:00", timezone=zone)
+    with pytest.raises(ValueError, match=re.escape(str(from_keyword.value))):
+        Sla(deadline=f"09:00 {zone}")
+
+
+@pytest.mark.parametrize(
+    ("deadline", "message"),
+    [
+        ("09:00 UTC, 17:00 Asia/Tokyo", "different zones"),
+        ("09:00 UTC, 17:00", "Name one zone at the end"),
+        ({"time": "09:00 UTC", "timezone": "Asia/Tokyo"}, "given twice"),
+        *((typed, "is not a time of day") for typed in ("2 hours", "09:00 17:00", "25:00 UTC", "Europe/London")),
+    ],
+)
+def test_what_is_not_a_time_with_one_zone(deadline, message):
+    with pytest.raises(ValueError, match=message):
+        Sla(deadline=deadline)
+
+
+@pytest.mark.parametrize("deadline", ["18:00 Asia/Tokyo", "{{ var.value.due }}", "18:00 {{ var.value.zone }}"])
+def test_a_watcher_keeps_to_the_zone_in_the_text(deadline):
+    context = {"var": {"value": {"due": "6pm Asia/Tokyo", "zone": "Asia/Tokyo"}}}
+    (miss,) = simulate(chain(deadline=deadline), {"load": (0, None)}, context=context)
+    assert miss.deadline == datetime(2026, 1, 5, 9, tzinfo=timezone.utc)

@@ -68,7 +68,7 @@ def condition_of(dag: Any) -> Condition | None:
 
 def _rollup(timetable: Any, name: str, uri: str) -> Rollup | None:
     """Return how the timetable gathers an asset's partitions, if it does so by one of Airflow's own periods."""
-    if not hasattr(timetable, "get_partition_mapper"):
+    if VERSION < (3, 3) or not (timetable.partitioned and hasattr(timetable, "default_partition_mapper")):
         return None
     mapper = timetable.get_partition_mapper(name=name, uri=uri)
     period: Any = type(getattr(mapper, "window", None)).__name__.removesuffix("Window").lower()

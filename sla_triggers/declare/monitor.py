@@ -16,12 +16,12 @@ from sla_triggers.loop.deferral import TIMEOUT_SLACK
 from sla_triggers.loop.requests import HandOff
 from sla_triggers.operators import SlaWatchOperator, slas_from
 from sla_triggers.record.codec import pack
+from sla_triggers.spec.calendar_parsing import parse_zone
 from sla_triggers.spec.callbacks import Callbacks, TriggererCallback, callback_name, parse_callbacks
 from sla_triggers.spec.choices import Place
 from sla_triggers.spec.plan import DEFAULT_CONN_ID, DEFAULT_REPEAT_AFTER, MONITOR_TAG, MONITOR_TASK_ID, Plan, Recipient
 from sla_triggers.spec.planning import build_monitor_plan, check_monitored, parse_group_by
 from sla_triggers.spec.sla import UNSET, Declared, Duration, Unset, map_entries
-from sla_triggers.spec.time_of_day import parse_zone
 from sla_triggers.text.durations import ANY_TIME, parse_duration, zone_key
 from sla_triggers.text.errors import refusal
 from sla_triggers.text.ids import stable_id

@@ -45,7 +45,7 @@ def an_hours_writes():
             Graph(dag_id, edges, edges),
             lambda after, dag_ticks=ticks: (tick for tick in dag_ticks if tick.at > after),
         )
-        for due, _ in ticks[:4]:
+        for due in (tick.at for tick in ticks[:4]):
             start, end = (due + timedelta(seconds=seconds + randomness.random()) for seconds in (1, 600))
             info = RunInfo(dag_id, f"scheduled__{due.isoformat()}", "scheduled", "success", due, start, end)
             dag.runs.append(SimulatedRun(info, [Span("load", -1, start, end, "success")]))

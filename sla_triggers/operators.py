@@ -136,6 +136,7 @@ class SlaWatchOperator(BaseOperator):
     ) -> None:
         passed = locals()
         refuse_unsupported_airflow()
+        refuse_what_needs_a_monitor(Sla(**{keyword: kwargs[keyword] for keyword in _SLA_KEYWORDS if keyword in kwargs}))
         refuse_unknown_keywords(kwargs, _KEYWORD_DEFAULTS)
         arguments = {keyword: passed[keyword] for keyword in _KEYWORD_DEFAULTS}
         keywords_typed = vars(self).pop("_keywords_typed", ())

@@ -98,10 +98,15 @@ class DataTimes:
         return min(date, run.run_after)
 
     async def _of_consumed_events(self, run: RunInfo) -> Data:
+        has_source = self.lineage.has_source(run.dag_id)
+        if has_source and run.run_after < self.needs.earliest_update:
+            return Data.TOO_OLD
         events = await self._catalog.consumed_events(run)
-        condition = (await self._schedules.of(run.dag_id, run.run_after)).condition
-        if not (events and condition):
+        if not events:
             return self._unknown()
+        condition = (await self._schedules.of(run.dag_id, run.run_after)).condition if has_source else None
+        if condition is None:
+            return await self._best_of(events)
         inputs = await self._catalog.inputs(run.dag_id)
         data: dict[str, Data] = {}
         for name in _assets_in(condition):
@@ -114,12 +119,13 @@ class DataTimes:
 
     async def _best_of(self, events: list[AssetEvent]) -> Data:
         best, earliest_update = Data.TOO_OLD, self.needs.earliest_update
+        best_possible = Data.NEEDED if self.needs.sources else Data.UNKNOWN
         for event in reversed(events):
             if event.run is None:
                 best = max(best, self._unknown())
             elif event.at >= earliest_update or not self.lineage.has_source(event.run.dag_id):
                 best = max(best, await self._visit(event.run))
-            if best == Data.NEEDED and not self._lists_every_tick:
+            if best == best_possible and not self._lists_every_tick:
                 break
         return best
 

@@ -11,11 +11,15 @@ from sla_triggers.facts.snapshot import NEVER, Instance
 from sla_triggers.forecast.limits import gaps_between, learn_limit, limit_over_weekly_pause, same_time_in_past_weeks
 from sla_triggers.judge.deadline import SHARED, Check, Deadline, DeadlineKey, Subject
 from sla_triggers.judge.learning import with_limits
+from sla_triggers.judge.needs import Data, Needs
 from sla_triggers.judge.set_deadline import with_current_settings
 from sla_triggers.judge.verdict import Verdict
 from sla_triggers.judge.work import WHOLE
 from sla_triggers.loop.history_keeper import RUNS_LOOKED_BACK_AT
+from sla_triggers.monitor.arrivals import Arrival
 from sla_triggers.monitor.causes import Chain, with_cause_of_update
+from sla_triggers.monitor.data_times import DataTimes
+from sla_triggers.monitor.lineage import NO_LINEAGE
 from sla_triggers.monitor.look import Look, due_of, own_zone
 from sla_triggers.monitor.schedules import INSTANT
 from sla_triggers.monitor.updates import Updates, candidates_for, judge_arrival, with_doubt_noted
@@ -52,7 +56,7 @@ class FreshnessDeadlines:
             ):  # There is too little history for a limit, and the SLA begins afresh at the next update.
                 look.keep(self._rule, deadline)
                 continue
-            arrival = next(iter(candidates_for(deadline, arrivals, deadline.key.origin + INSTANT)), None)
+            arrival = await self._first_that_counts(deadline, arrivals)
             deadline = with_doubt_noted(look, deadline, arrival)
             verdict = judge_arrival(look, self._rule, deadline, arrival) if arrival else await self._judge_age(deadline)
             deadline = verdict.deadline.reopened()  # Any later update repairs a miss.
@@ -60,6 +64,15 @@ class FreshnessDeadlines:
                 to_judge.append(await self._new_deadline(arrival.at))
                 deadline = deadline.replace(has_successor=True)
             look.keep(self._rule, deadline, verdict.alerts)
+
+    async def _first_that_counts(self, deadline: Deadline, arrivals: Sequence[Arrival]) -> Arrival | None:
+        """An update that began in a backfill, or in the rerun of an older run, makes nothing fresh."""
+        needs = Needs(unknown_counts_from=deadline.key.origin + INSTANT)
+        data_times = DataTimes(self._look.catalog, NO_LINEAGE, needs)
+        for arrival in candidates_for(deadline, arrivals, needs.earliest_update):
+            if await data_times.of_update(arrival.at, arrival.run) == Data.NEEDED:
+                return arrival
+        return None
 
     def _limit(self, zone: ZoneKey | None) -> Limit:
         limit = due_of(self._rule, own_zone(self._rule) or zone or "UTC")

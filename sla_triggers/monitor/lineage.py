@@ -46,7 +46,7 @@ class Lineage:
         self.dags = {node.work.dag_id: node for node in reversed(nodes) if node.work}
         self.sources = sorted({node.source for node in nodes if node.source})
         #: This changes when a DAG upstream is edited, comes or goes.
-        self.digest = stable_id(*sorted(self.dags), *versions)[:12]
+        self.digest = stable_id(*sorted(self.dags), *versions)
 
     def has_source(self, dag_id: str) -> bool:
         """True if this DAG is in the lineage, and it or something upstream of it has a schedule."""
@@ -70,6 +70,10 @@ class Lineage:
             elif known:
                 data[node] = min(known) if node.needs_all else max(known)
         return data[self.dags[dag_id]]
+
+
+#: For an SLA to which schedules do not matter.
+NO_LINEAGE = Lineage([Node()], ())
 
 
 class LineageReader:

@@ -48,7 +48,8 @@ def test_a_healthy_chain_is_quiet():
 def test_a_chain_names_its_first_dag_and_recovers_when_the_data_arrives(ingest, kind, text):
     timeline = {"ingest": ingest, "model": [("10h", "11h")], "publish": [("11h", "12h")]}
     miss, recovery = alerts = play(READY, timeline, dags=chain_of_dags())
-    assert short(alerts) == [("miss", "late", "Mon 09:00"), ("recovery", "late", "Mon 12:00")]
+    reason, missed_at = ("failed", "Mon 03:00") if kind == "failed" else ("late", "Mon 09:00")
+    assert short(alerts) == [("miss", reason, missed_at), ("recovery", reason, "Mon 12:00")]
     assert (miss.cause.kind, miss.cause.dag_id, miss.asset, miss.run_id) == (kind, "ingest", "board_pack", None)
     assert miss.summary.startswith(f"{text}, so asset board_pack is not ready.")
     assert (recovery.incident_id, recovery.cause) == (miss.incident_id, None)
@@ -119,8 +120,8 @@ def test_what_was_never_updated_counts_from_the_first_sight():
     ]
 
 
-@pytest.mark.parametrize("old", [{"due": "-22h"}, {"type": "backfill"}])
-def test_a_rerun_of_yesterday_or_a_backfill_does_not_count_for_today(old):
+@pytest.mark.parametrize("old", [{"due": "-22h"}, {"type": "backfill", "due": "-22h"}])
+def test_a_rerun_or_a_backfill_of_yesterday_does_not_count_for_today(old):
     timeline = {"publish": [{"start": "8h", "end": "8h10m", **old}]}
     assert short(play(READY, timeline, dags=chain_of_dags(), until="10h")) == [("miss", "late", "Mon 09:00")]
 

@@ -74,10 +74,7 @@ def test_a_group_whose_tasks_have_no_prefix_is_found():
     [("0 18 * * *", [-6, 18, 42, 66]), ("0 18 * * 1", [18]), ("0 * * * *", range(-1, 81))],
 )
 def test_a_healthy_evening_weekly_or_hourly_dag_is_quiet(schedule, hours, watched):
-    alerts = play(Sla(deadline="07:00", **watched), {dag_on(schedule): runs(*hours)}, until="80h")
-    # An asset is owed on each of its days, whatever its producer's schedule.
-    is_owed_daily = "watch" in watched and schedule.endswith("1")
-    assert [when for _, when in misses(alerts)] == ["Mon 07:00", "Wed 07:00", "Thu 07:00"] * is_owed_daily
+    assert play(Sla(deadline="07:00", **watched), {dag_on(schedule): runs(*hours)}, until="80h") == []
 
 
 def test_an_evening_run_that_never_comes_misses_the_next_morning():
@@ -99,7 +96,7 @@ def test_nor_does_a_success_on_a_holiday_keep_the_next_days(watched):
     assert [when for _, when in misses(alerts)] == ["Wed 09:00"]
 
 
-def test_any_run_in_the_twelve_hours_before_keeps_a_deadline():
+def test_a_frequent_dag_has_an_hour_of_grace():
     timeline = {dag_on("0 */3 * * *"): runs(0, 3, 6, failed=(6,))}
     assert play(Sla(deadline="07:00", dag="sales"), timeline, until="8h") == []
 

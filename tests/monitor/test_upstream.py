@@ -128,7 +128,7 @@ def test_dags_that_wait_for_each_other_end_the_walk():
 
 
 @pytest.mark.parametrize("timing", [{"deadline": "09:00"}, {"within": "28h"}])
-@pytest.mark.parametrize(("run", "misses"), [({"type": "backfill"}, 1), ({"due": "-46h"}, 1), ({}, 0)])
+@pytest.mark.parametrize(("run", "misses"), [({"type": "backfill", "due": "-70h"}, 1), ({"due": "-46h"}, 1), ({}, 0)])
 def test_an_update_that_began_in_a_backfill_or_an_old_rerun_keeps_no_deadline(timing, run, misses):
     timeline = {
         "ingest": [("-22h", "-21h"), {"start": "2h", "end": "3h", **run}],
@@ -138,7 +138,7 @@ def test_an_update_that_began_in_a_backfill_or_an_old_rerun_keeps_no_deadline(ti
     assert len(play(Sla(**timing, watch=Asset("board_pack")), timeline, dags=chain_of_dags(), until="10h")) == misses
 
 
-@pytest.mark.parametrize(("run", "misses"), [({"type": "backfill"}, 1), ({}, 0)])
+@pytest.mark.parametrize(("run", "misses"), [({"type": "backfill", "due": "-20h"}, 1), ({}, 0)])
 def test_nor_does_one_that_a_backfill_triggered(run, misses):
     timeline = healthy(0)
     timeline["finance"][0] |= run

@@ -1,0 +1,389 @@
+"""Which data a time of day needs, through `simulate`. Day 0 is Monday 2026-01-05."""
+
+from datetime import timedelta
+from importlib import import_module
+
+import pendulum
+import pytest
+from airflow.timetables.interval import CronDataIntervalTimetable
+from airflow.timetables.trigger import CronTriggerTimetable
+
+from sla_triggers import Sla, TimeOfDay, monitor_dag
+from sla_triggers.adapters.version import VERSION
+from sla_triggers.testing import simulate
+from tests.declare.helpers import Asset, Step, new_dag, play, watcher
+from tests.monitor.test_monitor import MONDAY, short
+from tests.monitor.test_monitor_schedules import LONG_BEFORE, dag_on, misses, runs
+
+ASSET = {"watch": "asset:orders"}
+on_the_dag_and_its_asset = pytest.mark.parametrize("watched", [{"dag": "sales"}, ASSET], ids=["dag", "asset"])
+needs_rollups = pytest.mark.skipif(VERSION < (3, 3), reason="rollups came with 3.3")
+
+
+def producer(dag_id, schedule, asset=None):
+    with new_dag(dag_id, schedule=schedule, start_date=LONG_BEFORE) as dag:
+        Step(task_id="load", outlets=[Asset(asset or dag_id)])
+    return dag
+
+
+def after(*hours, **keywords):
+    """Runs of 5 minutes, each of which starts once a run of 20 minutes from one of these hours has ended."""
+    return [{"start": 3600 * hour + 1201, "end": 3600 * hour + 1500, **keywords} for hour in hours]
+
+
+def causes(alerts):
+    return [(alert.cause.dag_id, alert.cause.kind) for alert in alerts if alert.event == "miss"]
+
+
+def deadlines(alerts, when="%a %H:%M"):
+    return [deadline for _, deadline in misses(alerts, when)]
+
+
+# Repairs and backfills.
+
+
+@on_the_dag_and_its_asset
+def test_last_nights_repair_of_monday_does_not_hide_tuesdays_failure(watched):
+    repair = {"start": "21h30m", "end": "21h50m", "type": "manual"}
+    alerts = play(
+        Sla(deadline="09:00", **watched), {dag_on("0 1 * * *"): [*runs(1, 25, failed=(1, 25)), repair]}, until="34h"
+    )
+    assert short(alerts) == [
+        ("miss", "failed", "Mon 01:20"),
+        ("recovery", "failed", "Mon 21:50"),
+        ("miss", "failed", "Tue 01:20"),
+    ]
+
+
+@on_the_dag_and_its_asset
+@pytest.mark.parametrize(
+    ("timetable", "run", "is_kept"),
+    [
+        (CronTriggerTimetable, {"type": "backfill", "due": "1h", "logical_date": "1h"}, True),
+        (CronTriggerTimetable, {"type": "backfill", "due": "-23h", "logical_date": "-23h"}, False),
+        (CronTriggerTimetable, {"type": "manual"}, True),
+        (CronTriggerTimetable, {"logical_date": "-20h"}, False),
+        (CronTriggerTimetable, {"logical_date": "0h"}, True),
+        (CronTriggerTimetable, {"logical_date": "-24h"}, False),
+        # The logical date of a data interval is its start, so today's run has yesterday's.
+        (CronDataIntervalTimetable, {"type": "backfill", "logical_date": "-23h"}, True),
+        (CronDataIntervalTimetable, {"type": "backfill", "logical_date": "-47h"}, False),
+        (CronDataIntervalTimetable, {"logical_date": "3h"}, True),
+    ],
+)
+def test_a_run_by_hand_keeps_the_deadline_of_the_tick_that_it_redoes(watched, timetable, run, is_kept):
+    timeline = {dag_on(timetable("0 1 * * *", timezone="UTC")): [{"start": "3h", "end": "3h20m", **run}]}
+    assert deadlines(play(Sla(deadline="09:00", **watched), timeline, until="10h")) == (
+        [] if is_kept else ["Mon 09:00"]
+    )
+
+
+# Frequent sources.
+
+
+@on_the_dag_and_its_asset
+def test_an_hourly_dag_that_is_paused_in_the_evening_misses(watched):
+    timeline = {dag_on("0 * * * *"): [*runs(*range(-4, -1)), ("-90m", None, "paused")]}
+    alerts = play(Sla(deadline="09:00", **watched), timeline, until="10h")
+    assert (deadlines(alerts), causes(alerts)) == (["Mon 09:00"], [("sales", "paused")])
+
+
+@pytest.mark.parametrize(("last_hour", "expected"), [(6, []), (3, ["Mon 09:00"])])
+def test_a_slow_path_from_an_hourly_source_needs_older_data(last_hour, expected):
+    hours = range(-3, last_hour + 1)
+    timeline = {
+        producer("feed", "0 * * * *"): runs(*hours),
+        producer("model", [Asset("feed")], "orders"): [(3600 * hour + 1201, 3600 * (hour + 2.5)) for hour in hours],
+    }
+    assert deadlines(play(Sla(deadline="09:00", **ASSET), timeline, until="10h")) == expected
+
+
+@on_the_dag_and_its_asset
+def test_the_morning_run_of_two_a_day_has_no_grace(watched):
+    timeline = {dag_on("0 8,20 * * *"): runs(-4)}
+    assert deadlines(play(Sla(deadline="09:00", **watched), timeline, until="10h")) == ["Mon 09:00"]
+
+
+@on_the_dag_and_its_asset
+@pytest.mark.parametrize(("lookback", "expected"), [("4h", []), ("2h", ["Mon 09:00"])])
+def test_lookback_says_how_old_the_data_may_be(watched, lookback, expected):
+    sla = Sla(deadline="09:00", lookback=lookback, **watched)
+    assert deadlines(play(sla, {dag_on("0 * * * *"): runs(3, 4, 5)}, until="10h")) == expected
+
+
+@on_the_dag_and_its_asset
+@pytest.mark.parametrize("hole", ["failed", "absent", None])
+def test_every_run_names_the_hole(watched, hole):
+    hours = [hour for hour in range(-23, 52) if (hole, hour) != ("absent", 14)]
+    timeline = {dag_on("0 * * * *"): runs(*hours, failed=[14] if hole == "failed" else [])}
+    alerts = play(Sla(deadline="02:00", every_run=True, **watched), timeline, until="51h")
+    if hole is None:
+        assert alerts == []
+        return
+    miss, closing = alerts
+    assert f"{miss.noticed_at:%a %H:%M}" == ("Mon 14:20" if hole == "failed" else "Tue 02:00")
+    assert miss.summary.endswith("It lacks the data of sales's run for 14:00 UTC on Mon 5 Jan 2026.")
+    assert "a later deadline" in closing.summary
+
+
+@on_the_dag_and_its_asset
+def test_a_hole_that_is_filled_recovers(watched):
+    fill = {"start": "27h", "end": "27h20m", "type": "backfill", "logical_date": "14h"}
+    timeline = {dag_on(CronTriggerTimetable("0 * * * *", timezone="UTC")): [*runs(*set(range(-23, 30)) - {14}), fill]}
+    alerts = play(Sla(deadline="02:00", every_run=True, **watched), timeline, until="30h")
+    assert [(event, when) for event, _, when in short(alerts)] == [("miss", "Tue 02:00"), ("recovery", "Tue 03:20")]
+
+
+def test_every_run_says_when_it_has_too_many_ticks():
+    sla = Sla(deadline=TimeOfDay("00:10", business_days="mon"), every_run=True, **ASSET)
+    (warning,) = play(sla, {dag_on("*/2 * * * *"): [("0m", "1m"), ("2m", "3m"), ("4m", "5m")]}, until="20m")
+    assert "over 2,000 runs of sales" in warning.summary
+
+
+# Conditions over assets.
+
+
+def joined(condition):
+    return [producer("a", "0 1 * * *"), producer("b", "0 3 * * *"), producer("sales", condition, "orders")]
+
+
+@on_the_dag_and_its_asset
+@pytest.mark.parametrize("if_failed", ["miss", "wait"])
+def test_a_join_of_todays_b_and_yesterdays_a_misses(watched, if_failed):
+    timeline = {"a": runs(-23, 1, failed=[1]), "b": runs(3), "sales": after(3)}
+    sla = Sla(deadline="09:00", if_failed=if_failed, **watched)
+    alerts = play(sla, timeline, dags=joined(Asset("a") & Asset("b")), until="10h")
+    assert short(alerts) == [("miss", "failed", "Mon 01:20" if if_failed == "miss" else "Mon 09:00")]
+    assert causes(alerts) == [("a", "failed")]
+
+
+@on_the_dag_and_its_asset
+def test_one_input_of_an_or_is_enough(watched):
+    timeline = {"a": runs(1, failed=[1]), "b": runs(3), "sales": after(3)}
+    assert play(Sla(deadline="09:00", **watched), timeline, dags=joined(Asset("a") | Asset("b")), until="10h") == []
+
+
+def test_an_or_fails_only_with_its_last_input():
+    timeline = {"a": runs(1, failed=[1]), "b": runs(3, failed=[3])}
+    alerts = play(Sla(deadline="09:00", **ASSET), timeline, dags=joined(Asset("a") | Asset("b")), until="10h")
+    assert short(alerts) == [("miss", "failed", "Mon 03:20")]
+
+
+@pytest.mark.parametrize(("last_hour", "expected"), [(8, []), (-2, [("a", "no_run")])])
+def test_an_hourly_input_is_as_recent_as_the_daily_one_beside_it_allows(last_hour, expected):
+    dags = [
+        producer("a", "0 * * * *"),
+        producer("b", "0 3 * * *"),
+        producer("sales", Asset("a") & Asset("b"), "orders"),
+    ]
+    timeline = {"a": runs(*range(-4, last_hour + 1)), "b": runs(3), "sales": after(3)}
+    assert causes(play(Sla(deadline="09:00", **ASSET), timeline, dags=dags, until="10h")) == expected
+
+
+def test_a_join_is_owed_only_as_often_as_its_slowest_source():
+    dags = [
+        producer("a", "0 1 * * *"),
+        producer("b", "0 3 * * 3"),
+        producer("sales", Asset("a") & Asset("b"), "orders"),
+    ]
+    alerts = play(Sla(deadline="09:00", **ASSET), {"a": runs(1, 25, 49, 73)}, dags=dags, until="82h")
+    assert (deadlines(alerts), causes(alerts)) == (["Wed 09:00"], [("b", "no_run")])
+
+
+@pytest.mark.parametrize("schedule", ["0 1 * * *", "0 18 * * *"])
+def test_missing_lineage_pages_nobody(schedule):
+    hour = 1 if schedule.startswith("0 1 ") else -6
+    dags = [producer("a", schedule), producer("sales", [Asset("a")], "orders")]
+    timeline = {"a": runs(hour), "sales": after(hour, consumed=[])}
+    assert play(Sla(deadline="09:00", **ASSET), timeline, dags=dags, until="10h") == []
+
+
+def test_a_run_holds_only_what_it_consumed():
+    dags = [producer("a", "0 1 * * *"), producer("sales", [Asset("a")], "orders")]
+    timeline = {"a": runs(-23, 1), "sales": after(1, consumed=[-23 * 3600 + 1200])}
+    assert causes(play(Sla(deadline="09:00", **ASSET), timeline, dags=dags, until="10h")) == [("sales", "no_run")]
+
+
+# When a deadline is owed.
+
+
+@pytest.mark.parametrize(("made", "expected"), [([("27d", "27d1h")], []), ([], ["03 Feb"])])
+def test_a_monthly_asset_owes_once_a_month(made, expected):
+    sla = Sla(deadline=TimeOfDay("17:00", days_later=2), **ASSET)
+    assert deadlines(play(sla, {dag_on("0 0 1 * *"): made}, until="40d"), "%d %b") == expected
+
+
+def test_an_asset_can_be_due_on_the_last_business_day():
+    sla = Sla(deadline=TimeOfDay("09:00", business_day_of_month=-1), **ASSET)
+    assert deadlines(play(sla, {dag_on("0 1 * * *"): runs(24 * 24 + 1)}, until="30d"), "%a %d %b") == ["Fri 30 Jan"]
+
+
+def test_a_source_that_has_ended_owes_nothing():
+    dag = dag_on("0 1 * * *", end_date=MONDAY + timedelta(hours=12))
+    assert play(Sla(deadline="09:00", **ASSET), {dag: runs(1)}, until="3d") == []
+
+
+@pytest.mark.parametrize(("if_failed", "missed_at"), [(None, "Mon 04:20"), ("wait", "Mon 07:00")])
+def test_an_asset_misses_as_soon_as_its_only_producer_fails(if_failed, missed_at):
+    alerts = play(
+        Sla(deadline="07:00", if_failed=if_failed, **ASSET), {dag_on("0 4 * * *"): runs(4, failed=[4])}, until="8h"
+    )
+    assert short(alerts) == [("miss", "failed", missed_at)]
+
+
+def test_a_failure_that_a_later_tick_replaces_pages_nobody():
+    timeline = {dag_on("0 * * * *"): runs(*range(9), failed=[3, 7])}
+    assert play(Sla(deadline="09:00", **ASSET), timeline, until="10h") == []
+
+
+def test_a_skipped_producer_is_named():
+    run = {"start": "1h", "tasks": {"load": (0, "1m", "skipped")}}
+    (miss,) = play(Sla(deadline="09:00", **ASSET), {dag_on("0 1 * * *"): [run]}, until="10h")
+    assert miss.summary.startswith("sales skipped task load, so")
+
+
+# Rollups.
+
+
+def rolled_up():
+    sdk = import_module("airflow.sdk")
+    mapper = sdk.RollupMapper(upstream_mapper=sdk.StartOfDayMapper(), window=sdk.DayWindow())
+    hourly = producer("hourly", sdk.CronPartitionTimetable("0 * * * *", timezone="UTC", run_offset=-1))
+    return [
+        hourly,
+        producer(
+            "sales", sdk.PartitionedAssetTimetable(assets=Asset("hourly"), default_partition_mapper=mapper), "orders"
+        ),
+    ]
+
+
+@needs_rollups
+@on_the_dag_and_its_asset
+def test_a_rollup_owes_once_for_each_period(watched):
+    rollups = [*after(0, partition_key="2026-01-04"), *after(24, partition_key="2026-01-05")]
+    timeline = {"hourly": runs(*range(-23, 40)), "sales": rollups}
+    assert play(Sla(deadline="14:00", **watched), timeline, dags=rolled_up(), until="39h") == []
+
+
+@needs_rollups
+@pytest.mark.parametrize(("kind", "missed_at"), [("failed", "Mon 15:20"), ("no_run", "Tue 14:00")])
+def test_a_rollup_names_its_missing_partition(kind, missed_at):
+    hours = [hour for hour in range(-23, 42) if hour != 15 or kind == "failed"]
+    repair = {"start": "39h30m", "end": "39h40m", "partition_key": "2026-01-05T14:00:00"}
+    rollups = [
+        *after(0, partition_key="2026-01-04"),
+        {"start": "39h41m", "end": "39h50m", "partition_key": "2026-01-05"},
+    ]
+    timeline = {"hourly": [*runs(*hours, failed=[15]), repair], "sales": rollups}
+    miss, recovery = alerts = play(Sla(deadline="14:00", **ASSET), timeline, dags=rolled_up(), until="41h")
+    assert (f"{miss.noticed_at:%a %H:%M}", f"{recovery.noticed_at:%a %H:%M}") == (missed_at, "Tue 15:50")
+    assert causes(alerts) == [("hourly", kind)]
+    assert miss.summary.endswith("It lacks partition 2026-01-05T14:00:00 of hourly.")
+
+
+# Zones.
+
+NEW_YORK_AT_SIX = CronTriggerTimetable("0 6 * * *", timezone="America/New_York")
+
+
+@on_the_dag_and_its_asset
+def test_a_bare_time_is_in_the_timetables_zone(watched):
+    alerts = play(Sla(deadline="09:00", **watched), {dag_on(NEW_YORK_AT_SIX): [("11h", None)]}, until="15h")
+    assert deadlines(alerts) == ["Mon 14:00"]
+
+
+def test_so_is_a_watchers():
+    with dag_on(NEW_YORK_AT_SIX):
+        task = watcher(deadline="09:00")
+    alerts = simulate(task, {"load": (0, "5h")}, scheduled_start=MONDAY.replace(hour=11))
+    assert deadlines(alerts) == ["Mon 14:00"]
+
+
+@pytest.mark.parametrize(
+    "keywords", [{"timezone": "europe/paris"}, {"start_date": pendulum.datetime(2026, 1, 1, tz="Europe/Paris")}]
+)
+def test_a_monitor_can_give_its_assets_a_zone(keywords):
+    monitor = monitor_dag("monitor", sla=Sla(deadline="18:00", **ASSET), **keywords)
+    assert deadlines(simulate(monitor, {dag_on(NEW_YORK_AT_SIX): []}, until="20h")) == ["Mon 17:00"]
+
+
+# Pauses, and DAGs that assets schedule.
+
+
+@pytest.mark.parametrize(
+    "sla",
+    [
+        {"deadline": "09:00", "dag": "sales"},
+        {"deadline": "09:00", **ASSET},
+        {"within": "1h", "dag": "sales", "since": "scheduled_start"},
+        {"within": "26h", **ASSET},
+    ],
+)
+def test_nothing_is_owed_during_a_pause_that_is_to_be_ignored(sla):
+    timeline = {dag_on("0 1 * * *"): [*runs(1), ("12h", "53h", "paused")]}
+    alerts = play(Sla(**sla, if_paused=" Ignore"), timeline, until="84h")
+    assert [deadline[:3] for deadline in deadlines(alerts)] == ["Thu"]
+    assert deadlines(play(Sla(**sla), timeline, until="84h"))[0][:3] == "Tue"
+
+
+def test_a_pause_that_is_to_be_ignored_closes_an_open_miss():
+    timeline = {dag_on("0 1 * * *"): [*runs(1, failed=[1]), ("2h", None, "paused")]}
+    _, closing = play(Sla(deadline="09:00", dag="sales", if_paused="ignore"), timeline, until="3h")
+    assert (closing.event, "sales is paused" in closing.summary) == ("recovery", True)
+
+
+WITHIN_FIVE_MINUTES = Sla("5m", dag="mart", since="scheduled_start")
+
+
+def test_a_paused_dag_is_late_from_the_update_that_schedules_it():
+    mart = producer("mart", [Asset("vendor")])
+    timeline = {"asset:vendor": ["1h", "2h", "4h"], mart: [("0m", "3h", "paused"), ("4h1s", "4h2m")]}
+    alerts = play(WITHIN_FIVE_MINUTES, timeline, until="5h")
+    assert short(alerts) == [("miss", "no_run", "Mon 01:05"), ("recovery", "no_run", "Mon 04:02")]
+    assert causes(alerts) == [("mart", "paused")]
+
+
+@pytest.mark.parametrize(("end", "expected"), [("2h4m", []), ("2h9m", ["Mon 02:05"])])
+def test_it_counts_from_the_update_that_met_its_whole_condition(end, expected):
+    mart = producer("mart", Asset("a") & Asset("b"))
+    timeline = {"asset:a": ["1h", "3h"], "asset:b": ["2h"], mart: [("2h30s", end)]}
+    assert deadlines(play(WITHIN_FIVE_MINUTES, timeline, until="4h")) == expected
+
+
+# Learned ages.
+
+
+@pytest.mark.parametrize("minutes", [60, 15])
+@pytest.mark.parametrize("stops_on_wednesday", [False, True])
+def test_a_learned_age_knows_the_weekend(minutes, stops_on_wednesday):
+    days = [day for day in range(-35, 9) if day % 7 < 5]
+    updates = [86400 * day + 60 * minute for day in days for minute in range(9 * 60, 17 * 60 + 1, minutes)]
+    if stops_on_wednesday:
+        updates = [update for update in updates if update <= 2 * 86400 + 12 * 3600]
+    alerts = play(Sla("auto", **ASSET), {"asset:orders": updates}, until="8d")
+    assert deadlines(alerts, "%a") == ["Wed"] * stops_on_wednesday
+
+
+# What is refused.
+
+
+@pytest.mark.parametrize(
+    ("keywords", "words"),
+    [
+        ({"within": "1h", "lookback": "2h"}, "give a time of day"),
+        ({"within": "1h", "every_run": True}, "give a time of day"),
+        ({"within": "1h", "if_failed": "miss"}, "has no meaning for an age"),
+        ({"deadline": "09:00", "if_paused": "skip"}, "ignore"),
+    ],
+)
+def test_a_monitor_refuses_an_option_that_has_no_meaning(keywords, words):
+    with pytest.raises(ValueError, match=words):
+        monitor_dag("monitor", sla=Sla(**keywords, **ASSET))
+
+
+@pytest.mark.parametrize("option", [{"lookback": "2h"}, {"every_run": True}, {"if_paused": "ignore"}])
+@pytest.mark.parametrize("is_shorthand", [True, False])
+def test_a_watcher_refuses_what_needs_a_monitor(option, is_shorthand):
+    keywords = {"deadline": "09:00", **option}
+    with new_dag(), pytest.raises(ValueError, match="monitor_dag"):
+        watcher(**keywords if is_shorthand else {"sla": Sla(**keywords)})

@@ -110,6 +110,7 @@ class SimulatedAirflow:
         runs = [run for dag in self.dags.values() for run in dag.runs]
         moments = [moment for run in runs for moment in (run.info.start, run.info.end)]
         moments += [moment for run in runs for span in run.spans for moment in (span.start, span.end)]
+        moments += [moment for dag in self.dags.values() for _, *times in dag.stoppages for moment in times]
         moments += [moment for loss in self.lost_rights for moment in (loss.start, loss.end)]
         return sorted({*filter(None, moments), *(event.at for event in self.events)})
 

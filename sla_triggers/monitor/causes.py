@@ -163,8 +163,8 @@ class CauseSearch:
             if chain := await self._explain_wait(wait):
                 return (*_with_late_assets(chain, wait, waits), idle)
         # The data has reached this DAG, and an earlier run may be in its way.
-        blocker = await self._upstream.active_run_for(work)
-        return await self._explain_run(blocker, work) if blocker else (idle,)
+        blocker = self._run_that_blocks(work.dag_id, None)
+        return await self._explain_run(blocker, Awaited(work.dag_id)) if blocker else (idle,)
 
     async def _last_run_if_unsuccessful(self, work: Awaited) -> RunInfo | None:
         """Return the DAG's latest run, if the work failed or was skipped in it."""

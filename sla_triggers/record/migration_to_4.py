@@ -73,7 +73,10 @@ def _checks(old: Any) -> Any:
 
 
 def _deadline(old: Any) -> dict[str, Any]:
-    return _renamed(old, _RENAMED_IN_DEADLINE) | {"checks": _checks(old["checks"])}
+    deadline = _renamed(old, _RENAMED_IN_DEADLINE) | {"checks": _checks(old["checks"])}
+    if counts_from := old.get("counts_from"):  # An open miss keeps this rule. A pending deadline gets its needs afresh.
+        deadline["needs"] = {"unknown_counts_from": counts_from, "runs_count_from": counts_from}
+    return deadline
 
 
 def _watchers_deadline(progress: Any, sla: str, run: Any) -> Any:

@@ -44,7 +44,9 @@ def test_the_reader_tells_what_happened(airflow):
     assert answers["listed"] == [["described", ["contract"]], *([dag_id, []] for dag_id in untagged)]
     assert (answers["graph"], answers["kinds"]) == ([["a", "b", "c"]] * 2, [["sla"], ["tidy"], ["wait"]])
     assert answers["cron"] == ["Asia/Tokyo", "2040-07-01T17:00:00+00:00", 24]
-    assert (answers["interval"], answers["unscheduled"]) == (5400, ["UTC", False, [], True, ""])
+    assert (answers["interval"], answers["unscheduled"]) == (5400, ["UTC", False, [], True, "", False])
+    assert answers["condition"] == [True, False]
+    assert answers["aliases"] == [["linked", ["linked_tables"]]]
     assert (answers["runs"], answers["run"][5]) == ([[run.run_id]] * 5, run.started_at.isoformat())
     namesakes_are_active = [False] if AIRFLOW_3 else []
     assert answers["asset"] == [[["described", "publish"]], True, namesakes_are_active]

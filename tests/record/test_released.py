@@ -221,7 +221,7 @@ def test_the_page_reads_all_of_a_monitors_state_without_its_alerts(fixture):
 RENAMED_IN_FORMAT_4 = {
     "began": "has_begun",
     "closed_warnings": "closed_problems",
-    "counts_from": "earliest_run",
+    "counts_from": "runs_count_from",
     "judged": "judged_indexes",
     "late": "late_instances",
     "open_checks": "open_misses",

@@ -47,7 +47,11 @@ def interview(ask, dag_id, run_id):
         ],
         "cron": [cron.timezone, cron.ticks[0].at, len(cron.ticks)],
         "interval": interval.ticks[1].at - interval.ticks[0].at,
-        "unscheduled": unscheduled,
+        "unscheduled": [*unscheduled[:5], unscheduled.is_partitioned],
+        "condition": [unscheduled.condition.evaluate(name.__eq__) for name in ("described", "other")],
+        "aliases": [
+            (listed.name, listed.aliases) for listed in ask_all(queries.ListAssets()) if listed.name == "linked"
+        ],
         "run": run,
         "runs": [
             [listed.run_id for listed in ask_all(listing) if listed.dag_id == dag_id]

@@ -11,7 +11,7 @@ from sla_triggers.facts.snapshot import NEVER, Instance
 from sla_triggers.forecast.limits import gaps_between, learn_limit, limit_over_weekly_pause, same_time_in_past_weeks
 from sla_triggers.judge.deadline import SHARED, Check, Deadline, DeadlineKey, Subject
 from sla_triggers.judge.learning import with_limits
-from sla_triggers.judge.needs import Data, Needs
+from sla_triggers.judge.needs import Needs
 from sla_triggers.judge.set_deadline import with_current_settings
 from sla_triggers.judge.verdict import Verdict
 from sla_triggers.judge.work import WHOLE
@@ -22,7 +22,7 @@ from sla_triggers.monitor.data_times import DataTimes
 from sla_triggers.monitor.lineage import NO_LINEAGE
 from sla_triggers.monitor.look import Look, due_of, own_zone
 from sla_triggers.monitor.schedules import INSTANT
-from sla_triggers.monitor.updates import Updates, candidates_for, judge_arrival, with_doubt_noted
+from sla_triggers.monitor.updates import Updates, first_that_counts, judge_arrival, with_doubt_noted
 from sla_triggers.spec.business_hours import Limit
 from sla_triggers.spec.choices import IfSkipped
 from sla_triggers.spec.learned import LearnedLimit
@@ -68,11 +68,7 @@ class FreshnessDeadlines:
     async def _first_that_counts(self, deadline: Deadline, arrivals: Sequence[Arrival]) -> Arrival | None:
         """An update that began in a backfill, or in the rerun of an older run, makes nothing fresh."""
         needs = Needs(unknown_counts_from=deadline.key.origin + INSTANT)
-        data_times = DataTimes(self._look.catalog, NO_LINEAGE, needs)
-        for arrival in candidates_for(deadline, arrivals, needs.earliest_update):
-            if await data_times.of_update(arrival.at, arrival.run) == Data.NEEDED:
-                return arrival
-        return None
+        return await first_that_counts(deadline, DataTimes(self._look.catalog, NO_LINEAGE, needs), arrivals)
 
     def _limit(self, zone: ZoneKey | None) -> Limit:
         limit = due_of(self._rule, own_zone(self._rule) or zone or "UTC")

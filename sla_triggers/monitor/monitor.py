@@ -29,13 +29,14 @@ from sla_triggers.loop.source import Setup, Source
 from sla_triggers.monitor.agenda import Agenda, Coverage, Entry
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.monitor.edits import follow_edits, last_good_plan
+from sla_triggers.monitor.every_run import TOO_MANY_TICKS, too_many_ticks_key
 from sla_triggers.monitor.forecasts import Forecasts
 from sla_triggers.monitor.freshness_deadlines import FreshnessDeadlines
 from sla_triggers.monitor.histories import Histories
 from sla_triggers.monitor.look import Look, next_look_at
 from sla_triggers.monitor.own_file import OwnFile
 from sla_triggers.monitor.pauses import leave_out_if_paused
-from sla_triggers.monitor.ready_by_deadlines import TOO_MANY_TICKS, ReadyByDeadlines
+from sla_triggers.monitor.ready_by_deadlines import ReadyByDeadlines
 from sla_triggers.monitor.rights import RightsGuard
 from sla_triggers.monitor.run_deadlines import TOO_LARGE, RunDeadlines, too_large_key
 from sla_triggers.monitor.selection import UNMATCHED, select_all, unmatched_tasks
@@ -359,7 +360,7 @@ class Monitor(Source):
         for sla, subject in self._agenda.selected:
             possible.add(too_large_key(sla, str(subject)))
             if self._plan.by_name[sla].every_run:
-                possible.add(f"{TOO_MANY_TICKS}{sla} {subject}")
+                possible.add(too_many_ticks_key(sla, subject))
             if self._plan.by_name[sla].since == Since.SCHEDULED_START:
                 possible.add(_no_ticks_key(sla, subject))
         possible -= {too_large_key(result.name, result.dag_id) for result in look.results if result.outcome == "met"}

@@ -17,23 +17,22 @@ from sla_triggers.judge.needs import Data, Needs
 from sla_triggers.judge.set_deadline import with_current_settings
 from sla_triggers.judge.verdict import Verdict
 from sla_triggers.judge.work import WHOLE, WorkState
+from sla_triggers.loop.reader import if_time_allows
 from sla_triggers.monitor.arrivals import Arrival
 from sla_triggers.monitor.causes import with_cause_of_update
-from sla_triggers.monitor.data_times import DataTimes
+from sla_triggers.monitor.every_run import may_fill_last_hole, update_that_completes
 from sla_triggers.monitor.lineage import Lineage, LineageReader
 from sla_triggers.monitor.look import Look, due_of, own_zone
 from sla_triggers.monitor.needs_search import NeedsSearch
 from sla_triggers.monitor.read_work import read_work
-from sla_triggers.monitor.schedules import INSTANT, MOST_TICKS
-from sla_triggers.monitor.supply import Hole, Supply
-from sla_triggers.monitor.updates import Updates, candidates_for, judge_arrival, with_doubt_noted
-from sla_triggers.record.problems import Problem
+from sla_triggers.monitor.schedules import INSTANT
+from sla_triggers.monitor.supply import Hole, Shortfall, Supply
+from sla_triggers.monitor.updates import Updates, candidates_for, first_that_counts, judge_arrival, with_doubt_noted
 from sla_triggers.spec.choices import Event, IfFailed, Outcome
 from sla_triggers.spec.plan import Rule
 from sla_triggers.spec.time_of_day import TimeOfDay, deadline_after, deadline_before, with_fields
 from sla_triggers.text.durations import ZoneKey, format_local
 from sla_triggers.text.ids import stable_id
-from sla_triggers.text.names import short_list
 
 #: The judge gets a DAG's unfinished work as a single task instance, with one of these states.
 _TASK_STATE_OF_WORK = {
@@ -42,9 +41,6 @@ _TASK_STATE_OF_WORK = {
     WorkState.FAILED: "failed",
     WorkState.SKIPPED: "skipped",
 }
-#: After a failure, only this many of the latest holes are searched for it.
-_MOST_HOLES_SEARCHED = 5
-TOO_MANY_TICKS = "every_run "
 
 
 class ReadyByDeadlines:
@@ -84,7 +80,7 @@ class ReadyByDeadlines:
 
         while to_judge:
             deadline = to_judge.popleft()
-            verdict = await self._judge(deadline, recent) if deadline.worst.due_at else Verdict(deadline, ())
+            verdict = await self._judge(deadline, recent)
             deadline, due_at = verdict.deadline.reopened(), deadline.worst.due_at  # A later update repairs a miss.
             if due_at and sets_deadlines and not (deadline.is_pending or deadline.has_successor):
                 to_judge.append(await self._new_deadline(due_at, after=due_at))
@@ -132,10 +128,8 @@ class ReadyByDeadlines:
     async def _new_deadline(self, origin: datetime, after: datetime) -> Deadline:
         """Return the first deadline after a moment that is owed. If none will ever be, its check has no due time."""
         rule = self._rule
-        due_at, needs = await NeedsSearch(self._catalog, self._lineage, rule, self._due).first_owed_after(after) or (
-            None,
-            None,
-        )
+        owed = await NeedsSearch(self._catalog, self._lineage, rule, self._due).first_owed_after(after)
+        due_at, needs = owed or (None, None)
         deadline = Deadline(
             DeadlineKey(rule.name, self._subject, origin),
             self._look.monitor_id,
@@ -160,6 +154,8 @@ class ReadyByDeadlines:
         look, due_at = self._look, deadline.worst.due_at
         if deadline.needs and deadline.needs_digest == self._digest and not look.is_due(deadline):
             return deadline
+        for source in self._lineage.sources:
+            look.schedules.forget_ticks_that_can_shift(source)
         # A deadline that was not owed when it went by does not become owed afterwards.
         judged_until = min(look.read_until or look.now, (due_at or NEVER) - INSTANT)
         current = await self._new_deadline(deadline.key.origin, after=max(deadline.key.origin, judged_until))
@@ -178,100 +174,61 @@ class ReadyByDeadlines:
     # Judging deadlines.
 
     async def _judge(self, deadline: Deadline, recent: Sequence[Arrival]) -> Verdict:
-        look, needs = self._look, await self._needs_of(deadline)
-        known = look.deadlines.get(deadline.key)
-        is_new = known is None or known.needs != needs
+        look, rule, is_due = self._look, self._rule, self._look.is_due(deadline)
+        # A long lookback would let one update keep the deadlines of weeks to come, so each waits for its turn.
+        waits_for_its_turn = bool(rule.lookback) and deadline.key.origin > look.now and not is_due
+        if deadline.worst.due_at is None or waits_for_its_turn:
+            return Verdict(deadline, ())
+        needs, known = await self._needs_of(deadline), look.deadlines.get(deadline.key)
         deadline, supply = deadline.replace(needs=needs), Supply(self._catalog, self._lineage, needs)
-        arrivals = list(recent)
-        if is_new and needs.earliest_update < look.now:
-            arrivals += await self._updates.past(needs.earliest_update)
-        arrival = await self._first_that_counts(deadline, supply, arrivals)
-        may_have_failed = (is_new and needs.earliest_update < look.now) or any(
-            map(self._catalog.has_failure, self._lineage.dags)
-        )
-        looks_for_failure = deadline.is_pending and self._rule.if_failed == IfFailed.MISS and may_have_failed
+
+        has_just_had_its_turn = bool(rule.lookback) and deadline.key.origin >= look.changes_since
+        is_new = known is None or known.needs != needs or has_just_had_its_turn
+        reads_the_past = (is_new or is_due) and needs.earliest_update < look.now
+        arrivals = [*recent, *await self._updates.past(needs.earliest_update)] if reads_the_past else recent
+        may_have_failed = reads_the_past or any(map(self._catalog.has_failure, self._lineage.dags))
+        may_miss_now = is_due or (may_have_failed and deadline.is_pending and rule.if_failed == IfFailed.MISS)
+
+        arrival: Arrival | None = None
         holes: list[Hole] = []
-        if self._rule.every_run and (looks_for_failure or look.is_due(deadline) or self._may_fill_last_hole(supply)):
-            arrival, holes = await self._with_every_run(deadline, supply, recent)
-        elif self._rule.every_run and needs.owed and not (arrival and arrival.is_skipped):
-            arrival = None
+        if not (rule.every_run and any(need.every_tick_from for need in needs.sources.values())):
+            arrival = await first_that_counts(deadline, supply.data_times, arrivals)
+        elif may_miss_now or await may_fill_last_hole(look, supply, arrivals):
+            arrivals = [*recent, *await self._updates.past(needs.earliest_update)]
+            candidates = candidates_for(deadline, arrivals, needs.earliest_update)
+            arrival, holes = await update_that_completes(look, deadline, supply, candidates)
+
         deadline = with_doubt_noted(look, deadline, arrival)
         if arrival:
-            return judge_arrival(look, self._rule, deadline, arrival)
-        if not (looks_for_failure or look.is_due(deadline)):
-            return look.judge_whole(self._rule, deadline, Instance(WHOLE, state="running"))
-        return await self._judge_without_update(deadline, supply, holes or await supply.holes_in_sources(look.now))
-
-    async def _first_that_counts(
-        self, deadline: Deadline, supply: Supply, arrivals: Sequence[Arrival]
-    ) -> Arrival | None:
-        first = None
-        for arrival in candidates_for(deadline, arrivals, supply.needs.earliest_update):
-            if self._counts(deadline, arrival, await supply.data_times.of_update(arrival.at, arrival.run)):
-                first = first or arrival
-            if first and not self._rule.every_run:  # With every_run, a later update may be the one that fills a hole.
-                break
-        return first
-
-    def _counts(self, deadline: Deadline, arrival: Arrival, data: Data) -> bool:
-        """Data for a later deadline ends a miss, if it comes after that miss."""
-        missed_at = min(deadline.worst.missed_at or NEVER, deadline.worst.due_at or NEVER)
-        return data == Data.NEEDED or (data == Data.FOR_LATER and arrival.at > missed_at)
-
-    def _may_fill_last_hole(self, supply: Supply) -> bool:
-        """Listing every tick and update is slow, so that waits for an update that holds one of the needed ticks."""
-        if any(need.tick > self._look.now for need in supply.needs.owed.values()):
-            return False
-        return supply.data_times.has_gaps or supply.data_times.count_needed_ticks() > 0
-
-    async def _with_every_run(
-        self, deadline: Deadline, supply: Supply, recent: Sequence[Arrival]
-    ) -> tuple[Arrival | None, list[Hole]]:
-        """Return the update that completed the data, or else the ticks so far that no update holds."""
-        look, needs = self._look, supply.needs
-        ticks = await supply.needed_ticks()
-        too_many = sorted(dag_id for dag_id, needed in ticks.items() if len(needed) > MOST_TICKS)
-        text = f'SLA "{self._rule.name}" has every_run, but over {MOST_TICKS:,} runs of {short_list(too_many, 3)} lead'
-        problem = Problem(self._rule.name, f"{text} to one deadline, so only its last run is checked. Add a lookback.")
-        look.problems[f"{TOO_MANY_TICKS}{self._rule.name} {self._subject}"] = problem if too_many else None
-        ticks = {dag_id: needed for dag_id, needed in ticks.items() if dag_id not in too_many}
-
-        data_times = DataTimes(self._catalog, self._lineage, needs)
-        arrivals = [*recent, *await self._updates.past(needs.earliest_update)]
-        has_counted, ticks_held = False, -1
-        for arrival in candidates_for(deadline, arrivals, needs.earliest_update):
-            has_counted |= self._counts(deadline, arrival, await data_times.of_update(arrival.at, arrival.run))
-            if has_counted and (data_times.count_needed_ticks() != ticks_held or data_times.has_gaps):
-                ticks_held = data_times.count_needed_ticks()
-                if not await supply.holes_left(ticks, data_times):
-                    return arrival, []
-        holes = await supply.holes_left(ticks, data_times)
-        return None, [hole for hole in holes if hole.tick.at <= look.now]
+            return judge_arrival(look, rule, deadline, arrival)
+        if may_miss_now:
+            return await self._judge_without_update(deadline, supply, holes)
+        return look.judge_whole(rule, deadline, Instance(WHOLE, state="running"))
 
     async def _judge_without_update(self, deadline: Deadline, supply: Supply, holes: Sequence[Hole]) -> Verdict:
         look, rule = self._look, self._rule
-        is_lost, hole = False, next(iter(holes), None)
-        if deadline.is_pending and rule.if_failed != IfFailed.IGNORE:
-            for candidate in holes[-_MOST_HOLES_SEARCHED:]:
-                if not is_lost and await (await supply.only_for(candidate)).is_lost():
-                    is_lost, hole = True, candidate
-            is_lost = is_lost or await supply.is_lost()
-        if not (is_lost or look.is_due(deadline)):
+        looks_for_failure = deadline.is_pending and rule.if_failed != IfFailed.IGNORE
+        search = supply.shortfall(holes, look.now, looks_for_failure=looks_for_failure)
+        # At the deadline the miss is certain, so its details must not hold it up.
+        is_overdue = look.now >= (deadline.worst.due_at or NEVER)
+        shortfall = await (if_time_allows(search) if is_overdue else search) or Shortfall(supply)
+        if not (shortfall.has_failed or look.is_due(deadline)):
             return look.judge_whole(rule, deadline, Instance(WHOLE, state="running"))
 
-        search = look.cause_search(deadline.key.origin, await supply.only_for(hole) if hole else supply)
-        chain = await look.diagnose(deadline, search.of_update(self._subject, rule))
+        causes = look.cause_search(deadline.key.origin, shortfall.supply)
+        chain = await look.diagnose(deadline, causes.of_update(self._subject, rule))
         whole, run_state = Instance(WHOLE, state="running"), None
-        if is_lost:
+        if shortfall.has_failed:
             whole, run_state = Instance(WHOLE, state="failed"), "failed"
         elif not self._subject.is_asset:
             whole, run_state = await self._unfinished_work(deadline, supply)
             deadline = deadline.with_shared_check(has_begun=False)
         verdict = look.judge_whole(rule, deadline, whole, run_state)
-        alerts = [self._with_holes(with_cause_of_update(alert, chain), hole, len(holes)) for alert in verdict.alerts]
-        return verdict._replace(alerts=alerts)
+        alerts = (with_cause_of_update(alert, chain) for alert in verdict.alerts)
+        return verdict._replace(alerts=[self._with_holes(alert, shortfall) for alert in alerts])
 
-    def _with_holes(self, alert: SlaAlert, hole: Hole | None, count: int) -> SlaAlert:
+    def _with_holes(self, alert: SlaAlert, shortfall: Shortfall) -> SlaAlert:
+        hole, count = shortfall.hole, shortfall.hole_count
         if hole is None or alert.event == Event.RECOVERY:
             return alert
         key, scheduled_for = hole.tick.partition_key, format_local(hole.tick.at, self._zone)

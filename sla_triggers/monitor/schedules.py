@@ -44,6 +44,11 @@ class Schedules:
             self._catalog.definition(dag_id).schedules = {}
         return exists
 
+    def forget_ticks_that_can_shift(self, dag_id: str) -> None:
+        """The ticks of an interval count from the last run, so a pause moves them."""
+        known = self._catalog.definition(dag_id)
+        known.schedules = {after: schedule for after, schedule in known.schedules.items() if schedule.is_fixed}
+
     async def _tick_after(self, dag_id: str, moment: datetime) -> Tick | None:
         for after, schedule in self._catalog.definition(dag_id).schedules.items():
             ticks = schedule.ticks or ()

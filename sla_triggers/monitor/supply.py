@@ -22,6 +22,8 @@ from sla_triggers.monitor.upstream import Awaited
 
 #: Of the runs that hold the data, the tasks of only this many of the latest are read.
 _MOST_RUNS_READ = 10
+#: After a failure, only this many of the latest holes are searched for it.
+_MOST_HOLES_SEARCHED = 5
 #: Up to this many ticks, a run that succeeded is also checked for a skip of the task that makes the data.
 _MOST_TICKS_CHECKED_FOR_SKIPS = 100
 
@@ -43,12 +45,22 @@ class Hole(NamedTuple):
     tick: Tick
 
 
+class Shortfall(NamedTuple):
+    """What is wrong with the data of a deadline that no update has kept."""
+
+    #: Where there is a hole, this is the supply of that tick alone, so that a search finds the hole's cause.
+    supply: Supply
+    has_failed: bool = False
+    hole: Hole | None = None
+    hole_count: int = 0
+
+
 class Supply:
     def __init__(self, catalog: Catalog, lineage: Lineage, needs: Needs) -> None:
         self._catalog, self._schedules = catalog, Schedules(catalog)
         self.lineage, self.needs, self.data_times = lineage, needs, DataTimes(catalog, lineage, needs)
 
-    async def only_for(self, hole: Hole) -> Supply:
+    async def _only_for(self, hole: Hole) -> Supply:
         """Return the supply of one tick's data, which shows where that data is held up."""
         following = await self._schedules.tick_after(hole.dag_id, hole.tick.at)
         sources = {**self.needs.sources, hole.dag_id: Need(hole.tick.at, later_from=following and following.at)}
@@ -64,9 +76,7 @@ class Supply:
     async def _recent_runs(self, dag_id: str) -> list[RunInfo]:
         """Return the DAG's runs that may hold the data, the latest first."""
         listed = await self._catalog.ask_all(ListRunsSince(dag_id, self.needs.earliest_update))
-        runs = {
-            run.key: run for run in (*self._catalog.runs_of(dag_id), *await self._catalog.latest_runs(dag_id), *listed)
-        }
+        runs = {run.key: run for run in (*self._catalog.runs_of(dag_id), *listed)}
         return sorted(runs.values(), key=lambda run: run.start or NEVER, reverse=True)
 
     async def progress_of(self, work: Awaited) -> Progress:
@@ -86,6 +96,20 @@ class Supply:
                 progress = progress._replace(unsuccessful=run, has_failed=state != WorkState.SKIPPED)
         return progress
 
+    async def shortfall(self, holes: Sequence[Hole], now: datetime, *, looks_for_failure: bool) -> Shortfall:
+        """:param holes: Those that the caller knows of. With none, the sources of a rollup are searched for some."""
+        holes = holes or await self._holes_in_sources(now)
+        holes_to_search = holes[-_MOST_HOLES_SEARCHED:] if looks_for_failure else []
+        for hole in holes_to_search:
+            of_hole = await self._only_for(hole)
+            if await of_hole.has_failed_for_good():
+                return Shortfall(of_hole, has_failed=True, hole=hole, hole_count=len(holes))
+        if looks_for_failure and await self.has_failed_for_good():
+            return Shortfall(self, has_failed=True)
+        if holes:
+            return Shortfall(await self._only_for(holes[0]), hole=holes[0], hole_count=len(holes))
+        return Shortfall(self)
+
     # Holes.
 
     async def needed_ticks(self) -> dict[str, list[Tick]]:
@@ -102,11 +126,11 @@ class Supply:
         for dag_id, needed in ticks.items():
             holes += await self._holes_among(dag_id, needed, data_times.seen[dag_id])
         if holes and data_times.has_gaps:
-            in_sources = set(await self.holes_in_sources(NEVER))
+            in_sources = set(await self._holes_in_sources(NEVER))
             return [hole for hole in holes if hole in in_sources]
         return holes
 
-    async def holes_in_sources(self, until: datetime) -> list[Hole]:
+    async def _holes_in_sources(self, until: datetime) -> list[Hole]:
         """Return the ticks up to a moment for which a source's own work is not done."""
         holes = []
         for dag_id, ticks in (await self.needed_ticks()).items():
@@ -136,7 +160,7 @@ class Supply:
 
     # Failures.
 
-    async def is_lost(self) -> bool:
+    async def has_failed_for_good(self) -> bool:
         """True if a run that the deadline needs has failed, and neither a later tick nor another DAG can replace it."""
         is_lost: dict[Node, bool] = {}
         is_busy: dict[Node, bool] = {}

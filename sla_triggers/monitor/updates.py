@@ -8,10 +8,12 @@ from datetime import datetime
 from sla_triggers.facts.metadata import ListEvents, ListRuns, ListRunsSince
 from sla_triggers.facts.snapshot import LONG_AGO, NEVER, Instance
 from sla_triggers.judge.deadline import Deadline, Subject
+from sla_triggers.judge.needs import Data
 from sla_triggers.judge.verdict import Verdict
 from sla_triggers.judge.work import WHOLE
 from sla_triggers.loop.history_keeper import RUNS_LOOKED_BACK_AT
 from sla_triggers.monitor.arrivals import Arrival, arrivals_in
+from sla_triggers.monitor.data_times import DataTimes
 from sla_triggers.monitor.look import Look
 from sla_triggers.monitor.read_work import is_about_whole_runs
 from sla_triggers.spec.plan import Rule
@@ -100,3 +102,16 @@ def judge_arrival(look: Look, rule: Rule, deadline: Deadline, arrival: Arrival) 
         return Verdict(deadline, ())
     whole = Instance(WHOLE, state="skipped" if arrival.is_skipped else "success", end=arrival.at)
     return look.judge_whole(rule, deadline, whole, "success")
+
+
+def counts_for(deadline: Deadline, arrival: Arrival, data: Data) -> bool:
+    """Data for a later deadline ends a miss, if it comes after that miss."""
+    missed_at = min(deadline.worst.missed_at or NEVER, deadline.worst.due_at or NEVER)
+    return data == Data.NEEDED or (data == Data.FOR_LATER and arrival.at > missed_at)
+
+
+async def first_that_counts(deadline: Deadline, data_times: DataTimes, arrivals: Sequence[Arrival]) -> Arrival | None:
+    for arrival in candidates_for(deadline, arrivals, data_times.needs.earliest_update):
+        if counts_for(deadline, arrival, await data_times.of_update(arrival.at, arrival.run)):
+            return arrival
+    return None

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from datetime import datetime
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -56,6 +56,8 @@ class Needs(Struct, frozen=True, omit_defaults=True):
     sources: Mapping[str, Need] = {}
     #: With no schedule, a run that was due before this moment is for an earlier deadline, however late it ends.
     runs_count_from: datetime | None = None
+    #: Only for the wording: whether all of the owed sources are needed, any one, or some, as with ``(a & b) | c``.
+    sources_needed: Literal["all", "any", "some"] = "all"
 
     @property
     def owed(self) -> dict[str, Need]:

@@ -13,10 +13,10 @@ The rules:
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 from statistics import median
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from sla_triggers.facts.snapshot import LONG_AGO, NEVER
 from sla_triggers.judge.needs import Need, Needs
@@ -140,7 +140,7 @@ class NeedsSearch:
         sources = dict.fromkeys(self._lineage.sources, Need(end, later_from=end)) | sources
         # An evening run comes before the rollover. Its update must count even if its lineage has been cleaned away.
         unknown_counts_from = min(after_rollover, first_chance.get(self._lineage.top, NEVER))
-        return Needs(unknown_counts_from, sources, runs_count_from=start + INSTANT)
+        return Needs(unknown_counts_from, sources, runs_count_from=start + INSTANT, sources_needed=_how_many(asked))
 
     async def _needs_within(self, since: datetime, due_at: datetime, paces: dict[Node, _Pace]) -> Needs:
         sources = {}
@@ -152,7 +152,7 @@ class NeedsSearch:
                     path = await self._usual_time(node.source, paces[node])
                     last = await self._tick_before(node, due_at - 2 * path - _TIME_TO_START)
                     sources[node.source] = Need(max(first, last), every_tick_from=first)
-        return Needs(since, sources, runs_count_from=since)
+        return Needs(since, sources, runs_count_from=since, sources_needed=_how_many(paces))
 
     async def _asked_of_each(self, due_at: datetime, paces: dict[Node, _Pace]) -> dict[Node, _Asked]:
         """Return what is asked of each node that the deadline needs. Where two paths meet, the easier one counts."""
@@ -250,6 +250,14 @@ class NeedsSearch:
         if first is None or first.at > last:
             return need
         return Need(last, later_from=need.later_from, every_tick_from=first.at)
+
+
+def _how_many(nodes: Collection[Node]) -> Literal["all", "any", "some"]:
+    """Return how many of the sources among these nodes have to bring their data."""
+    joins = [node.needs_all for node in nodes if sum(part in nodes for part in node.parts) > 1]
+    if all(joins):
+        return "all"
+    return "some" if any(joins) else "any"
 
 
 def _known_parts(node: Node, paces: dict[Node, _Pace]) -> int:

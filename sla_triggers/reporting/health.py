@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -20,9 +21,11 @@ from sla_triggers.adapters.monitor_store import monitor_key
 from sla_triggers.adapters.tables import xcom_table, xcoms_with_state
 from sla_triggers.adapters.variable_table import variables_with_prefix
 from sla_triggers.facts.metadata import DagInfo, GetAsset, IsSchedulerAlive, ListDags
+from sla_triggers.judge.deadline import Subject
 from sla_triggers.record.problems import BROKEN_FILE
 from sla_triggers.record.report import REPORT_KEY
 from sla_triggers.reporting.live_status import MONITOR_LAG
+from sla_triggers.reporting.monitors import StoredMonitorState
 from sla_triggers.reporting.overview import Overview
 from sla_triggers.reporting.visibility import HIDDEN_DAG, Visibility
 from sla_triggers.spec.plan import COMPANION_SUFFIX, MONITOR_TAG
@@ -107,6 +110,29 @@ def check_everything(overview: Overview, visibility: Visibility, dags: Sequence[
     yield from _check_dags(overview, dags)
     for dag_id in filter(visibility.may_read, _dag_ids_waiting_for_empty_pool()):
         yield CheckResult(FAIL, f"A watcher of {dag_id} is waiting for a pool that has no slots.", "Give it some.")
+    yield from left_out_while_paused(overview.monitors, visibility)
+
+
+def left_out_while_paused(monitors: Sequence[StoredMonitorState], visibility: Visibility) -> Iterator[CheckResult]:
+    """List what ``if_paused="ignore"`` leaves out. The SLA asks for that, so it is no failure."""
+    for record, dag, is_running in monitors:
+        names_by_sla = defaultdict[str, list[str]](list)
+        for sla, subject in record.monitor.paused if is_running else ():
+            if _may_see(subject, dag.dag_id, visibility):
+                names_by_sla[sla].append(str(subject))
+        for sla, names in names_by_sla.items():
+            left_out = f'Paused, and left out of SLA "{visibility.masked_text(sla)}" by if_paused="ignore"'
+            yield CheckResult(OK, f"{left_out}: {', '.join(names)}.")
+
+
+def _may_see(subject: Subject, monitor_id: str, visibility: Visibility) -> bool:
+    """As in the page's rows, an asset is shown to users who may read its monitor, or a DAG that produces it."""
+    if not subject.is_asset:
+        return visibility.may_read(subject.name)
+    if visibility.may_read(monitor_id):
+        return True
+    asset = DatabaseMetadata().ask(GetAsset(subject.name))
+    return asset is not None and any(visibility.may_read(dag_id) for dag_id, _ in asset.producers)
 
 
 def _check_dags(overview: Overview, dags: Sequence[DagInfo]) -> Iterator[CheckResult]:

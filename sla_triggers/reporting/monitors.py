@@ -46,6 +46,7 @@ class StoredMonitorState(NamedTuple):
         for deadline in self.record.deadlines.values():
             result = result_with_subject(deadline, closed=False)
             row = row_of(result, result.dag_id or source.dag_id, result.run_id, deadline.key.origin, source)
+            row = row._replace(needs=deadline.needs, timezone=deadline.timezone)
             if deadline.cause:
                 row = row._replace(chain=(deadline.cause,))
             if miss_ids := deadline.open_miss_ids():

@@ -12,6 +12,7 @@ import jinja2
 from sla_triggers.adapters.urls import ui_path
 from sla_triggers.judge.summary import format_rounded
 from sla_triggers.reporting.chart import chart_of
+from sla_triggers.reporting.needs_wording import needs_of_row
 from sla_triggers.reporting.records import UnreadableRecords
 from sla_triggers.reporting.sheets import Sheet, write_csv, write_json, write_table
 from sla_triggers.reporting.summary import (
@@ -52,7 +53,7 @@ def _templates() -> jinja2.Environment:
     }
     environment.tests["web_address"] = is_web_address
     environment.globals |= {"chart_of": chart_of, "ui_path": ui_path, "hidden_dag": HIDDEN_DAG}
-    environment.globals |= {"attainment": attainment, "share_fresh": share_fresh}
+    environment.globals |= {"attainment": attainment, "share_fresh": share_fresh, "needs_of_row": needs_of_row}
     return environment
 
 

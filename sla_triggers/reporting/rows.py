@@ -9,11 +9,13 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from sla_triggers.facts.snapshot import ENDED, FAILED, WatcherKey
 from sla_triggers.incidents.silence import Silence
 from sla_triggers.judge.alert import Cause, TaskState
+from sla_triggers.judge.needs import Needs
 from sla_triggers.judge.result import Result
 from sla_triggers.record.report import Report, StoredAlert, StoredMonitor, StoredSla, decode_report
 from sla_triggers.spec.choices import Until
 from sla_triggers.spec.labels import Labels
 from sla_triggers.spec.plan import COMPANION_SUFFIX, MONITOR_TASK_ID
+from sla_triggers.text.durations import ZoneKey
 from sla_triggers.text.names import short_list
 
 Outcome: TypeAlias = Literal["pending", "met", "missed", "unknown", "void"]
@@ -106,6 +108,9 @@ class Row(NamedTuple):
     chain_is_current: bool = False
     producers: tuple[str, ...] = ()
     silence: Silence | None = None
+    #: For a time of day that a monitor is tracking: the data that keeps it, and its zone.
+    needs: Needs | None = None
+    timezone: ZoneKey | None = None
 
     @property
     def subject(self) -> str:

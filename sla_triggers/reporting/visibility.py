@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from sla_triggers.incidents.silence import Silence
 from sla_triggers.judge.alert import Cause
+from sla_triggers.judge.needs import Needs
 from sla_triggers.reporting.rows import Culprit, Row
 
 HIDDEN_DAG = "a DAG that you may not read"
@@ -47,7 +48,12 @@ class Visibility:
             culprit=row.culprit if self._may_see(row.culprit) else Culprit(HIDDEN_DAG),
             undelivered=tuple(failure._replace(error=failure.error.partition(":")[0]) for failure in row.undelivered),
             producers=tuple(filter(self.may_read, row.producers)),
+            needs=row.needs and self._masked_needs(row.needs),
         )
+
+    def _masked_needs(self, needs: Needs) -> Needs:
+        sources = {dag_id if self.may_read(dag_id) else HIDDEN_DAG: need for dag_id, need in needs.owed.items()}
+        return replace(needs, sources=sources)
 
     def _may_see(self, cause: Cause | Culprit | None) -> bool:
         return cause is None or not cause.dag_id or self.may_read(cause.dag_id)

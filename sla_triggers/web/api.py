@@ -20,6 +20,7 @@ from sla_triggers.facts.metadata import AssetInfo
 from sla_triggers.incidents.silence import Silence
 from sla_triggers.judge.alert import Cause
 from sla_triggers.reporting import health, silencing
+from sla_triggers.reporting.needs_wording import needs_of_row
 from sla_triggers.reporting.overview import read_overview
 from sla_triggers.reporting.period import parse_period
 from sla_triggers.reporting.records import UnreadableRecords, with_exact_finishes
@@ -95,6 +96,7 @@ class PresentRowModel(RowModel):  # type: ignore[misc]
     chain: list[CauseModel]
     cause_is_current: bool = Field(description="False if the cause is still the one that was found at the miss.")
     expected_at: datetime | None
+    needs: str | None = Field(description="For a monitor's time of day: the data that keeps it, in words.")
     incident_ids: list[str]
     silence: SilenceModel | None
     failures: list[FailureModel]
@@ -157,6 +159,7 @@ def _present_row_models(rows: list[Row]) -> list[PresentRowModel]:
             chain=list(map(CauseModel.of, row.chain)),
             cause_is_current=row.chain_is_current,
             expected_at=row.expected_at,
+            needs=needs_of_row(row),
             incident_ids=list(row.incident_ids),
             silence=SilenceModel.of(row.silence) if row.silence else None,
             failures=[FailureModel.model_validate(failure._asdict()) for failure in row.undelivered],

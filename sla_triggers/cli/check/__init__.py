@@ -12,7 +12,7 @@ from sqlalchemy import select
 from sla_triggers.adapters.dags import is_watcher, parsed_dag_bags
 from sla_triggers.cli.check import callbacks, watching
 from sla_triggers.cli.check.links import unset_base_url
-from sla_triggers.cli.check.monitors import not_working
+from sla_triggers.cli.check.monitors import left_out, not_working
 from sla_triggers.declare.monitor import SlaMonitorOperator
 from sla_triggers.reporting.health import FAIL, OK, WARN, CheckResult, check_triggerers
 from sla_triggers.reporting.sheets import printable
@@ -54,6 +54,7 @@ def _check_dags(dags: list[Any]) -> Iterator[CheckResult]:
         ),
         (companions, "No companion DAG is paused.", watching.paused_companions(watchers, paused)),
         (monitors, "Every monitor loads, is watching and can read Airflow.", not_working(monitors, paused)),
+        (monitors, None, left_out(monitors)),
         (watchers, "Every watcher starts with its run.", watching.may_never_start(watchers)),
         (watchers, "Every SLA has a callback for its miss.", callbacks.missing(watchers)),
         (watchers, "Every connection that a callback names exists.", callbacks.unknown_connections(watchers)),

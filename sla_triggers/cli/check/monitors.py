@@ -9,8 +9,9 @@ from sla_triggers.adapters import clock
 from sla_triggers.adapters.metadata import DatabaseMetadata
 from sla_triggers.adapters.version import AIRFLOW_3
 from sla_triggers.facts.metadata import CannotRead, GetDag, IsSchedulerAlive
-from sla_triggers.reporting.health import FAIL, CheckResult
+from sla_triggers.reporting.health import FAIL, CheckResult, left_out_while_paused
 from sla_triggers.reporting.monitors import read_monitors
+from sla_triggers.reporting.visibility import Visibility
 from sla_triggers.runtime.metadata import ask_and_wait
 
 
@@ -35,6 +36,11 @@ def not_working(monitors: list[Any], paused: set[str]) -> Iterator[CheckResult]:
             problem, _, fix = str(error).partition(". ")  # The error's first sentence is the problem.
             fix = fix or "Start it, or correct the host"
             yield CheckResult(FAIL, f"A monitor cannot read Airflow: {problem}.", f"{fix}.")
+
+
+def left_out(monitors: list[Any]) -> Iterator[CheckResult]:
+    stored = read_monitors(clock.now(), lambda source, error: None) if monitors else []
+    return left_out_while_paused(stored, Visibility())
 
 
 def _not_watching(dag_id: str) -> CheckResult:

@@ -13,7 +13,7 @@ from typing import TextIO
 from sla_triggers import __version__
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.outside_tasks import use_database_for_secrets
-from sla_triggers.reporting.period import parse_period
+from sla_triggers.reporting.period import parse_coming_period, parse_period
 from sla_triggers.text.durations import parse_duration
 from sla_triggers.text.errors import nearest
 
@@ -40,6 +40,8 @@ def _check_options(options: argparse.Namespace) -> None:
     """Parse and check the options that depend on each other, before the seconds that importing Airflow takes."""
     if "since" in options:
         options.period = parse_period(options.since, getattr(options, "until", None), clock.now())
+    if options.command == "explain":
+        options.period = parse_coming_period(options.first_day, options.last_day, clock.now())
     if options.command == "silence" and options.dags:
         if not (options.until_recovered or (options.duration and options.reason)):
             raise ValueError('A silence needs an end and a reason, as in: --for 2h --reason "Warehouse upgrade"')
@@ -78,6 +80,10 @@ def _run(options: argparse.Namespace, out: TextIO) -> int:
         from sla_triggers.cli.backtest import backtest
 
         return backtest(out, options)
+    if options.command == "explain":
+        from sla_triggers.cli.explain import explain
+
+        return explain(out, options.file, options.period)
     if options.command == "suggest":
         from sla_triggers.cli.suggest import suggest_limits
 
@@ -156,6 +162,11 @@ def _parser() -> argparse.ArgumentParser:
     formats = ["table", "json", "csv", "html"]
     for command, choices in ((report, formats), (suggest, [*formats, "yaml"]), (backtest, formats)):
         command.add_argument("--output", type=_lower, choices=choices, default="table")
+
+    explain = commands.add_parser("explain", help="list a file's next deadlines, and what would keep each")
+    explain.add_argument("file", metavar="FILE", type=str.strip, help="a YAML file, or a DAG file")
+    explain.add_argument("--from", dest="first_day", metavar="DATE", help="the first day to include (default: now)")
+    explain.add_argument("--until", dest="last_day", metavar="DATE", help="the last day, or month, to include")
 
     silence = commands.add_parser("silence", help="hold the alerts of some DAGs for a while")
     action = silence.add_mutually_exclusive_group(required=True)

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import pendulum
 
 from sla_triggers.facts.snapshot import NEVER
-from sla_triggers.text.durations import parse_duration, utc
+from sla_triggers.text.durations import LONGEST_DURATION, parse_duration, utc
 from sla_triggers.text.errors import refusal
 
 #: A record can be last written this long before its deadline, when the work was early.
 _LONGEST_LEAD_TIME = timedelta(days=31)
-_DAYS_AGO = {"today": 0, "yesterday": 1}
+_DAYS_AGO = {"today": 0, "yesterday": 1, "tomorrow": -1}
 _DEFAULT_LENGTH = timedelta(days=30)
 
 
@@ -34,7 +34,7 @@ class Period(NamedTuple):
 
 def parse_period(since: str | None, until: str | None, now: datetime) -> Period:
     """``since`` and ``until`` are each a day, a month or a time, and are included. ``since`` can also be a duration."""
-    end = _parse_end(until, now) if until else None
+    end = _parse_end("until", until, now) if until else None
     if since is not None and _is_date(since):
         period = Period(_parse_date("since", since, now), end or NEVER)
     elif since is not None:
@@ -48,6 +48,19 @@ def parse_period(since: str | None, until: str | None, now: datetime) -> Period:
     return period
 
 
+def parse_coming_period(first: str | None, last: str | None, now: datetime) -> Period:
+    """Read ``--from`` and ``--until``. The period begins now unless ``first`` is given, and need not have an end."""
+    since = now if first is None else _parse_date("--from", first, now)
+    if since > now + LONGEST_DURATION:
+        raise refusal("--from", first, "is too far ahead", "Give a date in the next ten years")
+    end = None if last is None else _parse_end("--until", last, now)
+    if end and end <= since and first is None:
+        raise refusal("--until", last, "has passed", "Give a later date, or an earlier one with --from")
+    if end and end <= since:
+        raise refusal("--until", last, f"is before {first}", "Swap the two")
+    return Period(since, end)
+
+
 def _is_date(text: str) -> bool:
     return text.strip().lower() in _DAYS_AGO or re.match(r"\s*\d+[-/.]\d+([-/.]|\s*$)", text) is not None
 
@@ -56,9 +69,9 @@ def _is_month(text: str) -> bool:
     return len(re.findall(r"\d+", text)) == 2
 
 
-def _parse_end(text: str, now: datetime) -> datetime:
+def _parse_end(argument: str, text: str, now: datetime) -> datetime:
     """Return the time that the text gives, or else the end of its day or month."""
-    moment = _parse_date("until", text, now)
+    moment = _parse_date(argument, text, now)
     if moment.year >= 9999:
         return NEVER
     if _is_month(text):

@@ -38,6 +38,7 @@ screenshot: env
 faults: env
 	$(ENV)/bin/python -m tests.simulation $(ARGS)
 	$(if $(ARGS),,$(ENV)/bin/python -m tests.simulation --monitor)
+	$(if $(ARGS),,$(ENV)/bin/python -m tests.simulation --estates)
 
 test: env
 	$(ENV)/bin/python -m pytest $(ARGS)

@@ -29,17 +29,19 @@ class Oracle:
         self._needed, self._arrivals = {}, {}
         for path in self._paths(self._root):
             self._find_needed_tick(path)
-        self.is_owed = self._is_owed(estate.watched)
+        self.may_be_owed, _ = self._may_be_owed_and_rate(estate.watched)
 
     def is_in_time(self, estate, runs):
         if self._is_at_the_end_of_a_period():
             return False
-        if not self.is_owed:
+        if not self.may_be_owed:
             return True
 
         def is_needed_tick(path, tick):
+            if path not in self._needed:  # A source with no tick for this deadline brings its last, beside the others.
+                return not estate.has_alternatives and tick == next(self._ticks_up_to_deadline(estate.dags[path[-1]]))
             # A later tick that leads to a later deadline may or may not stand in for the needed one.
-            return path in self._needed and self._needed[path] <= tick <= self.leading_ticks[path[-1]][0]
+            return self._needed[path] <= tick <= self.leading_ticks[path[-1]][0]
 
         keepers = [run for run in self._updates(runs) if self._holds(run, self._root, is_needed_tick)]
         if estate.missing_lineage:  # `rollover` then decides, and it cannot know better.
@@ -48,16 +50,24 @@ class Oracle:
         return bool(keepers)
 
     def must_miss(self, estate, runs):
-        """True if the stopped source is the only reason why no update holds the deadline's data."""
+        """True if the data would have come in time, and with the source stopped no update holds it."""
         if not (all(self.leading_ticks.values()) and self.is_in_time(self.estate, self.runs)):
             return False
 
+        # With `a & (b | c)`, the update that either of the two starts is enough, and so a frequent `a` can be old.
+        has_and = any("&" in str(dag.condition) for dag in estate.dags.values())
+        may_be_old = has_and and estate.has_alternatives and self._is_frequent(estate.stop.dag)
+
         def may_be_recent_enough(path, tick):
-            if path[-1] == estate.stop.dag:
+            if path[-1] == estate.stop.dag and not may_be_old:
                 return tick >= estate.stop.at
             return estate.calendar.deadline_of(tick) >= self.deadline
 
         return not any(self._holds(run, self._root, may_be_recent_enough) for run in self._updates(runs))
+
+    def has_late_alternative(self):
+        """True if a side of an ``a | b`` is late even without faults, and so is as good a cause as the stopped side."""
+        return self.estate.has_alternatives and self._arrivals.keys() != self._needed.keys()
 
     def needed_tick(self, source):
         return min((tick for path, tick in self._needed.items() if path[-1] == source), default=None)
@@ -80,10 +90,13 @@ class Oracle:
         if "rollup" in self.estate.dags:
             return self._partitions_of_last_period(source)
         deadline_of = self.estate.calendar.deadline_of
+        ticks = itertools.islice(self._ticks_up_to_deadline(source), _MANY_TICKS)
+        return [tick for tick in ticks if deadline_of(tick) == self.deadline]
+
+    def _ticks_up_to_deadline(self, source):
+        """Yield the ticks that lead to this deadline or an earlier one, newest first."""
         ticks = source.timetable.ticks_before(self.deadline)
-        ticks = itertools.dropwhile(lambda tick: deadline_of(tick) > self.deadline, ticks)
-        ticks = itertools.takewhile(lambda tick: deadline_of(tick) == self.deadline, ticks)
-        return list(itertools.islice(ticks, _MANY_TICKS))
+        return itertools.dropwhile(lambda tick: self.estate.calendar.deadline_of(tick) > self.deadline, ticks)
 
     def _periods(self, source):
         """Yield the end and the ticks of each period of the rollup, newest first."""
@@ -130,10 +143,19 @@ class Oracle:
         if ends := [end for tick, end in arrived if tick == self._needed[path]]:
             self._arrivals[path] = min(ends)
 
-    def _is_owed(self, name):
-        dag = self.estate.dags[name]
-        owed_inputs = set(filter(self._is_owed, names_in(dag.condition)))
-        return bool(self.leading_ticks.get(name)) or is_met(dag.condition, owed_inputs)
+    def _may_be_owed_and_rate(self, condition):
+        """Return whether a tick of what may be the slowest source leads to the deadline, and its ticks a week."""
+        if isinstance(condition, tuple):
+            operator, parts = condition[0], list(map(self._may_be_owed_and_rate, condition[1:]))
+        else:
+            dag = self.estate.dags[condition]
+            operator, parts = "|", [self._may_be_owed_and_rate(dag.condition)] if dag.condition else []
+            if dag.timetable:
+                parts.append((bool(self.leading_ticks[dag.name]), dag.timetable.ticks_a_week))
+        if operator == "|":
+            return any(is_owed for is_owed, _ in parts), max(rate for _, rate in parts)
+        slowest = min(rate for _, rate in parts)
+        return any(is_owed for is_owed, rate in parts if rate < 2 * slowest), slowest
 
     def _updates(self, runs):
         return [run for run in runs[self.estate.watched] if run.state == "success" and run.end < self.deadline]

@@ -48,6 +48,10 @@ class Timetable:
         for days in itertools.count():
             yield from (tick for tick in reversed(_ticks_on(self, first_day - days * DAY)) if tick < moment)
 
+    @property
+    def ticks_a_week(self):
+        return len(self.minutes) * (len(self.days_of_month) / 4 or len(self.weekdays))
+
     def logical_date(self, tick):
         return next(self.ticks_before(tick)) if self.has_data_intervals else tick
 
@@ -206,6 +210,10 @@ class Estate:
     @property
     def sources(self):
         return [dag for dag in self.dags.values() if dag.timetable]
+
+    @property
+    def has_alternatives(self):
+        return any("|" in str(dag.condition) or (dag.condition and dag.timetable) for dag in self.dags.values())
 
     def __str__(self):
         work = f"{'Asset' if self.watches_asset else 'DAG'} {self.watched}, if_failed={self.if_failed}"
@@ -423,7 +431,9 @@ def _draw_calendar(random, zone, is_daily):
             replace(calendar, business_days=WEEKDAYS, minutes=tuple(minutes[::2])),
             replace(calendar, days_later=random.randint(1, 2)),
             replace(calendar, business_days=WEEKDAYS, days_later=random.randint(1, 2)),
-            replace(calendar, business_days=random.choice([EVERY_DAY, WEEKDAYS]), day_of_month=random.choice([2, 15, -1])),
+            replace(
+                calendar, business_days=random.choice([EVERY_DAY, WEEKDAYS]), day_of_month=random.choice([2, 15, -1])
+            ),
             replace(calendar, business_days=WEEKDAYS, business_day_of_month=random.choice([1, 3, -1])),
         ]
         * (not is_daily)

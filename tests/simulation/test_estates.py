@@ -13,11 +13,15 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from random import Random
 
+import pytest
+
 from sla_triggers import Sla, TimeOfDay, monitor_dag
 from sla_triggers.facts.graph import Graph, OtherDag
 from sla_triggers.facts.metadata import AssetEvent, AssetInfo, Condition, DagInfo, Rollup, RunInfo, Tick
-from sla_triggers.facts.snapshot import Run
+from sla_triggers.facts.snapshot import LONG_AGO, Run
+from sla_triggers.judge.needs import Data
 from sla_triggers.loop.requests import StartReason
+from sla_triggers.monitor.data_times import DataTimes
 from sla_triggers.runtime.declared import DeclaredWatcher
 from sla_triggers.simulation.airflow import SimulatedAirflow, SimulatedDag, SimulatedRun, index_events
 from sla_triggers.simulation.play import Player
@@ -219,7 +223,9 @@ def _with_mishaps(random, oracle):
     if mishap == "redone":
         earliest = needed + 1.5 * estate.dags[source].duration + MINUTE
         latest = max(earliest, earliest + (estate.deadline - earliest) / 2)
-        repair = draw_repair(random, estate, source, needed, earliest, latest, may_have_failed=estate.if_failed == "wait")
+        repair = draw_repair(
+            random, estate, source, needed, earliest, latest, may_have_failed=estate.if_failed == "wait"
+        )
         return replace(estate, repairs=(repair,))
     if mishap == "failure":
         return replace(estate, failures=((source, next(estate.dags[source].timetable.ticks_before(needed))),))
@@ -234,7 +240,7 @@ def _check_that_data_in_time_never_pages(random, oracle, verdict):
         if not oracle.is_in_time(estate, runs):
             return
     alerts = play(estate, runs)
-    verdict.applied.append(NEVER_PAGES if oracle.is_owed else "a deadline that is not owed never pages")
+    verdict.applied.append(NEVER_PAGES if oracle.may_be_owed else "a deadline that is not owed never pages")
     verdict.plays.append((NEVER_PAGES, estate, runs, alerts))
     for alert in alerts:
         if alert.deadline > estate.deadline:
@@ -257,6 +263,9 @@ def _with_a_stop(random, oracle, source):
         decoys = draw_old_repairs(random, estate, oracle.runs, random.choice([source, source, *downstream]), stop.at)
     if stop.kind == "paused":  # A paused DAG runs nothing.
         decoys = tuple(decoy for decoy in decoys if decoy.dag != source or decoy.at < stop.at - 3 * HOUR)
+    if estate.dags[estate.watched].timetable and not estate.watches_asset:
+        # A monitor holds a scheduled DAG only to the ticks that come after its own first look.
+        estate = replace(estate, monitor_start=min(estate.monitor_start, stop.at - 7 * MINUTE))
     return replace(estate, stop=stop, repairs=decoys)
 
 
@@ -275,7 +284,7 @@ def _check_that_a_stopped_source_misses(random, oracle, verdict):
     misses = [alert for alert in alerts if alert.event == "miss" and alert.deadline == estate.deadline]
     if not misses:
         verdict.broken[STOP_MISSES] = f"There was no miss, though {estate.stop}."
-    elif not misses[0].cause or misses[0].cause.dag_id != source:
+    elif not (misses[0].cause and misses[0].cause.dag_id == source) and not oracle.has_late_alternative():
         verdict.broken[STOP_MISSES] = f"The cause is '{misses[0].cause}', though {estate.stop}."
 
 
@@ -288,3 +297,26 @@ def test_data_in_time_never_pages_and_a_stopped_source_misses():
     assert broken == {}
     assert applied[NEVER_PAGES] > ESTATES / 2
     assert applied[STOP_MISSES] > ESTATES / 2
+
+
+async def _judge_by_the_window(self, updated_at, run):
+    return Data.NEEDED if updated_at >= self.needs.unknown_counts_from else Data.TOO_OLD
+
+
+async def _accept_only_scheduled_runs(self, run):
+    return run.run_after if run.run_type == "scheduled" else LONG_AGO
+
+
+@pytest.mark.parametrize(
+    ("method", "fault", "name"),
+    [("of_update", _judge_by_the_window, STOP_MISSES), ("data_time_of", _accept_only_scheduled_runs, NEVER_PAGES)],
+    ids=["any recent update counts", "a backfill never counts"],
+)
+def test_the_properties_catch_a_fault(monkeypatch, method, fault, name):
+    def is_caught_by(seed):
+        with monkeypatch.context() as patch:
+            patch.setattr(DataTimes, method, fault)
+            is_broken = name in check_estate(seed).broken
+        return is_broken and name not in check_estate(seed).broken
+
+    assert any(map(is_caught_by, range(ESTATES)))

@@ -152,19 +152,22 @@ class CauseSearch:
         if halted:
             return (halted,)
         idle = self._cause(CauseKind.NO_RUN, work.dag_id)
-        waits = await self._upstream.inputs_of(work.dag_id)
-        scheduled = [wait for wait in waits if any(supply.lineage.has_source(maker.dag_id) for maker in wait.sources)]
-        unscheduled = [
-            wait
-            for wait in await self._upstream.waits_before_run(work.dag_id)
-            if wait.asset and wait._replace(is_needed=True) not in scheduled
-        ]
-        for wait in (*scheduled, *unscheduled):
-            if chain := await self._explain_wait(wait):
+        inputs = await self._upstream.inputs_of(work.dag_id)
+        scheduled = [wait for wait in inputs if any(supply.lineage.has_source(maker.dag_id) for maker in wait.sources)]
+        chains = [_with_late_assets(await self._explain_wait(wait), wait, inputs) for wait in scheduled]
+        if any(chains):
+            return (*min(filter(None, chains), key=_rank_of), idle)
+        if blocker := self._run_that_blocks(work.dag_id, None):
+            return await self._explain_run(blocker, Awaited(work.dag_id))
+
+        # Each schedule upstream has delivered. The DAG may still wait for an input that has none, or for a newer update.
+        waits = await self._upstream.waits_before_run(work.dag_id)
+        search = CauseSearch(self._catalog, self._link, self._since)
+        for wait in waits:
+            is_awaited = len(waits) < len(inputs) or wait._replace(is_needed=True) not in scheduled
+            if is_awaited and (chain := await search._walk.run(search._explain_wait(wait), work.dag_id)):
                 return (*_with_late_assets(chain, wait, waits), idle)
-        # The data has reached this DAG, and an earlier run may be in its way.
-        blocker = self._run_that_blocks(work.dag_id, None)
-        return await self._explain_run(blocker, Awaited(work.dag_id)) if blocker else (idle,)
+        return (idle,)
 
     async def _last_run_if_unsuccessful(self, work: Awaited) -> RunInfo | None:
         """Return the DAG's latest run, if the work failed or was skipped in it."""
@@ -222,6 +225,12 @@ class CauseSearch:
 
     def _cause(self, kind: CauseKind, dag_id: str, run_id: str | None = None, task_id: str | None = None) -> Cause:
         return Cause(kind, dag_id, run_id, task_id, self._link(dag_id, run_id, task_id))
+
+
+def _rank_of(chain: Chain) -> tuple[bool, bool]:
+    """Of a DAG's inputs, one that has stopped says more than one that is still coming, or whose tick is yet to come."""
+    kind = chain[0].kind
+    return kind in (CauseKind.RUNNING, CauseKind.QUEUED, CauseKind.NO_RUN), kind == CauseKind.NO_RUN
 
 
 def _with_late_assets(chain: Chain, followed: Wait, waits: Sequence[Wait]) -> Chain:

@@ -6,7 +6,7 @@ The rules:
 1. A deadline is owed if a tick leads to it. With ``a | b`` that is a tick of either, and with ``a & b`` of the slower.
 2. A source that ticks once a day or less must bring its last tick.
 3. A source that ticks more often must bring the last tick that could arrive in time, given how long the DAGs on the way
-   usually take. If it ticks many times a day, it has an hour of grace.
+   usually take, and with an hour of grace. That tick must still be one that leads to this deadline.
 4. With ``a & b`` the run starts when the slower arrives, so the faster has to be recent at that moment.
 5. ``lookback`` replaces all of these.
 """
@@ -15,53 +15,38 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
-from statistics import median
 from typing import Literal, NamedTuple
 
 from sla_triggers.facts.snapshot import LONG_AGO, NEVER
 from sla_triggers.judge.needs import Need, Needs
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.monitor.lineage import Lineage, Node
+from sla_triggers.monitor.paces import NO_TICK, Paces
 from sla_triggers.monitor.schedules import INSTANT, Schedules, tick_range_for
 from sla_triggers.spec.plan import Rule
 from sla_triggers.spec.time_of_day import TimeOfDay, deadline_after, deadline_before
 from sla_triggers.spec.time_of_day import due_at as deadline_of_run
 
-#: A source whose ticks are closer than this is frequent. A day can have 23 hours.
-_ALMOST_A_DAY = timedelta(hours=20)
 _GRACE = timedelta(hours=1)
 #: The grace never reaches back to a tick that is older than this, such as yesterday's last one.
 _LONGEST_GAP_FOR_GRACE = timedelta(hours=7)
-#: Months and days differ in length, so periods that are this near to each other count as equal.
-_SAME_PERIOD = 0.8
-#: With ``every_run``, a tick has twice its usual time and this much more, or else it is left to the next deadline.
+#: Even a quick run can take this much longer than usual, since it has to be scheduled and to find a worker.
 _TIME_TO_START = timedelta(minutes=5)
 _MOST_DEADLINES_SEARCHED = 40
-
-
-class _Pace(NamedTuple):
-    """How a node's data comes, around the end of the range of ticks that lead to one deadline."""
-
-    period: timedelta
-    #: The last tick before that end, the one before it, and the first from that end on.
-    last: datetime
-    previous: datetime
-    following: datetime
-    is_owed: bool
-    #: For ``a & b``, the parts whose arrival starts the run.
-    slowest: Sequence[Node] = ()
-
-    @property
-    def is_frequent(self) -> bool:
-        return self.period < _ALMOST_A_DAY
 
 
 class _Asked(NamedTuple):
     """What the nodes further down ask of a node."""
 
+    #: The node must bring the last data that usually arrives by this moment.
     arrives_by: datetime
-    #: The node is the faster side of an ``a & b``, so it needs recent data and no particular tick.
+    #: For a frequent source, what usually arrives by this earlier moment is enough.
+    with_grace: datetime
+    #: The node is the faster side of an ``a & b``, so its tick need not be one that leads to this deadline.
     is_beside_a_slower: bool = False
+
+    def earlier_by(self, time: timedelta) -> _Asked:
+        return self._replace(arrives_by=self.arrives_by - time, with_grace=self.with_grace - time)
 
 
 class NeedsSearch:
@@ -73,11 +58,10 @@ class NeedsSearch:
         """Return None if no tick leads to a later deadline, as when the sources have passed their end dates."""
         due_at = deadline_after(self._due, moment)
         for _ in range(_MOST_DEADLINES_SEARCHED):
-            ticks = tick_range_for(self._due, due_at)
-            paces = await self._paces(*ticks)
-            top = paces.get(self._lineage.top)
+            paces = await Paces(self._catalog, *tick_range_for(self._due, due_at)).read(self._lineage)
+            top = paces.of.get(self._lineage.top)
             if top is None or top.is_owed or self._rule.lookback:
-                return due_at, await self._needs(due_at, ticks, paces)
+                return due_at, await self._needs(due_at, paces)
             if top.following == NEVER:
                 break
             due_at = max(deadline_of_run(self._due, top.following, scheduled=True), deadline_after(self._due, due_at))
@@ -86,170 +70,149 @@ class NeedsSearch:
     async def of_deadline(self, due_at: datetime, last_tick: datetime = LONG_AGO) -> Needs:
         """:param last_tick: A tick that is known to lead to the deadline, though daylight saving may have moved it."""
         start, end = tick_range_for(self._due, due_at)
-        ticks = start, max(end, last_tick + INSTANT)
-        return await self._needs(due_at, ticks, await self._paces(*ticks))
+        paces = await Paces(self._catalog, start, max(end, last_tick + INSTANT)).read(self._lineage)
+        return await self._needs(due_at, paces)
 
-    # Upward, from the sources: is anything owed?
-
-    async def _paces(self, start: datetime, end: datetime) -> dict[Node, _Pace]:
-        """A node that has no schedule upstream is left out."""
-        paces: dict[Node, _Pace] = {}
-        for node in self._lineage.nodes:
-            parts = {part: paces[part] for part in node.parts if part in paces}
-            if node.source:
-                paces[node] = await self._pace_of_source(node, start, end)
-            elif parts:
-                paces[node] = _pace_of_all(parts, start) if node.needs_all else _pace_of_any(list(parts.values()))
-        return paces
-
-    async def _pace_of_source(self, node: Node, start: datetime, end: datetime) -> _Pace:
-        last = await self._tick_before(node, end)
-        previous = await self._tick_before(node, last)
-        following = await self._tick_from(node, end)
-        period = min(last - previous, following - last) if previous != LONG_AGO else following - last
-        return _Pace(period, last, previous, following, is_owed=last >= start)
-
-    async def _tick_before(self, node: Node, moment: datetime) -> datetime:
-        if moment == LONG_AGO:
-            return LONG_AGO
-        tick = await self._schedules.tick_before(str(node.source), moment, node.rollup)
-        return tick.at if tick else LONG_AGO
-
-    async def _tick_from(self, node: Node, moment: datetime) -> datetime:
-        tick = await self._schedules.tick_after(str(node.source), moment - INSTANT, node.rollup)
-        return tick.at if tick else NEVER
-
-    # Downward, from the deadline: what must each source bring?
-
-    async def _needs(self, due_at: datetime, ticks: tuple[datetime, datetime], paces: dict[Node, _Pace]) -> Needs:
-        start, end = ticks
+    async def _needs(self, due_at: datetime, paces: Paces) -> Needs:
         if lookback := self._rule.lookback:
             return await self._needs_within(due_at - lookback, due_at, paces)
-        after_rollover = deadline_before(self._due, due_at) + max(self._due.rollover, INSTANT)
+        await paces.read_times()
         asked = await self._asked_of_each(due_at, paces)
         sources: dict[str, Need] = {}
         first_chance: dict[Node, datetime] = {}
-        for node in paces:
-            if node.source and node in asked:
-                need = await self._need_of(node, asked[node], paces[node], due_at, start)
+        for node in filter(asked.__contains__, paces.of):
+            if node.source:
+                need = await self._need_of(node, asked[node], paces, due_at)
                 sources[node.source] = min(need, sources.get(node.source, need), key=lambda need: need.tick)
                 first_chance[node] = need.tick
-            elif node in asked:
+            else:
                 moments = [first_chance[part] for part in node.parts if part in asked]
                 first_chance[node] = max(moments) if node.needs_all else min(moments)
-        sources = dict.fromkeys(self._lineage.sources, Need(end, later_from=end)) | sources
-        # An evening run comes before the rollover. Its update must count even if its lineage has been cleaned away.
-        unknown_counts_from = min(after_rollover, first_chance.get(self._lineage.top, NEVER))
-        return Needs(unknown_counts_from, sources, runs_count_from=start + INSTANT, sources_needed=_how_many(asked))
-
-    async def _needs_within(self, since: datetime, due_at: datetime, paces: dict[Node, _Pace]) -> Needs:
-        sources = {}
-        for node in paces:
-            if node.source:
-                first = await self._tick_from(node, since)
-                sources[node.source] = Need(first, last_chance=max(first, await self._tick_before(node, due_at)))
-                if self._rule.every_run and first < due_at:
-                    path = await self._usual_time(node.source, paces[node])
-                    last = await self._tick_before(node, due_at - 2 * path - _TIME_TO_START)
-                    sources[node.source] = Need(max(first, last), every_tick_from=first)
-        return Needs(since, sources, runs_count_from=since, sources_needed=_how_many(paces))
-
-    async def _asked_of_each(self, due_at: datetime, paces: dict[Node, _Pace]) -> dict[Node, _Asked]:
-        """Return what is asked of each node that the deadline needs. Where two paths meet, the easier one counts."""
-        top = self._lineage.top
-        asked = {top: _Asked(due_at)} if top in paces and paces[top].is_owed else {}
-        # The usual times cost a request for each DAG, and a daily chain does not need them.
-        needs_times = any(
-            pace.is_frequent or len(pace.slowest) < _known_parts(node, paces) for node, pace in paces.items()
+        not_owed = dict.fromkeys(self._lineage.sources, Need(paces.end, later_from=paces.end))
+        after_rollover = deadline_before(self._due, due_at) + max(self._due.rollover, INSTANT)
+        return Needs(
+            # An evening run comes before the rollover. Its update must count even if its lineage has been cleaned away.
+            unknown_counts_from=min(after_rollover, first_chance.get(self._lineage.top, NEVER)),
+            sources=not_owed | sources,
+            runs_count_from=paces.start + INSTANT,
+            sources_needed=_how_many(asked),
         )
-        times = await self._times_on_the_way(paces) if needs_times else {}
 
-        def time_to(node: Node) -> timedelta:
-            return times.get(node, timedelta(0))
+    async def _needs_within(self, since: datetime, due_at: datetime, paces: Paces) -> Needs:
+        sources = {}
+        for node, pace in paces.of.items():
+            if node.source:
+                first = min(await paces.tick_from(node, since), due_at)
+                sources[node.source] = Need(first, last_chance=max(first, await paces.tick_before(node, due_at)))
+                if self._rule.every_run and first < due_at:
+                    allowance = 2 * await paces.usual_time(node.source, pace) + _TIME_TO_START
+                    last = await paces.tick_before(node, due_at - allowance)
+                    sources[node.source] = Need(max(first, last), every_tick_from=first)
+        return Needs(since, sources, runs_count_from=since, sources_needed=_how_many(paces.of))
 
-        for node in reversed(paces):
+    async def _asked_of_each(self, due_at: datetime, paces: Paces) -> dict[Node, _Asked]:
+        """Go from the deadline up to its sources. Where two paths meet, the easier one counts."""
+        top = self._lineage.top
+        asked = {top: _Asked(due_at, due_at - _GRACE)} if top in paces.of and paces.of[top].is_owed else {}
+        for node in reversed(paces.of):
             if node not in asked or node.source:
                 continue
-            arrives_by, is_beside_a_slower = asked[node]
-            parts = [part for part in node.parts if part in paces]
-            arrives_by -= time_to(node) - max(map(time_to, parts))
-            for part in parts:
-                if is_beside_a_slower:
-                    of_part = _Asked(arrives_by, is_beside_a_slower=True)
-                elif node.needs_all and part not in paces[node].slowest:
-                    slower = paces[node].slowest[0]
-                    tick = await self._tick_needed_of(slower, arrives_by - time_to(slower), paces)
-                    of_part = _Asked(tick + time_to(slower), is_beside_a_slower=True)
-                elif node.needs_all or paces[part].is_owed:
-                    of_part = _Asked(arrives_by)
-                else:
-                    continue
+            parts = paces.parts_of(node)
+            of_parts = asked[node].earlier_by(paces.time_to(node) - max(map(paces.time_to, parts)))
+            if node.needs_all and len(parts) > 1:
+                by_part = await _asked_of_all(node, of_parts, paces)
+            else:
+                by_part = {part: of_parts for part in parts if paces.of[part].is_owed or of_parts.is_beside_a_slower}
+            for part, of_part in by_part.items():
                 asked[part] = min(of_part, asked.get(part, of_part))
         return asked
 
-    async def _tick_needed_of(self, node: Node, starts_by: datetime, paces: dict[Node, _Pace]) -> datetime:
-        """Return a moment that is no later than the tick which the slower side of an ``a & b`` must bring."""
-        pace = paces[node]
-        return min(pace.last, starts_by - _GRACE - pace.period) if pace.is_frequent else pace.last
-
-    async def _times_on_the_way(self, paces: dict[Node, _Pace]) -> dict[Node, timedelta]:
-        """Return how long data usually takes from a tick to the end of each node, by the longest path."""
-        times: dict[Node, timedelta] = {}
-        for node, pace in paces.items():
-            times[node] = max((times[part] for part in node.parts if part in times), default=timedelta(0))
-            if node.work:
-                times[node] += await self._usual_time(node.work.dag_id, pace)
-        return times
-
-    async def _usual_time(self, dag_id: str, pace: _Pace) -> timedelta:
-        runs = await self._catalog.latest_runs(dag_id)
-        ordinary = (run for run in runs if run.state == "success" and run.run_type != "manual" and not run.is_cleared)
-        times = [run.end - run.run_after for run in ordinary if run.end]
-        usual = timedelta(seconds=median(time.total_seconds() for time in times)) if times else timedelta(0)
-        dag = self._catalog.dags.get(dag_id)
-        # A DAG that runs once at a time, and cannot keep up, has to finish its earlier run first.
-        is_behind = dag is not None and dag.max_active_runs == 1 and usual > pace.period
-        return 2 * usual if is_behind else usual
-
-    async def _need_of(self, node: Node, asked: _Asked, pace: _Pace, due_at: datetime, start: datetime) -> Need:
+    async def _need_of(self, source: Node, asked: _Asked, paces: Paces, due_at: datetime) -> Need:
+        pace = paces.of[source]
         if pace.is_frequent or asked.is_beside_a_slower:
-            need = await self._recent_data(node, asked, pace)
+            tick = await _recent_tick(source, asked, paces)
+            need = Need(tick, last_chance=max(tick, pace.last))
         else:
             need = Need(pace.last, later_from=None if pace.following == NEVER else pace.following)
         if self._rule.every_run:
-            return await self._with_every_tick(node, need, asked, due_at, start)
-        if node.rollup and need.tick != LONG_AGO:
-            first = await self._schedules.first_tick_of_period(str(node.source), need.tick, node.rollup)
-            if node.rollup.waits_for_all:
+            return await self._with_every_tick(source, need, asked, paces, due_at)
+        if source.rollup:
+            first = await self._schedules.first_tick_of_period(str(source.source), need.tick, source.rollup)
+            if source.rollup.waits_for_all:
                 return need._replace(every_tick_from=first)
             return need._replace(tick=first, last_chance=need.last_chance or need.tick)
         return need
 
-    async def _recent_data(self, node: Node, asked: _Asked, pace: _Pace) -> Need:
-        last_chance = min(pace.last, await self._tick_before(node, asked.arrives_by + INSTANT))
-        tick = last_chance
-        if pace.is_frequent:
-            with_grace = await self._tick_before(node, asked.arrives_by - _GRACE + INSTANT)
-            if tick - with_grace <= _LONGEST_GAP_FOR_GRACE:
-                tick = min(tick, with_grace)
-        if tick == LONG_AGO:  # The source is new, so its first tick is the oldest data that there can be.
-            tick = await self._tick_from(node, asked.arrives_by - _ALMOST_A_DAY)
-        return Need(tick, last_chance=max(tick, pace.last))
-
-    async def _with_every_tick(self, node: Node, need: Need, asked: _Asked, due_at: datetime, start: datetime) -> Need:
+    async def _with_every_tick(self, source: Node, need: Need, asked: _Asked, paces: Paces, due_at: datetime) -> Need:
         """Ticks that come too late for one deadline are needed by the next, so that no hole passes unseen."""
-        dag_id, last = str(node.source), need.last_chance or need.tick
         allowance = timedelta(0)
-        if need.last_chance and asked.is_beside_a_slower:
-            allowance = due_at - need.tick - INSTANT
-        elif need.last_chance:
+        if asked.is_beside_a_slower:
+            allowance = max(due_at - need.tick - INSTANT, allowance)
+        elif paces.of[source].is_frequent:
             allowance = 2 * (due_at - asked.arrives_by) + _TIME_TO_START
-        last = min(last, await self._tick_before(node, due_at - allowance))
-        start = min(start, deadline_before(self._due, due_at) - allowance)
-        first = await self._schedules.tick_after(dag_id, start - INSTANT)
+        last = await paces.tick_before(source, min(due_at - allowance, paces.end))
+        start = min(paces.start, deadline_before(self._due, due_at) - allowance)
+        first = await self._schedules.tick_after(str(source.source), start - INSTANT)
         if first is None or first.at > last:
             return need
         return Need(last, later_from=need.later_from, every_tick_from=first.at)
+
+
+async def _recent_tick(source: Node, asked: _Asked, paces: Paces) -> datetime:
+    tick = await paces.arrival_by(source, asked.arrives_by)
+    if paces.of[source].is_frequent:
+        with_grace = await paces.arrival_by(source, asked.with_grace)
+        if tick - with_grace <= _LONGEST_GAP_FOR_GRACE:
+            tick = min(tick, with_grace)
+    # A source that is new may have no older tick.
+    if tick == NO_TICK or (tick < paces.start and not asked.is_beside_a_slower):
+        return min(await paces.tick_from(source, paces.start), paces.end)
+    return tick
+
+
+async def _asked_of_all(node: Node, asked: _Asked, paces: Paces) -> dict[Node, _Asked]:
+    """One part of an ``a & b`` starts the last run that is in time, and the others are as recent as that allows."""
+    parts, pace = paces.parts_of(node), paces.of[node]
+    if pace.is_frequent or asked.is_beside_a_slower:
+        starter = await _part_that_starts_last_run(parts, asked.arrives_by, paces)
+        leading = [part for part in parts if paces.of[part].source.source == paces.of[starter].source.source]
+        starts_at = await paces.arrival_by(starter, asked.arrives_by)
+    else:
+        starter = pace.slowest[0]
+        leading = [part for part in pace.slowest if paces.of[part].is_owed]
+        starts_at = pace.last + paces.time_to(starter)
+
+    by_part = dict.fromkeys(leading, asked)
+    for part in parts:
+        if part in leading:
+            continue
+        starts_with_grace = starts_at
+        if paces.of[starter].is_frequent and paces.of[part].period < paces.of[starter].period:
+            # The grace may let the starter's last tick off, and the run before it holds older data of this part.
+            earlier = await paces.arrival_by(starter, asked.with_grace)
+            starts_with_grace = earlier if starts_at - earlier <= _LONGEST_GAP_FOR_GRACE else starts_at
+        # Either of the two can be quicker or slower than usual, and they then arrive in the other order.
+        margin = min(_GRACE, 2 * _TIME_TO_START + max(paces.time_to(part), paces.time_to(starter)) / 2)
+        by_part[part] = _Asked(starts_at, min(asked.with_grace, starts_with_grace - margin), is_beside_a_slower=True)
+    return by_part
+
+
+async def _part_that_starts_last_run(parts: Sequence[Node], by: datetime, paces: Paces) -> Node:
+    """
+    Return the part with the latest arrival that is sure to get into a run, whatever Airflow had queued before.
+
+    An arrival gets into a run if each other part comes after it, or has come twice since this part's arrival before.
+    Of those two, the first may have gone into an earlier run, and the second is then still waiting.
+    """
+    arrivals = {part: await paces.arrival_by(part, by) for part in parts}
+    *candidates, earliest = sorted(parts, key=arrivals.__getitem__, reverse=True)
+    for part in candidates:
+        arrival_before = await paces.arrival_by(part, arrivals[part] - INSTANT)
+        earlier_parts = [other for other in parts if arrivals[other] < arrivals[part]]
+        second_lasts = [await paces.arrival_by(other, arrivals[other] - INSTANT) for other in earlier_parts]
+        if all(second_last > arrival_before for second_last in second_lasts):
+            return part
+    return earliest
 
 
 def _how_many(nodes: Collection[Node]) -> Literal["all", "any", "some"]:
@@ -258,31 +221,3 @@ def _how_many(nodes: Collection[Node]) -> Literal["all", "any", "some"]:
     if all(joins):
         return "all"
     return "some" if any(joins) else "any"
-
-
-def _known_parts(node: Node, paces: dict[Node, _Pace]) -> int:
-    """Return how many parts of an ``a & b`` have a schedule. Any other node has 0."""
-    return sum(part in paces for part in node.parts) if node.needs_all else 0
-
-
-def _pace_of_any(parts: Sequence[_Pace]) -> _Pace:
-    owed = [pace for pace in parts if pace.is_owed]
-    fastest = min(owed or parts, key=lambda pace: (pace.period, pace.last))
-    last = fastest.last if owed else max(pace.last for pace in parts)
-    return fastest._replace(last=last, following=min(pace.following for pace in parts), slowest=())
-
-
-def _pace_of_all(parts: dict[Node, _Pace], start: datetime) -> _Pace:
-    longest = max(pace.period for pace in parts.values())
-    slowest = [part for part, pace in parts.items() if pace.period >= longest * _SAME_PERIOD]
-    slowest.sort(key=lambda part: parts[part].last, reverse=True)
-    latest, earliest = parts[slowest[0]], parts[slowest[-1]]
-    # Of a Monday's source and a Wednesday's, the Wednesday's completes the pair.
-    completes_the_set = earliest.last >= start or latest.last - earliest.last <= longest / 2
-    have_all_ticked = all(pace.last > latest.previous for pace in parts.values())
-    return latest._replace(
-        is_owed=latest.is_owed and completes_the_set and have_all_ticked,
-        following=min(parts[part].following for part in slowest),
-        # Frequent sources can pair up in either order, so only one of them is held to the deadline itself.
-        slowest=slowest[:1] if latest.is_frequent else slowest,
-    )

@@ -37,7 +37,7 @@ def test_an_expired_token_is_renewed_and_every_request_has_the_prefix_and_the_he
     stand_in.connect(**PASSWORD, schema="team", extra={"verify": stand_in.ca_file, "headers": {"X-Gateway": 7}})
     answers = [stand_in.ask(), stand_in.ask()]
     stand_in.token = None
-    assert ([*answers, stand_in.ask()], stand_in.paths()) == ([True] * 3, ["token", "v1", "v1", "v1", "token", "v1"])
+    assert ([*answers, stand_in.ask()], stand_in.paths()) == ([True] * 3, ["token", "v2", "v2", "v2", "token", "v2"])
     assert {(path[:6], headers["X-Gateway"]) for path, headers, _ in stand_in.requests} == {("/team/", "7")}
 
 
@@ -51,7 +51,7 @@ def test_client_credentials_are_renewed_and_their_server_gets_none_of_the_header
     stand_in.connect(**PASSWORD, extra=extra)
     first = stand_in.ask()
     stand_in.token = None
-    assert (first, stand_in.ask(), stand_in.paths()) == (True, True, ["oauth", "v1", "v1", "oauth", "v1"])
+    assert (first, stand_in.ask(), stand_in.paths()) == (True, True, ["oauth", "v2", "v2", "oauth", "v2"])
     _, headers, body = stand_in.requests[0]
     assert (body, headers["X-Key"]) == ("grant_type=client_credentials&scope=a+b", None)
 
@@ -138,7 +138,7 @@ def test_a_hidden_dag_leads_to_a_new_login_since_a_token_can_hold_old_rights(sta
     stand_in.connect(**PASSWORD, extra={"verify": stand_in.ca_file})
     stand_in.replies = [{"answers": [[]]}, {"answers": [["a"]]}, {"answers": [[]]}]
     assert [stand_in.client.ask([FindHiddenDags(("a",))]) for _ in range(3)] == [[[]], [["a"]], [[]]]
-    assert stand_in.paths() == ["token", "v1", "v1", "token", "v1"]
+    assert stand_in.paths() == ["token", "v2", "v2", "token", "v2"]
 
 
 def test_a_client_certificate_that_cannot_be_loaded_is_named(stand_in, monkeypatch):

@@ -13,7 +13,7 @@ The rules:
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
@@ -78,15 +78,17 @@ class NeedsSearch:
             return await self._needs_within(due_at - lookback, due_at, paces)
         await paces.read_times()
         asked = await self._asked_of_each(due_at, paces)
+        needs = {node: await self._need_of(node, asked[node], paces, due_at) for node in asked if node.source}
+        nodes = _without_stale_alternatives([node for node in paces.of if node in asked], needs, paces.start)
         sources: dict[str, Need] = {}
         first_chance: dict[Node, datetime] = {}
-        for node in filter(asked.__contains__, paces.of):
+        for node in nodes:
             if node.source:
-                need = await self._need_of(node, asked[node], paces, due_at)
+                need = needs[node]
                 sources[node.source] = min(need, sources.get(node.source, need), key=lambda need: need.tick)
                 first_chance[node] = need.tick
             else:
-                moments = [first_chance[part] for part in node.parts if part in asked]
+                moments = [first_chance[part] for part in node.parts if part in first_chance]
                 first_chance[node] = max(moments) if node.needs_all else min(moments)
         not_owed = dict.fromkeys(self._lineage.sources, Need(paces.end, later_from=paces.end))
         after_rollover = deadline_before(self._due, due_at) + max(self._due.rollover, INSTANT)
@@ -95,7 +97,7 @@ class NeedsSearch:
             unknown_counts_from=min(after_rollover, first_chance.get(self._lineage.top, NEVER)),
             sources=not_owed | sources,
             runs_count_from=paces.start + INSTANT,
-            sources_needed=_how_many(asked),
+            sources_needed=_how_many(first_chance),
         )
 
     async def _needs_within(self, since: datetime, due_at: datetime, paces: Paces) -> Needs:
@@ -186,6 +188,12 @@ async def _asked_of_all(node: Node, asked: _Asked, paces: Paces) -> dict[Node, _
     for part in parts:
         if part in leading:
             continue
+        if not pace.is_frequent and await paces.arrival_by(part, starts_at) <= pace.previous + paces.time_to(starter):
+            # This part has been quiet since the last run, so the next run waits for its next tick.
+            arrival = await paces.tick_from(paces.of[part].source, starts_at - paces.time_to(part))
+            arrival = min(arrival, paces.end) + paces.time_to(part)
+            by_part[part] = _Asked(arrival, arrival, is_beside_a_slower=True)
+            continue
         starts_with_grace = starts_at
         if paces.of[starter].is_frequent and paces.of[part].period < paces.of[starter].period:
             # The grace may let the starter's last tick off, and the run before it holds older data of this part.
@@ -213,6 +221,24 @@ async def _part_that_starts_last_run(parts: Sequence[Node], by: datetime, paces:
         if all(second_last > arrival_before for second_last in second_lasts):
             return part
     return earliest
+
+
+def _without_stale_alternatives(nodes: Sequence[Node], needs: Mapping[Node, Need], start: datetime) -> list[Node]:
+    """A side of an ``a | b`` whose data would be for an earlier deadline does not count, if the other's is for this one."""
+    is_current: dict[Node, bool] = {}
+    for node in nodes:
+        of_parts = [is_current[part] for part in node.parts if part in is_current]
+        if node.source:
+            is_current[node] = needs[node].tick >= start or node.rollup is not None
+        else:
+            is_current[node] = all(of_parts) if node.needs_all else any(of_parts)
+    kept = set(nodes[-1:])
+    for node in reversed(nodes):
+        if node in kept:
+            parts = [part for part in node.parts if part in is_current]
+            has_a_choice = is_current[node] and not node.needs_all
+            kept.update(filter(is_current.__getitem__, parts) if has_a_choice else parts)
+    return [node for node in nodes if node in kept]
 
 
 def _how_many(nodes: Collection[Node]) -> Literal["all", "any", "some"]:

@@ -116,8 +116,10 @@ class Paces:
 
 
 def _pace_of_any(parts: Sequence[Pace]) -> Pace:
-    owed = [pace for pace in parts if pace.is_owed]
-    fastest = min(owed, key=lambda pace: (pace.period, pace.last)) if owed else max(parts, key=lambda pace: pace.last)
+    """Of the parts that have ticked lately, the fastest sets the pace, and of equally fast ones the first."""
+    latest = max(parts, key=lambda pace: pace.last)
+    lately = [pace for pace in parts if pace.is_owed and latest.last - pace.last < pace.period]
+    fastest = min(lately, key=lambda pace: (pace.period, pace.last), default=latest)
     return fastest._replace(following=min(pace.following for pace in parts), slowest=())
 
 

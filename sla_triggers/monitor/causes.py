@@ -160,12 +160,14 @@ class CauseSearch:
         if blocker := self._run_that_blocks(work.dag_id, None):
             return await self._explain_run(blocker, Awaited(work.dag_id))
 
-        # Each schedule upstream has delivered. The DAG may still wait for an input that has none, or for a newer update.
+        # Each schedule upstream has delivered what is needed. But a run of an `a & b` waits for a new update of both.
+        if newest := supply.of_newest_data():
+            search = CauseSearch(self._catalog, self._link, self._since, newest)
+            return await search._walk.run(search._explain_missing_data(work, newest), work.dag_id) or (idle,)
         waits = await self._upstream.waits_before_run(work.dag_id)
-        search = CauseSearch(self._catalog, self._link, self._since)
         for wait in waits:
-            is_awaited = len(waits) < len(inputs) or wait._replace(is_needed=True) not in scheduled
-            if is_awaited and (chain := await search._walk.run(search._explain_wait(wait), work.dag_id)):
+            is_unscheduled = wait._replace(is_needed=True) not in scheduled
+            if is_unscheduled and (chain := await self._explain_wait(wait)):
                 return (*_with_late_assets(chain, wait, waits), idle)
         return (idle,)
 

@@ -161,9 +161,10 @@ class NeedsSearch:
 
 
 async def _recent_tick(source: Node, asked: _Asked, paces: Paces) -> datetime:
-    tick = await paces.arrival_by(source, asked.arrives_by)
-    if paces.of[source].is_frequent:
-        with_grace = await paces.arrival_by(source, asked.with_grace)
+    pace = paces.of[source]
+    tick = await paces.arrival_by(source, min(asked.arrives_by, pace.last))
+    if pace.is_frequent:
+        with_grace = await paces.arrival_by(source, min(asked.with_grace, pace.last))
         if tick - with_grace <= _LONGEST_GAP_FOR_GRACE:
             tick = min(tick, with_grace)
     # A source that is new may have no older tick.
@@ -177,7 +178,7 @@ async def _asked_of_all(node: Node, asked: _Asked, paces: Paces) -> dict[Node, _
     parts, pace = paces.parts_of(node), paces.of[node]
     if pace.is_frequent or asked.is_beside_a_slower:
         starter = await _part_that_starts_last_run(parts, asked.arrives_by, paces)
-        leading = [part for part in parts if paces.of[part].source.source == paces.of[starter].source.source]
+        leading = [part for part in parts if paces.come_together(part, starter)]
         starts_at = await paces.arrival_by(starter, asked.arrives_by)
     else:
         starter = pace.slowest[0]

@@ -86,8 +86,14 @@ class Paces:
 
     async def arrival_by(self, node: Node, moment: datetime) -> datetime:
         """Return when the node's data usually comes for the last time up to a moment."""
-        pace, time_to = self.of[node], self.time_to(node)
-        return await self.tick_before(pace.source, min(moment - time_to, pace.last) + INSTANT) + time_to
+        time_to = self.time_to(node)
+        return await self.tick_before(self.of[node].source, moment - time_to + INSTANT) + time_to
+
+    def come_together(self, node: Node, other: Node) -> bool:
+        """True for two paths from one source, unless one is so much slower that it brings an earlier tick."""
+        pace = self.of[node]
+        is_about_as_slow = abs(self.time_to(node) - self.time_to(other)) <= pace.period / 2
+        return pace.source.source == self.of[other].source.source and is_about_as_slow
 
     async def read_times(self) -> None:
         """This costs a request for each DAG, so it is skipped where every source simply has to bring its last tick."""
@@ -118,7 +124,7 @@ class Paces:
 def _pace_of_any(parts: Sequence[Pace]) -> Pace:
     """Of the parts that have ticked lately, the fastest sets the pace, and of equally fast ones the first."""
     latest = max(parts, key=lambda pace: pace.last)
-    lately = [pace for pace in parts if pace.is_owed and latest.last - pace.last < pace.period]
+    lately = [pace for pace in parts if pace.is_owed and latest.last - pace.last < max(pace.period, latest.period)]
     fastest = min(lately, key=lambda pace: (pace.period, pace.last), default=latest)
     return fastest._replace(following=min(pace.following for pace in parts), slowest=())
 

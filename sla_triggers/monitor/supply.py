@@ -66,6 +66,15 @@ class Supply:
         sources = {**self.needs.sources, hole.dag_id: Need(hole.tick.at, later_from=following and following.at)}
         return Supply(self._catalog, self.lineage, msgspec.structs.replace(self.needs, sources=sources))
 
+    def of_newest_data(self) -> Supply | None:
+        """Return the supply of each source's last tick, or None if the deadline needs just those anyway."""
+        sources = {
+            dag_id: need._replace(tick=need.last_chance or need.tick) for dag_id, need in self.needs.sources.items()
+        }
+        if sources == self.needs.sources:
+            return None
+        return Supply(self._catalog, self.lineage, msgspec.structs.replace(self.needs, sources=sources))
+
     def is_owed_of(self, dag_id: str) -> bool:
         """False for a DAG whose sources have no tick for this deadline."""
         owed = self.needs.owed

@@ -39,7 +39,7 @@ def measure():
         began = time.time()
         whole, scheduler = _routine_look(estate)
         yield against(
-            f"A routine look, in ms of database time (the scheduler takes {scheduler:.0f} as it waits)", whole, 100
+            f"A routine look, in ms of database time (the scheduler takes {scheduler:.0f} as it waits)", whole, 50
         )
         yield against(f"The same against a tenth of the history ({tenth:.1f} ms)", whole / tenth, 2)
         yield from _burst(estate)

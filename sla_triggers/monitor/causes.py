@@ -230,9 +230,9 @@ class CauseSearch:
 
 
 def _rank_of(chain: Chain) -> tuple[bool, bool]:
-    """Of a DAG's inputs, one that has stopped says more than one that is still coming, or whose tick is yet to come."""
+    """Of a DAG's inputs, one that has stopped says more than one with no run, and that more than one at work."""
     kind = chain[0].kind
-    return kind in (CauseKind.RUNNING, CauseKind.QUEUED, CauseKind.NO_RUN), kind == CauseKind.NO_RUN
+    return kind in (CauseKind.RUNNING, CauseKind.QUEUED), kind == CauseKind.NO_RUN
 
 
 def _with_late_assets(chain: Chain, followed: Wait, waits: Sequence[Wait]) -> Chain:

@@ -104,7 +104,8 @@ class NeedsSearch:
         sources = {}
         for node, pace in paces.of.items():
             if node.source:
-                first = min(await paces.tick_from(node, since), due_at)
+                first = await paces.tick_from(node, since)
+                first = due_at if first == NEVER else first
                 sources[node.source] = Need(first, last_chance=max(first, await paces.tick_before(node, due_at)))
                 if self._rule.every_run and first < due_at:
                     allowance = 2 * await paces.usual_time(node.source, pace) + _TIME_TO_START

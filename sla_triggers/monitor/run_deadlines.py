@@ -27,12 +27,12 @@ from sla_triggers.monitor.lineage import LineageReader
 from sla_triggers.monitor.look import Look, due_of, run_in_words, with_days_off_in
 from sla_triggers.monitor.needs_search import NeedsSearch
 from sla_triggers.monitor.read_work import as_whole, is_about_whole_runs, with_watched_tasks
-from sla_triggers.monitor.schedules import INSTANT
+from sla_triggers.monitor.schedules import INSTANT, tick_range_for
 from sla_triggers.record.problems import Problem
-from sla_triggers.spec.choices import Event, Outcome, Since
+from sla_triggers.spec.choices import Event, IfPaused, Outcome, Since
 from sla_triggers.spec.limits import TooMuchToWatch, check_instance_count
 from sla_triggers.spec.plan import Rule
-from sla_triggers.spec.time_of_day import TimeOfDay
+from sla_triggers.spec.time_of_day import TimeOfDay, deadline_after
 
 TOO_LARGE = "size "
 _RUNS_SEARCHED = 100
@@ -58,9 +58,13 @@ class RunDeadlines:
         runs = []
         if follows_schedule:
             deadlines |= await self._deadlines_for_new_ticks(list(deadlines))
-            # The run that a time of day is waiting for can have ended long before the monitor first looks.
+            # The tick that a time of day needs can have come long before the monitor first looks.
             if self._rule.time_of_day and self._first_seen > look.changes_since:
-                runs = await self._last_scheduled_run()
+                past_runs = await self._catalog.ask_all(ListRuns(self._dag_id, _RUNS_SEARCHED))
+                if self._rule.if_paused == IfPaused.MISS:  # Otherwise those ticks may have come during a pause.
+                    deadlines = await self._deadlines_for_earlier_ticks(past_runs) | deadlines
+                scheduled = [run for run in past_runs if run.run_type == "scheduled"]
+                runs = scheduled[:1] + [run for run in scheduled[1:] if self._key_of(run) in deadlines]
         if follows_schedule and not self._rule.time_of_day:
             deadlines |= await self._deadline_for_updated_assets(deadlines.values())
         for run in runs + self._catalog.runs_of(self._dag_id):
@@ -134,6 +138,24 @@ class RunDeadlines:
                 break
         return deadlines
 
+    async def _deadlines_for_earlier_ticks(self, past_runs: Sequence[RunInfo]) -> dict[DeadlineKey, Deadline]:
+        """Return the deadlines that are still ahead, of the ticks that came before the first look."""
+        look, deadlines = self._look, {}
+        due = due_of(self._rule, await look.zone_for(self._rule, self._subject))
+        # A DAG that has never run may not have existed at those ticks.
+        if not (past_runs and isinstance(due, TimeOfDay)):
+            return {}
+        start, _ = tick_range_for(due, deadline_after(due, self._first_seen))
+        first_run = min(run.run_after for run in past_runs)
+        moment = max(start, first_run) - INSTANT
+        while (tick := await self._next_tick_with_deadline(moment)) and tick.at <= self._first_seen:
+            key, moment = DeadlineKey(self._rule.name, self._subject, tick.at), tick.at
+            if key not in look.decided and (
+                deadline := await self._new_deadline(key, None, self._first_seen, tick.moved_by)
+            ):
+                deadlines[key] = deadline
+        return deadlines
+
     async def _next_tick_with_deadline(self, after: datetime) -> Tick | None:
         zone = await self._look.zone_for(self._rule, self._subject)
         due, days_off = due_of(self._rule, zone), with_days_off_in(zone, self._rule).days_off
@@ -183,10 +205,6 @@ class RunDeadlines:
         rule = replace(rule, days_off=None, in_backfills=True)  # Both were considered when the deadline was made.
         learned = set_learned_deadline(deadline, rule, limits, run_for(deadline.key, None), deadline.void_until)
         return learned.replace(timezone=zone, decisive=EMPTY)
-
-    async def _last_scheduled_run(self) -> list[RunInfo]:
-        runs = await self._catalog.ask_all(ListRuns(self._dag_id, _RUNS_SEARCHED))
-        return [run for run in runs if run.run_type == "scheduled"][:1]
 
     # Judging deadlines.
 

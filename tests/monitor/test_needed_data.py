@@ -78,6 +78,11 @@ def test_a_run_by_hand_keeps_the_deadline_of_the_tick_that_it_redoes(watched, ti
     )
 
 
+@pytest.mark.parametrize(("past", "expected"), [(runs(-30), ["Mon 07:00"]), (runs(-30, -6), []), ([], [])])
+def test_a_new_monitor_misses_last_nights_run_unless_the_dag_is_new_too(past, expected):
+    assert deadlines(play(Sla(deadline="07:00", dag="sales"), {dag_on("0 18 * * *"): past}, until="8h")) == expected
+
+
 # Frequent sources.
 
 

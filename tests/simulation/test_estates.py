@@ -263,9 +263,6 @@ def _with_a_stop(random, oracle, source):
         decoys = draw_old_repairs(random, estate, oracle.runs, random.choice([source, source, *downstream]), stop.at)
     if stop.kind == "paused":  # A paused DAG runs nothing.
         decoys = tuple(decoy for decoy in decoys if decoy.dag != source or decoy.at < stop.at - 3 * HOUR)
-    if estate.dags[estate.watched].timetable and not estate.watches_asset:
-        # A monitor holds a scheduled DAG only to the ticks that come after its own first look.
-        estate = replace(estate, monitor_start=min(estate.monitor_start, stop.at - 7 * MINUTE))
     return replace(estate, stop=stop, repairs=decoys)
 
 

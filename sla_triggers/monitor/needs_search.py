@@ -203,6 +203,8 @@ async def _asked_of_all(node: Node, asked: _Asked, paces: Paces) -> dict[Node, _
             starts_with_grace = earlier if starts_at - earlier <= _LONGEST_GAP_FOR_GRACE else starts_at
         # Either of the two can be quicker or slower than usual, and they then arrive in the other order.
         margin = min(_GRACE, 2 * _TIME_TO_START + max(paces.time_to(part), paces.time_to(starter)) / 2)
+        if starts_with_grace > asked.with_grace:  # The hour of grace already allows for that.
+            margin = timedelta(0)
         by_part[part] = _Asked(starts_at, min(asked.with_grace, starts_with_grace - margin), is_beside_a_slower=True)
     return by_part
 

@@ -12,11 +12,11 @@ from datetime import datetime
 from enum import IntEnum
 from typing import Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 
 class Data(IntEnum):
-    """What an update holds, from the worst to the best. So ``a & b`` holds the less of the two, and ``a | b`` more."""
+    """What an update holds, from the worst to the best. ``a & b`` takes the minimum, and ``a | b`` the maximum."""
 
     TOO_OLD = 0
     #: The data is for a later deadline. It repairs a miss, but does not prevent one.
@@ -58,6 +58,9 @@ class Needs(Struct, frozen=True, omit_defaults=True):
     runs_count_from: datetime | None = None
     #: Only for the wording: whether all of the owed sources are needed, any one, or some, as with ``(a & b) | c``.
     sources_needed: Literal["all", "any", "some"] = "all"
+
+    def with_sources(self, sources: Mapping[str, Need]) -> Needs:
+        return structs.replace(self, sources=sources)
 
     @property
     def owed(self) -> dict[str, Need]:

@@ -144,7 +144,7 @@ class CauseSearch:
     async def _explain_missing_data(self, work: Awaited, supply: Supply) -> Chain:
         """Return no chain if this DAG has delivered the data, or has none to deliver."""
         progress = await supply.progress_of(work)
-        if progress.is_done or not supply.is_owed_of(work.dag_id):
+        if progress.is_done or not supply.dag_owes_data(work.dag_id):
             return ()
         halted = await self._pause_or_import_error(work.dag_id)
         if run := progress.active or progress.unsuccessful:

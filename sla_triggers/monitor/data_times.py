@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from datetime import datetime, time
+from datetime import datetime, time, timedelta
 from functools import partial
 
 from sla_triggers.facts.metadata import STARTED_BY_ASSETS, AssetEvent, Condition, ListRuns, RunInfo
@@ -11,8 +11,9 @@ from sla_triggers.facts.snapshot import LONG_AGO, NEVER
 from sla_triggers.judge.needs import Data, Needs
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.monitor.lineage import Lineage
-from sla_triggers.monitor.schedules import Schedules
+from sla_triggers.monitor.schedules import INSTANT, Schedules
 from sla_triggers.monitor.walk import Walk
+from sla_triggers.text.durations import utc, zone_of
 
 _TRIGGERING_RUNS_SEARCHED = 100
 
@@ -26,7 +27,7 @@ class DataTimes:
         #: By source of which every tick is needed, the data times among those ticks that have been come across.
         self.seen: dict[str, set[datetime]] = defaultdict(set)
         #: True once a run has been come across whose data times cannot be listed.
-        self.has_gaps = False
+        self.has_missing_lineage = False
         self._lists_every_tick = any(need.every_tick_from for need in needs.sources.values())
 
     async def of_update(self, updated_at: datetime, run: RunInfo | None) -> Data:
@@ -42,7 +43,7 @@ class DataTimes:
     async def of_run(self, run: RunInfo) -> Data:
         return await self._walk.run(self._of_run(run), run.dag_id)
 
-    def count_needed_ticks(self) -> int:
+    def count_ticks_seen(self) -> int:
         return sum(map(len, self.seen.values()))
 
     async def _tick_after(self, dag_id: str, moment: datetime) -> datetime:
@@ -55,7 +56,7 @@ class DataTimes:
         return Data.UNKNOWN if data is None else data
 
     def _unknown(self) -> Data:
-        self.has_gaps = True
+        self.has_missing_lineage = True
         return Data.UNKNOWN
 
     async def _of_run(self, run: RunInfo) -> Data:
@@ -77,8 +78,9 @@ class DataTimes:
         if not has_source:
             return self._unknown()
         # A person has started a DAG that waits for others, so the run stands for the last tick of each source.
-        self.has_gaps = True
-        moment = min(run.logical_date or NEVER, run.run_after)
+        self.has_missing_lineage = True
+        date = run.logical_date or NEVER
+        moment = min(date + timedelta(days=1) - INSTANT if _is_a_bare_date(date) else date, run.run_after)
         return self.lineage.data_of(run.dag_id, lambda source: self._data_at(source, moment))
 
     def _data_at(self, source: str, moment: datetime) -> Data:
@@ -88,12 +90,14 @@ class DataTimes:
         """Return a moment that is on or after the tick for which a source's run stands, and before its next tick."""
         if run.run_type == "scheduled" or run.logical_date is None:
             return run.run_after
-        date = run.logical_date
-        if tick := await self._schedules.first_tick_dated_from(run.dag_id, date):
-            logical_date = tick.logical_date or tick.at
-            # People give a day with no time, as in `--logical-date 2026-01-06`.
-            is_that_day = date.time() == time() and date.date() == logical_date.date()
-            if (date == logical_date or is_that_day) and tick.at <= (run.start or NEVER):
+        date, started_at = run.logical_date, run.start or NEVER
+        tick = await self._schedules.first_tick_dated_from(run.dag_id, date)
+        if tick and (tick.logical_date or tick.at) == date and tick.at <= started_at:
+            return tick.at
+        if _is_a_bare_date(date):
+            zone = zone_of((await self._schedules.of(run.dag_id, date)).timezone)
+            tick = await self._schedules.first_tick_dated_from(run.dag_id, utc(date.replace(tzinfo=zone)))
+            if tick and (tick.logical_date or tick.at).astimezone(zone).date() == date.date() and tick.at <= started_at:
                 return tick.at
         return min(date, run.run_after)
 
@@ -147,6 +151,11 @@ class DataTimes:
             return False
         later_runs = [later for later in await self._catalog.latest_runs(run.dag_id) if later.run_after > run.run_after]
         return any(later.state == "success" and (later.end or NEVER) < (run.start or NEVER) for later in later_runs)
+
+
+def _is_a_bare_date(logical_date: datetime) -> bool:
+    """People give a day with no time, as in ``--logical-date 2026-01-06``, and Airflow takes its midnight in UTC."""
+    return logical_date.time() == time()
 
 
 def _assets_in(condition: Condition) -> list[str]:

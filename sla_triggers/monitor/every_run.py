@@ -30,7 +30,7 @@ async def may_fill_last_hole(look: Look, supply: Supply, arrivals: Sequence[Arri
     data_times = DataTimes(look.catalog, supply.lineage, supply.needs)
     for arrival in arrivals:
         await data_times.of_update(arrival.at, arrival.run)
-    return data_times.has_gaps or data_times.count_needed_ticks() > 0
+    return data_times.has_missing_lineage or data_times.count_ticks_seen() > 0
 
 
 async def update_that_completes(
@@ -46,8 +46,8 @@ async def update_that_completes(
     has_last_tick, ticks_checked = False, None
     for arrival in arrivals:
         has_last_tick |= counts_for(deadline, arrival, await data_times.of_update(arrival.at, arrival.run))
-        if has_last_tick and (data_times.has_gaps or data_times.count_needed_ticks() != ticks_checked):
-            ticks_checked = data_times.count_needed_ticks()
+        if has_last_tick and (data_times.has_missing_lineage or data_times.count_ticks_seen() != ticks_checked):
+            ticks_checked = data_times.count_ticks_seen()
             if not await supply.holes_left(ticks, data_times):
                 return arrival, []
     holes = await supply.holes_left(ticks, data_times)

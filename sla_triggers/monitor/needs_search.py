@@ -35,7 +35,7 @@ _TIME_TO_START = timedelta(minutes=5)
 _MOST_DEADLINES_SEARCHED = 40
 
 
-class _Asked(NamedTuple):
+class _ArrivalLimit(NamedTuple):
     """What the nodes further down ask of a node."""
 
     #: The node must bring the last data that usually arrives by this moment.
@@ -45,7 +45,7 @@ class _Asked(NamedTuple):
     #: The node is the faster side of an ``a & b``, so its tick need not be one that leads to this deadline.
     is_beside_a_slower: bool = False
 
-    def earlier_by(self, time: timedelta) -> _Asked:
+    def earlier_by(self, time: timedelta) -> _ArrivalLimit:
         return self._replace(arrives_by=self.arrives_by - time, with_grace=self.with_grace - time)
 
 
@@ -74,9 +74,9 @@ class NeedsSearch:
         return await self._needs(due_at, paces)
 
     async def _needs(self, due_at: datetime, paces: Paces) -> Needs:
+        await paces.read_usual_times()
         if lookback := self._rule.lookback:
             return await self._needs_within(due_at - lookback, due_at, paces)
-        await paces.read_times()
         asked = await self._asked_of_each(due_at, paces)
         needs = {node: await self._need_of(node, asked[node], paces, due_at) for node in asked if node.source}
         nodes = _without_stale_alternatives([node for node in paces.of if node in asked], needs, paces.start)
@@ -102,21 +102,21 @@ class NeedsSearch:
 
     async def _needs_within(self, since: datetime, due_at: datetime, paces: Paces) -> Needs:
         sources = {}
-        for node, pace in paces.of.items():
+        for node in paces.of:
             if node.source:
                 first = await paces.tick_from(node, since)
                 first = due_at if first == NEVER else first
                 sources[node.source] = Need(first, last_chance=max(first, await paces.tick_before(node, due_at)))
                 if self._rule.every_run and first < due_at:
-                    allowance = 2 * await paces.usual_time(node.source, pace) + _TIME_TO_START
+                    allowance = 2 * paces.time_to(self._lineage.top) + _TIME_TO_START
                     last = await paces.tick_before(node, due_at - allowance)
                     sources[node.source] = Need(max(first, last), every_tick_from=first)
         return Needs(since, sources, runs_count_from=since, sources_needed=_how_many(paces.of))
 
-    async def _asked_of_each(self, due_at: datetime, paces: Paces) -> dict[Node, _Asked]:
+    async def _asked_of_each(self, due_at: datetime, paces: Paces) -> dict[Node, _ArrivalLimit]:
         """Go from the deadline up to its sources. Where two paths meet, the easier one counts."""
         top = self._lineage.top
-        asked = {top: _Asked(due_at, due_at - _GRACE)} if top in paces.of and paces.of[top].is_owed else {}
+        asked = {top: _ArrivalLimit(due_at, due_at - _GRACE)} if top in paces.of and paces.of[top].is_owed else {}
         for node in reversed(paces.of):
             if node not in asked or node.source:
                 continue
@@ -130,7 +130,7 @@ class NeedsSearch:
                 asked[part] = min(of_part, asked.get(part, of_part))
         return asked
 
-    async def _need_of(self, source: Node, asked: _Asked, paces: Paces, due_at: datetime) -> Need:
+    async def _need_of(self, source: Node, asked: _ArrivalLimit, paces: Paces, due_at: datetime) -> Need:
         pace = paces.of[source]
         if pace.is_frequent or asked.is_beside_a_slower:
             tick = await _recent_tick(source, asked, paces)
@@ -146,7 +146,9 @@ class NeedsSearch:
             return need._replace(tick=first, last_chance=need.last_chance or need.tick)
         return need
 
-    async def _with_every_tick(self, source: Node, need: Need, asked: _Asked, paces: Paces, due_at: datetime) -> Need:
+    async def _with_every_tick(
+        self, source: Node, need: Need, asked: _ArrivalLimit, paces: Paces, due_at: datetime
+    ) -> Need:
         """Ticks that come too late for one deadline are needed by the next, so that no hole passes unseen."""
         allowance = timedelta(0)
         if asked.is_beside_a_slower:
@@ -161,11 +163,11 @@ class NeedsSearch:
         return Need(last, later_from=need.later_from, every_tick_from=first.at)
 
 
-async def _recent_tick(source: Node, asked: _Asked, paces: Paces) -> datetime:
+async def _recent_tick(source: Node, asked: _ArrivalLimit, paces: Paces) -> datetime:
     pace = paces.of[source]
-    tick = await paces.arrival_by(source, min(asked.arrives_by, pace.last))
+    tick = await paces.last_arrival_by(source, min(asked.arrives_by, pace.last))
     if pace.is_frequent:
-        with_grace = await paces.arrival_by(source, min(asked.with_grace, pace.last))
+        with_grace = await paces.last_arrival_by(source, min(asked.with_grace, pace.last))
         if tick - with_grace <= _LONGEST_GAP_FOR_GRACE:
             tick = min(tick, with_grace)
     # A source that is new may have no older tick.
@@ -174,13 +176,13 @@ async def _recent_tick(source: Node, asked: _Asked, paces: Paces) -> datetime:
     return tick
 
 
-async def _asked_of_all(node: Node, asked: _Asked, paces: Paces) -> dict[Node, _Asked]:
+async def _asked_of_all(node: Node, asked: _ArrivalLimit, paces: Paces) -> dict[Node, _ArrivalLimit]:
     """One part of an ``a & b`` starts the last run that is in time, and the others are as recent as that allows."""
     parts, pace = paces.parts_of(node), paces.of[node]
     if pace.is_frequent or asked.is_beside_a_slower:
         starter = await _part_that_starts_last_run(parts, asked.arrives_by, paces)
         leading = [part for part in parts if paces.come_together(part, starter)]
-        starts_at = await paces.arrival_by(starter, asked.arrives_by)
+        starts_at = await paces.last_arrival_by(starter, asked.arrives_by)
     else:
         starter = pace.slowest[0]
         leading = [part for part in pace.slowest if paces.of[part].is_owed]
@@ -190,22 +192,26 @@ async def _asked_of_all(node: Node, asked: _Asked, paces: Paces) -> dict[Node, _
     for part in parts:
         if part in leading:
             continue
-        if not pace.is_frequent and await paces.arrival_by(part, starts_at) <= pace.previous + paces.time_to(starter):
+        if not pace.is_frequent and await paces.last_arrival_by(part, starts_at) <= pace.previous + paces.time_to(
+            starter
+        ):
             # This part has been quiet since the last run, so the next run waits for its next tick.
             arrival = await paces.tick_from(paces.of[part].source, starts_at - paces.time_to(part))
             arrival = min(arrival, paces.end) + paces.time_to(part)
-            by_part[part] = _Asked(arrival, arrival, is_beside_a_slower=True)
+            by_part[part] = _ArrivalLimit(arrival, arrival, is_beside_a_slower=True)
             continue
         starts_with_grace = starts_at
         if paces.of[starter].is_frequent and paces.of[part].period < paces.of[starter].period:
-            # The grace may let the starter's last tick off, and the run before it holds older data of this part.
-            earlier = await paces.arrival_by(starter, asked.with_grace)
+            # The grace may excuse the starter's last tick, and the run before it holds older data of this part.
+            earlier = await paces.last_arrival_by(starter, asked.with_grace)
             starts_with_grace = earlier if starts_at - earlier <= _LONGEST_GAP_FOR_GRACE else starts_at
         # Either of the two can be quicker or slower than usual, and they then arrive in the other order.
         margin = min(_GRACE, 2 * _TIME_TO_START + max(paces.time_to(part), paces.time_to(starter)) / 2)
         if starts_with_grace > asked.with_grace:  # The hour of grace already allows for that.
             margin = timedelta(0)
-        by_part[part] = _Asked(starts_at, min(asked.with_grace, starts_with_grace - margin), is_beside_a_slower=True)
+        by_part[part] = _ArrivalLimit(
+            starts_at, min(asked.with_grace, starts_with_grace - margin), is_beside_a_slower=True
+        )
     return by_part
 
 
@@ -216,12 +222,12 @@ async def _part_that_starts_last_run(parts: Sequence[Node], by: datetime, paces:
     An arrival gets into a run if each other part comes after it, or has come twice since this part's arrival before.
     Of those two, the first may have gone into an earlier run, and the second is then still waiting.
     """
-    arrivals = {part: await paces.arrival_by(part, by) for part in parts}
+    arrivals = {part: await paces.last_arrival_by(part, by) for part in parts}
     *candidates, earliest = sorted(parts, key=arrivals.__getitem__, reverse=True)
     for part in candidates:
-        arrival_before = await paces.arrival_by(part, arrivals[part] - INSTANT)
+        arrival_before = await paces.last_arrival_by(part, arrivals[part] - INSTANT)
         earlier_parts = [other for other in parts if arrivals[other] < arrivals[part]]
-        second_lasts = [await paces.arrival_by(other, arrivals[other] - INSTANT) for other in earlier_parts]
+        second_lasts = [await paces.last_arrival_by(other, arrivals[other] - INSTANT) for other in earlier_parts]
         if all(second_last > arrival_before for second_last in second_lasts):
             return part
     return earliest

@@ -21,7 +21,7 @@ _SAME_PERIOD = 0.8
 
 
 class Pace(NamedTuple):
-    """How a node's data comes, around the end of the range of ticks that lead to one deadline."""
+    """A node's period, and its ticks around the end of the range of those that lead to one deadline."""
 
     #: The source whose ticks set this pace.
     source: Node
@@ -81,10 +81,10 @@ class Paces:
         return tick.at if tick else NEVER
 
     def time_to(self, node: Node) -> timedelta:
-        """Return how long data usually takes from a tick to the end of this node. It is 0 until ``read_times``."""
+        """Return how long data usually takes from a tick to the end of this node. It is 0 until ``read_usual_times``."""
         return self._times.get(node, timedelta(0))
 
-    async def arrival_by(self, node: Node, moment: datetime) -> datetime:
+    async def last_arrival_by(self, node: Node, moment: datetime) -> datetime:
         """Return when the node's data usually comes for the last time up to a moment."""
         time_to = self.time_to(node)
         return await self.tick_before(self.of[node].source, moment - time_to + INSTANT) + time_to
@@ -95,7 +95,7 @@ class Paces:
         is_about_as_slow = abs(self.time_to(node) - self.time_to(other)) <= pace.period / 2
         return pace.source.source == self.of[other].source.source and is_about_as_slow
 
-    async def read_times(self) -> None:
+    async def read_usual_times(self) -> None:
         """This costs a request for each DAG, so it is skipped where every source simply has to bring its last tick."""
         has_faster_part = (
             node.needs_all and len(pace.slowest) < len(self.parts_of(node)) for node, pace in self.of.items()
@@ -105,9 +105,9 @@ class Paces:
         for node, pace in self.of.items():
             self._times[node] = max(map(self.time_to, node.parts), default=timedelta(0))
             if node.work:
-                self._times[node] += await self.usual_time(node.work.dag_id, pace)
+                self._times[node] += await self._usual_time(node.work.dag_id, pace)
 
-    async def usual_time(self, dag_id: str, pace: Pace) -> timedelta:
+    async def _usual_time(self, dag_id: str, pace: Pace) -> timedelta:
         seconds = []
         for run in await self._catalog.latest_runs(dag_id):
             # A manual run can be dated long before it was triggered.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import date, datetime
 from typing import cast
@@ -83,7 +83,7 @@ class ReadyByDeadlines:
             verdict = await self._judge(deadline, recent)
             deadline, due_at = verdict.deadline.reopened(), deadline.worst.due_at  # A later update repairs a miss.
             if due_at and sets_deadlines and not (deadline.is_pending or deadline.has_successor):
-                to_judge.append(await self._new_deadline(due_at, after=due_at))
+                to_judge.append(await self._successor_of(deadline, due_at))
                 deadline = deadline.replace(has_successor=True)
             if self._rule.every_run and deadline.worst.outcome == Outcome.MET:
                 self._give_up_on_holes([earlier for earlier in known if earlier.key.origin < deadline.key.origin])
@@ -119,11 +119,29 @@ class ReadyByDeadlines:
         look, due = self._look, self._due
         after = max(self._first_seen, look.read_until or self._first_seen)
         deadline = await self._new_deadline(deadline_before(due, deadline_after(due, after)), after)
-        if (self._rule.name, self._subject) in look.unpaused and (due_at := deadline.worst.due_at) and deadline.needs:
+        was_paused = (self._rule.name, self._subject) in look.unpaused
+        while was_paused and (due_at := deadline.worst.due_at) and deadline.needs:
             ticks = (need.tick for need in deadline.needs.owed.values())
-            if max(ticks, default=deadline.needs.unknown_counts_from) < look.now:  # Its data was due during the pause.
-                return await self._new_deadline(due_at, after=due_at)
+            if max(ticks, default=deadline.needs.unknown_counts_from) >= look.now:
+                break
+            deadline = await self._new_deadline(due_at, after=due_at)  # That one's data was due during the pause.
         return deadline
+
+    async def _successor_of(self, deadline: Deadline, due_at: datetime) -> Deadline:
+        """With ``every_run``, the next deadline begins at the very next tick, though the usual times have changed."""
+        successor = await self._new_deadline(due_at, after=due_at)
+        sources = deadline.needs.sources if deadline.needs else {}
+        next_ticks = {dag_id: need.tick + INSTANT for dag_id, need in sources.items() if need.every_tick_from}
+        return self._with_every_tick_from(successor, next_ticks)
+
+    def _with_every_tick_from(self, deadline: Deadline, first_ticks: Mapping[str, datetime]) -> Deadline:
+        if not (deadline.needs and self._rule.every_run) or self._rule.lookback:
+            return deadline
+        sources = dict(deadline.needs.sources)
+        for dag_id in first_ticks.keys() & sources.keys():
+            if sources[dag_id].every_tick_from:
+                sources[dag_id] = sources[dag_id]._replace(every_tick_from=first_ticks[dag_id])
+        return deadline.replace(needs=deadline.needs.with_sources(sources))
 
     async def _new_deadline(self, origin: datetime, after: datetime) -> Deadline:
         """Return the first deadline after a moment that is owed. If none will ever be, its check has no due time."""
@@ -161,12 +179,17 @@ class ReadyByDeadlines:
         current = await self._new_deadline(deadline.key.origin, after=max(deadline.key.origin, judged_until))
         if current.worst.due_at != due_at:
             return deadline.replace(checks=current.checks, needs=current.needs, needs_digest=current.needs_digest)
+        sources = deadline.needs.sources if deadline.needs else {}
+        first_ticks = {dag_id: need.every_tick_from for dag_id, need in sources.items() if need.every_tick_from}
+        current = self._with_every_tick_from(current, first_ticks)
         return deadline.replace(needs=current.needs, needs_digest=current.needs_digest)
 
     async def _needs_of(self, deadline: Deadline) -> Needs:
-        """A miss from an earlier release has no stored needs."""
-        if deadline.needs:
-            return deadline.needs
+        """A miss keeps its needs, less any source that an edit has removed. One from an earlier release may have none."""
+        if needs := deadline.needs:
+            return needs.with_sources(
+                {dag_id: need for dag_id, need in needs.sources.items() if dag_id in self._lineage.sources}
+            )
         if not (self._rule.time_of_day and deadline.worst.due_at):
             return Needs(deadline.key.origin + INSTANT)
         return await NeedsSearch(self._catalog, self._lineage, self._rule, self._due).of_deadline(deadline.worst.due_at)
@@ -182,8 +205,8 @@ class ReadyByDeadlines:
         needs, known = await self._needs_of(deadline), look.deadlines.get(deadline.key)
         deadline, supply = deadline.replace(needs=needs), Supply(self._catalog, self._lineage, needs)
 
-        has_just_had_its_turn = bool(rule.lookback) and deadline.key.origin >= look.changes_since
-        is_new = known is None or known.needs != needs or has_just_had_its_turn
+        previous_has_just_passed = bool(rule.lookback) and deadline.key.origin >= look.changes_since
+        is_new = known is None or known.needs != needs or previous_has_just_passed
         reads_the_past = (is_new or is_due) and needs.earliest_update < look.now
         arrivals = [*recent, *await self._updates.past(needs.earliest_update)] if reads_the_past else recent
         may_have_failed = reads_the_past or any(map(self._catalog.has_failure, self._lineage.dags))

@@ -7,8 +7,6 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-import msgspec
-
 from sla_triggers.facts.metadata import ACTIVE, ListRunsSince, RunInfo, Tick
 from sla_triggers.facts.snapshot import NEVER
 from sla_triggers.judge.needs import Data, Need, Needs
@@ -64,7 +62,7 @@ class Supply:
         """Return the supply of one tick's data, which shows where that data is held up."""
         following = await self._schedules.tick_after(hole.dag_id, hole.tick.at)
         sources = {**self.needs.sources, hole.dag_id: Need(hole.tick.at, later_from=following and following.at)}
-        return Supply(self._catalog, self.lineage, msgspec.structs.replace(self.needs, sources=sources))
+        return Supply(self._catalog, self.lineage, self.needs.with_sources(sources))
 
     def of_newest_data(self) -> Supply | None:
         """Return the supply of each source's last tick, or None if the deadline needs just those anyway."""
@@ -73,9 +71,9 @@ class Supply:
         }
         if sources == self.needs.sources:
             return None
-        return Supply(self._catalog, self.lineage, msgspec.structs.replace(self.needs, sources=sources))
+        return Supply(self._catalog, self.lineage, self.needs.with_sources(sources))
 
-    def is_owed_of(self, dag_id: str) -> bool:
+    def dag_owes_data(self, dag_id: str) -> bool:
         """False for a DAG whose sources have no tick for this deadline."""
         owed = self.needs.owed
         return (
@@ -134,7 +132,7 @@ class Supply:
         holes = []
         for dag_id, needed in ticks.items():
             holes += await self._holes_among(dag_id, needed, data_times.seen[dag_id])
-        if holes and data_times.has_gaps:
+        if holes and data_times.has_missing_lineage:
             in_sources = set(await self._holes_in_sources(NEVER))
             return [hole for hole in holes if hole in in_sources]
         return holes

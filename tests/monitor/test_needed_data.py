@@ -10,6 +10,7 @@ from airflow.timetables.trigger import CronTriggerTimetable
 
 from sla_triggers import Sla, TimeOfDay, monitor_dag
 from sla_triggers.adapters.version import VERSION
+from sla_triggers.simulation.airflow import SimulatedAirflow
 from sla_triggers.testing import simulate
 from tests.declare.helpers import Asset, Step, new_dag, play, watcher
 from tests.monitor.test_monitor import MONDAY, short
@@ -83,7 +84,52 @@ def test_a_new_monitor_misses_last_nights_run_unless_the_dag_is_new_too(past, ex
     assert deadlines(play(Sla(deadline="07:00", dag="sales"), {dag_on("0 18 * * *"): past}, until="8h")) == expected
 
 
+@pytest.mark.parametrize(("day", "expected"), [("0h", []), ("-24h", ["Mon 08:00"])])
+def test_a_date_with_no_time_is_a_day_of_the_timetables_zone(day, expected):
+    dag = dag_on(CronTriggerTimetable("30 0 * * *", timezone="Europe/Berlin"))
+    timeline = {dag: [{"start": "3h", "end": "3h20m", "logical_date": day}]}
+    assert deadlines(play(Sla(deadline="09:00", **ASSET), timeline, until="10h")) == expected
+
+
+@pytest.mark.parametrize(("day", "expected"), [("0h", []), ("-24h", ["Mon 09:00"])])
+def test_a_dag_further_down_can_be_redone_for_a_day(day, expected):
+    dags = [producer("a", "0 1 * * *"), producer("sales", [Asset("a")], "orders")]
+    timeline = {"a": runs(1), "sales": [{"start": "3h", "end": "3h20m", "logical_date": day}]}
+    assert deadlines(play(Sla(deadline="09:00", **ASSET), timeline, dags=dags, until="10h")) == expected
+
+
 # Frequent sources.
+
+
+def test_every_run_leaves_no_tick_between_two_deadlines_when_the_dag_gets_quicker():
+    slow = [(3600 * hour, 3600 * hour + 1800) for hour in range(-23, 1)]
+    timeline = {dag_on("0 * * * *"): [*slow, *runs(*range(2, 26))]}
+    (miss,) = play(Sla(deadline="02:00", every_run=True, **ASSET), timeline, until="26h")
+    assert (miss.deadline.day, "run for 01:00 UTC on Mon" in miss.summary) == (6, True)
+
+
+def test_every_run_within_a_lookback_allows_for_the_whole_path():
+    timeline = {
+        producer("feed", "30 * * * *"): [(3600 * hour + 1800, 3600 * hour + 1920) for hour in range(-2, 9)],
+        producer("sales", [Asset("feed")], "orders"): [
+            (3600 * hour + 1921, 3600 * hour + 4320) for hour in range(-2, 9)
+        ],
+    }
+    assert play(Sla(deadline="09:00", every_run=True, lookback="4h", **ASSET), timeline, until="10h") == []
+
+
+def test_a_source_can_be_removed_while_its_hole_is_open(monkeypatch):
+    answer = SimulatedAirflow.answer
+
+    def with_another_producer_from_three(self, query):
+        if self.now >= MONDAY.replace(hour=3):
+            self.assets[:] = [asset._replace(producers=(("other", "load"),)) for asset in self.assets]
+        return answer(self, query)
+
+    monkeypatch.setattr(SimulatedAirflow, "answer", with_another_producer_from_three)
+    timeline = {dag_on("0 * * * *"): runs(*range(-21, 2)), producer("other", "0 * * * *"): []}
+    sla = Sla(deadline="02:00", every_run=True, remind_every="1h", **ASSET)
+    assert {alert.event for alert in play(sla, timeline, until="5h30m")} == {"miss"}
 
 
 @on_the_dag_and_its_asset
@@ -329,6 +375,12 @@ def test_nothing_is_owed_during_a_pause_that_is_to_be_ignored(sla):
     alerts = play(Sla(**sla, if_paused=" Ignore"), timeline, until="84h")
     assert [deadline[:3] for deadline in deadlines(alerts)] == ["Thu"]
     assert deadlines(play(Sla(**sla), timeline, until="84h"))[0][:3] == "Tue"
+
+
+def test_no_tick_of_a_pause_is_owed_days_later():
+    timeline = {dag_on("0 1 * * *"): [("0m", "84h", "paused"), *runs(97)]}
+    sla = Sla(deadline=TimeOfDay("17:00", days_later=2), if_paused="ignore", **ASSET)
+    assert play(sla, timeline, until="140h") == []
 
 
 def test_a_pause_that_is_to_be_ignored_closes_an_open_miss():

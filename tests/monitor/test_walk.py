@@ -53,15 +53,18 @@ def layers_of_dags(layer_count, producer_count):
 
 
 @pytest.mark.parametrize(("layer_count", "producer_count"), [(500, 1), (12, 3)])
-def test_a_monitor_finds_the_cause_at_the_far_end(monkeypatch, layer_count, producer_count):
-    asked, waits_before_run = Counter(), Upstream.waits_before_run
+@pytest.mark.parametrize(
+    ("due", "step"), [({"deadline": "09:00"}, "inputs_of"), ({"within": "9h"}, "waits_before_run")]
+)
+def test_a_monitor_finds_the_cause_at_the_far_end(monkeypatch, layer_count, producer_count, due, step):
+    asked, ask = Counter(), getattr(Upstream, step)
 
     def count_and_ask(upstream, dag_id):
         asked[dag_id] += 1
-        return waits_before_run(upstream, dag_id)
+        return ask(upstream, dag_id)
 
-    monkeypatch.setattr(Upstream, "waits_before_run", count_and_ask)
-    sla = Sla(deadline="09:00", watch=Asset(f"asset{layer_count - 1}"))
+    monkeypatch.setattr(Upstream, step, count_and_ask)
+    sla = Sla(**due, watch=Asset(f"asset{layer_count - 1}"))
     timeline = {"layer0_0": [("2h", "3h", "failed")]}
     (miss,) = play(sla, timeline, dags=layers_of_dags(layer_count, producer_count), until="10h")
     assert (miss.cause.dag_id, miss.cause.kind, len(miss.chain)) == ("layer0_0", "failed", layer_count)

@@ -270,7 +270,7 @@ def test_an_asset_can_be_due_on_the_last_business_day():
 
 
 def test_a_source_that_has_ended_owes_nothing():
-    dag = dag_on("0 1 * * *", end_date=MONDAY + timedelta(hours=12))
+    dag = dag_on(CronTriggerTimetable("0 1 * * *", timezone="UTC"), end_date=MONDAY + timedelta(hours=12))
     assert play(Sla(deadline="09:00", **ASSET), {dag: runs(1)}, until="3d") == []
 
 

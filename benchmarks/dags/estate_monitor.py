@@ -1,12 +1,12 @@
 """The Airflow DAG that watches all of the benchmark's DAGs and assets."""
 
-from datetime import date, timedelta
+from datetime import datetime, timedelta, timezone
 
 from probes import monitor
 
 from sla_triggers import Sla, TimeOfDay
 
-_A_DAY_FAR_OFF = (date.today() + timedelta(days=14)).day
+_A_DAY_FAR_OFF = (datetime.now(timezone.utc) + timedelta(days=14)).day
 
 estate_monitor = monitor(
     "estate_monitor",

@@ -1,4 +1,4 @@
-"""Finds when updates met a DAG's condition over assets, for a run that Airflow has not made, as when the DAG is paused."""
+"""Finds when updates met a DAG's condition over assets, if Airflow has made no run for them, as in a pause."""
 
 from __future__ import annotations
 

@@ -138,7 +138,7 @@ class FreshnessDeadlines:
         return with_limits(deadline.replace(checks={SHARED: check}), {SHARED: limit})
 
     async def _with_weekly_pause(self, deadline: Deadline) -> Deadline:
-        """The latest gaps of a frequent feed do not reach back to its last weekends, so those are read before a miss."""
+        """The latest gaps of a frequent feed do not reach its last weekends, so those are read before a miss."""
         learned, check, zone = self._rule.learned, deadline.worst, deadline.timezone or "UTC"
         if not (learned and check.learned and check.due_at and deadline.is_pending) or self._rule.during:
             return deadline

@@ -1,4 +1,4 @@
-"""What a DAG or an asset is made from: the assets and triggers upstream of it, as far as the DAGs that the clock starts."""
+"""What a DAG or an asset is made from: the assets and triggers upstream of it, as far as the scheduled DAGs."""
 
 from __future__ import annotations
 

@@ -234,7 +234,7 @@ async def _part_that_starts_last_run(parts: Sequence[Node], by: datetime, paces:
 
 
 def _without_stale_alternatives(nodes: Sequence[Node], needs: Mapping[Node, Need], start: datetime) -> list[Node]:
-    """A side of an ``a | b`` whose data would be for an earlier deadline does not count, if the other's is for this one."""
+    """Leave out a side of an ``a | b`` whose data is for an earlier deadline, if the other's is for this one."""
     is_current: dict[Node, bool] = {}
     for node in nodes:
         of_parts = [is_current[part] for part in node.parts if part in is_current]

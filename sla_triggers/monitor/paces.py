@@ -81,7 +81,7 @@ class Paces:
         return tick.at if tick else NEVER
 
     def time_to(self, node: Node) -> timedelta:
-        """Return how long data usually takes from a tick to the end of this node. It is 0 until ``read_usual_times``."""
+        """Return how long data usually takes from a tick to the end of this node, or 0 if that was not read."""
         return self._times.get(node, timedelta(0))
 
     async def last_arrival_by(self, node: Node, moment: datetime) -> datetime:

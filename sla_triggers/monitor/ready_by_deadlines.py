@@ -185,7 +185,7 @@ class ReadyByDeadlines:
         return deadline.replace(needs=current.needs, needs_digest=current.needs_digest)
 
     async def _needs_of(self, deadline: Deadline) -> Needs:
-        """A miss keeps its needs, less any source that an edit has removed. One from an earlier release may have none."""
+        """A miss keeps its needs, less any source that an edit has removed. An earlier release stored none."""
         if needs := deadline.needs:
             return needs.with_sources(
                 {dag_id: need for dag_id, need in needs.sources.items() if dag_id in self._lineage.sources}

@@ -1,4 +1,4 @@
-"""How far the data that a time of day needs has come: which runs hold it, which ticks lack it, and whether it is lost."""
+"""How far the data of a time of day has come: which runs hold it, which ticks lack it, and whether it has failed."""
 
 from __future__ import annotations
 
@@ -128,7 +128,7 @@ class Supply:
         }
 
     async def holes_left(self, ticks: Mapping[str, Sequence[Tick]], data_times: DataTimes) -> list[Hole]:
-        """Return the ticks that no update holds. Where lineage is missing, it is enough that the source did its work."""
+        """Return the ticks that no update holds. Where lineage is missing, the source's own work is enough."""
         holes = []
         for dag_id, needed in ticks.items():
             holes += await self._holes_among(dag_id, needed, data_times.seen[dag_id])

@@ -156,7 +156,9 @@ class CauseSearch:
         scheduled = [wait for wait in inputs if any(supply.lineage.has_source(maker.dag_id) for maker in wait.sources)]
         chains = [_with_late_assets(await self._explain_wait(wait), wait, inputs) for wait in scheduled]
         if any(chains):
-            return (*min(filter(None, chains), key=_rank_of), idle)
+            chain = min(filter(None, chains), key=_rank_of)
+            lacks_own_run = work.dag_id in supply.needs.owed  # The DAG has a timetable beside its assets.
+            return (idle,) if lacks_own_run and _rank_of((idle,)) < _rank_of(chain) else (*chain, idle)
         if blocker := self._run_that_blocks(work.dag_id, None):
             return await self._explain_run(blocker, Awaited(work.dag_id))
 

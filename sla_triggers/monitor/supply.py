@@ -34,6 +34,8 @@ class Progress(NamedTuple):
     #: The latest of those runs in which the work failed or was skipped.
     unsuccessful: RunInfo | None = None
     has_failed: bool = False
+    #: One of those runs has been cleared. Its earlier attempt may have delivered the data.
+    was_cleared: bool = False
 
 
 class Hole(NamedTuple):
@@ -94,6 +96,7 @@ class Supply:
             if await self.data_times.of_update(run.end or run.run_after, run) != Data.NEEDED:
                 continue
             runs_read += 1
+            progress = progress._replace(was_cleared=progress.was_cleared or run.is_cleared)
             state = (await read_work(self._catalog, work.rule, run, fresh=True)).state
             if state == WorkState.DONE:
                 return Progress(is_done=True)
@@ -185,7 +188,7 @@ class Supply:
             last_chance[node] = min(chances) if node.needs_all else max(chances, default=NEVER)
             if node.work and self.lineage.has_source(node.work.dag_id):
                 progress = await self.progress_of(node.work)
-                if progress.is_done or progress.active:
+                if progress.is_done or progress.active or progress.was_cleared:
                     is_lost[node] = False
                 elif progress.unsuccessful and progress.has_failed and not is_busy[node]:
                     is_lost[node] |= progress.unsuccessful.run_after >= last_chance[node]

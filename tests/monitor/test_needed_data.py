@@ -10,7 +10,8 @@ from airflow.timetables.trigger import CronTriggerTimetable
 
 from sla_triggers import Sla, TimeOfDay, monitor_dag
 from sla_triggers.adapters.version import VERSION
-from sla_triggers.simulation.airflow import SimulatedAirflow
+from sla_triggers.simulation.airflow import SimulatedAirflow, SimulatedRun
+from sla_triggers.simulation.timeline import Span
 from sla_triggers.testing import simulate
 from tests.declare.helpers import Asset, Step, new_dag, play, watcher
 from tests.monitor.test_monitor import MONDAY, short
@@ -285,6 +286,22 @@ def test_an_asset_misses_as_soon_as_its_only_producer_fails(if_failed, missed_at
 def test_a_failure_that_a_later_tick_replaces_pages_nobody():
     timeline = {dag_on("0 * * * *"): runs(*range(9), failed=[3, 7])}
     assert play(Sla(deadline="09:00", **ASSET), timeline, until="10h") == []
+
+
+def test_a_rerun_that_fails_takes_back_no_data_that_was_delivered(monkeypatch):
+    changes = SimulatedAirflow.changes
+
+    def with_a_failed_rerun(self):
+        attempts = self.dags["a"].runs
+        if len(attempts) == 1:
+            start, end = MONDAY.replace(hour=2), MONDAY.replace(hour=2, minute=10)
+            again = attempts[0].info._replace(state="failed", start=start, end=end, is_cleared=True)
+            attempts.append(SimulatedRun(again, [Span("load", -1, start, end, "failed")]))
+        return changes(self)
+
+    monkeypatch.setattr(SimulatedAirflow, "changes", with_a_failed_rerun)
+    timeline = {"a": runs(1), "b": runs(3), "sales": after(3)}
+    assert play(Sla(deadline="09:00", **ASSET), timeline, dags=joined(Asset("a") & Asset("b")), until="10h") == []
 
 
 def test_a_skipped_producer_is_named():

@@ -176,7 +176,8 @@ def report(arena, lags):
     for title, query, dags, most in (
         ("opens", "", 10, 1),
         ("shows one SLA", "?view=sla&dag=copy7&name=run+within+1h", 1, 1),
-        ("lists all SLAs", "?view=slas", 10, 4),
+        # By default the SLAs that earlier parts have missed come first, and they fill the page.
+        ("lists all SLAs", "?view=slas&sort=-runs", 10, 4),
     ):
         replies = [
             httpx.get(f"{arena.url}/sla-triggers/{query}", headers=cookie, trust_env=False, timeout=120)

@@ -37,9 +37,9 @@ def test_a_deadline_is_kept_only_by_the_data_that_it_needs(airflow):
         airflow.set_paused("backfilled", False)
     if HAS_ROLLUPS:
         airflow.set_paused("days", False)
-    for dag_id in ("repaired", "old_input"):
+    for dag_id in ("redone", "old_input"):
         airflow.set_paused(dag_id, False)
-    failed = {dag_id: airflow.first_run(dag_id) for dag_id in ("repaired", "old_input")}
+    failed = {dag_id: airflow.first_run(dag_id) for dag_id in ("redone", "old_input")}
     assert [run.finish() for run in failed.values()] == ["failed", "failed"]
     assert [run.finish() for run in [redo(airflow, dag_id, yesterdays_date) for dag_id in failed]] == ["success"] * 2
     airflow.set_paused("new_input", False)
@@ -54,7 +54,7 @@ def test_a_deadline_is_kept_only_by_the_data_that_it_needs(airflow):
 
     due = datetime.now(timezone.utc) + timedelta(seconds=100)
     ready_by = {"deadline": f"{due:%H:%M:%S} UTC", "if_failed": "wait"}
-    dag_ids = ["repaired", "joining", "new_input", *["backfilled"] * AIRFLOW_3]
+    dag_ids = ["redone", "joining", "new_input", *["backfilled"] * AIRFLOW_3]
     slas = {f"{dag_id} DAG": {"dag": dag_id, **ready_by} for dag_id in dag_ids}
     slas |= {f"{dag_id} asset": {"watch": f"asset:{dag_id}_table", **ready_by} for dag_id in dag_ids}
     slas["paused"] = {"dag": "paused_mart", "within": "5s", "since": "scheduled_start"}
@@ -66,7 +66,7 @@ def test_a_deadline_is_kept_only_by_the_data_that_it_needs(airflow):
     try:
         assert airflow.trigger("vendor").finish() == "success"
         expected = {
-            **dict.fromkeys(["repaired DAG", "repaired asset"], ("failed", "repaired", failed["repaired"].run_id)),
+            **dict.fromkeys(["redone DAG", "redone asset"], ("failed", "redone", failed["redone"].run_id)),
             **dict.fromkeys(["joining DAG", "joining asset"], ("failed", "old_input", failed["old_input"].run_id)),
             "paused": ("paused", "paused_mart", None),
         }
@@ -80,8 +80,8 @@ def test_a_deadline_is_kept_only_by_the_data_that_it_needs(airflow):
         assert [call["name"] for call in airflow.heard() if call.get("name") in met] == []
 
         body = {"dag_run_id": "today", "logical_date": datetime.now(timezone.utc).isoformat()}
-        assert airflow.api("POST", "/dags/repaired/dagRuns", body)
-        for name in ("repaired DAG", "repaired asset"):
+        assert airflow.api("POST", "/dags/redone/dagRuns", body)
+        for name in ("redone DAG", "redone asset"):
             airflow.wait_heard(name=name, event="recovery")
         if HAS_ROLLUPS:
             wednesday = tick - timedelta(days=tick.isoweekday() % 7 + 4)

@@ -24,7 +24,7 @@ class FailsOnWednesday(Quick):
 
 daily = timetable("CronDataIntervalTimetable", f"{TICK.minute} {TICK.hour} * * *", "UTC")
 for dag_id, operator in (
-    ("repaired", FailsWhenScheduled),
+    ("redone", FailsWhenScheduled),
     ("backfilled", Quick),
     ("old_input", FailsWhenScheduled),
     ("new_input", Quick),

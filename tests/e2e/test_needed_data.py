@@ -33,8 +33,8 @@ def test_a_deadline_is_kept_only_by_the_data_that_it_needs(airflow):
     airflow.wait_for_dag("joining")
     if AIRFLOW_3:  # The backfill takes the tick, so the scheduler never makes its run.
         dates = {"from_date": todays_date.isoformat(), "to_date": todays_date.isoformat()}
-        assert airflow.api("POST", "/backfills", {"dag_id": "backfilled", **dates})
-        airflow.set_paused("backfilled", False)
+        assert airflow.api("POST", "/backfills", {"dag_id": "caught_up", **dates})
+        airflow.set_paused("caught_up", False)
     if HAS_ROLLUPS:
         airflow.set_paused("days", False)
     for dag_id in ("redone", "old_input"):
@@ -45,8 +45,8 @@ def test_a_deadline_is_kept_only_by_the_data_that_it_needs(airflow):
     airflow.set_paused("new_input", False)
     assert airflow.first_run("joining").finish() == "success"
     if AIRFLOW_3:
-        assert airflow.first_run("backfilled").finish() == "success"
-        assert airflow.sql("SELECT run_type FROM dag_run WHERE dag_id = 'backfilled'") == [("backfill",)]
+        assert airflow.first_run("caught_up").finish() == "success"
+        assert airflow.sql("SELECT run_type FROM dag_run WHERE dag_id = 'caught_up'") == [("backfill",)]
     if HAS_ROLLUPS:
         airflow.wait_for("a week of partitions", lambda: len(airflow.runs("days")) >= 7)
         week = airflow.runs("days")[:7]
@@ -54,7 +54,7 @@ def test_a_deadline_is_kept_only_by_the_data_that_it_needs(airflow):
 
     due = datetime.now(timezone.utc) + timedelta(seconds=100)
     ready_by = {"deadline": f"{due:%H:%M:%S} UTC", "if_failed": "wait"}
-    dag_ids = ["redone", "joining", "new_input", *["backfilled"] * AIRFLOW_3]
+    dag_ids = ["redone", "joining", "new_input", *["caught_up"] * AIRFLOW_3]
     slas = {f"{dag_id} DAG": {"dag": dag_id, **ready_by} for dag_id in dag_ids}
     slas |= {f"{dag_id} asset": {"watch": f"asset:{dag_id}_table", **ready_by} for dag_id in dag_ids}
     slas["paused"] = {"dag": "paused_mart", "within": "5s", "since": "scheduled_start"}

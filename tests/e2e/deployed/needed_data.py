@@ -25,7 +25,7 @@ class FailsOnWednesday(Quick):
 daily = timetable("CronDataIntervalTimetable", f"{TICK.minute} {TICK.hour} * * *", "UTC")
 for dag_id, operator in (
     ("redone", FailsWhenScheduled),
-    ("backfilled", Quick),
+    ("caught_up", Quick),
     ("old_input", FailsWhenScheduled),
     ("new_input", Quick),
 ):

@@ -32,7 +32,8 @@ def zone_of_dag(dag: Any) -> ZoneKey:
     timetable = getattr(dag.timetable, "timetable", dag.timetable)  # An AssetOrTimeSchedule wraps its time schedule.
     timetable = next(iter(getattr(timetable, "timetables", ())), timetable)  # From 3.2, several crons wrap one each.
     zone = getattr(timetable, "timezone", None)
-    with contextlib.suppress(Exception):  # Anyone's timetable can run here. The scheduler's own tell their zone so.
+    # The scheduler's timetables give their zone only in serialize(), which a custom timetable may not implement.
+    with contextlib.suppress(Exception):
         zone = zone or timetable.serialize().get("timezone")
     if isinstance(zone, (str, int)):
         zone = zone_of(zone)
@@ -44,7 +45,7 @@ def is_partitioned(dag: Any) -> bool:
 
 
 def partition_date(dag: Any, partition_key: str) -> datetime | None:
-    """Return the date that a key stands for, or None if the DAG's timetable cannot say. None can before 3.3."""
+    """Return the date that a key stands for, or None. Timetables can decode a key only from Airflow 3.3 on."""
     timetable = _core_timetable(dag)
     date = timetable.resolve_partition_date(partition_key) if VERSION >= (3, 3) else None
     return date and utc(date)

@@ -8,7 +8,7 @@ from functools import partial
 
 from sla_triggers.facts.metadata import STARTED_BY_ASSETS, AssetEvent, Condition, ListRuns, RunInfo
 from sla_triggers.facts.snapshot import LONG_AGO, NEVER
-from sla_triggers.judge.needs import Data, Needs
+from sla_triggers.judge.needs import Data, Need, Needs
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.monitor.lineage import Lineage
 from sla_triggers.monitor.schedules import INSTANT, Schedules
@@ -32,7 +32,7 @@ class DataTimes:
 
     async def of_update(self, updated_at: datetime, run: RunInfo | None) -> Data:
         """Where the lineage does not tell what an update holds, its time decides. So this never returns UNKNOWN."""
-        data = await self.of_run(run) if run else self._unknown()
+        data = await self._walk.run(self._of_run(run), run.dag_id) if run else self._unknown()
         if data != Data.UNKNOWN:
             return data
         is_run_too_old = run is not None and run.run_after < (self.needs.runs_count_from or LONG_AGO)
@@ -40,15 +40,8 @@ class DataTimes:
             return Data.TOO_OLD
         return Data.NEEDED
 
-    async def of_run(self, run: RunInfo) -> Data:
-        return await self._walk.run(self._of_run(run), run.dag_id)
-
     def count_ticks_seen(self) -> int:
         return sum(map(len, self.seen.values()))
-
-    async def _tick_after(self, dag_id: str, moment: datetime) -> datetime:
-        tick = await self._schedules.tick_after(dag_id, moment)
-        return tick.at if tick else NEVER
 
     async def _visit(self, run: RunInfo) -> Data:
         """Assets can form a circle, and the walk then gives None."""
@@ -67,10 +60,7 @@ class DataTimes:
             return await self._of_consumed_events(run)
         if need := self.needs.sources.get(run.dag_id):
             data_time = await self.data_time_of(run)
-            if need.every_tick_from and need.every_tick_from <= data_time < await self._tick_after(
-                run.dag_id, need.tick
-            ):
-                self.seen[run.dag_id].add(data_time)
+            await self._note_if_needed(run.dag_id, need, data_time)
             if run.run_type == "scheduled" or len(self.lineage.dags[run.dag_id].parts) == 1:
                 return need.data_at(data_time)
         elif parents := await self._triggering_runs(run):
@@ -82,6 +72,12 @@ class DataTimes:
         date = run.logical_date or NEVER
         moment = min(date + timedelta(days=1) - INSTANT if _is_a_bare_date(date) else date, run.run_after)
         return self.lineage.data_of(run.dag_id, lambda source: self._data_at(source, moment))
+
+    async def _note_if_needed(self, dag_id: str, need: Need, data_time: datetime) -> None:
+        if need.every_tick_from is None or data_time < need.every_tick_from:
+            return
+        if data_time < await self._schedules.time_of_tick_after(dag_id, need.tick):
+            self.seen[dag_id].add(data_time)
 
     def _data_at(self, source: str, moment: datetime) -> Data:
         return self.needs.sources[source].data_at(moment) if source in self.needs.sources else Data.UNKNOWN

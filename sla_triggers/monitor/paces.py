@@ -7,7 +7,6 @@ from datetime import datetime, timedelta, timezone
 from statistics import median
 from typing import NamedTuple
 
-from sla_triggers.facts.snapshot import NEVER
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.monitor.lineage import Lineage, Node
 from sla_triggers.monitor.schedules import INSTANT, Schedules
@@ -77,8 +76,7 @@ class Paces:
         return tick.at if tick else NO_TICK
 
     async def tick_from(self, source: Node, moment: datetime) -> datetime:
-        tick = await self._schedules.tick_after(str(source.source), moment - INSTANT, source.rollup)
-        return tick.at if tick else NEVER
+        return await self._schedules.time_of_tick_after(str(source.source), moment - INSTANT, source.rollup)
 
     def time_to(self, node: Node) -> timedelta:
         """Return how long data usually takes from a tick to the end of this node, or 0 if that was not read."""

@@ -6,6 +6,7 @@ import functools
 from datetime import datetime, timedelta
 
 from sla_triggers.facts.metadata import TICKS_PER_QUERY, GetSchedule, Rollup, Schedule, Tick
+from sla_triggers.facts.snapshot import NEVER
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.spec.time_of_day import TimeOfDay, deadline_before
 from sla_triggers.spec.time_of_day import due_at as deadline_of_run
@@ -110,6 +111,11 @@ class Schedules:
         if tick is None or rollup is None:
             return tick
         return await self._last_tick_dated_before(dag_id, rollup.period_end(_date_of(tick)), tick)
+
+    async def time_of_tick_after(self, dag_id: str, moment: datetime, rollup: Rollup | None = None) -> datetime:
+        """Return ``NEVER`` if the schedule has ended."""
+        tick = await self.tick_after(dag_id, moment, rollup)
+        return tick.at if tick else NEVER
 
     async def first_tick_of_period(self, dag_id: str, last_tick_at: datetime, rollup: Rollup) -> datetime:
         """Return the tick that brings the first partition of the period that this tick completes."""

@@ -163,8 +163,7 @@ class Supply:
         """A data time stands for the last tick up to it."""
         if not ticks:
             return []
-        following = await self._schedules.tick_after(dag_id, ticks[-1].at)
-        moments = [*(tick.at for tick in ticks), following.at if following else NEVER]
+        moments = [*(tick.at for tick in ticks), await self._schedules.time_of_tick_after(dag_id, ticks[-1].at)]
         filled = {bisect.bisect_right(moments, data_time) - 1 for data_time in data_times}
         return [Hole(dag_id, tick) for position, tick in enumerate(ticks) if position not in filled]
 

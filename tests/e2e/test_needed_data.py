@@ -57,7 +57,7 @@ def test_a_deadline_is_kept_only_by_the_data_that_it_needs(airflow):
     dag_ids = ["redone", "joining", "new_input", *["caught_up"] * AIRFLOW_3]
     slas = {f"{dag_id} DAG": {"dag": dag_id, **ready_by} for dag_id in dag_ids}
     slas |= {f"{dag_id} asset": {"watch": f"asset:{dag_id}_table", **ready_by} for dag_id in dag_ids}
-    slas["paused"] = {"dag": "paused_mart", "within": "5s", "since": "scheduled_start"}
+    slas["paused consumer"] = {"dag": "paused_mart", "within": "5s", "since": "scheduled_start"}
     if HAS_ROLLUPS:
         weekly = {"time": f"{due:%H:%M:%S}", "business_days": f"{due:%a}"}
         slas["rollup"] = {"watch": "asset:weeks_table", "deadline": weekly}
@@ -68,7 +68,7 @@ def test_a_deadline_is_kept_only_by_the_data_that_it_needs(airflow):
         expected = {
             **dict.fromkeys(["redone DAG", "redone asset"], ("failed", "redone", failed["redone"].run_id)),
             **dict.fromkeys(["joining DAG", "joining asset"], ("failed", "old_input", failed["old_input"].run_id)),
-            "paused": ("paused", "paused_mart", None),
+            "paused consumer": ("paused", "paused_mart", None),
         }
         if HAS_ROLLUPS:
             expected["rollup"] = "failed", "days", week[2].run_id

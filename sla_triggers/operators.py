@@ -120,6 +120,7 @@ class SlaWatchOperator(BaseOperator):
         warn_before: Duration | None = None,
         predict: bool | float | str | None = None,
         remind_every: Duration | None = None,
+        alert_after: int | None = None,
         target: str | float | None = None,
         labels: Mapping[str, Any] | None = None,
         name: str | None = None,

@@ -69,6 +69,8 @@ class Graph:
     empty: frozenset[str] = frozenset()
     #: Sensors in reschedule mode. Airflow 3 overwrites their start at each poke.
     rescheduling: frozenset[str] = frozenset()
+    #: Sensors in any mode.
+    sensors: frozenset[str] = frozenset()
     fail_fast: bool = False
     #: True if a companion or a monitor watches the DAG. None of the DAG's tasks can be waiting for either.
     is_seen_from_outside: bool = False

@@ -207,6 +207,41 @@ class Trigger(NamedTuple):
     triggered: str
 
 
+class Sensor(NamedTuple):
+    """A task that waits for another DAG, as ``ExternalTaskSensor`` does."""
+
+    dag_id: str
+    task_id: str
+    awaited_dag_id: str
+
+
+class Output(NamedTuple):
+    """An asset that a task updates, and the DAGs that this asset schedules."""
+
+    task_id: str
+    asset: str
+    consumers: tuple[str, ...] = ()
+
+
+class TaskFailure(NamedTuple):
+    """The last try of a task instance that has failed, or that waits to retry."""
+
+    try_number: int
+    #: The number of the last try that is allowed.
+    max_tries: int
+    ended_at: datetime | None = None
+    #: The exception's type. None if the log has none, may not be read, or could not be read in time.
+    error: str | None = None
+    #: The first line of the exception's text. It can hold data, so it is None unless ``error_text`` is switched on.
+    error_text: str | None = None
+
+
+class Pause(NamedTuple):
+    since: datetime
+    #: The user who paused the DAG, if the audit log names one.
+    by: str | None = None
+
+
 class Query(Struct, Generic[T], frozen=True, tag=True, forbid_unknown_fields=True):
     """A question whose answer is a ``T``. What does not exist, or may not be read, is None or left out."""
 
@@ -282,6 +317,14 @@ class ListTriggers(Listing[Trigger], frozen=True):
     pass
 
 
+class ListSensors(Listing[Sensor], frozen=True):
+    pass
+
+
+class ListOutputs(Listing[Output], frozen=True):
+    dag_id: Name
+
+
 class ListConsumedEvents(Listing[AssetEvent], frozen=True):
     """The updates that started a run, oldest first."""
 
@@ -321,6 +364,21 @@ class GetScheduledRun(Query[RunInfo | None], frozen=True):
     at: Instant
 
 
+class GetTaskFailure(Query[TaskFailure | None], frozen=True):
+    """The answer is None if the task instance has not failed, and does not wait to retry."""
+
+    dag_id: Name
+    run_id: Name
+    task_id: Name
+    map_index: Annotated[int, Meta(ge=-1, le=10**9)] = -1
+
+
+class GetPause(Query[Pause | None], frozen=True):
+    """The answer is None if the DAG is not paused, or the audit log does not show since when."""
+
+    dag_id: Name
+
+
 class IsSchedulerAlive(Query[bool], frozen=True):
     pass
 
@@ -356,7 +414,11 @@ AnyQuery: TypeAlias = (
     | ListTaskChanges
     | ListEvents
     | ListTriggers
+    | ListSensors
+    | ListOutputs
     | ListConsumedEvents
+    | GetTaskFailure
+    | GetPause
     | GetDag
     | GetAsset
     | GetGraph

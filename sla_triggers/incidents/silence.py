@@ -10,7 +10,8 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from sla_triggers.judge.alert import Cause, SlaAlert, late_assets_in
+from sla_triggers.judge.alert import SlaAlert
+from sla_triggers.judge.cause import Cause, late_assets_in
 
 LONGEST_SILENCE = timedelta(days=30)
 

@@ -7,16 +7,16 @@ from datetime import datetime, timedelta
 
 from sla_triggers.incidents.delivery import Delivery
 from sla_triggers.judge.alert import SlaAlert
-from sla_triggers.judge.summary import format_rounded
-from sla_triggers.spec.labels import DEFAULT_OWNER, Labels
-from sla_triggers.text.names import short_list
+from sla_triggers.spec.labels import Labels, owner_and_runbook
+from sla_triggers.text.durations import format_rounded
+from sla_triggers.text.names import short_list, shorten
 
 #: PagerDuty takes 1,024 characters.
 LONGEST_SUMMARY = 1_000
 #: What is added after a summary leaves at least this much room for the summary itself.
 _ROOM_FOR_SUMMARY = 300
 _LONGEST_ADDITION = 400
-_LONGEST_OWNER = _LONGEST_SILENCE_REASON = 100
+_LONGEST_SILENCE_REASON = 100
 _MOST_RELATED_NAMED = 20
 #: An alert that arrives later than this after it was raised says so.
 _DELAY_WORTH_TELLING = timedelta(minutes=2)
@@ -30,13 +30,10 @@ def with_labels(alert: SlaAlert, labels: Labels) -> SlaAlert:
 
 def reworded(alert: SlaAlert, *, before: str = "", after: str = "") -> SlaAlert:
     """Add to the summary. The owner and the runbook stay at its end, and its middle is cut if it is too long."""
-    owner = alert.labels.get("owner", DEFAULT_OWNER)
-    tail = "" if owner in ("", DEFAULT_OWNER) else f" Owner: {_cut(owner, _LONGEST_OWNER)}."
-    if runbook := alert.labels.get("runbook"):
-        tail += f" Runbook: {runbook}"
+    tail = owner_and_runbook(alert.labels)
     room = LONGEST_SUMMARY - len(tail)
-    after = _cut(after, min(_LONGEST_ADDITION, room - _ROOM_FOR_SUMMARY))
-    text = _cut(before + alert.summary.removesuffix(tail), room - len(after))
+    after = shorten(after, min(_LONGEST_ADDITION, room - _ROOM_FOR_SUMMARY))
+    text = shorten(before + alert.summary.removesuffix(tail), room - len(after))
     return replace(alert, summary=text + after + tail)
 
 
@@ -45,7 +42,7 @@ def as_sent(delivery: Delivery, now: datetime) -> SlaAlert:
     alert = delivery.alert
     before = ""
     if delivery.silence:
-        before = f"Held until now by a silence ({_cut(delivery.silence.reason, _LONGEST_SILENCE_REASON)}): "
+        before = f"Held until now by a silence ({shorten(delivery.silence.reason, _LONGEST_SILENCE_REASON)}): "
     elif now - alert.noticed_at > _DELAY_WORTH_TELLING:
         before = f"Delivered {format_rounded(now - alert.noticed_at)} late: "
     after = _related_text(alert)
@@ -67,7 +64,3 @@ def _subject(alert: SlaAlert) -> str:
     """Return the late asset, task or DAG. A watcher's alerts are all about one DAG, so there the task says more."""
     is_one_task = alert.cause is None and len({task.task_id for task in alert.tasks}) == 1
     return alert.asset or (f"{alert.dag_id}.{alert.tasks[0].task_id}" if is_one_task else alert.dag_id)
-
-
-def _cut(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[: most - 3]}..."

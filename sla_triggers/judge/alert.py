@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from sla_triggers.facts.snapshot import Run
-from sla_triggers.spec.choices import CauseKind, Event, Reason
+from sla_triggers.judge.cause import Cause
+from sla_triggers.judge.details import details_of
+from sla_triggers.spec.choices import Event, Reason
 from sla_triggers.spec.labels import Labels
 from sla_triggers.text.durations import ZoneKey
 from sla_triggers.text.ids import stable_id
@@ -30,37 +31,16 @@ class TaskState:
 
 
 @dataclass(frozen=True)
-class Cause:
-    """Why work is late: the run or asset upstream that holds it up, or one step of the chain between the two."""
+class AtRisk:
+    """A deadline that has not yet passed, and whose work waits for the same cause as an alert's."""
 
-    kind: CauseKind
+    #: The SLA's name.
+    name: str
+    deadline: datetime
+    #: Exactly one of these two is set.
     dag_id: str | None = None
-    run_id: str | None = None
-    task_id: str | None = None
-    url: str | None = None
-    #: With ``no_producer``, the asset that has none.
     asset: str | None = None
-    #: The assets that this step has yet to update, and that the late work is waiting for.
-    late_assets: tuple[str, ...] = ()
-
-    def __str__(self) -> str:
-        task = f" at task {self.task_id}" if self.task_id else ""
-        return {
-            CauseKind.RUNNING: f"{self.dag_id} is still running{task}",
-            CauseKind.QUEUED: f"{self.dag_id} has a run that is queued",
-            CauseKind.FAILED: f"{self.dag_id} failed{task}",
-            CauseKind.SKIPPED: f"{self.dag_id} skipped " + (f"task {self.task_id}" if self.task_id else "its work"),
-            CauseKind.PAUSED: f"{self.dag_id} is paused",
-            CauseKind.IMPORT_ERROR: f"{self.dag_id} does not import",
-            CauseKind.NO_RUN: f"{self.dag_id} has no run for it",
-            CauseKind.NO_PRODUCER: f"No DAG has {self.asset} as an outlet",
-            CauseKind.SCHEDULER_DOWN: "The scheduler is down",
-        }[self.kind]
-
-
-def late_assets_in(chain: Iterable[Cause]) -> list[str]:
-    """Return the names of the assets through which lateness travelled, from the cause to the late work."""
-    return [name for step in chain for name in step.late_assets]
+    owner: str | None = None
 
 
 @dataclass(frozen=True)
@@ -85,8 +65,10 @@ class SlaAlert:
     :param summary: At most 1,000 characters for a person: the culprit first, then the deadline.
     :param url: The watched run in the Airflow UI.
     :param asset: The watched asset's name.
-    :param cause: Only in a monitor's warnings and misses.
-    :param chain: The steps from the cause to the late work, a ``Cause`` for each DAG.
+    :param cause: In a warning or a miss, what lost the time.
+    :param chain: The steps from the cause to the late work, each a ``Cause``.
+    :param at_risk: In a monitor, the nearest deadlines that wait for the same cause and have not yet passed.
+    :param at_risk_count: How many such deadlines there are in all.
     :param producers: The DAGs that update the asset.
     :param related: The other alerts in this message.
     :param labels: The SLA's, with the DAG's ``owner`` unless they name one.
@@ -95,8 +77,13 @@ class SlaAlert:
     :param incident_url: The incident on the page in Airflow's UI. None before Airflow 3.1.1, which has no page.
     :param limit: With a learned limit, what it was.
     :param basis: Where that limit comes from, in words.
-    :param expected_at: In a ``"predicted"`` warning, when the work is now expected to be done.
-    :param probability: In such a warning, how likely the miss is.
+    :param expected_at: When the work should be done, to go by past runs. Work that has failed or is paused has none.
+    :param usual_time_left: For such work, how long the rest usually takes once it is cleared or unpaused.
+    :param probability: In a ``"predicted"`` warning, how likely the miss is.
+    :param timezone: The zone of every time in the summary and the details: a name, or seconds east of UTC.
+    :param notes: Sentences that ``details`` adds to its answers, such as why the message comes late.
+    :param flapping: True if the SLA keeps missing and recovering, so that its incident will stay open for longer.
+    :param digest: How many incidents this message stands for, if they opened and closed while its channel was down.
     :param test: True if the alert is a sample from ``sla-triggers test-alert``.
     """
 
@@ -127,6 +114,18 @@ class SlaAlert:
     producers: tuple[str, ...] = ()
     repeat: bool = False
     incident_url: str | None = None
+    at_risk: tuple[AtRisk, ...] = ()
+    at_risk_count: int = 0
+    usual_time_left: timedelta | None = None
+    timezone: ZoneKey = "UTC"
+    notes: tuple[str, ...] = ()
+    flapping: bool = False
+    digest: int = 0
+
+    @property
+    def details(self) -> str:
+        """The long form of the summary, in lines of plain text."""
+        return str(details_of(self))
 
     def __str__(self) -> str:
         return self.summary

@@ -17,7 +17,7 @@ import msgspec
 from msgspec import Struct
 
 from sla_triggers.facts.snapshot import Run
-from sla_triggers.judge.alert import Cause
+from sla_triggers.judge.cause import Cause
 from sla_triggers.judge.needs import Needs
 from sla_triggers.spec.business_hours import BusinessHours, Limit, first_open_moment
 from sla_triggers.spec.choices import Outcome, Until

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from sla_triggers.judge.alert import Cause
+from sla_triggers.judge.cause import Cause
 from sla_triggers.judge.deadline import Check, Deadline
 from sla_triggers.spec.choices import Outcome
 from sla_triggers.text.durations import Instant

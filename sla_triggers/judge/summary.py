@@ -13,7 +13,7 @@ from sla_triggers.judge.deadline import Check, Deadline, Finish
 from sla_triggers.judge.evidence import LOOPING, NO_DEADLINE, Evidence
 from sla_triggers.spec.choices import Event, Outcome, Reason, Since, Until
 from sla_triggers.spec.plan import DEFAULT_CONN_ID, Rule
-from sla_triggers.text.durations import ZoneKey, format_duration, format_local
+from sla_triggers.text.durations import ZoneKey, format_duration, format_local, format_rounded
 from sla_triggers.text.names import short_list
 
 _STATE_IN_WORDS = {
@@ -28,8 +28,6 @@ _STATE_IN_WORDS = {
 }
 _PLURAL = {"is": "are", "has": "have", "was": "were", "holds": "hold"}
 _MOST_NAMED = 3
-#: A duration of at least the first number of seconds is rounded to a multiple of the second.
-_ROUNDING = ((86400, 3600), (3600, 60), (1, 1), (0, 0.1))
 _NO_RUN = "the run does not exist, so the DAG may be paused or held back by max_active_runs"
 
 
@@ -244,10 +242,3 @@ def _names(tasks: Sequence[TaskState]) -> str:
 
 def _name(task: TaskState) -> str:
     return task.task_id + (f"[{task.map_index}]" if task.map_index >= 0 else "")
-
-
-def format_rounded(duration: timedelta) -> str:
-    """Format a duration in at most two units, which is enough for a person to read."""
-    seconds = abs(duration.total_seconds())
-    unit = next(unit for at_least, unit in _ROUNDING if seconds >= at_least)
-    return format_duration(timedelta(seconds=max(round(seconds / unit), 1) * unit))

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from typing import TypeAlias
 
 from sla_triggers.facts.graph import Graph, reachable
 from sla_triggers.facts.metadata import IsSchedulerAlive, ListEvents, RunInfo
 from sla_triggers.facts.snapshot import NEVER, SUCCEEDED, Instance
-from sla_triggers.judge.alert import Cause, SlaAlert, TaskState
+from sla_triggers.judge.alert import SlaAlert, TaskState
 from sla_triggers.judge.blocking import culprits
+from sla_triggers.judge.cause import Cause, Chain
 from sla_triggers.judge.deadline import Deadline, Subject
 from sla_triggers.judge.summary import deadline_in_words
 from sla_triggers.judge.work import WorkState
@@ -25,9 +25,6 @@ from sla_triggers.monitor.walk import Walk
 from sla_triggers.spec.choices import CauseKind, Reason
 from sla_triggers.spec.plan import Rule
 from sla_triggers.text.durations import format_local
-
-#: From the cause to the late work.
-Chain: TypeAlias = tuple[Cause, ...]
 
 
 class CauseSearch:

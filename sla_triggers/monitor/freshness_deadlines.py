@@ -9,6 +9,7 @@ from datetime import datetime
 
 from sla_triggers.facts.snapshot import NEVER, Instance
 from sla_triggers.forecast.limits import gaps_between, learn_limit, limit_over_weekly_pause, same_time_in_past_weeks
+from sla_triggers.judge.cause import Chain
 from sla_triggers.judge.deadline import SHARED, Check, Deadline, DeadlineKey, Subject
 from sla_triggers.judge.learning import with_limits
 from sla_triggers.judge.needs import Needs
@@ -17,7 +18,7 @@ from sla_triggers.judge.verdict import Verdict
 from sla_triggers.judge.work import WHOLE
 from sla_triggers.loop.history_keeper import RUNS_LOOKED_BACK_AT
 from sla_triggers.monitor.arrivals import Arrival
-from sla_triggers.monitor.causes import Chain, with_cause_of_update
+from sla_triggers.monitor.causes import with_cause_of_update
 from sla_triggers.monitor.data_times import DataTimes
 from sla_triggers.monitor.lineage import NO_LINEAGE
 from sla_triggers.monitor.look import Look, due_of, own_zone

@@ -15,6 +15,7 @@ from sla_triggers.incidents.grouping import Ending, LookFacts
 from sla_triggers.incidents.incident import topics_of
 from sla_triggers.incidents.wording import with_labels
 from sla_triggers.judge.alert import SlaAlert, WorkNames
+from sla_triggers.judge.cause import Chain
 from sla_triggers.judge.deadline import Deadline, DeadlineKey, Subject
 from sla_triggers.judge.evidence import Evidence
 from sla_triggers.judge.next_look import next_look
@@ -25,7 +26,7 @@ from sla_triggers.loop.coroutines import Steps
 from sla_triggers.loop.reader import if_time_allows
 from sla_triggers.loop.requests import Link
 from sla_triggers.monitor.catalog import OVERLAP, Catalog
-from sla_triggers.monitor.causes import CauseSearch, Chain
+from sla_triggers.monitor.causes import CauseSearch
 from sla_triggers.monitor.histories import Histories
 from sla_triggers.monitor.read_work import trusted_end
 from sla_triggers.monitor.schedules import Schedules

@@ -7,8 +7,8 @@ from datetime import datetime, timedelta
 
 from sla_triggers.facts.metadata import RunInfo
 from sla_triggers.facts.snapshot import Instance
-from sla_triggers.judge.alert import Cause
 from sla_triggers.judge.blocking import culprits
+from sla_triggers.judge.cause import Cause
 from sla_triggers.judge.work import WHOLE, RunFacts, WorkState, state_of_work
 from sla_triggers.monitor.read_work import as_whole, trusted_end
 from sla_triggers.reporting.rows import Row

@@ -13,7 +13,7 @@ from sla_triggers.adapters.monitor_store import CHANGES_SUFFIX, MONITOR_KEY_PREF
 from sla_triggers.adapters.variable_table import variables_with_prefix
 from sla_triggers.facts.metadata import ACTIVE, DagInfo, GetDag, GetRun
 from sla_triggers.facts.snapshot import LONG_AGO
-from sla_triggers.judge.alert import Cause
+from sla_triggers.judge.cause import Cause
 from sla_triggers.judge.result import result_with_subject
 from sla_triggers.record.callback_arguments import SECRETS_SUFFIX
 from sla_triggers.record.codec import FormatError

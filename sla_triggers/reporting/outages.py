@@ -8,7 +8,7 @@ from datetime import datetime
 from operator import attrgetter
 from typing import NamedTuple
 
-from sla_triggers.judge.alert import Cause
+from sla_triggers.judge.cause import Cause
 from sla_triggers.reporting.rows import Row
 from sla_triggers.reporting.visibility import HIDDEN_DAG
 from sla_triggers.text.ids import stable_id

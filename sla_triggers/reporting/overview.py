@@ -21,7 +21,7 @@ from sla_triggers.adapters.variables import SILENCES_KEY, read_silences
 from sla_triggers.facts.metadata import AssetInfo, GetAsset, GetRun, ListRunChanges, RunInfo
 from sla_triggers.facts.snapshot import NEVER, Instance
 from sla_triggers.incidents.silence import Silence
-from sla_triggers.judge.alert import Cause
+from sla_triggers.judge.cause import Cause
 from sla_triggers.judge.deadline import Subject
 from sla_triggers.loop.coroutines import Paused
 from sla_triggers.loop.reader import Batcher

@@ -10,7 +10,6 @@ from typing import Any, TextIO
 import jinja2
 
 from sla_triggers.adapters.urls import ui_path
-from sla_triggers.judge.summary import format_rounded
 from sla_triggers.reporting.chart import chart_of
 from sla_triggers.reporting.needs_wording import needs_of_row
 from sla_triggers.reporting.records import UnreadableRecords
@@ -24,7 +23,7 @@ from sla_triggers.reporting.summary import (
     target_in_words,
 )
 from sla_triggers.reporting.visibility import HIDDEN_DAG
-from sla_triggers.text.durations import format_instant
+from sla_triggers.text.durations import format_instant, format_rounded
 
 _MAX_CHARTS = 200
 

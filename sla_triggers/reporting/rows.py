@@ -8,7 +8,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from sla_triggers.facts.snapshot import ENDED, FAILED, WatcherKey
 from sla_triggers.incidents.silence import Silence
-from sla_triggers.judge.alert import Cause, TaskState
+from sla_triggers.judge.alert import TaskState
+from sla_triggers.judge.cause import Cause
 from sla_triggers.judge.needs import Needs
 from sla_triggers.judge.result import Result
 from sla_triggers.record.report import Report, StoredAlert, StoredMonitor, StoredSla, decode_report

@@ -14,8 +14,8 @@ from sla_triggers.forecast.critical_path import Stage, critical_path
 from sla_triggers.forecast.history import observe, past_run_from_airflow
 from sla_triggers.forecast.past_runs import PastRun, RunTimes
 from sla_triggers.forecast.replay import task_progress_of
-from sla_triggers.judge.summary import format_rounded
 from sla_triggers.reporting.rows import Row
+from sla_triggers.text.durations import format_rounded
 from sla_triggers.text.names import short_list
 
 _RUNS_FOR_USUAL = 20

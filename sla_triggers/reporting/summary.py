@@ -9,10 +9,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from sla_triggers.judge.summary import format_rounded
 from sla_triggers.reporting.period import Period
 from sla_triggers.reporting.rows import Row, SlaKey
-from sla_triggers.text.durations import format_duration
+from sla_triggers.text.durations import format_duration, format_rounded
 
 _MAX_BARS = 60
 RUNS_IN_STRIP = 20

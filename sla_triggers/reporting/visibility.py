@@ -8,7 +8,7 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from sla_triggers.incidents.silence import Silence
-from sla_triggers.judge.alert import Cause
+from sla_triggers.judge.cause import Cause
 from sla_triggers.judge.needs import Needs
 from sla_triggers.reporting.rows import Culprit, Row
 

@@ -79,6 +79,12 @@ class SimulatedDag:
     def runs_at(self, now: datetime) -> dict[str, SimulatedRun]:
         return {run.info.run_id: run for run in self.runs if (run.info.start or NEVER) <= now}
 
+    def pause_at(self, now: datetime) -> metadata.Pause | None:
+        for kind, start, end in self.stoppages:
+            if kind == CauseKind.PAUSED and start <= now < (end or NEVER):
+                return metadata.Pause(start)
+        return None
+
     def info_at(self, now: datetime) -> DagInfo:
         kinds = {kind for kind, start, end in self.stoppages if start <= now < (end or NEVER)}
         # A tick stays the next one until its run exists.
@@ -185,6 +191,10 @@ class SimulatedAirflow:
                 return next((run for run in scheduled_runs if run.run_after == tick), None)
             case metadata.GetAsset(name):
                 return next(self._with_last_updates(asset for asset in self.assets if asset.name == name), None)
+            case metadata.GetTaskFailure():
+                return self._failure(query)
+            case metadata.GetPause(dag_id):
+                return self.dags[dag_id].pause_at(self.now) if dag_id in self.dags else None
             case metadata.IsSchedulerAlive():
                 return True
             case metadata.GetRights():
@@ -228,7 +238,31 @@ class SimulatedAirflow:
                     for task_id, link in dag.graph.other_dags.items()
                     if link.awaited is None
                 ]
+            case metadata.ListSensors():
+                return [
+                    metadata.Sensor(dag_id, task_id, link.dag_id)
+                    for dag_id, dag in self.dags.items()
+                    for task_id, link in dag.graph.other_dags.items()
+                    if link.awaited is not None
+                ]
+            case metadata.ListOutputs(dag_id):
+                return [
+                    metadata.Output(task_id, asset.name, self._consumers(asset))
+                    for asset in self.assets
+                    for producer, task_id in asset.producers
+                    if producer == dag_id
+                ]
         raise NotImplementedError(f"The simulated Airflow cannot answer {query!r}.")
+
+    def _failure(self, query: metadata.GetTaskFailure) -> metadata.TaskFailure | None:
+        """A simulated task has one try, and no log."""
+        for task in self._tasks(query.dag_id, query.run_id):
+            if (task.task_id, task.map_index, task.state) == (query.task_id, query.map_index, "failed"):
+                return metadata.TaskFailure(try_number=1, max_tries=1, ended_at=task.end)
+        return None
+
+    def _consumers(self, asset: AssetInfo) -> tuple[str, ...]:
+        return tuple(dag_id for dag_id, input_ids in self.inputs.items() if asset.asset_id in input_ids)
 
     def _with_last_updates(self, assets: Iterable[AssetInfo]) -> Iterator[AssetInfo]:
         events_by_asset = self._events_by_asset()

@@ -110,6 +110,8 @@ class Reason(Choice):
 
 class CauseKind(Choice):
     RUNNING = "running"
+    #: The work has ended, but took so long that what follows it is late.
+    SLOW = "slow"
     QUEUED = "queued"
     FAILED = "failed"
     SKIPPED = "skipped"

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
 from sla_triggers.text.errors import refusal
-from sla_triggers.text.names import composed
+from sla_triggers.text.names import composed, shorten
 
 Labels: TypeAlias = Mapping[str, str]
 
@@ -14,6 +14,7 @@ Labels: TypeAlias = Mapping[str, str]
 DEFAULT_OWNER = "airflow"
 _MOST_LABELS = 20
 _LONGEST_LABEL = 500
+_LONGEST_OWNER = 100
 
 
 def parse_labels(argument: str, value: object) -> dict[str, str]:
@@ -34,6 +35,18 @@ def owner_of(owners: Iterable[str]) -> str:
     """Join the owners of a DAG's tasks, in an order that does not change between parses."""
     names = {name.strip() for text in owners for name in text.split(",")} - {""}
     return ", ".join(sorted((names - {DEFAULT_OWNER}) or names))
+
+
+def named_owner(labels: Labels) -> str | None:
+    """Return the owner, unless that is only Airflow's default."""
+    owner = labels.get("owner")
+    return None if owner in ("", DEFAULT_OWNER) else owner and shorten(owner, _LONGEST_OWNER)
+
+
+def owner_and_runbook(labels: Labels) -> str:
+    """Return the words with which a summary ends."""
+    owner, runbook = named_owner(labels), labels.get("runbook")
+    return (f" Owner: {owner}." if owner else "") + (f" Runbook: {runbook}" if runbook else "")
 
 
 def with_owner(labels: Labels, owner: str) -> Labels:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 MAX_SLAS = 1_000
+MAX_ALERT_AFTER = 100
 MAX_INSTANCES = 20_000  # Task instances, counted once for each SLA that watches them.
 #: The history of one DAG keeps the times of this many tasks.
 MAX_LEARNED_TASKS = 5_000

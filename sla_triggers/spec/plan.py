@@ -72,6 +72,8 @@ class Rule:
     unset: frozenset[Event] = frozenset()
     days_off: DaysOff | None = None
     in_backfills: bool = False
+    #: People hear of a miss only if it makes this many in a row.
+    alert_after: int = 1
     #: The fields from here on are set only for a monitor. Its SLA selects DAGs and their tasks, or else assets.
     dags: tuple[str, ...] = ()
     watch: tuple[str, ...] = ()
@@ -168,6 +170,7 @@ class Plan:
     #: The watched sensors in reschedule mode. Airflow 3 overwrites their start at each poke.
     rescheduling: frozenset[str] = frozenset()
     depends_on_past: frozenset[str] = frozenset()
+    sensors: frozenset[str] = frozenset()
     #: SLAs that differ in these labels get separate messages. None means every label but the runbook.
     group_by: tuple[str, ...] | None = None
     repeat_after: timedelta | None = DEFAULT_REPEAT_AFTER

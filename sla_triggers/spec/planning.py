@@ -43,6 +43,7 @@ def build_plan(slas: Sequence[Sla], graph: Graph, options: Options, companion_of
         timezone=graph.timezone,
         rescheduling=graph.rescheduling & watched,
         depends_on_past=graph.depends_on_past.intersection(relevant),
+        sensors=graph.sensors.intersection(relevant),
     )
     if len(plan.learned_tasks) > MAX_LEARNED_TASKS:
         problem = f"needs the history of {len(plan.learned_tasks):,} tasks, and at most {MAX_LEARNED_TASKS:,} are kept"
@@ -72,6 +73,7 @@ def _rule_for(sla: Sla, watched: WatchedTasks, channels: dict[Hashable, int], ow
         has_hours=sla.during is not None,
         days_off=sla.days_off and sla.days_off._replace(timezone=zone),
         in_backfills=bool(sla.in_backfills),
+        alert_after=sla.alert_after or 1,
         unset=frozenset(event for event in Event if getattr(sla, event.argument) is UNSET),
         recipients={event: tuple(_recipients(sla, event, channels)) for event in Event},
     )

@@ -13,11 +13,21 @@ from typing import Any, TypeAlias, TypeVar
 from sla_triggers.facts.graph import Target
 from sla_triggers.spec.business_hours import BusinessHours, parse_business_hours
 from sla_triggers.spec.callbacks import Callback, Callbacks, accepts, callback_name, is_async, parse_callbacks
-from sla_triggers.spec.choices import Event, IfFailed, IfPaused, IfSkipped, Since, Until, parse_flag, parse_share
+from sla_triggers.spec.choices import (
+    Event,
+    IfFailed,
+    IfPaused,
+    IfSkipped,
+    Since,
+    Until,
+    is_whole_number,
+    parse_flag,
+    parse_share,
+)
 from sla_triggers.spec.days_off import parse_days_off
 from sla_triggers.spec.labels import parse_labels
 from sla_triggers.spec.learned import Learned
-from sla_triggers.spec.limits import MAX_SLAS
+from sla_triggers.spec.limits import MAX_ALERT_AFTER, MAX_SLAS
 from sla_triggers.spec.time_of_day import TimeOfDay, parse_deadline
 from sla_triggers.text.durations import format_duration, is_template, parse_duration
 from sla_triggers.text.errors import as_list, from_keywords, refusal
@@ -74,6 +84,7 @@ class Sla:
     :param warn_before: How long before the deadline to call ``on_sla_warning_callback``.
     :param predict: True or a probability: call ``on_sla_warning_callback`` once a miss is that likely. True is 0.9.
     :param remind_every: How often to call ``on_sla_miss_callback`` again while the work stays late.
+    :param alert_after: People hear of a miss only if it makes this many in a row, on one DAG or asset.
     :param target: The share of deadlines that should be met, such as ``"99%"``, for reports.
     :param labels: Text for alerts and reports, added to the watcher's. ``owner`` and ``runbook`` go in the summary.
     :param name: Shown in alerts and reports. Default: derived from the other fields.
@@ -101,6 +112,7 @@ class Sla:
     warn_before: Duration | None = None
     predict: bool | float | str | None = None
     remind_every: Duration | None = None
+    alert_after: int | None = None
     target: str | float | None = None
     labels: Mapping[str, Any] | None = field(default=None, hash=False)
     name: str | None = None
@@ -171,6 +183,13 @@ def _parse_remind_every(argument: str, value: Any) -> dt.timedelta:
     if (interval := parse_duration(argument, value)) < dt.timedelta(seconds=5):
         raise refusal(argument, value, "would flood the channel", 'Give at least "5s"; "1h" is usual')
     return interval
+
+
+def _parse_alert_after(argument: str, value: Any) -> int:
+    if not is_whole_number(value, 1, MAX_ALERT_AFTER):
+        fix = f"Give a whole number from 1 to {MAX_ALERT_AFTER}. To allow more time, lengthen the SLA"
+        raise refusal(argument, value, "is not a number of misses in a row", fix)
+    return int(str(value).strip())
 
 
 def _parse_deadline_argument(argument: str, value: Any) -> Any:
@@ -255,6 +274,7 @@ _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "warn_before": parse_duration,
     "predict": _parse_predict,
     "remind_every": _parse_remind_every,
+    "alert_after": _parse_alert_after,
     "days_off": parse_days_off,
     "in_backfills": parse_flag,
     "target": parse_share,
@@ -339,6 +359,9 @@ def _refuse_contradictions(sla: Sla) -> None:
         argument = "lookback" if sla.lookback else "every_run"
         fix = f'Drop {argument}, or give a time of day such as deadline="09:00" in place of the duration'
         raise refusal(argument, getattr(sla, argument), "says which data a time of day needs", fix)
+    if sla.since == Since.LAST_UPDATE and (sla.alert_after or 1) > 1:
+        problem = "would never be reached by data that has stopped coming, which misses only once"
+        raise refusal("alert_after", sla.alert_after, problem, "Drop alert_after, and allow a greater age")
     if sla.watch is None and (timed_by_task or sla.until == Until.STARTED):
         argument = "since" if timed_by_task else "until"
         raise refusal(argument, getattr(sla, argument), "is about particular tasks", "Name them with watch=")

@@ -25,6 +25,8 @@ _SECONDS_PER_UNIT = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
 _NUMBER_AND_UNIT = r"(\d+(?:\.\d+)?|\.\d+)\s*(weeks?|wks?|w|days?|d|hours?|hrs?|h|minutes?|mins?|m|seconds?|secs?|s)"
 _NUMBERS_AND_UNITS = re.compile(rf"{_NUMBER_AND_UNIT}(?:(?:,?\s+and\s+|,?\s*){_NUMBER_AND_UNIT})*")
 _PRINTED_TIMEDELTA = re.compile(r"(?:(\d+) days?, )?(\d+):(\d\d):(\d\d(?:\.\d+)?)")
+#: A duration of at least the first number of seconds is rounded to a multiple of the second.
+_ROUNDING = ((86400, 3600), (3600, 60), (1, 1), (0, 0.1))
 _HOW_TO_WRITE = 'Write it as "90m", "1h30m", "2 hours", "PT90M" or a timedelta'
 
 
@@ -91,6 +93,13 @@ def format_duration(duration: timedelta) -> str:
     return "".join(parts)
 
 
+def format_rounded(duration: timedelta) -> str:
+    """Format a duration in at most two units, which is enough for a person to read."""
+    seconds = abs(duration.total_seconds())
+    unit = next(unit for at_least, unit in _ROUNDING if seconds >= at_least)
+    return format_duration(timedelta(seconds=max(round(seconds / unit), 1) * unit))
+
+
 def format_instant(instant: datetime) -> str:
     return utc(instant).strftime("%Y-%m-%d %H:%M:%S UTC")
 
@@ -106,6 +115,13 @@ def zone_of(key: ZoneKey) -> tzinfo:
 def format_local(instant: datetime, zone: ZoneKey) -> str:
     local = utc(instant).astimezone(zone_of(zone))
     return f"{local:%H:%M:%S}".removesuffix(":00") + f" {local:%Z on %a} {local.day} {local:%b %Y}"
+
+
+def format_near(instant: datetime, zone: ZoneKey, now: datetime) -> str:
+    """Format a time to the minute, with its day only if that is not today."""
+    local, today = (utc(moment).astimezone(zone_of(zone)) for moment in (instant, now))
+    day = "" if local.date() == today.date() else f" on {local:%a} {local.day} {local:%b}"
+    return f"{local:%H:%M %Z}{day}"
 
 
 def utc(instant: datetime) -> datetime:

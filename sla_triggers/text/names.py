@@ -26,6 +26,10 @@ def short_list(names: Sequence[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + rest
 
 
+def shorten(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 3]}..."
+
+
 def without_number(name: str) -> str:
     """Remove the number that ``numbered`` gives to a repeated name."""
     return re.sub(r" \(\d+\)$", "", name)

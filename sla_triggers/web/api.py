@@ -18,7 +18,7 @@ from sla_triggers.adapters.rights import may_edit_runs, readable_dag_ids
 from sla_triggers.adapters.urls import base_url
 from sla_triggers.facts.metadata import AssetInfo
 from sla_triggers.incidents.silence import Silence
-from sla_triggers.judge.alert import Cause
+from sla_triggers.judge.cause import Cause
 from sla_triggers.reporting import health, silencing
 from sla_triggers.reporting.needs_wording import needs_of_row
 from sla_triggers.reporting.overview import read_overview

@@ -9,8 +9,8 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from sla_triggers.judge.summary import format_rounded
 from sla_triggers.reporting.summary import margin_in_words
+from sla_triggers.text.durations import format_rounded
 from tests.e2e.test_reporting import NASTY, late_and_undelivered
 from tests.harness.browser import chromium, sign_in
 from tests.harness.deployment import DEPLOYED

@@ -4,7 +4,7 @@ import pytest
 
 from sla_triggers import Sla
 from sla_triggers.adapters.version import AIRFLOW_3
-from sla_triggers.judge.alert import late_assets_in
+from sla_triggers.judge.cause import late_assets_in
 from sla_triggers.testing import simulate
 from tests.declare.helpers import (
     Asset,

@@ -8,7 +8,7 @@ from sla_triggers import Sla
 from sla_triggers.facts.metadata import RunInfo
 from sla_triggers.facts.snapshot import Instance
 from sla_triggers.incidents.silence import Silence
-from sla_triggers.judge.alert import Cause
+from sla_triggers.judge.cause import Cause
 from sla_triggers.record.stored_record import dump_record
 from sla_triggers.reporting.live_status import cause_in_run, status_of
 from sla_triggers.reporting.outages import outages_of

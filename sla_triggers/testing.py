@@ -15,7 +15,7 @@ from sla_triggers.judge.alert import SlaAlert
 from sla_triggers.operators import SlaWatchOperator
 from sla_triggers.runtime.callbacks.context import stand_in_context
 from sla_triggers.runtime.declared import DeclaredWatcher
-from sla_triggers.simulation.airflow import SimulatedAirflow, SimulatedDag, run_from_spans
+from sla_triggers.simulation.airflow import SimulatedAirflow, SimulatedDag, SimulatedRun, run_from_spans
 from sla_triggers.simulation.monitor_timeline import parse_monitor_timeline
 from sla_triggers.simulation.play import Player
 from sla_triggers.simulation.timeline import parse_moment, parse_silence, parse_timeline, past_run_of, require_aware
@@ -54,7 +54,7 @@ def simulate(
     :param run_start: Default: the scheduled start.
     :param scheduled_start: Default: the run's start, or else Monday 2026-01-05 00:00 UTC.
     :param context: Added to what templates and callbacks see, such as ``{"var": {"value": {"limit": "1h"}}}``.
-    :param history: For learned limits and forecasts: the timelines of earlier runs, oldest first and one a day, or
+    :param history: For learned limits and usual times: the timelines of earlier runs, oldest first and one a day, or
         ``(run_start, timeline)`` pairs. A monitor finds its history in ``timeline``, at times such as ``"-22h"``.
     :param dags: For a monitor: the DAGs, which give their tasks, tags, schedules and assets.
     :param until: For a monitor: when to stop. Default: at the timeline's last change.
@@ -83,7 +83,9 @@ def simulate(
     if declared.plan.is_monitor:
         player.play_monitor(run, parse_moment("until", until, started))
     else:
-        player.histories[declared.watched_dag.dag_id] = _past_runs(history, declared.watched_dag, scheduled)
+        player.histories[declared.watched_dag.dag_id] = _add_past_runs(
+            airflow, history, declared.watched_dag, scheduled
+        )
         player.play_watcher(declared.with_schedule(run))
     return list(player.alerts.values())
 
@@ -98,10 +100,16 @@ def _airflow_with_one_run(watcher: DeclaredWatcher, run: Run, timeline: Mapping[
     return SimulatedAirflow(run.started_at, {dag.dag_id: simulated})
 
 
-def _past_runs(history: Sequence[Any], dag: Any, scheduled: datetime) -> list[PastRun]:
-    runs = []
-    for days_before, entry in enumerate(reversed(history), 1):
-        start, timeline = (scheduled - timedelta(days=days_before), entry) if isinstance(entry, Mapping) else entry
+def _add_past_runs(airflow: SimulatedAirflow, history: Sequence[Any], dag: Any, scheduled: datetime) -> list[PastRun]:
+    """Give the simulated Airflow the runs that show how long the work takes, and return them as a stored history."""
+    simulated, runs = airflow.dags[dag.dag_id], []
+    for days_later, entry in enumerate(history, -len(history)):
+        start, timeline = (scheduled + timedelta(days=days_later), entry) if isinstance(entry, Mapping) else entry
         start = require_aware("history", start)
-        runs.append(past_run_of(start, parse_timeline(timeline, dag, start)))
-    return [run for run in reversed(runs) if run]
+        spans = parse_timeline(timeline, dag, start)
+        if run := past_run_of(start, spans):
+            runs.append(run)
+            end = start + timedelta(seconds=max((times.end for times in run.tasks.values()), default=0))
+            info = RunInfo(dag.dag_id, run.run_id, "scheduled", "success", start, start, end)
+            simulated.runs.append(SimulatedRun(info, spans))
+    return runs

@@ -42,8 +42,8 @@ def incident_url(incident_id: str) -> str | None:
     return f"{base_url()}{URL_PREFIX}/?incident={incident_id}" if _HAS_PAGE else None
 
 
-def link(dag_id: str, run_id: str | None, task_id: str | None) -> str:
-    return base_url() + ui_path(dag_id, run_id, task_id)
+def link(dag_id: str, run_id: str | None, task_id: str | None, map_index: int = -1) -> str:
+    return base_url() + ui_path(dag_id, run_id, task_id, map_index)
 
 
 def ui_path(dag_id: str, run_id: str | None, task_id: str | None = None, map_index: int = -1) -> str:

@@ -63,7 +63,7 @@ class Audiences:
 
     def of_alert(self, alert: SlaAlert) -> list[Audience]:
         keys = self._group_keys(self._plan.by_name[alert.name])
-        labels = self._labels_as_text(alert.labels)
+        labels = self.labels_as_text(alert.labels)
         if self.is_per_run:
             return [Audience(f"all of {keys}", labels)]
         return [Audience(key, labels, self._names_by_key.get(key, frozenset())) for key in keys]
@@ -106,7 +106,7 @@ class Audiences:
         messages = []
         addressed: set[tuple[Channel, str]] = set()
         for rule in rules:
-            labels = self._labels_as_text(rule.labels)
+            labels = self.labels_as_text(rule.labels)
             by_key = {(self.channel_now(rule, callback), labels): callback for callback in recipients_of(rule, alert)}
             if recipients := [callback for key, callback in by_key.items() if key not in addressed]:
                 messages.append(Message(with_labels(copy_for_sla(alert, rule.name), rule.labels), recipients))
@@ -124,7 +124,7 @@ class Audiences:
         channel = channel_of(recipient)
         return self._key_by_channel.get(channel) or self._key_by_slas.get(frozenset(self._slas_of[event, channel]))
 
-    def _labels_as_text(self, labels: Labels) -> str:
+    def labels_as_text(self, labels: Labels) -> str:
         names = labels.keys() - {"runbook"} if self._plan.group_by is None else self._plan.group_by
         return json.dumps([(name, labels.get(name)) for name in sorted(names)])
 

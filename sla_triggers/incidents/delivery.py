@@ -28,6 +28,8 @@ class Inherited(NamedTuple):
     position: int
     #: The deliveries that it stands for. Emptied once the backlog and those runs' records show them as delivered.
     refs: tuple[DeliveryRef, ...]
+    #: The incident had closed when its watcher ended.
+    is_over: bool = False
 
 
 @dataclass(eq=False)

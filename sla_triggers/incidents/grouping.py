@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 from typing import NamedTuple
 
-from sla_triggers.facts.snapshot import LONG_AGO
+from sla_triggers.facts.snapshot import LONG_AGO, NEVER
 from sla_triggers.incidents.audiences import Audiences, Channel, Message, copy_for_sla
-from sla_triggers.incidents.incident import Audience, Incident, Members, is_early_warning, topics_of
+from sla_triggers.incidents.flapping import CALM_NOTE, FLAPPING_NOTE, OUTAGE_NOTE
+from sla_triggers.incidents.incident import Audience, Incident, Members, Topic, is_early_warning, topic_of, topics_of
 from sla_triggers.incidents.joining import OpenIncidents
 from sla_triggers.incidents.recipients import event_for
 from sla_triggers.incidents.storms import MOST_MESSAGES, StormCap, StormState, time_to_split
-from sla_triggers.incidents.wording import reworded, with_labels
+from sla_triggers.incidents.wording import reworded, with_labels, with_note
 from sla_triggers.judge.alert import SlaAlert, shortened
 from sla_triggers.spec.choices import Event
 from sla_triggers.spec.plan import Recipient, Rule
@@ -44,6 +45,10 @@ class LookFacts(NamedTuple):
     undiagnosed: Collection[str] = ()
     #: The warnings whose deadlines are no longer waited for, whether they were met, missed or made void.
     lapsed_warnings: Collection[str] = ()
+    #: By topic, the due times of the deadlines that have been met in this look.
+    met: Mapping[Topic, Sequence[datetime]] = {}
+    #: Returns False if an SLA has been removed, or no longer covers a DAG or an asset.
+    is_watched: Callable[[Topic], bool] = lambda _: True
     #: No look follows this one, so a storm's messages cannot wait.
     is_last: bool = False
 
@@ -77,7 +82,9 @@ class Grouping:
         messages = []
         # Early warnings go last, since a miss in the same look can make them no news.
         for alert in sorted(alerts, key=is_early_warning):
-            if alert.event == Event.MISS and not alert.reminder:
+            if alert.is_withheld:
+                messages.append(Message(alert, ()))
+            elif alert.event == Event.MISS and not alert.reminder:
                 self._open.add_miss(alert)
             elif alert.event == Event.WARNING:
                 has_callback = self._open.add_warning(alert, self._rules[alert.name])
@@ -120,6 +127,9 @@ class Grouping:
             self._recoveries_of_misses[incident.incident_id].append(recovery)
 
     def _messages_of(self, incident: Incident) -> list[Message]:
+        was_flapping = bool(incident.flapping)
+        if was_flapping:
+            self._follow_flapping(incident)
         incident.forget_what_has_ended()
         is_over = incident.is_over(self._look.failed_runs)
 
@@ -134,10 +144,28 @@ class Grouping:
         if may_send(incident.misses, self._open.miss_cap):
             messages.append(self._miss_message(incident))
         if is_over:
-            messages += self._close(incident)
+            messages += self._close(incident, f"{CALM_NOTE} " if was_flapping else "")
         elif (split_at := time_to_split(incident)) and self._is_due_else_schedule(split_at):
             messages += self._split(incident)
         return messages
+
+    def _follow_flapping(self, incident: Incident) -> None:
+        look, misses = self._look, incident.misses
+        latest_misses = {topic_of(miss): miss for miss in misses.open.values()}
+        at_risk, unsent = topics_of(incident.warnings.open.values()), topics_of(misses.unsent)
+        for flapping in list(incident.flapping):
+            topic = flapping.topic
+            flapping.follow(
+                look.now, look.met.get(topic, ()), is_late=topic in latest_misses, is_at_risk=topic in at_risk
+            )
+            flapping.is_lateness_told |= topic in unsent
+            outage_from = None if flapping.is_lateness_told else flapping.is_an_outage_from
+            if not look.is_watched(topic) or (flapping.ends_at and self._is_due_else_schedule(flapping.ends_at)):
+                incident.flapping.remove(flapping)
+            elif outage_from and self._is_due_else_schedule(outage_from):
+                misses.unsent.append(with_note(latest_misses[topic], OUTAGE_NOTE))
+                flapping.is_lateness_told = incident.has_news = True
+                incident.repeats = max(incident.repeats - 1, 0)
 
     def _is_due_else_schedule(self, moment: datetime) -> bool:
         """True if the moment has come. A later moment is noted, so that the loop comes back for it."""
@@ -167,7 +195,8 @@ class Grouping:
             alert = replace(alert, repeat=True)
         if incident.repeats:
             count = incident.repeats + len(misses.unsent)
-            alert = reworded(alert, before=f"{count:,} more misses since the last message. The latest: ")
+            more = f"{count:,} more misses since the last message."
+            alert = reworded(alert, before=f"{more} The latest: ", note=f"There have been {more}")
         misses.unsent, misses.sent_at = [], self._look.now
         incident.repeats, incident.has_news = 0, False
         return Message(alert, recipients)
@@ -176,6 +205,11 @@ class Grouping:
         """A message dates from when it is raised, so that one that a storm has held is not called late."""
         message = _merged_with_own_id(incident, alerts)
         message = replace(message, noticed_at=max(message.noticed_at, self._look.now))
+        flapping = {
+            flapping.topic for flapping in incident.flapping if self._look.now < (flapping.is_an_outage_from or NEVER)
+        }
+        if not flapping.isdisjoint(topics_of(alerts)):
+            message = replace(with_note(message, FLAPPING_NOTE), flapping=True)
         return Message(message, self._recipients(incident, alerts[0]))
 
     def _recipients(self, incident: Incident, alert: SlaAlert) -> list[Recipient]:
@@ -226,7 +260,8 @@ class Grouping:
 
         recovered = f"{storm.recovered_count:,} of {storm.recovered_count + len(still_late):,} misses have recovered"
         alert, recipients = self._miss_message(rest)
-        alert = reworded(replace(alert, repeat=True), before=f"{recovered}. This is still late, and its miss said: ")
+        before = f"{recovered}. This one is still late, and its miss said: "
+        alert = reworded(replace(alert, repeat=True), before=before, note=f"{recovered}, but not this one.")
         recoveries = self._close(storm, f"{recovered}, and the rest has a new incident. The first: ")
         return [Message(alert, recipients), *recoveries]
 
@@ -270,7 +305,9 @@ class Grouping:
     def _make_recovery(self, alert: SlaAlert, summary: str) -> SlaAlert:
         alert_id = stable_id(alert.incident_id, Event.RECOVERY)
         recovery = replace(alert, event=Event.RECOVERY, noticed_at=self._look.now, alert_id=alert_id, summary=summary)
-        return with_labels(replace(recovery, tasks=(), blocking=(), cause=None, chain=()), alert.labels)
+        recovery = replace(recovery, tasks=(), blocking=(), cause=None, chain=(), notes=(), is_withheld=False)
+        recovery = replace(recovery, at_risk=(), at_risk_count=0, expected_at=None, usual_time_left=None)
+        return with_labels(recovery, alert.labels)
 
 
 def _no_longer_at_risk_text(warning: SlaAlert) -> str:
@@ -284,7 +321,7 @@ def _never_repaired_text(incident: Incident) -> str:
         return ""
     unnamed = incident.unrepaired_count - len(incident.unrepaired)
     more = f" and {unnamed} more" if unnamed else ""
-    return f" Never repaired: {', '.join(incident.unrepaired)}{more}."
+    return f" Left undone: {', '.join(incident.unrepaired)}{more}."
 
 
 def _merged_with_own_id(incident: Incident, alerts: Sequence[SlaAlert]) -> SlaAlert:
@@ -297,7 +334,8 @@ def _merged_with_own_id(incident: Incident, alerts: Sequence[SlaAlert]) -> SlaAl
 
 def merged(alerts: Sequence[SlaAlert], incident_id: str) -> SlaAlert:
     """Return one message, which is the first alert with the others as its ``related``."""
-    first, *others = (replace(alert, incident_id=incident_id) for alert in alerts)
+    first = replace(alerts[0], incident_id=incident_id)
+    others = [replace(alert, incident_id=incident_id, at_risk=(), at_risk_count=0) for alert in alerts[1:]]
     # A reminder that is raised again after a crash is the same one, even if some of its work has recovered since.
     keeps_its_id = first.reminder or not others
     alert_id = first.alert_id if keeps_its_id else stable_id(first.name, *(alert.alert_id for alert in alerts))

@@ -11,6 +11,7 @@ The rules:
 4. What becomes of that recovery depends on what the audience has been told, as ``NotificationState`` lists.
 5. A silence holds a miss. When the silence ends, only what is still late is sent.
 6. A redelivery sends the miss first. A recovery that had overtaken it is then sent again.
+7. An SLA that flaps stays in its incident between its misses, as ``flapping.py`` describes.
 
 An alert comes from the judge with the id of its check as its ``incident_id``, and an incident knows its members by that
 *check id*. Only the messages that are sent carry the incident's own id.
@@ -24,6 +25,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import NamedTuple, TypeAlias
 
+from sla_triggers.incidents.flapping import Flapping
 from sla_triggers.judge.alert import SlaAlert, shortened
 from sla_triggers.spec.choices import Event, Reason
 
@@ -105,6 +107,7 @@ class Incident:
     #: The first few runs that were never repaired, in words, and the number of them all.
     unrepaired: list[str] = field(default_factory=list)
     unrepaired_count: int = 0
+    flapping: list[Flapping] = field(default_factory=list)
 
     @property
     def members(self) -> dict[str, SlaAlert]:
@@ -114,8 +117,12 @@ class Incident:
     @property
     def sla_names(self) -> set[str]:
         """The SLAs that the audience has been told of."""
-        late = {name for name, _ in self.topics}
+        late = {name for name, _ in self.topics | self.flapping_topics}
         return late | {warning.name for warning in self.warnings.open.values()} | self.former_slas
+
+    @property
+    def flapping_topics(self) -> set[Topic]:
+        return {flapping.topic for flapping in self.flapping}
 
     def add_miss(self, miss: SlaAlert, repeat_after: timedelta | None, *, is_news: bool = False) -> None:
         """:param is_news: The miss is to be sent even if the audience knows that its topic is late."""
@@ -167,7 +174,7 @@ class Incident:
 
     def forget_what_has_ended(self) -> None:
         """Let go of the topics that have recovered, so that a later miss of one is news, and perhaps a new incident."""
-        recovered = self.topics - topics_of(self.misses.open.values())
+        recovered = self.topics - topics_of(self.misses.open.values()) - self.flapping_topics
         self.former_slas |= {name for name, _ in recovered}
         self.topics -= recovered
         self.warnings.unsent = [
@@ -182,7 +189,7 @@ class Incident:
 
         :param failed_runs: The check ids of the runs that failed or never came.
         """
-        if self.warnings.open:
+        if self.warnings.open or self.flapping:
             return False
         if not self.has_assets:
             return not self.misses.open
@@ -212,6 +219,8 @@ class Incident:
             members.unsent = [with_sla_renamed(alert, new_names) for alert in members.unsent]
             members.recoveries = [with_sla_renamed(alert, new_names) for alert in members.recoveries]
         self.topics = {(new_names.get(name, name), subject) for name, subject in self.topics}
+        for flapping in self.flapping:
+            flapping.sla = new_names.get(flapping.sla, flapping.sla)
         self.former_slas = {new_names.get(name, name) for name in self.former_slas}
 
 

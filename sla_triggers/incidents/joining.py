@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Set
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from sla_triggers.incidents.audiences import Audiences
+from sla_triggers.incidents.flapping import INCIDENTS_THAT_FLAP, Flapping
 from sla_triggers.incidents.incident import Audience, Incident, Topic, topic_of
 from sla_triggers.incidents.recipients import event_for
 from sla_triggers.incidents.storms import STORM_WINDOW, StormCap, StormState
 from sla_triggers.judge.alert import SlaAlert, shortened
+from sla_triggers.judge.cause import present_cause
 from sla_triggers.spec.choices import CauseKind, Event
 from sla_triggers.spec.plan import Rule
 from sla_triggers.text.ids import stable_id
@@ -42,19 +44,32 @@ class OpenIncidents:
         self._storm_incidents: dict[tuple[Audience, Event], Incident] = {}
         #: By incident id: its audience, or the audiences that an edit has put in its place.
         self._audiences_of: dict[str, list[Audience]] = {}
-        self._known_faults: set[tuple[str, Topic, object]] = set()
+        self._known_faults: set[tuple[str, Topic, str]] = set()
+        self._now = now
+        self._recent_incidents = storms.recent_incidents = {
+            key: recent
+            for key, moments in storms.recent_incidents.items()
+            if (recent := [moment for moment in moments if now - moment < (audiences.repeat_after or timedelta(0))])
+        }
         for incident in incidents.values():
             incident.forget_what_has_ended()
             self._audiences_of[incident.incident_id] = audiences.successors(incident)
             for member in incident.members.values():
                 self._index(incident, member)
+            for flapping in incident.flapping:
+                self._index_topic(incident, flapping.topic)
+                self._known_faults.update((incident.incident_id, flapping.topic, fault) for fault in flapping.faults)
             if incident.is_storm and not incident.has_been_quiet(STORM_WINDOW, now):
                 self._storm_incidents[incident.audience, incident.first.event] = incident
 
     def exclude_closing_incidents(self, ending_check_ids: Set[str]) -> None:
         """A new alert must not join, by its cause, an incident whose members all end in this look."""
         incidents = self._incidents.values()
-        closing = {incident.incident_id for incident in incidents if incident.members.keys() <= ending_check_ids}
+        closing = {
+            incident.incident_id
+            for incident in incidents
+            if incident.members.keys() <= ending_check_ids and not incident.flapping
+        }
         self._by_cause = {
             key: incident for key, incident in self._by_cause.items() if incident.incident_id not in closing
         }
@@ -67,6 +82,7 @@ class OpenIncidents:
         for position, audience in enumerate(self._audiences.of_alert(miss)):
             joined |= {incident.incident_id: incident for incident in self._find_or_open(miss, audience, position)}
         for incident in joined.values():
+            self._check_for_flapping(incident, miss)
             unsent_before = len(incident.misses.unsent)
             has_new_cause = miss.cause is not None and _fault_key(incident, miss) not in self._known_faults
             is_news = has_new_cause or not self.is_repeat_in(incident, miss)
@@ -83,11 +99,27 @@ class OpenIncidents:
                 continue
             has_callback = True
             for incident in self._find_or_open(warning, audience, position):
+                self._check_for_flapping(incident, warning)
                 if self._is_warning_news(incident, warning):
                     self.warning_cap.count(incident.audience, begins_message=not incident.warnings.unsent)
                     incident.add_warning(warning)
                     self._index(incident, warning)
         return has_callback
+
+    def _check_for_flapping(self, incident: Incident, alert: SlaAlert) -> None:
+        """Call this before the alert is added to the incident."""
+        topic = topic_of(alert)
+        if not (self._audiences.is_per_run or incident.is_storm or self.is_repeat_in(incident, alert)):
+            key = stable_id(incident.audience.key, incident.audience.labels, *topic)[:12]
+            moments = self._recent_incidents.setdefault(key, [])
+            moments.append(self._now)
+            if len(moments) >= INCIDENTS_THAT_FLAP:
+                incident.flapping.append(Flapping(*topic, alert.deadline))
+        for flapping in incident.flapping:
+            if flapping.topic == topic:
+                flapping.start_again(alert.deadline)
+                if alert.event == Event.MISS:
+                    flapping.faults = sorted({*flapping.faults, _fault_of(alert)})
 
     def is_repeat_in(self, incident: Incident, alert: SlaAlert) -> bool:
         """True if the alert repeats another in this incident: one of the same SLA, on the same DAG or asset."""
@@ -134,6 +166,8 @@ class OpenIncidents:
 
     def _cause_key(self, alert: SlaAlert) -> object:
         """Return a key that alerts with the same cause share. A run is one cause, in any state and at any task."""
+        if self._audiences.is_per_run:
+            return alert.incident_id
         if (cause := alert.cause) is None:
             return "undiagnosed" if alert.incident_id in self._undiagnosed else alert.incident_id
         return (None, cause.dag_id, cause.run_id) if cause.run_id else (cause.kind, cause.dag_id, cause.asset)
@@ -146,15 +180,21 @@ class OpenIncidents:
         if alert.event == Event.MISS:
             self._known_faults.add(_fault_key(incident, alert))
         if not self._audiences.is_per_run:
-            for audience in self._audiences_of[incident.incident_id]:
-                self._by_topic[audience, topic_of(alert)][incident.incident_id] = incident
+            self._index_topic(incident, topic_of(alert))
+
+    def _index_topic(self, incident: Incident, topic: Topic) -> None:
+        for audience in self._audiences_of[incident.incident_id]:
+            self._by_topic[audience, topic][incident.incident_id] = incident
 
 
-def _fault_key(incident: Incident, miss: SlaAlert) -> tuple[str, Topic, object]:
-    """Return a key for the kind of cause. Unlike ``_cause_key``, it is the same for all runs that go wrong alike."""
-    fault = None
-    if cause := miss.cause:
-        # A slow run is caught at any task, or before it has begun, so only a failure is told apart by its task.
-        kind = CauseKind.RUNNING if cause.kind == CauseKind.QUEUED else cause.kind
-        fault = kind, cause.dag_id, cause.asset, cause.task_id if kind == CauseKind.FAILED else None
-    return incident.incident_id, topic_of(miss), fault
+def _fault_key(incident: Incident, miss: SlaAlert) -> tuple[str, Topic, str]:
+    return incident.incident_id, topic_of(miss), _fault_of(miss)
+
+
+def _fault_of(miss: SlaAlert) -> str:
+    """Return the kind of cause. Unlike ``_cause_key``, it is the same for all runs that go wrong alike."""
+    if not (cause := present_cause(miss.chain) or miss.cause):
+        return ""
+    # A slow run is caught at any task, or before it has begun, so only a failure is told apart by its task.
+    kind = CauseKind.RUNNING if cause.kind == CauseKind.QUEUED else cause.kind
+    return f"{kind} {cause.dag_id} {cause.asset} {cause.task_id if kind == CauseKind.FAILED else None}"

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from sla_triggers.judge.alert import SlaAlert
-from sla_triggers.judge.cause import Cause, late_assets_in
+from sla_triggers.judge.cause import Cause, late_assets_in, present_cause
 
 LONGEST_SILENCE = timedelta(days=30)
 
@@ -50,7 +50,8 @@ class Silence(Struct, frozen=True):
         :param chain: The steps from the cause to the late work.
         """
         if chain and self.downstream:
-            names = (*names, chain[0].dag_id, chain[0].asset, *late_assets_in(chain))
+            present = present_cause(chain) or chain[0]
+            names = (*names, chain[0].dag_id, present.dag_id, present.asset, *late_assets_in(chain))
         is_named = self.dags == raised_in or any(map(self.matches, filter(None, names)))
         return is_named and (self.sla is None or self.sla.casefold() == sla.casefold())
 

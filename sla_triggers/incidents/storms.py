@@ -30,12 +30,14 @@ _LONG_WAIT_TO_SPLIT = timedelta(hours=1)
 
 @dataclass
 class StormState:
-    """What the cap remembers from one look to the next."""
+    """What the cap, and the check for flapping, remember from one look to the next."""
 
     #: When each audience's latest misses were raised, and its latest warnings.
     recent_misses: list[tuple[Audience, datetime]] = field(default_factory=list)
     recent_warnings: list[tuple[Audience, datetime]] = field(default_factory=list)
-    #: When a message that the cap holds is due, even if nothing else happens until then.
+    #: When each SLA lately joined an incident, by a hash of the audience, the SLA and its DAG or asset.
+    recent_incidents: dict[str, list[datetime]] = field(default_factory=dict)
+    #: When a message that the cap holds, or that ends a flapping, is due even if nothing else happens.
     next_message_at: datetime | None = None
 
 

@@ -7,8 +7,10 @@ from datetime import datetime, timedelta
 
 from sla_triggers.incidents.delivery import Delivery
 from sla_triggers.judge.alert import SlaAlert
+from sla_triggers.judge.details import related_subjects
+from sla_triggers.spec.choices import Event
 from sla_triggers.spec.labels import Labels, owner_and_runbook
-from sla_triggers.text.durations import format_rounded
+from sla_triggers.text.durations import format_near, format_rounded
 from sla_triggers.text.names import short_list, shorten
 
 #: PagerDuty takes 1,024 characters.
@@ -18,6 +20,7 @@ _ROOM_FOR_SUMMARY = 300
 _LONGEST_ADDITION = 400
 _LONGEST_SILENCE_REASON = 100
 _MOST_RELATED_NAMED = 20
+_ALSO = {Event.WARNING: "Also at risk:", Event.MISS: "Also late:", Event.RECOVERY: "Also recovered:"}
 #: An alert that arrives later than this after it was raised says so.
 _DELAY_WORTH_TELLING = timedelta(minutes=2)
 
@@ -28,39 +31,47 @@ def with_labels(alert: SlaAlert, labels: Labels) -> SlaAlert:
     return reworded(replace(alert, labels=dict(labels)), before=before)
 
 
-def reworded(alert: SlaAlert, *, before: str = "", after: str = "") -> SlaAlert:
-    """Add to the summary. The owner and the runbook stay at its end, and its middle is cut if it is too long."""
+def with_note(alert: SlaAlert, sentence: str) -> SlaAlert:
+    """Add a sentence to both the summary and the details."""
+    return reworded(alert, after=f" {sentence}", note=sentence)
+
+
+def reworded(alert: SlaAlert, *, before: str = "", after: str = "", note: str = "") -> SlaAlert:
+    """
+    Add to the summary. The owner and the runbook stay at its end, and its middle is cut if it is too long.
+
+    :param note: A sentence that says the same in the details.
+    """
     tail = owner_and_runbook(alert.labels)
     room = LONGEST_SUMMARY - len(tail)
     after = shorten(after, min(_LONGEST_ADDITION, room - _ROOM_FOR_SUMMARY))
     text = shorten(before + alert.summary.removesuffix(tail), room - len(after))
-    return replace(alert, summary=text + after + tail)
+    return replace(alert, summary=text + after + tail, notes=(*alert.notes, note) if note else alert.notes)
 
 
 def as_sent(delivery: Delivery, now: datetime) -> SlaAlert:
     """Return the alert as its callback gets it. The summary says why it comes late, and what else it is about."""
     alert = delivery.alert
-    before = ""
-    if delivery.silence:
-        before = f"Held until now by a silence ({shorten(delivery.silence.reason, _LONGEST_SILENCE_REASON)}): "
+    before = note = ""
+    if alert.digest:
+        began = format_near(alert.related[0].noticed_at, alert.timezone, now)
+        before = f"Nothing to do: {alert.digest:,} incidents have opened and closed since {began}, "
+        before += "while this channel could not be reached. The last began with: "
+    elif delivery.silence:
+        reason = shorten(delivery.silence.reason, _LONGEST_SILENCE_REASON)
+        before, note = f"Held until now by a silence ({reason}): ", f"A silence held this message until now ({reason})."
     elif now - alert.noticed_at > _DELAY_WORTH_TELLING:
-        before = f"Delivered {format_rounded(now - alert.noticed_at)} late: "
+        delay = format_rounded(now - alert.noticed_at)
+        before, note = f"Delivered {delay} late: ", f"This message could not be delivered for {delay}."
     after = _related_text(alert)
-    return reworded(alert, before=before, after=after) if before or after else alert
+    return reworded(alert, before=before, after=after, note=note) if before or after else alert
 
 
 def _related_text(alert: SlaAlert) -> str:
     """Name as many of the related DAGs, tasks and assets as there is room for."""
-    subjects = [subject for subject in dict.fromkeys(map(_subject, alert.related)) if subject != _subject(alert)]
-    if not subjects:
+    if not (subjects := related_subjects(alert)):
         return ""
     count = _MOST_RELATED_NAMED
-    while count > 1 and len(short_list(subjects, count)) >= _LONGEST_ADDITION - 20:  # The words around it take some.
+    while count > 1 and len(short_list(subjects, count)) >= _LONGEST_ADDITION - 30:  # The words around it take some.
         count -= 1
-    return f" With it: {short_list(subjects, count)}."
-
-
-def _subject(alert: SlaAlert) -> str:
-    """Return the late asset, task or DAG. A watcher's alerts are all about one DAG, so there the task says more."""
-    is_one_task = alert.cause is None and len({task.task_id for task in alert.tasks}) == 1
-    return alert.asset or (f"{alert.dag_id}.{alert.tasks[0].task_id}" if is_one_task else alert.dag_id)
+    return f" {'The others were about' if alert.digest else _ALSO[alert.event]} {short_list(subjects, count)}."

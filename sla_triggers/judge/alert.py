@@ -121,6 +121,8 @@ class SlaAlert:
     notes: tuple[str, ...] = ()
     flapping: bool = False
     digest: int = 0
+    #: True in the record for an alert that ``alert_after`` has kept from every callback.
+    is_withheld: bool = False
 
     @property
     def details(self) -> str:
@@ -133,6 +135,7 @@ class SlaAlert:
 
 def shortened(alert: SlaAlert, most_tasks: int | None) -> SlaAlert:
     related = tuple(shortened(related_alert, most_tasks) for related_alert in alert.related)
+    alert = replace(alert, at_risk=alert.at_risk[:most_tasks])
     return replace(alert, tasks=alert.tasks[:most_tasks], blocking=alert.blocking[:most_tasks], related=related)
 
 
@@ -142,7 +145,7 @@ class WorkNames(NamedTuple):
     dag_id: str
     run_id: str | None
     url: str
-    #: The zone of the times in a summary, unless the deadline has a zone of its own.
+    #: The zone of the times in the alerts.
     zone: ZoneKey
     asset: str | None = None
     #: The work in words, if the deadline is for any update and not for one run.

@@ -4,17 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from typing import TypeVar
 
 from sla_triggers.facts.graph import Edges, reachable
 from sla_triggers.facts.snapshot import ENDED, Instance
 from sla_triggers.judge.alert import TaskState
 
+Task = TypeVar("Task", bound=Instance | TaskState)
 
-def culprits(tasks: Iterable[Instance | TaskState], *, has_failed: bool) -> list[str]:
-    """Return the ids of the tasks to blame: those that failed if the work has, and otherwise those under way."""
+
+def culprits(tasks: Iterable[Task], *, has_failed: bool) -> list[Task]:
+    """Return the tasks to blame, by their ids: those that failed if the work has, and otherwise those under way."""
     if has_failed:
-        return [task.task_id for task in tasks if task.state == "failed"]
-    return [task.task_id for task in tasks if task.state and task.state not in ENDED]
+        to_blame = (task for task in tasks if task.state == "failed")
+    else:
+        to_blame = (task for task in tasks if task.state and task.state not in ENDED)
+    return sorted(to_blame, key=lambda task: (task.task_id, task.map_index))
 
 
 class BlockingTasks:

@@ -107,3 +107,8 @@ Chain: TypeAlias = tuple[Cause, ...]
 def late_assets_in(chain: Iterable[Cause]) -> list[str]:
     """Return the names of the assets through which lateness travelled, from the cause to the late work."""
     return [name for step in chain for name in step.late_assets]
+
+
+def present_cause(chain: Iterable[Cause]) -> Cause | None:
+    """Return the first step that still holds the work up. The time may have been lost before it, in finished work."""
+    return next((step for step in chain if step.kind != CauseKind.SLOW), None)

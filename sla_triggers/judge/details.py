@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from sla_triggers.judge.cause import Cause
 from sla_triggers.spec.choices import CauseKind, Event, Reason
 from sla_triggers.spec.labels import named_owner, owner_and_runbook
-from sla_triggers.text.durations import format_near, format_rounded
+from sla_triggers.text.durations import format_duration, format_near, format_rounded
 from sla_triggers.text.names import short_list
 
 if TYPE_CHECKING:
@@ -64,13 +64,20 @@ class Details(NamedTuple):
 def details_of(alert: SlaAlert) -> Details:
     title, owner = _title(alert), named_owner(alert.labels)
     lines: list[Line | None]
-    if alert.cause is None or alert.digest:  # The summary then has all that is known.
+    if alert.cause is None or alert.digest or _names_no_culprit(alert.cause):  # The summary then says the most.
         opening, lines = alert.summary.removesuffix(owner_and_runbook(alert.labels)), []
+        if alert.cause and not alert.digest:
+            lines = [_also_at_risk(alert), _expected(alert, alert.cause)]
     else:
         opening = _deadline(alert)
         lines = [_why(alert, alert.cause), _also_late(alert), _also_at_risk(alert), _expected(alert, alert.cause)]
-        lines += [_line("Note", " ".join(alert.notes)), _line("Run", alert.run_id)]
+        lines += [_line("Note", " ".join([*_learned_limit(alert), *alert.notes])), _line("Run", alert.run_id)]
     return Details(title, owner, opening, tuple(filter(None, [*lines, _next(alert)])))
+
+
+def _names_no_culprit(cause: Cause) -> bool:
+    """True for a run in which no task is under way or has failed."""
+    return cause.kind in (CauseKind.RUNNING, CauseKind.FAILED) and cause.task_id is None
 
 
 def _line(label: str, text: str | None) -> Line | None:
@@ -107,6 +114,10 @@ def _deadline(alert: SlaAlert) -> str:
     if alert.probability and not (alert.cause and alert.cause.has_stopped):
         return f"{text} A miss is {min(alert.probability, 0.99):.0%} likely."
     return text
+
+
+def _learned_limit(alert: SlaAlert) -> list[str]:
+    return [f"The SLA's limit, {format_duration(alert.limit)}, is {alert.basis}."] if alert.limit else []
 
 
 def _why(alert: SlaAlert, cause: Cause) -> Line:
@@ -161,7 +172,7 @@ def _held_up(alert: SlaAlert, cause: Cause) -> list[str]:
 def _also_late(alert: SlaAlert) -> Line | None:
     if not (subjects := related_subjects(alert)):
         return None
-    label = "Also warned of" if alert.event == Event.WARNING else "Also late"
+    label = "Also in this warning" if alert.event == Event.WARNING else "Also late"
     return Line(label, f"{short_list(subjects, _MOST_RELATED_NAMED)}.")
 
 

@@ -52,6 +52,7 @@ class Evidence:
     #: A run that does not exist is not waited for beyond this moment.
     gives_up_at: datetime | None = None
     depends_on_past: Collection[str] = ()
+    sensors: Collection[str] = ()
     #: Only a monitor knows when the run ended.
     run_ended_at: datetime | None = None
 

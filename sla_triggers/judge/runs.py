@@ -14,6 +14,7 @@ from sla_triggers.judge.verdict import judge
 from sla_triggers.spec.choices import Event
 from sla_triggers.spec.limits import MAX_INSTANCES, check_instance_count
 from sla_triggers.spec.plan import Plan
+from sla_triggers.text.durations import zone_key
 
 
 class RunVerdict(NamedTuple):
@@ -41,24 +42,28 @@ def evidence_of(plan: Plan, run: Run, snapshot: Snapshot, times: Times = Times.N
         poke_interval=plan.options.poke_interval,
         gives_up_at=run.next_start,
         depends_on_past=plan.depends_on_past,
+        sensors=plan.sensors,
     )
 
 
-def about_run(plan: Plan, run: Run) -> WorkNames:
+def about_run(plan: Plan, run: Run, deadline: Deadline) -> WorkNames:
     dag_id = plan.companion_of.dag_id if plan.companion_of else run.dag_id
-    return WorkNames(dag_id, run.run_id, run.url, plan.timezone)
+    zone = plan.timezone if deadline.timezone is None else deadline.timezone
+    if deadline.during and deadline.during.timezone:
+        zone = zone_key(deadline.during.timezone, run.started_at)
+    return WorkNames(dag_id, run.run_id, run.url, zone)
 
 
 def judge_run(
     plan: Plan, run: Run, deadlines: Iterable[Deadline], snapshot: Snapshot, *, times: Times = Times.NOTHING
 ) -> RunVerdict:
-    evidence, about = evidence_of(plan, run, snapshot, times), about_run(plan, run)
+    evidence = evidence_of(plan, run, snapshot, times)
     to_judge = [(plan.by_name[deadline.sla], deadline) for deadline in deadlines if not deadline.closed]
     # Counting the watched instances takes a pass over each SLA, so that is done only if there can be too many.
     most_instances_per_sla = sum(map(len, snapshot.tasks.values())) + len(plan.upstream)
     if len(to_judge) * most_instances_per_sla > MAX_INSTANCES:
         check_instance_count(sum(len(evidence.instances(task_id)) for rule, _ in to_judge for task_id in rule.tasks))
-    verdicts = [judge(rule, deadline, evidence, about) for rule, deadline in to_judge]
+    verdicts = [judge(rule, deadline, evidence, about_run(plan, run, deadline)) for rule, deadline in to_judge]
     alerts = [alert for verdict in verdicts for alert in verdict.alerts]
     return RunVerdict(
         deadlines=[verdict.deadline for verdict in verdicts],

@@ -13,9 +13,10 @@ from sla_triggers.judge.deadline import Check, Deadline, Finish
 from sla_triggers.judge.evidence import LOOPING, NO_DEADLINE, Evidence
 from sla_triggers.spec.choices import Event, Outcome, Reason, Since, Until
 from sla_triggers.spec.plan import DEFAULT_CONN_ID, Rule
-from sla_triggers.text.durations import ZoneKey, format_duration, format_local, format_rounded
+from sla_triggers.text.durations import format_duration, format_local, format_rounded
 from sla_triggers.text.names import short_list
 
+_SENSOR_WAITS = "is still waiting"
 _STATE_IN_WORDS = {
     None: "has not started",
     "running": "is still running",
@@ -23,7 +24,7 @@ _STATE_IN_WORDS = {
     "queued": "is queued",
     "deferred": "is deferred",
     "up_for_retry": "is waiting to retry",
-    "up_for_reschedule": "is waiting for its next poke",
+    "up_for_reschedule": _SENSOR_WAITS,
     LOOPING: "is in a loop that has not ended",
 }
 _PLURAL = {"is": "are", "has": "have", "was": "were", "holds": "hold"}
@@ -34,12 +35,11 @@ _NO_RUN = "the run does not exist, so the DAG may be paused or held back by max_
 def summary_of(
     alert: SlaAlert, rule: Rule, deadline: Deadline, check: Check, evidence: Evidence, about: WorkNames
 ) -> str:
-    zone = zone_of_summary(deadline, about)
     if about.update:
-        return f"{_describe_update(alert, rule, check, evidence, about.update)}. {_describe_sla(alert, check, zone)}"
+        return f"{_describe_update(alert, rule, check, evidence, about.update)}. {_describe_sla(alert, check)}"
     if alert.reason == Reason.UNVERIFIED:
-        return _with_dag_and_run(alert, _describe_unverified(alert, rule, check, zone))
-    sla_text = f'SLA "{alert.name}" is not met.' if check.unverified_at else _describe_sla(alert, check, zone)
+        return _with_dag_and_run(alert, _describe_unverified(alert, rule, check))
+    sla_text = f'SLA "{alert.name}" is not met.' if check.unverified_at else _describe_sla(alert, check)
     if not alert.tasks:
         state = _describe_run(alert)
     elif alert.event == Event.RECOVERY:
@@ -49,14 +49,10 @@ def summary_of(
     return _with_dag_and_run(alert, f"{state}. {sla_text}")
 
 
-def zone_of_summary(deadline: Deadline, about: WorkNames) -> ZoneKey:
-    return about.zone if deadline.timezone is None else deadline.timezone
-
-
-def _describe_sla(alert: SlaAlert, check: Check, zone: ZoneKey) -> str:
+def _describe_sla(alert: SlaAlert, check: Check) -> str:
     if check.outcome == Outcome.VOID:
         return f'That closes the warning about SLA "{alert.name}".'
-    return deadline_in_words(alert, zone)
+    return deadline_in_words(alert)
 
 
 def _with_dag_and_run(alert: SlaAlert, text: str) -> str:
@@ -80,7 +76,7 @@ def _describe_update(alert: SlaAlert, rule: Rule, check: Check, evidence: Eviden
     return f"{work} is not ready"
 
 
-def _describe_unverified(alert: SlaAlert, rule: Rule, check: Check, zone: ZoneKey) -> str:
+def _describe_unverified(alert: SlaAlert, rule: Rule, check: Check) -> str:
     if alert.event == Event.RECOVERY:
         return f'the work has ended, which closes the warning about SLA "{alert.name}".'
     if check.unverified_at:
@@ -90,33 +86,34 @@ def _describe_unverified(alert: SlaAlert, rule: Rule, check: Check, zone: ZoneKe
     unseen = _clause(
         _last_tasks(alert.tasks, rule), f"{rule.until} while nobody was looking, and Airflow gives no exact time"
     )
-    return f"{unseen}. {deadline_in_words(alert, zone)} {advice}"
+    return f"{unseen}. {deadline_in_words(alert)} {advice}"
 
 
-def forecast_in_words(alert: SlaAlert, forecast: Forecast, about: WorkNames, zone: ZoneKey) -> str:
+def forecast_in_words(alert: SlaAlert, forecast: Forecast, about: WorkNames) -> str:
     assert alert.expected_at is not None
     behind = forecast.behind
     if behind is None:
-        why = f"no task is slow, but from {forecast.head} on there is too much left to do"
+        why = f"no task is slower than usual, but too little time is left for {forecast.head} and what follows it"
     else:
         taken, usual = timedelta(seconds=behind.seconds), timedelta(seconds=behind.usual)
         doing = {"running": "has run for", "ended": "took", "waiting": "has waited to start for"}[behind.state]
         excess = f"{format_rounded(taken - usual)} more than its usual {format_rounded(usual)}"
         why = f"{behind.task_id} {doing} {format_rounded(taken)}, {excess}"
     chance = f"{min(forecast.probability, 0.99):.0%} likely to be late"
-    expected = f"{about.update or 'the work'} is {chance}, and is expected at {format_local(alert.expected_at, zone)}"
-    text = f"{why}. Forecast: {expected}. {deadline_in_words(alert, zone)}"
+    expected_at = format_local(alert.expected_at, alert.timezone)
+    expected = f"{about.update or 'the work'} is {chance}, and is expected at {expected_at}"
+    text = f"{why}. Forecast: {expected}. {deadline_in_words(alert)}"
     return text if about.update else _with_dag_and_run(alert, text)
 
 
-def deadline_in_words(alert: SlaAlert, zone: ZoneKey) -> str:
+def deadline_in_words(alert: SlaAlert) -> str:
     if alert.limit and alert.event != Event.RECOVERY:
-        return f"{_describe_deadline(alert, zone)} Its limit, {format_duration(alert.limit)}, is {alert.basis}."
-    return _describe_deadline(alert, zone)
+        return f"{_describe_deadline(alert)} Its limit, {format_duration(alert.limit)}, is {alert.basis}."
+    return _describe_deadline(alert)
 
 
-def _describe_deadline(alert: SlaAlert, zone: ZoneKey) -> str:
-    subject, due = f'SLA "{alert.name}"', format_local(alert.deadline, zone)
+def _describe_deadline(alert: SlaAlert) -> str:
+    subject, due = f'SLA "{alert.name}"', format_local(alert.deadline, alert.timezone)
     if alert.event == Event.RECOVERY and alert.reason == Reason.PREDICTED:
         return f"{subject} is met after all; it was due at {due}."
     if alert.event == Event.RECOVERY:
@@ -186,23 +183,29 @@ def _describe_unfinished(alert: SlaAlert, deadline: Deadline, check: Check, evid
     blocking = [task for task in alert.blocking if task.state not in ENDED]
     # A task that is under way waits for nothing, whether or not it holds anything up.
     culprits = list(dict.fromkeys([*blocking, *(task for task in unfinished if task.state)])) or unfinished
-    by_state: dict[str | None, list[TaskState]] = defaultdict(list)
+    by_activity: dict[str, list[TaskState]] = defaultdict(list)
     for task in culprits:
-        by_state[task.state].append(task)
+        by_activity[_activity_of(task, evidence)].append(task)
     clauses = []
-    for state, tasks in by_state.items():
-        doing = _STATE_IN_WORDS.get(state, f"is {state}".replace("_", " "))
+    for doing, tasks in by_activity.items():
         first = tasks[0]
-        detail = _which_try(first, evidence) if state == "up_for_retry" else _how_long(first, alert, deadline, check)
+        is_between_tries = first.state == "up_for_retry"
+        detail = _which_try(first, evidence) if is_between_tries else _how_long(first, alert, deadline, check)
         clauses.append(_clause(tasks, doing) + detail)
     named = set(culprits)
     held_up = [task for task in unfinished if task not in named]
     text = "; ".join(clauses)
     if held_up:
         text += f", and {_conjugate('holds', culprits)} up {_names(held_up)}"
-    if waiting := [task for task in by_state.get(None, ()) if task.task_id in evidence.depends_on_past]:
+    if waiting := [task for task in culprits if task.state is None and task.task_id in evidence.depends_on_past]:
         return f"{text}. {_clause(waiting, 'has depends_on_past')}, so look at the run before"
     return text
+
+
+def _activity_of(task: TaskState, evidence: Evidence) -> str:
+    if task.task_id in evidence.sensors and task.state in ("running", "deferred"):
+        return _SENSOR_WAITS
+    return _STATE_IN_WORDS.get(task.state, f"is {task.state}".replace("_", " "))
 
 
 def _which_try(task: TaskState, evidence: Evidence) -> str:

@@ -33,7 +33,7 @@ from sla_triggers.judge.no_deadline import judge_without_deadline
 from sla_triggers.judge.reminders import is_reminder_due, with_reminder
 from sla_triggers.judge.shared_deadline import judge_shared_deadline
 from sla_triggers.judge.steps import Finding, Step
-from sla_triggers.judge.summary import forecast_in_words, summary_of, zone_of_summary
+from sla_triggers.judge.summary import forecast_in_words, summary_of
 from sla_triggers.judge.task_clock import judge_task_clock
 from sla_triggers.spec.business_hours import Limit
 from sla_triggers.spec.choices import Event, Outcome, Reason
@@ -94,7 +94,7 @@ def judge_forecast(
         expected_at=check.expected_at,
         probability=forecast.probability,
     )
-    alert = replace(alert, summary=forecast_in_words(alert, forecast, about, zone_of_summary(deadline, about)))
+    alert = replace(alert, summary=forecast_in_words(alert, forecast, about))
     return Verdict(deadline.replace(checks={**deadline.checks, key: check}), [alert])
 
 
@@ -133,6 +133,7 @@ def _alert(
         reminder=finding.reminder,
         limit=check.learned.duration if check.learned else None,
         basis=check.learned.basis if check.learned else None,
+        timezone=about.zone,
     )
     return replace(alert, summary=summary_of(alert, rule, deadline, check, evidence, about))
 

@@ -11,12 +11,23 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 
 from sla_triggers.facts.snapshot import LONG_AGO
+from sla_triggers.incidents.audiences import Channel, channel_of
 from sla_triggers.incidents.delivery import Delivery
+from sla_triggers.incidents.digests import messages_to_digest
 from sla_triggers.incidents.notifications import Notifications, NotificationState
 from sla_triggers.incidents.recipients import find_callback
 from sla_triggers.incidents.retries import FEWEST_ATTEMPTS, LONGEST_RETRY_PERIOD, MOST_INTERRUPTIONS, next_attempt_at
 from sla_triggers.incidents.wording import as_sent
-from sla_triggers.loop.requests import CannotRunInTriggerer, Deliver, ImportCallback, Request, Save, SleepUntil, Start
+from sla_triggers.loop.requests import (
+    CannotRunInTriggerer,
+    Deliver,
+    ImportCallback,
+    Request,
+    Save,
+    SleepUntil,
+    Start,
+    StartReason,
+)
 from sla_triggers.record.journal import Journal
 from sla_triggers.spec.choices import DeliveryStatus, Place
 from sla_triggers.spec.plan import Recipient
@@ -85,14 +96,29 @@ class Deliveries:
     def retry_times(self) -> list[datetime]:
         return [delivery.retry_at for delivery in self._outbox.deliverable if delivery.retry_at]
 
-    def drop_outdated(self) -> None:
-        """A channel that comes back should get what is true now, and not each warning and reminder that it missed."""
+    def drop_outdated(self, now: datetime) -> None:
+        """A channel that comes back should get what is true now, and not each message that it missed."""
         notifications = self._outbox.notifications
-        if notifications is not self._checked_for_outdated:
-            self._checked_for_outdated = notifications
-            waiting = (delivery for delivery in self._outbox.pending if delivery.key not in self._under_way)
-            if outdated := set(filter(notifications.is_outdated, waiting)):
-                self._journal.drop_outdated(outdated)
+        if notifications is self._checked_for_outdated:
+            return
+        self._checked_for_outdated = notifications
+        if outdated := set(filter(notifications.is_outdated, self._waiting())):
+            self._journal.drop_outdated(outdated)
+        if self._start.reason != StartReason.REDELIVERY:  # Whoever asks for a redelivery wants each message.
+            for deliveries in messages_to_digest(
+                self._outbox, self._waiting(), self._record.is_over, self._channel, now
+            ):
+                self._journal.replace_with_digest(deliveries)
+
+    def _waiting(self) -> list[Delivery]:
+        return [delivery for delivery in self._outbox.pending if delivery.key not in self._under_way]
+
+    def _channel(self, delivery: Delivery) -> tuple[Channel, str] | None:
+        alert, journal = delivery.alert, self._journal
+        if self._record.other_plan_for(alert, journal.plan):
+            return None
+        callback = find_callback(journal.plan, alert, delivery.callback, self._record.position_of(delivery))
+        return callback and (channel_of(callback[1]), journal.audiences.labels_as_text(alert.labels))
 
     def due(self, now: datetime, *, must_hand_off: bool = False) -> list[Delivery]:
         """:param must_hand_off: Leave out retries, since callbacks that hang in turn could block the hand-off."""

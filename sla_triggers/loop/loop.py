@@ -164,7 +164,7 @@ class WatchLoop:
         request: Request | None
         if start.reason != StartReason.REDELIVERY:  # A redelivery sends only what has been raised already.
             journal.send_what_a_storm_holds(now)
-        self._deliveries.drop_outdated()
+        self._deliveries.drop_outdated(now)
         next_deadline = None if start.on_worker else self._source.awaited_deadline
         if request := self._silences.next_request(now, self._deliveries.due(now), next_deadline):
             return request
@@ -210,6 +210,8 @@ class WatchLoop:
         if journal.unsaved:
             return self._save(journal, now)
         if self._is_saving or self._deliveries.under_way or self._silences.under_way:
+            return None
+        if self._source.is_preparing_alerts:
             return None
         if wants_to_end:
             return self._end_or_confirm(journal.record) if can_end else None

@@ -37,13 +37,15 @@ class _OptionalAsk(Operation[list[Any] | None]):
 
 
 async def if_time_allows(steps: Steps[T]) -> T | None:
-    """Under a ``Batcher``, run steps that only ask queries. Return None if the time for them runs out."""
+    """Under a ``Batcher``, run steps that ask queries. Return None if the time for those runs out."""
     paused = Paused(steps)
-    while isinstance(paused.request, Ask):
-        answers = await _OptionalAsk(paused.request.queries)
-        if answers is None:
+    while request := paused.request:
+        if not isinstance(request, Ask):
+            paused.resume(await request)
+        elif (answers := await _OptionalAsk(request.queries)) is not None:
+            paused.resume(answers)
+        else:
             return None
-        paused.resume(answers)
     return paused.result
 
 
@@ -78,6 +80,28 @@ class Batcher:
                 began = self._clock()
                 answers.update(zip(batch, await Ask(batch), strict=True))
                 self._time_left -= self._clock() - began
+        return answers
+
+
+class TimedBatcher(Batcher):
+    """Has a hard limit on the time of all its runs. Its coroutines must ask only through ``if_time_allows``."""
+
+    def __init__(self, clock: Callable[[], datetime], time_limit: timedelta) -> None:
+        super().__init__(clock)
+        self._stop_at, self._has_failed = clock() + time_limit, False
+
+    @property
+    def has_time(self) -> bool:
+        return self._clock() < self._stop_at
+
+    async def _answer(self, requests: Sequence[Ask | _OptionalAsk]) -> dict[Query[Any], Any]:
+        answers: dict[Query[Any], Any] = {}
+        for batch in in_batches(query for request in requests for query in request.queries):
+            if self.has_time and not self._has_failed:
+                try:
+                    answers.update(zip(batch, await Ask(batch, self._stop_at - self._clock()), strict=True))
+                except Exception:  # Such as a watcher with no Connection. The next request would fail in the same way.
+                    self._has_failed = True
         return answers
 
 

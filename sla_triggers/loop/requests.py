@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import Enum
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 from sla_triggers.facts.metadata import Query
 from sla_triggers.facts.snapshot import Run, Snapshot, Times, WatcherKey
@@ -21,9 +21,12 @@ from sla_triggers.record.stored_record import StoredRecord
 from sla_triggers.spec.choices import FinalState, Place
 from sla_triggers.spec.plan import Recipient
 
-#: Gives the URL in Airflow's UI of a DAG, one of its runs, or a task in that run.
-Link: TypeAlias = Callable[[str, str | None, str | None], str]
 T = TypeVar("T")
+
+
+class Link(Protocol):
+    def __call__(self, dag_id: str, run_id: str | None, task_id: str | None, map_index: int = -1, /) -> str:
+        """Return the URL in Airflow's UI of a DAG, one of its runs, or the log of a task in that run."""
 
 
 class StartReason(Enum):
@@ -214,6 +217,8 @@ class Ask(Operation[list[Any]]):
     """Put some queries to Airflow's metadata, in one request. Use it through ``reader.py``, which has the types."""
 
     queries: tuple[Query[Any], ...]
+    #: For the details of an alert: the driver gives up after this long, with ``TimeoutError``.
+    within: timedelta | None = None
 
 
 @dataclass(frozen=True)

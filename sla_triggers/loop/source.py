@@ -39,6 +39,8 @@ class Source:
     has_lost_task = False
     #: The source cannot go on in the triggerer until it has been on a worker.
     needs_worker = False
+    #: The source has found an alert that is not in the record yet, so the loop must not hand off.
+    is_preparing_alerts = False
     #: The moment that the source's next look is waiting for.
     awaited_deadline: datetime | None = None
 

@@ -33,6 +33,7 @@ from sla_triggers.facts.metadata import (
     ListInputs,
     ListRunChanges,
     ListRuns,
+    ListSensors,
     ListTaskChanges,
     ListTasks,
     ListTriggers,
@@ -41,6 +42,7 @@ from sla_triggers.facts.metadata import (
     Query,
     RunInfo,
     Schedule,
+    Sensor,
     TaskChange,
     Trigger,
 )
@@ -116,6 +118,9 @@ class Catalog:
         self._edges: dict[Query[Any], list[Any]] = {}
         self._edges_cleared_at = LONG_AGO
         self._triggers: dict[str, list[Trigger]] | None = None
+        self._links: dict[str, list[Trigger | Sensor]] | None = None
+        #: An alert has asked for ``links_from``. In a large Airflow they take longer to read than an alert may wait.
+        self.needs_links = False
         self._has_edited_dags = False
         #: The page of each list that the next look reads. This is empty until all the pages have been read once.
         self._next_pages: list[ListDags | ListAssets] = []
@@ -131,6 +136,11 @@ class Catalog:
             self._answers[query] = await ask(query)
         answer: T = self._answers[query]
         return answer
+
+    async def ask_together(self, queries: Iterable[Query[Any]]) -> None:
+        """Get the answers in few requests, so that ``ask`` then has them."""
+        for batch in in_batches(query for query in queries if query not in self._answers):
+            self._answers.update(zip(batch, await Ask(batch), strict=True))
 
     async def ask_all(self, listing: Listing[T]) -> list[T]:
         return await ask_all(listing, await self.ask(listing))
@@ -163,8 +173,21 @@ class Catalog:
             by_triggered_dag: dict[str, list[Trigger]] = defaultdict(list)
             for trigger in await self.ask_all(ListTriggers()):
                 by_triggered_dag[trigger.triggered].append(trigger)
-            self._triggers, self._has_edited_dags = by_triggered_dag, False
+            self._triggers, self._links, self._has_edited_dags = by_triggered_dag, None, False
         return self._triggers.get(dag_id, [])
+
+    async def links_from(self, dag_id: str) -> list[Trigger | Sensor]:
+        """Return this DAG's tasks that start other DAGs, and the other DAGs' sensors that wait for this one."""
+        if self._links is None or self._triggers is None:
+            self.needs_links = True
+            await self.triggers_of(dag_id)
+            links: dict[str, list[Trigger | Sensor]] = defaultdict(list)
+            for trigger in itertools.chain.from_iterable((self._triggers or {}).values()):
+                links[trigger.dag_id].append(trigger)
+            for sensor in await self.ask_all(ListSensors()):
+                links[sensor.awaited_dag_id].append(sensor)
+            self._links, self.needs_links = links, False
+        return self._links.get(dag_id, [])
 
     async def consumed_events(self, run: RunInfo) -> list[AssetEvent]:
         return await self._edges_of(ListConsumedEvents(*run.key))
@@ -301,8 +324,7 @@ class Catalog:
     async def _drop_deleted(self, kind: Kind) -> None:
         """A deletion moves other rows to a page that has been read already, so each unlisted name is asked for."""
         names = sorted(self._unlisted[kind])
-        for batch in in_batches(GetDag(name) if kind == "DAG" else GetAsset(name) for name in names):
-            self._answers.update(zip(batch, await Ask(batch), strict=True))
+        await self.ask_together(GetDag(name) if kind == "DAG" else GetAsset(name) for name in names)
         for name in names:
             if kind == "DAG":
                 await self.fresh_dag(name)

@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import partial
 
 from sla_triggers.facts.graph import Graph, reachable
-from sla_triggers.facts.metadata import IsSchedulerAlive, ListEvents, RunInfo
+from sla_triggers.facts.metadata import ACTIVE, IsSchedulerAlive, ListEvents, RunInfo
 from sla_triggers.facts.snapshot import NEVER, SUCCEEDED, Instance
 from sla_triggers.judge.alert import SlaAlert, TaskState
 from sla_triggers.judge.blocking import culprits
@@ -16,6 +16,7 @@ from sla_triggers.judge.cause import Cause, Chain
 from sla_triggers.judge.deadline import Deadline, Subject
 from sla_triggers.judge.summary import deadline_in_words
 from sla_triggers.judge.work import WorkState
+from sla_triggers.loop.alert_details import cause_at_task
 from sla_triggers.loop.requests import Link
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.monitor.read_work import read_work
@@ -24,7 +25,7 @@ from sla_triggers.monitor.upstream import Awaited, Upstream, Wait
 from sla_triggers.monitor.walk import Walk
 from sla_triggers.spec.choices import CauseKind, Reason
 from sla_triggers.spec.plan import Rule
-from sla_triggers.text.durations import format_local
+from sla_triggers.text.durations import format_near
 
 
 class CauseSearch:
@@ -35,8 +36,10 @@ class CauseSearch:
     :param supply: For a time of day, the data that it needs. Only the runs that hold that data can then be the cause.
     """
 
-    def __init__(self, catalog: Catalog, link: Link, since: datetime, supply: Supply | None = None) -> None:
-        self._catalog, self._link, self._since, self._supply = catalog, link, since, supply
+    def __init__(
+        self, catalog: Catalog, link: Link, now: datetime, since: datetime, supply: Supply | None = None
+    ) -> None:
+        self._catalog, self._link, self._now, self._since, self._supply = catalog, link, now, since, supply
         self._upstream, self._walk = Upstream(catalog), Walk[Chain]()
 
     async def of_update(self, subject: Subject, rule: Rule) -> Chain:
@@ -127,7 +130,7 @@ class CauseSearch:
         if halted := await self._pause_or_import_error(work.dag_id):
             return (halted,)
         if run := await self._upstream.active_run_for(work):
-            return await self._explain_run(run, work)
+            return await self._explain_failures_before(run, work) or await self._explain_run(run, work)
         idle = self._cause(CauseKind.NO_RUN, work.dag_id)
         unsuccessful = await self._last_run_if_unsuccessful(work)
         # An old failure or skip is no longer the cause, if the DAG has been waiting for something else since.
@@ -136,7 +139,12 @@ class CauseSearch:
             for wait in waits:
                 if chain := await self._explain_wait(wait):
                     return (*_with_late_assets(chain, wait, waits), idle)
-        return await self._explain_run(unsuccessful, work) if unsuccessful else (idle,)
+        if unsuccessful is None:
+            return (idle,)
+        first, *later = await self._explain_run(unsuccessful, work)
+        if (first.kind, first.run_id) == (CauseKind.FAILED, unsuccessful.run_id):
+            first = replace(first, failed_runs=len(await self._failed_in_a_row(work, before=NEVER)))
+        return (first, *later)
 
     async def _explain_missing_data(self, work: Awaited, supply: Supply) -> Chain:
         """Return no chain if this DAG has delivered the data, or has none to deliver."""
@@ -144,8 +152,16 @@ class CauseSearch:
         if progress.is_done or not supply.dag_owes_data(work.dag_id):
             return ()
         halted = await self._pause_or_import_error(work.dag_id)
+        if progress.active and halted:
+            return (halted,)
+        if (
+            progress.active
+            and progress.has_failed
+            and (chain := await self._explain_failures_before(progress.active, work))
+        ):
+            return chain
         if run := progress.active or progress.unsuccessful:
-            return (halted,) if halted and progress.active else await self._explain_run(run, work)
+            return await self._explain_run(run, work)
         if halted:
             return (halted,)
         idle = self._cause(CauseKind.NO_RUN, work.dag_id)
@@ -161,7 +177,7 @@ class CauseSearch:
 
         # Each schedule upstream has delivered what is needed. But a run of an `a & b` waits for a new update of both.
         if newest := supply.of_newest_data():
-            search = CauseSearch(self._catalog, self._link, self._since, newest)
+            search = CauseSearch(self._catalog, self._link, self._now, self._since, newest)
             return await search._walk.run(search._explain_missing_data(work, newest), work.dag_id) or (idle,)
         waits = await self._upstream.waits_before_run(work.dag_id)
         for wait in waits:
@@ -169,6 +185,27 @@ class CauseSearch:
             if is_unscheduled and (chain := await self._explain_wait(wait)):
                 return (*_with_late_assets(chain, wait, waits), idle)
         return (idle,)
+
+    async def _explain_failures_before(self, active: RunInfo, work: Awaited) -> Chain:
+        """Return a chain if the runs just before an active one have failed, since those lost the time."""
+        failed = await self._failed_in_a_row(work, before=active.run_after)
+        chain = await self._explain_run(failed[0], work) if failed else ()
+        if not chain or (chain[0].kind, chain[0].run_id) != (CauseKind.FAILED, failed[0].run_id):
+            return chain
+        cause = replace(chain[0], failed_runs=len(failed), is_running_again=True)
+        return cause, self._cause(CauseKind.RUNNING, *active.key)
+
+    async def _failed_in_a_row(self, work: Awaited, before: datetime) -> list[RunInfo]:
+        """Return the latest runs in which the work has failed since it became due, the latest first."""
+        failed = []
+        for run in reversed(await self._catalog.latest_runs(work.dag_id)):
+            if run.run_after < before and run.state not in ACTIVE:
+                if run.state != "failed" or (run.end or NEVER) < self._since:
+                    break
+                if work.watch and (await read_work(self._catalog, work.rule, run)).state != WorkState.FAILED:
+                    break
+                failed.append(run)
+        return failed
 
     async def _last_run_if_unsuccessful(self, work: Awaited) -> RunInfo | None:
         """Return the DAG's latest run, if the work failed or was skipped in it."""
@@ -195,15 +232,23 @@ class CauseSearch:
         if run.state == "queued":
             return (self._cause(CauseKind.QUEUED, run.dag_id, run.run_id),)
         kind = CauseKind.FAILED if has_failed else CauseKind.RUNNING
-        task_ids = culprits(tasks, has_failed=has_failed)
-        if tasks and (graph := await self._catalog.graph(run.dag_id)):
-            is_idle = not (task_ids or has_failed)
+        to_blame = {task.task_id: task for task in reversed(culprits(tasks, has_failed=has_failed))}
+        graph = await self._catalog.graph(run.dag_id) if tasks else None
+
+        def at_task(task_id: str | None) -> Cause:
+            cause = self._cause(kind, *run.key)
+            if task_id is None:
+                return cause
+            return cause_at_task(cause, to_blame[task_id], graph.sensors if graph else (), self._link, self._now)
+
+        if graph:
+            is_idle = not (to_blame or has_failed)
             if is_idle and (chain := await self._explain_depends_on_past(run, tasks, graph)):
                 return chain
-            for wait in await self._upstream.waits_within_run(graph, run, task_ids):
+            for wait in await self._upstream.waits_within_run(graph, run, to_blame):
                 if chain := await self._explain_wait(wait):
-                    return (*chain, self._cause(kind, run.dag_id, run.run_id, wait.task_id))
-        return (self._cause(kind, run.dag_id, run.run_id, min(task_ids, default=None)),)
+                    return (*chain, at_task(wait.task_id))
+        return (at_task(min(to_blame, default=None)),)
 
     async def _explain_depends_on_past(
         self, run: RunInfo, tasks: Sequence[Instance | TaskState], graph: Graph
@@ -255,7 +300,10 @@ def with_cause_of_update(alert: SlaAlert, chain: Chain) -> SlaAlert:
     if not chain:
         return alert
     cause = chain[0]
-    return replace(alert, cause=cause, chain=chain, url=cause.url or alert.url, summary=f"{cause}, so {alert.summary}")
+    consequence = alert.summary
+    if len(chain) == 1 and cause.dag_id == alert.dag_id and consequence.startswith(f"{alert.dag_id} "):
+        consequence = "it" + consequence.removeprefix(alert.dag_id)
+    return replace(alert, cause=cause, chain=chain, url=cause.url or alert.url, summary=f"{cause}, so {consequence}")
 
 
 def with_cause_of_run(alert: SlaAlert, chain: Chain, deadline: Deadline) -> SlaAlert:
@@ -265,12 +313,12 @@ def with_cause_of_run(alert: SlaAlert, chain: Chain, deadline: Deadline) -> SlaA
     is_in_summary = is_in_own_run and (cause.run_id or cause.kind == CauseKind.NO_RUN)
     lead = "" if is_in_summary else str(cause)
     if last_step.run_id not in (None, alert.run_id):
-        lead += f", and with max_active_runs run {last_step.run_id} holds back the next"
+        lead += f", and max_active_runs allows no new run until {last_step.run_id} ends"
     if alert.reason == Reason.NO_RUN:
-        zone = deadline.timezone or "UTC"
-        scheduled_for = format_local(deadline.key.origin, zone)
-        text = f"{alert.dag_id} has no run for {scheduled_for}. {deadline_in_words(alert, zone)}"
-        summary = f"{lead}, so {text}" if lead else text
+        scheduled_for = format_near(deadline.key.origin, alert.timezone, alert.noticed_at)
+        whose = "its run" if lead and cause.dag_id == alert.dag_id else f"the run of {alert.dag_id}"
+        text = f"{whose} for {scheduled_for} has not started. {deadline_in_words(alert)}"
+        summary = f"{lead}, so {text}" if lead else text[0].upper() + text[1:]
     else:
         summary = f"{lead}. {alert.summary}" if lead else alert.summary
     return replace(alert, cause=cause, chain=chain, summary=summary)

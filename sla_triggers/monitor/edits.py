@@ -66,6 +66,7 @@ def _rename(record: Record, new_names: Mapping[str, str]) -> None:
     state.decided = {key._replace(sla=renamed(key.sla)): decided for key, decided in state.decided.items()}
     state.first_seen = {(renamed(sla), subject): seen_at for (sla, subject), seen_at in state.first_seen.items()}
     state.paused = [(renamed(sla), subject) for sla, subject in state.paused]
+    state.streaks = tuple(streak._replace(sla=renamed(streak.sla)) for streak in state.streaks)
     for incident in record.incidents.values():
         incident.rename_slas(new_names)
     for key, problem in record.problems.items():

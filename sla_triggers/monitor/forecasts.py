@@ -6,26 +6,32 @@ The path to the owed work is laid out over the tasks of every DAG that still has
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 
 from sla_triggers.facts.graph import Graph
-from sla_triggers.facts.metadata import RunInfo
+from sla_triggers.facts.metadata import GetRun, RunInfo
 from sla_triggers.facts.snapshot import NEVER, Instance, Snapshot
 from sla_triggers.forecast.forecaster import Forecaster, forecast_interval, path_node_id
 from sla_triggers.forecast.history import observe
-from sla_triggers.forecast.past_runs import RunTimes
+from sla_triggers.forecast.past_runs import PastRun, RunTimes
 from sla_triggers.forecast.replay import Forecast, TaskProgress, task_progress_of
 from sla_triggers.judge.alert import SlaAlert, TaskState
+from sla_triggers.judge.cause import Cause
 from sla_triggers.judge.deadline import SHARED, Deadline, DeadlineKey
+from sla_triggers.judge.summary import deadline_in_words
 from sla_triggers.judge.verdict import judge_forecast, wants_forecast
 from sla_triggers.judge.work import WHOLE
+from sla_triggers.loop.alert_details import without_failures
+from sla_triggers.loop.coroutines import Steps
 from sla_triggers.loop.requests import Compute
 from sla_triggers.monitor.look import Look
 from sla_triggers.monitor.upstream import Awaited, Upstream, Wait
 from sla_triggers.monitor.walk import Walk
 from sla_triggers.record.journal import Journal
+from sla_triggers.spec.learned import FEWEST_RUNS
 from sla_triggers.spec.plan import Rule
 
 #: Forecasts take requests, and a look must stay short.
@@ -59,15 +65,23 @@ class Forecasts:
             limit = deadline.limit_of(deadline.worst) or (deadline.worst.due_at or look.now) - key.origin
             self._next_at[key] = look.now + max(forecast_interval(limit), self._journal.plan.options.poke_interval)
             try:
-                await _Prediction(look).forecast(look.rules[key.sla], deadline)
+                await Prediction(look, look.histories.whole).forecast(look.rules[key.sla], deadline)
             except Exception as error:
                 self._journal.warn_once("A forecast failed.", error)
 
 
-class _Prediction:
-    """Lays out the tasks that lead to one deadline, and forecasts it. Its times are seconds from now."""
+class Prediction:
+    """
+    Lays out the tasks that lead to one deadline, and forecasts it. Its times are seconds from now.
 
-    def __init__(self, look: Look) -> None:
+    :param history_of: Returns a DAG's past runs.
+    :param resumed: A cause that has stopped the work. The forecast is then of what happens if it is put right now.
+    """
+
+    def __init__(
+        self, look: Look, history_of: Callable[[str], Steps[list[PastRun]]], resumed: Cause | None = None
+    ) -> None:
+        self._history_of, self._resumed = history_of, resumed
         self._look, self._catalog, self._forecaster = look, look.catalog, Forecaster()
         self._upstream, self._walk = Upstream(look.catalog), Walk[Graph | None]()
         self._progress: dict[str, TaskProgress] = {}
@@ -89,11 +103,36 @@ class _Prediction:
                 evidence = look.evidence_of_whole(deadline, Instance(WHOLE))
                 verdict = judge_forecast(rule, deadline, key, forecast, evidence, look.about(rule, deadline))
                 deadline = verdict.deadline
-                look.keep(rule, deadline, [self._with_cause(alert, forecast) for alert in verdict.alerts])
+                alerts = [await self._with_cause(alert, forecast, rule, deadline) for alert in verdict.alerts]
+                look.keep(rule, deadline, alerts)
 
-    def _with_cause(self, alert: SlaAlert, forecast: Forecast) -> SlaAlert:
+    async def expected_finish(self, rule: Rule, deadline: Deadline, alert: SlaAlert) -> datetime | None:
+        subject = deadline.key.subject
+        for dag_id in self._catalog.producer_dags(subject.name) if subject.is_asset else [subject.name]:
+            if len(await self._history_of(dag_id)) < FEWEST_RUNS:
+                return None
+        now, goals = self._look.now, await self._walk.run(self._add_work(rule, deadline))
+        if goals and deadline.task_limit:
+            goals = {path_node_id(alert.dag_id, task.task_id) for task in alert.tasks}
+        replay = partial(self._forecaster.forecast, goals, rule.until, now, now, 0, self._progress)
+        forecast = await Compute(partial(replay, task_started_at=None)) if goals else None
+        return forecast and now + timedelta(seconds=round(forecast.lateness))
+
+    async def _with_cause(self, alert: SlaAlert, forecast: Forecast, rule: Rule, deadline: Deadline) -> SlaAlert:
+        """A forecast takes a failure or a pause for a long wait, so the search for a cause has the last word."""
+        subject, search = deadline.key.subject, self._look.cause_search(deadline.key.origin)
+        run = self._catalog.runs.get((subject.name, deadline.run_id or ""))
+        chain = await (search.of_work_in(run, rule, has_failed=False) if run else search.of_update(subject, rule))
+        if chain and chain[0].has_stopped:
+            consequence = f"{self._look.about(rule, deadline).update or subject} will be late unless that is put right"
+            summary = f"{chain[0]}, so {consequence}. {deadline_in_words(alert)}"
+            alert = replace(alert, cause=chain[0], chain=chain, url=chain[0].url or "", summary=summary)
+            return replace(alert, expected_at=None, blocking=())
+
         dag_id, _, task_id = forecast.head.rpartition("/")
-        cause = self._look.cause_search(self._look.now).of_forecast(dag_id, self._runs.get(dag_id), task_id)
+        cause = search.of_forecast(dag_id, self._runs.get(dag_id), task_id)
+        if chain and (chain[0].dag_id, chain[0].task_id) == (cause.dag_id, cause.task_id):
+            cause = chain[0]  # The search knows the task's state too.
         cause = replace(cause, late_assets=self._assets_after.get(dag_id, ()))
         blocking = (TaskState(cause.task_id, -1, None),) if cause.task_id else ()
         return replace(alert, cause=cause, chain=(cause,), url=cause.url or "", blocking=blocking)
@@ -104,7 +143,7 @@ class _Prediction:
         if subject.is_asset:
             return await self._add_wait(self._upstream.of_asset(subject.name))
         if not deadline.is_update:
-            run = self._catalog.runs.get((subject.name, deadline.run_id or ""))
+            run = self._catalog.runs.get((subject.name, deadline.run_id or "")) or await self._resumed_run(subject.name)
             await self._walk.visit(subject.name, partial(self._add_run, subject.name, run, deadline.key.origin))
         return await self._add_wait(Wait([Awaited(subject.name, rule.watch, rule)]))
 
@@ -123,8 +162,10 @@ class _Prediction:
 
     async def _add_next_run(self, work: Awaited) -> Graph | None:
         dag_id, dag = work.dag_id, self._catalog.dags.get(work.dag_id)
-        run = await self._upstream.active_run_for(work)
+        run = await self._resumed_run(dag_id) or await self._upstream.active_run_for(work)
         planned_at = dag.next_run_after if dag else None
+        if self._resumed and self._resumed.dag_id == dag_id:
+            planned_at = self._look.now
         inputs: set[str] = set()
         if run is None and planned_at is None:
             for wait in await self._upstream.waits_before_run(dag_id):
@@ -137,14 +178,20 @@ class _Prediction:
                     self._forecaster.upstream[path_node_id(dag_id, task_id)] |= inputs
         return graph
 
+    async def _resumed_run(self, dag_id: str) -> RunInfo | None:
+        cause = self._resumed
+        if cause and cause.dag_id == dag_id and cause.run_id:
+            return await self._catalog.ask(GetRun(dag_id, cause.run_id))
+        return None
+
     async def _add_run(self, dag_id: str, run: RunInfo | None, expected_at: datetime) -> Graph | None:
         """
         Return None if the DAG has no history, or cannot be read.
 
         :param expected_at: When the run is expected, if it does not exist yet.
         """
-        history, now = self._look.histories.of(dag_id), self._look.now
-        graph = await self._catalog.graph(dag_id)
+        history, now = await self._history_of(dag_id), self._look.now
+        graph = await self._catalog.graph(dag_id) if history else None
         if not (history and graph):
             return None
         started_at = None
@@ -155,7 +202,10 @@ class _Prediction:
         self._forecaster.add(dag_id, graph.upstream, history, seconds_to_start, has_started=started_at is not None)
         progress: dict[str, TaskProgress] = {}
         if run and started_at:
-            snapshot = Snapshot(now, now, await self._catalog.tasks(run, fresh=True))
+            tasks = await self._catalog.tasks(run, fresh=True)
+            if self._resumed:
+                tasks = {task_id: without_failures(instances) for task_id, instances in tasks.items()}
+            snapshot = Snapshot(now, now, tasks)
             progress = task_progress_of(observe(RunTimes(), now, snapshot, snapshot.tasks), snapshot)
 
         # A sensor or a trigger that is waiting for another DAG takes as long as that DAG does.

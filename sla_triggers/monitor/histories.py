@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from sla_triggers.forecast.past_runs import PastRun
+from sla_triggers.loop.alert_details import read_recent_history
 from sla_triggers.loop.coroutines import Background
 from sla_triggers.loop.history_keeper import HistoryKeeper
 from sla_triggers.loop.requests import Operation, Start
@@ -17,6 +18,8 @@ class Histories:
     def __init__(self, journal: Journal, start: Start) -> None:
         self._keeper = HistoryKeeper(journal, start)
         self._known: dict[str, list[PastRun]] = {}
+        #: The last few runs of the other DAGs for which an alert has needed usual times.
+        self._recent: dict[str, list[PastRun]] = {}
         self._to_read: dict[str, None] = {}
         self.background = Background()
         #: The DAGs whose history has been read for the first time. Each look empties this set.
@@ -28,13 +31,26 @@ class Histories:
             self._to_read[dag_id] = None
         return self._known.get(dag_id)
 
+    async def whole(self, dag_id: str) -> list[PastRun]:
+        """Return what ``of`` does, but no runs while they are yet to be read."""
+        return self.of(dag_id) or []
+
+    async def recent(self, dag_id: str) -> list[PastRun]:
+        """Return enough past runs to tell what is usual. They are read at once unless the whole history is at hand."""
+        if dag_id not in self._known and dag_id not in self._recent:
+            self._recent[dag_id] = await read_recent_history(dag_id)
+        return self._known.get(dag_id) or self._recent.get(dag_id, [])
+
     @property
     def is_look_waiting(self) -> bool:
         """True if a look has had to do without a history, which has come since or is on its way."""
         return bool(self.newly_read or self._to_read.keys() - self._known.keys())
 
     def refresh(self, dag_ids: Iterable[str]) -> None:
-        self._to_read |= {dag_id: None for dag_id in dag_ids if dag_id in self._known}
+        for dag_id in dag_ids:
+            self._recent.pop(dag_id, None)
+            if dag_id in self._known:
+                self._to_read[dag_id] = None
 
     def next_request(self) -> Operation[Any] | None:
         if self.background.is_idle and self._to_read:

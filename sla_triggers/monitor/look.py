@@ -12,7 +12,8 @@ from sla_triggers.facts.graph import Graph
 from sla_triggers.facts.metadata import RunInfo
 from sla_triggers.facts.snapshot import LONG_AGO, NEVER, Instance, Snapshot
 from sla_triggers.incidents.grouping import Ending, LookFacts
-from sla_triggers.incidents.incident import topics_of
+from sla_triggers.incidents.incident import Topic, topics_of
+from sla_triggers.incidents.streaks import StreakEvent, Streaks, depends_on_streak, with_streak
 from sla_triggers.incidents.wording import with_labels
 from sla_triggers.judge.alert import SlaAlert, WorkNames
 from sla_triggers.judge.cause import Chain
@@ -75,7 +76,7 @@ class Look:
         self, journal: Journal, catalog: Catalog, histories: Histories, link: Link, clock: Callable[[], datetime]
     ) -> None:
         record = self._record = journal.record
-        self._plan, self._link = journal.plan, link
+        self._plan, self.link = journal.plan, link
         self.catalog, self.schedules, self.histories = catalog, Schedules(catalog), histories
         self.clock, self.now = clock, clock()
         self.monitor_id, self.rules = record.run.dag_id, record.monitor.rules
@@ -93,6 +94,9 @@ class Look:
         self.problems: dict[str, Problem | None] = {}
         #: By check id, the misses and warnings that have ended in this look with no recovery from the judge.
         self.ended: dict[str, Ending] = {}
+        self.streaks = record.monitor.streaks
+        #: By check id, the SLA and the deadline of each alert.
+        self._origins: dict[str, tuple[Rule, Deadline]] = {}
         self._open_warnings = record.open_warnings()
         self._undiagnosed: set[str] = set()
         self._affects_incidents = False
@@ -102,7 +106,7 @@ class Look:
         return (next_look_at(deadline) or NEVER) <= self.now
 
     def cause_search(self, since: datetime, supply: Supply | None = None) -> CauseSearch:
-        return CauseSearch(self.catalog, self._link, since, supply)
+        return CauseSearch(self.catalog, self.link, self.now, since, supply)
 
     async def diagnose(self, deadline: Deadline, search: Steps[Chain]) -> Chain:
         """Return the search's chain of causes, or none if the time for causes has run out."""
@@ -144,18 +148,28 @@ class Look:
             from_outside=True,
             fail_fast=graph.fail_fast,
             poke_interval=self._plan.options.poke_interval,
+            sensors=graph.sensors,
             run_ended_at=trusted_end(run),
         )
 
     def about(self, rule: Rule, deadline: Deadline) -> WorkNames:
-        subject, zone = deadline.key.subject, self._plan.timezone
+        subject, zone = deadline.key.subject, self._zone_of_alerts(rule, deadline)
         if not deadline.is_update:
-            return WorkNames(subject.name, deadline.run_id, self._link(subject.name, deadline.run_id, None), zone)
+            return WorkNames(subject.name, deadline.run_id, self.link(subject.name, deadline.run_id, None), zone)
         work = f"{short_list(rule.watch, 3)} of {subject}" if rule.watch else str(subject)
         if not subject.is_asset:
-            return WorkNames(subject.name, None, self._link(subject.name, None, None), zone, update=work)
+            return WorkNames(subject.name, None, self.link(subject.name, None, None), zone, update=work)
         producer = next(iter(self.catalog.producer_dags(subject.name)), self.monitor_id)
-        return WorkNames(self.monitor_id, None, self._link(producer, None, None), zone, asset=subject.name, update=work)
+        return WorkNames(self.monitor_id, None, self.link(producer, None, None), zone, asset=subject.name, update=work)
+
+    def _zone_of_alerts(self, rule: Rule, deadline: Deadline) -> ZoneKey:
+        """A plain limit on runs has no zone of its own. It takes its DAG's, or the monitor's if that is only UTC."""
+        zone = deadline.timezone or self._plan.timezone
+        if rule.time_of_day or rule.during or rule.days_off or deadline.is_update:
+            return zone
+        if graph := self.catalog.definition(deadline.key.subject.name).graph:
+            zone = graph.timezone
+        return self._plan.timezone if zone in ("UTC", 0) else zone
 
     def judge(self, rule: Rule, deadline: Deadline, evidence: Evidence) -> Verdict:
         """A miss that was closed is judged again, in case its work has been repaired."""
@@ -168,7 +182,7 @@ class Look:
         """Take a deadline as it now stands, with its new alerts. Drop it if nothing more can happen to it."""
         subject, is_closed = deadline.key.subject, deadline.closed
         self._affects_incidents |= bool(deadline.open_misses or alerts)
-        if deadline.open_misses and not is_closed:
+        if deadline.open_misses and not is_closed and self._may_have_been_told(rule, deadline):
             # Of the deadlines that go by in one outage, only the first is reminded of.
             if (deadline.sla, subject) in self._reminded_of:
                 alerts = [alert for alert in alerts if not alert.reminder]
@@ -178,9 +192,8 @@ class Look:
         owners = tuple(self.catalog.dags[dag_id].owner for dag_id in dag_ids if dag_id in self.catalog.dags)
         labels = with_owner(rule.labels, _owner_of(owners))
         producers = tuple(sorted(set(dag_ids))) if subject.is_asset else ()
-        self.alerts += (
-            with_labels(replace(_with_id_per_deadline(alert), producers=producers), labels) for alert in alerts
-        )
+        self.alerts += (replace(_with_id_per_deadline(alert), producers=producers, labels=labels) for alert in alerts)
+        self._origins |= {alert.incident_id: (rule, deadline) for alert in alerts}
 
         cause = next((alert.cause for alert in alerts if alert.cause), deadline.cause)
         deadline = with_current_settings(deadline, rule).replace(labels=labels, cause=cause)
@@ -195,6 +208,24 @@ class Look:
             self.drop(deadline)
         else:
             self.deadlines[deadline.key] = deadline
+
+    def _may_have_been_told(self, rule: Rule, deadline: Deadline) -> bool:
+        if rule.alert_after == 1:
+            return True
+        check_ids = deadline.open_miss_ids()
+        return any(
+            not incident.misses.open.keys().isdisjoint(check_ids) for incident in self._record.incidents.values()
+        )
+
+    def origin_of(self, alert: SlaAlert) -> tuple[Rule, Deadline]:
+        return self._origins[alert.incident_id]
+
+    def note_cause(self, alert: SlaAlert) -> None:
+        """Reports show a deadline's cause to people who may not read the task's log, so it has no error text."""
+        _, deadline = self.origin_of(alert)
+        if alert.cause and deadline.key in self.deadlines:
+            cause = replace(alert.cause, error_text=None)
+            self.deadlines[deadline.key] = self.deadlines[deadline.key].replace(cause=cause)
 
     def drop(self, deadline: Deadline) -> None:
         self.deadlines.pop(deadline.key, None)
@@ -219,12 +250,13 @@ class Look:
             for key, (run_id, decided_at) in self.decided.items()
             if decided_at > self.changes_since - OVERLAP or (key.subject.name, run_id) in self.catalog.runs
         }
+        self.alerts = [with_labels(alert, alert.labels) for alert in self._with_streaks(self.alerts)]
+        facts = LookFacts(self.clock(), met=self._met_by_topic(), is_watched=self._is_watched)
         if not (self._affects_incidents or self.results):
-            return LookFacts(self.clock(), ended=self.ended, lapsed_warnings=self._lapsed_warnings())
+            return facts._replace(ended=self.ended, lapsed_warnings=self._lapsed_warnings())
         self._give_up_on_failed_runs()
         were_open, are_open = _by_open_miss(self._record.deadlines), _by_open_miss(self.deadlines)
-        return LookFacts(
-            self.clock(),
+        return facts._replace(
             ended=dict.fromkeys(sorted(were_open.keys() - are_open.keys()), Ending()) | self.ended,
             failed_runs={
                 check_id: run_in_words(deadline)
@@ -234,6 +266,43 @@ class Look:
             undiagnosed=self._undiagnosed,
             lapsed_warnings=self._lapsed_warnings(),
         )
+
+    def _met_by_topic(self) -> dict[Topic, list[datetime]]:
+        met = defaultdict(list)
+        for result in self.results:
+            if result.outcome == "met":
+                met[result.name, str(result.asset or result.dag_id)].append(result.deadline or self.now)
+        return met
+
+    def _is_watched(self, topic: Topic) -> bool:
+        sla, name = topic
+        coverages = {(sla, Subject(name)), (sla, Subject(name, is_asset=True))}
+        return any(coverage in self.first_seen and coverage not in self.paused for coverage in coverages)
+
+    def _with_streaks(self, alerts: Sequence[SlaAlert]) -> list[SlaAlert]:
+        """After a gap one look decides many deadlines, so they are counted in the order in which they were set."""
+        counted = [alert for alert in alerts if depends_on_streak(alert, self.rules[alert.name])]
+        met = [result for result in self.results if result.outcome == "met"] if self.streaks or counted else []
+        events: list[tuple[StreakEvent, SlaAlert | None]] = []
+        for result in met:
+            subject = Subject(str(result.asset or result.dag_id), is_asset=result.asset is not None)
+            events.append((StreakEvent(result.name, str(subject), _origin_of(result), is_miss=False), None))
+        for alert in counted:
+            key = self.origin_of(alert)[1].key
+            events.append((StreakEvent(key.sla, str(key.subject), key.origin, is_miss=True), alert))
+
+        streaks, changed = Streaks(self.streaks), {}
+        for event, counted_alert in sorted(events, key=lambda pair: pair[0].origin):
+            if counted_alert:
+                length = streaks.length_with(event.sla, event.subject, event.origin)
+                was_warned_of = counted_alert.incident_id in self._open_warnings
+                rule = self.rules[event.sla]
+                changed[counted_alert.alert_id] = with_streak(counted_alert, rule, length, was_warned_of=was_warned_of)
+            if counted_alert is None or counted_alert.event == Event.MISS:
+                streaks.note(event)
+        if events:
+            self.streaks = tuple(streak for streak in streaks.stored() if streak.sla in self._plan.by_name)
+        return [changed.get(alert.alert_id, alert) for alert in alerts]
 
     def _lapsed_warnings(self) -> set[str]:
         """Return the check ids of the open warnings whose checks are no longer pending."""

@@ -34,6 +34,7 @@ from sla_triggers.monitor.forecasts import Forecasts
 from sla_triggers.monitor.freshness_deadlines import FreshnessDeadlines
 from sla_triggers.monitor.histories import Histories
 from sla_triggers.monitor.look import Look, next_look_at
+from sla_triggers.monitor.look_details import LookDetails
 from sla_triggers.monitor.own_file import OwnFile
 from sla_triggers.monitor.pauses import leave_out_if_paused
 from sla_triggers.monitor.ready_by_deadlines import ReadyByDeadlines
@@ -197,6 +198,8 @@ class Monitor(Source):
         followed, is_complete = await self._follow_agenda(look)
         if is_complete and not is_at_deadline:
             await self._forecasts.make_due(look, next_deadline)
+        look.alerts = self._agenda.in_sla_order(look.alerts)
+        await self._add_details(look)
         self._agenda.mark_followed(followed, look.now)
         self._commit(look)
 
@@ -206,6 +209,12 @@ class Monitor(Source):
         if self._decide_whether_to_end() and await ask(IsSchedulerAlive()):
             self._own_file.count_restart()
             self._end_run()
+
+    async def _add_details(self, look: Look) -> None:
+        try:
+            await LookDetails(look).add_details()
+        except Exception as error:
+            self.journal.warn_once("An alert lacks some of its details.", error)
 
     def _take_news(self, look: Look) -> None:
         news, histories = self._catalog.take_news(), self._histories
@@ -294,10 +303,11 @@ class Monitor(Source):
         record.deadlines, state.first_seen, state.decided = look.deadlines, look.first_seen, look.decided
         state.read_until, state.paused = read_until, sorted(look.paused & look.first_seen.keys())
         state.results += look.results
+        state.streaks = look.streaks
 
         self._next_deadline = self._agenda.next_deadline(record.deadlines)
         next_deadline = self._now if self._agenda.has_due_deadlines else self._next_deadline
-        self.journal.add_alerts(self._agenda.in_sla_order(look.alerts), facts._replace(next_deadline=next_deadline))
+        self.journal.add_alerts(look.alerts, facts._replace(next_deadline=next_deadline))
         if self._selector_problems is not None:
             in_use = record.slas_in_use() | {key.sla for key in record.deadlines}
             state.rules = {name: rule for name, rule in state.rules.items() if name in in_use} | self._plan.by_name
@@ -400,6 +410,9 @@ class Monitor(Source):
     async def _read_graphs_ahead(self) -> None:
         """Without this, a thousand runs that are late at once would each wait for their DAG to be deserialised."""
         catalog, soon = self._catalog, self._now + _READ_AHEAD
+        if catalog.needs_links:
+            with contextlib.suppress(Exception):  # A look will fail in the same way, and say so.
+                await catalog.links_from("")
         unread = {run.dag_id for run in catalog.runs.values() if not catalog.definition(run.dag_id).graph}
         if not unread:
             return

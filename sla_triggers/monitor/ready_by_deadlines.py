@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from datetime import date, datetime
 from typing import cast
 
 from sla_triggers.facts.metadata import ACTIVE
 from sla_triggers.facts.snapshot import NEVER, NO_RUN, Instance
 from sla_triggers.incidents.grouping import Ending
+from sla_triggers.incidents.wording import with_note
 from sla_triggers.judge.alert import SlaAlert
 from sla_triggers.judge.deadline import SHARED, Check, Deadline, DeadlineKey, Subject
 from sla_triggers.judge.needs import Data, Needs
@@ -257,7 +257,7 @@ class ReadyByDeadlines:
         key, scheduled_for = hole.tick.partition_key, format_local(hole.tick.at, self._zone)
         missing = f"partition {key} of {hole.dag_id}" if key else f"the data of {hole.dag_id}'s run for {scheduled_for}"
         others = f", and {count - 1:,} more" if count > 1 else ""
-        return replace(alert, summary=f"{alert.summary} It lacks {missing}{others}.")
+        return with_note(alert, f"It lacks {missing}{others}.")
 
     async def _unfinished_work(self, deadline: Deadline, supply: Supply) -> tuple[Instance, str | None]:
         """Return the work of a DAG that has not kept its time of day, as one piece, with the state of its run."""

@@ -9,7 +9,7 @@ not hidden, and fails no look.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from sla_triggers.facts.metadata import (
@@ -19,7 +19,6 @@ from sla_triggers.facts.metadata import (
     FindHiddenAssets,
     FindHiddenDags,
     GetRights,
-    Query,
 )
 from sla_triggers.judge.deadline import Subject
 from sla_triggers.loop.coroutines import Paused, Steps
@@ -45,14 +44,14 @@ class RightsGuard:
         paused = Paused(steps)
         while request := paused.request:
             try:
-                outcome = await (self._ask(request.queries) if isinstance(request, Ask) else request)
+                outcome = await (self._ask(request) if isinstance(request, Ask) else request)
             except Exception as error:
                 paused.resume(error)
             else:
                 paused.resume(outcome)
 
-    async def _ask(self, queries: Sequence[Query[Any]]) -> list[Any]:
-        answers: list[Any] = await Ask((*queries, GetRights()))
+    async def _ask(self, request: Ask) -> list[Any]:
+        answers: list[Any] = await Ask((*request.queries, GetRights()), request.within)
         answers, rights = answers[:-1], answers[-1]
         if rights == self._sufficient_rights:
             return answers

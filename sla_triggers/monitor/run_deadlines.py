@@ -16,6 +16,7 @@ from sla_triggers.judge.deadline import EMPTY, Deadline, DeadlineKey, Subject
 from sla_triggers.judge.learning import limits_for
 from sla_triggers.judge.needs import Data, Needs
 from sla_triggers.judge.set_deadline import set_deadline, set_learned_deadline
+from sla_triggers.judge.summary import deadline_in_words
 from sla_triggers.judge.verdict import Verdict
 from sla_triggers.judge.work import WHOLE
 from sla_triggers.loop.requests import Compute
@@ -332,14 +333,24 @@ class RunDeadlines:
         if in_time and before.is_pending:
             return look.judge_whole(rule, before, work_done_at(min(in_time)))
         missed_at = min(due_at, deadline.worst.missed_at or due_at)
-        repairs = [finish.at for finish in finishes if finish.at > missed_at]
+        repairs = [finish for finish in finishes if finish.at > missed_at]
         if not (repairs and deadline.open_misses):
             return verdict
-        look.ended |= dict.fromkeys(deadline.open_miss_ids(), Ending(unrepaired=run_in_words(deadline)))
-        repaired = look.judge_whole(rule, deadline, work_done_at(min(repairs)))
+        repair = min(repairs, key=lambda finish: finish.at)
+        run_id = repair.run.run_id if repair.run else None
+        # Only a run that holds the same data has done the missing work. A later run merely ends the outage.
+        unrepaired = None if run_id in needed else run_in_words(deadline)
+        look.ended |= dict.fromkeys(deadline.open_miss_ids(), Ending(unrepaired=unrepaired))
+        repaired = look.judge_whole(rule, deadline, work_done_at(repair.at))
+        news = (
+            f"a later run, {run_id}, has succeeded" if unrepaired else f"run {run_id} has done the work that was late"
+        )
+        recoveries = [
+            replace(alert, summary=f"{self._dag_id}: {news}. {deadline_in_words(alert)}") for alert in repaired.alerts
+        ]
         # Except for a time of day, the run that was asked for never came, so the deadline has no finish.
         deadline = repaired.deadline if is_time_of_day else repaired.deadline.with_shared_check(finish=None)
-        return Verdict(deadline, [*verdict.alerts, *repaired.alerts])
+        return Verdict(deadline, [*verdict.alerts, *recoveries])
 
     async def _data_of_other_runs(
         self, deadline: Deadline, data_times: DataTimes, *, reads_the_past: bool

@@ -15,8 +15,10 @@ from sla_triggers.facts.snapshot import Run, WatcherKey
 from sla_triggers.incidents.delivery import DeliveryRef
 from sla_triggers.incidents.retries import LONGEST_RETRY_PERIOD
 from sla_triggers.incidents.silence import Silence
+from sla_triggers.incidents.streaks import Streak, StreakEvent, Streaks
 from sla_triggers.judge.alert import SlaAlert
 from sla_triggers.judge.deadline import Deadline
+from sla_triggers.spec.limits import MAX_SLAS
 from sla_triggers.spec.plan import Plan, Rule
 
 #: A silence can last a month, and then a monthly DAG's next run can be a month away.
@@ -75,6 +77,8 @@ class LeftDelivery(NamedTuple):
     silence: Silence | None = None
     #: How many workers in a row have died in the callback.
     interruptions: int = 0
+    #: The incident had closed when its watcher ended.
+    is_over: bool = False
 
 
 class PastMiss(NamedTuple):
@@ -101,6 +105,8 @@ class Backlog:
     undelivered: tuple[LeftDelivery, ...] = ()
     misses: tuple[PastMiss, ...] = ()
     unfinished: tuple[UnfinishedRecord, ...] = ()
+    #: The misses in a row of the SLAs that have ``alert_after``.
+    streaks: tuple[Streak, ...] = ()
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
@@ -133,16 +139,21 @@ class BacklogChange:
     delivered: frozenset[DeliveryRef] = frozenset()
     #: The watcher whose ``UnfinishedRecord`` is no longer needed.
     finished: WatcherKey | None = None
+    streak_events: tuple[StreakEvent, ...] = ()
 
     def apply(self, now: datetime, backlog: Backlog) -> Backlog:
         misses = {(miss.watcher, miss.sla): miss for miss in (*backlog.misses, *self.added.misses)}
         unfinished = {note.watcher: note for note in (*backlog.unfinished, *self.added.unfinished)}
         still_unfinished = tuple(note for watcher, note in unfinished.items() if watcher != self.finished)
+        streaks = Streaks(backlog.streaks)
+        for event in self.streak_events:
+            streaks.note(event)
         return Backlog(
             incidents=self._open_incidents(now, backlog),
             undelivered=self._undelivered(now, backlog),
             misses=tuple(misses.values())[-_MOST_MISSES:],
             unfinished=still_unfinished[-_MOST_UNFINISHED:],
+            streaks=streaks.stored()[-MAX_SLAS:],
         )
 
     def _open_incidents(self, now: datetime, backlog: Backlog) -> tuple[LeftIncident, ...]:

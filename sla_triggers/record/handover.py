@@ -53,6 +53,7 @@ def backlog_left_by(plan: Plan, record: Record) -> Backlog:
             meant_for=frozenset(meant_for[delivery.alert.alert_id]),
             silence=delivery.silence,
             interruptions=delivery.interruptions,
+            is_over=not record.is_open(delivery.alert.incident_id),
         )
         for delivery in outbox.undelivered
         if _is_worth_leaving(delivery, outbox)
@@ -94,10 +95,14 @@ def inherited_deliveries(plan: Plan, claimed: Sequence[LeftDelivery]) -> list[De
         for recipient in _recipients_now(plan, left):
             groups[left.alert.event, channel_of(recipient)].append((left, recipient))
 
+    # An incident that is over, and of which a callback has heard nothing, later goes into that callback's digest.
+    unheard = {left.alert.incident_id for left in claimed if left.is_over and left.alert.event != Event.RECOVERY}
     deliveries: dict[tuple[str, str], Delivery] = {}
     for group in groups.values():
-        is_storm = len(group) > MOST_MESSAGES
-        messages = [group] if is_storm else [[part] for part in group]
+        news = [(left, recipient) for left, recipient in group if left.alert.incident_id not in unheard]
+        messages = [[part] for part in group]
+        if len(news) > MOST_MESSAGES:
+            messages = [news, *([(left, recipient)] for left, recipient in group if left.alert.incident_id in unheard)]
         for parts in messages:
             latest, recipient = parts[-1]
             alert = _combined_alert([left.alert for left, _ in parts])
@@ -114,7 +119,7 @@ def inherited_deliveries(plan: Plan, claimed: Sequence[LeftDelivery]) -> list[De
                 silence=latest.silence,
                 interruptions=min(latest.interruptions, MOST_INTERRUPTIONS - 1),
                 is_held=len(parts) == 1 and latest.silence is not None,
-                inherited=Inherited(latest.run, latest.position, refs),
+                inherited=Inherited(latest.run, latest.position, refs, is_over=all(left.is_over for left, _ in parts)),
             )
     return sorted(deliveries.values(), key=lambda delivery: delivery.alert.noticed_at)
 
@@ -135,7 +140,8 @@ def _combined_alert(alerts: Sequence[SlaAlert]) -> SlaAlert:
         return latest
     alert_id = stable_id(*(alert.alert_id for alert in alerts))
     combined = replace(latest, related=tuple(earlier[-_MOST_RELATED:]), alert_id=alert_id)
-    return reworded(combined, before=f"{len(alerts)} alerts of {latest.dag_id} could not be delivered. The latest: ")
+    undelivered = f"{len(alerts)} alerts of {latest.dag_id} could not be delivered."
+    return reworded(combined, before=f"{undelivered} The latest: ", note=f"{undelivered} This is the latest.")
 
 
 def retry_failures_at(record: Record, retry_at: datetime) -> None:

@@ -10,6 +10,7 @@ from logging import ERROR, INFO, WARNING
 from sla_triggers.facts.snapshot import LONG_AGO, NEVER
 from sla_triggers.incidents.audiences import Audiences, Message
 from sla_triggers.incidents.delivery import Delivery
+from sla_triggers.incidents.digests import replace_with_digest
 from sla_triggers.incidents.grouping import Grouping, LookFacts, merged
 from sla_triggers.incidents.incident import topics_of
 from sla_triggers.incidents.recipients import recipients_of
@@ -143,6 +144,11 @@ class Journal:
             self.log(INFO, f"A later message has overtaken {delivery}, so that is not sent.")
         self.record.outbox.drop_deliveries(deliveries)
         self.record.outbox.drop_old_reminders()
+        self.unsaved = True
+
+    def replace_with_digest(self, deliveries: Sequence[Delivery]) -> None:
+        digest = replace_with_digest(self.record.outbox, deliveries)
+        self.log(INFO, f"{digest.callback} is to get one digest of {digest.alert.digest:,} incidents that are over.")
         self.unsaved = True
 
     # Silences.

@@ -99,6 +99,13 @@ class Record:
         problems = self.problems.values()
         return incident_id in self.incidents or any(problem.incident_id == incident_id for problem in problems)
 
+    def is_over(self, delivery: Delivery) -> bool:
+        """True if the incident that a delivery is about has closed."""
+        incident_id = delivery.alert.incident_id
+        if delivery.inherited:
+            return delivery.inherited.is_over or self.outbox.notifications.is_closed(incident_id)
+        return not self.is_open(incident_id)
+
     def slas_in_use(self) -> set[str]:
         """Return the names of the SLAs whose callbacks may yet be needed for an incident, a problem or a delivery."""
         names = {delivery.alert.name for delivery in self.outbox.pending}

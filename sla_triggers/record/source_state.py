@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from sla_triggers.forecast.past_runs import RunTimes
+from sla_triggers.incidents.streaks import Streak
 from sla_triggers.judge.deadline import Check, DeadlineKey, Subject
 from sla_triggers.judge.result import Result
 from sla_triggers.spec.plan import Plan, Rule
@@ -45,6 +46,8 @@ class MonitorState:
     first_seen: dict[tuple[str, Subject], datetime] = field(default_factory=dict)
     #: The SLAs with ``if_paused="ignore"``, each with a DAG or an asset of which it asks nothing for now.
     paused: list[tuple[str, Subject]] = field(default_factory=list)
+    #: The misses in a row of the SLAs that have ``alert_after``.
+    streaks: tuple[Streak, ...] = ()
     #: The run id and the time of each closed deadline whose run can still be read again, so that none is judged twice.
     decided: dict[DeadlineKey, tuple[str, datetime]] = field(default_factory=dict)
     #: The last plan that loaded, without its rules, and the names of those rules.

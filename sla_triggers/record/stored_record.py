@@ -48,7 +48,16 @@ _MOST_TASKS_KEPT = 100
 _MOST_WAITED_FOR = 20
 _REPORT_FIELDS = ("run", "warnings", "errors", "ended")
 _STATE_FIELDS = ("incidents", "storms", "problems", "closed_problems", "repaired")
-_MONITOR_STATE_FIELDS = ("read_until", "sla_names", "last_edit", "was_damaged", "batches", "batched_outcomes")
+_MONITOR_STATE_FIELDS = (
+    "read_until",
+    "paused",
+    "streaks",
+    "sla_names",
+    "last_edit",
+    "was_damaged",
+    "batches",
+    "batched_outcomes",
+)
 
 
 class _Line(Struct, omit_defaults=True):

@@ -73,6 +73,6 @@ def cause_in_run(row: Row, run: RunInfo, instances: Sequence[Instance], *, has_f
     if row.is_skipped and _work_state(row, run, instances) == WorkState.SKIPPED:
         return Cause(CauseKind.SKIPPED, *run.key, min(row.late_tasks or row.tasks, default=None))
     without_watcher = [instance for instance in instances if instance.task_id != row.source.task_id]
-    task_ids = culprits(without_watcher, has_failed=has_failed)
+    task_ids = [task.task_id for task in culprits(without_watcher, has_failed=has_failed)]
     task_id = min(task_ids, key=lambda task_id: (task_id not in row.tasks, task_id), default=None)
     return Cause(CauseKind.FAILED if has_failed else CauseKind.RUNNING, *run.key, task_id)

@@ -199,7 +199,7 @@ def _follow_causes_upstream(
     stop_at = time.monotonic() + seconds
 
     async def follow(status: str, index: int, row: Row) -> None:
-        search = CauseSearch(catalog, link, row.started_at)
+        search = CauseSearch(catalog, link, now, row.started_at)
         if run := live.runs.get(row.run_key):
             if row.cause and row.cause.kind == CauseKind.SKIPPED and row.is_skipped:
                 return  # The row's own run is the cause.

@@ -16,6 +16,7 @@ from sla_triggers.adapters.classes import Variable
 from sla_triggers.adapters.record_store import DagCallbackStore, MirroredStore, RecordStore, XComStore
 from sla_triggers.adapters.runs import is_local_test
 from sla_triggers.adapters.secrets import redact
+from sla_triggers.adapters.urls import link
 from sla_triggers.facts.metadata import CannotRead
 from sla_triggers.facts.snapshot import Times
 from sla_triggers.loop.requests import End, Loaded, Operation, Read, StartReason
@@ -72,4 +73,5 @@ class FailedRunDriver(WorkerDriver):
         stored = self._store.load()
         run = stored.run if stored and not self._knows_run else self._watcher.with_schedule(self._run)
         # Durations cannot be read here.
-        return Loaded(run, stored, Times.EXACT if self._reader.times_of(run) == Times.EXACT else Times.NOTHING)
+        times = Times.EXACT if self._reader.times_of(run) == Times.EXACT else Times.NOTHING
+        return Loaded(run, stored, times, link=link)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import logging
 from collections import defaultdict, deque
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -16,6 +17,7 @@ from sla_triggers.adapters.classes import Variable
 from sla_triggers.adapters.monitor_store import store_for
 from sla_triggers.adapters.runs import run_from_dag_run
 from sla_triggers.adapters.urls import link
+from sla_triggers.facts.metadata import Query
 from sla_triggers.facts.snapshot import NEVER, Run, WatcherKey
 from sla_triggers.loop.requests import (
     Ask,
@@ -44,7 +46,7 @@ from sla_triggers.record.stored_plan import IN_XCOM, PLAN_KEY, join_plan, unpack
 from sla_triggers.runtime.callbacks.context import alert_context, heartbeat_context
 from sla_triggers.runtime.callbacks.in_triggerer import attempt_in_triggerer, find_target
 from sla_triggers.runtime.driving import drive_async, loop_for, perform_blocking, sleep_until
-from sla_triggers.runtime.metadata import MetadataClient
+from sla_triggers.runtime.metadata import DetailsClient, MetadataClient
 from sla_triggers.runtime.poller import shared_poller
 from sla_triggers.runtime.silences import read_silences
 
@@ -57,6 +59,7 @@ _TOO_SOON_FOR_A_RESTART = timedelta(seconds=10)
 _recently_begun: deque[WatcherKey] = deque(maxlen=2_000)
 #: By a monitor's DAG id: what it keeps while it visits a worker, and from one of its runs to the next.
 _monitor_caches: dict[str, dict[str, Any]] = defaultdict(dict)
+_details_client = functools.cache(DetailsClient)
 
 
 class TriggererDriver:
@@ -98,6 +101,8 @@ class TriggererDriver:
         match request:
             case Read():
                 return self._poller.look(request)
+            case Ask(queries, within) if within:
+                return self._ask_within(queries, within)
             case Ask(queries):
                 return self._poller.in_metadata_thread(partial(self._metadata.ask, queries))
             case AwaitLook(after, deadline):
@@ -113,6 +118,17 @@ class TriggererDriver:
             case Heartbeat(recipient, run):
                 return attempt_in_triggerer(recipient, heartbeat_context(run))
         return self._begin_blocking(request)
+
+    def _ask_within(self, queries: Sequence[Query[Any]], limit: timedelta) -> Awaitable[Any]:
+        client = self._metadata if self._plan.is_monitor else _details_client()
+        stop_at = clock.now() + limit
+
+        def ask() -> list[Any]:
+            if clock.now() >= stop_at:  # In a burst, requests that nobody waits for must not hold up the rest.
+                raise TimeoutError
+            return client.ask(queries)
+
+        return asyncio.wait_for(self._poller.in_metadata_thread(ask), limit.total_seconds())
 
     def _begin_blocking(self, request: Operation[Any]) -> Awaitable[Any]:
         poller, store = self._poller, self._store

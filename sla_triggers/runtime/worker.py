@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from dataclasses import replace
 from typing import Any
@@ -14,6 +15,7 @@ from sla_triggers.adapters.record_store import ErrorStore
 from sla_triggers.adapters.runs import run_from_dag_run
 from sla_triggers.adapters.states import state_reader
 from sla_triggers.adapters.states.snapshots import take_snapshots
+from sla_triggers.adapters.urls import link
 from sla_triggers.adapters.variables import read_silences
 from sla_triggers.facts.snapshot import Instance, Snapshot, Times
 from sla_triggers.loop.requests import (
@@ -38,6 +40,7 @@ from sla_triggers.runtime.callbacks.on_worker import attempt_on_worker
 from sla_triggers.runtime.declared import DeclaredWatcher
 from sla_triggers.runtime.driving import drive, loop_for, perform_blocking
 from sla_triggers.runtime.metadata import ask_and_wait
+from sla_triggers.runtime.time_limit import OutOfTime, time_limit
 from sla_triggers.spec.choices import Place
 
 #: Exact times cost a request per task instance, so one look spends at most this many seconds on them.
@@ -77,8 +80,8 @@ class WorkerDriver:
             case ReadTimes():
                 is_exact = self._reader.times_of(request.run) == Times.EXACT
                 return self._with_times(request) if is_exact else self._with_durations(request)
-            case Ask(queries):
-                return ask_and_wait(self._watcher.plan.conn_id, queries)
+            case Ask():
+                return self._ask(request)
             case ReadSilences():
                 return read_silences(Variable)
             case Compute(computation):
@@ -88,6 +91,13 @@ class WorkerDriver:
             case Save(record):
                 return self._store.save(record)
         return perform_blocking(self._reader, request)
+
+    def _ask(self, request: Ask) -> list[Any]:
+        try:
+            with time_limit(request.within.total_seconds()) if request.within else contextlib.nullcontext():
+                return ask_and_wait(self._watcher.plan.conn_id, request.queries)
+        except OutOfTime:
+            raise TimeoutError from None
 
     def _load(self) -> Loaded:
         run = self._watcher.with_schedule(self._run)
@@ -103,7 +113,8 @@ class WorkerDriver:
             run = replace(run, run_type="operator_triggered")
         stored = self._store.load(is_retry=self._context["ti"].try_number > 1)
         is_retrying = stored and stored.outbox.undelivered
-        return Loaded(run, stored, self._reader.times_of(run), self._watcher.next_run_at(run) if is_retrying else None)
+        next_run_at = self._watcher.next_run_at(run) if is_retrying else None
+        return Loaded(run, stored, self._reader.times_of(run), next_run_at, link)
 
     def _with_times(self, request: ReadTimes) -> Snapshot:
         stop_at = time.monotonic() + _MOST_SECONDS_FOR_TIMES

@@ -74,7 +74,7 @@ class Player:
         """Also play what keeps a watcher from starting, and what ends it together with its run."""
         airflow, task, options = self._airflow, self._watcher.task, self._plan.options
         dag = airflow.dags[self._watcher.watched_dag.dag_id]
-        spans = dag.runs[0].spans if dag.runs else ()
+        spans = next((spans for info, spans in dag.runs if info.run_id == run.run_id), ())
         work = [span for span in spans if span.task_id != task.task_id]
         # Airflow cuts the run short at its timeout, or with `fail_fast` at its first failure.
         failures = [span.end for span in work if options.fail_fast and span.end and span.final_state == "failed"]

@@ -43,6 +43,7 @@ from sla_triggers.record.journal import Journal
 from sla_triggers.record.record import Record
 from sla_triggers.record.stored_record import load_watcher_record
 from sla_triggers.spec.choices import DeliveryStatus, Outcome
+from sla_triggers.watcher.misses_in_a_row import streaks_ended_by
 
 #: Airflow stops a DAG's failure callback well within this time.
 _FAILURE_CALLBACK_LASTS = timedelta(minutes=5)
@@ -108,7 +109,11 @@ class BacklogKeeper:
     def _change_to_make(self, is_done: bool) -> BacklogChange:
         record, run = self._record, self._record.run
         closed_incidents = frozenset(record.repaired.keys() - record.outbox.pending_incident_ids)
-        change = BacklogChange(closed_incidents=closed_incidents, delivered=self._inherited_and_settled())
+        change = BacklogChange(
+            closed_incidents=closed_incidents,
+            delivered=self._inherited_and_settled(),
+            streak_events=streaks_ended_by(self._plan, record),
+        )
         if not (record.outbox.alerts or (is_done and record.watcher.backlog_size)):
             return change
         if not is_done:

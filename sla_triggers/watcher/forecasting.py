@@ -23,13 +23,15 @@ from sla_triggers.judge.evidence import Evidence
 from sla_triggers.judge.learning import Limits, limits_for
 from sla_triggers.judge.runs import RunVerdict, about_run, evidence_of
 from sla_triggers.judge.set_deadline import set_learned_deadline
-from sla_triggers.judge.verdict import judge_forecast, wants_forecast
+from sla_triggers.judge.verdict import Verdict, judge_forecast, wants_forecast
 from sla_triggers.loop.coroutines import Background
 from sla_triggers.loop.history_keeper import HistoryKeeper
 from sla_triggers.loop.requests import Compute, Operation, Start, StartReason
 from sla_triggers.record.journal import Journal
 from sla_triggers.spec.learned import FEWEST_RUNS
 from sla_triggers.spec.plan import Rule
+from sla_triggers.watcher.misses_in_a_row import any_depends_on_streak, with_streaks
+from sla_triggers.watcher.run_details import RunDetails
 from sla_triggers.watcher.start import run_and_void_until
 from sla_triggers.watcher.task_log import log_learned_limits
 from sla_triggers.watcher.verdicts import enter_verdict
@@ -55,7 +57,10 @@ class _Goal(NamedTuple):
 class Forecasting:
     """:param on_new_deadlines: Called once limits have been learned."""
 
-    def __init__(self, journal: Journal, start: Start, on_new_deadlines: Callable[[], None]) -> None:
+    def __init__(
+        self, journal: Journal, start: Start, details: RunDetails, on_new_deadlines: Callable[[], None]
+    ) -> None:
+        self._details = details
         self._journal, self._plan, self._record, self._start = journal, journal.plan, journal.record, start
         self._state, self._on_new_deadlines = journal.record.watcher, on_new_deadlines
         self._history, self._background = HistoryKeeper(journal, start), Background()
@@ -141,7 +146,7 @@ class Forecasting:
         dag_id = record.watched_dag_id
         history = await self._history.load(dag_id, plan.learned_tasks, lambda: self._now < stop_at, enough)
         history = [run for run in history if run.tasks and run.run_id != record.run.run_id]
-        self._has_loaded = True
+        self._has_loaded, self._details.history = True, history or self._details.history
         if self._awaiting_limits():
             await self._learn_limits(history)
         if self._predicts and len(history) >= FEWEST_RUNS:
@@ -206,13 +211,30 @@ class Forecasting:
             return
         # There may have been other looks meanwhile, so each forecast is judged by the latest deadline and states.
         evidence = evidence_of(self._plan, record.run, self._snapshot or snapshot)
-        about = about_run(self._plan, record.run)
         for goal, forecast in zip(goals, forecasts, strict=True):
             deadline = record.deadlines[goal.deadline.key]
             if forecast and goal.key in deadline.checks:
+                about = about_run(self._plan, record.run, deadline)
                 verdict = judge_forecast(goal.rule, deadline, goal.key, forecast, evidence, about)
                 if verdict.alerts:
-                    enter_verdict(self._journal, RunVerdict([verdict.deadline], verdict.alerts), self._now)
+                    await self._warn(verdict, deadline, self._snapshot or snapshot)
+
+    async def _warn(self, verdict: Verdict, judged: Deadline, snapshot: Snapshot) -> None:
+        alerts = list(map(self._details.with_cause, verdict.alerts))
+        if any_depends_on_streak(alerts, self._plan):
+            alerts = await with_streaks(self._journal, alerts, self._now)
+        alerts = await Compute(lambda: [self._details.with_usual_times(alert, snapshot) for alert in alerts])
+        # A look may have changed the check meanwhile, and only the forecast's own change is to be added to that.
+        deadline = self._record.deadlines[judged.key]
+        checks = {
+            key: check.replace(expected_at=verdict.deadline.checks[key].expected_at)
+            for key, check in deadline.checks.items()
+            if wants_forecast(check, self._now) and verdict.deadline.checks.get(key, check).expected_at
+        }
+        if checks:
+            enter_verdict(
+                self._journal, RunVerdict([deadline.replace(checks={**deadline.checks, **checks})], alerts), self._now
+            )
 
     def _compute_forecasts(
         self, forecaster: Forecaster, goals: Sequence[_Goal], times: RunTimes, snapshot: Snapshot

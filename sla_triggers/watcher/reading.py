@@ -7,20 +7,23 @@ which on Airflow 3 takes the optional Connection to the API server.
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any, NamedTuple
 
 from sla_triggers.facts.metadata import CannotRead, ListTasks, Misconfigured, Page
 from sla_triggers.facts.snapshot import CUT_SHORT, ENDED, LONG_AGO, NO_RUN, Instance, Snapshot, Times, by_task
-from sla_triggers.judge.deadline import Deadline
+from sla_triggers.judge.alert import SlaAlert
+from sla_triggers.judge.deadline import Deadline, DeadlineKey
 from sla_triggers.judge.next_look import next_look
 from sla_triggers.judge.runs import RunVerdict, judge_run, sla_tasks_and_ancestors, tasks_to_read
 from sla_triggers.loop.failures import RETRY_PAUSE, Failures
-from sla_triggers.loop.requests import Ask, Operation, Read, ReadTimes, Start, StartReason
+from sla_triggers.loop.requests import Ask, Loaded, Operation, Read, ReadTimes, Start, StartReason
 from sla_triggers.record.journal import Journal
 from sla_triggers.text.names import short_list
+from sla_triggers.watcher.alert_preparation import AlertPreparation
 from sla_triggers.watcher.forecasting import Forecasting
 from sla_triggers.watcher.verdicts import abandon, enter_verdict
 
@@ -32,15 +35,16 @@ class _ConnectionRead(NamedTuple):
 
 
 class Reading:
-    """:param timing: The kind of task times that a worker could add to a snapshot, which has only states."""
-
-    def __init__(self, journal: Journal, start: Start, timing: Times) -> None:
+    def __init__(self, journal: Journal, start: Start, loaded: Loaded) -> None:
         self._journal, self._plan, self._record = journal, journal.plan, journal.record
-        self._on_worker, self._timing = start.on_worker, timing
+        self._on_worker = start.on_worker
+        #: The kind of task times that a worker could add to a snapshot, which has only states.
+        self._timing = loaded.times
         self._run_has_failed = start.reason == StartReason.RUN_FAILED
         #: The watcher reads its own state too, to notice that it has been ended. A companion is in another DAG.
         self._own_task_id = "" if self._plan.companion_of else self._record.run.watcher_id
-        self._forecasting = Forecasting(journal, start, self._look_at_once)
+        self._preparation = AlertPreparation(journal, start, loaded.link)
+        self._forecasting = Forecasting(journal, start, self._preparation.details, self._look_at_once)
         self._why_delayed = start.reason.value
 
         self._read_under_way: Read | None = None
@@ -72,6 +76,14 @@ class Reading:
     def awaited_deadline(self) -> datetime | None:
         return self._read_under_way.deadline if self._read_under_way else None
 
+    @property
+    def is_preparing_alerts(self) -> bool:
+        return self._preparation.is_busy
+
+    @property
+    def wake_at(self) -> datetime | None:
+        return self._preparation.wake_at(self.awaited_deadline)
+
     def look_again(self) -> None:
         self._wants_look = True
 
@@ -84,6 +96,10 @@ class Reading:
         if self._follow_up:
             request, self._follow_up = self._follow_up, None
             return request
+        if for_alerts := self._preparation.next_request(now, self.awaited_deadline):
+            return for_alerts
+        if self._preparation.is_busy:
+            return None
         if for_forecasts := self._forecasting.next_request(now):
             return for_forecasts
         is_done = self.has_looked if self._run_has_failed else self._record.closed
@@ -127,7 +143,7 @@ class Reading:
             self._on_read(request, result, now)
         elif self._connection_read and request is self._connection_read.request:
             self._on_connection_answer(self._connection_read.snapshot, result, now)
-        else:
+        elif not self._preparation.receive(request, result, now):
             self._forecasting.receive(request, result, now)
 
     def _on_read(self, request: Read, result: Snapshot | BaseException, now: datetime) -> None:
@@ -218,7 +234,8 @@ class Reading:
         elif self._on_worker and (task_ids := self._tasks_to_time(verdict, snapshot, timing)):
             self._follow_up = ReadTimes(record.watched_dag_id, record.run, snapshot, task_ids)
         else:
-            self._accept(verdict, snapshot, timing)
+            judged = {deadline.key: record.deadlines[deadline.key] for deadline in verdict.deadlines}
+            self._preparation.begin(verdict.alerts, snapshot, partial(self._accept, verdict, judged, snapshot, timing))
 
     def _tasks_to_time(self, verdict: RunVerdict, snapshot: Snapshot, timing: Times) -> frozenset[str]:
         """An exact start also moves a running task's deadline to where it truly is."""
@@ -228,8 +245,19 @@ class Reading:
         running = {key for deadline in deadlines.values() for key, check in deadline.checks.items() if check.starts}
         return verdict.needs_times_of | (running & snapshot.tasks.keys())
 
-    def _accept(self, verdict: RunVerdict, snapshot: Snapshot, timing: Times) -> None:
-        self.has_looked = True
+    def _accept(
+        self,
+        verdict: RunVerdict,
+        judged: Mapping[DeadlineKey, Deadline],
+        snapshot: Snapshot,
+        timing: Times,
+        alerts: Sequence[SlaAlert],
+    ) -> None:
+        """:param judged: The deadlines as the judge got them. A limit can have been learned since."""
+        if any(self._record.deadlines[key] is not deadline for key, deadline in judged.items()):
+            self._look_at_once()
+            return
+        verdict, self.has_looked = verdict._replace(alerts=alerts), True
         self._warn_of_absent_tasks(snapshot)
         if timing == Times.DURATIONS:  # A task's start and its duration may later have to prove a miss.
             for deadline in verdict.deadlines:

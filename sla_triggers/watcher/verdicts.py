@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import datetime, timedelta
 from logging import ERROR
 
 from sla_triggers.incidents.grouping import LookFacts
-from sla_triggers.incidents.wording import with_labels
+from sla_triggers.incidents.wording import with_labels, with_note
 from sla_triggers.judge.alert import SlaAlert
 from sla_triggers.judge.next_look import open_checks
 from sla_triggers.judge.runs import RunVerdict
@@ -63,7 +62,7 @@ def _with_delay_and_labels(alert: SlaAlert, journal: Journal, why_delayed: str) 
         if started_after > timedelta(0):
             run = "the companion's run" if journal.plan.companion_of else "the run"
             why_delayed = f"{run} started only {format_duration(started_after)} after the deadline"
-        alert = replace(alert, summary=f"{alert.summary} This alert is late because {why_delayed}.")
+        alert = with_note(alert, f"This alert is late because {why_delayed}.")
     return with_labels(alert, journal.plan.by_name[alert.name].labels)
 
 

@@ -35,7 +35,7 @@ class Watcher(Source):
         record = open_record(setup.plan, setup.loaded.run, stored, setup.resolved, setup.redact)
         is_new = record is not stored
         journal = self.journal = setup.journal_of(record)
-        self._reading = Reading(journal, start, setup.loaded.times)
+        self._reading = Reading(journal, start, setup.loaded)
         self._retry_period = RetryPeriod(journal, start)
         self._backlog = BacklogKeeper(journal, start, before_clear=stored if is_new else None)
         # The DAG's failure callback is also called for a run whose watcher ended by itself.
@@ -90,7 +90,8 @@ class Watcher(Source):
 
     def next_request(self, now: datetime) -> Operation[Any] | None:
         request = self._reading.next_request(now)
-        self.awaited_deadline = self._reading.awaited_deadline
+        self.awaited_deadline, self.needs_worker = self._reading.awaited_deadline, self._reading.needs_times
+        self.is_preparing_alerts = self._reading.is_preparing_alerts
         return request
 
     def backlog_request(self, now: datetime, *, is_done: bool) -> Operation[Any] | None:
@@ -111,7 +112,7 @@ class Watcher(Source):
         self._reading.look_again()
 
     def wake_times(self) -> list[datetime | None]:
-        return [self._backlog.failures.retry_at, self._retry_period.next_check_at]
+        return [self._backlog.failures.retry_at, self._retry_period.next_check_at, self._reading.wake_at]
 
     def next_look_at(self) -> datetime | None:
         return next_look(self.journal.plan.options.recovery_timeout, self.journal.record.deadlines.values())

@@ -98,7 +98,7 @@ def test_the_data_closes_the_incident_though_a_later_task_fails():
         "marts",
         [("recovery", "10:00")],
     )
-    assert "Never repaired: run manual__2026-01-05T08:00:00+00:00 of nightly." in recovery.summary
+    assert "Left undone: run manual__2026-01-05T08:00:00+00:00 of nightly." in recovery.summary
 
 
 def test_of_two_silenced_slas_only_the_one_that_is_still_late_pages():
@@ -159,7 +159,7 @@ def test_five_failed_runs_are_one_miss_and_one_recovery():
         [("miss", "01:05"), ("recovery", "06:05")],
         recovery.incident_id,
     )
-    assert "Never repaired: run scheduled__2026-01-05T01:00:00+00:00 of sales" in recovery.summary
+    assert "Left undone: run scheduled__2026-01-05T01:00:00+00:00 of sales" in recovery.summary
     assert "and 2 more" in recovery.summary
 
 
@@ -190,7 +190,7 @@ def paused_for(hours, every, **keywords):
 def test_a_paused_five_minute_dag_is_one_message_and_one_recovery():
     miss, recovery = paused_for(2, 5)
     assert (miss.cause.kind, short([miss, recovery])) == ("paused", [("miss", "00:05"), ("recovery", "02:05")])
-    assert "Never repaired: the run of often for" in recovery.summary and "and 21 more" in recovery.summary
+    assert "Left undone: the run of often for" in recovery.summary and "and 21 more" in recovery.summary
 
 
 def test_it_repeats_every_four_hours_with_the_count_or_with_none_at_each_miss():

@@ -97,7 +97,7 @@ def test_a_rescheduled_sensor_is_told_with_its_whole_wait():
     for second in range(10, 60, 10):
         watch.look(second, a="running"), watch.look(second + 2, a="up_for_reschedule")
     watch.look(60, a=("up_for_reschedule", 58, None))
-    assert "a is waiting for its next poke after at least 50s" in watch.alerts[0].summary
+    assert "a is still waiting after at least 50s" in watch.alerts[0].summary
 
 
 def test_a_task_between_tries_is_told_with_the_try_that_failed():

@@ -130,7 +130,7 @@ def keep_deadlines_through_an_edit(monkeypatch):
 
 
 def take_all_teams_for_one(monkeypatch):
-    monkeypatch.setattr(Audiences, "_labels_as_text", lambda *_: "")
+    monkeypatch.setattr(Audiences, "labels_as_text", lambda *_: "")
 
 
 def send_every_repeat(monkeypatch):

@@ -41,8 +41,8 @@ def test_a_healthy_chain_is_quiet():
         ([("2h", "10h")], "running", "ingest is still running at task work"),
         ([("2h", "3h", "failed"), ("9h30m", "10h")], "failed", "ingest failed at task work"),
         ([("1h", "9h30m", "paused"), ("9h30m", "10h")], "paused", "ingest is paused"),
-        ([("1h", "9h30m", "Import Error"), ("9h30m", "10h")], "import_error", "ingest does not import"),
-        ([("9h30m", "10h")], "no_run", "ingest has no run for it"),
+        ([("1h", "9h30m", "Import Error"), ("9h30m", "10h")], "import_error", "ingest has an import error"),
+        ([("9h30m", "10h")], "no_run", "ingest has not started a run"),
     ],
 )
 def test_a_chain_names_its_first_dag_and_recovers_when_the_data_arrives(ingest, kind, text):

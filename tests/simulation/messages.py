@@ -1,12 +1,22 @@
 """What must hold for the messages that one callback gets, from a watcher and from a monitor alike."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 from tests.judge.helpers import at
 
 
 def parts_of(alert):
     return alert, *alert.related
+
+
+def as_if_sent_apart(alert, *, with_recoveries):
+    """Return the messages that a digest stands for. It says that their incidents are over, and so is their recovery."""
+    if not alert.digest:
+        return [alert]
+    parts = [replace(part, related=(), digest=1) for part in (*alert.related, alert)]
+    closed = {part.incident_id: part for part in parts if part.incident_id != alert.incident_id and with_recoveries}
+    return parts + [replace(part, event="recovery", reminder=0, alert_id=f"over {key}") for key, part in closed.items()]
 
 
 def is_unrecorded(platform, incident_id):

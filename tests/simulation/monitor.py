@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from datetime import timedelta
 from unittest import mock
 
@@ -32,6 +32,8 @@ class MonitorPlatform(Platform):
     forgot_at = None
 
     def play(self):
+        #: The ids of the incidents that have been taken to be flapping.
+        self.flapping = set()
         if "damaged_store" in self.scenario.faults:
             self.later(self.scenario.damaged_at, self._damage_store)
         return super().play()
@@ -77,6 +79,10 @@ class MonitorProcess(Process):
             return result
 
         return before, after, effect
+
+    def _save(self, request):
+        self.platform.flapping |= {key for key, incident in self.loop.record.incidents.items() if incident.flapping}
+        return super()._save(request)
 
     def _ask(self, request):
         platform, airflow, record = self.platform, self.platform.scenario.airflow, self.loop.record
@@ -138,7 +144,7 @@ def broken_promises_of_a_monitor(seed):
         calls = [call for call in platform.calls if (call.alert.labels.get("team"), call.callback) == audience]
         covered_work = [work for work in scenario.work if audience in audiences[work.sla]]
         checks = _misses_are_true, _no_miss_is_lost, _incidents_close, _nothing_is_sent_twice, _silences_hold
-        checks += _warnings_close, _warnings_are_not_redundant
+        checks += _warnings_close, _warnings_are_not_redundant, _only_what_flaps_is_damped, _first_misses_are_withheld
         broken += (f"{audience}: {text}" for check in checks for text in check(platform, calls, covered_work))
     for callback in map(callback_name, scenario.callbacks):
         calls = [call for call in platform.calls if call.callback == callback]
@@ -206,27 +212,59 @@ def _no_miss_is_lost(platform, calls, covered_work):
         is_forgotten = platform.forgot_at and work.origin < platform.forgot_at
         if not is_late or is_silenced or is_forgotten or _is_a_repeat(platform, work, calls, can_look_at):
             continue
+        if _counts_misses(platform, work):
+            before = _tick_before(platform, work)
+            if before is None or not _is_late(before) or before.origin < (platform.forgot_at or 0):
+                continue
         if not heard:
             yield f"LOST: {work}"
         elif not platform.struck and heard[0].at > can_look_at:
             yield f"LATE, with no fault: {work}"
 
 
+def _counts_misses(platform, work):
+    return platform.scenario.tells_only_second_miss and work.sla == "ticks"
+
+
+def _tick_before(platform, work):
+    earlier = (peer for peer in platform.scenario.work if peer[:2] == work[:2] and peer.origin < work.origin)
+    return max(earlier, key=lambda peer: peer.origin, default=None)
+
+
+def _first_misses_are_withheld(platform, calls, covered_work):
+    heard = [key for *_, key in _misses(platform, calls)]
+    for work in covered_work:
+        if _counts_misses(platform, work) and any(_is_about(platform, work, key) for key in heard):
+            before = _tick_before(platform, work)
+            if before is None or not _is_late(before):
+                yield f"NOISE: the first miss in a row was sent, of {work}"
+
+
+def _only_what_flaps_is_damped(platform, calls, covered_work):
+    """Without a fault or an edit, a deadline opens at most one incident. So flapping takes three that went wrong."""
+    if platform.struck or platform.scenario.edit:
+        return
+    for alert in (call.alert for call in calls if call.alert.flapping):
+        topics = {(part.name, part.asset or part.dag_id) for part in (alert, *alert.related)}
+        near_misses = (work for work in covered_work if work.has_failed or work.end >= work.origin + work.limit - 95)
+        if max(Counter(work[:2] for work in near_misses if work[:2] in topics).values(), default=0) < 3:
+            yield f"FALSE: {topics} is said to flap"
+
+
 def _is_a_repeat(platform, work, calls, until):
     """True if this SLA was still late on this subject, in an incident that was heard of lately or acknowledged."""
     missed_at, quiet = min(work.end, work.origin + work.limit), platform.scenario.repeat_after
     earlier = [peer for peer in platform.scenario.work if peer[:2] == work[:2] and peer != work and _is_late(peer)]
-    if not any(
+    is_still_late = any(
         _seen_by(platform, _latest_recovery(platform, peer)) >= missed_at for peer in earlier if peer.origin < until
-    ):
-        return False
+    )
     acknowledged = platform.acknowledgement.incident_ids if platform.acknowledgement else ()
     incident_ids = {
         call.alert.incident_id
         for call, alert, key in _misses(platform, calls)
         if key[:2] == work[:2] and not _is_about(platform, work, key)
     }
-    for incident_id in incident_ids:
+    for incident_id in incident_ids if is_still_late else incident_ids & platform.flapping:
         incident_calls = [call for call in calls if call.alert.incident_id == incident_id]
         is_open = all(call.at > missed_at for call in incident_calls if call.alert.event == "recovery")
         was_heard = quiet and any(
@@ -290,7 +328,8 @@ def _incidents_close(platform, calls, covered_work):
             _latest_recovery(platform, work) < END - POKE - SETTLED or work.origin > LAST_CHANGE for work in late
         )
         if incident_id not in closed_at:
-            if is_over and not is_unrecorded(platform, incident_id):
+            # A flapping incident stays open for an hour after the last change, which is past the simulation's end.
+            if is_over and not (is_unrecorded(platform, incident_id) or incident_id in platform.flapping):
                 yield f"LOST: the recovery of {works}"
         elif closed_at[incident_id] < min(call.at for call, _ in reported):
             yield f"LOST: the recovery came before the miss of {works}"
@@ -313,7 +352,9 @@ def _has_left_its_storm(platform, incidents, work):
     calls_on_subject = [
         call for reported in incidents.values() for call, reported_work in reported if reported_work[:2] == work[:2]
     ]
-    return "storm" in platform.struck and any("This is still late" in call.alert.summary for call in calls_on_subject)
+    return "storm" in platform.struck and any(
+        "This one is still late" in call.alert.summary for call in calls_on_subject
+    )
 
 
 def _callback_was_removed(platform, calls):
@@ -334,7 +375,7 @@ def _warnings_close(platform, calls, covered_work):
     for call in _early_warnings(calls):
         incident_id, deadline = call.alert.incident_id, (call.alert.deadline - T0).total_seconds()
         if (
-            incident_id not in followed_up
+            incident_id not in followed_up | platform.flapping
             and deadline < END - POKE - SETTLED
             and not is_unrecorded(platform, incident_id)
         ):

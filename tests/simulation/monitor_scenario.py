@@ -76,12 +76,16 @@ class MonitorScenario:
         for name, (label, callbacks) in self.audiences.items():
             events = [Event.MISS] if self.only_miss_callback else Event
             self.slas[name] |= {"labels": {"team": label}} | {event.argument: callbacks for event in events}
-        self.plan = self._plan(self.slas.values())
         #: What is done to the first SLA, and when the DAG file is saved.
         self.edit, self.edited_at = dice.choice([None, None, "renamed", "loosened", "removed"]), dice.randrange(5000)
         self.edited, *others = self.slas.values()
         if self.edit == "loosened" and "deadline" in self.edited:
             self.edit = None
+        #: The SLA on the ticks has ``alert_after=2``. A longer limit would change which runs are misses.
+        self.tells_only_second_miss = seed % 4 == 2 and "ticks" in self.slas and self.edit != "loosened"
+        if self.tells_only_second_miss:
+            self.slas["ticks"]["alert_after"] = 2
+        self.plan = self._plan(self.slas.values())
         changes = {"renamed": {"name": "renamed"}, "loosened": {"within": f"{self.edited.get('limit', 0) + 600}s"}}
         self.edited_plan = self._plan([self.edited | changes.get(self.edit, {})] * (self.edit != "removed") + others)
 

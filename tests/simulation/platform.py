@@ -12,12 +12,14 @@ from unittest import mock
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.record_store import DagCallbackStore, XComStore, update_record
 from sla_triggers.adapters.variables import backlog_key, read_backlog, update_backlog
-from sla_triggers.facts.metadata import CannotRead, ListTasks, Misconfigured, Page
+from sla_triggers.facts.metadata import CannotRead, GetTaskFailure, ListTasks, Misconfigured, Page, TaskFailure
 from sla_triggers.facts.snapshot import ENDED, Instance, Snapshot, Times, WatcherKey
 from sla_triggers.incidents.silence import Silence
+from sla_triggers.incidents.streaks import Streak
 from sla_triggers.judge.alert import SlaAlert
 from sla_triggers.loop.loop import WatchLoop
 from sla_triggers.loop.requests import (
+    Ask,
     End,
     HandOff,
     Loaded,
@@ -27,15 +29,18 @@ from sla_triggers.loop.requests import (
     Start,
     StartReason,
 )
+from sla_triggers.record.backlog import Backlog
 from sla_triggers.record.journal import Log, Metric
 from sla_triggers.record.report import REPORT_KEY
 from sla_triggers.record.stored_plan import pack_plan, unpack_plan
 from sla_triggers.record.stored_record import load_record
+from sla_triggers.record.stored_variables import dump_backlog
 from sla_triggers.spec.choices import FinalState, Place
 from sla_triggers.watcher.start import open_record
 from sla_triggers.watcher.timeouts import deferral_timeout
 from sla_triggers.watcher.watcher import Watcher
 from tests.judge.helpers import a_run, at
+from tests.simulation.messages import as_if_sent_apart
 from tests.simulation.scenario import Task, Try
 
 CALLBACK_TIMEOUT = 30
@@ -114,6 +119,9 @@ class Platform:
             self.later(self.dice.uniform(0, self.scenario.faults_end), self._clear)
         if "acknowledged" in self.scenario.faults and not self.earlier:
             self.later(self.scenario.acknowledged_at, self._acknowledge)
+        if self.kind is Watcher and not self.earlier and self.scenario.has_missed_before:
+            streaks = tuple(Streak(rule.name, "sales.sla", (at(-86400),)) for rule in self.plan.rules)
+            self.storage.variables[backlog_key(self.run.dag_id)] = dump_backlog(Backlog(streaks=streaks))
         if self.kind is Watcher and not self.earlier and self.strikes("damaged_store", 1):
             self.storage.variables[backlog_key(self.run.dag_id)] = '{"format": 4, "packed": "eJw'
         if self.scenario.cut_at and not self.earlier:
@@ -302,6 +310,9 @@ class Process:
         """The method named after the request returns the delay before its effect, the delay after, and the effect."""
         before, after, effect = getattr(self, f"_{type(request).__name__.lower()}")(request)
 
+        if isinstance(request, Ask) and request.within and before + after > request.within.total_seconds():
+            before, after, effect = request.within.total_seconds(), 0, TimeoutError
+
         def answer(result):
             if not self._crashes():
                 try:
@@ -438,6 +449,9 @@ class Process:
         return self.dice.uniform(0.01, 1), 0.02, effect
 
     def _ask(self, request):
+        if request.within:
+            return self._ask_for_details(request)
+
         def effect():
             if not isinstance(request.queries[0], ListTasks) or not self.platform.scenario.has_connection:
                 return Misconfigured("there is no Connection")
@@ -448,6 +462,17 @@ class Process:
             return [Page([instance for (instance,) in instances.values()])]
 
         return 0.02, 0.1, effect
+
+    def _ask_for_details(self, request):
+        def effect():
+            if not self.platform.scenario.has_connection:
+                return Misconfigured("there is no Connection")
+            if self.platform.strikes("failed_read", 0.5):
+                return CannotRead("no answer")
+            failure = TaskFailure(1, 1, error="ValueError")
+            return [failure if isinstance(query, GetTaskFailure) else Page([]) for query in request.queries]
+
+        return 0.02, 25 if self.platform.strikes("slow_read", 0.5) else 0.1, effect
 
     def _compute(self, request):
         return 0, self.dice.uniform(0, 0.5), request.call
@@ -503,7 +528,9 @@ class Process:
     def _deliver(self, request):
         platform = self.platform
         is_down = platform.now - platform.began >= platform.scenario.outages[request.recipient.label]
-        platform.attempts.append(Call(platform.now, request.recipient.label, request.alert))
+        label = request.recipient.label
+        alerts = as_if_sent_apart(request.alert, with_recoveries=not platform.scenario.only_miss_callback)
+        platform.attempts += (Call(platform.now, label, alert) for alert in alerts)
         if is_down and platform.strikes("channel_down", 1):
             return 0.1, 0.1, lambda: ConnectionError("503")
         if platform.strikes("hung_callback", 0.3):
@@ -512,7 +539,7 @@ class Process:
         if platform.now - self._saves_fail_since >= LONGEST_WAIT_FOR_A_SAVE:
             self._sent_unsaved.add(message)
             platform.unrecorded.add(message)
-        return 0.1, 0.1, lambda: platform.calls.append(Call(platform.now, request.recipient.label, request.alert))
+        return 0.1, 0.1, lambda: platform.calls.extend(Call(platform.now, label, alert) for alert in alerts)
 
 
 class FailureCallback(Process):

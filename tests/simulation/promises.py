@@ -155,7 +155,8 @@ def _no_lost_alert(platform, work):
         1
     }:
         yield f"TWICE, with no fault: {dict(counts)}"
-    if len({call.alert.alert_id for call in work.calls}) != len(set(kinds)):
+    apart = [(kind, call.alert.alert_id) for kind, call in zip(kinds, work.calls, strict=True) if not call.alert.digest]
+    if len({alert_id for _, alert_id in apart}) != len({kind for kind, _ in apart}):
         yield "TWICE, with another alert_id"
 
 
@@ -190,9 +191,10 @@ def _outages_are_retried(platform):
         by_miss = defaultdict(list)
         for attempt in platform.attempts:
             if attempt.alert.event == "miss" and not attempt.alert.reminder:
-                by_miss[attempt.alert.alert_id, attempt.callback].append(attempt.at)
+                by_miss[attempt.alert.incident_id, attempt.callback].append(attempt.at)
         for key, times in by_miss.items():
-            has_arrived = any((call.alert.alert_id, call.callback) == key for call in platform.calls)
+            misses = (call for call in platform.calls if call.alert.event == "miss" and not call.alert.reminder)
+            has_arrived = any((call.alert.incident_id, call.callback) == key for call in misses)
             times += [] if has_arrived else [platform.ended_at]
             if any(second - first > 300 for first, second in itertools.pairwise(times)):
                 yield "LATE: a miss went five minutes with no attempt, while its watcher was there"

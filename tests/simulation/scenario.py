@@ -115,7 +115,10 @@ class Scenario:
         callbacks = dice.choice([[PAGER], [team], [PAGER, team]])
         self.only_miss_callback, self.has_connection = dice.random() < 0.3, dice.random() < 0.4
         events = ["miss"] if self.only_miss_callback else ["warning", "miss", "recovery"]
-        shared = Sla(**{f"on_sla_{event}_callback": callbacks for event in events})
+        #: The SLAs have ``alert_after=2``, and the run before has missed them all. So every miss must still be heard.
+        self.has_missed_before = seed % 8 == 5 and "damaged_store" not in self.faults
+        alert_after = 2 if self.has_missed_before else None
+        shared = Sla(alert_after=alert_after, **{f"on_sla_{event}_callback": callbacks for event in events})
         slas = resolve_slas([self._sla(f"sla{number}") for number in range(dice.randint(1, 3))], shared)
         options = Options(starts_on_worker=dice.random() < 0.5, ends_on_worker=dice.random() < 0.2)
         if self.lasting:  # To keep hours quick to play.

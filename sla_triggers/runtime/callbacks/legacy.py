@@ -11,7 +11,7 @@ from typing import Any
 import pendulum
 from airflow.utils.state import TaskInstanceState
 
-from sla_triggers.adapters.urls import base_url, ui_path
+from sla_triggers.adapters.urls import link
 from sla_triggers.facts.snapshot import Run
 from sla_triggers.judge.alert import SlaAlert, TaskState
 from sla_triggers.spec.callbacks import callback_name
@@ -100,7 +100,7 @@ def legacy_arguments(alert: SlaAlert, run: Run, context: Any) -> dict[str, Any]:
             state=next((state for state in TaskInstanceState if state.value == task.state), task.state),
             start_date=task.start_date and pendulum.instance(task.start_date),
             end_date=task.end_date and pendulum.instance(task.end_date),
-            log_url=base_url() + ui_path(alert.dag_id, alert.run_id, task.task_id, task.map_index),
+            log_url=link(alert.dag_id, alert.run_id, task.task_id, task.map_index),
             task=_with_sla(dag.task_dict.get(task.task_id), context.get("task")),
         )
 

@@ -3,33 +3,24 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import copy
 import inspect
 import pkgutil
-import signal
-import threading
-import time
-from collections.abc import Awaitable, Callable, Iterator
-from types import FrameType
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from sla_triggers.adapters import config
 from sla_triggers.adapters.classes import BaseNotifier
 from sla_triggers.adapters.secrets import redact
-from sla_triggers.adapters.supervisor import is_mid_request
 from sla_triggers.facts.snapshot import Run
 from sla_triggers.judge.alert import SlaAlert
 from sla_triggers.runtime.callbacks.context import alert_context
 from sla_triggers.runtime.callbacks.http_logs import masked_http_logs
 from sla_triggers.runtime.callbacks.legacy import LegacyCallback, legacy_arguments
 from sla_triggers.runtime.callbacks.targets import build_notifier, call_target, has_async_notify, refuse_factory
+from sla_triggers.runtime.time_limit import OutOfTime, time_limit
 from sla_triggers.spec.callbacks import Callback, TriggererCallback, accepts, arguments_of, is_notifier
 from sla_triggers.text.masking import CallbackError
-
-
-class _OutOfTime(BaseException):
-    """This is no ``Exception``, so that a callback's own ``except Exception`` cannot swallow it."""
 
 
 def attempt_on_worker(callback: Callback, alert: SlaAlert, run: Run, task_context: Any) -> CallbackError | None:
@@ -41,9 +32,9 @@ def attempt_in_this_process(send: Callable[[], None], arguments: object) -> Call
     """:param arguments: The callback's arguments, which are masked in its error."""
     limit = config.callback_timeout()
     try:
-        with _time_limit(limit), masked_http_logs():
+        with time_limit(limit), masked_http_logs():
             send()
-    except _OutOfTime:
+    except OutOfTime:
         return CallbackError(f"it did not return within {limit:g} s")
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         return CallbackError.of(error, redact, arguments)
@@ -91,29 +82,3 @@ def _notify(original: Any, context: Any) -> None:
     context.update(fields)
     notifier.render_template_fields(context)
     notifier.notify(context)
-
-
-@contextlib.contextmanager
-def _time_limit(seconds: float) -> Iterator[None]:
-    """Uses an alarm, as Airflow's ``execution_timeout`` does; the SDK is not safe to call from a second thread."""
-    if threading.current_thread() is not threading.main_thread():  # Only the main thread can have an alarm.
-        yield
-        return
-    armed = True
-
-    def interrupt(_signal: int, frame: FrameType | None) -> None:
-        if armed and not is_mid_request(frame):  # During a request, the alarm repeats every 10 ms until that is over.
-            signal.setitimer(signal.ITIMER_REAL, 1, 0.01)  # Again in a second, in case the callback catches it.
-            raise _OutOfTime
-
-    began = time.monotonic()
-    outer_handler = signal.signal(signal.SIGALRM, interrupt)
-    outer_delay, _ = signal.setitimer(signal.ITIMER_REAL, seconds, 0.01)
-    try:
-        yield
-    finally:
-        armed = False
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, outer_handler)
-        if outer_delay:
-            signal.setitimer(signal.ITIMER_REAL, max(outer_delay - (time.monotonic() - began), 0.01))

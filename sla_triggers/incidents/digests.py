@@ -1,0 +1,105 @@
+"""
+What a channel gets when it comes back after an outage: what is still open, and one digest of all the rest.
+
+The digest takes the place of the latest message that the channel has missed, and has that incident's id. So the
+recovery of that incident still follows it, and closes whatever it has opened. The other messages are dropped.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from sla_triggers.incidents.delivery import Delivery
+from sla_triggers.incidents.outbox import Outbox
+from sla_triggers.judge.alert import SlaAlert, shortened
+from sla_triggers.spec.choices import DeliveryStatus, Event, Reason
+from sla_triggers.text.ids import stable_id
+
+#: A channel that is away for less than this gets each of its messages.
+_OUTAGE_AFTER = timedelta(minutes=5)
+_MOST_RELATED, _MOST_TASKS = 20, 3
+
+
+def messages_to_digest(
+    outbox: Outbox,
+    waiting: Iterable[Delivery],
+    is_over: Callable[[Delivery], bool],
+    channel_of: Callable[[Delivery], Hashable | None],
+    now: datetime,
+) -> list[list[Delivery]]:
+    """
+    Return for each channel that has been away the warnings and misses of the closed incidents that it never heard of.
+
+    :param waiting: The pending deliveries that are not being attempted right now.
+    :param channel_of: Tells apart the callbacks, and the labels by which they may route. None if a callback is gone.
+    """
+    unsent = [delivery for delivery in waiting if _can_be_digested(delivery) and is_over(delivery)]
+    if len(unsent) < 2:
+        return []
+    as_set = set(unsent)
+    not_to_digest = {
+        (delivery.alert.incident_id, delivery.callback)
+        for delivery in outbox.deliveries
+        if delivery.alert.event != Event.RECOVERY and delivery.status != DeliveryStatus.SILENCED
+        if delivery not in as_set
+    }
+    by_channel = defaultdict(list)
+    for delivery in sorted(unsent, key=lambda delivery: delivery.alert.noticed_at):
+        if (delivery.alert.incident_id, delivery.callback) not in not_to_digest and (channel := channel_of(delivery)):
+            by_channel[channel, delivery.inherited is None].append(delivery)
+    return [
+        deliveries
+        for deliveries in by_channel.values()
+        if now - deliveries[0].alert.noticed_at > _OUTAGE_AFTER and len(_by_incident(deliveries)) > 1
+    ]
+
+
+def _can_be_digested(delivery: Delivery) -> bool:
+    alert = delivery.alert
+    return alert.event != Event.RECOVERY and alert.reason != Reason.UNVERIFIED and not delivery.is_held
+
+
+def _by_incident(deliveries: Iterable[Delivery]) -> dict[str, list[SlaAlert]]:
+    alerts = defaultdict(list)
+    for delivery in deliveries:
+        alerts[delivery.alert.incident_id].append(delivery.alert)
+    return alerts
+
+
+def replace_with_digest(outbox: Outbox, deliveries: Sequence[Delivery]) -> Delivery:
+    """:param deliveries: Those of one channel, oldest first."""
+    misses = [delivery for delivery in deliveries if delivery.alert.event == Event.MISS and not delivery.alert.reminder]
+    lead = (misses or deliveries)[-1]
+    dropped = set(deliveries) - {lead}
+    for recovery in outbox.pending:
+        before = outbox.notifications.deliveries_before(recovery)
+        if before and dropped.issuperset(before):
+            dropped.add(recovery)
+
+    digest = replace(lead, alert=_digest_of(lead.alert, deliveries), attempts=max(old.attempts for old in deliveries))
+    if lead.inherited:  # The backlog must learn that all of these have been dealt with.
+        refs = sorted(ref for delivery in (lead, *dropped) if delivery.inherited for ref in delivery.inherited.refs)
+        digest.inherited = lead.inherited._replace(refs=tuple(refs))
+    dropped.add(lead)
+    outbox.drop_deliveries(dropped)
+    # A message stays in the record as history, unless it was only ever a copy or a digest.
+    unwanted = {old.alert.alert_id for old in dropped if old.inherited or old.alert.digest}
+    unwanted -= {delivery.alert.alert_id for delivery in outbox.deliveries}
+    outbox.drop_alerts(lambda alert: alert.alert_id in unwanted)
+    outbox.add_deliveries([digest])
+    return digest
+
+
+def _digest_of(lead: SlaAlert, deliveries: Sequence[Delivery]) -> SlaAlert:
+    """An earlier digest can be among the messages. The first of the parts always stays, to tell when it all began."""
+    count = sum(max(1, *(alert.digest for alert in alerts)) for alerts in _by_incident(deliveries).values())
+    parts: list[SlaAlert] = []
+    for alert in (delivery.alert for delivery in deliveries):
+        parts += alert.related if alert is lead else (replace(alert, related=(), digest=0), *alert.related)
+    first, *later = sorted(parts, key=lambda part: part.noticed_at)
+    kept = (first, *later[-(_MOST_RELATED - 1) :])
+    alert_id = stable_id(deliveries[0].callback, *(delivery.alert.alert_id for delivery in deliveries))
+    return replace(lead, alert_id=alert_id, digest=count, related=tuple(shortened(part, _MOST_TASKS) for part in kept))

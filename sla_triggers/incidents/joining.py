@@ -109,17 +109,20 @@ class OpenIncidents:
     def _check_for_flapping(self, incident: Incident, alert: SlaAlert) -> None:
         """Call this before the alert is added to the incident."""
         topic = topic_of(alert)
-        if not (self._audiences.is_per_run or incident.is_storm or self.is_repeat_in(incident, alert)):
+        flapping = next((flapping for flapping in incident.flapping if flapping.topic == topic), None)
+        # A relapse would have opened an incident, and counting it damps an SLA at once if it begins to flap again.
+        is_new_trouble = flapping.held_since is not None if flapping else not self.is_repeat_in(incident, alert)
+        if is_new_trouble and not (self._audiences.is_per_run or incident.is_storm):
             key = stable_id(incident.audience.key, incident.audience.labels, *topic)[:12]
-            moments = self._recent_incidents.setdefault(key, [])
-            moments.append(self._now)
-            if len(moments) >= INCIDENTS_THAT_FLAP:
-                incident.flapping.append(Flapping(*topic, alert.deadline))
-        for flapping in incident.flapping:
-            if flapping.topic == topic:
-                flapping.start_again(alert.deadline)
-                if alert.event == Event.MISS:
-                    flapping.faults = sorted({*flapping.faults, _fault_of(alert)})
+            moments = [*self._recent_incidents.get(key, ()), self._now]
+            self._recent_incidents[key] = moments[-INCIDENTS_THAT_FLAP:]
+            if flapping is None and len(moments) >= INCIDENTS_THAT_FLAP:
+                flapping = Flapping(*topic, alert.deadline)
+                incident.flapping.append(flapping)
+        if flapping:
+            flapping.start_again(alert.deadline)
+            if alert.event == Event.MISS:
+                flapping.faults = sorted({*flapping.faults, _fault_of(alert)})
 
     def is_repeat_in(self, incident: Incident, alert: SlaAlert) -> bool:
         """True if the alert repeats another in this incident: one of the same SLA, on the same DAG or asset."""

@@ -37,6 +37,13 @@ def get_provider_info() -> dict[str, Any]:
                         "example": "1h",
                         "default": DEFAULT_RETRY_FOR,
                     },
+                    "error_text": {
+                        "description": "Put the first line of a failed task's error in messages. It can hold data.",
+                        "version_added": "0.4.0",
+                        "type": "boolean",
+                        "example": None,
+                        "default": "False",
+                    },
                 },
             }
         },

@@ -32,6 +32,17 @@ def retry_for_or_default() -> timedelta:
         return parse_duration("retry_for", DEFAULT_RETRY_FOR)
 
 
+def sends_error_text() -> bool:
+    """A value that is not understood counts as False, since the text can hold data."""
+    text = str(conf.get("sla_triggers", "error_text", fallback="False")).strip()
+    is_on = text.lower() in ("true", "t", "1", "yes", "on")
+    if not is_on and text.lower() not in ("false", "f", "0", "no", "off", ""):
+        logging.getLogger(__name__).warning(
+            "[sla_triggers] error_text=%r is taken for False. Write True or False.", text
+        )
+    return is_on
+
+
 def triggerer_limits() -> tuple[int, timedelta]:
     """Return how many triggers one triggerer takes, and how old its heartbeat may be."""
     capacity = conf.getint("triggerer", "capacity" if AIRFLOW_3 else "default_capacity")

@@ -72,6 +72,7 @@ def graph_of(dag: Any, rendered: Callable[[str], Mapping[str, Any]] = lambda _: 
         owner=owner_of(task.owner or "" for task in tasks.values() if not is_watcher(task)),
         empty=frozenset(task_id for task_id, task in tasks.items() if task.inherits_from_empty_operator),
         rescheduling=frozenset(rescheduling_tasks(dag)),
+        sensors=frozenset(task_id for task_id, task in tasks.items() if _is_sensor(task)),
         fail_fast=is_fail_fast(dag),
         digest=(MONITOR_TASK_ID in tasks and tasks[MONITOR_TASK_ID].doc) or "",
         depends_on_past=frozenset(task_id for task_id, task in tasks.items() if task.depends_on_past),
@@ -82,6 +83,13 @@ def graph_of(dag: Any, rendered: Callable[[str], Mapping[str, Any]] = lambda _: 
 def _is_ignored_teardown(task: Any) -> bool:
     """True for a teardown task that Airflow leaves out when it decides the state of a run."""
     return bool(task.is_teardown and not task.on_failure_fail_dagrun)
+
+
+def _is_sensor(task: Any) -> bool:
+    """Airflow 3 marks a sensor in its DAG file. On Airflow 2, or once deserialised, only its ``deps`` show it."""
+    if getattr(task, "_is_sensor", False):
+        return True
+    return any(type(rule).__name__ == "ReadyToRescheduleDep" for rule in getattr(task, "deps", ()))
 
 
 def _arguments_of(task: Any) -> Any:

@@ -13,6 +13,7 @@ from sla_triggers.adapters.config import has_teams
 from sla_triggers.adapters.metadata import DatabaseMetadata
 from sla_triggers.adapters.metadata.assets import all_asset_ids
 from sla_triggers.adapters.metadata.dags import all_dag_ids
+from sla_triggers.adapters.metadata.scope import Scope
 from sla_triggers.adapters.version import VERSION
 
 
@@ -21,7 +22,7 @@ def readable_dag_ids(user: Any) -> set[str]:
     return _dags_readable_with(user, [DagAccessEntity.XCOM])
 
 
-def metadata_for(user: Any) -> DatabaseMetadata | None:
+def metadata_for(user: Any, *, with_error_text: bool = False) -> DatabaseMetadata | None:
     """Return a reader that tells only what Airflow's own API would tell this user, or None if that is nothing."""
     asset_ids = _readable_asset_ids(user)
     may_read_assets = asset_ids is None or bool(asset_ids)
@@ -34,7 +35,13 @@ def metadata_for(user: Any) -> DatabaseMetadata | None:
     if not (may_read_assets or dag_ids):
         return None
     # A login that may read all gets no list, which would leave out what has been added this very moment.
-    return DatabaseMetadata(None if dag_ids and dag_ids >= all_dags else dag_ids, asset_ids)
+    scope = Scope(
+        None if dag_ids and dag_ids >= all_dags else dag_ids,
+        asset_ids,
+        may_read_logs=lambda dag_id: _is_permitted_on_all(user, "GET", [DagAccessEntity.TASK_LOGS], [dag_id]),
+        may_read_audit_log=lambda dag_id: _is_permitted_on_all(user, "GET", [DagAccessEntity.AUDIT_LOG], [dag_id]),
+    )
+    return DatabaseMetadata(scope, with_error_text=with_error_text)
 
 
 def _readable_asset_ids(user: Any) -> set[int] | None:

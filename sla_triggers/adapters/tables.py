@@ -37,11 +37,9 @@ def read_instances(conditions: Callable[[Any], list[Any]]) -> list[TaskChange]:
     """Return current attempts, and of a loop its latest pass. ``conditions`` gets the table's columns."""
     table: Any = TaskInstance.__table__
     ti = table.c
-    if VERSION < (3, 4):
-        query = select(ti.dag_id, ti.run_id, ti.task_id, ti.map_index)
-    else:
-        map_index = import_module("airflow.models.task_coordinates").public_map_index_expression(table)
-        query = select(ti.dag_id, ti.run_id, ti.task_id, map_index).where(ti.working_set.is_(True)).order_by(ti.id)
+    query = select(ti.dag_id, ti.run_id, ti.task_id, map_index_column())
+    if VERSION >= (3, 4):
+        query = query.where(ti.working_set.is_(True)).order_by(ti.id)
     query = query.add_columns(ti.state, ti.start_date, ti.end_date, ti.try_number, ti.max_tries).where(*conditions(ti))
     with separate_connection() as connection:
         latest = {_instance_key(row): row for row in connection.execute(query)}
@@ -50,10 +48,22 @@ def read_instances(conditions: Callable[[Any], list[Any]]) -> list[TaskChange]:
     changes = []
     for key, (dag_id, run_id, task_id, index, state, start, end, try_number, max_tries) in latest.items():
         start, end = utc_or_none(first_pokes.get(key, start)), utc_or_none(end)
-        tries = (try_number, max_tries + 1) if state == "up_for_retry" else None
+        tries = (last_try_number(state, try_number), max_tries + 1) if state == "up_for_retry" else None
         instance = Instance(task_id, index, state, start, end, start_is_first=try_number <= 1, tries=tries)
         changes.append(TaskChange(dag_id, run_id, instance))
     return changes
+
+
+def map_index_column() -> Any:
+    table: Any = TaskInstance.__table__
+    if VERSION < (3, 4):
+        return table.c.map_index
+    return import_module("airflow.models.task_coordinates").public_map_index_expression(table)
+
+
+def last_try_number(state: str | None, try_number: int) -> int:
+    """On Airflow 3.4 a task that waits to retry already has the number of its next try."""
+    return try_number - 1 if VERSION >= (3, 4) and state == "up_for_retry" else try_number
 
 
 def utc_or_none(moment: datetime | None) -> datetime | None:

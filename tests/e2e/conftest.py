@@ -25,8 +25,9 @@ def airflow(request):
         deployment.extra_env |= deployment.listeners.env
         deployment.extra_env["PYTHONTZPATH"] = os.pathsep.join([str(deployment.home / "zones"), *zoneinfo.TZPATH])
         if AIRFLOW_3:
-            deployment.passwords |= {"finance": "finance", "payroll": "payroll"}
-            deployment.settings["core.simple_auth_manager_users"] = "admin:admin,finance:viewer,payroll:viewer"
+            deployment.passwords |= {"finance": "finance", "payroll": "payroll", "ledger": "ledger"}
+            users = "admin:admin,finance:viewer,payroll:viewer,ledger:viewer"
+            deployment.settings["core.simple_auth_manager_users"] = users
             deployment.settings["core.auth_manager"] = "per_dag_rights.PerDagRights"
         for source in Path(__file__).with_name("dags").glob("*.py"):
             deployment.deploy(source)

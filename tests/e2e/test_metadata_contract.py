@@ -64,8 +64,15 @@ def test_the_reader_tells_what_happened(airflow):
         [["start", ["linked_trigger", None]]],
         [["plain", ["linked_alias", None]], ["wait", ["linking", ["write"]]]],
     ]
+    assert answers["sensors"] == [["decorated", "each", "each_decorated", "wait"], []]
+    assert answers["awaiting"] == [["linked_trigger", "wait", "linking"]]
+    assert answers["outputs"] == [
+        [["publish", "described", ["described_consumer"]]],
+        [["declare", "linked_source", ["linked_reference"]], ["write", "linked", ["linked_alias"]]],
+        [],
+    ]
     assert answers["parents"] == ["linking"]
-    assert answers["absent"] == [None] * 4
+    assert answers["absent"] == [None] * 7
     assert answers["nothing"] == []
     assert answers["is_paused"] is True
     assert answers["scheduler"] is True

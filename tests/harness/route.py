@@ -1,5 +1,7 @@
 """What the reader's route must refuse, under any auth manager."""
 
+import subprocess
+import sys
 from datetime import timedelta
 
 import httpx
@@ -11,6 +13,7 @@ from sla_triggers.facts.metadata import (
     ListAssets,
     ListDags,
     ListEvents,
+    ListOutputs,
     ListRunChanges,
     ListRuns,
     ListRunsSince,
@@ -19,6 +22,21 @@ from sla_triggers.facts.metadata import (
     Page,
 )
 from sla_triggers.facts.route import READER_PATH, URL_PREFIX, decode_answers, encode_queries
+from tests.harness.versions import AIRFLOW_3
+
+
+def ask(airflow, *queries, user="admin"):
+    """Return the answers that a monitor gets. On Airflow 2 they come from a new process, and no login limits them."""
+    body = encode_queries(queries)
+    if AIRFLOW_3:
+        url, headers = airflow.url + URL_PREFIX + READER_PATH, {"Authorization": f"Bearer {airflow.log_in(user)}"}
+        reply = httpx.post(url, content=body, headers=headers, trust_env=False, timeout=60).raise_for_status().content
+    else:
+        command = [sys.executable, airflow.home / "config" / "query_probe.py"]
+        done = subprocess.run(command, input=body, env=airflow.env, capture_output=True)
+        assert done.returncode == 0, done.stderr[-3000:]
+        reply = done.stdout.splitlines()[-1]
+    return decode_answers(queries, reply)[0]
 
 
 def check_the_route(airflow, token, readable, hidden):
@@ -41,6 +59,7 @@ def check_the_route(airflow, token, readable, hidden):
         ListTasks(dag_id, run_id),
         ListRuns(dag_id, 1),
         ListRunsSince(dag_id, since),
+        ListOutputs(dag_id),
     ]
     for query in lists:
         is_disclosed = [
@@ -49,7 +68,7 @@ def check_the_route(airflow, token, readable, hidden):
         assert is_disclosed == [True, False], query
     full, limited = (decode_answers(by_name, post(encode_queries(by_name), user).content)[0] for user in (admin, token))
     assert all(getattr(answer, "items", answer) for answer in full)
-    assert limited == [None, None, None, Page([]), Page([]), Page([])]
+    assert limited == [None, None, None, Page([]), Page([]), Page([]), Page([])]
     full, limited = (decode_answers(lists, post(encode_queries(lists), user).content)[0][0] for user in (admin, token))
     assert (full.is_partial, limited.is_partial, limited.total) == (False, True, len(limited.items))
     assert readable in [dag.dag_id for dag in limited.items]

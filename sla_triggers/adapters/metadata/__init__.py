@@ -8,11 +8,12 @@ What a monitor asks at every look is read by index. What it asks of each late DA
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from sla_triggers.adapters.metadata import assets, dags, hidden, runs
-from sla_triggers.adapters.metadata.scope import Scope
+from sla_triggers.adapters.config import sends_error_text
+from sla_triggers.adapters.metadata import assets, dags, failures, hidden, pauses, runs
+from sla_triggers.adapters.metadata.scope import EVERYTHING, Scope
 from sla_triggers.facts import metadata
 from sla_triggers.facts.metadata import Listing, Query, read_all_pages
 
@@ -33,11 +34,14 @@ _ANSWERS: dict[type, Callable[[Scope, Sequence[Any]], list[Any]]] = {
     metadata.ListRunsSince: runs.list_runs_since,
     metadata.ListTasks: runs.list_tasks,
     metadata.ListInputs: assets.list_inputs,
+    metadata.ListOutputs: assets.list_outputs,
     metadata.ListConsumedEvents: assets.list_consumed_events,
     metadata.ListDags: _one_by_one(dags.list_dags),
     metadata.GetGraph: _one_by_one(dags.get_graph),
     metadata.GetSchedule: _one_by_one(dags.get_schedule),
     metadata.ListTriggers: _one_by_one(dags.list_triggers),
+    metadata.ListSensors: _one_by_one(dags.list_sensors),
+    metadata.GetPause: _one_by_one(pauses.get_pause),
     metadata.IsSchedulerAlive: _one_by_one(dags.is_scheduler_alive),
     metadata.ListRuns: _one_by_one(runs.list_runs),
     metadata.ListRunChanges: _one_by_one(runs.list_run_changes),
@@ -51,16 +55,30 @@ _ANSWERS: dict[type, Callable[[Scope, Sequence[Any]], list[Any]]] = {
 
 
 class DatabaseMetadata:
-    """Tells only of the given DAGs and assets. None means all of them."""
+    """
+    Tells only of what is in its scope.
 
-    def __init__(self, dag_ids: Collection[str] | None = None, asset_ids: Collection[int] | None = None) -> None:
-        self._scope = Scope(dag_ids, asset_ids)
+    :param with_error_text: Give the text of a task's error whatever the setting, because the answer goes in no message.
+    """
+
+    def __init__(self, scope: Scope = EVERYTHING, *, with_error_text: bool = False) -> None:
+        self.scope, self._with_error_text = scope, with_error_text
 
     def answers(self, queries: Sequence[Query[Any]]) -> Iterator[list[Any]]:
         """Yield the answers in order, a few at a time, so that a caller can stop when it has enough."""
+        task_failures = self._task_failures(queries)
         for kind, group in itertools.groupby(queries, type):
             while batch := list(itertools.islice(group, _QUERIES_PER_STATEMENT)):
-                yield _ANSWERS[kind](self._scope, batch)
+                if kind is metadata.GetTaskFailure:
+                    yield list(itertools.islice(task_failures, len(batch)))
+                else:
+                    yield _ANSWERS[kind](self.scope, batch)
+
+    def _task_failures(self, queries: Sequence[Query[Any]]) -> Iterator[metadata.TaskFailure | None]:
+        """All are read when the first is needed, wherever they stand in the list, so they share one time limit."""
+        wanted = [query for query in queries if isinstance(query, metadata.GetTaskFailure)]
+        with_text = self._with_error_text or sends_error_text()
+        yield from failures.get_task_failures(self.scope, wanted, with_text=with_text)
 
     def ask_many(self, queries: Sequence[Query[T]]) -> list[T]:
         return [answer for batch in self.answers(queries) for answer in batch]

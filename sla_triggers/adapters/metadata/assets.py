@@ -17,7 +17,7 @@ from sla_triggers.adapters.metadata.scope import Scope, grouped, is_among_newest
 from sla_triggers.adapters.tables import utc_or_none
 from sla_triggers.adapters.version import AIRFLOW_3
 from sla_triggers.facts import metadata
-from sla_triggers.facts.metadata import AssetEvent, AssetInfo, Page
+from sla_triggers.facts.metadata import AssetEvent, AssetInfo, Output, Page
 from sla_triggers.text.durations import utc
 
 _ASSET = "asset" if AIRFLOW_3 else "dataset"
@@ -128,7 +128,8 @@ def _producers(scope: Scope, ids: Collection[int]) -> dict[int, tuple[Any, ...]]
     }
 
 
-def list_inputs(scope: Scope, queries: Sequence[metadata.ListInputs]) -> list[Page[AssetInfo]]:
+def _schedule_edges() -> list[Any]:
+    """Return queries for an asset's id and a DAG that it schedules: directly, or by an alias, a name or a URI."""
     asset, aliased = _columns("asset"), _columns("asset_alias_asset")
     direct, by_alias = _columns("dag_schedule_asset_reference"), _columns("dag_schedule_asset_alias_reference")
     edges = [
@@ -138,8 +139,27 @@ def list_inputs(scope: Scope, queries: Sequence[metadata.ListInputs]) -> list[Pa
     for column in _REFERENCES:
         reference = _columns(f"dag_schedule_asset_{column}_reference")
         edges.append(select(asset.id, reference.dag_id).where(reference[column] == asset[column]))
+    return edges
+
+
+def list_outputs(scope: Scope, queries: Sequence[metadata.ListOutputs]) -> list[Page[Output]]:
+    outlet, aliased, event = map(_columns, ("task_outlet_asset_reference", "asset_alias_asset", "asset_event"))
     dag_ids = [query.dag_id for query in queries if scope.allows(query.dag_id)]
-    consumers = grouped(*(edge.where(edge.selected_columns.dag_id.in_(dag_ids)) for edge in edges))
+    last_writer = _of_last_write(event, event.source_dag_id, event[_ASSET_ID] == aliased[_ASSET_ID])
+    asset_ids = scalars(select(outlet[_ASSET_ID]).where(outlet.dag_id.in_(dag_ids)))
+    asset_ids += scalars(select(aliased[_ASSET_ID]).where(last_writer.in_(dag_ids)))
+    consumers = grouped(*(edge.where(edge.selected_columns[0].in_(asset_ids)) for edge in _schedule_edges()))
+    outputs = defaultdict(list)
+    for info in _read_assets(scope, asset_ids):
+        readable_consumers = sorted({dag_id for (dag_id,) in consumers[info.asset_id] if scope.allows(dag_id)})
+        for dag_id, task_id in info.producers:
+            outputs[dag_id].append(Output(task_id, info.name, tuple(readable_consumers)))
+    return [Page.of(sorted(outputs[query.dag_id]), query.offset) for query in queries]
+
+
+def list_inputs(scope: Scope, queries: Sequence[metadata.ListInputs]) -> list[Page[AssetInfo]]:
+    dag_ids = [query.dag_id for query in queries if scope.allows(query.dag_id)]
+    consumers = grouped(*(edge.where(edge.selected_columns.dag_id.in_(dag_ids)) for edge in _schedule_edges()))
     inputs = defaultdict(list)
     for info in _read_assets(scope, list(consumers)):
         for (dag_id,) in set(consumers[info.asset_id]):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 from importlib import import_module
-from itertools import chain
+from itertools import starmap
 from typing import Any
 
 from airflow.configuration import conf
@@ -26,7 +26,7 @@ from sla_triggers.adapters.timetables import condition_of, cron_schedule, is_par
 from sla_triggers.adapters.version import AIRFLOW_3
 from sla_triggers.facts import metadata
 from sla_triggers.facts.graph import Graph
-from sla_triggers.facts.metadata import DagInfo, Page, Schedule, Trigger
+from sla_triggers.facts.metadata import DagInfo, Page, Schedule, Sensor, Trigger
 from sla_triggers.spec.labels import owner_of
 from sla_triggers.text.durations import is_template
 from sla_triggers.text.ids import stable_id
@@ -116,15 +116,25 @@ def _deserialised_dag(dag_id: str) -> Any:
 
 
 def list_triggers(scope: Scope, query: metadata.ListTriggers) -> Page[Trigger]:
-    triggers = []
-    for edge in chain.from_iterable(SerializedDagModel.get_dag_dependencies().values()):
-        if edge.dependency_type == "trigger" and scope.allows(edge.source):
-            target: Any = edge.target
-            task_id = str(edge.dependency_id)
-            target = last_rendered(edge.source, task_id).get("trigger_dag_id") if is_template(target) else target
-            if isinstance(target, str) and scope.allows(target):
-                triggers.append(Trigger(edge.source, task_id, target))
-    return Page.of(sorted(triggers), query.offset)
+    return Page.of(list(starmap(Trigger, _links_to_other_dags(scope, "trigger", "trigger_dag_id"))), query.offset)
+
+
+def list_sensors(scope: Scope, query: metadata.ListSensors) -> Page[Sensor]:
+    return Page.of(list(starmap(Sensor, _links_to_other_dags(scope, "sensor", "external_dag_id"))), query.offset)
+
+
+def _links_to_other_dags(scope: Scope, dependency_type: str, id_field: str) -> list[tuple[str, str, str]]:
+    """Return the DAG id and the task id of each task of this type, with the DAG that its ``id_field`` names."""
+    links = set()
+    for dag_id, edges in SerializedDagModel.get_dag_dependencies().items():
+        for edge in edges:
+            if edge.dependency_type == dependency_type and scope.allows(dag_id):
+                task_id = str(edge.dependency_id)
+                other: Any = edge.target if edge.source == dag_id else edge.source
+                other = last_rendered(dag_id, task_id).get(id_field) if is_template(other) else other
+                if isinstance(other, str) and scope.allows(other):
+                    links.add((dag_id, task_id, other))
+    return sorted(links)
 
 
 def is_scheduler_alive(*_: object) -> bool:

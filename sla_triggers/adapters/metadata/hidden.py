@@ -11,7 +11,7 @@ from sla_triggers.text.ids import stable_id
 
 def get_rights(scope: Scope, _: GetRights) -> str:
     """The digest is made of what may be read, so it tells nothing of the rest."""
-    if scope == EVERYTHING:
+    if not scope.is_limited:
         return FULL_RIGHTS
     asset_ids = readable_asset_ids(scope)
     dags = "all" if scope.dag_ids is None else str(sorted(scope.dag_ids))

@@ -15,11 +15,22 @@ from sla_triggers.facts.metadata import MOST_ROWS, PAGE_SIZE, Page
 T = TypeVar("T")
 
 
+def for_every_dag(dag_id: str) -> bool:
+    return True
+
+
 class Scope(NamedTuple):
     """The only DAGs and assets that a login may be told anything of. None means all of them."""
 
     dag_ids: Collection[str] | None
     asset_ids: Collection[int] | None
+    #: Further rights, by DAG id. Few queries need them, and each answer can take the auth manager a network call.
+    may_read_logs: Callable[[str], bool] = for_every_dag
+    may_read_audit_log: Callable[[str], bool] = for_every_dag
+
+    @property
+    def is_limited(self) -> bool:
+        return self.dag_ids is not None or self.asset_ids is not None
 
     def allows(self, dag_id: str) -> bool:
         return self.dag_ids is None or dag_id in self.dag_ids
@@ -35,7 +46,7 @@ class Scope(NamedTuple):
         count = select(func.count(key))
         (total,) = scalars(count.where(is_readable))
         ids = scalars(select(key).where(is_readable).order_by(key).offset(offset).limit(PAGE_SIZE))
-        is_partial = self != EVERYTHING and scalars(count)[0] > total
+        is_partial = self.is_limited and scalars(count)[0] > total
         end = offset + PAGE_SIZE
         return Page(ids, end if end < total else None, total, is_partial)
 

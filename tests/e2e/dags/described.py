@@ -4,9 +4,14 @@ from datetime import timedelta
 
 import pendulum
 from airflow.sensors.python import PythonSensor
-from probes import Asset, AssetAlias, ExternalTaskSensor, Quick, TaskGroup, TriggerDagRunOperator, Work, manual
+from probes import Asset, AssetAlias, ExternalTaskSensor, Quick, TaskGroup, TriggerDagRunOperator, Work, manual, task
 
 from sla_triggers import SlaWatchOperator
+
+
+def is_there(item):
+    return True
+
 
 with manual("described", tags=["contract"]):
     with TaskGroup("loads", prefix_group_id=False) as loads:
@@ -20,6 +25,8 @@ with manual("described_consumer", schedule=[Asset("described")]):
 with manual("described_cron", schedule="0 2 * * *", start_date=pendulum.datetime(2024, 1, 1, tz="Asia/Tokyo")):
     PythonSensor(task_id="wait", python_callable=bool, mode="reschedule") >> Quick(task_id="tidy").as_teardown()
     PythonSensor.partial(task_id="each", python_callable=bool).expand(op_args=[[1], [2]])
+    task.sensor(is_there, task_id="decorated")(1)
+    task.sensor(is_there, task_id="each_decorated").expand(item=[1, 2])
     SlaWatchOperator(task_id="sla", sla="1h")
 
 with manual("described_interval", schedule=timedelta(minutes=90)):

@@ -39,6 +39,9 @@ def interview(ask, dag_id, run_id):
             ask(queries.GetDag("absent")),
             ask(queries.GetRun(dag_id, "absent/run")),
             ask(queries.GetGraph("absent")),
+            ask(queries.GetTaskFailure(dag_id, run_id, "publish")),
+            ask(queries.GetPause(dag_id)),
+            ask(queries.GetPause("described_cron")),
             ask(queries.GetScheduledRun(dag_id, run.run_after)),
         ],
         "graph": [sorted(graph.upstream["publish"]), sorted(graph.groups["loads"])],
@@ -82,6 +85,9 @@ def interview(ask, dag_id, run_id):
             if listed.name.startswith("linked")
         ),
         "triggers": [trigger for trigger in ask_all(queries.ListTriggers()) if trigger.dag_id.startswith("link")],
+        "sensors": [sorted(cron_graph.sensors), sorted(graph.sensors)],
+        "awaiting": [sensor for sensor in ask_all(queries.ListSensors()) if sensor.dag_id.startswith("link")],
+        "outputs": [ask_all(queries.ListOutputs(producer)) for producer in (dag_id, "linking", "described_cron")],
         "other_dags": [
             sorted(ask(queries.GetGraph(linked_id)).other_dags.items()) for linked_id in ("linking", "linked_trigger")
         ],

@@ -10,4 +10,6 @@ class PerDagRights(SimpleAuthManager):
             return False
         if user.username == "payroll" and access_entity == DagAccessEntity.XCOM:
             return False
+        if user.username == "ledger" and access_entity in (DagAccessEntity.TASK_LOGS, DagAccessEntity.AUDIT_LOG):
+            return False
         return super().is_authorized_dag(method=method, user=user, access_entity=access_entity, details=details)

@@ -33,8 +33,12 @@ class Outage(NamedTuple):
     def is_silenced(self) -> bool:
         return all(row.silence for row in self.rows)
 
+    @property
+    def incident_ids(self) -> list[str]:
+        return list(dict.fromkeys(incident_id for row in self.rows for incident_id in row.incident_ids))
+
     def is_known_as(self, key: str) -> bool:
-        return key == self.key or any(key in row.incident_ids for row in self.rows)
+        return key == self.key or key in self.incident_ids
 
 
 def outages_of(late: Sequence[Row], failed: Sequence[Row]) -> list[Outage]:

@@ -115,7 +115,9 @@ def _merge_duplicates(rows: Iterable[Row]) -> Iterable[Row]:
         key = row.subject, row.name, row.run_id or row.started_at
         if earlier := merged.get(key):
             worse = row if row.outcome == "missed" and earlier.outcome != "missed" else earlier
-            row = worse._replace(incident_ids=earlier.incident_ids + row.incident_ids)
+            row = worse._replace(
+                incident_ids=earlier.incident_ids + row.incident_ids, messages=earlier.messages + row.messages
+            )
         merged[key] = row
     return merged.values()
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from sla_triggers.facts.snapshot import ENDED, FAILED, WatcherKey
 from sla_triggers.incidents.silence import Silence
-from sla_triggers.judge.alert import TaskState
+from sla_triggers.judge.alert import SlaAlert, TaskState
 from sla_triggers.judge.cause import Cause
 from sla_triggers.judge.needs import Needs
 from sla_triggers.judge.result import Result
@@ -103,6 +103,8 @@ class Row(NamedTuple):
     is_skipped: bool = False
     #: The ids of the row's open incidents.
     incident_ids: tuple[str, ...] = ()
+    #: For a watcher, the latest message of each open incident. Only an incident's page reads them, and masks them.
+    messages: tuple[SlaAlert, ...] = ()
     #: The steps from the cause to the late work. This and the fields below are set only on rows that need attention.
     chain: tuple[Cause, ...] = ()
     #: False while the chain is still the one that was found at the miss.
@@ -163,15 +165,20 @@ def rows_of(text: str | bytes, source: Source) -> list[Row]:
         for alert in alerts:
             row = _with_deliveries(row, alert)
         if sla.alerts or row.is_open:
-            row = row._replace(culprit=_culprit(row, sla), incident_ids=_open_incident_ids(sla))
+            messages = _latest_messages_of_open_incidents(sla)
+            incident_ids = tuple(message.incident_id for message in messages if message.event == "miss")
+            row = row._replace(culprit=_culprit(row, sla), incident_ids=incident_ids, messages=messages)
         rows.append(row)
     return rows
 
 
-def _open_incident_ids(sla: StoredSla) -> tuple[str, ...]:
-    opened = dict.fromkeys(alert.incident_id for alert in sla.alerts if alert.event == "miss")
-    closed = {alert.incident_id for alert in sla.alerts if alert.event == "recovery"}
-    return tuple(incident_id for incident_id in opened if incident_id not in closed)
+def _latest_messages_of_open_incidents(sla: StoredSla) -> tuple[SlaAlert, ...]:
+    """A miss counts before any warning of its incident."""
+    warnings, misses, recoveries = (
+        {alert.incident_id: alert for alert in sla.alerts if alert.event == event}
+        for event in ("warning", "miss", "recovery")
+    )
+    return tuple(alert for incident_id, alert in (warnings | misses).items() if incident_id not in recoveries)
 
 
 def row_of(result: Result, dag_id: str, run_id: str | None, started_at: datetime, source: Source, **fields: Any) -> Row:

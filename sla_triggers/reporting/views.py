@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from sla_triggers.reporting import health
+from sla_triggers.reporting.incident_page import answers_for
 from sla_triggers.reporting.outages import outages_of
 from sla_triggers.reporting.overview import Overview, read_overview
 from sla_triggers.reporting.page_query import ROW_SORT_KEYS, SLA_SORT_KEYS, PageQuery
@@ -41,6 +42,7 @@ def attention_values(
         ),
         "outages": query.page(outages, "page_incidents", page_size or _OUTAGES_PER_PAGE),
         "chosen_incident": chosen_incident,
+        "answers": None,
         "incident_rows": query.page([row for outage in outages for row in outage.rows], "page_rows"),
         "sections": {
             status: query.page(query.sort(matching[status], ROW_SORT_KEYS), f"page_{status}", page_size or size)
@@ -66,7 +68,12 @@ class Views:
 
     def _now_view(self) -> dict[str, Any]:
         overview = read_overview(self._now, self._visibility, self._dag_id, cause_seconds=0.15)
-        return attention_values(overview, self._visibility, self._query) | {
+        values = attention_values(overview, self._visibility, self._query)
+        if chosen := values["chosen_incident"]:
+            # The page's own links name an outage, which can have an incident for each team.
+            of_outages = (incident_id for outage in values["outages"].items for incident_id in outage.incident_ids)
+            values["answers"] = answers_for([chosen, *of_outages], overview, self._visibility)
+        return values | {
             "silences": visible_silences(overview, self._visibility, self._dag_id),
             "labels": _labels_to_offer(row for rows in overview.rows.values() for row in rows),
             "unreadable": overview.unreadable,

@@ -1,31 +1,61 @@
-"""Hides the DAGs that a user may not read. Airflow's rights are not enough, since one monitor records many DAGs."""
+"""Hides what a user may not read. Airflow's rights are not enough, since one monitor records many DAGs."""
 
 from __future__ import annotations
 
+import dataclasses
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
+from functools import cache, cached_property
 
 from msgspec.structs import replace
 
+from sla_triggers.adapters.metadata import DatabaseMetadata
+from sla_triggers.facts.metadata import FULL_RIGHTS, FindHiddenAssets, GetRights
 from sla_triggers.incidents.silence import Silence
-from sla_triggers.judge.cause import Cause
+from sla_triggers.judge.alert import SlaAlert
+from sla_triggers.judge.cause import Cause, Chain
 from sla_triggers.judge.needs import Needs
+from sla_triggers.judge.summary import deadline_in_words
 from sla_triggers.reporting.rows import Culprit, Row
+from sla_triggers.spec.choices import CauseKind
 
 HIDDEN_DAG = "a DAG that you may not read"
+HIDDEN_ASSET = "an asset that you may not read"
 _POSSIBLE_DAG_ID = re.compile(r"\w([\w.-]*\w)?")
 
 
 class Visibility:
-    """What one user may see. ``readable`` has the ids of the DAGs that they may read, and None means every DAG."""
+    """
+    What one user may see.
 
-    def __init__(self, readable: Collection[str] | None = None, all_dag_ids: Collection[str] = ()) -> None:
+    :param readable: The ids of the DAGs that they may read. None means every DAG.
+    :param open_reader: Returns a reader with the user's rights, or None if they may read nothing through one.
+    """
+
+    def __init__(
+        self,
+        readable: Collection[str] | None = None,
+        all_dag_ids: Collection[str] = (),
+        open_reader: Callable[[], DatabaseMetadata | None] = DatabaseMetadata,
+    ) -> None:
+        self._open_reader = open_reader
+        self._may_read_asset = cache(self._look_up_right_to_asset)
         self._hidden = set(all_dag_ids) - set(readable) if readable is not None else set()
         self.readable = readable
         self.sees_all = not self._hidden
 
+    @cached_property
+    def reader(self) -> DatabaseMetadata | None:
+        """It is opened only when needed, since that asks the auth manager about every DAG."""
+        return self._open_reader()
+
     def may_read(self, dag_id: str | None) -> bool:
         return self.readable is None or dag_id in self.readable
+
+    def _look_up_right_to_asset(self, name: str) -> bool:
+        if self.reader is None:
+            return False
+        return not (self.reader.scope.is_limited and self.reader.ask(FindHiddenAssets((name,))))
 
     def shows(self, row: Row) -> bool:
         """A late asset is shown to users who may read its monitor, or a DAG that produces it."""
@@ -35,10 +65,11 @@ class Visibility:
 
     def masked_row(self, row: Row) -> Row:
         """Take the hidden DAGs' ids out of a row that ``shows`` has allowed."""
+        if row.chain or row.messages:
+            row = row._replace(chain=self._masked_chain(row.chain, row.asset), messages=())
         if self.sees_all:
             return row
-        chain = tuple(cause if self._may_see(cause) else Cause(cause.kind, HIDDEN_DAG) for cause in row.chain)
-        row = row._replace(chain=chain, silence=row.silence and self.masked_silence(row.silence))
+        row = row._replace(silence=row.silence and self.masked_silence(row.silence))
         if not row.is_from_monitor:
             return row
         # An SLA's derived name lists its DAGs, and a callback's error can quote a message about them all.
@@ -51,12 +82,56 @@ class Visibility:
             needs=row.needs and self._masked_needs(row.needs),
         )
 
+    def _masked_chain(self, chain: Chain, late_asset: str | None) -> Chain:
+        steps = []
+        for step in chain:
+            if step.asset and step.asset != late_asset and not self._may_read_asset(step.asset):
+                steps.append(Cause(step.kind, asset=HIDDEN_ASSET))
+            elif self._may_see(step):
+                steps.append(step)
+            elif step.kind != CauseKind.SLOW:  # A slow step says nothing without its task and its times.
+                steps.append(Cause(step.kind, HIDDEN_DAG))
+        return tuple(steps)
+
+    def masked_message(self, parts: Sequence[SlaAlert]) -> SlaAlert | None:
+        """
+        Return one message of the parts that the user may see, or None if there are none.
+
+        Of the other DAGs and assets it has no name, no link and no count, in the fields that ``details_of`` reads.
+        """
+        shown = [part for part in parts if any(map(self.may_read, (part.dag_id, *part.producers)))]
+        if not shown:
+            return None
+        alert = dataclasses.replace(shown[0], related=tuple(shown[1:]))
+        if self.sees_all and self.reader and self.reader.ask(GetRights()) == FULL_RIGHTS:
+            return alert
+        chain = self._masked_chain((alert.cause, *alert.chain[1:]) if alert.cause else (), alert.asset)
+        at_risk = tuple(
+            work
+            for work in alert.at_risk
+            if (self._may_read_asset(work.asset) if work.asset else self.may_read(work.dag_id))
+        )
+        is_own_work_readable = self.may_read(alert.dag_id)
+        return dataclasses.replace(
+            alert,
+            name=self.masked_text(alert.name),
+            summary=self.masked_text(deadline_in_words(alert, alert.timezone)),
+            cause=chain[0] if chain else None,
+            chain=chain,
+            at_risk=at_risk,
+            at_risk_count=len(at_risk),
+            notes=(),
+            run_id=alert.run_id if is_own_work_readable else None,
+            tasks=alert.tasks if is_own_work_readable and not alert.asset else (),
+            url=alert.url if self._may_see(alert.cause) and (is_own_work_readable or alert.cause) else "",
+        )
+
     def _masked_needs(self, needs: Needs) -> Needs:
         sources = {dag_id if self.may_read(dag_id) else HIDDEN_DAG: need for dag_id, need in needs.owed.items()}
         return replace(needs, sources=sources)
 
     def _may_see(self, cause: Cause | Culprit | None) -> bool:
-        return cause is None or not cause.dag_id or self.may_read(cause.dag_id)
+        return self.sees_all or cause is None or not cause.dag_id or self.may_read(cause.dag_id)
 
     def masked_silence(self, silence: Silence) -> Silence:
         """A silence's reason is someone's own words, so it is shown whole or not at all."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from datetime import datetime
+from functools import partial
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
@@ -14,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.metadata.dags import all_dag_ids
-from sla_triggers.adapters.rights import may_edit_runs, readable_dag_ids
+from sla_triggers.adapters.rights import may_edit_runs, metadata_for, readable_dag_ids
 from sla_triggers.adapters.urls import base_url
 from sla_triggers.facts.metadata import AssetInfo
 from sla_triggers.incidents.silence import Silence
@@ -136,7 +137,7 @@ class HealthModel(BaseModel):
 
 
 def visibility_for(user: Any) -> Visibility:
-    return Visibility(readable_dag_ids(user), all_dag_ids())
+    return Visibility(readable_dag_ids(user), all_dag_ids(), partial(metadata_for, user, with_error_text=True))
 
 
 def refuse_other_sites(request: Request) -> None:

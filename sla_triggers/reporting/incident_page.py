@@ -1,0 +1,70 @@
+"""The lines of an incident's message, as one user may see them on its page."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import datetime
+from typing import NamedTuple
+
+from sla_triggers.facts.metadata import GetPause, GetTaskFailure
+from sla_triggers.incidents.incident import Incident, topic_of
+from sla_triggers.judge.alert import SlaAlert
+from sla_triggers.judge.cause import Cause
+from sla_triggers.judge.details import Details, details_of
+from sla_triggers.reporting.overview import Overview
+from sla_triggers.reporting.visibility import HIDDEN_DAG, Visibility
+from sla_triggers.spec.choices import CauseKind
+
+
+class Answers(NamedTuple):
+    details: Details
+    #: The lines say what was known then.
+    noticed_at: datetime
+
+
+def answers_for(incident_ids: Iterable[str], overview: Overview, visibility: Visibility) -> Answers | None:
+    """Return the answers of the first of these incidents that is open, and is about something that the user may see."""
+    for incident_id in incident_ids:
+        if alert := visibility.masked_message(_open_alerts(incident_id, overview)):
+            cause = alert.cause and _with_what_needs_a_right(alert.cause, visibility)
+            # The link to the incident would lead to this same page.
+            return Answers(details_of(replace(alert, cause=cause, incident_url=None)), alert.noticed_at)
+    return None
+
+
+def _open_alerts(incident_id: str, overview: Overview) -> list[SlaAlert]:
+    """Return the parts of the incident's message, with the leading one first."""
+    for monitor in overview.monitors:
+        if monitor.is_running and (incident := monitor.record.incidents.get(incident_id)):
+            return _members_of(incident)
+    rows = (row for rows in overview.unmasked_rows.values() for row in rows)
+    messages = (message for row in rows for message in row.messages if message.incident_id == incident_id)
+    return next(([message, *message.related] for message in messages), [])
+
+
+def _members_of(incident: Incident) -> list[SlaAlert]:
+    """A monitor keeps no message that it has sent. The latest alert of each SLA and subject stands for the others."""
+    members = incident.misses.open or incident.warnings.open
+    return list({topic_of(alert): alert for alert in members.values()}.values())
+
+
+def _with_what_needs_a_right(cause: Cause, visibility: Visibility) -> Cause:
+    """The monitor's login had rights of its own, so what comes from a log is read again with those of the user."""
+    bare = replace(cause, error=None, error_text=None, paused_by=None)
+    if cause.dag_id is None or cause.dag_id == HIDDEN_DAG or (reader := visibility.reader) is None:
+        return bare
+    if cause.kind == CauseKind.PAUSED:
+        pause = reader.ask(GetPause(cause.dag_id))
+        return (
+            replace(bare, since=pause.since, paused_by=pause.by)
+            if pause and cause.since in (None, pause.since)
+            else bare
+        )
+    if not (cause.run_id and cause.task_id and reader.scope.may_read_logs(cause.dag_id)):
+        return bare
+    failure = reader.ask(GetTaskFailure(cause.dag_id, cause.run_id, cause.task_id, cause.map_index))
+    # The task may have had another try since the alert, and that try's error would not fit the alert's other facts.
+    if failure and failure.error and cause.tries in (None, failure.try_number):
+        return replace(bare, error=failure.error, error_text=failure.error_text)
+    return replace(bare, error=cause.error)

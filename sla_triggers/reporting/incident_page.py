@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
 from sla_triggers.facts.metadata import GetPause, GetTaskFailure
-from sla_triggers.incidents.incident import Incident, topic_of
+from sla_triggers.facts.snapshot import NEVER
+from sla_triggers.incidents.flapping import FLAPPING_NOTE
+from sla_triggers.incidents.incident import Incident, Topic, topic_of, topics_of
+from sla_triggers.incidents.wording import with_note
 from sla_triggers.judge.alert import SlaAlert
 from sla_triggers.judge.cause import Cause
 from sla_triggers.judge.details import Details, details_of
@@ -33,11 +36,35 @@ def answers_for(incident_ids: Iterable[str], overview: Overview, visibility: Vis
     return None
 
 
+class QuietIncident(NamedTuple):
+    """An incident that is open only because its SLAs flap."""
+
+    incident_id: str
+    #: Each SLA's name, with its DAG or asset.
+    topics: list[Topic]
+
+
+def quiet_incidents(overview: Overview, visibility: Visibility) -> Iterator[QuietIncident]:
+    for monitor in overview.monitors:
+        for incident in monitor.record.incidents.values():
+            if not (monitor.is_running and incident.flapping) or incident.members:
+                continue
+            # A topic does not say whether it is about an asset, nor which DAGs produce that. An alert does.
+            alerts = [
+                alert for alert in (incident.first, incident.last_recovery) if alert and visibility.shows_alert(alert)
+            ]
+            topics = incident.flapping_topics if visibility.sees_all else incident.flapping_topics & topics_of(alerts)
+            dag_ids = {dag_id for alert in alerts for dag_id in (alert.dag_id, *alert.producers)}
+            if topics and overview.dag_id in (None, monitor.dag.dag_id, *dag_ids):
+                masked = [(visibility.masked_text(name), subject) for name, subject in sorted(topics)]
+                yield QuietIncident(incident.incident_id, masked)
+
+
 def _open_alerts(incident_id: str, overview: Overview) -> list[SlaAlert]:
     """Return the parts of the incident's message, with the leading one first."""
     for monitor in overview.monitors:
         if monitor.is_running and (incident := monitor.record.incidents.get(incident_id)):
-            return _members_of(incident)
+            return [_with_flapping_note(alert, incident, overview.now) for alert in _members_of(incident)]
     rows = (row for rows in overview.unmasked_rows.values() for row in rows)
     messages = (message for row in rows for message in row.messages if message.incident_id == incident_id)
     return next(([message, *message.related] for message in messages), [])
@@ -47,6 +74,13 @@ def _members_of(incident: Incident) -> list[SlaAlert]:
     """A monitor keeps no message that it has sent. The latest alert of each SLA and subject stands for the others."""
     members = incident.misses.open or incident.warnings.open
     return list({topic_of(alert): alert for alert in members.values()}.values())
+
+
+def _with_flapping_note(alert: SlaAlert, incident: Incident, now: datetime) -> SlaAlert:
+    for flapping in incident.flapping:
+        if flapping.topic == topic_of(alert) and now < (flapping.is_an_outage_from or NEVER):
+            return replace(with_note(alert, FLAPPING_NOTE), flapping=True)
+    return alert
 
 
 def _with_what_needs_a_right(cause: Cause, visibility: Visibility) -> Cause:

@@ -13,6 +13,8 @@ from sla_triggers.adapters.monitor_store import CHANGES_SUFFIX, MONITOR_KEY_PREF
 from sla_triggers.adapters.variable_table import variables_with_prefix
 from sla_triggers.facts.metadata import ACTIVE, DagInfo, GetDag, GetRun
 from sla_triggers.facts.snapshot import LONG_AGO
+from sla_triggers.incidents.flapping import Flapping
+from sla_triggers.incidents.incident import Topic
 from sla_triggers.judge.cause import Cause
 from sla_triggers.judge.result import result_with_subject
 from sla_triggers.record.callback_arguments import SECRETS_SUFFIX
@@ -34,6 +36,11 @@ class StoredMonitorState(NamedTuple):
     dag: DagInfo
     is_running: bool
 
+    def flapping(self) -> list[tuple[str, Flapping]]:
+        """Return each SLA that flaps, with the id of the incident that it keeps open."""
+        incidents = self.record.incidents.values()
+        return [(incident.incident_id, flapping) for incident in incidents for flapping in incident.flapping]
+
     def rows(self) -> Iterator[Row]:
         """Yield a row for each deadline that the monitor is tracking."""
         incidents_by_miss = defaultdict[str, list[str]](list)
@@ -42,20 +49,26 @@ class StoredMonitorState(NamedTuple):
             for miss_id, miss in incident.misses.open.items():
                 incidents_by_miss[miss_id].append(incident.incident_id)
                 chain_by_miss[miss_id] = miss.chain
+        incidents_by_flapping_topic = defaultdict[Topic, list[str]](list)
+        for incident_id, flapping in self.flapping():
+            incidents_by_flapping_topic[flapping.topic].append(incident_id)
         source = Source(*self.record.run.watcher, state="deferred")
         for deadline in self.record.deadlines.values():
             result = result_with_subject(deadline, closed=False)
             row = row_of(result, result.dag_id or source.dag_id, result.run_id, deadline.key.origin, source)
             row = row._replace(needs=deadline.needs, timezone=deadline.timezone)
+            if flapping_ids := incidents_by_flapping_topic.get((row.name, row.asset or row.dag_id)):
+                row = row._replace(is_flapping=True, incident_ids=tuple(flapping_ids))
             if deadline.cause:
                 row = row._replace(chain=(deadline.cause,))
             if miss_ids := deadline.open_miss_ids():
                 rule = self.record.monitor.rules[deadline.sla]
-                incident_ids = (incident_id for miss_id in miss_ids for incident_id in incidents_by_miss[miss_id])
+                incident_ids = [incident_id for miss_id in miss_ids for incident_id in incidents_by_miss[miss_id]]
                 row = row._replace(
                     tasks=tuple(deadline.reported_tasks) if rule.watch and not deadline.is_update else (),
                     until=rule.until,
                     incident_ids=tuple(dict.fromkeys(incident_ids)),
+                    is_withheld=rule.alert_after > 1 and not incident_ids,
                     chain=next(filter(None, map(chain_by_miss.get, miss_ids)), row.chain),
                 )
             yield row

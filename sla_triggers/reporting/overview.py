@@ -21,7 +21,7 @@ from sla_triggers.adapters.variables import SILENCES_KEY, read_silences
 from sla_triggers.facts.metadata import AssetInfo, GetAsset, GetRun, ListRunChanges, RunInfo
 from sla_triggers.facts.snapshot import NEVER, Instance
 from sla_triggers.incidents.silence import Silence
-from sla_triggers.judge.cause import Cause
+from sla_triggers.judge.cause import Cause, Chain
 from sla_triggers.judge.deadline import Subject
 from sla_triggers.loop.coroutines import Paused
 from sla_triggers.loop.reader import Batcher
@@ -32,7 +32,7 @@ from sla_triggers.record.codec import FormatError
 from sla_triggers.reporting.live_status import cause_in_run, may_need_attention, rule_from_row, status_of
 from sla_triggers.reporting.monitors import StoredMonitorState, read_monitors
 from sla_triggers.reporting.records import OnUnreadable, UnreadableRecords, read_unsettled_rows
-from sla_triggers.reporting.rows import Row, Source
+from sla_triggers.reporting.rows import Row, Source, finished_steps
 from sla_triggers.reporting.visibility import Visibility
 from sla_triggers.spec.choices import CauseKind
 from sla_triggers.spec.plan import Rule
@@ -61,6 +61,8 @@ class Overview(NamedTuple):
     #: The ids of the acknowledgements whose incidents have all closed.
     obsolete_silence_ids: set[str]
     unreadable: UnreadableRecords
+    #: The DAG that the rows are limited to, if any.
+    dag_id: str | None = None
 
 
 def read_overview(
@@ -90,6 +92,7 @@ def read_overview(
     by_status["undelivered"] = [row for row in recorded if row.undelivered or row.errors]
 
     open_ids = {incident_id for rows in by_status.values() for row in rows for incident_id in row.incident_ids}
+    open_ids.update(incident_id for monitor in running_monitors for incident_id, _ in monitor.flapping())
     silences, obsolete_ids = _read_silences(open_ids, now, on_unreadable)
     held = {row.deadline_key: row.held for row in recorded if row.held}
     shown = {
@@ -105,6 +108,7 @@ def read_overview(
         silences=silences,
         obsolete_silence_ids=obsolete_ids,
         unreadable=unreadable,
+        dag_id=dag_id,
     )
 
 
@@ -173,7 +177,13 @@ def _with_cause(row: Row, cause: Cause) -> Row:
     """A cause that was found further upstream is kept for as long as the same task is waiting for it."""
     if len(row.chain) > 1 and row.chain[-1].kind == cause.kind and row.chain[-1].task_id == cause.task_id:
         return row
-    return row._replace(chain=(cause,), chain_is_current=True)
+    return _with_present_chain(row, (cause,))
+
+
+def _with_present_chain(row: Row, chain: Chain) -> Row:
+    """What lost the time stays the cause while the work goes on. A failure or a pause says more."""
+    is_under_way = chain[0].kind in (CauseKind.RUNNING, CauseKind.QUEUED)
+    return row._replace(chain=(*finished_steps(row.chain), *chain) if is_under_way else chain, chain_is_current=True)
 
 
 def _follow_causes_upstream(
@@ -209,7 +219,7 @@ def _follow_causes_upstream(
         else:
             chain = await search.of_update(Subject(row.asset or row.dag_id, bool(row.asset)), _rule_of(row, monitors))
         if chain:
-            by_status[status][index] = row._replace(chain=chain, chain_is_current=True)
+            by_status[status][index] = _with_present_chain(row, chain)
 
     metadata = DatabaseMetadata()
     for start in range(0, len(queue), _CAUSES_PER_BATCH):

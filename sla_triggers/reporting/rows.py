@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from datetime import datetime
+from itertools import takewhile
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from sla_triggers.facts.snapshot import ENDED, FAILED, WatcherKey
 from sla_triggers.incidents.silence import Silence
 from sla_triggers.judge.alert import SlaAlert, TaskState
-from sla_triggers.judge.cause import Cause
+from sla_triggers.judge.cause import Cause, Chain
 from sla_triggers.judge.needs import Needs
 from sla_triggers.judge.result import Result
 from sla_triggers.record.report import Report, StoredAlert, StoredMonitor, StoredSla, decode_report
-from sla_triggers.spec.choices import Until
+from sla_triggers.spec.choices import CauseKind, Until
 from sla_triggers.spec.labels import Labels
 from sla_triggers.spec.plan import COMPANION_SUFFIX, MONITOR_TASK_ID
 from sla_triggers.text.durations import ZoneKey
@@ -103,6 +104,10 @@ class Row(NamedTuple):
     is_skipped: bool = False
     #: The ids of the row's open incidents.
     incident_ids: tuple[str, ...] = ()
+    #: True if the work has missed, and ``alert_after`` has kept that from every callback.
+    is_withheld: bool = False
+    #: True if the SLA's incident stays open between its misses.
+    is_flapping: bool = False
     #: For a watcher, the latest message of each open incident. Only an incident's page reads them, and masks them.
     messages: tuple[SlaAlert, ...] = ()
     #: The steps from the cause to the late work. This and the fields below are set only on rows that need attention.
@@ -165,20 +170,31 @@ def rows_of(text: str | bytes, source: Source) -> list[Row]:
         for alert in alerts:
             row = _with_deliveries(row, alert)
         if sla.alerts or row.is_open:
-            messages = _latest_messages_of_open_incidents(sla)
-            incident_ids = tuple(message.incident_id for message in messages if message.event == "miss")
-            row = row._replace(culprit=_culprit(row, sla), incident_ids=incident_ids, messages=messages)
+            row = _with_open_alerts(row._replace(culprit=_culprit(row, sla)), sla)
         rows.append(row)
     return rows
 
 
-def _latest_messages_of_open_incidents(sla: StoredSla) -> tuple[SlaAlert, ...]:
-    """A miss counts before any warning of its incident."""
+def _with_open_alerts(row: Row, sla: StoredSla) -> Row:
+    """Of each incident that has not closed, the latest miss counts, or else the latest warning."""
     warnings, misses, recoveries = (
         {alert.incident_id: alert for alert in sla.alerts if alert.event == event}
         for event in ("warning", "miss", "recovery")
     )
-    return tuple(alert for incident_id, alert in (warnings | misses).items() if incident_id not in recoveries)
+    latest = [alert for incident_id, alert in (warnings | misses).items() if incident_id not in recoveries]
+    sent = tuple(alert for alert in latest if not alert.is_withheld)
+    open_misses = [alert for alert in latest if alert.event == "miss"]
+    return row._replace(
+        messages=sent,
+        incident_ids=tuple(miss.incident_id for miss in open_misses if not miss.is_withheld),
+        is_withheld=bool(open_misses) and all(miss.is_withheld for miss in open_misses),
+        chain=finished_steps(open_misses[-1].chain) if open_misses else (),
+    )
+
+
+def finished_steps(chain: Chain) -> Chain:
+    """Return the steps at which time was lost in work that is over. The present states of tasks do not show those."""
+    return tuple(takewhile(lambda step: step.kind == CauseKind.SLOW, chain))
 
 
 def row_of(result: Result, dag_id: str, run_id: str | None, started_at: datetime, source: Source, **fields: Any) -> Row:

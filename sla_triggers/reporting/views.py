@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from sla_triggers.reporting import health
-from sla_triggers.reporting.incident_page import answers_for
+from sla_triggers.reporting.incident_page import answers_for, quiet_incidents
 from sla_triggers.reporting.outages import outages_of
 from sla_triggers.reporting.overview import Overview, read_overview
 from sla_triggers.reporting.page_query import ROW_SORT_KEYS, SLA_SORT_KEYS, PageQuery
@@ -43,6 +43,12 @@ def attention_values(
         "outages": query.page(outages, "page_incidents", page_size or _OUTAGES_PER_PAGE),
         "chosen_incident": chosen_incident,
         "answers": None,
+        "quiet_incidents": [
+            incident
+            for incident in quiet_incidents(overview, visibility)
+            if chosen_incident in (None, "", incident.incident_id)
+        ],
+        "next_of_incident": [row for row in matching["due_next"] if chosen_incident in row.incident_ids],
         "incident_rows": query.page([row for outage in outages for row in outage.rows], "page_rows"),
         "sections": {
             status: query.page(query.sort(matching[status], ROW_SORT_KEYS), f"page_{status}", page_size or size)

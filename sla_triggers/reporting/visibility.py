@@ -63,6 +63,9 @@ class Visibility:
             return True
         return not row.is_from_monitor and self.may_read(row.source.dag_id)
 
+    def shows_alert(self, alert: SlaAlert) -> bool:
+        return any(map(self.may_read, (alert.dag_id, *alert.producers)))
+
     def masked_row(self, row: Row) -> Row:
         """Take the hidden DAGs' ids out of a row that ``shows`` has allowed."""
         if row.chain or row.messages:
@@ -99,7 +102,7 @@ class Visibility:
 
         Of the other DAGs and assets it has no name, no link and no count, in the fields that ``details_of`` reads.
         """
-        shown = [part for part in parts if any(map(self.may_read, (part.dag_id, *part.producers)))]
+        shown = list(filter(self.shows_alert, parts))
         if not shown:
             return None
         alert = dataclasses.replace(shown[0], related=tuple(shown[1:]))
@@ -111,11 +114,12 @@ class Visibility:
             for work in alert.at_risk
             if (self._may_read_asset(work.asset) if work.asset else self.may_read(work.dag_id))
         )
+        deadline = self.masked_text(deadline_in_words(alert))
         is_own_work_readable = self.may_read(alert.dag_id)
         return dataclasses.replace(
             alert,
             name=self.masked_text(alert.name),
-            summary=self.masked_text(deadline_in_words(alert, alert.timezone)),
+            summary=f"{chain[0]}. {deadline}" if chain else deadline,
             cause=chain[0] if chain else None,
             chain=chain,
             at_risk=at_risk,

@@ -1,6 +1,7 @@
 """An incident's page has the lines of its message, less what the user may not read."""
 
 import html
+import json
 import re
 from dataclasses import replace
 from datetime import timedelta
@@ -8,17 +9,29 @@ from types import SimpleNamespace
 
 import pytest
 
+from sla_triggers import Sla, monitor_dag
 from sla_triggers.adapters.metadata.scope import Scope
 from sla_triggers.facts import metadata
+from sla_triggers.facts.snapshot import Instance, Run
 from sla_triggers.incidents.incident import Audience, Incident
+from sla_triggers.incidents.silence import Silence
 from sla_triggers.judge.alert import AtRisk, SlaAlert
 from sla_triggers.judge.cause import Cause
 from sla_triggers.judge.details import details_of
+from sla_triggers.record.stored_record import dump_record
+from sla_triggers.reporting import overview
+from sla_triggers.reporting.monitors import StoredMonitorState
 from sla_triggers.reporting.page import render
+from sla_triggers.reporting.rows import Source, rows_of
 from sla_triggers.reporting.views import Views
 from sla_triggers.reporting.visibility import Visibility
+from sla_triggers.runtime.declared import DeclaredWatcher
+from sla_triggers.simulation.monitor_timeline import parse_monitor_timeline
+from sla_triggers.simulation.play import Player
 from sla_triggers.spec.choices import CauseKind, Event, Reason
-from tests.declare.helpers import chain_of_dags
+from sla_triggers.spec.plan import MONITOR_TASK_ID
+from tests.declare.helpers import Step, chain_of_dags, new_dag
+from tests.judge.helpers import T0, Watch, at, graph
 from tests.reporting.test_due_next import BOARD_PACK, stored
 from tests.reporting.test_explain import NOW
 
@@ -60,11 +73,15 @@ def page(stored):
         incident = record.incidents["open"] = Incident("open", Audience("", ""), alerts[0])
         for alert in alerts:
             incident.add_miss(alert, None) if alert.event == Event.MISS else incident.add_warning(alert)
-        values = Views({"incident": "open"}, visibility, None, NOW).values_for("now")
-        text = render("now", api_url="", nonce="", editable_dag_ids=set(), may_edit_all=False, **values)
-        return re.search("<main>(.*)</main>", text, re.DOTALL)[1]
+        return main_part(visibility, NOW, incident="open")
 
     return show
+
+
+def main_part(visibility, now, dag_id=None, **query):
+    values = Views(query, visibility, dag_id, now).values_for("now")
+    text = render("now", api_url="", nonce="", editable_dag_ids=set(), may_edit_all=True, **values)
+    return re.search("<main>(.*)</main>", text, re.DOTALL)[1]
 
 
 def words(markup):
@@ -132,6 +149,80 @@ def test_a_user_learns_nothing_of_what_they_may_not_read(page, cause):
     visibility = user({"publish", "model"}, hidden_assets={"wages"})
     shown = page(visibility, *alerts)
     assert "Late: publish" in shown
-    assert re.search(r"Also late model\. Also at risk model, due at [^;]*\. ", words(shown))
+    assert re.search(r"Also at risk model, due at [^;]*\. ", words(shown))
     assert not re.search(r"ingest|payroll|wages|load|night|Integrity|4711|\bann\b|more|6h|0s late", shown)
     assert "is not open now" in page(visibility, alerts[0])
+
+
+@pytest.fixture
+def played(stored, monkeypatch):
+    """Plays a monitor of the DAG `orders` for some minutes, and lets the page read the monitor's record."""
+    stored(BOARD_PACK, chain_of_dags())
+
+    def play(sla, runs, minutes):
+        with new_dag("orders") as orders:
+            Step(task_id="work")
+        airflow = parse_monitor_timeline({"orders": runs}, [orders], NOW)
+        player = Player(DeclaredWatcher(monitor_dag("monitor", sla=sla).tasks[0], NOW), airflow, {}, deliver=False)
+        airflow.now, until = NOW, NOW + timedelta(minutes=minutes)
+        player.play_monitor(Run("monitor", "first", MONITOR_TASK_ID, "scheduled", NOW, NOW), until)
+        state = StoredMonitorState(player._record, metadata.DagInfo("monitor"), is_running=True)
+        monkeypatch.setattr(overview, "read_monitors", lambda *_: [state])
+        database = SimpleNamespace(ask_many=airflow.answers, ask_all=lambda listing: airflow.answer(listing).items)
+        monkeypatch.setattr(overview, "DatabaseMetadata", lambda: database)
+        monkeypatch.setattr(overview, "watched_or_blocking_tasks", lambda *_: {})
+        return player._record, until
+
+    return play
+
+
+FRESH = Sla("5m", dag="orders", since="last_update", name="fresh")
+EVERY_8_MINUTES = [(f"{start}m", f"{start + 1}m") for start in range(1, 40, 8)]
+
+
+def test_a_flapping_incident_is_shown_and_stays_acknowledged_while_nothing_is_late(played, monkeypatch):
+    record, now = played(FRESH, EVERY_8_MINUTES, 36)
+    (incident_id,) = record.incidents
+    everything = Visibility(open_reader=user()._open_reader)
+    for query in ({}, {"incident": incident_id}):
+        shown = main_part(everything, now, **query)
+        assert 'Flapping SLA "fresh" of orders It is not late now' in words(shown)
+        assert "is not open" not in shown
+        assert f'data-action="acknowledge" data-incident="{incident_id}"' in shown
+    assert "orders" not in main_part(user({"publish"}), now, incident=incident_id)
+    assert "orders" not in main_part(everything, now, "publish")
+
+    acknowledgement = Silence("ack", "orders", "fresh", now + timedelta(days=1), "", incident_ids=(incident_id,))
+    monkeypatch.setattr(overview, "read_silences", lambda _: [acknowledgement])
+    assert overview.read_overview(now, everything).silences == [acknowledgement]
+
+
+def test_a_flapping_incident_says_so_while_it_is_late(played):
+    record, now = played(FRESH, EVERY_8_MINUTES, 41)
+    shown = words(main_part(user(), now, incident=next(iter(record.incidents))))
+    assert "Flapping: orders" in shown
+    assert "so few messages are sent" in shown
+
+
+def test_a_monitors_miss_that_alert_after_withholds_is_late_and_in_no_incident(played):
+    _, now = played(Sla("5m", dag="orders", alert_after=3), [("1m", "30m")], 10)
+    shown = main_part(user(), now)
+    assert "Nobody has been told: the SLA's alert_after" in words(shown)
+    assert "acknowledge" not in shown
+
+
+@pytest.mark.parametrize("is_withheld", [False, True])
+def test_a_watchers_row_keeps_what_lost_the_time_and_knows_whether_anybody_was_told(is_withheld):
+    slow = Cause(CauseKind.SLOW, "sales", "r1", "optional", took=timedelta(hours=6), usually_takes=timedelta(hours=1))
+    watch = Watch(Sla("100s"), graph("optional load"))
+    watch.look(100, optional="success", load="running")
+    outbox = watch.record.outbox
+    outbox.alerts = [replace(outbox.alerts[0], cause=slow, chain=(slow, WAITING), is_withheld=is_withheld)]
+    (row,) = rows_of(json.dumps(dump_record(watch.record)), Source("sales", "r1", "sla", "deferred"))
+    assert (row.is_withheld, bool(row.incident_ids), bool(row.messages)) == (is_withheld, *[not is_withheld] * 2)
+
+    run = metadata.RunInfo("sales", "r1", "manual", "running", T0, T0)
+    for state, status, kinds in (("running", "late", ["slow", "running"]), ("failed", "failed", ["failed"])):
+        live = overview._LiveState({}, {run.key: run}, {run.key: [Instance("load", state=state)]}, ())
+        (present,) = overview._group_by_status([row], live, at(200))[status]
+        assert [step.kind for step in present.chain] == kinds

@@ -52,17 +52,19 @@ def reworded(alert: SlaAlert, *, before: str = "", after: str = "", note: str = 
 def as_sent(delivery: Delivery, now: datetime) -> SlaAlert:
     """Return the alert as its callback gets it. The summary says why it comes late, and what else it is about."""
     alert = delivery.alert
-    before = note = ""
+    before, note, raised_at = "", "", format_near(alert.noticed_at, alert.timezone, now)
     if alert.digest:
         began = format_near(alert.related[0].noticed_at, alert.timezone, now)
         before = f"Nothing to do: {alert.digest:,} incidents have opened and closed since {began}, "
-        before += "while this channel could not be reached. The last began with: "
+        before += "while this channel could not be reached. Here is the last of them. "
     elif delivery.silence:
         reason = shorten(delivery.silence.reason, _LONGEST_SILENCE_REASON)
-        before, note = f"Held until now by a silence ({reason}): ", f"A silence held this message until now ({reason})."
+        before = f"Held until now by a silence ({reason}): "
+        note = f"A silence held this message ({reason}), so it tells how things stood at {raised_at}."
     elif now - alert.noticed_at > _DELAY_WORTH_TELLING:
         delay = format_rounded(now - alert.noticed_at)
-        before, note = f"Delivered {delay} late: ", f"This message could not be delivered for {delay}."
+        before = f"Delivered {delay} late: "
+        note = f"This message comes {delay} late, and tells how things stood at {raised_at}."
     after = _related_text(alert)
     return reworded(alert, before=before, after=after, note=note) if before or after else alert
 

@@ -7,7 +7,7 @@ and whoever shows it has to escape it. A line that is not known is left out.
 
 from __future__ import annotations
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, NamedTuple
 
 from sla_triggers.judge.cause import Cause
@@ -19,10 +19,9 @@ from sla_triggers.text.names import short_list
 if TYPE_CHECKING:
     from sla_triggers.judge.alert import AtRisk, SlaAlert
 
-_MOST_NAMED = 3
+_MOST_NAMED = _FEW_MINUTES = 3
 _MOST_RELATED_NAMED = 10
 _WHAT_MUST_HAPPEN = {
-    CauseKind.SKIPPED: "the task is cleared, or a later run does the work",
     CauseKind.PAUSED: "the DAG is unpaused",
     CauseKind.IMPORT_ERROR: "the DAG's file is corrected",
     CauseKind.NO_PRODUCER: "something updates that asset",
@@ -62,22 +61,30 @@ class Details(NamedTuple):
 
 
 def details_of(alert: SlaAlert) -> Details:
-    title, owner = _title(alert), named_owner(alert.labels)
-    lines: list[Line | None]
-    if alert.cause is None or alert.digest or _names_no_culprit(alert.cause):  # The summary then says the most.
-        opening, lines = alert.summary.removesuffix(owner_and_runbook(alert.labels)), []
-        if alert.cause and not alert.digest:
-            lines = [_also_at_risk(alert), _expected(alert, alert.cause)]
-    else:
+    cause = None if alert.digest else alert.cause
+    what_follows = [_also_at_risk(alert), _expected(alert, cause)] if cause else []
+    if cause and _names_a_culprit(alert, cause):
         opening = _deadline(alert)
-        lines = [_why(alert, alert.cause), _also_late(alert), _also_at_risk(alert), _expected(alert, alert.cause)]
-        lines += [_line("Note", " ".join([*_learned_limit(alert), *alert.notes])), _line("Run", alert.run_id)]
-    return Details(title, owner, opening, tuple(filter(None, [*lines, _next(alert)])))
+        notes = _line("Note", " ".join([*_learned_limit(alert), *alert.notes]))
+        lines = [_why(alert, cause), _also_late(alert), *what_follows, notes, _line("Run", alert.run_id)]
+    else:  # The summary then has all that is known of the work.
+        opening, lines = _summary_after_title(alert), what_follows
+    return Details(_title(alert), named_owner(alert.labels), opening, tuple(filter(None, [*lines, _next(alert)])))
 
 
-def _names_no_culprit(cause: Cause) -> bool:
-    """True for a run in which no task is under way or has failed."""
-    return cause.kind in (CauseKind.RUNNING, CauseKind.FAILED) and cause.task_id is None
+def _names_a_culprit(alert: SlaAlert, cause: Cause) -> bool:
+    """False for a run in which no task is under way or has failed, and for a companion's run that does not exist."""
+    if cause.kind == CauseKind.NO_RUN:
+        return alert.run_id is None or cause.dag_id != alert.dag_id
+    return cause.task_id is not None or cause.kind not in (CauseKind.RUNNING, CauseKind.FAILED)
+
+
+def _summary_after_title(alert: SlaAlert) -> str:
+    """The title has named the DAG or the asset, and the owner."""
+    text = alert.summary.removesuffix(owner_and_runbook(alert.labels))
+    if alert.asset and text.startswith(f"asset {alert.asset} "):
+        return "It" + text.removeprefix(f"asset {alert.asset}")
+    return text.removeprefix(f"{alert.dag_id}: ")
 
 
 def _line(label: str, text: str | None) -> Line | None:
@@ -86,6 +93,12 @@ def _line(label: str, text: str | None) -> Line | None:
 
 def _time(alert: SlaAlert, moment: datetime) -> str:
     return format_near(moment, alert.timezone, alert.noticed_at)
+
+
+def _roughly(duration: timedelta) -> str:
+    """Nobody needs the seconds of anything that takes minutes."""
+    minutes = duration / timedelta(minutes=1)
+    return format_rounded(timedelta(minutes=round(minutes)) if minutes >= _FEW_MINUTES else duration)
 
 
 def _title(alert: SlaAlert) -> str:
@@ -109,8 +122,8 @@ def _title(alert: SlaAlert) -> str:
 def _deadline(alert: SlaAlert) -> str:
     sla, due = f'SLA "{alert.name}"', _time(alert, alert.deadline)
     if alert.deadline <= alert.noticed_at:
-        return f"{sla} was due at {due}."
-    text = f"{sla} is due at {due}, in {format_rounded(alert.deadline - alert.noticed_at)}."
+        return f"{sla} needed an update by {due}." if alert.reason == Reason.STALE else f"{sla} was due at {due}."
+    text = f"{sla} is due at {due}, in {_roughly(alert.deadline - alert.noticed_at)}."
     if alert.probability and not (alert.cause and alert.cause.has_stopped):
         return f"{text} A miss is {min(alert.probability, 0.99):.0%} likely."
     return text
@@ -126,11 +139,9 @@ def _why(alert: SlaAlert, cause: Cause) -> Line:
         sentences.append(f"Try {cause.tries} of {cause.max_tries} failed{_error(cause, ' with')}.")
     if cause.is_running_again:
         sentences.append("Another run is under way.")
-    later_steps = alert.chain[1:]
     if cause.kind == CauseKind.SLOW:
-        at_work = (step for step in later_steps if step.kind == CauseKind.RUNNING and step.task_id)
-        sentences += [f"Now {step}." for step in at_work][:1]
-    if held_up := _held_up(alert, cause):
+        sentences += [f"{step.dag_id} is now at task {step.task_id}." for step in alert.chain[1:2] if step.task_id]
+    elif held_up := _held_up(alert, cause):
         sentences.append(f"That holds up {short_list(held_up, _MOST_NAMED)}.")
     return Line("Why", " ".join(sentences), (Hyperlink("Log", cause.log_url),) if cause.log_url else ())
 
@@ -150,8 +161,8 @@ def _particulars(alert: SlaAlert, cause: Cause) -> str:
         who = f"{cause.paused_by} paused it" if cause.paused_by else "That was done"
         return f". {who} at {_time(alert, cause.since)}"
     if cause.kind == CauseKind.RUNNING and cause.took:
-        usual = f" (usually {format_rounded(cause.usually_takes)})" if cause.usually_takes else ""
-        return f", after {format_rounded(cause.took)}{usual}"
+        usual = f" (usually {_roughly(cause.usually_takes)})" if cause.usually_takes else ""
+        return f", after {_roughly(cause.took)}{usual}"
     return ""
 
 
@@ -201,13 +212,13 @@ def _also_at_risk(alert: SlaAlert) -> Line | None:
 def _expected(alert: SlaAlert, cause: Cause) -> Line | None:
     if cause.has_stopped:
         event = _WHAT_MUST_HAPPEN.get(cause.kind) or f"the {'task' if cause.task_id else 'run'} is cleared"
-        if cause.kind == CauseKind.FAILED and alert.reason != Reason.FAILED:
-            event += ", or a later run succeeds"
-        rest = f" From there it usually takes {format_rounded(alert.usual_time_left)}." if alert.usual_time_left else ""
+        if cause.run_id and alert.reason == Reason.STALE:
+            event += ", or a later run does the work"
+        rest = f" From there it usually takes {_roughly(alert.usual_time_left)}." if alert.usual_time_left else ""
         return Line("Expected", f"not until {event}.{rest}")
     if alert.expected_at is None or alert.expected_at <= alert.noticed_at:
         return None
-    time_left = format_rounded(alert.expected_at - alert.noticed_at)
+    time_left = _roughly(alert.expected_at - alert.noticed_at)
     return Line("Expected", f"at about {_time(alert, alert.expected_at)}, in {time_left}.")
 
 
@@ -217,7 +228,7 @@ def _next(alert: SlaAlert) -> Line | None:
     urls = {
         "Runbook": None if is_over else alert.labels.get("runbook"),
         "Acknowledge" if can_be_acknowledged else "Incident": alert.incident_url,
-        "Open in Airflow": alert.url,
+        "Open in Airflow": None if alert.cause and alert.cause.log_url == alert.url else alert.url,
     }
     # A runbook can be any text, and only a web address is safe to follow.
     links = tuple(Hyperlink(label, url) for label, url in urls.items() if url and _is_web_address(url))

@@ -20,7 +20,7 @@ from sla_triggers.judge.alert import SlaAlert, TaskState
 from sla_triggers.judge.cause import Cause, Chain
 from sla_triggers.loop.reader import ask
 from sla_triggers.loop.requests import Ask, Link
-from sla_triggers.spec.choices import CauseKind
+from sla_triggers.spec.choices import CauseKind, Event
 
 #: A little under a second, which leaves time to word the message.
 TIME_FOR_DETAILS = timedelta(seconds=0.95)
@@ -103,7 +103,8 @@ def with_chain(alert: SlaAlert, chain: Chain) -> SlaAlert:
     if cause.kind == CauseKind.SLOW and alert.cause and alert.cause.kind != CauseKind.SLOW:
         summary = f"{cause}. {summary}"
     if cause.error:
-        summary += f" The error was {cause.error}."
+        what_happened, sla, rest = summary.partition(f' SLA "{alert.name}"')
+        summary = f"{what_happened} The error was {cause.error}.{sla}{rest}"
     return replace(alert, cause=cause, chain=chain, summary=summary)
 
 
@@ -111,6 +112,8 @@ def with_expected_finish(alert: SlaAlert, finish: datetime) -> SlaAlert:
     """:param finish: When the work would be done. For work that has stopped, that is if it went on now."""
     if alert.cause and alert.cause.has_stopped:
         return replace(alert, expected_at=None, usual_time_left=max(finish - alert.noticed_at, timedelta(seconds=1)))
+    if alert.event == Event.MISS and alert.cause and alert.cause.kind == CauseKind.NO_RUN:
+        return alert  # Nothing tells when a run that should have come will come.
     return replace(alert, expected_at=finish)
 
 

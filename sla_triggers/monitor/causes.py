@@ -313,7 +313,8 @@ def with_cause_of_run(alert: SlaAlert, chain: Chain, deadline: Deadline) -> SlaA
     is_in_summary = is_in_own_run and (cause.run_id or cause.kind == CauseKind.NO_RUN)
     lead = "" if is_in_summary else str(cause)
     if last_step.run_id not in (None, alert.run_id):
-        lead += f", and max_active_runs allows no new run until {last_step.run_id} ends"
+        limit = f"max_active_runs allows no new run until {last_step.run_id} ends"
+        lead, alert = f"{lead}, and {limit}", replace(alert, notes=(*alert.notes, f"The DAG's {limit}."))
     if alert.reason == Reason.NO_RUN:
         scheduled_for = format_near(deadline.key.origin, alert.timezone, alert.noticed_at)
         whose = "its run" if lead and cause.dag_id == alert.dag_id else f"the run of {alert.dag_id}"

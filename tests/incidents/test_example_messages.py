@@ -68,7 +68,9 @@ CASES = {
     "A watcher: nothing has started": lambda: watched({}, watch="train", until="started"),
     "A watcher: a task's own limit": lambda: watched(SLOW_TRAINING, watch="train", since="task_start"),
     "A watcher: a learned limit": lambda: watched(SLOW_TRAINING, sla=Learned())[:1],
-    "A watcher: a forecast": lambda: watched({**SLOW_TRAINING, "vendor": (0, "30m"), "train": ("30m", None)}, predict=True)[:1],
+    "A watcher: a forecast": lambda: watched(
+        {**SLOW_TRAINING, "vendor": (0, "30m"), "train": ("30m", None)}, predict=True
+    )[:1],
     "A watcher: a warning that comes to nothing": lambda: watched(USUAL[0], warn_before="20m"),
     "A watcher: skipped work": lambda: watched({"ship": (None, "5m", "skipped")}, watch="ship", if_skipped="miss"),
     "A watcher: a silence": lambda: watched(SLOW_TRAINING, silences=[("ml", 0, "70m")])[:1],
@@ -102,7 +104,9 @@ CASES = {
     "A monitor: no run upstream": lambda: monitored(BOARD_PACK, usual_days(USUAL_FINANCE), until="8h"),
     "A monitor: no producer": lambda: monitored({"within": "1h", "watch": Asset("file")}, {Asset("file"): [0, "3h"]}),
     "A monitor: a paused DAG's own runs": lambda: monitored(
-        {"within": "3m", "dag": "job", "since": "scheduled_start"}, {"job": [(0, "5h", "paused"), ("5h", "301m")]}, job()
+        {"within": "3m", "dag": "job", "since": "scheduled_start"},
+        {"job": [(0, "5h", "paused"), ("5h", "301m")]},
+        job(),
     ),
     "A monitor: a paused DAG's age": lambda: monitored(
         {"within": "1h", "dag": "job", "since": "last_update"}, {"job": [(0, "1m"), ("2m", "5h", "paused")]}, job()
@@ -121,7 +125,13 @@ CASES = {
     ),
     "A monitor: a hole": lambda: monitored(
         {"deadline": "06:00", "watch": Asset("feed"), "every_run": True},
-        {"job": [("-24h", "-1439m"), *((f"-{hour}h", 60 - 3600 * hour) for hour in range(23, 0, -1)), (0, 60, "failed")]},
+        {
+            "job": [
+                ("-24h", "-1439m"),
+                *((f"-{hour}h", 60 - 3600 * hour) for hour in range(23, 0, -1)),
+                (0, 60, "failed"),
+            ]
+        },
         job("0 * * * *"),
     ),
     "A monitor: the third miss in a row": lambda: monitored(

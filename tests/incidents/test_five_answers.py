@@ -153,7 +153,7 @@ def test_a_watcher_blames_the_sensor_that_lost_the_time(keywords):
     today = {"wait": (0, "6h"), "train": ("6h", "8h"), "ship": ("8h", "485m")}
     alerts = simulate(watched_training(sla="7h", **keywords), today, history=USUAL_TRAINING)
     (miss,) = (alert for alert in alerts if alert.event == "miss")
-    assert lines(miss)["Why"].startswith("ml waited 6h at sensor wait (usually 5m). Now ml is still running at task")
+    assert lines(miss)["Why"].startswith("ml waited 6h at sensor wait (usually 5m). ml is now at task train.")
     assert miss.expected_at == at("08:05")
 
 

@@ -63,6 +63,8 @@ class Details(NamedTuple):
 
 def details_of(alert: SlaAlert) -> Details:
     title, owner = _title(alert), named_owner(alert.labels)
+    if alert.test:
+        title = f"[Test] {title}"
     lines: list[Line | None]
     if alert.cause is None or alert.digest:  # The summary then has all that is known.
         opening, lines = alert.summary.removesuffix(owner_and_runbook(alert.labels)), []

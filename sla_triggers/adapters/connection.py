@@ -112,12 +112,12 @@ def read_connection(conn_id: str) -> ApiConnection:
     if not (stored.host or "").strip():
         raise misconfigured(conn_id, "has no host")
     try:
-        return replace(connection, url=str(_address_of(stored)).rstrip("/").removesuffix("/api/v2"))
+        return replace(connection, url=str(address_of(stored)).rstrip("/").removesuffix("/api/v2"))
     except (httpx.InvalidURL, TypeError):
         raise misconfigured(conn_id, "has a host that is not an address") from None
 
 
-def _address_of(connection: Any) -> httpx.URL:
+def address_of(connection: Any) -> httpx.URL:
     """Airflow keeps the scheme of a Connection's URI as its type, and the path as its schema."""
     host = connection.host.strip()
     schema = (connection.schema or "").strip().strip("/")

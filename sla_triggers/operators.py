@@ -44,6 +44,7 @@ from sla_triggers.spec.business_hours import BusinessHours
 from sla_triggers.spec.callbacks import Callbacks
 from sla_triggers.spec.choices import FinalState
 from sla_triggers.spec.learned import Learned
+from sla_triggers.spec.notify import NotifyArgument
 from sla_triggers.spec.plan import Options, Plan, WatchedDag
 from sla_triggers.spec.planning import build_plan
 from sla_triggers.spec.sla import (
@@ -127,6 +128,7 @@ class SlaWatchOperator(BaseOperator):
         on_sla_miss_callback: Callbacks | Unset = UNSET,
         on_sla_warning_callback: Callbacks | Unset = UNSET,
         on_sla_recovery_callback: Callbacks | Unset = UNSET,
+        notify: NotifyArgument | Unset = UNSET,
         poke_interval: Duration | float = timedelta(seconds=5),
         stale_after: Duration | None = timedelta(days=1),
         recovery_timeout: Duration = timedelta(days=1),

@@ -9,14 +9,15 @@ from typing import Any
 
 from sla_triggers.adapters.classes import BaseOperator
 from sla_triggers.adapters.version import CAN_END_IN_TRIGGERER
-from sla_triggers.spec.choices import Event, parse_flag
+from sla_triggers.spec.choices import parse_flag
 from sla_triggers.spec.plan import Options
+from sla_triggers.spec.sla import RECIPIENT_KEYWORDS
 from sla_triggers.text.durations import parse_duration
 from sla_triggers.text.errors import nearest, refusal
 
 _WHERE_AND_WHEN_IT_RUNS = {"queue", "executor", "executor_config", "run_as_user", "start_date", "end_date"}
 #: The only keys of ``default_args`` that a watcher takes.
-INHERITED_DEFAULT_ARGS = {"owner", *_WHERE_AND_WHEN_IT_RUNS, *(event.argument for event in Event)}
+INHERITED_DEFAULT_ARGS = {"owner", *_WHERE_AND_WHEN_IT_RUNS, *RECIPIENT_KEYWORDS}
 
 _WATCHER_DEFAULTS = {
     # First in line for a worker slot, which matters most when slots are scarce.
@@ -32,6 +33,11 @@ _WORKER_HOOKS_BEFORE = ("on_execute_callback", "pre_execute")
 _WORKER_HOOKS_AFTER = ("on_success_callback", "on_skipped_callback", "post_execute", "outlets")
 
 
+def is_inherited(name: str, value: object) -> bool:
+    """True if a watcher takes this entry of ``default_args``. ``"notify": True`` is meant for some other operator."""
+    return name in INHERITED_DEFAULT_ARGS and value is not None and not isinstance(value, bool)
+
+
 def without_inherited(
     given: Mapping[str, Any], defaults: Mapping[str, Any], typed: Collection[str], default_args: Mapping[str, Any]
 ) -> dict[str, Any]:
@@ -43,7 +49,7 @@ def without_inherited(
 
     def is_unwanted(name: str, value: object) -> bool:
         was_filled_in = name not in typed and name in default_args and value is default_args[name]
-        return was_filled_in and (name not in INHERITED_DEFAULT_ARGS or value is None)
+        return was_filled_in and not is_inherited(name, value)
 
     return {name: defaults[name] if is_unwanted(name, value) else value for name, value in given.items()}
 

@@ -51,6 +51,16 @@ def try_mail_route() -> None:
             import_module("airflow.utils.email").send_mime_email(sender, [], MIMEMultipart(), conn_id=_conn_id())
 
 
+def configured_sender() -> str | None:
+    return conf.get("email", "from_email", fallback=None)
+
+
+def smtp_client_of(hook: Any) -> smtplib.SMTP:
+    """Return the client of an ``SmtpHook`` that has connected. Later releases of the provider make it private."""
+    client: smtplib.SMTP = getattr(hook, "smtp_client", None) or hook._smtp_client
+    return client
+
+
 def _custom_backend() -> str | None:
     backend: str | None = conf.get("email", "email_backend", fallback=None)
     return backend if backend != _DEFAULT_BACKEND else None

@@ -11,45 +11,51 @@ from typing import Any, TextIO
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.dags import assets_in, is_watcher, parsed_dag_bags
 from sla_triggers.adapters.outside_tasks import template_accessors
-from sla_triggers.adapters.urls import link
 from sla_triggers.cli.check.callbacks import triggerer_import_errors
+from sla_triggers.cli.samples import sample_alert, sample_run
 from sla_triggers.declare.monitor import SlaMonitorOperator
 from sla_triggers.facts.metadata import AssetInfo, DagInfo
 from sla_triggers.facts.snapshot import Run
-from sla_triggers.incidents.wording import with_labels
-from sla_triggers.judge.alert import SlaAlert, TaskState, id_in_run
+from sla_triggers.judge.alert import SlaAlert
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.monitor.selection import subjects_of
 from sla_triggers.reporting.sheets import printable
 from sla_triggers.runtime.callbacks.context import alert_context, stand_in_context
 from sla_triggers.runtime.callbacks.on_worker import attempt_in_this_process, attempt_on_worker
 from sla_triggers.runtime.callbacks.targets import call_target, import_target
+from sla_triggers.runtime.notify.in_triggerer import attempt_notify
 from sla_triggers.spec.callbacks import Callback
-from sla_triggers.spec.choices import Event, Reason
+from sla_triggers.spec.choices import Event
+from sla_triggers.spec.labels import Labels
+from sla_triggers.spec.notify import Notify
 from sla_triggers.spec.plan import Recipient, Rule
 from sla_triggers.spec.sla import callbacks_of
+from sla_triggers.text.durations import is_template
 from sla_triggers.text.errors import nearest
-from sla_triggers.text.ids import stable_id
 from sla_triggers.text.masking import CallbackError
 
 
 def send_test_alerts(out: TextIO, dag_id: str, sla_name: str | None) -> int:
     chosen = _choose_slas(dag_id, sla_name)
-    paths = {recipient.path for _, rule in chosen for recipient in chain(*rule.recipients.values()) if recipient.path}
-    triggerer_paths = paths - triggerer_import_errors(paths).keys()
-    tried: list[tuple[Event, Callback]] = []
+    everyone = (recipient for _, rule in chosen for recipient in chain(*rule.recipients.values()))
+    paths = {recipient.path for recipient in everyone if recipient.path}
+    import_paths = {path for path in paths if not Notify.at_path(path, {})}
+    triggerer_paths = paths - triggerer_import_errors(import_paths).keys()
+    tried: list[tuple[Event, Callback, Labels]] = []
     has_failed = False
     now = clock.now()
     # The samples are one incident, and the recoveries go last, so that they close whatever the others have opened.
     for event, (watcher, rule) in product(Event, chosen):
         sla = next(sla for sla in watcher.slas if sla.name == rule.name)
-        run = Run(watcher.dag_id, f"test__{now.isoformat()}", watcher.task_id, "manual", now, now, logical_date=now)
+        run = sample_run(watcher, now)
         recipients = {recipient.label: recipient for recipient in rule.recipients.get(event, ())}
         for label, callback in callbacks_of(sla, event).items():
-            if (event, callback) in tried:
+            # Labels can pick the destination of a template, and each destination should get a sample.
+            labels = rule.labels if isinstance(callback, Notify) and is_template(callback.to) else {}
+            if (event, callback, labels) in tried:
                 continue
-            tried.append((event, callback))
-            alert = _sample_alert(dag_id, run, rule, event)
+            tried.append((event, callback, labels))
+            alert = sample_alert(dag_id, run, rule, event)
             delivery = f'the {event} of SLA "{rule.name}" to {label}'
             if recipients[label].path in triggerer_paths:
                 delivery += ", by the triggerer's route"
@@ -59,7 +65,7 @@ def send_test_alerts(out: TextIO, dag_id: str, sla_name: str | None) -> int:
             print(printable(f"FAIL  {delivery}: {error.cause}" if error else f"sent  {delivery}"), file=out, flush=True)
             has_failed |= error is not None
     if not tried:
-        print("FAIL  No callback would hear of it. Add on_sla_miss_callback.", file=out)
+        print("FAIL  No callback would hear of it. Add notify or on_sla_miss_callback.", file=out)
     return int(has_failed or not tried)
 
 
@@ -82,6 +88,8 @@ def _choose_slas(dag_id: str, sla_name: str | None) -> list[tuple[Any, Rule]]:
 
 def _attempt_as_the_triggerer(recipient: Recipient, alert: SlaAlert, run: Run) -> CallbackError | None:
     """A notifier's ``async_notify`` can use other proxies and certificates than its ``notify`` does."""
+    if notify := Notify.at_path(recipient.path, recipient.kwargs):
+        return asyncio.run(attempt_notify(notify, alert_context(alert, run)))
 
     def send() -> None:
         asyncio.run(call_target(import_target(str(recipient.path)), recipient.kwargs, alert_context(alert, run)))
@@ -116,23 +124,3 @@ def _catalog_of(dags: Collection[Any]) -> Catalog:
     catalog.dags = {dag.dag_id: DagInfo(dag.dag_id, frozenset(dag.tags or ())) for dag in dags}
     catalog.add_runs_and_assets((), assets)
     return catalog
-
-
-def _sample_alert(dag_id: str, run: Run, rule: Rule, event: Event) -> SlaAlert:
-    alert = SlaAlert(
-        name=rule.name,
-        dag_id=dag_id,
-        run_id=run.run_id,
-        event=event,
-        reason=Reason.LATE,
-        deadline=run.started_at,
-        noticed_at=run.started_at,
-        tasks=tuple(TaskState(task_id, -1, "running") for task_id in rule.tasks[:1] or ["example"]),
-        blocking=(),
-        alert_id=id_in_run(run, rule.name, event),
-        incident_id=stable_id(dag_id, run.run_id),
-        summary=f'This is a test, and nothing is late. It stands for a {event} of SLA "{rule.name}" of {dag_id}.',
-        url=link(dag_id, None, None),
-        test=True,
-    )
-    return with_labels(alert, rule.labels)

@@ -17,11 +17,11 @@ from sla_triggers.adapters.dag_checks import check_airflow_accepts
 from sla_triggers.declare.dag_keywords import parse_dag_keyword
 from sla_triggers.declare.monitor import KEYWORDS_THAT_LEAVE_GAPS, build_monitor_dag, monitor_dag
 from sla_triggers.declare.yaml_file import read_yaml
-from sla_triggers.spec.choices import Event
 from sla_triggers.spec.labels import parse_labels
 from sla_triggers.spec.limits import MAX_SHARED_CALLBACK_CHARACTERS, MAX_SHARED_CALLBACKS
+from sla_triggers.spec.notify import parse_notify
 from sla_triggers.spec.plan import DEFAULT_CONN_ID, Plan
-from sla_triggers.spec.sla import MAX_NAME_LENGTH, Sla
+from sla_triggers.spec.sla import MAX_NAME_LENGTH, RECIPIENT_KEYWORDS, Sla
 from sla_triggers.text.errors import as_keywords, nearest, refusal
 from sla_triggers.text.ids import stable_id
 from sla_triggers.text.masking import describe_error, storable
@@ -99,7 +99,7 @@ def _monitor_or_placeholder(dag_id: str, files: list[Path], defaults: dict[str, 
 
 def _placeholder_monitor(dag_id: str, file: Path, error: str, defaults: dict[str, Any]) -> DAG:
     """Return the DAG of a file that does not load. With no DAG the monitor would stop, and nobody would be told."""
-    callbacks = {event.argument: defaults[event.argument] for event in Event if event.argument in defaults}
+    callbacks = {keyword: defaults[keyword] for keyword in RECIPIENT_KEYWORDS if keyword in defaults}
     settings = Plan(rules=(), conn_id=defaults.get("conn_id", DEFAULT_CONN_ID), load_error=error)
     dag_keywords = {key: value for key, value in defaults.items() if key not in _MONITOR_KEYWORDS}
     # This SLA watches nothing. It carries the labels and callbacks for the warning that the file does not load.
@@ -158,10 +158,12 @@ def _check_shared_callbacks(keywords: dict[str, Any]) -> None:
     """Each SLA gets a copy of the file's callbacks, so they multiply as an alias does."""
     sla_count = len(keywords["sla"]) if isinstance(keywords["sla"], list) else 1
     shared = keywords.get("default_args", {}) | keywords
-    for event in Event:
-        callbacks = shared.get(event.argument, [])
+    for keyword in RECIPIENT_KEYWORDS:
+        callbacks = shared.get(keyword, [])
+        if keyword == "notify" and not isinstance(callbacks, bool):  # Each of its addresses counts as a callback.
+            callbacks = [recipient.label for recipient in parse_notify(keyword, callbacks)]
         if isinstance(callbacks, list) and len(callbacks) > MAX_SHARED_CALLBACKS:
-            raise refusal(event.argument, callbacks, "is too long a list", f"Give at most {MAX_SHARED_CALLBACKS}")
+            raise refusal(keyword, callbacks, "is too long a list", f"Give at most {MAX_SHARED_CALLBACKS}")
         if len(str(callbacks)) * sla_count > MAX_SHARED_CALLBACK_CHARACTERS:
             problem = f"is over {MAX_SHARED_CALLBACK_CHARACTERS:,} characters, counted once for each SLA"
-            raise refusal(event.argument, callbacks, problem, "Shorten it, or split the file")
+            raise refusal(keyword, callbacks, problem, "Shorten it, or split the file")

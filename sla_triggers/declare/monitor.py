@@ -19,6 +19,7 @@ from sla_triggers.record.codec import pack
 from sla_triggers.spec.calendar_parsing import parse_zone
 from sla_triggers.spec.callbacks import Callbacks, TriggererCallback, callback_name, parse_callbacks
 from sla_triggers.spec.choices import Place
+from sla_triggers.spec.notify import NotifyArgument
 from sla_triggers.spec.plan import DEFAULT_CONN_ID, DEFAULT_REPEAT_AFTER, MONITOR_TAG, MONITOR_TASK_ID, Plan, Recipient
 from sla_triggers.spec.planning import build_monitor_plan, check_monitored, parse_group_by
 from sla_triggers.spec.sla import UNSET, Declared, Duration, Unset, map_entries
@@ -66,6 +67,7 @@ def monitor_dag(
     on_sla_miss_callback: Callbacks | Unset = UNSET,
     on_sla_warning_callback: Callbacks | Unset = UNSET,
     on_sla_recovery_callback: Callbacks | Unset = UNSET,
+    notify: NotifyArgument | Unset = UNSET,
     on_heartbeat_callback: Callbacks | None = None,
     group_by: str | Sequence[str] | None = None,
     repeat_after: Duration | None = DEFAULT_REPEAT_AFTER,
@@ -79,6 +81,7 @@ def monitor_dag(
     :param sla: An ``Sla`` or a list of them, each with ``dag=`` or with assets in ``watch=``.
     :param conn_id: On Airflow 3, the Connection to Airflow's own API server.
     :param labels: Labels for every SLA. An SLA's own label of the same name wins.
+    :param notify: The Connections that get every SLA's warnings, misses and recoveries, unless it names its own.
     :param on_heartbeat_callback: A ``TriggererCallback``, called once a minute after a successful read of Airflow.
     :param group_by: SLAs that differ in these labels get separate messages. Default: all but ``runbook``.
     :param repeat_after: How long an incident stays quiet while the same SLA misses again. None sends every miss.
@@ -103,6 +106,7 @@ def monitor_dag(
         "on_sla_warning_callback": on_sla_warning_callback,
         "on_sla_miss_callback": on_sla_miss_callback,
         "on_sla_recovery_callback": on_sla_recovery_callback,
+        "notify": notify,
     }
     # A callback that is left out here can still come from default_args.
     task_keywords: dict[str, Any] = {name: callback for name, callback in given.items() if callback is not UNSET}

@@ -19,15 +19,24 @@ from sla_triggers.adapters.dags import (
     require_dag,
     switch_off_sla_checker,
 )
+from sla_triggers.adapters.default_args import is_inherited
 from sla_triggers.adapters.mail import send_mail
 from sla_triggers.operators import SlaWatchOperator, slas_from
 from sla_triggers.runtime.callbacks.legacy import LegacyCallback
-from sla_triggers.spec.callbacks import Callbacks, TriggererCallback, parse_callbacks
+from sla_triggers.spec.callbacks import Callbacks, parse_callbacks
 from sla_triggers.spec.choices import Event, Since
 from sla_triggers.spec.limits import MAX_SLAS
 from sla_triggers.spec.plan import Options
 from sla_triggers.spec.planning import build_plan
-from sla_triggers.spec.sla import Declared, Sla, parse_within, refuse_what_needs_a_monitor, resolve_slas, sla_entries
+from sla_triggers.spec.sla import (
+    RECIPIENT_KEYWORDS,
+    Declared,
+    Sla,
+    parse_within,
+    refuse_what_needs_a_monitor,
+    resolve_slas,
+    sla_entries,
+)
 from sla_triggers.text.durations import format_duration, parse_duration
 from sla_triggers.text.errors import as_list, refusal
 from sla_triggers.text.names import numbered
@@ -108,7 +117,7 @@ def _check_slas_fit(dag: DAG, slas: Sequence[Sla]) -> None:
 
 def _extend_watcher(watcher: SlaWatchOperator, keywords: dict[str, Any]) -> SlaWatchOperator:
     default_args = watcher.dag.default_args
-    inherited = {event.argument: default_args[event.argument] for event in Event if default_args.get(event.argument)}
+    inherited = {name: default_args[name] for name in RECIPIENT_KEYWORDS if is_inherited(name, default_args.get(name))}
     known = {sla.name: sla for sla in watcher.slas}
     added = []
     for sla in slas_from(inherited | keywords):
@@ -158,7 +167,7 @@ def _old_callbacks(dag: Any) -> tuple[list[Any], list[str]]:
     for entry in as_list(declared):
         try:
             for callback in parse_callbacks("sla_miss_callback", entry):
-                callbacks.append(callback if isinstance(callback, TriggererCallback) else LegacyCallback(callback))
+                callbacks.append(LegacyCallback(callback) if callable(callback) else callback)
         except ValueError as error:  # Such a callback never worked, and the DAG ran all the same.
             problems.append(f"DAG {dag.dag_id} has an old callback that nobody will hear from: {error}")
     return callbacks, problems

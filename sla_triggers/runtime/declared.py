@@ -16,6 +16,7 @@ from sla_triggers.judge.set_deadline import Due
 from sla_triggers.loop.requests import Deliver
 from sla_triggers.spec.callbacks import Callback, TriggererCallback, parse_callbacks
 from sla_triggers.spec.choices import Event
+from sla_triggers.spec.notify import Notify
 from sla_triggers.spec.plan import Plan, Recipient
 from sla_triggers.spec.sla import Sla, callbacks_of
 from sla_triggers.text.durations import zone_of
@@ -54,6 +55,8 @@ class DeclaredWatcher:
 
     def callback(self, request: Deliver) -> Callback:
         recipient = request.recipient
+        if notify := Notify.at_path(recipient.path, recipient.kwargs):
+            return notify
         if request.sla_name is None or (self.plan.load_error and recipient.path):
             return TriggererCallback(recipient.path, **recipient.kwargs)
         if self.plan.load_error:

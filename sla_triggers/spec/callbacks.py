@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+from sla_triggers.spec.notify import Notify
 from sla_triggers.text.errors import as_list, refusal
 
 
@@ -42,7 +43,7 @@ class TriggererCallback:
         vars(self).update(target=target, path=_checked_path_of(target, kwargs), kwargs=json.loads(json.dumps(kwargs)))
 
 
-Callback: TypeAlias = Callable[..., Any] | TriggererCallback
+Callback: TypeAlias = Callable[..., Any] | TriggererCallback | Notify
 Callbacks: TypeAlias = Callback | str | Mapping[str, Any] | Sequence[Callback | str | Mapping[str, Any]]
 
 
@@ -131,6 +132,8 @@ def _parse_callback(argument: str, callback: object) -> Callback:
 
 
 def callback_name(callback: Callback) -> str:
+    if isinstance(callback, Notify):
+        return callback.label
     if isinstance(callback, TriggererCallback):
         return re.split("[.:]", callback.path)[-1]
     if isinstance(callback, functools.partial):
@@ -141,7 +144,7 @@ def callback_name(callback: Callback) -> str:
 def arguments_of(callback: Callback) -> object:
     """Return what a callback is set up with, as far as that can be seen from outside."""
     callback = getattr(callback, "wrapped", callback)  # A LegacyCallback wraps an Airflow 2 callback.
-    if isinstance(callback, TriggererCallback):
+    if isinstance(callback, (TriggererCallback, Notify)):
         return callback.kwargs
     if isinstance(callback, functools.partial):
         return callback.args, callback.keywords

@@ -26,7 +26,7 @@ DEFAULT_REPEAT_AFTER = timedelta(hours=4)
 
 @dataclass(frozen=True)
 class Recipient:
-    """One callback. Only a ``TriggererCallback`` has a path; the others exist only where the DAG file is parsed."""
+    """One callback. A ``TriggererCallback`` or a ``Notify`` has a path; the others exist only where the DAG is."""
 
     #: The callback's name in logs and records.
     label: str

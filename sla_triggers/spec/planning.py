@@ -15,6 +15,7 @@ from sla_triggers.spec.choices import Event, IfFailed, IfPaused, IfSkipped, Sinc
 from sla_triggers.spec.labels import with_owner
 from sla_triggers.spec.learned import Learned
 from sla_triggers.spec.limits import MAX_ASSETS, MAX_DAGS, MAX_LEARNED_TASKS, check_instance_count
+from sla_triggers.spec.notify import Notify
 from sla_triggers.spec.plan import Options, Plan, Recipient, Rule, WatchedDag
 from sla_triggers.spec.sla import UNSET, Sla, assets_of, callbacks_of
 from sla_triggers.spec.time_of_day import TimeOfDay, holidays_around, with_fields
@@ -83,7 +84,7 @@ def _recipients(sla: Sla, event: Event, channels: dict[Hashable, int]) -> Iterat
     """Number each new callback in ``channels``, so that a callback that several SLAs share gets a single message."""
     for label, callback in callbacks_of(sla, event).items():
         identity: Hashable
-        if isinstance(callback, TriggererCallback):
+        if isinstance(callback, (TriggererCallback, Notify)):
             recipient = Recipient(label, callback.path, callback.kwargs)
             identity = callback.path, json.dumps(callback.kwargs, sort_keys=True)
         else:

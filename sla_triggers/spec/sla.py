@@ -28,6 +28,7 @@ from sla_triggers.spec.days_off import parse_days_off
 from sla_triggers.spec.labels import parse_labels
 from sla_triggers.spec.learned import Learned
 from sla_triggers.spec.limits import MAX_ALERT_AFTER, MAX_SLAS
+from sla_triggers.spec.notify import NotifyArgument, parse_notify
 from sla_triggers.spec.time_of_day import TimeOfDay, parse_deadline
 from sla_triggers.text.durations import format_duration, is_template, parse_duration
 from sla_triggers.text.errors import as_list, from_keywords, refusal
@@ -57,6 +58,8 @@ class Unset(Enum):
 
 
 UNSET = Unset.UNSET
+#: The keywords that say who is told.
+RECIPIENT_KEYWORDS = (*(event.argument for event in Event), "notify")
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,8 @@ class Sla:
     :param on_sla_warning_callback: Called ``warn_before`` the deadline if the work is still outstanding. It also
         hears when the SLA cannot be judged; if it is not given, the miss callbacks do.
     :param on_sla_recovery_callback: Called when the work succeeds after a miss.
+    :param notify: The id of a Connection, ``{"conn_id": ..., "to": ...}``, or a list of those. Each gets the warnings,
+        misses and recoveries from the triggerer, beside the callbacks. ``[]`` means none.
     """
 
     within: Duration | Learned | None = None
@@ -119,6 +124,7 @@ class Sla:
     on_sla_miss_callback: Callbacks | Unset = UNSET
     on_sla_warning_callback: Callbacks | Unset = UNSET
     on_sla_recovery_callback: Callbacks | Unset = UNSET
+    notify: NotifyArgument | Unset = UNSET
 
     def __post_init__(self) -> None:
         if self.deadline is not None and self.within is not None:
@@ -136,6 +142,8 @@ class Sla:
         for event in Event:
             if (value := getattr(self, event.argument)) is not UNSET:
                 object.__setattr__(self, event.argument, parse_callbacks(event.argument, value))
+        if self.notify is not UNSET:
+            object.__setattr__(self, "notify", parse_notify("notify", self.notify))
 
 
 Declared: TypeAlias = Duration | Learned | Sla | Mapping[str, Any]
@@ -303,9 +311,10 @@ def refuse_what_needs_a_monitor(sla: Sla) -> None:
 
 
 def callbacks_of(sla: Sla, event: Event) -> dict[str, Callback]:
-    """Key callbacks by name rather than position, so that a delivery survives an edit of the list."""
-    callbacks = getattr(sla, event.argument)
-    return {} if callbacks is UNSET else dict(zip(numbered(map(callback_name, callbacks)), callbacks, strict=True))
+    """Return an event's callbacks and the SLA's ``notify``, by name, so that a delivery survives an edit of a list."""
+    groups: list[Any] = [getattr(sla, event.argument), sla.notify]
+    callbacks = [callback for group in groups if group is not UNSET for callback in group]
+    return dict(zip(numbered(map(callback_name, callbacks)), callbacks, strict=True))
 
 
 def resolve_slas(declared: object, defaults: Sla) -> tuple[Sla, ...]:

@@ -13,6 +13,7 @@ from sla_triggers.adapters.dags import is_watcher, parsed_dag_bags
 from sla_triggers.cli.check import callbacks, watching
 from sla_triggers.cli.check.links import unset_base_url
 from sla_triggers.cli.check.monitors import left_out, not_working
+from sla_triggers.cli.check.notify import notify_recipients, unusable_connections
 from sla_triggers.declare.monitor import SlaMonitorOperator
 from sla_triggers.reporting.health import FAIL, OK, WARN, CheckResult, check_triggerers
 from sla_triggers.reporting.sheets import printable
@@ -40,6 +41,7 @@ def _check_dags(dags: list[Any]) -> Iterator[CheckResult]:
     monitors = [watcher for watcher in watchers if isinstance(watcher, SlaMonitorOperator)]
     companions = [watcher for watcher in watchers if watcher.companion_of]
     in_triggerer = callbacks.triggerer_callbacks(watchers)
+    notified = notify_recipients(watchers)
     with create_session() as session:
         paused = set(session.scalars(select(DagModel.dag_id).where(DagModel.is_paused)))
 
@@ -58,6 +60,7 @@ def _check_dags(dags: list[Any]) -> Iterator[CheckResult]:
         (watchers, "Every watcher starts with its run.", watching.may_never_start(watchers)),
         (watchers, "Every SLA has a callback for its miss.", callbacks.missing(watchers)),
         (watchers, "Every connection that a callback names exists.", callbacks.unknown_connections(watchers)),
+        (notified, "notify can use every Connection that it names.", unusable_connections(notified)),
         (watchers, "Every callback's templates use only names that it gets.", callbacks.bad_templates(watchers)),
         (watchers, None, callbacks.mail_route(watchers)),
         (watchers, None, watching.holidays_run_out(watchers)),

@@ -79,14 +79,14 @@ def missing(watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]:
         for problem in watcher.migration_problems:
             yield CheckResult(FAIL, problem, "Correct the callback.")
         # An explicit [] is deliberate, and so is an SLA that is there only to fail its watcher.
-        names = [str(sla.name) for sla in watcher.slas if sla.on_sla_miss_callback is UNSET]
+        names = [str(sla.name) for sla in watcher.slas if sla.on_sla_miss_callback is sla.notify is UNSET]
         if names and not watcher.options.fail_on_miss:
             text = f"{describe_watcher(watcher)} tells nobody of a miss of: {short_list(names)}."
-            yield CheckResult(FAIL, text, "Add on_sla_miss_callback, or pass [] to only record it.")
-        slas_that_warn = [sla for sla in watcher.slas if sla.predict or sla.warn_before]
+            yield CheckResult(FAIL, text, "Add notify or on_sla_miss_callback, or pass [] to only record it.")
+        slas_that_warn = [sla for sla in watcher.slas if (sla.predict or sla.warn_before) and sla.notify is UNSET]
         if names := [str(sla.name) for sla in slas_that_warn if sla.on_sla_warning_callback is UNSET]:
             text = f"{describe_watcher(watcher)} tells nobody of the warnings of: {short_list(names)}."
-            yield CheckResult(WARN, text, "Add on_sla_warning_callback.")
+            yield CheckResult(WARN, text, "Add notify or on_sla_warning_callback.")
 
 
 def unknown_connections(watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]:
@@ -131,7 +131,7 @@ def _mistakes(template: str, *, in_triggerer: bool) -> Iterator[tuple[str, str]]
     except jinja2.TemplateSyntaxError as error:
         yield f"is not valid Jinja: {error}", "Correct it."
         return
-    alert_fields = [field.name for field in dataclasses.fields(SlaAlert)]
+    alert_fields = [field.name for field in dataclasses.fields(SlaAlert)] + ["details"]
     for node in tree.find_all(nodes.Getattr):
         if isinstance(node.node, nodes.Name) and node.node.name == "sla" and node.attr not in alert_fields:
             yield f"uses sla.{node.attr}, which no alert has", f"The nearest is sla.{nearest(node.attr, alert_fields)}."

@@ -14,6 +14,8 @@ from sla_triggers.adapters.supervisor import allow_sync_sdk_calls, cancel_safely
 from sla_triggers.loop.requests import CannotRunInTriggerer
 from sla_triggers.runtime.callbacks.http_logs import masked_http_logs
 from sla_triggers.runtime.callbacks.targets import call_target, import_target
+from sla_triggers.runtime.notify.in_triggerer import attempt_notify, warm_up
+from sla_triggers.spec.notify import Notify
 from sla_triggers.spec.plan import Recipient
 from sla_triggers.text.masking import CallbackError
 
@@ -24,6 +26,8 @@ _imported: dict[str, Any] = {}
 
 async def find_target(path: str) -> Any:
     """Raises ``CannotRunInTriggerer``. Importing takes long enough to need a thread, so watchers call this early."""
+    if notify := Notify.at_path(path, {}):
+        return await warm_up(notify.conn_id)
     if path not in _imported:
         importing = sync_to_async(import_target, thread_sensitive=False)(path)
         try:
@@ -35,6 +39,8 @@ async def find_target(path: str) -> Any:
 
 async def attempt_in_triggerer(recipient: Recipient, context: Mapping[str, Any]) -> BaseException | None:
     """Call a callback once, under the time limit, and return what went wrong."""
+    if notify := Notify.at_path(recipient.path, recipient.kwargs):
+        return await attempt_notify(notify, context)
     target = await find_target(str(recipient.path))
     # Shielded, so that cancelling the watcher never cancels a request that the callback has in flight.
     return await asyncio.shield(_start_task(_with_time_limit(_call_and_catch(target, recipient.kwargs, context))))

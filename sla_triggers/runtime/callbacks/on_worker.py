@@ -24,7 +24,9 @@ from sla_triggers.runtime.callbacks.context import alert_context
 from sla_triggers.runtime.callbacks.http_logs import masked_http_logs
 from sla_triggers.runtime.callbacks.legacy import LegacyCallback, legacy_arguments
 from sla_triggers.runtime.callbacks.targets import build_notifier, call_target, has_async_notify, refuse_factory
+from sla_triggers.runtime.notify.sending import send_and_wait
 from sla_triggers.spec.callbacks import Callback, TriggererCallback, accepts, arguments_of, is_notifier
+from sla_triggers.spec.notify import Notify
 from sla_triggers.text.masking import CallbackError
 
 
@@ -59,6 +61,8 @@ def call(callback: Callback, alert: SlaAlert, run: Run, task_context: Any) -> No
 
 
 def _call_by_kind(callback: Callback, alert: SlaAlert, run: Run, context: Any) -> Any:
+    if isinstance(callback, Notify):
+        return send_and_wait(callback, alert_context(alert, run))
     if isinstance(callback, TriggererCallback):
         target: Any = pkgutil.resolve_name(callback.path) if isinstance(callback.target, str) else callback.target
         # On a worker, a notifier's own `notify` is preferred to its `async_notify`.

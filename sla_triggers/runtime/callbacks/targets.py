@@ -51,7 +51,7 @@ def build_notifier(notifier_class: Any, kwargs: Mapping[str, Any], context: Mapp
     # A notifier renders its template fields itself. Rendering them here too would run users' text as a template.
     fields = notifier_class.template_fields
     return notifier_class(
-        **{name: copy.deepcopy(value) if name in fields else _render(value, context) for name, value in kwargs.items()}
+        **{name: copy.deepcopy(value) if name in fields else render(value, context) for name, value in kwargs.items()}
     )
 
 
@@ -62,7 +62,7 @@ async def call_target(target: Any, kwargs: Mapping[str, Any], context: Any) -> N
         await notifier
         return
     # A dotted path can name a plain function, which a worker then calls.
-    result = target(context, **_render(dict(kwargs), context))
+    result = target(context, **render(dict(kwargs), context))
     refuse_factory(await result if inspect.isawaitable(result) else result)
 
 
@@ -72,11 +72,11 @@ def refuse_factory(result: object) -> None:
         raise CallbackError("it returned a callback and sent nothing. Call it in the DAG file, and pass its result")
 
 
-def _render(value: Any, context: Mapping[str, Any]) -> Any:
+def render(value: Any, context: Mapping[str, Any]) -> Any:
     if isinstance(value, dict):
-        return {key: _render(element, context) for key, element in value.items()}
+        return {key: render(element, context) for key, element in value.items()}
     if isinstance(value, list):
-        return [_render(element, context) for element in value]
+        return [render(element, context) for element in value]
     return _compile(value).render(context) if is_template(value) else value
 
 

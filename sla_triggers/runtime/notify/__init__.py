@@ -1,0 +1,1 @@
+"""Sends the messages of ``notify``, through the channel that a Connection's type picks."""

@@ -1,7 +1,7 @@
 """
 The SLA monitors of this Airflow: a DAG for each YAML file in the folder `slas`, with no other DAG edited.
 
-Copy that folder beside this file, and plugins/sla_example_alerts.py to the plugins folder.
+Copy that folder beside this file. Alerts go to each team's Slack channel, by the Connection `slack_api_default`.
 """
 
 from pathlib import Path

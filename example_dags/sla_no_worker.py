@@ -1,5 +1,5 @@
 """
-An alert that needs no worker slot.
+A callback of your own that needs no worker slot. For Slack, PagerDuty, mail or a webhook, see sla_notify.py.
 
 Copy plugins/sla_example_alerts.py to Airflow's plugins folder, restart the triggerer, and trigger this DAG.
 """

@@ -38,10 +38,12 @@ def test_a_snippet_gives_a_watcher_that_alerts(code):
 
 @pytest.mark.skipif(not AIRFLOW_3, reason="the README's DAG has Airflow 3's imports")
 def test_the_readmes_dag():
-    (code,) = snippets("README.md")
-    names = {}
-    exec(code, names)
-    assert misses_when_nothing_ends(names["dag"].get_task("sla"))
+    code, with_notify = snippets("README.md")
+    for variant in (code, re.sub(r"SlaWatchOperator\(.*\n", with_notify, code)):
+        names = {}
+        exec(variant, names)
+        assert misses_when_nothing_ends(names["dag"].get_task("sla"))
+    assert names["dag"].get_task("sla").slas[0].notify
 
 
 @pytest.mark.parametrize("keywords", re.findall(r"\| `((?:sla|deadline)=.*)` \|", (ROOT / "README.md").read_text()))
@@ -73,7 +75,7 @@ def test_links(page):
 
 def test_the_readmes_monitor(tmp_path):
     (text,) = snippets("README.md", "yaml")
-    (tmp_path / "finance.yaml").write_text(text.replace("my_alerts.page", "builtins.print"))
+    (tmp_path / "finance.yaml").write_text(text)
     (monitor,) = sla_triggers.load_monitors(tmp_path).values()
     timeline = {
         "asset:orders": ["90m", "3h", "4h", "5h", "6h", "7h", "8h"],

@@ -1,6 +1,6 @@
 # The keywords of monitor_dag. Each entry of `sla` holds the keywords of an Sla.
 labels: {team: data}
-on_sla_miss_callback: {target: sla_example_alerts.page, team: "{{ sla.labels.team }}"}
+notify: {conn_id: slack_api_default, to: "#{{ sla.labels.team }}-alerts"}
 sla:
   - name: every scheduled run
     dag: "tag:sla"

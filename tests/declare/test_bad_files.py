@@ -231,7 +231,7 @@ def test_an_ascii_locale_changes_nothing(tmp_path):
     assert (errors["sla_trésorerie"], errors["sla_société"][:13]) == (None, "société.yaml:")
 
 
-EXAMPLE = (ROOT / "example_dags/slas/data.yaml").read_text().replace("sla_example_alerts.page", "alerts.page")
+EXAMPLE = (ROOT / "example_dags/slas/data.yaml").read_text()
 KEYWORDS = sorted({*inspect.signature(monitor_dag).parameters, *inspect.signature(DAG).parameters})
 INNER_KEYS = ["owner", "queue", "executor", "executor_config", "start_date", "end_date", "params", "pool", "target"]
 INNER_KEYS += ["task_id", "retries", "on_failure_callback", "__type", "__var", "__class", "", "\0", 1, None]

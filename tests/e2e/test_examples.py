@@ -50,6 +50,13 @@ def test_an_example_prints_its_alerts_in_order(airflow, name):
     assert positions == sorted(positions)
 
 
+@pytest.mark.stress
+def test_the_notify_example(airflow):
+    run_example(airflow, "sla_notify")
+    titles = [post["text"].partition(": sla_notify.") for post in airflow.listeners.posts]
+    assert [state for state, is_ours, _ in titles if is_ours] == ["At risk", "Late", "Recovered"]
+
+
 def test_the_example_of_an_operator_of_your_own(airflow):
     assert run_example(airflow, "sla_own_operator").task("require_in_time").state == "success"
 
@@ -86,7 +93,7 @@ def test_the_companion_example(airflow):
 
 @pytest.mark.skipif(not AIRFLOW_3, reason="the README's DAG has Airflow 3's imports")
 def test_the_readmes_dag(airflow):
-    (code,) = snippets("README.md")
+    code, _ = snippets("README.md")
     airflow.write_dag("readme", code)
     run = airflow.trigger("sales")
     assert (run.finish(), run.record()["errors"]) == ("success", [])
@@ -140,6 +147,7 @@ def test_no_example_is_left_out(airflow):
     assert {file.stem for file in EXAMPLES.glob("*.py")} == {
         *PRINTED,
         *MONITORS,
+        "sla_notify",
         "sla_time_of_day",
         "sla_companion",
         "sla_predict",

@@ -4,20 +4,17 @@ import json
 import os
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
-
-import pytest
 
 from sla_triggers import Sla, SlaWatchOperator, TriggererCallback, monitor_dag
 from sla_triggers.testing import simulate
 from tests.declare.helpers import chain_of_dags, new_dag, serialised
 from tests.harness.deployment import Deployment
 from tests.harness.docs import snippets
+from tests.harness.receiver import Receiver
 from tests.harness.servers import Listeners
 from tests.incidents.test_incidents import PAUSED_UNTIL_TEN
 
-COSMOS, SLACK, PAGERDUTY, WEBHOOK, POLICY = snippets("docs/integrations.md")
+COSMOS, OWN_MESSAGE, POLICY = snippets("docs/integrations.md")
 MY_ALERTS = "from probes import hear as page\n"
 # Both packages would otherwise report their use.
 os.environ["DO_NOT_TRACK"] = "1"
@@ -48,7 +45,7 @@ def test_dag_factory_and_the_policy_on_a_real_airflow(request):
         sales, policed = airflow.trigger("sales"), airflow.trigger("policed")
         assert policed.wait_heard()[0]["tasks"][0][0] == "load"
         assert sales.wait_heard()[0]["name"] == "load_* within 5s of task start"
-        sales.wait("Slack", lambda: any(sales.run_id in post["text"] for post in listeners.posts))
+        sales.wait("Slack", lambda: any(post["text"].startswith("Late: sales") for post in listeners.posts))
         assert (policed.finish("load"), policed.task("sla_watcher").state) == ("success", "success")
 
 
@@ -91,70 +88,16 @@ def test_cosmos(tmp_path):
     assert [miss.tasks[0].task_id for miss in misses] == ["dbt.stg_b_run", "dbt.orders.run"]
 
 
-@pytest.fixture
-def receiver(monkeypatch):
-    """Yield the address of an HTTP server, and the list of the JSON bodies that it receives."""
-    bodies = []
-
-    class Api(BaseHTTPRequestHandler):
-        def do_POST(self):
-            bodies.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(200)
-            self.send_header("Content-Type", "application/json")
-            self.end_headers()
-            self.wfile.write(json.dumps({"ok": True, "dedup_key": bodies[-1].get("dedup_key")}).encode())
-
-    monkeypatch.setenv("NO_PROXY", "*")
-    with HTTPServer(("127.0.0.1", 0), Api) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}", bodies
-        server.shutdown()
-
-
-def play_recipe(recipe):
+def test_a_message_of_ones_own_in_which_names_stay_text(monkeypatch):
     names = {"Sla": Sla, "TriggererCallback": TriggererCallback, "monitor_dag": monitor_dag}
-    exec(recipe, names)
-    return simulate(names["monitor"], PAUSED_UNTIL_TEN, dags=chain_of_dags(), deliver=True)
-
-
-def test_each_team_gets_a_slack_message_in_which_names_stay_text(monkeypatch, receiver):
-    url, posts = receiver
-    connection = {"conn_type": "slack", "password": "xoxb-test", "extra": {"base_url": f"{url}/"}}
-    monkeypatch.setenv("AIRFLOW_CONN_SLACK_API_DEFAULT", json.dumps(connection))
-    play_recipe(SLACK.replace('name="marts"', 'name="<!channel> marts"'))
-    posts = [post | {"blocks": json.loads(post["blocks"])} for post in posts]
-    assert [(post["channel"], post["blocks"][0]["text"]["text"]) for post in posts] == [
-        ("#finance-alerts", "Late: board pack"),
-        ("#growth-alerts", "Late: <!channel> marts"),
-        ("#growth-alerts", "Recovered: <!channel> marts"),
-        ("#finance-alerts", "Recovered: board pack"),
-    ]
-    _, body, links = (block["text"]["text"] for block in posts[1]["blocks"])
-    assert body.startswith("ingest is paused, so asset marts is not ready.")
-    assert "<https://example.com/late-data|Runbook>" in links
-    assert "&lt;!channel>" in posts[1]["text"]
-    assert "<!" not in links + posts[1]["text"]
-
-
-def test_pagerduty_opens_and_resolves_one_incident(monkeypatch, receiver):
-    import pagerduty
-
-    url, events = receiver
-    # The provider has no setting for the address, and its client takes only https.
-    monkeypatch.setattr(pagerduty.EventsApiV2Client, "url", property(lambda _: url, lambda *_: None))
-    assert pagerduty.EventsApiV2Client("key").normalize_url("/v2/enqueue") == f"{url}/v2/enqueue"
-    monkeypatch.setenv("AIRFLOW_CONN_PAGERDUTY_EVENTS_DEFAULT", '{"conn_type": "pagerduty_events", "password": "key"}')
-    miss, _ = play_recipe(PAGERDUTY)
-    assert [(event["event_action"], event["dedup_key"]) for event in events] == [
-        (action, miss.incident_id) for action in ("trigger", "resolve")
-    ]
-    assert events[0]["payload"]["summary"] == miss.summary
-
-
-def test_a_webhook_gets_json_in_which_names_stay_text(monkeypatch, receiver):
-    url, bodies = receiver
-    monkeypatch.setenv("AIRFLOW_CONN_SLA_WEBHOOK", json.dumps({"conn_type": "http", "host": url}))
-    alerts = play_recipe(WEBHOOK.replace('"asset:board_pack"', """"asset:board_pack", name='a "b" {{ 7 }}'"""))
-    assert bodies == [{"event": alert.event, "incident": alert.incident_id, "text": alert.summary} for alert in alerts]
-    assert [alert.event for alert in alerts] == ["miss", "recovery"]
-    assert '"a "b" {{ 7 }}"' in bodies[0]["text"]
+    exec(OWN_MESSAGE.replace('name="board pack"', 'name="<!channel> pack"'), names)
+    with Receiver() as receiver:
+        monkeypatch.setenv("NO_PROXY", "*")
+        connection = {"conn_type": "slackwebhook", "password": f"{receiver.url}/hook"}
+        monkeypatch.setenv("AIRFLOW_CONN_SLACK_DEFAULT", json.dumps(connection))
+        simulate(names["monitor"], PAUSED_UNTIL_TEN, dags=chain_of_dags(), deliver=True)
+    miss, recovery = (post["text"] for post in receiver.accepted("/hook"))
+    assert miss.startswith(":snail: ingest is paused")
+    assert recovery.startswith(":white_check_mark: ")
+    assert "&lt;!channel>" in miss
+    assert "<!" not in miss + recovery

@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 
 from tests.harness.deployment import Deployment
+from tests.harness.receiver import Receiver
 
 SLOTS = 4
 LIMIT = timedelta(minutes=10)
@@ -23,6 +24,7 @@ class Arena(Deployment):
         assert self.postgres, "The benchmark needs PostgreSQL."
         self.random = random.Random(57)
         self._runs = 0
+        self.webhook = self._cleanup.enter_context(Receiver())
 
     def boot(self):
         """Also add the pool `closed`, in which work waits for ever."""
@@ -46,6 +48,20 @@ class Arena(Deployment):
         body = {"dag_run_id": f"run{self._runs}", "logical_date": start, "run_after": start}
         assert self.api("POST", f"/dags/{dag_id}/dagRuns", body)
         return body["dag_run_id"]
+
+    def add_past_runs(self, dag_id, count):
+        """Give a DAG a successful run on each of the last days. All of its runs so far then took five minutes."""
+        self.set_paused(dag_id, True)
+        for days in range(1, count + 1):
+            self.create(dag_id, time.time() - days * 86_400)
+        ended = "state = 'success', start_date = r.run_after, end_date = r.run_after + interval '5 minutes'"
+        self.sql(f"UPDATE dag_run r SET {ended} WHERE dag_id = :dag", dag=dag_id)
+        self.sql(
+            f"UPDATE task_instance i SET {ended}, duration = 300, try_number = 1 FROM dag_run r "
+            "WHERE (i.dag_id, i.run_id) = (r.dag_id, r.run_id) AND r.dag_id = :dag",
+            dag=dag_id,
+        )
+        self.set_paused(dag_id, False)
 
     def wait_until_armed(self, seconds=600):
         """Wait until every run is running, and every watcher and helper is waiting in the triggerer."""
@@ -72,7 +88,8 @@ class Arena(Deployment):
         time.sleep(max(deadline for _, deadline in deadlines.values()) - time.time())
 
         def stamps():
-            return [call for call in self.heard() if call.get("run_id") in deadlines]
+            posts = [post.body | {"at": post.at} for post in self.webhook.requests if post.body["event"] == "miss"]
+            return [call for call in self.heard() + posts if call.get("run_id") in deadlines]
 
         self.wait_for("the alerts", lambda: len(stamps()) >= len(deadlines), 300)
         lags = {}

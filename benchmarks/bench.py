@@ -9,7 +9,8 @@ from benchmarks.arena import Arena
 from benchmarks.results import draw
 
 PARTS = {
-    part.__name__: part for part in (live.idle, live.full, live.burst, live.on_time, live.bare, live.fleet, live.report)
+    part.__name__: part
+    for part in (live.idle, live.notify, live.full, live.burst, live.on_time, live.bare, live.fleet, live.report)
 }
 ALL_PARTS = ["offline", "growth", "outage", *PARTS, "monitor", "busy_month", "traces"]
 

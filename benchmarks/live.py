@@ -32,6 +32,26 @@ def idle(arena, lags):
     yield against("Plain callback / sync Deadline Alerts, idle", medians["ours_plain"] / medians["deadline_sync"], 1)
 
 
+def notify(arena, lags):
+    """The lag counts until the webhook has the whole request. Its Connection is in the database."""
+    connection = {"connection_id": "bench_webhook", "conn_type": "http", "host": arena.webhook.url}
+    assert arena.api("POST", "/connections", connection)
+    contenders = ["ours_notify", "deadline_async"]
+    arena.race(arena.spaced(contenders, 1, 1), lead=30)  # Warms the imports of Deadline Alerts.
+    arena.sweep()
+    arena.add_past_runs("ours_notify", 7)
+    arena.webhook.requests.clear()
+    raced = arena.race(arena.spaced(contenders, 12, 2), lead=30)
+    medians = lags["Idle, with all details, median"] = {name: median(values) for name, values in raced.items()}
+    yield "Median lag, idle: " + ", ".join(f"{name} {lag:.3f} s" for name, lag in medians.items())
+    yield against(
+        "notify webhook / async Deadline Alerts, idle", medians["ours_notify"] / medians["deadline_async"], 1 / 10
+    )
+    misses = [body for body in arena.webhook.accepted("/") if body["event"] == "miss"]
+    incomplete = sum(not (miss["cause"] and miss["expected_at"]) for miss in misses)
+    yield against(f"Of its {len(misses)} messages, those with no cause or no expected finish", incomplete, 0)
+
+
 def full(arena, lags):
     hogs = []
 

@@ -2,6 +2,7 @@
 
 NAMES = {
     "ours_triggerer": "sla_triggers, TriggererCallback",
+    "ours_notify": "sla_triggers, notify to a webhook",
     "ours_plain": "sla_triggers, plain callback",
     "deadline_async": "Deadline Alerts, async",
     "deadline_sync": "Deadline Alerts, sync",

@@ -54,6 +54,8 @@ def deadline_alert(callback):
 if GROUP == "single":
     contender("ours_triggerer", TriggererCallback(stamps.ours_async))
     contender("ours_plain", stamps.ours)
+    with contender("ours_notify"):
+        SlaWatchOperator(task_id="sla", sla=LIMIT, since="scheduled_start", notify="bench_webhook")
     contender("deadline_async", deadline=deadline_alert(AsyncCallback(stamps.theirs_async)))
     contender("deadline_sync", deadline=deadline_alert(SyncCallback(stamps.theirs)))
     with contender("helper"):

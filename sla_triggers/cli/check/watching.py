@@ -130,4 +130,4 @@ def without_slot(watchers: list[SlaWatchOperator]) -> Iterator[CheckResult]:
         needs_worker = not all(recipient.path for recipient in watcher.plan.recipients)
         if needs_worker and estimate_parallel_tasks(watcher.dag) >= limit:
             text = f"{name} has plain callbacks, which wait while its tasks use up max_active_tasks ({limit})."
-            yield CheckResult(WARN, text, "Use a TriggererCallback, or raise max_active_tasks.")
+            yield CheckResult(WARN, text, "Use notify or a TriggererCallback, or raise max_active_tasks.")

@@ -69,7 +69,8 @@ def details_of(alert: SlaAlert) -> Details:
         lines = [_why(alert, cause), _also_late(alert), *what_follows, notes, _line("Run", alert.run_id)]
     else:  # The summary then has all that is known of the work.
         opening, lines = _summary_after_title(alert), what_follows
-    return Details(_title(alert), named_owner(alert.labels), opening, tuple(filter(None, [*lines, _next(alert)])))
+    title = f"[Test] {_title(alert)}" if alert.test else _title(alert)
+    return Details(title, named_owner(alert.labels), opening, tuple(filter(None, [*lines, _next(alert)])))
 
 
 def _names_a_culprit(alert: SlaAlert, cause: Cause) -> bool:

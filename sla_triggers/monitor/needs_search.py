@@ -7,8 +7,12 @@ The rules:
 2. A source that ticks once a day or less must bring its last tick.
 3. A source that ticks more often must bring the last tick that could arrive in time, given how long the DAGs on the way
    usually take, and with an hour of grace. That tick must still be one that leads to this deadline.
-4. With ``a & b`` the run starts when the slower arrives, so the faster has to be recent at that moment.
-5. ``lookback`` replaces all of these.
+4. With ``a & b``, what Airflow had queued decides which updates get into a run. So the slowest sides must bring their
+   last ticks, and any other side the last that is sure to get in.
+5. Rules 3 and 4 allow for slow runs and for the queue, and not for a source that has stopped. The tick that could at
+   best arrive is needed, unless the source's own run for it, or a later one, has succeeded. For a source that ticks
+   every few hours or more often, any of the last three ticks or hours will do.
+6. ``lookback`` replaces all of these.
 """
 
 from __future__ import annotations
@@ -32,21 +36,30 @@ _GRACE = timedelta(hours=1)
 _LONGEST_GAP_FOR_GRACE = timedelta(hours=7)
 #: Even a quick run can take this much longer than usual, since it has to be scheduled and to find a worker.
 _TIME_TO_START = timedelta(minutes=5)
+#: Data can well come this much sooner than usual.
+_LUCK = timedelta(minutes=15)
+#: A source with a tick at least this often has stopped only when it has left out three ticks, and three hours.
+_LONGEST_GAP_OF_A_FEED, _SHORTEST_STOP = timedelta(hours=4), timedelta(hours=3)
 _MOST_DEADLINES_SEARCHED = 40
 
 
 class _ArrivalLimit(NamedTuple):
-    """What the nodes further down ask of a node."""
+    """What the nodes further down ask of a node. Each moment is one by which the node's data usually arrives."""
 
-    #: The node must bring the last data that usually arrives by this moment.
-    arrives_by: datetime
-    #: For a frequent source, what usually arrives by this earlier moment is enough.
+    #: Data that arrives by this moment is in time, if no ``a & b`` holds it up.
+    in_time: datetime
+    #: Data that arrives by this moment is sure to get through each ``a & b`` as well.
+    surely: datetime
+    #: The same for an hour before the deadline. For a frequent source, that is enough.
     with_grace: datetime
-    #: The node is the faster side of an ``a & b``, so its tick need not be one that leads to this deadline.
+    #: Data that arrives after this moment cannot get through in time, whatever Airflow had queued.
+    at_best: datetime
+    #: The node waits for the other side of an ``a & b``, so its tick need not be one that leads to this deadline.
     is_beside_a_slower: bool = False
 
     def earlier_by(self, time: timedelta) -> _ArrivalLimit:
-        return self._replace(arrives_by=self.arrives_by - time, with_grace=self.with_grace - time)
+        moments = self.in_time - time, self.surely - time, self.with_grace - time, self.at_best - time
+        return _ArrivalLimit(*moments, self.is_beside_a_slower)
 
 
 class NeedsSearch:
@@ -58,6 +71,9 @@ class NeedsSearch:
         """Return None if no tick leads to a later deadline, as when the sources have passed their end dates."""
         due_at = deadline_after(self._due, moment)
         for _ in range(_MOST_DEADLINES_SEARCHED):
+            if self._is_on_a_day_off(due_at):
+                due_at = deadline_after(self._due, due_at)
+                continue
             paces = await Paces(self._catalog, *tick_range_for(self._due, due_at)).read(self._lineage)
             top = paces.of.get(self._lineage.top)
             if top is None or top.is_owed or self._rule.lookback:
@@ -66,6 +82,10 @@ class NeedsSearch:
                 break
             due_at = max(deadline_of_run(self._due, top.following, scheduled=True), deadline_after(self._due, due_at))
         return None
+
+    def _is_on_a_day_off(self, due_at: datetime) -> bool:
+        days_off, day = self._rule.days_off, due_at.astimezone(self._due.timezone).date()
+        return days_off is not None and (day.weekday() in days_off.days or day in days_off.dates)
 
     async def of_deadline(self, due_at: datetime, last_tick: datetime = LONG_AGO) -> Needs:
         """:param last_tick: A tick that is known to lead to the deadline, though daylight saving may have moved it."""
@@ -116,24 +136,31 @@ class NeedsSearch:
     async def _asked_of_each(self, due_at: datetime, paces: Paces) -> dict[Node, _ArrivalLimit]:
         """Go from the deadline up to its sources. Where two paths meet, the easier one counts."""
         top = self._lineage.top
-        asked = {top: _ArrivalLimit(due_at, due_at - _GRACE)} if top in paces.of and paces.of[top].is_owed else {}
+        of_top = _ArrivalLimit(in_time=due_at, surely=due_at, with_grace=due_at - _GRACE, at_best=due_at + _LUCK)
+        asked = {top: of_top} if top in paces.of and paces.of[top].is_owed else {}
         for node in reversed(paces.of):
             if node not in asked or node.source:
                 continue
             parts = paces.parts_of(node)
             of_parts = asked[node].earlier_by(paces.time_to(node) - max(map(paces.time_to, parts)))
             if node.needs_all and len(parts) > 1:
-                by_part = await _asked_of_all(node, of_parts, paces)
+                by_part = {part: await _asked_of_side(part, node, of_parts, paces) for part in parts}
             else:
                 by_part = {part: of_parts for part in parts if paces.of[part].is_owed or of_parts.is_beside_a_slower}
             for part, of_part in by_part.items():
-                asked[part] = min(of_part, asked.get(part, of_part))
+                asked[part] = min(of_part, asked.get(part, of_part), key=lambda limit: (limit.surely, limit.with_grace))
         return asked
 
     async def _need_of(self, source: Node, asked: _ArrivalLimit, paces: Paces, due_at: datetime) -> Need:
         pace = paces.of[source]
         if pace.is_frequent or asked.is_beside_a_slower:
-            tick = await _recent_tick(source, asked, paces)
+            tick = await _recent_tick(source, asked.surely, asked.with_grace, paces)
+            # A source that is new may have no older tick.
+            if tick == NO_TICK or (tick < paces.start and not asked.is_beside_a_slower):
+                tick = min(await paces.tick_from(source, paces.start), paces.end)
+            unless_stopped = await _tick_that_shows_a_stop(source, asked, paces, due_at)
+            if unless_stopped > tick and not await self._has_run_since(source, unless_stopped):
+                tick = unless_stopped
             need = Need(tick, last_chance=max(tick, pace.last))
         else:
             need = Need(pace.last, later_from=None if pace.following == NEVER else pace.following)
@@ -146,6 +173,11 @@ class NeedsSearch:
             return need._replace(tick=first, last_chance=need.last_chance or need.tick)
         return need
 
+    async def _has_run_since(self, source: Node, tick: datetime) -> bool:
+        """These runs have been read for the source's usual time, so this costs no request."""
+        runs = await self._catalog.latest_runs(str(source.source))
+        return any(run.run_type == "scheduled" and run.state == "success" and run.run_after >= tick for run in runs)
+
     async def _with_every_tick(
         self, source: Node, need: Need, asked: _ArrivalLimit, paces: Paces, due_at: datetime
     ) -> Need:
@@ -154,7 +186,7 @@ class NeedsSearch:
         if asked.is_beside_a_slower:
             allowance = max(due_at - need.tick - INSTANT, allowance)
         elif paces.of[source].is_frequent:
-            allowance = 2 * (due_at - asked.arrives_by) + _TIME_TO_START
+            allowance = 2 * (due_at - asked.in_time) + _TIME_TO_START
         last = await paces.tick_before(source, min(due_at - allowance, paces.end))
         start = min(paces.start, deadline_before(self._due, due_at) - allowance)
         first = await self._schedules.tick_after(str(source.source), start - INSTANT)
@@ -163,74 +195,83 @@ class NeedsSearch:
         return Need(last, later_from=need.later_from, every_tick_from=first.at)
 
 
-async def _recent_tick(source: Node, asked: _ArrivalLimit, paces: Paces) -> datetime:
+async def _recent_tick(source: Node, by: datetime, by_with_grace: datetime, paces: Paces) -> datetime:
+    """Return the last tick up to a moment, or up to an earlier one if the source is frequent enough for grace."""
     pace = paces.of[source]
-    tick = await paces.last_arrival_by(source, min(asked.arrives_by, pace.last))
-    if pace.is_frequent:
-        with_grace = await paces.last_arrival_by(source, min(asked.with_grace, pace.last))
-        if tick - with_grace <= _LONGEST_GAP_FOR_GRACE:
-            tick = min(tick, with_grace)
-    # A source that is new may have no older tick.
-    if tick == NO_TICK or (tick < paces.start and not asked.is_beside_a_slower):
-        return min(await paces.tick_from(source, paces.start), paces.end)
+    tick = await paces.last_arrival_by(source, min(by, pace.last))
+    with_grace = await paces.last_arrival_by(source, min(by_with_grace, pace.last))
+    if pace.is_frequent and tick - with_grace <= _LONGEST_GAP_FOR_GRACE:
+        return min(tick, with_grace)
     return tick
 
 
-async def _asked_of_all(node: Node, asked: _ArrivalLimit, paces: Paces) -> dict[Node, _ArrivalLimit]:
-    """One part of an ``a & b`` starts the last run that is in time, and the others are as recent as that allows."""
-    parts, pace = paces.parts_of(node), paces.of[node]
-    if pace.is_frequent or asked.is_beside_a_slower:
-        starter = await _part_that_starts_last_run(parts, asked.arrives_by, paces)
-        leading = [part for part in parts if paces.come_together(part, starter)]
-        starts_at = await paces.last_arrival_by(starter, asked.arrives_by)
-    else:
-        starter = pace.slowest[0]
-        leading = [part for part in pace.slowest if paces.of[part].is_owed]
-        starts_at = pace.last + paces.time_to(starter)
+async def _tick_that_shows_a_stop(source: Node, asked: _ArrivalLimit, paces: Paces, due_at: datetime) -> datetime:
+    """Return the tick of rule 5. A source with no successful run from that tick on has stopped."""
+    best = await paces.last_arrival_by(source, min(asked.at_best, paces.of[source].last))
+    last_four = [best]
+    for _ in range(3):
+        last_four.append(await paces.tick_before(source, last_four[-1]))
+    is_a_feed = last_four[-1] >= paces.start and best - last_four[-1] <= 3 * _LONGEST_GAP_OF_A_FEED
+    if not is_a_feed:
+        tick = await _recent_tick(source, min(best, asked.in_time), asked.in_time - _GRACE, paces)
+        return max(tick, min(best, await paces.tick_from(source, paces.start)))
 
-    by_part = dict.fromkeys(leading, asked)
-    for part in parts:
-        if part in leading:
+    before_the_deadline = await _start_of_a_stop(source, min(due_at, paces.end), paces)
+    if before_the_deadline <= min(best, asked.in_time - _GRACE / 2):
+        return before_the_deadline
+    return await _start_of_a_stop(source, best + INSTANT, paces)  # The data is three hours old even at best.
+
+
+async def _start_of_a_stop(source: Node, end: datetime, paces: Paces) -> datetime:
+    """Return the first of the last three ticks before a moment, or of the last three hours if that is earlier."""
+    third_last = end
+    for _ in range(3):
+        third_last = await paces.tick_before(source, third_last)
+    return min(third_last, await paces.tick_from(source, end - _SHORTEST_STOP))
+
+
+async def _asked_of_side(side: Node, join: Node, asked: _ArrivalLimit, paces: Paces) -> _ArrivalLimit:
+    """Return what an ``a & b`` asks of one side. Each other side can hold this one's last update back in the queue."""
+    slowest = paces.of[join].slowest
+    if side in slowest and paces.of[side].is_owed and not asked.is_beside_a_slower:
+        return asked
+
+    surely, with_grace, at_best = asked.surely, asked.with_grace, asked.at_best
+    for other in paces.parts_of(join):
+        if other is side:
             continue
-        if not pace.is_frequent and await paces.last_arrival_by(part, starts_at) <= pace.previous + paces.time_to(
-            starter
-        ):
-            # This part has been quiet since the last run, so the next run waits for its next tick.
-            arrival = await paces.tick_from(paces.of[part].source, starts_at - paces.time_to(part))
-            arrival = min(arrival, paces.end) + paces.time_to(part)
-            by_part[part] = _ArrivalLimit(arrival, arrival, is_beside_a_slower=True)
-            continue
-        starts_with_grace = starts_at
-        if paces.of[starter].is_frequent and paces.of[part].period < paces.of[starter].period:
-            # The grace may excuse the starter's last tick, and the run before it holds older data of this part.
-            earlier = await paces.last_arrival_by(starter, asked.with_grace)
-            starts_with_grace = earlier if starts_at - earlier <= _LONGEST_GAP_FOR_GRACE else starts_at
-        # Either of the two can be quicker or slower than usual, and they then arrive in the other order.
-        margin = min(_GRACE, 2 * _TIME_TO_START + max(paces.time_to(part), paces.time_to(starter)) / 2)
-        if starts_with_grace > asked.with_grace:  # The hour of grace already allows for that.
-            margin = timedelta(0)
-        by_part[part] = _ArrivalLimit(
-            starts_at, min(asked.with_grace, starts_with_grace - margin), is_beside_a_slower=True
-        )
-    return by_part
+        if other in slowest and not asked.is_beside_a_slower:  # Its last tick is needed, however late that comes.
+            last = last_with_grace = last_at_best = paces.of[other].last + paces.time_to(other)
+        else:
+            last = await paces.last_arrival_by(other, asked.surely)
+            last_with_grace = await paces.last_arrival_by(other, asked.with_grace)
+            last_at_best = await paces.last_arrival_by(other, asked.at_best)
+        if not paces.come_together(side, other):
+            surely = await _sure_to_get_in(side, surely, other, last, paces)
+            with_grace = await _sure_to_get_in(side, with_grace, other, last_with_grace, paces)
+        at_best = min(at_best, await _last_that_can_get_in(side, other, last_at_best, paces))
+    is_held_back = bool(slowest) or surely < await paces.last_arrival_by(side, asked.surely)
+    return _ArrivalLimit(asked.in_time, surely, with_grace, at_best, asked.is_beside_a_slower or is_held_back)
 
 
-async def _part_that_starts_last_run(parts: Sequence[Node], by: datetime, paces: Paces) -> Node:
-    """
-    Return the part with the latest arrival that is sure to get into a run, whatever Airflow had queued before.
+async def _sure_to_get_in(side: Node, by: datetime, other: Node, others_last: datetime, paces: Paces) -> datetime:
+    """An update gets into a run if the other side is in the queue already, or comes after it."""
+    # Either side can be quicker or slower than usual, and they then arrive in the other order.
+    margin = min(_GRACE, 2 * _TIME_TO_START + max(paces.time_to(side), paces.time_to(other)) / 2)
+    if await paces.is_queued(other, side, await paces.last_arrival_by(side, by), margin):
+        return by
+    # The order matters only if an earlier update of this side is in the queue, and lets the run start without this one.
+    earlier_update = await paces.last_arrival_by(side, others_last - margin)
+    if earlier_update > await paces.arrival_before(other, others_last):
+        return min(by, others_last - margin)
+    return min(by, others_last)
 
-    An arrival gets into a run if each other part comes after it, or has come twice since this part's arrival before.
-    Of those two, the first may have gone into an earlier run, and the second is then still waiting.
-    """
-    arrivals = {part: await paces.last_arrival_by(part, by) for part in parts}
-    *candidates, earliest = sorted(parts, key=arrivals.__getitem__, reverse=True)
-    for part in candidates:
-        arrival_before = await paces.last_arrival_by(part, arrivals[part] - INSTANT)
-        earlier_parts = [other for other in parts if arrivals[other] < arrivals[part]]
-        second_lasts = [await paces.last_arrival_by(other, arrivals[other] - INSTANT) for other in earlier_parts]
-        if all(second_last > arrival_before for second_last in second_lasts):
-            return part
-    return earliest
+
+async def _last_that_can_get_in(side: Node, other: Node, others_last: datetime, paces: Paces) -> datetime:
+    """The other side's last update starts the last run, or else this side's next update does."""
+    if await paces.is_queued(side, other, others_last, _LUCK):
+        return others_last + _LUCK
+    return max(others_last + _LUCK, await paces.arrival_after(side, others_last + INSTANT))
 
 
 def _without_stale_alternatives(nodes: Sequence[Node], needs: Mapping[Node, Need], start: datetime) -> list[Node]:

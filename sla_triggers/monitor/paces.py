@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta, timezone
 from statistics import median
 from typing import NamedTuple
@@ -47,6 +47,8 @@ class Paces:
         #: Each node comes after its parts. A node that has no schedule upstream is left out.
         self.of: dict[Node, Pace] = {}
         self._times: dict[Node, timedelta] = {}
+        #: By node, the sources whose every tick brings it data, each with the usual time from there.
+        self._feeds: dict[Node, dict[Node, timedelta]] = {}
 
     async def read(self, lineage: Lineage) -> Paces:
         for node in lineage.nodes:
@@ -54,10 +56,22 @@ class Paces:
             if node.source:
                 self.of[node] = await self._pace_of_source(node)
             elif node.needs_all and len(parts) > 1:
-                self.of[node] = _pace_of_all(parts, self.start)
+                self.of[node] = await self._pace_of_all(parts)
             elif parts:
                 self.of[node] = _pace_of_any(list(parts.values()))
+            if node in self.of:
+                self._note_times(node, timedelta(0))
         return self
+
+    def _note_times(self, node: Node, own_time: timedelta) -> None:
+        parts = self.parts_of(node)
+        self._times[node] = max(map(self.time_to, parts), default=timedelta(0)) + own_time
+        if node.needs_all:  # Only the part that sets the pace starts a run each time.
+            parts = [part for part in parts if self.of[part].source is self.of[node].source]
+        feeds = self._feeds[node] = {node: own_time} if node.source else {}
+        for part in parts:
+            for source, time in self._feeds[part].items():
+                feeds[source] = max(time + own_time, feeds.get(source, time))
 
     def parts_of(self, node: Node) -> list[Node]:
         return [part for part in dict.fromkeys(node.parts) if part in self.of]
@@ -68,6 +82,41 @@ class Paces:
         following = await self.tick_from(source, self.end)
         period = min(last - previous, following - last) if previous != NO_TICK else following - last
         return Pace(source, period, last, previous, following, is_owed=last >= self.start)
+
+    async def _pace_of_all(self, parts: dict[Node, Pace]) -> Pace:
+        in_a_run = {part: pace for part, pace in parts.items() if not await self._is_left_in_queue(part, parts)}
+        longest = max(in_a_run.values(), key=lambda pace: pace.period)
+        if longest.is_frequent:
+            is_owed = all(pace.is_owed for pace in parts.values())
+            return longest._replace(is_owed=is_owed, following=max(pace.following for pace in parts.values()))
+        slowest = [part for part, pace in in_a_run.items() if pace.period >= longest.period * _SAME_PERIOD]
+        slowest.sort(key=lambda part: parts[part].last, reverse=True)
+        latest, earliest = parts[slowest[0]], parts[slowest[-1]]
+        # Of a Monday's source and a Wednesday's, the Wednesday's completes the pair.
+        completes_the_set = earliest.last >= self.start or latest.last - earliest.last <= longest.period / 2
+        return latest._replace(
+            is_owed=latest.is_owed and completes_the_set,
+            following=min(parts[part].following for part in slowest),
+            slowest=slowest,
+        )
+
+    async def _is_left_in_queue(self, part: Node, parts: Mapping[Node, Pace]) -> bool:
+        """True if this part's last tick came after the last run of an ``a & b``, and so waits for another part."""
+        pace = parts[part]
+        for other in parts:
+            other_last = await self.last_arrival_by(other, self.end - INSTANT)
+            if pace.last > other_last and (pace.previous > other_last or await self.is_queued(part, other, other_last)):
+                return True
+        return False
+
+    async def is_queued(self, part: Node, other: Node, arrival: datetime, margin: timedelta = timedelta(0)) -> bool:
+        """
+        True if one part of an ``a & b`` is sure to be in Airflow's queue at an arrival of the other.
+
+        That takes two arrivals since the other's previous one, because the first may have gone into a run with that.
+        """
+        second_last = await self.arrival_before(part, await self.last_arrival_by(part, arrival))
+        return second_last > await self.arrival_before(other, arrival) + margin
 
     async def tick_before(self, source: Node, moment: datetime) -> datetime:
         if moment <= NO_TICK + timedelta(days=365):
@@ -84,8 +133,16 @@ class Paces:
 
     async def last_arrival_by(self, node: Node, moment: datetime) -> datetime:
         """Return when the node's data usually comes for the last time up to a moment."""
-        time_to = self.time_to(node)
-        return await self.tick_before(self.of[node].source, moment - time_to + INSTANT) + time_to
+        feeds = self._feeds[node].items()
+        return max([await self.tick_before(source, moment - time + INSTANT) + time for source, time in feeds])
+
+    async def arrival_before(self, node: Node, moment: datetime) -> datetime:
+        return await self.last_arrival_by(node, moment - INSTANT)
+
+    async def arrival_after(self, node: Node, moment: datetime) -> datetime:
+        """Return when the node's data usually comes next, if a tick up to the end of the range brings it."""
+        feeds = self._feeds[node].items()
+        return min([min(await self.tick_from(source, moment - time), self.end) + time for source, time in feeds])
 
     def come_together(self, node: Node, other: Node) -> bool:
         """True for two paths from one source, unless one is so much slower that it brings an earlier tick."""
@@ -101,9 +158,7 @@ class Paces:
         if not (any(pace.is_frequent for pace in self.of.values()) or any(has_faster_part)):
             return
         for node, pace in self.of.items():
-            self._times[node] = max(map(self.time_to, node.parts), default=timedelta(0))
-            if node.work:
-                self._times[node] += await self._usual_time(node.work.dag_id, pace)
+            self._note_times(node, await self._usual_time(node.work.dag_id, pace) if node.work else timedelta(0))
 
     async def _usual_time(self, dag_id: str, pace: Pace) -> timedelta:
         seconds = []
@@ -125,21 +180,3 @@ def _pace_of_any(parts: Sequence[Pace]) -> Pace:
     lately = [pace for pace in parts if pace.is_owed and latest.last - pace.last < max(pace.period, latest.period)]
     fastest = min(lately, key=lambda pace: (pace.period, pace.last), default=latest)
     return fastest._replace(following=min(pace.following for pace in parts), slowest=())
-
-
-def _pace_of_all(parts: dict[Node, Pace], start: datetime) -> Pace:
-    longest = max(parts.values(), key=lambda pace: pace.period)
-    if longest.is_frequent:
-        is_owed = all(pace.is_owed for pace in parts.values())
-        return longest._replace(is_owed=is_owed, following=max(pace.following for pace in parts.values()))
-    slowest = [part for part, pace in parts.items() if pace.period >= longest.period * _SAME_PERIOD]
-    slowest.sort(key=lambda part: parts[part].last, reverse=True)
-    latest, earliest = parts[slowest[0]], parts[slowest[-1]]
-    # Of a Monday's source and a Wednesday's, the Wednesday's completes the pair.
-    completes_the_set = earliest.last >= start or latest.last - earliest.last <= longest.period / 2
-    have_all_ticked = all(pace.last > latest.previous for pace in parts.values())
-    return latest._replace(
-        is_owed=latest.is_owed and completes_the_set and have_all_ticked,
-        following=min(parts[part].following for part in slowest),
-        slowest=slowest,
-    )

@@ -53,25 +53,47 @@ class DataTimes:
         return Data.UNKNOWN
 
     async def _of_run(self, run: RunInfo) -> Data:
-        has_source = self.lineage.has_source(run.dag_id)
-        if not has_source and await self._redoes_older_work(run):
+        """What a run holds depends on what started it: assets, its own timetable, another DAG or a person."""
+        if not self.lineage.has_source(run.dag_id) and await self._redoes_older_work(run):
             return Data.TOO_OLD
         if run.run_type in STARTED_BY_ASSETS:
             return await self._of_consumed_events(run)
-        if need := self.needs.sources.get(run.dag_id):
-            data_time = await self.data_time_of(run)
-            await self._note_if_needed(run.dag_id, need, data_time)
-            if run.run_type == "scheduled" or len(self.lineage.dags[run.dag_id].parts) == 1:
-                return need.data_at(data_time)
-        elif parents := await self._triggering_runs(run):
-            return max([await self._visit(parent) for parent in parents])
-        if not has_source:
+        if run.dag_id in self.needs.sources:
+            return await self._of_run_of_source(run)
+        if parents := await self._triggering_runs(run):
+            return await self._of_triggered_run(run, parents)
+        return self._of_run_by_hand(run)
+
+    async def _of_run_of_source(self, run: RunInfo) -> Data:
+        need, data_time = self.needs.sources[run.dag_id], await self.data_time_of(run)
+        await self._note_if_needed(run.dag_id, need, data_time)
+        also_runs_on_assets = len(self.lineage.dags[run.dag_id].parts) > 1
+        if also_runs_on_assets and run.run_type != "scheduled":
+            return self._of_run_by_hand(run)
+        return need.data_at(data_time)
+
+    def _of_run_by_hand(self, run: RunInfo) -> Data:
+        """A person has started a DAG that waits for others, so the run stands for the last tick of each source."""
+        if not self.lineage.has_source(run.dag_id):
             return self._unknown()
-        # A person has started a DAG that waits for others, so the run stands for the last tick of each source.
         self.has_missing_lineage = True
         date = run.logical_date or NEVER
-        moment = min(date + timedelta(days=1) - INSTANT if _is_a_bare_date(date) else date, run.run_after)
-        return self.lineage.data_of(run.dag_id, lambda source: self._data_at(source, moment))
+        if _is_a_bare_date(date):
+            date += timedelta(days=1) - INSTANT
+        return self.lineage.data_of(run.dag_id, lambda source: self._data_at(source, min(date, run.run_after)))
+
+    async def _of_triggered_run(self, run: RunInfo, parents: list[RunInfo]) -> Data:
+        """If the runs that may have triggered this one hold different data, their tasks show which of them did."""
+        data = {parent: await self._visit(parent) for parent in parents}
+        if len(set(data.values())) > 1:
+            parents = [parent for parent in parents if await self._was_triggering(parent, run)] or parents
+        return max(data[parent] for parent in parents)
+
+    async def _was_triggering(self, parent: RunInfo, run: RunInfo) -> bool:
+        tasks, triggers = await self._catalog.tasks(parent), await self._catalog.triggers_of(run.dag_id)
+        task_ids = [trigger.task_id for trigger in triggers if trigger.dag_id == parent.dag_id]
+        instances = (instance for task_id in task_ids for instance in tasks.get(task_id, ()))
+        return any((instance.start or NEVER) <= run.run_after <= (instance.end or NEVER) for instance in instances)
 
     async def _note_if_needed(self, dag_id: str, need: Need, data_time: datetime) -> None:
         if need.every_tick_from is None or data_time < need.every_tick_from:
@@ -131,12 +153,16 @@ class DataTimes:
 
     async def _triggering_runs(self, run: RunInfo) -> list[RunInfo]:
         """Airflow does not link a run to the one that triggered it, so this takes those that were running then."""
-        parents: list[RunInfo] = []
-        if run.run_type in ("manual", "operator_triggered"):
-            for trigger in await self._catalog.triggers_of(run.dag_id):
-                runs = await self._catalog.ask_all(ListRuns(trigger.dag_id, _TRIGGERING_RUNS_SEARCHED))
-                parents += (maker for maker in runs if (maker.start or NEVER) <= run.run_after <= (maker.end or NEVER))
-        return parents
+        if run.run_type not in ("manual", "operator_triggered"):
+            return []
+        candidates: list[RunInfo] = []
+        for trigger in await self._catalog.triggers_of(run.dag_id):
+            candidates += await self._catalog.ask_all(ListRuns(trigger.dag_id, _TRIGGERING_RUNS_SEARCHED))
+        triggered_at = run.run_after
+        running = [parent for parent in candidates if (parent.start or NEVER) <= triggered_at <= (parent.end or NEVER)]
+        # A clear overwrites a run's times, so a run that has been cleared since may have been running then.
+        cleared = (parent for parent in candidates if parent.is_cleared)
+        return running or [parent for parent in cleared if parent.run_after <= triggered_at <= (parent.start or NEVER)]
 
     async def _redoes_older_work(self, run: RunInfo) -> bool:
         """With no schedule to go by, a backfill and the rerun of an older run are still known to hold old data."""

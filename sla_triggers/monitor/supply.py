@@ -55,6 +55,16 @@ class Shortfall(NamedTuple):
     hole_count: int = 0
 
 
+class _Prospect(NamedTuple):
+    """Whether one node of a lineage can still bring the needed data."""
+
+    is_lost: bool
+    #: A run of the node that is due from this moment on is its last for the deadline.
+    last_chance: datetime
+    #: A run with the data is going on here or upstream, and will start new runs further down.
+    is_under_way: bool = False
+
+
 class Supply:
     def __init__(self, catalog: Catalog, lineage: Lineage, needs: Needs) -> None:
         self._catalog, self._schedules = catalog, Schedules(catalog)
@@ -171,25 +181,40 @@ class Supply:
 
     async def has_failed_for_good(self) -> bool:
         """True if a run that the deadline needs has failed, and neither a later tick nor another DAG can replace it."""
-        is_lost: dict[Node, bool] = {}
-        is_busy: dict[Node, bool] = {}
-        last_chance: dict[Node, datetime] = {}
+        prospects: dict[Node, _Prospect] = {}
         for node in self.lineage.nodes:
-            need = self.needs.sources.get(node.source or "")
-            is_busy[node] = any(is_busy[part] for part in node.parts)
-            if need:
-                is_lost[node] = not need.is_owed
-                last_chance[node] = (need.last_chance or need.tick) if need.is_owed else self.needs.earliest_update
-                continue
-            parts_lost = [is_lost[part] for part in node.parts]
-            is_lost[node] = any(parts_lost) if node.needs_all else bool(parts_lost) and all(parts_lost)
-            chances = [last_chance[part] for part in node.parts]
-            last_chance[node] = min(chances) if node.needs_all else max(chances, default=NEVER)
+            if need := self.needs.sources.get(node.source or ""):
+                prospects[node] = self._prospect_of_timetable(need)
+            else:
+                prospects[node] = _combined([prospects[part] for part in node.parts], needs_all=node.needs_all)
             if node.work and self.lineage.has_source(node.work.dag_id):
-                progress = await self.progress_of(node.work)
-                if progress.is_done or progress.active or progress.was_cleared:
-                    is_lost[node] = False
-                elif progress.unsuccessful and progress.has_failed and not is_busy[node]:
-                    is_lost[node] |= progress.unsuccessful.run_after >= last_chance[node]
-                is_busy[node] |= progress.active is not None
-        return is_lost[self.lineage.top] and bool(self.needs.owed)
+                prospects[node] = _after_work(prospects[node], await self.progress_of(node.work))
+        return prospects[self.lineage.top].is_lost and bool(self.needs.owed)
+
+    def _prospect_of_timetable(self, need: Need) -> _Prospect:
+        if not need.is_owed:  # A source with no tick for this deadline cannot replace one that has failed.
+            return _Prospect(is_lost=True, last_chance=self.needs.earliest_update)
+        return _Prospect(is_lost=False, last_chance=need.last_chance or need.tick)
+
+
+def _combined(parts: Sequence[_Prospect], *, needs_all: bool) -> _Prospect:
+    """``a & b`` is lost with either side, and ``a | b`` only with both. What nothing is known of is never lost."""
+    if not parts:
+        return _Prospect(is_lost=False, last_chance=NEVER)
+    are_lost, last_chances = [part.is_lost for part in parts], [part.last_chance for part in parts]
+    is_under_way = any(part.is_under_way for part in parts)
+    if needs_all:
+        return _Prospect(any(are_lost), min(last_chances), is_under_way)
+    return _Prospect(all(are_lost), max(last_chances), is_under_way)
+
+
+def _after_work(inputs: _Prospect, progress: Progress) -> _Prospect:
+    """Return the prospect of a DAG's work, given that of what it waits for."""
+    if progress.active:
+        return inputs._replace(is_lost=False, is_under_way=True)
+    if progress.is_done or progress.was_cleared:
+        return inputs._replace(is_lost=False)
+    failed_run = progress.unsuccessful if progress.has_failed else None
+    if failed_run and failed_run.run_after >= inputs.last_chance and not inputs.is_under_way:
+        return inputs._replace(is_lost=True)
+    return inputs

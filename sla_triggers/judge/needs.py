@@ -58,6 +58,11 @@ class Needs(Struct, frozen=True, omit_defaults=True):
     runs_count_from: datetime | None = None
     #: Only for the wording: whether all of the owed sources are needed, any one, or some, as with ``(a & b) | c``.
     sources_needed: Literal["all", "any", "some"] = "all"
+    #: When a run was seen to bring the data, if the deadline still waits for the run of a later tick.
+    delivered_at: datetime | None = None
+
+    def with_delivery_at(self, moment: datetime) -> Needs:
+        return structs.replace(self, delivered_at=moment)
 
     def with_sources(self, sources: Mapping[str, Need]) -> Needs:
         return structs.replace(self, sources=sources)

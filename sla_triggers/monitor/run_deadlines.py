@@ -65,6 +65,9 @@ class RunDeadlines:
                     deadlines = await self._deadlines_for_earlier_ticks(past_runs) | deadlines
                 scheduled = [run for run in past_runs if run.run_type == "scheduled"]
                 runs = scheduled[:1] + [run for run in scheduled[1:] if self._key_of(run) in deadlines]
+                deadlines = {key: self._with_delivery_noted(deadline, past_runs) for key, deadline in deadlines.items()}
+            elif first_runs := await self._first_runs_if_dated_earlier():
+                deadlines = await self._deadlines_for_earlier_ticks(first_runs) | deadlines
         if follows_schedule and not self._rule.time_of_day:
             deadlines |= await self._deadline_for_updated_assets(deadlines.values())
         for run in runs + self._catalog.runs_of(self._dag_id):
@@ -74,7 +77,7 @@ class RunDeadlines:
             elif key and sets_deadlines and key not in look.decided and (new := await self._deadline_for_run(key, run)):
                 deadlines[key] = new
         for deadline in deadlines.values():
-            await self._follow_deadline(deadline)
+            await self._follow_deadline(self._with_delivery_noted(deadline, self._catalog.runs_of(self._dag_id)))
         if follows_schedule:  # The next tick may have been dropped just now, and a later one must take its place.
             later = await self._deadlines_for_new_ticks([key for key in deadlines if key in look.deadlines])
             for deadline in later.values():
@@ -138,6 +141,18 @@ class RunDeadlines:
                 break
         return deadlines
 
+    async def _first_runs_if_dated_earlier(self) -> list[RunInfo]:
+        """A DAG that had no run at the first look counted as new. A run for an earlier date shows that it owes more."""
+        look, runs = self._look, self._catalog.runs_of(self._dag_id)
+        is_dated_earlier = any((run.logical_date or NEVER) < self._first_seen for run in runs)
+        if not (is_dated_earlier and self._rule.time_of_day and self._rule.if_paused == IfPaused.MISS):
+            return []
+        due = due_of(self._rule, await look.zone_for(self._rule, self._subject))
+        if not isinstance(due, TimeOfDay) or deadline_after(due, self._first_seen) <= look.now:
+            return []
+        past_runs = await self._catalog.ask_all(ListRuns(self._dag_id, _RUNS_SEARCHED))
+        return runs if all(run.key in self._catalog.runs for run in past_runs) else []
+
     async def _deadlines_for_earlier_ticks(self, past_runs: Sequence[RunInfo]) -> dict[DeadlineKey, Deadline]:
         """Return the deadlines that are still ahead, of the ticks that came before the first look."""
         look, deadlines = self._look, {}
@@ -146,7 +161,7 @@ class RunDeadlines:
         if not (past_runs and isinstance(due, TimeOfDay)):
             return {}
         start, _ = tick_range_for(due, deadline_after(due, self._first_seen))
-        first_run = min(run.run_after for run in past_runs)
+        first_run = min(min(run.run_after, run.logical_date or NEVER) for run in past_runs)
         moment = max(start, first_run) - INSTANT
         while (tick := await self._next_tick_with_deadline(moment)) and tick.at <= self._first_seen:
             key, moment = DeadlineKey(self._rule.name, self._subject, tick.at), tick.at
@@ -207,6 +222,18 @@ class RunDeadlines:
         return learned.replace(timezone=zone, decisive=EMPTY)
 
     # Judging deadlines.
+
+    def _with_delivery_noted(self, deadline: Deadline, runs: Sequence[RunInfo]) -> Deadline:
+        """Note an earlier tick's success that keeps a time of day, since a clear would erase it before the deadline."""
+        needs = deadline.needs
+        need = needs.sources.get(self._dag_id) if needs else None
+        if not (needs and need and deadline.is_pending and is_about_whole_runs(self._rule)) or needs.delivered_at:
+            return deadline
+        for run in runs:
+            is_recent_enough = run.run_type == "scheduled" and need.tick <= run.run_after < deadline.key.origin
+            if is_recent_enough and run.state == "success" and run.end:
+                return deadline.replace(needs=needs.with_delivery_at(run.end))
+        return deadline
 
     async def _follow_deadline(self, deadline: Deadline) -> None:
         look, rule = self._look, self._rule
@@ -329,6 +356,8 @@ class RunDeadlines:
         in_time = [
             finish.at for finish in finishes if finish.at <= due_at and finish.run and finish.run.run_id in needed
         ]
+        if is_first_alert and before.needs and (delivered_at := before.needs.delivered_at) and delivered_at <= due_at:
+            in_time.append(delivered_at)
         if in_time and before.is_pending:
             return look.judge_whole(rule, before, work_done_at(min(in_time)))
         missed_at = min(due_at, deadline.worst.missed_at or due_at)

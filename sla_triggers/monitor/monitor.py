@@ -34,6 +34,7 @@ from sla_triggers.monitor.forecasts import Forecasts
 from sla_triggers.monitor.freshness_deadlines import FreshnessDeadlines
 from sla_triggers.monitor.histories import Histories
 from sla_triggers.monitor.look import Look, next_look_at
+from sla_triggers.monitor.lookback import EMPTY_LOOKBACK, empty_lookback_key
 from sla_triggers.monitor.own_file import OwnFile
 from sla_triggers.monitor.pauses import leave_out_if_paused
 from sla_triggers.monitor.ready_by_deadlines import ReadyByDeadlines
@@ -353,7 +354,8 @@ class Monitor(Source):
 
     def _ended_dag_problems(self, look: Look) -> list[str]:
         """Return the keys of the problems with a DAG that its SLA no longer covers, or has since judged."""
-        keys = [key for key in self._record.problems if key.startswith((_NO_TICKS, TOO_LARGE, TOO_MANY_TICKS))]
+        prefixes = _NO_TICKS, TOO_LARGE, TOO_MANY_TICKS, EMPTY_LOOKBACK
+        keys = [key for key in self._record.problems if key.startswith(prefixes)]
         if not keys:
             return []
         possible = set()
@@ -361,6 +363,8 @@ class Monitor(Source):
             possible.add(too_large_key(sla, str(subject)))
             if self._plan.by_name[sla].every_run:
                 possible.add(too_many_ticks_key(sla, subject))
+            if self._plan.by_name[sla].lookback:
+                possible.add(empty_lookback_key(sla, subject))
             if self._plan.by_name[sla].since == Since.SCHEDULED_START:
                 possible.add(_no_ticks_key(sla, subject))
         possible -= {too_large_key(result.name, result.dag_id) for result in look.results if result.outcome == "met"}

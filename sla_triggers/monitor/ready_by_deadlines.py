@@ -23,6 +23,7 @@ from sla_triggers.monitor.causes import with_cause_of_update
 from sla_triggers.monitor.every_run import may_fill_last_hole, update_that_completes
 from sla_triggers.monitor.lineage import Lineage, LineageReader
 from sla_triggers.monitor.look import Look, due_of, own_zone
+from sla_triggers.monitor.lookback import check_lookback
 from sla_triggers.monitor.needs_search import NeedsSearch
 from sla_triggers.monitor.read_work import read_work
 from sla_triggers.monitor.schedules import INSTANT
@@ -103,7 +104,7 @@ class ReadyByDeadlines:
     def _due(self) -> TimeOfDay:
         due, days_off = due_of(self._rule, self._zone), self._rule.days_off
         assert isinstance(due, TimeOfDay)
-        if not days_off:
+        if not days_off or due.business_day_of_month:  # Days off must not change how business days are counted.
             return due
         # There may be no run to have a day, so the deadline's own day counts.
         holidays = frozenset(cast("Iterable[date]", due.holidays)) | days_off.dates
@@ -202,6 +203,8 @@ class ReadyByDeadlines:
         waits_for_its_turn = bool(rule.lookback) and deadline.key.origin > look.now and not is_due
         if deadline.worst.due_at is None or waits_for_its_turn:
             return Verdict(deadline, ())
+        if rule.lookback:
+            check_lookback(look, deadline)
         needs, known = await self._needs_of(deadline), look.deadlines.get(deadline.key)
         deadline, supply = deadline.replace(needs=needs), Supply(self._catalog, self._lineage, needs)
 

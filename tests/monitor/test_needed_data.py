@@ -9,11 +9,11 @@ from airflow.timetables.interval import CronDataIntervalTimetable
 from airflow.timetables.trigger import CronTriggerTimetable
 
 from sla_triggers import Sla, TimeOfDay, monitor_dag
-from sla_triggers.adapters.version import VERSION
+from sla_triggers.adapters.version import AIRFLOW_3, VERSION
 from sla_triggers.simulation.airflow import SimulatedAirflow, SimulatedRun
 from sla_triggers.simulation.timeline import Span
 from sla_triggers.testing import simulate
-from tests.declare.helpers import Asset, Step, new_dag, play, watcher
+from tests.declare.helpers import Asset, AssetAlias, Step, TriggerDagRunOperator, new_dag, play, watcher
 from tests.monitor.test_monitor import MONDAY, short
 from tests.monitor.test_monitor_schedules import LONG_BEFORE, dag_on, misses, runs
 
@@ -256,7 +256,166 @@ def test_a_run_holds_only_what_it_consumed():
     assert causes(play(Sla(deadline="09:00", **ASSET), timeline, dags=dags, until="10h")) == [("sales", "no_run")]
 
 
+def run_at(hour, minutes, state="success"):
+    return round(3600 * hour), round(3600 * hour) + 60 * minutes, state
+
+
+def play_join(a, b, timeline, deadline, until):
+    """`sales` runs on `a & b`, which have these schedules."""
+    dags = [producer("a", a), producer("b", b), producer("sales", Asset("a") & Asset("b"), "orders")]
+    return play(Sla(deadline=deadline, **ASSET), timeline, dags=dags, until=until)
+
+
+@pytest.mark.parametrize(("last_hour", "expected"), [(4, []), (1, [("a", "no_run")])])
+def test_the_grace_of_the_slower_side_does_not_excuse_a_faster_one_that_has_stopped(last_hour, expected):
+    a = [run_at(hour + 0.5, 5) for hour in range(-6, last_hour + 1)]
+    timeline = {"a": a, "b": runs(-4, 0, 4), "sales": after(-4, 0, 4)}
+    assert causes(play_join("30 * * * *", "0 */4 * * *", timeline, "05:00", "6h")) == expected
+
+
+def test_the_last_run_of_a_join_keeps_its_grace_while_its_sources_run():
+    timeline = {"a": runs(*range(-6, 5)), "b": runs(-4, 0, 4), "sales": [*after(-4, 0), ("4h21m", "5h10m")]}
+    assert play_join("0 * * * *", "0 */4 * * *", timeline, "05:00", "6h") == []
+
+
+def test_a_faster_side_may_stop_after_the_run_that_needed_it():
+    timeline = {"a": runs(*range(-4, 4)), "b": runs(3), "sales": after(3)}
+    assert play_join("0 * * * *", "0 3 * * *", timeline, "09:00", "10h") == []
+
+
+@pytest.mark.parametrize(
+    ("b", "joins", "expected"),
+    [((-20, -2, 4), (-2, 4), []), ((-20, -2, 4), (-9, 3), []), ((-20, -2), (-9, 3), [("b", "no_run")])],
+    ids=["b starts the runs", "a starts the runs", "b has stopped"],
+)
+def test_sides_that_take_turns_may_pair_up_either_way_but_must_both_run(b, joins, expected):
+    timeline = {"a": runs(-9, 3), "b": runs(*b), "sales": after(*joins)}
+    assert causes(play_join("0 3,15 * * *", "0 4,22 * * *", timeline, "14:00", "15h")) == expected
+
+
+def test_a_faster_side_that_arrives_with_the_slower_may_be_left_in_the_queue():
+    a = [run_at(0.5, 112), run_at(6.5, 101)]
+    b = [run_at(0, 12), run_at(4, 12), run_at(8, 13)]
+    timeline = {"a": [run_at(-5.5, 112), *a], "b": b, "sales": [("2h23m", "2h30m"), ("8h12m", "8h20m")]}
+    assert play_join("30 */6 * * *", "0 */4 * * *", timeline, "09:00", "10h") == []
+
+
+def test_a_tick_that_waits_for_a_rarer_source_makes_no_deadline_owed():
+    timeline = {"a": runs(*range(-8, 100, 24)), "b": runs(7, 79, 103), "sales": after(7, 79, 103)}
+    assert play_join("0 16 * * *", "0 7 * * 1,4,5", timeline, TimeOfDay(["06:00", "10:00"]), "107h") == []
+
+
+def test_a_join_is_owed_though_one_side_has_ticked_twice_since_the_other():
+    timeline = {"a": runs(5), "b": runs(7, 31, 55), "sales": after(7)}
+    deadline = TimeOfDay("12:00", business_days="wed")
+    alerts = play_join("0 5 * * 1,2", "0 7 * * 1,2,3", timeline, deadline, "61h")
+    assert (deadlines(alerts), causes(alerts)) == (["Wed 12:00"], [("a", "no_run")])
+
+
+@pytest.mark.parametrize(("last_hour", "expected"), [(6, []), (5, ["Mon 08:40"])])
+def test_the_grace_of_a_slow_source_does_not_excuse_three_ticks(last_hour, expected):
+    timeline = {dag_on("0 * * * *"): [run_at(hour, 105) for hour in range(-3, last_hour + 1)]}
+    assert deadlines(play(Sla(deadline="08:40", **ASSET), timeline, until="10h")) == expected
+
+
+# Runs that another DAG triggered, and runs that are cleared.
+
+
+def triggering(schedule):
+    with new_dag("feed", schedule=schedule, start_date=LONG_BEFORE) as feed:
+        Step(task_id="load") >> TriggerDagRunOperator(task_id="start", trigger_dag_id="sales")
+    return [feed, producer("sales", None, "orders")]
+
+
+def clear(monkeypatch, dag_id, position, start, end, state="success"):
+    """Run one of a DAG's runs again between these hours."""
+    changes = SimulatedAirflow.changes
+    start, end = MONDAY + timedelta(hours=start), MONDAY + timedelta(hours=end)
+
+    def with_the_rerun(self):
+        attempts = self.dags[dag_id].runs
+        if not any(attempt.info.is_cleared for attempt in attempts):
+            again = attempts[position].info._replace(state=state, start=start, end=end, is_cleared=True)
+            attempts.append(SimulatedRun(again, [Span("load", -1, start, end, state)]))
+        return changes(self)
+
+    monkeypatch.setattr(SimulatedAirflow, "changes", with_the_rerun)
+
+
+def test_a_triggered_run_holds_the_data_of_the_run_whose_task_triggered_it():
+    stuck = {"start": "1h", "tasks": {"load": (0, None)}}
+    tasks = {"load": (0, "10m"), "start": ("10m", "12m")}
+    repair = {"start": "3h", "type": "backfill", "logical_date": "-23h", "tasks": tasks}
+    timeline = {"feed": [stuck, repair], "sales": [("3h11m", "3h20m")]}
+    dags = triggering(CronTriggerTimetable("0 1 * * *", timezone="UTC"))
+    assert deadlines(play(Sla(deadline="09:00", **ASSET), timeline, dags=dags, until="10h")) == ["Mon 09:00"]
+
+
+def test_a_triggered_run_does_not_pass_for_a_manual_one_once_its_parent_is_cleared(monkeypatch):
+    clear(monkeypatch, "feed", 0, start=8, end=10)
+    slow = {"start": "-23h", "tasks": {"load": (0, "25h"), "start": ("25h", "25h2m")}}
+    timeline = {"feed": [slow], "sales": [("2h1m", "2h10m")]}
+    alerts = play(Sla(deadline="09:00", **ASSET), timeline, dags=triggering("0 1 * * *"), until="10h")
+    assert deadlines(alerts) == ["Mon 09:00"]
+
+
+@pytest.mark.parametrize(("failed", "expected"), [((), []), ((6,), ["Mon 09:10"])])
+def test_a_clear_takes_back_no_success_that_kept_a_dags_deadline(monkeypatch, failed, expected):
+    clear(monkeypatch, "sales", 2, start=8.9, end=9.5)
+    timeline = {dag_on("0 */3 * * *"): runs(0, 3, 6, 9, failed=failed)}
+    assert deadlines(play(Sla(deadline="09:10", dag="sales"), timeline, until="10h")) == expected
+
+
+def test_a_dag_with_no_run_is_no_longer_new_once_an_earlier_date_is_run():
+    dag = dag_on(CronTriggerTimetable("0 18 * * *", timezone="UTC"))
+    timeline = {dag: [{"start": "3h", "end": "3h20m", "logical_date": "-30h"}]}
+    assert deadlines(play(Sla(deadline="07:00", dag="sales"), timeline, until="8h")) == ["Mon 07:00"]
+
+
+# Aliases.
+
+
+@pytest.mark.skipif(not AIRFLOW_3, reason="Airflow 2 looks an alias up in its database")
+@pytest.mark.parametrize(("failed", "expected"), [((), []), ((25,), [("miss", "failed", "Tue 01:20")])])
+def test_simulate_judges_an_alias_as_a_monitor_judges_the_asset_behind_it(monkeypatch, failed, expected):
+    with new_dag(schedule="0 1 * * *", start_date=LONG_BEFORE) as dag:
+        Step(task_id="load", outlets=[AssetAlias("tables")])
+    sla, timeline = Sla(deadline="09:00", watch="asset:tables"), {dag: runs(1, 25, failed=failed)}
+    assert short(play(sla, timeline, until="34h")) == expected
+
+    answer = SimulatedAirflow.answer
+
+    def as_the_reader_lists_it(self, query):
+        self.assets[:] = [asset._replace(name="raw", uri="raw", aliases=("tables",)) for asset in self.assets]
+        return answer(self, query)
+
+    monkeypatch.setattr(SimulatedAirflow, "answer", as_the_reader_lists_it)
+    alerts = play(sla, timeline, until="34h")
+    assert short(alerts) == expected
+    assert all("asset raw" in alert.summary for alert in alerts)
+
+
 # When a deadline is owed.
+
+
+@pytest.mark.parametrize(("days_off", "expected"), [("2026-01-02", "Mon 05 Jan"), ("2026-01-05", "Wed 04 Feb")])
+def test_days_off_do_not_change_which_day_is_the_third_business_day(days_off, expected):
+    sla = Sla(deadline=TimeOfDay("09:00", business_day_of_month=3), dag="mart", days_off=[days_off])
+    alerts = play(sla, {producer("mart", [Asset("vendor")]): []}, until="31d")
+    assert deadlines(alerts, "%a %d %b")[0] == expected
+
+
+@on_the_dag_and_its_asset
+def test_a_lookback_that_holds_no_tick_is_warned_of_before_the_miss(watched):
+    warning, miss = play(Sla(deadline="09:00", lookback="2h", **watched), {dag_on("0 1 * * *"): runs(1)}, until="10h")
+    assert "no run of sales is scheduled within its lookback" in warning.summary
+    assert deadlines([miss]) == ["Mon 09:00"]
+
+
+def test_a_lookback_needs_a_tick_of_only_one_side_of_an_or():
+    timeline = {"a": runs(1), "b": runs(3), "sales": after(1, 3)}
+    sla = Sla(deadline="09:00", lookback="7h", **ASSET)
+    assert play(sla, timeline, dags=joined(Asset("a") | Asset("b")), until="10h") == []
 
 
 @pytest.mark.parametrize(("made", "expected"), [([("27d", "27d1h")], []), ([], ["03 Feb"])])
@@ -289,17 +448,7 @@ def test_a_failure_that_a_later_tick_replaces_pages_nobody():
 
 
 def test_a_rerun_that_fails_takes_back_no_data_that_was_delivered(monkeypatch):
-    changes = SimulatedAirflow.changes
-
-    def with_a_failed_rerun(self):
-        attempts = self.dags["a"].runs
-        if len(attempts) == 1:
-            start, end = MONDAY.replace(hour=2), MONDAY.replace(hour=2, minute=10)
-            again = attempts[0].info._replace(state="failed", start=start, end=end, is_cleared=True)
-            attempts.append(SimulatedRun(again, [Span("load", -1, start, end, "failed")]))
-        return changes(self)
-
-    monkeypatch.setattr(SimulatedAirflow, "changes", with_a_failed_rerun)
+    clear(monkeypatch, "a", 0, start=2, end=2.2, state="failed")
     timeline = {"a": runs(1), "b": runs(3), "sales": after(3)}
     assert play(Sla(deadline="09:00", **ASSET), timeline, dags=joined(Asset("a") & Asset("b")), until="10h") == []
 

@@ -98,7 +98,10 @@ class EstateAirflow(SimulatedAirflow):
         moments = sorted({moment for info in infos for moment in (info.start, info.end) if moment > start})
         if len(moments) <= _MOST_LOOKS:
             return moments
-        return [start + (end - start) * step / _MOST_LOOKS for step in range(1, _MOST_LOOKS)]
+        steps = [start + (end - start) * step / _MOST_LOOKS for step in range(1, _MOST_LOOKS)]
+        # A real monitor looks far more often than that, so it sees how a run ended before someone clears it.
+        cleared = {info.key for info in infos if info.is_cleared}
+        return sorted({*steps, *(info.end for info in infos if info.key in cleared)})
 
     def _dag_info(self, dag_id):
         if dag_id not in self.dags:

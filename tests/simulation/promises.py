@@ -135,7 +135,10 @@ def _no_lost_alert(platform, work):
     ):
         yield "LOST: the recovery"
     for call in work.heard("recovery"):
-        openers = work.heard("miss" if check.outcome == "missed" and call.alert.reason == check.reason else "warning")
+        closes_a_miss = check.outcome == "missed" and call.alert.reason == check.reason
+        # A retry that has lost the record of a recovered miss can only find that the work ended unseen.
+        closes_a_miss |= check.outcome == "unknown" and call.alert.reason != "unverified" and bool(work.heard("miss"))
+        openers = work.heard("miss" if closes_a_miss else "warning")
         if not given_up and not any(opener.callback == call.callback and opener.at <= call.at for opener in openers):
             yield f"LOST: {call.callback} heard the recovery before the miss"
     kinds = [

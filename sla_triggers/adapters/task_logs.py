@@ -8,6 +8,7 @@ asks the handler's sources one by one: the local file, remote logging, and the w
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
 import os
 import socket
@@ -17,16 +18,20 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from datetime import timedelta
+from importlib import import_module
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from airflow.configuration import conf
 from airflow.utils.log.file_task_handler import FileTaskHandler
 from airflow.utils.log.log_reader import TaskLogReader
 
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.logged_errors import SEARCHED_BYTES, LoggedError, error_in
+from sla_triggers.adapters.secrets import redact
 from sla_triggers.adapters.version import AIRFLOW_3
+from sla_triggers.text.masking import describe_error
 
 #: All the logs of one call together get this long. A read that takes longer goes on, for whoever asks next.
 _SECONDS_PER_CALL = 0.6
@@ -53,6 +58,31 @@ def errors_of(instances: Sequence[Any]) -> list[LoggedError | None]:
     return [read.result() if read.done() else None for read in reads]
 
 
+@functools.cache
+def connect_to_log_store() -> None:
+    """
+    Have the client of remote logging made in the background, once in a process.
+
+    Its imports and its Connection take longer than a read may, so the first failure would otherwise have no error.
+    """
+    if conf.getboolean("logging", "remote_logging"):
+        threading.Thread(target=_make_store_client, name="sla-triggers-log", daemon=True).start()
+
+
+def _make_store_client() -> None:
+    """The providers keep their clients in cached properties, which have a few usual names."""
+    with contextlib.suppress(Exception):  # The first read reports what is wrong.
+        handler = TaskLogReader().log_handler
+        store = getattr(handler, "io", handler)
+        if AIRFLOW_3:
+            config = import_module("airflow.logging_config")
+            remote = config.get_remote_task_log() if hasattr(config, "get_remote_task_log") else config.REMOTE_TASK_LOG
+            store = remote or store
+        hook = getattr(store, "hook", None)
+        for owner, name in ((store, "client"), (hook, "conn"), (hook, "resource"), (hook, "blob_service_client")):
+            getattr(owner, name, None)
+
+
 def _start_read(ti: Any, give_up_at: float) -> Future[LoggedError | None]:
     key = ti.dag_id, ti.run_id, ti.task_id, ti.map_index, ti.try_number, ti.end_date
     read: Future[LoggedError | None] = Future()
@@ -75,7 +105,7 @@ def _start_read(ti: Any, give_up_at: float) -> Future[LoggedError | None]:
             error = _read_until_found(ti, give_up_at)
         except (Exception, _DownloadTooLong) as failure:  # A provider's handler can raise anything.
             text = "The log of %s.%s was not read (%s), so its error is not known."
-            logging.getLogger(__name__).warning(text, ti.dag_id, ti.task_id, type(failure).__name__)
+            logging.getLogger(__name__).warning(text, ti.dag_id, ti.task_id, describe_error(failure, redact))
         finally:
             _threads.release()
             finish(error)

@@ -13,6 +13,7 @@ from fastapi.responses import HTMLResponse, JSONResponse, Response
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.metadata.dags import all_dag_ids
 from sla_triggers.adapters.rights import editable_dag_ids, metadata_for
+from sla_triggers.adapters.task_logs import connect_to_log_store
 from sla_triggers.facts.metadata import GetRights
 from sla_triggers.facts.route import (
     LARGEST_REQUEST,
@@ -71,6 +72,7 @@ def _answer_queries(body: bytes, user: Any) -> Response:
     if reader is None:
         detail = "This login may read no DAG and no asset. It may have run out."
         return JSONResponse({"detail": detail}, 403, _NO_CACHING | {"WWW-Authenticate": NO_RIGHTS})
+    connect_to_log_store()
     answers = encode_answers(reader.answers(queries), reader.ask(GetRights()))
     return Response(answers, media_type="application/json", headers=_NO_CACHING)
 

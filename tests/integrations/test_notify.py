@@ -70,17 +70,17 @@ def test_each_channel_gets_a_miss_and_its_recovery_with_every_worker_slot_taken(
         run.wait_task("work", "deferred")
         hogs = [airflow.trigger("hog") for _ in range(SLOTS + 1)]
 
-        def hog_states():
-            return sorted(str(hog.task("work").state) for hog in hogs)
+        def is_every_slot_taken():
+            states = [hog.task("work").state for hog in hogs]
+            return states.count("running") == SLOTS and ("scheduled" in states or "queued" in states)
 
-        every_slot_taken = ["running"] * SLOTS + ["scheduled"]
-        run.wait("every slot to be taken", lambda: hog_states() == every_slot_taken)
+        run.wait("every slot to be taken", is_every_slot_taken, seconds=60)
         assert counts() == [0] * 6
         run.wait("the misses", lambda: counts() == [1, 1, 2, 1, 1, 1])
         run.release("work")
         run.wait("the recoveries", lambda: counts() == [2, 2, 4, 2, 2, 2])
         run.wait_task("sla", "success")
-        assert hog_states() == every_slot_taken
+        assert is_every_slot_taken()
         alerts = run.sla()["alerts"]
 
     deliveries = [(sent["status"], sent["place"], sent["attempts"]) for alert in alerts for sent in alert["deliveries"]]

@@ -62,7 +62,7 @@ def test_a_miss_pages_by_a_key_that_its_warning_has_not_used():
     assert events(WARNING) == [("trigger", "9b27e4-warning", "warning")]
     assert events(MISS) == [("trigger", "9b27e4", "critical"), ("resolve", "9b27e4-warning", "info")]
     assert events(RECOVERY) == [("resolve", "9b27e4", "info"), ("resolve", "9b27e4-warning", "info")]
-    assert events(replace(MISS, digest=3)) == [("trigger", "5d0c1f-digest", "info")]
+    assert events(replace(MISS, digest=3)) == [("trigger", "9b27e4", "info")]
 
 
 @pytest.mark.parametrize(("label", "severity"), [("Error", "error"), ("INFO", "info"), ("P1", "critical")])

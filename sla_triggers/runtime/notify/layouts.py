@@ -109,8 +109,8 @@ def pagerduty_events(alert: SlaAlert) -> list[dict[str, Any]]:
     def resolve(key: str) -> dict[str, Any]:
         return {"action": "resolve", "dedup_key": key, "summary": summary, "severity": "info"}
 
-    if alert.digest:
-        return [trigger(f"{alert.alert_id}-digest", "info")]
+    if alert.digest:  # It has the id of its latest incident, whose recovery follows and resolves it.
+        return [trigger(alert.incident_id, "info")]
     if alert.event == Event.WARNING:
         return [trigger(warning_key, "warning")]
     if alert.event == Event.RECOVERY:

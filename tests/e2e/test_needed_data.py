@@ -1,7 +1,10 @@
 """Which data a time of day needs, with the runs, logical dates and lineage that a real Airflow makes."""
 
+import html
+import json
 from datetime import datetime, timedelta, timezone
 
+import httpx
 import pytest
 
 from tests.harness.deployment import DEPLOYED
@@ -9,7 +12,7 @@ from tests.harness.run import RunHandle
 from tests.harness.versions import AIRFLOW_3, VERSION
 
 pytestmark = pytest.mark.concurrent
-HAS_ROLLUPS = VERSION >= (3, 3)
+HAS_ROLLUPS, HAS_PAGE = VERSION >= (3, 3), VERSION >= (3, 1)
 MONITOR = '''"""An Airflow monitor."""
 from probes import monitor
 from sla_triggers import Sla
@@ -23,6 +26,13 @@ def redo(airflow, dag_id, logical_date):
     body = {"dag_run_id": "by_hand", "logical_date": logical_date.isoformat()}
     assert airflow.api("POST", f"/dags/{dag_id}/dagRuns", body)
     return RunHandle(airflow, dag_id, "by_hand")
+
+
+def text_of_page(airflow, path):
+    headers = {"Cookie": f"_token={airflow.log_in('admin')}"}
+    return html.unescape(
+        httpx.get(f"{airflow.url}/sla-triggers{path}", headers=headers, trust_env=False, timeout=60).text
+    )
 
 
 def test_a_deadline_is_kept_only_by_the_data_that_it_needs(airflow):
@@ -62,9 +72,16 @@ def test_a_deadline_is_kept_only_by_the_data_that_it_needs(airflow):
         weekly = {"time": f"{due:%H:%M:%S}", "business_days": f"{due:%a}"}
         slas["rollup"] = {"watch": "asset:weeks_table", "deadline": weekly}
     airflow.write_dag("needs_monitor", MONITOR.format(slas=slas))
-    monitor = airflow.start_monitor("needs_monitor")
+    monitor, began = airflow.start_monitor("needs_monitor"), datetime.now(timezone.utc)
     try:
         assert airflow.trigger("vendor").finish() == "success"
+        # JSON is YAML too.
+        file, of_assets = airflow.home / "needs.yaml", [name for name in slas if name.endswith(" asset")]
+        file.write_text(json.dumps([{"name": name, **slas[name]} for name in of_assets]))
+        needs = f"joining_table needs new_input's run of {tick:%a %H:%M} and old_input's run of {tick:%a %H:%M}"
+        if HAS_PAGE:
+            airflow.wait_for("Due next", lambda: needs in text_of_page(airflow, "/?q=joining_table"))
+        assert needs in airflow.command("explain", str(file), "--from", began.isoformat()).stdout
         expected = {
             **dict.fromkeys(["redone DAG", "redone asset"], ("failed", "redone", failed["redone"].run_id)),
             **dict.fromkeys(["joining DAG", "joining asset"], ("failed", "old_input", failed["old_input"].run_id)),
@@ -78,6 +95,10 @@ def test_a_deadline_is_kept_only_by_the_data_that_it_needs(airflow):
         met = {result["name"] for result in monitor.record()["monitor"]["results"] if result["outcome"] == "met"}
         assert met == slas.keys() - expected.keys()
         assert [call["name"] for call in airflow.heard() if call.get("name") in met] == []
+        backtest = airflow.command(
+            "backtest", str(file), "--since", began.isoformat(), "--by", "sla", "--output", "json"
+        )
+        assert {row["name"] for row in json.loads(backtest.stdout) if row["missed"]} == expected.keys() & of_assets
 
         body = {"dag_run_id": "today", "logical_date": datetime.now(timezone.utc).isoformat()}
         assert airflow.api("POST", "/dags/redone/dagRuns", body)

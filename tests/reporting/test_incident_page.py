@@ -99,7 +99,7 @@ def test_the_page_has_each_line_of_the_message_as_text(page, event):
     assert len(details.lines) == 6
     for text in (details.title_and_owner, details.opening, *(f"{line.label} {line.text}" for line in details.lines)):
         assert text.strip() in words(shown)
-    assert re.findall('href="(http[^"]*)"', html.unescape(shown)) == [LOG_URL, labels["runbook"], LOG_URL]
+    assert re.findall('href="(http[^"]*)"', html.unescape(shown)) == [LOG_URL, labels["runbook"]]
     assert not re.search("<[bi]>|stored text|is not open", shown)
 
 

@@ -38,8 +38,12 @@ class RunSoFar(NamedTuple):
     now: float
     history: Sequence[PastRun]
 
-    def worst_delay(self, goals: Collection[str]) -> Delay | None:
-        """Return the task on the way to the goals that has lost the most time, if that is more than jitter."""
+    def worst_delay(self, goals: Collection[str], counts_from: float = 0) -> Delay | None:
+        """
+        Return the task on the way to the goals that has lost the most time, if that is more than jitter.
+
+        :param counts_from: A task that ended before this moment is left out.
+        """
         if len(self.history) < FEWEST_FOR_USUAL:
             return None
         delays = []
@@ -47,7 +51,8 @@ class RunSoFar(NamedTuple):
         for stage in critical_path(self.upstream, goals, self.progress, self.now, self.history):
             if stage.end is not None and stage.usual_end is not None:
                 took, usual = stage.end - previous_end, max(stage.usual_end - previous_usual_end, 0)
-                delays.append(Delay(stage.task_id, took, usual, has_ended=not stage.is_running))
+                if stage.end > counts_from:
+                    delays.append(Delay(stage.task_id, took, usual, has_ended=not stage.is_running))
                 previous_end, previous_usual_end = stage.end, stage.usual_end
         least_loss = max(_SHORTEST_LOSS, _SHARE_OF_PATH * previous_usual_end)
         notable = (delay for delay in delays if delay.lost >= max(least_loss, _SHARE_OF_TASK * delay.usual))

@@ -74,9 +74,10 @@ def replace_with_digest(outbox: Outbox, deliveries: Sequence[Delivery]) -> Deliv
     misses = [delivery for delivery in deliveries if delivery.alert.event == Event.MISS and not delivery.alert.reminder]
     lead = (misses or deliveries)[-1]
     dropped = set(deliveries) - {lead}
+    unheard = {(old.alert.incident_id, old.callback) for old in dropped} - {(lead.alert.incident_id, lead.callback)}
     for recovery in outbox.pending:
         before = outbox.notifications.deliveries_before(recovery)
-        if before and dropped.issuperset(before):
+        if before and (dropped.issuperset(before) or (recovery.alert.incident_id, recovery.callback) in unheard):
             dropped.add(recovery)
 
     digest = replace(lead, alert=_digest_of(lead.alert, deliveries), attempts=max(old.attempts for old in deliveries))

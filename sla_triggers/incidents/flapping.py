@@ -40,31 +40,31 @@ class Flapping:
     #: The kinds of cause that people have heard of.
     faults: list[str] = field(default_factory=list)
     #: None while its work is late or at risk.
-    held_since: datetime | None = None
+    healthy_since: datetime | None = None
     deadlines_met: int = 0
-    #: Since when its work has been late without a break, and whether people have had a miss since then.
+    #: Since when its work has been late without a break, and whether people have been told that this is an outage.
     late_since: datetime | None = None
-    is_lateness_told: bool = False
+    is_outage_told: bool = False
 
     @property
     def topic(self) -> tuple[str, str]:
         return self.sla, self.subject
 
     def start_again(self, due_at: datetime) -> None:
-        self.last_due_at, self.held_since, self.deadlines_met = max(due_at, self.last_due_at), None, 0
+        self.last_due_at, self.healthy_since, self.deadlines_met = max(due_at, self.last_due_at), None, 0
 
     def follow(self, now: datetime, met: Iterable[datetime], *, is_late: bool, is_at_risk: bool) -> None:
         """:param met: The due times of the deadlines that the SLA has met in this look."""
         self.deadlines_met += sum(due_at > self.last_due_at for due_at in met)
-        self.held_since = None if is_late or is_at_risk else self.held_since or now
+        self.healthy_since = None if is_late or is_at_risk else self.healthy_since or now
         self.late_since = (self.late_since or now) if is_late else None
-        self.is_lateness_told &= is_late
+        self.is_outage_told &= is_late
 
     @property
     def ends_at(self) -> datetime | None:
         time_to_hold = _TIME_TO_HOLD if self.deadlines_met >= _DEADLINES_TO_HOLD else _LONGEST_HOLD
-        return self.held_since and self.held_since + time_to_hold
+        return self.healthy_since and self.healthy_since + time_to_hold
 
     @property
-    def is_an_outage_from(self) -> datetime | None:
+    def becomes_outage_at(self) -> datetime | None:
         return self.late_since and self.late_since + _OUTAGE_AFTER

@@ -152,23 +152,24 @@ class Grouping:
     def _follow_flapping(self, incident: Incident) -> None:
         look, misses = self._look, incident.misses
         latest_misses = {topic_of(miss): miss for miss in misses.open.values()}
-        at_risk, unsent = topics_of(incident.warnings.open.values()), topics_of(misses.unsent)
+        at_risk = topics_of(incident.warnings.open.values())
         for flapping in list(incident.flapping):
             topic = flapping.topic
             flapping.follow(
                 look.now, look.met.get(topic, ()), is_late=topic in latest_misses, is_at_risk=topic in at_risk
             )
-            flapping.is_lateness_told |= topic in unsent
-            outage_from = None if flapping.is_lateness_told else flapping.is_an_outage_from
+            outage_at = None if flapping.is_outage_told else flapping.becomes_outage_at
             if not look.is_watched(topic) or (flapping.ends_at and self._is_due_else_schedule(flapping.ends_at)):
                 incident.flapping.remove(flapping)
-            elif outage_from and self._is_due_else_schedule(outage_from):
-                misses.unsent.append(with_note(latest_misses[topic], OUTAGE_NOTE))
-                flapping.is_lateness_told = incident.has_news = True
-                incident.repeats = max(incident.repeats - 1, 0)
+            elif outage_at and self._is_due_else_schedule(outage_at):
+                miss = with_note(latest_misses[topic], OUTAGE_NOTE)
+                # The miss may have been sent before, and an id never stands for two messages.
+                misses.unsent.append(replace(miss, alert_id=stable_id(miss.alert_id, "outage")))
+                flapping.is_outage_told = incident.has_news = True
+                incident.repeats = max(incident.repeats - 1, 0)  # This miss was counted as a repeat.
 
     def _is_due_else_schedule(self, moment: datetime) -> bool:
-        """True if the moment has come. A later moment is noted, so that the loop comes back for it."""
+        """True if the moment has come, or no look follows. Otherwise the loop is to come back at that moment."""
         if moment <= self._look.now or self._look.is_last:
             return True
         self._held_until.append(moment)
@@ -196,7 +197,8 @@ class Grouping:
         if incident.repeats:
             count = incident.repeats + len(misses.unsent)
             more = f"{count:,} more misses since the last message."
-            alert = reworded(alert, before=f"{more} The latest: ", note=f"There have been {more}")
+            which = "The latest" if len(misses.unsent) == 1 else "One of them"
+            alert = reworded(alert, before=f"{more} {which}: ", note=f"There have been {more}")
         misses.unsent, misses.sent_at = [], self._look.now
         incident.repeats, incident.has_news = 0, False
         return Message(alert, recipients)
@@ -206,7 +208,7 @@ class Grouping:
         message = _merged_with_own_id(incident, alerts)
         message = replace(message, noticed_at=max(message.noticed_at, self._look.now))
         flapping = {
-            flapping.topic for flapping in incident.flapping if self._look.now < (flapping.is_an_outage_from or NEVER)
+            flapping.topic for flapping in incident.flapping if self._look.now < (flapping.becomes_outage_at or NEVER)
         }
         if not flapping.isdisjoint(topics_of(alerts)):
             message = replace(with_note(message, FLAPPING_NOTE), flapping=True)

@@ -110,8 +110,8 @@ class OpenIncidents:
         """Call this before the alert is added to the incident."""
         topic = topic_of(alert)
         flapping = next((flapping for flapping in incident.flapping if flapping.topic == topic), None)
-        # A relapse would have opened an incident, and counting it damps an SLA at once if it begins to flap again.
-        is_new_trouble = flapping.held_since is not None if flapping else not self.is_repeat_in(incident, alert)
+        # A relapse counts as an incident, so that an SLA that soon flaps again is damped at once.
+        is_new_trouble = flapping.healthy_since is not None if flapping else not self.is_repeat_in(incident, alert)
         if is_new_trouble and not (self._audiences.is_per_run or incident.is_storm):
             key = stable_id(incident.audience.key, incident.audience.labels, *topic)[:12]
             moments = [*self._recent_incidents.get(key, ()), self._now]
@@ -171,7 +171,8 @@ class OpenIncidents:
         """Return a key that alerts with the same cause share. A run is one cause, in any state and at any task."""
         if self._audiences.is_per_run:
             return alert.incident_id
-        if (cause := alert.cause) is None:
+        # What lost the time is a detail that may be missing, so alerts go together by what holds them up now.
+        if (cause := present_cause(alert.chain) or alert.cause) is None:
             return "undiagnosed" if alert.incident_id in self._undiagnosed else alert.incident_id
         return (None, cause.dag_id, cause.run_id) if cause.run_id else (cause.kind, cause.dag_id, cause.asset)
 

@@ -44,7 +44,7 @@ class Cause:
     #: The type of the task's exception. The first line of its text is here only with ``[sla_triggers] error_text``.
     error: str | None = None
     error_text: str | None = None
-    #: The number of the try that failed, and of the last try that is allowed.
+    #: The number of the try that failed, and how many are allowed in all. Airflow's own ``max_tries`` is one less.
     tries: int | None = None
     max_tries: int | None = None
     #: How many of the DAG's runs in a row have failed since the work became due, and whether another is under way.

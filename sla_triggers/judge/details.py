@@ -19,7 +19,8 @@ from sla_triggers.text.names import short_list
 if TYPE_CHECKING:
     from sla_triggers.judge.alert import AtRisk, SlaAlert
 
-_MOST_NAMED = _FEW_MINUTES = 3
+_MOST_NAMED = 3
+_FEWEST_MINUTES_WITHOUT_SECONDS = 3
 _MOST_RELATED_NAMED = 10
 _WHAT_MUST_HAPPEN = {
     CauseKind.PAUSED: "the DAG is unpaused",
@@ -99,7 +100,7 @@ def _time(alert: SlaAlert, moment: datetime) -> str:
 def _roughly(duration: timedelta) -> str:
     """Nobody needs the seconds of anything that takes minutes."""
     minutes = duration / timedelta(minutes=1)
-    return format_rounded(timedelta(minutes=round(minutes)) if minutes >= _FEW_MINUTES else duration)
+    return format_rounded(timedelta(minutes=round(minutes)) if minutes >= _FEWEST_MINUTES_WITHOUT_SECONDS else duration)
 
 
 def _title(alert: SlaAlert) -> str:

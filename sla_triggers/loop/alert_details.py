@@ -10,23 +10,33 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from logging import INFO
 
-from sla_triggers.facts.metadata import GetPause, GetTaskFailure, ListRuns, ListTasks
+from sla_triggers.facts.metadata import GetPause, GetTaskFailure, ListRuns, ListTasks, Misconfigured
 from sla_triggers.facts.snapshot import ENDED, UNSTARTED, Instance
 from sla_triggers.forecast.history import past_run_from_airflow
 from sla_triggers.forecast.lost_time import Delay, RunSoFar
 from sla_triggers.forecast.past_runs import PastRun
 from sla_triggers.judge.alert import SlaAlert, TaskState
 from sla_triggers.judge.cause import Cause, Chain
-from sla_triggers.loop.reader import ask
+from sla_triggers.loop.history_keeper import RUNS_LOOKED_BACK_AT
+from sla_triggers.loop.reader import TimedBatcher, ask
 from sla_triggers.loop.requests import Ask, Link
+from sla_triggers.record.journal import Journal
 from sla_triggers.spec.choices import CauseKind, Event
+from sla_triggers.text.masking import describe_error
 
 #: A little under a second, which leaves time to word the message.
 TIME_FOR_DETAILS = timedelta(seconds=0.95)
-#: Of one look's alerts, only this many get details that cost a forecast. A team gets no more separate messages.
+#: Of one look's alerts, only this many get details. That matches the cap on a storm's messages to one team.
 MOST_WITH_DETAILS = 20
 _RUNS_FOR_USUAL_TIMES = 10
+
+
+def log_missing_details(journal: Journal, batcher: TimedBatcher) -> None:
+    """A watcher need not have a Connection, and a monitor warns of a wrong one by itself."""
+    if batcher.error and not isinstance(batcher.error, Misconfigured):
+        journal.log(INFO, f"An alert goes without some details: {describe_error(batcher.error, journal.redact)}")
 
 
 def cause_at_task(
@@ -69,8 +79,9 @@ async def with_error_or_pause(cause: Cause) -> Cause:
 
 async def read_recent_history(dag_id: str) -> list[PastRun]:
     """Return the DAG's last few successful runs, oldest first. This takes two requests, and stores nothing."""
-    listed = await ask(ListRuns(dag_id, _RUNS_FOR_USUAL_TIMES, only_successful=True))
+    listed = await ask(ListRuns(dag_id, RUNS_LOOKED_BACK_AT, only_successful=True))
     runs = [run for run in reversed(listed.items) if run.start and run.run_type != "backfill"]
+    runs = runs[-_RUNS_FOR_USUAL_TIMES:]
     pages = await Ask(tuple(ListTasks(*run.key) for run in runs)) if runs else []
     whole_runs = ((run, page.items) for run, page in zip(runs, pages, strict=True) if page.next_offset is None)
     history = (past_run_from_airflow(run, instances, None) for run, instances in whole_runs)

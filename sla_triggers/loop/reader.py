@@ -84,11 +84,13 @@ class Batcher:
 
 
 class TimedBatcher(Batcher):
-    """Has a hard limit on the time of all its runs. Its coroutines must ask only through ``if_time_allows``."""
+    """Gives up on its requests at a fixed moment. Its coroutines must ask only through ``if_time_allows``."""
 
     def __init__(self, clock: Callable[[], datetime], time_limit: timedelta) -> None:
         super().__init__(clock)
-        self._stop_at, self._has_failed = clock() + time_limit, False
+        self._stop_at = clock() + time_limit
+        #: The error of the request that failed. No other is made after it, since that would fail in the same way.
+        self.error: Exception | None = None
 
     @property
     def has_time(self) -> bool:
@@ -97,11 +99,11 @@ class TimedBatcher(Batcher):
     async def _answer(self, requests: Sequence[Ask | _OptionalAsk]) -> dict[Query[Any], Any]:
         answers: dict[Query[Any], Any] = {}
         for batch in in_batches(query for request in requests for query in request.queries):
-            if self.has_time and not self._has_failed:
+            if self.has_time and self.error is None:
                 try:
                     answers.update(zip(batch, await Ask(batch, self._stop_at - self._clock()), strict=True))
-                except Exception:  # Such as a watcher with no Connection. The next request would fail in the same way.
-                    self._has_failed = True
+                except Exception as error:
+                    self.error = error
         return answers
 
 

@@ -17,8 +17,10 @@ from sla_triggers.judge.deadline import Deadline, Subject
 from sla_triggers.monitor.look import Look
 from sla_triggers.spec.labels import named_owner
 
-#: The tasks of a DAG that are held up. None is all of them, and is also what an asset has.
-_HeldUp: TypeAlias = frozenset[str] | None
+#: The tasks of a DAG that are held up.
+_HeldUp: TypeAlias = frozenset[str]
+#: Stands for all of a DAG's tasks, so that its graph need not be read. No task has this id.
+_ALL_TASKS: _HeldUp = frozenset("*")
 
 
 class AtRiskSearch:
@@ -47,42 +49,42 @@ class AtRiskSearch:
         nearest: dict[tuple[str, Subject], Deadline] = {}
         for subject, tasks in (await self._held_up_by(cause.dag_id, cause.task_id)).items():
             for deadline in sorted(self._pending.get(subject, ()), key=_due_at):
-                if _can_wait_for(deadline, cause, self._look) and await self._watches_any(deadline, tasks):
+                if _could_be_held_up_by(deadline, cause, self._look) and await self._watches_any(deadline, tasks):
                     nearest.setdefault((deadline.sla, subject), deadline)
         nearest.pop((own.sla, own.key.subject), None)
         return list(map(_at_risk, sorted(nearest.values(), key=lambda deadline: (_due_at(deadline), deadline.key))))
 
     async def _held_up_by(self, dag_id: str, task_id: str | None) -> dict[Subject, _HeldUp]:
         """Go downstream one layer of DAGs at a time, so that each layer costs one request."""
-        held_up: dict[Subject, _HeldUp] = {}
+        held_up: dict[Subject, _HeldUp] = defaultdict(frozenset)
         layer = {dag_id: await self._from_task_on(dag_id, task_id)}
         while layer:
-            held_up |= {Subject(name): tasks for name, tasks in layer.items()}
             await self._catalog.ask_together([ListOutputs(name) for name in layer])
-            following: dict[str, _HeldUp] = {}
+            following: dict[str, _HeldUp] = defaultdict(frozenset)
             for name, tasks in layer.items():
+                held_up[Subject(name)] |= tasks
                 for output in await self._catalog.ask_all(ListOutputs(name)):
                     if _includes(tasks, [output.task_id]):
-                        held_up[Subject(output.asset, is_asset=True)] = None
-                        following |= dict.fromkeys(output.consumers)
-                following = await self._linked_dags(name, tasks) | following
-            layer = {name: tasks for name, tasks in following.items() if Subject(name) not in held_up}
+                        held_up[Subject(output.asset, is_asset=True)] = _ALL_TASKS
+                        following |= dict.fromkeys(output.consumers, _ALL_TASKS)
+                for linked, linked_tasks in await self._linked_dags(name, tasks):
+                    following[linked] |= linked_tasks
+            layer = {name: tasks for name, tasks in following.items() if not tasks <= held_up[Subject(name)]}
         return held_up
 
-    async def _linked_dags(self, dag_id: str, tasks: _HeldUp) -> dict[str, _HeldUp]:
+    async def _linked_dags(self, dag_id: str, tasks: _HeldUp) -> list[tuple[str, _HeldUp]]:
         """Return the DAGs that these tasks trigger, and those whose sensors wait for them."""
-        linked: dict[str, _HeldUp] = {}
+        linked = []
         for link in await self._catalog.links_from(dag_id):
             if not isinstance(link, Sensor):
                 if _includes(tasks, [link.task_id]):
-                    linked[link.triggered] = None
+                    linked.append((link.triggered, _ALL_TASKS))
             elif await self._is_sensor_held_up(link, tasks):
-                known, added = linked.get(link.dag_id, frozenset()), await self._from_task_on(link.dag_id, link.task_id)
-                linked[link.dag_id] = None if known is None or added is None else known | added
+                linked.append((link.dag_id, await self._from_task_on(link.dag_id, link.task_id)))
         return linked
 
     async def _is_sensor_held_up(self, sensor: Sensor, tasks: _HeldUp) -> bool:
-        graph = None if tasks is None else await self._catalog.graph(sensor.dag_id)
+        graph = await self._catalog.graph(sensor.dag_id)
         link = graph.other_dags.get(sensor.task_id) if graph else None
         return await self._includes_any_of(sensor.awaited_dag_id, (link and link.awaited) or (), tasks)
 
@@ -90,19 +92,19 @@ class AtRiskSearch:
         return await self._includes_any_of(deadline.key.subject.name, self._look.rules[deadline.sla].watch, tasks)
 
     async def _includes_any_of(self, dag_id: str, watch: tuple[str, ...], tasks: _HeldUp) -> bool:
-        graph = await self._catalog.graph(dag_id) if watch and tasks is not None else None
+        graph = await self._catalog.graph(dag_id) if watch and not tasks >= _ALL_TASKS else None
         return graph is None or _includes(tasks, graph.select_existing(watch).tasks)
 
     async def _from_task_on(self, dag_id: str, task_id: str | None) -> _HeldUp:
         graph = await self._catalog.graph(dag_id) if task_id else None
-        return frozenset(reachable([task_id], graph.downstream)) if graph and task_id else None
+        return frozenset(reachable([task_id], graph.downstream)) if graph and task_id else _ALL_TASKS
 
 
 def _includes(held_up: _HeldUp, task_ids: Collection[str]) -> bool:
-    return held_up is None or not held_up.isdisjoint(task_ids)
+    return held_up >= _ALL_TASKS or not held_up.isdisjoint(task_ids)
 
 
-def _can_wait_for(deadline: Deadline, cause: Cause, look: Look) -> bool:
+def _could_be_held_up_by(deadline: Deadline, cause: Cause, look: Look) -> bool:
     """Trouble in one run holds up neither the DAG's other runs, nor a deadline whose data is all yet to come."""
     if cause.run_id is None:
         return True

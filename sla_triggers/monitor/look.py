@@ -13,7 +13,6 @@ from sla_triggers.facts.metadata import RunInfo
 from sla_triggers.facts.snapshot import LONG_AGO, NEVER, Instance, Snapshot
 from sla_triggers.incidents.grouping import Ending, LookFacts
 from sla_triggers.incidents.incident import Topic, topics_of
-from sla_triggers.incidents.streaks import StreakEvent, Streaks, depends_on_streak, with_streak
 from sla_triggers.incidents.wording import with_labels
 from sla_triggers.judge.alert import SlaAlert, WorkNames
 from sla_triggers.judge.cause import Chain
@@ -94,7 +93,6 @@ class Look:
         self.problems: dict[str, Problem | None] = {}
         #: By check id, the misses and warnings that have ended in this look with no recovery from the judge.
         self.ended: dict[str, Ending] = {}
-        self.streaks = record.monitor.streaks
         #: By check id, the SLA and the deadline of each alert.
         self._origins: dict[str, tuple[Rule, Deadline]] = {}
         self._open_warnings = record.open_warnings()
@@ -250,7 +248,7 @@ class Look:
             for key, (run_id, decided_at) in self.decided.items()
             if decided_at > self.changes_since - OVERLAP or (key.subject.name, run_id) in self.catalog.runs
         }
-        self.alerts = [with_labels(alert, alert.labels) for alert in self._with_streaks(self.alerts)]
+        self.alerts = [with_labels(alert, alert.labels) for alert in self.alerts]
         facts = LookFacts(self.clock(), met=self._met_by_topic(), is_watched=self._is_watched)
         if not (self._affects_incidents or self.results):
             return facts._replace(ended=self.ended, lapsed_warnings=self._lapsed_warnings())
@@ -278,31 +276,6 @@ class Look:
         sla, name = topic
         coverages = {(sla, Subject(name)), (sla, Subject(name, is_asset=True))}
         return any(coverage in self.first_seen and coverage not in self.paused for coverage in coverages)
-
-    def _with_streaks(self, alerts: Sequence[SlaAlert]) -> list[SlaAlert]:
-        """After a gap one look decides many deadlines, so they are counted in the order in which they were set."""
-        counted = [alert for alert in alerts if depends_on_streak(alert, self.rules[alert.name])]
-        met = [result for result in self.results if result.outcome == "met"] if self.streaks or counted else []
-        events: list[tuple[StreakEvent, SlaAlert | None]] = []
-        for result in met:
-            subject = Subject(str(result.asset or result.dag_id), is_asset=result.asset is not None)
-            events.append((StreakEvent(result.name, str(subject), _origin_of(result), is_miss=False), None))
-        for alert in counted:
-            key = self.origin_of(alert)[1].key
-            events.append((StreakEvent(key.sla, str(key.subject), key.origin, is_miss=True), alert))
-
-        streaks, changed = Streaks(self.streaks), {}
-        for event, counted_alert in sorted(events, key=lambda pair: pair[0].origin):
-            if counted_alert:
-                length = streaks.length_with(event.sla, event.subject, event.origin)
-                was_warned_of = counted_alert.incident_id in self._open_warnings
-                rule = self.rules[event.sla]
-                changed[counted_alert.alert_id] = with_streak(counted_alert, rule, length, was_warned_of=was_warned_of)
-            if counted_alert is None or counted_alert.event == Event.MISS:
-                streaks.note(event)
-        if events:
-            self.streaks = tuple(streak for streak in streaks.stored() if streak.sla in self._plan.by_name)
-        return [changed.get(alert.alert_id, alert) for alert in alerts]
 
     def _lapsed_warnings(self) -> set[str]:
         """Return the check ids of the open warnings whose checks are no longer pending."""

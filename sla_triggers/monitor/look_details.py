@@ -11,6 +11,7 @@ from sla_triggers.judge.cause import Cause, Chain
 from sla_triggers.loop.alert_details import (
     MOST_WITH_DETAILS,
     TIME_FOR_DETAILS,
+    log_missing_details,
     with_chain,
     with_error_or_pause,
     with_expected_finish,
@@ -20,6 +21,7 @@ from sla_triggers.monitor.at_risk import AtRiskSearch
 from sla_triggers.monitor.forecasts import Prediction
 from sla_triggers.monitor.look import Look
 from sla_triggers.monitor.lost_time import LostTimeSearch
+from sla_triggers.record.journal import Journal
 from sla_triggers.spec.choices import Since
 
 _MOST_AT_RISK = 20
@@ -34,13 +36,13 @@ class LookDetails:
         #: By that step and the moment that an SLA counts from: the steps from what lost the time up to that one.
         self._first_steps: dict[tuple[Cause, datetime | None], Chain] = {}
 
-    async def add_details(self) -> None:
+    async def add_details(self, journal: Journal) -> None:
         """The answers are found in the order of their worth, since the time can run out after any of them."""
         look = self._look
         await self._batcher.run(map(self._explain_cause, _likely_to_lead(look.alerts)))
-        # Alerts share an incident if they have the same cause, so all of them get what was found.
         look.alerts = [self._with_first_steps(alert) for alert in look.alerts]
         await self._batcher.run(map(self._add_finish_and_risks, _likely_to_lead(look.alerts)))
+        log_missing_details(journal, self._batcher)
 
     async def _explain_cause(self, alert: SlaAlert) -> None:
         first = alert.chain[0]

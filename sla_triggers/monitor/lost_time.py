@@ -37,12 +37,12 @@ class LostTimeSearch:
 
     def __init__(self, look: Look, since: datetime) -> None:
         self._look, self._catalog, self._since = look, look.catalog, since
-        #: The most time that one task or start has lost so far, and that cause unless its task is still running.
-        self._most_lost = timedelta(0)
+        #: What a task or a start must lose to become the cause, and the cause so far. A running task leaves None.
+        self._loss_to_beat = timedelta(0)
         self._cause: Cause | None = None
 
     async def steps_up_to(self, first: Cause) -> Chain:
-        """Return the first step of a chain, after what lost the time if that is not this step itself."""
+        """Return ``(first,)``, or ``(culprit, first)`` if finished work before that step has lost the time."""
         run = await self._run_of(first) if first.kind == CauseKind.RUNNING else None
         step = run and _Step(run, (first.task_id,) if first.task_id else ())
         visited = set()
@@ -75,15 +75,15 @@ class LostTimeSearch:
 
     async def _search_run(self, step: _Step, graph: Graph, so_far: RunSoFar) -> _Step | None:
         """Note what has lost time in this run, and return the run to search next."""
-        run = step.run
-        delay = so_far.worst_delay(step.goals or graph.select_existing(()).tasks)
-        if delay and timedelta(seconds=delay.lost) > self._most_lost:
-            self._most_lost = timedelta(seconds=delay.lost)
+        run, goals = step.run, step.goals or graph.select_existing(()).tasks
+        delay = so_far.worst_delay(goals, counts_from=(self._since - (run.start or self._since)).total_seconds())
+        if delay and timedelta(seconds=delay.lost) > self._loss_to_beat:
+            self._loss_to_beat = timedelta(seconds=delay.lost)
             self._cause = None
             if delay.has_ended:
                 self._cause = cause_of_delay(*run.key, delay, graph.sensors, self._look.link)
                 if awaited := await self._awaited_by(delay.task_id, graph, run, so_far):
-                    self._most_lost /= 2  # The run that was waited for is the cause if it explains half of the wait.
+                    self._loss_to_beat /= 2  # The run that was waited for is the cause if it explains half of the wait.
                     return awaited
         self._note_late_start(run, so_far)
         return await self._started_by(run) if run.run_after > self._since else None
@@ -93,9 +93,9 @@ class LostTimeSearch:
             return
         usual_wait = median((past.started_at - past.scheduled_start).total_seconds() for past in so_far.history)
         lost = run.start - max(run.run_after, self._since) - timedelta(seconds=usual_wait)
-        if lost > max(self._most_lost, _LEAST_LATE_START):
+        if lost > max(self._loss_to_beat, _LEAST_LATE_START):
             url = self._look.link(*run.key, None)
-            self._most_lost, self._cause = lost, Cause(CauseKind.SLOW, *run.key, url=url, took=lost)
+            self._loss_to_beat, self._cause = lost, Cause(CauseKind.SLOW, *run.key, url=url, took=lost)
 
     async def _awaited_by(self, task_id: str, graph: Graph, run: RunInfo, so_far: RunSoFar) -> _Step | None:
         """Return the other DAG's run that ended the wait of a sensor, or of a task that triggered it."""

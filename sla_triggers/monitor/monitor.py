@@ -42,6 +42,7 @@ from sla_triggers.monitor.ready_by_deadlines import ReadyByDeadlines
 from sla_triggers.monitor.rights import RightsGuard
 from sla_triggers.monitor.run_deadlines import TOO_LARGE, RunDeadlines, too_large_key
 from sla_triggers.monitor.selection import UNMATCHED, select_all, unmatched_tasks
+from sla_triggers.monitor.streak_counting import count_streaks
 from sla_triggers.monitor.watchers_incidents import WatchersIncidents
 from sla_triggers.record.handover import record_for_next_run, retry_failures_at
 from sla_triggers.record.problems import Problem, report_problems
@@ -213,7 +214,7 @@ class Monitor(Source):
 
     async def _add_details(self, look: Look) -> None:
         try:
-            await LookDetails(look).add_details()
+            await LookDetails(look).add_details(self.journal)
         except Exception as error:
             self.journal.warn_once("An alert lacks some of its details.", error)
 
@@ -295,6 +296,7 @@ class Monitor(Source):
     def _commit(self, look: Look) -> None:
         """Put all that the look has found into the record. Nothing here awaits, so that happens whole or not at all."""
         record, state = self._record, self._record.monitor
+        streaks = count_streaks(look, record)
         facts = look.conclude()
         read_until = max(self._agenda.judged_until, state.read_until or look.now)
         if self._is_worth_saving(look, read_until):
@@ -304,7 +306,7 @@ class Monitor(Source):
         record.deadlines, state.first_seen, state.decided = look.deadlines, look.first_seen, look.decided
         state.read_until, state.paused = read_until, sorted(look.paused & look.first_seen.keys())
         state.results += look.results
-        state.streaks = look.streaks
+        state.streaks = streaks
 
         self._next_deadline = self._agenda.next_deadline(record.deadlines)
         next_deadline = self._now if self._agenda.has_due_deadlines else self._next_deadline

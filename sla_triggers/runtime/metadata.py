@@ -50,7 +50,7 @@ class DetailsClient:
 
     def ask(self, queries: Sequence[Query[Any]]) -> list[Any]:
         if clock.now() - self._misconfigured_at < _PAUSE_WHEN_MISCONFIGURED:
-            raise CannotRead("the Connection could not be used a moment ago")
+            raise Misconfigured("the Connection could not be used a moment ago")
         try:
             return self._client.ask(queries)
         except Misconfigured:

@@ -32,17 +32,19 @@ class AlertPreparation:
         self._preparing, self._reading_ahead = Background(), Background()
         #: The alerts as far as they are prepared, what is to get them, and when it gets them at the latest.
         self._alerts: list[SlaAlert] = []
-        self._then: Callable[[Sequence[SlaAlert]], None] | None = None
+        self._on_prepared: Callable[[Sequence[SlaAlert]], None] | None = None
         self._stop_at = LONG_AGO
 
     @property
     def is_busy(self) -> bool:
-        return self._then is not None
+        return self._on_prepared is not None
 
-    def begin(self, alerts: Sequence[SlaAlert], snapshot: Snapshot, then: Callable[[Sequence[SlaAlert]], None]) -> None:
-        """:param then: Is called with the prepared alerts. That is at once, unless they need a request."""
+    def begin(
+        self, alerts: Sequence[SlaAlert], snapshot: Snapshot, on_prepared: Callable[[Sequence[SlaAlert]], None]
+    ) -> None:
+        """:param on_prepared: Is called with the prepared alerts. That is at once, unless they need a request."""
         self._now = max(self._now, snapshot.received_at)
-        self._alerts, self._then = list(map(self.details.with_cause, alerts)), then
+        self._alerts, self._on_prepared = list(map(self.details.with_cause, alerts)), on_prepared
         self._preparing.begin(self._prepare(snapshot))
 
     async def _prepare(self, snapshot: Snapshot) -> None:
@@ -57,16 +59,16 @@ class AlertPreparation:
         self._finish()
 
     def _finish(self) -> None:
-        then, self._then = self._then, None
-        if then:
-            then(self._alerts)
+        on_prepared, self._on_prepared = self._on_prepared, None
+        if on_prepared:
+            on_prepared(self._alerts)
 
     def next_request(self, now: datetime, next_deadline: datetime | None) -> Operation[Any] | None:
         self._now = now
         if request := self._preparing.next_request():
             return request
         if self.is_busy and now >= self._stop_at:
-            self._preparing = Background()  # The answer that is still to come is then nobody's.
+            self._preparing = Background()  # This abandons the coroutine, and its late answer is ignored.
             self._finish()
         read_at = self._read_ahead_at(next_deadline)
         if read_at and next_deadline and read_at <= now < next_deadline and self._reading_ahead.is_idle:

@@ -2,7 +2,7 @@
 Gives a watcher's warnings and misses their cause and their other details.
 
 The cause comes from the task states alone. The rest needs Airflow's metadata, which on Airflow 3 takes the optional
-Connection. Past runs are read shortly before a deadline, so that only a failure makes an alert wait for a request.
+Connection. The triggerer reads past runs shortly before a deadline, so that a late run's alert waits for no request.
 """
 
 from __future__ import annotations
@@ -30,6 +30,7 @@ from sla_triggers.loop.alert_details import (
     cause_at_task,
     cause_of_delay,
     has_error_or_pause,
+    log_missing_details,
     read_recent_history,
     with_chain,
     with_error_or_pause,
@@ -44,7 +45,7 @@ from sla_triggers.spec.choices import CauseKind, Event, Reason, Since
 
 READ_AHEAD = timedelta(seconds=15)
 #: A watcher can have a deadline every few seconds, and the times of its run are not worth reading so often.
-_TIMES_LAST = timedelta(minutes=1)
+_READ_TIMES_AGAIN_AFTER = timedelta(minutes=1)
 
 
 class RunDetails:
@@ -75,14 +76,16 @@ class RunDetails:
     # Reading ahead.
 
     def wants_to_read(self) -> bool:
-        return self._clock() - self._read_at >= _TIMES_LAST and (self.history is None or self._lacks_times)
+        return self._clock() - self._read_at >= _READ_TIMES_AGAIN_AFTER and (
+            self.history is None or self._must_ask_for_times
+        )
 
     @property
     def _has_history(self) -> bool:
         return len(self.history or ()) >= FEWEST_FOR_USUAL
 
     @property
-    def _lacks_times(self) -> bool:
+    def _must_ask_for_times(self) -> bool:
         """A watcher that keeps a history notes the times of its own run."""
         return self._has_history and self._record.watcher.run_times is None
 
@@ -97,7 +100,7 @@ class RunDetails:
         if self.history is None:
             history = await read_recent_history(record.watched_dag_id)
             self.history = self.history or [past for past in history if past.run_id != run.run_id]
-        if self._lacks_times:
+        if self._must_ask_for_times:
             tasks = by_task((await ask(ListTasks(record.watched_dag_id, run.run_id))).items)
             self._times = observe(RunTimes(), run.started_at, Snapshot(self._clock(), self._clock(), tasks), tasks)
 
@@ -120,6 +123,7 @@ class RunDetails:
             await batcher.run(map(add_error, positions))  # The error goes first, as it says the most.
             if self.wants_to_read():
                 await batcher.run([if_time_allows(self._read_history_and_times())])
+            log_missing_details(self._journal, batcher)
             for position in positions:
                 if self._has_history and batcher.has_time:
                     alerts[position] = await Compute(partial(self.with_usual_times, alerts[position], snapshot))
@@ -149,6 +153,7 @@ class RunDetails:
 
         forecaster = Forecaster()
         forecaster.add("", run.upstream, run.history)
+        # With the run's start as the deadline, the lateness is the time from that start to the finish.
         forecast = forecaster.forecast(goals, rule.until, origin, origin, run.now, run.progress, task_started_at=None)
         return with_expected_finish(alert, origin + timedelta(seconds=round(forecast.lateness))) if forecast else alert
 

@@ -40,6 +40,12 @@ def test_a_monitor_tells_only_of_the_third_miss_in_a_row(since):
     assert "has now missed 3 times in a row" in alerts[0].summary
 
 
+@pytest.mark.parametrize(("hung", "misses"), [((2, 3, 4), [("miss", "00:50")]), ((2, 4, 6), [])])
+def test_runs_that_overlap_count_in_the_order_in_which_they_started(hung, misses):
+    runs = [(300 * number, None if number in hung else 300 * number + 60) for number in range(1, 20)]
+    assert short(play(Sla("30m", dag="job", alert_after=3), {"job": runs}, dags=[job()])) == misses
+
+
 def test_each_dag_has_a_streak_of_its_own():
     timeline = {
         "a": every(5, 1, fails=lambda number: number % 2),
@@ -64,7 +70,8 @@ def test_every_miss_still_counts():
     with surroundings() as players:
         runs = every(5, 1, fails=lambda number: number in (2, 4))
         assert play(Sla("3m", dag="job", alert_after=2), {"job": runs}, dags=[job()]) == []
-    assert players[0]._record.outcomes() == {"met": 9, "missed": 2}
+    record = players[0]._record
+    assert (record.outcomes(), record.monitor.streaks) == ({"met": 9, "missed": 2}, ())
 
 
 def play_runs(task, timelines, backlog, minutes_apart=5, **keywords):
@@ -83,12 +90,11 @@ def test_a_watcher_tells_only_of_the_third_miss_in_a_row(miss, clock):
     pattern, backlog = "xx.xxxx.x.", []
     heard = play_runs(task, [{"work": miss if mark == "x" else (0, "1m")} for mark in pattern], backlog)
     assert "".join("x" if alerts else "." for alerts in heard) == ".....xx..."
-    assert backlog[0].streaks == ()
 
 
 @pytest.mark.parametrize("value", [0, -1, 1.5, "3 runs", "15m", True, 101])
 def test_alert_after_is_a_small_whole_number(value):
-    with pytest.raises(ValueError, match="is not a number of misses in a row. Give a whole number from 1 to 100"):
+    with pytest.raises(ValueError, match=r"is not a number of misses in a row\. Give a whole number from 1 to 100"):
         Sla("1h", alert_after=value)
 
 
@@ -148,6 +154,11 @@ def test_an_outage_is_told_within_an_hour_while_an_sla_flaps(sla):
     assert (flapping.flapping, outage.flapping, outage.repeat) == (True, False, False)
     assert timedelta(hours=1) <= outage.noticed_at - (MONDAY + timedelta(minutes=175)) < timedelta(minutes=65)
     assert "late for an hour without a break" in outage.summary
+
+
+def test_an_outage_is_told_also_if_it_began_with_the_message_about_flapping():
+    runs = every(5, 2, fails=lambda number: number in (1, 3) or number > 4)
+    assert short(play(Sla("3m", dag="job"), {"job": runs}, dags=[job()])[4:]) == [("miss", "00:26"), ("miss", "01:26")]
 
 
 def test_jitter_around_a_warning_is_damped_and_a_real_miss_is_still_told():

@@ -120,7 +120,7 @@ class Platform:
         if "acknowledged" in self.scenario.faults and not self.earlier:
             self.later(self.scenario.acknowledged_at, self._acknowledge)
         if self.kind is Watcher and not self.earlier and self.scenario.has_missed_before:
-            streaks = tuple(Streak(rule.name, "sales.sla", (at(-86400),)) for rule in self.plan.rules)
+            streaks = tuple(Streak(rule.name, "sales.sla", ((at(-86400), True),)) for rule in self.plan.rules)
             self.storage.variables[backlog_key(self.run.dag_id)] = dump_backlog(Backlog(streaks=streaks))
         if self.kind is Watcher and not self.earlier and self.strikes("damaged_store", 1):
             self.storage.variables[backlog_key(self.run.dag_id)] = '{"format": 4, "packed": "eJw'

@@ -9,9 +9,9 @@ The rules:
    usually take, and with an hour of grace. That tick must still be one that leads to this deadline.
 4. With ``a & b``, what Airflow had queued decides which updates get into a run. So the slowest sides must bring their
    last ticks, and any other side the last that is sure to get in.
-5. Rules 3 and 4 allow for slow runs and for the queue, and not for a source that has stopped. The tick that could at
-   best arrive is needed, unless the source's own run for it, or a later one, has succeeded. For a source that ticks
-   every few hours or more often, any of the last three ticks or hours will do.
+5. Rules 3 and 4 allow for slow runs and for the queue, and not for a source that has stopped. So a source must also
+   have had a successful run since the last tick that could at best arrive, less the grace. If it ticks every few hours
+   or more often, a run in the last three ticks or hours will do. Until it has had that run, that newer tick is needed.
 6. ``lookback`` replaces all of these.
 """
 
@@ -39,7 +39,7 @@ _TIME_TO_START = timedelta(minutes=5)
 #: Data can well come this much sooner than usual.
 _LUCK = timedelta(minutes=15)
 #: A source with a tick at least this often has stopped only when it has left out three ticks, and three hours.
-_LONGEST_GAP_OF_A_FEED, _SHORTEST_STOP = timedelta(hours=4), timedelta(hours=3)
+_EVERY_FEW_HOURS, _SHORTEST_STOP = timedelta(hours=4), timedelta(hours=3)
 _MOST_DEADLINES_SEARCHED = 40
 
 
@@ -158,9 +158,9 @@ class NeedsSearch:
             # A source that is new may have no older tick.
             if tick == NO_TICK or (tick < paces.start and not asked.is_beside_a_slower):
                 tick = min(await paces.tick_from(source, paces.start), paces.end)
-            unless_stopped = await _tick_that_shows_a_stop(source, asked, paces, due_at)
-            if unless_stopped > tick and not await self._has_run_since(source, unless_stopped):
-                tick = unless_stopped
+            must_run_since = await _tick_that_shows_a_stop(source, asked, paces, due_at)
+            if must_run_since > tick and not await self._has_run_since(source, must_run_since):
+                tick = must_run_since
             need = Need(tick, last_chance=max(tick, pace.last))
         else:
             need = Need(pace.last, later_from=None if pace.following == NEVER else pace.following)
@@ -211,9 +211,10 @@ async def _tick_that_shows_a_stop(source: Node, asked: _ArrivalLimit, paces: Pac
     last_four = [best]
     for _ in range(3):
         last_four.append(await paces.tick_before(source, last_four[-1]))
-    is_a_feed = last_four[-1] >= paces.start and best - last_four[-1] <= 3 * _LONGEST_GAP_OF_A_FEED
-    if not is_a_feed:
+    has_many_ticks = last_four[-1] >= paces.start and best - last_four[-1] <= 3 * _EVERY_FEW_HOURS
+    if not has_many_ticks:
         tick = await _recent_tick(source, min(best, asked.in_time), asked.in_time - _GRACE, paces)
+        # The grace never accepts a tick that was for the previous deadline.
         return max(tick, min(best, await paces.tick_from(source, paces.start)))
 
     before_the_deadline = await _start_of_a_stop(source, min(due_at, paces.end), paces)

@@ -84,7 +84,6 @@ def test_a_frequent_source_says_that_its_tick_can_move():
     ("schedule", "keywords", "needed"),
     [
         ("0 * * * *", {"lookback": "3h"}, "sales's run of Tue 06:00 or later"),
-        ("0 1 * * *", {"lookback": "3h"}, "a run of sales (none is scheduled in time)"),
         ("0 * * * *", {"every_run": True}, "all of sales's runs from Mon 09:00 to Tue 08:00"),
         (None, {}, "an update after Mon 21:00"),
         (None, {"lookback": "3h"}, "an update after Tue 06:00"),
@@ -92,6 +91,12 @@ def test_a_frequent_source_says_that_its_tick_can_move():
 )
 def test_what_a_time_of_day_needs(schedule, keywords, needed):
     assert lines(Sla(deadline="09:00", **ASSET, **keywords), orders(schedule))[0] == AT_NINE + needed
+
+
+def test_a_lookback_that_holds_no_tick_gets_the_monitors_warning():
+    warning, deadline = lines(Sla(deadline="09:00", lookback="3h", **ASSET), orders("0 1 * * *"))
+    assert "no run of sales is scheduled within its lookback" in warning
+    assert deadline == AT_NINE + "a run of sales (none is scheduled in time)"
 
 
 @needs_rollups

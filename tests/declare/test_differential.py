@@ -78,7 +78,7 @@ class Draw:
             if self.schedule != "cron":  # `simulate` gives a watcher a scheduled run, which days off would move.
                 days, zone, later = {}, None, 0
                 local = min(local, pendulum.instance(self.tick).in_tz(self.zone).add(hours=5))
-            return keywords | {"deadline": TimeOfDay(f"{local:%H:%M}", timezone=zone, days_later=later, **days)}
+            return keywords | {"deadline": self._time_of_day(local, zone, days | {"days_later": later})}
         since = dice.choice(["run_start", "scheduled_start", "task_start", "last_update", "last_update"])
         limit = f"{dice.randint(20, 200)}m"
         if since == "last_update":  # No failure ends the wait for an update.
@@ -90,6 +90,17 @@ class Draw:
             "since": since,
             "during": dice.choice([None, None, None, BusinessHours("06:00-20:00")]),
         }
+
+    def _time_of_day(self, local, zone, days):
+        """Some are monthly, on a day near the tick, and some have their zone in the text of the time."""
+        dice = self.dice
+        if self.schedule == "cron" and dice.random() < 0.35:
+            weekdays_so_far = sum(local.replace(day=day + 1).weekday() < 5 for day in range(local.day))
+            monthly = [{"day_of_month": local.day}, {"business_day_of_month": max(weekdays_so_far, 1)}]
+            days = days | {"days_later": 0} | dice.choice(monthly)
+        if zone and dice.random() < 0.5:
+            return TimeOfDay(f"{local:%H:%M} {zone}", **days)
+        return TimeOfDay(f"{local:%H:%M}", timezone=zone, **days)
 
 
 @pytest.fixture

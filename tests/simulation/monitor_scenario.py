@@ -180,6 +180,8 @@ class MonitorScenario:
         """A DAG that runs once a day, or an asset that nothing is known to produce."""
         limit = 60 * self.dice.randint(20, 50)
         end, due = 1500 + self._duration(limit), {"deadline": f"{at(1500 + limit):%H:%M}"}
+        # The only tick is within the lookback, and nothing is paused, so none of these changes what is late.
+        due |= random.Random(end).choice([{}, {}, {}, {"lookback": "1h"}, {"every_run": True}, {"if_paused": "ignore"}])
         if self.dice.random() < 0.5:
             self._asset("report", [end])
             self.work.append(Work("daily", "report", 1500, limit, end, recovered_at=end))

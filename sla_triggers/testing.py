@@ -13,6 +13,7 @@ from sla_triggers.facts.snapshot import Run
 from sla_triggers.forecast.past_runs import PastRun
 from sla_triggers.judge.alert import SlaAlert
 from sla_triggers.operators import SlaWatchOperator
+from sla_triggers.record.backlog import Backlog
 from sla_triggers.runtime.callbacks.context import stand_in_context
 from sla_triggers.runtime.declared import DeclaredWatcher
 from sla_triggers.simulation.airflow import SimulatedAirflow, SimulatedDag, SimulatedRun, run_from_spans
@@ -54,8 +55,8 @@ def simulate(
     :param run_start: Default: the scheduled start.
     :param scheduled_start: Default: the run's start, or else Monday 2026-01-05 00:00 UTC.
     :param context: Added to what templates and callbacks see, such as ``{"var": {"value": {"limit": "1h"}}}``.
-    :param history: For learned limits and usual times: the timelines of earlier runs, oldest first and one a day, or
-        ``(run_start, timeline)`` pairs. A monitor finds its history in ``timeline``, at times such as ``"-22h"``.
+    :param history: For learned limits, usual times and ``alert_after``: the timelines of earlier runs, oldest first and
+        one a day, or ``(run_start, timeline)`` pairs. A monitor finds its history in ``timeline``, as at ``"-22h"``.
     :param dags: For a monitor: the DAGs, which give their tasks, tags, schedules and assets.
     :param until: For a monitor: when to stop. Default: at the timeline's last change.
     :param silences: Each is ``(target, start, end)``, perhaps with an SLA's name after that. A target is a DAG id, a
@@ -67,10 +68,8 @@ def simulate(
         raise refusal("watcher", watcher, "is not a watcher", 'Pass the SlaWatchOperator, as in dag.get_task("sla")')
     scheduled = require_aware("scheduled_start", scheduled_start or run_start or _A_MONDAY)
     started = require_aware("run_start", run_start or scheduled)
-    run_id = f"scheduled__{scheduled.isoformat()}"
-    run = Run(watcher.dag_id, run_id, watcher.task_id, "scheduled", started, scheduled, logical_date=scheduled)
+    run = _scheduled_run(watcher, scheduled, started)
     declared = DeclaredWatcher(watcher, started)
-    task_context = stand_in_context(watcher, run) | dict(context or {})
     if declared.plan.is_monitor:
         if history:
             fix = 'List earlier runs in the timeline, at times such as "-22h"'
@@ -79,15 +78,45 @@ def simulate(
     else:
         airflow = _airflow_with_one_run(declared, run, timeline)
     airflow.silences = [parse_silence(silence, started) for silence in silences]
-    player = Player(declared, airflow, task_context, deliver=deliver)
+    player = Player(declared, airflow, stand_in_context(watcher, run) | dict(context or {}), deliver=deliver)
     if declared.plan.is_monitor:
         player.play_monitor(run, parse_moment("until", until, started))
-    else:
-        player.histories[declared.watched_dag.dag_id] = _add_past_runs(
-            airflow, history, declared.watched_dag, scheduled
-        )
-        player.play_watcher(declared.with_schedule(run))
+        return list(player.alerts.values())
+
+    past = _with_starts(history, scheduled)
+    player.histories[declared.watched_dag.dag_id] = _add_past_runs(airflow, past, declared.watched_dag)
+    if past and any(rule.alert_after > 1 for rule in declared.plan.rules):
+        player.backlog = _backlog_after(past, watcher, context or {})
+    player.play_watcher(declared.with_schedule(run))
     return list(player.alerts.values())
+
+
+def _scheduled_run(watcher: SlaWatchOperator, scheduled: datetime, started: datetime) -> Run:
+    run_id = f"scheduled__{scheduled.isoformat()}"
+    return Run(watcher.dag_id, run_id, watcher.task_id, "scheduled", started, scheduled, logical_date=scheduled)
+
+
+def _with_starts(history: Sequence[Any], scheduled: datetime) -> list[tuple[datetime, Any]]:
+    past = []
+    for days_later, entry in enumerate(history, -len(history)):
+        start, timeline = (scheduled + timedelta(days=days_later), entry) if isinstance(entry, Mapping) else entry
+        past.append((require_aware("history", start), timeline))
+    return past
+
+
+def _backlog_after(
+    past: Sequence[tuple[datetime, Any]], watcher: SlaWatchOperator, context: Mapping[str, Any]
+) -> Backlog:
+    """Play the earlier runs too, since ``alert_after`` counts their misses."""
+    backlog = Backlog()
+    for start, timeline in past:
+        run, declared = _scheduled_run(watcher, start, start), DeclaredWatcher(watcher, start)
+        airflow = _airflow_with_one_run(declared, run, timeline)
+        player = Player(declared, airflow, stand_in_context(watcher, run) | dict(context), deliver=False)
+        player.backlog = backlog
+        player.play_watcher(declared.with_schedule(run))
+        backlog = player.backlog
+    return backlog
 
 
 def _airflow_with_one_run(watcher: DeclaredWatcher, run: Run, timeline: Mapping[Any, Any] | None) -> SimulatedAirflow:
@@ -100,12 +129,10 @@ def _airflow_with_one_run(watcher: DeclaredWatcher, run: Run, timeline: Mapping[
     return SimulatedAirflow(run.started_at, {dag.dag_id: simulated})
 
 
-def _add_past_runs(airflow: SimulatedAirflow, history: Sequence[Any], dag: Any, scheduled: datetime) -> list[PastRun]:
+def _add_past_runs(airflow: SimulatedAirflow, past: Sequence[tuple[datetime, Any]], dag: Any) -> list[PastRun]:
     """Give the simulated Airflow the runs that show how long the work takes, and return them as a stored history."""
     simulated, runs = airflow.dags[dag.dag_id], []
-    for days_later, entry in enumerate(history, -len(history)):
-        start, timeline = (scheduled + timedelta(days=days_later), entry) if isinstance(entry, Mapping) else entry
-        start = require_aware("history", start)
+    for start, timeline in past:
         spans = parse_timeline(timeline, dag, start)
         if run := past_run_of(start, spans):
             runs.append(run)

@@ -176,8 +176,9 @@ def _ticks(
 
 def _calendar_ticks(dag: Any, timetable: Any, after: datetime) -> Iterator[Tick]:
     """A data interval begins before its tick, so this starts at the last one that was complete by ``after``."""
-    start = pendulum.instance(after.replace(microsecond=0)).in_tz(dag.timezone)
-    if (earlier := start.subtract(hours=2)).offset != start.offset:  # A tick whose time was skipped may be yet to come.
+    start = pendulum.instance(after.replace(microsecond=0)).in_tz(pendulum.timezone(zone_of_dag(dag)))
+    earlier, later = start.subtract(hours=2), start.add(hours=2)
+    if earlier.offset != later.offset:  # A tick whose time is skipped or repeated by a clock change may be yet to come.
         start = earlier
     earliest = timetable.infer_manual_data_interval(run_after=start.in_tz("UTC")).start
     return _catch_up_ticks(dag, timetable, None, max(earliest, dag.start_date or earliest), after)

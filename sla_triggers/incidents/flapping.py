@@ -5,7 +5,8 @@ The rules:
 
 1. An SLA is flapping when it opens its third incident on one DAG or asset within ``repeat_after``.
 2. That incident then stays open, so later misses and warnings are repeats in it. A new kind of cause is still news.
-3. If the work stays late for an hour, that is an outage and no flap, and people are told.
+3. If the work stays late for an hour, that is an outage and no flap, and people are told. A single failed run gets four
+   hours, since only the next run can show whether the SLA is down.
 4. The flapping is over once the SLA has held for an hour and for three deadlines. An SLA that gets no more deadlines
    has held long enough after a week.
 """
@@ -19,13 +20,13 @@ from datetime import datetime, timedelta
 INCIDENTS_THAT_FLAP = 3
 _TIME_TO_HOLD, _DEADLINES_TO_HOLD = timedelta(hours=1), 3
 _LONGEST_HOLD = timedelta(days=7)
-_OUTAGE_AFTER = timedelta(hours=1)
+_OUTAGE_AFTER, _OUTAGE_AFTER_ONE_FAILURE = timedelta(hours=1), timedelta(hours=4)
 
 FLAPPING_NOTE = (
     "This SLA is flapping: it keeps going wrong and recovering. "
     "Its incident stays open, with few messages, until the SLA has held for an hour and for three deadlines."
 )
-OUTAGE_NOTE = "This SLA was flapping, but has now been late for an hour without a break."
+OUTAGE_NOTE = "This SLA was flapping, but has now been late for at least an hour without a break."
 CALM_NOTE = "The SLA has stopped flapping."
 
 
@@ -68,3 +69,8 @@ class Flapping:
     @property
     def becomes_outage_at(self) -> datetime | None:
         return self.late_since and self.late_since + _OUTAGE_AFTER
+
+    def outage_is_told_at(self, *, is_one_failed_run: bool) -> datetime | None:
+        if self.is_outage_told or self.late_since is None:
+            return None
+        return self.late_since + (_OUTAGE_AFTER_ONE_FAILURE if is_one_failed_run else _OUTAGE_AFTER)

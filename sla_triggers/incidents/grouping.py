@@ -20,6 +20,7 @@ from sla_triggers.incidents.wording import reworded, with_labels, with_note
 from sla_triggers.judge.alert import SlaAlert, shortened
 from sla_triggers.spec.choices import Event
 from sla_triggers.spec.plan import Recipient, Rule
+from sla_triggers.text.durations import format_near
 from sla_triggers.text.ids import stable_id
 
 
@@ -158,11 +159,16 @@ class Grouping:
             flapping.follow(
                 look.now, look.met.get(topic, ()), is_late=topic in latest_misses, is_at_risk=topic in at_risk
             )
-            outage_at = None if flapping.is_outage_told else flapping.becomes_outage_at
+            check_ids = [check_id for check_id, miss in misses.open.items() if topic_of(miss) == topic]
+            is_one_failed_run = len(check_ids) == 1 and check_ids[0] in look.failed_runs
+            outage_at = flapping.outage_is_told_at(is_one_failed_run=is_one_failed_run)
             if not look.is_watched(topic) or (flapping.ends_at and self._is_due_else_schedule(flapping.ends_at)):
                 incident.flapping.remove(flapping)
             elif outage_at and self._is_due_else_schedule(outage_at):
-                miss = with_note(latest_misses[topic], OUTAGE_NOTE)
+                miss = latest_misses[topic]
+                raised_at = format_near(miss.noticed_at, miss.timezone, look.now)
+                note = f"{OUTAGE_NOTE} The cause is as it was found at {raised_at}."
+                miss = reworded(miss, before=f"{OUTAGE_NOTE} At {raised_at}, its miss said: ", note=note)
                 # The miss may have been sent before, and an id never stands for two messages.
                 misses.unsent.append(replace(miss, alert_id=stable_id(miss.alert_id, "outage")))
                 flapping.is_outage_told = incident.has_news = True
@@ -334,9 +340,16 @@ def _merged_with_own_id(incident: Incident, alerts: Sequence[SlaAlert]) -> SlaAl
     return replace(message, alert_id=stable_id(message.alert_id, incident.incident_id))
 
 
+def _without_at_risk_in(others: Sequence[SlaAlert], alert: SlaAlert) -> SlaAlert:
+    """Work that a message names as late is not listed again as at risk."""
+    late = {(other.name, other.asset or other.dag_id) for other in others if other.event == Event.MISS}
+    at_risk = tuple(work for work in alert.at_risk if (work.name, work.asset or work.dag_id) not in late)
+    return replace(alert, at_risk=at_risk, at_risk_count=alert.at_risk_count - len(alert.at_risk) + len(at_risk))
+
+
 def merged(alerts: Sequence[SlaAlert], incident_id: str) -> SlaAlert:
     """Return one message, which is the first alert with the others as its ``related``."""
-    first = replace(alerts[0], incident_id=incident_id)
+    first = replace(_without_at_risk_in(alerts[1:], alerts[0]), incident_id=incident_id)
     others = [replace(alert, incident_id=incident_id, at_risk=(), at_risk_count=0) for alert in alerts[1:]]
     # A reminder that is raised again after a crash is the same one, even if some of its work has recovered since.
     keeps_its_id = first.reminder or not others

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Set
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from sla_triggers.incidents.audiences import Audiences
 from sla_triggers.incidents.flapping import INCIDENTS_THAT_FLAP, Flapping
@@ -45,11 +45,11 @@ class OpenIncidents:
         #: By incident id: its audience, or the audiences that an edit has put in its place.
         self._audiences_of: dict[str, list[Audience]] = {}
         self._known_faults: set[tuple[str, Topic, str]] = set()
-        self._now = now
+        self._now, repeat_after = now, audiences.repeat_after
         self._recent_incidents = storms.recent_incidents = {
             key: recent
             for key, moments in storms.recent_incidents.items()
-            if (recent := [moment for moment in moments if now - moment < (audiences.repeat_after or timedelta(0))])
+            if (recent := [moment for moment in moments if repeat_after and now - moment <= repeat_after])
         }
         for incident in incidents.values():
             incident.forget_what_has_ended()

@@ -29,7 +29,7 @@ class Cause:
     run_id: str | None = None
     task_id: str | None = None
     url: str | None = None
-    #: With ``no_producer``, the asset that has none.
+    #: With ``no_producer``, the asset that has none. With ``no_run``, the asset that an ``a & b`` waits for anew.
     asset: str | None = None
     #: The assets that this step has yet to update, and that the late work is waiting for.
     late_assets: tuple[str, ...] = ()
@@ -65,6 +65,8 @@ class Cause:
                 return f"{self.dag_id} {self._activity()}"
             case CauseKind.SLOW:
                 return f"{self.dag_id} {self._time_lost()}"
+            case CauseKind.NO_RUN if self.asset:
+                return f"{self.dag_id} last ran before all of its inputs were new, and waits for {self.asset} again"
             case CauseKind.FAILED:
                 runs = f" in its last {self.failed_runs} runs" if self.failed_runs > 1 else ""
                 return f"{self.dag_id} failed{self._at_task()}{runs}"
@@ -95,6 +97,8 @@ class Cause:
 
     def _time_lost(self) -> str:
         took, usual = format_rounded(self.took or timedelta(0)), format_rounded(self.usually_takes or timedelta(0))
+        if self.failed_runs:
+            return f"lost {took} to a failed run, and was then run again"
         if self.task_id is None:
             return f"started {took} late"
         return f"{'waited' if self.is_sensor else 'spent'} {took}{self._at_task()} (usually {usual})"

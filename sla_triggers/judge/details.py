@@ -10,7 +10,7 @@ from __future__ import annotations
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, NamedTuple
 
-from sla_triggers.judge.cause import Cause
+from sla_triggers.judge.cause import Cause, present_cause
 from sla_triggers.spec.choices import CauseKind, Event, Reason
 from sla_triggers.spec.labels import named_owner, owner_and_runbook
 from sla_triggers.text.durations import format_duration, format_near, format_rounded
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 _MOST_NAMED = 3
 _FEWEST_MINUTES_WITHOUT_SECONDS = 3
 _MOST_RELATED_NAMED = 10
+#: No past run says when a task will end that has taken this many times its usual time.
+_FAR_PAST_USUAL = 3
 _WHAT_MUST_HAPPEN = {
     CauseKind.PAUSED: "the DAG is unpaused",
     CauseKind.IMPORT_ERROR: "the DAG's file is corrected",
@@ -86,7 +88,9 @@ def _summary_after_title(alert: SlaAlert) -> str:
     text = alert.summary.removesuffix(owner_and_runbook(alert.labels))
     if alert.asset and text.startswith(f"asset {alert.asset} "):
         return "It" + text.removeprefix(f"asset {alert.asset}")
-    return text.removeprefix(f"{alert.dag_id}: ")
+    text = text.removeprefix(f"{alert.dag_id}: ")
+    # Any other first word can be a name, whose case must stay as it is.
+    return text[0].upper() + text[1:] if text.startswith(("a ", "the ", "run ")) else text
 
 
 def _line(label: str, text: str | None) -> Line | None:
@@ -110,15 +114,13 @@ def _title(alert: SlaAlert) -> str:
         state = "Closed" if alert.reason == Reason.UNVERIFIED else "Recovered"
     elif alert.reason == Reason.UNVERIFIED:
         state = "Cannot be checked"
-    elif alert.flapping:
-        state = "Flapping"
     elif alert.event == Event.WARNING:
         state = "At risk"
     elif alert.reason == Reason.STALE:
         state = "Still stale" if alert.reminder else "Stale"
     else:
         state = "Still late" if alert.reminder else "Late"
-    return f"{state}: {alert.asset or alert.dag_id}"
+    return f"{state}{' and flapping' if alert.flapping else ''}: {alert.asset or alert.dag_id}"
 
 
 def _deadline(alert: SlaAlert) -> str:
@@ -142,7 +144,8 @@ def _why(alert: SlaAlert, cause: Cause) -> Line:
     if cause.is_running_again:
         sentences.append("Another run is under way.")
     if cause.kind == CauseKind.SLOW:
-        sentences += [f"{step.dag_id} is now at task {step.task_id}." for step in alert.chain[1:2] if step.task_id]
+        steps = (step for step in alert.chain[1:2] if step.task_id)
+        sentences += [f"{step.dag_id} is now at task {step.task_id}{_particulars(alert, step)}." for step in steps]
     elif held_up := _held_up(alert, cause):
         sentences.append(f"That holds up {short_list(held_up, _MOST_NAMED)}.")
     return Line("Why", " ".join(sentences), (Hyperlink("Log", cause.log_url),) if cause.log_url else ())
@@ -214,14 +217,18 @@ def _also_at_risk(alert: SlaAlert) -> Line | None:
 def _expected(alert: SlaAlert, cause: Cause) -> Line | None:
     if cause.has_stopped:
         event = _WHAT_MUST_HAPPEN.get(cause.kind) or f"the {'task' if cause.task_id else 'run'} is cleared"
-        if cause.run_id and alert.reason == Reason.STALE:
+        if cause.run_id and (alert.reason == Reason.STALE or cause.failed_runs > 1):
             event += ", or a later run does the work"
         rest = f" From there it usually takes {_roughly(alert.usual_time_left)}." if alert.usual_time_left else ""
         return Line("Expected", f"not until {event}.{rest}")
     if alert.expected_at is None or alert.expected_at <= alert.noticed_at:
         return None
     time_left = _roughly(alert.expected_at - alert.noticed_at)
-    return Line("Expected", f"at about {_time(alert, alert.expected_at)}, in {time_left}.")
+    text = f"at about {_time(alert, alert.expected_at)}, in {time_left}."
+    step = present_cause(alert.chain) or cause
+    if step.took and step.usually_takes and step.took > _FAR_PAST_USUAL * step.usually_takes:
+        text += f" That is a rough guess, since {step.task_id} is far past its usual time and may be stuck."
+    return Line("Expected", text)
 
 
 def _next(alert: SlaAlert) -> Line | None:

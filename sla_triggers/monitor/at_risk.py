@@ -31,12 +31,13 @@ class AtRiskSearch:
 
     @cached_property
     def _pending(self) -> Mapping[Subject, list[Deadline]]:
-        """The deadlines that are yet to come. An SLA that is late already is not merely at risk."""
+        """The deadlines that are yet to come. An SLA that is past a deadline already is not merely at risk."""
         deadlines, now = self._look.deadlines.values(), self._look.now
-        late = {(deadline.sla, deadline.key.subject) for deadline in deadlines if deadline.open_misses}
+        overdue = (deadline for deadline in deadlines if deadline.open_misses and _due_at(deadline) <= now)
+        late = {(deadline.sla, deadline.key.subject) for deadline in overdue}
         pending = defaultdict(list)
         for deadline in deadlines:
-            is_ahead = deadline.is_pending and (deadline.worst.due_at or now) > now
+            is_ahead = (deadline.is_pending or deadline.open_misses) and (deadline.worst.due_at or now) > now
             if is_ahead and (deadline.sla, deadline.key.subject) not in late:
                 pending[deadline.key.subject].append(deadline)
         return pending

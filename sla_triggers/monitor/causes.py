@@ -20,6 +20,7 @@ from sla_triggers.loop.alert_details import cause_at_task
 from sla_triggers.loop.requests import Link
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.monitor.read_work import read_work
+from sla_triggers.monitor.schedules import Schedules
 from sla_triggers.monitor.supply import Supply
 from sla_triggers.monitor.upstream import Awaited, Upstream, Wait
 from sla_triggers.monitor.walk import Walk
@@ -141,8 +142,12 @@ class CauseSearch:
                     return (*_with_late_assets(chain, wait, waits), idle)
         if unsuccessful is None:
             return (idle,)
-        first, *later = await self._explain_run(unsuccessful, work)
-        if (first.kind, first.run_id) == (CauseKind.FAILED, unsuccessful.run_id):
+        return await self._explain_unsuccessful(unsuccessful, work)
+
+    async def _explain_unsuccessful(self, run: RunInfo, work: Awaited) -> Chain:
+        first, *later = await self._explain_run(run, work)
+        is_latest = run.key in [latest.key for latest in await self._catalog.latest_runs(work.dag_id)][-1:]
+        if is_latest and (first.kind, first.run_id) == (CauseKind.FAILED, run.run_id):
             first = replace(first, failed_runs=len(await self._failed_in_a_row(work, before=NEVER)))
         return (first, *later)
 
@@ -160,8 +165,10 @@ class CauseSearch:
             and (chain := await self._explain_failures_before(progress.active, work))
         ):
             return chain
-        if run := progress.active or progress.unsuccessful:
-            return await self._explain_run(run, work)
+        if progress.active:
+            return await self._explain_run(progress.active, work)
+        if progress.unsuccessful:
+            return await self._explain_unsuccessful(progress.unsuccessful, work)
         if halted:
             return (halted,)
         idle = self._cause(CauseKind.NO_RUN, work.dag_id)
@@ -184,7 +191,17 @@ class CauseSearch:
             is_unscheduled = wait._replace(is_needed=True) not in scheduled
             if is_unscheduled and (chain := await self._explain_wait(wait)):
                 return (*_with_late_assets(chain, wait, waits), idle)
-        return (idle,)
+        return (replace(idle, asset=await self._asset_that_is_out_of_step(work.dag_id, waits)),)
+
+    async def _asset_that_is_out_of_step(self, dag_id: str, waits: Sequence[Wait]) -> str | None:
+        """Return the side of an ``a & b`` whose newest update has gone into a run with older data of another side."""
+        condition = (await Schedules(self._catalog).of(dag_id, self._now)).condition
+        used_up = [
+            asset for asset in await self._catalog.inputs(dag_id) if any(asset.name == wait.asset for wait in waits)
+        ]
+        if condition is None or condition.evaluate(lambda name: not any(asset.is_called(name) for asset in used_up)):
+            return None
+        return used_up[0].name if len(used_up) < len(await self._catalog.inputs(dag_id)) else None
 
     async def _explain_failures_before(self, active: RunInfo, work: Awaited) -> Chain:
         """Return a chain if the runs just before an active one have failed, since those lost the time."""

@@ -6,11 +6,13 @@ from collections import defaultdict
 from datetime import datetime, time, timedelta
 from functools import partial
 
-from sla_triggers.facts.metadata import STARTED_BY_ASSETS, AssetEvent, Condition, ListRuns, RunInfo
+from sla_triggers.facts.metadata import STARTED_BY_ASSETS, AssetEvent, Condition, ListRuns, ListRunsSince, RunInfo
 from sla_triggers.facts.snapshot import LONG_AGO, NEVER
 from sla_triggers.judge.needs import Data, Need, Needs
+from sla_triggers.judge.work import WorkState
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.monitor.lineage import Lineage
+from sla_triggers.monitor.read_work import read_work
 from sla_triggers.monitor.schedules import INSTANT, Schedules
 from sla_triggers.monitor.walk import Walk
 from sla_triggers.text.durations import utc, zone_of
@@ -62,25 +64,50 @@ class DataTimes:
             return await self._of_run_of_source(run)
         if parents := await self._triggering_runs(run):
             return await self._of_triggered_run(run, parents)
-        return self._of_run_by_hand(run)
+        return await self._of_run_by_hand(run)
 
     async def _of_run_of_source(self, run: RunInfo) -> Data:
         need, data_time = self.needs.sources[run.dag_id], await self.data_time_of(run)
         await self._note_if_needed(run.dag_id, need, data_time)
         also_runs_on_assets = len(self.lineage.dags[run.dag_id].parts) > 1
         if also_runs_on_assets and run.run_type != "scheduled":
-            return self._of_run_by_hand(run)
+            return await self._of_run_by_hand(run)
         return need.data_at(data_time)
 
-    def _of_run_by_hand(self, run: RunInfo) -> Data:
-        """A person has started a DAG that waits for others, so the run stands for the last tick of each source."""
+    async def _of_run_by_hand(self, run: RunInfo) -> Data:
+        """
+        A person has started a DAG that waits for others, so the run stands for the last tick of each source.
+
+        It cannot hold data that the makers of its assets had not delivered when it began.
+        """
         if not self.lineage.has_source(run.dag_id):
             return self._unknown()
         self.has_missing_lineage = True
         date = run.logical_date or NEVER
         if _is_a_bare_date(date):
             date += timedelta(days=1) - INSTANT
-        return self.lineage.data_of(run.dag_id, lambda source: self._data_at(source, min(date, run.run_after)))
+        moment = min(date, run.run_after)
+        makers = {dag_id for asset in await self._catalog.inputs(run.dag_id) for dag_id, _ in asset.producers}
+        delivered = {
+            dag_id: await self._best_delivered(dag_id, until=run.start or NEVER)
+            for dag_id in sorted(makers - {run.dag_id})
+            if self.lineage.has_source(dag_id)
+        }
+        return self.lineage.data_of(run.dag_id, lambda source: self._data_at(source, moment), delivered)
+
+    async def _best_delivered(self, dag_id: str, until: datetime) -> Data:
+        """This goes by the DAG's work and not by its updates, since marking a task successful makes no update."""
+        work, best = self.lineage.dags[dag_id].work, Data.TOO_OLD
+        assert work is not None
+        runs = await self._catalog.ask_all(ListRunsSince(dag_id, self.needs.earliest_update))
+        for run in sorted(runs, key=lambda run: run.run_after, reverse=True):
+            if (run.start or NEVER) <= until and (data := await self._visit(run)) > best:
+                progress = await read_work(self._catalog, work.rule, run, fresh=True)
+                if progress.state == WorkState.DONE and (progress.done_at or NEVER) <= until:
+                    best = data
+            if best == Data.NEEDED:
+                break
+        return best
 
     async def _of_triggered_run(self, run: RunInfo, parents: list[RunInfo]) -> Data:
         """If the runs that may have triggered this one hold different data, their tasks show which of them did."""

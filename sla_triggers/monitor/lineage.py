@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property, partial
@@ -60,8 +60,14 @@ class Lineage:
                 nodes.add(node)
         return nodes
 
-    def data_of(self, dag_id: str, data_of_source: Callable[[str], Data]) -> Data:
-        """Return what a DAG's run holds, given what it holds of each source."""
+    def data_of(
+        self, dag_id: str, data_of_source: Callable[[str], Data], delivered: Mapping[str, Data] | None = None
+    ) -> Data:
+        """
+        Return what a DAG's run holds, given what it holds of each source.
+
+        :param delivered: By DAG id, the best data that some DAGs on the way had delivered. No better gets past them.
+        """
         data: dict[Node, Data] = {}
         for node in self.nodes:
             known = [data[part] for part in node.parts if part in self._nodes_with_a_source]
@@ -69,6 +75,8 @@ class Lineage:
                 data[node] = data_of_source(node.source)
             elif known:
                 data[node] = min(known) if node.needs_all else max(known)
+                if node.work and delivered:
+                    data[node] = min(data[node], delivered.get(node.work.dag_id, Data.NEEDED))
         return data[self.dags[dag_id]]
 
 

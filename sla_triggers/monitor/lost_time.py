@@ -86,6 +86,7 @@ class LostTimeSearch:
                     self._loss_to_beat /= 2  # The run that was waited for is the cause if it explains half of the wait.
                     return awaited
         self._note_late_start(run, so_far)
+        await self._note_failure_before(run)
         return await self._started_by(run) if run.run_after > self._since else None
 
     def _note_late_start(self, run: RunInfo, so_far: RunSoFar) -> None:
@@ -96,6 +97,19 @@ class LostTimeSearch:
         if lost > max(self._loss_to_beat, _LEAST_LATE_START):
             url = self._look.link(*run.key, None)
             self._loss_to_beat, self._cause = lost, Cause(CauseKind.SLOW, *run.key, url=url, took=lost)
+
+    async def _note_failure_before(self, run: RunInfo) -> None:
+        """A run that a person has started in place of a failed one is late by the time since that one began."""
+        if run.start is None or run.run_type in ("scheduled", *STARTED_BY_ASSETS):
+            return
+        runs = await self._catalog.latest_runs(run.dag_id)
+        previous = next((other for other in reversed(runs) if (other.end or NEVER) <= run.start), None)
+        if previous and previous.state == "failed" and (previous.end or NEVER) > self._since:
+            lost = run.start - max(previous.start or previous.run_after, self._since)
+            if lost > max(self._loss_to_beat, _LEAST_LATE_START):
+                url = self._look.link(*previous.key, None)
+                cause = Cause(CauseKind.SLOW, *previous.key, url=url, took=lost, failed_runs=1)
+                self._loss_to_beat, self._cause = lost, cause
 
     async def _awaited_by(self, task_id: str, graph: Graph, run: RunInfo, so_far: RunSoFar) -> _Step | None:
         """Return the other DAG's run that ended the wait of a sensor, or of a task that triggered it."""

@@ -80,7 +80,8 @@ class NeedsSearch:
                 return due_at, await self._needs(due_at, paces)
             if top.following == NEVER:
                 break
-            due_at = max(deadline_of_run(self._due, top.following, scheduled=True), deadline_after(self._due, due_at))
+            of_next_tick = deadline_of_run(self._due, top.following, scheduled=True)
+            due_at = deadline_after(self._due, max(of_next_tick - INSTANT, due_at))
         return None
 
     def _is_on_a_day_off(self, due_at: datetime) -> bool:

@@ -102,7 +102,8 @@ def _add_entry(argument: str, given: Any, dag: SimulatedDag, declared: Any, orig
     """Add a run or a stoppage to the DAG. Return the run with its entry."""
     is_span = isinstance(given, (list, tuple)) and len(given) in (2, 3)
     if not is_span and not isinstance(given, Mapping):
-        raise refusal(argument, given, "is not a run", "Give (start, end), (start, end, state) or a dict")
+        fix = 'Give (start, end), (start, end, state) or a dict. For an asset\'s updates, begin the key with "asset:"'
+        raise refusal(argument, given, "is not a run", fix)
     entry = from_keywords(argument, _Entry, given) if isinstance(given, Mapping) else _Entry(*given)
     start, end, due = (parse_moment(argument, time, origin) for time in (entry.start, entry.end, entry.due))
     if start is None or (end and end < start):

@@ -58,7 +58,7 @@ class Player:
         self._watcher, self._airflow, self._context, self._deliver = watcher, airflow, context, deliver
         self._plan = replace(watcher.plan, rules=tuple(map(_delivered_at_once, watcher.plan.rules)))
         self._record: Record | None = None
-        self._backlog = Backlog()
+        self.backlog = Backlog()
         self._kept: dict[str, Any] = {}
         self.histories: dict[str, list[PastRun]] = defaultdict(list)
         #: By id, in the order in which they were sent.
@@ -152,8 +152,8 @@ class Player:
             case ReadSilences():
                 return [silence for made_at, silence in airflow.silences if made_at <= airflow.now]
             case UpdateBacklog():
-                self._backlog = request.change(self._backlog)
-                return self._backlog
+                self.backlog = request.change(self.backlog)
+                return self.backlog
             case UpdateHistory():
                 self.histories[request.dag_id] = request.change(self.histories[request.dag_id])
                 return self.histories[request.dag_id]

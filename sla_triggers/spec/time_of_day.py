@@ -6,7 +6,7 @@ import copy
 import datetime as dt
 import re
 from calendar import monthrange
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -165,7 +165,7 @@ def due_at(
         day = _business_day_from(deadline, day + _DAY)
     due = _instant_on(deadline, day)
     # When the clocks go back, a time comes twice. A run that starts between the two is due at the second.
-    repeated = utc(dt.datetime.combine(day, deadline.time.replace(fold=1), zone))
+    repeated = _last_instant_on(deadline, day)
     return repeated if due <= start < repeated else due
 
 
@@ -176,16 +176,18 @@ def falls_on_a_day_with_no_deadline(deadline: TimeOfDay, start: dt.datetime) -> 
 
 
 def deadline_after(deadline: TimeOfDay, moment: dt.datetime) -> dt.datetime:
+    """Of a time that comes twice when the clocks go back, this takes the second, as Airflow does for a daily tick."""
     if deadline.later_times:
         return min(deadline_after(single, moment) for single in _single_times(deadline))
-    return _instant_on(deadline, _deadline_day_from(deadline, _day_of_next_time(deadline, moment)))
+    day = _day_of_next_time(deadline, moment, _last_instant_on)
+    return _last_instant_on(deadline, _deadline_day_from(deadline, day))
 
 
 def deadline_before(deadline: TimeOfDay, moment: dt.datetime) -> dt.datetime:
     if deadline.later_times:
         return max(deadline_before(single, moment) for single in _single_times(deadline))
-    day = _day_of_next_time(deadline, moment - dt.timedelta(microseconds=1)) - _DAY
-    return _instant_on(deadline, _deadline_day_from(deadline, day, step=-_DAY))
+    day = _day_of_next_time(deadline, moment - dt.timedelta(microseconds=1), _last_instant_on) - _DAY
+    return _last_instant_on(deadline, _deadline_day_from(deadline, day, step=-_DAY))
 
 
 def holidays_around(holidays: Container[dt.date], around: dt.datetime) -> frozenset[dt.date]:
@@ -199,9 +201,16 @@ def _instant_on(deadline: TimeOfDay, day: dt.date) -> dt.datetime:
     return utc(dt.datetime.combine(day, deadline.time, deadline.timezone or dt.timezone.utc))
 
 
-def _day_of_next_time(deadline: TimeOfDay, start: dt.datetime) -> dt.date:
+def _last_instant_on(deadline: TimeOfDay, day: dt.date) -> dt.datetime:
+    second = dt.datetime.combine(day, deadline.time.replace(fold=1), deadline.timezone or dt.timezone.utc)
+    return max(_instant_on(deadline, day), utc(second))
+
+
+def _day_of_next_time(
+    deadline: TimeOfDay, start: dt.datetime, instant_on: Callable[[TimeOfDay, dt.date], dt.datetime] = _instant_on
+) -> dt.date:
     day = start.astimezone(deadline.timezone or dt.timezone.utc).date() - _DAY
-    while _instant_on(deadline, day) <= utc(start):
+    while instant_on(deadline, day) <= utc(start):
         day += _DAY
     return day
 

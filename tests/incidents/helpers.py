@@ -35,7 +35,7 @@ def surroundings(*, channel_down=None, details_take=0, backlog=None):
             players.append(self)
             self.detail_requests, self.largest_outbox = 0, 0
             if backlog:
-                self._backlog = backlog[0]
+                self.backlog = backlog[0]
 
         def _perform(self, request, run):
             airflow = self._airflow
@@ -50,7 +50,7 @@ def surroundings(*, channel_down=None, details_take=0, backlog=None):
                     return TimeoutError()
             result = super()._perform(request, run)
             if backlog is not None:
-                backlog[:] = [self._backlog]
+                backlog[:] = [self.backlog]
             if isinstance(request, Deliver):
                 self.alerts[request.alert.alert_id] = replace(request.alert, incident_url=link("incident"))
                 self.last_delivery_at = airflow.now

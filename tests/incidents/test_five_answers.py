@@ -153,7 +153,7 @@ def test_a_watcher_blames_the_sensor_that_lost_the_time(keywords):
     today = {"wait": (0, "6h"), "train": ("6h", "8h"), "ship": ("8h", "485m")}
     alerts = simulate(watched_training(sla="7h", **keywords), today, history=USUAL_TRAINING)
     (miss,) = (alert for alert in alerts if alert.event == "miss")
-    assert lines(miss)["Why"].startswith("ml waited 6h at sensor wait (usually 5m). ml is now at task train.")
+    assert lines(miss)["Why"].startswith("ml waited 6h at sensor wait (usually 5m). ml is now at task train, after 1h")
     assert miss.expected_at == at("08:05")
 
 
@@ -241,3 +241,25 @@ def test_a_runbook_that_is_no_web_address_stays_text(runbook):
     miss = simulate(watched_training(sla="1h", labels={"runbook": runbook}), {"wait": (0, None)})[0]
     next_line = details_of(miss).lines[-1]
     assert (next_line.text, next_line.links) == (f"Runbook: {runbook}", ())
+
+
+def test_a_failure_that_was_redone_by_hand_is_what_lost_the_time():
+    timeline = with_today(USUAL_FINANCE, ledger_daily=FAILS_AT_04_14)
+    timeline["ledger_daily"].append({**run_at(410, USUAL_FINANCE["ledger_daily"][1]), "type": "manual"})
+    sla = Sla(deadline="07:00", watch=Asset("board_pack"), if_failed="wait")
+    miss = play(sla, timeline, dags=finance_dags(), until="421m")[0]
+    assert str(miss.cause) == "ledger_daily lost 2h50m to a failed run, and was then run again"
+
+
+@pytest.mark.parametrize(("limit", "is_rough"), [("3h", False), ("7h", True)])
+def test_the_finish_of_a_task_far_past_its_usual_time_is_called_a_guess(limit, is_rough):
+    today = {"wait": (0, "5m"), "train": ("5m", None)}
+    (miss,) = simulate(watched_training(sla=limit, recovery_timeout="1s"), today, history=USUAL_TRAINING)
+    assert ("rough guess" in lines(miss)["Expected"]) == is_rough
+
+
+def test_a_deadline_that_another_team_hears_of_early_is_still_at_risk():
+    slas = [BOARD_PACK, Sla(deadline="07:30", watch=Asset("ledger"), labels={"owner": "data"})]
+    alerts = play(slas, with_today(USUAL_FINANCE, ledger_daily=FAILS_AT_04_14), dags=finance_dags(), until="270m")
+    at_risk = {alert.asset: [work.asset for work in alert.at_risk] for alert in alerts}
+    assert at_risk == {"board_pack": ["ledger"], "ledger": ["board_pack"]}

@@ -273,7 +273,7 @@ def test_the_run_that_max_active_runs_holds_back_names_the_one_that_holds_it():
     sla = Sla("10m", dag="sales", since="scheduled_start")
     *_, miss = play(sla, {dag: [("1h", None)]}, until="2h30m", repeat_after=None)
     assert (miss.reason, miss.cause.run_id) == ("no_run", "scheduled__2026-01-05T01:00:00+00:00")
-    assert f"with max_active_runs run {miss.cause.run_id} holds back the next" in miss.summary
+    assert f"max_active_runs allows no new run until {miss.cause.run_id} ends" in miss.summary
 
 
 @pytest.mark.parametrize("times", [["12:00", "17:30"], "5:30pm, noon", TimeOfDay(("17:30", "12:00", "noon"))])

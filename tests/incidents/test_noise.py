@@ -153,7 +153,7 @@ def test_an_outage_is_told_within_an_hour_while_an_sla_flaps(sla):
     flapping, outage = play(sla, {"job": runs}, dags=[job()])[4:]
     assert (flapping.flapping, outage.flapping, outage.repeat) == (True, False, False)
     assert timedelta(hours=1) <= outage.noticed_at - (MONDAY + timedelta(minutes=175)) < timedelta(minutes=65)
-    assert "late for an hour without a break" in outage.summary
+    assert "late for at least an hour without a break" in outage.summary
 
 
 def test_an_outage_is_told_also_if_it_began_with_the_message_about_flapping():
@@ -210,3 +210,19 @@ def test_a_watchers_later_run_sends_one_digest_for_the_earlier_ones():
         [("miss", 25), ("recovery", 0)],
     )
     assert not backlog[0].undelivered
+
+
+def test_one_failed_run_of_an_hourly_job_that_flaps_is_no_outage():
+    runs = every(60, 9, fails=lambda number: number % 2)
+    alerts = play(Sla("30m", dag="job"), {"job": runs}, dags=[job("@hourly")], until="8h30m")
+    assert [(alert.event, alert.flapping) for alert in alerts][3:] == [("recovery", False), ("miss", True)]
+
+
+@pytest.mark.parametrize(("pattern", "is_heard"), [("x", True), ("x.", False), (".x", True), ("", False)])
+def test_simulate_counts_the_misses_in_a_watchers_history(pattern, is_heard):
+    with new_dag("job", schedule="@daily"):
+        steps("work")
+        task = watcher(sla="1h", alert_after=2)
+    late, in_time = {"work": (0, "2h")}, {"work": (0, "1m")}
+    history = [late if mark == "x" else in_time for mark in pattern]
+    assert bool(simulate(task, late, history=history)) == is_heard

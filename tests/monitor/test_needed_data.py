@@ -610,3 +610,47 @@ def test_a_watcher_refuses_what_needs_a_monitor(option, is_shorthand):
     keywords = {"deadline": "09:00", **option}
     with new_dag(), pytest.raises(ValueError, match="monitor_dag"):
         watcher(**keywords if is_shorthand else {"sla": Sla(**keywords)})
+
+
+@pytest.mark.parametrize(
+    ("ingest", "expected"),
+    [
+        (("1h", None), [("miss", "late", "Mon 09:00")]),
+        (("1h", "70m", "failed"), [("miss", "failed", "Mon 01:10")]),
+        (("1h", "6h"), [("miss", "late", "Mon 09:00")]),
+        (("1h", "70m"), []),
+    ],
+    ids=["hung", "failed", "done too late", "done"],
+)
+def test_a_manual_run_of_a_consumer_holds_only_what_its_source_had_delivered(ingest, expected):
+    by_hand = {"start": "5h", "end": "5h10m", "type": "manual"}
+    timeline = {producer("ingest", "0 1 * * *"): [ingest], producer("publish", [Asset("ingest")], "orders"): [by_hand]}
+    assert short(play(Sla(deadline="09:00", **ASSET), timeline, until="23h")) == expected
+
+
+@on_the_dag_and_its_asset
+@pytest.mark.parametrize("schedule", ["0 1 * * *", "0 1 * * sun", "30 0 * * sun"])
+def test_a_deadline_in_the_hour_that_comes_twice_is_not_lost(watched, schedule):
+    sales = producer("sales", CronTriggerTimetable(schedule, timezone="Europe/London"), "orders")
+    saturday = pendulum.datetime(2026, 10, 24, 12)
+    alerts = play(Sla(deadline="01:30", **watched), {sales: []}, run_start=saturday, until="24h")
+    is_run_in_summer_time = schedule.startswith("30 0") and "dag" in watched
+    assert deadlines(alerts) == ["Sun 00:30" if is_run_in_summer_time else "Sun 01:30"]
+
+
+def test_a_join_that_is_out_of_step_says_which_side_it_waits_for():
+    join = producer("publish", Asset("a") & Asset("b"), "orders")
+    timeline = {
+        producer("a", "0 1 * * *"): runs(1),
+        producer("b", "0 3 * * *"): runs(-21, 3),
+        join: after(1),
+    }
+    (miss,) = play(Sla(deadline="09:00", **ASSET), timeline, until="10h")
+    assert miss.summary.startswith("publish last ran before all of its inputs were new, and waits for a again")
+
+
+def test_an_early_miss_counts_the_runs_that_have_failed():
+    hours = range(9)
+    (miss,) = play(Sla(deadline="09:00", **ASSET), {dag_on("@hourly"): runs(*hours, failed=hours[3:])}, until="8h30m")
+    assert miss.cause.failed_runs == 6
+    assert "or a later run does the work" in miss.details

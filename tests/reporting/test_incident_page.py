@@ -200,7 +200,7 @@ def test_a_flapping_incident_is_shown_and_stays_acknowledged_while_nothing_is_la
 def test_a_flapping_incident_says_so_while_it_is_late(played):
     record, now = played(FRESH, EVERY_8_MINUTES, 41)
     shown = words(main_part(user(), now, incident=next(iter(record.incidents))))
-    assert "Flapping: orders" in shown
+    assert "Stale and flapping: orders" in shown
     assert "so few messages are sent" in shown
 
 

@@ -271,6 +271,11 @@ def test_a_user_of_one_dag_acknowledges_by_keyboard_and_follows_the_run_to_its_r
     late.release("load", fail=True)
     expect(incident.locator("h3")).to_contain_text("orders failed at task load")
     late.wait_task("sla", "success")
+    url = late.wait_heard(name="by lunch", event="miss")[0]["incident_url"]
+    for user, may_read_logs in (("viewer", True), ("shop", False)):
+        shown = httpx.get(url, headers={"Cookie": f"_token={airflow.log_in(user)}"}, trust_env=False, timeout=60).text
+        assert 'id="answers"' in shown
+        assert ("RuntimeError: told to fail" in shown, "RuntimeError" in shown) == (may_read_logs, may_read_logs)
     late.hold("load")
     late.clear("load")
     expect(incident.locator("h3")).to_contain_text("orders is still running at task load")

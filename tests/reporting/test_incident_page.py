@@ -5,12 +5,14 @@ import json
 import re
 from dataclasses import replace
 from datetime import timedelta
+from importlib import import_module
 from types import SimpleNamespace
 
 import pytest
 
 from sla_triggers import Sla, monitor_dag
 from sla_triggers.adapters.metadata.scope import Scope
+from sla_triggers.adapters.version import AIRFLOW_3
 from sla_triggers.facts import metadata
 from sla_triggers.facts.snapshot import Instance, Run
 from sla_triggers.incidents.incident import Audience, Incident
@@ -21,9 +23,14 @@ from sla_triggers.judge.details import details_of
 from sla_triggers.record.stored_record import dump_record
 from sla_triggers.reporting import overview
 from sla_triggers.reporting.monitors import StoredMonitorState
-from sla_triggers.reporting.page import render
+from sla_triggers.reporting.page import render, render_report
+from sla_triggers.reporting.page_query import PageQuery
+from sla_triggers.reporting.period import Period
+from sla_triggers.reporting.records import UnreadableRecords
 from sla_triggers.reporting.rows import Source, rows_of
-from sla_triggers.reporting.views import Views
+from sla_triggers.reporting.sheets import sheet_of_rows
+from sla_triggers.reporting.summary import Summary
+from sla_triggers.reporting.views import Views, attention_values
 from sla_triggers.reporting.visibility import Visibility
 from sla_triggers.runtime.declared import DeclaredWatcher
 from sla_triggers.simulation.monitor_timeline import parse_monitor_timeline
@@ -34,6 +41,7 @@ from tests.declare.helpers import Step, chain_of_dags, new_dag
 from tests.judge.helpers import T0, Watch, at, graph
 from tests.reporting.test_due_next import BOARD_PACK, stored
 from tests.reporting.test_explain import NOW
+from tests.reporting.test_live_status import LATE
 
 __all__ = ["stored"]
 
@@ -99,7 +107,7 @@ def test_the_page_has_each_line_of_the_message_as_text(page, event):
     assert len(details.lines) == 6
     for text in (details.title_and_owner, details.opening, *(f"{line.label} {line.text}" for line in details.lines)):
         assert text.strip() in words(shown)
-    assert re.findall('href="(http[^"]*)"', html.unescape(shown)) == [LOG_URL, labels["runbook"], LOG_URL]
+    assert re.findall('href="(http[^"]*)"', html.unescape(shown)) == [LOG_URL, labels["runbook"]]
     assert not re.search("<[bi]>|stored text|is not open", shown)
 
 
@@ -226,3 +234,17 @@ def test_a_watchers_row_keeps_what_lost_the_time_and_knows_whether_anybody_was_t
         live = overview._LiveState({}, {run.key: run}, {run.key: [Instance("load", state=state)]}, ())
         (present,) = overview._group_by_status([row], live, at(200))[status]
         assert [step.kind for step in present.chain] == kinds
+
+
+def test_an_errors_text_in_a_record_is_in_no_list_api_or_report(stored):
+    stored(BOARD_PACK, chain_of_dags())
+    row = LATE._replace(chain=(FAILED,), messages=(miss("sales"),))
+    empty = overview.read_overview(NOW, user())
+    attention = attention_values(empty._replace(rows=empty.rows | {"failed": [row]}), user(), PageQuery({}))
+    summary = Summary(NOW, Period(T0))
+    summary.add(row)
+    outputs = [render_report(summary, attention, UnreadableRecords(), "")]
+    if AIRFLOW_3:
+        outputs.append(import_module("sla_triggers.web.api")._present_row_models([row])[0].model_dump_json())
+    assert all("ingest failed at task load" in output for output in outputs)
+    assert "stored text" not in str([*outputs, *sheet_of_rows([row]).as_dicts()])

@@ -142,6 +142,7 @@ def test_each_view_against_the_database_on_a_phone_in_tokyo(airflow, finance_run
     expect(cell("slas", "Met")).to_have_text(["0%", "100%", "-"])
     page.get_by_role("link", name="SLA", exact=True).click()
     page.wait_for_url(re.compile("sort=sla"))
+    page.locator("#slas th[aria-sort]").wait_for()  # The address changes before the view does.
     expect(cell("slas", "Target")).to_have_text(["-", "-", "99%"])
     page.get_by_label("Label").fill("Owner: <i>books</i>")
     page.keyboard.press("Enter")

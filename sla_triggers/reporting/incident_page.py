@@ -78,7 +78,7 @@ def _members_of(incident: Incident) -> list[SlaAlert]:
 
 def _with_flapping_note(alert: SlaAlert, incident: Incident, now: datetime) -> SlaAlert:
     for flapping in incident.flapping:
-        if flapping.topic == topic_of(alert) and now < (flapping.is_an_outage_from or NEVER):
+        if flapping.topic == topic_of(alert) and now < (flapping.becomes_outage_at or NEVER):
             return replace(with_note(alert, FLAPPING_NOTE), flapping=True)
     return alert
 

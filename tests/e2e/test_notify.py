@@ -67,9 +67,14 @@ def test_a_missing_connection_says_its_fix_and_redeliver_sends_once_it_is_there(
 
 @pytest.mark.stress
 def test_a_worker_sends_what_keeps_failing_in_the_triggerer_and_no_secret_is_kept(airflow):
+    logs = []
+
+    def refuse_three_times(request):
+        logs.append(run.log())  # A task's next trigger overwrites the log of the one before.
+        return (503, {}, f"Cannot POST {SECRET_PATH}") if len(logs) <= 3 else None
+
     with Receiver() as receiver:
-        refusal = 503, {}, f"Cannot POST {SECRET_PATH}"
-        receiver.answers[SECRET_PATH] = lambda request: refusal if len(receiver.requests) < 3 else None
+        receiver.answers[SECRET_PATH] = refuse_three_times
         add_connection(airflow, "refusing_webhook", host=receiver.url + SECRET_PATH)
         run = airflow.trigger("notified_by_worker")
         run.wait("the miss", lambda: events(receiver))
@@ -77,8 +82,8 @@ def test_a_worker_sends_what_keeps_failing_in_the_triggerer_and_no_secret_is_kep
     assert events(receiver) == ["miss", "recovery"]
     assert deliveries(run)[0]["attempts"] == 4
     assert "to Connection refusing_webhook, from the worker" in run.log()
-    assert "status 503" in run.log()
-    assert SECRET_PATH not in run.log() + json.dumps(run.record()) + airflow.log_of("triggerer")
+    assert "status 503" in "".join(logs)
+    assert SECRET_PATH not in "".join(logs) + run.log() + json.dumps(run.record()) + airflow.log_of("triggerer")
 
 
 @pytest.mark.stress
@@ -102,6 +107,6 @@ def test_a_burst_keeps_to_slacks_rate_with_no_failure_and_no_repeat(airflow):
     texts = [request.body["text"] for request in receiver.requests]
     assert len(texts) == len(set(texts)) == 48
     records = [run.record(f"sla_{number}") for number in range(3)]
-    alerts = [alert for record in records for sla in record["slas"] for alert in sla["alerts"]]
+    alerts = [alert for record in records for sla in record["slas"] for alert in sla.get("alerts", ())]
     assert {(sent["place"], sent["attempts"]) for alert in alerts for sent in alert["deliveries"]} == {("triggerer", 1)}
     assert min(later.at - earlier.at for earlier, later in itertools.pairwise(receiver.requests)) >= 1

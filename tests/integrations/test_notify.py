@@ -39,7 +39,9 @@ with manual("five_channels"):
     bot = {"conn_id": "bot", "to": "#{{ sla.labels.team }}"}
     notify = ["slack", bot, "pager", {"conn_id": "mail", "to": "data@example.com"}, "webhook", "apprise"]
     labels = {"team": "finance", "severity": "Error"}
-    SlaWatchOperator(task_id="sla", sla="60s", name="<!channel> {{ 7 * 7 }}", labels=labels, notify=notify)
+    # The long SLA keeps the watcher from needing a worker to renew its deferral.
+    slas = [{"within": "60s", "name": "<!channel> {{ 7 * 7 }}"}, "1h"]
+    SlaWatchOperator(task_id="sla", sla=slas, labels=labels, notify=notify)
 """
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import time
 from datetime import datetime, timedelta, timezone
@@ -179,12 +180,19 @@ def test_the_tutorial(airflow):
     env["AIRFLOW__CORE__DAGS_FOLDER"] = str(airflow.home / "tutorial" / "dags")
     (folder := airflow.home / "tutorial" / "dags").mkdir(parents=True)
     (folder / "history.py").write_text((airflow.dags / "history.py").read_text())
+    tutorials = {"AIRFLOW__CORE__DAGS_FOLDER": str(folder)}
     install, *steps = snippets("docs/tutorial.md", "sh")
     assert install.startswith("pip install")
     for step in steps:
+        if step.startswith("sla-triggers check"):  # It fails until Airflow has started the monitor.
+            shutil.copytree(folder / "slas", airflow.dags / "tutorial" / "slas")
+            shutil.copy(folder / "sla_monitors.py", airflow.dags / "tutorial")
+            airflow.first_run("sla_data")
+            airflow.wait_for("its first look", lambda: "sla_data" not in airflow.command("check", env=tutorials).stdout)
         done = subprocess.run(["bash", "-e", "-c", step], env=env, cwd=folder.parent, capture_output=True, text=True)
         print(f"$ {step}{done.stdout}")
         assert done.returncode == 0, done.stdout + done.stderr[-2000:]
+    airflow.stop_monitor("sla_data")
     assert any("This is a test" in post["text"] and "nightly" in post["text"] for post in airflow.listeners.posts)
 
 

@@ -30,7 +30,9 @@ class MetadataClient:
         from sqlalchemy.exc import DBAPIError
 
         from sla_triggers.adapters.metadata import DatabaseMetadata
+        from sla_triggers.adapters.task_logs import connect_to_log_store
 
+        connect_to_log_store()
         try:
             return DatabaseMetadata().ask_many(queries)
         except DBAPIError as error:

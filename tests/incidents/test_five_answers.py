@@ -244,11 +244,12 @@ def test_a_runbook_that_is_no_web_address_stays_text(runbook):
 
 
 def test_a_failure_that_was_redone_by_hand_is_what_lost_the_time():
-    timeline = with_today(USUAL_FINANCE, ledger_daily=FAILS_AT_04_14)
-    timeline["ledger_daily"].append({**run_at(410, USUAL_FINANCE["ledger_daily"][1]), "type": "manual"})
-    sla = Sla(deadline="07:00", watch=Asset("board_pack"), if_failed="wait")
-    miss = play(sla, timeline, dags=finance_dags(), until="421m")[0]
-    assert str(miss.cause) == "ledger_daily lost 2h50m to a failed run, and was then run again"
+    failed = 60, {"wait_for_file": (0, 5, "failed")}
+    timeline = with_today(training_runs("asset", 5, 120), vendor=failed, ml=(485, {"train": (0, 120)}))
+    timeline["vendor"].append({**run_at(480, {"wait_for_file": (0, 5)}), "type": "manual"})
+    sla = Sla(deadline="09:00", watch=Asset("model"), if_failed="wait")
+    miss, _ = play(sla, timeline, dags=vendor_and_training("asset"))
+    assert str(miss.cause) == "vendor lost 7h to a failed run, and was then run again"
 
 
 @pytest.mark.parametrize(("limit", "is_rough"), [("3h", False), ("7h", True)])

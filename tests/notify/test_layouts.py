@@ -135,7 +135,7 @@ def test_a_test_says_so_first():
 def send_times(rate, count):
     pace, now, times = Pace(rate), 100.0, []
     for _ in range(count):
-        now += pace.wait(now, longest=0)
+        now += pace.seconds_to_wait(now, longest=0)
         pace.count_message(now)
         times.append(now - 100)
     return times
@@ -150,7 +150,7 @@ def test_a_pace_allows_a_burst_and_then_keeps_to_the_rate():
 def test_a_pace_keeps_the_quiet_that_a_service_asks_for():
     pace = Pace(Rate(1))
     pace.hold_until(RateLimited("30").seconds)
-    assert pace.wait(10, longest=60) == 20
+    assert pace.seconds_to_wait(10, longest=60) == 20
     with pytest.raises(RateLimited, match="20 s"):
-        pace.wait(10, longest=3)
+        pace.seconds_to_wait(10, longest=3)
     assert [RateLimited(header).seconds for header in (None, "soon", "-1", "999999")] == [5, 5, 5, 3_600]

@@ -14,7 +14,7 @@ from sla_triggers import Sla
 from sla_triggers.cli.check import callbacks
 from sla_triggers.cli.check.notify import notify_recipients, unusable_connections
 from sla_triggers.cli.stack import LOOPBACK
-from sla_triggers.runtime.notify import channels
+from sla_triggers.runtime.notify import channels, in_triggerer
 from sla_triggers.runtime.notify.in_triggerer import attempt_notify
 from sla_triggers.runtime.notify.pace import Rate
 from sla_triggers.runtime.notify.sending import send_and_wait
@@ -214,3 +214,14 @@ async def test_a_cancelled_watchers_message_is_dropped_and_frees_its_turn(receiv
     released.set()
     assert await burst(conn_id, 2) == [None, None]
     assert [body["text"].split()[-1] for body in receiver.accepted("/hook")] == ["0", "1"]
+
+
+async def test_a_read_of_the_connection_that_hangs_fails_no_later_alert(receiver, connect, monkeypatch):
+    monkeypatch.setenv("AIRFLOW__SLA_TRIGGERS__CALLBACK_TIMEOUT", "1")
+    conn_id, released = connect("http", host=f"{receiver.url}/hook"), threading.Event()
+    with monkeypatch.context() as hanging:
+        hanging.setattr(in_triggerer, "_SHORTEST_LIMIT_ON_OPENING", 0)
+        hanging.setattr(in_triggerer, "open_channel", lambda _: released.wait(60))
+        assert "could not be read within 1 s" in str(*await burst(conn_id, 1))
+    assert await burst(conn_id, 1) == [None]
+    released.set()

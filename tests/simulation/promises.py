@@ -97,7 +97,7 @@ def _no_lost_alert(platform, work):
     scenario, record = platform.scenario, platform.final_record
     check = deadline_of(record, work.rule.name).checks[work.key]
     # A callback that was given up on is no excuse: a later run's watcher has to reach it.
-    records = [run.final_record for run in (platform, *platform.later_runs)]
+    records = [run.final_record for run in (platform, *platform.later_runs) if run.final_record]
     given_up = {
         delivery.key
         for record in records

@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 #: A message keeps its turn through this many 429s, of up to this many seconds each. Then its attempt has failed.
 _MOST_RATE_LIMITS = 3
-_LONGEST_RETRY_AFTER = 60
+_LONGEST_WAIT_IN_TURN = 60
 #: The first use of a Connection imports its provider, which can take longer than a short ``callback_timeout``.
 _SHORTEST_LIMIT_ON_OPENING = 30
 
@@ -91,8 +91,13 @@ async def _open(conn_id: str) -> Channel:
     """The Connection is read anew for each alert, so that an edit holds at once. Alerts at one time share a read."""
     if conn_id not in _openings or _openings[conn_id].done():
         _openings[conn_id] = _start_in_thread(partial(open_channel, conn_id))
-    limit = max(config.callback_timeout(), _SHORTEST_LIMIT_ON_OPENING)
-    return await _result_within(_openings[conn_id], limit, f"Connection {conn_id} could not be read")
+    opening, limit = _openings[conn_id], max(config.callback_timeout(), _SHORTEST_LIMIT_ON_OPENING)
+    try:
+        return await _result_within(opening, limit, f"Connection {conn_id} could not be read")
+    except CallbackError:
+        if _openings.get(conn_id) is opening and not opening.done():
+            del _openings[conn_id]  # A read that hangs would otherwise fail every later alert too.
+        raise
 
 
 async def _attempt(sending: Sending, destination: str) -> CallbackError | None:
@@ -112,21 +117,21 @@ async def _send_and_end_turn(sending: Sending, destination: str, queue: _Queue) 
     try:
         # An earlier attempt that ran out of time may have got through while this one waited.
         while not sending.is_sent(destination):
-            await asyncio.sleep(sending.pace(destination).wait(time.monotonic(), _LONGEST_RETRY_AFTER))
+            await asyncio.sleep(sending.pace(destination).seconds_to_wait(time.monotonic(), _LONGEST_WAIT_IN_TURN))
             request = _start_in_thread(partial(sending.send, destination))
             try:
                 await _result_within(request, config.callback_timeout(), "it did not return")
                 break
             except RateLimited as error:
                 rate_limits += 1
-                if rate_limits > _MOST_RATE_LIMITS or error.seconds > _LONGEST_RETRY_AFTER:
+                if rate_limits > _MOST_RATE_LIMITS or error.seconds > _LONGEST_WAIT_IN_TURN:
                     raise
                 queue.moving_at = time.monotonic() + error.seconds
         queue.moving_at = max(queue.moving_at, time.monotonic())
     finally:
         if request is None or request.done():
             queue.end_turn()
-        else:  # The thread keeps the turn, so that a recovery cannot overtake a miss that is still on its way.
+        else:  # The thread keeps its turn, so that the queue still bounds the threads of a service that hangs.
             request.add_done_callback(lambda _: queue.end_turn())
 
 

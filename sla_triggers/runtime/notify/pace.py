@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sla_triggers.text.masking import CallbackError
 
 _WAIT_IF_UNSAID = 5
-_LONGEST_RETRY_AFTER = 3_600
+_LONGEST_QUIET = 3_600
 
 
 class Rate(NamedTuple):
@@ -22,7 +22,7 @@ class RateLimited(CallbackError):
 
     def __init__(self, retry_after: object) -> None:
         text = str(retry_after).strip()
-        self.seconds = min(int(text), _LONGEST_RETRY_AFTER) if text.isdecimal() else _WAIT_IF_UNSAID
+        self.seconds = min(int(text), _LONGEST_QUIET) if text.isdecimal() else _WAIT_IF_UNSAID
         super().__init__(f"the service has had too many messages (status 429), and asks for {self.seconds} s of quiet")
 
 
@@ -31,7 +31,7 @@ class Pace:
         self._rate = rate
         self._next_at = float("-inf")
 
-    def wait(self, now: float, longest: float) -> float:
+    def seconds_to_wait(self, now: float, longest: float) -> float:
         """Return how long the next message has to wait. Raises ``RateLimited`` if that is over ``longest``."""
         seconds = max(self._next_at - now, 0)
         if seconds > max(longest, self._rate.interval):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -23,6 +24,7 @@ from sla_triggers.text.masking import CallbackError, describe_error
 _paces: dict[tuple[str, str], Pace] = {}
 #: The requests that got through in an attempt that failed or ran out of time. Its retry does not repeat them.
 _already_sent: deque[tuple[str, Notify, str]] = deque(maxlen=10_000)
+_lock = threading.Lock()
 
 
 class Sending:
@@ -45,26 +47,30 @@ class Sending:
         return _paces.setdefault(self.queue_key(destination), Pace(self.channel.rate))
 
     def is_sent(self, destination: str) -> bool:
-        return (self._alert.alert_id, self.notify, destination) in _already_sent.copy()  # Other threads add to it.
+        with _lock:
+            return (self._alert.alert_id, self.notify, destination) in _already_sent
 
     def send(self, destination: str) -> None:
         """Make one request, which blocks. Raises only ``CallbackError``."""
         connection, pace = self.channel.connection, self.pace(destination)
+        quiet_until = float("-inf")
         try:
             with masked_errors([connection.password, connection.extra_dejson]), masked_http_logs():
                 self.channel.send(self._alert, destination)
         except RateLimited as error:
-            pace.hold_until(time.monotonic() + error.seconds)
+            quiet_until = time.monotonic() + error.seconds
             raise
         finally:
             pace.count_message(time.monotonic())
-        _already_sent.append((self._alert.alert_id, self.notify, destination))
+            pace.hold_until(quiet_until)
+        with _lock:
+            _already_sent.append((self._alert.alert_id, self.notify, destination))
 
     def finish(self, errors: list[CallbackError]) -> None:
         if errors:
             raise errors[0]
         for destination in self.destinations:
-            with contextlib.suppress(ValueError):
+            with _lock, contextlib.suppress(ValueError):
                 _already_sent.remove((self._alert.alert_id, self.notify, destination))
 
 
@@ -76,7 +82,8 @@ def send_and_wait(notify: Notify, context: Mapping[str, Any]) -> None:
         try:
             if not sending.is_sent(destination):
                 # A longer wait would hold a worker slot, and is left to the retries.
-                time.sleep(sending.pace(destination).wait(time.monotonic(), config.callback_timeout() / 10))
+                longest_wait = config.callback_timeout() / 10
+                time.sleep(sending.pace(destination).seconds_to_wait(time.monotonic(), longest_wait))
                 sending.send(destination)
         except CallbackError as error:
             errors.append(error)

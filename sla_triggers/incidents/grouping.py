@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import NamedTuple
 
-from sla_triggers.facts.snapshot import LONG_AGO, NEVER
+from sla_triggers.facts.snapshot import LONG_AGO
 from sla_triggers.incidents.audiences import Audiences, Channel, Message, copy_for_sla
 from sla_triggers.incidents.flapping import CALM_NOTE, FLAPPING_NOTE, OUTAGE_NOTE
 from sla_triggers.incidents.incident import Audience, Incident, Members, Topic, is_early_warning, topic_of, topics_of
@@ -213,10 +213,7 @@ class Grouping:
         """A message dates from when it is raised, so that one that a storm has held is not called late."""
         message = _merged_with_own_id(incident, alerts)
         message = replace(message, noticed_at=max(message.noticed_at, self._look.now))
-        flapping = {
-            flapping.topic for flapping in incident.flapping if self._look.now < (flapping.becomes_outage_at or NEVER)
-        }
-        if not flapping.isdisjoint(topics_of(alerts)):
+        if not incident.topics_called_flapping(self._look.now).isdisjoint(topics_of(alerts)):
             message = replace(with_note(message, FLAPPING_NOTE), flapping=True)
         return Message(message, self._recipients(incident, alerts[0]))
 

@@ -25,6 +25,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import NamedTuple, TypeAlias
 
+from sla_triggers.facts.snapshot import NEVER
 from sla_triggers.incidents.flapping import Flapping
 from sla_triggers.judge.alert import SlaAlert, shortened
 from sla_triggers.spec.choices import Event, Reason
@@ -144,6 +145,10 @@ class Incident:
     def add_warning(self, warning: SlaAlert) -> None:
         self.warnings.unsent.append(warning)
         self.warnings.open[warning.incident_id] = shortened(warning, _MOST_TASKS_KEPT)
+
+    def topics_called_flapping(self, now: datetime) -> set[Topic]:
+        """Work that has stayed late for long is an outage, and is not called flapping."""
+        return {flapping.topic for flapping in self.flapping if now < (flapping.becomes_outage_at or NEVER)}
 
     def has_been_quiet(self, duration: timedelta, now: datetime) -> bool:
         message_times = filter(None, (self.first.noticed_at, self.misses.sent_at, self.warnings.sent_at))

@@ -6,7 +6,7 @@ from collections import defaultdict
 from datetime import datetime, time, timedelta
 from functools import partial
 
-from sla_triggers.facts.metadata import STARTED_BY_ASSETS, AssetEvent, Condition, ListRuns, ListRunsSince, RunInfo
+from sla_triggers.facts.metadata import STARTED_BY_ASSETS, AssetEvent, Condition, ListRunsSince, RunInfo
 from sla_triggers.facts.snapshot import LONG_AGO, NEVER
 from sla_triggers.judge.needs import Data, Need, Needs
 from sla_triggers.judge.work import WorkState
@@ -14,10 +14,9 @@ from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.monitor.lineage import Lineage
 from sla_triggers.monitor.read_work import read_work
 from sla_triggers.monitor.schedules import INSTANT, Schedules
+from sla_triggers.monitor.upstream import triggering_runs
 from sla_triggers.monitor.walk import Walk
 from sla_triggers.text.durations import utc, zone_of
-
-_TRIGGERING_RUNS_SEARCHED = 100
 
 
 class DataTimes:
@@ -62,7 +61,7 @@ class DataTimes:
             return await self._of_consumed_events(run)
         if run.dag_id in self.needs.sources:
             return await self._of_run_of_source(run)
-        if parents := await self._triggering_runs(run):
+        if parents := await triggering_runs(self._catalog, run):
             return await self._of_triggered_run(run, parents)
         return await self._of_run_by_hand(run)
 
@@ -177,19 +176,6 @@ class DataTimes:
             if best == best_possible and not self._lists_every_tick:
                 break
         return best
-
-    async def _triggering_runs(self, run: RunInfo) -> list[RunInfo]:
-        """Airflow does not link a run to the one that triggered it, so this takes those that were running then."""
-        if run.run_type not in ("manual", "operator_triggered"):
-            return []
-        candidates: list[RunInfo] = []
-        for trigger in await self._catalog.triggers_of(run.dag_id):
-            candidates += await self._catalog.ask_all(ListRuns(trigger.dag_id, _TRIGGERING_RUNS_SEARCHED))
-        triggered_at = run.run_after
-        running = [parent for parent in candidates if (parent.start or NEVER) <= triggered_at <= (parent.end or NEVER)]
-        # A clear overwrites a run's times, so a run that has been cleared since may have been running then.
-        cleared = (parent for parent in candidates if parent.is_cleared)
-        return running or [parent for parent in cleared if parent.run_after <= triggered_at <= (parent.start or NEVER)]
 
     async def _redoes_older_work(self, run: RunInfo) -> bool:
         """With no schedule to go by, a backfill and the rerun of an older run are still known to hold old data."""

@@ -20,6 +20,7 @@ from sla_triggers.forecast.replay import task_progress_of
 from sla_triggers.judge.cause import Cause, Chain
 from sla_triggers.loop.alert_details import cause_of_delay, with_usual_duration
 from sla_triggers.monitor.look import Look
+from sla_triggers.monitor.upstream import triggering_runs
 from sla_triggers.spec.choices import CauseKind
 
 #: A run that starts less than this much later than usual has only waited for the scheduler.
@@ -133,9 +134,7 @@ class LostTimeSearch:
             assets = [asset for asset in await catalog.inputs(run.dag_id) if asset.asset_id == events[-1].asset_id]
             producers = (producer for asset in assets for producer in asset.producers)
             return _Step(maker, tuple(task_id for dag_id, task_id in producers if dag_id == maker.dag_id))
-        if run.run_type != "scheduled":
-            for trigger in await catalog.triggers_of(run.dag_id):
-                for parent in await catalog.latest_runs(trigger.dag_id):
-                    if (parent.start or NEVER) <= run.run_after <= (parent.end or NEVER):
-                        return _Step(parent, (trigger.task_id,))
-        return None
+        if not (parents := await triggering_runs(catalog, run)):
+            return None
+        triggers = await catalog.triggers_of(run.dag_id)
+        return _Step(parents[0], tuple(trigger.task_id for trigger in triggers if trigger.dag_id == parents[0].dag_id))

@@ -13,13 +13,15 @@ from datetime import datetime
 from typing import NamedTuple
 
 from sla_triggers.facts.graph import Graph
-from sla_triggers.facts.metadata import ACTIVE, ListEvents, RunInfo
+from sla_triggers.facts.metadata import ACTIVE, ListEvents, ListRuns, RunInfo
 from sla_triggers.facts.snapshot import LONG_AGO, NEVER
 from sla_triggers.judge.work import WorkState
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.monitor.read_work import read_work
 from sla_triggers.spec.choices import IfSkipped
 from sla_triggers.spec.plan import Rule
+
+_TRIGGERING_RUNS_SEARCHED = 100
 
 
 class Awaited(NamedTuple):
@@ -124,3 +126,17 @@ class Upstream:
 
     async def _has_done(self, run: RunInfo, work: Awaited) -> bool:
         return (await read_work(self._catalog, work.rule, run, fresh=True)).state == WorkState.DONE
+
+
+async def triggering_runs(catalog: Catalog, run: RunInfo) -> list[RunInfo]:
+    """Airflow does not link a run to the one that triggered it, so this takes those that were running then."""
+    if run.run_type not in ("manual", "operator_triggered"):
+        return []
+    candidates: list[RunInfo] = []
+    for trigger in await catalog.triggers_of(run.dag_id):
+        candidates += await catalog.ask_all(ListRuns(trigger.dag_id, _TRIGGERING_RUNS_SEARCHED))
+    triggered_at = run.run_after
+    running = [parent for parent in candidates if (parent.start or NEVER) <= triggered_at <= (parent.end or NEVER)]
+    # A clear overwrites a run's times, so a run that has been cleared since may have been running then.
+    cleared = (parent for parent in candidates if parent.is_cleared)
+    return running or [parent for parent in cleared if parent.run_after <= triggered_at <= (parent.start or NEVER)]

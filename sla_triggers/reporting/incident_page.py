@@ -8,7 +8,6 @@ from datetime import datetime
 from typing import NamedTuple
 
 from sla_triggers.facts.metadata import GetPause, GetTaskFailure
-from sla_triggers.facts.snapshot import NEVER
 from sla_triggers.incidents.flapping import FLAPPING_NOTE
 from sla_triggers.incidents.incident import Incident, Topic, topic_of, topics_of
 from sla_triggers.incidents.wording import with_note
@@ -77,9 +76,8 @@ def _members_of(incident: Incident) -> list[SlaAlert]:
 
 
 def _with_flapping_note(alert: SlaAlert, incident: Incident, now: datetime) -> SlaAlert:
-    for flapping in incident.flapping:
-        if flapping.topic == topic_of(alert) and now < (flapping.becomes_outage_at or NEVER):
-            return replace(with_note(alert, FLAPPING_NOTE), flapping=True)
+    if topic_of(alert) in incident.topics_called_flapping(now):
+        return replace(with_note(alert, FLAPPING_NOTE), flapping=True)
     return alert
 
 

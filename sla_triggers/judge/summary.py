@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import timedelta
 
-from sla_triggers.facts.snapshot import ENDED, UNSTARTED
+from sla_triggers.facts.snapshot import ENDED, FAILED, UNSTARTED
 from sla_triggers.forecast.replay import Forecast
 from sla_triggers.judge.alert import SlaAlert, TaskState, WorkNames
 from sla_triggers.judge.deadline import Check, Deadline, Finish
@@ -162,6 +162,8 @@ def _describe_culprit(alert: SlaAlert, rule: Rule, deadline: Deadline, check: Ch
     has_unfinished = any(task.state not in ENDED for task in tasks)
     if has_unfinished and (rule.until == Until.FINISHED or any(task.state in UNSTARTED for task in tasks)):
         return _describe_unfinished(alert, deadline, check, evidence)
+    if alert.event == Event.WARNING and any(task.state in FAILED for task in tasks):
+        return _describe_failure(alert)  # With if_failed="wait", a warning can come after a failure.
     moments = [task.end_date if rule.until == Until.FINISHED else task.start_date for task in tasks]
     done_at = max(filter(None, moments), default=alert.deadline)
     how_late = f"{format_rounded(done_at - alert.deadline)} late" if done_at > alert.deadline else "late"

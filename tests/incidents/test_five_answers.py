@@ -264,3 +264,10 @@ def test_a_deadline_that_another_team_hears_of_early_is_still_at_risk():
     alerts = play(slas, with_today(USUAL_FINANCE, ledger_daily=FAILS_AT_04_14), dags=finance_dags(), until="270m")
     at_risk = {alert.asset: [work.asset for work in alert.at_risk] for alert in alerts}
     assert at_risk == {"board_pack": ["ledger"], "ledger": ["board_pack"]}
+
+
+@pytest.mark.parametrize("watched", [{}, {"watch": "train"}, {"watch": "ship"}])
+def test_a_warning_after_a_failure_says_that_the_task_failed(watched):
+    today = {"wait": (0, "5m"), "train": ("5m", "20m", "failed")}
+    warning = simulate(watched_training(sla="3h", warn_before="1h", if_failed="wait", **watched), today)[0]
+    assert (warning.event, warning.summary[:16]) == ("warning", "ml: train failed")

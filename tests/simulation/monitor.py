@@ -9,6 +9,7 @@ from unittest import mock
 
 from sla_triggers.adapters.monitor_store import MonitorStore, monitor_key
 from sla_triggers.facts.metadata import CannotRead
+from sla_triggers.incidents.flapping import OUTAGE_NOTE
 from sla_triggers.loop.requests import Loaded
 from sla_triggers.monitor.monitor import Monitor
 from sla_triggers.spec.callbacks import callback_name
@@ -401,7 +402,16 @@ def _warnings_are_not_redundant(platform, calls, covered_work):
 def _nothing_is_sent_twice(platform, calls, covered_work):
     if platform.struck:
         return
-    misses = list(_misses(platform, calls))
+    # The end of flapping in an outage is told with a miss that may have been sent before: once, and an hour later.
+    outages = [call for call in calls if OUTAGE_NOTE in call.alert.summary]
+    misses = list(_misses(platform, [call for call in calls if call not in outages]))
+    outage_keys = [key for *_, key in _misses(platform, outages)]
+    if len(set(outage_keys)) < len(outage_keys):
+        yield "TWICE, an outage"
+    for outage in outages:
+        first = next(call for call in calls if call.alert.incident_id == outage.alert.incident_id)
+        if first is not outage and outage.at - first.at < 3600 - PROMPT:
+            yield f"NOISE: an outage at {outage.at:.0f}, within an hour of its incident's first message"
     recoveries = [call for call in calls if call.alert.event == "recovery"]
     if len({key for *_, key in misses}) < len(misses) or len({call.alert.incident_id for call in recoveries}) < len(
         recoveries

@@ -28,7 +28,7 @@ from sla_triggers.monitor.lineage import Lineage, Node
 from sla_triggers.monitor.paces import NO_TICK, Paces
 from sla_triggers.monitor.schedules import INSTANT, Schedules, tick_range_for
 from sla_triggers.spec.plan import Rule
-from sla_triggers.spec.time_of_day import TimeOfDay, deadline_after, deadline_before
+from sla_triggers.spec.time_of_day import TimeOfDay, deadline_after, deadline_before, occurrences_of
 from sla_triggers.spec.time_of_day import due_at as deadline_of_run
 
 _GRACE = timedelta(hours=1)
@@ -77,11 +77,14 @@ class NeedsSearch:
             paces = await Paces(self._catalog, *tick_range_for(self._due, due_at)).read(self._lineage)
             top = paces.of.get(self._lineage.top)
             if top is None or top.is_owed or self._rule.lookback:
-                return due_at, await self._needs(due_at, paces)
+                needs, (_, repeated) = await self._needs(due_at, paces), occurrences_of(self._due, due_at)
+                # When the clocks go back, Airflow starts a daily 01:00 run at the second 01:00, after the first 01:30.
+                if any(due_at <= need.tick < repeated for need in needs.owed.values()):
+                    return repeated, await self._needs(repeated, paces)
+                return due_at, needs
             if top.following == NEVER:
                 break
-            of_next_tick = deadline_of_run(self._due, top.following, scheduled=True)
-            due_at = deadline_after(self._due, max(of_next_tick - INSTANT, due_at))
+            due_at = max(deadline_of_run(self._due, top.following, scheduled=True), deadline_after(self._due, due_at))
         return None
 
     def _is_on_a_day_off(self, due_at: datetime) -> bool:

@@ -31,7 +31,7 @@ from sla_triggers.monitor.supply import Hole, Shortfall, Supply
 from sla_triggers.monitor.updates import Updates, candidates_for, first_that_counts, judge_arrival, with_doubt_noted
 from sla_triggers.spec.choices import Event, IfFailed, Outcome
 from sla_triggers.spec.plan import Rule
-from sla_triggers.spec.time_of_day import TimeOfDay, deadline_after, deadline_before, with_fields
+from sla_triggers.spec.time_of_day import TimeOfDay, deadline_after, deadline_before, occurrences_of, with_fields
 from sla_triggers.text.durations import ZoneKey, format_local
 from sla_triggers.text.ids import stable_id
 
@@ -112,7 +112,7 @@ class ReadyByDeadlines:
 
     def _fits_the_sla(self, deadline: Deadline) -> bool:
         """A deadline that was set before an edit, or before a new holiday, is set afresh."""
-        due_at = deadline.worst.due_at
+        due_at = deadline.worst.due_at and occurrences_of(self._due, deadline.worst.due_at)[0]
         is_still_a_deadline = due_at is None or deadline_after(self._due, due_at - INSTANT) == due_at
         return is_still_a_deadline and self._rule.warn_before == deadline.warn_before
 
@@ -175,8 +175,9 @@ class ReadyByDeadlines:
             return deadline
         for source in self._lineage.sources:
             look.schedules.forget_ticks_that_can_shift(source)
+        first_due_at = due_at and occurrences_of(self._due, due_at)[0]
         # A deadline that was not owed when it went by does not become owed afterwards.
-        judged_until = min(look.read_until or look.now, (due_at or NEVER) - INSTANT)
+        judged_until = min(look.read_until or look.now, (first_due_at or NEVER) - INSTANT)
         current = await self._new_deadline(deadline.key.origin, after=max(deadline.key.origin, judged_until))
         if current.worst.due_at != due_at:
             return deadline.replace(checks=current.checks, needs=current.needs, needs_digest=current.needs_digest)

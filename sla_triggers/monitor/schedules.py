@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from sla_triggers.facts.metadata import TICKS_PER_QUERY, GetSchedule, Rollup, Schedule, Tick
 from sla_triggers.facts.snapshot import NEVER
 from sla_triggers.monitor.catalog import Catalog
-from sla_triggers.spec.time_of_day import TimeOfDay, deadline_before
+from sla_triggers.spec.time_of_day import TimeOfDay, deadline_before, occurrences_of
 from sla_triggers.spec.time_of_day import due_at as deadline_of_run
 
 INSTANT = timedelta(microseconds=1)
@@ -168,4 +168,4 @@ def tick_range_for(due: TimeOfDay, due_at: datetime) -> tuple[datetime, datetime
     """Return the range of the ticks whose runs have this deadline. Its start is included, and its end is not."""
     for _ in range(due.days_later):
         due_at = deadline_before(due, due_at)
-    return deadline_before(due, due_at), due_at
+    return deadline_before(due, due_at), occurrences_of(due, due_at)[-1]

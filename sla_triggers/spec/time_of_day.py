@@ -176,14 +176,19 @@ def falls_on_a_day_with_no_deadline(deadline: TimeOfDay, start: dt.datetime) -> 
 
 
 def deadline_after(deadline: TimeOfDay, moment: dt.datetime) -> dt.datetime:
-    """Of a time that comes twice when the clocks go back, this takes the second, as Airflow does for a daily tick."""
     if deadline.later_times:
         return min(deadline_after(single, moment) for single in _single_times(deadline))
-    day = _day_of_next_time(deadline, moment, _last_instant_on)
-    return _last_instant_on(deadline, _deadline_day_from(deadline, day))
+    return _instant_on(deadline, _deadline_day_from(deadline, _day_of_next_time(deadline, moment)))
+
+
+def occurrences_of(deadline: TimeOfDay, due: dt.datetime) -> tuple[dt.datetime, dt.datetime]:
+    """Return the first and the last instant of a due time. They differ only in the hour when the clocks go back."""
+    local = due.astimezone(deadline.timezone or dt.timezone.utc)
+    return utc(local.replace(fold=0)), utc(local.replace(fold=1))
 
 
 def deadline_before(deadline: TimeOfDay, moment: dt.datetime) -> dt.datetime:
+    """A time that comes twice has passed only with its second instant."""
     if deadline.later_times:
         return max(deadline_before(single, moment) for single in _single_times(deadline))
     day = _day_of_next_time(deadline, moment - dt.timedelta(microseconds=1), _last_instant_on) - _DAY

@@ -634,8 +634,7 @@ def test_a_deadline_in_the_hour_that_comes_twice_is_not_lost(watched, schedule):
     sales = producer("sales", CronTriggerTimetable(schedule, timezone="Europe/London"), "orders")
     saturday = pendulum.datetime(2026, 10, 24, 12)
     alerts = play(Sla(deadline="01:30", **watched), {sales: []}, run_start=saturday, until="24h")
-    is_run_in_summer_time = schedule.startswith("30 0") and "dag" in watched
-    assert deadlines(alerts) == ["Sun 00:30" if is_run_in_summer_time else "Sun 01:30"]
+    assert deadlines(alerts) == ["Sun 00:30" if schedule.startswith("30 0") else "Sun 01:30"]
 
 
 def test_a_join_that_is_out_of_step_says_which_side_it_waits_for():

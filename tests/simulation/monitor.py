@@ -328,6 +328,9 @@ def _incidents_close(platform, calls, covered_work):
         is_over = all(
             _latest_recovery(platform, work) < END - POKE - SETTLED or work.origin > LAST_CHANGE for work in late
         )
+        # A monitor that has lost its state can open a closed incident anew, and keep it open because it flaps.
+        if incident_id in closed_at and incident_id in platform.flapping and "damaged_store" in platform.struck:
+            works = [work for call, work in reported if call.at <= closed_at[incident_id]]
         if incident_id not in closed_at:
             # A flapping incident stays open for an hour after the last change, which is past the simulation's end.
             if is_over and not (is_unrecorded(platform, incident_id) or incident_id in platform.flapping):

@@ -8,14 +8,16 @@ recovery of that incident still follows it, and closes whatever it has opened. T
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
 from sla_triggers.incidents.delivery import Delivery
 from sla_triggers.incidents.outbox import Outbox
+from sla_triggers.incidents.recipients import recipients_of
 from sla_triggers.judge.alert import SlaAlert, shortened
 from sla_triggers.spec.choices import DeliveryStatus, Event, Reason
+from sla_triggers.spec.plan import Rule
 from sla_triggers.text.ids import stable_id
 
 #: A channel that is away for less than this gets each of its messages.
@@ -69,7 +71,7 @@ def _by_incident(deliveries: Iterable[Delivery]) -> dict[str, list[SlaAlert]]:
     return alerts
 
 
-def replace_with_digest(outbox: Outbox, deliveries: Sequence[Delivery]) -> Delivery:
+def replace_with_digest(outbox: Outbox, deliveries: Sequence[Delivery], rules: Mapping[str, Rule]) -> Delivery:
     """:param deliveries: Those of one channel, oldest first."""
     misses = [delivery for delivery in deliveries if delivery.alert.event == Event.MISS and not delivery.alert.reminder]
     lead = (misses or deliveries)[-1]
@@ -77,7 +79,8 @@ def replace_with_digest(outbox: Outbox, deliveries: Sequence[Delivery]) -> Deliv
     unheard = {(old.alert.incident_id, old.callback) for old in dropped} - {(lead.alert.incident_id, lead.callback)}
     for recovery in outbox.pending:
         before = outbox.notifications.deliveries_before(recovery)
-        if before and (dropped.issuperset(before) or (recovery.alert.incident_id, recovery.callback) in unheard):
+        is_unheard = (recovery.alert.incident_id, recovery.callback) in unheard
+        if before and (is_unheard or (dropped.issuperset(before) and _is_all_that_opened(before, rules))):
             dropped.add(recovery)
 
     digest = replace(lead, alert=_digest_of(lead.alert, deliveries), attempts=max(old.attempts for old in deliveries))
@@ -92,6 +95,16 @@ def replace_with_digest(outbox: Outbox, deliveries: Sequence[Delivery]) -> Deliv
     outbox.drop_alerts(lambda alert: alert.alert_id in unwanted)
     outbox.add_deliveries([digest])
     return digest
+
+
+def _is_all_that_opened(deliveries: Sequence[Delivery], rules: Mapping[str, Rule]) -> bool:
+    """The outbox forgets what has been delivered, so another callback of the SLA may have heard of the incident."""
+    callbacks = {delivery.callback for delivery in deliveries}
+    for alert in (delivery.alert for delivery in deliveries):
+        rule = rules.get(alert.name)
+        if rule is None or any(recipient.label not in callbacks for recipient in recipients_of(rule, alert)):
+            return False
+    return True
 
 
 def _digest_of(lead: SlaAlert, deliveries: Sequence[Delivery]) -> SlaAlert:

@@ -147,7 +147,7 @@ class Journal:
         self.unsaved = True
 
     def replace_with_digest(self, deliveries: Sequence[Delivery]) -> None:
-        digest = replace_with_digest(self.record.outbox, deliveries)
+        digest = replace_with_digest(self.record.outbox, deliveries, self.plan.by_name)
         self.log(INFO, f"{digest.callback} is to get one digest of {digest.alert.digest:,} incidents that are over.")
         self.unsaved = True
 

@@ -38,7 +38,16 @@ def messages_to_digest(
     :param waiting: The pending deliveries that are not being attempted right now.
     :param channel_of: Tells apart the callbacks, and the labels by which they may route. None if a callback is gone.
     """
-    unsent = [delivery for delivery in waiting if _can_be_digested(delivery) and is_over(delivery)]
+    # If a digest fails, a later watcher takes the earlier runs' misses from the backlog again. A recovery that this
+    # watcher has raised for one of them is not there, and so must not be dropped.
+    recoveries = (delivery for delivery in outbox.pending if delivery.alert.event == Event.RECOVERY)
+    closed_here = {delivery.alert.incident_id for delivery in recoveries if not delivery.inherited}
+    unsent = [
+        delivery
+        for delivery in waiting
+        if _can_be_digested(delivery) and is_over(delivery)
+        if not (delivery.inherited and delivery.alert.incident_id in closed_here)
+    ]
     if len(unsent) < 2:
         return []
     as_set = set(unsent)

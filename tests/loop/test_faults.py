@@ -25,7 +25,7 @@ from tests.simulation.promises import broken_promises
 from tests.simulation.scenario import FAULTS, MONITOR_FAULTS
 
 #: The higher ones have each found a fault that none of the first does.
-SEEDS = [*range(500), 832, 1819, 2110, 2757, 6073, 6272, 6676, 7188]
+SEEDS = [*range(500), 832, 1819, 2110, 2757, 5186, 6073, 6209, 6272, 6676, 7188]
 MONITOR_SEEDS = [*range(100), 353, 794, 1301, 1400, 1683, 1647, 2414, 2586, 2899, 4954, 5244, 5323, 5389, 6967, 8019]
 MONITOR_SEEDS += [7239, 9060]
 

@@ -146,7 +146,8 @@ class CauseSearch:
 
     async def _explain_unsuccessful(self, run: RunInfo, work: Awaited) -> Chain:
         first, *later = await self._explain_run(run, work)
-        is_latest = run.key in [latest.key for latest in await self._catalog.latest_runs(work.dag_id)][-1:]
+        runs = await self._catalog.latest_runs(work.dag_id)
+        is_latest = bool(runs) and runs[-1].key == run.key
         if is_latest and (first.kind, first.run_id) == (CauseKind.FAILED, run.run_id):
             first = replace(first, failed_runs=len(await self._failed_in_a_row(work, before=NEVER)))
         return (first, *later)
@@ -196,12 +197,11 @@ class CauseSearch:
     async def _asset_that_is_out_of_step(self, dag_id: str, waits: Sequence[Wait]) -> str | None:
         """Return the side of an ``a & b`` whose newest update has gone into a run with older data of another side."""
         condition = (await Schedules(self._catalog).of(dag_id, self._now)).condition
-        used_up = [
-            asset for asset in await self._catalog.inputs(dag_id) if any(asset.name == wait.asset for wait in waits)
-        ]
+        inputs, awaited = await self._catalog.inputs(dag_id), {wait.asset for wait in waits}
+        used_up = [asset for asset in inputs if asset.name in awaited]
         if condition is None or condition.evaluate(lambda name: not any(asset.is_called(name) for asset in used_up)):
             return None
-        return used_up[0].name if len(used_up) < len(await self._catalog.inputs(dag_id)) else None
+        return used_up[0].name if len(used_up) < len(inputs) else None
 
     async def _explain_failures_before(self, active: RunInfo, work: Awaited) -> Chain:
         """Return a chain if the runs just before an active one have failed, since those lost the time."""

@@ -36,15 +36,16 @@ _MOST_LOGGED_CHARACTERS = 16_000
 
 
 def variables_with_prefix(prefix: str) -> dict[str, str]:
-    return _read(Variable.key.startswith(prefix, autoescape=True))
+    return _read(Variable.__table__.c.key.startswith(prefix, autoescape=True))
 
 
 def read_days_of_results(first: date, last: date) -> dict[str, str]:
     """Return the Variables with the results of these days. Databases differ in how they order text, so this picks."""
+    column = Variable.__table__.c.key
     with create_session() as session:
-        keys = session.scalars(select(Variable.key).where(Variable.key.startswith(RESULTS_KEY_PREFIX, autoescape=True)))
+        keys = session.scalars(select(column).where(column.startswith(RESULTS_KEY_PREFIX, autoescape=True)))
         wanted = [key for key in keys if str(first) <= key.removeprefix(RESULTS_KEY_PREFIX)[:10] <= str(last)]
-    return _read(Variable.key.in_(wanted))
+    return _read(column.in_(wanted))
 
 
 def _read(condition: Any) -> dict[str, str]:

@@ -48,7 +48,7 @@ def report(out: TextIO, dag_id: str | None, period: Period, by: Sequence[str], o
                 review.add(entry)
         overview = read_overview(now, Visibility(), dag_id, cause_seconds=3) if period.includes(now) else None
         if output == "html":
-            for entry in Results(review.period_before, Visibility(), now, dag_id).entries():
+            for entry in results.of_period(review.period_before).entries():
                 review.add_earlier(entry)
             sections = review_values(review, PageQuery({}), page_size=ROWS_ON_PAPER)
             if overview:

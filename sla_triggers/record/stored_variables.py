@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 from collections.abc import Sequence
 
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 
 from sla_triggers.forecast.past_runs import PastRun, TaskTimes
 from sla_triggers.incidents.silence import Silence
+from sla_triggers.judge.cause import Cause
 from sla_triggers.record.backlog import Backlog
 from sla_triggers.record.codec import FORMAT, convert, format_of, pack, plain, reading, unpack, unzipped
 from sla_triggers.record.daily_results import DailyResults, TalliedSla
@@ -50,7 +52,14 @@ class _StoredDay(Struct):
 
 def dump_daily_results(results: DailyResults) -> str:
     slas = pack([results.slas[key] for key in results.tallies])
-    return pack({"format": FORMAT, "results": replace(results, slas={}), "slas": slas})
+    misses = [replace(miss, cause=_without_defaults(miss.cause)) if miss.cause else miss for miss in results.misses]
+    return pack({"format": FORMAT, "results": replace(results, slas={}, misses=misses), "slas": slas})
+
+
+def _without_defaults(cause: Cause) -> dict[str, object]:
+    """Most fields of a cause are empty, and they would take a third of the time in which a month's misses are read."""
+    values = ((field, getattr(cause, field.name)) for field in dataclasses.fields(cause))
+    return {field.name: value for field, value in values if value != field.default}
 
 
 def load_daily_results(packed: str, known_slas: dict[str, TalliedSla] | None = None) -> DailyResults:

@@ -9,7 +9,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from operator import attrgetter
+from typing import TypeAlias
+
+from msgspec import Struct
 
 from sla_triggers.facts.snapshot import LONG_AGO, NEVER
 from sla_triggers.judge.cause import Cause
@@ -27,6 +30,7 @@ PERIOD_FORMATS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
 CAUSE, SLA = "cause", "sla"
 #: One value for each thing that the results are grouped by. None is for results that lack the label, or a cause.
 GroupKey: TypeAlias = tuple[str | None, ...]
+_due_at = attrgetter("due_at")
 
 
 def cause_in_words(cause: Cause | None) -> str | None:
@@ -37,7 +41,7 @@ def cause_in_words(cause: Cause | None) -> str | None:
     return cause.kind.replace("_", " ") + (f": {where}" if where else "")
 
 
-class IncidentTimes(NamedTuple):
+class IncidentTimes(Struct, frozen=True, gc=False):
     missed_at: datetime
     acknowledged_at: datetime | None
     #: None while the incident is open, and if its work was left undone with nothing to end the outage.
@@ -45,11 +49,12 @@ class IncidentTimes(NamedTuple):
 
     @classmethod
     def of(cls, misses: Sequence[Row]) -> IncidentTimes:
-        acknowledged_at = min((row.acknowledgement.made_at for row in misses if row.acknowledgement), default=None)
+        acknowledged = [row.acknowledgement.made_at for row in misses if row.acknowledgement]
         recovered_at = None
-        if max(misses, key=lambda row: row.due_at).recovered_at and not any(row.is_open for row in misses):
-            recovered_at = max(row.recovered_at or LONG_AGO for row in misses)
-        return cls(min(row.missed_at or row.due_at for row in misses), acknowledged_at, recovered_at)
+        if max(misses, key=_due_at).recovered_at and not any(row.is_open for row in misses):
+            recovered_at = max([row.recovered_at or LONG_AGO for row in misses])
+        missed_at = min([row.missed_at or row.due_at for row in misses])
+        return cls(missed_at, min(acknowledged) if acknowledged else None, recovered_at)
 
 
 @dataclass(slots=True)
@@ -76,11 +81,11 @@ class _Pace:
 class Group:
     """Its figures may be asked for only once all results have been added."""
 
-    def __init__(self, key: GroupKey, groups: Groups) -> None:
+    def __init__(self, key: GroupKey, groups: Groups, misses: Iterable[Row] = ()) -> None:
         self.key, self._groups = key, groups
         self.slas = defaultdict[SlaKey, Totals](Totals)
         #: The results that raised a miss, including those that were repaired in time.
-        self.misses: list[Row] = []
+        self.misses = list(misses)
 
     @cached_property
     def totals(self) -> Totals:
@@ -107,14 +112,21 @@ class Group:
         return _median_wait((times.missed_at, times.recovered_at) for times in self.incidents)
 
     @cached_property
+    def unexcused(self) -> list[Row]:
+        """The misses that count against attainment, in the order of their deadlines."""
+        missed = [row for row in self.misses if row.outcome == "missed" and not row.excuse]
+        return sorted(missed, key=_due_at)
+
+    @cached_property
     def time_lost(self) -> timedelta:
         """How long its SLAs were late with no excuse, added up. Runs of one SLA that were late together count once."""
         lost, late_until = timedelta(0), dict[SlaKey, datetime]()
-        unexcused = (row for row in self.misses if row.outcome == "missed" and not row.excuse)
-        for row in sorted(unexcused, key=lambda row: row.due_at):
-            start = max(row.due_at, late_until.get(row.sla_key, LONG_AGO))
-            end = late_until[row.sla_key] = max(start, self._groups.end_of_lateness(row))
-            lost += end - start
+        for row in self.unexcused:
+            sla_key, end = row.sla_key, self._groups.end_of_lateness(row)
+            start = max(row.due_at, late_until.get(sla_key, LONG_AGO))
+            if end > start:
+                late_until[sla_key] = end
+                lost += end - start
         return lost
 
     def slas_below_target(self) -> list[str]:

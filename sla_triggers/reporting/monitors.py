@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from functools import partial
 from typing import NamedTuple
@@ -102,11 +102,11 @@ class StoredMonitorState(NamedTuple):
 
 def read_monitors(now: datetime, on_unreadable: OnUnreadable) -> list[StoredMonitorState]:
     """Return the state of each monitor whose DAG still exists."""
-    monitors = filter(None, (_state_of(record, now) for record in _read_records(on_unreadable)))
+    monitors = filter(None, (_state_of(record, now) for record in read_monitor_records(on_unreadable)))
     return sorted(monitors, key=lambda monitor: monitor.dag.dag_id)
 
 
-def _read_records(on_unreadable: OnUnreadable) -> Iterator[Record]:
+def read_monitor_records(on_unreadable: OnUnreadable) -> Iterator[Record]:
     variables = variables_with_prefix(MONITOR_KEY_PREFIX)
     for key in (key for key in variables if not key.endswith((CHANGES_SUFFIX, SECRETS_SUFFIX))):
         try:
@@ -126,9 +126,10 @@ def _state_of(record: Record, now: datetime) -> StoredMonitorState | None:
     return StoredMonitorState(record, dag, is_running=has_active_run or is_between_runs)
 
 
-def read_monitor_results(period: Period, now: datetime, on_unreadable: OnUnreadable) -> dict[str, MonitorResults]:
+def read_monitor_results(
+    records: Iterable[Record], period: Period, now: datetime, on_unreadable: OnUnreadable
+) -> dict[str, MonitorResults]:
     """Return the results of every monitor that there has been, by its DAG id."""
-    records = list(_read_records(on_unreadable))
     monitors: dict[str, MonitorResults] = {}
     slas: dict[str, TalliedSla] = {}
 

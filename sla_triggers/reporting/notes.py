@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from datetime import date
+from operator import attrgetter
 
 from sla_triggers.adapters.variable_table import NOTES_KEY_PREFIX, variables_with_prefix
 from sla_triggers.facts.snapshot import LONG_AGO
@@ -36,15 +37,19 @@ class NotedMisses:
     def with_notes(self, row: Row) -> Row:
         """:param row: It has raised a miss, and has not been masked yet."""
         notes = self._notes
-        acknowledgements = filter(None, map(notes.acknowledgements.get, row.incident_ids))
-        acknowledgement = min(acknowledgements, key=lambda made: made.made_at, default=None)
         excuse = None
         if row.outcome == "missed":
             excuse = notes.excuses[row.id] if row.id in notes.excuses else row.excuse or self._excuse_of_window(row)
-        return row._replace(excuse=excuse, acknowledgement=acknowledgement)
+        if excuse is not row.excuse:
+            row = row._replace(excuse=excuse)
+        if made := [*filter(None, map(notes.acknowledgements.get, row.incident_ids))]:
+            row = row._replace(acknowledgement=min(made, key=attrgetter("made_at")))
+        return row
 
     def _excuse_of_window(self, row: Row) -> Excuse | None:
         """A failure counts from when it was noticed, and anything else from its deadline."""
+        if not self._notes.windows:
+            return None
         missed_at = min(row.missed_at or row.due_at, row.due_at)
         names = row.dag_id, row.asset, *row.producers
         for window in self._windows_on(missed_at.date()):

@@ -15,7 +15,7 @@ from sla_triggers.record.daily_results import Tally, due_at_of
 from sla_triggers.record.monitor_results import MonitorResults
 from sla_triggers.record.notes import Excuse
 from sla_triggers.record.report import Report, StoredSla
-from sla_triggers.reporting.rows import Row, Source, culprit_of, row_of, row_of_watcher
+from sla_triggers.reporting.rows import Row, Source, row_of, row_of_watcher
 from sla_triggers.spec.plan import MONITOR_TASK_ID
 
 #: When several watchers have the same SLA in one run, the outcome that comes first here is the one that counts.
@@ -44,7 +44,6 @@ def _fields_of_miss(result: Result) -> dict[str, Any]:
         return {}
     return {
         "chain": (result.cause,) if result.cause else (),
-        "culprit": culprit_of(result.cause) if result.cause else None,
         "incident_ids": result.incident_ids,
         "excuse": Excuse(result.excuse) if result.excuse and not result.repaired else None,
     }

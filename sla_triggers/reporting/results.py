@@ -21,7 +21,8 @@ from operator import attrgetter
 from typing import Any
 
 from sla_triggers.record.monitor_results import MonitorResults
-from sla_triggers.reporting.monitors import read_monitor_results
+from sla_triggers.record.record import Record
+from sla_triggers.reporting.monitors import read_monitor_records, read_monitor_results
 from sla_triggers.reporting.notes import NotedMisses, read_notes
 from sla_triggers.reporting.period import Period
 from sla_triggers.reporting.records import UnreadableRecords, decoded, select_records
@@ -48,6 +49,12 @@ class Results:
         self._resume_points = {0: 0}
         #: By run of a monitor, how many of the tallied results have been listed.
         self._listed_of_tallies: dict[int, int] = {}
+
+    def of_period(self, period: Period) -> Results:
+        """Return the results of another period, without reading again what is the same for both."""
+        other = Results(period, self._visibility, self._now, self._dag_id)
+        other._records, other._noted_misses = self._records, self._noted_misses
+        return other
 
     def entries(self) -> Iterator[Entry]:
         """Yield every result once, as a row or in a tally. A row that is not ``is_counted`` has only deliveries."""
@@ -99,9 +106,11 @@ class Results:
             self.unreadable.add(source, error)
 
     def _is_shown(self, row: Row) -> bool:
-        if self._dag_id not in (None, row.dag_id, row.source.dag_id, *row.producers):
-            return False
-        return (self._dag_id is None or self._visibility.may_read(self._dag_id)) and self._visibility.shows(row)
+        if self._dag_id is None:
+            return self._visibility.shows(row)
+        is_about_dag = self._dag_id in (row.dag_id, row.source.dag_id, *row.producers)
+        may_ask = self._visibility.sees_all or self._visibility.may_read(self._dag_id)
+        return is_about_dag and may_ask and self._visibility.shows(row)
 
     @cached_property
     def _noted_misses(self) -> NotedMisses:
@@ -115,8 +124,12 @@ class Results:
     # The daily results of monitors.
 
     @cached_property
+    def _records(self) -> list[Record]:
+        return list(read_monitor_records(self._on_unreadable))
+
+    @cached_property
     def _monitors(self) -> dict[str, MonitorResults]:
-        return read_monitor_results(self._period, self._now, self._on_unreadable)
+        return read_monitor_results(self._records, self._period, self._now, self._on_unreadable)
 
     def _tallies(self) -> Iterator[TalliedDays]:
         for monitor in self._monitors.values():

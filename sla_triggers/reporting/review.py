@@ -8,7 +8,7 @@ from datetime import date, datetime, timedelta
 from functools import cached_property
 from typing import NamedTuple
 
-from sla_triggers.reporting.groups import CAUSE, Group, Groups
+from sla_triggers.reporting.groups import Group, Groups, cause_in_words
 from sla_triggers.reporting.period import Period
 from sla_triggers.reporting.result_rows import Entry, TalliedDays, row_of_entry
 from sla_triggers.reporting.rows import Row, SlaKey
@@ -18,28 +18,24 @@ TEAM = "team"
 _WEEK = timedelta(days=7)
 
 
-class Attainment(NamedTuple):
+class Attainment:
     """How some SLAs did together, in the period and in the one before."""
 
-    slas: Sequence[Totals]
-    totals: Totals
-    share_before: float | None
-
-    @classmethod
-    def of(cls, groups: Iterable[Group], before: Collection[Totals]) -> Attainment:
-        slas = [totals for group in groups for totals in group.slas.values()]
-        return cls(slas, Totals.of(slas), Totals.of(before).share_met)
+    def __init__(self, groups: Iterable[Group], before: Collection[Totals]) -> None:
+        self.slas = [totals for group in groups for totals in group.slas.values()]
+        self.totals = Totals.of(self.slas)
+        self.share_before = Totals.of(before).share_met
 
     @property
     def change(self) -> float | None:
         share = self.totals.share_met
         return None if share is None or self.share_before is None else share - self.share_before
 
-    @property
+    @cached_property
     def targets(self) -> list[float]:
         return sorted(sla.target for sla in self.slas if sla.target)
 
-    @property
+    @cached_property
     def target(self) -> float | None:
         """Where the SLAs' targets differ, this is the share at which their error budget would be just used up."""
         decided = [(sla.target, sla.met + sla.unexcused) for sla in self.slas if sla.target]
@@ -50,7 +46,7 @@ class Attainment(NamedTuple):
     def error_budget_left(self) -> float | None:
         return error_budget_left(self.slas)
 
-    @property
+    @cached_property
     def is_below_target(self) -> bool:
         share = Totals.of([sla for sla in self.slas if sla.target]).share_met
         return share is not None and share < (self.target or 0) - 1e-9
@@ -89,7 +85,7 @@ class Review:
     ) -> None:
         self.period, self.period_before, self.now = period, period.before(now), now
         self.label, self._falls_back_on_owner, self._is_wanted = by or TEAM, not by, is_wanted
-        self._teams, self._causes = Groups([self.label], now), Groups([CAUSE], now)
+        self._teams = Groups([self.label], now)
         # The weeks and the period before need no figures for single SLAs, which would take most of the time.
         self._days_of_teams = defaultdict[str | None, defaultdict[date, Totals]](lambda: defaultdict(Totals))
         self._teams_before = defaultdict[str | None, Totals](Totals)
@@ -103,7 +99,6 @@ class Review:
         if not self._is_wanted(row):
             return
         self._teams.add(entry)
-        self._causes.add(entry)
         days = self._days_of_teams[row.labels.get(self.label)]
         if isinstance(entry, TalliedDays):
             for day, tally in entry.tallies.items():
@@ -131,14 +126,12 @@ class Review:
 
     @cached_property
     def overall(self) -> Attainment:
-        return Attainment.of(self._teams.groups, self._teams_before.values())
+        return Attainment(self._teams.groups, self._teams_before.values())
 
     @cached_property
     def all_misses(self) -> Group:
         """The misses of all teams as one group, so that an incident which they share counts once."""
-        group = Group((), self._teams)
-        group.misses = [miss for team in self._teams.groups for miss in team.misses]
-        return group
+        return Group((), self._teams, [miss for team in self._teams.groups for miss in team.misses])
 
     @cached_property
     def teams(self) -> list[Team]:
@@ -147,7 +140,7 @@ class Review:
         for group in self._teams.groups:
             if group.totals.met or group.totals.missed:
                 name = group.key[0]
-                attainment = Attainment.of([group], [self._teams_before[name]])
+                attainment = Attainment([group], [self._teams_before[name]])
                 teams.append(Team(name, attainment, group, self._weeks_in([self._days_of_teams[name]])))
         return sorted(teams, key=_worst_team_first)
 
@@ -173,8 +166,12 @@ class Review:
 
     @cached_property
     def causes(self) -> list[Group]:
-        """The cause that lost most time comes first. A cause whose misses are all excused is left out."""
-        return [group for group in self._causes.groups if group.totals.unexcused]
+        """The misses that have no excuse, by their cause. The cause that lost most time comes first."""
+        by_cause = defaultdict[str | None, list[Row]](list)
+        for miss in self.all_misses.unexcused:
+            by_cause[cause_in_words(miss.cause)].append(miss)
+        groups = [Group((cause,), self._teams, misses) for cause, misses in by_cause.items()]
+        return sorted(groups, key=lambda group: (-group.time_lost, group.key[0] or ""))
 
     @cached_property
     def slas_below_target(self) -> list[LateSla]:

@@ -99,7 +99,8 @@ class Row(Struct, frozen=True, gc=False):
     recovered_at: datetime | None = None
     excuse: Excuse | None = None
     acknowledgement: Acknowledgement | None = None
-    culprit: Culprit | None = None
+    #: Takes the place of the cause in ``culprit``, for a result that has none or whose cause is hidden.
+    named_culprit: Culprit | None = None
     undelivered: tuple[Failure, ...] = ()
     under_way: tuple[UnderWay, ...] = ()
     #: The deliveries that a silence holds, in words.
@@ -167,6 +168,10 @@ class Row(Struct, frozen=True, gc=False):
         return self.chain[0] if self.chain else None
 
     @property
+    def culprit(self) -> Culprit | None:
+        return self.named_culprit or (_culprit_of(self.cause) if self.cause else None)
+
+    @property
     def is_from_monitor(self) -> bool:
         return self.source.task_id == MONITOR_TASK_ID
 
@@ -214,8 +219,8 @@ def row_of_watcher(result: Result, sla: StoredSla, stored: Report, source: Sourc
     alerts = sla.alerts + stored.repaired if sla is stored.slas[0] else sla.alerts
     for alert in alerts:
         row = _with_deliveries(row, alert)
-    if (sla.alerts or row.is_open) and not row.culprit:
-        row = row._replace(culprit=_culprit(row, sla))
+    if (sla.alerts or row.is_open) and not row.cause:
+        row = row._replace(named_culprit=_culprit_in_alerts(row, sla))
     return row
 
 
@@ -295,7 +300,7 @@ def _with_deliveries(row: Row, alert: StoredAlert) -> Row:
     return row
 
 
-def _culprit(row: Row, sla: StoredSla) -> Culprit | None:
+def _culprit_in_alerts(row: Row, sla: StoredSla) -> Culprit | None:
     if row.reason == "no_run":
         return Culprit("the run does not exist", row.dag_id)
     for alert in reversed(sla.alerts):
@@ -310,7 +315,7 @@ def _culprit(row: Row, sla: StoredSla) -> Culprit | None:
     return Culprit(short_list(task_ids, 3), row.dag_id, row.run_id, task_ids[0]) if task_ids else None
 
 
-def culprit_of(cause: Cause) -> Culprit:
+def _culprit_of(cause: Cause) -> Culprit:
     """A cause is worded in the present tense, so one that may have changed since also says when it was seen."""
     text = str(cause) if cause.kind in (CauseKind.FAILED, CauseKind.SLOW) else f"{cause} (at the deadline)"
     return Culprit(text, cause.dag_id, cause.run_id, cause.task_id, cause.map_index)
@@ -329,8 +334,6 @@ def _rows_of_monitor(stored: Report, monitor: StoredMonitor, source: Source) -> 
             continue
         started_at = result.counted_from or stored.run.started_at
         row = row_of(result, result.dag_id or stored.dag_id, result.run_id, started_at, source)
-        if result.cause:
-            row = row._replace(culprit=culprit_of(result.cause))
         rows[row.name, row.subject, row.deadline, row.run_id, result.counted_from] = row
     _add_undelivered(rows, (*monitor.alerts, *stored.repaired), source)
     return [row for row in rows.values() if row.is_counted or row.undelivered or row.under_way or row.held]

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from operator import attrgetter
 
 from sla_triggers.record.daily_results import Tally
 from sla_triggers.reporting.rows import Row
@@ -42,7 +43,7 @@ class Totals:
         targets = {part.target for part in parts}
         total = cls(targets.pop() if len(targets) == 1 else None)
         for name in ("met", "missed", "excused", "pending", "unknown", "void", "covered_seconds", "stale_seconds"):
-            setattr(total, name, sum(getattr(part, name) for part in parts))
+            setattr(total, name, sum(map(attrgetter(name), parts)))
         return total
 
     def add_row(self, row: Row, now: datetime) -> None:
@@ -56,14 +57,15 @@ class Totals:
             self.stale_seconds += 0 if row.excuse else stale
 
     def add_tallies(self, tallies: Iterable[Tally], target: float | None) -> None:
-        met_before = self.met
+        met = 0
         for tally in tallies:
-            self.met += tally.met
+            met += tally.met
             if tally.unknown or tally.void or tally.covered:  # Few have any, and a month can have 100,000 tallies.
                 self.unknown += tally.unknown
                 self.void += tally.void
                 self.covered_seconds += tally.covered
-        self._add_target(target, self.met - met_before)
+        self.met += met
+        self._add_target(target, met)
 
     def _add_target(self, target: float | None, deadlines: int) -> None:
         if target is None:

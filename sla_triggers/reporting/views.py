@@ -140,9 +140,10 @@ class Views:
         # `report --by` also takes these words, which name no label.
         label = None if by in (*PERIOD_FORMATS, CAUSE) else by
         review = Review(self._summary.period, self._now, label, self._query.matches_sla)
-        for entry in self._results(self._dag_id or None).entries():
+        results = self._results(self._dag_id or None)
+        for entry in results.entries():
             review.add(entry)
-        for entry in Results(review.period_before, self._visibility, self._now, self._dag_id or None).entries():
+        for entry in results.of_period(review.period_before).entries():
             review.add_earlier(entry)
         this_month = self._now.date().replace(day=1)
         middle_month = min(month_of(review.period) or this_month, add_months(this_month, -1))

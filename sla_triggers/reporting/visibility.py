@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache, cached_property
 
 from msgspec.structs import replace
@@ -19,6 +19,7 @@ from sla_triggers.judge.summary import deadline_in_words
 from sla_triggers.record.notes import Excuse
 from sla_triggers.reporting.rows import Culprit, Row
 from sla_triggers.spec.choices import CauseKind
+from sla_triggers.spec.labels import Labels
 
 HIDDEN_DAG = "a DAG that you may not read"
 HIDDEN_ASSET = "an asset that you may not read"
@@ -44,6 +45,7 @@ class Visibility:
         self._hidden = set(all_dag_ids) - set(readable) if readable is not None else set()
         self.readable = readable
         self.sees_all = not self._hidden
+        self.masked_text = cache(self._without_hidden_dag_ids)
 
     @cached_property
     def reader(self) -> DatabaseMetadata | None:
@@ -59,27 +61,30 @@ class Visibility:
         return not (self.reader.scope.is_limited and self.reader.ask(FindHiddenAssets((name,))))
 
     def shows(self, row: Row) -> bool:
-        """A late asset is shown to users who may read its monitor, or a DAG that produces it."""
-        if any(map(self.may_read, (row.dag_id, *row.producers))):
+        """
+        A late asset is shown to users who may read its monitor, or a DAG that produces it.
+
+        Nobody has a right to a DAG that has been deleted, so its results are shown to those who may read every DAG.
+        """
+        if self.may_read(row.dag_id) or any(map(self.may_read, row.producers)):
             return True
-        return not row.is_from_monitor and self.may_read(row.source.dag_id)
+        return self.may_read(row.source.dag_id) and (self.sees_all or not row.is_from_monitor)
 
     def shows_alert(self, alert: SlaAlert) -> bool:
         return any(map(self.may_read, (alert.dag_id, *alert.producers)))
 
     def masked_row(self, row: Row) -> Row:
         """Take the hidden DAGs' ids out of a row that ``shows`` has allowed."""
+        if not self._may_see(row.cause or row.named_culprit):
+            row = row._replace(named_culprit=Culprit(HIDDEN_DAG))
         chain = self._masked_chain(row.chain, row.asset) if row.chain else ()
         if row.messages or chain != row.chain:
-            names_hidden_asset = chain and chain[0].asset == HIDDEN_ASSET
-            culprit = Culprit(str(chain[0])) if names_hidden_asset else row.culprit
-            row = row._replace(chain=chain, culprit=culprit, messages=())
+            row = row._replace(chain=chain, messages=())
         if self.sees_all:
             return row
         row = row._replace(
             silence=row.silence and self.masked_silence(row.silence),
             excuse=row.excuse and self._masked_excuse(row.excuse),
-            culprit=row.culprit if self._may_see(row.culprit) else Culprit(HIDDEN_DAG),
         )
         if not row.is_from_monitor:
             return row
@@ -87,10 +92,17 @@ class Visibility:
         return row._replace(
             dag_id=next(filter(self.may_read, (row.dag_id, *row.producers))),
             name=self.masked_text(row.name),
+            labels=self._masked_labels(row.labels, row.producers),
             undelivered=tuple(failure._replace(error=failure.error.partition(":")[0]) for failure in row.undelivered),
             producers=tuple(filter(self.may_read, row.producers)),
             needs=row.needs and self._masked_needs(row.needs),
         )
+
+    def _masked_labels(self, labels: Labels, producers: Iterable[str]) -> Labels:
+        """An asset's owner is by default that of the DAGs that produce it."""
+        if self._hidden.isdisjoint(producers):
+            return labels
+        return {name: value for name, value in labels.items() if name != "owner"}
 
     def _masked_chain(self, chain: Chain, late_asset: str | None) -> Chain:
         steps = []
@@ -126,6 +138,7 @@ class Visibility:
         return dataclasses.replace(
             alert,
             name=self.masked_text(alert.name),
+            labels=self._masked_labels(alert.labels, alert.producers),
             summary=f"{chain[0]}. {deadline}" if chain else deadline,
             cause=chain[0] if chain else None,
             chain=chain,
@@ -154,5 +167,5 @@ class Visibility:
     def _masked_excuse(self, excuse: Excuse) -> Excuse:
         return excuse if self.masked_text(excuse.reason) == excuse.reason else replace(excuse, reason="")
 
-    def masked_text(self, text: str) -> str:
+    def _without_hidden_dag_ids(self, text: str) -> str:
         return _POSSIBLE_DAG_ID.sub(lambda word: "another DAG" if word[0] in self._hidden else word[0], text)

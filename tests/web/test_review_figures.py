@@ -24,6 +24,7 @@ from sla_triggers.record.daily_results import Batch, BatchId
 from sla_triggers.record.stored_record import StoredRecord, dump_record, load_record
 from sla_triggers.reporting import excusing, silencing
 from sla_triggers.reporting.period import Period, parse_report_period
+from sla_triggers.reporting.result_rows import row_of_entry
 from sla_triggers.reporting.results import Results
 from sla_triggers.reporting.sheets import sheet_of_rows
 from sla_triggers.reporting.visibility import HIDDEN_DAG, Visibility
@@ -150,6 +151,31 @@ def test_a_user_learns_nothing_of_a_dag_that_they_may_not_read(database):
     (row,) = sheet_of_rows(excusing.find_misses("both", visibility, NOW)).as_dicts()
     assert (row["id"], row["excused"], row["excuse_reason"], row["cause"]["dag_id"]) == ("a", True, None, HIDDEN_DAG)
     assert excusing.find_misses("b", visibility, NOW) == []
+
+
+def test_an_assets_owner_is_hidden_with_any_of_its_producers(database):
+    update, miss = met(HOUR), missed("a", 2 * HOUR, 60)
+    for result in (update, miss):
+        result.dag_id, result.asset, result.producers = None, "orders", ("ledger", "sales")
+        result.labels = {"owner": "ledger_team, sales_team", "team": "finance"}
+    store(database, update, miss)
+
+    def labels_for(*readable):
+        entries = Results(Period(T0), Visibility(readable, ["ledger", "sales", "monitor"]), NOW).entries()
+        return [row_of_entry(entry).labels for entry in entries]
+
+    assert labels_for("sales") == labels_for("monitor") == [{"team": "finance"}] * 2
+    assert labels_for("sales", "ledger") == [miss.labels] * 2
+
+
+@pytest.mark.parametrize("dag_id", [None, "sales"])
+def test_the_results_of_a_deleted_dag_stay_for_those_who_may_read_every_dag(database, dag_id):
+    store(database, met(HOUR), missed("a", 2 * HOUR, 60))
+
+    def count_for(*readable):
+        return len(list(Results(Period(T0), Visibility(readable, ["ledger", "monitor"]), NOW, dag_id).entries()))
+
+    assert (count_for("ledger", "monitor"), count_for("monitor"), count_for("ledger")) == (2, 0, 0)
 
 
 def test_what_format_3_stored_counts_once_before_and_after_its_monitor_is_upgraded(database):

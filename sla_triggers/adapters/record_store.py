@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 import logging
-from functools import partial
 from typing import Any
 
 from sla_triggers.adapters import clock
@@ -171,7 +170,7 @@ class DagCallbackStore(RecordStore):
     def save(self, record: StoredRecord) -> None:
         note = UnfinishedRecord(self._run.watcher, clock.now(), record.report)
         change = BacklogChange(added=Backlog(unfinished=(note,)))
-        update_backlog(self._variables, UpdateBacklog(self._run.dag_id, partial(change.apply, note.noted_at)))
+        update_backlog(self._variables, UpdateBacklog(self._run.dag_id, change.apply))
         self._watchers_store.drop_spare()
 
 

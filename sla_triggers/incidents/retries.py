@@ -8,7 +8,7 @@ from sla_triggers.facts.snapshot import Run
 from sla_triggers.incidents.delivery import Delivery
 from sla_triggers.judge.alert import id_in_run
 
-#: How long an alert is tried, by its own watcher and by later ones, unless its incident is still open.
+#: How long an alert is tried, unless its incident is still open. A few later watchers try a watcher's alert after that.
 LONGEST_RETRY_PERIOD = timedelta(days=7)
 #: A callback gets this many attempts however short ``retry_for`` is. A ``TriggererCallback`` then gets one on a worker.
 FEWEST_ATTEMPTS = 3

@@ -219,7 +219,8 @@ class Deliveries:
         alert = delivery.alert
         # A warning or a miss that is still true is worth sending at any age, and its recovery must not come alone.
         is_too_old = now - alert.noticed_at > LONGEST_RETRY_PERIOD and not self._record.is_open(alert.incident_id)
-        if self._start.is_last_loop or is_too_old:
+        # The backlog decides when an earlier run's alert is too old.
+        if self._start.is_last_loop or (is_too_old and not delivery.inherited):
             self._journal.give_up(delivery)
             return
         delivery.place, delivery.retry_at = recipient.place, next_attempt_at(delivery, self._record.run, now)

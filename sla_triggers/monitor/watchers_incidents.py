@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from datetime import datetime
-from functools import partial
 
 from sla_triggers.judge.alert import id_in_run
 from sla_triggers.loop.claim_repairs import claim_repaired
@@ -30,7 +29,7 @@ class WatchersIncidents:
         for dag_id in sorted(dag_ids | {incident.dag_id for incident in sent}):
             closed_ids = frozenset(incident.incident_id for incident in sent if incident.dag_id == dag_id)
             change = BacklogChange(closed_incidents=closed_ids)
-            backlog = await UpdateBacklog(dag_id, partial(change.apply, self._clock()))
+            backlog = await UpdateBacklog(dag_id, change.apply)
             self._dropped_from_backlog |= closed_ids
             repaired = await claim_repaired(dag_id, self._closable(backlog), id_in_run(record.run), self._clock())
             for incident, recovery in repaired:

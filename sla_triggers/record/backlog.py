@@ -2,6 +2,8 @@
 The backlog, in which a DAG's watchers leave things to its later ones, and the changes that are made to it.
 
 Every change can be applied twice, because Airflow has no conditional write and a change may have to be repeated.
+
+The DAG's next run can be a year away, so nothing is dropped for its age until a later watcher has dealt with it.
 """
 
 from __future__ import annotations
@@ -22,9 +24,11 @@ from sla_triggers.judge.result import Result
 from sla_triggers.spec.limits import MAX_SLAS
 from sla_triggers.spec.plan import Plan, Rule
 
-#: A silence can last a month, and then a monthly DAG's next run can be a month away.
-_HELD_KEPT_FOR = timedelta(days=62)
-_INCIDENTS_KEPT_FOR = timedelta(days=30)
+#: The retry period of an alert that a silence was holding. A silence can last a month, and be followed by another.
+_RETRY_PERIOD_IF_HELD = timedelta(days=62)
+#: This many watchers try an alert after its retry period, since a channel can happen to be down for one of them.
+_MOST_LATE_CLAIMS = 3
+_REPAIR_AWAITED_FOR = timedelta(days=30)
 _MOST_INCIDENTS = 50
 _MOST_UNFINISHED = 50
 _MOST_UNDELIVERED = 1_000
@@ -61,6 +65,9 @@ class LeftIncident:
     def missed_at(self) -> datetime:
         return self.deadline.worst.missed_at or self.run.started_at
 
+    def is_too_old_to_await_repair(self, now: datetime) -> bool:
+        return now - self.missed_at >= _REPAIR_AWAITED_FOR
+
 
 class LeftDelivery(NamedTuple):
     """An alert that one callback had not taken when its watcher ended."""
@@ -80,6 +87,13 @@ class LeftDelivery(NamedTuple):
     interruptions: int = 0
     #: The incident had closed when its watcher ended.
     is_over: bool = False
+    #: How many watchers have claimed the delivery after its retry period.
+    late_claims: int = 0
+
+    def claimed_by(self, run_id: str, now: datetime) -> LeftDelivery:
+        retry_period = _RETRY_PERIOD_IF_HELD if self.silence else LONGEST_RETRY_PERIOD
+        is_late_claim = run_id != self.sent_by and now - self.alert.noticed_at >= retry_period
+        return self._replace(sent_by=run_id, late_claims=self.late_claims + is_late_claim)
 
 
 class PastMiss(NamedTuple):
@@ -144,15 +158,15 @@ class BacklogChange:
     finished: WatcherKey | None = None
     streak_events: tuple[StreakEvent, ...] = ()
 
-    def apply(self, now: datetime, backlog: Backlog) -> Backlog:
+    def apply(self, backlog: Backlog) -> Backlog:
         unfinished = {note.watcher: note for note in (*backlog.unfinished, *self.added.unfinished)}
         still_unfinished = tuple(note for watcher, note in unfinished.items() if watcher != self.finished)
         streaks = Streaks(backlog.streaks)
         for event in self.streak_events:
             streaks.note(event)
         return Backlog(
-            incidents=self._open_incidents(now, backlog),
-            undelivered=self._undelivered(now, backlog),
+            incidents=self._open_incidents(backlog),
+            undelivered=self._undelivered(backlog),
             misses=self._first_misses(backlog),
             unfinished=still_unfinished[-_MOST_UNFINISHED:],
             streaks=streaks.stored()[-MAX_SLAS:],
@@ -167,25 +181,20 @@ class BacklogChange:
                 misses[miss.watcher, miss.sla] = miss
         return tuple(misses.values())[-_MOST_MISSES:]
 
-    def _open_incidents(self, now: datetime, backlog: Backlog) -> tuple[LeftIncident, ...]:
+    def _open_incidents(self, backlog: Backlog) -> tuple[LeftIncident, ...]:
         """An incident that the backlog already has stays as it is, so that its claim holds."""
         incidents = {incident.incident_id: incident for incident in (*self.added.incidents, *backlog.incidents)}
-        still_open = [
-            incident
-            for incident_id, incident in incidents.items()
-            if incident_id not in self.closed_incidents and now - incident.missed_at < _INCIDENTS_KEPT_FOR
-        ]
+        still_open = [incident for incident in incidents.values() if incident.incident_id not in self.closed_incidents]
         still_open.sort(key=lambda incident: (incident.missed_at, incident.incident_id))
         return tuple(still_open[-_MOST_INCIDENTS:])
 
-    def _undelivered(self, now: datetime, backlog: Backlog) -> tuple[LeftDelivery, ...]:
+    def _undelivered(self, backlog: Backlog) -> tuple[LeftDelivery, ...]:
         """A delivery that the backlog already has stays as it is, so that its claim holds."""
         deliveries = {delivery.ref: delivery for delivery in (*self.added.undelivered, *backlog.undelivered)}
         undelivered = [
             delivery
             for ref, delivery in deliveries.items()
-            if ref not in self.delivered
-            and now - delivery.alert.noticed_at < (_HELD_KEPT_FOR if delivery.silence else LONGEST_RETRY_PERIOD)
+            if ref not in self.delivered and delivery.late_claims < _MOST_LATE_CLAIMS
         ]
         undelivered.sort(key=lambda delivery: (delivery.alert.noticed_at, delivery.ref))
         return tuple(undelivered[-_MOST_UNDELIVERED:])
@@ -201,11 +210,11 @@ def with_incidents_claimed(incident_ids: Collection[str], claimant: str, now: da
     return replace(backlog, incidents=tuple(map(claimed, backlog.incidents)))
 
 
-def with_deliveries_claimed(free: Sequence[LeftDelivery], run_id: str, backlog: Backlog) -> Backlog:
+def with_deliveries_claimed(free: Sequence[LeftDelivery], run_id: str, now: datetime, backlog: Backlog) -> Backlog:
     """A delivery that another watcher has claimed since ``free`` was read stays with that watcher."""
     as_read = {(delivery.ref, delivery.sent_by) for delivery in free}
     undelivered = (
-        delivery._replace(sent_by=run_id) if (delivery.ref, delivery.sent_by) in as_read else delivery
+        delivery.claimed_by(run_id, now) if (delivery.ref, delivery.sent_by) in as_read else delivery
         for delivery in backlog.undelivered
     )
     return replace(backlog, undelivered=tuple(undelivered))

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
-from sla_triggers.adapters import clock
 from sla_triggers.adapters.outside_tasks import database_variables, template_accessors
 from sla_triggers.adapters.secrets import redact
 from sla_triggers.adapters.tables import write_xcom
@@ -42,7 +40,7 @@ class RedeliveryDriver:
     def run(self, log: Any) -> Record:
         loop = WatchLoop(Redelivery, self._watcher.plan, Start(Place.WORKER, StartReason.REDELIVERY), redact)
         drive(loop, self._perform, log)
-        change = partial(after_redelivery(self._record).apply, clock.now())
+        change = after_redelivery(self._record).apply
         update_backlog(self._variables, UpdateBacklog(self._record.watched_dag_id, change))
         return self._record
 

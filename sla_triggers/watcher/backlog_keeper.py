@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
@@ -25,7 +25,7 @@ import msgspec
 from sla_triggers.facts.snapshot import ENDED, LONG_AGO
 from sla_triggers.incidents.delivery import DeliveryRef
 from sla_triggers.incidents.retries import MOST_INTERRUPTIONS
-from sla_triggers.judge.alert import id_in_run
+from sla_triggers.judge.alert import SlaAlert, id_in_run
 from sla_triggers.judge.deadline import Deadline
 from sla_triggers.judge.result import Result
 from sla_triggers.loop.claim_repairs import claim_repaired
@@ -151,10 +151,10 @@ class BacklogKeeper:
 
     async def _update(self, now: datetime, is_done: bool) -> None:
         if self._before_clear:
-            await self._write(BacklogChange(backlog_left_by(self._plan, self._before_clear)), now)
+            await self._write(BacklogChange(backlog_left_by(self._plan, self._before_clear)))
             self._before_clear = None
         change, must_read = self._change_to_make(is_done), self._must_read(is_done)
-        backlog = await self._write(change, now)
+        backlog = await self._write(change)
         if change.delivered:
             await self._mark_delivered(change.delivered, now)
         self._written = replace(change, delivered=frozenset())
@@ -162,9 +162,9 @@ class BacklogKeeper:
             await self._take_over(backlog, now, is_done)
             self._has_read_when_done |= is_done
 
-    async def _write(self, change: BacklogChange, now: datetime) -> Backlog:
+    async def _write(self, change: BacklogChange) -> Backlog:
         """Return this watcher task's part of the backlog, after the change."""
-        backlog = await UpdateBacklog(self._record.watched_dag_id, partial(change.apply, now))
+        backlog = await UpdateBacklog(self._record.watched_dag_id, change.apply)
         return backlog.of(self._record.run)
 
     async def _mark_delivered(self, refs: Collection[DeliveryRef], now: datetime) -> None:
@@ -192,16 +192,16 @@ class BacklogKeeper:
         for note in backlog.unfinished:
             state = ended_watchers.get(note.watcher.run_id)
             if state and (change := await self._change_for_ended_watcher(note, state, now)):
-                backlog = await self._write(change, now)
+                backlog = await self._write(change)
 
         claimed = []
         if claimable := self._claimable_deliveries(backlog, ended_watchers, is_done):
-            claim = partial(with_deliveries_claimed, claimable, run.run_id)
+            claim = partial(with_deliveries_claimed, claimable, run.run_id, now)
             backlog = (await UpdateBacklog(record.watched_dag_id, claim)).of(run)
             wanted = {delivery.ref for delivery in claimable}
             claimed = [left for left in backlog.undelivered if left.sent_by == run.run_id and left.ref in wanted]
 
-        repaired = await claim_repaired(record.watched_dag_id, self._closable_incidents(backlog), id_in_run(run), now)
+        repaired = await self._claim_repaired_and_drop_old(self._closable_incidents(backlog), now)
         # The deliveries are added only now, so that a miss that a silence held is not sent just before its repair.
         if claimed:
             deliveries = inherited_deliveries(self._plan, claimed)
@@ -213,6 +213,17 @@ class BacklogKeeper:
             self._journal.add_recovery(incident, recovery)
         if record.watcher.backlog_size is None:  # This needs no save: without it, the next loop only reads again.
             record.watcher.backlog_size = size
+
+    async def _claim_repaired_and_drop_old(
+        self, incidents: Sequence[LeftIncident], now: datetime
+    ) -> list[tuple[LeftIncident, SlaAlert]]:
+        """An old incident is dropped only after this last check of its work, since no watcher may have run since."""
+        record = self._record
+        repaired = await claim_repaired(record.watched_dag_id, incidents, id_in_run(record.run), now)
+        old_ids = {incident.incident_id for incident in incidents if incident.is_too_old_to_await_repair(now)}
+        if unrepaired_ids := old_ids - {incident.incident_id for incident, _ in repaired}:
+            await self._write(BacklogChange(closed_incidents=frozenset(unrepaired_ids)))
+        return repaired
 
     def _closable_incidents(self, backlog: Backlog) -> list[LeftIncident]:
         """A recovery must not overtake a miss that another watcher is still trying to deliver."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from datetime import datetime
-from functools import partial
 
 from sla_triggers.facts.snapshot import Run
 from sla_triggers.incidents.streaks import StreakEvent, Streaks, depends_on_streak, with_streak
@@ -40,7 +39,7 @@ async def with_streaks(journal: Journal, alerts: Sequence[SlaAlert], now: dateti
     missed = (alert for alert in alerts if alert.event == Event.MISS and depends_on_streak(alert, rules[alert.name]))
     change = BacklogChange(streak_events=tuple(_event(alert.name, record.run, is_miss=True) for alert in missed))
     try:
-        streaks = Streaks((await UpdateBacklog(record.watched_dag_id, partial(change.apply, now))).streaks)
+        streaks = Streaks((await UpdateBacklog(record.watched_dag_id, change.apply)).streaks)
     except Exception as error:
         journal.warn_once("The misses in a row could not be counted, so alert_after held nothing back.", error)
         return list(alerts)

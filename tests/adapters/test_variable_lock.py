@@ -14,7 +14,6 @@ from sla_triggers.adapters.variables import backlog_key, read_backlog, update_ba
 from sla_triggers.facts.snapshot import WatcherKey
 from sla_triggers.loop.requests import UpdateBacklog
 from sla_triggers.record.backlog import Backlog, BacklogChange, PastMiss
-from tests.judge.helpers import T0
 
 KEY = backlog_key("sales")
 
@@ -49,7 +48,7 @@ def run_writers(monkeypatch, starts, delay):
 
     def write(run_id):
         miss = PastMiss(WatcherKey("sales", run_id, "sla"), "late", None, None)
-        update_backlog(shared, UpdateBacklog("sales", partial(BacklogChange(Backlog(misses=(miss,))).apply, T0)))
+        update_backlog(shared, UpdateBacklog("sales", BacklogChange(Backlog(misses=(miss,))).apply))
         finished.add(run_id)
 
     agenda = sorted(

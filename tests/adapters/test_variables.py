@@ -1,7 +1,6 @@
 """Damaged Variables, and what Airflow's own classes make of a supervisor that reports a failure."""
 
 import json
-from functools import partial
 from importlib import import_module
 from types import SimpleNamespace
 
@@ -27,7 +26,7 @@ from tests.simulation.platform import Storage
 WATCHER = WatcherKey("sales", "r1", "sla")
 KEY = backlog_key("sales")
 BACKLOG = Backlog(misses=(PastMiss(WATCHER, "late", None, None),))
-ADD = UpdateBacklog("sales", partial(BacklogChange(BACKLOG).apply, T0))
+ADD = UpdateBacklog("sales", BacklogChange(BACKLOG).apply)
 WHOLE = dump_backlog(BACKLOG)
 DAMAGED = [
     *(WHOLE[:length] for length in (1, 14, 40, len(WHOLE) - 1)),
@@ -49,7 +48,7 @@ def test_a_damaged_backlog_reads_as_empty_and_takes_later_updates(text):
 def test_a_damaged_backlog_is_removed_by_an_update_that_adds_nothing():
     storage = Storage()
     storage.variables[KEY] = WHOLE[:40]
-    assert not update_backlog(storage, UpdateBacklog("sales", partial(BacklogChange().apply, T0)))
+    assert not update_backlog(storage, UpdateBacklog("sales", BacklogChange().apply))
     assert storage.variables == {}
 
 
@@ -59,7 +58,7 @@ def test_the_arguments_of_callbacks_are_only_in_a_variable_that_airflow_masks():
         Plan((rule,)), 0, a_run(), Deadline.of_run(a_run(), "late").replace(checks={"": Check(missed_at=T0)}), "1"
     )
     storage, backlog = Storage(), Backlog(incidents=(incident,))
-    update_backlog(storage, UpdateBacklog("sales", partial(BacklogChange(backlog).apply, T0)))
+    update_backlog(storage, UpdateBacklog("sales", BacklogChange(backlog).apply))
     assert [key for key, text in storage.variables.items() if "t0ken" in values_in(text)] == [KEY + SECRETS_SUFFIX]
     assert update_backlog(storage, ADD).incidents == (incident,)
 

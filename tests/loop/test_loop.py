@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 from sla_triggers import Sla
-from sla_triggers.adapters.variables import update_backlog
+from sla_triggers.adapters.variables import read_backlog, update_backlog
 from sla_triggers.loop.loop import WatchLoop
 from sla_triggers.loop.requests import (
     Deliver,
@@ -79,7 +79,7 @@ def redeliver(platform):
             loop.receive(request, None, now)
             sent += [(request.alert.event, request.alert.alert_id)] if isinstance(request, Deliver) else []
     platform.storage.set_xcom(platform.key, REPORT_KEY, dump_record(loop.record))
-    update_backlog(platform.storage, UpdateBacklog("sales", partial(after_redelivery(loop.record).apply, now)))
+    update_backlog(platform.storage, UpdateBacklog("sales", after_redelivery(loop.record).apply))
     return sent
 
 
@@ -149,12 +149,44 @@ def test_a_watcher_gives_way_to_a_waiting_run_whose_watcher_then_sends_the_alert
     assert later_run(second, has_faults=False).calls == []
 
 
-def test_a_healthy_run_is_not_held_open_for_an_earlier_runs_alert_and_a_week_ends_the_attempts():
+def test_a_healthy_run_is_not_held_open_for_an_earlier_runs_alert():
     platform = story(sla_calling(team), (1, 10, "failed"), fault="channel_down", until=9999).play()
     second = later_run(platform)
     assert (second.state, len(second.attempts), second.ended_at - second.began < 30) == ("success", 1, True)
-    second.now += 7 * 86400
-    assert later_run(second, has_faults=False).attempts == []
+
+
+def runs_every(days, first, count, **keywords):
+    runs = [first]
+    for _ in range(count):
+        runs[-1].now += days * 86400
+        runs.append(later_run(runs[-1], **keywords))
+    return runs[1:]
+
+
+@pytest.mark.parametrize("days", [7, 31, 366])
+@pytest.mark.parametrize("fault", ["channel_down", "silenced"])
+def test_an_undelivered_alert_reaches_the_next_run_however_far_away_that_is(fault, days):
+    platform = story(Sla("1h", on_sla_miss_callback=PAGER), (1, 10, "failed"), fault=fault, until=9999).play()
+    second, third = runs_every(days, platform, 2, has_faults=False)
+    assert [[call.alert.run_id for call in run.calls] for run in (platform, second, third)] == [[], ["r1"], []]
+
+
+@pytest.mark.parametrize(("days", "runs_that_try"), [(5, 4), (31, 3)])
+def test_a_dead_channel_is_tried_for_a_week_and_then_by_three_more_runs(days, runs_that_try):
+    platform = story(sla_calling(team), (1, 60, "success"), fault="channel_down", until=9999).play()
+    runs = runs_every(days, platform, runs_that_try + 1)
+    assert [bool(run.attempts) for run in runs] == [True] * runs_that_try + [False]
+    assert read_backlog(platform.storage, "sales").undelivered == ()
+
+
+@pytest.mark.parametrize("is_repaired", [False, True])
+def test_a_monthly_dags_next_run_closes_an_incident_that_was_repaired_and_forgets_another(is_repaired):
+    platform = story(sla_calling(PAGER), (1, 10, "failed"))
+    if is_repaired:
+        platform.tasks["a"].tries.append(Try(200, 220, "success"))
+    (second,) = runs_every(31, platform.play(), 1, has_faults=False)
+    assert [call.alert.event for call in second.calls] == ["recovery"] * is_repaired
+    assert read_backlog(platform.storage, "sales").incidents == ()
 
 
 def test_a_callback_that_was_corrected_since_gets_what_the_broken_one_did_not():

@@ -1,12 +1,10 @@
 """Airflow DAGs for test_platform.py."""
 
 from datetime import timedelta
-from functools import partial
 
 from probes import DeferredWork, Work, hear, hear_once_fixed, manual, task, wait_at_gate, write_down
 
 from sla_triggers import SlaWatchOperator, add_sla_watcher
-from sla_triggers.adapters import clock
 from sla_triggers.adapters.classes import Variable
 from sla_triggers.adapters.variables import update_backlog
 from sla_triggers.facts.snapshot import WatcherKey
@@ -28,9 +26,7 @@ def add_misses(ti=None):
     wait_at_gate(ti)
     for number in range(10):
         miss = PastMiss(WatcherKey(ti.dag_id, ti.run_id, "sla"), str(number), None, None)
-        update_backlog(
-            Variable, UpdateBacklog(ti.dag_id, partial(BacklogChange(Backlog(misses=(miss,))).apply, clock.now()))
-        )
+        update_backlog(Variable, UpdateBacklog(ti.dag_id, BacklogChange(Backlog(misses=(miss,))).apply))
 
 
 with manual("writers"):

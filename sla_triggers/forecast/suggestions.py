@@ -94,7 +94,7 @@ def suggest_for_runs(dag: DagHistory) -> list[Suggestion]:
     in_a_row = keywords | {"alert_after": alert_after}
     if since == Since.RUN_START or dag.schedule.is_timed:
         return [Suggestion(in_a_row, limit, (*each_miss.remarks, remark))]
-    # A paused DAG that assets start misses only once, so alert_after would hide the pause.
+    # A paused DAG that assets start misses again only when they are updated again, which can take long.
     failures = in_a_row | {"name": f"{dag.dag_id} failures", "since": Since.RUN_START.value}
     return [each_miss._replace(keywords=keywords | {"if_failed": "ignore"}), Suggestion(failures, limit, (remark,))]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
@@ -71,12 +71,12 @@ class RunDeadlines:
             elif first_runs := await self._first_runs_if_dated_earlier():
                 deadlines = await self._deadlines_for_earlier_ticks(first_runs) | deadlines
         if follows_schedule and not self._rule.time_of_day:
-            deadlines |= await self._deadline_for_updated_assets(deadlines.values())
+            deadlines |= await self._deadlines_for_updated_assets(deadlines.values())
         recent_runs = self._catalog.runs_of(self._dag_id)
         for run in runs + recent_runs:
-            key = self._key_for(run, deadlines)
-            if key in deadlines:
-                deadlines[key] = deadlines[key].replace(run_id=run.run_id)
+            key = self._key_of(run)
+            if served := self._deadlines_served_by(run, key, deadlines):
+                deadlines |= {deadline.key: deadline.replace(run_id=run.run_id) for deadline in served}
             elif key and sets_deadlines and key not in look.decided and (new := await self._deadline_for_run(key, run)):
                 deadlines[key] = new.replace(is_rerun=self._has_been_judged(run, known))
         if sets_deadlines:
@@ -129,26 +129,39 @@ class RunDeadlines:
             return DeadlineKey(sla, self._subject, run.run_after, "" if run.run_type == "scheduled" else run.run_id)
         return DeadlineKey(sla, self._subject, run.start, run.run_id) if run.start and run.state != "queued" else None
 
-    def _key_for(self, run: RunInfo, deadlines: Mapping[DeadlineKey, Deadline]) -> DeadlineKey | None:
-        """A run that assets have started takes over the deadline that was set when they were updated."""
-        key = self._key_of(run)
-        if key is None or key in deadlines or key in self._look.decided:
-            return key
-        for deadline in deadlines.values():
-            if deadline.awaits_asset_run and not deadline.run_id and is_run_for(run, deadline.key.origin):
-                self._look.decided[key] = run.run_id, self._look.now
-                return deadline.key
-        return key
+    def _deadlines_served_by(
+        self, run: RunInfo, key: DeadlineKey | None, deadlines: Mapping[DeadlineKey, Deadline]
+    ) -> list[Deadline]:
+        """A run that assets have started takes over the deadlines that were set when they were updated."""
+        if key in deadlines:
+            return [deadlines[key]]
+        if key is None or key in self._look.decided:
+            return []
+        awaiting = _awaiting_asset_run(deadlines.values())
+        if taken_over := [deadline for deadline in awaiting if is_run_for(run, deadline.key.origin)]:
+            self._look.decided[key] = run.run_id, self._look.now
+        return taken_over
 
-    async def _deadline_for_updated_assets(self, known: Collection[Deadline]) -> dict[DeadlineKey, Deadline]:
-        """Return a deadline if the DAG's assets have asked for a run, and Airflow has made none."""
-        met_at = await condition_met_at(self._look, self._dag_id, self._first_seen)
-        if met_at is None or any(deadline.awaits_asset_run and not deadline.run_id for deadline in known):
-            return {}
-        key = DeadlineKey(self._rule.name, self._subject, met_at)
-        is_known = key in self._look.deadlines or key in self._look.decided
-        deadline = None if is_known else await self._new_deadline(key, None, None)
-        return {key: deadline.replace(awaits_asset_run=True)} if deadline else {}
+    async def _deadlines_for_updated_assets(self, known: Collection[Deadline]) -> dict[DeadlineKey, Deadline]:
+        """
+        Return a deadline if the DAG's assets have asked for a run, and Airflow has made none.
+
+        A paused DAG must be able to miss ``alert_after`` times in a row. So if its assets ask again after a deadline
+        has passed with no run, that sets another.
+        """
+        look, awaiting = self._look, _awaiting_asset_run(known)
+        deadlines: dict[DeadlineKey, Deadline] = {}
+        counted_until = max((deadline.worst.due_at or NEVER for deadline in awaiting), default=LONG_AGO)
+        while met_at := await condition_met_at(look, self._dag_id, self._first_seen, counted_until):
+            if len(awaiting) + len(deadlines) >= self._rule.alert_after:
+                break
+            key = DeadlineKey(self._rule.name, self._subject, met_at)
+            is_known = key in look.deadlines or key in look.decided
+            deadline = None if is_known else await self._new_deadline(key, None, None)
+            if deadline is None:
+                break
+            deadlines[key], counted_until = deadline.replace(awaits_asset_run=True), deadline.worst.due_at or NEVER
+        return deadlines
 
     async def _deadline_for_run(self, key: DeadlineKey, run: RunInfo) -> Deadline | None:
         # What was over, or overdue, before this moment is catch-up, or an old run that someone has touched.
@@ -435,6 +448,10 @@ class RunDeadlines:
 def too_large_key(sla: str, dag_id: str | None) -> str:
     """Return the key of the problem that a DAG's run has more tasks than an SLA can watch."""
     return f"{TOO_LARGE}{sla} {dag_id}"
+
+
+def _awaiting_asset_run(deadlines: Iterable[Deadline]) -> list[Deadline]:
+    return [deadline for deadline in deadlines if deadline.awaits_asset_run and not deadline.run_id]
 
 
 def _ends_the_wait_for_a_run(run: RunInfo, deadline: Deadline) -> bool:

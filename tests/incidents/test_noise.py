@@ -60,6 +60,46 @@ def test_a_time_of_day_of_an_asset_has_a_streak_and_its_reminders():
     assert [(alert.noticed_at.day, alert.reminder) for alert in alerts] == [(6, 0), (6, 1)]
 
 
+def consumer(schedule):
+    with new_dag("consumer", schedule=schedule) as dag:
+        Step(task_id="work")
+    return dag
+
+
+ON_ASSETS = Sla("30m", dag="consumer", since="scheduled_start", alert_after=3)
+HOURLY_UPDATES = [f"{hour}h" for hour in range(1, 7)]
+
+
+def test_a_paused_dag_misses_again_for_each_update_of_its_asset_and_one_run_recovers_all():
+    timeline = {"asset:feed": HOURLY_UPDATES, "consumer": [("10m", "7h", "paused"), ("7h", "7h5m")]}
+    alerts = play(ON_ASSETS, timeline, dags=[consumer([Asset("feed")])], until="9h")
+    assert short(alerts) == [("miss", "03:30"), ("recovery", "07:05")]
+    assert (alerts[0].cause.kind, "has now missed 3 times in a row" in alerts[0].summary) == ("paused", True)
+
+
+def test_a_run_by_hand_also_recovers_all_the_updates_of_a_pause():
+    by_hand = {"start": "7h", "end": "7h5m", "type": "manual"}
+    timeline = {"asset:feed": HOURLY_UPDATES, "consumer": [("10m", "7h", "paused"), by_hand]}
+    alerts = play(ON_ASSETS, timeline, dags=[consumer([Asset("feed")])], until="9h")
+    assert short(alerts) == [("miss", "03:30"), ("recovery", "07:05")]
+
+
+def test_a_hung_run_that_keeps_back_the_runs_of_later_updates_makes_a_streak():
+    timeline = {"asset:feed": HOURLY_UPDATES, "consumer": [("1h", None)]}
+    assert short(play(ON_ASSETS, timeline, dags=[consumer([Asset("feed")])], until="9h")) == [("miss", "03:30")]
+
+
+def test_a_burst_of_updates_that_one_late_run_serves_is_one_miss():
+    timeline = {"asset:feed": ["60m", "61m", "62m", "63m"], "consumer": [("64m", "2h")]}
+    assert play(ON_ASSETS, timeline, dags=[consumer([Asset("feed")])], until="3h") == []
+
+
+@pytest.mark.parametrize(("updates", "misses"), [(["1h"], []), (["1h", "3h", "5h"], [("miss", "05:30")])])
+def test_a_paused_dag_misses_again_only_when_its_whole_condition_is_met_again(updates, misses):
+    timeline = {"asset:feed": HOURLY_UPDATES, "asset:rates": updates, "consumer": [("10m", None, "paused")]}
+    assert short(play(ON_ASSETS, timeline, dags=[consumer([Asset("feed"), Asset("rates")])], until="9h")) == misses
+
+
 def test_a_warning_is_sent_only_if_its_miss_would_be():
     runs = [("5m", "9m"), ("10m", "14m"), ("15m", "16m")]
     alerts = play(Sla("3m", dag="job", alert_after=2, warn_before="1m"), {"job": runs}, dags=[job()])

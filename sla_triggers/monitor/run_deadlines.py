@@ -133,7 +133,7 @@ class RunDeadlines:
         self, run: RunInfo, key: DeadlineKey | None, deadlines: Mapping[DeadlineKey, Deadline]
     ) -> list[Deadline]:
         """A run that assets have started takes over the deadlines that were set when they were updated."""
-        if key in deadlines:
+        if key and key in deadlines:
             return [deadlines[key]]
         if key is None or key in self._look.decided:
             return []

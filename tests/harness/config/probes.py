@@ -5,6 +5,7 @@ import functools
 import json
 import os
 import time
+from dataclasses import asdict
 from datetime import datetime, timezone
 from importlib import import_module
 from pathlib import Path
@@ -147,7 +148,7 @@ def hear(context, who="team", **extra):
         for name in ("tasks", "blocking")
     }
     if hasattr(alert, "cause"):
-        lists |= {"cause": alert.cause and vars(alert.cause), "related": [related.asset for related in alert.related]}
+        lists |= {"cause": alert.cause and asdict(alert.cause), "related": [related.asset for related in alert.related]}
         lists["chain"] = [step.dag_id for step in getattr(alert, "chain", ())]
         lists["related_runs"] = [related.run_id for related in alert.related]
     extra["package"] = str(Path(import_module("sla_triggers").__file__).parents[1])

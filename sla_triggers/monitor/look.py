@@ -270,7 +270,9 @@ class Look:
         }
         self.alerts = [with_labels(alert, alert.labels) for alert in self.alerts]
         facts = LookFacts(self.clock(), met=self._met_by_topic(), is_watched=self._is_watched)
-        if not (self._affects_incidents or self.results.judged):
+        # Each look works out anew when a flapping becomes an outage, and that depends on the runs that have failed.
+        is_flapping = any(incident.flapping for incident in self._record.incidents.values())
+        if not (self._affects_incidents or self.results.judged or is_flapping):
             return facts._replace(ended=self.ended, lapsed_warnings=self._lapsed_warnings())
         self._give_up_on_failed_runs()
         return facts._replace(

@@ -30,6 +30,7 @@ TICKS_PER_QUERY = 24
 QUERIES_PER_REQUEST = 100
 NAMES_PER_QUERY = 1_000
 RUNS_PER_QUERY = 50
+PAST_RUNS_PER_QUERY = 500
 #: The answer to ``GetRights`` for a login from which nothing is hidden.
 FULL_RIGHTS = ""
 ACTIVE = ("queued", "running")
@@ -313,6 +314,14 @@ class ListTasks(Listing[Instance], frozen=True):
     run_id: Name
 
 
+class ListWatchedTasks(Listing[TaskChange], frozen=True):
+    """These tasks in some runs of one DAG, and any other task of those runs that is under way or has failed."""
+
+    dag_id: Name
+    run_ids: Annotated[tuple[Name, ...], Meta(max_length=PAST_RUNS_PER_QUERY)]
+    task_ids: frozenset[Name]
+
+
 class ListTaskChanges(Listing[TaskChange], frozen=True):
     """The tasks of running runs that have started or ended since the given time."""
 
@@ -326,6 +335,8 @@ class ListEvents(Listing[AssetEvent], frozen=True):
     since: Instant | None = None
     latest: Annotated[int, Meta(ge=1, le=MOST_ROWS)] | None = None
     only_first: bool = False
+    #: False leaves out the runs that made the updates, which take longer to read than the updates do.
+    with_runs: bool = True
 
 
 class ListTriggers(Listing[Trigger], frozen=True):
@@ -437,6 +448,7 @@ AnyQuery: TypeAlias = (
     | ListRunsSince
     | ListRunChanges
     | ListTasks
+    | ListWatchedTasks
     | ListTaskChanges
     | ListEvents
     | ListTriggers

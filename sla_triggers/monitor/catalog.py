@@ -50,6 +50,7 @@ from sla_triggers.facts.snapshot import FAILED, LONG_AGO, Instance, by_task
 from sla_triggers.judge.deadline import Subject
 from sla_triggers.loop.reader import Batcher, ask, ask_all, in_batches
 from sla_triggers.loop.requests import Ask
+from sla_triggers.monitor.counted import CountedDeadlines
 from sla_triggers.spec.limits import MAX_ASSETS, MAX_DAGS
 from sla_triggers.spec.plan import Rule
 
@@ -109,6 +110,7 @@ class Catalog:
         #: The login's rights have changed, so every page of the DAGs and assets is to be read at once.
         self.lists_are_outdated = False
         self.dag_ids_to_read_each_look: tuple[str, ...] = ()
+        self.counted = CountedDeadlines()
         self._definitions, self._news = definitions, News(changes_selection=True)
         self._tasks: dict[tuple[str, str], dict[tuple[str, int], Instance]] = {}
         self._runs_by_dag: dict[str, dict[str, RunInfo]] = defaultdict(dict)

@@ -108,7 +108,7 @@ class CauseSearch:
             return (Cause(CauseKind.SCHEDULER_DOWN),)
         if not has_failed and (halted := await self._pause_or_import_error(dag_id)):
             return (halted,)
-        blocker = self._run_that_blocks(dag_id, run)
+        blocker = self._run_that_blocks(dag_id, run, self._catalog.runs_of(dag_id))
         return await self._walk.run(self._explain_run(blocker, Awaited(dag_id)), dag_id) if blocker else ()
 
     async def _pause_or_import_error(self, dag_id: str) -> Cause | None:
@@ -117,12 +117,11 @@ class CauseSearch:
             return self._cause(CauseKind.IMPORT_ERROR if dag.has_import_errors else CauseKind.PAUSED, dag_id)
         return None
 
-    def _run_that_blocks(self, dag_id: str, run: RunInfo | None) -> RunInfo | None:
+    def _run_that_blocks(self, dag_id: str, run: RunInfo | None, runs: Sequence[RunInfo]) -> RunInfo | None:
         """Return the oldest running run, if ``max_active_runs`` keeps this one from being made or started."""
         dag = self._catalog.dags.get(dag_id)
         if (run and run.state != "queued") or not (dag and dag.max_active_runs):
             return None
-        runs = self._catalog.runs_of(dag_id)
         running = [rival for rival in runs if rival.state == "running" and rival.run_type != "backfill"]
         return min(running, key=lambda rival: rival.run_after) if len(running) >= dag.max_active_runs else None
 
@@ -224,7 +223,7 @@ class CauseSearch:
             chain = min(filter(None, chains), key=_rank_of)
             lacks_own_run = work.dag_id in supply.needs.owed  # The DAG has a timetable beside its assets.
             return (idle,) if lacks_own_run and _rank_of((idle,)) < _rank_of(chain) else (*chain, idle)
-        if blocker := self._run_that_blocks(work.dag_id, None):
+        if blocker := self._run_that_blocks(work.dag_id, None, await self._catalog.latest_runs(work.dag_id)):
             return await self._explain_run(blocker, Awaited(work.dag_id))
 
         # Each schedule upstream has delivered what is needed. But a run of an `a & b` waits for a new update of both.

@@ -42,7 +42,8 @@ class FreshnessDeadlines:
         """:param sets_deadlines: False if the SLA is no longer about an age, so that only its misses are followed."""
         look = self._look
         to_judge = deque(await self._still_valid(known, sets_deadlines))
-        if sets_deadlines and all(deadline.has_successor for deadline in to_judge):
+        has_no_next = all(deadline.has_successor for deadline in to_judge)
+        if sets_deadlines and has_no_next and self._counted_until(look.now) <= look.now:
             first = await self._new_deadline(await self._first_origin())
             if first.key not in look.deadlines:
                 to_judge.append(first)
@@ -62,9 +63,13 @@ class FreshnessDeadlines:
             verdict = judge_arrival(look, self._rule, deadline, arrival) if arrival else await self._judge_age(deadline)
             deadline = verdict.deadline.reopened()  # Any later update repairs a miss.
             if arrival and not arrival.in_doubt_until and sets_deadlines and not deadline.has_successor:
-                to_judge.append(await self._new_deadline(arrival.at))
+                if (counted_until := self._counted_until(arrival.at)) <= look.now:
+                    to_judge.append(await self._new_deadline(max(arrival.at, counted_until)))
                 deadline = deadline.replace(has_successor=True)
             look.keep(self._rule, deadline, verdict.alerts)
+
+    def _counted_until(self, moment: datetime) -> datetime:
+        return self._look.catalog.counted.until(self._rule.name, self._subject, moment)
 
     async def _first_that_counts(self, deadline: Deadline, arrivals: Sequence[Arrival]) -> Arrival | None:
         """An update that began in a backfill, or in the rerun of an older run, makes nothing fresh."""
@@ -101,6 +106,8 @@ class FreshnessDeadlines:
         first_seen = look.first_seen[coverage]
         if coverage in look.unpaused:
             return first_seen
+        if (counted_until := self._counted_until(look.now)) > first_seen:
+            return counted_until
         last_update = await self._updates.last_until(NEVER) or first_seen
         if last_update > first_seen >= (look.read_until or first_seen):
             # A restart came between the first sight and now. The updates since then are judged like any others.

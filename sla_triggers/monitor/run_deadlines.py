@@ -166,6 +166,8 @@ class RunDeadlines:
     async def _deadline_for_run(self, key: DeadlineKey, run: RunInfo) -> Deadline | None:
         # What was over, or overdue, before this moment is catch-up, or an old run that someone has touched.
         void_until = max(self._first_seen, self._look.changes_since)
+        if key.origin < self._catalog.counted.until(key.sla, key.subject, key.origin):
+            return None
         if self._rule.time_of_day:
             tick = None if key.run_id else await self._next_tick_with_deadline(run.run_after - INSTANT)
             if not (tick and tick.at == run.run_after):
@@ -226,9 +228,15 @@ class RunDeadlines:
         due, days_off = due_of(self._rule, zone), with_days_off_in(zone, self._rule).days_off
         time_of_day = due if isinstance(due, TimeOfDay) else None
         while tick := await self._look.schedules.next_tick_with_deadline(self._dag_id, after, time_of_day):
-            if not (days_off and days_off.includes(tick.at)):
+            counted_until = self._catalog.counted.until(self._rule.name, self._subject, tick.at)
+            if tick.at < counted_until:
+                if counted_until > self._look.now:
+                    return None
+                after = counted_until - INSTANT
+            elif days_off and days_off.includes(tick.at):
+                after = days_off.end_of_day(tick.at) - INSTANT
+            else:
                 break
-            after = days_off.end_of_day(tick.at) - INSTANT
         return tick
 
     async def _new_deadline(

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from sla_triggers.facts import metadata
 from sla_triggers.facts.graph import Graph
 from sla_triggers.facts.metadata import AssetEvent, AssetInfo, Condition, DagInfo, Listing, Query, RunInfo, Tick
-from sla_triggers.facts.snapshot import FAILED, LONG_AGO, NEVER, NO_RUN, Instance, Snapshot, by_task
+from sla_triggers.facts.snapshot import FAILED, LONG_AGO, NEVER, NO_RUN, SUCCEEDED, Instance, Snapshot, by_task
 from sla_triggers.incidents.silence import Silence
 from sla_triggers.simulation.timeline import Span
 from sla_triggers.spec.choices import CauseKind
@@ -218,6 +218,13 @@ class SimulatedAirflow:
                 return self._runs_active_since(since)
             case metadata.ListTasks(dag_id, run_id):
                 return self._tasks(dag_id, run_id)
+            case metadata.ListWatchedTasks(dag_id, run_ids, task_ids):
+                return [
+                    metadata.TaskChange(dag_id, run_id, task)
+                    for run_id in run_ids
+                    for task in self._tasks(dag_id, run_id)
+                    if task.task_id in task_ids or task.state not in (None, *SUCCEEDED)
+                ]
             case metadata.ListTaskChanges(since):
                 return [
                     metadata.TaskChange(run.dag_id, run.run_id, task)
@@ -225,12 +232,16 @@ class SimulatedAirflow:
                     for task in self._tasks(run.dag_id, run.run_id)
                     if (task.end or task.start or LONG_AGO) >= since
                 ]
+        return self._list_assets_or_links(query)
+
+    def _list_assets_or_links(self, query: Listing[Any]) -> Sequence[Any]:
+        match query:
             case metadata.ListAssets():
                 return list(self._with_last_updates(self.assets))
             case metadata.ListInputs():
                 return list(self._with_last_updates(self._inputs(query)))
             case metadata.ListEvents():
-                return self._with_runs(self._events(query))
+                return self._with_runs(self._events(query)) if query.with_runs else self._events(query)
             case metadata.ListConsumedEvents(dag_id, run_id):
                 return self._with_runs(sorted(self._consumed_events(dag_id, run_id), key=event_time))
             case metadata.ListTriggers():

@@ -2,34 +2,35 @@
 
 from __future__ import annotations
 
-import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from sla_triggers.facts.metadata import DagInfo, GetSchedule, ListAssets, ListDags, RunInfo, Tick
+from sla_triggers.adapters.secrets import redact
+from sla_triggers.facts.metadata import ListAssets, ListDags, RunInfo
 from sla_triggers.facts.snapshot import LONG_AGO, NEVER, Run
 from sla_triggers.incidents.incident import topics_of
 from sla_triggers.judge.alert import SlaAlert
 from sla_triggers.judge.deadline import Subject
 from sla_triggers.loop.history_keeper import RUNS_LOOKED_BACK_AT
-from sla_triggers.loop.requests import Deliver, Operation, StartReason
+from sla_triggers.loop.loop import WatchLoop
+from sla_triggers.loop.requests import Deliver, Operation, Start, StartReason
 from sla_triggers.monitor.catalog import Catalog
-from sla_triggers.monitor.monitor import RUN_LENGTH
+from sla_triggers.monitor.look import Look
+from sla_triggers.monitor.monitor import RUN_LENGTH, Monitor
 from sla_triggers.monitor.schedules import tick_range_for
 from sla_triggers.monitor.selection import select_all
-from sla_triggers.record.daily_results import day_of
 from sla_triggers.record.monitor_results import MonitorResults
 from sla_triggers.record.record import Record
 from sla_triggers.runtime.declared import DeclaredWatcher
 from sla_triggers.simulation.look_times import LookTimes
 from sla_triggers.simulation.past_airflow import PastAirflow
 from sla_triggers.simulation.play import NOBODY, Player
+from sla_triggers.simulation.shortcut import Shortcut
 from sla_triggers.simulation.stored_history import Reader, StoredHistory, Tracker, start_of
-from sla_triggers.simulation.uneventful_runs import is_plain_limit, results_of_uneventful, uneventful_runs
-from sla_triggers.spec.choices import Event, Since
-from sla_triggers.spec.labels import owner_of
+from sla_triggers.spec.choices import Event
 from sla_triggers.spec.plan import Rule
 from sla_triggers.spec.time_of_day import deadline_after
 
@@ -68,40 +69,19 @@ class Backtest(Player):
         history.read_runs([*rules_of_dags, *(dag_id for asset in assets for dag_id, _ in asset.producers)], track)
         history.read_events((asset.asset_id for asset in assets), track)
         self._record = Record(self._run_number(0), monitor.dag_id, is_monitor=True)
-        for dag_id, dag_rules in rules_of_dags.items():
-            first_seen = _first_seen(history.runs[dag_id], since)
-            self._record.monitor.first_seen |= {(rule.name, Subject(dag_id)): first_seen for rule in dag_rules}
-            # A time of day or a forecast can need the runs and ticks of any DAG upstream.
-            if all(map(is_plain_limit, dag_rules)) and not any(rule.time_of_day or rule.predict for rule in rules):
-                self._skip_uneventful_runs(catalog.dags[dag_id], dag_rules, first_seen)
+        first_seen = {Subject(dag_id): _first_seen(runs, since) for dag_id, runs in history.runs.items()}
         for asset in assets:
-            updates, subject = history.events[asset.asset_id], Subject(asset.name, is_asset=True)
-            first_seen = max(since, updates[0].at) if updates else since
-            self._record.monitor.first_seen |= {(rule.name, subject): first_seen for rule in rules_of[subject]}
-        self._look_times = LookTimes(self._past, rules_of)
+            updates = history.events[asset.asset_id]
+            first_seen[Subject(asset.name, is_asset=True)] = max(since, updates[0].at) if updates else since
+        shortcut = Shortcut(self._past, declared.plan, catalog, self._results_of)
+        for subject, moment in track(first_seen.items(), "Counting", len(first_seen)):
+            its_rules = rules_of.get(subject, ())
+            self._record.monitor.first_seen |= {(rule.name, subject): moment for rule in its_rules}
+            shortcut.take(subject, its_rules, moment)
+        self._counted = shortcut.counted
+        self._look_times = LookTimes(self._past, rules_of, self._counted)
         self._progress_bar: Iterator[Any] = iter(track(range(_PROGRESS_STEPS), "Playing", _PROGRESS_STEPS))
         self._steps_shown = 0
-
-    def _skip_uneventful_runs(self, dag: DagInfo, rules: Sequence[Rule], first_seen: datetime) -> None:
-        dag_id = dag.dag_id
-        history, runs = self._history, self._history.runs[dag_id]
-        ticks: list[Tick] = []
-        if any(rule.since == Since.SCHEDULED_START for rule in rules):
-            schedule = history.schedule(GetSchedule(dag_id, self._since))
-            if schedule.condition or schedule.ticks is None:  # More than the DAG's ticks can then set a deadline.
-                return
-            ticks = history.ticks(dag_id)
-        expected = (tick.at for tick in ticks if tick.at > first_seen)
-        skipped = uneventful_runs(runs, expected, rules, first_seen, self._until)
-        skipped_ids = {run.run_id for run in skipped}
-        self._past.played_runs[dag_id] = [run for run in runs if run.run_id not in skipped_ids]
-        if ticks:
-            skipped_ticks = {run.run_after for run in skipped if run.run_type == "scheduled"}
-            self._past.played_ticks[dag_id] = [tick for tick in ticks if tick.at not in skipped_ticks]
-        owner = owner_of([dag.owner])
-        for rule in rules:
-            for day, results in itertools.groupby(results_of_uneventful(skipped, rule, owner), day_of):
-                self._results_of(day).count(*results)
 
     def run(self) -> MonitorResults:
         """Play the period, and return the results that the monitor would have kept."""
@@ -120,6 +100,19 @@ class Backtest(Player):
         task, until = self._watcher.task, self._until
         return Run(task.dag_id, str(number), task.task_id, "scheduled", started_at=until, scheduled_start=until)
 
+    def _new_loop(self, start: Start) -> WatchLoop:
+        counted, look_times = self._counted, self._look_times
+
+        class MonitorOfTheRest(Monitor):
+            """Sets no deadline that has been counted."""
+
+            def _take_news(self, look: Look) -> None:
+                look.catalog.counted = counted
+                super()._take_news(look)
+                self._agenda.add_changed(look_times.take_resumed(look.now), can_wait=False)
+
+        return WatchLoop(MonitorOfTheRest, self._plan, start, redact, self._dump)
+
     def _next_look(self, latest: datetime) -> datetime:
         assert self._record is not None
         if self._past.now >= self._until:
@@ -130,7 +123,7 @@ class Backtest(Player):
             names.update(name for _, name in topics)
         return self._look_times.next_look(min(latest, self._until), with_incidents=names)
 
-    def _dump(self, record: Record) -> None:
+    def _dump(self, record: Record) -> Any:
         """Nothing is saved. Old messages are let go, as at the end of a real run, and the progress bar moves."""
         old_before, unsettled = self._past.now - RUN_LENGTH, record.outbox.pending_incident_ids
         record.outbox.drop_alerts(
@@ -148,8 +141,13 @@ class Backtest(Player):
             return super()._perform(request, run)
         # A miss is listed even if it has no callback yet, since that is what a backtest is for.
         if request.recipient != NOBODY or request.alert.event == Event.MISS:
-            self.messages.append(Sent(request.alert, request.recipient.label))
+            self.messages.append(Sent(_without_what_is_at_risk(request.alert), request.recipient.label))
         return None
+
+
+def _without_what_is_at_risk(alert: SlaAlert) -> SlaAlert:
+    """A backtest cannot tell what else was at risk, since it never sets the deadlines that it counts."""
+    return replace(alert, at_risk=(), at_risk_count=0)
 
 
 def _catalog_of_today(history: StoredHistory, rules: Sequence[Rule]) -> Catalog:

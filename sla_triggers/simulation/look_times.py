@@ -6,7 +6,8 @@ After a gap, a monitor judges every change by its exact time. So a look is neede
 1. At once when a run or a task fails, and when a watched task is skipped.
 2. At once for any change in a DAG or an asset that has an open incident, or whose SLA learns from its history.
 3. For a run or a task that is still going, by the time that its first warning or miss could be due.
-4. For anything else within an hour, which keeps each look small.
+4. When a stretch of counted deadlines ends, so that the monitor sets the next deadline.
+5. For anything else within an hour, which keeps each look small.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ from typing import NamedTuple
 from sla_triggers.facts.metadata import RunInfo
 from sla_triggers.facts.snapshot import FAILED, NEVER
 from sla_triggers.judge.deadline import Subject
+from sla_triggers.monitor.counted import CountedDeadlines
 from sla_triggers.monitor.read_work import is_about_whole_runs
 from sla_triggers.simulation.past_airflow import PastAirflow
 from sla_triggers.simulation.stored_history import end_of, start_of
@@ -45,7 +47,9 @@ def time_to_first_alert(rule: Rule) -> timedelta:
 class LookTimes:
     """:param rules_of: The SLAs that cover each DAG and asset."""
 
-    def __init__(self, past: PastAirflow, rules_of: Mapping[Subject, Sequence[Rule]]) -> None:
+    def __init__(
+        self, past: PastAirflow, rules_of: Mapping[Subject, Sequence[Rule]], counted: CountedDeadlines
+    ) -> None:
         self._past, self._history, self._rules_of = past, past.history, rules_of
         self._asset_names = {asset.asset_id: asset.name for asset in past.assets}
         # An update can start the clock of a DAG that the asset schedules.
@@ -55,6 +59,18 @@ class LookTimes:
         self._coming: list[tuple[_Change, int, str, Iterator[_Change]]] = []
         self._tie_breakers = itertools.count()
         self._dags_followed = self._assets_followed = 0
+        #: When each stretch of counted deadlines ends, with its subject. The next is last.
+        self._resuming = sorted(
+            ((stretch.end, subject) for (_, subject), stretches in counted.stretches.items() for stretch in stretches),
+            reverse=True,
+        )
+
+    def take_resumed(self, now: datetime) -> set[Subject]:
+        """Return the subjects for which the monitor has to set deadlines again."""
+        subjects = set()
+        while self._resuming and self._resuming[-1][0] <= now:
+            subjects.add(self._resuming.pop()[1])
+        return subjects
 
     def next_look(self, latest: datetime, with_incidents: Collection[str]) -> datetime:
         """
@@ -63,6 +79,8 @@ class LookTimes:
         :param with_incidents: The names of the DAGs and assets that have an open incident.
         """
         self._follow_what_has_been_read()
+        if self._resuming:
+            latest = min(latest, self._resuming[-1][0])
         while self._coming and self._coming[0][0].at <= latest:
             change, _, name, later_changes = heapq.heappop(self._coming)
             self._follow(name, later_changes)
@@ -85,7 +103,7 @@ class LookTimes:
     def _changes_of_asset(self, asset_id: int) -> Iterator[_Change]:
         rules = self._rules_of.get(Subject(self._asset_names.get(asset_id, ""), is_asset=True), ())
         wait = min(_longest_wait(rules), self._wait_after_update)
-        return (_Change(event.at, event.at + wait) for event in self._history.events[asset_id])
+        return (_Change(event.at, event.at + wait) for event in self._past.events_to_play(asset_id))
 
     def _changes_of_dag(self, dag_id: str) -> Iterator[_Change]:
         """Yield the changes in their order, though runs can overlap."""

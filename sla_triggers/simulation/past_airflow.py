@@ -7,11 +7,10 @@ import heapq
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
-from operator import attrgetter
 from typing import Any
 
 from sla_triggers.facts import metadata
-from sla_triggers.facts.metadata import AssetEvent, AssetInfo, DagInfo, Listing, Page, Query, RunInfo, Schedule, Tick
+from sla_triggers.facts.metadata import AssetEvent, AssetInfo, DagInfo, Listing, Page, Query, RunInfo
 from sla_triggers.facts.snapshot import Instance
 from sla_triggers.simulation.airflow import SimulatedAirflow, event_time, still_running
 from sla_triggers.simulation.stored_history import StoredHistory, end_of, start_of
@@ -27,9 +26,12 @@ class PastAirflow(SimulatedAirflow):
     def __init__(self, history: StoredHistory, dags: Mapping[str, DagInfo], *, with_next_runs: bool = False) -> None:
         super().__init__(history.since)
         self.history, self._dags_by_id, self._with_next_runs = history, dags, with_next_runs
-        #: By DAG id, the runs and the ticks that the monitor is told of, where that is not all of them.
+        #: By DAG id, the runs whose changes the monitor is told of, where that is not all of them.
         self.played_runs: dict[str, list[RunInfo]] = {}
-        self.played_ticks: dict[str, list[Tick]] = {}
+        #: The same for updates, by asset id.
+        self.played_events: dict[int, list[AssetEvent]] = {}
+        #: A heap with the start of each run that is played because the monitor has read the runs before it.
+        self._followed_up: list[tuple[datetime, str, str, RunInfo]] = []
         #: A heap with each DAG's next run to start: its start, its DAG id and its position among the DAG's runs.
         self._next_starts: list[tuple[datetime, str, int]] = []
         self._dags_followed = 0
@@ -39,6 +41,9 @@ class PastAirflow(SimulatedAirflow):
 
     def runs_to_play(self, dag_id: str) -> list[RunInfo]:
         return self.played_runs.get(dag_id, self.history.runs[dag_id])
+
+    def events_to_play(self, asset_id: int) -> list[AssetEvent]:
+        return self.played_events.get(asset_id, self.history.events[asset_id])
 
     def answers(self, queries: Sequence[Query[Any]]) -> list[Any]:
         of_tasks = (query for query in queries if isinstance(query, metadata.ListTasks))
@@ -52,7 +57,8 @@ class PastAirflow(SimulatedAirflow):
             case metadata.ListTriggers() | metadata.ListConsumedEvents():
                 return Page(self.history.read_all(query))
             case metadata.GetSchedule():
-                return self._schedule(query)
+                self.history.runs_of(query.dag_id)  # A deadline that needs this DAG's data must hear of its failures.
+                return self.history.schedule(query)
             case metadata.ListDags():
                 page = Page.of(list(self._dags_by_id), query.offset, metadata.PAGE_SIZE)
                 return page.with_items(map(self._dag_info, page.items))
@@ -62,20 +68,23 @@ class PastAirflow(SimulatedAirflow):
             case Listing():
                 if isinstance(query, metadata.ListEvents) and query.asset_id is not None:
                     self.history.read_events([query.asset_id])
+                if isinstance(query, metadata.ListRuns) and query.only_successful:
+                    self._play_until_next_success(query.dag_id)
                 return Page(list(self._list(query)))
             case metadata.GetScheduledRun(dag_id, tick):
                 since_tick = itertools.takewhile(lambda run: start_of(run) >= tick, self._newest_runs(dag_id))
                 return next((run for run in since_tick if (run.run_type, run.run_after) == ("scheduled", tick)), None)
         return self._answer_with_full_rights(query)
 
-    def _schedule(self, query: metadata.GetSchedule) -> Schedule:
-        history, ticks = self.history, self.played_ticks.get(query.dag_id)
-        history.runs_of(query.dag_id)  # A deadline that needs this DAG's data must hear of its failures.
-        if ticks is None or not history.since <= query.after <= history.until:
-            return history.schedule(query)
-        first = bisect.bisect_right(ticks, query.after, key=attrgetter("at"))
-        schedule = history.schedule(metadata.GetSchedule(query.dag_id, history.since))
-        return schedule._replace(ticks=tuple(ticks[first : first + query.count]))
+    def _play_until_next_success(self, dag_id: str) -> None:
+        """A monitor keeps the usual times that it has read of a DAG, until it hears that another run has succeeded."""
+        if dag_id not in self.played_runs:
+            return
+        for run in self.history.runs[dag_id]:
+            if end_of(run) > self.now:
+                heapq.heappush(self._followed_up, (start_of(run), *run.key, run))
+                if run.state == "success" and start_of(run) > self.now:
+                    return
 
     def _as_of_now(self, run: RunInfo) -> RunInfo:
         return run if end_of(run) <= self.now else still_running(run)
@@ -113,7 +122,9 @@ class PastAirflow(SimulatedAirflow):
             _, dag_id, position = heapq.heappop(self._next_starts)
             self._recent_runs.append(self.runs_to_play(dag_id)[position])
             self._await_run(dag_id, position + 1)
-        self._recent_runs = [run for run in self._recent_runs if end_of(run) >= since]
+        while self._followed_up and self._followed_up[0][0] <= self.now:
+            self._recent_runs.append(heapq.heappop(self._followed_up)[-1])
+        self._recent_runs = [run for run in dict.fromkeys(self._recent_runs) if end_of(run) >= since]
         self.history.forget_tasks(ended_before=since)
         return list(map(self._as_of_now, self._recent_runs))
 
@@ -138,7 +149,8 @@ class PastAirflow(SimulatedAirflow):
     def _events_by_asset(self) -> dict[int | None, list[AssetEvent]]:
         index, events = self._event_index, self.history.events
         if len(index) <= len(events):
-            newly_read = [event for asset_id in events if asset_id not in index for event in events[asset_id]]
+            new_ids = (asset_id for asset_id in events if asset_id not in index)
+            newly_read = [event for asset_id in new_ids for event in self.events_to_play(asset_id)]
             index.update({asset_id: events[asset_id] for asset_id in events})
             index[None] = sorted(index[None] + newly_read, key=event_time)
         return index

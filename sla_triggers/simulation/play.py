@@ -12,6 +12,7 @@ from typing import Any
 from sla_triggers.facts.snapshot import NEVER, Run
 from sla_triggers.forecast.past_runs import PastRun
 from sla_triggers.judge.alert import SlaAlert
+from sla_triggers.loop.loop import WatchLoop
 from sla_triggers.loop.requests import (
     Ask,
     AwaitLook,
@@ -113,7 +114,7 @@ class Player:
 
     def _drive(self, run: Run, start: Start, stop_at: datetime) -> HandOff | End | None:
         """Run one loop until it hands off or ends. Return None if the stop comes first."""
-        airflow, loop = self._airflow, loop_for(self._plan, start, self._dump)
+        airflow, loop = self._airflow, self._new_loop(start)
         waiting: list[tuple[datetime, Operation[Any]]] = []
         while not isinstance(request := loop.next_request(airflow.now), (End, HandOff)):
             self._record = loop.record or self._record
@@ -133,6 +134,9 @@ class Player:
                 loop.receive(request, self._perform(request, run), airflow.now)
         self._record = loop.record
         return request
+
+    def _new_loop(self, start: Start) -> WatchLoop:
+        return loop_for(self._plan, start, self._dump)
 
     def _next_look(self, latest: datetime) -> datetime:
         position = bisect.bisect_right(self._changes, self._airflow.now)

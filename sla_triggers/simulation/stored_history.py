@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from operator import attrgetter
 from typing import Any, TypeAlias, TypeVar
@@ -13,12 +13,14 @@ from sla_triggers.facts import metadata
 from sla_triggers.facts.metadata import (
     ACTIVE,
     MOST_ROWS,
+    PAST_RUNS_PER_QUERY,
     TICKS_PER_QUERY,
     AssetEvent,
     Listing,
     Query,
     RunInfo,
     Schedule,
+    TaskChange,
     Tick,
     read_all_pages,
 )
@@ -32,6 +34,7 @@ Reader: TypeAlias = Callable[[Sequence[Query[Any]]], list[Any]]
 #: Shows how far a long piece of work has come. Its arguments are the items, what they are, and their number.
 Tracker: TypeAlias = Callable[[Iterable[Any], str, int], Iterable[Any]]
 _LISTINGS_PER_READ = 20
+_SMALL_LISTINGS_PER_READ = 100
 
 
 def start_of(run: RunInfo) -> datetime:
@@ -92,11 +95,13 @@ class StoredHistory:
 
     def read_events(self, asset_ids: Iterable[int], track: Tracker = untracked) -> None:
         def earlier(asset_id: int, recent_count: int) -> Listing[AssetEvent]:
-            return metadata.ListEvents(asset_id, latest=min(recent_count + self._fewest_earlier, MOST_ROWS))
+            latest = min(recent_count + self._fewest_earlier, MOST_ROWS)
+            return metadata.ListEvents(asset_id, latest=latest, with_runs=False)
 
-        recent = {key: metadata.ListEvents(key, self._read_from) for key in asset_ids if key not in self.events}
+        unread = (asset_id for asset_id in asset_ids if asset_id not in self.events)
+        recent = {asset_id: metadata.ListEvents(asset_id, self._read_from, with_runs=False) for asset_id in unread}
         for asset_id, events in self._read_each(recent, earlier, event_time, track, "Reading updates"):
-            self.events[asset_id] = sorted(dict.fromkeys(event._replace(run=None) for event in events), key=event_time)
+            self.events[asset_id] = sorted(dict.fromkeys(map(_event_with_shared_strings, events)), key=event_time)
 
     def _read_each(
         self,
@@ -133,6 +138,22 @@ class StoredHistory:
         for run, instances in self._read_listings(unread).items():
             self._tasks[run.key] = end_of(run), [_span(instance, run.end) for instance in instances]
 
+    def watched_tasks(self, dag_id: str, task_ids: Collection[str]) -> Iterator[TaskChange]:
+        """Yield these tasks of the DAG's successful runs, and any other that has failed in one. Nothing is kept."""
+        if not task_ids:
+            return
+        run_ids = [run.run_id for run in self.runs[dag_id] if run.state == "success"]
+        step = max(min(MOST_ROWS // len(task_ids), PAST_RUNS_PER_QUERY), 1)
+        for first in range(0, len(run_ids), step):
+            listing = metadata.ListWatchedTasks(dag_id, tuple(run_ids[first : first + step]), frozenset(task_ids))
+            yield from read_all_pages(self._read, [listing])[0]
+
+    def consumed_events(self, runs: Sequence[RunInfo]) -> Iterator[tuple[RunInfo, list[AssetEvent]]]:
+        """Yield each run with the updates that started it. Nothing is kept."""
+        for first in range(0, len(runs), _SMALL_LISTINGS_PER_READ):
+            batch = runs[first : first + _SMALL_LISTINGS_PER_READ]
+            yield from self._read_listings({run: metadata.ListConsumedEvents(*run.key) for run in batch}).items()
+
     def tasks_of(self, dag_id: str, run_id: str) -> list[Span]:
         """Return no tasks unless ``read_tasks`` has read them."""
         _, spans = self._tasks.get((dag_id, run_id), (NEVER, []))
@@ -144,11 +165,17 @@ class StoredHistory:
             self._tasks_kept = len(self._tasks)
 
     def schedule(self, query: metadata.GetSchedule) -> Schedule:
-        schedule, ticks = self._schedule_of_today(query), self._ticks_if_moved(query.dag_id)
-        if ticks is None or not self.since <= query.after <= self.until:
-            return schedule
+        """The answer comes from the ticks of the whole period, if those have been read."""
+        dag_id = query.dag_id
+        ticks = self._ticks_if_moved(dag_id) or self._ticks.get(self._schedule_id(dag_id))
+        if not (ticks and self.since <= query.after <= self.until):
+            return self._schedule_of_today(query)
         first = bisect.bisect_right(ticks, query.after, key=attrgetter("at"))
-        return schedule._replace(ticks=tuple(ticks[first : first + query.count]))
+        return self.kind_of_schedule(dag_id)._replace(ticks=tuple(ticks[first : first + query.count]))
+
+    def kind_of_schedule(self, dag_id: str) -> Schedule:
+        """Return the DAG's schedule, with only its first tick."""
+        return self.read_once(metadata.GetSchedule(dag_id, self.since, count=1))
 
     def _ticks_if_moved(self, dag_id: str) -> list[Tick] | None:
         """An edit moves a DAG's ticks, and a pause can move an interval's. Only its runs show where they were."""
@@ -169,7 +196,7 @@ class StoredHistory:
         return self.read_once(query, cache_key=(schedule_id, query.after, query.count))
 
     def _schedule_id(self, dag_id: str) -> str:
-        return self.read_once(metadata.GetSchedule(dag_id, self.since, count=1)).shared_as or dag_id
+        return self.kind_of_schedule(dag_id).shared_as or dag_id
 
     def ticks(self, dag_id: str) -> list[Tick]:
         """Return all ticks of the period, and one full answer's worth after it."""
@@ -202,4 +229,9 @@ def _span(instance: Instance, run_end: datetime | None) -> Span:
 
 def _with_shared_strings(run: RunInfo, dag_id: str) -> RunInfo:
     """There can be a million runs, and each would have its own copy of the same few words."""
-    return RunInfo(dag_id, run.run_id, sys.intern(run.run_type), sys.intern(run.state), *run[4:])
+    return RunInfo(dag_id, sys.intern(run.run_id), sys.intern(run.run_type), sys.intern(run.state), *run[4:])
+
+
+def _event_with_shared_strings(event: AssetEvent) -> AssetEvent:
+    asset_id, at, dag_id, run_id, _ = event
+    return AssetEvent(asset_id, at, dag_id and sys.intern(dag_id), run_id and sys.intern(run_id))

@@ -41,6 +41,8 @@ def test_the_reader_tells_what_happened(airflow):
     untagged = ("described_consumer", "described_cron", "described_interval")
     times = publish.start.isoformat(), publish.end.isoformat()
     assert (len(answers["tasks"]), answers["tasks"][-1]) == (4, ["publish", -1, "success", *times, True, None, None])
+    assert answers["watched"] == [[run.run_id, answers["tasks"][-1]]]
+    assert answers["bare_events"] == [None]
     assert answers["listed"] == [["described", ["contract"]], *([dag_id, []] for dag_id in untagged)]
     assert (answers["graph"], answers["kinds"]) == ([["a", "b", "c"]] * 2, [["sla"], ["tidy"], ["wait"]])
     assert answers["cron"] == ["Asia/Tokyo", "2040-07-01T17:00:00+00:00", 24]

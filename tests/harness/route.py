@@ -21,6 +21,7 @@ from sla_triggers.facts.metadata import (
     ListRunsSince,
     ListTaskChanges,
     ListTasks,
+    ListWatchedTasks,
     Page,
     RunStates,
 )
@@ -60,6 +61,7 @@ def check_the_route(airflow, token, readable, hidden):
         GetGraph(dag_id),
         GetRun(dag_id, run_id),
         ListTasks(dag_id, run_id),
+        ListWatchedTasks(dag_id, (run_id,), frozenset({"work"})),
         ListRuns(dag_id, 1),
         ListRunsBefore(dag_id, since + timedelta(hours=1), 5),
         ListRunsSince(dag_id, since),
@@ -72,7 +74,7 @@ def check_the_route(airflow, token, readable, hidden):
         assert is_disclosed == [True, False], query
     full, limited = (decode_answers(by_name, post(encode_queries(by_name), user).content)[0] for user in (admin, token))
     assert all(getattr(answer, "items", answer) for answer in full)
-    assert limited == [None, None, None, Page([]), Page([]), Page([]), Page([]), Page([])]
+    assert limited == [None, None, None, *[Page([])] * 6]
     for others in ((), ((readable, "absent"),), tuple((f"absent{number}", "absent") for number in range(30))):
         looks = [GetRunStates(((dag_id, run_id), *others), with_run_state=True)]
         full, limited = (decode_answers(looks, post(encode_queries(looks), user).content)[0] for user in (admin, token))

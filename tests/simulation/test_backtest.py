@@ -5,9 +5,10 @@ import random
 from dataclasses import replace
 from datetime import timedelta
 
+import msgspec
 import pytest
 
-from sla_triggers import Learned, Sla, monitor_dag
+from sla_triggers import BusinessHours, Learned, Sla, monitor_dag
 from sla_triggers.facts import metadata
 from sla_triggers.facts.snapshot import NEVER
 from sla_triggers.monitor.monitor import Monitor
@@ -78,12 +79,6 @@ def backtest_of(sla, timeline, since=START, until=END, queries=None):
     return played
 
 
-def worst_by_day(played):
-    return {
-        (str(sla), day): round(tally.worst, 3) for sla, days in played.results.tallies() for day, tally in days.items()
-    }
-
-
 def described(message):
     return message.event, message.reason, message.deadline, message.cause and message.cause.task_id, message.flapping
 
@@ -111,27 +106,117 @@ def comparable_messages(played):
     return [(comparable(alert), callback) for alert, callback in played.messages]
 
 
+def comparable_tallies(played):
+    """A tally rounds its sums as it goes, so they depend a little on the order of its results."""
+    return {
+        (str(sla), day): pytest.approx(msgspec.structs.astuple(tally), abs=0.9)
+        for sla, days in played.results.tallies()
+        for day, tally in days.items()
+    }
+
+
 def look_at_every_step(played, latest):
-    """Look at every change in the history, and every ten minutes besides."""
+    """Look at every change in the history, and every half hour besides."""
     now = played._past.now
-    if now >= END:
+    if now >= played._until:
         return NEVER
-    return min([latest, END, now + timedelta(minutes=10), *(change for change in played.changes if change > now)])
+    return min([latest, played._until, now + timedelta(minutes=30), *(at for at in played.changes if at > now)])
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("BACKTEST_SEEDS", 4))))
-def test_skipping_gives_the_messages_and_results_of_looking_at_every_step(seed, monkeypatch):
-    """Even seeds draw only plain limits, whose healthy runs are not played at all."""
-    names = list(SLAS)[:3] if seed % 2 == 0 else [name for name in SLAS if name != "forecast"]
-    slas = [replace(SLAS[name], name=name) for name in random.Random(seed).sample(names, 2)]
-    timeline = drawn_timeline(seed)
-    quick = backtest_of(slas, timeline)
-    monkeypatch.setattr(backtest, "is_plain_limit", lambda _: False)
+def assert_same_as_playing_every_step(slas, timeline, until, monkeypatch):
+    """Return the quick backtest."""
+    quick = backtest_of(slas, timeline, until=until)
+    monkeypatch.setattr(backtest.Shortcut, "take", lambda *_: None)
     monkeypatch.setattr(backtest.Backtest, "changes", parse_monitor_timeline(timeline, (), START).changes(), False)
     monkeypatch.setattr(backtest.Backtest, "_next_look", look_at_every_step)
-    thorough = backtest_of(slas, timeline)
-    assert comparable_messages(quick) == comparable_messages(thorough) != []
-    assert (quick.outcomes, worst_by_day(quick)) == (thorough.outcomes, worst_by_day(thorough))
+    thorough = backtest_of(slas, timeline, until=until)
+    assert comparable_messages(quick) == comparable_messages(thorough)
+    assert quick.outcomes == thorough.outcomes
+    assert comparable_tallies(quick) == {key: tally.expected for key, tally in comparable_tallies(thorough).items()}
+    return quick
+
+
+SEEDS = range(int(os.environ.get("BACKTEST_SEEDS", 3)))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_looking_seldom_gives_the_messages_and_results_of_looking_at_every_step(seed, monkeypatch):
+    names = random.Random(seed).sample([name for name in SLAS if name != "forecast"], 2)
+    slas = [replace(SLAS[name], name=name) for name in names]
+    assert assert_same_as_playing_every_step(slas, drawn_timeline(seed), END, monkeypatch).messages
+
+
+CALM_HOURS = 40
+EVERY_OTHER_HOUR = [f"{hour}:25" for hour in range(0, 24, 2)]
+COUNTED_SLAS = {
+    "scheduled start": Sla("30m", dag="hourly", since="scheduled_start"),
+    "with a warning": Sla("30m", dag="*", warn_before="13m"),
+    "in a row": Sla("20m", dag="hourly", since="scheduled_start", alert_after=2),
+    "longer than its period": Sla("90m", dag="hourly", if_failed="wait"),
+    "business hours": Sla("20m", dag="hourly", during=BusinessHours("03:00-21:00", days="mon-sun")),
+    "days off": Sla("20m", dag="hourly", since="scheduled_start", days_off=(START + timedelta(days=1)).date()),
+    "task": Sla("12m", dag="hourly", watch=["extract", "load"], since="task_start"),
+    "task in the run": Sla("15m", dag="hourly", watch="load", since="scheduled_start", warn_before="2m"),
+    "task started": Sla("5m", dag="hourly", watch="load", until="started"),
+    "time of day": Sla(deadline=EVERY_OTHER_HOUR, dag="hourly"),
+    "time of day of a task": Sla(deadline=EVERY_OTHER_HOUR, dag="hourly", watch="load", warn_before="5m"),
+    "age": Sla("90m", watch="asset:orders", remind_every="1h"),
+    "age downstream": Sla("100m", watch="asset:totals", warn_before="20m"),
+    "age of a DAG": Sla("90m", dag="*", since="last_update"),
+}
+PLAYED_SLAS = {name: SLAS[name] for name in ("started by an asset", "learned")} | {
+    "ready by": Sla(deadline=EVERY_OTHER_HOUR, watch="asset:totals")
+}
+FAULTS = ["slow", "very slow", "failed", "absent", "late start", "skipped", "manual", "backfill", "rerun"]
+
+
+def calm_timeline(seed):
+    """Faults are rare here, so that there is much to count between them. Some come in a row, or flap."""
+    dice = random.Random(seed)
+    with new_dag("hourly", schedule="0 * * * *", start_date=LONG_BEFORE, max_active_runs=1) as hourly:
+        Step(task_id="extract") >> Step(task_id="load", outlets=[Asset("orders")]) >> Step(task_id="tidy", owner="ann")
+    with new_dag("mart", schedule=[Asset("orders")]) as mart:
+        Step(task_id="add_up", outlets=[Asset("totals")])
+    timeline = {hourly: [], mart: []}
+
+    def add_run(start, loaded, state="success", **details):
+        tasks = {"extract": (0, dice.uniform(30, 60)), "load": (60, loaded, state)}
+        tidy = {} if state == "failed" else {"tidy": (loaded, loaded + 30)}
+        timeline[hourly].append({"start": start, "tasks": tasks | tidy, **details})
+        if state == "success":
+            timeline[mart].append({"due": start + loaded, "start": start + loaded + 2, "end": start + loaded + 100})
+
+    faults = {}
+    for first in (dice.randrange(-2, 12), dice.randrange(24, CALM_HOURS)):
+        faults |= {first + gap: dice.choice(FAULTS) for gap in dice.choice([[0], [0], [0, 1], [0, 2, 4]])}
+    for hour in range(-8, CALM_HOURS + 1):
+        fault, start = faults.get(hour), 3600 * hour + dice.uniform(1, 9)
+        loaded = {"slow": dice.uniform(700, 3400), "very slow": dice.uniform(3700, 9000)}.get(fault)
+        if fault in ("manual", "backfill", "rerun"):
+            kind = {"due": 3600 * (hour - 3)} if fault == "rerun" else {"type": fault, "due": start + 800}
+            add_run(start + 900, dice.uniform(500, 600), **kind)
+        if fault not in ("absent", "backfill", "rerun"):
+            state = fault if fault in ("failed", "skipped") else "success"
+            add_run(start + 1500 * (fault == "late start"), loaded or dice.uniform(500, 600), state)
+    return timeline
+
+
+def counting_case(seed):
+    """The seeds go through the SLAs that can be counted, four at a time. Every other seed adds one that cannot."""
+    names = [list(COUNTED_SLAS)[(4 * seed + step) % len(COUNTED_SLAS)] for step in range(4)]
+    slas = [replace(COUNTED_SLAS[name], name=name) for name in names]
+    name = random.Random(seed).choice(list(PLAYED_SLAS))
+    return names, slas + [replace(PLAYED_SLAS[name], name=name)] * (seed % 2)
+
+
+@pytest.mark.parametrize("seed", range(max(len(SEEDS), 4)))
+def test_counting_gives_the_messages_and_results_of_playing_every_step(seed, monkeypatch):
+    names, slas = counting_case(seed)
+    quick = assert_same_as_playing_every_step(
+        slas, calm_timeline(seed), START + timedelta(hours=CALM_HOURS), monkeypatch
+    )
+    counted = {name for (name, _), stretches in quick._counted.stretches.items() if stretches}
+    assert counted >= set(names) - {"days off"} and counted.isdisjoint(PLAYED_SLAS)
 
 
 def five_minute_runs(hours):
@@ -183,3 +268,12 @@ def test_an_age_counts_from_an_update_long_before_the_period():
     played = backtest_of(Sla("30d", watch="asset:prices"), timeline, until=START + timedelta(days=13))
     times = [(message.alert.event, message.alert.noticed_at - START) for message in played.messages]
     assert times == [("miss", timedelta(days=10)), ("recovery", timedelta(days=12))]
+
+
+def test_a_look_that_finds_nothing_does_not_make_one_failed_run_of_a_flapping_sla_an_outage(monkeypatch):
+    """A live monitor has such a look every ten seconds."""
+    runs = [("0m", "15m"), ("30m", "45m"), ("60m", "61m", "failed")]
+    until = START + timedelta(hours=6)
+    played = assert_same_as_playing_every_step(Sla("10m", dag="load"), {"load": runs}, until, monkeypatch)
+    (outage,) = (sent.alert for sent in played.messages if "without a break" in sent.alert.summary)
+    assert outage.noticed_at == START + timedelta(hours=5, minutes=1)

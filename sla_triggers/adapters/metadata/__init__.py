@@ -47,6 +47,7 @@ _ANSWERS: dict[type, Callable[[Scope, Sequence[Any]], list[Any]]] = {
     metadata.ListRuns: _one_by_one(runs.list_runs),
     metadata.ListRunsBefore: _one_by_one(runs.list_runs_before),
     metadata.ListRunChanges: _one_by_one(runs.list_run_changes),
+    metadata.ListWatchedTasks: _one_by_one(runs.list_watched_tasks),
     metadata.ListTaskChanges: _one_by_one(runs.list_task_changes),
     metadata.ListAssets: _one_by_one(assets.list_assets),
     metadata.ListEvents: _one_by_one(assets.list_events),

@@ -179,7 +179,7 @@ def list_events(scope: Scope, query: metadata.ListEvents) -> Page[AssetEvent]:
         events = events.where(is_among_newest(event.id, event.timestamp, query.since, _NEWEST_EVENTS))
     events = events.order_by(event.timestamp.desc() if query.latest else event.timestamp, event.id)
     page: Page[Any] = page_of(events, query.offset, 1 if query.only_first else query.latest, tuple)
-    runs = runs_by_key(scope, {(dag_id, run_id) for _, _, dag_id, run_id in page.items})
+    runs = runs_by_key(scope, {(dag_id, run_id) for _, _, dag_id, run_id in page.items} if query.with_runs else ())
     return page.with_items(
         AssetEvent(asset_id, utc(timestamp), dag_id, run_id, runs.get((dag_id, run_id)))
         for asset_id, timestamp, dag_id, run_id in page.items

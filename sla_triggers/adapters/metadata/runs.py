@@ -22,13 +22,13 @@ from sla_triggers.facts.snapshot import NO_RUN, SUCCEEDED, Instance, must_read_t
 from sla_triggers.text.durations import utc
 
 RUN = DagRun.__table__.c
-_COLUMNS = {"dag_id", "run_id", "run_type", "state", "start_date", "end_date", "clear_number"}
+_COLUMNS = ("dag_id", "run_id", "run_type", "state", "start_date", "end_date", "clear_number")
 _DATE_COLUMNS = (
-    {"run_after", "logical_date", "partition_date"}
+    ("run_after", "logical_date", "partition_date")
     if AIRFLOW_3
-    else {"data_interval_end", "execution_date", "queued_at"}
+    else ("data_interval_end", "execution_date", "queued_at")
 )
-_RUNS = select(*(column for column in RUN if column.name in _COLUMNS | _DATE_COLUMNS))
+_RUNS = select(*(RUN[name] for name in (*_COLUMNS, *_DATE_COLUMNS) if name in RUN))
 #: Any change to one of this many newest runs is seen, whatever made it.
 _NEWEST_RUNS = 5_000
 #: What the UI, the REST API and the CLI write in the audit log when they clear or mark something.
@@ -90,8 +90,8 @@ def list_runs_since(scope: Scope, queries: Sequence[metadata.ListRunsSince]) -> 
         dag_ids = [query.dag_id for query in queries if query.since == since and scope.allows(query.dag_id)]
         # The scheduler touches a running run all the time.
         has_changed = RUN.updated_at >= since, (RUN.state != "running") | (RUN.start_date >= since)
-        for row in rows(_RUNS.where(RUN.dag_id.in_(dag_ids), *has_changed).order_by(RUN.id)):
-            runs[row.dag_id, since].append(_run_info(row))
+        for run in map(_run_info, rows(_RUNS.where(RUN.dag_id.in_(dag_ids), *has_changed).order_by(RUN.id))):
+            runs[run.dag_id, since].append(run)
     return [Page.of(runs[query.dag_id, query.since], query.offset) for query in queries]
 
 
@@ -151,7 +151,18 @@ def get_run_states(scope: Scope, query: metadata.GetRunStates) -> list[RunStates
 
 def watched_or_blocking_tasks(keys: Sequence[Any], watched: Collection[str]) -> dict[tuple[str, str], list[Instance]]:
     """Return the watched tasks of these runs, and any that is under way or has failed. The others can be many."""
-    return _tasks_by_run(keys, lambda ti: [ti.task_id.in_(watched) | ti.state.not_in(SUCCEEDED)])
+    return _tasks_by_run(keys, lambda ti: [_is_watched_or_blocking(ti, watched)])
+
+
+def list_watched_tasks(scope: Scope, query: metadata.ListWatchedTasks) -> Page[TaskChange]:
+    def conditions(ti: Any) -> list[Any]:
+        return [ti.dag_id == query.dag_id, ti.run_id.in_(query.run_ids), _is_watched_or_blocking(ti, query.task_ids)]
+
+    return Page.of(_sorted_instances(conditions) if scope.allows(query.dag_id) else [], query.offset)
+
+
+def _is_watched_or_blocking(ti: Any, watched: Collection[str]) -> Any:
+    return ti.task_id.in_(watched) | ti.state.not_in(SUCCEEDED)
 
 
 def _tasks_by_run(
@@ -184,23 +195,17 @@ def _sorted_instances(conditions: Callable[[Any], list[Any]]) -> list[TaskChange
 
 
 def _run_info(row: Any) -> RunInfo:
+    # A backtest reads a million rows, and taking their columns by name costs several times as much.
+    dag_id, run_id, run_type, state, start, end, clear_number = row[: len(_COLUMNS)]
     if AIRFLOW_3:
-        run_after = row.run_after
-    elif row.run_type == "scheduled":
+        run_after = row[len(_COLUMNS)]
+    elif run_type == "scheduled":
         run_after = row.data_interval_end or row.execution_date
     else:  # Clearing a run overwrites its `queued_at`.
-        run_after = row.execution_date if row.clear_number else row.queued_at or row.execution_date
-    return RunInfo(
-        row.dag_id,
-        row.run_id,
-        row.run_type,
-        row.state,
-        utc(run_after),
-        start=utc_or_none(row.start_date),
-        end=utc_or_none(row.end_date),
-        is_cleared=bool(row.clear_number),
-        logical_date=None if row.run_type == "scheduled" else utc_or_none(_logical_date(row)),
-    )
+        run_after = row.execution_date if clear_number else row.queued_at or row.execution_date
+    logical_date = None if run_type == "scheduled" else utc_or_none(_logical_date(row))
+    start, end = utc_or_none(start), utc_or_none(end)
+    return RunInfo(dag_id, run_id, run_type, state, utc(run_after), start, end, bool(clear_number), logical_date)
 
 
 def _logical_date(row: Any) -> Any:

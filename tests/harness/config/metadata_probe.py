@@ -74,12 +74,17 @@ def interview(ask, dag_id, run_id):
             for consumer in ("described_consumer", "linked_alias", "linked_reference", dag_id)
         ],
         "tasks": ask_all(queries.ListTasks(dag_id, run_id)),
+        "watched": [
+            (change.run_id, change.instance)
+            for change in ask_all(queries.ListWatchedTasks(dag_id, (run_id, "absent"), frozenset({"publish"})))
+        ],
         "asset": [asset.producers, asset.is_active, [namesake.is_active for namesake in inactive]],
         "last_update": asset.last_update,
         "events": [
             (event.at, event.dag_id, event.run_id, event.run == run)
             for event in ask_all(queries.ListEvents(asset.asset_id, latest=1))
         ],
+        "bare_events": [event.run for event in ask_all(queries.ListEvents(asset.asset_id, latest=1, with_runs=False))],
         "linked": sorted(
             (listed.name, listed.producers)
             for listed in ask_all(queries.ListAssets())

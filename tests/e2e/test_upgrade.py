@@ -303,9 +303,9 @@ def output_of(airflow, *arguments):
 
 
 def reported_misses(airflow):
-    """Count the rows of `sla-triggers report` that are misses, by run id."""
+    """Count the rows of `sla-triggers report` that raised a miss, by run id. One that was repaired in time is met."""
     rows = json.loads(output_of(airflow, "report", "--output", "json"))
-    return Counter(row["run_id"] for row in rows if row["outcome"] == "missed")
+    return Counter(row["run_id"] for row in rows if row["outcome"] == "missed" or row.get("repaired"))
 
 
 def packages_that_sent(calls):

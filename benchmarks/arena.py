@@ -159,6 +159,14 @@ class Arena(Deployment):
         """The probe notes no pause that is shorter than 0.01 s."""
         return max((pause["seconds"] for pause in self.heard(loop="held") if pause["at"] > since), default=0.01)
 
+    def full_collection(self):
+        """Make the triggerer collect all of its garbage now. Return what that takes, in words."""
+        earlier = len(self.heard(collection="full"))
+        self.set_paused("collection_probe", False)
+        self.trigger("collection_probe")
+        self.wait_heard(earlier + 1, collection="full")
+        return "{seconds:.3f} s for {objects:,} objects".format_map(self.heard(collection="full")[-1])
+
     def usage(self, service):
         """Return a service's CPU seconds so far and its memory in MB, children included."""
         root = psutil.Process(self.processes[service].pid)

@@ -25,8 +25,11 @@ class Load(NamedTuple):
 
 def fleet(arena, lags):
     arena.add_group("fleet", COUNT, "fleet")
+    arena.restart("triggerer")
+    yield f"A full garbage collection, in a triggerer that has had no watcher: {arena.full_collection()}"
     bare, bare_pause = _bare(arena)
     yield f"1,000 bare DateTimeTriggers: {bare.triggerer:.1%} of a core and {bare.memory:.0f} MB above idle"
+    yield f"A full garbage collection among them: {arena.full_collection()}"
     arena.sweep()
     yield from _watchers(arena, bare, bare_pause)
 
@@ -93,6 +96,7 @@ def _watchers(arena, bare, bare_pause):
     yield against(f"A healthy run stays open, worst of 12 (median {median(held):.1f} s), in s", max(held), 10)
     title = f"The event loop's longest pause, from their start on ({bare_pause:.3f} with bare triggers), in s"
     yield against(title, arena.longest_pause(since=began), LONGEST_PAUSE)
+    yield f"A full garbage collection among them: {arena.full_collection()}"
 
     # The scheduler examines 20 runs in each of its loops, so it is now slow to end any run, with a watcher or without.
     held = _held_open(arena, ["on_time", "on_time_deadline"] * 2, lambda: _set_paused(arena, _DAG_IDS, False))

@@ -99,7 +99,9 @@ class SlaDeadlineTrigger(DateTimeTrigger):
                 timeout_at=trigger_timeout_of(self),
                 retry_for=config.retry_for_or_default(),
             )
-            result = await TriggererDriver(packed_plan, start, self.task_instance, self._dag_run).run(self.log)
+            driver = TriggererDriver(packed_plan, start, self.task_instance, self._dag_run)
+            self._dag_run = None
+            result = await driver.run(self.log)
         except Exception as error:
             self.log.exception("The trigger failed, so a worker takes over.")
             await asyncio.sleep(seconds_until(earliest_resume(deferred_at, clock.now())))

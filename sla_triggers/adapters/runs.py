@@ -48,10 +48,10 @@ def take_run_and_release_dag(context: Any) -> Any:
     """
     Return the run from the context that Airflow 3.3 and later give to a trigger, and empty that context.
 
-    Each trigger has its own copy of the whole DAG there, which Airflow would hold for as long as the trigger runs.
+    Each trigger has its own copies of the run and the whole DAG there, which Airflow would hold until the trigger ends.
     """
     dag_run = context["dag_run"]
-    context["ti"].task = None
+    context["ti"].task = context["ti"]._ti_context_from_server = None
     context.clear()
     return dag_run
 

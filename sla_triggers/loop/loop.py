@@ -21,7 +21,6 @@ The rules:
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import partial
@@ -93,7 +92,7 @@ class WatchLoop:
     ) -> None:
         self._source_class, self._plan, self._start = source_class, plan, start
         self._redact, self._dump = redact, dump
-        self._queue: deque[Request] = deque()
+        self._queue: list[Request] = []
         self._load_failures, self._save_failures = Failures(), Failures()
         self._is_loading = self._is_saving = False
         self._loaded: Loaded | None = None
@@ -111,7 +110,7 @@ class WatchLoop:
     def next_request(self, now: datetime) -> Request:
         if not self._queue:
             self._queue.append(self._decide(now))
-        return self._queue.popleft()
+        return self._queue.pop(0)
 
     def receive(self, request: Operation[Any], result: Any, now: datetime) -> None:
         error = result if isinstance(result, BaseException) else None

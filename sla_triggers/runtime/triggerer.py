@@ -68,6 +68,7 @@ class TriggererDriver:
     def __init__(self, packed_plan: str, start: Start, task_instance: Any, dag_run: Any = None) -> None:
         self._packed_plan, self._start = packed_plan, start
         self._task_instance, self._dag_run = task_instance, dag_run
+        self._run: Run | None = None
         self._poller = shared_poller()
         self._key = WatcherKey(task_instance.dag_id, task_instance.run_id, task_instance.task_id)
         #: A monitor names its own Connection. Watchers share the poller's client.
@@ -178,8 +179,11 @@ class TriggererDriver:
         return Loaded(run, stored, reader.times_of(run), link=link, kept=cache)
 
     def _own_run(self) -> Run:
-        dag_run = self._dag_run or self._poller.reader.read_own_run(self._task_instance)
-        return run_from_dag_run(dag_run, self._task_instance.task_id, self._plan.companion_of)
+        if self._run is None:
+            dag_run = self._dag_run or self._poller.reader.read_own_run(self._task_instance)
+            self._run = run_from_dag_run(dag_run, self._task_instance.task_id, self._plan.companion_of)
+            self._dag_run = None  # Airflow's object takes a tenth of a waiting watcher's memory.
+        return self._run
 
     def _own_task(self) -> OwnTask:
         dag_id, run_id, task_id = self._key

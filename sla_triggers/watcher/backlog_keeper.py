@@ -50,6 +50,8 @@ from sla_triggers.watcher.misses_in_a_row import streaks_ended_by
 
 #: Airflow stops a DAG's failure callback well within this time.
 _FAILURE_CALLBACK_LASTS = timedelta(minutes=5)
+#: The many watchers that have written nothing share this object, which saves a kilobyte for each.
+_NO_CHANGE = BacklogChange()
 
 
 class BacklogKeeper:
@@ -65,7 +67,7 @@ class BacklogKeeper:
         self._is_enabled = is_in_charge and self._plan.options.enabled and bool(self._record.run.watcher_id)
         self._before_clear = before_clear if before_clear and not before_clear.ended else None
         self._background = Background()
-        self._written = BacklogChange()
+        self._written = _NO_CHANGE
         #: The journal's count of saves, and ``is_done``, when there was last nothing to write.
         self._written_version: tuple[int, bool] | None = None
         self._has_read_when_done = False
@@ -157,7 +159,8 @@ class BacklogKeeper:
         backlog = await self._write(change)
         if change.delivered:
             await self._mark_delivered(change.delivered, now)
-        self._written = replace(change, delivered=frozenset())
+        if change != self._written:
+            self._written = replace(change, delivered=frozenset())
         if must_read:
             await self._take_over(backlog, now, is_done)
             self._has_read_when_done |= is_done

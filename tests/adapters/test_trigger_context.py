@@ -36,3 +36,6 @@ def test_the_dag_is_freed_while_airflow_still_holds_the_context_and_the_task_ins
     trigger.render_template_fields(context=context)
     gc.collect()
     assert (copy_of_dag(), trigger._dag_run.run_id, trigger.task_instance.try_number) == (None, "r1", 1)
+    copy_of_run, trigger._dag_run = weakref.ref(trigger._dag_run), None
+    gc.collect()
+    assert copy_of_run() is None

@@ -7,7 +7,7 @@ import json
 import os
 import time
 
-from airflow.triggers.base import BaseTrigger
+from airflow.triggers.base import BaseTrigger, TriggerEvent
 from asgiref.sync import sync_to_async
 
 
@@ -57,3 +57,19 @@ class LoopProbe(BaseTrigger):
                 collecting = sum(end - start for (phase, start), (_, end) in steps if phase == "start")
                 write_down(loop="held", seconds=held, without_collection=min(held, held + 0.05 - collecting))
         yield
+
+
+class CollectionProbe(BaseTrigger):
+    """Times a full garbage collection, which Python itself makes only now and then."""
+
+    def serialize(self):
+        return "stamps.CollectionProbe", {}
+
+    async def run(self):
+        from probes import write_down
+
+        gc.collect()
+        began = time.monotonic()
+        gc.collect()
+        write_down(collection="full", seconds=time.monotonic() - began, objects=len(gc.get_objects()))
+        yield TriggerEvent(None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import calendar
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import date, datetime
@@ -14,18 +15,24 @@ HOUR = "in the hour from"
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 
-def kinds_of(moment: datetime) -> list[str]:
+def kinds_of(moment: datetime) -> tuple[str, ...]:
     """Return the moment's kinds of day, the rarest first, and then its hour."""
-    days_left = calendar.monthrange(moment.year, moment.month)[1] - moment.day
-    weekday = _WEEKDAYS[moment.weekday()]
+    return _kinds_of(moment.date(), moment.hour)
+
+
+@functools.lru_cache(maxsize=10_000)
+def _kinds_of(day: date, hour: int) -> tuple[str, ...]:
+    """Each new run has the kinds of all runs in its history worked out again, so they are kept."""
+    days_left = calendar.monthrange(day.year, day.month)[1] - day.day
+    weekday = _WEEKDAYS[day.weekday()]
     is_weekday = weekday not in ("Saturday", "Sunday")
     kinds = {
         "on the last day of a month": days_left == 0,
-        "on the first day of a month": moment.day == 1,
+        "on the first day of a month": day.day == 1,
         "on the last weekday of a month": is_weekday and days_left <= (2 if weekday == "Friday" else 0),
-        "on the first weekday of a month": is_weekday and moment.day <= (3 if weekday == "Monday" else 1),
+        "on the first weekday of a month": is_weekday and day.day <= (3 if weekday == "Monday" else 1),
     }
-    return [*(kind for kind, applies in kinds.items() if applies), f"on a {weekday}", f"{HOUR} {moment:%H}:00"]
+    return (*(kind for kind, applies in kinds.items() if applies), f"on a {weekday}", f"{HOUR} {hour:02}:00")
 
 
 def latest_of_each_kind(moments: Sequence[datetime]) -> dict[str, list[int]]:

@@ -81,13 +81,14 @@ def _version_hash() -> Any:
 
 
 def get_schedule(scope: Scope, query: metadata.GetSchedule) -> Schedule:
-    (info,) = get_dags(scope, [metadata.GetDag(query.dag_id)])
-    if info is None:
+    planned = scalars(select(_DAG.next_dagrun_create_after).where(_DAG.dag_id == query.dag_id))
+    if not (planned and scope.allows(query.dag_id)):
         return Schedule()
     if (dag := _deserialised_dag(query.dag_id)) is None:
         return Schedule(ticks=None)
     is_cron = cron_schedule(dag) is not None
-    ticks = ticks_after(dag, query.after, None if is_cron else last_scheduled_start(query.dag_id), info.next_run_after)
+    last_start = None if is_cron else last_scheduled_start(query.dag_id)
+    ticks = ticks_after(dag, query.after, last_start, utc_or_none(planned[0]))
     is_fixed = is_cron or ticks is None
     schedule = Schedule.of(zone_of_dag(dag), ticks, query.count, is_fixed=is_fixed)
     shared_as = _key_of_cron_ticks(dag, query.after, schedule.ticks) if is_cron else ""

@@ -55,9 +55,11 @@ class Backtest(Player):
         fewest_earlier = RUNS_LOOKED_BACK_AT if any(rule.uses_history for rule in rules) else _FEWEST_EARLIER
         history = self._history = StoredHistory(read, since, until, _read_from(rules, since), fewest_earlier)
         catalog = _catalog_of_today(history, rules)
-        self._past = PastAirflow(history, catalog.dags, with_next_runs=any(rule.predict for rule in rules))
+        self._past = PastAirflow(history, catalog.dags)
         self._past.assets = list(catalog.assets.values())
         super().__init__(declared, self._past, {}, deliver=False)
+        if any(rule.predict for rule in rules):  # A forecast has the history of each DAG on its path read.
+            self._past.dags_in_forecasts = self.histories
         self.messages: list[Sent] = []
         self._since, self._until = since, until
 

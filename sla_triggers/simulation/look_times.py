@@ -7,7 +7,8 @@ After a gap, a monitor judges every change by its exact time. So a look is neede
 2. At once for any change in a DAG or an asset that has an open incident, or whose SLA learns from its history.
 3. For a run or a task that is still going, by the time that its first warning or miss could be due.
 4. When a stretch of counted deadlines ends, so that the monitor sets the next deadline.
-5. For anything else within an hour, which keeps each look small.
+5. Just before a cleared run starts again, since the monitor tells a rerun by the time of its last look.
+6. For anything else within an hour, which keeps each look small.
 """
 
 from __future__ import annotations
@@ -23,6 +24,7 @@ from sla_triggers.facts.snapshot import FAILED, NEVER
 from sla_triggers.judge.deadline import Subject
 from sla_triggers.monitor.counted import CountedDeadlines
 from sla_triggers.monitor.read_work import is_about_whole_runs
+from sla_triggers.monitor.schedules import INSTANT
 from sla_triggers.simulation.past_airflow import PastAirflow
 from sla_triggers.simulation.stored_history import end_of, start_of
 from sla_triggers.spec.choices import Since
@@ -109,6 +111,7 @@ class LookTimes:
         """Yield the changes in their order, though runs can overlap."""
         rules = self._rules_of.get(Subject(dag_id), ())
         watches_tasks = not all(map(is_about_whole_runs, rules))
+        reads_tasks = watches_tasks or any(rule.uses_history for rule in rules)
         runs = [run for run in self._past.runs_to_play(dag_id) if end_of(run) > self._past.now]
         wait = _longest_wait(rules)
         changes: list[_Change] = []
@@ -116,7 +119,7 @@ class LookTimes:
             while changes and changes[0].at <= start_of(run):
                 yield heapq.heappop(changes)
             changes += _start_and_end(run, wait)
-            if watches_tasks and position % _RUNS_PER_READ == 0:
+            if reads_tasks and position % _RUNS_PER_READ == 0:
                 self._history.read_tasks(runs[position : position + _RUNS_PER_READ])
             if watches_tasks or run.state == "failed":
                 changes += self._task_changes(run, wait)
@@ -145,6 +148,8 @@ def _longest_wait(rules: Iterable[Rule]) -> timedelta:
 
 def _start_and_end(run: RunInfo, wait: timedelta) -> Iterator[_Change]:
     start, end = start_of(run), end_of(run)
+    if run.is_cleared:
+        yield _Change(start - INSTANT, start - INSTANT)
     yield _start(start, min(start, run.run_after) + wait, end)
     if end != NEVER:
         yield _end(end, at_once=not wait or run.state == "failed")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import heapq
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -17,21 +17,21 @@ from sla_triggers.simulation.stored_history import StoredHistory, end_of, start_
 
 
 class PastAirflow(SimulatedAirflow):
-    """
-    It tells of changes only in the DAGs and assets whose history has been read. Asking about one has it read.
+    """It tells of changes only in the DAGs and assets whose history has been read. Asking about one has it read."""
 
-    :param with_next_runs: Tell when each DAG's next run was due, which only forecasts need.
-    """
-
-    def __init__(self, history: StoredHistory, dags: Mapping[str, DagInfo], *, with_next_runs: bool = False) -> None:
+    def __init__(self, history: StoredHistory, dags: Mapping[str, DagInfo]) -> None:
         super().__init__(history.since)
-        self.history, self._dags_by_id, self._with_next_runs = history, dags, with_next_runs
+        self.history, self._dags_by_id = history, dags
+        #: The DAGs that tell when their next run was due. Only forecasts need that, and each change of it costs time.
+        self.dags_in_forecasts: Container[str] = ()
         #: By DAG id, the runs whose changes the monitor is told of, where that is not all of them.
         self.played_runs: dict[str, list[RunInfo]] = {}
         #: The same for updates, by asset id.
         self.played_events: dict[int, list[AssetEvent]] = {}
         #: A heap with the start of each run that is played because the monitor has read the runs before it.
         self._followed_up: list[tuple[datetime, str, str, RunInfo]] = []
+        #: By DAG id, in the order of their ends.
+        self._successes: dict[str, list[RunInfo]] = {}
         #: A heap with each DAG's next run to start: its start, its DAG id and its position among the DAG's runs.
         self._next_starts: list[tuple[datetime, str, int]] = []
         self._dags_followed = 0
@@ -69,22 +69,21 @@ class PastAirflow(SimulatedAirflow):
                 if isinstance(query, metadata.ListEvents) and query.asset_id is not None:
                     self.history.read_events([query.asset_id])
                 if isinstance(query, metadata.ListRuns) and query.only_successful:
-                    self._play_until_next_success(query.dag_id)
+                    self._play_next_success(query.dag_id)
                 return Page(list(self._list(query)))
             case metadata.GetScheduledRun(dag_id, tick):
                 since_tick = itertools.takewhile(lambda run: start_of(run) >= tick, self._newest_runs(dag_id))
                 return next((run for run in since_tick if (run.run_type, run.run_after) == ("scheduled", tick)), None)
         return self._answer_with_full_rights(query)
 
-    def _play_until_next_success(self, dag_id: str) -> None:
+    def _play_next_success(self, dag_id: str) -> None:
         """A monitor keeps the usual times that it has read of a DAG, until it hears that another run has succeeded."""
-        if dag_id not in self.played_runs:
-            return
-        for run in self.history.runs[dag_id]:
-            if end_of(run) > self.now:
-                heapq.heappush(self._followed_up, (start_of(run), *run.key, run))
-                if run.state == "success" and start_of(run) > self.now:
-                    return
+        if dag_id not in self._successes:
+            successes = (run for run in self.history.runs_of(dag_id) if run.state == "success")
+            self._successes[dag_id] = sorted(successes, key=end_of)
+        position = bisect.bisect_right(self._successes[dag_id], self.now, key=end_of)
+        for run in self._successes[dag_id][position : position + 1]:
+            heapq.heappush(self._followed_up, (start_of(run), *run.key, run))
 
     def _as_of_now(self, run: RunInfo) -> RunInfo:
         return run if end_of(run) <= self.now else still_running(run)
@@ -101,7 +100,7 @@ class PastAirflow(SimulatedAirflow):
 
     def _dag_info(self, dag_id: str) -> DagInfo | None:
         dag = self._dags_by_id.get(dag_id)
-        if dag and self._with_next_runs and (runs := self.history.runs.get(dag_id)):
+        if dag and dag_id in self.dags_in_forecasts and (runs := self.history.runs.get(dag_id)):
             later = map(runs.__getitem__, range(bisect.bisect_right(runs, self.now, key=start_of), len(runs)))
             scheduled = (run.run_after for run in later if run.run_type == "scheduled")
             return dag._replace(next_run_after=next(scheduled, dag.next_run_after))

@@ -12,7 +12,7 @@ import bisect
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from datetime import date, datetime
+from datetime import date, datetime, tzinfo
 from typing import NamedTuple
 
 from sla_triggers.facts.metadata import GetGraph, ListInputs, RunInfo, Schedule, Tick
@@ -62,8 +62,8 @@ class Shortcut:
         self._catalog, self._results_of = catalog, results_of
         self.counted = CountedDeadlines()
         self._sure_updates = SureUpdates(past.history)
-        #: By SLA and by the identity of a list of ticks, which many DAGs can share.
-        self._due_times: dict[tuple[str, int], list[tuple[datetime, datetime]]] = {}
+        #: By SLA, zone and the identity of a list of ticks, which many DAGs can share.
+        self._due_times: dict[tuple[str, tzinfo | None, int], list[tuple[datetime, datetime]]] = {}
         #: The assets whose updates start a clock of a DAG that they schedule.
         self._awaited_assets: set[int] = set()
 
@@ -167,7 +167,7 @@ class Shortcut:
         return [run for run in runs if run.run_after in played or run.start in played]
 
     def _due_at(self, rule: Rule, due: TimeOfDay, ticks: Sequence[Tick]) -> list[tuple[datetime, datetime]]:
-        key = rule.name, id(ticks)
+        key = rule.name, due.timezone, id(ticks)
         if key not in self._due_times:
             self._due_times[key] = list(last_ticks_before(due, ticks))
         return self._due_times[key]

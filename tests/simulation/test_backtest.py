@@ -219,6 +219,36 @@ def test_counting_gives_the_messages_and_results_of_playing_every_step(seed, mon
     assert counted >= set(names) - {"days off"} and counted.isdisjoint(PLAYED_SLAS)
 
 
+@pytest.mark.parametrize("seed", range(len(SEEDS) // 3))
+def test_a_forecast_learns_from_the_runs_upstream_that_are_only_counted(seed, monkeypatch):
+    """A forecast is made at an interval that counts from the look before, so its time can differ by that interval."""
+    forecast = Sla(deadline=[f"{hour}:25" for hour in range(24)], watch="asset:totals", predict=True, name="forecast")
+    slas, timeline = [forecast, Sla("30m", dag="hourly", name="runs")], calm_timeline(seed)
+    until = START + timedelta(hours=CALM_HOURS)
+    quick = [sent.alert for sent in backtest_of(slas, timeline, until=until).messages]
+    monkeypatch.setattr(backtest.Shortcut, "take", lambda *_: None)
+    thorough = [sent.alert for sent in backtest_of(slas, timeline, until=until).messages]
+    assert list(map(described, quick)) == list(map(described, thorough))
+    assert any(alert.reason == "predicted" for alert in quick)
+    for ours, theirs in zip(quick, thorough, strict=True):
+        assert abs(ours.noticed_at - theirs.noticed_at) <= timedelta(seconds=36), ours.summary
+
+
+def test_the_result_of_a_cleared_run_does_not_depend_on_how_much_was_counted_before_it(monkeypatch):
+    timeline = {"load": [(3600 * hour, 3600 * hour + 300) for hour in range(-1, HOURS)]}
+    parse = parse_monitor_timeline
+
+    def with_a_cleared_run(*arguments):
+        stored = parse(*arguments)
+        runs = stored.dags["load"].runs
+        info = runs[6].info
+        runs[6] = runs[6]._replace(info=info._replace(is_cleared=True, run_after=info.start - timedelta(minutes=50)))
+        return stored
+
+    monkeypatch.setitem(globals(), "parse_monitor_timeline", with_a_cleared_run)
+    assert_same_as_playing_every_step(Sla("10m", dag="load"), timeline, END, monkeypatch)
+
+
 def five_minute_runs(hours):
     with new_dag("frequent", schedule="*/5 * * * *", start_date=LONG_BEFORE) as dag:
         Step(task_id="load", outlets=[Asset("clicks")])

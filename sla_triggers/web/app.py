@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import secrets
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -90,10 +93,28 @@ def page(request: Request, user: api.User, view: str = "now") -> HTMLResponse:
     if dag_id is not None and not visibility.may_read(dag_id):
         raise HTTPException(403, _NOT_READABLE)
     view = view if view in _VIEWS else "now"
-    values = Views(request.query_params, visibility, dag_id, clock.now()).values_for(view)
     editable = editable_dag_ids(user)
     buttons = Buttons(editable, may_edit_all=bool(editable) and editable >= all_dag_ids())
-    return _html(view, values | {"buttons": buttons})
+    views = Views(request.query_params, visibility, dag_id, clock.now())
+    with _garbage_collection_put_off():
+        return _html(view, views.values_for(view) | {"buttons": buttons})
+
+
+@contextlib.contextmanager
+def _garbage_collection_put_off() -> Iterator[None]:
+    """
+    A view of a busy month holds so many objects that Python would stop the whole API server to walk its memory.
+
+    Of requests that overlap, only the first turns collection off, so it is never off for longer than one request.
+    """
+    if not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def _html(template: str, values: dict[str, Any], status: int = 200) -> HTMLResponse:

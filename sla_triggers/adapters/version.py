@@ -19,6 +19,8 @@ CAN_END_IN_TRIGGERER = VERSION != (3, 0)
 #: An XCom belongs to one attempt, so a retry or a clear hides the record.
 XCOMS_BELONG_TO_AN_ATTEMPT = VERSION >= (3, 4)
 HAS_ASYNC_NOTIFIERS = VERSION >= (3, 1)
+#: A run that ``TriggerDagRunOperator`` starts is manual, and 3.0 names no user for any run. 3.2 names the parent's.
+TASKS_CAN_TELL_WHO_STARTED_A_RUN = VERSION not in ((3, 0), (3, 2))
 
 #: 3.0 answers a DAG's callback about Variables and Connections, but not about tasks or XComs.
 DAG_CALLBACKS_CAN_READ_TASKS = VERSION != (3, 0)

@@ -383,6 +383,13 @@ class GetRun(Query[RunInfo | None], frozen=True):
     run_id: Name
 
 
+class WasStartedByTask(Query[bool], frozen=True):
+    """For Airflow 3, whose database says whether a manual run came from ``TriggerDagRunOperator``."""
+
+    dag_id: Name
+    run_id: Name
+
+
 class GetRunStates(Query[list[RunStates | None]], frozen=True):
     """What watchers look at. The answer has an item for each run, which is None if its DAG may not be read."""
 
@@ -465,6 +472,7 @@ AnyQuery: TypeAlias = (
     | GetRunStates
     | GetScheduledRun
     | IsSchedulerAlive
+    | WasStartedByTask
     | FindHiddenDags
     | FindHiddenAssets
 )

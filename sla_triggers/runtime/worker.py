@@ -16,6 +16,8 @@ from sla_triggers.adapters.runs import run_from_dag_run
 from sla_triggers.adapters.states import state_reader
 from sla_triggers.adapters.urls import link
 from sla_triggers.adapters.variables import read_silences
+from sla_triggers.adapters.version import TASKS_CAN_TELL_WHO_STARTED_A_RUN
+from sla_triggers.facts.metadata import CannotRead, WasStartedByTask
 from sla_triggers.facts.snapshot import Instance, Snapshot, Times
 from sla_triggers.loop.requests import (
     Ask,
@@ -34,6 +36,7 @@ from sla_triggers.loop.requests import (
     Start,
     StartReason,
 )
+from sla_triggers.record.record import Record
 from sla_triggers.record.stored_plan import LARGEST_IN_KWARGS, PLAN_KEY, split_plan
 from sla_triggers.runtime.callbacks.on_worker import attempt_on_worker
 from sla_triggers.runtime.declared import DeclaredWatcher
@@ -102,18 +105,27 @@ class WorkerDriver:
         run = self._watcher.with_schedule(self._run)
         if self._start.reason == StartReason.LOCAL_TEST:
             return Loaded(run, None)
-        # Who triggered a manual run matters only to a time of day, and finding out costs a query on Airflow 2.
-        deadline_needs_a_worker = any(rule.deadline_needs_a_worker for rule in self._watcher.plan.rules)
-        if (
-            run.run_type == "manual"
-            and deadline_needs_a_worker
-            and self._reader.was_started_by_a_task(self._context["dag_run"])
-        ):
-            run = replace(run, run_type="operator_triggered")
         stored = self._store.load(is_retry=self._context["ti"].try_number > 1)
+        # Who triggered a manual run matters only to a time of day, and finding out can cost a query.
+        deadline_needs_a_worker = any(rule.deadline_needs_a_worker for rule in self._watcher.plan.rules)
+        if run.run_type == "manual" and deadline_needs_a_worker and self._was_started_by_a_task(stored):
+            run = replace(run, run_type="operator_triggered")
         is_retrying = stored and stored.outbox.undelivered
         next_run_at = self._watcher.next_run_at(run) if is_retrying else None
         return Loaded(run, stored, self._reader.times_of(run), next_run_at, link)
+
+    def _was_started_by_a_task(self, stored: Record | None) -> bool:
+        if stored:
+            return stored.run.run_type == "operator_triggered"
+        if self._reader.was_started_by_a_task(self._context["dag_run"]):
+            return True
+        if TASKS_CAN_TELL_WHO_STARTED_A_RUN:
+            return False
+        try:
+            (answer,) = self._ask(Ask((WasStartedByTask(self._run.dag_id, self._run.run_id),)))
+        except CannotRead:  # A guess that a task started the run would page for each repair by hand.
+            return False
+        return bool(answer)
 
     def _with_times(self, request: ReadTimes) -> Snapshot:
         stop_at = time.monotonic() + _MOST_SECONDS_FOR_TIMES

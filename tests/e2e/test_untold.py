@@ -76,12 +76,9 @@ def test_the_other_slas_stay_watched_while_the_watcher_waits_for_a_worker(airflo
 
 
 @pytest.mark.smoke
-@pytest.mark.skipif(VERSION == (3, 0), reason="3.0 does not tell a task who triggered its run")
 def test_a_run_that_a_task_triggers_after_its_time_of_day_is_late_and_one_by_hand_is_not(airflow):
     airflow.wait_for_dag("child")
     parent, by_hand = airflow.trigger("parent"), airflow.trigger("child")
-    if (3, 1) <= VERSION < (3, 3):  # 3.2 passes the parent's user on, and a scheduled parent has none.
-        airflow.sql("UPDATE dag_run SET triggering_user_name = NULL WHERE dag_id = 'parent'")
     parent.finish()
     by_task = RunHandle(airflow, "child", f"by_{parent.run_id}")
     assert (by_task.finish(), by_hand.finish()) == ("success", "success")

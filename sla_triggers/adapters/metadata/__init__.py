@@ -43,6 +43,7 @@ _ANSWERS: dict[type, Callable[[Scope, Sequence[Any]], list[Any]]] = {
     metadata.ListSensors: _one_by_one(dags.list_sensors),
     metadata.GetPause: _one_by_one(pauses.get_pause),
     metadata.IsSchedulerAlive: _one_by_one(dags.is_scheduler_alive),
+    metadata.WasStartedByTask: _one_by_one(runs.was_started_by_task),
     metadata.GetRunStates: _one_by_one(runs.get_run_states),
     metadata.ListRuns: _one_by_one(runs.list_runs),
     metadata.ListRunsBefore: _one_by_one(runs.list_runs_before),

@@ -63,6 +63,11 @@ def get_scheduled_runs(scope: Scope, queries: Sequence[metadata.GetScheduledRun]
     return [runs_by_tick.get((query.dag_id, query.at)) for query in queries]
 
 
+def was_started_by_task(scope: Scope, query: metadata.WasStartedByTask) -> bool:
+    started_by = select(RUN.triggered_by).where(RUN.dag_id == query.dag_id, RUN.run_id == query.run_id)
+    return scope.allows(query.dag_id) and any(source and source.name == "OPERATOR" for (source,) in rows(started_by))
+
+
 def last_scheduled_start(dag_id: str) -> datetime | None:
     newest = _RUNS.where(RUN.dag_id == dag_id, RUN.run_type == "scheduled").order_by(RUN.id.desc()).limit(1)
     return next((_run_info(row).run_after for row in rows(newest)), None)

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from airflow.configuration import conf
 
-from sla_triggers.adapters.version import AIRFLOW_3
+from sla_triggers.adapters.version import AIRFLOW_3, VERSION
 from sla_triggers.provider import DEFAULT_CALLBACK_TIMEOUT, DEFAULT_RETRY_FOR
 from sla_triggers.text.durations import parse_duration
 
@@ -51,3 +51,8 @@ def triggerer_limits() -> tuple[int, timedelta]:
 
 def has_teams() -> bool:
     return conf.getboolean("core", "multi_team", fallback=False)
+
+
+def variables_keep_their_team() -> bool:
+    """True if a Variable belongs for good to the team that created it. On 3.2 each write gives it a new owner."""
+    return VERSION >= (3, 3) and has_teams()

@@ -2,6 +2,10 @@
 Backlogs, histories and silences, in Variables.
 
 ``variables`` is one of the classes of ``variable_access``. Every call of it blocks, perhaps on a secrets backend.
+
+With Airflow's teams, a Variable that a worker creates belongs to its team, and no triggerer can read it. One that a
+triggerer creates is global, and both can change it. So there a triggerer creates each Variable when it first reads it,
+an empty one is not deleted, and a worker creates none.
 """
 
 from __future__ import annotations
@@ -13,6 +17,7 @@ import logging
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from sla_triggers.adapters.config import variables_keep_their_team
 from sla_triggers.adapters.variable_lock import rewrite
 from sla_triggers.facts.snapshot import WatcherKey
 from sla_triggers.forecast.past_runs import PastRun
@@ -47,7 +52,7 @@ def backlog_key(dag_id: str) -> str:
     return "sla_triggers.open_incidents." + hashlib.sha256(dag_id.encode()).hexdigest()[:24]
 
 
-def update_backlog(variables: Any, request: UpdateBacklog) -> Backlog:
+def update_backlog(variables: Any, request: UpdateBacklog, *, on_worker: bool = False) -> Backlog:
     """Return the backlog after the change, as a ``RestartedBacklog`` if the stored one was damaged."""
     key = backlog_key(request.dag_id)
     description = f"What the SLA watchers of {request.dag_id} leave to its later runs"
@@ -55,17 +60,21 @@ def update_backlog(variables: Any, request: UpdateBacklog) -> Backlog:
     def change(stored: Backlog) -> Backlog:
         backlog, arguments = split_arguments(request.change(stored))
         if arguments:
-            _add_arguments(variables, key, arguments)
+            _add_arguments(variables, key, arguments, on_worker)
         return backlog
 
-    backlog, was_damaged = _update(variables, key, description, change, load_backlog, dump_backlog, empty=Backlog())
+    if variables_keep_their_team():  # A worker may be the first to have arguments to add.
+        _add_arguments(variables, key, {}, on_worker)
+    backlog, was_damaged = _update(
+        variables, key, description, change, load_backlog, dump_backlog, Backlog(), on_worker
+    )
     # A monitor needs the arguments, to send the recovery of a watcher that has ended.
     if any(recipient.path for incident in backlog.incidents for recipient in incident.plan.recipients):
         backlog = join_arguments(backlog, load_arguments(variables.get(key + SECRETS_SUFFIX, None)))
     return RestartedBacklog(**vars(backlog)) if was_damaged else backlog
 
 
-def _add_arguments(variables: Any, key: str, arguments: Arguments) -> None:
+def _add_arguments(variables: Any, key: str, arguments: Arguments, on_worker: bool) -> None:
     """The arguments of callbacks can hold secrets, so they go beside the backlog, in a Variable that Airflow masks."""
 
     def add(stored: Arguments) -> Arguments:
@@ -73,7 +82,7 @@ def _add_arguments(variables: Any, key: str, arguments: Arguments) -> None:
 
     empty: Arguments = {}
     description = f"The arguments of the callbacks in {key}"
-    _update(variables, key + SECRETS_SUFFIX, description, add, load_arguments, dump_arguments, empty)
+    _update(variables, key + SECRETS_SUFFIX, description, add, load_arguments, dump_arguments, empty, on_worker)
 
 
 def read_backlog(variables: Any, dag_id: str) -> Backlog:
@@ -97,7 +106,7 @@ def history_key(owner: tuple[str, str], dag_id: str) -> str:
     return "sla_triggers.history." + stable_id(*owner, dag_id)[:24]
 
 
-def update_history(variables: Any, request: UpdateHistory) -> list[PastRun]:
+def update_history(variables: Any, request: UpdateHistory, *, on_worker: bool = False) -> list[PastRun]:
     key = history_key(request.owner, request.dag_id)
 
     def load_or_delete(text: str) -> list[PastRun]:
@@ -108,7 +117,8 @@ def update_history(variables: Any, request: UpdateHistory) -> list[PastRun]:
             raise ValueError(f"Variable {key} was damaged, so the history begins again") from None
 
     description = f"Past run times of {request.dag_id}, for {'.'.join(request.owner)}"
-    history, _ = _update(variables, key, description, request.change, load_or_delete, dump_history, list[PastRun]())
+    empty: list[PastRun] = []
+    history, _ = _update(variables, key, description, request.change, load_or_delete, dump_history, empty, on_worker)
     return history
 
 
@@ -125,13 +135,14 @@ def _update(
     load: Callable[[str], T],
     dump: Callable[[T], str],
     empty: T,
+    on_worker: bool = False,
 ) -> tuple[T, bool]:
     """
     Return the value after the change, and whether the Variable was damaged. A damaged one begins again from ``empty``.
 
-    The Variable exists only while its value is not empty.
+    Without teams, the Variable exists only while its value is not empty.
     """
-    was_damaged = False
+    was_damaged, must_stay_global = False, variables_keep_their_team()
 
     @functools.cache
     def apply_change(text: str | None) -> tuple[T, str | None]:
@@ -144,9 +155,10 @@ def _update(
             was_damaged = True
             return apply_change(None)
         after = change(before)
-        if after == before:
+        must_create = text is None and must_stay_global and not on_worker
+        if after == before and not must_create:
             return after, text
-        return after, (dump(after) if after else None)
+        return after, (dump(after) if after or must_stay_global else None)
 
     # The change is read back, since a secrets backend can hide the Variable, and release 0.3 writes without the lock.
     for _ in range(_MOST_WRITES):
@@ -154,5 +166,7 @@ def _update(
         value, new_text = apply_change(text)
         if new_text == text:
             return value, was_damaged
+        if text is None and must_stay_global and on_worker:
+            raise RuntimeError(f"Variable {key} does not exist yet, and with teams only a triggerer may create it")
         rewrite(variables, key, description, lambda latest: apply_change(latest)[1])
     raise RuntimeError(f"Variable {key} does not keep what is written to it")

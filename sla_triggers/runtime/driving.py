@@ -104,7 +104,7 @@ async def drive_async(
             future.cancel()
 
 
-def perform_blocking(reader: StateReader, request: Operation[Any]) -> Any:
+def perform_blocking(reader: StateReader, request: Operation[Any], *, on_worker: bool) -> Any:
     """Carry out a request that is one blocking call, on a worker and in the triggerer alike."""
     match request:
         case ReadRuns(dag_id, run_ids, task_ids):
@@ -114,11 +114,11 @@ def perform_blocking(reader: StateReader, request: Operation[Any]) -> Any:
         case UpdateRecord():
             return update_record(reader, request)
         case UpdateBacklog():
-            return update_backlog(Variable, request)
+            return update_backlog(Variable, request, on_worker=on_worker)
         case FileResults():
             return file_results(Variable, request)
         case UpdateHistory():
-            return update_history(Variable, request)
+            return update_history(Variable, request, on_worker=on_worker)
     raise NotImplementedError(request)
 
 

@@ -156,7 +156,7 @@ class TriggererDriver:
             case ReadOwnTask():
                 submit = poller.in_variables_thread if store.load_needs_variable(is_retry=False) else poller.load
                 return submit(self._own_task)
-        call = partial(perform_blocking, poller.reader, request)
+        call = partial(perform_blocking, poller.reader, request, on_worker=False)
         if isinstance(request, UpdateHistory):
             return asyncio.wait_for(poller.in_variables_thread(call), _HISTORY_TIMEOUT)
         return (

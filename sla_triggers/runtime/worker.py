@@ -92,7 +92,7 @@ class WorkerDriver:
                 return attempt_on_worker(self._watcher.callback(request), alert, run, self._context)
             case Save(record):
                 return self._store.save(record)
-        return perform_blocking(self._reader, request)
+        return perform_blocking(self._reader, request, on_worker=True)
 
     def _ask(self, request: Ask) -> list[Any]:
         try:

@@ -45,6 +45,19 @@ def test_a_damaged_backlog_reads_as_empty_and_takes_later_updates(text):
     assert update_backlog(storage, ADD) == read_backlog(storage, "sales") == BACKLOG
 
 
+def test_with_teams_only_a_triggerer_creates_a_backlog_and_an_empty_one_stays(monkeypatch):
+    monkeypatch.setattr("sla_triggers.adapters.variables.variables_keep_their_team", lambda: True)
+    storage, read = Storage(), UpdateBacklog("sales", BacklogChange().apply)
+    assert (update_backlog(storage, read, on_worker=True), storage.variables) == (Backlog(), {})
+    with pytest.raises(RuntimeError, match="only a triggerer may create it"):
+        update_backlog(storage, ADD, on_worker=True)
+    assert storage.variables == {}
+    update_backlog(storage, read)
+    assert update_backlog(storage, ADD, on_worker=True) == BACKLOG
+    assert update_backlog(storage, UpdateBacklog("sales", lambda _: Backlog()), on_worker=True) == Backlog()
+    assert storage.variables.keys() == {KEY, KEY + SECRETS_SUFFIX}
+
+
 def test_a_damaged_backlog_is_removed_by_an_update_that_adds_nothing():
     storage = Storage()
     storage.variables[KEY] = WHOLE[:40]

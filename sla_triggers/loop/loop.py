@@ -14,7 +14,7 @@ The rules:
 4. Nothing leaves with unsaved changes, or while a callback is running.
 5. A worker looks, delivers and leaves. The waiting is done in the triggerer.
 6. The triggerer hands off to a worker only for what it cannot do itself, or to renew its deferral. It then stands by,
-   and goes on watching until a worker has taken over.
+   and goes on watching until a worker has taken over. A monitor also stands by after ending its run.
 7. The triggerer ends the task only after confirming that the task is still waiting for it.
 8. A loop that finds that another process has saved the record drops its own copy, and continues from the stored one.
 """
@@ -99,7 +99,7 @@ class WatchLoop:
         self._slas_to_resolve: list[str] = []
         self._resolved_deadlines: dict[str, Due | str] = {}
         self._journal: Journal | None = None
-        self._standby = Standby() if start.reason == StartReason.STANDBY else None
+        self._standby = Standby(start) if start.reason == StartReason.STANDBY else None
         self._is_confirming_end = False
         self._must_reload = False
 
@@ -229,7 +229,7 @@ class WatchLoop:
     def _hand_off(self, record: Record, now: datetime, *, must_hand_off: bool) -> HandOff | None:
         if self._start.on_worker:
             return next_deferral(self._source, record, self._start, now)
-        has_work_here = not record.closed or self._deliveries.has_work_in_triggerer
+        has_work_here = not record.closed or self._source.expects_next_run or self._deliveries.has_work_in_triggerer
         if must_hand_off or (self._standby and not has_work_here):
             return HandOff(Place.WORKER, stand_by=has_work_here)
         return None
@@ -247,7 +247,7 @@ class WatchLoop:
 
     def _end(self) -> End:
         assert self.record is not None
-        return End(*self.record.final_state(self._plan.options))
+        return End(*self.record.final_state(self._plan.options), stand_by=self._source.expects_next_run)
 
     def _request_for_standby(self, standby: Standby, now: datetime) -> Request | None:
         if standby.is_over:

@@ -60,6 +60,11 @@ class Start:
     retry_for: timedelta = timedelta(0)
     #: A worker knows this even if the record cannot be read.
     run_started_at: datetime | None = None
+    #: For a standby: the loop before it has ended the task, so the worker that it waits for is the next run's.
+    after_end: bool = False
+
+    def standby_after(self, result: HandOff | End) -> Start:
+        return replace(self, reason=StartReason.STANDBY, after_end=isinstance(result, End))
 
     @property
     def on_worker(self) -> bool:
@@ -96,9 +101,10 @@ class OwnTask:
     #: The stored record is as this process last read or wrote it.
     record_is_unchanged: bool
 
-    @property
-    def awaits_worker(self) -> bool:
-        return self.record_is_unchanged and self.state in ("scheduled", "queued")
+    def awaits_worker(self, standby: Start) -> bool:
+        """A worker saves the record as it begins, also in a monitor's next run."""
+        states = ("success", "skipped") if standby.after_end else ("scheduled", "queued")
+        return self.record_is_unchanged and self.state in states
 
 
 class CannotRunInTriggerer(Exception):
@@ -324,6 +330,8 @@ class HandOff:
 class End:
     state: FinalState
     why: str
+    #: In the triggerer: there is more to do here, for as long as no worker has begun the next run.
+    stand_by: bool = False
 
 
 Request: TypeAlias = Operation[Any] | Log | Metric | SleepUntil | HandOff | End

@@ -42,6 +42,8 @@ class Source:
     needs_worker = False
     #: The source has found an alert that is not in the record yet, so the loop must not hand off.
     is_preparing_alerts = False
+    #: The source is a monitor that expects a next run, so it has more to watch even when its record is closed.
+    expects_next_run = False
     #: The moment that the source's next look is waiting for.
     awaited_deadline: datetime | None = None
 

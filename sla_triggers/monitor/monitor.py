@@ -87,7 +87,6 @@ def _open_record(plan: Plan, run: Run, stored: Record | None) -> Record:
     record = stored if stored and stored.is_monitor else Record(run, run.dag_id, is_monitor=True)
     if (record.run.run_id, record.run.started_at) != (run.run_id, run.started_at):
         record = record_for_next_run(run, record)
-    record.ended = False
     follow_edits(record, plan)
     return record
 
@@ -100,6 +99,10 @@ class Monitor(Source):
         plan, start, loaded = setup.plan, setup.start, setup.loaded
         self._plan, self._start, self._now, self._emit = plan, start, setup.now, setup.emit
         record = self._record = _open_record(plan, loaded.run, loaded.stored)
+        record.ended &= start.after_end
+        # The next run can have begun between a standby's check and its load.
+        self.has_lost_task = start.after_end and not record.closed
+        self.expects_next_run = True
         journal = self.journal = setup.journal_of(record)
         catalog = self._catalog = Catalog(record.monitor.rules.values(), loaded.kept)
         self._histories, self._link = Histories(journal, start), loaded.link
@@ -161,7 +164,8 @@ class Monitor(Source):
         request = self._histories.next_request() or self._checking_names.next_request()
         if request := request or self._reading_ahead.next_request() or self._filing.next_request(now):
             return request
-        if self._looking.is_idle and not self._record.closed:
+        is_awaiting_next_run = self._start.reason == StartReason.STANDBY and self.expects_next_run
+        if self._looking.is_idle and (not self._record.closed or is_awaiting_next_run):
             self._looking.begin(self._rights.guard(self._wait_and_look()))
         return self._heartbeats.pop() if self._heartbeats else self._looking.next_request()
 
@@ -205,6 +209,7 @@ class Monitor(Source):
             self._batcher = self._new_batcher()
         await self._catalog.refresh(look.now, look.read_until or look.now, self._batcher, at_deadline=is_at_deadline)
         await self._own_file.refresh(self._now)
+        self.expects_next_run = not (self._own_file.is_paused or self._own_file.is_deleted)
         self._take_news(look)
         followed, is_complete = await self._follow_agenda(look)
         if is_complete and not is_at_deadline:

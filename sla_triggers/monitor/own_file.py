@@ -1,4 +1,4 @@
-"""Notices what becomes of the file that a monitor comes from: that it is edited, broken or deleted."""
+"""Notices that a monitor's own file is edited, broken or deleted, or that its DAG is paused."""
 
 from __future__ import annotations
 
@@ -18,14 +18,14 @@ class OwnFile:
         plan = journal.plan
         self._plan, self._journal, self._catalog, self._dag_id = plan, journal, catalog, journal.record.run.dag_id
         self._digest = plan.digest
-        self.is_importable, self.is_deleted = True, False
+        self.is_importable, self.is_deleted, self.is_paused = True, False, False
         catalog.dag_ids_to_read_each_look = (self._dag_id,)
 
     async def refresh(self, now: datetime) -> None:
         if dag := await self._catalog.fresh_dag(self._dag_id):
             graph = await self._catalog.graph(self._dag_id)
             self._digest = graph.digest if graph and graph.digest else self._digest
-            self.is_importable, self.is_deleted = not dag.has_import_errors, dag.is_gone
+            self.is_importable, self.is_deleted, self.is_paused = not dag.has_import_errors, dag.is_gone, dag.is_paused
         self.report(now)
 
     def report(self, now: datetime) -> None:

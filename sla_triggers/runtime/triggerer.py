@@ -6,7 +6,6 @@ import asyncio
 import logging
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Sequence
-from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -37,7 +36,6 @@ from sla_triggers.loop.requests import (
     ReadSilences,
     Save,
     Start,
-    StartReason,
     UpdateBacklog,
     UpdateHistory,
 )
@@ -80,16 +78,17 @@ class TriggererDriver:
             packed = await self._poller.load(lambda: join_plan(reader.get_xcom(self._key, PLAN_KEY), self._packed_plan))
         self._plan = unpack_plan(packed)
         self._store = store_for(self._plan, reader, self._key, Variable, on_worker=False)
-        result = await self._drive(self._start, log)
-        if isinstance(result, HandOff) and result.stand_by:
+        result = await self._drive(log)
+        if result.stand_by:
+            self._start = self._start.standby_after(result)
             self._poller.detach(self._stand_by())
         return result
 
-    async def _drive(self, start: Start, log: Any) -> HandOff | End:
+    async def _drive(self, log: Any) -> HandOff | End:
         try:
             is_large = self._plan.is_monitor or len(self._plan.upstream) > _TASKS_IN_LARGE_DAG
             step = self._poller.step if is_large else self._poller.turns.take
-            return await drive_async(loop_for(self._plan, start), self._begin, log, step=step)
+            return await drive_async(loop_for(self._plan, self._start), self._begin, log, step=step)
         finally:
             if self._own_client:
                 self._poller.in_metadata_thread(self._own_client.close)
@@ -97,9 +96,8 @@ class TriggererDriver:
     async def _stand_by(self) -> None:
         # The task's own log is closed once its trigger has fired.
         log = logging.getLogger(__name__)
-        start = replace(self._start, reason=StartReason.STANDBY)
         try:
-            await self._drive(start, log)
+            await self._drive(log)
         except Exception:
             log.exception("Nothing watches for %s until it gets a worker.", self._key)
 
@@ -192,7 +190,7 @@ class TriggererDriver:
         return OwnTask(instances[0].state if instances else None, self._store.is_unchanged())
 
     def _save(self, request: Save) -> OwnTask | None:
-        if request.only_if_awaiting_worker and not (own_task := self._own_task()).awaits_worker:
+        if request.only_if_awaiting_worker and not (own_task := self._own_task()).awaits_worker(self._start):
             return own_task
         self._store.save(request.record)
         return None

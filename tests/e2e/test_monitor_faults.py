@@ -56,6 +56,30 @@ def test_with_the_scheduler_killed_the_miss_arrives_and_names_it(stack, start_mo
     assert (miss["cause"]["kind"], miss["reason"], miss["on_worker"]) == ("scheduler_down", "stale", False)
 
 
+def test_a_monitor_whose_run_is_over_goes_on_watching_until_it_gets_a_slot(stack, start_monitor):
+    def wait_for_state(state):
+        query = "SELECT 1 FROM task_instance WHERE dag_id = 'slot_monitor' AND state = :state"
+        stack.wait_for(f"the monitor to be {state}", lambda: stack.sql(query, state=state), 240)
+
+    def wait_for_reminders():
+        stack.wait_heard(len(stack.heard(name="no slot")) + 3, name="no slot")
+
+    first_run = start_monitor("slot_monitor")
+    stack.sql("UPDATE slot_pool SET slots = 0")
+    try:
+        # An edit ends a run in the same way as the end of its hour.
+        stack.deploy(DEPLOYED / "monitored.py", {'Sla("10s", watch="asset:stock"': 'Sla("11s", watch="asset:stock"'})
+        wait_for_state("scheduled")
+        wait_for_reminders()
+    finally:
+        stack.sql("UPDATE slot_pool SET slots = 128")
+    wait_for_state("deferred")
+    wait_for_reminders()
+    calls = stack.heard(name="no slot")
+    assert (first_run.state, len(stack.runs("slot_monitor"))) == ("success", 2)
+    assert (len({call["incident_id"] for call in calls}), len({call["alert_id"] for call in calls})) == (1, len(calls))
+
+
 @pytest.mark.skipif(not AIRFLOW_3, reason="on Airflow 2 a monitor reads the database")
 def test_with_the_api_server_killed_there_is_one_warning_and_then_only_the_true_miss(stack, start_monitor):
     assert [stack.trigger(name).finish() for name in ("orders", "stock")] == ["success"] * 2

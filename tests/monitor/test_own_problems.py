@@ -1,14 +1,17 @@
 """A monitor whose state is damaged, whose channel is dead or whose worker is held up, on the simulated platform."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 
 from sla_triggers.adapters.monitor_store import monitor_key
-from sla_triggers.facts.metadata import DagInfo
+from sla_triggers.facts.metadata import DagInfo, IsSchedulerAlive
 from sla_triggers.loop.requests import StartReason
-from sla_triggers.simulation.airflow import SimulatedDag
-from tests.judge.helpers import graph
+from sla_triggers.monitor.monitor import Monitor
+from sla_triggers.simulation.airflow import SimulatedAirflow, SimulatedDag, Stoppage
+from sla_triggers.spec.choices import CauseKind
+from tests.judge.helpers import at, graph
 from tests.monitor.test_incidents import OTHER, unplayed_story
 from tests.simulation.messages import ids_are_unique
 from tests.simulation.monitor import MonitorPlatform
@@ -66,16 +69,71 @@ def test_after_all_state_is_lost_no_id_is_used_for_another_message():
 
 
 def test_a_monitor_that_waits_for_a_worker_sends_only_its_latest_reminder(monkeypatch):
-    platform, schedule = unplayed_story(callback=team, remind_every="120s"), MonitorPlatform._schedule
+    with_no_slot(monkeypatch, 1100, 1580)
+    platform = unplayed_story(callback=team, remind_every="120s")
+    assert [call.alert.reminder for call in platform.play().calls if call.at < 1595] == [0, 4]
 
-    def schedule_unless_paused(self, reason):
-        if 1100 < self.now < 1580:
+
+def stale_at_3900(**keywords):
+    """The monitor's first run is due to end at 3,600 s."""
+    platform = unplayed_story(within="3900s", remind_every=None, **keywords)
+    platform.plan = replace(platform.plan, options=replace(platform.plan.options, poke_interval=timedelta(seconds=10)))
+    platform.longest = 6500
+    return platform
+
+
+def with_no_slot(monkeypatch, since, until):
+    schedule = MonitorPlatform._schedule
+
+    def schedule_when_a_slot_is_free(self, reason):
+        if since < self.now < until:
             self._set_state("scheduled")
-            return self._unless_changed(1580 - self.now, lambda: schedule(self, reason))
+            return self._unless_changed(until - self.now, lambda: schedule(self, reason))
         return schedule(self, reason)
 
-    monkeypatch.setattr(MonitorPlatform, "_schedule", schedule_unless_paused)
-    assert [call.alert.reminder for call in platform.play().calls if call.at < 1595] == [0, 4]
+    monkeypatch.setattr(MonitorPlatform, "_schedule", schedule_when_a_slot_is_free)
+
+
+def times_of_messages(platform):
+    return [(call.alert.event, round(call.at, -2)) for call in platform.calls]
+
+
+def test_a_monitor_does_not_end_its_run_while_no_scheduler_is_alive(monkeypatch):
+    answer = SimulatedAirflow.answer
+    monkeypatch.setattr(
+        SimulatedAirflow, "answer", lambda self, query: query != IsSchedulerAlive() and answer(self, query)
+    )
+    monkeypatch.setattr(Monitor, "longest_deferral", lambda *_: timedelta(days=1))  # Only a scheduler times it out.
+    platform = stale_at_3900().play()
+    assert (platform.run.run_id, times_of_messages(platform)) == ("r1", [("miss", 3900), ("recovery", 5000)])
+
+
+@pytest.mark.parametrize("ends_on_worker", [False, True])
+@pytest.mark.parametrize("until", [3700, 4500, 5500])
+def test_a_monitor_goes_on_watching_until_its_next_run_has_a_worker(monkeypatch, until, ends_on_worker):
+    with_no_slot(monkeypatch, 3500, until)
+    platform = stale_at_3900()
+    platform.plan = replace(platform.plan, options=replace(platform.plan.options, ends_on_worker=ends_on_worker))
+    assert times_of_messages(platform.play()) == [("miss", 3900), ("recovery", 5000)]
+    assert platform.run.run_id != "r1"
+    assert not any(process.alive for process in platform.standbys)
+
+
+def test_a_plain_callback_gets_from_the_next_run_what_was_found_between_the_two(monkeypatch):
+    with_no_slot(monkeypatch, 3500, 4500)
+    platform = stale_at_3900(callback=team).play()
+    assert times_of_messages(platform) == [("miss", 4500), ("recovery", 5000)]
+    assert platform.calls[0].alert.noticed_at < at(3910)
+
+
+@pytest.mark.parametrize("paused_at", [3000, 3700])
+def test_a_paused_monitor_stops_once_its_run_has_ended(monkeypatch, paused_at):
+    with_no_slot(monkeypatch, 3500, 9000)
+    platform = stale_at_3900()
+    own_dag = SimulatedDag(DagInfo("sales"), graph("sla"))
+    own_dag.stoppages.append(Stoppage(CauseKind.PAUSED, at(paused_at), None))
+    platform.scenario.airflow.dags["sales"] = own_dag
+    assert (platform.play().calls, any(process.alive for process in platform.standbys)) == ([], False)
 
 
 @pytest.mark.parametrize("run_length", [60, 62, 70])

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import math
 from collections import Counter, defaultdict
+from dataclasses import replace
 from datetime import timedelta
 from unittest import mock
 
@@ -69,11 +70,22 @@ class MonitorPlatform(Platform):
 
 
 class MonitorProcess(Process):
+    def __init__(self, platform, start, store):
+        super().__init__(platform, start, store)
+        self.run = platform.run
+
+    def _own_task(self):
+        """A standby can outlast its run."""
+        own_task = super()._own_task()
+        return own_task if self.run is self.platform.run else replace(own_task, state="success")
+
     def _load(self, request):
         platform, (before, after, load) = self.platform, super()._load(request)
 
         def effect():
             result = load()
+            if isinstance(result, Loaded) and self.start.after_end and result.stored:
+                result = replace(result, run=result.stored.run)
             has_nothing = isinstance(result, Loaded) and not (result.stored and result.stored.run.run_id)
             if has_nothing and "damaged_store" in platform.struck:
                 platform.forgot_at = max(platform.now, platform.forgot_at or 0)

@@ -105,7 +105,7 @@ class Platform:
         #: The generation changes with the task's state, so that what was meant for an earlier state is ignored.
         self.generation = 0
         self.processes, self.calls, self.log, self.struck = [], [], [], []
-        self.metrics = []
+        self.metrics, self.standbys = [], []
         #: Seconds for which a worker slot was held with nothing to do, and the ids of the misses that a loop passed on.
         self.idle_on_worker, self.known_misses = 0.0, set()
         #: The alerts that a saved record shows as dropped by a silence. A retry can lose it, as it owes nothing.
@@ -249,9 +249,10 @@ class Platform:
             else:
                 self._defer(request.timeout, at(self.now))
 
-        if getattr(request, "stand_by", False) and process.start.reason != StartReason.STANDBY:
+        if request.stand_by and not process.start.on_worker and process.start.reason != StartReason.STANDBY:
             # Airflow does not know of a standby, so nothing but a crash or its own decision ends it.
-            self.new_process(replace(process.start, reason=StartReason.STANDBY), process.store).step()
+            self.standbys.append(self.new_process(process.start.standby_after(request), process.store))
+            self.standbys[-1].step()
         if process in self.processes:  # The first event wins.
             self._unless_changed(0 if process.start.on_worker else self.dice.uniform(0, 1), act)
 
@@ -530,7 +531,7 @@ class Process:
             if is_down or platform.strikes("failed_save", 0.4):
                 self._saves_fail_since = min(platform.now, self._saves_fail_since)
                 return ConnectionError("no answer")
-            if request.only_if_awaiting_worker and not self._own_task().awaits_worker:
+            if request.only_if_awaiting_worker and not self._own_task().awaits_worker(self.start):
                 return self._own_task()
             try:
                 self.store.save(request.record)

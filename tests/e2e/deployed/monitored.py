@@ -35,6 +35,7 @@ with manual("beside_the_freezer"):
     SlaWatchOperator(task_id="sla", sla="45s", on_sla_miss_callback=hear)
 
 scheduler_monitor = monitor("scheduler_monitor", Sla("80s", watch="asset:unmade", name="unmade"))
+slot_monitor = monitor("slot_monitor", Sla("10s", watch="asset:stock", name="no slot", remind_every="15s"))
 api_monitor = monitor("api_monitor", [Sla("100s", watch=Asset(name), name=name) for name in ("orders", "stock")])
 restart_monitor = monitor("restart_monitor", Sla("40s", dag="orders", since="last_update", name="restart"))
 dags_monitor = monitor(

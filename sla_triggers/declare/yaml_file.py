@@ -198,5 +198,6 @@ def _refuse_repeated_keys(node: yaml.MappingNode) -> None:
     for key, _ in node.value:
         if isinstance(key, yaml.ScalarNode) and key.value != "<<":
             if key.value in seen:
-                raise _refusal_at(key.start_mark, f"has the key {key.value!r} a second time. Keep one")
+                fix = "List all SLAs under one" if key.value == "sla" else 'Keep one, or begin a new entry with "- "'
+                raise _refusal_at(key.start_mark, f"has the key {key.value!r} a second time. {fix}")
             seen.add(key.value)

@@ -7,6 +7,7 @@ about runs, and leaves an asset's SLA as it is. An SLA that gives a key as null 
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
@@ -57,6 +58,8 @@ def null_keys(entry: object) -> set[str]:
 
 
 def _as_sla(entry: object) -> Sla:
+    if isinstance(entry, str) and re.match(r"[A-Za-z_]+:\S", entry):
+        raise refusal("sla", entry, "is text, and not keys with values", "Put a space after the colon of each key")
     return entry if isinstance(entry, Sla) else Sla(None if entry is None else parse_within("sla", entry))
 
 

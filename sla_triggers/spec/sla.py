@@ -263,6 +263,9 @@ def _targets_in(value: Any) -> Iterator[Target]:
             yield from _targets_in(operator)
     elif isinstance(getattr(value, "node_id", None), str) and value.node_id:  # A task or a group.
         yield Target(value.node_id, value.dag_id if value.has_dag() else None)
+    elif isinstance(value, Mapping):
+        fix = 'Give names alone, such as "load" or "asset:orders". For a limit on each task, write an SLA for each'
+        raise refusal("watch", value, "has keys with values", fix)
     elif isinstance(value, Iterable) and not isinstance(value, bytes):
         for member in sorted(value, key=str) if isinstance(value, (set, frozenset)) else value:
             yield from _targets_in(member)

@@ -39,7 +39,7 @@ MISTAKES = {
     "dag: a\n  within: 2h\n  since: scheduled_start\n  in_backfills: true  # here": '`since: "run_start"`',
     "watch: asset:a\n  within: 2h\n  days_off: sun  # here": "Give the days inside `during`",
     "watch: asset:a\n  within: 2h\n  if_failed: miss  # here": "add an SLA with `dag`",
-    "within: 2h\n  watch: {asset: 3}\n  dag: 7  # here": "`dag: 7` is not a DAG. Give its id in quotes",
+    "within: 2h\n  watch: load\n  dag: 7  # here": "`dag: 7` is not a DAG. Give its id in quotes",
     "dag: a\n  within: 2h\n  watch: 7  # here": "Give text in quotes",
     "dag: a\n  within: 2h\n  name: first  # here": "is used by 2 SLAs",
     "dag: a\n  within: 2h\n  on_sla_miss_callback:  # here": "`on_sla_miss_callback: null` cannot be called",
@@ -62,6 +62,9 @@ MISTAKES = {
     "dag: a\n  within: 2h\n  maintenance: []  # here": "Move it to the monitor's top",
     "dag: a\n  within: 2h\n  during: 9-17  # here": '"08:00-18:00"',
     "2  # here": "has no unit",
+    "dag: a\n  within: 2h\n  watch:  # here\n    load: 20m": "write an SLA for each",
+    "within: 2h\n  watch:  # here\n  - asset: orders": '"asset:orders"',
+    "dag:a  # here": "Put a space after the colon",
 }
 
 

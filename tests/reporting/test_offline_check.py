@@ -133,6 +133,16 @@ def test_a_files_timezone_that_a_dags_deadline_does_not_take_is_pointed_out(dags
     assert (code, output.startswith("warn  dags/slas/team.yaml: Line 5")) == (0, warns)
 
 
+@pytest.mark.parametrize(
+    ("selectors", "nearest"),
+    [("dag: ['*', '!sale']", "sales"), ("watch: ['asset:*', '!order']", "orders"), ("dag: ['*', '!retired']", None)],
+)
+def test_a_mistyped_name_that_is_to_be_left_out_is_pointed_out(dags, selectors, nearest):
+    (dags / "slas/team.yaml").write_text(f"{GOOD}- {{{selectors}, within: 1h}}")
+    code, output = checked("dags")
+    assert (code, output.startswith("warn"), f"The nearest is {nearest!r}" in output) == (0, *[bool(nearest)] * 2)
+
+
 def test_other_yaml_with_the_key_sla_only_warns(dags):
     (dags / "cfg.yaml").write_text("owner: x\nsla: 2h")
     code, output = checked("dags")

@@ -16,7 +16,7 @@ from sla_triggers.spec.plan import Rule
 from sla_triggers.spec.sla import TAG_PREFIX
 from sla_triggers.text.durations import ZoneKey
 from sla_triggers.text.errors import as_list, mistyped
-from sla_triggers.text.names import short_list, split_selectors
+from sla_triggers.text.names import is_glob, short_list, split_selectors
 
 
 class DeclaredNames:
@@ -39,6 +39,7 @@ class DeclaredNames:
         subjects, selectors = subjects_of(rule, self._catalog, monitor_id)
         for selector in selectors:
             yield ("watch", self._no_asset(rule, selector)) if rule.assets else ("dag", self._no_dag(rule, selector))
+        yield from self._mistyped_exclusions(rule)
         if not (rule.watch and subjects):
             return
         graphs = [self._graphs[subject.name] for subject in subjects]
@@ -49,6 +50,14 @@ class DeclaredNames:
                 is_asset = entry in self._catalog.assets
                 fix = f'For the asset, write "asset:{entry}".' if is_asset else _fix(entry, names)
                 yield "watch", CheckResult(FAIL, text, fix)
+
+    def _mistyped_exclusions(self, rule: Rule) -> Iterator[tuple[str, CheckResult]]:
+        """To leave out what does not exist is harmless, so only a name that is near a real one is remarked on."""
+        known = self._catalog.assets if rule.assets else self._catalog.dags
+        for name in split_selectors(rule.assets or rule.dags)[1]:
+            if name not in known and not is_glob(name) and (meant := mistyped(name, known)):
+                text = f'SLA "{rule.name}" leaves out {name!r}, which is not in these files.'
+                yield "watch" if rule.assets else "dag", CheckResult(WARN, text, f"The nearest is {meant!r}.")
 
     def in_another_zone(self, rule: Rule, monitor_id: str, zone: ZoneKey) -> Iterator[CheckResult]:
         """A monitor's ``timezone`` is easily taken for the zone of every time of day in its file."""

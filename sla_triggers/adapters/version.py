@@ -18,6 +18,8 @@ CAN_START_IN_TRIGGERER = not AIRFLOW_3 or VERSION >= (3, 3)
 CAN_END_IN_TRIGGERER = VERSION != (3, 0)
 #: An XCom belongs to one attempt, so a retry or a clear hides the record.
 XCOMS_BELONG_TO_AN_ATTEMPT = VERSION >= (3, 4)
+#: The supervisor of 3.0 fails a task whose process is killed, as for lack of memory, whatever its ``retries``.
+RETRIES_KILLED_TASKS = VERSION != (3, 0)
 HAS_ASYNC_NOTIFIERS = VERSION >= (3, 1)
 #: A run that ``TriggerDagRunOperator`` starts is manual, and 3.0 names no user for any run. 3.2 names the parent's.
 TASKS_CAN_TELL_WHO_STARTED_A_RUN = VERSION not in ((3, 0), (3, 2))

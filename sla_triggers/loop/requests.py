@@ -60,6 +60,8 @@ class Start:
     retry_for: timedelta = timedelta(0)
     #: A worker knows this even if the record cannot be read.
     run_started_at: datetime | None = None
+    #: False on a worker whose task Airflow would fail for good if the process were killed.
+    is_retried_if_killed: bool = True
     #: For a standby: the loop before it has ended the task, so the worker that it waits for is the next run's.
     after_end: bool = False
 

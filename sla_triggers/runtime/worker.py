@@ -16,7 +16,7 @@ from sla_triggers.adapters.runs import run_from_dag_run
 from sla_triggers.adapters.states import state_reader
 from sla_triggers.adapters.urls import link
 from sla_triggers.adapters.variables import read_silences
-from sla_triggers.adapters.version import TASKS_CAN_TELL_WHO_STARTED_A_RUN
+from sla_triggers.adapters.version import RETRIES_KILLED_TASKS, TASKS_CAN_TELL_WHO_STARTED_A_RUN
 from sla_triggers.facts.metadata import CannotRead, WasStartedByTask
 from sla_triggers.facts.snapshot import Instance, Snapshot, Times
 from sla_triggers.loop.requests import (
@@ -55,7 +55,14 @@ class WorkerDriver:
         self._reader = state_reader()
         self._run = run_from_dag_run(context["dag_run"], watcher.task.task_id, watcher.plan.companion_of)
         retry_for = config.retry_for_or_default()
-        self._start = Start(Place.WORKER, reason, detail, retry_for=retry_for, run_started_at=self._run.started_at)
+        self._start = Start(
+            Place.WORKER,
+            reason,
+            detail,
+            retry_for=retry_for,
+            run_started_at=self._run.started_at,
+            is_retried_if_killed=RETRIES_KILLED_TASKS,
+        )
         self._key = self._run.watcher
         self._store = store_for(watcher.plan, self._reader, self._key, Variable, on_worker=True)
 

@@ -74,6 +74,7 @@ class BacklogKeeper:
         #: The journal's count of saves when the attempts last ran out. They begin again at the next save, or the end.
         self._saves_when_given_up: int | None = None
         self._answered_at = LONG_AGO
+        self._early_note: UpdateBacklog | None = None
         self.failures = Failures()
 
     def has_work(self, *, is_done: bool) -> bool:
@@ -88,10 +89,24 @@ class BacklogKeeper:
             self._background.begin(self._try_to_update(now, is_done))
         return self._background.next_request()
 
+    def request_before_callbacks(self) -> UpdateBacklog | None:
+        """
+        Leave the note first if no retry would follow a callback that kills the process.
+
+        The note gets one attempt, because the alert is waiting for it.
+        """
+        is_at_risk = not (self._start.is_retried_if_killed or self._start.is_last_loop)
+        if self._early_note or not (is_at_risk and self._is_enabled and self._record.outbox.deliverable):
+            return None
+        run = self._record.run
+        change = BacklogChange(Backlog(unfinished=(UnfinishedRecord(run.watcher, run.started_at),)))
+        self._early_note = UpdateBacklog(self._record.watched_dag_id, change.apply)
+        return self._early_note
+
     def receive(self, request: Operation[Any], result: Any, now: datetime) -> bool:
         """Return False if the request was not one of the backlog's."""
         self._answered_at = now
-        is_ours = self._background.receive(request, result)
+        is_ours = request is self._early_note or self._background.receive(request, result)
         if is_ours and isinstance(result, RestartedBacklog):
             self._journal.warn(
                 "The backlog was damaged, so it begins again. `sla-triggers redeliver` sends what earlier runs left."

@@ -73,7 +73,8 @@ class Watcher(Source):
         record = self.journal.record
         record.watcher.closed_at = (record.watcher.closed_at or now) if record.closed else None
         self._check_for_triggerer(now)  # This can raise an alert, which must get its attempt.
-        return self._retry_period.next_request(now, owes_an_attempt=owes_an_attempt())
+        request = self._backlog.request_before_callbacks()
+        return request or self._retry_period.next_request(now, owes_an_attempt=owes_an_attempt())
 
     def _check_for_triggerer(self, now: datetime) -> None:
         """Warn of a triggerer that has been away too long, and close that warning when nothing is left to judge."""

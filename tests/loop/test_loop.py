@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
@@ -427,6 +428,25 @@ def test_an_alert_in_whose_callback_three_workers_died_gets_one_more_try(monkeyp
     for _ in range(2):
         runs.append(Platform(runs[0].scenario, earlier=runs[-1]).play())
     assert ([call.alert.event for run in runs for call in run.calls], len(died)) == (heard, min(deaths, 4))
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_where_a_killed_task_is_not_retried_the_next_watcher_sends_its_miss(monkeypatch, is_killed):
+    def die(self, _):
+        self.kill()
+        self.platform._set_state("failed")
+        return 0, 0, lambda: None
+
+    platform = story(Sla("30s", on_sla_miss_callback=team), (1, 60, "success"), starts_on_worker=True)
+    platform.new_process = lambda start, store=None: Process(
+        platform, replace(start, is_retried_if_killed=not start.on_worker), store
+    )
+    with monkeypatch.context() as patch:
+        if is_killed:
+            patch.setattr(Process, "_deliver", die)
+        platform.play()
+    assert [len(run.calls) for run in (platform, later_run(platform))] == ([0, 1] if is_killed else [1, 0])
+    assert read_backlog(platform.storage, "sales").unfinished == ()
 
 
 def test_workers_that_die_far_apart_in_an_outage_do_not_end_the_retries(monkeypatch):

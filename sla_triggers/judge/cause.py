@@ -20,7 +20,7 @@ _NEEDS_A_PERSON = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Cause:
     """What lost the time, or one step of the chain between that and the late work. What is not known is None."""
 

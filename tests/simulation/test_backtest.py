@@ -234,6 +234,29 @@ def test_a_forecast_learns_from_the_runs_upstream_that_are_only_counted(seed, mo
         assert abs(ours.noticed_at - theirs.noticed_at) <= timedelta(seconds=36), ours.summary
 
 
+@pytest.mark.parametrize(
+    ("slas", "minutes_by_hour", "events"),
+    [
+        ([Sla("30m", dag="hourly", warn_before="13m")], {6: 20}, ["warning", "recovery"]),
+        ([Sla(deadline=EVERY_OTHER_HOUR, dag="hourly")], {11: None, 12: None}, ["miss", "recovery"]),
+        (
+            [Sla("80m", watch="asset:orders"), Sla("2h", dag="hourly")],
+            {2: 50, 16: 55} | dict.fromkeys(range(3, 16), 15),
+            ["miss", "recovery"] * 2,
+        ),
+    ],
+    ids=["in time after a warning", "a run with no deadline ends a miss", "the usual time changes between misses"],
+)
+def test_a_run_that_met_its_deadlines_still_has_its_part_in_the_messages(slas, minutes_by_hour, events, monkeypatch):
+    """A run takes nine minutes, unless the case says otherwise. None is a run that never came."""
+    with new_dag("hourly", schedule="0 * * * *", start_date=LONG_BEFORE) as dag:
+        Step(task_id="load", outlets=[Asset("orders")])
+    minutes = dict.fromkeys(range(-8, 20), 9) | minutes_by_hour
+    runs = [(3600 * hour + 1, 3600 * hour + 60 * taken) for hour, taken in minutes.items() if taken]
+    played = assert_same_as_playing_every_step(slas, {dag: runs}, START + timedelta(hours=19), monkeypatch)
+    assert [sent.alert.event for sent in played.messages] == events
+
+
 def test_the_result_of_a_cleared_run_does_not_depend_on_how_much_was_counted_before_it(monkeypatch):
     timeline = {"load": [(3600 * hour, 3600 * hour + 300) for hour in range(-1, HOURS)]}
     parse = parse_monitor_timeline

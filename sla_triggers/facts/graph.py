@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -47,9 +47,9 @@ class OtherDag(NamedTuple):
 
 
 class WatchedTasks(NamedTuple):
-    tasks: set[str]
+    tasks: frozenset[str]
     #: The tasks whose failure is a failure of the work.
-    decisive: set[str]
+    decisive: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Graph:
         """Return the task and its ancestors, without watchers and without tasks that do no work."""
         return reachable([task_id], self.upstream) - self.empty - self.watchers
 
-    def refuse_misleading_edges(self, watcher_id: str, watch: Sequence[Target] | None, watched: set[str]) -> None:
+    def refuse_misleading_edges(self, watcher_id: str, watch: Sequence[Target] | None, watched: Set[str]) -> None:
         """Refuse edges that make a watcher wait for its ``watched`` tasks, or that hide a task from ``watch``."""
         if awaited := self.work_before(watcher_id) & watched:
             problem = f"follows {min(awaited)!r}, which it watches, so it would not start while that is late"
@@ -125,16 +125,28 @@ class Graph:
 
     def select_existing(self, patterns: Sequence[str]) -> WatchedTasks:
         """Return what a monitor's ``watch=`` covers. One SLA spans many DAGs there, so an id may be missing."""
+        key = tuple(patterns)
+        if key not in self._selections:
+            self._selections[key] = self._select_existing(key)
+        return self._selections[key]
+
+    @cached_property
+    def _selections(self) -> dict[tuple[str, ...], WatchedTasks]:
+        """A monitor needs the same selection at each look, and making one takes a pass over all of the tasks."""
+        return {}
+
+    def _select_existing(self, patterns: Sequence[str]) -> WatchedTasks:
         wanted, unwanted = split_selectors(patterns)
         if not wanted:
             return self._select([], unwanted)
-        selected = WatchedTasks(set(), set())
+        tasks: set[str] = set()
+        decisive: set[str] = set()
         for pattern in wanted:
             with contextlib.suppress(ValueError):
-                tasks, decisive = self._select([Target(pattern)], unwanted)
-                selected.tasks.update(tasks)
-                selected.decisive.update(decisive)
-        return selected
+                selected = self._select([Target(pattern)], unwanted)
+                tasks |= selected.tasks
+                decisive |= selected.decisive
+        return WatchedTasks(frozenset(tasks), frozenset(decisive))
 
     def _select(self, wanted: Sequence[Target], unwanted: Sequence[str]) -> WatchedTasks:
         left_out = self._tasks_matching(unwanted)
@@ -144,7 +156,7 @@ class Graph:
             members = self._watchable_tasks_of(target) - left_out
             tasks |= members
             decisive |= self._leaves(members) if target.node_id in self.groups else members
-        return WatchedTasks(tasks, decisive)
+        return WatchedTasks(frozenset(tasks), frozenset(decisive))
 
     def _tasks_matching(self, patterns: Sequence[str]) -> set[str]:
         """Return the tasks that these ids or globs match, or that are in a group that they match."""

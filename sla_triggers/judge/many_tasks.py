@@ -7,9 +7,6 @@ worst keeps its check, since reports show that one.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from sla_triggers.facts.snapshot import Instance
 from sla_triggers.judge.deadline import Check, Deadline, worst_of
 from sla_triggers.judge.evidence import Evidence
 from sla_triggers.spec.choices import Outcome
@@ -25,16 +22,19 @@ def with_checks_to_judge(deadline: Deadline, evidence: Evidence) -> Deadline:
         return deadline
     if evidence.run_failed or evidence.no_run:
         return deadline.with_all_checks()
-    idle = [task_id for task_id in deadline.unstarted if _is_idle(evidence.snapshot.tasks.get(task_id, ()))]
-    to_judge = sorted(set(deadline.unstarted).difference(idle)) if len(idle) < len(deadline.unstarted) else []
+    tasks = evidence.snapshot.tasks
+    idle, to_judge = [], []
+    for task_id in deadline.unstarted:  # Each look passes over all of these, so the loop calls no function of ours.
+        instances = tasks.get(task_id, ())
+        if len(instances) == 1 and instances[0].state is None:
+            idle.append(task_id)
+        else:
+            to_judge.append(task_id)
+    to_judge.sort()
     if idle:
         to_judge.append(idle.pop())
     with_new_checks = deadline.replace(unstarted=tuple(to_judge)).with_all_checks()
     return with_new_checks.replace(unstarted=tuple(idle))
-
-
-def _is_idle(instances: Sequence[Instance]) -> bool:
-    return len(instances) == 1 and instances[0].state is None
 
 
 def with_fewest_checks(rule: Rule, deadline: Deadline) -> Deadline:

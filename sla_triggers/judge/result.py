@@ -144,10 +144,11 @@ def _add_miss(result: Result, deadline: Deadline, missed: Sequence[Check]) -> No
     result.missed_at = min((check.missed_at for check in missed if check.missed_at), default=None)
     finishes = [check.finish.at for check in missed if check.closed and check.finish]
     result.recovered_at = max(finishes) if len(finishes) == len(missed) else None
-    result.cause = _for_reports(deadline.cause)
     if first := deadline.first_miss:
         result.labels, result.target, result.cause = dict(first.labels), first.target, first.cause
         result.incident_ids, result.excuse = first.incident_ids, first.excuse
+    else:
+        result.cause = _for_reports(deadline.cause)
 
 
 def result_id(deadline: Deadline) -> str:
@@ -178,18 +179,17 @@ def with_miss_noted(
 ) -> Deadline:
     """Keep what rule 1 asks for. If each task has its own clock, the later misses only add their incidents."""
     # A window of maintenance on an asset can also excuse the work that waited for it.
-    late_assets = tuple(late_assets_in(miss.chain))[:_MOST_LATE_ASSETS]
-    cause = _for_reports(miss.cause and replace(miss.cause, late_assets=late_assets))
+    cause = _for_reports(miss.cause, late_assets=tuple(late_assets_in(miss.chain)[:_MOST_LATE_ASSETS]))
     first = deadline.first_miss or FirstMiss(miss.labels, deadline.target, cause, excuse=excuse)
     all_ids = tuple(dict.fromkeys((*first.incident_ids, *incident_ids)))[:_MOST_INCIDENTS]
     return deadline.replace(first_miss=msgspec.structs.replace(first, incident_ids=all_ids))
 
 
-def _for_reports(cause: Cause | None) -> Cause | None:
+def _for_reports(cause: Cause | None, **changes: Any) -> Cause | None:
     """People who may read neither the task's log nor the audit log can read reports. Links are made anew."""
     if cause is None:
         return None
-    return replace(cause, error=None, error_text=None, paused_by=None, url=None, log_url=None)
+    return replace(cause, error=None, error_text=None, paused_by=None, url=None, log_url=None, **changes)
 
 
 def _late_tasks(check: Check) -> tuple[str, ...]:

@@ -94,4 +94,5 @@ def sla_tasks_and_ancestors(plan: Plan, sla_names: Iterable[str]) -> frozenset[s
 
 def _with_loop_gates(plan: Plan, task_ids: Collection[str]) -> frozenset[str]:
     """Add the tasks that decide whether the loops of these tasks have another pass."""
-    return frozenset(task_ids) | {gate for task_id, gate in plan.loop_gates.items() if task_id in task_ids}
+    gates = {gate for task_id, gate in plan.loop_gates.items() if task_id in task_ids}
+    return frozenset(task_ids) | gates if gates else frozenset(task_ids)

@@ -216,6 +216,9 @@ class Catalog:
     def runs_of(self, dag_id: str) -> list[RunInfo]:
         return list(self._runs_by_dag.get(dag_id, {}).values())
 
+    def dag_ids_with_runs(self) -> list[str]:
+        return [dag_id for dag_id, runs in self._runs_by_dag.items() if runs]
+
     def has_failure(self, dag_id: str) -> bool:
         """True if a run of this DAG has just failed, or is still going with a task that has."""
         for run in self.runs_of(dag_id):
@@ -356,9 +359,11 @@ class Catalog:
             self.assets[asset.name] = asset
 
     async def _add_run_changes(self, listed: Sequence[RunInfo], batcher: Batcher) -> None:
-        keys = {run.key for run in listed}
-        gone = [run for key, run in self.runs.items() if key not in keys and run.state in ACTIVE]
-        self._add_runs(listed)
+        # Every active run is listed at every look, and a paused DAG can have thousands that never change.
+        unlisted = self.runs.copy()
+        changed = [run for run in listed if unlisted.pop((run.dag_id, run.run_id), None) != run]
+        gone = [run for run in unlisted.values() if run.state in ACTIVE]
+        self._add_runs(changed)
         new_dags = sorted({run.dag_id for run in listed} - self.dags.keys())
         await batcher.run(itertools.chain(map(self._read_unlisted_run, gone), map(self.fresh_dag, new_dags)))
 

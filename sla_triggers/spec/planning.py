@@ -151,7 +151,7 @@ def _monitor_rule_for(sla: Sla, channels: dict[Hashable, int], now: datetime) ->
     calendar: Any = sla.deadline or sla.during
     calendar = calendar and with_fields(calendar, holidays=holidays_around(calendar.holidays, now))
     return replace(
-        _rule_for(sla, WatchedTasks(set(), set()), channels, owner="", zone="UTC"),
+        _rule_for(sla, WatchedTasks(frozenset(), frozenset()), channels, owner="", zone="UTC"),
         within=sla.within if isinstance(sla.within, timedelta) else None,
         dags=sla.dag or (),
         watch=tuple(target.node_id for target in sla.watch or () if not target.is_asset),

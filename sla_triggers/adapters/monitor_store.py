@@ -98,10 +98,11 @@ class MonitorStore(RecordStore):
 
     def save(self, record: StoredRecord) -> None:
         """Raises ``Overtaken`` if another process has saved since, as when two triggerers run one monitor."""
+        batches = record.batches  # This makes the JSON, which must not delay the write after the check below.
         if self._may_create:
             self._check_for_other_writers()
         # The batches of results are written first, because the record no longer holds those results.
-        for key, batch in record.batches.items():
+        for key, batch in batches.items():
             self._reader.set_xcom(self._monitor, key, batch)
         if not self._may_create:
             self._reader.set_xcom(self._monitor, REPORT_KEY, record.without_lines)

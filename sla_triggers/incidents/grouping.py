@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
@@ -76,32 +76,38 @@ class Grouping:
         self._recoveries_of_misses: dict[str, list[SlaAlert]] = defaultdict(list)
         self._held_until: list[datetime] = []
 
-    def messages(self, alerts: Sequence[SlaAlert]) -> list[Message]:
-        """Open, join and close incidents with the look's alerts, and return the messages that are due."""
+    def messages_in_turns(self, alerts: Sequence[SlaAlert]) -> Iterator[list[Message]]:
+        """
+        Open, join and close incidents with the look's alerts, and yield the messages that are due.
+
+        Each alert and each incident yields a list, even an empty one, so that the caller can pause there.
+        """
         recoveries = {alert.incident_id: alert for alert in alerts if alert.event == Event.RECOVERY}
         self._open.exclude_closing_incidents(recoveries.keys() | self._look.ended.keys())
-        messages = []
         # Early warnings go last, since a miss in the same look can make them no news.
         for alert in sorted(alerts, key=is_early_warning):
-            if alert.is_withheld:
-                messages.append(Message(alert, ()))
-            elif alert.event == Event.MISS and not alert.reminder:
-                self._open.add_miss(alert)
-            elif alert.event == Event.WARNING:
-                has_callback = self._open.add_warning(alert, self._rules[alert.name])
-                if not has_callback:  # A warning that nobody is to hear still belongs in the record.
-                    messages.append(Message(alert, ()))
-        messages += self._reminder_messages([alert for alert in alerts if alert.reminder])
+            yield self._add(alert)
+        yield self._reminder_messages([alert for alert in alerts if alert.reminder])
         self._end_members(recoveries)
         for incident in list(self._incidents.values()):
-            messages += self._messages_of(incident)
+            yield self._messages_of(incident)
         self._storms.recent_misses = self._open.miss_cap.recent()
         self._storms.recent_warnings = self._open.warning_cap.recent()
         self._storms.next_message_at = min(self._held_until, default=None)
-        return messages
+
+    def _add(self, alert: SlaAlert) -> list[Message]:
+        """Put an alert in its incidents. One that nobody is to hear still belongs in the record, and is returned."""
+        if alert.is_withheld:
+            return [Message(alert, ())]
+        if alert.event == Event.MISS and not alert.reminder:
+            self._open.add_miss(alert)
+        elif alert.event == Event.WARNING:
+            has_callback = self._open.add_warning(alert, self._rules[alert.name])
+            return [] if has_callback else [Message(alert, ())]
+        return []
 
     def incident_ids_of(self, alert: SlaAlert) -> list[str]:
-        """Return the ids of the incidents that ``messages`` has put this alert in."""
+        """Return the ids of the incidents that ``messages_in_turns`` has put this alert in."""
         return [incident.incident_id for incident in self._open.by_check_id.get(alert.incident_id, ())]
 
     def _end_members(self, recoveries: Mapping[str, SlaAlert]) -> None:
@@ -203,7 +209,7 @@ class Grouping:
         misses = incident.misses
         alert, recipients = self._message(incident, misses.unsent)
         if misses.sent_at and not incident.has_news:
-            alert = replace(alert, repeat=True)
+            alert = copy_of(alert, repeat=True)
         if incident.repeats:
             count = incident.repeats + len(misses.unsent)
             more = f"{count:,} more misses since the last message."
@@ -338,11 +344,13 @@ def _merged_with_own_id(incident: Incident, alerts: Sequence[SlaAlert]) -> SlaAl
     message = merged(alerts, incident.incident_id)
     if alerts[0].incident_id == incident.incident_id:
         return message
-    return replace(message, alert_id=stable_id(message.alert_id, incident.incident_id))
+    return copy_of(message, alert_id=stable_id(message.alert_id, incident.incident_id))
 
 
 def _without_at_risk_in(others: Sequence[SlaAlert], alert: SlaAlert) -> SlaAlert:
     """Work that a message names as late is not listed again as at risk."""
+    if not alert.at_risk:
+        return alert
     late = {(other.name, other.asset or other.dag_id) for other in others if other.event == Event.MISS}
     at_risk = tuple(work for work in alert.at_risk if (work.name, work.asset or work.dag_id) not in late)
     return copy_of(alert, at_risk=at_risk, at_risk_count=alert.at_risk_count - len(alert.at_risk) + len(at_risk))

@@ -66,6 +66,7 @@ from sla_triggers.text.masking import describe_error
 #: prevents a repeated alert. The triggerer tries until its deferral times out.
 _WORKER_RETRIES_LOAD_FOR = timedelta(seconds=15)
 _WORKER_RETRIES_SAVE_FOR = timedelta(seconds=90)
+_MANY_LOG_LINES = 100
 
 
 class WatchLoop:
@@ -178,6 +179,8 @@ class WatchLoop:
         if not start.is_last_loop and (request := self._source.next_request(now)):
             return request
 
+        if len(self._queue) > _MANY_LOG_LINES:  # This step has done much already, so a save is left to the next.
+            return self._queue.pop()
         has_judged_all = record.closed or start.is_last_loop
         is_done = has_judged_all and not record.has_deliveries_to_wait_for and not worker_needed_at
         if request := self._save_or_leave(journal, now, is_done=is_done, must_hand_off=must_hand_off):

@@ -11,20 +11,22 @@ get their turn. The next look goes on from there, and the stored time moves on o
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Callable
 from datetime import datetime, timedelta
 from logging import ERROR, INFO
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 from sla_triggers.facts.metadata import QUERIES_PER_REQUEST, CannotRead, IsSchedulerAlive, Misconfigured
 from sla_triggers.facts.snapshot import LONG_AGO, NEVER, Run
-from sla_triggers.incidents.grouping import Ending
+from sla_triggers.incidents.grouping import Ending, LookFacts
+from sla_triggers.incidents.streaks import Streak
 from sla_triggers.judge.deadline import Subject
 from sla_triggers.judge.result import open_misses_in
 from sla_triggers.loop.coroutines import Background
 from sla_triggers.loop.deferral import FIRST_DEFERRAL, INTERVAL_WITHOUT_TRIGGER, TIMEOUT_SLACK
 from sla_triggers.loop.failures import Failures
 from sla_triggers.loop.reader import Batcher, ask
-from sla_triggers.loop.requests import AwaitLook, Heartbeat, Loaded, Operation, StartReason
+from sla_triggers.loop.requests import AwaitLook, Heartbeat, Loaded, Operation, Request, SleepUntil, StartReason
 from sla_triggers.loop.source import Setup, Source
 from sla_triggers.monitor.agenda import Agenda, Coverage, Entry
 from sla_triggers.monitor.catalog import Catalog
@@ -52,6 +54,7 @@ from sla_triggers.record.problems import Problem, report_problems
 from sla_triggers.record.record import Record
 from sla_triggers.record.source_state import MOST_BATCHES
 from sla_triggers.spec.choices import Since
+from sla_triggers.spec.labels import Labels
 from sla_triggers.spec.plan import Plan, Rule
 from sla_triggers.text.masking import describe_error
 from sla_triggers.text.names import short_list
@@ -66,6 +69,9 @@ _REPORT_FAILED_LOOKS_AFTER = timedelta(seconds=30)
 _AT_ONCE = QUERIES_PER_REQUEST
 #: No message can be sent during a step of the loop, so one step works on only this many entries.
 _ENTRIES_PER_STEP = 20
+_MANY_ALERTS = 100
+#: One step of a commit works on this many alerts or incidents.
+_TURNS_PER_STEP = 200
 #: A look that has an alert to send goes on judging deadlines that are due for this long.
 _TIME_FOR_DEADLINES = timedelta(seconds=3)
 #: A look follows entries that are not due for only this long, since a deadline may come meanwhile.
@@ -80,6 +86,17 @@ _WAS_DAMAGED = (
     "Its stored state was damaged, so it has started afresh. "
     "It may have passed over a deadline that fell due while it was not running."
 )
+
+
+#: An SLA's name, its DAG or asset, its labels, and the outcome of one of its deadlines.
+_Outcome: TypeAlias = tuple[str, Subject, Labels, str]
+
+
+class _Conclusions(NamedTuple):
+    streaks: tuple[Streak, ...]
+    facts: LookFacts
+    outcomes: list[_Outcome]
+    next_deadline: datetime | None
 
 
 def _open_record(plan: Plan, run: Run, stored: Record | None) -> Record:
@@ -117,6 +134,7 @@ class Monitor(Source):
         self._heartbeats: list[Heartbeat] = []
         self._saved_at = self._heartbeat_at = LONG_AGO
         self._has_begun_looking = self._must_check_names = self._ends_after_deliveries = False
+        self._is_committing = False
         self._begin(loaded)
 
     def _begin(self, loaded: Loaded) -> None:
@@ -154,6 +172,10 @@ class Monitor(Source):
         timeout = time_left + self._plan.options.poke_interval + TIMEOUT_SLACK
         is_triggerer_in_doubt = not (self._has_just_looked(now) or _UNREADABLE in self._record.problems)
         return min(timeout, FIRST_DEFERRAL) if is_triggerer_in_doubt else timeout
+
+    def request_before_deliveries(self, now: datetime, owes_an_attempt: Callable[[], bool]) -> Request | None:
+        """Between the steps of a commit the record is not whole, so the loop must neither save it nor act on it."""
+        return (self._looking.next_request() or SleepUntil(None)) if self._is_committing else None
 
     def next_request(self, now: datetime) -> Operation[Any] | None:
         self._now = now
@@ -215,9 +237,17 @@ class Monitor(Source):
         if is_complete and not is_at_deadline:
             await self._forecasts.make_due(look, next_deadline)
         look.alerts = self._agenda.in_sla_order(look.alerts)
+        await _end_step_if_busy(look)
         await self._add_details(look)
+        await _end_step_if_busy(look)
         self._agenda.mark_followed(followed, look.now)
-        self._commit(look)
+        conclusions = self._conclude(look)
+        await _end_step_if_busy(look)
+        self._is_committing = True
+        try:
+            await self._commit(look, conclusions)
+        finally:
+            self._is_committing = False
 
         if self._reading_ahead.is_idle and not self._agenda:
             self._reading_ahead.begin(self._rights.guard(self._read_graphs_ahead()))
@@ -313,24 +343,33 @@ class Monitor(Source):
 
     # Committing a look.
 
-    def _commit(self, look: Look) -> None:
-        """Put all that the look has found into the record. Nothing here awaits, so that happens whole or not at all."""
-        record, state = self._record, self._record.monitor
-        streaks = count_streaks(look, record)
+    def _conclude(self, look: Look) -> _Conclusions:
+        """Do the part of a commit that changes nothing in the record, so that the commit itself is short."""
+        streaks = count_streaks(look, self._record)
         facts = look.conclude()
+        return _Conclusions(streaks, facts, self._new_outcomes(look), self._agenda.next_deadline(look.deadlines))
+
+    async def _commit(self, look: Look, conclusions: _Conclusions) -> None:
+        """Put all that the look has found into the record. The loop waits for the end, so it never saves a part."""
+        record, state = self._record, self._record.monitor
         read_until = max(self._agenda.judged_until, state.read_until or look.now)
         if self._is_worth_saving(look, read_until):
             self.journal.unsaved, self._saved_at = True, look.now
         self._report_problems(look)
-        self._count_outcomes(look)
+        for outcome in conclusions.outcomes:
+            self.journal.count_outcome(*outcome)
         record.deadlines, state.first_seen, state.decided = look.deadlines, look.first_seen, look.decided
         state.read_until, state.paused = read_until, sorted(look.paused & look.first_seen.keys())
-        state.streaks = streaks
+        state.streaks = conclusions.streaks
 
-        self._next_deadline = self._agenda.next_deadline(record.deadlines)
+        self._next_deadline = conclusions.next_deadline
         next_deadline = self._now if self._agenda.has_due_deadlines else self._next_deadline
-        for miss, incident_ids in self.journal.add_alerts(look.alerts, facts._replace(next_deadline=next_deadline)):
-            look.note_miss(miss, incident_ids)
+        facts = conclusions.facts._replace(now=self._now, next_deadline=next_deadline)
+        for turns, new_miss in enumerate(self.journal.add_alerts_in_turns(look.alerts, facts), start=1):
+            if new_miss:
+                look.note_miss(*new_miss)
+            if turns % _TURNS_PER_STEP == 0:
+                await AwaitLook(timedelta(0), None)
         results = look.results.for_reports()
         state.results += results
         state.filing.add(results, look.results.repairs, look.now)
@@ -367,7 +406,7 @@ class Monitor(Source):
         slack = self._plan.options.poke_interval + self._save_interval() - _MINUTE
         return since_last_look < INTERVAL_WITHOUT_TRIGGER + slack
 
-    def _count_outcomes(self, look: Look) -> None:
+    def _new_outcomes(self, look: Look) -> list[_Outcome]:
         """A miss is counted when it happens, and any other outcome when its deadline closes."""
         counted = {
             (key.sla, key.subject.name, key.origin)
@@ -379,10 +418,12 @@ class Monitor(Source):
             for key, deadline in look.deadlines.items()
             if deadline.open_misses and (key.sla, key.subject.name, key.origin) not in counted
         )
+        outcomes: list[_Outcome] = []
         for result in (*open_misses_in(newly_missed), *look.results.for_reports()):
             if (result.name, result.dag_id or result.asset, result.counted_from) not in counted:
                 subject = Subject(str(result.asset or result.dag_id), is_asset=bool(result.asset))
-                self.journal.count_outcome(result.name, subject, result.labels, result.outcome)
+                outcomes.append((result.name, subject, result.labels, result.outcome))
+        return outcomes
 
     # The monitor's own problems.
 
@@ -448,7 +489,7 @@ class Monitor(Source):
         if catalog.needs_links:
             with contextlib.suppress(Exception):  # A look will fail in the same way, and say so.
                 await catalog.links_from("")
-        unread = {run.dag_id for run in catalog.runs.values() if not catalog.definition(run.dag_id).graph}
+        unread = {dag_id for dag_id in catalog.dag_ids_with_runs() if not catalog.definition(dag_id).graph}
         if not unread:
             return
         dag_ids = {
@@ -474,6 +515,12 @@ class Monitor(Source):
         self._record.monitor.is_over = self.journal.unsaved = True
         # If a failed miss stayed behind, `redeliver` could send it after the next run had sent its recovery.
         retry_failures_at(self._record, self._record.run.started_at + RUN_LENGTH + _MINUTE)
+
+
+async def _end_step_if_busy(look: Look) -> None:
+    """With this many alerts, each stage at the end of a look is long enough for a step of its own."""
+    if len(look.alerts) >= _MANY_ALERTS:
+        await AwaitLook(timedelta(0), None)
 
 
 def _no_ticks_key(sla: str, subject: Subject) -> str:

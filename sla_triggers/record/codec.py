@@ -6,7 +6,7 @@ import base64
 import contextlib
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import date, datetime, timedelta, tzinfo
 from typing import Any, TypeVar
 
@@ -16,6 +16,7 @@ from sla_triggers.text.durations import ANY_TIME, utc, zone_key, zone_of
 
 FORMAT = 4
 T = TypeVar("T")
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 class FormatError(ValueError):
@@ -60,13 +61,14 @@ def plain(value: Any) -> Any:
 
 def _with_plain_times(value: Any) -> Any:
     """Change dicts in place. msgspec would end a time in Z, which Python 3.10 cannot parse."""
-    if isinstance(value, dict):
+    kind = type(value)
+    if kind is dict:
         for key, item in value.items():
-            if item is not None and type(item) is not str:
+            if type(item) not in _SCALARS:
                 value[key] = _with_plain_times(item)
         return value
-    if isinstance(value, (list, tuple)):
-        return list(map(_with_plain_times, value))
+    if kind is tuple or kind is list:
+        return list(map(_with_plain_times, value)) if value else []
     if isinstance(value, datetime):
         return value.isoformat()
     return value.total_seconds() if isinstance(value, timedelta) else value
@@ -86,8 +88,8 @@ def unzipped(packed: str) -> bytes:
     return zlib.decompress(base64.b64decode(packed))
 
 
-def to_json(value: Any) -> str:
-    return _encoder.encode(value).decode()
+def to_json_lines(values: Iterable[Any]) -> list[str]:
+    return _encoder.encode_lines(values).decode().split("\n")[:-1]
 
 
 def from_json(text: str, kind: type[T]) -> T:

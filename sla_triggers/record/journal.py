@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from logging import ERROR, INFO, WARNING
+from typing import NamedTuple
 
 from sla_triggers.facts.snapshot import LONG_AGO, NEVER
 from sla_triggers.incidents.audiences import Message, audiences_of
@@ -37,6 +38,11 @@ class Log:
 
     level: int
     text: str
+
+
+class NewMiss(NamedTuple):
+    alert: SlaAlert
+    incident_ids: list[str]
 
 
 class Journal:
@@ -109,18 +115,26 @@ class Journal:
         names = {name for incident in self.record.incidents.values() for name in incident.sla_names}
         return {name: Rule(name) for name in names} | self.record.monitor.rules | self.plan.by_name
 
-    def add_alerts(self, alerts: Sequence[SlaAlert], look: LookFacts) -> list[tuple[SlaAlert, list[str]]]:
-        """Put the alerts of a look through their incidents. Return the new misses, each with its incidents' ids."""
+    def add_alerts(self, alerts: Sequence[SlaAlert], look: LookFacts) -> list[NewMiss]:
+        """Put the alerts of a look through their incidents, and return the new misses."""
+        return list(filter(None, self.add_alerts_in_turns(alerts, look)))
+
+    def add_alerts_in_turns(self, alerts: Sequence[SlaAlert], look: LookFacts) -> Iterator[NewMiss | None]:
+        """Yield None wherever the caller can pause, and then the new misses. The record is not whole until the end."""
         record = self.record
         if not (alerts or look.ended or look.failed_runs or look.lapsed_warnings or record.storms.next_message_at):
-            return []
+            return
         grouping = Grouping(record.incidents, record.storms, self.audiences, self.rules(), look)
-        if messages := grouping.messages(alerts):
+        messages: list[Message] = []
+        for new_messages in grouping.messages_in_turns(alerts):
+            messages += new_messages
+            yield None
+        if messages:
             # An edit to an SLA sets its deadline afresh, and the same warning can then be raised again.
             raised = {alert.alert_id for alert in record.outbox.alerts}
             self.add_messages([message for message in messages if message.alert.alert_id not in raised])
         misses = (alert for alert in alerts if alert.event == Event.MISS and not alert.reminder)
-        return [(miss, grouping.incident_ids_of(miss)) for miss in misses]
+        yield from (NewMiss(miss, grouping.incident_ids_of(miss)) for miss in misses)
 
     def send_what_a_storm_holds(self, now: datetime) -> None:
         if held_until := self.record.storms.next_message_at:

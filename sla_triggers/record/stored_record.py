@@ -9,9 +9,10 @@ A record as JSON. That has up to three parts:
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -23,7 +24,7 @@ from sla_triggers.incidents.outbox import Outbox
 from sla_triggers.judge.alert import SlaAlert, shortened
 from sla_triggers.judge.deadline import Deadline, DeadlineKey, Subject
 from sla_triggers.judge.result import Result, result_of
-from sla_triggers.record.callback_arguments import split_arguments
+from sla_triggers.record.callback_arguments import Arguments, split_arguments
 from sla_triggers.record.codec import (
     FORMAT,
     DamagedError,
@@ -33,9 +34,10 @@ from sla_triggers.record.codec import (
     pack,
     plain,
     reading,
-    to_json,
+    to_json_lines,
     unpack,
 )
+from sla_triggers.record.copying import copy_of_record
 from sla_triggers.record.daily_results import Batch, Repair
 from sla_triggers.record.migration_to_3 import monitor_state_from, watcher_state_from
 from sla_triggers.record.migration_to_4 import fill_in_what_format_3_lacks, record_from_format_3
@@ -64,7 +66,7 @@ _MONITOR_STATE_FIELDS = (
 )
 
 
-class _Line(Struct, omit_defaults=True):
+class _Line(Struct, omit_defaults=True, gc=False):
     """One entry of a monitor's state, of which exactly one field is set. A pair is a key and a value of a dict."""
 
     settings: Plan | None = None
@@ -77,46 +79,85 @@ class _Line(Struct, omit_defaults=True):
     repair: tuple[int, Repair] | None = None
 
 
-class StoredRecord(NamedTuple):
-    """A copy of a record for a store to write, which stays the same while the record goes on changing."""
-
-    #: The value of the XCom ``sla_report``.
+class _Parts(NamedTuple):
     report: dict[str, Any]
-    #: All of the record. Only a monitor's differs from ``report``, being too large for each of its runs to keep.
     whole: dict[str, Any]
-    missed: bool | None
-    ended: bool
-    owes_a_message: bool
-    #: The value of the XCom ``sla_due_later``.
-    is_due_later: bool = False
-    #: A monitor's new batches of results, by XCom key.
     batches: Mapping[str, dict[str, Any]] = {}
-    #: The arguments of a monitor's callbacks. They can be tokens, so ``whole`` leaves them out.
     arguments: Mapping[str, Mapping[str, Any]] = {}
+
+
+class StoredRecord:
+    """
+    A copy of a record for a store to write, which stays the same while the record goes on changing.
+
+    A monitor's JSON is made only when the store asks for it, since with thousands of misses that takes too long for a
+    step of the loop.
+    """
+
+    def __init__(self, record: Record, dump: Callable[[], _Parts]) -> None:
+        self.missed, self.ended, self.owes_a_message = record.missed, record.ended, record.owes_a_message
+        #: The value of the XCom ``sla_due_later``.
+        self.is_due_later = not record.is_monitor and _is_due_later(record)
+        self._dump = dump
+        self._dumped: _Parts | None = None
+
+    @classmethod
+    def of(cls, record: Record) -> StoredRecord:
+        if record.is_monitor:
+            return cls(record, partial(_dump_monitor, copy_of_record(record)))
+        report = dump_record(record)
+        return cls(record, partial(_Parts, report, report))
+
+    @property
+    def _parts(self) -> _Parts:
+        # Before Python 3.12, a cached_property makes each thread wait for the others, whatever their instances.
+        self._dumped = self._dumped or self._dump()
+        return self._dumped
+
+    @property
+    def report(self) -> dict[str, Any]:
+        """The value of the XCom ``sla_report``."""
+        return self._parts.report
+
+    @property
+    def whole(self) -> dict[str, Any]:
+        """All of the record. Only a monitor's differs from ``report``, being too large for each of its runs to keep."""
+        return self._parts.whole
 
     @property
     def without_lines(self) -> dict[str, Any]:
         """What an XCom keeps in place of a Variable, for a monitor that has not looked yet."""
         return {key: value for key, value in self.whole.items() if key != "lines"}
 
-    @classmethod
-    def of(cls, record: Record) -> StoredRecord:
-        report = dump_record(record)
-        stored = cls(report, report, record.missed, record.ended, record.owes_a_message)
-        if not record.is_monitor:
-            due_times = (deadline.worst.due_at or LONG_AGO for deadline in record.deadlines.values())
-            return stored._replace(is_due_later=max(due_times, default=LONG_AGO) > record.run.started_at + USUAL_LEAD)
-        record, arguments = split_arguments(record)
-        state = _pack_state(record)
-        closed_results = report["monitor"]["results"][: len(record.monitor.results)]
-        whole = report | {
-            "monitor": report["monitor"] | {"results": closed_results},
-            "state": state,
-            "lines": _all_lines(record),
-        }
-        if not record.monitor.is_over:  # If the Variable is lost, the run continues from its XCom.
-            report = report | {"state": state, "lines": _irreplaceable_lines(record)}
-        return stored._replace(report=report, whole=whole, batches=_dump_batches(record), arguments=arguments)
+    @property
+    def batches(self) -> Mapping[str, dict[str, Any]]:
+        """A monitor's new batches of results, by XCom key."""
+        return self._parts.batches
+
+    @property
+    def arguments(self) -> Arguments:
+        """The arguments of a monitor's callbacks. They can be tokens, so ``whole`` leaves them out."""
+        return self._parts.arguments
+
+
+def _is_due_later(record: Record) -> bool:
+    due_times = (deadline.worst.due_at or LONG_AGO for deadline in record.deadlines.values())
+    return max(due_times, default=LONG_AGO) > record.run.started_at + USUAL_LEAD
+
+
+def _dump_monitor(record: Record) -> _Parts:
+    report = dump_record(record)
+    record, arguments = split_arguments(record)
+    state = _pack_state(record)
+    closed_results = report["monitor"]["results"][: len(record.monitor.results)]
+    whole = report | {
+        "monitor": report["monitor"] | {"results": closed_results},
+        "state": state,
+        "lines": to_json_lines(_all_lines(record)),
+    }
+    if not record.monitor.is_over:  # If the Variable is lost, the run continues from its XCom.
+        report = report | {"state": state, "lines": to_json_lines(_irreplaceable_lines(record))}
+    return _Parts(report, whole, _dump_batches(record), arguments)
 
 
 def dump_record(record: Record) -> dict[str, Any]:
@@ -206,15 +247,15 @@ def _pack_state(record: Record) -> str:
     return pack(state | {"deadlines": list(record.deadlines.values()), "watcher": watcher})
 
 
-def _all_lines(record: Record) -> list[str]:
+def _all_lines(record: Record) -> list[_Line]:
     monitor = record.monitor
     return [
-        to_json(_Line(settings=monitor.settings)),
-        *(to_json(_Line(rules=pair)) for pair in monitor.rules.items()),
-        *(to_json(_Line(first_seen=pair)) for pair in monitor.first_seen.items()),
-        *(to_json(_Line(deadline=deadline)) for deadline in record.deadlines.values()),
-        *(to_json(_Line(decided=pair)) for pair in monitor.decided.items()),
-        *map(to_json, _unfiled_lines(record)),
+        _Line(settings=monitor.settings),
+        *(_Line(rules=pair) for pair in monitor.rules.items()),
+        *(_Line(first_seen=pair) for pair in monitor.first_seen.items()),
+        *(_Line(deadline=deadline) for deadline in record.deadlines.values()),
+        *(_Line(decided=pair) for pair in monitor.decided.items()),
+        *_unfiled_lines(record),
     ]
 
 
@@ -226,7 +267,7 @@ def _unfiled_lines(record: Record) -> list[_Line]:
     return lines
 
 
-def _irreplaceable_lines(record: Record) -> list[str]:
+def _irreplaceable_lines(record: Record) -> list[_Line]:
     """Return the deadlines that a monitor could not work out again, with their SLAs, and its unfiled results."""
     read_until = record.monitor.read_until or NEVER
 
@@ -240,9 +281,9 @@ def _irreplaceable_lines(record: Record) -> list[str]:
     unfiled = _unfiled_lines(record)
     slas = record.slas_in_use() | {deadline.sla for deadline in deadlines}
     return [
-        *(to_json(_Line(rules=(name, rule))) for name, rule in record.monitor.rules.items() if name in slas),
-        *(to_json(_Line(deadline=deadline)) for deadline in deadlines),
-        *map(to_json, unfiled if len(unfiled) <= _MOST_UNFILED_IN_XCOM else ()),
+        *(_Line(rules=(name, rule)) for name, rule in record.monitor.rules.items() if name in slas),
+        *(_Line(deadline=deadline) for deadline in deadlines),
+        *(unfiled if len(unfiled) <= _MOST_UNFILED_IN_XCOM else ()),
     ]
 
 

@@ -59,7 +59,7 @@ class Watch:
         record.deadlines |= {deadline.key: deadline for deadline in self.verdict.deadlines}
         look = LookFacts(at(seconds))
         grouping = Grouping(record.incidents, record.storms, Audiences(self.plan), self.plan.by_name, look)
-        for message in grouping.messages(self.verdict.alerts):
+        for message in itertools.chain.from_iterable(grouping.messages_in_turns(self.verdict.alerts)):
             record.outbox.add(*message)
         self.alerts += self.verdict.alerts
         return [(alert.event, alert.reason) for alert in self.verdict.alerts]

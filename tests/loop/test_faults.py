@@ -169,14 +169,15 @@ def keep_what_has_recovered_in_its_incident(monkeypatch):
 
 
 def send_warnings_outside_incidents(monkeypatch):
-    messages = Grouping.messages
+    messages = Grouping.messages_in_turns
 
     def with_plain_warnings(self, alerts):
         warnings = [alert for alert in alerts if alert.event == "warning"]
         plain = [Message(alert, recipients.recipients_of(self._rules[alert.name], alert)) for alert in warnings]
-        return plain + messages(self, [alert for alert in alerts if alert not in warnings])
+        yield plain
+        yield from messages(self, [alert for alert in alerts if alert not in warnings])
 
-    monkeypatch.setattr(Grouping, "messages", with_plain_warnings)
+    monkeypatch.setattr(Grouping, "messages_in_turns", with_plain_warnings)
 
 
 def trust_a_shrunken_answer(monkeypatch):

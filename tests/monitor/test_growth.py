@@ -5,6 +5,8 @@ import random
 from collections import Counter
 from dataclasses import replace
 
+import pytest
+
 from benchmarks import growth
 from benchmarks.measured import HOUR, MINUTE, World, cost_of_monitor
 from sla_triggers import Sla
@@ -12,9 +14,13 @@ from sla_triggers.facts.metadata import AssetEvent
 from sla_triggers.incidents.silence import Silence
 from sla_triggers.incidents.silence_index import SilenceIndex
 from sla_triggers.judge.cause import Cause
+from sla_triggers.loop.loop import WatchLoop
+from sla_triggers.loop.requests import AwaitLook, SleepUntil
+from sla_triggers.monitor import monitor
 from sla_triggers.monitor.causes import CauseSearch
 from sla_triggers.monitor.look import Look
 from sla_triggers.record.daily_results import with_repairs
+from sla_triggers.record.stored_record import StoredRecord
 from sla_triggers.simulation.airflow import Stoppage
 from tests.declare.helpers import play
 from tests.judge.helpers import at
@@ -55,6 +61,39 @@ def test_of_a_paused_dags_queued_runs_few_are_followed_and_each_result_has_its_f
 
 def test_one_failure_behind_many_assets_is_one_message():
     assert len(growth.one_cause(120).messages) == 1
+
+
+@pytest.mark.parametrize("turns_per_step", [1, 7])
+def test_nothing_is_saved_or_sent_between_the_steps_of_a_commit(monkeypatch, turns_per_step):
+    whole = growth.many_teams(12).messages
+    monkeypatch.setattr(monitor, "_TURNS_PER_STEP", turns_per_step)
+    next_request, during_commit = WatchLoop.next_request, Counter()
+
+    def ask_twice(loop, now):
+        """A triggerer asks for more while a request is under way, which the simulation otherwise does not."""
+        request = next_request(loop, now)
+        if isinstance(request, AwaitLook) and loop._source._is_committing:
+            during_commit[next_request(loop, now)] += 1
+        return request
+
+    monkeypatch.setattr(WatchLoop, "next_request", ask_twice)
+    assert growth.many_teams(12).messages == whole
+    assert list(during_commit) == [SleepUntil(None)]
+
+
+def test_what_a_save_carries_stays_the_same_while_the_monitor_goes_on(monkeypatch):
+    saves, of = [], StoredRecord.of
+
+    def keep_unread(record):
+        at_once = of(record)
+        saves.append((of(record), at_once.report, at_once.whole))
+        return at_once
+
+    monkeypatch.setattr(StoredRecord, "of", keep_unread)
+    growth.flapping(1, uncounted_hours=0)
+    growth.silences(10)
+    assert len(saves) > 100
+    assert all((unread.report, unread.whole) == (report, whole) for unread, report, whole in saves)
 
 
 def test_the_searches_of_one_look_explain_each_dag_about_once(monkeypatch):

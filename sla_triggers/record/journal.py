@@ -72,6 +72,8 @@ class Journal:
         self._unsaved_messages: dict[str, datetime] = {}
         self._messages_being_saved: Collection[str] = ()
         self._saves_fail_since = NEVER
+        #: What the last look found. It still holds for a message that falls due between two looks.
+        self._failed_runs: Mapping[str, str] = {}
         #: What ``warn_once`` has logged. A record that is full of notes takes no more, and so cannot tell.
         self._repeating_faults: set[str] = set()
 
@@ -121,7 +123,7 @@ class Journal:
 
     def add_alerts_in_turns(self, alerts: Sequence[SlaAlert], look: LookFacts) -> Iterator[NewMiss | None]:
         """Yield None wherever the caller can pause, and then the new misses. The record is not whole until the end."""
-        record = self.record
+        record, self._failed_runs = self.record, look.failed_runs
         if not (alerts or look.ended or look.failed_runs or look.lapsed_warnings or record.storms.next_message_at):
             return
         grouping = Grouping(record.incidents, record.storms, self.audiences, self.rules(), look)
@@ -140,7 +142,7 @@ class Journal:
         if held_until := self.record.storms.next_message_at:
             is_last = self._is_last or self.record.has_finished_watching
             if is_last or now >= held_until:
-                self.add_alerts([], LookFacts(now, is_last=is_last))
+                self.add_alerts([], LookFacts(now, failed_runs=self._failed_runs, is_last=is_last))
 
     def add_recovery(self, incident: LeftIncident, recovery: SlaAlert) -> None:
         """Close an incident that an earlier watcher left open."""

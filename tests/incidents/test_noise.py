@@ -258,6 +258,14 @@ def test_one_failed_run_of_an_hourly_job_that_flaps_is_no_outage():
     assert [(alert.event, alert.flapping) for alert in alerts][3:] == [("recovery", False), ("miss", True)]
 
 
+def test_one_failed_run_keeps_its_four_hours_when_another_flapping_ends_between_two_looks():
+    fails_once = [("0m", "15m"), ("30m", "45m"), ("60m", "61m", "failed")]
+    calms_down = [("0m", "15m"), ("30m", "45m"), ("60m", "75m3s"), ("80m", "81m"), ("85m", "86m"), ("90m", "91m")]
+    dags = [job(None, "a"), job(None, "b")]
+    alerts = play(Sla("10m", dag=["a", "b"]), {"a": fails_once, "b": calms_down}, dags=dags, until="6h")
+    assert short(alert for alert in alerts if "without a break" in alert.summary) == [("miss", "05:01")]
+
+
 @pytest.mark.parametrize(("pattern", "is_heard"), [("x", True), ("x.", False), (".x", True), ("", False)])
 def test_simulate_counts_the_misses_in_a_watchers_history(pattern, is_heard):
     with new_dag("job", schedule="@daily"):

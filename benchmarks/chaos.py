@@ -6,7 +6,6 @@ import hashlib
 import itertools
 import json
 import random
-import re
 import sys
 import threading
 import time
@@ -19,6 +18,7 @@ import psutil
 
 from sla_triggers.record.stored_variables import dump_backlog, load_backlog
 from tests.harness.deployment import Deployment
+from tests.harness.run import instant
 
 LIMIT = timedelta(seconds=30)
 CALLBACKS = ("pager", "team")
@@ -134,7 +134,7 @@ def compare(run, kills, *, has_exact_times):
         yield f"of those, ended by {run.dag_id}"
     elif late and run.dag_id == "outage":
         yield "of those, during the outage"
-        if any(re.match(r"Delivered \d+h", call["summary"]) for call in messages):
+        if any(call["at"] - instant(call["noticed_at"]).timestamp() > 3600 for call in messages):
             yield "of those, delivered hours late"
     if run.heard(reason="unverified"):
         yield "unverified" if has_exact_times else "unverified, with no exact times"

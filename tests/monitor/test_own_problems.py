@@ -61,8 +61,8 @@ def test_a_deleted_variable_is_not_taken_for_a_missing_triggerer(with_xcoms):
 
 def test_after_all_state_is_lost_no_id_is_used_for_another_message():
     platform = unplayed_story()
-    for at in (1700, 2400):
-        damage(platform, at, 200, with_xcoms=True)
+    for second in (1700, 2400):
+        damage(platform, second, 200, with_xcoms=True)
     alerts = [call.alert for call in platform.play().calls if call.alert.reminder or call.alert.reason == "unverified"]
     assert [alert.reminder for alert in alerts].count(1) == 3
     assert len({alert.alert_id for alert in alerts}) == len(alerts)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import date, datetime
 from typing import Any, NamedTuple, TypeVar
 
@@ -30,29 +30,33 @@ from sla_triggers.text.names import is_glob
 T = TypeVar("T")
 NOTES_KEY_PREFIX = "sla_triggers.notes."
 SILENCE_ADDED, SILENCE_ENDED = "sla_silence_added", "sla_silence_ended"
+#: The first query through the class ``Variable`` would set up all of Airflow's models, which takes 0.3 s.
+_VARIABLE = Variable.__table__.c
 _DESCRIPTION = "See `sla-triggers silence --list`"
 #: MySQL's column takes 65,535 bytes, and a character can take four.
 _MOST_LOGGED_CHARACTERS = 16_000
 
 
 def variables_with_prefix(prefix: str) -> dict[str, str]:
-    return _read(Variable.__table__.c.key.startswith(prefix, autoescape=True))
+    return _read(_VARIABLE.key.startswith(prefix, autoescape=True))
 
 
-def read_days_of_results(first: date, last: date) -> dict[str, str]:
-    """Return the Variables with the results of these days. Databases differ in how they order text, so this picks."""
-    column = Variable.__table__.c.key
+def variables_with_keys(keys: Collection[str]) -> dict[str, str]:
+    return _read(_VARIABLE.key.in_(keys))
+
+
+def keys_of_results(first: date, last: date) -> list[str]:
+    """Return the keys of the results of these days. Databases differ in how they order text, so this picks them."""
+    is_of_results = _VARIABLE.key.startswith(RESULTS_KEY_PREFIX, autoescape=True)
     with create_session() as session:
-        keys = session.scalars(select(column).where(column.startswith(RESULTS_KEY_PREFIX, autoescape=True)))
-        wanted = [key for key in keys if str(first) <= key.removeprefix(RESULTS_KEY_PREFIX)[:10] <= str(last)]
-    return _read(column.in_(wanted))
+        keys = session.scalars(select(_VARIABLE.key).where(is_of_results))
+        return [key for key in keys if str(first) <= key.removeprefix(RESULTS_KEY_PREFIX)[:10] <= str(last)]
 
 
 def _read(condition: Any) -> dict[str, str]:
     """Loading a ``Variable`` object also prepares its value for masking, which takes longer than all the rest."""
-    variable = Variable.__table__.c
     with create_session() as session:
-        rows = session.execute(select(variable.key, variable.val, variable.is_encrypted).where(condition))
+        rows = session.execute(select(_VARIABLE.key, _VARIABLE.val, _VARIABLE.is_encrypted).where(condition))
         return {key: _decrypted(text) if text and is_encrypted else text or "" for key, text, is_encrypted in rows}
 
 

@@ -37,7 +37,7 @@ class TalliedSla(Struct, frozen=True, omit_defaults=True, gc=False):
     target: float | None = None
 
 
-class Tally(Struct, array_like=True, gc=False):
+class Tally(Struct, array_like=True, omit_defaults=True, gc=False):
     """Counts the deadlines that raised no miss. Times are in seconds, and a lateness is negative if time was left."""
 
     met: int = 0

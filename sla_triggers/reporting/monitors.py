@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import datetime, timedelta
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from sla_triggers.adapters.metadata import DatabaseMetadata
 from sla_triggers.adapters.monitor_store import CHANGES_SUFFIX, MONITOR_KEY_PREFIX
 from sla_triggers.adapters.results_store import day_of_key
-from sla_triggers.adapters.variable_table import read_days_of_results, variables_with_prefix
+from sla_triggers.adapters.variable_table import keys_of_results, variables_with_keys, variables_with_prefix
 from sla_triggers.facts.metadata import ACTIVE, DagInfo, GetDag, GetRun
 from sla_triggers.facts.snapshot import LONG_AGO, NEVER
 from sla_triggers.incidents.flapping import Flapping
@@ -21,7 +21,7 @@ from sla_triggers.judge.cause import Cause
 from sla_triggers.judge.result import REPAIR_COUNTS_FOR, Result, result_with_subject
 from sla_triggers.record.callback_arguments import SECRETS_SUFFIX
 from sla_triggers.record.codec import FormatError
-from sla_triggers.record.daily_results import TalliedSla
+from sla_triggers.record.daily_results import DailyResults, TalliedSla
 from sla_triggers.record.monitor_results import MonitorResults
 from sla_triggers.record.record import Record
 from sla_triggers.record.stored_changes import load_monitor, unpack_without_alerts
@@ -102,11 +102,11 @@ class StoredMonitorState(NamedTuple):
 
 def read_monitors(now: datetime, on_unreadable: OnUnreadable) -> list[StoredMonitorState]:
     """Return the state of each monitor whose DAG still exists."""
-    monitors = filter(None, (_state_of(record, now) for record in read_monitor_records(on_unreadable)))
+    monitors = filter(None, (_state_of(record, now) for record in _read_records(on_unreadable)))
     return sorted(monitors, key=lambda monitor: monitor.dag.dag_id)
 
 
-def read_monitor_records(on_unreadable: OnUnreadable) -> Iterator[Record]:
+def _read_records(on_unreadable: OnUnreadable) -> Iterator[Record]:
     variables = variables_with_prefix(MONITOR_KEY_PREFIX)
     for key in (key for key in variables if not key.endswith((CHANGES_SUFFIX, SECRETS_SUFFIX))):
         try:
@@ -126,27 +126,43 @@ def _state_of(record: Record, now: datetime) -> StoredMonitorState | None:
     return StoredMonitorState(record, dag, is_running=has_active_run or is_between_runs)
 
 
-def read_monitor_results(
-    records: Iterable[Record], period: Period, now: datetime, on_unreadable: OnUnreadable
-) -> dict[str, MonitorResults]:
-    """Return the results of every monitor that there has been, by its DAG id."""
-    monitors: dict[str, MonitorResults] = {}
-    slas: dict[str, TalliedSla] = {}
+class StoredResults:
+    """What the monitors have stored. It reads each Variable once, however many periods are asked for."""
 
-    def results_of(monitor_id: str) -> MonitorResults:
-        return monitors.setdefault(monitor_id, MonitorResults(monitor_id, period.since, period.until or NEVER))
+    def __init__(self, now: datetime, on_unreadable: OnUnreadable) -> None:
+        self._now, self._on_unreadable = now, on_unreadable
+        #: By the key of its Variable. None stands for one that is unreadable.
+        self._days: dict[str, DailyResults | None] = {}
+        self._slas: dict[str, TalliedSla] = {}
 
-    # The repair of a miss is filed near its deadline, but not always on the same day.
-    first_day = period.since - timedelta(days=1)
-    last_day = min(period.until or NEVER, NEVER - 2 * REPAIR_COUNTS_FOR) + REPAIR_COUNTS_FOR
-    for key, text in sorted(read_days_of_results(first_day.date(), last_day.date()).items()):
+    @cached_property
+    def _records(self) -> list[tuple[Record, StoredMonitorState | None]]:
+        return [(record, _state_of(record, self._now)) for record in _read_records(self._on_unreadable)]
+
+    def of_period(self, period: Period) -> dict[str, MonitorResults]:
+        """Return the results of every monitor that there has been, by its DAG id."""
+        records = self._records
+        monitors: dict[str, MonitorResults] = {}
+
+        def results_of(monitor_id: str) -> MonitorResults:
+            return monitors.setdefault(monitor_id, MonitorResults(monitor_id, period.since, period.until or NEVER))
+
+        # The repair of a miss is filed near its deadline, but not always on the same day.
+        first_day = period.since - timedelta(days=1)
+        last_day = min(period.until or NEVER, NEVER - 2 * REPAIR_COUNTS_FOR) + REPAIR_COUNTS_FOR
+        keys = keys_of_results(first_day.date(), last_day.date())
+        for key, text in variables_with_keys([key for key in keys if key not in self._days]).items():
+            self._days[key] = self._load(key, text)
+        for key in sorted(keys):
+            if day := self._days.get(key):
+                results_of(day.monitor_id).add_day(day_of_key(key), day)
+        for record, state in records:
+            results_of(record.run.dag_id).add_record(record, is_running=bool(state and state.is_running))
+        return monitors
+
+    def _load(self, key: str, text: str) -> DailyResults | None:
         try:
-            day = load_daily_results(text, slas)
+            return load_daily_results(text, self._slas)
         except FormatError as error:
-            on_unreadable(Source.of_variable(key, MONITOR_TASK_ID), describe_error(error))
-        else:
-            results_of(day.monitor_id).add_day(day_of_key(key), day)
-    for record in records:
-        state = _state_of(record, now)
-        results_of(record.run.dag_id).add_record(record, is_running=bool(state and state.is_running))
-    return monitors
+            self._on_unreadable(Source.of_variable(key, MONITOR_TASK_ID), describe_error(error))
+            return None

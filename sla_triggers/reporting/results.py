@@ -21,8 +21,7 @@ from operator import attrgetter
 from typing import Any
 
 from sla_triggers.record.monitor_results import MonitorResults
-from sla_triggers.record.record import Record
-from sla_triggers.reporting.monitors import read_monitor_records, read_monitor_results
+from sla_triggers.reporting.monitors import StoredResults
 from sla_triggers.reporting.notes import NotedMisses, read_notes
 from sla_triggers.reporting.period import Period
 from sla_triggers.reporting.records import UnreadableRecords, decoded, select_records
@@ -45,6 +44,7 @@ class Results:
     def __init__(self, period: Period, visibility: Visibility, now: datetime, dag_id: str | None = None) -> None:
         self._period, self._visibility, self._now, self._dag_id = period, visibility, now, dag_id
         self.unreadable = UnreadableRecords()
+        self._stored = StoredResults(now, self._on_unreadable)
         #: By position, the run whose rows begin there. The next page of ``rows`` need not read what comes before.
         self._resume_points = {0: 0}
         #: By run of a monitor, how many of the tallied results have been listed.
@@ -53,7 +53,7 @@ class Results:
     def of_period(self, period: Period) -> Results:
         """Return the results of another period, without reading again what is the same for both."""
         other = Results(period, self._visibility, self._now, self._dag_id)
-        other._records, other._noted_misses = self._records, self._noted_misses
+        other._stored, other._noted_misses = self._stored, self._noted_misses
         return other
 
     def entries(self) -> Iterator[Entry]:
@@ -124,12 +124,8 @@ class Results:
     # The daily results of monitors.
 
     @cached_property
-    def _records(self) -> list[Record]:
-        return list(read_monitor_records(self._on_unreadable))
-
-    @cached_property
     def _monitors(self) -> dict[str, MonitorResults]:
-        return read_monitor_results(self._records, self._period, self._now, self._on_unreadable)
+        return self._stored.of_period(self._period)
 
     def _tallies(self) -> Iterator[TalliedDays]:
         for monitor in self._monitors.values():

@@ -94,8 +94,7 @@ class Review:
 
     def add(self, entry: Entry) -> None:
         self.label_names.update(row_of_entry(entry).labels)
-        entry = self._with_team(entry)
-        row = row_of_entry(entry)
+        entry, row = self._with_team(entry)
         if not self._is_wanted(row):
             return
         self._teams.add(entry)
@@ -107,8 +106,7 @@ class Review:
             days[row.due_at.date()].add_row(row, self.now)
 
     def add_earlier(self, entry: Entry) -> None:
-        entry = self._with_team(entry)
-        row = row_of_entry(entry)
+        entry, row = self._with_team(entry)
         if not self._is_wanted(row):
             return
         totals = self._teams_before[row.labels.get(self.label)]
@@ -117,12 +115,12 @@ class Review:
         elif row.is_counted:
             totals.add_row(row, self.now)
 
-    def _with_team(self, entry: Entry) -> Entry:
+    def _with_team(self, entry: Entry) -> tuple[Entry, Row]:
         row = row_of_entry(entry)
         if not self._falls_back_on_owner or TEAM in row.labels or "owner" not in row.labels:
-            return entry
+            return entry, row
         row = row._replace(labels={**row.labels, TEAM: row.labels["owner"]})
-        return entry._replace(row=row) if isinstance(entry, TalliedDays) else row
+        return (entry._replace(row=row) if isinstance(entry, TalliedDays) else row), row
 
     @cached_property
     def overall(self) -> Attainment:

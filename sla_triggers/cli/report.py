@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from operator import attrgetter
 from typing import TextIO
 
@@ -18,6 +19,7 @@ from sla_triggers.reporting.page_query import PageQuery
 from sla_triggers.reporting.period import Period
 from sla_triggers.reporting.results import Results
 from sla_triggers.reporting.review import Review
+from sla_triggers.reporting.review_charts import period_in_words
 from sla_triggers.reporting.sheets import Column, Sheet, printable, sheet_of_groups, sheet_of_rows, sheet_of_slas
 from sla_triggers.reporting.summary import Summary
 from sla_triggers.reporting.views import ROWS_ON_PAPER, attention_values, review_values
@@ -32,7 +34,8 @@ def report(out: TextIO, dag_id: str | None, period: Period, by: Sequence[str], o
         groups = Groups(by, now)
         for entry in with_progress(results.entries(), "Reading results"):
             groups.add(entry)
-        write_sheet(sheet_of_groups(groups), output, out)
+        sheet = sheet_of_groups(groups)
+        write_sheet(replace(sheet, title=f"{sheet.title}, {period_in_words(period, now)}"), output, out)
     elif output in ("json", "csv"):
         # Rows that scroll past on the screen need no progress bar.
         rows = results.rows() if out.isatty() else with_progress(results.rows(), "Reading results")

@@ -54,6 +54,8 @@ def _add(out: TextIO, overview: Overview, options: argparse.Namespace) -> None:
     if start := _start(silence, overview.now):
         when = start if silence.every else f"from {start} {when}"
     excuse = " Its misses are excused." if silence.excuses else ""
+    if silence.excuses and silence.starts_at and silence.starts_at < overview.now:
+        excuse = f" Its misses are excused, including those since {format_instant(silence.starts_at)}."
     print(printable(f"Silence {silence.silence_id} {effect} of {short_list(covered)} {when}.{excuse}"), file=out)
 
 

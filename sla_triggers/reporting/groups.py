@@ -23,7 +23,8 @@ from sla_triggers.reporting.result_rows import Entry, TalliedDays
 from sla_triggers.reporting.rows import Row, SlaKey
 from sla_triggers.reporting.summary import share_in_words, target_in_words
 from sla_triggers.reporting.totals import Totals, error_budget_left
-from sla_triggers.text.errors import nearest, refusal
+from sla_triggers.text.errors import mistyped, refusal
+from sla_triggers.text.names import short_list
 
 #: The periods are in UTC. A week is an ISO week, from Monday.
 PERIOD_FORMATS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
@@ -223,7 +224,8 @@ class Groups:
         known = [*self._label_names, *PERIOD_FORMATS, CAUSE, SLA]
         for name in self.by:
             if name not in known and (self._groups or self._label_names):
-                fix = f"The nearest is {nearest(name, known)!r}"
+                meant = mistyped(name, known)
+                fix = f"The nearest is {meant!r}" if meant else f"Use one of {short_list(sorted(known), 20)}"
                 raise refusal("--by", name, "is neither a period nor a label of any SLA in that time", fix)
 
     def _find_times_of_incident(self, incident_id: str) -> IncidentTimes:

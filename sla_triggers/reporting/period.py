@@ -60,7 +60,8 @@ def parse_period(since: str | None, until: str | None, now: datetime) -> Period:
     else:
         period = Period(min(end or now, now) - _DEFAULT_LENGTH, end)
     if end and end <= period.since:
-        raise refusal("until", until, f"is before {since}", "Swap the two")
+        fix = "Swap the two" if since and _is_date(since) else "A duration counts back from now, so give a date instead"
+        raise refusal("until", until, f"is before {since}", fix)
     return period
 
 

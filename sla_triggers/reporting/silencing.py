@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Collection, Iterator, Sequence
-from datetime import timezone
+from datetime import timedelta, timezone
 
 from msgspec.structs import replace
 
@@ -20,10 +20,13 @@ from sla_triggers.reporting.rows import Row
 from sla_triggers.reporting.visibility import Visibility
 from sla_triggers.spec.calendar_parsing import parse_zone
 from sla_triggers.spec.maintenance import MAX_REASON_LENGTH, Timing, parse_timing, target_of
+from sla_triggers.text.durations import format_instant
 from sla_triggers.text.errors import nearest
 from sla_triggers.text.names import is_glob
 
 _MAX_SILENCES = 1_000
+#: Maintenance is often booked after it has begun. A start that is older than this could rewrite past months.
+_LONGEST_BACKDATING = timedelta(days=1)
 
 
 class AlreadyAcknowledged(ValueError):
@@ -61,6 +64,9 @@ def new_silence(
     if until_recovered and (start or every or excuses):
         raise ValueError("An acknowledgement is for what is late now. It cannot be planned, recur or excuse a miss.")
     timing = _timing(overview, duration, start, every, zone)
+    if excuses and timing.starts_at and timing.starts_at < overview.now - _LONGEST_BACKDATING:
+        problem = f"That would also excuse every miss since {format_instant(timing.starts_at)}"
+        raise ValueError(f"{problem}. Begin at most a day ago, and excuse older misses one by one.")
     if len(reason) > MAX_REASON_LENGTH:
         raise ValueError(f"A reason can have at most {MAX_REASON_LENGTH} characters.")
     if only_incidents and not until_recovered:

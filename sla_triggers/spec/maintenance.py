@@ -99,9 +99,8 @@ def parse_timing(start: object, length: object, every: object, zone: tzinfo, now
     if every is not None:
         cron = " ".join(str(every).lower().split())
         if not _is_cron(cron):
-            raise refusal(
-                "every", every, "is not a cron expression", 'Write it as "0 2 * * sat", for Saturdays at 02:00'
-            )
+            fix = 'Write it as "0 2 * * sat", for Saturdays at 02:00'
+            raise refusal("every", every, "is not a cron expression, or names a day that never comes", fix)
         if lasts >= _longest_gap(cron):
             raise refusal("for", length, f"is so long that the windows of {cron!r} would never close", "Shorten it")
         return Timing(starts_at, NEVER, Recurrence(cron, lasts, zone_key(zone, now or ANY_TIME)))

@@ -165,7 +165,7 @@ def test_a_period_includes_its_last_day(typed):
         (("01/11/2025", None), "2026-11-30"),
         (("2025-12-01", "2025-11-01"), "Swap"),
         (("30", None), "30m"),
-        (("1d", "2025-01-01"), "Swap"),
+        (("1d", "2025-01-01"), "give a date instead"),
     ],
 )
 def test_a_period_that_is_unclear_is_refused(typed, fix):
@@ -218,6 +218,8 @@ def test_weeks_days_the_share_of_time_fresh_and_a_label_that_nothing_has():
     assert group_values(fresh, "team", "time_fresh") == [(0.75,)]
     with pytest.raises(ValueError, match="nearest is 'team'"):
         sheet_of_groups(grouped(fresh, "taem"))
+    with pytest.raises(ValueError, match=r"Use one of cause, .*team"):
+        sheet_of_groups(grouped(fresh, "region"))
 
 
 def test_a_table_is_aligned_and_keeps_every_cell_whole_and_as_typed(monkeypatch):

@@ -2,6 +2,7 @@
 
 import io
 import json
+from collections import defaultdict
 from datetime import timedelta
 from pathlib import Path
 from types import SimpleNamespace
@@ -260,3 +261,20 @@ def test_data_that_was_still_stale_when_its_sla_was_removed_was_not_fresh(databa
     stale.is_freshness, stale.counted_from, stale.recovered_at = True, T0, at(4 * HOUR)
     store(database, stale)
     assert values(reported("team"), "time_fresh") == [(0.25,)]
+
+
+def test_a_file_of_groups_names_its_period(database):
+    store(database, met(HOUR))
+    report(out := io.StringIO(), None, parse_report_period(None, "2026-01", NOW), ["team"], "html")
+    assert "SLAs by team, January 2026" in out.getvalue()
+
+
+def test_maintenance_that_excuses_can_begin_at_most_a_day_ago():
+    def booked(start):
+        overview = SimpleNamespace(now=NOW, unmasked_rows=defaultdict(list), rows=defaultdict(list))
+        keywords = {"sla": None, "reason": "Backup", "user": "me", "until_recovered": False, "downstream": False}
+        return silencing.new_silence(overview, target="sales", duration="9d", start=start, excuses=True, **keywords)
+
+    assert booked((NOW - timedelta(hours=23)).isoformat()).starts_at == NOW - timedelta(hours=23)
+    with pytest.raises(ValueError, match="would also excuse every miss since"):
+        booked((NOW - timedelta(hours=25)).isoformat())

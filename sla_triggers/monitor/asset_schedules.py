@@ -10,11 +10,11 @@ from sla_triggers.judge.deadline import Subject
 from sla_triggers.monitor.look import Look
 
 
-async def condition_met_at(look: Look, dag_id: str, since: datetime, counted_until: datetime) -> datetime | None:
+async def condition_met_at(look: Look, dag_id: str, since: datetime, used_until: datetime) -> datetime | None:
     """
     Return the time of the update that met the condition, if that came after ``since`` and has led to no run.
 
-    :param counted_until: The updates up to this moment belong to an earlier deadline, and do not count again.
+    :param used_until: The updates up to this moment belong to an earlier deadline, and do not count again.
     """
     catalog, schedule = look.catalog, await look.schedules.of(dag_id, look.now)
     if schedule.condition is None or schedule.is_partitioned:
@@ -25,10 +25,10 @@ async def condition_met_at(look: Look, dag_id: str, since: datetime, counted_unt
     updates = sorted(
         (at, asset.name) for asset in inputs for at in catalog.update_times.get(asset.asset_id, ()) if at > since
     )
-    if not updates or max(_served_until(catalog.runs_of(dag_id)), counted_until) >= updates[-1][0]:
+    if not updates or max(_served_until(catalog.runs_of(dag_id)), used_until) >= updates[-1][0]:
         return None
 
-    served_until = max(_served_until(await catalog.latest_runs(dag_id)), counted_until)
+    served_until = max(_served_until(await catalog.latest_runs(dag_id)), used_until)
     updates = [(updated_at, name) for updated_at, name in updates if updated_at > served_until]
     arrived = set()
     for asset in inputs:

@@ -151,8 +151,8 @@ class RunDeadlines:
         """
         look, awaiting = self._look, _awaiting_asset_run(known)
         deadlines: dict[DeadlineKey, Deadline] = {}
-        counted_until = max((deadline.worst.due_at or NEVER for deadline in awaiting), default=LONG_AGO)
-        while met_at := await condition_met_at(look, self._dag_id, self._first_seen, counted_until):
+        used_until = max((deadline.worst.due_at or NEVER for deadline in awaiting), default=LONG_AGO)
+        while met_at := await condition_met_at(look, self._dag_id, self._first_seen, used_until):
             if len(awaiting) + len(deadlines) >= self._rule.alert_after:
                 break
             key = DeadlineKey(self._rule.name, self._subject, met_at)
@@ -160,7 +160,7 @@ class RunDeadlines:
             deadline = None if is_known else await self._new_deadline(key, None, None)
             if deadline is None:
                 break
-            deadlines[key], counted_until = deadline.replace(awaits_asset_run=True), deadline.worst.due_at or NEVER
+            deadlines[key], used_until = deadline.replace(awaits_asset_run=True), deadline.worst.due_at or NEVER
         return deadlines
 
     async def _deadline_for_run(self, key: DeadlineKey, run: RunInfo) -> Deadline | None:

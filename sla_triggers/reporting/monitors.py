@@ -141,7 +141,7 @@ class StoredResults:
 
     def of_period(self, period: Period) -> dict[str, MonitorResults]:
         """Return the results of every monitor that there has been, by its DAG id."""
-        records = self._records
+        records = self._records  # The records are read before the days, so that no batch is missed or counted twice.
         monitors: dict[str, MonitorResults] = {}
 
         def results_of(monitor_id: str) -> MonitorResults:

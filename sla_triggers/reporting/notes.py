@@ -42,8 +42,8 @@ class NotedMisses:
             excuse = notes.excuses[row.id] if row.id in notes.excuses else row.excuse or self._excuse_of_window(row)
         if excuse is not row.excuse:
             row = row._replace(excuse=excuse)
-        if made := [*filter(None, map(notes.acknowledgements.get, row.incident_ids))]:
-            row = row._replace(acknowledgement=min(made, key=attrgetter("made_at")))
+        if acknowledgements := list(filter(None, map(notes.acknowledgements.get, row.incident_ids))):
+            row = row._replace(acknowledgement=min(acknowledgements, key=attrgetter("made_at")))
         return row
 
     def _excuse_of_window(self, row: Row) -> Excuse | None:

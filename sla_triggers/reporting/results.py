@@ -109,8 +109,9 @@ class Results:
         if self._dag_id is None:
             return self._visibility.shows(row)
         is_about_dag = self._dag_id in (row.dag_id, row.source.dag_id, *row.producers)
-        may_ask = self._visibility.sees_all or self._visibility.may_read(self._dag_id)
-        return is_about_dag and may_ask and self._visibility.shows(row)
+        # Nobody has a right to a deleted DAG, so a user who may read every DAG counts as having it.
+        may_read_dag = self._visibility.sees_all or self._visibility.may_read(self._dag_id)
+        return is_about_dag and may_read_dag and self._visibility.shows(row)
 
     @cached_property
     def _noted_misses(self) -> NotedMisses:

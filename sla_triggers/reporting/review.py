@@ -116,11 +116,14 @@ class Review:
             totals.add_row(row, self.now)
 
     def _with_team(self, entry: Entry) -> tuple[Entry, Row]:
+        """Return the entry and its row, with the owner as their team if they have none."""
         row = row_of_entry(entry)
         if not self._falls_back_on_owner or TEAM in row.labels or "owner" not in row.labels:
             return entry, row
         row = row._replace(labels={**row.labels, TEAM: row.labels["owner"]})
-        return (entry._replace(row=row) if isinstance(entry, TalliedDays) else row), row
+        if isinstance(entry, TalliedDays):
+            return entry._replace(row=row), row
+        return row, row
 
     @cached_property
     def overall(self) -> Attainment:

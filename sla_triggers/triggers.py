@@ -1,27 +1,23 @@
-"""The trigger. Its class path, kwargs and event payloads are stored formats."""
+"""
+The trigger. Its class path, kwargs and event payloads are stored formats.
+
+Airflow imports this module on the triggerer's event loop, so it must import little of the package.
+"""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
+from importlib import import_module
 from typing import Any
 
-from sla_triggers.adapters import clock, config
-from sla_triggers.adapters.classes import DateTimeTrigger, TaskSkippedEvent, TaskSuccessEvent, TriggerEvent
-from sla_triggers.adapters.runs import take_run_and_release_dag, trigger_timeout_of
-from sla_triggers.adapters.secrets import redact
-from sla_triggers.loop.deferral import SHORTEST_DEFERRAL, earliest_resume
-from sla_triggers.loop.requests import HandOff, Start, StartReason
-from sla_triggers.record.trigger_events import dump_hand_off
-from sla_triggers.runtime.driving import seconds_until
-from sla_triggers.runtime.standalone import StandaloneDriver
-from sla_triggers.runtime.triggerer import TriggererDriver
-from sla_triggers.spec.choices import FinalState, Place
+from sla_triggers.adapters.classes import DateTimeTrigger, TriggerEvent
+from sla_triggers.adapters.trigger_context import take_run_and_release_dag
 from sla_triggers.text.durations import utc
-from sla_triggers.text.masking import describe_error
 
 CLASS_PATH = "sla_triggers.triggers.SlaDeadlineTrigger"
+_has_imported_runtime = False
 
 
 class SlaDeadlineTrigger(DateTimeTrigger):
@@ -80,32 +76,22 @@ class SlaDeadlineTrigger(DateTimeTrigger):
         return CLASS_PATH, kwargs | {"plan": self.plan, "deferred_at": self.deferred_at}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        yield await (self._watch_tasks() if self.plan is None else self._watch_for_operator(self.plan))
+        await _import_runtime()
+        from sla_triggers.runtime.trigger_work import watch_for_operator, watch_tasks
 
-    async def _watch_tasks(self) -> TriggerEvent:
-        not_before = clock.now() + SHORTEST_DEFERRAL
-        driver = StandaloneDriver(str(self.dag_id), str(self.run_id), self.task_ids, utc(self.moment))
-        payload = await driver.run(self.log)
-        await asyncio.sleep(seconds_until(not_before))
-        return TriggerEvent(payload)
+        if self.plan is None:
+            yield await watch_tasks(str(self.dag_id), str(self.run_id), self.task_ids, utc(self.moment), self.log)
+        else:
+            yield await watch_for_operator(self, self.plan, self.deferred_at, self._take_dag_run())
 
-    async def _watch_for_operator(self, packed_plan: str) -> TriggerEvent:
-        deferred_at = datetime.fromisoformat(self.deferred_at) if self.deferred_at else None
-        try:
-            start = Start(
-                Place.TRIGGERER,
-                StartReason.DEFERRED,
-                deferred_at=deferred_at,
-                timeout_at=trigger_timeout_of(self),
-                retry_for=config.retry_for_or_default(),
-            )
-            driver = TriggererDriver(packed_plan, start, self.task_instance, self._dag_run)
-            self._dag_run = None
-            result = await driver.run(self.log)
-        except Exception as error:
-            self.log.exception("The trigger failed, so a worker takes over.")
-            await asyncio.sleep(seconds_until(earliest_resume(deferred_at, clock.now())))
-            return TriggerEvent(dump_hand_off(describe_error(error, redact)))
-        if isinstance(result, HandOff):
-            return TriggerEvent(dump_hand_off(None))
-        return TaskSuccessEvent() if result.state == FinalState.SUCCESS else TaskSkippedEvent()
+    def _take_dag_run(self) -> Any:
+        dag_run, self._dag_run = self._dag_run, None
+        return dag_run
+
+
+async def _import_runtime() -> None:
+    """The import takes up to half a second. In a thread, it holds up nobody else's trigger."""
+    global _has_imported_runtime
+    if not _has_imported_runtime:
+        await asyncio.to_thread(import_module, "sla_triggers.runtime.trigger_work")
+        _has_imported_runtime = True

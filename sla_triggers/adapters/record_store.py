@@ -62,13 +62,13 @@ class XComStore(RecordStore):
         #: The value of ``sla_missed`` that this store last wrote. A loaded record may have left another there.
         self._written_missed: bool | None = None
         self._missed_may_be_stale = self._has_written_due_later = False
-        #: The record as this store last read or wrote it. As JSON it takes a fifth of the memory.
-        self._last_seen = json.dumps(None)
+        #: The hash of the record as this store last read or wrote it.
+        self._last_seen = _hash_of(None)
 
     def load(self, *, is_retry: bool = False, is_new: bool = False) -> Record | None:
         report = None if is_new else self._reader.get_xcom(self._watcher, REPORT_KEY)
         record = None if report is None else load_record(report)
-        self._last_seen = json.dumps(report)
+        self._last_seen = _hash_of(report)
         if record is None and is_retry and self._keep_spare:
             record = self._load_spare()
         if record:
@@ -101,7 +101,7 @@ class XComStore(RecordStore):
             self._has_spare = False
 
     def is_unchanged(self) -> bool:
-        return bool(self._reader.get_xcom(self._watcher, REPORT_KEY) == json.loads(self._last_seen))
+        return _hash_of(self._reader.get_xcom(self._watcher, REPORT_KEY)) == self._last_seen
 
     def load_needs_variable(self, *, is_retry: bool) -> bool:
         return self._keep_spare and is_retry
@@ -115,7 +115,7 @@ class XComStore(RecordStore):
             self._variables.set(self._spare_key, json.dumps(record.report), description)
             self._has_spare = True
         self._reader.set_xcom(self._watcher, REPORT_KEY, record.report)
-        self._last_seen = json.dumps(record.report)
+        self._last_seen = _hash_of(record.report)
         ends_undecided = record.ended and record.missed is None
         if record.missed != self._written_missed or self._missed_may_be_stale or ends_undecided:
             self._reader.set_xcom(self._watcher, MISSED_KEY, record.missed)
@@ -125,6 +125,11 @@ class XComStore(RecordStore):
             self._has_written_due_later = True
         if not self._needs_spare(record):
             self.drop_spare()
+
+
+def _hash_of(report: Any) -> int:
+    """The keys are sorted, because PostgreSQL and MySQL return them in an order of their own."""
+    return hash(json.dumps(report, sort_keys=True))
 
 
 class MirroredStore(XComStore):

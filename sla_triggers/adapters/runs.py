@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import sys
 import traceback
-from datetime import datetime
 from importlib import import_module
 from typing import Any
-
-import pendulum
 
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.timetables import next_cron_start
@@ -42,24 +39,6 @@ def run_from_dag_run(dag_run: Any, watcher_id: str, watched: WatchedDag | None) 
         url=base_url() + ui_path(watched.dag_id if watched else dag_run.dag_id, dag_run.run_id),
         next_start=next_cron_start(watched.crons, watched.timezone, scheduled_start) if watched else None,
     )
-
-
-def take_run_and_release_dag(context: Any) -> Any:
-    """
-    Return the run from the context that Airflow 3.3 and later give to a trigger, and empty that context.
-
-    Each trigger has its own copies of the run and the whole DAG there, which Airflow would hold until the trigger ends.
-    """
-    dag_run = context["dag_run"]
-    context["ti"].task = context["ti"]._ti_context_from_server = None
-    context.clear()
-    return dag_run
-
-
-def trigger_timeout_of(trigger: Any) -> datetime | None:
-    """Return when the scheduler will give up on a running trigger."""
-    moment = getattr(trigger, "timeout_after", None) if AIRFLOW_3 else trigger.task_instance.trigger_timeout
-    return moment and utc(pendulum.instance(moment))
 
 
 def is_local_test(context: Any) -> bool:

@@ -53,7 +53,7 @@ class RunAttempts(NamedTuple):
     has_failed: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Snapshot:
     """States that were true at some instant between ``requested_at`` and ``received_at``."""
 
@@ -84,7 +84,7 @@ class WatcherKey(NamedTuple):
     task_id: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Run:
     """The run that holds the watcher. A companion's run has the same id as the run that it watches."""
 

@@ -28,7 +28,7 @@ _SHORT_WAIT_TO_SPLIT = timedelta(minutes=2)
 _LONG_WAIT_TO_SPLIT = timedelta(hours=1)
 
 
-@dataclass
+@dataclass(slots=True)
 class StormState:
     """What the cap, and the check for flapping, remember from one look to the next."""
 

@@ -98,6 +98,8 @@ class Deliveries:
 
     def drop_outdated(self, now: datetime) -> None:
         """A channel that comes back should get what is true now, and not each message that it missed."""
+        if not self._outbox.deliveries:
+            return
         notifications = self._outbox.notifications
         if notifications is self._checked_for_outdated:
             return

@@ -75,7 +75,7 @@ class Journal:
         #: What the last look found. It still holds for a message that falls due between two looks.
         self._failed_runs: Mapping[str, str] = {}
         #: What ``warn_once`` has logged. A record that is full of notes takes no more, and so cannot tell.
-        self._repeating_faults: set[str] = set()
+        self._repeating_faults: list[str] = []
 
     # The log, the metrics, and the notes in the record.
 
@@ -105,9 +105,10 @@ class Journal:
 
     def warn_once(self, text: str, error: BaseException) -> None:
         """Note a fault that repeats, perhaps with another error each time."""
-        is_noted = text in self._repeating_faults or any(warning.startswith(text) for warning in self.record.warnings)
-        self._repeating_faults.add(text)
-        if not is_noted:
+        if text in self._repeating_faults:
+            return
+        self._repeating_faults.append(text)
+        if not any(warning.startswith(text) for warning in self.record.warnings):
             self.warn(f"{text} {describe_error(error, self.redact)}")
 
     # Alerts and messages.

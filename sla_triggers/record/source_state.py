@@ -19,7 +19,7 @@ MOST_BATCHES = 60
 _FEW_RESULTS, _LARGEST_BATCH = 100, 5_000
 
 
-@dataclass
+@dataclass(slots=True)
 class WatcherState:
     #: By SLA name, the results from before the run was cleared. Reports show these, whatever the rerun does.
     earlier_results: dict[str, Result] = field(default_factory=dict)
@@ -38,7 +38,7 @@ class WatcherState:
     warned_of_triggerer: bool = False
 
 
-@dataclass
+@dataclass(slots=True)
 class FilingState:
     """How far a monitor has got with adding its results to its daily results."""
 
@@ -64,7 +64,7 @@ class FilingState:
         return BatchId(self.began_at.isoformat() if self.began_at else "", number)
 
 
-@dataclass
+@dataclass(slots=True)
 class MonitorState:
     #: All that happened before this moment has been judged.
     read_until: datetime | None = None

@@ -241,7 +241,7 @@ def _pack_state(record: Record) -> str:
     if record.is_monitor:
         monitor = {name: getattr(record.monitor, name) for name in _MONITOR_STATE_FIELDS}
         return pack(state | {"monitor": monitor | {"filing": replace(record.monitor.filing, batches={})}})
-    watcher = dict(vars(record.watcher))
+    watcher = {field.name: getattr(record.watcher, field.name) for field in fields(record.watcher)}
     if run_times := record.watcher.run_times:  # JSON's keys are text, so a dict with tuples for keys becomes pairs.
         watcher["run_times"] = vars(run_times) | {"instances": list(run_times.instances.items())}
     return pack(state | {"deadlines": list(record.deadlines.values()), "watcher": watcher})

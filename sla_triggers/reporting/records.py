@@ -200,5 +200,6 @@ def _decide_from_database(source: Source, record: Record) -> None:
     # If the run has been cleared since the record was written, the database has only the times of the rerun.
     if not task_ids or (run and run.is_cleared and not record.run.cleared):
         return
-    (snapshot,) = snapshots_from_metadata(reader.ask_many, [WantedStates(dag_id, run_id, task_ids, True)]).values()
-    record.deadlines |= {deadline.key: decide_afterwards(deadline, record.run, snapshot) for deadline in deadlines}
+    (snapshot,) = snapshots_from_metadata(reader.ask_many, [WantedStates(dag_id, run_id, task_ids, True)])
+    if snapshot:
+        record.deadlines |= {deadline.key: decide_afterwards(deadline, record.run, snapshot) for deadline in deadlines}

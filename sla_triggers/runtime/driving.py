@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Callable
 from datetime import datetime
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from sla_triggers.adapters import clock
 from sla_triggers.adapters.classes import Variable
@@ -41,6 +41,7 @@ from sla_triggers.spec.plan import Plan
 from sla_triggers.watcher.watcher import Watcher
 
 T = TypeVar("T")
+_Step: TypeAlias = Callable[[Callable[[], Any]], Awaitable[Any]]
 #: In seconds. A callback begins before its record is dumped for a save, and a quick one then needs no second save.
 _HEAD_START_OF_CALLBACKS = 0.02
 
@@ -70,16 +71,58 @@ async def _call_inline(call: Callable[[], T]) -> T:
     return call()
 
 
+class _UnderWay:
+    """The requests that have begun. With ``asyncio.wait``, each waiting watcher would take a kilobyte more."""
+
+    def __init__(self) -> None:
+        self.requests: dict[asyncio.Future[Any], Operation[Any]] = {}
+        self._woken: asyncio.Future[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+
+    def add(self, request: Operation[Any], result: Awaitable[Any]) -> None:
+        future = asyncio.ensure_future(result)
+        future.add_done_callback(self._wake)
+        self.requests[future] = request
+
+    def wait(self, moment: datetime | None) -> asyncio.Future[None]:
+        """Wait until a request has its result, or until the moment. Other tasks always get a turn first."""
+        timeout = seconds_until(moment) if moment else None
+        if any(future.done() for future in self.requests):
+            timeout = 0
+        elif timeout == 0 and any(isinstance(request, Deliver) for request in self.requests.values()):
+            timeout = _HEAD_START_OF_CALLBACKS
+        event_loop = asyncio.get_running_loop()
+        self._woken = event_loop.create_future()
+        self._timer = None if timeout is None else event_loop.call_later(timeout, self._wake)
+        return self._woken
+
+    def _wake(self, _: object = None) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if self._woken and not self._woken.done():
+            self._woken.set_result(None)
+
+    async def pass_results_to(self, loop: WatchLoop, step: _Step) -> None:
+        for future in filter(asyncio.Future.done, list(self.requests)):
+            result = future.exception() or future.result()
+            await step(partial(loop.receive, self.requests.pop(future), result, clock.now()))
+
+    def cancel(self) -> None:
+        self._wake()
+        for future in self.requests:
+            future.cancel()
+
+
 async def drive_async(
     loop: WatchLoop,
     begin: Callable[[Operation[Any]], Awaitable[Any]],
     log: Any,
     *,
     send_metrics: bool = True,
-    step: Callable[[Callable[[], Any]], Awaitable[Any]] = _call_inline,
+    step: _Step = _call_inline,
 ) -> HandOff | End:
     """:param step: Makes each call into the watch loop. For a large DAG, a call can be too long for the event loop."""
-    under_way: dict[asyncio.Future[Any], Operation[Any]] = {}
+    under_way = _UnderWay()
     try:
         while True:
             match request := await step(lambda: loop.next_request(clock.now())):
@@ -89,19 +132,12 @@ async def drive_async(
                     if send_metrics or isinstance(request, Log):
                         _emit(request, log)
                 case SleepUntil(moment):
-                    futures = list(under_way) or [asyncio.Future()]
-                    timeout = seconds_until(moment) if moment else None
-                    if timeout == 0 and any(isinstance(begun, Deliver) for begun in under_way.values()):
-                        timeout = _HEAD_START_OF_CALLBACKS
-                    await asyncio.wait(futures, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
-                    for future in filter(asyncio.Future.done, futures):
-                        result = future.exception() or future.result()
-                        await step(partial(loop.receive, under_way.pop(future), result, clock.now()))
+                    await under_way.wait(moment)
+                    await under_way.pass_results_to(loop, step)
                 case _:
-                    under_way[asyncio.ensure_future(begin(request))] = request
+                    under_way.add(request, begin(request))
     finally:
-        for future in under_way:
-            future.cancel()
+        under_way.cancel()
 
 
 def perform_blocking(reader: StateReader, request: Operation[Any], *, on_worker: bool) -> Any:

@@ -60,6 +60,7 @@ class Poller:
         self._looks: list[Look] = []
         self._urgent_jobs: deque[_Job] = deque()
         self._other_jobs: deque[_Job] = deque()
+        self._variables_jobs: asyncio.Queue[_Job] = asyncio.Queue()
         self._routine_allowed_at = 0.0
         self._new_request = asyncio.Event()
         self.loop = asyncio.get_running_loop()
@@ -75,8 +76,10 @@ class Poller:
         self.turns = Turns()
         self._shared = SharedReads(client, partial(self._in_threads, read_threads), self._add_looks, self.turns)
         self.listings = SharedListings(lambda queries: self.in_metadata_thread(partial(client.ask, queries)))
-        for serve in (self._serve, self._shared.serve_deadlines, self._shared.serve_routine_looks, self.listings.serve):
+        for serve in (self._serve, self._serve_variables, self.listings.serve):
             self.detach(serve())
+        self.detach(self._shared.serve_deadlines())
+        self.detach(self._shared.serve_routine_looks())
 
     def note_run(self, run: Run) -> None:
         """Tell of a watcher's own run. Any thread may call this."""
@@ -101,7 +104,9 @@ class Poller:
 
     def in_variables_thread(self, call: Callable[[], T]) -> asyncio.Future[T]:
         """Make a blocking call that uses Variables. A secrets backend can be slow, so these have their own thread."""
-        return self._in_threads(self._variables_thread, call)
+        job = _Job(call, time.time(), self.loop.create_future())
+        self._variables_jobs.put_nowait(job)
+        return job.answer
 
     def in_metadata_thread(self, call: Callable[[], T]) -> asyncio.Future[T]:
         """Make a blocking call to the API server or the database. One that hangs holds up no other trigger."""
@@ -148,6 +153,11 @@ class Poller:
             turn = self._next_turn(time.time())
             await (sleep_unless_woken(self._new_request, turn) if isinstance(turn, float) else turn)
 
+    async def _serve_variables(self) -> None:
+        """Watchers that start together all wait here. A job in a queue takes a tenth of the memory of a task."""
+        while True:
+            await _run_job(self._variables_thread, await self._variables_jobs.get())
+
     def _share_looks(self) -> None:
         if self._shared.is_usable:
             for look in self._looks:
@@ -174,7 +184,7 @@ class Poller:
             return self._read(self._looks_at_same_dag(routine), routine=True)
         for jobs in (self._urgent_jobs, self._other_jobs):
             if jobs and may_begin(jobs[0].queued_at):
-                return self._run_job(jobs.popleft())
+                return _run_job(self._thread, jobs.popleft())
         return min(deadline - now, _DEADLINE_MARGIN if is_deadline_near else routine_at - now)
 
     def _looks_at_same_dag(self, first: Look) -> list[Look]:
@@ -204,16 +214,17 @@ class Poller:
         # Let the watchers judge, and their callbacks begin, before the next request takes the supervisor.
         await asyncio.sleep(0)
 
-    async def _run_job(self, job: _Job) -> None:
-        """A job runs even if its watcher was cancelled meanwhile, because a lost save could mean a repeated alert."""
-        try:
-            result = await _run_in(self._thread, job.call)
-        except Exception as error:
-            if not job.answer.done():
-                job.answer.set_exception(error)
-        else:
-            if not job.answer.done():
-                job.answer.set_result(result)
+
+async def _run_job(thread: ThreadPoolExecutor, job: _Job) -> None:
+    """A job runs even if its watcher was cancelled meanwhile, because a lost save could mean a repeated alert."""
+    try:
+        result = await _run_in(thread, job.call)
+    except Exception as error:
+        if not job.answer.done():
+            job.answer.set_exception(error)
+    else:
+        if not job.answer.done():
+            job.answer.set_result(result)
 
 
 def _run_in(threads: ThreadPoolExecutor, call: Callable[[], T]) -> Coroutine[Any, Any, T]:

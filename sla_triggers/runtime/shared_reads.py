@@ -124,8 +124,7 @@ class SharedReads:
             return 0
         took, self._pause = time.monotonic() - began, _FIRST_PAUSE
 
-        for look, run in zip(looks, wanted, strict=True):
-            snapshot = snapshots.get(run)
+        for look, snapshot in zip(looks, snapshots, strict=True):
             if snapshot is None:
                 look.is_hidden = True
             elif routine:

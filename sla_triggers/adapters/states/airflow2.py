@@ -24,7 +24,7 @@ class Airflow2Reader:
     ) -> dict[str, Snapshot]:
         wanted = [WantedStates(dag_id, run_id, frozenset(task_ids), run_states) for run_id in run_ids]
         snapshots = snapshots_from_metadata(DatabaseMetadata().ask_many, wanted)
-        return {run.run_id: snapshot for run, snapshot in snapshots.items()}
+        return {run.run_id: snapshot for run, snapshot in zip(wanted, snapshots, strict=True) if snapshot}
 
     def count_runs(self, dag_id: str, state: str) -> int:
         run = DagRun.__table__.c

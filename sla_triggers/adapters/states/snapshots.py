@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from datetime import datetime
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from sla_triggers.adapters import clock
-from sla_triggers.facts.metadata import RUNS_PER_QUERY, GetRunStates, Query
+from sla_triggers.facts.metadata import RUNS_PER_QUERY, CannotRead, GetRunStates, Query, RunStates
 from sla_triggers.facts.snapshot import NO_RUN, Instance, Snapshot, by_task, must_read_tasks_again
 
 #: By run id, then task id. What does not exist is left out.
@@ -25,19 +27,29 @@ class WantedStates(NamedTuple):
 
 def snapshots_from_metadata(
     ask: Callable[[Sequence[Query[Any]]], list[Any]], wanted: Sequence[WantedStates]
-) -> dict[WantedStates, Snapshot]:
-    """Read runs of any DAGs, with their exact times. Those that the login may not read are left out. This blocks."""
+) -> Iterator[Snapshot | None]:
+    """
+    Read runs of any DAGs, with their exact times. A run that the login may not read gives None.
+
+    The call blocks. Each snapshot is made only when it is taken, so that a thousand are never in memory together.
+    """
     queries = [_query_for(wanted[first : first + RUNS_PER_QUERY]) for first in range(0, len(wanted), RUNS_PER_QUERY)]
     requested_at = clock.now()
-    answers = ask(queries)
+    answers = list(chain.from_iterable(ask(queries)))
     received_at = clock.now()
-    snapshots = {}
-    for run, states in zip(wanted, chain.from_iterable(answers), strict=True):
-        if states is not None:
-            tasks = by_task(instance for instance in states.instances if instance.task_id in run.task_ids)
-            run_state = states.run_state if run.with_run_state else None
-            snapshots[run] = Snapshot(requested_at, received_at, tasks, run_state, has_times=True)
-    return snapshots
+    if len(answers) != len(wanted):
+        raise CannotRead(f"{len(wanted)} runs were asked for, and the answer has {len(answers)}")
+    return map(partial(_snapshot_of, requested_at, received_at), wanted, answers)
+
+
+def _snapshot_of(
+    requested_at: datetime, received_at: datetime, run: WantedStates, states: RunStates | None
+) -> Snapshot | None:
+    if states is None:
+        return None
+    tasks = by_task(instance for instance in states.instances if instance.task_id in run.task_ids)
+    run_state = states.run_state if run.with_run_state else None
+    return Snapshot(requested_at, received_at, tasks, run_state, has_times=True)
 
 
 def _query_for(wanted: Sequence[WantedStates]) -> GetRunStates:

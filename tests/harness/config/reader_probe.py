@@ -19,7 +19,7 @@ def states_in(snapshot):
 
 def shared_read(client, dag_id, run_id):
     wanted = [WantedStates(dag_id, run, TASK_IDS, with_run_state=True) for run in (run_id, "no_such_run")]
-    snapshots = list(snapshots_from_metadata(client.ask, wanted).values())
+    snapshots = list(snapshots_from_metadata(client.ask, wanted))
     (failed,) = snapshots[0].tasks["a_1"]
     return {"runs": list(map(states_in, snapshots)), "times": [failed.start.isoformat(), failed.end.isoformat()]}
 

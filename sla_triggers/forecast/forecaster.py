@@ -53,6 +53,12 @@ class Forecaster:
         self._first_ready_at[dag_id] = ready_at
         self._dags[dag_id] = history, upstream, has_started
 
+    def reuse_replays_of(self, earlier: Forecaster) -> None:
+        """Preparing a replay is most of a forecast's work. It holds for as long as the path and the histories do."""
+        is_same_path = (earlier.upstream, earlier.sensors_on_path) == (self.upstream, self.sensors_on_path)
+        if is_same_path and earlier._dags == self._dags:
+            self._replays = earlier._replays
+
     @cached_property
     def _histories(self) -> dict[str, TaskHistory]:
         """Return each task's history, cut to the same number of latest runs. A DAG with too few runs is left out."""

@@ -49,6 +49,8 @@ class _NextForecast(NamedTuple):
     #: The forecast is brought forward to this moment if one of these DAGs changes.
     after_a_change: datetime
     dag_ids: Collection[str] = ()
+    #: What made the last forecast, if a run on the path is under way and more forecasts will soon follow.
+    forecaster: Forecaster | None = None
 
 
 class Forecasts:
@@ -65,7 +67,7 @@ class Forecasts:
         changed = {subject.name for subject in subjects}
         for key, planned in self._next.items():
             if not changed.isdisjoint(planned.dag_ids):
-                self._next[key] = _NextForecast(planned.after_a_change, planned.after_a_change)
+                self._next[key] = planned._replace(at=planned.after_a_change, dag_ids=())
 
     async def make_due(self, look: Look, next_deadline: datetime | None) -> None:
         """Make the forecasts that are due, as far as there is time before the next deadline."""
@@ -88,13 +90,17 @@ class Forecasts:
         key, prediction = deadline.key, Prediction(look, look.histories.whole)
         limit = deadline.limit_of(deadline.worst) or (deadline.worst.due_at or look.now) - key.origin
         soonest = look.now + max(forecast_interval(limit), self._journal.plan.options.poke_interval)
-        self._next[key] = _NextForecast(soonest, soonest)
+        earlier, self._next[key] = self._next[key].forecaster, _NextForecast(soonest, soonest)
         try:
-            safe_for = await prediction.forecast(look.rules[key.sla], deadline)
+            safe_for = await prediction.forecast(look.rules[key.sla], deadline, earlier)
         except Exception as error:
             self._journal.warn_once("A forecast failed.", error)
-        else:
-            self._next[key] = _NextForecast(max(soonest, look.now + safe_for), soonest, prediction.dag_ids)
+            return
+        next_at = max(soonest, look.now + safe_for)
+        if not deadline.is_update and len(prediction.dag_ids) == 1:
+            # Until the run is due, a change in its DAG is about another run.
+            soonest = max(soonest, min(key.origin, next_at))
+        self._next[key] = _NextForecast(next_at, soonest, prediction.dag_ids, prediction.forecaster_to_keep)
 
 
 class Prediction:
@@ -121,11 +127,21 @@ class Prediction:
         """The DAGs on the path."""
         return tuple(self._assets_after)
 
-    async def forecast(self, rule: Rule, deadline: Deadline) -> timedelta:
-        """Return for how long no further forecast is needed, unless a DAG on the path changes."""
+    @property
+    def forecaster_to_keep(self) -> Forecaster | None:
+        return self._forecaster if self._runs else None
+
+    async def forecast(self, rule: Rule, deadline: Deadline, earlier: Forecaster | None) -> timedelta:
+        """
+        Return for how long no further forecast is needed, unless a DAG on the path changes.
+
+        :param earlier: What made this deadline's last forecast.
+        """
         look, dag_id = self._look, deadline.key.subject.name
         pauses = []
         last_tasks = await self._walk.run(self._add_work(rule, deadline))
+        if earlier:
+            self._forecaster.reuse_replays_of(earlier)
         for key, check in deadline.checks.items():
             if not (last_tasks and check.due_at and wants_forecast(check, look.now)):
                 continue

@@ -5,6 +5,9 @@ A deadline is a state, not a time: its checks hold the due times. A *look* is on
 
 Watchers and monitors have the same deadlines, and give them to the same judge. Deadlines are stored, so renaming a
 field needs a migration.
+
+A monitor holds tens of thousands of these objects. With ``gc=False``, a garbage collection does not walk them while it
+stops the triggerer's event loop.
 """
 
 from __future__ import annotations
@@ -49,7 +52,7 @@ def tasks_of_check(rule: Rule, key: str) -> Sequence[str]:
     return rule.tasks if key == SHARED else [key]
 
 
-class Subject(NamedTuple):
+class Subject(Struct, frozen=True, order=True, array_like=True, gc=False):
     """The DAG or the asset that a deadline is about."""
 
     name: str
@@ -75,7 +78,7 @@ class ObservedStart(NamedTuple):
     earliest: datetime
 
 
-class ObservedState(NamedTuple):
+class ObservedState(Struct, frozen=True, array_like=True, gc=False):
     """What the looks so far have shown of an unfinished task."""
 
     state: str

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import NamedTuple, TypeAlias
@@ -29,7 +28,7 @@ class Agenda:
     def __init__(self) -> None:
         #: All that the SLAs select, each with its place in the order in which the SLAs are written.
         self.selected: dict[Coverage, int] = {}
-        self._slas_of: dict[Subject, list[str]] = defaultdict(list)
+        self._slas_of: dict[Subject, tuple[str, ...]] = {}
         #: The coverages to follow, oldest first, each with the time of the last look before it was added.
         self._waiting: dict[Coverage, datetime] = {}
         #: These dicts are ordered sets. In the first a deadline has come, and in the second a change may bring one.
@@ -59,9 +58,9 @@ class Agenda:
         self._add(coverage for coverage in selected if coverage not in self.selected)
         self._add(coverage for coverage in map(_coverage_of, deadline_keys) if coverage not in selected)
         self.selected = {coverage: position for position, coverage in enumerate(selected)}
-        self._slas_of = defaultdict(list)
+        self._slas_of = {}
         for sla, subject in selected:
-            self._slas_of[subject].append(sla)
+            self._slas_of[subject] = (*self._slas_of.get(subject, ()), sla)
 
     def add_changed(self, subjects: Iterable[Subject], *, can_wait: bool) -> None:
         coverages = [(sla, subject) for subject in sorted(subjects) for sla in self._slas_of.get(subject, ())]

@@ -120,6 +120,6 @@ def _due_at(deadline: Deadline) -> datetime:
 
 
 def _at_risk(deadline: Deadline) -> AtRisk:
-    name, is_asset = deadline.key.subject
-    dag_id, asset = (None, name) if is_asset else (name, None)
+    subject = deadline.key.subject
+    dag_id, asset = (None, subject.name) if subject.is_asset else (subject.name, None)
     return AtRisk(deadline.sla, _due_at(deadline), dag_id, asset, named_owner(deadline.labels))

@@ -66,9 +66,10 @@ class Backtest(Player):
         rules_of: dict[Subject, list[Rule]] = defaultdict(list)
         for name, subject in select_all(declared.plan, catalog, monitor.dag_id)[0]:
             rules_of[subject].append(declared.plan.by_name[name])
-        assets = [catalog.assets[name] for name, is_asset in rules_of if is_asset and name in catalog.assets]
-        rules_of_dags = {name: dag_rules for (name, is_asset), dag_rules in rules_of.items() if not is_asset}
-        history.read_runs([*rules_of_dags, *(dag_id for asset in assets for dag_id, _ in asset.producers)], track)
+        asset_names = [subject.name for subject in rules_of if subject.is_asset]
+        assets = [catalog.assets[name] for name in asset_names if name in catalog.assets]
+        dag_ids = [subject.name for subject in rules_of if not subject.is_asset]
+        history.read_runs([*dag_ids, *(dag_id for asset in assets for dag_id, _ in asset.producers)], track)
         history.read_events((asset.asset_id for asset in assets), track)
         self._record = Record(self._run_number(0), monitor.dag_id, is_monitor=True)
         first_seen = {Subject(dag_id): _first_seen(runs, since) for dag_id, runs in history.runs.items()}

@@ -76,16 +76,14 @@ def chain_of_watched_assets(count):
 
 
 @case(3, "A 5-minute DAG flaps for {:,} hours, while its channel is down")
-def flapping(hours, uncounted_hours=4):
-    """The first four hours cost less than any later ones, since no repeat is waiting for the channel yet."""
-    world, hours = World(), uncounted_hours + hours
+def flapping(hours):
+    world = World()
     world.add_dag("often", every=5 * MINUTE)
     for tick in range(12 * hours + 2):
         start = 5 * MINUTE * tick
         world.add_run("often", start, start + (3 if tick % 2 else 1) * MINUTE)
-    back_at, counted_from = hours * HOUR, uncounted_hours * HOUR
-    sla = Sla("2m", dag="often")
-    cost = cost_of_monitor(sla, world, back_at + 5 * MINUTE, channel_is_down_until=back_at, counted_from=counted_from)
+    back_at = hours * HOUR
+    cost = cost_of_monitor(Sla("2m", dag="often"), world, back_at + 5 * MINUTE, channel_is_down_until=back_at)
     assert 0 < len(cost.messages) <= 4, len(cost.messages)
     return cost
 
@@ -102,15 +100,14 @@ def late_tasks(count):
 
 
 @case(3, "A paused DAG is triggered every 5 minutes for {:,} hours")
-def queued_runs(hours, uncounted_hours=2):
-    """The first two hours cost less than any later ones, since the monitor follows fewer than its 20 open misses."""
-    world, hours = World(), uncounted_hours + hours
+def queued_runs(hours):
+    world = World()
     world.add_dag("paused")
     world.dags["paused"].stoppages.append(Stoppage(CauseKind.PAUSED, at(0), None))
     for tick in range(12 * hours):
         world.add_queued_run("paused", 5 * MINUTE * tick + 1)
     sla = Sla("2m", dag="paused", since="scheduled_start")
-    cost = cost_of_monitor(sla, world, hours * HOUR, counted_from=uncounted_hours * HOUR)
+    cost = cost_of_monitor(sla, world, hours * HOUR)
     assert {miss.cause.kind for miss in misses_in(cost)} == {"paused"}
     return cost
 

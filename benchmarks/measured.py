@@ -126,18 +126,15 @@ class _CountingStorage(Storage):
 
 
 class _MeasuredPlayer(Player):
-    def __init__(self, task, world, channel_is_down_until, counted_from):
+    def __init__(self, task, world, channel_is_down_until):
         super().__init__(DeclaredWatcher(task, at(0)), world, {}, deliver=False)
         self.cost, self._channel_is_down_until = Cost(), channel_is_down_until
         self._storage, self._stores = _CountingStorage(self.cost), {}
-        self._counted_from = counted_from
 
     def _dump(self, record):
         return StoredRecord.of(record)
 
     def _perform(self, request, run):
-        if self._airflow.now >= self._counted_from:
-            self.cost.seconds, self.cost.bytes, self._counted_from = 0, 0, NEVER
         match request:
             case Save(record):
                 if run.watcher not in self._stores:
@@ -161,11 +158,10 @@ def monitor_of(sla):
     return dag.get_task("sla_monitor")
 
 
-def cost_of_monitor(sla, world, until, *, channel_is_down_until=None, counted_from=None):
-    """:param counted_from: The CPU time and the bytes before this moment are left out."""
+def cost_of_monitor(sla, world, until, *, channel_is_down_until=None):
     task = monitor_of(sla)
     back_at = at(channel_is_down_until) if channel_is_down_until else LONG_AGO
-    player = _MeasuredPlayer(task, world, back_at, at(counted_from) if counted_from else NEVER)
+    player = _MeasuredPlayer(task, world, back_at)
     cost = player.cost
     steps = {name: cost.timed(getattr(WatchLoop, name)) for name in ("next_request", "receive")}
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -45,8 +45,10 @@ from sla_triggers.text.durations import ANY_TIME, LONGEST_DURATION, ZoneKey, for
 from sla_triggers.text.ids import stable_id
 from sla_triggers.text.names import short_list
 
-#: Of one SLA's runs of one DAG that have failed, never came or wait for an unpause, this many misses are followed.
+#: Of one SLA's runs of one DAG that have failed or never came, this many misses are followed.
 _MOST_KEPT_FOR_REPAIR = 20
+#: Fewer are needed of the runs that wait for an unpause, since Airflow starts those in order.
+_MOST_KEPT_IN_QUEUE = 5
 _owner_of = functools.lru_cache(maxsize=1_000)(owner_of)
 
 
@@ -86,6 +88,7 @@ class Look:
         self.read_until = record.monitor.read_until
         self.changes_since = (self.read_until or self.now) - OVERLAP
         self.deadlines, self.decided = dict(record.deadlines), dict(record.monitor.decided)
+        self.given_up_in_queue = {(key.sla, key.subject): key.origin for key in record.monitor.given_up_in_queue}
         self.first_seen, self.has_given_timezone = record.monitor.first_seen, journal.plan.has_given_timezone
         #: What ``if_paused="ignore"`` leaves out, and what it has stopped leaving out in this look.
         self.paused, self.unpaused = set(record.monitor.paused), set[tuple[str, Subject]]()
@@ -268,6 +271,11 @@ class Look:
             for key, (run_id, decided_at) in self.decided.items()
             if decided_at > self.changes_since - OVERLAP or (key.subject.name, run_id) in self.catalog.runs
         }
+        self.given_up_in_queue = {
+            (sla, subject): origin
+            for (sla, subject), origin in self.given_up_in_queue.items()
+            if any(run.run_after <= origin for run in self.catalog.runs_of(subject.name))
+        }
         self.alerts = [with_labels(alert, alert.labels) for alert in self.alerts]
         facts = LookFacts(self.clock(), met=self._met_by_topic(), is_watched=self._is_watched)
         # Each look works out anew when a flapping becomes an outage, and that depends on the runs that have failed.
@@ -326,6 +334,7 @@ class Look:
         last_met = {(result.name, result.dag_id): result for result in by_age if result.outcome == "met"}
         missed = (deadline for deadline in self.deadlines.values() if deadline.open_misses)
         waiting: dict[tuple[str, Subject], list[Deadline]] = defaultdict(list)
+        queued: dict[tuple[str, Subject], list[Deadline]] = defaultdict(list)
         for deadline in sorted(missed, key=lambda deadline: deadline.key.origin):
             sla, subject = deadline.key.sla, deadline.key.subject
             met = last_met.get((sla, subject.name))
@@ -333,14 +342,29 @@ class Look:
             if has_failed_run and met and _origin_of(met) > deadline.key.origin:
                 summary = f'{subject}: a later run has met SLA "{sla}". Run {met.run_id}.'
                 self.give_up(deadline, Ending(summary, run_in_words(deadline)), met.finished_at)
-            elif deadline.has_failed_or_missing_run or deadline.is_update or self._waits_for_unpause(deadline):
+            elif deadline.has_failed_or_missing_run or deadline.is_update:
                 waiting[sla, subject].append(deadline)
-        # The first is kept because it is reminded of, and the latest because they show when the outage is over.
-        latest_kept = _MOST_KEPT_FOR_REPAIR - 1
-        for oldest_first in waiting.values():
-            for deadline in oldest_first[1:-latest_kept]:
-                unrepaired = run_in_words(deadline) if deadline.has_failed_or_missing_run else None
-                self.give_up(deadline, Ending(unrepaired=unrepaired))
+            elif self._waits_for_unpause(deadline):
+                queued[sla, subject].append(deadline)
+        for deadline in _too_many(waiting.values(), _MOST_KEPT_FOR_REPAIR):
+            unrepaired = run_in_words(deadline) if deadline.has_failed_or_missing_run else None
+            self.give_up(deadline, Ending(unrepaired=unrepaired))
+        for deadline in _too_many(queued.values(), _MOST_KEPT_IN_QUEUE):
+            self._give_up_in_queue(deadline)
+
+    def _give_up_in_queue(self, deadline: Deadline) -> None:
+        """One time stands for all such runs, so that a long queue does not make each save larger."""
+        key = deadline.key
+        self.give_up(deadline, Ending())
+        self.decided[key] = "", self.now
+        coverage = key.sla, key.subject
+        self.given_up_in_queue[coverage] = max(key.origin, self.given_up_in_queue.get(coverage, LONG_AGO))
+
+
+def _too_many(groups: Iterable[Sequence[Deadline]], most: int) -> Iterator[Deadline]:
+    """The first of a group is kept because it is reminded of, and the latest because they show the outage's end."""
+    for oldest_first in groups:
+        yield from oldest_first[1 : 1 - most]
 
 
 def _with_id_per_deadline(alert: SlaAlert) -> SlaAlert:

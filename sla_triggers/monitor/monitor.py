@@ -20,7 +20,7 @@ from sla_triggers.facts.metadata import QUERIES_PER_REQUEST, CannotRead, IsSched
 from sla_triggers.facts.snapshot import LONG_AGO, NEVER, Run
 from sla_triggers.incidents.grouping import Ending, LookFacts
 from sla_triggers.incidents.streaks import Streak
-from sla_triggers.judge.deadline import Subject
+from sla_triggers.judge.deadline import DeadlineKey, Subject
 from sla_triggers.judge.result import open_misses_in
 from sla_triggers.loop.coroutines import Background
 from sla_triggers.loop.deferral import FIRST_DEFERRAL, INTERVAL_WITHOUT_TRIGGER, TIMEOUT_SLACK
@@ -361,6 +361,7 @@ class Monitor(Source):
         record.deadlines, state.first_seen, state.decided = look.deadlines, look.first_seen, look.decided
         state.read_until, state.paused = read_until, sorted(look.paused & look.first_seen.keys())
         state.streaks = conclusions.streaks
+        state.given_up_in_queue = tuple(DeadlineKey(*coverage, at) for coverage, at in look.given_up_in_queue.items())
 
         self._next_deadline = conclusions.next_deadline
         next_deadline = self._now if self._agenda.has_due_deadlines else self._next_deadline

@@ -48,6 +48,7 @@ class RunDeadlines:
         self._look, self._catalog, self._rule = look, look.catalog, rule
         self._subject, self._dag_id = subject, subject.name
         self._first_seen = look.first_seen.get((rule.name, subject), look.now)
+        self._given_up_until = look.given_up_in_queue.get((rule.name, subject), LONG_AGO)
 
     async def follow(self, known: Sequence[Deadline], *, sets_deadlines: bool) -> None:
         """:param sets_deadlines: False if the SLA is no longer about this DAG's runs, so only open misses matter."""
@@ -72,12 +73,14 @@ class RunDeadlines:
                 deadlines = await self._deadlines_for_earlier_ticks(first_runs) | deadlines
         if follows_schedule and not self._rule.time_of_day:
             deadlines |= await self._deadlines_for_updated_assets(deadlines.values())
-        recent_runs = self._catalog.runs_of(self._dag_id)
+        recent_runs = self._recent_runs(followed={key.origin for key in deadlines})
         for run in runs + recent_runs:
             key = self._key_of(run)
             if served := self._deadlines_served_by(run, key, deadlines):
                 deadlines |= {deadline.key: deadline.replace(run_id=run.run_id) for deadline in served}
-            elif key and sets_deadlines and key not in look.decided and (new := await self._deadline_for_run(key, run)):
+            elif (
+                key and sets_deadlines and not self._is_decided(key) and (new := await self._deadline_for_run(key, run))
+            ):
                 deadlines[key] = new.replace(is_rerun=self._has_been_judged(run, known))
         if sets_deadlines:
             await self._note_reruns()
@@ -87,6 +90,14 @@ class RunDeadlines:
             later = await self._deadlines_for_new_ticks([key for key in deadlines if key in look.deadlines])
             for deadline in later.values():
                 await self._follow_deadline(deadline)
+
+    def _recent_runs(self, followed: Collection[datetime]) -> list[RunInfo]:
+        """Leave out a paused DAG's long queue. ``followed`` has the origins of the deadlines that are still open."""
+        runs, until = self._catalog.runs_of(self._dag_id), self._given_up_until
+        return [run for run in runs if run.state != "queued" or run.run_after > until or run.run_after in followed]
+
+    def _is_decided(self, key: DeadlineKey) -> bool:
+        return key in self._look.decided or key.origin <= self._given_up_until
 
     def _has_been_judged(self, run: RunInfo, known: Sequence[Deadline]) -> bool:
         """True if a run has been cleared, and an earlier look could see it as it was before."""
@@ -110,8 +121,10 @@ class RunDeadlines:
 
     def _was_given_up_in_queue(self, run: RunInfo) -> bool:
         key = self._key_of(run)
-        _, decided_at = self._look.decided.get(key, ("", NEVER)) if key else ("", NEVER)
-        return run.run_after + (self._rule.within or timedelta(0)) <= decided_at < (run.start or LONG_AGO)
+        if key is None or key.origin > self._given_up_until or key in self._look.deadlines:
+            return False
+        followed_run_id, _ = self._look.decided.get(key, ("", NEVER))
+        return not followed_run_id
 
     async def _latest_due_time(self, run: RunInfo, done_at: datetime) -> datetime:
         """A report reads only a few days past its period, so a repair must be filed near its deadline."""
@@ -195,9 +208,10 @@ class RunDeadlines:
 
     async def _first_runs_if_dated_earlier(self) -> list[RunInfo]:
         """A DAG that had no run at the first look counted as new. A run for an earlier date shows that it owes more."""
+        if not (self._rule.time_of_day and self._rule.if_paused == IfPaused.MISS):
+            return []
         look, runs = self._look, self._catalog.runs_of(self._dag_id)
-        is_dated_earlier = any((run.logical_date or NEVER) < self._first_seen for run in runs)
-        if not (is_dated_earlier and self._rule.time_of_day and self._rule.if_paused == IfPaused.MISS):
+        if not any((run.logical_date or NEVER) < self._first_seen for run in runs):
             return []
         due = due_of(self._rule, await look.zone_for(self._rule, self._subject))
         if not isinstance(due, TimeOfDay) or deadline_after(due, self._first_seen) <= look.now:

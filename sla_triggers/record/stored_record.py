@@ -56,6 +56,7 @@ _STATE_FIELDS = ("incidents", "storms", "problems", "closed_problems", "repaired
 _MONITOR_STATE_FIELDS = (
     "read_until",
     "paused",
+    "given_up_in_queue",
     "streaks",
     "gauged_teams",
     "sla_names",

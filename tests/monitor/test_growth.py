@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks import growth
 from benchmarks.measured import HOUR, MINUTE, World, cost_of_monitor
-from sla_triggers import Sla
+from sla_triggers import Learned, Sla
 from sla_triggers.facts.metadata import AssetEvent
 from sla_triggers.incidents.silence import Silence
 from sla_triggers.incidents.silence_index import SilenceIndex
@@ -46,15 +46,18 @@ def test_of_a_paused_dags_queued_runs_few_are_followed_and_each_result_has_its_f
     world.dags["busy"].stoppages.append(Stoppage("paused", at(0), at(1990)))
     for number in range(24):
         world.add_queued_run("busy", 60 * number + 1, start=2000 + 10 * number, end=2005 + 10 * number)
-    cost = cost_of_monitor(Sla("30s", dag="busy", since="scheduled_start"), world, 2300)
-    assert max(sum(bool(deadline.open_misses) for deadline in look.deadlines.values()) for look in looks) == 20
+    world.add_run("busy", 2380, 2381)
+    cost = cost_of_monitor(Sla("30s", dag="busy", since="scheduled_start"), world, 2400)
+    assert max(sum(bool(deadline.open_misses) for deadline in look.deadlines.values()) for look in looks) == 5
+    assert max(len(look.decided) for look in looks if look.now < at(1990)) <= 4
+    assert not looks[-1].given_up_in_queue
     assert [(message.event, message.noticed_at) for message in cost.messages] == [
         ("miss", at(31)),
         ("recovery", at(2235)),
     ]
     repairs = {repair.key: repair.finished_at for look in looks for repair in look.results.repairs}
     results = [with_repairs(result, repairs) for look in looks for result in look.results.for_reports()]
-    assert sorted((result.deadline, result.outcome, result.finished_at) for result in results) == [
+    assert sorted((result.deadline, result.outcome, result.finished_at) for result in results)[:-1] == [
         (at(60 * number + 31), "missed", at(2005 + 10 * number)) for number in range(24)
     ]
 
@@ -90,7 +93,7 @@ def test_what_a_save_carries_stays_the_same_while_the_monitor_goes_on(monkeypatc
         return at_once
 
     monkeypatch.setattr(StoredRecord, "of", keep_unread)
-    growth.flapping(1, uncounted_hours=0)
+    growth.flapping(1)
     growth.silences(10)
     assert len(saves) > 100
     assert all((unread.report, unread.whole) == (report, whole) for unread, report, whole in saves)
@@ -140,3 +143,19 @@ def test_the_index_finds_the_silence_that_a_search_of_all_would():
         assert SilenceIndex(silences, monitor).longest_covering(alert) == longest
         found[longest is not None] += 1
     assert min(found[True], found[False]) > 400
+
+
+@pytest.mark.parametrize("limit", ["30s", Learned(fallback="30s", at_least="1s")], ids=["fixed", "learned"])
+def test_a_queued_run_that_is_no_longer_followed_has_one_result_though_the_monitor_starts_new_runs(monkeypatch, limit):
+    looks, conclude = [], Look.conclude
+    monkeypatch.setattr(Look, "conclude", lambda look: looks.append(look) or conclude(look))
+    world, unpaused_at = World(), 3 * HOUR
+    world.add_dag("busy")
+    world.dags["busy"].stoppages.append(Stoppage("paused", at(0), at(unpaused_at)))
+    ends = [unpaused_at + 600 * number + 500 for number in range(12)]
+    for number, end in enumerate(ends):
+        world.add_queued_run("busy", 600 * number + 1, start=end - 490, end=end)
+    cost_of_monitor(Sla(limit, dag="busy", since="scheduled_start"), world, 6 * HOUR)
+    repairs = {repair.key: repair.finished_at for look in looks for repair in look.results.repairs}
+    results = [with_repairs(result, repairs) for look in looks for result in look.results.for_reports()]
+    assert sorted((result.finished_at, result.outcome) for result in results) == [(at(end), "missed") for end in ends]

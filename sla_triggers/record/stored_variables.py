@@ -50,6 +50,9 @@ class _StoredDay(Struct):
     slas: str = ""
 
 
+_CAUSE_DEFAULTS = {field.name: field.default for field in dataclasses.fields(Cause)}
+
+
 def dump_daily_results(results: DailyResults) -> str:
     slas = pack([results.slas[key] for key in results.tallies])
     misses = [replace(miss, cause=_without_defaults(miss.cause)) if miss.cause else miss for miss in results.misses]
@@ -58,8 +61,7 @@ def dump_daily_results(results: DailyResults) -> str:
 
 def _without_defaults(cause: Cause) -> dict[str, object]:
     """Most fields of a cause are empty, and they would take a third of the time in which a month's misses are read."""
-    values = ((field, getattr(cause, field.name)) for field in dataclasses.fields(cause))
-    return {field.name: value for field, value in values if value != field.default}
+    return {name: value for name, default in _CAUSE_DEFAULTS.items() if (value := getattr(cause, name)) != default}
 
 
 def load_daily_results(packed: str, known_slas: dict[str, TalliedSla] | None = None) -> DailyResults:

@@ -25,7 +25,7 @@ from sla_triggers.judge.needs import Needs
 from sla_triggers.spec.business_hours import BusinessHours, Limit, first_open_moment
 from sla_triggers.spec.choices import Outcome, Until
 from sla_triggers.spec.labels import Labels
-from sla_triggers.spec.learned import LearnedLimit
+from sla_triggers.spec.learned import FEWEST_RUNS, LearnedLimit
 from sla_triggers.spec.plan import Rule
 from sla_triggers.spec.time_of_day import with_fields
 from sla_triggers.text.durations import ZoneKey
@@ -33,6 +33,8 @@ from sla_triggers.text.ids import stable_id
 
 #: The key of the only check of an SLA whose tasks share one deadline.
 SHARED = ""
+#: The reason of a check that has too little history for its learned limit.
+LEARNING = f"learning: a limit needs {FEWEST_RUNS} successful runs"
 #: The default of every set here. Each new empty set would take 200 bytes, and would be stored though it says nothing.
 EMPTY: frozenset[Any] = frozenset()
 #: A ``recovery_timeout`` that is longer than this outlasts any days off, so it runs on all days.
@@ -146,6 +148,10 @@ class Check(Struct, frozen=True, omit_defaults=True, gc=False):
     def task_started_at(self) -> datetime | None:
         """The start of the instance that has run the longest. None unless the task has a clock of its own."""
         return min((start.latest for start in self.starts.values()), default=None)
+
+    @property
+    def is_learning(self) -> bool:
+        return self.reason == LEARNING
 
     @property
     def is_unstarted(self) -> bool:

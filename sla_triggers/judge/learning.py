@@ -8,14 +8,13 @@ from typing import TypeAlias
 
 from sla_triggers.forecast.limits import learn_limit, samples_of
 from sla_triggers.forecast.past_runs import PastRun
-from sla_triggers.judge.deadline import SHARED, Check, Deadline, tasks_of_check
+from sla_triggers.judge.deadline import LEARNING, SHARED, Check, Deadline, tasks_of_check
 from sla_triggers.spec.business_hours import BusinessHours
 from sla_triggers.spec.choices import Outcome, Since
-from sla_triggers.spec.learned import FEWEST_RUNS, LearnedLimit
+from sla_triggers.spec.learned import LearnedLimit
 from sla_triggers.spec.plan import Rule
 from sla_triggers.text.durations import ZoneKey
 
-LEARNING = f"learning: a limit needs {FEWEST_RUNS} successful runs"
 #: The learned limit of each check, by its key. A limit is None where there is too little history.
 Limits: TypeAlias = Mapping[str, LearnedLimit | None]
 
@@ -36,7 +35,7 @@ def limits_for(
 
 
 def with_limits(deadline: Deadline, limits: Limits) -> Deadline:
-    """Give each open check its limit, or void it if it has none. The deadline must be set from the longest limit."""
+    """Give each open check its limit, if it has one. The deadline must be set from the longest limit."""
     checks = {}
     for key, check in deadline.checks.items():
         if check.closed:
@@ -45,6 +44,8 @@ def with_limits(deadline: Deadline, limits: Limits) -> Deadline:
             # A limit within ``warn_before`` would warn in every run, so its warning is marked as already given.
             is_too_short = bool(deadline.warn_before and deadline.warn_before >= limit.duration)
             checks[key] = check.replace(learned=limit, warned=is_too_short)
-        else:
+        elif deadline.is_update:
             checks[key] = Check(Outcome.VOID, LEARNING, closed=True)
+        else:  # The work cannot be late, but it can still fail.
+            checks[key] = Check(reason=LEARNING)
     return deadline.replace(checks=checks, awaits_history=False)

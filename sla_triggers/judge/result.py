@@ -21,7 +21,7 @@ from msgspec import Struct
 
 from sla_triggers.judge.alert import SlaAlert
 from sla_triggers.judge.cause import Cause, late_assets_in
-from sla_triggers.judge.deadline import SHARED, Check, Deadline, FirstMiss, worst_of
+from sla_triggers.judge.deadline import LEARNING, SHARED, Check, Deadline, FirstMiss, worst_of
 from sla_triggers.spec.choices import Outcome, Reason
 from sla_triggers.text.durations import Instant
 
@@ -80,6 +80,11 @@ class Result(Struct, omit_defaults=True, gc=False):
     @property
     def has_raised_a_miss(self) -> bool:
         return self.outcome == "missed" or self.repaired
+
+    @property
+    def has_gone_well(self) -> bool:
+        """True if the result ends an outage or a row of misses. Work that succeeds before it has a limit does too."""
+        return self.outcome == "met" or (self.reason == LEARNING and self.finished_at is not None)
 
     def after_repair(self, finished_at: datetime, *, is_exact: bool = True) -> Result:
         """Return the result, given that a rerun did its work at this time."""

@@ -8,7 +8,7 @@ from datetime import date, datetime, timedelta
 from typing import TypeAlias, cast
 
 from sla_triggers.facts.snapshot import Run
-from sla_triggers.judge.deadline import SHARED, Check, Deadline
+from sla_triggers.judge.deadline import LEARNING, SHARED, Check, Deadline
 from sla_triggers.judge.learning import Limits, with_limits
 from sla_triggers.spec import time_of_day
 from sla_triggers.spec.business_hours import BusinessHours, Limit, working_hours
@@ -66,6 +66,8 @@ def set_learned_deadline(
     if longest := max((limit.duration for limit in limits.values() if limit), default=None):
         fixed_rule = replace(rule, learned=None)
         deadline = set_deadline(deadline, fixed_rule, Limit(longest, deadline.during), run, void_until)
+    elif rule.since == Since.SCHEDULED_START and void_until and run.scheduled_start <= void_until:
+        deadline = deadline.with_final_outcome(Outcome.VOID, LEARNING)  # With a limit, it could be exempt as catch-up.
     return with_current_settings(with_limits(deadline, limits), rule)
 
 

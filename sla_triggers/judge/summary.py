@@ -9,7 +9,7 @@ from datetime import timedelta
 from sla_triggers.facts.snapshot import ENDED, FAILED, UNSTARTED
 from sla_triggers.forecast.replay import Forecast
 from sla_triggers.judge.alert import SlaAlert, TaskState, WorkNames
-from sla_triggers.judge.deadline import Check, Deadline, Finish
+from sla_triggers.judge.deadline import LEARNING, Check, Deadline, Finish
 from sla_triggers.judge.evidence import LOOPING, NO_DEADLINE, Evidence
 from sla_triggers.spec.choices import Event, Outcome, Reason, Since, Until
 from sla_triggers.spec.plan import DEFAULT_CONN_ID, Rule
@@ -107,6 +107,9 @@ def forecast_in_words(alert: SlaAlert, forecast: Forecast, about: WorkNames) -> 
 
 
 def deadline_in_words(alert: SlaAlert) -> str:
+    if alert.basis == LEARNING:
+        state = "has recovered" if alert.event == Event.RECOVERY else "is not met. It has not learned its limit yet"
+        return f'SLA "{alert.name}" {state}.'
     if alert.limit and alert.event != Event.RECOVERY:
         return f"{_describe_deadline(alert)} Its limit, {format_duration(alert.limit)}, is {alert.basis}."
     return _describe_deadline(alert)

@@ -26,10 +26,10 @@ from typing import NamedTuple
 from sla_triggers.facts.snapshot import ENDED, Instance
 from sla_triggers.forecast.replay import Forecast
 from sla_triggers.judge.alert import SlaAlert, TaskState, WorkNames
-from sla_triggers.judge.deadline import Check, Deadline, tasks_of_check
+from sla_triggers.judge.deadline import LEARNING, Check, Deadline, tasks_of_check
 from sla_triggers.judge.evidence import NOBODY_LOOKED, Evidence
 from sla_triggers.judge.many_tasks import with_checks_to_judge, with_fewest_checks
-from sla_triggers.judge.no_deadline import judge_without_deadline
+from sla_triggers.judge.no_deadline import judge_while_learning, judge_without_deadline
 from sla_triggers.judge.reminders import is_reminder_due, with_reminder
 from sla_triggers.judge.shared_deadline import judge_shared_deadline
 from sla_triggers.judge.steps import Finding, Step
@@ -106,6 +106,8 @@ def wants_forecast(check: Check, now: datetime) -> bool:
 def _judge_check(rule: Rule, key: str, deadline: Deadline, check: Check, evidence: Evidence) -> Step:
     if check.outcome == Outcome.UNKNOWN:  # An open check is unknown only if its due time could not be worked out.
         return judge_without_deadline(rule, deadline, check, evidence)
+    if check.is_learning:
+        return judge_while_learning(rule, key, deadline, check, evidence)
     if (limit := deadline.limit_of(check)) is None:
         return judge_shared_deadline(rule, deadline, check, evidence)
     return judge_task_clock(rule, key, Limit(limit, deadline.during), deadline, check, evidence)
@@ -132,10 +134,16 @@ def _alert(
         asset=about.asset,
         reminder=finding.reminder,
         limit=check.learned.duration if check.learned else None,
-        basis=check.learned.basis if check.learned else None,
+        basis=_basis_of(rule, check),
         timezone=about.zone,
     )
     return replace(alert, summary=summary_of(alert, rule, deadline, check, evidence, about))
+
+
+def _basis_of(rule: Rule, check: Check) -> str | None:
+    if check.learned:
+        return check.learned.basis
+    return LEARNING if rule.learned else None
 
 
 def _alert_id_parts(finding: Finding) -> list[str]:

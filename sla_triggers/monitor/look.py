@@ -303,7 +303,7 @@ class Look:
     def _met_by_topic(self) -> dict[Topic, list[datetime]]:
         met = defaultdict(list)
         for result in self.results.judged:
-            if result.outcome == "met":
+            if result.has_gone_well:
                 met[result.name, str(result.asset or result.dag_id)].append(result.deadline or self.now)
         return met
 
@@ -331,7 +331,7 @@ class Look:
     def _give_up_on_failed_runs(self) -> None:
         """A failed run stops being outstanding once a later run meets its SLA, or when there are too many like it."""
         by_age = sorted(self.results.judged, key=_origin_of)
-        last_met = {(result.name, result.dag_id): result for result in by_age if result.outcome == "met"}
+        last_met = {(result.name, result.dag_id): result for result in by_age if result.has_gone_well}
         missed = (deadline for deadline in self.deadlines.values() if deadline.open_misses)
         waiting: dict[tuple[str, Subject], list[Deadline]] = defaultdict(list)
         queued: dict[tuple[str, Subject], list[Deadline]] = defaultdict(list)

@@ -291,6 +291,8 @@ class RunDeadlines:
         limits = await Compute(partial(limits_for, rule, other_runs, deadline.during, deadline.key.origin, zone))
         rule = replace(rule, days_off=None, in_backfills=True)  # Both were considered when the deadline was made.
         learned = set_learned_deadline(deadline, rule, limits, run_for(deadline.key, None), deadline.void_until)
+        if learned.worst.is_learning and deadline.key.origin > self._look.now:
+            return deadline  # The history may be long enough by the time of this tick.
         return learned.replace(timezone=zone, decisive=EMPTY)
 
     # Judging deadlines.

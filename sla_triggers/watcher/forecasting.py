@@ -21,6 +21,7 @@ from sla_triggers.forecast.replay import Forecast, TaskProgress, task_progress_o
 from sla_triggers.judge.deadline import SHARED, Check, Deadline, DeadlineKey
 from sla_triggers.judge.evidence import Evidence
 from sla_triggers.judge.learning import Limits, limits_for
+from sla_triggers.judge.no_deadline import LONGEST_RUN
 from sla_triggers.judge.runs import RunVerdict, about_run, evidence_of
 from sla_triggers.judge.set_deadline import set_learned_deadline
 from sla_triggers.judge.verdict import Verdict, judge_forecast, wants_forecast
@@ -38,8 +39,6 @@ from sla_triggers.watcher.verdicts import enter_verdict
 
 _SAVE_INTERVAL = timedelta(minutes=1)
 _TIME_TO_READ_PAST_RUNS = timedelta(minutes=1)
-#: A run that has no deadline to give up at is followed for this long.
-_LONGEST_RUN = timedelta(days=7)
 
 
 class _Goal(NamedTuple):
@@ -123,7 +122,7 @@ class Forecasting:
         deadlines, run = self._record.deadlines.values(), self._record.run
         if not all(deadline.closed for deadline in deadlines):
             return False
-        is_too_long = evidence.now > run.started_at + _LONGEST_RUN
+        is_too_long = evidence.now > run.started_at + LONGEST_RUN
         never_came = evidence.no_run and evidence.now >= (run.next_start or NEVER)
         has_waited_enough = any(evidence.waited_long_enough(deadline, deadline.worst) for deadline in deadlines)
         return not times.can_teach or is_too_long or never_came or has_waited_enough

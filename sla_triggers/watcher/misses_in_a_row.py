@@ -8,11 +8,12 @@ from datetime import datetime
 from sla_triggers.facts.snapshot import Run
 from sla_triggers.incidents.streaks import StreakEvent, Streaks, depends_on_streak, with_streak
 from sla_triggers.judge.alert import SlaAlert
+from sla_triggers.judge.result import result_of
 from sla_triggers.loop.requests import UpdateBacklog
 from sla_triggers.record.backlog import BacklogChange
 from sla_triggers.record.journal import Journal
 from sla_triggers.record.record import Record
-from sla_triggers.spec.choices import Event, Outcome
+from sla_triggers.spec.choices import Event
 from sla_triggers.spec.plan import Plan
 
 
@@ -24,7 +25,7 @@ def _event(sla: str, run: Run, *, is_miss: bool) -> StreakEvent:
 def streaks_ended_by(plan: Plan, record: Record) -> tuple[StreakEvent, ...]:
     counted = {rule.name for rule in plan.rules if rule.alert_after > 1}
     deadlines = (deadline for deadline in record.deadlines.values() if deadline.sla in counted)
-    met = (deadline for deadline in deadlines if deadline.worst.outcome == Outcome.MET)
+    met = (deadline for deadline in deadlines if result_of(deadline, closed=True).has_gone_well)
     never_missed = (deadline for deadline in met if not record.result_of(deadline).has_raised_a_miss)
     return tuple(_event(deadline.sla, record.run, is_miss=False) for deadline in never_missed)
 

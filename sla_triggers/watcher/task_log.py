@@ -42,8 +42,10 @@ def log_outcome(journal: Journal, deadline: Deadline) -> None:
 def log_learned_limits(journal: Journal, deadlines: Sequence[Deadline]) -> None:
     for deadline in deadlines[:_MOST_LISTED]:
         for key, check in list(deadline.checks.items())[:_MOST_LISTED]:
-            if check.learned:
-                which = "the limit" if key == SHARED else f"the limit for {key}"
+            which = "the limit" if key == SHARED else f"the limit for {key}"
+            if check.is_learning:
+                journal.log(INFO, f'SLA "{deadline.sla}": {which} is not learned yet, so only a failure alerts.')
+            elif check.learned:
                 limit = format_duration(check.learned.duration)
                 journal.log(INFO, f'SLA "{deadline.sla}": {which} is {limit}, {check.learned.basis}.')
 

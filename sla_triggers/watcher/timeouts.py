@@ -62,6 +62,6 @@ def _moments_of_pending_checks(plan: Plan, record: Record, now: datetime) -> lis
             if (limit := deadline.limit_of(check)) and not check.starts:
                 moments.append(now + max(limit, guessed_wait))
     is_only_timing_the_run = record.watcher.run_times and not checks
-    if is_only_timing_the_run or any(deadline.awaits_history for deadline, _ in checks):
+    if is_only_timing_the_run or any(deadline.awaits_history or check.is_learning for deadline, check in checks):
         moments.append(now + max(_GUESSED_LIMIT, guessed_wait))
     return moments

@@ -86,3 +86,13 @@ def test_a_learned_limit_catches_a_task_that_takes_five_times_as_long(airflow):
 
     (whole,) = json.loads(airflow.command("suggest", "--dag-id", "learned", "--output", "json").stdout)
     assert (whole["runs"], whole["task_id"], whole["code"]) == (7, None, f'Sla("{whole["limit_seconds"] / 60:g}m")')
+
+
+@pytest.mark.smoke
+@pytest.mark.concurrent
+def test_a_run_that_fails_alerts_before_any_limit_has_been_learned(airflow):
+    run = airflow.trigger("still_learning")
+    run.wait_watched()
+    run.release("work", fail=True)
+    (miss,) = run.wait_heard()
+    assert (miss["reason"], miss["limit"], run.finish()) == ("failed", None, "failed")

@@ -6,7 +6,7 @@ import pytest
 
 from sla_triggers import BusinessHours, Learned, Sla
 from sla_triggers.testing import simulate
-from tests.declare.helpers import chain, minutes, play, told
+from tests.declare.helpers import START, Step, chain, minutes, new_dag, play, told
 
 MONDAY = datetime(2026, 1, 5, tzinfo=timezone.utc)
 LATE = [("miss", "late"), ("recovery", "late")]
@@ -65,6 +65,75 @@ def test_too_little_history_gives_the_fallback_or_no_alert_and_failed_runs_do_no
     assert simulate(chain(sla="auto"), run_lasting(900), history=history) == []
     miss = simulate(chain(sla=Learned(fallback="1h")), run_lasting(900), history=history)[0]
     assert (miss.limit, "with 4 of the 5 runs" in miss.basis) == (timedelta(hours=1), True)
+
+
+FAILS = {"extract": (0, 60), "load": (60, 9000, "failed")}
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {},
+        {"since": "scheduled_start"},
+        {"watch": "*", "since": "task_start", "if_failed": "miss"},
+        {"if_failed": "wait"},
+    ],
+    ids=str,
+)
+def test_a_failure_alerts_while_the_limit_is_being_learned(keywords):
+    (miss,) = simulate(chain(sla="auto", **keywords), FAILS, history=[run_lasting(10)] * 2)
+    assert (miss.event, miss.reason, miss.noticed_at) == ("miss", "failed", MONDAY + timedelta(seconds=9000))
+    for text in (miss.summary, miss.details):
+        assert "It has not learned its limit yet" in text and "due" not in text and "deadline" not in text
+
+
+def test_a_failure_that_is_to_be_ignored_is_also_ignored_while_learning():
+    assert simulate(chain(sla="auto", if_failed="ignore"), FAILS) == []
+
+
+def test_the_failure_of_an_old_catch_up_run_is_exempt_while_learning_as_it_is_with_a_limit():
+    for sla in ("auto", "1h"):
+        watcher = chain(sla=sla, since="scheduled_start")
+        assert simulate(watcher, FAILS, scheduled_start=MONDAY - timedelta(days=30), run_start=MONDAY) == []
+
+
+def test_the_failure_of_a_new_task_alerts_beside_tasks_that_have_their_limits():
+    timeline = minutes(5, 5) | {"report": (600, 9000, "failed")}
+    sla = chain(sla="auto", watch="*", since="task_start", if_failed="miss")
+    (miss,) = simulate(sla, timeline, history=[minutes(5, 5)] * 6)
+    assert (miss.reason, miss.limit, [task.task_id for task in miss.tasks]) == ("failed", None, ["report"])
+
+
+def scheduled_runs(schedule, hours_apart, states):
+    """Each run starts on its tick and takes ten minutes, if the monitor starts a minute after ``START``."""
+    with new_dag(schedule=schedule) as dag:
+        Step(task_id="work")
+    starts = (3600 * hours_apart * (number + 1) - 60 for number in range(len(states)))
+    runs = zip(starts, states, strict=True)
+    return {dag: [{"start": start, "tasks": {"work": (0, 600, state)}} for start, state in runs]}
+
+
+@pytest.mark.parametrize("since", ["run_start", "scheduled_start"])
+@pytest.mark.parametrize(("schedule", "hours_apart"), [("0 * * * *", 1), ("0 0 * * 4", 168)], ids=["hourly", "weekly"])
+def test_a_monitor_that_is_learning_tells_of_a_failure_and_of_the_next_success(schedule, hours_apart, since):
+    timeline = scheduled_runs(schedule, hours_apart, ["success", "failed", "success"])
+    alerts = play(Sla("auto", dag="sales", since=since), timeline, run_start=START + timedelta(minutes=1))
+    first = [(alert.event, alert.noticed_at) for alert in alerts if not alert.repeat]
+    ends = [START + timedelta(hours=hours_apart * number, seconds=600) for number in (2, 3)]
+    assert first == [("miss", ends[0]), ("recovery", ends[1])]
+
+
+def test_a_success_ends_a_row_of_failures_while_the_limit_is_being_learned():
+    timeline = scheduled_runs("0 * * * *", 1, ["failed", "success", "failed", "failed"])
+    alerts = play(Sla("auto", dag="sales", alert_after=2), timeline, run_start=START + timedelta(minutes=1))
+    assert [(alert.event, alert.noticed_at) for alert in alerts] == [("miss", START + timedelta(hours=4, seconds=600))]
+
+
+def test_a_monitor_gives_the_sixth_run_its_limit_though_its_tick_was_awaited_before_the_fifth_had_ended():
+    timeline = scheduled_runs("0 * * * *", 1, ["success"] * 6)
+    next(iter(timeline.values()))[-1]["tasks"] = {"work": (0, 3000)}
+    alerts = play(Sla("auto", dag="sales", since="scheduled_start"), timeline, run_start=START + timedelta(minutes=1))
+    assert (told(alerts), alerts[0].noticed_at) == (LATE, START + timedelta(hours=6, seconds=750))
 
 
 def test_each_task_has_its_own_limit_and_a_new_or_skipped_one_is_still_learning():

@@ -16,3 +16,7 @@ with manual("learned"):
     SlaWatchOperator(
         task_id="sla", sla=Learned(at_least="5s"), watch="work", since="task_start", poke_interval=1, **CALLBACKS
     )
+
+with manual("still_learning"):
+    Work(task_id="work")
+    SlaWatchOperator(task_id="sla", sla="auto", poke_interval=1, on_sla_miss_callback=PAGER)

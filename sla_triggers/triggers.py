@@ -18,6 +18,7 @@ from sla_triggers.text.durations import utc
 
 CLASS_PATH = "sla_triggers.triggers.SlaDeadlineTrigger"
 _has_imported_runtime = False
+_import_lock = asyncio.Lock()
 
 
 class SlaDeadlineTrigger(DateTimeTrigger):
@@ -92,6 +93,7 @@ class SlaDeadlineTrigger(DateTimeTrigger):
 async def _import_runtime() -> None:
     """The import takes up to half a second. In a thread, it holds up nobody else's trigger."""
     global _has_imported_runtime
-    if not _has_imported_runtime:
-        await asyncio.to_thread(import_module, "sla_triggers.runtime.trigger_work")
-        _has_imported_runtime = True
+    async with _import_lock:
+        if not _has_imported_runtime:
+            await asyncio.to_thread(import_module, "sla_triggers.runtime.trigger_work")
+            _has_imported_runtime = True

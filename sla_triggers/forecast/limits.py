@@ -74,8 +74,10 @@ def learn_limit(
     :param noun: What the samples are, in the plural, for the text that explains the limit.
     """
     if len(samples) < FEWEST_RUNS:
-        basis = f"the fallback, with {len(samples)} of the {FEWEST_RUNS} {noun} needed to learn one"
-        return LearnedLimit(learned.fallback, basis) if learned.fallback else None
+        # No history could make the limit longer than at_most, so that holds from the first run.
+        limit, source = (learned.fallback, "the fallback") if learned.fallback else (learned.at_most, "at_most")
+        basis = f"{source}, with {len(samples)} of the {FEWEST_RUNS} {noun} needed to learn one"
+        return LearnedLimit(limit, basis) if limit else None
     moments = [sample.moment.astimezone(zone_of(zone)) for sample in samples]
     kinds = list(map(kinds_of, moments))
     peaks = _peaks(learned, samples, moments, kinds)

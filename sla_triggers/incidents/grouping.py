@@ -336,7 +336,7 @@ def _never_repaired_text(incident: Incident) -> str:
         return ""
     unnamed = incident.unrepaired_count - len(incident.unrepaired)
     more = f" and {unnamed} more" if unnamed else ""
-    return f" Left undone: {', '.join(incident.unrepaired)}{more}."
+    return f" Left undone: {', '.join(sorted(incident.unrepaired))}{more}."
 
 
 def _merged_with_own_id(incident: Incident, alerts: Sequence[SlaAlert]) -> SlaAlert:

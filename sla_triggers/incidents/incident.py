@@ -167,7 +167,7 @@ class Incident:
         if recovery and self.is_storm:
             self.recovered_count += 1
             self.misses.keep_recovery(recovery)
-        if unrepaired:
+        if unrepaired and unrepaired not in self.unrepaired:
             self.unrepaired = [*self.unrepaired, unrepaired][:_MOST_UNREPAIRED_NAMED]
             self.unrepaired_count += 1
 

@@ -42,4 +42,4 @@ def decide_afterwards(deadline: Deadline, run: Run, snapshot: Snapshot) -> Deadl
 
 
 def _is_undecided(check: Check) -> bool:
-    return check.outcome in (Outcome.PENDING, Outcome.UNKNOWN)
+    return check.outcome in (Outcome.PENDING, Outcome.UNKNOWN) and not check.is_learning

@@ -35,6 +35,7 @@ from sla_triggers.text.ids import stable_id
 SHARED = ""
 #: The reason of a check that has too little history for its learned limit.
 LEARNING = f"learning: a limit needs {FEWEST_RUNS} successful runs"
+NOT_MET_WHILE_LEARNING = "has no limit yet, but its work did not succeed"
 #: The default of every set here. Each new empty set would take 200 bytes, and would be stored though it says nothing.
 EMPTY: frozenset[Any] = frozenset()
 #: A ``recovery_timeout`` that is longer than this outlasts any days off, so it runs on all days.
@@ -133,6 +134,8 @@ class Check(Struct, frozen=True, omit_defaults=True, gc=False):
     #: At the last look all of the work was skipped, and the SLA does not count that as done.
     is_skipped: bool = False
     learned: LearnedLimit | None = None
+    #: True if there was too little history for the SLA's learned limit, so that the check has no due time to miss.
+    is_learning: bool = False
     #: When the work is expected to be done. This is set only once a miss has been predicted.
     expected_at: datetime | None = None
     reminders: int = 0
@@ -148,10 +151,6 @@ class Check(Struct, frozen=True, omit_defaults=True, gc=False):
     def task_started_at(self) -> datetime | None:
         """The start of the instance that has run the longest. None unless the task has a clock of its own."""
         return min((start.latest for start in self.starts.values()), default=None)
-
-    @property
-    def is_learning(self) -> bool:
-        return self.reason == LEARNING
 
     @property
     def is_unstarted(self) -> bool:

@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, NamedTuple
 
 from sla_triggers.judge.cause import Cause, present_cause
-from sla_triggers.judge.deadline import LEARNING
+from sla_triggers.judge.deadline import LEARNING, NOT_MET_WHILE_LEARNING
 from sla_triggers.spec.choices import CauseKind, Event, Reason
 from sla_triggers.spec.labels import named_owner, owner_and_runbook
 from sla_triggers.text.durations import format_duration, format_near, format_rounded
@@ -127,7 +127,7 @@ def _title(alert: SlaAlert) -> str:
 def _deadline(alert: SlaAlert) -> str:
     sla, due = f'SLA "{alert.name}"', _time(alert, alert.deadline)
     if alert.basis == LEARNING:
-        return f"{sla} is not met. It has not learned its limit yet."
+        return f"{sla} {NOT_MET_WHILE_LEARNING}."
     if alert.deadline <= alert.noticed_at:
         return f"{sla} needed an update by {due}." if alert.reason == Reason.STALE else f"{sla} was due at {due}."
     text = f"{sla} is due at {due}, in {_roughly(alert.deadline - alert.noticed_at)}."

@@ -47,5 +47,5 @@ def with_limits(deadline: Deadline, limits: Limits) -> Deadline:
         elif deadline.is_update:
             checks[key] = Check(Outcome.VOID, LEARNING, closed=True)
         else:  # The work cannot be late, but it can still fail.
-            checks[key] = Check(reason=LEARNING)
+            checks[key] = Check(reason=LEARNING, is_learning=True)
     return deadline.replace(checks=checks, awaits_history=False)

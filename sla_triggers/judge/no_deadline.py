@@ -16,8 +16,9 @@ from sla_triggers.judge.work import WorkState
 from sla_triggers.spec.choices import Event, IfFailed, Outcome, Reason
 from sla_triggers.spec.plan import Rule
 
-#: While a limit is being learned, a run is followed for this long, and a run that has not come is awaited for this.
+#: A run that has no deadline is followed for this long.
 LONGEST_RUN = timedelta(days=7)
+#: A monitor waits this long for the run of a tick that has no deadline. A run that comes later is followed by itself.
 _LONGEST_WAIT_FOR_A_RUN = timedelta(hours=1)
 
 
@@ -53,5 +54,6 @@ def judge_while_learning(rule: Rule, key: str, deadline: Deadline, previous: Che
     if not (work.outstanding or evidence.has_unconfirmed_skip(check)):
         done_at = work.done_at or evidence.now
         return Step(void.replace(finish=Finish(done_at, done_at, exact=work.done_at is not None)))
-    gives_up_at = evidence.run_start + (_LONGEST_WAIT_FOR_A_RUN if evidence.no_run else LONGEST_RUN)
+    is_monitor_waiting_for_run = evidence.no_run and evidence.whole is not None
+    gives_up_at = evidence.run_start + (_LONGEST_WAIT_FOR_A_RUN if is_monitor_waiting_for_run else LONGEST_RUN)
     return Step(void if evidence.reached(gives_up_at) or evidence.waited_long_enough(deadline, check) else check)

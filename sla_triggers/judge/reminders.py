@@ -7,7 +7,7 @@ from sla_triggers.judge.evidence import Evidence
 from sla_triggers.judge.steps import Finding, Step
 from sla_triggers.judge.work import state_of_work
 from sla_triggers.spec.business_hours import first_open_moment
-from sla_triggers.spec.choices import Event, Reason, Since, Until
+from sla_triggers.spec.choices import Event, IfFailed, Reason, Since, Until
 from sla_triggers.spec.plan import Rule
 
 
@@ -25,10 +25,12 @@ def with_reminder(rule: Rule, key: str, deadline: Deadline, step: Step, evidence
         # The look came after the reminder hours had ended. Backdating makes the reminder due when they next begin.
         return Step(check.replace(reminded_at=looked_at - deadline.remind_every))
     check = check.replace(reminded_at=looked_at)
-    late = state_of_work(rule, evidence.work_of(tasks_of_check(rule, key)), evidence.run_facts(check)).outstanding
-    if not late:
+    work = state_of_work(rule, evidence.work_of(tasks_of_check(rule, key)), evidence.run_facts(check))
+    if not work.outstanding:
         return Step(check)
-    reason = _reminder_reason(rule, key, check, evidence)
+    failed = work.failed if rule.if_failed != IfFailed.IGNORE else []
+    late = [*failed, *work.outstanding]
+    reason = Reason.FAILED if failed else _reminder_reason(rule, key, check, evidence)
     reminder = Finding(Event.MISS, reason, check.due_at or check.missed_at or evidence.now, late, check.reminders + 1)
     return Step(check.replace(reminders=reminder.reminder), [reminder])
 

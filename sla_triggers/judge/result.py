@@ -82,8 +82,8 @@ class Result(Struct, omit_defaults=True, gc=False):
         return self.outcome == "missed" or self.repaired
 
     @property
-    def has_gone_well(self) -> bool:
-        """True if the result ends an outage or a row of misses. Work that succeeds before it has a limit does too."""
+    def counts_as_success(self) -> bool:
+        """True if the deadline was met, or its work succeeded while its limit was being learned."""
         return self.outcome == "met" or (self.reason == LEARNING and self.finished_at is not None)
 
     def after_repair(self, finished_at: datetime, *, is_exact: bool = True) -> Result:

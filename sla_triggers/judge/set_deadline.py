@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import date, datetime, timedelta
 from typing import TypeAlias, cast
 
-from sla_triggers.facts.snapshot import Run
+from sla_triggers.facts.snapshot import LONG_AGO, Run
 from sla_triggers.judge.deadline import LEARNING, SHARED, Check, Deadline
 from sla_triggers.judge.learning import Limits, with_limits
 from sla_triggers.spec import time_of_day
@@ -19,6 +19,9 @@ from sla_triggers.text.durations import format_duration, zone_key, zone_of
 
 #: When an SLA says that its work is due: after a duration, at a fixed moment, or at a time of day.
 Due: TypeAlias = Limit | datetime | TimeOfDay
+
+#: With no limit learned yet, this stands in for one when deciding whether a run is catch-up.
+_CATCH_UP_AGE = timedelta(days=1)
 
 
 def set_deadline(deadline: Deadline, rule: Rule, due: Due, run: Run, void_until: datetime | None) -> Deadline:
@@ -66,8 +69,10 @@ def set_learned_deadline(
     if longest := max((limit.duration for limit in limits.values() if limit), default=None):
         fixed_rule = replace(rule, learned=None)
         deadline = set_deadline(deadline, fixed_rule, Limit(longest, deadline.during), run, void_until)
-    elif rule.since == Since.SCHEDULED_START and void_until and run.scheduled_start <= void_until:
-        deadline = deadline.with_final_outcome(Outcome.VOID, LEARNING)  # With a limit, it could be exempt as catch-up.
+    elif rule.since == Since.SCHEDULED_START and run.scheduled_start + _CATCH_UP_AGE <= (void_until or LONG_AGO):
+        deadline = deadline.with_final_outcome(Outcome.VOID, LEARNING)
+    else:
+        deadline = deadline.replace(decisive=rule.decisive, until=rule.until)
     return with_current_settings(with_limits(deadline, limits), rule)
 
 

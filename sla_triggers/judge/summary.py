@@ -9,7 +9,7 @@ from datetime import timedelta
 from sla_triggers.facts.snapshot import ENDED, FAILED, UNSTARTED
 from sla_triggers.forecast.replay import Forecast
 from sla_triggers.judge.alert import SlaAlert, TaskState, WorkNames
-from sla_triggers.judge.deadline import LEARNING, Check, Deadline, Finish
+from sla_triggers.judge.deadline import LEARNING, NOT_MET_WHILE_LEARNING, Check, Deadline, Finish
 from sla_triggers.judge.evidence import LOOPING, NO_DEADLINE, Evidence
 from sla_triggers.spec.choices import Event, Outcome, Reason, Since, Until
 from sla_triggers.spec.plan import DEFAULT_CONN_ID, Rule
@@ -91,14 +91,15 @@ def _describe_unverified(alert: SlaAlert, rule: Rule, check: Check) -> str:
 
 def forecast_in_words(alert: SlaAlert, forecast: Forecast, about: WorkNames) -> str:
     assert alert.expected_at is not None
-    behind = forecast.behind
+    behind, own_dag = forecast.behind, "" if about.update else f"{alert.dag_id}/"
     if behind is None:
-        why = f"no task is slower than usual, but too little time is left for {forecast.head} and what follows it"
+        head = forecast.head.removeprefix(own_dag)
+        why = f"no task is slower than usual, but too little time is left for {head} and what follows it"
     else:
         taken, usual = timedelta(seconds=behind.seconds), timedelta(seconds=behind.usual)
         doing = {"running": "has run for", "ended": "took", "waiting": "has waited to start for"}[behind.state]
         excess = f"{format_rounded(taken - usual)} more than its usual {format_rounded(usual)}"
-        why = f"{behind.task_id} {doing} {format_rounded(taken)}, {excess}"
+        why = f"{behind.task_id.removeprefix(own_dag)} {doing} {format_rounded(taken)}, {excess}"
     chance = f"{min(forecast.probability, 0.99):.0%} likely to be late"
     expected_at = format_local(alert.expected_at, alert.timezone)
     expected = f"{about.update or 'the work'} is {chance}, and is expected at {expected_at}"
@@ -108,7 +109,7 @@ def forecast_in_words(alert: SlaAlert, forecast: Forecast, about: WorkNames) -> 
 
 def deadline_in_words(alert: SlaAlert) -> str:
     if alert.basis == LEARNING:
-        state = "has recovered" if alert.event == Event.RECOVERY else "is not met. It has not learned its limit yet"
+        state = "has recovered" if alert.event == Event.RECOVERY else NOT_MET_WHILE_LEARNING
         return f'SLA "{alert.name}" {state}.'
     if alert.limit and alert.event != Event.RECOVERY:
         return f"{_describe_deadline(alert)} Its limit, {format_duration(alert.limit)}, is {alert.basis}."

@@ -106,7 +106,7 @@ def wants_forecast(check: Check, now: datetime) -> bool:
 def _judge_check(rule: Rule, key: str, deadline: Deadline, check: Check, evidence: Evidence) -> Step:
     if check.outcome == Outcome.UNKNOWN:  # An open check is unknown only if its due time could not be worked out.
         return judge_without_deadline(rule, deadline, check, evidence)
-    if check.is_learning:
+    if check.is_learning and check.outcome == Outcome.PENDING:
         return judge_while_learning(rule, key, deadline, check, evidence)
     if (limit := deadline.limit_of(check)) is None:
         return judge_shared_deadline(rule, deadline, check, evidence)
@@ -134,16 +134,16 @@ def _alert(
         asset=about.asset,
         reminder=finding.reminder,
         limit=check.learned.duration if check.learned else None,
-        basis=_basis_of(rule, check),
+        basis=_basis_of(check),
         timezone=about.zone,
     )
     return replace(alert, summary=summary_of(alert, rule, deadline, check, evidence, about))
 
 
-def _basis_of(rule: Rule, check: Check) -> str | None:
+def _basis_of(check: Check) -> str | None:
     if check.learned:
         return check.learned.basis
-    return LEARNING if rule.learned else None
+    return LEARNING if check.is_learning else None
 
 
 def _alert_id_parts(finding: Finding) -> list[str]:

@@ -64,7 +64,7 @@ def _rename(record: Record, new_names: Mapping[str, str]) -> None:
 
     state = record.monitor
     state.decided = {key._replace(sla=renamed(key.sla)): decided for key, decided in state.decided.items()}
-    state.given_up_in_queue = tuple(key._replace(sla=renamed(key.sla)) for key in state.given_up_in_queue)
+    state.queue_given_up_until = tuple(key._replace(sla=renamed(key.sla)) for key in state.queue_given_up_until)
     state.first_seen = {(renamed(sla), subject): seen_at for (sla, subject), seen_at in state.first_seen.items()}
     state.paused = [(renamed(sla), subject) for sla, subject in state.paused]
     state.streaks = tuple(streak._replace(sla=renamed(streak.sla)) for streak in state.streaks)

@@ -77,8 +77,7 @@ class Forecasts:
         self._next = {
             key: self._next.get(key, at_once)
             for key, deadline in look.deadlines.items()
-            if look.rules[key.sla].predict
-            and any(wants_forecast(check, look.now) for check in deadline.checks.values())
+            if look.rules[key.sla].predict and _may_yet_miss(deadline, look.now)
         }
         due = [key for key, planned in self._next.items() if planned.at <= look.now]
         for key in sorted(due, key=lambda key: self._next[key].at)[:_MOST_FORECASTS_PER_LOOK]:
@@ -101,6 +100,11 @@ class Forecasts:
             # Until the run is due, a change in its DAG is about another run.
             soonest = max(soonest, min(key.origin, next_at))
         self._next[key] = _NextForecast(next_at, soonest, prediction.dag_ids, prediction.forecaster_to_keep)
+
+
+def _may_yet_miss(deadline: Deadline, now: datetime) -> bool:
+    is_kept_by_earlier_run = not deadline.is_update and deadline.needs and deadline.needs.delivered_at
+    return not is_kept_by_earlier_run and any(wants_forecast(check, now) for check in deadline.checks.values())
 
 
 class Prediction:

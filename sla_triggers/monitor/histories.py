@@ -22,8 +22,10 @@ class Histories:
         self._recent: dict[str, list[PastRun]] = {}
         self._to_read: dict[str, None] = {}
         self.background = Background()
-        #: The DAGs whose history has been read for the first time. Each look empties this set.
+        #: The DAGs whose history has been read for the first time, or has been awaited. Each look empties this set.
         self.newly_read: set[str] = set()
+        #: The DAGs with a deadline that waits for their history to grow.
+        self.too_short: set[str] = set()
 
     def of(self, dag_id: str) -> list[PastRun] | None:
         """Return the DAG's past runs. If they have not been read yet, ask for them and return None."""
@@ -44,7 +46,10 @@ class Histories:
     @property
     def is_look_waiting(self) -> bool:
         """True if a look has had to do without a history, which has come since or is on its way."""
-        return bool(self.newly_read or self._to_read.keys() - self._known.keys())
+        return bool(self.newly_read) or any(map(self._is_awaited, self._to_read))
+
+    def _is_awaited(self, dag_id: str) -> bool:
+        return dag_id not in self._known or dag_id in self.too_short
 
     def refresh(self, dag_ids: Iterable[str]) -> None:
         for dag_id in dag_ids:
@@ -59,6 +64,8 @@ class Histories:
 
     async def _read(self, dag_id: str) -> None:
         history = await self._keeper.load(dag_id, task_ids=None, has_time=lambda: True, enough=math.inf)
-        self.newly_read |= {dag_id} - self._known.keys()
+        if self._is_awaited(dag_id):
+            self.newly_read.add(dag_id)
+        self.too_short.discard(dag_id)
         self._known[dag_id] = history or self._known.get(dag_id, [])
         del self._to_read[dag_id]

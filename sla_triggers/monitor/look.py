@@ -45,9 +45,9 @@ from sla_triggers.text.durations import ANY_TIME, LONGEST_DURATION, ZoneKey, for
 from sla_triggers.text.ids import stable_id
 from sla_triggers.text.names import short_list
 
-#: Of one SLA's runs of one DAG that have failed or never came, this many misses are followed.
+#: Of one SLA's runs of one DAG that have failed, never came or wait to be rerun, this many misses are followed.
 _MOST_KEPT_FOR_REPAIR = 20
-#: Fewer are needed of the runs that wait for an unpause, since Airflow starts those in order.
+#: Fewer are needed of the new runs that wait for an unpause, since Airflow starts those in order.
 _MOST_KEPT_IN_QUEUE = 5
 _owner_of = functools.lru_cache(maxsize=1_000)(owner_of)
 
@@ -88,7 +88,7 @@ class Look:
         self.read_until = record.monitor.read_until
         self.changes_since = (self.read_until or self.now) - OVERLAP
         self.deadlines, self.decided = dict(record.deadlines), dict(record.monitor.decided)
-        self.given_up_in_queue = {(key.sla, key.subject): key.origin for key in record.monitor.given_up_in_queue}
+        self.queue_given_up_until = {(key.sla, key.subject): key.origin for key in record.monitor.queue_given_up_until}
         self.first_seen, self.has_given_timezone = record.monitor.first_seen, journal.plan.has_given_timezone
         #: What ``if_paused="ignore"`` leaves out, and what it has stopped leaving out in this look.
         self.paused, self.unpaused = set(record.monitor.paused), set[tuple[str, Subject]]()
@@ -271,9 +271,9 @@ class Look:
             for key, (run_id, decided_at) in self.decided.items()
             if decided_at > self.changes_since - OVERLAP or (key.subject.name, run_id) in self.catalog.runs
         }
-        self.given_up_in_queue = {
+        self.queue_given_up_until = {
             (sla, subject): origin
-            for (sla, subject), origin in self.given_up_in_queue.items()
+            for (sla, subject), origin in self.queue_given_up_until.items()
             if any(run.run_after <= origin for run in self.catalog.runs_of(subject.name))
         }
         self.alerts = [with_labels(alert, alert.labels) for alert in self.alerts]
@@ -303,7 +303,7 @@ class Look:
     def _met_by_topic(self) -> dict[Topic, list[datetime]]:
         met = defaultdict(list)
         for result in self.results.judged:
-            if result.has_gone_well:
+            if result.counts_as_success:
                 met[result.name, str(result.asset or result.dag_id)].append(result.deadline or self.now)
         return met
 
@@ -322,16 +322,16 @@ class Look:
                     lapsed.difference_update(deadline.pending_ids())
         return lapsed
 
-    def _waits_for_unpause(self, deadline: Deadline) -> bool:
+    def _run_that_waits_for_unpause(self, deadline: Deadline) -> RunInfo | None:
         """Airflow queues each run that is triggered for a paused DAG, and starts none."""
         dag_id = deadline.key.subject.name
         dag, run = self.catalog.dags.get(dag_id), self.catalog.runs.get((dag_id, deadline.run_id or ""))
-        return bool(dag and dag.is_paused and run and run.state == "queued")
+        return run if dag and dag.is_paused and run and run.state == "queued" else None
 
     def _give_up_on_failed_runs(self) -> None:
         """A failed run stops being outstanding once a later run meets its SLA, or when there are too many like it."""
         by_age = sorted(self.results.judged, key=_origin_of)
-        last_met = {(result.name, result.dag_id): result for result in by_age if result.has_gone_well}
+        last_met = {(result.name, result.dag_id): result for result in by_age if result.counts_as_success}
         missed = (deadline for deadline in self.deadlines.values() if deadline.open_misses)
         waiting: dict[tuple[str, Subject], list[Deadline]] = defaultdict(list)
         queued: dict[tuple[str, Subject], list[Deadline]] = defaultdict(list)
@@ -344,27 +344,28 @@ class Look:
                 self.give_up(deadline, Ending(summary, run_in_words(deadline)), met.finished_at)
             elif deadline.has_failed_or_missing_run or deadline.is_update:
                 waiting[sla, subject].append(deadline)
-            elif self._waits_for_unpause(deadline):
-                queued[sla, subject].append(deadline)
-        for deadline in _too_many(waiting.values(), _MOST_KEPT_FOR_REPAIR):
+            elif run := self._run_that_waits_for_unpause(deadline):
+                (waiting if run.is_cleared else queued)[sla, subject].append(deadline)
+        for deadline in _all_but_first_and_latest(waiting.values(), _MOST_KEPT_FOR_REPAIR):
             unrepaired = run_in_words(deadline) if deadline.has_failed_or_missing_run else None
             self.give_up(deadline, Ending(unrepaired=unrepaired))
-        for deadline in _too_many(queued.values(), _MOST_KEPT_IN_QUEUE):
+        for deadline in _all_but_first_and_latest(queued.values(), _MOST_KEPT_IN_QUEUE):
             self._give_up_in_queue(deadline)
 
     def _give_up_in_queue(self, deadline: Deadline) -> None:
-        """One time stands for all such runs, so that a long queue does not make each save larger."""
+        """Only the latest origin is stored, and no entry for each run, so a long queue makes no save larger."""
         key = deadline.key
         self.give_up(deadline, Ending())
-        self.decided[key] = "", self.now
+        self.decided[key] = "", self.now  # With no run id, the entry expires though the run is still queued.
         coverage = key.sla, key.subject
-        self.given_up_in_queue[coverage] = max(key.origin, self.given_up_in_queue.get(coverage, LONG_AGO))
+        self.queue_given_up_until[coverage] = max(key.origin, self.queue_given_up_until.get(coverage, LONG_AGO))
 
 
-def _too_many(groups: Iterable[Sequence[Deadline]], most: int) -> Iterator[Deadline]:
+def _all_but_first_and_latest(groups: Iterable[Sequence[Deadline]], most: int) -> Iterator[Deadline]:
     """The first of a group is kept because it is reminded of, and the latest because they show the outage's end."""
+    latest_kept = most - 1
     for oldest_first in groups:
-        yield from oldest_first[1 : 1 - most]
+        yield from oldest_first[1:-latest_kept]
 
 
 def _with_id_per_deadline(alert: SlaAlert) -> SlaAlert:

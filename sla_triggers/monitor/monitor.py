@@ -361,7 +361,9 @@ class Monitor(Source):
         record.deadlines, state.first_seen, state.decided = look.deadlines, look.first_seen, look.decided
         state.read_until, state.paused = read_until, sorted(look.paused & look.first_seen.keys())
         state.streaks = conclusions.streaks
-        state.given_up_in_queue = tuple(DeadlineKey(*coverage, at) for coverage, at in look.given_up_in_queue.items())
+        state.queue_given_up_until = tuple(
+            DeadlineKey(*coverage, at) for coverage, at in look.queue_given_up_until.items()
+        )
 
         self._next_deadline = conclusions.next_deadline
         next_deadline = self._now if self._agenda.has_due_deadlines else self._next_deadline

@@ -48,7 +48,7 @@ class RunDeadlines:
         self._look, self._catalog, self._rule = look, look.catalog, rule
         self._subject, self._dag_id = subject, subject.name
         self._first_seen = look.first_seen.get((rule.name, subject), look.now)
-        self._given_up_until = look.given_up_in_queue.get((rule.name, subject), LONG_AGO)
+        self._given_up_until = look.queue_given_up_until.get((rule.name, subject), LONG_AGO)
 
     async def follow(self, known: Sequence[Deadline], *, sets_deadlines: bool) -> None:
         """:param sets_deadlines: False if the SLA is no longer about this DAG's runs, so only open misses matter."""
@@ -291,8 +291,9 @@ class RunDeadlines:
         limits = await Compute(partial(limits_for, rule, other_runs, deadline.during, deadline.key.origin, zone))
         rule = replace(rule, days_off=None, in_backfills=True)  # Both were considered when the deadline was made.
         learned = set_learned_deadline(deadline, rule, limits, run_for(deadline.key, None), deadline.void_until)
-        if learned.worst.is_learning and deadline.key.origin > self._look.now:
-            return deadline  # The history may be long enough by the time of this tick.
+        if learned.worst.is_learning and not deadline.run_id and deadline.key.origin > self._look.now:
+            self._look.histories.too_short.add(self._dag_id)  # It may be long enough by the time of this tick.
+            return deadline
         return learned.replace(timezone=zone, decisive=EMPTY)
 
     # Judging deadlines.

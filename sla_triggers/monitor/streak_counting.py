@@ -17,7 +17,7 @@ def count_streaks(look: Look, record: Record) -> tuple[Streak, ...]:
         return record.monitor.streaks
     streaks = Streaks(streak for streak in record.monitor.streaks if streak.sla in counted_slas)
     for result in look.results.judged:
-        if result.name in counted_slas and result.has_gone_well:
+        if result.name in counted_slas and result.counts_as_success:
             subject = Subject(str(result.asset or result.dag_id), is_asset=result.asset is not None)
             streaks.note(StreakEvent(result.name, str(subject), result.counted_from or LONG_AGO, is_miss=False))
 

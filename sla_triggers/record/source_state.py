@@ -81,7 +81,7 @@ class MonitorState:
     #: The run id and the time of each closed deadline whose run can still be read again, so that none is judged twice.
     decided: dict[DeadlineKey, tuple[str, datetime]] = field(default_factory=dict)
     #: For each SLA with a long queue in a paused DAG, the latest of the late runs that the monitor no longer follows.
-    given_up_in_queue: tuple[DeadlineKey, ...] = ()
+    queue_given_up_until: tuple[DeadlineKey, ...] = ()
     #: The last plan that loaded, without its rules, and the names of those rules.
     settings: Plan | None = None
     sla_names: tuple[str, ...] = ()

@@ -56,7 +56,7 @@ _STATE_FIELDS = ("incidents", "storms", "problems", "closed_problems", "repaired
 _MONITOR_STATE_FIELDS = (
     "read_until",
     "paused",
-    "given_up_in_queue",
+    "queue_given_up_until",
     "streaks",
     "gauged_teams",
     "sla_names",

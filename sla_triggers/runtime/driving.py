@@ -72,7 +72,7 @@ async def _call_inline(call: Callable[[], T]) -> T:
 
 
 class _UnderWay:
-    """The requests that have begun. With ``asyncio.wait``, each waiting watcher would take a kilobyte more."""
+    """The requests in flight. This replaces ``asyncio.wait``, which takes a kilobyte more for each waiting watcher."""
 
     def __init__(self) -> None:
         self.requests: dict[asyncio.Future[Any], Operation[Any]] = {}

@@ -156,7 +156,9 @@ class Poller:
     async def _serve_variables(self) -> None:
         """Watchers that start together all wait here. A job in a queue takes a tenth of the memory of a task."""
         while True:
-            await _run_job(self._variables_thread, await self._variables_jobs.get())
+            job = await self._variables_jobs.get()
+            # The job has a task of its own, so that nothing which it raises can end this loop.
+            await asyncio.wait([self.detach(_run_job(self._variables_thread, job))])
 
     def _share_looks(self) -> None:
         if self._shared.is_usable:

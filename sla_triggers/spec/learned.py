@@ -27,7 +27,7 @@ class Learned:
     :param at_least: The shortest limit.
     :param at_most: The longest limit.
     :param runs: How many recent runs count.
-    :param fallback: The limit while there is too little history. Default: until then, only a failure alerts.
+    :param fallback: The limit while there is too little history. Default: ``at_most``, or else no limit.
     """
 
     percentile: float

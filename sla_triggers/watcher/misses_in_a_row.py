@@ -25,7 +25,7 @@ def _event(sla: str, run: Run, *, is_miss: bool) -> StreakEvent:
 def streaks_ended_by(plan: Plan, record: Record) -> tuple[StreakEvent, ...]:
     counted = {rule.name for rule in plan.rules if rule.alert_after > 1}
     deadlines = (deadline for deadline in record.deadlines.values() if deadline.sla in counted)
-    met = (deadline for deadline in deadlines if result_of(deadline, closed=True).has_gone_well)
+    met = (deadline for deadline in deadlines if result_of(deadline, closed=True).counts_as_success)
     never_missed = (deadline for deadline in met if not record.result_of(deadline).has_raised_a_miss)
     return tuple(_event(deadline.sla, record.run, is_miss=False) for deadline in never_missed)
 

@@ -84,7 +84,7 @@ def test_a_failure_alerts_while_the_limit_is_being_learned(keywords):
     (miss,) = simulate(chain(sla="auto", **keywords), FAILS, history=[run_lasting(10)] * 2)
     assert (miss.event, miss.reason, miss.noticed_at) == ("miss", "failed", MONDAY + timedelta(seconds=9000))
     for text in (miss.summary, miss.details):
-        assert "It has not learned its limit yet" in text and "due" not in text and "deadline" not in text
+        assert "has no limit yet, but its work did not succeed" in text and "due" not in text and "deadline" not in text
 
 
 def test_a_failure_that_is_to_be_ignored_is_also_ignored_while_learning():
@@ -134,6 +134,26 @@ def test_a_monitor_gives_the_sixth_run_its_limit_though_its_tick_was_awaited_bef
     next(iter(timeline.values()))[-1]["tasks"] = {"work": (0, 3000)}
     alerts = play(Sla("auto", dag="sales", since="scheduled_start"), timeline, run_start=START + timedelta(minutes=1))
     assert (told(alerts), alerts[0].noticed_at) == (LATE, START + timedelta(hours=6, seconds=750))
+
+
+def test_a_monitor_notices_that_the_sixth_run_never_comes():
+    timeline, start = scheduled_runs("0 0 * * *", 24, ["success"] * 5), START + timedelta(minutes=1)
+    miss = play(Sla("auto", dag="sales", since="scheduled_start"), timeline, run_start=start, until="145h")[0]
+    assert (miss.reason, miss.noticed_at) == ("no_run", START + timedelta(days=6, seconds=750))
+
+
+@pytest.mark.parametrize(("due", "start"), [(-660, -660), (3540, 9000)], ids=["under way at first look", "held back"])
+def test_a_monitor_that_is_learning_tells_of_the_failure_of_a_run_that_it_sees_late(due, start):
+    with new_dag(schedule="0,50 * * * *", start_date=START - timedelta(days=1)) as dag:
+        Step(task_id="work")
+    timeline = {dag: [{"due": due, "start": start, "tasks": {"work": (0, 1800, "failed")}}]}
+    alerts = play(Sla("auto", dag="sales", since="scheduled_start"), timeline, run_start=START + timedelta(minutes=1))
+    assert told(alerts) == [("miss", "failed")]
+
+
+def test_at_most_is_the_limit_while_there_is_too_little_history():
+    miss, _ = simulate(chain(sla=Learned(at_most="3h")), run_lasting(900))
+    assert (miss.limit, miss.basis) == (timedelta(hours=3), "at_most, with 0 of the 5 runs needed to learn one")
 
 
 def test_each_task_has_its_own_limit_and_a_new_or_skipped_one_is_still_learning():

@@ -4,9 +4,11 @@ import re
 from collections import defaultdict
 from datetime import datetime, timedelta, timezone
 
+import pytest
+
 from sla_triggers import Sla
 from sla_triggers.testing import simulate
-from tests.declare.helpers import Asset, chain, chain_of_dags, minutes, play, told
+from tests.declare.helpers import START, Asset, Step, chain, chain_of_dags, minutes, new_dag, play, told
 
 MONDAY = datetime(2026, 1, 5, tzinfo=timezone.utc)
 USUAL = [minutes(10 + spread, 30 - spread, 10) for spread in (0, 1, -1, 0.5, -0.5, 0) * 2]
@@ -109,3 +111,16 @@ def test_a_monitor_predicts_for_each_run_and_closes_its_warning():
     earlier = [{"start": f"-{len(USUAL) - day}d", "tasks": tasks} for day, tasks in enumerate(USUAL)]
     alerts = play(Sla("1h", dag="sales", predict=True), {dag: [*earlier, {"start": "1h", "tasks": minutes(30, 5, 5)}]})
     assert told(alerts) == [("warning", "predicted"), ("recovery", "predicted")]
+
+
+@pytest.mark.parametrize(("earlier_state", "is_warned"), [("success", False), ("failed", True)])
+def test_a_time_of_day_that_an_earlier_run_has_kept_gets_no_forecast(earlier_state, is_warned):
+    with new_dag(schedule="0 * * * *") as dag:
+        Step(task_id="extract") >> Step(task_id="load")
+    usual = {"extract": (0, 480), "load": (480, 2400)}
+    runs = [{"start": 3600 * hour, "tasks": usual} for hour in range(1, 7)]
+    runs += ({"start": 3600 * hour, "tasks": usual | {"load": (480, 2400, earlier_state)}} for hour in (7, 8))
+    runs.append({"start": 3600 * 9, "tasks": {"extract": (0, 1440), "load": (1440, 3360)}})
+    alerts = play(Sla(deadline="09:48", dag="sales", predict=True), {dag: runs}, run_start=START)
+    warnings = [alert.summary for alert in alerts if alert.event == "warning"]
+    assert [summary.startswith("sales: extract has run for") for summary in warnings] == [True] * is_warned

@@ -50,7 +50,7 @@ def test_of_a_paused_dags_queued_runs_few_are_followed_and_each_result_has_its_f
     cost = cost_of_monitor(Sla("30s", dag="busy", since="scheduled_start"), world, 2400)
     assert max(sum(bool(deadline.open_misses) for deadline in look.deadlines.values()) for look in looks) == 5
     assert max(len(look.decided) for look in looks if look.now < at(1990)) <= 4
-    assert not looks[-1].given_up_in_queue
+    assert not looks[-1].queue_given_up_until
     assert [(message.event, message.noticed_at) for message in cost.messages] == [
         ("miss", at(31)),
         ("recovery", at(2235)),

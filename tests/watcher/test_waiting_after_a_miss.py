@@ -1,4 +1,4 @@
-"""A watcher's `recovery_timeout` does not run on the days on which its SLA asks nothing."""
+"""How long a watcher waits after a miss, and what it sends meanwhile."""
 
 from datetime import datetime, timedelta, timezone
 
@@ -76,3 +76,12 @@ def test_a_restarted_watcher_still_knows_its_working_days(zone):
     assert watch.look(4 * day + 14 * hour, a="running") == [("miss", "late")]
     watch.restart()
     assert watch.next_look == FRIDAY.replace(day=13, hour=16)
+
+
+def test_a_reminder_names_the_task_that_failed_while_another_is_still_running():
+    with new_dag():
+        steps("load", "slow")
+        task = watcher(sla="2h", remind_every="1h")
+    _, reminder = simulate(task, {"load": ("0m", "10m", "failed"), "slow": ("0m", "90m")})
+    assert (reminder.reminder, reminder.reason, reminder.cause.task_id) == (1, "failed", "load")
+    assert "load failed" in reminder.summary

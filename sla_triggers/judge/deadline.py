@@ -14,7 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, time, timedelta
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -65,13 +65,24 @@ class Subject(Struct, frozen=True, order=True, array_like=True, gc=False):
         return f"asset {self.name}" if self.is_asset else self.name
 
 
-class DeadlineKey(NamedTuple):
+#: An SLA's name, with one of the DAGs or assets that it covers.
+Coverage: TypeAlias = tuple[str, Subject]
+
+
+class DeadlineKey(Struct, frozen=True, order=True, array_like=True, gc=False):
     sla: str
     subject: Subject
     #: What the deadline counts from: a run's start, a scheduled time, the last update, or the deadline before.
     origin: datetime
     #: Empty if the deadline was set before its run existed, so that its ids do not change when the run appears.
     run_id: str = ""
+
+    @property
+    def coverage(self) -> Coverage:
+        return self.sla, self.subject
+
+    def with_sla(self, name: str) -> DeadlineKey:
+        return msgspec.structs.replace(self, sla=name)
 
 
 class ObservedStart(NamedTuple):
@@ -266,8 +277,8 @@ class Deadline(Struct, frozen=True, omit_defaults=True, gc=False):
 
         The id stays the same through retries, restarts and edits, so it leaves out the due time.
         """
-        sla, subject, origin, run_id = self.key
-        identity = str(subject), run_id, origin.isoformat(), self.watched_by, self.first_name or sla
+        key = self.key
+        identity = str(key.subject), key.run_id, key.origin.isoformat(), self.watched_by, self.first_name or key.sla
         return stable_id(*identity, check_key, *message)
 
     def open_miss_ids(self) -> list[str]:

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import datetime
-from typing import NamedTuple, TypeAlias
+
+from msgspec import Struct
 
 from sla_triggers.facts.snapshot import LONG_AGO
 from sla_triggers.judge.alert import SlaAlert
-from sla_triggers.judge.deadline import Deadline, DeadlineKey, Subject
+from sla_triggers.judge.deadline import Coverage, Deadline, DeadlineKey, Subject
 from sla_triggers.monitor.look import next_look_at
 
-#: An SLA's name, with one of the DAGs or assets that it covers.
-Coverage: TypeAlias = tuple[str, Subject]
 
-
-class Entry(NamedTuple):
+class Entry(Struct, gc=False):
     coverage: Coverage
-    deadlines: list[Deadline]
+    deadlines: tuple[Deadline, ...]
     #: One of the deadlines has come.
     is_due: bool
 
@@ -56,7 +54,7 @@ class Agenda:
     def select(self, selected: Collection[Coverage], deadline_keys: Iterable[DeadlineKey]) -> None:
         """Add what is newly selected, and what is no longer selected and still has a deadline to close."""
         self._add(coverage for coverage in selected if coverage not in self.selected)
-        self._add(coverage for coverage in map(_coverage_of, deadline_keys) if coverage not in selected)
+        self._add(key.coverage for key in deadline_keys if key.coverage not in selected)
         self.selected = {coverage: position for position, coverage in enumerate(selected)}
         self._slas_of = {}
         for sla, subject in selected:
@@ -73,15 +71,15 @@ class Agenda:
         for key, look_at in self._next_looks(deadlines):
             is_due = look_at is not None and look_at <= now
             if is_due:
-                self._due[_coverage_of(key)] = None
+                self._due[key.coverage] = None
             # When a scheduled time has come, the deadline for the next one has to be set.
             if is_due or (not key.run_id and self._looked_at < key.origin <= now):
-                self._add([_coverage_of(key)])
+                self._add([key.coverage])
         by_urgency = (*self._due, *self._changed, *self._waiting)
-        entries = {coverage: Entry(coverage, [], coverage in self._due) for coverage in by_urgency}
+        entries = {coverage: Entry(coverage, (), coverage in self._due) for coverage in by_urgency}
         for key, deadline in deadlines.items():
             if entry := entries.get((key.sla, key.subject)):
-                entry.deadlines.append(deadline)
+                entry.deadlines += (deadline,)
         return list(entries.values())
 
     def in_sla_order(self, alerts: Iterable[SlaAlert]) -> list[SlaAlert]:
@@ -113,7 +111,3 @@ class Agenda:
                 look_at = next_look_at(deadline)
                 self._next_look_cache[key] = deadline, look_at
             yield key, look_at
-
-
-def _coverage_of(key: DeadlineKey) -> Coverage:
-    return key.sla, key.subject

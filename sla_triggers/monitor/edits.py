@@ -63,8 +63,8 @@ def _rename(record: Record, new_names: Mapping[str, str]) -> None:
         return new_names.get(name, name)
 
     state = record.monitor
-    state.decided = {key._replace(sla=renamed(key.sla)): decided for key, decided in state.decided.items()}
-    state.queue_given_up_until = tuple(key._replace(sla=renamed(key.sla)) for key in state.queue_given_up_until)
+    state.decided = {key.with_sla(renamed(key.sla)): decided for key, decided in state.decided.items()}
+    state.queue_given_up_until = tuple(key.with_sla(renamed(key.sla)) for key in state.queue_given_up_until)
     state.first_seen = {(renamed(sla), subject): seen_at for (sla, subject), seen_at in state.first_seen.items()}
     state.paused = [(renamed(sla), subject) for sla, subject in state.paused]
     state.streaks = tuple(streak._replace(sla=renamed(streak.sla)) for streak in state.streaks)
@@ -90,9 +90,7 @@ def _after_edit(deadline: Deadline, old: Rule, rule: Rule | None) -> Deadline | 
     if rule is None:
         return deadline
     if rule.name != old.name:
-        deadline = deadline.replace(
-            key=deadline.key._replace(sla=rule.name), first_name=deadline.first_name or old.name
-        )
+        deadline = deadline.replace(key=deadline.key.with_sla(rule.name), first_name=deadline.first_name or old.name)
     if deadline.open_misses and rule.within and rule.within != old.within and SHARED in deadline.checks:
         # The miss stands, and nobody is reminded of it while the work is within its new limit.
         last_message_at = deadline.worst.reminded_at or deadline.worst.missed_at or LONG_AGO

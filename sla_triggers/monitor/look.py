@@ -88,7 +88,7 @@ class Look:
         self.read_until = record.monitor.read_until
         self.changes_since = (self.read_until or self.now) - OVERLAP
         self.deadlines, self.decided = dict(record.deadlines), dict(record.monitor.decided)
-        self.queue_given_up_until = {(key.sla, key.subject): key.origin for key in record.monitor.queue_given_up_until}
+        self.queue_given_up_until = {key.coverage: key.origin for key in record.monitor.queue_given_up_until}
         self.first_seen, self.has_given_timezone = record.monitor.first_seen, journal.plan.has_given_timezone
         #: What ``if_paused="ignore"`` leaves out, and what it has stopped leaving out in this look.
         self.paused, self.unpaused = set(record.monitor.paused), set[tuple[str, Subject]]()
@@ -357,8 +357,8 @@ class Look:
         key = deadline.key
         self.give_up(deadline, Ending())
         self.decided[key] = "", self.now  # With no run id, the entry expires though the run is still queued.
-        coverage = key.sla, key.subject
-        self.queue_given_up_until[coverage] = max(key.origin, self.queue_given_up_until.get(coverage, LONG_AGO))
+        given_up_until = self.queue_given_up_until.get(key.coverage, LONG_AGO)
+        self.queue_given_up_until[key.coverage] = max(key.origin, given_up_until)
 
 
 def _all_but_first_and_latest(groups: Iterable[Sequence[Deadline]], most: int) -> Iterator[Deadline]:

@@ -20,7 +20,7 @@ from sla_triggers.facts.metadata import QUERIES_PER_REQUEST, CannotRead, IsSched
 from sla_triggers.facts.snapshot import LONG_AGO, NEVER, Run
 from sla_triggers.incidents.grouping import Ending, LookFacts
 from sla_triggers.incidents.streaks import Streak
-from sla_triggers.judge.deadline import DeadlineKey, Subject
+from sla_triggers.judge.deadline import Coverage, DeadlineKey, Subject
 from sla_triggers.judge.result import open_misses_in
 from sla_triggers.loop.coroutines import Background
 from sla_triggers.loop.deferral import FIRST_DEFERRAL, INTERVAL_WITHOUT_TRIGGER, TIMEOUT_SLACK
@@ -28,7 +28,7 @@ from sla_triggers.loop.failures import Failures
 from sla_triggers.loop.reader import Batcher, ask
 from sla_triggers.loop.requests import AwaitLook, Heartbeat, Loaded, Operation, Request, SleepUntil, StartReason
 from sla_triggers.loop.source import Setup, Source
-from sla_triggers.monitor.agenda import Agenda, Coverage, Entry
+from sla_triggers.monitor.agenda import Agenda, Entry
 from sla_triggers.monitor.catalog import Catalog
 from sla_triggers.monitor.edits import follow_edits, last_good_plan
 from sla_triggers.monitor.every_run import TOO_MANY_TICKS, too_many_ticks_key

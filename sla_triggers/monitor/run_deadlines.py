@@ -106,7 +106,7 @@ class RunDeadlines:
         if run.run_after < self._look.changes_since or any(deadline.run_id == run.run_id for deadline in known):
             return True
         coverage = self._rule.name, self._subject
-        return any(run_id == run.run_id and key[:2] == coverage for key, (run_id, _) in self._look.decided.items())
+        return any(run_id == run.run_id and key.coverage == coverage for key, (run_id, _) in self._look.decided.items())
 
     async def _note_reruns(self) -> None:
         """A rerun, or a run that was queued in a long pause, can end a miss that the monitor no longer follows."""

@@ -5,9 +5,8 @@ from __future__ import annotations
 from logging import ERROR
 
 from sla_triggers.facts.metadata import CannotRead
-from sla_triggers.judge.deadline import Subject
+from sla_triggers.judge.deadline import Coverage, Subject
 from sla_triggers.loop.coroutines import Steps
-from sla_triggers.monitor.agenda import Coverage
 from sla_triggers.monitor.look import Look
 from sla_triggers.record.journal import Journal
 from sla_triggers.record.problems import Problem

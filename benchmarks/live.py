@@ -208,5 +208,5 @@ def report(arena, lags):
     for output in ("table", "json", "csv", "html"):
         began = time.monotonic()
         text, megabytes = arena.measured_command("report", "--output", output)
-        assert text.count("copy") >= (1000 if output in ("table", "html") else 100_000)
+        assert text.count("copy") >= {"table": 1000, "html": 500}.get(output, 100_000)  # The HTML lists 500 SLAs.
         yield against(f"Report of 100,000 records as {output} ({megabytes:.0f} MB), in s", time.monotonic() - began, 4)

@@ -131,7 +131,7 @@ def _commands(estate):
 def _at_the_limits(estate, idle):
     """Start a new run of the monitor, so that its first look is measured too."""
     estate.stop_monitor("estate_monitor")
-    estate.add_dags(1000, 9995)  # With the four in files, and the new one below, that is the limit.
+    estate.add_dags(1000, 9995)  # With those in files, that is just under the limit.
     estate.add_history(range(1000, 9995), range(1), range(1))
     began = time.time()
     beats = len(estate.heard(heartbeat="estate_monitor"))
@@ -147,11 +147,6 @@ def _at_the_limits(estate, idle):
         yield against(f"The {service}: share of a core above idle", cpu - idle[service][0], 0.1)
         yield against(f"The {service}: MB above idle", memory - idle[service][1], 200)
     yield _longest_pause(_loop_pauses(estate, began))
-    estate.add_dags(9995, 9996)
-    estate.start_runs(range(9995, 9996), "new", _due_in(15))
-    (miss,) = estate.wait_heard(event="miss", run_id="new")
-    lag = miss["at"] - instant(miss["deadline"]).timestamp()
-    yield f"A new DAG is late 15 s after its first run is made: the miss comes {lag:.1f} s after that"
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from sla_triggers.spec.plan import Rule
 
 #: A run that has no deadline is followed for this long.
 LONGEST_RUN = timedelta(days=7)
-#: A monitor waits this long for the run of a tick that has no deadline. A run that comes later is followed by itself.
+#: A monitor waits this long for the run of a tick that has no deadline. A later run gets a new check of its own.
 _LONGEST_WAIT_FOR_A_RUN = timedelta(hours=1)
 
 

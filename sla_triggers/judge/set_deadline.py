@@ -20,7 +20,7 @@ from sla_triggers.text.durations import format_duration, zone_key, zone_of
 #: When an SLA says that its work is due: after a duration, at a fixed moment, or at a time of day.
 Due: TypeAlias = Limit | datetime | TimeOfDay
 
-#: With no limit learned yet, this stands in for one when deciding whether a run is catch-up.
+#: While an SLA has no limit yet, a run counts as catch-up if it would with a limit of this length.
 _CATCH_UP_AGE = timedelta(days=1)
 
 

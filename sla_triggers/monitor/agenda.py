@@ -78,7 +78,7 @@ class Agenda:
         by_urgency = (*self._due, *self._changed, *self._waiting)
         entries = {coverage: Entry(coverage, (), coverage in self._due) for coverage in by_urgency}
         for key, deadline in deadlines.items():
-            if entry := entries.get((key.sla, key.subject)):
+            if entry := entries.get(key.coverage):
                 entry.deadlines += (deadline,)
         return list(entries.values())
 

@@ -49,7 +49,7 @@ class _NextForecast(NamedTuple):
     #: The forecast is brought forward to this moment if one of these DAGs changes.
     after_a_change: datetime
     dag_ids: Collection[str] = ()
-    #: What made the last forecast, if a run on the path is under way and more forecasts will soon follow.
+    #: The last forecast's forecaster. It is kept only while a run is under way, since more forecasts then follow.
     forecaster: Forecaster | None = None
 
 
@@ -139,7 +139,7 @@ class Prediction:
         """
         Return for how long no further forecast is needed, unless a DAG on the path changes.
 
-        :param earlier: What made this deadline's last forecast.
+        :param earlier: The forecaster of this deadline's last forecast.
         """
         look, dag_id = self._look, deadline.key.subject.name
         pauses = []

@@ -17,7 +17,7 @@ from sla_triggers.incidents.silence import Silence
 from sla_triggers.incidents.wording import with_labels
 from sla_triggers.judge.alert import SlaAlert, WorkNames, copy_of
 from sla_triggers.judge.cause import Chain
-from sla_triggers.judge.deadline import EMPTY, Deadline, Subject
+from sla_triggers.judge.deadline import EMPTY, Coverage, Deadline, Subject
 from sla_triggers.judge.evidence import Evidence
 from sla_triggers.judge.next_look import next_look
 from sla_triggers.judge.result import Result, with_miss_noted
@@ -47,7 +47,7 @@ from sla_triggers.text.names import short_list
 
 #: Of one SLA's runs of one DAG that have failed, never came or wait to be rerun, this many misses are followed.
 _MOST_KEPT_FOR_REPAIR = 20
-#: Fewer are needed of the new runs that wait for an unpause, since Airflow starts those in order.
+#: Of a paused DAG's queued runs, this many misses are followed. Few are enough, as Airflow starts such runs in order.
 _MOST_KEPT_IN_QUEUE = 5
 _owner_of = functools.lru_cache(maxsize=1_000)(owner_of)
 
@@ -91,7 +91,7 @@ class Look:
         self.queue_given_up_until = {key.coverage: key.origin for key in record.monitor.queue_given_up_until}
         self.first_seen, self.has_given_timezone = record.monitor.first_seen, journal.plan.has_given_timezone
         #: What ``if_paused="ignore"`` leaves out, and what it has stopped leaving out in this look.
-        self.paused, self.unpaused = set(record.monitor.paused), set[tuple[str, Subject]]()
+        self.paused, self.unpaused = set(record.monitor.paused), set[Coverage]()
 
         self.alerts: list[SlaAlert] = []
         self.results = LookResults()
@@ -105,7 +105,7 @@ class Look:
         self._undiagnosed: set[str] = set()
         self._explanations: dict[Awaited, Explanation] = {}
         self._affects_incidents = False
-        self._reminded_of: set[tuple[str, Subject]] = set()
+        self._reminded_of: set[Coverage] = set()
 
     def is_due(self, deadline: Deadline) -> bool:
         return (next_look_at(deadline) or NEVER) <= self.now
@@ -333,8 +333,8 @@ class Look:
         by_age = sorted(self.results.judged, key=_origin_of)
         last_met = {(result.name, result.dag_id): result for result in by_age if result.counts_as_success}
         missed = (deadline for deadline in self.deadlines.values() if deadline.open_misses)
-        waiting: dict[tuple[str, Subject], list[Deadline]] = defaultdict(list)
-        queued: dict[tuple[str, Subject], list[Deadline]] = defaultdict(list)
+        waiting: dict[Coverage, list[Deadline]] = defaultdict(list)
+        queued: dict[Coverage, list[Deadline]] = defaultdict(list)
         for deadline in sorted(missed, key=lambda deadline: deadline.key.origin):
             sla, subject = deadline.key.sla, deadline.key.subject
             met = last_met.get((sla, subject.name))
@@ -345,7 +345,8 @@ class Look:
             elif deadline.has_failed_or_missing_run or deadline.is_update:
                 waiting[sla, subject].append(deadline)
             elif run := self._run_that_waits_for_unpause(deadline):
-                (waiting if run.is_cleared else queued)[sla, subject].append(deadline)
+                group = waiting if run.is_cleared else queued
+                group[sla, subject].append(deadline)
         for deadline in _all_but_first_and_latest(waiting.values(), _MOST_KEPT_FOR_REPAIR):
             unrepaired = run_in_words(deadline) if deadline.has_failed_or_missing_run else None
             self.give_up(deadline, Ending(unrepaired=unrepaired))

@@ -81,7 +81,7 @@ class RightsGuard:
         """The record knows what was watched before a restart, and the catalog what has come since the last look."""
         rules = self._plan.by_name
         # After damage to its Variable, a monitor remembers only its deadlines.
-        remembered = self._record.monitor.first_seen or {(key.sla, key.subject) for key in self._record.deadlines}
+        remembered = self._record.monitor.first_seen or {key.coverage for key in self._record.deadlines}
         watched = {subject for name, subject in remembered if name in rules and may_select(rules[name], subject)}
         for rule in rules.values():
             if rule.dags or rule.assets:

@@ -292,7 +292,8 @@ class RunDeadlines:
         rule = replace(rule, days_off=None, in_backfills=True)  # Both were considered when the deadline was made.
         learned = set_learned_deadline(deadline, rule, limits, run_for(deadline.key, None), deadline.void_until)
         if learned.worst.is_learning and not deadline.run_id and deadline.key.origin > self._look.now:
-            self._look.histories.too_short.add(self._dag_id)  # It may be long enough by the time of this tick.
+            # The history may have enough runs by the time of this tick, so the deadline goes on waiting for it.
+            self._look.histories.too_short.add(self._dag_id)
             return deadline
         return learned.replace(timezone=zone, decisive=EMPTY)
 

@@ -55,7 +55,7 @@ class StoredMonitorState(NamedTuple):
     def blank_rows(self) -> Iterator[Row]:
         """Yield a row that counts for nothing for each SLA and subject, since an SLA may have had no deadline yet."""
         state, source = self.record.monitor, Source(*self.record.run.watcher, state="deferred")
-        labels = {(key.sla, key.subject): deadline.labels for key, deadline in self.record.deadlines.items()}
+        labels = {key.coverage: deadline.labels for key, deadline in self.record.deadlines.items()}
         for (name, subject), first_seen in state.first_seen.items():
             if rule := state.rules.get(name):
                 blank = Result(name, "void", None, None, finished_at=None, finish_is_exact=None, closed=True)

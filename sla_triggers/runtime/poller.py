@@ -154,7 +154,7 @@ class Poller:
             await (sleep_unless_woken(self._new_request, turn) if isinstance(turn, float) else turn)
 
     async def _serve_variables(self) -> None:
-        """Watchers that start together all wait here. A job in a queue takes a tenth of the memory of a task."""
+        """Watchers that start together all wait here. A job in a queue takes less memory than a task."""
         while True:
             job = await self._variables_jobs.get()
             # The job has a task of its own, so that nothing which it raises can end this loop.

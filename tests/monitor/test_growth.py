@@ -57,8 +57,9 @@ def test_of_a_paused_dags_queued_runs_few_are_followed_and_each_result_has_its_f
     ]
     repairs = {repair.key: repair.finished_at for look in looks for repair in look.results.repairs}
     results = [with_repairs(result, repairs) for look in looks for result in look.results.for_reports()]
-    assert sorted((result.deadline, result.outcome, result.finished_at) for result in results)[:-1] == [
-        (at(60 * number + 31), "missed", at(2005 + 10 * number)) for number in range(24)
+    assert sorted((result.deadline, result.outcome, result.finished_at) for result in results) == [
+        *((at(60 * number + 31), "missed", at(2005 + 10 * number)) for number in range(24)),
+        (at(2410), "met", at(2381)),
     ]
 
 
